@@ -1,0 +1,35 @@
+# Each source folder is a target that sees only its own headers and those of the targets it links,
+# so an include that crosses the layers the wrong way fails to build.
+
+set(GPUHERD_WARNINGS -Wall -Wextra -Wpedantic -Wshadow -Wconversion -Wno-sign-conversion
+    -Wnon-virtual-dtor -Wno-missing-field-initializers)
+if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
+  # GCC 12 and 13 report these inside libstdc++'s own string, optional and variant.
+  list(APPEND GPUHERD_WARNINGS -Wno-restrict -Wno-maybe-uninitialized)
+endif()
+if(GPUHERD_WARNINGS_AS_ERRORS)
+  list(APPEND GPUHERD_WARNINGS -Werror)
+endif()
+
+# Makes the current folder's headers reachable as "gpuherd/<folder>/..." for users of `target`.
+function(gpuherd_publish_headers target)
+  get_filename_component(folder "${CMAKE_CURRENT_SOURCE_DIR}" NAME)
+  set(root "${PROJECT_BINARY_DIR}/include/${folder}")
+  file(MAKE_DIRECTORY "${root}/gpuherd")
+  file(CREATE_LINK "${CMAKE_CURRENT_SOURCE_DIR}" "${root}/gpuherd/${folder}" SYMBOLIC)
+  target_include_directories(${target} PUBLIC "$<BUILD_INTERFACE:${root}>")
+endfunction()
+
+function(gpuherd_library target)
+  add_library(${target} STATIC ${ARGN})
+  target_compile_features(${target} PUBLIC cxx_std_20)
+  target_compile_options(${target} PRIVATE ${GPUHERD_WARNINGS})
+  set_target_properties(${target} PROPERTIES POSITION_INDEPENDENT_CODE ON)
+  gpuherd_publish_headers(${target})
+endfunction()
+
+function(gpuherd_program target)
+  add_executable(${target} ${ARGN})
+  target_compile_options(${target} PRIVATE ${GPUHERD_WARNINGS})
+  set_target_properties(${target} PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/bin")
+endfunction()

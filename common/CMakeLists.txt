@@ -1,0 +1,28 @@
+gpuherd_library(gpuherd_common
+  arrays/dtype.cpp arrays/input_file.cpp arrays/layout.cpp arrays/npy.cpp arrays/output_file.cpp
+  devices/device.cpp devices/discovery.cpp devices/identity.cpp devices/pci_address.cpp
+  devices/selection.cpp devices/visibility.cpp
+  jobfile/argument_reader.cpp jobfile/file_checks.cpp jobfile/job_file.cpp jobfile/job_reader.cpp
+  jobfile/ordering.cpp jobfile/shell_context.cpp jobfile/sweep.cpp
+  jobs/file_plan.cpp jobs/job.cpp jobs/kernel_source.cpp jobs/launch.cpp jobs/record_file.cpp
+  jobs/report.cpp
+  json/document.cpp json/reading.cpp
+  posix/environment.cpp posix/file.cpp posix/mapping.cpp posix/process.cpp posix/process_tree.cpp
+  posix/socket.cpp
+  text/encoding.cpp text/escape.cpp text/strings.cpp text/units.cpp
+  wire/channel.cpp wire/codec.cpp
+  places.cpp settings.cpp version.cpp)
+target_include_directories(gpuherd_common SYSTEM PRIVATE ${BOOST_HEADERS})
+target_link_libraries(gpuherd_common
+  PUBLIC fmt::fmt Threads::Threads ${CMAKE_DL_LIBS}
+  PRIVATE $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)
+
+set(back_ends OpenCL)
+if(GPUHERD_HAS_CUDA)
+  set(back_ends "CUDA ${CUDAToolkit_VERSION_MAJOR}.${CUDAToolkit_VERSION_MINOR}, OpenCL")
+endif()
+set_source_files_properties(version.cpp PROPERTIES COMPILE_DEFINITIONS
+  "GPUHERD_VERSION=\"${PROJECT_VERSION}\";GPUHERD_BACK_ENDS=\"${back_ends}\"")
+
+gpuherd_library(gpuherd_topology topology/topology.cpp)
+target_link_libraries(gpuherd_topology PUBLIC gpuherd_common PRIVATE PkgConfig::HWLOC)

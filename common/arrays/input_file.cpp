@@ -1,0 +1,95 @@
+#include "gpuherd/common/arrays/input_file.hpp"
+
+#include <fcntl.h>
+
+#include <bit>
+
+#include "gpuherd/common/arrays/npy.hpp"
+#include "gpuherd/common/fail.hpp"
+#include "gpuherd/common/posix/file.hpp"
+#include "gpuherd/common/text/strings.hpp"
+
+namespace gpuherd {
+namespace {
+
+static_assert(std::endian::native == std::endian::little, "raw files are read as they lie");
+
+ArrayLayout npy_layout(int fd, std::string_view start, std::uint64_t file_bytes) {
+  ArrayLayout layout = parse_npy_header(read_text_at(fd, npy_header_bytes(start), 0, "its header"));
+  const std::uint64_t present = file_bytes - layout.data_offset;
+  if (present < layout.bytes()) {
+    fail("the file is truncated: shape {} needs {} of data, but it holds {}",
+         format_shape(layout.shape), counted(layout.bytes(), "byte"), with_commas(present));
+  }
+  if (read_text_at(fd, kNpyMagic.size(), layout.data_offset + layout.bytes(), "it") == kNpyMagic) {
+    fail("it holds several arrays, one after another; save each in a file of its own");
+  }
+  return layout;
+}
+
+ArrayLayout raw_layout(Dtype dtype, const std::optional<Shape>& shape, std::uint64_t file_bytes) {
+  ArrayLayout layout{dtype, shape.value_or(Shape{file_bytes / size_of(dtype)})};
+  if (layout.bytes() == file_bytes) return layout;
+  if (shape) {
+    fail("shape {} of {} needs {}, but the file holds {}", format_shape(*shape), name_of(dtype),
+         counted(layout.bytes(), "byte"), with_commas(file_bytes));
+  }
+  fail("its {} are not a whole number of {} values; it is truncated, or \"dtype\" is wrong",
+       counted(file_bytes, "byte"), name_of(dtype));
+}
+
+ArrayLayout read_layout(int fd, const std::string& path, std::optional<Dtype> dtype,
+                        const std::optional<Shape>& shape) {
+  const struct stat status = inspect(fd);
+  if (!S_ISREG(status.st_mode)) {
+    fail("it is {}, not a file", S_ISDIR(status.st_mode) ? "a folder" : "a pipe or device");
+  }
+  const std::string start = read_text_at(fd, kNpyPreambleBytes, 0, "it");
+  if (!start.starts_with(kNpyMagic)) {
+    if (!has_npy_name(path))
+      return raw_layout(dtype.value_or(Dtype::float32), shape, status.st_size);
+    if (kNpyMagic.starts_with(start)) fail("the file is truncated: it has no .npy header");
+    fail("it is not in .npy format; write it with numpy.save, or rename it if it is raw values");
+  }
+  ArrayLayout layout = npy_layout(fd, start, status.st_size);
+  if (dtype && *dtype != layout.dtype) {
+    fail("it holds {}, but the job says {}; leave \"dtype\" out, a .npy file names its own",
+         name_of(layout.dtype), name_of(*dtype));
+  }
+  if (shape && *shape != layout.shape) {
+    fail("its shape is {}, but the job says {}", format_shape(layout.shape), format_shape(*shape));
+  }
+  return layout;
+}
+
+}  // namespace
+
+InputFile open_input(const std::string& path, std::optional<Dtype> dtype,
+                     const std::optional<Shape>& shape) {
+  refuse_other_formats(path);
+  // Without O_NONBLOCK, opening a pipe would wait for its writer.
+  InputFile input{open_file(path, O_RDONLY | O_NONBLOCK)};
+  try {
+    input.layout = read_layout(input.fd.get(), path, dtype, shape);
+  } catch (const Error& error) {
+    fail("{}: {}", path, error.what());
+  }
+  return input;
+}
+
+bool has_npy_name(std::string_view path) {
+  return to_lower(path).ends_with(".npy");
+}
+
+void refuse_other_formats(std::string_view path) {
+  const std::string lower = to_lower(path);
+  for (const char* ending : {".npz", ".csv", ".tsv", ".txt", ".json", ".h5", ".hdf5", ".mat", ".pt",
+                             ".pkl", ".parquet", ".safetensors", ".gz", ".zip", ".xlsx", ".png"}) {
+    if (lower.ends_with(ending)) {
+      fail("{}: {} files are not supported; use .npy, or a name such as .bin for raw values", path,
+           ending);
+    }
+  }
+}
+
+}  // namespace gpuherd

@@ -1,0 +1,24 @@
+// Finds devices by the names that users give them.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "gpuherd/common/devices/device.hpp"
+#include "gpuherd/common/ids.hpp"
+
+namespace gpuherd {
+
+// By id in any usual spelling, UUID or a unique prefix of one, or index. The error lists the
+// devices that exist.
+DeviceIndex find_device(const std::vector<Device>& devices, std::string_view name);
+// In the order of `names` and without repeats; "all" stands for every device.
+std::vector<DeviceIndex> find_devices(const std::vector<Device>& devices,
+                                      const std::vector<std::string>& names);
+
+// The usable device with the highest peak rate; a CPU only where there is nothing else.
+std::optional<DeviceIndex> fastest_device(const std::vector<Device>& devices);
+
+}  // namespace gpuherd

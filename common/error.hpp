@@ -1,0 +1,13 @@
+#pragma once
+
+#include <stdexcept>
+
+namespace gpuherd {
+
+// Its text is written for the user: what failed, on what, and what to do next.
+class Error : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
+}  // namespace gpuherd

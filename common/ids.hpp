@@ -1,0 +1,48 @@
+#pragma once
+
+#include <compare>
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <tuple>
+
+namespace gpuherd {
+
+template <class Tag>
+struct Id {
+  std::uint64_t value = 0;
+
+  Id& operator++() {
+    ++value;
+    return *this;
+  }
+  auto operator<=>(const Id&) const = default;
+};
+
+using JobId = Id<struct JobTag>;
+using TileId = Id<struct TileTag>;
+// A file or buffer whose descriptor has been passed to another process.
+using ShareId = Id<struct ShareTag>;
+// A client's own number for one of its jobs on buffers.
+using Ticket = Id<struct TicketTag>;
+
+// A device's position in the dispatcher's list.
+using DeviceIndex = std::size_t;
+
+// Both ends are included.
+struct JobRange {
+  JobId first;
+  JobId last;
+
+  [[nodiscard]] bool contains(JobId job) const { return first <= job && job <= last; }
+  [[nodiscard]] std::uint64_t size() const { return last.value + 1 - first.value; }
+  auto operator<=>(const JobRange&) const = default;
+  static auto fields(auto& self) { return std::tie(self.first, self.last); }
+};
+
+}  // namespace gpuherd
+
+template <class Tag>
+struct std::hash<gpuherd::Id<Tag>> {
+  std::size_t operator()(gpuherd::Id<Tag> id) const noexcept { return id.value; }
+};

@@ -1,0 +1,228 @@
+#include "gpuherd/common/jobfile/job_file.hpp"
+
+#include <algorithm>
+#include <unordered_map>
+
+#include "gpuherd/common/jobfile/file_checks.hpp"
+#include "gpuherd/common/jobfile/job_reader.hpp"
+#include "gpuherd/common/jobfile/sweep.hpp"
+#include "gpuherd/common/json/reading.hpp"
+#include "gpuherd/common/limits.hpp"
+#include "gpuherd/common/posix/file.hpp"
+#include "gpuherd/common/text/encoding.hpp"
+#include "gpuherd/common/text/escape.hpp"
+#include "gpuherd/common/text/strings.hpp"
+#include "gpuherd/common/text/units.hpp"
+#include "gpuherd/common/wire/codec.hpp"
+
+namespace gpuherd {
+namespace {
+
+using Kind = JsonValue::Kind;
+
+bool has_key(const JsonValue& object, const std::string& key) {
+  return std::ranges::find(object.items, key, &JsonValue::key) != object.items.end();
+}
+
+bool is_among(const std::vector<std::string>& keys, const std::string& key) {
+  return std::ranges::find(keys, key) != keys.end();
+}
+
+// A job takes only those defaults that its sort can use.
+bool default_applies(const JsonValue& job, const std::string& key, bool is_command) {
+  if (is_among(is_command ? kernel_job_keys() : command_job_keys(), key)) return false;
+  const JsonValue* kernel = find_member(job, "kernel");
+  const JsonValue* input = find_member(job, "input");
+  if (key == "count") return input == nullptr;
+  if (key == "input") return !has_key(job, "count");
+  // A .npy file names its own type.
+  if (key == "dtype" && input != nullptr && to_lower(input->text).ends_with(".npy")) return false;
+  return key != "dtype" || (!has_key(job, "args") && (kernel == nullptr || kernel->items.empty()));
+}
+
+JsonValue with_defaults(JsonValue job, const JsonValue* defaults) {
+  if (defaults == nullptr) return job;
+  const bool is_command =
+      has_key(job, "command") || (!has_key(job, "kernel") && has_key(*defaults, "command"));
+  for (const JsonValue& member : defaults->items) {
+    const auto own = std::ranges::find(job.items, member.key, &JsonValue::key);
+    if (own == job.items.end()) {
+      if (default_applies(job, member.key, is_command)) job.items.push_back(member);
+    } else if (member.key == "env" && own->kind == Kind::object) {
+      // Later variables win.
+      own->items.insert(own->items.begin(), member.items.begin(), member.items.end());
+    }
+  }
+  return job;
+}
+
+// The value in `job` that names `path`, or else the job.
+const JsonValue& place_of_path(const JsonValue& job, const std::string& path) {
+  for (const JsonValue& member : job.items) {
+    const bool names_file = member.key != "name" && member.kind == Kind::string;
+    if (names_file && path.ends_with("/" + file_name_of(member.text))) return member;
+    if (const JsonValue& inner = place_of_path(member, path); &inner != &member) return inner;
+  }
+  return job;
+}
+
+class Expander {
+ public:
+  explicit Expander(const std::string& folder) : reader_(folder) {
+    for (const auto* keys : {&kernel_job_keys(), &command_job_keys(), &shared_job_keys()}) {
+      job_keys_.insert(job_keys_.end(), keys->begin(), keys->end());
+    }
+  }
+
+  Submission expand(const JsonValue& root) {
+    const std::vector<JsonValue>& entries = read_outline(root);
+    std::uint64_t total = 0;
+    for (const JsonValue& entry : entries) {
+      check_keys(entry, "a job", job_keys_);
+      total += sweep_of(entry).size();
+      if (total > kMaxJobsPerFile) {
+        fail_at(entry, "the file has more than the limit of {} jobs", with_commas(kMaxJobsPerFile));
+      }
+    }
+    submission_.jobs.reserve(total);
+    for (const JsonValue& entry : entries) add_group(entry);
+    resolve_dependencies();
+    check_order_and_files();
+    submission_.kernels = reader_.take_kernels();
+    return std::move(submission_);
+  }
+
+ private:
+  const std::vector<JsonValue>& read_outline(const JsonValue& root) {
+    if (root.kind == Kind::list) return root.items;
+    if (const JsonValue* version = find_member(root, "version")) {
+      if (read_integer(*version, 1, INT32_MAX) != 1) {
+        fail_at(*version, "this gpuherd reads job files of version 1; upgrade it to read this one");
+      }
+    }
+    if (has_key(root, "kernel") || has_key(root, "command")) {
+      fail_at(root, "a job file is a list of jobs; put [ and ] around this one");
+    }
+    check_keys(root, "a job file", {"jobs", "defaults", "version", "name", "$schema"});
+    defaults_ = find_member(root, "defaults");
+    if (defaults_ != nullptr) check_keys(*defaults_, "the defaults", job_keys_);
+    const JsonValue* jobs = find_member(root, "jobs");
+    if (jobs == nullptr) fail_at(root, "the file lacks \"jobs\", the list of its jobs");
+    return read_list(*jobs);
+  }
+
+  [[nodiscard]] Sweep sweep_of(const JsonValue& entry) const {
+    const bool own = has_key(entry, "sweep") || defaults_ == nullptr;
+    return Sweep(find_member(own ? entry : *defaults_, "sweep"));
+  }
+
+  void add_group(const JsonValue& entry) {
+    const Sweep sweep = sweep_of(entry);
+    JsonValue pattern = with_defaults(entry, defaults_);
+    std::erase_if(pattern.items, [](const JsonValue& member) { return member.key == "sweep"; });
+    const JsonValue* name = find_member(pattern, "name");
+    const JobGroup group{
+        name != nullptr ? read_word(*name) : shortened(JobReader::default_name(pattern), 64),
+        sweep.size()};
+    const std::size_t first = submission_.jobs.size();
+    if (name != nullptr) claim_name(*name, group.name, {first, first + group.size - 1});
+
+    for (std::uint64_t combination = 0; combination < sweep.size(); ++combination) {
+      JobSpec job = reader_.read(sweep.fill(pattern, combination));
+      if (name != nullptr && job.name != group.name) {
+        claim_name(*name, job.name, {first + combination, first + combination});
+      } else {
+        const std::string label = shortened(sweep.label(combination), 200);
+        job.name = label.empty() ? group.name : fmt::format("{}[{}]", group.name, label);
+      }
+      expanded_bytes_ += encode(job).size();
+      if (expanded_bytes_ > kMaxMessageBytes) {
+        fail_at(entry, "the jobs expand to more than the limit of {}",
+                format_size(kMaxMessageBytes));
+      }
+      submission_.jobs.push_back(std::move(job));
+      entries_.push_back(&entry);
+    }
+    submission_.groups.push_back(group);
+  }
+
+  // Jobs may share a name, which then stands for all of them.
+  void claim_name(const JsonValue& place, const std::string& name, Siblings jobs) {
+    if (name.empty() || name.size() > kMaxNameBytes) {
+      fail_at(place, "a name has 1 to {} bytes", kMaxNameBytes);
+    }
+    std::vector<Siblings>& bearers = names_[name];
+    if (!bearers.empty() && bearers.back().last + 1 == jobs.first) {
+      bearers.back().last = jobs.last;
+    } else {
+      bearers.push_back(jobs);
+    }
+  }
+
+  // A name that the file does not have is left for the dispatcher to find in its queue.
+  void resolve_dependencies() {
+    for (JobSpec& job : submission_.jobs) {
+      for (Dependency& dependency : std::exchange(job.after, {})) {
+        const auto bearers = names_.find(std::get<std::string>(dependency));
+        if (bearers == names_.end()) {
+          job.after.push_back(std::move(dependency));
+          continue;
+        }
+        job.after.insert(job.after.end(), bearers->second.begin(), bearers->second.end());
+        expanded_bytes_ += bearers->second.size() * sizeof(Siblings);
+        if (expanded_bytes_ > kMaxMessageBytes) {
+          fail("the dependencies expand to more than the limit of {}",
+               format_size(kMaxMessageBytes));
+        }
+      }
+    }
+  }
+
+  void check_order_and_files() {
+    constexpr std::size_t kMostShown = 8;
+    const Ordering ordering(submission_.jobs);
+    if (const std::vector<std::size_t>& cycle = ordering.cycle(); !cycle.empty()) {
+      std::string ring;
+      for (std::size_t i = 0; i < std::min(cycle.size(), kMostShown); ++i) {
+        ring += submission_.jobs[cycle[i]].name + " -> ";
+      }
+      fail_at(*entries_[cycle[0]], "\"after\" forms a cycle, so none of these could start: {}{}{}",
+              ring, cycle.size() > kMostShown ? "… -> " : "", submission_.jobs[cycle[0]].name);
+    }
+    try {
+      check_files(submission_.jobs, ordering);
+    } catch (const JobFileFault& fault) {
+      fail_at(place_of_path(*entries_[fault.job()], fault.path()), "{}", fault.what());
+    }
+  }
+
+  JobReader reader_;
+  std::vector<std::string> job_keys_;
+  const JsonValue* defaults_ = nullptr;
+  Submission submission_;
+  std::vector<const JsonValue*> entries_;  // where each job came from
+  std::unordered_map<std::string, std::vector<Siblings>> names_;
+  std::uint64_t expanded_bytes_ = 0;
+};
+
+}  // namespace
+
+Submission load_job_file(const std::string& path) {
+  std::string text = read_text_file(path, kMaxJobFileBytes);
+  const bool piped = path == "-" || path.starts_with("/dev/fd/") || path == "/dev/stdin";
+  const std::string folder = piped ? "." : parent_of(path);
+  return parse_job_file(
+      path == "-" ? "standard input" : path, std::move(text),
+      real_path(folder.starts_with('/') ? folder : path_under(current_folder(), folder)));
+}
+
+Submission parse_job_file(const std::string& name, std::string text, const std::string& folder) {
+  const JsonDocument document(name, std::move(text));
+  try {
+    return Expander(folder).expand(document.root());
+  } catch (const JsonError& error) {
+    throw document.explain(error);
+  }
+}
+
+}  // namespace gpuherd

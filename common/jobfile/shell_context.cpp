@@ -1,0 +1,51 @@
+#include "gpuherd/common/jobfile/shell_context.hpp"
+
+#include <utility>
+
+#include "gpuherd/common/fail.hpp"
+#include "gpuherd/common/text/escape.hpp"
+
+namespace gpuherd {
+
+void ShellContext::pass(char letter) {
+  const char previous = std::exchange(previous_, letter);
+  if (std::exchange(escaped_, false)) {
+    previous_ = '_';
+    return;
+  }
+  const char context = innermost();
+  const char closer = context == '#' ? '\n' : context;
+  if (!open_.empty() && letter == (context == '(' ? ')' : closer)) {
+    open_.pop_back();
+    return;
+  }
+  if (context == '\'' || context == '#') return;
+
+  escaped_ = letter == '\\';
+  const bool unquoted = context != '"';
+  const bool starts_word =
+      previous == ' ' || previous == '\t' || previous == '\n' || previous == ';';
+  after_here_document_ |= unquoted && letter == '<' && previous == '<';
+  if (letter == '`' || letter == '"' || (letter == '(' && (unquoted || previous == '$')) ||
+      (unquoted && (letter == '\'' || (letter == '#' && starts_word)))) {
+    open_ += letter;
+  }
+}
+
+std::string ShellContext::quote(std::string_view value) {
+  previous_ = '_';
+  const bool escaped = std::exchange(escaped_, false);
+  std::string word = shell_word(value);
+  if (word == value) return word;
+  if (escaped || after_here_document_ || open_.find_first_of("`#") != std::string::npos ||
+      open_.find("((") != std::string::npos) {
+    fail(
+        "the value \"{}\" cannot be quoted safely in backquotes, arithmetic, a comment or a "
+        "here-document; pass it through \"env\" instead",
+        value);
+  }
+  const char context = innermost();
+  return context == '(' ? word : context + word + context;
+}
+
+}  // namespace gpuherd

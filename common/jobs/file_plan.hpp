@@ -1,0 +1,30 @@
+// A kernel job's files, looked at: `check` and the dispatcher come to the same verdict here.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "gpuherd/common/arrays/layout.hpp"
+#include "gpuherd/common/jobs/job.hpp"
+#include "gpuherd/common/jobs/launch.hpp"
+#include "gpuherd/common/posix/fd.hpp"
+
+namespace gpuherd {
+
+struct PlannedFile {
+  std::size_t argument = 0;
+  Role role = Role::in;
+  std::string path;
+  ArrayLayout layout;
+  Fd fd;  // open for an input
+};
+
+struct FilePlan {
+  Launch launch;  // still lacks the share ids, and the offsets of outputs
+  std::vector<PlannedFile> files;
+};
+
+// Opens the inputs and works out the outputs; writes nothing.
+FilePlan plan_files(const KernelWork& work);
+
+}  // namespace gpuherd

@@ -1,0 +1,39 @@
+#include "gpuherd/common/jobs/job.hpp"
+
+#include <sys/stat.h>
+
+#include <fmt/core.h>
+
+#include "gpuherd/common/posix/file.hpp"
+#include "gpuherd/common/text/escape.hpp"
+#include "gpuherd/common/text/strings.hpp"
+
+namespace gpuherd {
+
+Submitter Submitter::this_process() {
+  const mode_t mask = ::umask(022);
+  ::umask(mask);
+  return {Environment::current(), mask};
+}
+
+std::string describe(const JobSpec& job) {
+  if (const auto* command = std::get_if<CommandWork>(&job.work)) {
+    const std::vector<std::string>& words = command->arguments;
+    const bool shell = words.size() == 3 && words[0] == "/bin/sh" && words[1] == "-c";
+    return shell ? words[2] : shell_line(words);
+  }
+  const auto& work = std::get<KernelWork>(job.work);
+  std::vector<std::string> inputs;
+  std::vector<std::string> outputs;
+  for (const Argument& argument : work.arguments) {
+    if (const auto* file = std::get_if<FileArray>(&argument)) {
+      (file->role == Role::out ? outputs : inputs).push_back(file_name_of(file->path));
+    } else if (const auto* sequence = std::get_if<Sequence>(&argument)) {
+      inputs.push_back(counted(sequence->count, "number"));
+    }
+  }
+  return fmt::format("{}({}) -> {}", work.kernel == kSquareRoot ? "sqrt" : "kernel",
+                     join(inputs, ", "), join(outputs, ", "));
+}
+
+}  // namespace gpuherd

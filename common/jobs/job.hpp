@@ -1,0 +1,98 @@
+// What users ask for.
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <tuple>
+#include <variant>
+#include <vector>
+
+#include "gpuherd/common/devices/api.hpp"
+#include "gpuherd/common/ids.hpp"
+#include "gpuherd/common/jobs/argument.hpp"
+#include "gpuherd/common/jobs/kernel_source.hpp"
+#include "gpuherd/common/posix/environment.hpp"
+
+namespace gpuherd {
+
+struct KernelWork {
+  std::string kernel;  // kSquareRoot, or the id of a KernelSource
+  std::vector<Argument> arguments;
+  std::optional<Api> api;
+  std::uint64_t size_hint = 0;  // bytes, where known at submission
+
+  static auto fields(auto& self) {
+    return std::tie(self.kernel, self.arguments, self.api, self.size_hint);
+  }
+};
+
+struct CommandWork {
+  std::vector<std::string> arguments;
+  Environment variables;  // on top of the submitter's
+  std::string folder;
+  std::uint32_t gpus = 1;
+  std::optional<std::uint64_t> memory;  // per device; without it the job has its cards alone
+
+  static auto fields(auto& self) {
+    return std::tie(self.arguments, self.variables, self.folder, self.gpus, self.memory);
+  }
+};
+
+// Jobs by their positions in the same submission, both ends included.
+struct Siblings {
+  std::uint64_t first = 0;
+  std::uint64_t last = 0;
+
+  static auto fields(auto& self) { return std::tie(self.first, self.last); }
+};
+
+// A string is an id, a range of ids or a name in the queue. Stored jobs hold only JobRanges.
+using Dependency = std::variant<Siblings, std::string, JobRange>;
+
+struct JobSpec {
+  std::string name;
+  std::variant<KernelWork, CommandWork> work;
+  std::vector<std::string> devices;  // in order of preference; empty for any
+  std::vector<Dependency> after;
+  std::int32_t priority = 0;
+  std::uint32_t retries = 0;
+  std::optional<std::chrono::milliseconds> timeout;
+
+  static auto fields(auto& self) {
+    return std::tie(self.name, self.work, self.devices, self.after, self.priority, self.retries,
+                    self.timeout);
+  }
+};
+
+// A run of jobs that share a name and a line of `status`: a sweep, a file of lines, or one job.
+struct JobGroup {
+  std::string name;
+  std::uint64_t size = 1;
+
+  static auto fields(auto& self) { return std::tie(self.name, self.size); }
+};
+
+// What jobs inherit from the process that submitted them.
+struct Submitter {
+  Environment environment;
+  std::uint32_t umask = 022;
+
+  static Submitter this_process();
+  static auto fields(auto& self) { return std::tie(self.environment, self.umask); }
+};
+
+// Accepted all or none.
+struct Submission {
+  std::vector<JobSpec> jobs;
+  std::vector<JobGroup> groups;  // cover `jobs` in order
+  std::vector<KernelSource> kernels;
+
+  static auto fields(auto& self) { return std::tie(self.jobs, self.groups, self.kernels); }
+};
+
+// One line that says what the job does.
+std::string describe(const JobSpec& job);
+
+}  // namespace gpuherd

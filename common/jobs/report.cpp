@@ -1,0 +1,73 @@
+#include "gpuherd/common/jobs/report.hpp"
+
+#include <algorithm>
+#include <chrono>
+#include <numeric>
+
+#include "gpuherd/common/text/strings.hpp"
+
+namespace gpuherd {
+
+std::string name_of(JobState state) {
+  constexpr std::array kNames{"queued",    "running", "succeeded", "failed",
+                              "cancelled", "skipped", "lost"};
+  return kNames.at(static_cast<std::size_t>(state));
+}
+
+std::int64_t microseconds_now() {
+  const auto now = std::chrono::system_clock::now().time_since_epoch();
+  return std::chrono::duration_cast<std::chrono::microseconds>(now).count();
+}
+
+double JobReport::part_done() const {
+  std::uint64_t done = 0;
+  for (const Share& share : shares) done += share.rows;
+  return rows > 0 ? static_cast<double>(done) / static_cast<double>(rows) : 0;
+}
+
+Tally& Tally::operator+=(const Tally& other) {
+  for (const JobState state : kJobStates) (*this)[state] += other[state];
+  return *this;
+}
+
+std::uint64_t Tally::total() const {
+  return std::accumulate(counts.begin(), counts.end(), std::uint64_t{0});
+}
+
+std::uint64_t Tally::unfinished() const {
+  return (*this)[JobState::queued] + (*this)[JobState::running];
+}
+
+std::string Tally::text() const {
+  std::vector<std::string> parts;
+  for (const JobState state : kJobStates) {
+    if ((*this)[state] > 0) parts.push_back(with_commas((*this)[state]) + " " + name_of(state));
+  }
+  return parts.empty() ? "no jobs" : join(parts, ", ");
+}
+
+std::vector<JobRange> merge_ranges(std::vector<JobRange> ranges) {
+  std::ranges::sort(ranges);
+  std::vector<JobRange> merged;
+  for (const JobRange& range : ranges) {
+    if (!merged.empty() && range.first.value <= merged.back().last.value + 1) {
+      merged.back().last = std::max(merged.back().last, range.last);
+    } else {
+      merged.push_back(range);
+    }
+  }
+  return merged;
+}
+
+std::uint64_t count_jobs(const std::vector<JobRange>& ranges) {
+  std::uint64_t count = 0;
+  for (const JobRange& range : ranges) count += range.size();
+  return count;
+}
+
+bool any_contains(const std::vector<JobRange>& ranges, JobId job) {
+  const auto range = std::ranges::lower_bound(ranges, job, {}, &JobRange::last);
+  return range != ranges.end() && range->contains(job);
+}
+
+}  // namespace gpuherd

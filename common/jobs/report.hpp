@@ -1,0 +1,90 @@
+// What became of a job.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <tuple>
+#include <vector>
+
+#include "gpuherd/common/ids.hpp"
+
+namespace gpuherd {
+
+enum class JobState : std::uint8_t { queued, running, succeeded, failed, cancelled, skipped, lost };
+
+inline constexpr std::array kJobStates{JobState::queued, JobState::running,   JobState::succeeded,
+                                       JobState::failed, JobState::cancelled, JobState::skipped,
+                                       JobState::lost};
+
+std::string name_of(JobState state);
+
+inline bool is_finished(JobState state) {
+  return state >= JobState::succeeded;
+}
+
+struct Share {
+  std::string device;
+  std::uint64_t rows = 0;
+
+  static auto fields(auto& self) { return std::tie(self.device, self.rows); }
+};
+
+struct JobReport {
+  JobId id;
+  std::string name;
+  JobState state = JobState::queued;
+  std::uint32_t attempts = 0;
+  std::optional<std::int32_t> exit_code;
+  std::optional<std::int32_t> signal;
+  std::string reason;  // why it waits, or why it did not succeed
+  std::string output_tail;
+  std::vector<std::string> devices;
+  std::vector<Share> shares;
+  std::uint64_t rows = 0;
+  std::optional<std::uint64_t> peak_memory;  // on any one device
+  std::vector<std::string> warnings;
+  // Microseconds since 1970; 0 for not yet.
+  std::int64_t submitted_at = 0;
+  std::int64_t started_at = 0;
+  std::int64_t finished_at = 0;
+
+  // Of a kernel job's rows, from 0 to 1.
+  [[nodiscard]] double part_done() const;
+
+  static auto fields(auto& self) {
+    return std::tie(self.id, self.name, self.state, self.attempts, self.exit_code, self.signal,
+                    self.reason, self.output_tail, self.devices, self.shares, self.rows,
+                    self.peak_memory, self.warnings, self.submitted_at, self.started_at,
+                    self.finished_at);
+  }
+};
+
+// The clock of a JobReport.
+std::int64_t microseconds_now();
+
+// How many jobs are in each state.
+struct Tally {
+  std::array<std::uint64_t, kJobStates.size()> counts{};
+
+  std::uint64_t& operator[](JobState state) { return counts.at(static_cast<std::size_t>(state)); }
+  std::uint64_t operator[](JobState state) const {
+    return counts.at(static_cast<std::size_t>(state));
+  }
+  Tally& operator+=(const Tally& other);
+  [[nodiscard]] std::uint64_t total() const;
+  [[nodiscard]] std::uint64_t unfinished() const;
+  // "3 running, 12 succeeded".
+  [[nodiscard]] std::string text() const;
+
+  static auto fields(auto& self) { return std::tie(self.counts); }
+};
+
+// Sorted, with ranges that touch or overlap joined.
+std::vector<JobRange> merge_ranges(std::vector<JobRange> ranges);
+// For both, `ranges` must have been merged.
+std::uint64_t count_jobs(const std::vector<JobRange>& ranges);
+bool any_contains(const std::vector<JobRange>& ranges, JobId job);
+
+}  // namespace gpuherd

@@ -1,0 +1,50 @@
+// JSON as people write it, with comments and trailing commas. Every value remembers its place, so
+// that an error can point at it.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "gpuherd/common/error.hpp"
+
+namespace gpuherd {
+
+struct JsonValue {
+  enum class Kind : std::uint8_t { null, boolean, number, string, list, object };
+
+  Kind kind = Kind::null;
+  std::uint32_t offset = 0;
+  std::uint32_t key_offset = 0;
+  std::string key;   // in an object
+  std::string text;  // a string's content; other scalars as they were written
+  std::vector<JsonValue> items;
+};
+
+// A fault at a place in the text. JsonDocument::explain turns the offset into a line and column.
+class JsonError : public Error {
+ public:
+  JsonError(std::size_t offset, const std::string& message) : Error(message), offset_(offset) {}
+  [[nodiscard]] std::size_t offset() const { return offset_; }
+
+ private:
+  std::size_t offset_;
+};
+
+class JsonDocument {
+ public:
+  // `text` is UTF-8; `name` is what errors call it. Refuses repeated keys and deep nesting.
+  JsonDocument(std::string name, std::string text);
+
+  [[nodiscard]] const JsonValue& root() const { return root_; }
+  // "jobs.json:3:14: …", followed by that line with a mark under the place.
+  [[nodiscard]] Error explain(const JsonError& error) const;
+
+ private:
+  std::string name_;
+  std::string text_;
+  JsonValue root_;
+};
+
+}  // namespace gpuherd

@@ -1,0 +1,32 @@
+// Every limit that a user can reach. docs/limits.md states them; past one comes a refusal.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+namespace gpuherd {
+
+inline constexpr std::uint64_t kKiB = 1024;
+inline constexpr std::uint64_t kMiB = 1024 * kKiB;
+inline constexpr std::uint64_t kGiB = 1024 * kMiB;
+
+inline constexpr std::size_t kMaxJobFileBytes = 64 * kMiB;
+inline constexpr std::size_t kMaxJsonDepth = 32;
+inline constexpr std::size_t kMaxJobsPerFile = 1'000'000;
+inline constexpr std::size_t kMaxMessageBytes = 256 * kMiB;
+inline constexpr std::size_t kMaxNameBytes = 1024;
+inline constexpr std::uint32_t kMaxRetries = 1000;
+inline constexpr std::size_t kMaxDevices = 256;
+
+inline constexpr std::size_t kMaxNpyHeaderBytes = kMiB;
+inline constexpr std::size_t kMaxDimensions = 64;
+inline constexpr std::uint64_t kMaxArrayBytes = std::uint64_t{1} << 60;
+inline constexpr std::uint64_t kMaxRowBytes = 256 * kMiB;
+inline constexpr std::size_t kMaxKernelArguments = 64;
+inline constexpr std::size_t kMaxKernelSourceBytes = 16 * kMiB;
+
+inline constexpr std::size_t kMaxBufferJobsPerClient = 4096;
+inline constexpr std::size_t kMaxBuffersPerClient = 1024;
+inline constexpr std::size_t kMaxKernelsPerClient = 1024;
+
+}  // namespace gpuherd

@@ -1,0 +1,84 @@
+#include "gpuherd/common/places.hpp"
+
+#include <fcntl.h>
+#include <pwd.h>
+
+#include <array>
+#include <climits>
+#include <vector>
+
+#include "gpuherd/common/fail.hpp"
+#include "gpuherd/common/posix/file.hpp"
+#include "gpuherd/common/posix/process.hpp"
+
+namespace gpuherd {
+namespace {
+
+std::string user_folder(const char* xdg_variable, std::string_view under_home) {
+  if (const auto folder = environment_variable(xdg_variable)) return *folder + "/gpuherd";
+  std::optional<std::string> home = environment_variable("HOME");
+  if (!home) {
+    const passwd* user = getpwuid(geteuid());
+    home = user != nullptr ? user->pw_dir : "/";
+  }
+  return path_under(*home, under_home) + "/gpuherd";
+}
+
+}  // namespace
+
+StateFolder::StateFolder(const std::string& path)
+    : path_(path.starts_with('/') ? path : path_under(current_folder(), path)) {}
+
+StateFolder StateFolder::from_environment() {
+  if (const auto home = environment_variable("GPUHERD_HOME")) return StateFolder(*home);
+  std::string path = user_folder("XDG_STATE_HOME", ".local/state") + "/" + host_name();
+  if (const auto allocation = environment_variable("SLURM_JOB_ID")) path += "-slurm-" + *allocation;
+  return StateFolder(path);
+}
+
+void StateFolder::prepare() const {
+  make_folder(path_, 0700);
+  const Fd folder = open_file(path_, O_RDONLY | O_DIRECTORY);
+  const struct stat status = inspect(folder.get());
+  if (status.st_uid != geteuid() || (status.st_mode & S_ISVTX) != 0) {
+    fail("{} is shared or belongs to another user; set GPUHERD_HOME to a folder of your own",
+         path_);
+  }
+  if ((status.st_mode & 077) != 0 && fchmod(folder.get(), 0700) != 0) {
+    fail_errno("cannot make {} private", path_);
+  }
+  for (const std::string& part : {keepers(), kernel_cache(), logs()}) make_folder(part, 0700);
+}
+
+std::string StateFolder::log_of(JobId job) const {
+  return fmt::format("{}/{}.log", logs(), job.value);
+}
+
+std::string StateFolder::settings() const {
+  std::string own = path_ + "/settings.json";
+  if (file_exists(own)) return own;
+  return user_folder("XDG_CONFIG_HOME", ".config") + "/settings.json";
+}
+
+std::string host_name() {
+  std::array<char, HOST_NAME_MAX + 1> name{};
+  if (gethostname(name.data(), HOST_NAME_MAX) != 0) fail_errno("cannot read the host name");
+  return name.data();
+}
+
+std::string helper_program(std::string_view name) {
+  // A user's program that links the library is not beside the helpers, but `gpuherd` is.
+  std::vector<std::string> folders{parent_of(real_path("/proc/self/exe"))};
+  if (const auto command = find_program("gpuherd", Environment::current(), "/")) {
+    folders.push_back(parent_of(real_path(*command)));
+  }
+  for (const std::string& folder : folders) {
+    for (const char* relative : {".", "../libexec/gpuherd"}) {
+      std::string path = path_under(path_under(folder, relative), name);
+      if (access(path.c_str(), X_OK) == 0) return path;
+    }
+  }
+  fail("cannot find {}; install gpuherd and put the `gpuherd` command on the PATH", name);
+}
+
+}  // namespace gpuherd

@@ -1,0 +1,42 @@
+// Where gpuherd keeps things, and where its helper programs are.
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "gpuherd/common/ids.hpp"
+
+namespace gpuherd {
+
+// One dispatcher's socket, queue and logs.
+class StateFolder {
+ public:
+  explicit StateFolder(const std::string& path);
+  // GPUHERD_HOME, or else this user's folder for this host and Slurm allocation.
+  static StateFolder from_environment();
+
+  // Creates what is missing, and closes the folder to other users.
+  void prepare() const;
+
+  [[nodiscard]] const std::string& path() const { return path_; }
+  [[nodiscard]] std::string socket() const { return path_ + "/socket"; }
+  [[nodiscard]] std::string lock() const { return path_ + "/lock"; }
+  [[nodiscard]] std::string database() const { return path_ + "/queue.db"; }
+  [[nodiscard]] std::string dispatcher_log() const { return path_ + "/dispatcher.log"; }
+  [[nodiscard]] std::string keepers() const { return path_ + "/keepers"; }
+  [[nodiscard]] std::string kernel_cache() const { return path_ + "/kernels"; }
+  [[nodiscard]] std::string logs() const { return path_ + "/logs"; }
+  [[nodiscard]] std::string log_of(JobId job) const;
+  // The folder's own settings.json if it has one, else the user's; it need not exist.
+  [[nodiscard]] std::string settings() const;
+
+ private:
+  std::string path_;
+};
+
+std::string host_name();
+
+// The path of a program such as "gpuherd-worker".
+std::string helper_program(std::string_view name);
+
+}  // namespace gpuherd

@@ -1,0 +1,82 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <chrono>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "gpuherd/common/error.hpp"
+#include "gpuherd/common/posix/environment.hpp"
+#include "gpuherd/common/posix/fd.hpp"
+
+namespace gpuherd {
+
+// In `SpawnRequest::descriptors`: the child gets /dev/null there.
+inline constexpr int kNullDevice = -1;
+
+struct SpawnRequest {
+  enum class Group : std::uint8_t { inherited, own_group, own_session };
+
+  std::string program;
+  std::vector<std::string> arguments;  // with argv[0]
+  Environment environment;
+  std::vector<int> descriptors;  // become the child's 0, 1, 2…; it inherits no others
+  std::string folder;            // empty keeps this process's
+  Group group = Group::inherited;
+};
+
+class SpawnError : public Error {
+ public:
+  SpawnError(const std::string& program, int code);
+  [[nodiscard]] int code() const { return code_; }
+
+ private:
+  int code_;
+};
+
+// The child starts with every signal unblocked and at its default.
+pid_t spawn(const SpawnRequest& request);
+
+// Throws a SpawnError if it cannot.
+[[noreturn]] void replace_this_process(const std::string& program,
+                                       const std::vector<std::string>& arguments,
+                                       const Environment& environment);
+
+// Searches the PATH of `environment` as a shell in `folder` would.
+std::optional<std::string> find_program(const std::string& name, const Environment& environment,
+                                        const std::string& folder);
+
+// How many CPUs this process may run on.
+std::uint32_t allowed_cpu_count();
+
+// "SIGSEGV".
+std::string signal_name(int signal);
+// "exited with code 3" or "was killed by SIGSEGV", from a status of waitpid.
+std::string describe_exit(int wait_status);
+
+// A process by its pidfd: readable once it has ended, and safe from the reuse of pids.
+class Process {
+ public:
+  explicit Process(pid_t pid);
+
+  [[nodiscard]] pid_t pid() const { return pid_; }
+  [[nodiscard]] int fd() const { return handle_.get(); }
+  void signal(int number) const;
+  // For a child only. Blocks until it has ended.
+  int reap() const;  // NOLINT(modernize-use-nodiscard): not everyone cares how it ended
+
+ private:
+  pid_t pid_;
+  Fd handle_;
+};
+
+// For any process, child or not. Whether it has ended within that time.
+bool wait_for_exit(pid_t pid, std::chrono::milliseconds limit);
+
+// Spawns, and leaves no child behind if there is no descriptor left to watch it with.
+Process start_child(const SpawnRequest& request);
+
+}  // namespace gpuherd

@@ -1,0 +1,49 @@
+#include "gpuherd/common/posix/process_tree.hpp"
+
+#include <unordered_map>
+
+#include "gpuherd/common/fail.hpp"
+#include "gpuherd/common/limits.hpp"
+#include "gpuherd/common/posix/file.hpp"
+#include "gpuherd/common/text/strings.hpp"
+
+namespace gpuherd {
+
+std::optional<ProcessEntry> look_up_process(pid_t pid) {
+  std::string line;
+  try {
+    line = read_file(fmt::format("/proc/{}/stat", pid), 4 * kKiB);
+  } catch (const Error&) {
+    return std::nullopt;
+  }
+  // The name before these fields may itself hold spaces and brackets.
+  const std::vector<std::string> fields = split(trim(line.substr(line.rfind(')') + 1)), ' ');
+  if (fields.size() < 4) return std::nullopt;
+  const auto pid_in = [&](int field) {
+    return static_cast<pid_t>(parse_digits(fields[field]).value_or(0));
+  };
+  return ProcessEntry{pid, pid_in(1), pid_in(3), fields[0] == "Z"};
+}
+
+std::vector<ProcessEntry> list_processes() {
+  std::vector<ProcessEntry> processes;
+  for (const std::string& name : list_folder("/proc")) {
+    const auto pid = parse_digits(name);
+    const auto entry = pid ? look_up_process(static_cast<pid_t>(*pid)) : std::nullopt;
+    if (entry) processes.push_back(*entry);
+  }
+  return processes;
+}
+
+std::vector<pid_t> descendants_of(pid_t ancestor) {
+  std::unordered_map<pid_t, std::vector<pid_t>> children;
+  for (const ProcessEntry& entry : list_processes()) children[entry.parent].push_back(entry.pid);
+  std::vector<pid_t> found = std::move(children[ancestor]);
+  for (std::size_t i = 0; i < found.size(); ++i) {
+    const std::vector<pid_t> next = std::move(children[found[i]]);
+    found.insert(found.end(), next.begin(), next.end());
+  }
+  return found;
+}
+
+}  // namespace gpuherd

@@ -1,0 +1,22 @@
+// Who is whose child, read from /proc.
+#pragma once
+
+#include <sys/types.h>
+
+#include <optional>
+#include <vector>
+
+namespace gpuherd {
+
+struct ProcessEntry {
+  pid_t pid = 0;
+  pid_t parent = 0;
+  pid_t session = 0;
+  bool zombie = false;
+};
+
+std::optional<ProcessEntry> look_up_process(pid_t pid);
+std::vector<ProcessEntry> list_processes();
+std::vector<pid_t> descendants_of(pid_t ancestor);
+
+}  // namespace gpuherd

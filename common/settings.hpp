@@ -1,0 +1,30 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "gpuherd/common/limits.hpp"
+
+namespace gpuherd {
+
+// The settings file; docs/settings.md says what each does.
+struct Settings {
+  std::vector<std::string> devices;
+  std::uint32_t jobs_per_device = 16;
+  bool device_uuids = false;
+  bool fsync = false;
+  std::chrono::milliseconds idle_exit = std::chrono::minutes(10);
+  std::chrono::milliseconds kill_grace = std::chrono::seconds(5);
+  std::chrono::milliseconds hang_timeout = std::chrono::seconds(10);
+  std::chrono::milliseconds probe_timeout = std::chrono::seconds(20);
+  std::uint64_t history_jobs = 200'000;
+  std::uint64_t log_size = 256 * kMiB;
+  std::uint64_t all_logs_size = 16 * kGiB;
+};
+
+// The defaults if there is no such file.
+Settings load_settings(const std::string& path);
+
+}  // namespace gpuherd

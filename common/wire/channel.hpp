@@ -1,0 +1,92 @@
+#pragma once
+
+#include <cstddef>
+#include <deque>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "gpuherd/common/posix/fd.hpp"
+#include "gpuherd/common/wire/codec.hpp"
+
+namespace gpuherd {
+
+// The other end has gone.
+class Disconnected : public Error {
+ public:
+  using Error::Error;
+};
+
+// Messages, with descriptors, over a Unix stream socket. Both directions are buffered, so that many
+// small messages cost one system call. One thread may send while another receives.
+class Channel {
+ public:
+  enum class Wait : bool { no, yes };
+
+  explicit Channel(Fd socket) : socket_(std::move(socket)) {}
+
+  [[nodiscard]] int fd() const { return socket_.get(); }
+
+  template <class Message>
+  void queue(const Message& message, std::span<const int> descriptors = {}) {
+    const std::size_t start = begin_frame();
+    encode_into(outbox_, message);
+    end_frame(start, descriptors);
+  }
+  // Whether everything queued has been sent.
+  bool flush(Wait wait);
+  [[nodiscard]] std::size_t unsent_bytes() const { return outbox_.size() - sent_; }
+
+  template <class Message>
+  void send(const Message& message, std::span<const int> descriptors = {}) {
+    queue(message, descriptors);
+    flush(Wait::yes);
+  }
+
+  // Reads what has arrived; false if that was nothing.
+  bool fill(Wait wait);
+  // The next message among what has been read.
+  template <class Message>
+  std::optional<Message> next() {
+    const std::optional<std::string_view> frame = next_frame();
+    if (!frame) return std::nullopt;
+    std::optional<Message> message = decode<Message>(*frame);
+    release_large_inbox();
+    return message;
+  }
+
+  template <class Message>
+  Message receive() {
+    while (true) {
+      if (std::optional<Message> message = next<Message>()) return std::move(*message);
+      fill(Wait::yes);
+    }
+  }
+
+  // Descriptors come out in the order in which they were sent.
+  Fd take_descriptor();
+
+ private:
+  struct Attachment {
+    std::size_t offset;
+    std::vector<Fd> descriptors;
+  };
+
+  std::size_t begin_frame();
+  void end_frame(std::size_t start, std::span<const int> descriptors);
+  std::optional<std::string_view> next_frame();
+  void release_large_inbox();
+
+  Fd socket_;
+  std::string outbox_;
+  std::size_t sent_ = 0;
+  std::deque<Attachment> attachments_;
+  std::vector<char> inbox_;
+  std::size_t read_from_ = 0;
+  std::size_t read_to_ = 0;
+  std::deque<Fd> received_descriptors_;
+};
+
+}  // namespace gpuherd

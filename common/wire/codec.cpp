@@ -1,0 +1,40 @@
+#include "gpuherd/common/jobs/job_record.hpp"
+#include "gpuherd/common/wire/client_protocol.hpp"
+#include "gpuherd/common/wire/codec_rules.hpp"
+#include "gpuherd/common/wire/keeper_protocol.hpp"
+#include "gpuherd/common/wire/monitor_protocol.hpp"
+#include "gpuherd/common/wire/worker_protocol.hpp"
+
+namespace gpuherd {
+
+// clang-format off
+template <> inline constexpr auto kLastValue<Api> = Api::opencl;
+template <> inline constexpr auto kLastValue<BoundArray::Storage> = BoundArray::Storage::sequence;
+template <> inline constexpr auto kLastValue<CommandEnded::Cause> = CommandEnded::Cause::postponed;
+template <> inline constexpr auto kLastValue<DeviceKind> = DeviceKind::accelerator;
+template <> inline constexpr auto kLastValue<Dtype> = Dtype::float64;
+template <> inline constexpr auto kLastValue<JobState> = JobState::lost;
+template <> inline constexpr auto kLastValue<Role> = Role::whole;
+template <> inline constexpr auto kLastValue<Select::Scope> = Select::Scope::failed;
+template <> inline constexpr auto kLastValue<Stop::Mode> = Stop::Mode::cancel;
+template <> inline constexpr auto kLastValue<TileOutcome> = TileOutcome::device_error;
+template <> inline constexpr auto kLastValue<Vendor> = Vendor::intel;
+// clang-format on
+
+GPUHERD_ON_THE_WIRE(Request);
+GPUHERD_ON_THE_WIRE(Reply);
+GPUHERD_ON_THE_WIRE(WorkerOrder);
+GPUHERD_ON_THE_WIRE(TileEnded);
+GPUHERD_ON_THE_WIRE(ProbeReport);
+GPUHERD_ON_THE_WIRE(KeeperOrder);
+GPUHERD_ON_THE_WIRE(CommandEnded);
+GPUHERD_ON_THE_WIRE(KeeperRecord);
+GPUHERD_ON_THE_WIRE(SampleRequest);
+GPUHERD_ON_THE_WIRE(Sample);
+
+GPUHERD_ON_THE_WIRE(JobSpec);
+GPUHERD_ON_THE_WIRE(JobRecord);
+GPUHERD_ON_THE_WIRE(SubmissionRecord);
+GPUHERD_ON_THE_WIRE(KernelSource);
+
+}  // namespace gpuherd

@@ -1,0 +1,82 @@
+// What the dispatcher and a keeper say to each other. A keeper outlives its dispatcher, so the
+// record is also read by later versions.
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <tuple>
+#include <variant>
+#include <vector>
+
+#include "gpuherd/common/ids.hpp"
+#include "gpuherd/common/posix/environment.hpp"
+#include "gpuherd/common/wire/helper_descriptors.hpp"
+
+namespace gpuherd {
+
+struct Attempt {
+  JobId job;
+  std::uint32_t number = 0;
+
+  bool operator==(const Attempt&) const = default;
+  static auto fields(auto& self) { return std::tie(self.job, self.number); }
+};
+
+struct RunCommand {
+  Attempt attempt;
+  std::vector<std::string> arguments;
+  Environment environment;
+  std::string folder;
+  std::uint32_t umask = 022;
+  std::string log;  // if empty, three descriptors come with the message instead
+  std::uint64_t most_log_bytes = 0;
+  std::optional<std::chrono::milliseconds> timeout;
+  std::chrono::milliseconds kill_grace{};
+  std::uint64_t most_open_files = 0;
+
+  static auto fields(auto& self) {
+    return std::tie(self.attempt, self.arguments, self.environment, self.folder, self.umask,
+                    self.log, self.most_log_bytes, self.timeout, self.kill_grace,
+                    self.most_open_files);
+  }
+};
+
+// SIGTERM to the keeper does the same for whatever it is running.
+struct EndCommand {
+  Attempt attempt;
+
+  static auto fields(auto& self) { return std::tie(self.attempt); }
+};
+
+using KeeperOrder = std::variant<RunCommand, EndCommand>;
+
+// Sent once the whole process tree is gone. A command that is `not_started` is at fault itself; one
+// that is `postponed` found the machine short of something.
+struct CommandEnded {
+  enum class Cause : std::uint8_t { own_accord, cancelled, timed_out, not_started, postponed };
+
+  Attempt attempt;
+  Cause cause = Cause::own_accord;
+  std::int32_t wait_status = 0;
+  std::string problem;  // why it could not start, or what its time limit was
+  std::int64_t finished_at = 0;
+  std::uint64_t log_bytes = 0;
+
+  static auto fields(auto& self) {
+    return std::tie(self.attempt, self.cause, self.wait_status, self.problem, self.finished_at,
+                    self.log_bytes);
+  }
+};
+
+// A keeper's latest command, written before it starts and again when it has ended.
+struct KeeperRecord {
+  std::int32_t keeper_pid = 0;
+  Attempt attempt;
+  std::optional<CommandEnded> outcome;
+
+  static auto fields(auto& self) { return std::tie(self.keeper_pid, self.attempt, self.outcome); }
+};
+
+}  // namespace gpuherd

@@ -1,0 +1,62 @@
+// What the dispatcher asks the monitor, the process that holds NVML and hwloc for it.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <tuple>
+#include <vector>
+
+#include "gpuherd/common/devices/pci_address.hpp"
+#include "gpuherd/common/wire/helper_descriptors.hpp"
+
+namespace gpuherd {
+
+struct MonitoredDevice {
+  std::optional<PciAddress> pci;
+  std::optional<std::string> uuid;
+
+  static auto fields(auto& self) { return std::tie(self.pci, self.uuid); }
+};
+
+struct SampleRequest {
+  std::vector<MonitoredDevice> devices;
+  bool with_distances = false;
+
+  static auto fields(auto& self) { return std::tie(self.devices, self.with_distances); }
+};
+
+struct GpuProcess {
+  std::int32_t pid = 0;
+  // The process and its ancestors. Empty if the pid means nothing here, as in a container.
+  std::vector<std::int32_t> lineage;
+  std::uint64_t bytes = 0;
+  bool computes = false;  // unlike a display server
+
+  static auto fields(auto& self) {
+    return std::tie(self.pid, self.lineage, self.bytes, self.computes);
+  }
+};
+
+struct DeviceSample {
+  std::uint64_t free_bytes = 0;
+  std::vector<GpuProcess> processes;
+  std::optional<std::uint32_t> load_percent;
+  std::optional<std::uint32_t> celsius;
+
+  static auto fields(auto& self) {
+    return std::tie(self.free_bytes, self.processes, self.load_percent, self.celsius);
+  }
+};
+
+// Between each two devices; smaller is closer.
+using Distances = std::vector<std::vector<std::uint32_t>>;
+
+struct Sample {
+  std::vector<std::optional<DeviceSample>> devices;  // nothing for those that NVML does not know
+  Distances distances;
+
+  static auto fields(auto& self) { return std::tie(self.devices, self.distances); }
+};
+
+}  // namespace gpuherd

@@ -1,0 +1,93 @@
+// What the dispatcher and a worker say to each other. On a second socket, the pulse, a worker
+// echoes every byte for as long as it is not stuck.
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <string>
+#include <tuple>
+#include <variant>
+
+#include "gpuherd/common/devices/device.hpp"
+#include "gpuherd/common/jobs/launch.hpp"
+#include "gpuherd/common/wire/client_protocol.hpp"
+#include "gpuherd/common/wire/helper_descriptors.hpp"
+
+namespace gpuherd {
+
+// The first order.
+struct AssignDevice {
+  std::uint32_t protocol = kProtocolVersion;
+  Device device;
+  std::string cache_folder;
+  std::chrono::milliseconds hang_timeout{};
+
+  static auto fields(auto& self) {
+    return std::tie(self.protocol, self.device, self.cache_folder, self.hang_timeout);
+  }
+};
+
+// Comes with a descriptor: a buffer's memfd, or the file at `path`.
+struct AddShare {
+  ShareId share;
+  std::string path;
+
+  static auto fields(auto& self) { return std::tie(self.share, self.path); }
+};
+
+struct RemoveShare {
+  ShareId share;
+
+  static auto fields(auto& self) { return std::tie(self.share); }
+};
+
+struct RemoveKernel {
+  std::string kernel;
+
+  static auto fields(auto& self) { return std::tie(self.kernel); }
+};
+
+// With no rows, it only gets the kernel ready.
+struct RunTile {
+  TileId tile;
+  JobId job;
+  Api api = Api::cuda;
+  std::uint64_t first = 0;
+  std::uint64_t count = 0;
+  Launch launch;
+
+  static auto fields(auto& self) {
+    return std::tie(self.tile, self.job, self.api, self.first, self.count, self.launch);
+  }
+};
+
+// The job's tiles end as soon as they can, and its `whole` arrays leave the device.
+struct ForgetJob {
+  JobId job;
+
+  static auto fields(auto& self) { return std::tie(self.job); }
+};
+
+using WorkerOrder = std::variant<AssignDevice, AddShare, RemoveShare, DefineKernel, RemoveKernel,
+                                 RunTile, ForgetJob>;
+
+enum class TileOutcome : std::uint8_t {
+  done,
+  dropped,
+  job_error,     // the job's own fault; the worker is fine
+  fault,         // some kernel has damaged the worker, which must be replaced
+  device_error,  // the device cannot be used
+};
+
+struct TileEnded {
+  TileId tile;
+  TileOutcome outcome = TileOutcome::done;
+  std::chrono::nanoseconds busy{};
+  std::string message;
+
+  static auto fields(auto& self) {
+    return std::tie(self.tile, self.outcome, self.busy, self.message);
+  }
+};
+
+}  // namespace gpuherd
