@@ -41,3 +41,5 @@ endif()
 
 include(cmake/Folders.cmake)
 add_subdirectory(common)
+add_subdirectory(kernels)
+add_subdirectory(worker)

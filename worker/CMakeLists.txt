@@ -1,0 +1,17 @@
+gpuherd_library(gpuherd_worker
+  array_io.cpp backend.cpp engine.cpp kernel_cache.cpp kernel_library.cpp lane.cpp pipeline.cpp
+  pulse.cpp shared_object.cpp signature.cpp tile.cpp worker.cpp
+  opencl/backend.cpp opencl/probe.cpp)
+target_include_directories(gpuherd_worker SYSTEM PRIVATE ${BOOST_HEADERS})
+target_link_libraries(gpuherd_worker
+  PUBLIC gpuherd_common gpuherd_kernels
+  PRIVATE gpuherd_topology OpenCL::OpenCL)
+
+if(GPUHERD_HAS_CUDA)
+  target_sources(gpuherd_worker PRIVATE cuda/backend.cpp cuda/driver.cpp cuda/nvrtc.cpp cuda/probe.cpp)
+  target_compile_definitions(gpuherd_worker PUBLIC GPUHERD_HAS_CUDA)
+  target_include_directories(gpuherd_worker SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
+endif()
+
+gpuherd_program(gpuherd-worker main.cpp)
+target_link_libraries(gpuherd-worker PRIVATE gpuherd_worker)

@@ -1,0 +1,112 @@
+// What the tile pipeline needs from CUDA or OpenCL. A Backend may be used from several threads at
+// once, a Stream from one at a time. A plain Error is the job's own fault.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "gpuherd/common/devices/device.hpp"
+#include "gpuherd/common/error.hpp"
+#include "gpuherd/common/jobs/argument.hpp"
+#include "gpuherd/common/jobs/kernel_source.hpp"
+#include "gpuherd/worker/compiled_kernel.hpp"
+
+namespace gpuherd {
+
+// The same work may succeed in smaller pieces.
+class OutOfMemory : public Error {
+ public:
+  using Error::Error;
+};
+
+// A kernel has done damage, and nothing in this process can be trusted any more.
+class KernelFault : public Error {
+ public:
+  using Error::Error;
+};
+
+class DeviceUnusable : public Error {
+ public:
+  using Error::Error;
+};
+
+// Owned through a pointer, and never copied.
+class Resource {
+ public:
+  Resource() = default;
+  Resource(const Resource&) = delete;
+  Resource& operator=(const Resource&) = delete;
+  virtual ~Resource() = default;
+};
+
+class Kernel : public Resource {};
+class DeviceMemory : public Resource {};
+class HostRegistration : public Resource {};
+
+class PinnedMemory : public Resource {
+ public:
+  [[nodiscard]] virtual std::span<std::byte> bytes() const = 0;
+};
+
+// Memory that the kernel uses where it lies; see HostAccess.
+struct HostArray {
+  std::span<std::byte> bytes;
+  bool written = false;
+};
+
+using KernelArgument = std::variant<Scalar, HostArray, const DeviceMemory*>;
+
+// Work is done in order, and not necessarily before `wait`.
+class Stream : public Resource {
+ public:
+  virtual void upload(const DeviceMemory& to, std::size_t offset,
+                      std::span<const std::byte> from) = 0;
+  virtual void download(std::span<std::byte> to, const DeviceMemory& from, std::size_t offset) = 0;
+  virtual void fill(const DeviceMemory& memory, std::size_t offset, std::size_t bytes,
+                    std::byte value) = 0;
+  // The kernel gets `first` and `count` after its arguments.
+  virtual void launch(const Kernel& kernel, std::span<const KernelArgument> arguments,
+                      std::uint64_t first, std::uint64_t count) = 0;
+  virtual void wait() = 0;
+};
+
+enum class HostAccess : std::uint8_t {
+  none,
+  over_the_bus,  // to pinned or registered memory
+  native,        // to any memory, at full speed
+};
+
+class Backend : public Resource {
+ public:
+  [[nodiscard]] virtual HostAccess host_access() const = 0;
+
+  // Names the compiler and its target: whatever else decides what `compile` gives.
+  virtual std::string compiler_identity() = 0;
+  virtual CompiledKernel compile(const KernelSource& source) = 0;
+  // `block` 0 leaves the size of a block to the back end.
+  virtual std::unique_ptr<Kernel> load(const CompiledKernel& compiled, std::uint32_t block) = 0;
+  virtual std::unique_ptr<Kernel> load_square_root(Dtype dtype) = 0;
+
+  virtual std::unique_ptr<Stream> make_stream() = 0;
+  virtual std::unique_ptr<DeviceMemory> allocate(std::size_t bytes) = 0;
+  virtual std::unique_ptr<PinnedMemory> allocate_pinned(std::size_t bytes) = 0;
+  // Null if it cannot be done; copies to and from such memory still work.
+  virtual std::unique_ptr<HostRegistration> register_host(std::span<std::byte> bytes) = 0;
+};
+
+// Lower than a device's own, it folds smaller grids.
+inline constexpr std::uint64_t kNoGridLimit = UINT64_MAX;
+
+// Checks that it got the device that `view` describes.
+std::unique_ptr<Backend> open_backend(const DeviceView& view,
+                                      std::uint64_t most_blocks_per_row = kNoGridLimit);
+
+// `library` is the one OpenCL driver that this process was told to load.
+ProbeReport probe(Api api, const std::string& library);
+
+}  // namespace gpuherd

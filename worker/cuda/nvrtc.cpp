@@ -1,0 +1,192 @@
+#include "gpuherd/worker/cuda/nvrtc.hpp"
+
+#include <cxxabi.h>
+#include <nvrtc.h>
+
+#include <algorithm>
+#include <array>
+
+#include "gpuherd/common/posix/environment.hpp"
+#include "gpuherd/common/posix/file.hpp"
+#include "gpuherd/common/text/strings.hpp"
+#include "gpuherd/worker/cuda/driver.hpp"
+
+namespace gpuherd::cuda {
+namespace {
+
+// NVRTC has no standard headers; these stand in for the ones that kernels include by habit.
+constexpr const char* kIntegerTypes = R"(#pragma once
+typedef signed char int8_t; typedef short int16_t; typedef int int32_t; typedef long int64_t;
+typedef unsigned char uint8_t; typedef unsigned short uint16_t; typedef unsigned int uint32_t;
+typedef unsigned long uint64_t;
+namespace std {
+using ::int8_t; using ::int16_t; using ::int32_t; using ::int64_t; using ::size_t;
+using ::uint8_t; using ::uint16_t; using ::uint32_t; using ::uint64_t;
+})";
+constexpr const char* kMathConstants = R"(#pragma once
+#define INFINITY __int_as_float(0x7f800000)
+#define NAN __int_as_float(0x7fc00000)
+#define M_PI 3.14159265358979323846
+)";
+constexpr std::array kHeaderNames{"stdint.h", "cstdint", "stddef.h", "cstddef",       "math.h",
+                                  "cmath",    "stdio.h", "assert.h", "cuda_runtime.h"};
+constexpr std::array kHeaders{kIntegerTypes,
+                              "#include <stdint.h>",
+                              "",
+                              "#include <stdint.h>",
+                              kMathConstants,
+                              "#include <math.h>",
+                              "",
+                              "",
+                              ""};
+
+// Its instantiation's mangled name spells out the parameters of the entry.
+constexpr const char* kSignatureKernel =
+    "\ntemplate <class> __global__ void gpuherd_signature() {}\n";
+
+SharedLibrary find_nvrtc() {
+  const std::string name = fmt::format(
+      "libnvrtc.so.{}", CUDA_VERSION < 12000 ? "11.2" : std::to_string(CUDA_VERSION / 1000));
+  const std::string home = environment_variable("CUDA_HOME").value_or("/usr/local/cuda");
+  for (const std::string& folder : {std::string(), home + "/lib64/", home + "/lib/"}) {
+    if (SharedLibrary library(folder + name); library) return library;
+  }
+  fail(
+      "cannot compile CUDA kernels without {}; install the CUDA Toolkit and set CUDA_HOME, then "
+      "run `gpuherd stop`",
+      name);
+}
+
+// From "void gpuherd_signature<void (*)(float, float const*)>()".
+std::vector<std::string> parameter_types(const char* mangled) {
+  const std::unique_ptr<char, decltype(&free)> name(
+      abi::__cxa_demangle(mangled, nullptr, nullptr, nullptr), free);
+  std::string_view rest = name ? name.get() : "";
+  constexpr std::string_view kOpening = "(*)(";
+  const std::size_t start = rest.find(kOpening);
+  if (start == std::string_view::npos) fail("the entry is not a __global__ function");
+  rest.remove_prefix(start + kOpening.size());
+
+  std::vector<std::string> types(1);
+  int depth = 0;
+  for (const char letter : rest) {
+    if (letter == '(' || letter == '<') ++depth;
+    if ((letter == ')' || letter == '>') && --depth < 0) break;
+    if (letter == ',' && depth == 0) {
+      types.emplace_back();
+    } else if (letter != ' ' || !types.back().empty()) {
+      types.back() += letter;
+    }
+  }
+  std::erase(types, "");
+  return types;
+}
+
+}  // namespace
+
+struct Nvrtc::Functions {
+  SharedLibrary library = find_nvrtc();
+  GPUHERD_CUDA_FUNCTION(nvrtcVersion);
+  GPUHERD_CUDA_FUNCTION(nvrtcGetErrorString);
+  GPUHERD_CUDA_FUNCTION(nvrtcGetNumSupportedArchs);
+  GPUHERD_CUDA_FUNCTION(nvrtcGetSupportedArchs);
+  GPUHERD_CUDA_FUNCTION(nvrtcCreateProgram);
+  GPUHERD_CUDA_FUNCTION(nvrtcDestroyProgram);
+  GPUHERD_CUDA_FUNCTION(nvrtcAddNameExpression);
+  GPUHERD_CUDA_FUNCTION(nvrtcCompileProgram);
+  GPUHERD_CUDA_FUNCTION(nvrtcGetProgramLogSize);
+  GPUHERD_CUDA_FUNCTION(nvrtcGetProgramLog);
+  GPUHERD_CUDA_FUNCTION(nvrtcGetLoweredName);
+  GPUHERD_CUDA_FUNCTION(nvrtcGetCUBINSize);
+  GPUHERD_CUDA_FUNCTION(nvrtcGetCUBIN);
+  GPUHERD_CUDA_FUNCTION(nvrtcGetPTXSize);
+  GPUHERD_CUDA_FUNCTION(nvrtcGetPTX);
+
+  void check(nvrtcResult result) const {
+    if (result != NVRTC_SUCCESS) fail("NVRTC failed: {}", nvrtcGetErrorString(result));
+  }
+
+  template <class GetSize, class Get>
+  std::string fetch(nvrtcProgram program, GetSize get_size, Get get) const {
+    std::size_t size = 0;
+    check(get_size(program, &size));
+    std::string bytes(size, '\0');
+    check(get(program, bytes.data()));
+    return bytes;
+  }
+
+  [[nodiscard]] std::string folder() const {
+    Dl_info info{};
+    return dladdr(reinterpret_cast<void*>(nvrtcVersion), &info) != 0 ? parent_of(info.dli_fname)
+                                                                     : "";
+  }
+};
+
+Nvrtc::Nvrtc(int architecture) : nvrtc_(std::make_shared<Functions>()) {
+  // NVRTC asks for this library by its name alone, which fails outside the loader's path.
+  int major = 0;
+  int minor = 0;
+  nvrtc_->check(nvrtc_->nvrtcVersion(&major, &minor));
+  const SharedLibrary builtins(
+      fmt::format("{}/libnvrtc-builtins.so.{}.{}", nvrtc_->folder(), major, minor));
+
+  int count = 0;
+  nvrtc_->check(nvrtc_->nvrtcGetNumSupportedArchs(&count));
+  std::vector<int> known(count);
+  nvrtc_->check(nvrtc_->nvrtcGetSupportedArchs(known.data()));
+  std::erase_if(known, [&](int candidate) { return candidate > architecture; });
+  if (known.empty()) fail("NVRTC {}.{} is too new for this device", major, minor);
+  const int best = std::ranges::max(known);
+  target_ = fmt::format("{}_{}", best == architecture ? "sm" : "compute", best);
+}
+
+std::string Nvrtc::identity() const {
+  int major = 0;
+  int minor = 0;
+  nvrtc_->check(nvrtc_->nvrtcVersion(&major, &minor));
+  return fmt::format("NVRTC {}.{} in {} for {}", major, minor, real_path(nvrtc_->folder()),
+                     target_);
+}
+
+CompiledKernel Nvrtc::compile(const KernelSource& source) const {
+  nvrtcProgram program = nullptr;
+  nvrtc_->check(nvrtc_->nvrtcCreateProgram(&program, (source.cuda.text + kSignatureKernel).c_str(),
+                                           "kernel.cu", kHeaders.size(), kHeaders.data(),
+                                           kHeaderNames.data()));
+  const std::unique_ptr<nvrtcProgram, decltype(nvrtc_->nvrtcDestroyProgram)> owner(
+      &program, nvrtc_->nvrtcDestroyProgram);
+  const std::string signature = fmt::format("gpuherd_signature<decltype(&{})>", source.entry);
+  nvrtc_->check(nvrtc_->nvrtcAddNameExpression(program, source.entry.c_str()));
+  nvrtc_->check(nvrtc_->nvrtcAddNameExpression(program, signature.c_str()));
+
+  std::vector<std::string> options{"--gpu-architecture=" + target_,
+                                   "-I" + nvrtc_->folder() + "/../include",
+                                   "-I" + nvrtc_->folder() + "/../include/cccl"};
+  options.insert(options.end(), source.cuda.options.begin(), source.cuda.options.end());
+  std::vector<const char*> words(options.size());
+  std::ranges::transform(options, words.begin(), &std::string::c_str);
+  if (nvrtc_->nvrtcCompileProgram(program, static_cast<int>(words.size()), words.data()) !=
+      NVRTC_SUCCESS) {
+    std::string log =
+        nvrtc_->fetch(program, nvrtc_->nvrtcGetProgramLogSize, nvrtc_->nvrtcGetProgramLog);
+    std::erase(log, '\0');
+    // Errors in NVRTC's own map of names are about the entry, not about the user's file.
+    const std::size_t own = log.find("__nv_name_map");
+    if (own != std::string::npos && log.find("error") >= own) {
+      fail("the CUDA source has no single __global__ function called \"{}\"", source.entry);
+    }
+    fail("the CUDA kernel does not compile:\n{}", trim(log.substr(0, own)));
+  }
+
+  const auto lowered = [&](const std::string& expression) {
+    const char* name = nullptr;
+    nvrtc_->check(nvrtc_->nvrtcGetLoweredName(program, expression.c_str(), &name));
+    return name;
+  };
+  return {target_.starts_with("sm_")
+              ? nvrtc_->fetch(program, nvrtc_->nvrtcGetCUBINSize, nvrtc_->nvrtcGetCUBIN)
+              : nvrtc_->fetch(program, nvrtc_->nvrtcGetPTXSize, nvrtc_->nvrtcGetPTX),
+          lowered(source.entry), parameter_types(lowered(signature))};
+}
+
+}  // namespace gpuherd::cuda

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "gpuherd/common/jobs/kernel_source.hpp"
+#include "gpuherd/worker/compiled_kernel.hpp"
+
+namespace gpuherd::cuda {
+
+// NVIDIA's run-time compiler, loaded at run time. It needs no GPU.
+class Nvrtc {
+ public:
+  // `architecture` is a compute capability, such as 90.
+  explicit Nvrtc(int architecture);
+
+  [[nodiscard]] std::string identity() const;
+  // A failure carries the compiler's own lines.
+  [[nodiscard]] CompiledKernel compile(const KernelSource& source) const;
+
+ private:
+  struct Functions;
+
+  std::shared_ptr<const Functions> nvrtc_;
+  std::string target_;  // "sm_90", or "compute_90" for a device newer than the compiler
+};
+
+}  // namespace gpuherd::cuda

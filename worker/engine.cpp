@@ -1,0 +1,164 @@
+#include "gpuherd/worker/engine.hpp"
+
+#include <algorithm>
+
+#include "gpuherd/common/fail.hpp"
+#include "gpuherd/common/limits.hpp"
+#include "gpuherd/common/text/units.hpp"
+#include "gpuherd/worker/array_io.hpp"
+
+namespace gpuherd {
+namespace {
+
+// A batch ends early enough for the dispatcher to send more while the next one runs.
+constexpr std::size_t kMostTilesPerWait = 64;
+constexpr std::uint64_t kMostBytesPerWait = kMiB;
+
+}  // namespace
+
+Engine::Engine(std::unique_ptr<Backend> backend, const DeviceView& device, Pulse& pulse,
+               const std::string& cache_folder, ReportTile report)
+    : backend_(std::move(backend)),
+      pulse_(pulse),
+      report_(std::move(report)),
+      kernels_(*backend_, pulse, cache_folder),
+      stream_(backend_->make_stream()),
+      pipeline_(*backend_, pulse, device, report_) {}
+
+void Engine::run(RunTile order, const SharedObjects& objects, const KernelSources& sources) {
+  const TileId id = order.tile;
+  try {
+    // A user's kernel may write anywhere, so it never runs beside another job's chunks.
+    const bool user_kernel = !order.launch.is_built_in();
+    if (order.job != pipeline_job_ && (user_kernel || pipeline_has_user_kernel_)) {
+      pipeline_.drain();
+      pipeline_has_user_kernel_ = false;
+    }
+    Tile tile = bind(std::move(order), objects, sources);
+    if (tile.order.count == 0) {
+      report_({id});
+    } else if (can_launch_directly(tile)) {
+      launch_directly(std::move(tile));
+    } else {
+      flush();
+      pipeline_job_ = tile.order.job;
+      pipeline_has_user_kernel_ = user_kernel;
+      pipeline_.add(std::move(tile));
+    }
+  } catch (const std::exception&) {
+    report_(failure_of(id, std::current_exception()));
+  }
+}
+
+Tile Engine::bind(RunTile order, const SharedObjects& objects, const KernelSources& sources) {
+  Tile tile{std::move(order)};
+  const Launch& launch = tile.order.launch;
+  tile.kernel = kernels_.find(launch, sources);
+  if (tile.order.count == 0) return tile;
+  tile.bindings.resize(launch.arguments.size());
+  for (std::size_t i = 0; i < launch.arguments.size(); ++i) {
+    const auto* array = std::get_if<BoundArray>(&launch.arguments[i]);
+    if (array == nullptr || array->storage == BoundArray::Storage::sequence) continue;
+    tile.bindings[i].source = objects.at(array->share);
+    if (array->storage == BoundArray::Storage::buffer)
+      tile.bindings[i].source->prepare_buffer(*backend_);
+    if (array->role != Role::whole) continue;
+    std::shared_ptr<const DeviceMemory>& table = tables_[tile.order.job][i];
+    if (!table) table = upload_table(tile, i);
+    tile.bindings[i].table = table;
+  }
+  return tile;
+}
+
+std::shared_ptr<const DeviceMemory> Engine::upload_table(const Tile& tile, std::size_t argument) {
+  constexpr std::uint64_t kPiece = 8 * kMiB;
+  flush();
+  const auto& array = std::get<BoundArray>(tile.order.launch.arguments[argument]);
+  const bool in_buffer = array.storage == BoundArray::Storage::buffer;
+  try {
+    std::shared_ptr<const DeviceMemory> table = backend_->allocate(array.bytes());
+    std::vector<std::byte> staging(in_buffer ? 0 : std::min(kPiece, array.bytes()));
+    for (std::uint64_t offset = 0; offset < array.bytes(); offset += kPiece) {
+      const std::uint64_t bytes = std::min(kPiece, array.bytes() - offset);
+      const std::span<std::byte> piece =
+          in_buffer ? tile.buffer_rows(argument, 0, array.rows).subspan(offset, bytes)
+                    : std::span(staging).first(bytes);
+      if (!in_buffer) {
+        read_elements(array, tile.bindings[argument].source.get(), offset / size_of(array.dtype),
+                      piece);
+      }
+      stream_->upload(*table, offset, piece);
+      stream_->wait();
+    }
+    return table;
+  } catch (const OutOfMemory&) {
+    fail("argument {}, a \"whole\" array of {}, does not fit into the device's free memory",
+         argument + 1, format_size(array.bytes()));
+  }
+}
+
+bool Engine::can_launch_directly(const Tile& tile) const {
+  const Launch& launch = tile.order.launch;
+  const bool short_or_trusted =
+      launch.is_built_in() || launch.rows() * launch.row_bytes() <= kMostBytesPerWait;
+  return !launch.uses_files() && short_or_trusted && tile.runs_in_place(backend_->host_access());
+}
+
+void Engine::launch_directly(Tile tile) {
+  const RunTile& order = tile.order;
+  const std::uint64_t bytes = order.count * order.launch.row_bytes();
+  // Short jobs ahead of a long tile must not wait for it to be reported.
+  if (bytes >= kMostBytesPerWait) flush();
+  std::vector<KernelArgument> arguments;
+  arguments.reserve(tile.bindings.size());
+  for (std::size_t i = 0; i < tile.bindings.size(); ++i) {
+    if (const auto* scalar = std::get_if<Scalar>(&order.launch.arguments[i])) {
+      arguments.emplace_back(*scalar);
+    } else if (tile.bindings[i].table) {
+      arguments.emplace_back(tile.bindings[i].table.get());
+    } else {
+      const bool written = std::get<BoundArray>(order.launch.arguments[i]).role == Role::out;
+      arguments.emplace_back(HostArray{tile.buffer_rows(i, order.first, order.count), written});
+    }
+  }
+  if (launched_.empty()) first_launched_at_ = std::chrono::steady_clock::now();
+  {
+    const Pulse::Deadline deadline = pulse_.expect_result(order.launch.is_built_in());
+    stream_->launch(*tile.kernel, arguments, order.first, order.count);
+  }
+  launched_.push_back(std::move(tile));
+  launched_bytes_ += bytes;
+  if (launched_.size() >= kMostTilesPerWait || launched_bytes_ >= kMostBytesPerWait) flush();
+}
+
+void Engine::flush() {
+  if (launched_.empty()) return;
+  std::exception_ptr error;
+  try {
+    const Pulse::Deadline deadline = pulse_.expect_result(std::ranges::all_of(
+        launched_, [](const Tile& tile) { return tile.order.launch.is_built_in(); }));
+    stream_->wait();
+  } catch (const std::exception&) {
+    error = std::current_exception();
+  }
+  const std::chrono::nanoseconds each =
+      (std::chrono::steady_clock::now() - first_launched_at_) / std::ssize(launched_);
+  for (const Tile& tile : launched_) {
+    report_(error ? failure_of(tile.order.tile, error)
+                  : TileEnded{tile.order.tile, TileOutcome::done, each});
+  }
+  launched_.clear();
+  launched_bytes_ = 0;
+}
+
+void Engine::drain() {
+  flush();
+  pipeline_.drain();
+}
+
+void Engine::forget(JobId job) {
+  pipeline_.drop(job);
+  tables_.erase(job);
+}
+
+}  // namespace gpuherd

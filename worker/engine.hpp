@@ -1,0 +1,54 @@
+#pragma once
+
+#include <chrono>
+#include <map>
+#include <memory>
+#include <unordered_map>
+#include <vector>
+
+#include "gpuherd/worker/kernel_library.hpp"
+#include "gpuherd/worker/pipeline.hpp"
+
+namespace gpuherd {
+
+using SharedObjects = std::unordered_map<ShareId, std::shared_ptr<SharedObject>>;
+
+// Runs tiles on one back end. Those that need no copies are launched straight from the calling
+// thread, many behind one wait; the others go through the pipeline.
+class Engine {
+ public:
+  Engine(std::unique_ptr<Backend> backend, const DeviceView& device, Pulse& pulse,
+         const std::string& cache_folder, ReportTile report);
+
+  // Every tile is reported once, by the next `drain` at the latest.
+  void run(RunTile order, const SharedObjects& objects, const KernelSources& sources);
+  // Waits for the tiles that were launched directly.
+  void flush();
+  void drain();
+
+  void forget(JobId job);
+  void forget(const std::string& kernel) { kernels_.forget(kernel); }
+
+ private:
+  Tile bind(RunTile order, const SharedObjects& objects, const KernelSources& sources);
+  std::shared_ptr<const DeviceMemory> upload_table(const Tile& tile, std::size_t argument);
+  [[nodiscard]] bool can_launch_directly(const Tile& tile) const;
+  void launch_directly(Tile tile);
+
+  std::unique_ptr<Backend> backend_;
+  Pulse& pulse_;
+  ReportTile report_;
+  KernelLibrary kernels_;
+  std::unique_ptr<Stream> stream_;
+  std::map<JobId, std::map<std::size_t, std::shared_ptr<const DeviceMemory>>> tables_;
+
+  std::vector<Tile> launched_;
+  std::uint64_t launched_bytes_ = 0;
+  std::chrono::steady_clock::time_point first_launched_at_;
+
+  JobId pipeline_job_;
+  bool pipeline_has_user_kernel_ = false;
+  Pipeline pipeline_;
+};
+
+}  // namespace gpuherd

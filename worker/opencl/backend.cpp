@@ -1,0 +1,294 @@
+#include "gpuherd/worker/opencl/backend.hpp"
+
+#include <mutex>
+
+#include "gpuherd/common/overloaded.hpp"
+#include "gpuherd/common/posix/mapping.hpp"
+#include "gpuherd/common/text/strings.hpp"
+#include "gpuherd/worker/launch_shape.hpp"
+#include "gpuherd/worker/opencl/devices.hpp"
+
+namespace gpuherd::opencl {
+namespace {
+
+cl::Buffer make_buffer(const cl::Context& context, cl_mem_flags flags, std::size_t bytes,
+                       void* host) {
+  cl_int result = CL_SUCCESS;
+  cl::Buffer buffer(context, flags, std::max<std::size_t>(bytes, 1), host, &result);
+  check(result, "allocate device memory");
+  return buffer;
+}
+
+cl::CommandQueue make_queue(const cl::Context& context, const cl::Device& device) {
+  cl_int result = CL_SUCCESS;
+  cl::CommandQueue queue(context, device, 0, &result);
+  check(result, "create a queue");
+  return queue;
+}
+
+class OpenClMemory final : public DeviceMemory {
+ public:
+  explicit OpenClMemory(cl::Buffer buffer) : buffer_(std::move(buffer)) {}
+  static const cl::Buffer& buffer_of(const DeviceMemory& memory) {
+    return static_cast<const OpenClMemory&>(memory).buffer_;
+  }
+
+ private:
+  cl::Buffer buffer_;
+};
+
+// A mapped buffer is as near as OpenCL comes to pinned memory.
+class MappedBuffer final : public PinnedMemory {
+ public:
+  MappedBuffer(const cl::Context& context, const cl::Device& device, std::size_t bytes)
+      : queue_(make_queue(context, device)),
+        buffer_(make_buffer(context, CL_MEM_ALLOC_HOST_PTR, bytes, nullptr)) {
+    cl_int result = CL_SUCCESS;
+    void* address = queue_.enqueueMapBuffer(buffer_, CL_TRUE, CL_MAP_READ | CL_MAP_WRITE, 0, bytes,
+                                            nullptr, nullptr, &result);
+    check(result, "allocate pinned memory");
+    bytes_ = {static_cast<std::byte*>(address), bytes};
+  }
+  ~MappedBuffer() override { queue_.enqueueUnmapMemObject(buffer_, bytes_.data()); }
+
+  [[nodiscard]] std::span<std::byte> bytes() const override { return bytes_; }
+
+ private:
+  cl::CommandQueue queue_;
+  cl::Buffer buffer_;
+  std::span<std::byte> bytes_;
+};
+
+class FencedMemory final : public PinnedMemory {
+ public:
+  explicit FencedMemory(std::size_t bytes) : mapping_(Mapping::anonymous(bytes)) {}
+  [[nodiscard]] std::span<std::byte> bytes() const override { return mapping_.bytes(); }
+
+ private:
+  Mapping mapping_;
+};
+
+struct OpenClKernel final : Kernel {
+  OpenClKernel(cl::Kernel loaded, const LaunchShape& launch_shape)
+      : kernel(std::move(loaded)), shape(launch_shape) {}
+
+  // The arguments are part of the kernel object until it has been enqueued.
+  mutable std::mutex mutex;
+  mutable cl::Kernel kernel;
+  LaunchShape shape;
+};
+
+class OpenClStream final : public Stream {
+ public:
+  OpenClStream(const cl::Context& context, const cl::Device& device)
+      : context_(context), queue_(make_queue(context, device)) {}
+
+  void upload(const DeviceMemory& to, std::size_t offset,
+              std::span<const std::byte> from) override {
+    check(queue_.enqueueWriteBuffer(OpenClMemory::buffer_of(to), CL_FALSE, offset, from.size(),
+                                    from.data()),
+          "copy to the device");
+  }
+
+  void download(std::span<std::byte> to, const DeviceMemory& from, std::size_t offset) override {
+    read_back(OpenClMemory::buffer_of(from), offset, to);
+  }
+
+  void fill(const DeviceMemory& memory, std::size_t offset, std::size_t bytes,
+            std::byte value) override {
+    check(queue_.enqueueFillBuffer(OpenClMemory::buffer_of(memory), static_cast<cl_uchar>(value),
+                                   offset, bytes),
+          "clear device memory");
+  }
+
+  void launch(const Kernel& any_kernel, std::span<const KernelArgument> arguments,
+              std::uint64_t first, std::uint64_t count) override {
+    const auto& kernel = static_cast<const OpenClKernel&>(any_kernel);
+    const std::size_t earlier_wrappers = wrappers_.size();
+    {
+      const std::scoped_lock lock(kernel.mutex);
+      cl_uint position = 0;
+      for (const KernelArgument& argument : arguments) pass(kernel.kernel, position++, argument);
+      pass(kernel.kernel, position++, Scalar{Dtype::uint64, first});
+      pass(kernel.kernel, position++, Scalar{Dtype::uint64, count});
+      const Grid grid = kernel.shape.grid_for(count);
+      check(queue_.enqueueNDRangeKernel(kernel.kernel, cl::NullRange, {grid.x * grid.block, grid.y},
+                                        {grid.block, 1}),
+            "launch the kernel");
+    }
+    // Reading a wrapper into its own memory is free, and what makes the result certain to be there.
+    for (const auto& [buffer, array] : std::span(wrappers_).subspan(earlier_wrappers)) {
+      if (array.written && !array.bytes.empty()) read_back(buffer, 0, array.bytes);
+    }
+  }
+
+  void wait() override {
+    const cl_int result = queue_.finish();
+    wrappers_.clear();
+    check(result, "finish the kernel");
+  }
+
+ private:
+  void read_back(const cl::Buffer& from, std::size_t offset, std::span<std::byte> to) {
+    check(queue_.enqueueReadBuffer(from, CL_FALSE, offset, to.size(), to.data()),
+          "finish the kernel");
+  }
+
+  void pass(cl::Kernel& kernel, cl_uint position, const KernelArgument& argument) {
+    const Overloaded set{
+        [&](const Scalar& scalar) {
+          return kernel.setArg(position, size_of(scalar.dtype), &scalar.bits);
+        },
+        [&](const DeviceMemory* memory) {
+          return kernel.setArg(position, OpenClMemory::buffer_of(*memory));
+        },
+        [&](const HostArray& array) {
+          const bool empty = array.bytes.empty();
+          wrappers_.emplace_back(
+              make_buffer(context_, empty ? CL_MEM_READ_WRITE : CL_MEM_USE_HOST_PTR,
+                          array.bytes.size(), empty ? nullptr : array.bytes.data()),
+              array);
+          return kernel.setArg(position, wrappers_.back().first);
+        },
+    };
+    check(std::visit(set, argument), "pass the kernel its arguments");
+  }
+
+  cl::Context context_;
+  cl::CommandQueue queue_;
+  std::vector<std::pair<cl::Buffer, HostArray>> wrappers_;
+};
+
+ListedDevice find_device(const DeviceView& wanted) {
+  for (ListedDevice& device : list_devices()) {
+    const DeviceView& view = device.view;
+    // A worker's own mask renumbers NVIDIA's devices. For others the position tells twins apart.
+    const bool renumbered = wanted.vendor == Vendor::nvidia && (wanted.pci || wanted.uuid);
+    if (view.platform == wanted.platform && view.name == wanted.name && view.pci == wanted.pci &&
+        view.uuid == wanted.uuid && (renumbered || view.ordinal == wanted.ordinal)) {
+      return std::move(device);
+    }
+  }
+  fail("{} no longer lists this device", wanted.platform);
+}
+
+class OpenClBackend final : public Backend {
+ public:
+  OpenClBackend(const DeviceView& view, std::uint64_t most_blocks_per_row)
+      : device_(find_device(view)), most_blocks_per_row_(most_blocks_per_row) {
+    cl_int result = CL_SUCCESS;
+    context_ = cl::Context(device_.handle, nullptr, nullptr, nullptr, &result);
+    check(result, "create a context");
+  }
+
+  [[nodiscard]] HostAccess host_access() const override {
+    return device_.view.kind == DeviceKind::cpu ? HostAccess::native : HostAccess::none;
+  }
+
+  std::string compiler_identity() override {
+    return fmt::format("{} {} for {}", device_.handle.getInfo<CL_DEVICE_VERSION>(),
+                       device_.handle.getInfo<CL_DRIVER_VERSION>(), device_.view.name);
+  }
+
+  CompiledKernel compile(const KernelSource& source) override {
+    const cl::Program program(context_, source.opencl.text);
+    build(program, "-cl-kernel-arg-info " + join(source.opencl.options, " "));
+    const cl::Kernel kernel = entry_of(program, source.entry);
+    CompiledKernel compiled{.symbol = source.entry};
+    for (cl_uint i = 0; i < kernel.getInfo<CL_KERNEL_NUM_ARGS>(); ++i) {
+      if (kernel.getArgInfo<CL_KERNEL_ARG_ADDRESS_QUALIFIER>(i) == CL_KERNEL_ARG_ADDRESS_LOCAL) {
+        fail("parameter {} of {} is in local memory; declare that inside the kernel", i + 1,
+             source.entry);
+      }
+      const bool is_const =
+          (kernel.getArgInfo<CL_KERNEL_ARG_TYPE_QUALIFIER>(i) & CL_KERNEL_ARG_TYPE_CONST) != 0;
+      const std::string type = kernel.getArgInfo<CL_KERNEL_ARG_TYPE_NAME>(i);
+      compiled.parameter_types.push_back((is_const ? "const " : "") +
+                                         type.substr(0, type.find('\0')));
+    }
+    const auto binaries = program.getInfo<CL_PROGRAM_BINARIES>();
+    if (binaries.empty()) fail("the OpenCL driver gives no binary of the kernel");
+    compiled.binary.assign(binaries[0].begin(), binaries[0].end());
+    return compiled;
+  }
+
+  std::unique_ptr<Kernel> load(const CompiledKernel& compiled, std::uint32_t block) override {
+    cl_int result = CL_SUCCESS;
+    const cl::Program program(context_, {device_.handle},
+                              {{compiled.binary.begin(), compiled.binary.end()}}, nullptr, &result);
+    check(result, "load the kernel");
+    build(program, "");
+    const cl::Kernel kernel = entry_of(program, compiled.symbol);
+    const auto required =
+        kernel.getWorkGroupInfo<CL_KERNEL_COMPILE_WORK_GROUP_SIZE>(device_.handle);
+    return std::make_unique<OpenClKernel>(
+        kernel, LaunchShape::of_user_kernel(block != 0 ? block : required[0], limits_of(kernel)));
+  }
+
+  std::unique_ptr<Kernel> load_square_root(Dtype dtype) override {
+    std::string options =
+        dtype == Dtype::float32 ? "-DREAL=float -DWIDTH=4" : "-DREAL=double -DWIDTH=2";
+    if (device_.view.rounds_float32_correctly) options += " -cl-fp32-correctly-rounded-divide-sqrt";
+    const cl::Program program(context_, std::string(square_root_opencl()));
+    build(program, options);
+    const cl::Kernel kernel = entry_of(program, "square_roots");
+    return std::make_unique<OpenClKernel>(kernel,
+                                          LaunchShape::of_square_root(dtype, limits_of(kernel)));
+  }
+
+  std::unique_ptr<Stream> make_stream() override {
+    return std::make_unique<OpenClStream>(context_, device_.handle);
+  }
+
+  std::unique_ptr<DeviceMemory> allocate(std::size_t bytes) override {
+    return std::make_unique<OpenClMemory>(make_buffer(context_, CL_MEM_READ_WRITE, bytes, nullptr));
+  }
+
+  std::unique_ptr<PinnedMemory> allocate_pinned(std::size_t bytes) override {
+    if (host_access() == HostAccess::native) return std::make_unique<FencedMemory>(bytes);
+    return std::make_unique<MappedBuffer>(context_, device_.handle, bytes);
+  }
+
+  std::unique_ptr<HostRegistration> register_host(std::span<std::byte> /*bytes*/) override {
+    return nullptr;
+  }
+
+ private:
+  void build(const cl::Program& program, const std::string& options) const {
+    const cl_int result = program.build(device_.handle, options.c_str());
+    if (result == CL_BUILD_PROGRAM_FAILURE || result == CL_INVALID_BUILD_OPTIONS) {
+      fail("the OpenCL kernel does not compile:\n{}",
+           trim(program.getBuildInfo<CL_PROGRAM_BUILD_LOG>(device_.handle)));
+    }
+    check(result, "compile the kernel");
+  }
+
+  static cl::Kernel entry_of(const cl::Program& program, const std::string& name) {
+    cl_int result = CL_SUCCESS;
+    cl::Kernel kernel(program, name.c_str(), &result);
+    if (result == CL_INVALID_KERNEL_NAME) {
+      fail("the OpenCL source has no kernel called \"{}\"{}", name,
+           suggest(name, split(program.getInfo<CL_PROGRAM_KERNEL_NAMES>(), ';')));
+    }
+    check(result, "find the kernel");
+    return kernel;
+  }
+
+  // Some drivers number the work-items of a dimension with 32 bits.
+  [[nodiscard]] GridLimits limits_of(const cl::Kernel& kernel) const {
+    const std::uint64_t block = kernel.getWorkGroupInfo<CL_KERNEL_WORK_GROUP_SIZE>(device_.handle);
+    return {block, std::min<std::uint64_t>(most_blocks_per_row_, INT32_MAX / 256), UINT16_MAX};
+  }
+
+  ListedDevice device_;
+  std::uint64_t most_blocks_per_row_;
+  cl::Context context_;
+};
+
+}  // namespace
+
+std::unique_ptr<Backend> open_backend(const DeviceView& view, std::uint64_t most_blocks_per_row) {
+  return std::make_unique<OpenClBackend>(view, most_blocks_per_row);
+}
+
+}  // namespace gpuherd::opencl
