@@ -1,0 +1,168 @@
+#include "gpuherd/dispatcher/command_jobs.hpp"
+
+#include <fcntl.h>
+#include <sys/wait.h>
+
+#include <algorithm>
+
+#include "gpuherd/common/devices/visibility.hpp"
+#include "gpuherd/common/posix/file.hpp"
+#include "gpuherd/common/text/strings.hpp"
+#include "gpuherd/dispatcher/io/log.hpp"
+
+namespace gpuherd {
+namespace {
+
+using Cause = CommandEnded::Cause;
+
+constexpr Seconds kPauseAfterProblem{1};
+
+std::string end_of_output(const std::string& log) {
+  constexpr std::uint64_t kMostBytes = 600;
+  constexpr std::size_t kMostLines = 5;
+  try {
+    const Fd file = open_file(log, O_RDONLY);
+    const std::uint64_t size = inspect(file.get()).st_size;
+    std::vector<std::string> lines = split(
+        trim(read_text_at(file.get(), kMostBytes, size - std::min(size, kMostBytes), log)), '\n');
+    if (lines.size() > kMostLines) lines.erase(lines.begin(), lines.end() - kMostLines);
+    return join(lines, "\n");
+  } catch (const Error&) {
+    return "";
+  }
+}
+
+}  // namespace
+
+CommandJobs::CommandJobs(const Core& core, History& history)
+    : core_(core),
+      history_(history),
+      keepers_(core, [this](Attempt attempt, const auto& outcome) { on_ended(attempt, outcome); }),
+      problem_timer_(core.loop) {}
+
+void CommandJobs::start(const StartCommand& order) {
+  const Attempt attempt{order.job, order.attempt};
+  JobRecord& record = begin_attempt(core_.ledger, attempt);
+  record.boot = core_.site.boot;
+  for (const DeviceIndex device : order.devices)
+    record.report.devices.push_back(core_.site.devices[device].id);
+  try {
+    const JobSpec spec = core_.store.spec(order.job);
+    RunCommand command = prepare(order, spec);
+    running_[order.job] = {attempt, 0, order.devices, std::get<CommandWork>(spec.work).memory};
+    core_.ledger.after_commit([this, attempt, command = std::move(command)]() mutable {
+      hand_over(attempt, std::move(command));
+    });
+  } catch (const Error& error) {
+    core_.scheduler.on_attempt_ended(attempt, JobState::failed, error.what());
+  }
+}
+
+RunCommand CommandJobs::prepare(const StartCommand& order, const JobSpec& spec) const {
+  const Site& site = core_.site;
+  const auto& work = std::get<CommandWork>(spec.work);
+  const std::shared_ptr<const SubmissionRecord> origin = core_.store.submission_of(order.job);
+
+  Environment environment = origin->submitter.environment;
+  environment.set("PWD", work.folder);
+  for (const std::string& entry : work.variables.entries) {
+    const std::size_t equals = entry.find('=');
+    environment.set(entry.substr(0, equals), entry.substr(equals + 1));
+  }
+  std::vector<const Device*> devices;
+  std::vector<std::string> ids;
+  for (const DeviceIndex device : order.devices)
+    ids.push_back(devices.emplace_back(&site.devices[device])->id);
+  show_only(environment, devices, site.settings.device_uuids);
+  environment.set("GPUHERD_DEVICES", join(ids, ","));
+  environment.set("GPUHERD_JOB_ID", std::to_string(order.job.value));
+  environment.set("GPUHERD_ATTEMPT", std::to_string(order.attempt));
+
+  return {{order.job, order.attempt}, work.arguments,
+          std::move(environment),     work.folder,
+          origin->submitter.umask,    site.folder.log_of(order.job),
+          site.settings.log_size,     spec.timeout,
+          site.settings.kill_grace,   site.inherited_file_limit};
+}
+
+void CommandJobs::hand_over(Attempt attempt, RunCommand command) {
+  const auto tenant = running_.find(attempt.job);
+  if (tenant == running_.end() || tenant->second.attempt != attempt ||
+      tenant->second.keeper_pid != 0)
+    return;
+  std::vector<int> streams;
+  if (const auto attached = streams_.find(attempt.job); attached != streams_.end()) {
+    for (const Fd& stream : attached->second) streams.push_back(stream.get());
+    command.log.clear();
+  }
+  try {
+    tenant->second.keeper_pid = keepers_.run(std::move(command), streams);
+  } catch (const Error& error) {
+    postpone(attempt, error.what());
+  }
+}
+
+void CommandJobs::stop(JobId job) {
+  const auto tenant = running_.find(job);
+  if (tenant == running_.end()) return;
+  // Without a keeper yet, it is still waiting for a commit.
+  tenant->second.keeper_pid == 0 ? postpone(tenant->second.attempt, "")
+                                 : keepers_.end(tenant->second.attempt);
+}
+
+void CommandJobs::take_over(std::vector<Tenant> commands, bool rebooted) {
+  std::vector<Attempt> attempts(commands.size());
+  std::ranges::transform(commands, attempts.begin(), &Tenant::attempt);
+  const std::vector<pid_t> pids = keepers_.take_over(attempts, rebooted);
+  for (std::size_t i = 0; i < commands.size(); ++i) {
+    commands[i].keeper_pid = pids[i];
+    if (pids[i] != 0) running_[attempts[i].job] = std::move(commands[i]);
+  }
+}
+
+void CommandJobs::postpone(Attempt attempt, const std::string& problem) {
+  running_.erase(attempt.job);
+  JobReport& report = core_.ledger.edit(attempt.job).report;
+  report.attempts = attempt.number - 1;
+  report.started_at = 0;
+  report.devices.clear();
+  core_.scheduler.on_attempt_void(attempt);
+  if (problem.empty()) return;
+  if (problem != problem_) log("commands are on hold: {}", problem);
+  problem_ = problem;
+  problem_timer_.set(kPauseAfterProblem, [this] { problem_.clear(); });
+}
+
+void CommandJobs::on_ended(Attempt attempt, const std::optional<CommandEnded>& outcome) {
+  if (outcome && outcome->cause == Cause::postponed) return postpone(attempt, outcome->problem);
+  running_.erase(attempt.job);
+  if (!outcome) {
+    core_.scheduler.on_attempt_ended(
+        attempt, JobState::lost,
+        "its keeper process or the machine went down; `gpuherd retry` runs it again");
+    return;
+  }
+
+  JobRecord& record = core_.ledger.edit(attempt.job);
+  JobReport& report = record.report;
+  history_.on_log_grown(record, outcome->log_bytes);
+  report.finished_at = outcome->finished_at;
+  const int status = outcome->wait_status;
+  if (WIFSIGNALED(status)) {
+    report.signal = WTERMSIG(status);
+  } else {
+    report.exit_code = WEXITSTATUS(status);
+  }
+  if (outcome->cause == Cause::own_accord && status == 0) {
+    core_.scheduler.on_attempt_ended(attempt, JobState::succeeded, "");
+  } else if (outcome->cause == Cause::cancelled) {
+    core_.scheduler.on_attempt_ended(attempt, JobState::cancelled, "");
+  } else {
+    report.output_tail = end_of_output(core_.site.folder.log_of(attempt.job));
+    core_.scheduler.on_attempt_ended(
+        attempt, JobState::failed,
+        outcome->problem.empty() ? describe_exit(status) : outcome->problem);
+  }
+}
+
+}  // namespace gpuherd

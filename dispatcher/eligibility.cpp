@@ -1,0 +1,127 @@
+#include "gpuherd/dispatcher/eligibility.hpp"
+
+#include <algorithm>
+
+#include "gpuherd/common/fail.hpp"
+#include "gpuherd/common/text/strings.hpp"
+#include "gpuherd/common/text/units.hpp"
+
+namespace gpuherd {
+namespace {
+
+std::uint64_t mix(std::uint64_t hash, std::uint64_t value) {
+  return (hash ^ value) * 0x100000001b3;
+}
+
+}  // namespace
+
+std::vector<DeviceIndex> allowed_devices(const std::vector<Device>& devices,
+                                         const std::vector<std::string>& wanted,
+                                         const VisibleDevices& visible) {
+  if (devices.empty()) fail("the dispatcher has no devices");
+  std::vector<DeviceIndex> allowed;
+  for (DeviceIndex device = 0; wanted.empty() && device < devices.size(); ++device)
+    allowed.push_back(device);
+  for (const std::string& identity : wanted) {
+    const auto found = std::ranges::find(devices, identity, &Device::identity);
+    if (found != devices.end()) allowed.push_back(found - devices.begin());
+  }
+  if (allowed.empty()) fail("its device {} is gone", join(wanted, ", "));
+  if (!visible) return allowed;
+  std::erase_if(allowed, [&](DeviceIndex device) {
+    return std::ranges::find(*visible, devices[device].identity()) == visible->end();
+  });
+  if (allowed.empty()) {
+    fail(
+        "the visibility mask that it was submitted under (such as CUDA_VISIBLE_DEVICES) leaves "
+        "none of {}",
+        wanted.empty() ? "the dispatcher's devices" : "the devices that it names");
+  }
+  return allowed;
+}
+
+CommandRequest command_request(const std::vector<Device>& devices, const JobSpec& job,
+                               const VisibleDevices& visible) {
+  const auto& work = std::get<CommandWork>(job.work);
+  if (work.gpus == 0) return {.gpus = 0};
+  CommandRequest request{allowed_devices(devices, job.devices, visible), !job.devices.empty(),
+                         work.gpus, work.memory};
+  if (request.devices.size() < work.gpus) {
+    fail("it needs {}, and only {} can be used for it", counted(work.gpus, "device"),
+         request.devices.size());
+  }
+  std::vector<std::string> too_small;
+  std::erase_if(request.devices, [&](DeviceIndex index) {
+    const std::uint64_t memory = devices[index].view().memory_bytes;
+    if (work.memory.value_or(0) <= memory) return false;
+    too_small.push_back(fmt::format("{} has {}", devices[index].id, format_size(memory)));
+    return true;
+  });
+  if (request.devices.size() < work.gpus) {
+    fail("it needs {} with {}, but {}", counted(work.gpus, "device"),
+         format_size(work.memory.value_or(0)), join(too_small, ", "));
+  }
+  return request;
+}
+
+KernelNeeds KernelNeeds::of(const KernelSource* source, std::optional<Api> api) {
+  const auto has = [&](Api language) {
+    return api.value_or(language) == language &&
+           (source == nullptr || !source->code(language).text.empty());
+  };
+  return {has(Api::cuda), has(Api::opencl)};
+}
+
+const DeviceView* KernelNeeds::view_on(const Device& device) const {
+  const DeviceView* view = cuda ? device.view_for(Api::cuda) : nullptr;
+  if (view == nullptr && opencl) view = device.view_for(Api::opencl);
+  return view != nullptr && (square_root_of != Dtype::float64 || view->has_float64) ? view
+                                                                                    : nullptr;
+}
+
+bool KernelNeeds::is_exact_on(const Device& device) const {
+  const DeviceView* view = view_on(device);
+  return view != nullptr && (square_root_of != Dtype::float32 || view->rounds_float32_correctly);
+}
+
+DeviceSet kernel_devices(const std::vector<Device>& devices,
+                         const std::vector<DeviceIndex>& allowed, const KernelNeeds& needs) {
+  DeviceSet able;
+  DeviceSet exact;
+  for (const DeviceIndex device : allowed) {
+    able[device] = needs.view_on(devices[device]) != nullptr;
+    exact[device] = needs.is_exact_on(devices[device]);
+  }
+  if (able.any()) return exact.any() ? exact : able;
+  if (!needs.cuda && !needs.opencl)
+    fail("its kernel has no source for the back end that it asks for");
+  const char* only = needs.cuda ? "CUDA " : "OpenCL ";
+  fail("none of the devices that it may use can run {}kernels{}",
+       needs.cuda && needs.opencl ? "" : only,
+       needs.square_root_of == Dtype::float64 ? " on float64" : "");
+}
+
+KernelRequest kernel_request(const Launch& launch, const KernelNeeds& needs,
+                             const DeviceSet& devices,
+                             std::optional<std::chrono::milliseconds> timeout) {
+  // Fewer square roots than these are done sooner than a tile is sent.
+  constexpr std::uint64_t kFewestSquareRoots = 1U << 18U;
+  std::uint64_t kernel = std::hash<std::string>()(launch.kernel);
+  kernel = mix(mix(kernel, needs.cuda ? 1 : 0),
+               static_cast<std::uint64_t>(needs.square_root_of.value_or(Dtype{})));
+  std::uint64_t profile = kernel;
+  launch.for_each_array([&](const BoundArray& array) {
+    profile = mix(mix(profile, static_cast<std::uint64_t>(array.storage)),
+                  array.role == Role::whole ? array.bytes() : array.row_bytes());
+  });
+  return {devices,
+          kernel,
+          profile,
+          launch.rows() * launch.row_bytes(),
+          launch.rows(),
+          launch.is_built_in() ? kFewestSquareRoots : 1,
+          launch.is_built_in(),
+          timeout};
+}
+
+}  // namespace gpuherd

@@ -1,0 +1,46 @@
+// Which devices a job can run on. Each function throws if there are none, and says why.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "gpuherd/common/devices/device.hpp"
+#include "gpuherd/common/jobs/job.hpp"
+#include "gpuherd/common/jobs/launch.hpp"
+#include "gpuherd/dispatcher/scheduler/vocabulary.hpp"
+
+namespace gpuherd {
+
+// By identity; nothing where there is no mask.
+using VisibleDevices = std::optional<std::vector<std::string>>;
+
+// Those among `wanted` (identities; none for any) that are here and visible.
+std::vector<DeviceIndex> allowed_devices(const std::vector<Device>& devices,
+                                         const std::vector<std::string>& wanted,
+                                         const VisibleDevices& visible);
+
+CommandRequest command_request(const std::vector<Device>& devices, const JobSpec& job,
+                               const VisibleDevices& visible);
+
+struct KernelNeeds {
+  bool cuda = true;
+  bool opencl = true;
+  std::optional<Dtype> square_root_of;
+
+  // `source` is null for the built-in kernel.
+  static KernelNeeds of(const KernelSource* source, std::optional<Api> api);
+  // Null if the kernel cannot run there.
+  [[nodiscard]] const DeviceView* view_on(const Device& device) const;
+  [[nodiscard]] bool is_exact_on(const Device& device) const;
+};
+
+// Devices that cannot round correctly are used only where there is no other.
+DeviceSet kernel_devices(const std::vector<Device>& devices,
+                         const std::vector<DeviceIndex>& allowed, const KernelNeeds& needs);
+
+KernelRequest kernel_request(const Launch& launch, const KernelNeeds& needs,
+                             const DeviceSet& devices,
+                             std::optional<std::chrono::milliseconds> timeout);
+
+}  // namespace gpuherd

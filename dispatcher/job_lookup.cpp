@@ -1,0 +1,69 @@
+#include "gpuherd/dispatcher/job_lookup.hpp"
+
+#include <algorithm>
+
+#include "gpuherd/common/fail.hpp"
+#include "gpuherd/common/text/strings.hpp"
+#include "gpuherd/dispatcher/history.hpp"
+
+namespace gpuherd {
+namespace {
+
+std::optional<JobRange> parse_ids(const std::string& text) {
+  const std::vector<std::string> ends = split(text, '-');
+  const auto first = parse_digits(ends.front());
+  const auto last = parse_digits(ends.back());
+  if (ends.size() > 2 || !first || !last) return std::nullopt;
+  return JobRange{{*first}, {*last}};
+}
+
+JobRanges jobs_in_states(Store& store, std::initializer_list<JobState> states, JobRange range) {
+  std::vector<JobId> jobs;
+  for (const JobState state : states)
+    std::ranges::copy(store.jobs_in(state, range), std::back_inserter(jobs));
+  return to_ranges(jobs);
+}
+
+}  // namespace
+
+JobRanges find_jobs(Store& store, const std::string& text) {
+  const std::optional<JobRange> ids = parse_ids(text);
+  if (ids && !store.records(*ids, 1).empty()) {
+    return {{ids->first, std::min(ids->last, {store.next_id().value - 1})}};
+  }
+  const JobRanges bearers = store.named(text);
+  if (bearers.empty()) {
+    if (ids) fail("there is no job {}", text);
+    std::vector<std::string> names;
+    for (Store::Group& group : store.latest_groups(200)) names.push_back(std::move(group.name));
+    const std::string hint = suggest(text, names);
+    fail("there is no job called \"{}\"{}", text, hint.ends_with('?') ? hint : "");
+  }
+  const JobId latest = store.submission_start(bearers.back().first);
+  JobRanges found;
+  for (const JobRange& range : bearers) {
+    if (range.first >= latest) {
+      found.push_back(range);
+    } else {
+      std::ranges::copy(jobs_in_states(store, {JobState::queued, JobState::running}, range),
+                        std::back_inserter(found));
+    }
+  }
+  return merge_ranges(std::move(found));
+}
+
+JobRanges select_jobs(Store& store, const Select& request) {
+  JobRanges found;
+  for (const std::string& text : request.names)
+    std::ranges::copy(find_jobs(store, text), std::back_inserter(found));
+  if (!request.names.empty()) return merge_ranges(std::move(found));
+  if (request.scope == Select::Scope::unfinished) {
+    return jobs_in_states(store, {JobState::queued, JobState::running}, kAllJobs);
+  }
+  if (request.scope == Select::Scope::failed)
+    return jobs_in_states(store, {JobState::failed, JobState::lost}, kAllJobs);
+  if (store.next_id() == kAllJobs.first) return {};
+  return {{kAllJobs.first, {store.next_id().value - 1}}};
+}
+
+}  // namespace gpuherd

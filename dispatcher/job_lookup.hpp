@@ -1,0 +1,16 @@
+#pragma once
+
+#include <string>
+
+#include "gpuherd/common/wire/client_protocol.hpp"
+#include "gpuherd/dispatcher/store/store.hpp"
+
+namespace gpuherd {
+
+// An id, a range "3-9" or a name. A name stands for its bearers in the latest submission that has
+// one, and for all others that are unfinished. Throws if nothing matches.
+JobRanges find_jobs(Store& store, const std::string& text);
+
+JobRanges select_jobs(Store& store, const Select& request);
+
+}  // namespace gpuherd

@@ -1,0 +1,165 @@
+#include "gpuherd/dispatcher/keeper/keeper.hpp"
+
+#include <sys/prctl.h>
+#include <sys/signalfd.h>
+#include <sys/wait.h>
+
+#include <algorithm>
+#include <array>
+#include <csignal>
+
+#include "gpuherd/common/fail.hpp"
+#include "gpuherd/common/jobs/report.hpp"
+#include "gpuherd/common/posix/poll.hpp"
+#include "gpuherd/common/posix/process.hpp"
+#include "gpuherd/common/posix/process_tree.hpp"
+#include "gpuherd/common/text/escape.hpp"
+#include "gpuherd/common/text/units.hpp"
+#include "gpuherd/dispatcher/keeper/command.hpp"
+
+namespace gpuherd {
+namespace {
+
+using Cause = CommandEnded::Cause;
+
+constexpr std::chrono::seconds kLogCheckPeriod{2};
+// A process may fork between being listed and being killed.
+constexpr std::chrono::milliseconds kKillAgainAfter{50};
+// The record is one page.
+constexpr std::size_t kLongestProblem = 600;
+
+void signal_tree(int signal) {
+  for (const pid_t pid : descendants_of(getpid())) kill(pid, signal);
+}
+
+}  // namespace
+
+Keeper::Keeper(Fd channel, Fd record) : channel_(std::move(channel)), record_(std::move(record)) {
+  sigset_t handled;
+  sigemptyset(&handled);
+  for (const int signal : {SIGCHLD, SIGTERM, SIGINT, SIGHUP}) sigaddset(&handled, signal);
+  sigprocmask(SIG_BLOCK, &handled, nullptr);
+  signals_ = Fd(signalfd(-1, &handled, SFD_CLOEXEC | SFD_NONBLOCK));
+  if (!signals_ || prctl(PR_SET_CHILD_SUBREAPER, 1) != 0) fail_errno("cannot become a keeper");
+}
+
+void Keeper::serve() {
+  while (channel_ && !terminated_) {
+    const std::optional<KeeperOrder> order = channel_->next<KeeperOrder>();
+    if (!order) {
+      wait_for_event(Clock::time_point::max(), {});
+      continue;
+    }
+    const auto* command = std::get_if<RunCommand>(&*order);
+    if (command == nullptr) continue;
+    std::vector<Fd> attached(command->log.empty() ? 3 : 0);
+    for (Fd& stream : attached) stream = channel_->take_descriptor();
+
+    KeeperRecord record{getpid(), command->attempt};
+    if (!record_.note_start(record)) return;
+    record.outcome = run(*command, std::move(attached));
+    record.outcome->finished_at = microseconds_now();
+    record_.write(record);
+    // A keeper that is leaving must not look idle; its record is read once it has gone.
+    if (channel_ && !terminated_) channel_->send(*record.outcome);
+  }
+}
+
+CommandEnded Keeper::run(const RunCommand& command, std::vector<Fd> attached) {
+  CommandEnded outcome{command.attempt};
+  Fd log;
+  try {
+    if (attached.empty()) log = open_log(command);
+    std::array streams{kNullDevice, log.get(), log.get()};
+    std::ranges::transform(attached, streams.begin(), &Fd::get);
+    const pid_t child = start_command(command, streams);
+    attached.clear();
+    supervise(command, child, log.get(), outcome);
+  } catch (const StartFailure& failure) {
+    outcome.cause = failure.is_shortage() ? Cause::postponed : Cause::not_started;
+    outcome.wait_status = W_EXITCODE(failure.exit_code(), 0);
+    outcome.problem = shortened(failure.what(), kLongestProblem);
+  }
+  if (log) outcome.log_bytes = bound_log(log.get(), command.most_log_bytes);
+  return outcome;
+}
+
+void Keeper::supervise(const RunCommand& command, pid_t child, int log, CommandEnded& outcome) {
+  const Clock::time_point deadline =
+      command.timeout ? Clock::now() + *command.timeout : Clock::time_point::max();
+  Clock::time_point next_log_check =
+      log >= 0 ? Clock::now() + kLogCheckPeriod : Clock::time_point::max();
+  status_.reset();
+  bool processes_left = true;
+  while (!status_ && outcome.cause == Cause::own_accord) {
+    const bool cancelled = wait_for_event(std::min(deadline, next_log_check), command.attempt);
+    processes_left = reap(child);
+    if (status_) break;
+    if (cancelled) {
+      outcome.cause = Cause::cancelled;
+    } else if (command.timeout && Clock::now() >= deadline) {
+      outcome.cause = Cause::timed_out;
+      outcome.problem = "timed out after " + format_duration(*command.timeout);
+    } else if (Clock::now() >= next_log_check) {
+      bound_log(log, command.most_log_bytes);
+      next_log_check = Clock::now() + kLogCheckPeriod;
+    }
+  }
+  // What a command leaves running could still hold the GPU.
+  if (processes_left) end_tree(command, child);
+  outcome.wait_status = status_.value_or(0);
+}
+
+void Keeper::end_tree(const RunCommand& command, pid_t child) {
+  signal_tree(SIGTERM);
+  signal_tree(SIGCONT);
+  Clock::time_point kill_at = Clock::now() + command.kill_grace;
+  while (reap(child)) {
+    if (Clock::now() >= kill_at) {
+      signal_tree(SIGKILL);
+      kill_at = Clock::now() + kKillAgainAfter;
+    }
+    wait_for_event(kill_at, command.attempt);
+  }
+}
+
+bool Keeper::reap(pid_t child) {
+  while (true) {
+    int status = 0;
+    const pid_t ended = waitpid(-1, &status, WNOHANG);
+    if (ended <= 0) return ended == 0;
+    if (ended == child) status_ = status;
+  }
+}
+
+bool Keeper::wait_for_event(Clock::time_point deadline, Attempt attempt) {
+  // During a command, the only order there can be is one to end some attempt.
+  const auto asked_to_end = [&] {
+    bool asked = false;
+    while (channel_ && attempt.number > 0) {
+      const std::optional<KeeperOrder> order = channel_->next<KeeperOrder>();
+      if (!order) break;
+      const auto* end = std::get_if<EndCommand>(&*order);
+      asked = asked || (end != nullptr && end->attempt == attempt);
+    }
+    return asked;
+  };
+  if (asked_to_end()) return true;
+
+  std::array<pollfd, 2> events{
+      {{signals_.get(), POLLIN, 0}, {channel_ ? channel_->fd() : -1, POLLIN, 0}}};
+  poll_until(events, deadline);
+  if (events[0].revents != 0) {
+    signalfd_siginfo signal{};
+    if (read(signals_.get(), &signal, sizeof signal) > 0 && signal.ssi_signo != SIGCHLD)
+      terminated_ = true;
+  }
+  try {
+    if (channel_ && events[1].revents != 0) channel_->fill(Channel::Wait::no);
+  } catch (const Disconnected&) {
+    channel_.reset();
+  }
+  return asked_to_end() || terminated_;
+}
+
+}  // namespace gpuherd

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <chrono>
+#include <optional>
+
+#include "gpuherd/common/jobs/record_file.hpp"
+#include "gpuherd/common/wire/channel.hpp"
+
+namespace gpuherd {
+
+// The parent of one command at a time. It outlives the dispatcher, since only a parent learns an
+// exit code, and as a subreaper it knows when the last process of the command has gone.
+class Keeper {
+ public:
+  Keeper(Fd channel, Fd record);
+
+  // Returns when it is idle and no dispatcher wants it any more.
+  void serve();
+
+ private:
+  using Clock = std::chrono::steady_clock;
+
+  CommandEnded run(const RunCommand& command, std::vector<Fd> attached);
+  void supervise(const RunCommand& command, pid_t child, int log, CommandEnded& outcome);
+  void end_tree(const RunCommand& command, pid_t child);
+  // Whether any process is left.
+  bool reap(pid_t child);
+  // Until something happens. Whether that was a request to end `attempt`.
+  bool wait_for_event(Clock::time_point deadline, Attempt attempt);
+
+  std::optional<Channel> channel_;  // none once the dispatcher has gone
+  RecordFile record_;
+  Fd signals_;
+  bool terminated_ = false;
+  std::optional<int> status_;  // of the command itself
+};
+
+}  // namespace gpuherd

@@ -1,0 +1,97 @@
+// gpuherd-dispatcher: `gpuherd serve` execs it, and clients start it with --detach. Detached, it
+// writes to descriptor 3 why it could not start, or closes that once it is ready.
+#include <fcntl.h>
+#include <sys/file.h>
+#include <sys/resource.h>
+
+#include <csignal>
+
+#include "gpuherd/common/devices/discovery.hpp"
+#include "gpuherd/common/devices/visibility.hpp"
+#include "gpuherd/common/fail.hpp"
+#include "gpuherd/common/posix/file.hpp"
+#include "gpuherd/common/posix/socket.hpp"
+#include "gpuherd/common/text/escape.hpp"
+#include "gpuherd/common/text/strings.hpp"
+#include "gpuherd/dispatcher/io/log.hpp"
+#include "gpuherd/dispatcher/server.hpp"
+
+namespace gpuherd {
+namespace {
+
+std::uint64_t raise_file_limit() {
+  rlimit limit{};
+  getrlimit(RLIMIT_NOFILE, &limit);
+  const std::uint64_t inherited = std::exchange(limit.rlim_cur, limit.rlim_max);
+  setrlimit(RLIMIT_NOFILE, &limit);
+  return inherited;
+}
+
+// Nothing in here is ever destroyed: a background thread may be stuck in a file system.
+[[noreturn]] void serve(bool detached, const std::vector<std::string>& device_names) {
+  const StateFolder folder = StateFolder::from_environment();
+  umask(077);
+  folder.prepare();
+  const Fd lock = open_file(folder.lock(), O_RDWR | O_CREAT);
+  if (flock(lock.get(), LOCK_EX | LOCK_NB) != 0) {
+    if (errno != EWOULDBLOCK)
+      fail_errno("cannot lock {}; set GPUHERD_HOME to a folder on a local disk", folder.lock());
+    if (detached) _exit(0);
+    fail("a dispatcher is already running for {}; `gpuherd stop` ends it", folder.path());
+  }
+  // Before the slow part, so that other clients line up instead of starting dispatchers.
+  Fd listener = listen_at(folder.socket());
+  if (detached) log_to_file(folder.dispatcher_log());
+
+  Site site{folder, load_settings(folder.settings()), Environment::current()};
+  DeviceChoice choice =
+      choose_devices(discover_devices(site.environment, site.settings.probe_timeout),
+                     device_names.empty() ? site.settings.devices : device_names);
+  site.devices = std::move(choice.devices);
+  site.notices = std::move(choice.notices);
+  if (const Environment mask = visibility_mask(site.environment);
+      detached && !mask.entries.empty()) {
+    site.notices.push_back(
+        fmt::format("the dispatcher was started with {}, and keeps to that until `gpuherd stop`",
+                    join(mask.entries, " ")));
+  }
+  site.boot = std::hash<std::string>()(read_file("/proc/sys/kernel/random/boot_id", kKiB));
+  site.started_on_demand = detached;
+  site.inherited_file_limit = raise_file_limit();
+  if (chdir("/") != 0) fail_errno("cannot change to /");
+
+  Server server(site, std::move(listener));
+  for (const std::string& notice : site.notices) log("{}", notice);
+  log("serving {} from {}", counted(site.devices.size(), "device"), folder.path());
+  if (detached) close(kChannelDescriptor);
+  try {
+    server.run();
+  } catch (const std::exception& error) {
+    // Everything that matters is stored, and the next client starts another dispatcher.
+    log("giving up: {}", error.what());
+    _exit(1);
+  }
+  _exit(0);
+}
+
+}  // namespace
+}  // namespace gpuherd
+
+int main(int argc, char** argv) {
+  std::vector<std::string> arguments(argv + 1, argv + argc);
+  const bool detached = std::erase(arguments, "--detach") > 0;
+  // The client reaps this first process, and is not left with a child that it knows nothing of.
+  if (detached && fork() > 0) return 0;
+  std::signal(SIGPIPE, SIG_IGN);
+  std::signal(SIGXFSZ, SIG_IGN);
+  std::signal(SIGCHLD, SIG_DFL);
+  try {
+    gpuherd::serve(detached, arguments);
+  } catch (const std::exception& error) {
+    const std::string message =
+        detached ? error.what() : "gpuherd: " + gpuherd::printable_lines(error.what()) + "\n";
+    const bool told = write(detached ? gpuherd::kChannelDescriptor : STDERR_FILENO, message.data(),
+                            message.size()) > 0;
+    return told ? 2 : 1;
+  }
+}

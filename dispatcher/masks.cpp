@@ -1,0 +1,54 @@
+#include "gpuherd/dispatcher/masks.hpp"
+
+#include "gpuherd/common/devices/discovery.hpp"
+#include "gpuherd/common/devices/identity.hpp"
+#include "gpuherd/common/devices/visibility.hpp"
+#include "gpuherd/common/fail.hpp"
+#include "gpuherd/common/text/strings.hpp"
+
+namespace gpuherd {
+namespace {
+
+std::vector<std::string> visible_under(const Site& site, const Environment& mask) {
+  const Inventory inventory =
+      discover_devices(with_mask(site.environment, mask), site.settings.probe_timeout);
+  std::vector<std::string> visible;
+  for (const Device& device : site.devices) {
+    if (find_same_card(inventory.devices, device) != nullptr) visible.push_back(device.identity());
+  }
+  if (inventory.gpu_driver_broken && visible.size() < site.devices.size()) {
+    fail("with {}, {}", join(mask.entries, " "), join(inventory.problems, "; "));
+  }
+  return visible;
+}
+
+}  // namespace
+
+void Masks::resolve(const Environment& submitter, Resolved resolved) {
+  const Site& site = core_.site;
+  const Environment mask = visibility_mask(submitter);
+  if (mask.entries.empty()) return resolved(std::nullopt, "");
+  if (mask == visibility_mask(site.environment)) {
+    // Stored all the same: the next dispatcher may see more.
+    std::vector<std::string> all;
+    all.reserve(site.devices.size());
+    for (const Device& device : site.devices) all.push_back(device.identity());
+    return resolved(all, "");
+  }
+  if (const auto known = known_.find(mask.entries); known != known_.end())
+    return resolved(known->second, "");
+
+  std::vector<Resolved>& waiting = waiting_[mask.entries];
+  waiting.push_back(std::move(resolved));
+  if (waiting.size() > 1) return;
+  const auto visible = std::make_shared<std::vector<std::string>>();
+  core_.loop.in_background([&site, mask, visible] { *visible = visible_under(site, mask); },
+                           [this, mask, visible](const std::exception_ptr& error) {
+                             if (!error) known_[mask.entries] = *visible;
+                             const auto callbacks = waiting_.extract(mask.entries);
+                             for (const Resolved& callback : callbacks.mapped())
+                               callback(*visible, what_of(error));
+                           });
+}
+
+}  // namespace gpuherd

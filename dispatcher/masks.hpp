@@ -1,0 +1,32 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "gpuherd/dispatcher/core.hpp"
+#include "gpuherd/dispatcher/eligibility.hpp"
+
+namespace gpuherd {
+
+// Which devices a submitter's visibility mask leaves. The drivers are asked, once per mask, since
+// only they know what its numbers mean.
+class Masks {
+ public:
+  using Resolved = std::function<void(const VisibleDevices&, const std::string& problem)>;
+
+  explicit Masks(const Core& core) : core_(core) {}
+
+  // Calls back at once, unless the mask is new.
+  void resolve(const Environment& submitter, Resolved resolved);
+
+ private:
+  using Mask = std::vector<std::string>;
+
+  Core core_;
+  std::map<Mask, std::vector<std::string>> known_;
+  std::map<Mask, std::vector<Resolved>> waiting_;
+};
+
+}  // namespace gpuherd

@@ -1,0 +1,53 @@
+#include "gpuherd/dispatcher/scheduler/dependencies.hpp"
+
+#include <utility>
+
+namespace gpuherd {
+
+bool Dependencies::add(JobId job, const std::vector<JobRange>& after,
+                       const std::function<bool(JobId)>& unfinished) {
+  for (const JobRange& range : after) {
+    auto gate = gates_.find(range);
+    if (gate == gates_.end()) {
+      const auto fresh = std::make_shared<Gate>(Gate{range});
+      for (JobId member = range.first; member <= range.last; ++member) {
+        if (!unfinished(member)) continue;
+        ++fresh->unfinished;
+        memberships_[member].push_back(fresh);
+      }
+      if (fresh->unfinished == 0) continue;
+      gate = gates_.emplace(range, fresh).first;
+    }
+    gate->second->waiters.push_back(job);
+    awaited_[job].insert(range);
+  }
+  return awaited_.contains(job);
+}
+
+std::vector<JobId> Dependencies::on_ended(JobId job, bool succeeded) {
+  awaited_.erase(job);
+  std::vector<JobId> freed;
+  const auto membership = memberships_.extract(job);
+  if (!membership) return freed;
+  for (const std::shared_ptr<Gate>& gate : membership.mapped()) {
+    if (gate->unfinished == 0) continue;
+    gate->unfinished = succeeded ? gate->unfinished - 1 : 0;
+    if (gate->unfinished > 0) continue;
+    gates_.erase(gate->range);
+    for (const JobId waiter : std::exchange(gate->waiters, {})) {
+      const auto awaited = awaited_.find(waiter);
+      if (awaited == awaited_.end() || awaited->second.erase(gate->range) == 0) continue;
+      if (succeeded && !awaited->second.empty()) continue;
+      awaited_.erase(awaited);
+      freed.push_back(waiter);
+    }
+  }
+  return freed;
+}
+
+std::optional<JobRange> Dependencies::awaited_by(JobId job) const {
+  const auto awaited = awaited_.find(job);
+  return awaited != awaited_.end() ? std::optional(*awaited->second.begin()) : std::nullopt;
+}
+
+}  // namespace gpuherd

@@ -1,0 +1,52 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+#include "gpuherd/dispatcher/scheduler/vocabulary.hpp"
+
+namespace gpuherd {
+
+// The commands on one device, and whether another would fit. `memory` is a command's claim; one
+// without a claim has the device alone.
+class DeviceBooking {
+ public:
+  DeviceBooking(const DeviceSpec& device, std::uint32_t most_jobs)
+      : device_(&device), most_jobs_(most_jobs) {}
+
+  void book(std::optional<std::uint64_t> memory);
+  void release(std::optional<std::uint64_t> memory);
+  void set_usage(const DeviceUsage& usage) { usage_ = usage; }
+
+  [[nodiscard]] std::uint32_t jobs() const { return jobs_; }
+  [[nodiscard]] bool is_held_alone() const { return held_alone_; }
+  [[nodiscard]] std::uint64_t reserved_bytes() const {
+    return held_alone_ ? device_->memory_bytes : reserved_;
+  }
+
+  // Leaving our worker aside, which can be made to go.
+  [[nodiscard]] bool fits_now(std::optional<std::uint64_t> memory) const;
+  [[nodiscard]] bool fits_beside_worker(std::optional<std::uint64_t> memory) const;
+  // Once our own commands have ended.
+  [[nodiscard]] bool fits_in_time(std::optional<std::uint64_t> memory) const;
+  [[nodiscard]] bool has_room_for_worker() const {
+    return !held_alone_ && (jobs_ == 0 || free_bytes() >= worker_bytes());
+  }
+
+  // "0000:3b:00.0 has 22 GiB free", for a command that does not fit now.
+  [[nodiscard]] std::string obstacle(std::optional<std::uint64_t> memory) const;
+
+ private:
+  [[nodiscard]] std::uint64_t free_bytes() const;
+  [[nodiscard]] std::uint64_t worker_bytes() const;
+
+  const DeviceSpec* device_;
+  std::uint32_t most_jobs_;
+  std::uint32_t jobs_ = 0;
+  bool held_alone_ = false;
+  std::uint64_t reserved_ = 0;
+  DeviceUsage usage_;
+};
+
+}  // namespace gpuherd

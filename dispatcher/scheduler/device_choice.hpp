@@ -1,0 +1,16 @@
+#pragma once
+
+#include <cstddef>
+#include <vector>
+
+#include "gpuherd/common/ids.hpp"
+#include "gpuherd/common/wire/monitor_protocol.hpp"
+
+namespace gpuherd {
+
+// `count` of the candidates that are close together. Among equally close ones, or without
+// distances, the earlier candidates win.
+std::vector<DeviceIndex> closest_devices(const std::vector<DeviceIndex>& candidates,
+                                         std::size_t count, const Distances& distances);
+
+}  // namespace gpuherd

@@ -1,0 +1,186 @@
+// TileScheduler: what events do to jobs. tile_handout.cpp has what is decided from the result.
+#include <algorithm>
+#include <utility>
+
+#include <fmt/core.h>
+
+#include "gpuherd/common/text/units.hpp"
+#include "gpuherd/dispatcher/scheduler/tile_scheduler.hpp"
+
+namespace gpuherd {
+namespace {
+
+using Cause = WorkerExit::Cause;
+
+constexpr int kMostCrashes = 3;
+// Far more, since a kill from outside is seldom the job's doing; but the OOM killer's may be.
+constexpr int kMostDeaths = 10;
+
+void add_share(std::vector<RowsOnDevice>& shares, DeviceIndex device, std::uint64_t rows) {
+  auto share = std::ranges::lower_bound(shares, device, {}, &RowsOnDevice::device);
+  if (share == shares.end() || share->device != device) share = shares.insert(share, {device, 0});
+  share->rows += rows;
+}
+
+}  // namespace
+
+TileScheduler::TileScheduler(const std::vector<DeviceSpec>& devices, Decisions& decisions)
+    : devices_(devices), decisions_(decisions), rates_(devices) {
+  for (DeviceIndex device = 0; device < devices.size(); ++device) workers_.emplace_back(device);
+}
+
+TileScheduler::Job* TileScheduler::find(JobId id) {
+  const auto found = jobs_.find(id);
+  return found != jobs_.end() ? &found->second : nullptr;
+}
+
+const std::vector<RowsOnDevice>* TileScheduler::shares_of(JobId id) const {
+  const auto found = jobs_.find(id);
+  return found != jobs_.end() ? &found->second.shares : nullptr;
+}
+
+void TileScheduler::add(JobId id, Rank rank, const KernelRequest& request) {
+  settle(jobs_.emplace(id, Job{id, rank, request}).first->second);
+}
+
+void TileScheduler::dequeue(Job& job) {
+  if (std::exchange(job.queued, false)) queue_.erase(job.entry());
+}
+
+void TileScheduler::settle(Job& job) {
+  const bool rows_left = !job.request.rows || job.next_row < *job.request.rows || !job.lost.empty();
+  if (rows_left && job.outcome == JobState::succeeded && !job.opening) {
+    if (!std::exchange(job.queued, true)) queue_.insert(job.entry());
+    return;
+  }
+  dequeue(job);
+  if (job.opening || job.tiles_out > 0) return;
+  if (job.deadline) deadlines_.erase({*job.deadline, job.id});
+  decisions_.emplace_back(
+      CloseKernelJob{job.id, job.outcome, std::move(job.reason), std::move(job.shares)});
+  jobs_.erase(JobId(job.id));
+}
+
+void TileScheduler::finish_opening(Job& job) {
+  std::erase_if(opening_, [&](const KernelQueue::Entry& entry) { return entry.job == job.id; });
+  job.opening = false;
+  settle(job);
+}
+
+void TileScheduler::on_opened(JobId id, const KernelRequest& request) {
+  Job& job = jobs_.at(id);
+  job.request = request;
+  finish_opening(job);
+}
+
+void TileScheduler::on_open_failed(JobId id, std::string reason) {
+  Job& job = jobs_.at(id);
+  if (job.outcome == JobState::succeeded) {
+    job.outcome = JobState::failed;
+    job.reason = std::move(reason);
+  }
+  finish_opening(job);
+}
+
+void TileScheduler::stop(JobId id, JobState outcome, std::string reason, Time now) {
+  Job* job = find(id);
+  if (job == nullptr || job->outcome != JobState::succeeded) return;
+  job->outcome = outcome;
+  job->reason = std::move(reason);
+  for (WorkerTrack& worker : workers_) worker.drop(id, now, decisions_);
+  settle(*job);
+}
+
+void TileScheduler::on_tile_ended(DeviceIndex device, const TileEnded& report, Time now) {
+  // Such a worker's tiles go elsewhere only once it is dead, and can no longer write.
+  if (report.outcome == TileOutcome::fault || report.outcome == TileOutcome::device_error) {
+    kill_worker(device,
+                {report.outcome == TileOutcome::fault ? Cause::crashed : Cause::device_failed,
+                 report.message});
+    return;
+  }
+  const std::optional<Flight> flight = workers_[device].land(report.tile, now);
+  if (!flight) return;
+  if (report.outcome == TileOutcome::done) {
+    workers_[device].note_success(*flight);
+    if (flight->is_warm_up()) return;
+    rates_.record(flight->profile, device, flight->piece.count, report.busy);
+    on_piece_done(device, *flight, now);
+  } else if (report.outcome == TileOutcome::job_error) {
+    stop(flight->job, JobState::failed, report.message, now);
+  }
+  if (flight->is_warm_up()) return;
+  Job& job = jobs_.at(flight->job);
+  if (report.outcome == TileOutcome::dropped) job.lost.push_back(flight->piece);
+  --job.tiles_out;
+  settle(job);
+}
+
+void TileScheduler::on_piece_done(DeviceIndex device, const Flight& flight, Time now) {
+  add_share(jobs_.at(flight.job).shares, device, flight.piece.count);
+  // The rows have proved harmless, so the fault was that of the device where they were lost.
+  if (const auto culprit = flight.piece.died_on; culprit && *culprit != device) {
+    workers_[*culprit].blame("its worker died on a tile that another device then finished", now,
+                             decisions_);
+  }
+}
+
+void TileScheduler::on_worker_exited(DeviceIndex device, WorkerExit exit, Time now) {
+  const std::deque<Flight> flights = workers_[device].on_exited(exit, now);
+  const bool ran_no_job = std::ranges::all_of(
+      flights, [](const Flight& flight) { return flight.is_warm_up() && flight.built_in; });
+  if (exit.cause == Cause::device_failed || (exit.cause != Cause::planned && ran_no_job)) {
+    workers_[device].blame(exit.what, now, decisions_);
+  }
+  for (const Flight& flight : flights) recover(flight, device, exit, flights.size() == 1, now);
+}
+
+void TileScheduler::recover(const Flight& flight, DeviceIndex device, const WorkerExit& exit,
+                            bool was_alone, Time now) {
+  Job* job = find(flight.job);
+  if (job == nullptr) return;
+  const bool crashed = exit.cause == Cause::crashed;
+  const bool suspected = crashed || exit.cause == Cause::killed;
+  if (flight.is_warm_up()) {
+    if (crashed && was_alone && !flight.built_in && ++job->compiler_crashes == kMostCrashes) {
+      stop(job->id, JobState::failed,
+           fmt::format("loading the kernel failed {} times: {}", kMostCrashes, exit.what), now);
+    }
+    return;
+  }
+  Piece piece = flight.piece;
+  piece.suspect = piece.suspect || suspected;
+  if (suspected && was_alone) {
+    piece.died_on = device;
+    piece.crashes += crashed ? 1 : 0;
+    if (++piece.deaths == kMostDeaths || piece.crashes == kMostCrashes) {
+      stop(job->id, JobState::failed,
+           fmt::format("{} (rows {} to {}; {} tries, the last on {})", exit.what, piece.first,
+                       piece.first + piece.count - 1, piece.deaths, devices_[device].id),
+           now);
+    }
+  }
+  job->lost.push_back(piece);
+  --job->tiles_out;
+  settle(*job);
+}
+
+void TileScheduler::tend(Time now) {
+  while (!deadlines_.empty() && deadlines_.begin()->first <= now) {
+    const JobId id = deadlines_.extract(deadlines_.begin()).value().second;
+    const Seconds limit = jobs_.at(id).request.timeout.value_or(Seconds{});
+    stop(id, JobState::failed, "timed out after " + format_duration(limit), now);
+  }
+  for (WorkerTrack& worker : workers_) worker.tend(now, decisions_);
+}
+
+std::optional<Time> TileScheduler::next_deadline() const {
+  std::optional<Time> next;
+  if (!deadlines_.empty()) next = deadlines_.begin()->first;
+  for (const WorkerTrack& worker : workers_) {
+    if (const auto own = worker.next_deadline()) next = std::min(*own, next.value_or(*own));
+  }
+  return next;
+}
+
+}  // namespace gpuherd

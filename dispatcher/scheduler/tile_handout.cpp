@@ -1,0 +1,161 @@
+// TileScheduler: which job's rows go to which device next.
+#include <algorithm>
+
+#include "gpuherd/dispatcher/scheduler/tile_scheduler.hpp"
+
+namespace gpuherd {
+namespace {
+
+// Opening reserves the outputs' space, so only small jobs are opened side by side.
+constexpr std::size_t kMostOpening = 8;
+constexpr std::uint64_t kSmallJobBytes = 16 * kMiB;
+
+}  // namespace
+
+void TileScheduler::hand_out(const KernelAccess& access, Time now) {
+  for (bool served = true; served && queue_.size() > 0;) {
+    served = false;
+    DeviceSet open;
+    DeviceSet idle;
+    for (DeviceIndex device = 0; device < workers_.size(); ++device) {
+      open[device] = workers_[device].has_room_for_small_job();
+      idle[device] = workers_[device].flights().empty();
+    }
+    queue_.list_heads(heads_);
+    for (const KernelQueue::Entry& head : heads_) {
+      const DeviceSet usable = usable_for(head, access);
+      served = (usable & open).any() && serve(jobs_.at(head.job), usable, open, now);
+      if (served) break;
+      // It waits for one of these, which later jobs must not keep busy.
+      open &= ~usable | idle;
+    }
+  }
+}
+
+DeviceSet TileScheduler::usable_for(const KernelQueue::Entry& head,
+                                    const KernelAccess& access) const {
+  DeviceSet usable = head.devices & ~access.paused;
+  if (usable.none() && head.begun) usable = head.devices;
+  usable &= ~access.barred;
+  for (const auto& [device, rank] : access.claims) {
+    if (rank < head.rank) usable.reset(device);
+  }
+  for (DeviceIndex device = 0; device < workers_.size(); ++device) {
+    if (!workers_[device].is_up()) usable.reset(device);
+  }
+  return usable;
+}
+
+bool TileScheduler::serve(Job& job, const DeviceSet& usable, const DeviceSet& open, Time now) {
+  if (!job.request.rows) return open_files(job);
+  DeviceSet wanted = usable;
+  if (!job.lost.empty()) {
+    // Another device shows whether the rows or the device were at fault.
+    if (const auto died_on = job.lost.back().died_on; died_on && usable.count() > 1)
+      wanted.reset(*died_on);
+  }
+  if (warm_up(job, wanted, open, now)) return true;
+  list_candidates(job, wanted, open, now);
+  if (candidates_.empty()) return false;
+
+  const bool fresh = job.lost.empty();
+  const std::optional<Cut> cut = fresh ? cut_tile(candidates_, *job.request.rows - job.next_row)
+                                       : place_whole(candidates_, job.lost.back().count);
+  if (!cut) return false;
+  const Piece piece = fresh ? Piece{job.next_row, cut->rows} : job.lost.back();
+  if (fresh) {
+    job.next_row += cut->rows;
+  } else {
+    job.lost.pop_back();
+  }
+  send(job, piece, *cut, now);
+  return true;
+}
+
+bool TileScheduler::open_files(Job& job) {
+  const auto is_large = [](const KernelQueue::Entry& entry) {
+    return entry.bytes > kSmallJobBytes;
+  };
+  if (opening_.size() == kMostOpening ||
+      (is_large(job.entry()) && std::ranges::any_of(opening_, is_large))) {
+    return false;
+  }
+  dequeue(job);
+  job.begun = job.opening = true;
+  opening_.push_back(job.entry());
+  decisions_.emplace_back(OpenFiles{job.id});
+  return true;
+}
+
+// A device gets rows only once its kernel is loaded, so no job waits for a slow start.
+bool TileScheduler::warm_up(const Job& job, const DeviceSet& usable, const DeviceSet& open,
+                            Time now) {
+  std::optional<DeviceIndex> cold;
+  std::optional<DeviceIndex> fastest;
+  const auto keep_faster = [&](std::optional<DeviceIndex>& best, DeviceIndex device) {
+    if (!best || devices_[device].peak_gflops > devices_[*best].peak_gflops) best = device;
+  };
+  for (DeviceIndex device = 0; device < workers_.size(); ++device) {
+    if (!usable[device]) continue;
+    keep_faster(fastest, device);
+    if (open[device] && !workers_[device].is_warm(job.request.kernel)) keep_faster(cold, device);
+  }
+  if (!cold) return false;
+  // One small job is no reason to start every driver.
+  const bool needs_one_device = queue_.size() == 1 && job.request.rows <= least_rows(job, *cold);
+  if (needs_one_device && cold != fastest) return false;
+  workers_[*cold].send(
+      {++last_tile_, job.id, {}, job.request.kernel, job.request.profile, job.request.built_in},
+      now, decisions_);
+  return true;
+}
+
+void TileScheduler::list_candidates(const Job& job, const DeviceSet& usable, const DeviceSet& open,
+                                    Time now) {
+  const bool suspect = !job.lost.empty() && job.lost.back().suspect;
+  candidates_.clear();
+  for (DeviceIndex device = 0; device < workers_.size(); ++device) {
+    const WorkerTrack& worker = workers_[device];
+    if (!usable[device] || !worker.is_warm(job.request.kernel) || worker.is_warming_up()) continue;
+    const RateBook::Rate rate = rates_.rate(job.request.profile, device);
+    // Until its rate is known, nobody can tell how long a queue of such tiles would be.
+    const bool may_queue = rate.measured || worker.has_room_for_part();
+    const bool takes = open[device] && (suspect ? worker.flights().empty() : may_queue);
+    candidates_.push_back({device, rate.rows_per_second, rate.measured, worker.backlog(now).count(),
+                           least_rows(job, device), takes && worker.has_room_for_part(), takes});
+  }
+}
+
+void TileScheduler::send(Job& job, const Piece& piece, const Cut& cut, Time now) {
+  if (job.request.timeout && !job.deadline) {
+    deadlines_.emplace(job.deadline.emplace(now + *job.request.timeout), job.id);
+  }
+  if (!job.begun) {
+    dequeue(job);
+    job.begun = true;
+  }
+  ++job.tiles_out;
+  queue_.charge(cut.estimate);
+  workers_[cut.device].send({++last_tile_, job.id, piece, job.request.kernel, job.request.profile,
+                             job.request.built_in, cut.estimate},
+                            now, decisions_);
+  settle(job);
+}
+
+std::uint64_t TileScheduler::least_rows(const Job& job, DeviceIndex device) const {
+  return std::max(job.request.least_rows, devices_[device].resident_threads);
+}
+
+std::vector<std::optional<Rank>> TileScheduler::demand() const {
+  std::vector<std::optional<Rank>> first(workers_.size());
+  const auto add = [&](const DeviceSet& devices, Rank rank) {
+    for (DeviceIndex device = 0; device < first.size(); ++device) {
+      if (devices[device]) first[device] = std::min(rank, first[device].value_or(rank));
+    }
+  };
+  queue_.for_each_line(add);
+  for (const KernelQueue::Entry& entry : opening_) add(entry.devices, entry.rank);
+  return first;
+}
+
+}  // namespace gpuherd

@@ -1,0 +1,107 @@
+#pragma once
+
+#include <set>
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include "gpuherd/common/wire/worker_protocol.hpp"
+#include "gpuherd/dispatcher/scheduler/kernel_queue.hpp"
+#include "gpuherd/dispatcher/scheduler/rate_book.hpp"
+#include "gpuherd/dispatcher/scheduler/tile_sizing.hpp"
+#include "gpuherd/dispatcher/scheduler/worker_track.hpp"
+
+namespace gpuherd {
+
+// Which devices kernel jobs may use just now.
+struct KernelAccess {
+  DeviceSet barred;
+  DeviceSet paused;  // still open to a job that has begun and has no other
+  std::vector<std::pair<DeviceIndex, Rank>> claims;  // closed to jobs behind that rank
+};
+
+// Runs one attempt of each kernel job it is given, in tiles over the workers, and decides whose
+// fault it is when a worker dies.
+class TileScheduler {
+ public:
+  TileScheduler(const std::vector<DeviceSpec>& devices, Decisions& decisions);
+
+  void add(JobId id, Rank rank, const KernelRequest& request);
+  void on_opened(JobId id, const KernelRequest& request);
+  void on_open_failed(JobId id, std::string reason);
+  void stop(JobId id, JobState outcome, std::string reason, Time now);
+
+  void on_tile_ended(DeviceIndex device, const TileEnded& report, Time now);
+  void on_worker_exited(DeviceIndex device, WorkerExit exit, Time now);
+  void kill_worker(DeviceIndex device, WorkerExit why) {
+    workers_[device].kill(std::move(why), decisions_);
+  }
+
+  // Acts on the deadlines that have passed.
+  void tend(Time now);
+  void hand_out(const KernelAccess& access, Time now);
+  [[nodiscard]] std::optional<Time> next_deadline() const;
+
+  [[nodiscard]] const WorkerTrack& worker(DeviceIndex device) const { return workers_[device]; }
+  // For each device, the first in rank of the jobs that could use it.
+  [[nodiscard]] std::vector<std::optional<Rank>> demand() const;
+  // Null once the job is being closed.
+  [[nodiscard]] const std::vector<RowsOnDevice>* shares_of(JobId id) const;
+
+ private:
+  struct Job {
+    JobId id;
+    Rank rank;
+    KernelRequest request;
+    bool begun = false;
+    bool opening = false;
+    bool queued = false;
+    std::uint64_t next_row = 0;
+    std::vector<Piece> lost;
+    std::size_t tiles_out = 0;
+    int compiler_crashes = 0;
+    std::vector<RowsOnDevice> shares;
+    std::optional<Time> deadline;
+    JobState outcome = JobState::succeeded;  // anything else stops it
+    std::string reason;
+
+    [[nodiscard]] KernelQueue::Entry entry() const {
+      return {id, rank, request.bytes, request.devices, begun};
+    }
+  };
+
+  Job* find(JobId id);
+  void dequeue(Job& job);
+  // Puts the job into the queue or closes it, as its state asks. It may be gone afterwards.
+  void settle(Job& job);
+  void finish_opening(Job& job);
+
+  void on_piece_done(DeviceIndex device, const Flight& flight, Time now);
+  void recover(const Flight& flight, DeviceIndex device, const WorkerExit& exit, bool was_alone,
+               Time now);
+
+  [[nodiscard]] DeviceSet usable_for(const KernelQueue::Entry& head,
+                                     const KernelAccess& access) const;
+  bool serve(Job& job, const DeviceSet& usable, const DeviceSet& open, Time now);
+  bool open_files(Job& job);
+  bool warm_up(const Job& job, const DeviceSet& usable, const DeviceSet& open, Time now);
+  void list_candidates(const Job& job, const DeviceSet& usable, const DeviceSet& open, Time now);
+  void send(Job& job, const Piece& piece, const Cut& cut, Time now);
+  [[nodiscard]] std::uint64_t least_rows(const Job& job, DeviceIndex device) const;
+
+  const std::vector<DeviceSpec>& devices_;
+  Decisions& decisions_;
+  std::vector<WorkerTrack> workers_;
+  RateBook rates_;
+  std::unordered_map<JobId, Job> jobs_;
+  KernelQueue queue_;
+  std::vector<KernelQueue::Entry> opening_;
+  std::set<std::pair<Time, JobId>> deadlines_;
+  TileId last_tile_;
+
+  // Kept between calls only to spare allocations.
+  std::vector<KernelQueue::Entry> heads_;
+  std::vector<Candidate> candidates_;
+};
+
+}  // namespace gpuherd

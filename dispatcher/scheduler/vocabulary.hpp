@@ -1,0 +1,144 @@
+// The scheduler is pure: events in, decisions out, no I/O and no clock of its own. The server, the
+// tests and the simulator drive the same code.
+#pragma once
+
+#include <bitset>
+#include <chrono>
+#include <compare>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "gpuherd/common/ids.hpp"
+#include "gpuherd/common/jobs/report.hpp"
+#include "gpuherd/common/limits.hpp"
+
+namespace gpuherd {
+
+using Seconds = std::chrono::duration<double>;
+// Since any fixed moment.
+using Time = Seconds;
+
+using DeviceSet = std::bitset<kMaxDevices>;
+
+struct DeviceSpec {
+  std::string id;
+  double peak_gflops = 1;
+  std::uint64_t memory_bytes = 0;
+  std::uint64_t resident_threads = 1;
+};
+
+// The smaller goes first.
+struct Rank {
+  std::int32_t priority = 0;
+  std::uint64_t arrival = 0;
+
+  std::strong_ordering operator<=>(const Rank& other) const {
+    return priority != other.priority ? other.priority <=> priority : arrival <=> other.arrival;
+  }
+  bool operator==(const Rank&) const = default;
+};
+
+struct KernelRequest {
+  DeviceSet devices;
+  std::uint64_t kernel = 0;   // the same for jobs that need the same code loaded
+  std::uint64_t profile = 0;  // the same for jobs whose rows should cost the same
+  std::uint64_t bytes = 0;
+  std::optional<std::uint64_t> rows;  // not known until the job's files are open
+  std::uint64_t least_rows = 1;       // a smaller tile is not worth sending
+  bool built_in = false;
+  std::optional<Seconds> timeout;
+};
+
+struct CommandRequest {
+  std::vector<DeviceIndex> devices;
+  bool in_order_of_preference = false;
+  std::uint32_t gpus = 1;
+  std::optional<std::uint64_t> memory;
+
+  auto operator<=>(const CommandRequest&) const = default;
+};
+
+// What NVML shows on a device beyond our reservations.
+struct DeviceUsage {
+  std::uint64_t foreign_bytes = 0;
+  bool foreign_computes = false;
+  std::uint64_t excess_bytes = 0;  // taken by our commands above their claims
+  std::uint64_t worker_bytes = 0;
+
+  bool operator==(const DeviceUsage&) const = default;
+};
+
+// Decisions
+
+struct StartCommand {
+  JobId job;
+  std::vector<DeviceIndex> devices;
+  std::uint32_t attempt = 0;
+};
+
+struct StopCommand {
+  JobId job;
+};
+
+struct OpenFiles {
+  JobId job;
+  std::uint32_t attempt = 0;
+};
+
+// With no rows, it has the worker get the job's kernel ready.
+struct SendTile {
+  DeviceIndex device = 0;
+  TileId tile;
+  JobId job;
+  std::uint64_t first = 0;
+  std::uint64_t count = 0;
+};
+
+struct DropTiles {
+  DeviceIndex device = 0;
+  JobId job;
+};
+
+struct RowsOnDevice {
+  DeviceIndex device = 0;
+  std::uint64_t rows = 0;
+};
+
+// No worker touches the job's arrays any more. To be answered with `on_attempt_ended`.
+struct CloseKernelJob {
+  JobId job;
+  JobState outcome = JobState::succeeded;
+  std::string reason;
+  std::vector<RowsOnDevice> shares;
+  std::uint32_t attempt = 0;
+};
+
+struct StartWorker {
+  DeviceIndex device = 0;
+};
+
+// To be answered with `on_worker_exited`.
+struct KillWorker {
+  DeviceIndex device = 0;
+};
+
+// An attempt has failed, and there will be another.
+struct JobRequeued {
+  JobId job;
+  std::string reason;
+};
+
+struct JobEnded {
+  JobId job;
+  JobState state = JobState::succeeded;
+  std::string reason;
+};
+
+using Decision = std::variant<StartCommand, StopCommand, OpenFiles, SendTile, DropTiles,
+                              CloseKernelJob, StartWorker, KillWorker, JobRequeued, JobEnded>;
+using Decisions = std::vector<Decision>;
+
+}  // namespace gpuherd

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <optional>
+#include <set>
+
+#include "gpuherd/dispatcher/session.hpp"
+
+namespace gpuherd {
+
+// The dispatcher's life: takes over from its predecessor, accepts clients, and decides when to
+// leave.
+class Server {
+ public:
+  Server(const Site& site, Fd listener);
+
+  void run();
+
+ private:
+  void accept_clients();
+  void watch_folder();
+  void end_turn();
+  void begin_stop(Stop::Mode mode);
+  void leave(bool tell_clients);
+
+  const Site& site_;
+  EventLoop loop_;
+  std::set<Session*> watchers_;
+  QueueService service_;
+  std::map<const Session*, std::unique_ptr<Session>> sessions_;
+
+  Fd listener_;
+  Watch listener_watch_;
+  Timer accept_timer_;
+  Fd folder_events_;
+  std::optional<Watch> folder_watch_;
+  Timer idle_timer_;
+  std::optional<Stop::Mode> stopping_;
+};
+
+}  // namespace gpuherd

@@ -1,0 +1,197 @@
+#include "gpuherd/dispatcher/session.hpp"
+
+#include <malloc.h>
+
+#include <algorithm>
+
+#include "gpuherd/common/fail.hpp"
+#include "gpuherd/common/version.hpp"
+#include "gpuherd/dispatcher/io/log.hpp"
+#include "gpuherd/dispatcher/job_lookup.hpp"
+
+namespace gpuherd {
+namespace {
+
+constexpr Seconds kProgressPeriod{0.1};
+
+JobRanges tidy(JobRanges jobs) {
+  for (JobRange& range : jobs) range.last = std::min(range.last, kAllJobs.last);
+  std::erase_if(jobs, [](const JobRange& range) { return range.first > range.last; });
+  return merge_ranges(std::move(jobs));
+}
+
+}  // namespace
+
+Session::Session(QueueService& service, Fd socket, Hooks hooks)
+    : service_(service),
+      hooks_(std::move(hooks)),
+      link_(service.core.loop, std::move(socket),
+            each<Request>(
+                [this](Request& request, Channel& channel) { on_request(request, channel); }),
+            [this](const std::string& fault) { on_closed(fault); }),
+      buffers_([this](const Reply& message) { reply(message); }),
+      progress_timer_(service.core.loop) {}
+
+void Session::on_request(Request& request, Channel& channel) {
+  if (!greeted_ && !std::holds_alternative<Hello>(request)) fail("the first message must be Hello");
+  watched_.clear();
+  progress_timer_.cancel();
+  std::visit(
+      [&](auto& held) {
+        if constexpr (requires { this->handle(held, channel); }) {
+          this->handle(held, channel);
+        } else {
+          this->handle(held);
+        }
+      },
+      request);
+}
+
+void Session::on_closed(const std::string& fault) {
+  if (!fault.empty()) {
+    log("closing a client's connection: {}", fault);
+    reply(Refused{fault});
+    link_.flush();
+  }
+  service_.buffers.disconnect(buffers_);
+  if (attached_ && service_.commands.is_attached(*attached_))
+    service_.scheduler.cancel(*attached_, EventLoop::now());
+  const auto closed = hooks_.closed;
+  closed(*this);
+}
+
+void Session::say_last(const Stopped& notice) {
+  reply(notice);
+  link_.flush();
+}
+
+void Session::answer_with(const std::function<Reply()>& answer) {
+  service_.settle();
+  try {
+    reply(answer());
+  } catch (const Error& error) {
+    reply(Refused{error.what()});
+  }
+}
+
+void Session::handle(const Hello& /*request*/) {
+  greeted_ = true;
+  reply(Welcome{kProtocolVersion, version(), getpid(), service_.core.site.notices});
+}
+
+void Session::handle(Submit& request) {
+  const auto submit = std::make_shared<Submit>(std::move(request));
+  service_.masks.resolve(
+      submit->submitter.environment,
+      [this, submit, alive = std::weak_ptr(alive_)](const VisibleDevices& visible,
+                                                    const std::string& problem) {
+        if (alive.expired()) return;
+        constexpr std::uint64_t kLargeSubmission = 1000;
+        const bool large = submit->submission.jobs.size() > kLargeSubmission;
+        answer_with([&] {
+          for (const std::string& why : {problem, service_.ledger.problem()}) {
+            if (!why.empty()) throw Error(why);
+          }
+          const JobRange jobs = service_.admission.submit(std::move(*submit), visible);
+          first_needed_ = std::min(first_needed_.value_or(jobs.first), jobs.first);
+          return Affected{{jobs}};
+        });
+        if (large) service_.core.loop.post([] { malloc_trim(0); });
+      });
+}
+
+void Session::handle(const Attach& request, Channel& channel) {
+  std::vector<Fd> streams(3);
+  for (Fd& stream : streams) stream = channel.take_descriptor();
+  answer_with([&] {
+    const JobRecord record = service_.ledger.record(request.job);
+    if (!record.foreground || is_finished(record.report.state)) return Affected{};
+    attached_ = request.job;
+    service_.commands.attach(request.job, std::move(streams));
+    service_.admission.release(request.job);
+    return Affected{{{request.job, request.job}}};
+  });
+}
+
+void Session::handle(const Select& request) {
+  answer_with([&] { return Affected{select_jobs(service_.store, request)}; });
+}
+
+void Session::handle(WatchJobs& request) {
+  watched_ = tidy(std::move(request.jobs));
+  watched_tally_ = {};
+  for (const JobRange& range : watched_) watched_tally_ += service_.ledger.tally(range);
+  if (watched_tally_.unfinished() == 0) {
+    watched_.clear();
+    return reply(Progress{watched_tally_});
+  }
+  first_needed_ = std::min(first_needed_.value_or(watched_[0].first), watched_[0].first);
+  hooks_.watches(*this);
+  if (request.report_progress) progress_timer_.set(kProgressPeriod, [this] { report_progress(); });
+}
+
+void Session::report_progress() {
+  try {
+    reply(service_.reports.progress(watched_, watched_tally_));
+  } catch (const Error& error) {
+    reply(Progress{watched_tally_, 0, error.what()});
+  }
+  progress_timer_.set(kProgressPeriod, [this] { report_progress(); });
+}
+
+void Session::on_state_changed(JobId job, JobState from, JobState to) {
+  if (!any_contains(watched_, job)) return;
+  --watched_tally_[from];
+  ++watched_tally_[to];
+  if (watched_tally_.unfinished() > 0) return;
+  watched_.clear();
+  progress_timer_.cancel();
+  reply(Progress{watched_tally_});
+}
+
+void Session::handle(GetJobs& request) {
+  answer_with([&] { return service_.reports.page(tidy(std::move(request.jobs))); });
+}
+
+void Session::handle(GetOverview& request) {
+  request.jobs = tidy(std::move(request.jobs));
+  service_.monitor.when_fresh([this, request, alive = std::weak_ptr(alive_)] {
+    if (!alive.expired()) answer_with([&] { return service_.reports.overview(request); });
+  });
+}
+
+void Session::handle(const Cancel& request) {
+  answer_with([&] {
+    std::vector<JobId> jobs;
+    for (const JobRange& range : tidy(request.jobs)) {
+      for (const JobState state : {JobState::queued, JobState::running}) {
+        std::ranges::copy(service_.store.jobs_in(state, range), std::back_inserter(jobs));
+      }
+    }
+    // From the last, so that those that wait for earlier ones count as cancelled and not as
+    // skipped.
+    std::ranges::sort(jobs, std::greater());
+    for (const JobId job : jobs) service_.scheduler.cancel(job, EventLoop::now());
+    return Affected{to_ranges(jobs)};
+  });
+}
+
+void Session::handle(const Retry& request) {
+  answer_with([&] {
+    if (!service_.ledger.problem().empty()) throw Error(service_.ledger.problem());
+    return Affected{service_.admission.retry(tidy(request.jobs))};
+  });
+}
+
+void Session::handle(const Clean& request) {
+  answer_with([&] { return Affected{service_.history.clean(tidy(request.jobs))}; });
+}
+
+void Session::handle(const SetPaused& request) {
+  answer_with([&] {
+    service_.pauses.change(request);
+    return Affected{};
+  });
+}
+
+}  // namespace gpuherd

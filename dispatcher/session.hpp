@@ -1,0 +1,73 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "gpuherd/dispatcher/io/link.hpp"
+#include "gpuherd/dispatcher/queue_service.hpp"
+
+namespace gpuherd {
+
+// One client's connection. A request that fails is refused; a message that makes no sense ends the
+// connection, and nothing else.
+class Session {
+ public:
+  struct Hooks {
+    std::function<void(Stop::Mode)> stop;
+    std::function<void(Session&)> watches;  // it now wants `on_state_changed`
+    std::function<void(Session&)> closed;   // may destroy it
+  };
+
+  Session(QueueService& service, Fd socket, Hooks hooks);
+
+  void on_state_changed(JobId job, JobState from, JobState to);
+  // The first job whose record this client may still ask for.
+  [[nodiscard]] std::optional<JobId> first_needed() const { return first_needed_; }
+  void say_last(const Stopped& notice);
+
+ private:
+  void on_request(Request& request, Channel& channel);
+  void on_closed(const std::string& fault);
+  void reply(const Reply& message) { link_.send(message); }
+  // Replies with what `answer` returns for an up-to-date store, or with its error.
+  void answer_with(const std::function<Reply()>& answer);
+  void report_progress();
+
+  void handle(const Hello& request);
+  void handle(Submit& request);
+  void handle(const Attach& request, Channel& channel);
+  void handle(const Select& request);
+  void handle(WatchJobs& request);
+  void handle(GetJobs& request);
+  void handle(GetOverview& request);
+  void handle(const Cancel& request);
+  void handle(const Retry& request);
+  void handle(const Clean& request);
+  void handle(const SetPaused& request);
+  void handle(const Stop& request) const { hooks_.stop(request.mode); }
+  void handle(const GetTiles& /*request*/) { reply(service_.workers.history()); }
+  void handle(const ShareBuffer& request, Channel& channel) {
+    service_.buffers.share(buffers_, request.buffer, channel.take_descriptor());
+  }
+  void handle(const ReleaseBuffer& request) { BufferJobs::release(buffers_, request.buffer); }
+  void handle(DefineKernel& request) { BufferJobs::define(buffers_, std::move(request.source)); }
+  void handle(RunOnBuffers& request) { service_.buffers.run(buffers_, std::move(request)); }
+  void handle(const CancelTicket& request) { service_.buffers.cancel(buffers_, request.ticket); }
+
+  QueueService& service_;
+  Hooks hooks_;
+  Link link_;
+  BufferJobs::Client buffers_;
+  std::shared_ptr<bool> alive_ = std::make_shared<bool>();
+  bool greeted_ = false;
+
+  std::optional<JobId> attached_;
+  std::optional<JobId> first_needed_;
+  JobRanges watched_;
+  Tally watched_tally_;
+  Timer progress_timer_;
+};
+
+}  // namespace gpuherd

@@ -1,0 +1,85 @@
+#include "gpuherd/dispatcher/store/sqlite.hpp"
+
+#include <sqlite3.h>
+
+#include <algorithm>
+
+#include "gpuherd/common/fail.hpp"
+
+namespace gpuherd {
+
+Rows::~Rows() {
+  sqlite3_reset(statement_);
+}
+
+void Rows::bind(std::string_view bytes) {
+  database_.check(sqlite3_bind_blob64(statement_, ++bound_, bytes.empty() ? "" : bytes.data(),
+                                      bytes.size(), nullptr));
+}
+
+void Rows::bind(std::uint64_t number) {
+  database_.check(
+      sqlite3_bind_int64(statement_, ++bound_,
+                         static_cast<sqlite3_int64>(std::min<std::uint64_t>(number, INT64_MAX))));
+}
+
+bool Rows::next() {
+  const int result = sqlite3_step(statement_);
+  database_.check(result);
+  return result == SQLITE_ROW;
+}
+
+std::uint64_t Rows::number(int column) const {
+  return sqlite3_column_int64(statement_, column);
+}
+
+std::string_view Rows::bytes(int column) const {
+  const auto* data = static_cast<const char*>(sqlite3_column_blob(statement_, column));
+  return {data, static_cast<std::size_t>(sqlite3_column_bytes(statement_, column))};
+}
+
+Database::Database(std::string path) : path_(std::move(path)) {
+  sqlite3* connection = nullptr;
+  const int result =
+      sqlite3_open_v2(path_.c_str(), &connection,
+                      SQLITE_OPEN_READWRITE | SQLITE_OPEN_CREATE | SQLITE_OPEN_NOMUTEX, nullptr);
+  connection_.reset(connection, sqlite3_close_v2);
+  check(result);
+}
+
+void Database::check(int result) const {
+  if (result == SQLITE_OK || result == SQLITE_ROW || result == SQLITE_DONE) return;
+  if (result == SQLITE_CORRUPT || result == SQLITE_NOTADB) {
+    fail(
+        "the queue {} is damaged ({}); `sqlite3 queue.db .recover` may save its jobs, and moving "
+        "it "
+        "away starts an empty one",
+        path_, sqlite3_errmsg(connection_.get()));
+  }
+  const int cause = sqlite3_system_errno(connection_.get());
+  const bool has_cause = (result == SQLITE_IOERR || result == SQLITE_CANTOPEN) && cause != 0;
+  fail("cannot use the queue {}: {}", path_,
+       has_cause ? errno_text(cause) : sqlite3_errmsg(connection_.get()));
+}
+
+void Database::run_script(const char* sql) {
+  check(sqlite3_exec(connection_.get(), sql, nullptr, nullptr, nullptr));
+}
+
+sqlite3_stmt* Database::prepared(const char* sql) {
+  std::shared_ptr<sqlite3_stmt>& statement = statements_[sql];
+  if (!statement) {
+    sqlite3_stmt* fresh = nullptr;
+    check(
+        sqlite3_prepare_v3(connection_.get(), sql, -1, SQLITE_PREPARE_PERSISTENT, &fresh, nullptr));
+    statement.reset(fresh, sqlite3_finalize);
+  }
+  return statement.get();
+}
+
+void Database::roll_back() {
+  // After some errors SQLite has rolled back by itself, and this fails harmlessly.
+  sqlite3_exec(connection_.get(), "ROLLBACK", nullptr, nullptr, nullptr);
+}
+
+}  // namespace gpuherd

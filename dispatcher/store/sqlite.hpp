@@ -1,0 +1,103 @@
+// As much of SQLite as the store needs. Values are always bound, never written into the SQL.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <unordered_map>
+#include <utility>
+
+#include "gpuherd/common/error.hpp"
+#include "gpuherd/common/ids.hpp"
+#include "gpuherd/common/jobs/report.hpp"
+
+struct sqlite3;
+struct sqlite3_stmt;
+
+namespace gpuherd {
+
+class Database;
+
+// A statement in use; its rows are read with `next`. Bound strings must outlive it.
+class Rows {
+ public:
+  Rows(const Database& database, sqlite3_stmt* statement)
+      : database_(database), statement_(statement) {}
+  Rows(Rows&& other) noexcept
+      : database_(other.database_), statement_(std::exchange(other.statement_, nullptr)) {}
+  Rows& operator=(Rows&&) = delete;
+  ~Rows();
+
+  void bind(std::string_view bytes);
+  void bind(std::uint64_t number);
+  void bind(JobId job) { bind(job.value); }
+  void bind(JobState state) { bind(static_cast<std::uint64_t>(state)); }
+  void bind(JobRange range) {
+    bind(range.first);
+    bind(range.last);
+  }
+
+  bool next();
+  [[nodiscard]] std::uint64_t number(int column) const;
+  [[nodiscard]] JobId job(int column) const { return {number(column)}; }
+  [[nodiscard]] std::string_view bytes(int column) const;
+
+ private:
+  const Database& database_;
+  sqlite3_stmt* statement_;
+  int bound_ = 0;
+};
+
+class Database {
+ public:
+  explicit Database(std::string path);
+
+  [[nodiscard]] const std::string& path() const { return path_; }
+  void run_script(const char* sql);
+
+  // `sql` is a literal, by whose address the prepared statement is found again.
+  template <class... Values>
+  Rows query(const char* sql, const Values&... values) {
+    Rows rows(*this, prepared(sql));
+    (rows.bind(values), ...);
+    return rows;
+  }
+
+  template <class... Values>
+  void run(const char* sql, const Values&... values) {
+    query(sql, values...).next();
+  }
+
+  // The first column of the first row; 0 if there is none.
+  template <class... Values>
+  std::uint64_t number(const char* sql, const Values&... values) {
+    Rows rows = query(sql, values...);
+    return rows.next() ? rows.number(0) : 0;
+  }
+
+  // All of `work` or nothing.
+  template <class Work>
+  void transaction(Work work) {
+    run("BEGIN");
+    try {
+      work();
+      run("COMMIT");
+    } catch (const std::exception&) {
+      roll_back();
+      throw;
+    }
+  }
+
+  void check(int result) const;
+
+ private:
+  sqlite3_stmt* prepared(const char* sql);
+  void roll_back();
+
+  std::string path_;
+  std::shared_ptr<sqlite3> connection_;
+  std::unordered_map<const char*, std::shared_ptr<sqlite3_stmt>> statements_;
+};
+
+}  // namespace gpuherd
