@@ -1,0 +1,106 @@
+#include <array>
+
+#include "gpuherd/cli/commands.hpp"
+#include "gpuherd/cli/output/job_table.hpp"
+#include "gpuherd/cli/output/json_writer.hpp"
+#include "gpuherd/common/fail.hpp"
+#include "gpuherd/common/jobfile/job_file.hpp"
+#include "gpuherd/common/text/strings.hpp"
+#include "gpuherd/common/text/units.hpp"
+
+namespace gpuherd {
+namespace {
+
+// Jobs of the file by their positions, and others by the names that it gives them.
+std::vector<std::string> dependencies_of(const JobSpec& job) {
+  std::vector<std::string> names;
+  for (const Dependency& dependency : job.after) {
+    const auto* own = std::get_if<Siblings>(&dependency);
+    names.push_back(own != nullptr ? "#" + format_range({{own->first + 1}, {own->last + 1}})
+                                   : std::get<std::string>(dependency));
+  }
+  return names;
+}
+
+std::string terms_of(const JobSpec& job) {
+  std::vector<std::string> terms;
+  if (const auto* command = std::get_if<CommandWork>(&job.work)) {
+    if (command->gpus != 1) terms.push_back(counted(command->gpus, "GPU"));
+    if (command->memory) terms.push_back(format_size(*command->memory));
+  }
+  if (!job.devices.empty()) terms.push_back("on " + join(job.devices, ","));
+  if (!job.after.empty()) terms.push_back("after " + join(dependencies_of(job), ","));
+  if (job.priority != 0) terms.push_back(fmt::format("priority {}", job.priority));
+  if (job.retries != 0) terms.push_back(fmt::format("retries {}", job.retries));
+  if (job.timeout) terms.push_back("timeout " + format_duration(*job.timeout));
+  return join(terms, "; ");
+}
+
+void write_arguments(JsonWriter& json, const KernelWork& work) {
+  constexpr std::array kRoles{"in", "out", "whole"};
+  for (const Argument& argument : work.arguments) {
+    json.object([&] {
+      if (const auto* file = std::get_if<FileArray>(&argument)) {
+        json.member(kRoles.at(static_cast<std::size_t>(file->role)), file->path);
+        if (file->dtype) json.member("dtype", name_of(*file->dtype));
+        if (file->shape) json.member("shape", *file->shape);
+      } else if (const auto* sequence = std::get_if<Sequence>(&argument)) {
+        json.member("count", sequence->count);
+        json.member("dtype", name_of(sequence->dtype));
+      } else {
+        json.member("dtype", name_of(std::get<Scalar>(argument).dtype));
+        json.member("bits", std::get<Scalar>(argument).bits);
+      }
+    });
+  }
+}
+
+void write_job(JsonWriter& json, const JobSpec& job) {
+  json.member("name", job.name);
+  if (const auto* command = std::get_if<CommandWork>(&job.work)) {
+    json.member("command", command->arguments);
+    json.member("env", command->variables.entries);
+    json.member("cwd", command->folder);
+    json.member("gpus", command->gpus);
+    json.member("memory_bytes", command->memory);
+  } else {
+    const auto& work = std::get<KernelWork>(job.work);
+    json.member("kernel", work.kernel);
+    json.key("args").list([&] { write_arguments(json, work); });
+  }
+  json.member("devices", job.devices);
+  json.member("after", dependencies_of(job));
+  json.member("priority", job.priority);
+  json.member("retries", job.retries);
+  json.member("timeout_seconds",
+              job.timeout ? std::optional(std::chrono::duration<double>(*job.timeout).count())
+                          : std::nullopt);
+}
+
+}  // namespace
+
+int check_command(const Call& call) {
+  if (call.operands.size() != 1) fail("give one job file to check");
+  const Submission submission = load_job_file(call.operands[0]);
+  if (call.json) {
+    JsonWriter json;
+    json.object([&] {
+      json.key("jobs").list([&] {
+        for (const JobSpec& job : submission.jobs) {
+          json.object([&] { write_job(json, job); });
+          print(json.take());
+        }
+      });
+    });
+    print(json.take());
+    return 0;
+  }
+  Table table({">#", "NAME", "DOES", ""});
+  std::size_t position = 0;
+  for (const JobSpec& job : submission.jobs)
+    table.add({std::to_string(++position), job.name, describe(job), terms_of(job)});
+  print((table.empty() ? "" : table.text()) + counted(submission.jobs.size(), "job") + '\n');
+  return 0;
+}
+
+}  // namespace gpuherd

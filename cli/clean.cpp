@@ -1,0 +1,20 @@
+#include <fmt/core.h>
+
+#include "gpuherd/cli/commands.hpp"
+#include "gpuherd/cli/output/json_writer.hpp"
+#include "gpuherd/cli/output/terminal.hpp"
+#include "gpuherd/client/queue.hpp"
+#include "gpuherd/common/text/strings.hpp"
+
+namespace gpuherd {
+
+int clean_command(const Call& call) {
+  Queue queue;
+  const std::uint64_t removed = count_jobs(queue.clean(queue.select(call.operands)));
+  JsonWriter json;
+  json.object([&] { json.member("removed", removed); });
+  print(call.json ? json.take() : fmt::format("removed {}\n", counted(removed, "finished job")));
+  return 0;
+}
+
+}  // namespace gpuherd

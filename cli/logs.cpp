@@ -1,0 +1,47 @@
+#include "gpuherd/cli/commands.hpp"
+#include "gpuherd/cli/log_reader.hpp"
+#include "gpuherd/cli/output/terminal.hpp"
+#include "gpuherd/client/queue.hpp"
+#include "gpuherd/common/fail.hpp"
+#include "gpuherd/common/text/escape.hpp"
+
+namespace gpuherd {
+namespace {
+
+void print_log(Queue& queue, JobReport job, bool follow) {
+  LogReader log(queue.folder().log_of(job.id));
+  const auto print_news = [&] {
+    for (std::string text = log.read_more(); !text.empty(); text = log.read_more()) print(text);
+    std::fflush(stdout);
+  };
+  print_news();
+  if (follow && !is_finished(job.state)) {
+    const JobRanges jobs{{job.id, job.id}};
+    queue.wait(jobs, {[&](const Progress& /*progress*/) { print_news(); }});
+    print_news();
+    job = queue.reports(jobs).at(0);
+  }
+  if (log.exists()) return;
+  const bool ran = job.attempts > 0 && job.reason.empty();
+  tell(fmt::format("job {} has no log: {}", job.id.value,
+                   ran ? "kernel jobs write none, and nor do commands in the foreground"
+                       : name_of(job.state) + (job.reason.empty() ? "" : "; " + job.reason)));
+}
+
+}  // namespace
+
+int logs_command(const Call& call) {
+  if (call.operands.empty()) fail("name the job whose log to print");
+  Queue queue;
+  const std::vector<JobReport> jobs = queue.reports(queue.select(call.operands));
+  for (const JobReport& job : jobs) {
+    if (jobs.size() > 1)
+      print(styled(fmt::format("==> {} {} <==", job.id.value, printable(job.name)), Style::bold,
+                   stdout) +
+            '\n');
+    print_log(queue, job, call.follow);
+  }
+  return 0;
+}
+
+}  // namespace gpuherd

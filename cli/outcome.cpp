@@ -1,0 +1,32 @@
+#include "gpuherd/cli/outcome.hpp"
+
+#include <fmt/core.h>
+
+#include "gpuherd/cli/commands.hpp"
+#include "gpuherd/cli/output/job_table.hpp"
+#include "gpuherd/cli/output/json_reports.hpp"
+#include "gpuherd/common/text/strings.hpp"
+
+namespace gpuherd {
+
+void tell_notices(Queue& queue) {
+  for (const std::string& notice : queue.dispatcher().notices) tell(notice);
+}
+
+int report_outcome(Queue& queue, const JobRanges& jobs, const Tally& tally, bool json) {
+  if (json) {
+    print_jobs_json(queue, jobs);
+  } else {
+    Summary summary(tally.total());
+    queue.for_each_job(jobs, [&](const JobReport& job) { summary.add(job); });
+    print(summary.text());
+  }
+  return tally[JobState::succeeded] == tally.total() ? 0 : kExitJobFailed;
+}
+
+void report_change(Queue& queue, const JobRanges& jobs, const char* verb, bool json) {
+  if (json) return print_jobs_json(queue, jobs);
+  print(fmt::format("{} {}\n", verb, counted(count_jobs(jobs), "job")));
+}
+
+}  // namespace gpuherd

@@ -1,0 +1,113 @@
+#include "gpuherd/cli/output/job_table.hpp"
+
+#include <algorithm>
+
+#include <fmt/core.h>
+
+#include "gpuherd/common/text/escape.hpp"
+#include "gpuherd/common/text/strings.hpp"
+#include "gpuherd/common/text/units.hpp"
+
+namespace gpuherd {
+namespace {
+
+constexpr std::size_t kLongestName = 48;
+
+std::string devices_cell(const JobReport& job) {
+  return job.devices.size() > 2 ? counted(job.devices.size(), "device") : join(job.devices, ",");
+}
+
+}  // namespace
+
+std::string format_range(JobRange jobs) {
+  return jobs.size() == 1 ? std::to_string(jobs.first.value)
+                          : fmt::format("{}-{}", jobs.first.value, jobs.last.value);
+}
+
+std::optional<std::chrono::microseconds> run_time(const JobReport& job) {
+  if (job.started_at == 0 || job.state == JobState::queued) return std::nullopt;
+  const std::int64_t end = is_finished(job.state) ? job.finished_at : microseconds_now();
+  return std::chrono::microseconds(std::max<std::int64_t>(end - job.started_at, 0));
+}
+
+std::string job_detail(const JobReport& job) {
+  std::vector<std::string> parts;
+  if (!job.reason.empty()) parts.push_back(job.reason.substr(0, job.reason.find('\n')));
+  if (job.rows > 0 && job.state == JobState::running) {
+    parts.push_back(fmt::format("{:.0f}% of {}", 100 * job.part_done(), counted(job.rows, "row")));
+  } else if (job.rows > 0 && job.state == JobState::succeeded) {
+    parts.push_back(counted(job.rows, "row"));
+  }
+  if (job.attempts > 1 && job.state != JobState::queued)
+    parts.push_back(fmt::format("attempt {}", job.attempts));
+  if (job.peak_memory) parts.push_back("peak " + format_size(*job.peak_memory));
+  parts.insert(parts.end(), job.warnings.begin(), job.warnings.end());
+  return join(parts, "; ");
+}
+
+Table job_table() {
+  return Table({">JOB", "NAME", "STATE", ">TIME", "DEVICES", "DETAIL"});
+}
+
+void add_job(Table& table, const JobReport& job) {
+  const auto time = run_time(job);
+  table.add({std::to_string(job.id.value),
+             shortened(job.name, kLongestName),
+             {name_of(job.state), style_of(job.state)},
+             time ? format_duration(*time) : "",
+             job.state == JobState::queued ? "" : devices_cell(job),
+             job_detail(job)});
+  if (const std::size_t line_end = job.reason.find('\n'); line_end != std::string::npos) {
+    table.add_note(job.reason.substr(line_end + 1));
+  }
+  if (job.state == JobState::failed) table.add_note(job.output_tail);
+}
+
+void add_group(Table& table, const GroupStatus& group) {
+  if (group.examples.size() < group.tally.total()) {
+    JobState state = JobState::succeeded;
+    for (const JobState worse : {JobState::skipped, JobState::cancelled, JobState::lost,
+                                 JobState::failed, JobState::queued, JobState::running}) {
+      if (group.tally[worse] > 0) state = worse;
+    }
+    table.add({format_range(group.jobs),
+               shortened(group.name, kLongestName),
+               {name_of(state), style_of(state)},
+               "",
+               "",
+               group.tally.text()});
+  }
+  for (const JobReport& job : group.examples) add_job(table, job);
+}
+
+void Summary::add(const JobReport& job) {
+  ++tally_[job.state];
+  if (lists_all_ || job.state != JobState::succeeded || !job.warnings.empty()) {
+    listed_++ < kMostListed ? add_job(jobs_, job) : void(++left_out_);
+  }
+  for (const std::string& device : job.devices) ++devices_[device].jobs;
+  for (const Share& share : job.shares) devices_[share.device].rows += share.rows;
+  if (job.started_at != 0) first_start_ = std::min(first_start_, job.started_at);
+  last_finish_ = std::max(last_finish_, job.finished_at);
+}
+
+std::string Summary::text() const {
+  std::string text = jobs_.empty() ? "" : jobs_.text();
+  if (left_out_ > 0)
+    text += fmt::format("and {} more; `gpuherd status --json` has all\n", with_commas(left_out_));
+  if (!text.empty()) text += '\n';
+
+  const bool any_rows =
+      std::ranges::any_of(devices_, [](const auto& entry) { return entry.second.rows > 0; });
+  Table devices({"DEVICE", ">JOBS", any_rows ? ">ROWS" : ""});
+  for (const auto& [id, load] : devices_)
+    devices.add({id, with_commas(load.jobs), any_rows ? with_commas(load.rows) : ""});
+  if (!devices.empty()) text += devices.text() + '\n';
+
+  text += tally_.text();
+  if (first_start_ <= last_finish_)
+    text += " in " + format_duration(std::chrono::microseconds(last_finish_ - first_start_));
+  return text + '\n';
+}
+
+}  // namespace gpuherd

@@ -1,0 +1,60 @@
+#include "gpuherd/cli/output/json_reports.hpp"
+
+#include "gpuherd/cli/output/terminal.hpp"
+
+namespace gpuherd {
+namespace {
+
+std::optional<double> seconds_since_1970(std::int64_t microseconds) {
+  return microseconds != 0 ? std::optional(static_cast<double>(microseconds) / 1e6) : std::nullopt;
+}
+
+}  // namespace
+
+void write_device_members(JsonWriter& json, const Device& device) {
+  json.member("index", device.index);
+  json.member("id", device.id);
+  json.member("pci", device.pci ? std::optional(device.pci->text()) : std::nullopt);
+  json.member("uuid", device.uuid);
+  json.member("name", device.view().name);
+  json.member("kind", name_of(device.view().kind));
+  json.member("backends", device.backends());
+  json.member("memory_bytes", device.view().memory_bytes);
+}
+
+void write_job_members(JsonWriter& json, const JobReport& job) {
+  json.member("id", job.id.value);
+  json.member("name", job.name);
+  json.member("state", name_of(job.state));
+  json.member("attempts", job.attempts);
+  json.member("exit_code", job.exit_code);
+  json.member("signal", job.signal);
+  json.member("reason", unless_empty(job.reason));
+  json.member("devices", job.devices);
+  json.key("shares").object([&] {
+    for (const Share& share : job.shares) json.member(share.device, share.rows);
+  });
+  json.member("peak_memory_bytes", job.peak_memory);
+  json.member("warnings", job.warnings);
+  json.member("output_tail", unless_empty(job.output_tail));
+  json.member("submitted_at", seconds_since_1970(job.submitted_at));
+  json.member("started_at", seconds_since_1970(job.started_at));
+  json.member("finished_at", seconds_since_1970(is_finished(job.state) ? job.finished_at : 0));
+}
+
+void print_jobs_member(JsonWriter& json, Queue& queue, const JobRanges& jobs) {
+  json.key("jobs").list([&] {
+    queue.for_each_job(jobs, [&](const JobReport& job) {
+      json.object([&] { write_job_members(json, job); });
+      print(json.take());
+    });
+  });
+}
+
+void print_jobs_json(Queue& queue, const JobRanges& jobs) {
+  JsonWriter json;
+  json.object([&] { print_jobs_member(json, queue, jobs); });
+  print(json.take());
+}
+
+}  // namespace gpuherd

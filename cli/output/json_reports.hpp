@@ -1,0 +1,17 @@
+// The members of `--json` output. Released names never go away; docs/commands.md lists them.
+#pragma once
+
+#include "gpuherd/cli/output/json_writer.hpp"
+#include "gpuherd/client/queue.hpp"
+
+namespace gpuherd {
+
+void write_device_members(JsonWriter& json, const Device& device);
+void write_job_members(JsonWriter& json, const JobReport& job);
+
+// The member "jobs", printed as the reports arrive.
+void print_jobs_member(JsonWriter& json, Queue& queue, const JobRanges& jobs);
+// An object with only that member.
+void print_jobs_json(Queue& queue, const JobRanges& jobs);
+
+}  // namespace gpuherd

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <cstdint>
+#include <cstdio>
+#include <string>
+#include <string_view>
+
+#include "gpuherd/common/jobs/report.hpp"
+
+namespace gpuherd {
+
+enum class Style : std::uint8_t { plain, bold, dim, green, yellow, red };
+
+Style style_of(JobState state);
+
+// Whether colour and animation belong on this stream.
+bool is_terminal(std::FILE* stream);
+std::size_t terminal_width(std::FILE* stream);
+// `text` as it is, unless the stream is a terminal and NO_COLOR is unset.
+std::string styled(std::string_view text, Style style, std::FILE* stream);
+
+// Results go to standard output, as they are.
+void print(std::string_view text);
+// Messages go to standard error, made printable.
+void tell(std::string_view message);
+
+}  // namespace gpuherd

@@ -1,0 +1,107 @@
+#include <fmt/core.h>
+
+#include "gpuherd/cli/commands.hpp"
+#include "gpuherd/cli/outcome.hpp"
+#include "gpuherd/cli/output/job_table.hpp"
+#include "gpuherd/cli/output/json_reports.hpp"
+#include "gpuherd/common/text/strings.hpp"
+#include "gpuherd/common/text/units.hpp"
+
+namespace gpuherd {
+namespace {
+
+constexpr std::uint32_t kGroupsInGeneral = 24;
+constexpr std::uint32_t kGroupsByName = 500;
+
+std::string memory_cell(const DeviceStatus& status) {
+  std::string text = format_size(status.device.view().memory_bytes);
+  if (status.reserved_bytes > 0)
+    text = fmt::format("{} of {} reserved", format_size(status.reserved_bytes), text);
+  if (status.foreign_bytes > 0)
+    text += fmt::format(", others hold {}", format_size(status.foreign_bytes.value_or(0)));
+  return text;
+}
+
+std::string device_table(const std::vector<DeviceStatus>& devices) {
+  Table table({"DEVICE", "NAME", "STATE", "MEMORY", "JOBS"});
+  for (const DeviceStatus& status : devices) {
+    std::vector<std::string> jobs;
+    for (const JobId job : status.jobs) jobs.push_back(std::to_string(job.value));
+    const bool held = status.paused || !status.set_aside.empty();
+    table.add({status.device.id,
+               status.device.view().name,
+               {status.state(), held ? Style::yellow : Style::plain},
+               memory_cell(status),
+               join(jobs, ",")});
+    table.add_note(status.set_aside);
+  }
+  return table.empty() ? "" : table.text() + '\n';
+}
+
+void write_device(JsonWriter& json, const DeviceStatus& status) {
+  write_device_members(json, status.device);
+  json.member("worker_pid", status.worker_pid);
+  json.member("state", status.state());
+  json.member("paused", status.paused);
+  json.member("reason", unless_empty(status.set_aside));
+  json.key("jobs").list([&] {
+    for (const JobId job : status.jobs) json.value(job.value);
+  });
+  json.member("reserved_bytes", status.reserved_bytes);
+  json.member("our_bytes", status.our_bytes);
+  json.member("foreign_bytes", status.foreign_bytes);
+  json.member("load_percent", status.load_percent);
+  json.member("celsius", status.celsius);
+}
+
+void print_json(Queue& queue, const JobRanges& jobs) {
+  const Overview overview = queue.overview({}, 0);
+  JsonWriter json;
+  json.object([&] {
+    json.key("dispatcher").object([&] {
+      json.member("pid", queue.dispatcher().pid);
+      json.member("version", queue.dispatcher().version);
+      json.member("folder", queue.folder().path());
+      json.member("paused", overview.paused);
+      json.member("notices", queue.dispatcher().notices);
+      json.member("problems", overview.problems);
+    });
+    json.key("devices").list([&] {
+      for (const DeviceStatus& status : overview.devices)
+        json.object([&] { write_device(json, status); });
+    });
+    print_jobs_member(json, queue, jobs);
+  });
+  print(json.take());
+}
+
+}  // namespace
+
+int status_command(const Call& call) {
+  Queue queue;
+  if (call.json) {
+    print_json(queue, queue.select(call.operands));
+    return 0;
+  }
+  const bool general = call.operands.empty();
+  const Overview overview = general ? queue.overview({}, kGroupsInGeneral)
+                                    : queue.overview(queue.select(call.operands), kGroupsByName);
+  if (general) tell_notices(queue);
+  for (const std::string& problem : overview.problems) tell(problem);
+  if (general) print(device_table(overview.devices));
+
+  Table jobs = job_table();
+  std::uint64_t shown = 0;
+  for (const GroupStatus& group : overview.groups) {
+    add_group(jobs, group);
+    shown += group.tally.total();
+  }
+  if (!jobs.empty()) print(jobs.text() + '\n');
+  print(overview.tally.text());
+  if (shown < overview.tally.total())
+    print(fmt::format(" ({} not shown)", with_commas(overview.tally.total() - shown)));
+  print(overview.paused ? "; the queue is paused\n" : "\n");
+  return 0;
+}
+
+}  // namespace gpuherd

@@ -1,0 +1,27 @@
+#include "gpuherd/cli/commands.hpp"
+#include "gpuherd/cli/outcome.hpp"
+#include "gpuherd/cli/output/json_reports.hpp"
+#include "gpuherd/cli/output/terminal.hpp"
+#include "gpuherd/cli/submission.hpp"
+
+namespace gpuherd {
+
+int submit_command(const Call& call) {
+  Submission submission = read_submission(call);
+  Queue queue;
+  JobRanges jobs;
+  if (!submission.jobs.empty()) {
+    if (queue.started_dispatcher()) tell_notices(queue);
+    jobs.push_back(queue.submit(std::move(submission)));
+  }
+  if (call.json) {
+    print_jobs_json(queue, jobs);
+    return 0;
+  }
+  for (const JobRange& range : jobs) {
+    for (JobId job = range.first; job <= range.last; ++job) print(std::to_string(job.value) + '\n');
+  }
+  return 0;
+}
+
+}  // namespace gpuherd

@@ -1,0 +1,115 @@
+#include "gpuherd/client/client.hpp"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+
+#include <array>
+#include <atomic>
+
+#include "gpuherd/client/exchange.hpp"
+#include "gpuherd/common/fail.hpp"
+#include "gpuherd/common/limits.hpp"
+#include "gpuherd/common/posix/mapping.hpp"
+#include "gpuherd/common/text/units.hpp"
+
+namespace gpuherd {
+namespace {
+
+// Unique in the process, so that one client's buffer is never taken for another's.
+ShareId next_buffer_id() {
+  static std::atomic<std::uint64_t> last{0};
+  return {++last};
+}
+
+class Allocation {
+ public:
+  Allocation(std::shared_ptr<Exchange> exchange, int memfd, std::size_t bytes)
+      : exchange_(std::move(exchange)),
+        mapping_(Mapping::shared(memfd, bytes)),
+        memory_{next_buffer_id(), mapping_.bytes()} {
+    exchange_->count_buffers(1);
+    exchange_->send(ShareBuffer{memory_.id}, std::array{memfd});
+  }
+  Allocation(const Allocation&) = delete;
+  Allocation& operator=(const Allocation&) = delete;
+  ~Allocation() {
+    exchange_->send(ReleaseBuffer{memory_.id});
+    exchange_->count_buffers(-1);
+  }
+
+  [[nodiscard]] const SharedMemory& memory() const { return memory_; }
+
+ private:
+  std::shared_ptr<Exchange> exchange_;
+  Mapping mapping_;
+  SharedMemory memory_;
+};
+
+}  // namespace
+
+const Result& Future::wait() const {
+  exchange_->wait(*result_, Exchange::Clock::time_point::max());
+  return *result_;
+}
+
+void Future::get() const {
+  const Result& result = wait();
+  if (result.state == JobState::succeeded) return;
+  throw Error(result.reason.empty() ? "the job was " + name_of(result.state) : result.reason);
+}
+
+bool Future::wait_for(std::chrono::milliseconds limit) const {
+  return exchange_->wait(*result_, Exchange::Clock::now() + limit);
+}
+
+void Future::cancel() const {
+  exchange_->send(CancelTicket{ticket_});
+}
+
+Client::Client(const StateFolder& folder)
+    : exchange_(std::make_shared<Exchange>(Connection::open(folder))) {}
+
+std::shared_ptr<const SharedMemory> Client::allocate_bytes(std::size_t count,
+                                                           std::size_t element_bytes) {
+  // Shared memory is handed out unchecked, and would bring the OOM killer at first touch instead.
+  const auto machine_bytes =
+      static_cast<std::uint64_t>(sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE));
+  if (count > machine_bytes / element_bytes) {
+    fail("a buffer of {} elements is larger than this machine's {} of memory", count,
+         format_size(machine_bytes));
+  }
+  const std::size_t bytes = count * element_bytes;
+  const Fd memfd(memfd_create("gpuherd-buffer", MFD_CLOEXEC | MFD_ALLOW_SEALING));
+  if (!memfd || ftruncate(memfd.get(), static_cast<off_t>(bytes)) != 0 ||
+      fcntl(memfd.get(), F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) != 0) {
+    fail_errno("cannot allocate a buffer of {}", format_size(bytes));
+  }
+  const auto allocation = std::make_shared<Allocation>(exchange_, memfd.get(), bytes);
+  return {allocation, &allocation->memory()};
+}
+
+KernelHandle Client::load(const KernelSource& source) {
+  KernelHandle handle{source.id()};
+  exchange_->define_kernel(handle.id, source);
+  return handle;
+}
+
+Future Client::submit(const Task& task) {
+  return std::move(submit(std::span(&task, 1)).front());
+}
+
+std::vector<Future> Client::submit(std::span<const Task> tasks) {
+  // So that the workers begin while the rest is still being written.
+  constexpr std::size_t kTasksPerWrite = 128;
+  std::vector<Future> futures;
+  futures.reserve(tasks.size());
+  for (const Task& task : tasks) {
+    const auto result = std::make_shared<Result>();
+    futures.push_back({exchange_, exchange_->enqueue(task.request(), result), result});
+    if (futures.size() % kTasksPerWrite == 0) exchange_->flush();
+  }
+  exchange_->flush();
+  return futures;
+}
+
+}  // namespace gpuherd

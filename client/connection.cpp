@@ -1,0 +1,75 @@
+#include "gpuherd/client/connection.hpp"
+
+#include <sys/wait.h>
+
+#include <thread>
+
+#include "gpuherd/common/fail.hpp"
+#include "gpuherd/common/limits.hpp"
+#include "gpuherd/common/posix/file.hpp"
+#include "gpuherd/common/posix/process.hpp"
+#include "gpuherd/common/posix/socket.hpp"
+
+namespace gpuherd {
+namespace {
+
+// Returns once a dispatcher is ready, or another one is found to hold the folder.
+void start_dispatcher(const StateFolder& folder) {
+  auto [complaints, dispatchers_end] = socket_pair();
+  const std::string program = helper_program("gpuherd-dispatcher");
+  Environment environment = Environment::current();
+  environment.set("GPUHERD_HOME", folder.path());
+  const pid_t first_process = spawn({program,
+                                     {program, "--detach"},
+                                     std::move(environment),
+                                     {kNullDevice, kNullDevice, kNullDevice, dispatchers_end.get()},
+                                     "",
+                                     SpawnRequest::Group::own_session});
+  dispatchers_end.reset();
+  int status = 0;
+  while (waitpid(first_process, &status, 0) < 0 && errno == EINTR) continue;
+  const std::string complaint = read_to_end(complaints.get(), "the dispatcher's answer", kMiB);
+  if (!complaint.empty()) throw Error(complaint);
+  if (status != 0) fail("{} {}; run `gpuherd serve` to see why", program, describe_exit(status));
+}
+
+}  // namespace
+
+std::optional<Connection> Connection::open_if_running(const StateFolder& folder) {
+  Fd socket = connect_to(folder.socket());
+  if (!socket) return std::nullopt;
+  // Its owner would get this user's environment and commands.
+  if (!peer_is_this_user(socket.get()))
+    fail("the dispatcher at {} belongs to another user", folder.path());
+  Channel channel(std::move(socket));
+  try {
+    channel.send(Request(Hello{}));
+    Reply reply = channel.receive<Reply>();
+    if (const auto* refused = std::get_if<Refused>(&reply)) throw Error(refused->reason);
+    auto* welcome = std::get_if<Welcome>(&reply);
+    if (welcome == nullptr) return std::nullopt;  // It is just stopping.
+    return Connection{std::move(channel), std::move(*welcome)};
+  } catch (const Disconnected&) {
+    return std::nullopt;
+  }
+}
+
+Connection Connection::open(const StateFolder& folder) {
+  // The one that holds the folder may be on its way in or out.
+  constexpr int kMostTries = 200;
+  for (int tries = 0; tries < kMostTries; ++tries) {
+    if (std::optional<Connection> connection = open_if_running(folder)) {
+      connection->started_it = tries > 0;
+      return std::move(*connection);
+    }
+    std::this_thread::sleep_for(std::chrono::milliseconds(tries));
+    start_dispatcher(folder);
+  }
+  fail(
+      "no dispatcher answers at {}; see {}. If that folder is shared between machines, give each "
+      "its "
+      "own GPUHERD_HOME",
+      folder.socket(), folder.dispatcher_log());
+}
+
+}  // namespace gpuherd

@@ -1,0 +1,23 @@
+// Internal to the library.
+#pragma once
+
+#include <optional>
+
+#include "gpuherd/common/places.hpp"
+#include "gpuherd/common/wire/channel.hpp"
+#include "gpuherd/common/wire/client_protocol.hpp"
+
+namespace gpuherd {
+
+// A dispatcher that has answered our Hello.
+struct Connection {
+  Channel channel;
+  Welcome welcome;
+  bool started_it = false;
+
+  // Starts one if none runs. Of several clients that do so at once, all get the same.
+  static Connection open(const StateFolder& folder);
+  static std::optional<Connection> open_if_running(const StateFolder& folder);
+};
+
+}  // namespace gpuherd

@@ -1,0 +1,121 @@
+#include "gpuherd/client/exchange.hpp"
+
+#include <algorithm>
+
+#include "gpuherd/common/fail.hpp"
+#include "gpuherd/common/limits.hpp"
+#include "gpuherd/common/posix/poll.hpp"
+
+namespace gpuherd {
+
+void Exchange::send(const Request& request, std::span<const int> descriptors) {
+  {
+    const std::scoped_lock lock(sending_);
+    channel_.queue(request, descriptors);
+  }
+  flush();
+}
+
+void Exchange::flush() {
+  const std::scoped_lock lock(sending_);
+  try {
+    channel_.flush(Channel::Wait::yes);
+  } catch (const Disconnected&) {
+    return;
+  }
+}
+
+Ticket Exchange::enqueue(RunOnBuffers request, std::shared_ptr<Result> result) {
+  std::unique_lock lock(mutex_);
+  while (pending_.size() >= kMaxBufferJobsPerClient) {
+    lock.unlock();
+    flush();
+    lock.lock();
+    read_until(
+        lock, [&] { return pending_.size() < kMaxBufferJobsPerClient; }, Clock::time_point::max());
+  }
+  const Ticket ticket = request.ticket = ++last_ticket_;
+  if (!loss_.empty()) {
+    *result = {JobState::lost, loss_};
+    return ticket;
+  }
+  pending_.emplace(ticket, std::move(result));
+  lock.unlock();
+  const std::scoped_lock sending(sending_);
+  channel_.queue(Request(std::move(request)));
+  return ticket;
+}
+
+bool Exchange::wait(const Result& result, Clock::time_point deadline) {
+  std::unique_lock lock(mutex_);
+  return read_until(lock, [&] { return is_finished(result.state); }, deadline);
+}
+
+bool Exchange::read_until(std::unique_lock<std::mutex>& lock, const std::function<bool()>& done,
+                          Clock::time_point deadline) {
+  for (bool first = true; !done() && (first || Clock::now() < deadline); first = false) {
+    if (reading_) {
+      changed_.wait_until(lock, deadline);
+      continue;
+    }
+    reading_ = true;
+    lock.unlock();
+    std::vector<BufferJobEnded> replies;
+    std::string loss;
+    try {
+      replies = read_replies(deadline);
+    } catch (const Error& error) {
+      loss = fmt::format("the dispatcher has gone: {}", error.what());
+    }
+    lock.lock();
+    reading_ = false;
+    for (BufferJobEnded& reply : replies) {
+      if (const auto job = pending_.extract(reply.ticket)) {
+        *job.mapped() = {reply.state, std::move(reply.reason), std::move(reply.shares)};
+      }
+    }
+    if (!loss.empty()) {
+      loss_ = loss;
+      for (const auto& [ticket, result] : std::exchange(pending_, {}))
+        *result = {JobState::lost, loss};
+    }
+    changed_.notify_all();
+  }
+  return done();
+}
+
+std::vector<BufferJobEnded> Exchange::read_replies(Clock::time_point deadline) {
+  if (deadline == Clock::time_point::max()) {
+    channel_.fill(Channel::Wait::yes);
+  } else {
+    pollfd readable{channel_.fd(), POLLIN, 0};
+    poll_until({&readable, 1}, deadline);
+    channel_.fill(Channel::Wait::no);
+  }
+  std::vector<BufferJobEnded> replies;
+  while (std::optional<Reply> reply = channel_.next<Reply>()) {
+    if (auto* ended = std::get_if<BufferJobEnded>(&*reply)) replies.push_back(std::move(*ended));
+    if (const auto* refused = std::get_if<Refused>(&*reply)) throw Error(refused->reason);
+  }
+  return replies;
+}
+
+void Exchange::count_buffers(int change) {
+  const std::scoped_lock lock(mutex_);
+  if (change > 0 && buffers_ == kMaxBuffersPerClient) {
+    fail("a client may have {} buffers at once; allocate larger ones and slice them",
+         kMaxBuffersPerClient);
+  }
+  buffers_ += change;
+}
+
+void Exchange::define_kernel(const std::string& id, const KernelSource& source) {
+  const std::scoped_lock lock(sending_);
+  if (kernels_.contains(id)) return;
+  if (kernels_.size() == kMaxKernelsPerClient)
+    fail("a client may load {} kernels", kMaxKernelsPerClient);
+  channel_.queue(Request(DefineKernel{source}));
+  kernels_.insert(id);
+}
+
+}  // namespace gpuherd

@@ -1,0 +1,52 @@
+// Internal to the library.
+#pragma once
+
+#include <chrono>
+#include <condition_variable>
+#include <functional>
+#include <mutex>
+#include <set>
+#include <unordered_map>
+
+#include "gpuherd/client/client.hpp"
+#include "gpuherd/client/connection.hpp"
+
+namespace gpuherd {
+
+// One connection, shared by threads. Of those that wait, one reads for all.
+class Exchange {
+ public:
+  using Clock = std::chrono::steady_clock;
+
+  explicit Exchange(Connection connection) : channel_(std::move(connection.channel)) {}
+
+  // A dispatcher that has gone shows in the results, not here.
+  void send(const Request& request, std::span<const int> descriptors = {});
+  void flush();
+  // Queues the job once there is room for it; `flush` sends it.
+  Ticket enqueue(RunOnBuffers request, std::shared_ptr<Result> result);
+  bool wait(const Result& result, Clock::time_point deadline);
+
+  // Both throw past the dispatcher's limit, which would cost the connection.
+  void count_buffers(int change);
+  void define_kernel(const std::string& id, const KernelSource& source);
+
+ private:
+  bool read_until(std::unique_lock<std::mutex>& lock, const std::function<bool()>& done,
+                  Clock::time_point deadline);
+  std::vector<BufferJobEnded> read_replies(Clock::time_point deadline);
+
+  Channel channel_;
+  std::mutex sending_;
+  std::set<std::string> kernels_;
+
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  bool reading_ = false;
+  std::string loss_;  // why the connection is gone
+  Ticket last_ticket_;
+  std::unordered_map<Ticket, std::shared_ptr<Result>> pending_;
+  std::size_t buffers_ = 0;
+};
+
+}  // namespace gpuherd

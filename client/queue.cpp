@@ -1,0 +1,179 @@
+#include "gpuherd/client/queue.hpp"
+
+#include <poll.h>
+
+#include <array>
+
+#include "gpuherd/client/connection.hpp"
+#include "gpuherd/common/fail.hpp"
+#include "gpuherd/common/posix/process.hpp"
+#include "gpuherd/common/text/strings.hpp"
+
+namespace gpuherd {
+namespace {
+
+// More than this, and it is the request that makes them die.
+constexpr int kMostDispatchersPerCall = 50;
+
+void throw_if_bad_news(const Reply& reply) {
+  if (const auto* refused = std::get_if<Refused>(&reply)) throw Error(refused->reason);
+  if (std::holds_alternative<Stopped>(reply)) {
+    throw DispatcherStopped(
+        "the dispatcher was stopped; unfinished jobs are kept, and `gpuherd wait` carries on with "
+        "them");
+  }
+}
+
+}  // namespace
+
+Queue::Queue(StateFolder folder) : folder_(std::move(folder)) {}
+Queue::Queue(Queue&&) noexcept = default;
+Queue& Queue::operator=(Queue&&) noexcept = default;
+Queue::~Queue() = default;
+
+Connection& Queue::connection() {
+  if (!connection_) connection_ = std::make_unique<Connection>(Connection::open(folder_));
+  return *connection_;
+}
+
+const Welcome& Queue::dispatcher() {
+  return connection().welcome;
+}
+
+bool Queue::started_dispatcher() {
+  return connection().started_it;
+}
+
+template <class Answer>
+Answer Queue::exchange(const Request& request, const std::vector<int>& descriptors) {
+  Channel& channel = connection().channel;
+  channel.send(request, descriptors);
+  while (true) {
+    // Anything else is progress from a wait that was interrupted.
+    Reply reply = channel.receive<Reply>();
+    if (auto* answer = std::get_if<Answer>(&reply)) return std::move(*answer);
+    throw_if_bad_news(reply);
+  }
+}
+
+template <class Answer>
+Answer Queue::call(const Request& request) {
+  for (int tries = 0; tries < kMostDispatchersPerCall; ++tries) {
+    try {
+      return exchange<Answer>(request);
+    } catch (const Disconnected&) {
+      connection_.reset();
+    }
+  }
+  fail("the dispatcher keeps dying; see {}", folder_.dispatcher_log());
+}
+
+JobRange Queue::submit(Submission submission, Submitter submitter) {
+  return call<Affected>(Submit{random_token(), std::move(submitter), std::move(submission)})
+      .jobs.at(0);
+}
+
+JobId Queue::submit_foreground(JobSpec command) {
+  Submission submission{.groups = {{command.name, 1}}};
+  submission.jobs.push_back(std::move(command));
+  return call<Affected>(
+             Submit{random_token(), Submitter::this_process(), std::move(submission), true})
+      .jobs.at(0)
+      .first;
+}
+
+JobRanges Queue::select(const std::vector<std::string>& names, Select::Scope without_names) {
+  return call<Affected>(Select{names, without_names}).jobs;
+}
+
+std::optional<Tally> Queue::wait(const JobRanges& jobs, const WaitOptions& options) {
+  while (true) {
+    try {
+      return watch(jobs, options);
+    } catch (const Disconnected&) {
+      connection_.reset();
+    }
+  }
+}
+
+std::optional<Tally> Queue::watch(const JobRanges& jobs, const WaitOptions& options) {
+  // The answer to either also marks the end of what an earlier wait left in the stream.
+  if (options.attach) {
+    exchange<Affected>(Attach{*options.attach}, {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO});
+  } else {
+    exchange<JobPage>(GetJobs{});
+  }
+  Channel& channel = connection().channel;
+  channel.send(Request(WatchJobs{jobs, static_cast<bool>(options.on_progress)}));
+  while (true) {
+    while (const std::optional<Reply> reply = channel.next<Reply>()) {
+      throw_if_bad_news(*reply);
+      const auto* progress = std::get_if<Progress>(&*reply);
+      if (progress == nullptr) continue;
+      if (progress->tally.unfinished() == 0) return progress->tally;
+      if (options.on_progress) options.on_progress(*progress);
+    }
+    std::array<pollfd, 2> events{{{channel.fd(), POLLIN, 0}, {options.interrupt, POLLIN, 0}}};
+    poll(events.data(), events.size(), -1);
+    if (events[1].revents != 0) return std::nullopt;
+    channel.fill(Channel::Wait::no);
+  }
+}
+
+void Queue::for_each_job(const JobRanges& jobs,
+                         const std::function<void(const JobReport&)>& visit) {
+  for (JobRanges remaining = jobs; !remaining.empty();) {
+    JobPage page = call<JobPage>(GetJobs{std::move(remaining)});
+    for (const JobReport& report : page.jobs) visit(report);
+    remaining = std::move(page.remaining);
+  }
+}
+
+std::vector<JobReport> Queue::reports(const JobRanges& jobs) {
+  std::vector<JobReport> all;
+  for_each_job(jobs, [&](const JobReport& report) { all.push_back(report); });
+  return all;
+}
+
+Overview Queue::overview(const JobRanges& jobs, std::uint32_t most_groups) {
+  return call<Overview>(GetOverview{jobs, most_groups});
+}
+
+TileHistory Queue::recent_tiles() {
+  return call<TileHistory>(GetTiles{});
+}
+
+JobRanges Queue::cancel(const JobRanges& jobs) {
+  return call<Affected>(Cancel{jobs}).jobs;
+}
+
+JobRanges Queue::retry(const JobRanges& jobs) {
+  return call<Affected>(Retry{jobs}).jobs;
+}
+
+JobRanges Queue::clean(const JobRanges& jobs) {
+  return call<Affected>(Clean{jobs}).jobs;
+}
+
+void Queue::set_paused(bool paused, const std::vector<std::string>& devices) {
+  call<Affected>(SetPaused{paused, devices});
+}
+
+std::optional<Tally> Queue::stop(Stop::Mode mode) {
+  connection_.reset();
+  std::optional<Connection> running = Connection::open_if_running(folder_);
+  if (!running) return std::nullopt;
+  Tally left;
+  try {
+    running->channel.send(Request(Stop{mode}));
+    while (true) {
+      const Reply reply = running->channel.receive<Reply>();
+      if (const auto* stopped = std::get_if<Stopped>(&reply)) left = stopped->left;
+    }
+  } catch (const Disconnected&) {
+    wait_for_exit(running->welcome.pid, std::chrono::seconds(5));
+  }
+  return left;
+}
+
+}  // namespace gpuherd

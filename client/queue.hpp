@@ -1,0 +1,82 @@
+// The durable queue: jobs on files and commands, as the `gpuherd` command sees them.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "gpuherd/common/error.hpp"
+#include "gpuherd/common/places.hpp"
+#include "gpuherd/common/wire/client_protocol.hpp"
+
+namespace gpuherd {
+
+struct Connection;
+
+// The dispatcher was ended with `gpuherd stop` during a call.
+class DispatcherStopped : public Error {
+ public:
+  using Error::Error;
+};
+
+struct WaitOptions {
+  // Called about ten times a second.
+  std::function<void(const Progress&)> on_progress;
+  // The wait ends early once this descriptor is readable.
+  int interrupt = -1;
+  // A job submitted with `submit_foreground`; it gets this process's standard streams.
+  std::optional<JobId> attach;
+};
+
+// Every call starts a dispatcher if none runs, and carries on with the next one if it dies. A
+// refusal is thrown as an Error. For one thread at a time.
+class Queue {
+ public:
+  explicit Queue(StateFolder folder = StateFolder::from_environment());
+  Queue(Queue&&) noexcept;
+  Queue& operator=(Queue&&) noexcept;
+  ~Queue();
+
+  [[nodiscard]] const StateFolder& folder() const { return folder_; }
+  const Welcome& dispatcher();
+  // Whether it was this object that started the dispatcher.
+  bool started_dispatcher();
+
+  // Once this returns, the jobs are stored. They are accepted all or none, and never twice.
+  JobRange submit(Submission submission, Submitter submitter = Submitter::this_process());
+  JobId submit_foreground(JobSpec command);
+
+  // Each name is an id, a range such as "3-9", or a job's name.
+  JobRanges select(const std::vector<std::string>& names,
+                   Select::Scope without_names = Select::Scope::all);
+  // Nothing if it was interrupted.
+  std::optional<Tally> wait(const JobRanges& jobs, const WaitOptions& options = {});
+  void for_each_job(const JobRanges& jobs, const std::function<void(const JobReport&)>& visit);
+  std::vector<JobReport> reports(const JobRanges& jobs);
+  Overview overview(const JobRanges& jobs, std::uint32_t most_groups);
+  TileHistory recent_tiles();
+
+  // Each returns the jobs that it applied to.
+  JobRanges cancel(const JobRanges& jobs);
+  JobRanges retry(const JobRanges& jobs);
+  JobRanges clean(const JobRanges& jobs);
+  void set_paused(bool paused, const std::vector<std::string>& devices = {});
+
+  // Returns once the dispatcher has gone, with the jobs that it left; nothing if none was running.
+  std::optional<Tally> stop(Stop::Mode mode = Stop::Mode::leave_running);
+
+ private:
+  Connection& connection();
+  template <class Answer>
+  Answer call(const Request& request);
+  template <class Answer>
+  Answer exchange(const Request& request, const std::vector<int>& descriptors = {});
+  std::optional<Tally> watch(const JobRanges& jobs, const WaitOptions& options);
+
+  StateFolder folder_;
+  std::unique_ptr<Connection> connection_;
+};
+
+}  // namespace gpuherd
