@@ -18,8 +18,9 @@ constexpr double kSteepestDrop = 4;
 }  // namespace
 
 RateBook::RateBook(const std::vector<DeviceSpec>& devices) {
+  // Some drivers report no clock.
   for (const DeviceSpec& device : devices)
-    peak_gflops_.push_back(std::max(device.peak_gflops, 1.0));
+    peak_gflops_.push_back(device.peak_gflops > 0 ? device.peak_gflops : 1);
 }
 
 RateBook::Rate RateBook::rate(std::uint64_t profile, DeviceIndex device) const {

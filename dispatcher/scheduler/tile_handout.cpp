@@ -116,7 +116,9 @@ void TileScheduler::list_candidates(const Job& job, const DeviceSet& usable, con
   candidates_.clear();
   for (DeviceIndex device = 0; device < workers_.size(); ++device) {
     const WorkerTrack& worker = workers_[device];
-    if (!usable[device] || !worker.is_warm(job.request.kernel) || worker.is_warming_up()) continue;
+    // One that is warming up takes nothing yet, but may be worth waiting for.
+    if (!usable[device] || !(worker.is_warm(job.request.kernel) || worker.is_warming_up()))
+      continue;
     const RateBook::Rate rate = rates_.rate(job.request.profile, device);
     // Until its rate is known, nobody can tell how long a queue of such tiles would be.
     const bool may_queue = rate.measured || worker.has_room_for_part();

@@ -15,6 +15,7 @@ constexpr std::size_t kMostParts = 2;
 constexpr std::size_t kMostFlights = 256;
 constexpr std::size_t kMostWarmKernels = 1024;
 constexpr Seconds kDropGrace{2};
+constexpr Seconds kShortestLook{0.001};
 constexpr int kFailuresToSetAside = 3;
 constexpr Seconds kFirstRest{2};
 constexpr Seconds kLongestRest{300};
@@ -49,6 +50,7 @@ void WorkerTrack::send(const Flight& flight, Time now, Decisions& decisions) {
   flights_.push_back(flight);
   queued_work_ += flight.estimate;
   has_context_ = true;
+  look_again_at_ = now + kShortestLook;
   decisions.emplace_back(
       SendTile{device_, flight.tile, flight.job, flight.piece.first, flight.piece.count});
 }
@@ -116,6 +118,7 @@ void WorkerTrack::blame(const std::string& what, Time now, Decisions& decisions)
 
 void WorkerTrack::tend(Time now, Decisions& decisions) {
   if (drop_deadline_ && now >= *drop_deadline_) kill({}, decisions);
+  look_again_at_ = now + std::max(now - front_since_, kShortestLook);
   if (state_ != State::down || now < next_start_) return;
   state_ = State::up;
   started_at_ = now;
@@ -124,7 +127,10 @@ void WorkerTrack::tend(Time now, Decisions& decisions) {
 }
 
 std::optional<Time> WorkerTrack::next_deadline() const {
-  return state_ == State::down ? next_start_ : drop_deadline_;
+  if (state_ == State::down) return next_start_;
+  // The longer a warm-up takes, the less it is worth waiting for.
+  if (is_warming_up()) return std::min(look_again_at_, drop_deadline_.value_or(look_again_at_));
+  return drop_deadline_;
 }
 
 }  // namespace gpuherd

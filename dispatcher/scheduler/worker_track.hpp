@@ -95,6 +95,7 @@ class WorkerTrack {
   std::deque<Flight> flights_;
   Seconds queued_work_{};
   Time front_since_{};
+  Time look_again_at_{};
   std::optional<Time> drop_deadline_;
 
   bool on_probation_ = false;

@@ -1,0 +1,63 @@
+"""Square roots from file to file, through the page cache, on an NVIDIA GPU."""
+
+import os
+import sys
+
+import numpy as np
+
+from harness import Bench, Figures, mebibytes, median_ms, require
+from suites.memory import offer_nvidia_opencl
+
+GIB_OF_FLOATS = 1 << 28
+NUMPY_SCRIPT = "import numpy as np; np.sqrt(np.fromfile('x.bin', 'float32')).tofile('y.bin')"
+
+
+def square_roots(bench: Bench) -> Figures:
+    offer_nvidia_opencl(bench)
+    x = np.random.default_rng().random(GIB_OF_FLOATS, np.float32)
+    expected = np.sqrt(x)
+    output = bench.folder / "y.bin"
+
+    def write_input(gibibytes: int) -> None:
+        with open(bench.folder / "x.bin", "wb") as file:
+            for _ in range(gibibytes):
+                x.tofile(file)
+        os.sync()
+
+    def clear() -> None:
+        output.unlink(missing_ok=True)
+
+    def clear_and_stop() -> None:
+        clear()
+        bench.call("gpuherd", "stop")
+
+    def gpuherd(repeats: int, cold: bool = False, **keys: object) -> float:
+        jobs = bench.job_file({"kernel": "sqrt", "input": "x.bin", "output": "y.bin", **keys})
+        time = median_ms(repeats, lambda: bench.call("gpuherd", "run", jobs), clear_and_stop if cold else clear)
+        for part in np.memmap(output, "float32", "r").reshape(-1, GIB_OF_FLOATS):
+            require((part == expected).all(), "square roots from file to file")
+        return time
+
+    def peak_memory() -> float:
+        return mebibytes(bench.status()["devices"][0]["worker_pid"], "VmHWM")
+
+    write_input(1)
+    figures = {
+        "1 GiB: cp, ms": median_ms(7, lambda: bench.call("cp", "x.bin", "y.bin"), clear),
+        "1 GiB: gpuherd, ms": gpuherd(7),
+        "1 GiB: the worker's peak memory, MiB": peak_memory(),
+        "1 GiB: gpuherd, OpenCL, ms": gpuherd(5, backend="opencl"),
+        "1 GiB: NumPy script, ms": median_ms(1, lambda: bench.call(sys.executable, "-c", NUMPY_SCRIPT), clear),
+        "1 GiB: gpuherd from a cold start, ms": gpuherd(3, cold=True),
+    }
+    bench.restart(devices="all")
+    figures["1 GiB: gpuherd, GPU and CPU together, ms"] = gpuherd(5)
+    figures["1 GiB: gpuherd, CPU alone, ms"] = gpuherd(5, devices="cpu0")
+    bench.restart()
+    write_input(10)
+    figures["10 GiB: gpuherd, ms"] = gpuherd(3)
+    figures["10 GiB: the worker's peak memory, MiB"] = peak_memory()
+    return figures | {
+        "1 GiB: gpuherd / cp (target 0.85)": figures["1 GiB: gpuherd, ms"] / figures["1 GiB: cp, ms"],
+        "10 GiB / 1 GiB (target 11)": figures["10 GiB: gpuherd, ms"] / figures["1 GiB: gpuherd, ms"],
+    }

@@ -1,0 +1,70 @@
+"""Work on arrays in memory, on an NVIDIA GPU."""
+
+import sys
+import time
+from pathlib import Path
+
+from harness import KERNELS, SOURCE, Bench, Figures, mebibytes, named, require
+
+CUPY = SOURCE / "bench/with_cupy.py"
+
+
+def offer_nvidia_opencl(bench: Bench) -> None:
+    """Containers often have the driver without the file that announces it."""
+    vendors = bench.folder / "vendors"
+    vendors.mkdir()
+    (vendors / "nvidia.icd").write_text("libnvidia-opencl.so.1\n")
+    (vendors / "pocl.icd").write_text(Path("/etc/OpenCL/vendors/pocl.icd").read_text())
+    bench.env["OCL_ICD_VENDORS"] = str(vendors)
+
+
+def cpu_ticks(pids: list[int]) -> int:
+    fields = (Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split() for pid in pids)
+    return sum(int(own[11]) + int(own[12]) for own in fields)
+
+
+def idle_cost(bench: Bench) -> Figures:
+    status = bench.status()
+    pids = [status["dispatcher"]["pid"], *(device["worker_pid"] for device in status["devices"])]
+    time.sleep(1)
+    before = cpu_ticks(pids)
+    time.sleep(5)
+    return {
+        "idle: CPU of dispatcher and workers in 5 s, ms": 10 * (cpu_ticks(pids) - before),
+        "idle: dispatcher, MiB": mebibytes(pids[0], "VmRSS"),
+    }
+
+
+def square_roots(bench: Bench) -> Figures:
+    offer_nvidia_opencl(bench)
+    figures = bench.figures("bench-cuda-by-hand", "sqrt")
+    for backend in ("cuda", "opencl"):
+        for part in ("large", "small"):
+            figures |= named(f"gpuherd, {backend}: ", bench.library(part, backend))
+    figures |= idle_cost(bench)
+    bench.restart()
+    figures |= bench.figures(sys.executable, CUPY, "sqrt")
+    by_hand = min(value for name, value in figures.items() if name.startswith("1 GiB: by hand"))
+    return figures | {
+        "resident: square root / copy (target 0.98)": figures["resident: square root, GB/s"]
+        / figures["resident: device-to-device copy, GB/s"],
+        "1 GiB: gpuherd / best by hand (target 1.10)": figures["gpuherd, cuda: 1 GiB, ms"] / by_hand,
+        "round trip: user's kernel / built-in (target 1.2)": figures["gpuherd, cuda: round trip of a user's kernel, median, us"]
+        / figures["gpuherd, cuda: round trip, median, us"],
+    }
+
+
+def mandelbrot(bench: Bench) -> Figures:
+    offer_nvidia_opencl(bench)
+    bench.restart(devices="all")
+    runs = {
+        "by hand": bench.figures("bench-cuda-by-hand", "mandelbrot"),
+        "gpuherd": bench.library("mandelbrot", "cuda", "0"),
+        "gpuherd, OpenCL on the GPU": bench.library("mandelbrot", "opencl", "0"),
+        "gpuherd, OpenCL on GPU and CPU": bench.library("mandelbrot", "opencl"),
+        "gpuherd, OpenCL on the CPU": bench.library("mandelbrot-once", "opencl", "cpu0"),
+        "CuPy RawKernel": bench.figures(sys.executable, CUPY, "mandelbrot", KERNELS),
+    }
+    require(len({run["checksum"] for run in runs.values()}) == 1, f"the pictures differ: {runs}")
+    figures = {f"{name}, ms": run["ms"] for name, run in runs.items()}
+    return figures | {"gpuherd / by hand (target 1.05)": runs["gpuherd"]["ms"] / runs["by hand"]["ms"]}

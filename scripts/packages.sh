@@ -1,0 +1,38 @@
+# shellcheck shell=bash
+# Sourced by the other scripts: what gpuherd needs, and how to get it on Debian and Ubuntu.
+# shellcheck disable=SC2034  # the lists are used by the scripts that source this file
+
+BUILD_PACKAGES=(
+  g++ cmake ninja-build ccache pkg-config libboost-dev nlohmann-json3-dev libcli11-dev libfmt-dev
+  libsqlite3-dev libhwloc-dev libncurses-dev ocl-icd-opencl-dev opencl-clhpp-headers pocl-opencl-icd
+)
+TEST_PACKAGES=(
+  libgtest-dev libgmock-dev librapidcheck-dev python3-pytest python3-pytest-timeout python3-numpy
+  python3-jsonschema libopenmpi-dev openmpi-bin mpich libmpich-dev iproute2 tmux
+)
+
+install_missing() {
+  if ! command -v dpkg-query >/dev/null || ! command -v apt-get >/dev/null; then
+    echo "This is not Debian or Ubuntu. Please install your system's equivalents of: $*" >&2
+    return 0
+  fi
+  local package missing=() as_root=()
+  for package in "$@"; do
+    if [[ $(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null) != installed ]]; then
+      missing+=("$package")
+    fi
+  done
+  ((${#missing[@]})) || return 0
+
+  echo "Installing missing packages: ${missing[*]}" >&2
+  if ((EUID != 0)); then
+    if ! command -v sudo >/dev/null; then
+      echo "That needs root. Ask for: apt-get install ${missing[*]}" >&2
+      return 1
+    fi
+    as_root=(sudo)
+  fi
+  "${as_root[@]}" apt-get update -qq >&2
+  "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
+    apt-get install -y -qq --no-install-recommends "${missing[@]}" >&2
+}

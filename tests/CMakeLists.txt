@@ -1,0 +1,37 @@
+find_package(GTest REQUIRED)
+find_package(rapidcheck REQUIRED)
+
+gpuherd_program(gpuherd-tests
+  support/main.cpp client/client_test.cpp
+  common/devices_test.cpp common/formats_test.cpp common/job_file_test.cpp common/text_test.cpp
+  dispatcher/balance_test.cpp dispatcher/scheduler_test.cpp kernels/grid_test.cpp
+  worker/backend_test.cpp worker/engine_test.cpp)
+if(GPUHERD_HAS_CUDA)
+  target_sources(gpuherd-tests PRIVATE worker/nvrtc_test.cpp)
+endif()
+target_compile_definitions(gpuherd-tests PRIVATE
+  "GPUHERD_PROGRAMS=\"${PROJECT_BINARY_DIR}/bin\"" "GPUHERD_SOURCE=\"${PROJECT_SOURCE_DIR}\"")
+# Optimizing the tests' own code would take longer than running it.
+target_compile_options(gpuherd-tests PRIVATE -O0)
+target_link_libraries(gpuherd-tests PRIVATE
+  gpuherd_client gpuherd_simulator gpuherd_worker GTest::gmock GTest::gtest rapidcheck)
+add_dependencies(gpuherd-tests gpuherd)
+
+add_library(gpuherd_simulator STATIC simulator/simulator.cpp)
+target_include_directories(gpuherd_simulator PUBLIC .)
+target_compile_options(gpuherd_simulator PRIVATE ${GPUHERD_WARNINGS})
+target_link_libraries(gpuherd_simulator PUBLIC gpuherd_scheduler)
+
+foreach(fake drivers opencl_driver)
+  add_library(fake_${fake} MODULE fakes/${fake}.cpp)
+  target_include_directories(fake_${fake} PRIVATE .)
+  target_compile_options(fake_${fake} PRIVATE ${GPUHERD_WARNINGS} -O0)
+  target_link_libraries(fake_${fake} PRIVATE nlohmann_json::nlohmann_json)
+  set_target_properties(fake_${fake} PROPERTIES LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/fakes")
+endforeach()
+
+# The distribution's interpreter is the one that has its packages.
+find_program(GPUHERD_TEST_PYTHON python3 HINTS /usr/bin REQUIRED)
+add_test(NAME units COMMAND gpuherd-tests --gtest_brief=1)
+add_test(NAME system COMMAND ${GPUHERD_TEST_PYTHON} -B -m pytest WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+set_tests_properties(system PROPERTIES ENVIRONMENT "GPUHERD_TEST_BUILD=${PROJECT_BINARY_DIR}")

@@ -1,0 +1,189 @@
+// The library against a real dispatcher and workers.
+#include "gpuherd/client/client.hpp"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+
+#include <cmath>
+#include <csignal>
+#include <numeric>
+#include <thread>
+
+#include "gpuherd/client/connection.hpp"
+#include "gpuherd/client/queue.hpp"
+#include "support/testing.hpp"
+
+namespace gpuherd {
+namespace {
+
+using namespace std::chrono_literals;
+
+class ClientTest : public testing::Test {
+ protected:
+  ~ClientTest() override { queue_.stop(); }
+
+  Buffer<float> counting(std::size_t count) {
+    const Buffer<float> values = client_.allocate<float>(count);
+    std::iota(values.begin(), values.end(), 0.0F);
+    return values;
+  }
+
+  static bool are_roots(const Buffer<float>& input, const Buffer<float>& output) {
+    return std::ranges::equal(input, output, {}, [](float value) { return std::sqrt(value); });
+  }
+
+  void expect_still_works() {
+    const Buffer<float> input = counting(1000);
+    const Buffer<float> output = client_.allocate<float>(1000);
+    client_.submit(square_root(input, output)).get();
+    EXPECT_TRUE(are_roots(input, output));
+  }
+
+  // A kernel of `(volatile float* y)` with this body, in both languages.
+  KernelHandle load(const std::string& body) {
+    return client_.load(
+        {"f",
+         {"__global__ void f(volatile float* y, size_t first, size_t count) {" + body + "}"},
+         {"kernel void f(global volatile float* y, ulong first, ulong count) {" + body + "}"}});
+  }
+
+  ScratchFolder scratch_;
+  StateFolder folder_{scratch_.path()};
+  Queue queue_{folder_};
+  Client client_{folder_};
+};
+
+TEST_F(ClientTest, ALargeJobIsExactAndItsSharesAddUp) {
+  const Buffer<float> input = counting(16'000'003).slice(1, 16'000'001);
+  const Buffer<float> output = client_.allocate<float>(input.size());
+  const Result result = client_.submit(square_root(input, output)).wait();
+  EXPECT_EQ(result.state, JobState::succeeded) << result.reason;
+  EXPECT_TRUE(are_roots(input, output));
+  std::uint64_t rows = 0;
+  for (const Share& share : result.shares) rows += share.rows;
+  EXPECT_EQ(rows, input.size());
+  client_.submit(square_root(client_.allocate<double>(0), client_.allocate<double>(0))).get();
+}
+
+TEST_F(ClientTest, ThreadsMaySubmitFarMoreThanTheQueueHolds) {
+  constexpr std::size_t kJobs = 6000;
+  const Buffer<float> input = counting(3 * kJobs * 10);
+  const Buffer<float> output = client_.allocate<float>(input.size());
+  const auto submit_share = [&](std::size_t thread) {
+    std::vector<Task> tasks;
+    for (std::size_t job = thread * kJobs; job < (thread + 1) * kJobs; ++job) {
+      tasks.push_back(square_root(input.slice(10 * job, 10), output.slice(10 * job, 10)));
+    }
+    for (const Future& future : client_.submit(tasks)) EXPECT_EQ(future.wait().reason, "");
+  };
+  {
+    const std::jthread one(submit_share, 1);
+    const std::jthread another(submit_share, 2);
+    submit_share(0);
+  }
+  EXPECT_TRUE(are_roots(input, output));
+}
+
+TEST_F(ClientTest, RunsAUsersKernelWithATable) {
+  const KernelHandle nearest = client_.load(
+      load_kernel({"nearest", "nearest.cu", "nearest.cl"}, GPUHERD_SOURCE "/configs/kernels"));
+  const Buffer<float> points = counting(std::size_t{3} * 1000);
+  const auto index = client_.allocate<std::uint32_t>(500);
+  const auto distance = client_.allocate<float>(500);
+  client_
+      .submit(Task(nearest)
+                  .in(points.slice(1500, 1500), 3)
+                  .whole(points)
+                  .scalar(1000U)
+                  .out(index)
+                  .out(distance))
+      .get();
+  for (std::uint32_t i = 0; i < 500; ++i) ASSERT_EQ(index[i], 500 + i);
+}
+
+TEST_F(ClientTest, BadTasksFailAloneWithTheirReason) {
+  const Buffer<float> buffer = counting(100);
+  const auto reason = [&](const Task& task) { return client_.submit(task).wait().reason; };
+  EXPECT_THAT(reason(square_root(buffer.slice(0, 60), buffer.slice(40, 60))),
+              HasSubstr("overlaps"));
+  EXPECT_THAT(reason(square_root(buffer.slice(0, 10), buffer.slice(40, 11))),
+              HasSubstr("equal rows"));
+  EXPECT_THAT(reason(square_root(buffer, Client(folder_).allocate<float>(100))),
+              HasSubstr("another client's"));
+  EXPECT_THAT(reason(square_root(buffer, counting(100)).devices({"77"})), HasSubstr("these exist"));
+  EXPECT_THAT(reason(Task(load("oops;")).out(buffer)), HasSubstr("does not compile"));
+  EXPECT_THAT(reason(Task(load("y[1UL << 40] = 1;")).out(buffer)), HasSubstr("3 tries"));
+  EXPECT_THROW(static_cast<void>(buffer.slice(90, 11)), Error);
+  expect_still_works();
+}
+
+TEST_F(ClientTest, AKernelThatNeverEndsIsCancelledOrTimesOut) {
+  const Task endless = Task(load("y[0] = 1; while (y[1] == 0) {}")).out(client_.allocate<float>(2));
+  EXPECT_THAT(client_.submit(endless).wait().reason, HasSubstr("released"));
+  const Buffer<float> flags = client_.allocate<float>(2);
+  const Task spin = Task(load("y[0] = 1; while (y[1] == 0) {}")).out(flags);
+  EXPECT_THAT(client_.submit(Task(spin).timeout(100ms)).wait().reason,
+              HasSubstr("timed out after 100 ms"));
+  flags[0] = 0;
+  const Future future = client_.submit(spin);
+  while (*static_cast<volatile float*>(flags.data()) == 0) ASSERT_FALSE(future.wait_for(10ms));
+  future.cancel();
+  EXPECT_EQ(future.wait().state, JobState::cancelled);
+  expect_still_works();
+}
+
+TEST_F(ClientTest, AClientThatLiesOrLeavesHarmsNoOther) {
+  const Fd unsealed(memfd_create("unsealed", 0));
+  Connection liar = Connection::open(folder_);
+  liar.channel.send(Request(ShareBuffer{{1}}), std::array{unsealed.get()});
+  EXPECT_THAT(std::get<Refused>(liar.channel.receive<Reply>()).reason, HasSubstr("sealed"));
+
+  const Fd sealed(memfd_create("sealed", MFD_ALLOW_SEALING));
+  ASSERT_EQ(ftruncate(sealed.get(), 4096), 0);
+  ASSERT_EQ(fcntl(sealed.get(), F_ADD_SEALS, F_SEAL_GROW | F_SEAL_SHRINK), 0);
+  std::optional<Connection> deaf = Connection::open(folder_);
+  deaf->channel.send(Request(ShareBuffer{{1}}), std::array{sealed.get()});
+  const auto job = [](std::uint64_t ticket, std::uint64_t output_offset) {
+    return Request(RunOnBuffers{
+        {ticket},
+        {"sqrt",
+         {BoundArray{.share = {1}, .rows = 16},
+          BoundArray{.role = Role::out, .share = {1}, .offset = output_offset, .rows = 16}}}});
+  };
+  for (const std::uint64_t offset : {std::uint64_t{4036}, UINT64_MAX - 3}) {
+    deaf->channel.send(job(1, offset));
+    EXPECT_THAT(std::get<BufferJobEnded>(deaf->channel.receive<Reply>()).reason,
+                HasSubstr("outside its buffer"));
+  }
+  for (std::uint64_t ticket = 1; ticket < 20'000; ++ticket) deaf->channel.send(job(ticket, 64));
+  expect_still_works();
+  deaf.reset();
+  expect_still_works();
+}
+
+TEST_F(ClientTest, JobsAreLostWithTheirDispatcher) {
+  queue_.set_paused(true);
+  const Buffer<float> input = counting(10);
+  const Buffer<float> output = counting(10);
+  const Future future = client_.submit(square_root(input, output));
+  kill(queue_.dispatcher().pid, SIGKILL);
+  EXPECT_EQ(future.wait().state, JobState::lost);
+  EXPECT_THAT(error_of([&] { client_.submit(square_root(input, output)).get(); }),
+              HasSubstr("dispatcher has gone"));
+}
+
+TEST_F(ClientTest, ASubmissionThatIsSentTwiceIsAcceptedOnce) {
+  const Submit submit{"token", {}, {{{"a", CommandWork{{"/bin/true"}, {}, "/"}}}, {{"a", 1}}}};
+  for (int time = 0; time < 2; ++time) {
+    Connection connection = Connection::open(folder_);
+    connection.channel.send(Request(submit));
+    EXPECT_EQ(std::get<Affected>(connection.channel.receive<Reply>()).jobs,
+              (JobRanges{{{1}, {1}}}));
+  }
+  EXPECT_EQ(queue_.wait(queue_.select({})).value_or(Tally{}).text(), "1 succeeded");
+  EXPECT_THAT(error_of([&] { return queue_.submit({submit.submission.jobs, {{"a", 2}}}); }),
+              HasSubstr("groups"));
+}
+
+}  // namespace
+}  // namespace gpuherd

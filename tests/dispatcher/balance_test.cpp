@@ -1,0 +1,146 @@
+// The scheduler's kernel side, driven by the simulator. All times are simulated.
+#include <algorithm>
+
+#include "simulator/simulator.hpp"
+#include "support/property.hpp"
+#include "support/testing.hpp"
+
+namespace gpuherd::simulation {
+namespace {
+
+bool covers_exactly(std::vector<std::pair<std::uint64_t, std::uint64_t>> tiles,
+                    std::uint64_t rows) {
+  std::ranges::sort(tiles);
+  std::uint64_t next = 0;
+  for (const auto& [first, count] : tiles) {
+    if (first != std::exchange(next, first + count)) return false;
+  }
+  return next == rows;
+}
+
+TEST(Balance, FinishesWithinFivePercentOfTheIdeal) {
+  for (const Scenario& scenario : scenarios()) {
+    EXPECT_LE(scenario.gpuherd_seconds(), 1.05 * scenario.ideal_seconds()) << scenario.name;
+    EXPECT_GT(scenario.dealt_seconds(scenario.cards.size()), 1.05 * scenario.ideal_seconds())
+        << scenario.name;
+  }
+}
+
+TEST(Balance, ASlowDeviceMakesNoJobLater) {
+  expect_property([] {
+    const double slowness = *rc::gen::element(1.5, 4.0, 50.0, 1000.0, 100'000.0);
+    Card slow = card(1000 / slowness, 1e9 / slowness);
+    slow.start_seconds = *rc::gen::element(0.0, 0.5, 30.0);
+    const std::uint64_t rows = std::uint64_t{1} << any_between(8U, 31U);
+    const double alone = Scenario{"", {card(1000, 1e9)}, rows}.gpuherd_seconds();
+    const double together = Scenario{"", {slow, card(1000, 1e9)}, rows}.gpuherd_seconds();
+    // The allowance is the simulator's own jitter.
+    RC_ASSERT(together <= (1.1 * alone) + 50e-6);
+  });
+}
+
+TEST(Balance, SharesFollowTheRates) {
+  Simulator simulator(scenarios()[0].cards);
+  const JobId job = simulator.submit(837'000'000);
+  simulator.run_until(kNever);
+  const std::vector<RowsOnDevice>& shares = simulator.outcome(job).closing.shares;
+  ASSERT_EQ(shares.size(), 3U);
+  EXPECT_NEAR(static_cast<double>(shares[0].rows), 515e6, 15e6);
+  EXPECT_NEAR(static_cast<double>(shares[1].rows), 312e6, 15e6);
+  EXPECT_NEAR(static_cast<double>(shares[2].rows), 10e6, 1e6);
+}
+
+TEST(Balance, ASmallJobGoesWholeToTheFastestDeviceAndStartsNoOther) {
+  Simulator simulator({card(300, 3e8), card(1000, 1e9), card(500, 5e8)});
+  const JobId job = simulator.submit(1000);
+  simulator.run_until(kNever);
+  ASSERT_EQ(simulator.outcome(job).closing.shares.size(), 1U);
+  EXPECT_EQ(simulator.outcome(job).closing.shares[0].device, 1U);
+  EXPECT_FALSE(simulator.scheduler().kernels().worker(0).has_context());
+}
+
+TEST(Balance, ASmallJobDoesNotWaitForALongOne) {
+  Simulator simulator({card(1000, 1e9), card(500, 5e8)});
+  simulator.submit(150'000'000'000);
+  simulator.run_until(1);
+  const JobId small = simulator.submit(1'000'000);
+  simulator.run_until(2);
+  EXPECT_LT(simulator.outcome(small).finished_at, 1.1);
+}
+
+TEST(Balance, ALongJobIsNotStarvedBySmallOnes) {
+  Simulator simulator({card(1000, 1e9)});
+  const JobId long_job = simulator.submit(1'000'000'000);
+  for (int i = 0; i < 20'000; ++i) simulator.submit(500'000);
+  simulator.run_until(kNever);
+  EXPECT_LT(simulator.outcome(long_job).finished_at, 2.5);
+  EXPECT_GT(simulator.now(), 10);
+}
+
+TEST(Balance, AHigherPriorityTakesOverFromALongJob) {
+  Simulator simulator({card(1000, 1e9)});
+  simulator.submit(2'000'000'000);
+  simulator.run_until(0.5);
+  const JobId urgent = simulator.submit(3'000'000'000, 1);
+  simulator.run_until(kNever);
+  EXPECT_NEAR(simulator.outcome(urgent).finished_at, 3.5, 0.1);
+}
+
+TEST(Faults, EveryRowIsDoneExactlyOnceWhateverDies) {
+  expect_property([] {
+    std::vector<Card> cards(any_between<std::size_t>(1, 5));
+    for (Card& one : cards) one = card(any_between(10, 1000), 1e6 * any_between(10, 1000));
+    Simulator simulator(cards, any_between(0U, 1000U));
+    std::map<JobId, std::uint64_t> jobs;
+    for (int step = any_between(1, 9); step > 0; --step) {
+      const std::uint64_t rows = any_between<std::uint64_t>(0, 1000) << any_between(0U, 18U);
+      jobs[simulator.submit(rows, any_between(0, 1))] = rows;
+      simulator.run_until(simulator.now() + (any_between(0, 50) / 1000.0));
+      const auto victim = any_between<std::size_t>(0, cards.size() - 1);
+      if (simulator.scheduler().kernels().worker(victim).is_up()) simulator.kill_worker(victim);
+    }
+    simulator.run_until(kNever);
+    for (const auto& [job, rows] : jobs) {
+      RC_ASSERT(simulator.outcome(job).finished_at != kNever);
+      RC_ASSERT(simulator.outcome(job).closing.outcome == JobState::succeeded);
+      RC_ASSERT(covers_exactly(simulator.outcome(job).tiles, rows));
+    }
+  });
+}
+
+TEST(Faults, JobsThatKillWorkersFailAloneAndTakeNoDeviceWithThem) {
+  for (const std::size_t devices : {1, 3}) {
+    Simulator simulator(std::vector(devices, card(1000, 1e9)));
+    std::vector<JobId> jobs;
+    for (int i = 0; i < 40; ++i) {
+      jobs.push_back(simulator.submit(i < 8 ? 200'000'000 : 1000));
+      if (i % 4 == 0) simulator.poison(jobs.back(), i < 8 ? 123'456'789 : 500);
+    }
+    while (simulator.scheduler().unfinished_jobs() > 0) {
+      simulator.run_until(simulator.now() + 0.01);
+      for (DeviceIndex device = 0; device < devices; ++device) {
+        ASSERT_EQ(simulator.scheduler().kernels().worker(device).set_aside_reason(), "");
+      }
+    }
+    for (std::size_t i = 0; i < jobs.size(); ++i) {
+      EXPECT_EQ(simulator.outcome(jobs[i]).closing.outcome,
+                i % 4 == 0 ? JobState::failed : JobState::succeeded)
+          << i;
+    }
+  }
+}
+
+TEST(Faults, ADeviceThatKeepsFailingIsSetAsideAndTriedAgain) {
+  std::vector<Card> cards(2, card(1000, 1e9));
+  cards[0].dies_at = 0.1;
+  Simulator simulator(cards);
+  simulator.submit(20'000'000'000);
+  const WorkerTrack& broken = simulator.scheduler().kernels().worker(0);
+  simulator.run_until(1);
+  EXPECT_THAT(broken.set_aside_reason(), HasSubstr("3 failures in a row"));
+  simulator.run_until(3);
+  EXPECT_THAT(broken.set_aside_reason(), HasSubstr("4 failures in a row"));
+}
+
+}  // namespace
+}  // namespace gpuherd::simulation

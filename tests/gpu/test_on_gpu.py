@@ -1,0 +1,119 @@
+"""What only a real NVIDIA GPU can show. Needs 20 GiB of disk, and PyTorch for the last test."""
+
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+from herd import BUILD, GIB, assert_same_bits, proc_status, random_bits, sqrt_job, until
+
+
+def smi(query):
+    text = subprocess.check_output(["nvidia-smi", query, "--format=csv,noheader,nounits"], text=True)
+    return [line.split(", ") for line in text.splitlines()]
+
+
+def test_the_device_list_agrees_with_nvidia_smi(gpu):
+    cards = [device for device in gpu.json("devices")["devices"] if device["kind"] == "gpu"]
+    rows = smi("--query-gpu=pci.bus_id,uuid,name,compute_cap,clocks.max.sm,memory.total,memory.reserved")
+    for card, (pci, uuid, name, capability, mhz, total, reserved) in zip(cards, rows, strict=True):
+        assert (card["pci"], card["uuid"], card["name"]) == (pci[4:].lower(), uuid, name)
+        assert (card["compute_capability"], card["clock_khz"]) == (capability, 1000 * int(mhz))
+        assert card["memory_bytes"] >> 20 == pytest.approx(int(total) - int(reserved), abs=2)
+        assert card["backends"] == ["cuda", "opencl"]
+
+
+@pytest.mark.parametrize("backend", ["cuda", "opencl"])
+def test_all_float32_patterns(gpu, backend):
+    """As sixteen files of 1 GiB, after one of random bits."""
+    piece = 1 << 28
+    for start in [None, *range(0, 1 << 32, piece)]:
+        values = random_bits(piece) if start is None else (np.arange(piece, dtype="u4") + np.uint32(start)).view("f4")
+        np.save(gpu / "x.npy", values)
+        gpu.run(sqrt_job(backend=backend))
+        parts = zip(np.split(np.load(gpu / "y.npy", mmap_mode="r"), 64), np.split(values, 64), strict=True)
+        with ThreadPoolExecutor() as pool:
+            list(pool.map(lambda part: assert_same_bits(np.asarray(part[0]), np.sqrt(part[1])), parts))
+        (gpu / "x.npy").unlink(), (gpu / "y.npy").unlink()
+
+
+def test_more_than_four_billion_elements_in_little_memory(gpu):
+    count = (1 << 32) + 100_003
+    gpu.run(sqrt_job(count=count))
+    roots = np.load(gpu / "y.npy", mmap_mode="r")
+
+    def check(start):
+        numbers = np.arange(start, min(start + (1 << 22), count)).astype("float32")
+        assert_same_bits(np.asarray(roots[start : start + (1 << 22)]), np.sqrt(numbers))
+
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(check, range(0, count, 1 << 22)))
+    (gpu / "y.npy").unlink()
+    peak = proc_status(gpu.devices()[0]["worker_pid"], "VmHWM") << 10
+    print(f"{count} elements; the worker's peak memory was {peak >> 20} MiB")
+    assert roots.shape == (count,) and peak < GIB
+
+
+def test_compute_sanitizer_finds_nothing(gpu):
+    tests = "--gtest_filter=*/Cuda:-*TooMuchMemory*"
+    result = gpu.call("--error-exitcode=9", BUILD / "bin/gpuherd-tests", tests, program="compute-sanitizer")
+    assert "ERROR SUMMARY: 0 errors" in result.stdout and "SKIPPED" not in result.stdout
+
+
+def test_the_gpu_and_the_cpu_share_a_job(gpu):
+    gpu.configure(devices="all")
+    np.save(gpu / "x.npy", values := random_bits(1 << 28))
+    for _ in range(3):
+        (job,) = gpu.run(sqrt_job())
+    print(job["shares"])
+    assert len(job["shares"]) == 2
+    assert_same_bits(np.load(gpu / "y.npy"), np.sqrt(values))
+
+
+TRAIN = """
+import os, sys, time, torch
+seed = int(sys.argv[1])
+torch.manual_seed(seed)
+ballast = torch.empty(14 << 30, dtype=torch.uint8, device="cuda")
+x = torch.randn(4096, 32, device="cuda")
+model = torch.nn.Linear(32, 1).cuda()
+optimizer = torch.optim.SGD(model.parameters(), 0.1)
+for _ in range(200):
+    optimizer.zero_grad()
+    (loss := (model(x) - x.sum(1, keepdim=True)).square().mean()).backward()
+    optimizer.step()
+open(f"{seed}.trained", "w").close()
+while not os.path.exists("finish"):
+    time.sleep(0.05)
+print(loss.item(), file=open(f"{seed}.loss", "a"))
+"""
+HOLD = "import sys, torch; x = torch.empty(int(sys.argv[1]), dtype=torch.uint8, device='cuda'); print(flush=True); input()"
+
+
+def test_a_pytorch_sweep_packs_waits_and_survives(gpu):
+    pytest.importorskip("torch")
+    gpu.configure(devices=["0"])
+    gpu.run(sqrt_job(count=1))
+    memory = gpu.devices()[0]["memory_bytes"]
+    foreign = gpu.start("-c", HOLD, memory - 10 * GIB, program=sys.executable, stdin=subprocess.PIPE)
+    foreign.stdout.readline()
+    sweep = {"command": [sys.executable, "-c", TRAIN, "{s}"], "sweep": {"s": {"from": 1, "to": 8}}, "memory": "16GiB"}
+    gpu.call("submit", gpu.job_file([sweep]))
+    print(reason := gpu.job(2)["reason"])
+    assert "needs 16 GiB" in reason and "other programs hold" in reason
+    foreign.communicate("\n")
+
+    at_once = memory // (16 * GIB)
+    until(lambda: len(list(gpu.folder.glob("*.trained"))) == at_once, 120)
+    until(lambda: (gpu.job(2)["peak_memory_bytes"] or 0) > 14 * GIB)
+    gpu.kill_dispatcher()
+    assert [job["state"] for job in gpu.json("status")["jobs"]].count("running") == at_once
+    gpu.open_gate("finish")
+    jobs = gpu.wait("2-9")
+    print(gpu.call("status", "2-9").stdout)
+    assert all(job["attempts"] == 1 and not job["warnings"] for job in jobs)
+    assert all(float((gpu / f"{seed}.loss").read_text()) < 1e-3 for seed in range(1, 9))
+    gpu.run(sqrt_job(count=1))
+    assert gpu.call("run", "--", "nvidia-smi", "--query-compute-apps=pid", "--format=csv,noheader").stdout == ""

@@ -1,0 +1,89 @@
+// Drives the real scheduler with simulated workers, on a clock of its own.
+#pragma once
+
+#include <cstdint>
+#include <deque>
+#include <limits>
+#include <map>
+#include <random>
+#include <string>
+#include <vector>
+
+#include "gpuherd/dispatcher/scheduler/scheduler.hpp"
+
+namespace gpuherd::simulation {
+
+inline constexpr double kNever = std::numeric_limits<double>::infinity();
+
+struct Card {
+  DeviceSpec spec;
+  double rate = 1;           // rows per second, which the scheduler is not told
+  double slows_at = kNever;  // to a third
+  double dies_at = kNever;   // for good
+  double start_seconds = 0;
+
+  // Rows that it can do by then.
+  [[nodiscard]] double capacity(double seconds) const;
+  // When it finishes these rows; kNever if it dies first.
+  [[nodiscard]] double finish(double start, double rows) const;
+};
+
+struct Scenario {
+  std::string name;
+  std::vector<Card> cards;
+  std::uint64_t rows = 0;
+
+  // All the work over all the rate.
+  [[nodiscard]] double ideal_seconds() const;
+  // Equal pieces dealt out in turn, a dead card's to the next; one per card is the even split.
+  [[nodiscard]] double dealt_seconds(std::size_t pieces) const;
+  [[nodiscard]] double gpuherd_seconds() const;
+};
+
+Card card(double peak_gflops, double rate);
+std::vector<Scenario> scenarios();
+
+class Simulator {
+ public:
+  struct Outcome {
+    double finished_at = kNever;
+    CloseKernelJob closing;
+    std::vector<std::pair<std::uint64_t, std::uint64_t>> tiles;  // those that were done
+  };
+
+  explicit Simulator(std::vector<Card> cards, std::uint32_t seed = 1);
+
+  JobId submit(std::uint64_t rows, std::int32_t priority = 0);
+  // Or until no job is left.
+  void run_until(double seconds);
+  void kill_worker(DeviceIndex device, WorkerExit::Cause cause = WorkerExit::Cause::killed);
+  // A worker crashes on any tile that holds this row of this job.
+  void poison(JobId job, std::uint64_t row) { poison_[job] = row; }
+
+  [[nodiscard]] double now() const { return now_; }
+  [[nodiscard]] const Outcome& outcome(JobId job) const { return outcomes_.at(job); }
+  [[nodiscard]] std::uint64_t tiles_sent() const { return tiles_sent_; }
+  Scheduler& scheduler() { return scheduler_; }
+
+ private:
+  struct Work {
+    SendTile tile;
+    double starts_at;
+    double ends_at;
+  };
+
+  void carry_out(Decision& decision);
+  void finish_front(DeviceIndex device);
+
+  std::vector<Card> cards_;
+  Scheduler scheduler_;
+  std::vector<std::deque<Work>> queues_;
+  std::map<JobId, Outcome> outcomes_;
+  std::map<JobId, std::uint64_t> poison_;
+  std::mt19937 random_;
+  JobId last_job_;
+  double now_ = 0;
+  std::uint64_t tiles_sent_ = 0;
+};
+
+}  // namespace gpuherd::simulation

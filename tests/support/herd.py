@@ -1,0 +1,164 @@
+"""A gpuherd of a test's own: its folder, its dispatcher and its devices."""
+
+import json
+import os
+import shutil
+import signal
+import subprocess
+import time
+from pathlib import Path
+
+import numpy as np
+
+SOURCE = Path(__file__).resolve().parents[2]
+BUILD = Path(os.environ.get("GPUHERD_TEST_BUILD", SOURCE / "build"))
+GPUHERD = str(BUILD / "bin/gpuherd")
+HAS_GPU = shutil.which("nvidia-smi") is not None
+GIB = 1 << 30
+# How often the stress tests kill; the figures in the docs come from 1000.
+KILLS = int(os.environ.get("GPUHERD_TEST_KILLS", "25"))
+
+
+def until(condition, seconds=60):
+    """Returns the first true value of condition()."""
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "the condition never came true"
+        time.sleep(0.01)
+    return value
+
+
+def is_alive(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
+    except (FileNotFoundError, ProcessLookupError):
+        return False
+
+
+def proc_status(pid, field):
+    lines = Path(f"/proc/{pid}/status").read_text().splitlines()
+    return next(int(line.split()[1]) for line in lines if line.startswith(field + ":"))
+
+
+def random_bits(count, dtype="float32"):
+    return np.frombuffer(np.random.default_rng(count).bytes(count * np.dtype(dtype).itemsize), dtype)
+
+
+def assert_same_bits(actual, expected):
+    """Any NaN stands for any other."""
+    assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
+    bits = f"u{expected.dtype.itemsize}"
+    same = (actual.view(bits) == expected.view(bits)) | (np.isnan(actual) & np.isnan(expected))
+    assert same.all()
+
+
+def sqrt_job(**keys):
+    return {"kernel": "sqrt", "input": None if "count" in keys else "x.npy", "output": "y.npy", **keys}
+
+
+def gate(name):
+    """A shell command that makes NAME.started, then waits for the file NAME."""
+    return f"echo $$ > {name}.pid; touch {name}.started; until [ -e {name} ]; do sleep 0.02; done"
+
+
+class Herd:
+    def __init__(self, folder):
+        self.folder = folder
+        self.home = folder / "home"
+        self.home.mkdir()
+        self.children = []
+        self.backend = "opencl"
+        (folder / "vendors").mkdir()
+        shutil.copy("/etc/OpenCL/vendors/pocl.icd", folder / "vendors")
+        self.env = {
+            **os.environ,
+            "PATH": f"{BUILD / 'bin'}:{os.environ['PATH']}",
+            "GPUHERD_HOME": str(self.home),
+            "OCL_ICD_VENDORS": str(folder / "vendors"),
+            "POCL_DEVICES": "pthread pthread basic",
+        }
+        self.env.pop("OCL_ICD_FILENAMES", None)
+        if HAS_GPU:
+            self.env["CUDA_VISIBLE_DEVICES"] = ""
+        self.configure()
+
+    def use_gpu(self, cuda=True):
+        del self.env["CUDA_VISIBLE_DEVICES"]
+        self.env["POCL_DEVICES"] = "pthread"
+        (self / "vendors/nvidia.icd").write_text("libnvidia-opencl.so.1\n")
+        self.backend = "cuda" if cuda else "opencl"
+
+    def __truediv__(self, name):
+        return self.folder / name
+
+    def configure(self, **settings):
+        (self.home / "settings.json").write_text(json.dumps({"idle_exit": "2m", **settings}))
+
+    def start(self, *words, env=None, program=GPUHERD, **options):
+        options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "cwd": self.folder, **options}
+        words = [word if isinstance(word, bytes) else str(word) for word in words]
+        process = subprocess.Popen(
+            [program, *words], env={**self.env, **(env or {})}, errors="surrogateescape", **options
+        )
+        self.children.append(process)
+        return process
+
+    def call(self, *words, code=0, input="", **options):
+        process = self.start(*words, stdin=subprocess.PIPE, **options)
+        out, err = process.communicate(input)
+        self.children.remove(process)
+        assert code in (None, process.returncode), f"{process.returncode}: {out}{err}"
+        return subprocess.CompletedProcess(words, process.returncode, out, err)
+
+    def json(self, command, *words, **options):
+        return json.loads(self.call(command, "--json", *words, **options).stdout)
+
+    def job_file(self, jobs, name="jobs.json"):
+        if self.backend == "opencl" and HAS_GPU:
+            jobs = {"defaults": {"backend": "opencl"}, "jobs": jobs}
+        (self / name).write_text(json.dumps(jobs))
+        return name
+
+    def run(self, *jobs, **options):
+        return self.json("run", self.job_file(list(jobs)), **options)["jobs"]
+
+    def refusal(self, *jobs):
+        return self.call("run", self.job_file(list(jobs)), code=2).stderr
+
+    def submit(self, script, *options, **keywords):
+        return int(self.call("submit", *options, "--", "sh", "-c", script, **keywords).stdout)
+
+    def wait(self, *jobs, code=0):
+        return self.json("wait", *jobs, code=code)["jobs"]
+
+    def job(self, job):
+        return self.json("status", job)["jobs"][0]
+
+    def devices(self):
+        return self.json("status")["devices"]
+
+    def pid(self):
+        return self.json("status")["dispatcher"]["pid"]
+
+    def kill_dispatcher(self):
+        pid = self.pid()
+        os.kill(pid, signal.SIGKILL)
+        until(lambda: not is_alive(pid))
+
+    def await_start(self, name):
+        """Returns the pid of the gate's shell."""
+        until((self / f"{name}.started").exists)
+        return int((self / f"{name}.pid").read_text())
+
+    def open_gate(self, name):
+        (self / name).touch()
+
+    def await_rows(self):
+        """Until some rows of a kernel job are done."""
+        until(lambda: any(job["shares"] for job in self.json("status")["jobs"] if job["state"] == "running"))
+
+    def close(self):
+        for child in self.children:
+            child.kill()
+            child.wait()
+        self.call("stop", "--cancel", code=None)

@@ -1,0 +1,141 @@
+import json
+import shutil
+
+import jsonschema
+import numpy as np
+import pytest
+
+from herd import SOURCE, random_bits, sqrt_job
+
+CONFIGS = SOURCE / "configs"
+SCHEMA = json.loads((CONFIGS / "job-file.schema.json").read_text())
+
+
+def kernel(herd, name, parameters, body, **more):
+    """Writes it in both languages. PTR marks a pointer, and i is the thread."""
+    for ending, start, pointer, index in [
+        ("cu", "typedef unsigned long ulong;\n__global__ void", "", "blockIdx.x * blockDim.x + threadIdx.x"),
+        ("cl", "\nkernel void", "global", "get_global_id(0)"),
+    ]:
+        text = f"{start} f({parameters}, ulong first, ulong count) {{ ulong i = {index};\n{body} }}\n"
+        (herd / f"{name}.{ending}").write_text('#include "extra.h"\n' + text.replace("PTR", pointer))
+    (herd / "extra.h").touch()
+    return {"entry": "f", "cuda": f"{name}.cu", "opencl": f"{name}.cl", **more}
+
+
+def out(name, rows, dtype="float32"):
+    return {"out": f"{name}.npy", "dtype": dtype, "shape": [rows]}
+
+
+def run_example(herd, name):
+    shutil.copytree(CONFIGS / "kernels", herd / "kernels")
+    herd.run(*json.loads((CONFIGS / f"{name}.json").read_text())["jobs"])
+    return lambda output: np.load(herd / f"out/{output}.npy")
+
+
+def test_the_axpy_example(any_backend):
+    load = run_example(any_backend, "axpy")
+    for a in (2.5, -1):
+        np.testing.assert_allclose(load(f"z{a}"), a * load("x").astype(float) + load("y"), rtol=2e-7)
+
+
+def test_the_mandelbrot_example(any_backend):
+    steps = run_example(any_backend, "mandelbrot")("mandelbrot").reshape(768, 1024)
+    rows, columns = np.indices(steps.shape, "float32")[:, ::5, ::3]
+    scale = np.float32(3.2) / np.float32(1024)
+    cx, cy = columns * scale - np.float32(2.3), (rows - 384) * scale
+    x, y, expected = np.zeros_like(cx), np.zeros_like(cx), np.zeros(cx.shape, int)
+    for _ in range(256):
+        inside = x * x + y * y <= 4
+        expected += inside
+        x, y = np.where(inside, x * x - y * y + cx, x), np.where(inside, (x + x) * y + cy, y)
+    np.testing.assert_array_equal(steps[::5, ::3], expected)
+
+
+def test_the_nearest_neighbours_example(any_backend):
+    load = run_example(any_backend, "nearest")
+    assert len(np.unique(load("points20000"), axis=0)) == 20000
+    distances = np.linalg.norm(load("points20000")[:, None].astype(float) - load("points500"), axis=2)
+    np.testing.assert_array_equal(load("nearest"), distances.argmin(axis=1))
+    np.testing.assert_allclose(load("distance"), distances.min(axis=1), rtol=1e-5)
+
+
+@pytest.mark.parametrize("example", sorted(set(CONFIGS.glob("*.json")) - set(CONFIGS.glob("*.schema.json"))), ids=lambda path: path.stem)
+def test_the_schema_and_the_parser_accept_each_example(herd, example):
+    jsonschema.validate(json.loads(example.read_text()), SCHEMA)
+    shutil.copytree(CONFIGS, herd / "configs", ignore=shutil.ignore_patterns("out"))
+    assert herd.json("check", f"configs/{example.name}")["jobs"]
+
+
+def test_the_schema_and_the_parser_know_the_same_keys_and_faults(herd):
+    known = herd.call("check", herd.job_file([{"??????": 1}]), code=2).stderr.split("one of: ")[1].split("\n")[0]
+    assert sorted(known.split(", ")) == sorted(SCHEMA["definitions"]["job"]["properties"])
+    for fault in [{"retries": -1}, {"gpus": "two"}, {"kernel": "sqrt"}, {"sweep": {"a": []}}, {"env": ["A=1"]}]:
+        jobs = [{"command": "true", **fault}]
+        assert not jsonschema.Draft7Validator(SCHEMA).is_valid(jobs)
+        herd.call("check", herd.job_file(jobs), code=2)
+
+
+def test_every_type_of_scalar_and_wide_rows(any_backend):
+    herd = any_backend
+    scalars = {"int8": -8, "uint8": 200, "int16": -300, "uint16": 60000, "int32": -7e8, "uint32": 4e9, "int64": -(2**40), "uint64": 2**50, "float32": 0.5, "float64": 0.25}
+    types = ["char", "unsigned char", "short", "unsigned short", "int", "unsigned", "long", "ulong", "float", "double"]
+    parameters = ", ".join(f"{name} s{n}" for n, name in enumerate(types))
+    total = " + ".join(f"(double)s{n}" for n in range(len(types)))
+    x = random_bits(5001 * 700, ">i2").reshape(5001, 700)
+    np.save(herd / "x.npy", x)
+    body = f"if (i < count) for (int j = 0; j < 700; ++j) y[700 * i + j] = SIGN * x[700 * i + j] + {total};"
+    source = kernel(herd, "k", parameters + ", PTR const short* x, PTR double* y", body, block=64, options="-DSIGN=-1")
+    arguments = [{name: value} for name, value in scalars.items()]
+    herd.run({"kernel": source, "args": [*arguments, {"in": "x.npy"}, {"out": "y.npy", "dtype": "float64"}]})
+    np.testing.assert_array_equal(np.load(herd / "y.npy"), sum(scalars.values()) - x.astype(float))
+
+
+def test_a_job_runs_its_source_as_submitted_and_no_header_goes_stale(any_backend):
+    herd = any_backend
+    source = kernel(herd, "k", "PTR int* y", "if (i < count) y[i] = VALUE;")
+    herd.call("pause")
+    for value in (1, 2):
+        (herd / "extra.h").write_text(f"#define VALUE {value}\n")
+        herd.call("submit", herd.job_file([{"kernel": source, "args": [out(value, 3, "int32")]}]))
+    (herd / "extra.h").unlink()
+    herd.call("resume")
+    herd.wait("1-2")
+    assert [list(np.load(herd / f"{value}.npy")) for value in (1, 2)] == [[1] * 3, [2] * 3]
+
+
+def test_mistakes_fail_their_own_job_and_no_other(any_backend):
+    herd = any_backend
+    trap = "\n#ifdef __CUDACC__\n__trap();\n#else\n*(global volatile int*)8 = 1;\n#endif\n"
+    cases = {
+        "typo": ("PTR float* y", "y[i] = oops;", "typo.c"),
+        "type": ("PTR int* y", "", "argument 1 is an array of float32"),
+        "arity": ("int n, PTR float* y", "", "has 4 parameters"),
+        "overrun": ("PTR float* y", "y[i] = 1;", "out of bounds"),
+        "wild": ("PTR float* y", "y[i + (1UL << 40)] = 1;", "3 tries"),
+        "trap": ("PTR float* y", trap, "3 tries"),
+        "endless": ("PTR volatile float* y", "while (y[0] == 0) {}", "timed out"),
+    }
+    good = kernel(herd, "good", "PTR float* y", "if (i < count) y[i] = (first + i) % 7;")
+    jobs = []
+    for name, (parameters, body, _) in cases.items():
+        timeout = "1s" if name == "endless" else None
+        jobs.append({"kernel": kernel(herd, name, parameters, body), "args": [out(name, 1001)], "timeout": timeout})
+        jobs.append({"kernel": good, "args": [out(f"{name}-good", 2_000_001)]})
+    herd.env["POCL_DEVICES"] = "pthread"
+    reports = herd.run(*jobs, sqrt_job(count=1e7), code=1)
+    for report, (name, (_, _, message)) in zip(reports[::2], cases.items(), strict=False):
+        assert report["state"] == "failed" and message in report["reason"], name
+        assert not (herd / f"{name}.npy").exists()
+        np.testing.assert_array_equal(np.load(herd / f"{name}-good.npy"), np.arange(2_000_001) % 7)
+    assert reports[-1]["state"] == "succeeded"
+    assert [device["reason"] for device in herd.devices()] == [None]
+
+
+def test_jobs_that_could_never_run_are_refused(herd):
+    source = kernel(herd, "k", "PTR float* x, PTR float* y", "")
+    np.save(herd / "x.npy", np.ones((3, 2), order="F"))
+    assert "can run CUDA kernels" in herd.call("run", herd.job_file([{"kernel": {**source, "opencl": None}, "backend": None, "args": [out("y", 1)]}]), code=2).stderr
+    assert "Fortran" in herd.refusal({"kernel": source, "args": [{"in": "x.npy"}, {"out": "y.npy"}]})
+    assert '"shape"' in herd.refusal({"kernel": source, "args": [{"out": "y.npy"}]})
+    assert "equal rows" in herd.refusal({"kernel": source, "args": [out("a", 1), out("b", 2)]})

@@ -1,0 +1,200 @@
+// One suite that every back end passes. One without a device reports itself skipped.
+#include "gpuherd/worker/backend.hpp"
+
+#include <bit>
+#include <cmath>
+#include <cstring>
+#include <random>
+
+#include "gpuherd/common/limits.hpp"
+#include "gpuherd/worker/signature.hpp"
+#include "support/testing.hpp"
+
+namespace gpuherd {
+namespace {
+
+struct Target {
+  const char* name;
+  Api api;
+  DeviceKind kind;
+};
+
+template <class Real>
+std::vector<Real> awkward_values(std::size_t count) {
+  using Limits = std::numeric_limits<Real>;
+  std::vector<Real> values{0,
+                           -Real{0},
+                           1,
+                           -1,
+                           Limits::denorm_min(),
+                           Limits::min() / 3,
+                           Limits::min(),
+                           Limits::max(),
+                           Limits::infinity(),
+                           -Limits::infinity(),
+                           Limits::quiet_NaN()};
+  std::mt19937_64 random(count);
+  while (values.size() < count) {
+    const std::uint64_t bits = random();
+    std::memcpy(&values.emplace_back(), &bits, sizeof(Real));
+  }
+  values.resize(count);
+  return values;
+}
+
+template <class Real>
+std::size_t wrong_roots(std::span<const Real> input, std::span<const Real> output) {
+  std::size_t wrong = 0;
+  for (std::size_t i = 0; i < input.size(); ++i) {
+    const Real root = std::sqrt(input[i]);
+    const bool right = std::isnan(root)
+                           ? std::isnan(output[i])
+                           : root == output[i] && std::signbit(root) == std::signbit(output[i]);
+    wrong += right ? 0 : 1;
+  }
+  return wrong;
+}
+
+class BackendTest : public testing::TestWithParam<Target> {
+ protected:
+  void SetUp() override {
+    for (const DeviceView& view : probe(GetParam().api, "").views) {
+      if (view.kind != GetParam().kind) continue;
+      view_ = view;
+      backend_ = open_backend(view);
+      return;
+    }
+    GTEST_SKIP() << "this machine has no such device";
+  }
+
+  // Returns all of the output array, which starts as `output`.
+  template <class In, class Out>
+  std::vector<Out> run(const Kernel& kernel, const std::vector<In>& input, std::vector<Out> output,
+                       std::uint64_t first = 0) {
+    const auto in = backend_->allocate(sizeof(In) * input.size());
+    const auto out = backend_->allocate(sizeof(Out) * output.size());
+    const auto stream = backend_->make_stream();
+    stream->upload(*in, 0, std::as_bytes(std::span(input)));
+    stream->upload(*out, 0, std::as_bytes(std::span(output)));
+    stream->launch(kernel, std::vector<KernelArgument>{in.get(), out.get()}, first, input.size());
+    stream->download(std::as_writable_bytes(std::span(output)), *out, 0);
+    stream->wait();
+    return output;
+  }
+
+  template <class Real>
+  void expect_exact_roots(std::size_t count) {
+    const auto kernel =
+        backend_->load_square_root(sizeof(Real) == 4 ? Dtype::float32 : Dtype::float64);
+    const std::vector<Real> input = awkward_values<Real>(count);
+    const std::vector<Real> output = run(*kernel, input, std::vector<Real>(count + 8, -7));
+    EXPECT_EQ(wrong_roots<Real>(input, output), 0U) << "of " << count;
+    EXPECT_THAT(std::span(output).last(8), testing::Each(Real{-7})) << "past " << count;
+  }
+
+  static KernelSource source(const std::string& cuda, const std::string& opencl) {
+    return {"f", {"#line 1 \"mine.cu\"\n" + cuda}, {"#line 1 \"mine.cl\"\n" + opencl}};
+  }
+
+  DeviceView view_;
+  std::unique_ptr<Backend> backend_;
+};
+
+TEST_P(BackendTest, SquareRootsAreExactAtEverySize) {
+  for (const std::size_t count : {1, 2, 3, 5, 1023, 1024, 1025, 1'000'003}) {
+    expect_exact_roots<float>(count);
+    expect_exact_roots<double>(count);
+  }
+}
+
+TEST_P(BackendTest, AFoldedGridReachesItsTail) {
+  backend_ = open_backend(view_, 7);
+  expect_exact_roots<float>(100'003);
+  expect_exact_roots<double>(100'003);
+  if (GetParam().kind != DeviceKind::gpu) return;
+  backend_ = open_backend(view_, 65'535);
+  expect_exact_roots<float>((std::size_t{65'537} * 1024) + 3);
+}
+
+TEST_P(BackendTest, WorksInHostMemoryAtAnyOffset) {
+  if (backend_->host_access() == HostAccess::none) GTEST_SKIP() << "this back end always copies";
+  constexpr std::size_t kCount = 5001;
+  const auto pinned = backend_->allocate_pinned(kMiB);
+  const std::span floats(reinterpret_cast<float*>(pinned->bytes().data()), kMiB / sizeof(float));
+  const auto kernel = backend_->load_square_root(Dtype::float32);
+  const auto stream = backend_->make_stream();
+  for (std::size_t offset = 0; offset < 4; ++offset) {
+    const std::span<float> input = floats.subspan(offset, kCount);
+    const std::span<float> output = floats.subspan((2 * kCount) + (3 * offset), kCount);
+    std::ranges::copy(awkward_values<float>(kCount), input.begin());
+    std::ranges::fill(output, -7.0F);
+    stream->launch(*kernel,
+                   std::vector<KernelArgument>{HostArray{std::as_writable_bytes(input)},
+                                               HostArray{std::as_writable_bytes(output), true}},
+                   0, kCount);
+    stream->wait();
+    EXPECT_EQ(wrong_roots<float>(input, output), 0U);
+  }
+}
+
+TEST_P(BackendTest, AUsersKernelGetsAll64BitsOfFirst) {
+  const CompiledKernel compiled = backend_->compile(
+      source("#include <stdint.h>\n__global__ void f(const int* in, uint64_t* out, uint64_t first, "
+             "size_t count) {"
+             "size_t i = blockIdx.x * blockDim.x + threadIdx.x; if (i < count) out[i] = first + i "
+             "+ in[i]; }",
+             "kernel void f(global const int* in, global ulong* out, ulong first, ulong count) {"
+             "size_t i = get_global_id(0); if (i < count) out[i] = first + i + in[i]; }"));
+  constexpr std::uint64_t kFirst = std::uint64_t{5} << 32U;
+  EXPECT_THAT(run(*backend_->load(compiled, 32), std::vector{10, 20}, std::vector<std::uint64_t>(3),
+                  kFirst),
+              ElementsAre(kFirst + 10, kFirst + 21, 0));
+
+  const Signature signature("f", compiled.parameter_types);
+  const BoundArray in{.dtype = Dtype::int32};
+  const BoundArray out{.role = Role::out, .dtype = Dtype::uint64};
+  signature.check({in, out});
+  EXPECT_THAT(error_of([&] { signature.check({BoundArray{}, out}); }),
+              HasSubstr("argument 1 is an array of float32"));
+  EXPECT_THAT(error_of([&] { signature.check({Scalar{Dtype::int32}, out}); }),
+              HasSubstr("a scalar of int32"));
+  EXPECT_THAT(error_of([&] {
+                signature.check({BoundArray{.role = Role::out, .dtype = Dtype::int32}, out});
+              }),
+              HasSubstr("an \"out\" array"));
+  EXPECT_THAT(error_of([&] { signature.check({out}); }),
+              HasSubstr("has 4 parameters, but it is called with 3"));
+  EXPECT_THAT(error_of([&] { return backend_->load(compiled, 100'000); }),
+              HasSubstr("\"block\" is 100000"));
+}
+
+TEST_P(BackendTest, CompileErrorsPointAtTheUsersLine) {
+  EXPECT_THAT(error_of([&] {
+                return backend_->compile(
+                    source("\n\n__global__ void f() { oops; }", "\n\nkernel void f() { oops; }"));
+              }),
+              testing::AllOf(testing::ContainsRegex("mine.c[ul].3"), HasSubstr("oops")));
+  EXPECT_THAT(error_of([&] {
+                return backend_->compile(source("__global__ void g() {}", "kernel void g() {}"));
+              }),
+              HasSubstr("called \"f\""));
+}
+
+TEST_P(BackendTest, TooMuchMemoryIsAnErrorThatItRecoversFrom) {
+  EXPECT_THROW(backend_->allocate(std::size_t{1} << 50U), OutOfMemory);
+  expect_exact_roots<float>(100);
+}
+
+TEST_P(BackendTest, RefusesADeviceOfAnotherIdentity) {
+  view_.uuid = "GPU-00000000-1111-2222-3333-444444444444";
+  EXPECT_THROW(open_backend(view_), DeviceUnusable);
+}
+
+INSTANTIATE_TEST_SUITE_P(All, BackendTest,
+                         testing::Values(Target{"Cuda", Api::cuda, DeviceKind::gpu},
+                                         Target{"OpenClGpu", Api::opencl, DeviceKind::gpu},
+                                         Target{"OpenClCpu", Api::opencl, DeviceKind::cpu}),
+                         [](const auto& target) { return target.param.name; });
+
+}  // namespace
+}  // namespace gpuherd

@@ -1,0 +1,134 @@
+// The tile pipeline, on a CPU device that is made to act like a GPU with little memory.
+#include "gpuherd/worker/engine.hpp"
+
+#include <fcntl.h>
+
+#include <atomic>
+#include <cmath>
+
+#include "gpuherd/common/limits.hpp"
+#include "support/testing.hpp"
+
+namespace gpuherd {
+namespace {
+
+class CrampedBackend final : public Backend {
+ public:
+  CrampedBackend(const DeviceView& view, std::size_t most_bytes, std::atomic<int>& compilations)
+      : real_(open_backend(view)), most_bytes_(most_bytes), compilations_(compilations) {}
+
+  [[nodiscard]] HostAccess host_access() const override { return HostAccess::none; }
+  std::string compiler_identity() override { return real_->compiler_identity(); }
+  CompiledKernel compile(const KernelSource& source) override {
+    ++compilations_;
+    return real_->compile(source);
+  }
+  std::unique_ptr<Kernel> load(const CompiledKernel& compiled, std::uint32_t block) override {
+    return real_->load(compiled, block);
+  }
+  std::unique_ptr<Kernel> load_square_root(Dtype dtype) override {
+    return real_->load_square_root(dtype);
+  }
+  std::unique_ptr<Stream> make_stream() override { return real_->make_stream(); }
+  std::unique_ptr<DeviceMemory> allocate(std::size_t bytes) override {
+    if (bytes > most_bytes_) throw OutOfMemory("out of memory");
+    return real_->allocate(bytes);
+  }
+  std::unique_ptr<PinnedMemory> allocate_pinned(std::size_t bytes) override {
+    return real_->allocate_pinned(bytes);
+  }
+  std::unique_ptr<HostRegistration> register_host(std::span<std::byte> /*bytes*/) override {
+    return nullptr;
+  }
+
+ private:
+  std::unique_ptr<Backend> real_;
+  std::size_t most_bytes_;
+  std::atomic<int>& compilations_;
+};
+
+class EngineTest : public testing::Test {
+ protected:
+  static constexpr std::uint64_t kRows = 1'000'003;
+
+  // One tile on a fresh engine, from a sequence into a file.
+  TileEnded run(std::size_t most_bytes, const KernelSource* source = nullptr) {
+    const std::vector<DeviceView> views = probe(Api::opencl, "").views;
+    const DeviceView& view = *std::ranges::max_element(views, {}, [](const DeviceView& candidate) {
+      return std::pair(candidate.kind == DeviceKind::cpu, candidate.multiprocessors);
+    });
+    Fd file = open_file(folder_ / "out", O_RDWR | O_CREAT | O_TRUNC);
+    EXPECT_EQ(ftruncate(file.get(), kRows * sizeof(float)), 0);
+    const SharedObjects objects{{{1}, std::make_shared<SharedObject>(std::move(file), "out")}};
+    const Launch launch{source != nullptr ? source->id() : std::string(kSquareRoot),
+                        {BoundArray{Role::in, BoundArray::Storage::sequence, {}, 0, kRows},
+                         BoundArray{Role::out, BoundArray::Storage::file, {1}, 0, kRows}}};
+    KernelSources sources;
+    if (source != nullptr) sources[launch.kernel] = *source;
+
+    TileEnded result{.outcome = TileOutcome::dropped};
+    Pulse pulse(std::chrono::seconds(10));
+    Engine engine(std::make_unique<CrampedBackend>(view, most_bytes, compilations_), view, pulse,
+                  folder_.path(), [&](const TileEnded& report) { result = report; });
+    engine.run({{1}, {1}, Api::opencl, 0, kRows, launch}, objects, sources);
+    engine.drain();
+    return result;
+  }
+
+  template <class Expected>
+  std::size_t wrong_values(Expected expected) {
+    std::vector<float> values(kRows);
+    read_at(open_file(folder_ / "out", O_RDONLY).get(), std::as_writable_bytes(std::span(values)),
+            0, "out");
+    std::size_t wrong = 0;
+    for (std::size_t i = 0; i < kRows; ++i)
+      wrong += values[i] == expected(static_cast<float>(i)) ? 0 : 1;
+    return wrong;
+  }
+
+  static KernelSource kernel(const std::string& body) {
+    return {"f",
+            {},
+            {"kernel void f(global const float* x, global float* y, ulong first, ulong count) {"
+             "ulong i = get_global_id(0);" +
+             body + "}"}};
+  }
+
+  ScratchFolder folder_;
+  std::atomic<int> compilations_;
+};
+
+TEST_F(EngineTest, TooLittleMemoryShrinksTheChunks) {
+  EXPECT_EQ(run(40 * kKiB).outcome, TileOutcome::done);
+  EXPECT_EQ(wrong_values([](float x) { return std::sqrt(x); }), 0U);
+}
+
+TEST_F(EngineTest, NoMemoryAtAllFailsTheJobAndNotTheWorker) {
+  const TileEnded result = run(16);
+  EXPECT_EQ(result.outcome, TileOutcome::job_error);
+  EXPECT_THAT(result.message, HasSubstr("even for a single row"));
+}
+
+TEST_F(EngineTest, ASecondWorkerCompilesNothingUnlessTheCacheIsDamaged) {
+  const KernelSource source = kernel("if (i < count && (first + i) % 2 == 1) y[i] = -x[i];");
+  const auto expected = [](float x) { return std::fmod(x, 2.0F) == 1 ? -x : 0; };
+  for (int worker = 0; worker < 2; ++worker) {
+    EXPECT_EQ(run(kGiB, &source).outcome, TileOutcome::done);
+    EXPECT_EQ(wrong_values(expected), 0U);
+    EXPECT_EQ(compilations_, 1);
+  }
+  for (const std::string& name : list_folder(folder_.path()))
+    folder_.write(name, read_file(folder_ / name, kGiB).substr(0, 99));
+  EXPECT_EQ(run(kGiB, &source).outcome, TileOutcome::done);
+  EXPECT_EQ(compilations_, 2);
+}
+
+TEST_F(EngineTest, AKernelThatIgnoresCountIsCaughtInDeviceMemory) {
+  const KernelSource source = kernel("y[i] = 1;");
+  const TileEnded result = run(kGiB, &source);
+  EXPECT_EQ(result.outcome, TileOutcome::fault);
+  EXPECT_THAT(result.message, HasSubstr("past the end of argument 2"));
+}
+
+}  // namespace
+}  // namespace gpuherd
