@@ -28,16 +28,19 @@ inline void report(const std::string& name, double value) {
   std::printf("%s\t%.17g\n", name.c_str(), value);
 }
 
+template <class Work>
+double time_of(Work& work) {
+  const auto start = std::chrono::steady_clock::now();
+  work();
+  return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+}
+
 // Sorted, in seconds, after one run to warm up.
 template <class Work>
 std::vector<double> times_of(int repeats, Work work) {
   work();
   std::vector<double> times(repeats);
-  for (double& time : times) {
-    const auto start = std::chrono::steady_clock::now();
-    work();
-    time = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
-  }
+  for (double& time : times) time = time_of(work);
   std::sort(times.begin(), times.end());
   return times;
 }

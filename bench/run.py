@@ -8,21 +8,23 @@ from collections.abc import Callable
 from pathlib import Path
 
 from harness import Bench, Figures
-from suites import balance, commands, files, memory
+from suites import balance, cluster, commands, files, memory
 
 SUITES: dict[str, Callable[[Bench], Figures]] = {
     "memory": memory.square_roots,
     "files": files.square_roots,
     "kernels": memory.mandelbrot,
+    "bind": cluster.bind,
     "simulated": balance.simulated,
     "balance": balance.on_pocl,
     "commands": commands.beside_peers,
+    "cluster": cluster.four_hosts,
 }
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("suites", nargs="+", choices=SUITES, help="the first three need an NVIDIA GPU")
+    parser.add_argument("suites", nargs="+", choices=SUITES, help="the first four need an NVIDIA GPU")
     parser.add_argument("--json", type=Path, help="add the figures to this file")
     parser.add_argument("--scratch", type=Path, help="a folder with 25 GiB free, for `files`")
     options = parser.parse_args()

@@ -56,6 +56,7 @@ class Benchmark {
     check_roots(x.data(), y.data(), x.size());
   }
 
+  // Without repeats there is no warming up either, which is for runs of a minute.
   void mandelbrot(const Picture& picture, int repeats) {
     const auto steps = client_.allocate<unsigned>(picture.pixels());
     const Task task = Task(load("mandelbrot"))
@@ -63,7 +64,8 @@ class Benchmark {
                           .scalar(picture.height)
                           .scalar(picture.most_steps)
                           .out(steps);
-    report("ms", 1e3 * median_of(repeats, [&] { run(task); }));
+    const auto draw = [&] { run(task); };
+    report("ms", 1e3 * (repeats > 1 ? median_of(repeats, draw) : time_of(draw)));
     report("checksum", checksum(steps.data(), steps.size()));
   }
 

@@ -1,11 +1,31 @@
-gpuherd_library(gpuherd_output
-  output/job_table.cpp output/json_reports.cpp output/json_writer.cpp output/progress_line.cpp
-  output/table.cpp output/terminal.cpp)
-target_link_libraries(gpuherd_output PUBLIC gpuherd_client PRIVATE nlohmann_json::nlohmann_json)
+gpuherd_library(gpuherd_cli
+  program.cpp output/job_table.cpp output/json_reports.cpp output/json_writer.cpp
+  output/progress_line.cpp output/table.cpp output/terminal.cpp)
+target_link_libraries(gpuherd_cli PUBLIC gpuherd_client PRIVATE CLI11::CLI11 nlohmann_json::nlohmann_json)
 
 gpuherd_program(gpuherd
-  command_line.cpp interrupts.cpp log_reader.cpp main.cpp outcome.cpp submission.cpp
+  interrupts.cpp log_reader.cpp main.cpp outcome.cpp submission.cpp
   cancel.cpp check.cpp clean.cpp devices.cpp logs.cpp pause.cpp retry.cpp run.cpp serve.cpp
-  status.cpp stop.cpp submit.cpp wait.cpp)
-target_link_libraries(gpuherd PRIVATE gpuherd_output CLI11::CLI11)
-add_dependencies(gpuherd gpuherd-dispatcher gpuherd-keeper gpuherd-monitor gpuherd-worker)
+  status.cpp stop.cpp submit.cpp trace.cpp wait.cpp)
+target_link_libraries(gpuherd PRIVATE gpuherd_cli)
+add_dependencies(gpuherd gpuherd-bind gpuherd-dispatcher gpuherd-keeper gpuherd-monitor gpuherd-worker)
+
+gpuherd_program(gpuherd-bind bind.cpp)
+target_link_libraries(gpuherd-bind PRIVATE gpuherd_cli gpuherd_binding)
+
+function(gpuherd_cluster_program name mpi)
+  gpuherd_program(${name} cluster.cpp ../cluster/world.cpp)
+  target_link_libraries(${name} PRIVATE gpuherd_cli gpuherd_cluster ${mpi})
+endfunction()
+
+if(MPI_FOUND)
+  gpuherd_cluster_program(gpuherd-cluster MPI::MPI_C)
+  # Distributions install Open MPI and MPICH side by side, and users launch with either.
+  pkg_check_modules(MPICH QUIET mpich)
+  if(MPICH_FOUND AND NOT MPI_C_LIBRARIES MATCHES mpich)
+    add_library(gpuherd_mpich INTERFACE)
+    target_include_directories(gpuherd_mpich SYSTEM INTERFACE ${MPICH_INCLUDE_DIRS})
+    target_link_libraries(gpuherd_mpich INTERFACE ${MPICH_LINK_LIBRARIES})
+    gpuherd_cluster_program(gpuherd-cluster-mpich gpuherd_mpich)
+  endif()
+endif()

@@ -38,6 +38,14 @@ struct Call {
   bool all = false;
   bool drain = false;
   bool cancel = false;
+  bool resume = false;
+  bool plan = false;
+  bool no_cpu_bind = false;
+  bool keep_visible = false;
+  std::optional<std::string> policy;
+  std::optional<std::string> ranks;
+  std::optional<std::string> topology;
+  std::optional<std::string> output;
 };
 
 int devices_command(const Call& call);
@@ -52,6 +60,7 @@ int retry_command(const Call& call);
 int clean_command(const Call& call);
 int pause_command(const Call& call);
 int resume_command(const Call& call);
+int trace_command(const Call& call);
 int serve_command(const Call& call);
 int stop_command(const Call& call);
 

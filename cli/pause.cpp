@@ -2,7 +2,7 @@
 #include "gpuherd/cli/commands.hpp"
 #include "gpuherd/cli/output/json_writer.hpp"
 #include "gpuherd/cli/output/terminal.hpp"
-#include "gpuherd/cli/submission.hpp"
+#include "gpuherd/cli/program.hpp"
 #include "gpuherd/client/queue.hpp"
 #include "gpuherd/common/text/strings.hpp"
 

@@ -1,5 +1,5 @@
 #include "gpuherd/cli/commands.hpp"
-#include "gpuherd/cli/submission.hpp"
+#include "gpuherd/cli/program.hpp"
 #include "gpuherd/common/places.hpp"
 #include "gpuherd/common/posix/process.hpp"
 

@@ -1,5 +1,6 @@
 #include "gpuherd/cli/submission.hpp"
 
+#include "gpuherd/cli/program.hpp"
 #include "gpuherd/common/fail.hpp"
 #include "gpuherd/common/jobfile/job_file.hpp"
 #include "gpuherd/common/jobfile/job_reader.hpp"
@@ -76,27 +77,6 @@ void apply(const JobOptions& options, JobSpec& job) {
 }
 
 }  // namespace
-
-std::vector<std::string> split_commas(const std::vector<std::string>& lists) {
-  std::vector<std::string> items;
-  for (const std::string& list : lists) {
-    // The name of a sweep's job has commas of its own: train[lr=0.1,seed=2].
-    bool in_brackets = false;
-    items.emplace_back();
-    for (const char letter : list) {
-      if (letter == '[' || letter == ']') in_brackets = letter == '[';
-      letter == ',' && !in_brackets ? void(items.emplace_back()) : items.back().push_back(letter);
-    }
-  }
-  return items;
-}
-
-std::int64_t parse_option(const char* option, const std::string& text, std::int64_t least,
-                          std::int64_t most) {
-  const std::optional<std::int64_t> number = parse_integer_within(text, least, most);
-  if (!number) fail("{} takes a whole number from {} to {}, not \"{}\"", option, least, most, text);
-  return *number;
-}
 
 Submission read_submission(const Call& call) {
   const std::size_t sources = call.operands.size() + (call.lines ? 1 : 0) + (call.command ? 1 : 0);

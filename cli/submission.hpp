@@ -9,9 +9,4 @@ namespace gpuherd {
 // Job options override what a job file says.
 Submission read_submission(const Call& call);
 
-// The items of options that may be repeated and hold commas.
-std::vector<std::string> split_commas(const std::vector<std::string>& lists);
-std::int64_t parse_option(const char* option, const std::string& text, std::int64_t least,
-                          std::int64_t most);
-
 }  // namespace gpuherd

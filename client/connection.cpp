@@ -14,13 +14,14 @@ namespace gpuherd {
 namespace {
 
 // Returns once a dispatcher is ready, or another one is found to hold the folder.
-void start_dispatcher(const StateFolder& folder) {
+void start_dispatcher(const StateFolder& folder, Environment environment,
+                      std::vector<std::string> arguments) {
   auto [complaints, dispatchers_end] = socket_pair();
   const std::string program = helper_program("gpuherd-dispatcher");
-  Environment environment = Environment::current();
+  arguments.insert(arguments.begin(), {program, "--detach"});
   environment.set("GPUHERD_HOME", folder.path());
   const pid_t first_process = spawn({program,
-                                     {program, "--detach"},
+                                     std::move(arguments),
                                      std::move(environment),
                                      {kNullDevice, kNullDevice, kNullDevice, dispatchers_end.get()},
                                      "",
@@ -54,7 +55,8 @@ std::optional<Connection> Connection::open_if_running(const StateFolder& folder)
   }
 }
 
-Connection Connection::open(const StateFolder& folder) {
+Connection Connection::open(const StateFolder& folder, const Environment& environment,
+                            const std::vector<std::string>& devices) {
   // The one that holds the folder may be on its way in or out.
   constexpr int kMostTries = 200;
   for (int tries = 0; tries < kMostTries; ++tries) {
@@ -63,7 +65,7 @@ Connection Connection::open(const StateFolder& folder) {
       return std::move(*connection);
     }
     std::this_thread::sleep_for(std::chrono::milliseconds(tries));
-    start_dispatcher(folder);
+    start_dispatcher(folder, environment, devices);
   }
   fail(
       "no dispatcher answers at {}; see {}. If that folder is shared between machines, give each "

@@ -16,7 +16,9 @@ struct Connection {
   bool started_it = false;
 
   // Starts one if none runs. Of several clients that do so at once, all get the same.
-  static Connection open(const StateFolder& folder);
+  static Connection open(const StateFolder& folder,
+                         const Environment& environment = Environment::current(),
+                         const std::vector<std::string>& devices = {});
   static std::optional<Connection> open_if_running(const StateFolder& folder);
 };
 

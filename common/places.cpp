@@ -5,6 +5,7 @@
 
 #include <array>
 #include <climits>
+#include <filesystem>
 #include <vector>
 
 #include "gpuherd/common/fail.hpp"
@@ -48,6 +49,16 @@ void StateFolder::prepare() const {
     fail_errno("cannot make {} private", path_);
   }
   for (const std::string& part : {keepers(), kernel_cache(), logs()}) make_folder(part, 0700);
+}
+
+void StateFolder::remove() const {
+  std::error_code ignored;
+  for (const std::string& part :
+       {keepers(), kernel_cache(), logs(), lock(), database(), database() + "-wal",
+        dispatcher_log(), path_ + "/settings.json"}) {
+    std::filesystem::remove_all(part, ignored);
+  }
+  rmdir(path_.c_str());
 }
 
 std::string StateFolder::log_of(JobId job) const {

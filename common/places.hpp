@@ -17,6 +17,8 @@ class StateFolder {
 
   // Creates what is missing, and closes the folder to other users.
   void prepare() const;
+  // Removes what a dispatcher keeps here, and the folder if that leaves it empty.
+  void remove() const;
 
   [[nodiscard]] const std::string& path() const { return path_; }
   [[nodiscard]] std::string socket() const { return path_ + "/socket"; }

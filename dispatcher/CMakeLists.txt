@@ -1,5 +1,5 @@
 gpuherd_library(gpuherd_scheduler
-  scheduler/command_scheduler.cpp scheduler/dependencies.cpp scheduler/device_booking.cpp
+  scheduler/command_scheduler.cpp scheduler/device_booking.cpp
   scheduler/device_choice.cpp scheduler/kernel_queue.cpp scheduler/rate_book.cpp
   scheduler/scheduler.cpp scheduler/tile_events.cpp scheduler/tile_handout.cpp
   scheduler/tile_sizing.cpp scheduler/usage.cpp scheduler/worker_track.cpp)

@@ -1,12 +1,10 @@
 #include "gpuherd/dispatcher/command_jobs.hpp"
 
-#include <fcntl.h>
 #include <sys/wait.h>
 
 #include <algorithm>
 
 #include "gpuherd/common/devices/visibility.hpp"
-#include "gpuherd/common/posix/file.hpp"
 #include "gpuherd/common/text/strings.hpp"
 #include "gpuherd/dispatcher/io/log.hpp"
 
@@ -16,21 +14,6 @@ namespace {
 using Cause = CommandEnded::Cause;
 
 constexpr Seconds kPauseAfterProblem{1};
-
-std::string end_of_output(const std::string& log) {
-  constexpr std::uint64_t kMostBytes = 600;
-  constexpr std::size_t kMostLines = 5;
-  try {
-    const Fd file = open_file(log, O_RDONLY);
-    const std::uint64_t size = inspect(file.get()).st_size;
-    std::vector<std::string> lines = split(
-        trim(read_text_at(file.get(), kMostBytes, size - std::min(size, kMostBytes), log)), '\n');
-    if (lines.size() > kMostLines) lines.erase(lines.begin(), lines.end() - kMostLines);
-    return join(lines, "\n");
-  } catch (const Error&) {
-    return "";
-  }
-}
 
 }  // namespace
 
@@ -75,12 +58,14 @@ RunCommand CommandJobs::prepare(const StartCommand& order, const JobSpec& spec) 
     ids.push_back(devices.emplace_back(&site.devices[device])->id);
   show_only(environment, devices, site.settings.device_uuids);
   environment.set("GPUHERD_DEVICES", join(ids, ","));
-  environment.set("GPUHERD_JOB_ID", std::to_string(order.job.value));
-  environment.set("GPUHERD_ATTEMPT", std::to_string(order.attempt));
+  const BatchIdentity identity = work.on_behalf_of.value_or(
+      BatchIdentity{order.job, order.attempt, site.folder.log_of(order.job)});
+  environment.set("GPUHERD_JOB_ID", std::to_string(identity.job.value));
+  environment.set("GPUHERD_ATTEMPT", std::to_string(identity.attempt));
 
   return {{order.job, order.attempt}, work.arguments,
           std::move(environment),     work.folder,
-          origin->submitter.umask,    site.folder.log_of(order.job),
+          origin->submitter.umask,    identity.log,
           site.settings.log_size,     spec.timeout,
           site.settings.kill_grace,   site.inherited_file_limit};
 }
@@ -158,7 +143,7 @@ void CommandJobs::on_ended(Attempt attempt, const std::optional<CommandEnded>& o
   } else if (outcome->cause == Cause::cancelled) {
     core_.scheduler.on_attempt_ended(attempt, JobState::cancelled, "");
   } else {
-    report.output_tail = end_of_output(core_.site.folder.log_of(attempt.job));
+    report.output_tail = outcome->output_tail;
     core_.scheduler.on_attempt_ended(
         attempt, JobState::failed,
         outcome->problem.empty() ? describe_exit(status) : outcome->problem);

@@ -32,7 +32,7 @@ Server::Server(const Site& site, Fd listener)
 
 void Server::run() {
   // Clients are not told: whoever sent the signal may be about to start the next dispatcher.
-  loop_.on_termination([this] { leave(false); });
+  loop_.on_termination([this] { is_owned_ ? begin_stop(Stop::Mode::cancel) : leave(false); });
   watch_folder();
   accept_clients();
   loop_.run([this] { end_turn(); });
@@ -47,20 +47,27 @@ void Server::accept_clients() {
       return accept_timer_.set(kAcceptRetry, [this] { accept_clients(); });
     }
     if (!peer_is_this_user(socket.get())) continue;
-    auto session =
-        std::make_unique<Session>(service_, std::move(socket),
-                                  Session::Hooks{
-                                      [this](Stop::Mode mode) { begin_stop(mode); },
-                                      [this](Session& watcher) { watchers_.insert(&watcher); },
-                                      [this](Session& closed) {
-                                        watchers_.erase(&closed);
-                                        sessions_.erase(&closed);
-                                      },
-                                  });
+    auto session = std::make_unique<Session>(service_, std::move(socket),
+                                             Session::Hooks{
+                                                 [this](Stop::Mode mode) { begin_stop(mode); },
+                                                 [this](Session& watcher) {
+                                                   watchers_.insert(&watcher);
+                                                   is_owned_ =
+                                                       is_owned_ || watcher.owns_dispatcher();
+                                                 },
+                                                 [this](Session& closed) { on_closed(closed); },
+                                             });
     const Session* key = session.get();
     sessions_[key] = std::move(session);
   }
   listener_watch_.when_readable([this] { accept_clients(); });
+}
+
+void Server::on_closed(Session& session) {
+  const bool was_owner = session.owns_dispatcher();
+  watchers_.erase(&session);
+  sessions_.erase(&session);
+  if (was_owner) begin_stop(Stop::Mode::cancel);
 }
 
 // Without its socket nobody can reach this dispatcher, and a second one would book the same cards.
@@ -84,6 +91,9 @@ void Server::watch_folder() {
 
 void Server::end_turn() {
   service_.settle();
+  for (Session* session : watchers_) session->end_turn();
+  // After the replies have left, since nobody needs to wait for it.
+  if (service_.store.is_checkpoint_due()) loop_.post([this] { service_.store.checkpoint(); });
   if (service_.ledger.is_clean() && service_.history.is_trim_due()) {
     JobId keep_from = kAllJobs.last;
     for (const auto& [key, session] : sessions_)
@@ -127,6 +137,10 @@ void Server::leave(bool tell_clients) {
     for (const auto& [key, session] : sessions_) session->say_last(notice);
   }
   log("leaving");
+  if (is_owned_)
+    site_.folder.remove();
+  else
+    service_.store.checkpoint();
   loop_.stop();
 }
 

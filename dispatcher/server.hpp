@@ -19,6 +19,7 @@ class Server {
 
  private:
   void accept_clients();
+  void on_closed(Session& session);
   void watch_folder();
   void end_turn();
   void begin_stop(Stop::Mode mode);
@@ -37,6 +38,7 @@ class Server {
   std::optional<Watch> folder_watch_;
   Timer idle_timer_;
   std::optional<Stop::Mode> stopping_;
+  bool is_owned_ = false;
 };
 
 }  // namespace gpuherd

@@ -93,7 +93,7 @@ void Session::handle(Submit& request) {
             if (!why.empty()) throw Error(why);
           }
           const JobRange jobs = service_.admission.submit(std::move(*submit), visible);
-          first_needed_ = std::min(first_needed_.value_or(jobs.first), jobs.first);
+          if (!is_owner_) first_needed_ = std::min(first_needed_.value_or(jobs.first), jobs.first);
           return Affected{{jobs}};
         });
         if (large) service_.core.loop.post([] { malloc_trim(0); });
@@ -140,6 +140,7 @@ void Session::report_progress() {
 }
 
 void Session::on_state_changed(JobId job, JobState from, JobState to) {
+  if (is_owner_ && is_finished(to)) ended_.push_back(job);
   if (!any_contains(watched_, job)) return;
   --watched_tally_[from];
   ++watched_tally_[to];
@@ -147,6 +148,22 @@ void Session::on_state_changed(JobId job, JobState from, JobState to) {
   watched_.clear();
   progress_timer_.cancel();
   reply(Progress{watched_tally_});
+}
+
+void Session::handle(const Own& /*request*/) {
+  // Its queue will be removed, which must never cost anybody a job.
+  if (service_.store.next_id() != kAllJobs.first)
+    fail("only a dispatcher that has had no jobs can be owned");
+  is_owner_ = true;
+  hooks_.watches(*this);
+}
+
+void Session::end_turn() {
+  if (ended_.empty()) return;
+  JobPage page;
+  for (const JobId job : std::exchange(ended_, {}))
+    page.jobs.push_back(service_.ledger.record(job).report);
+  reply(page);
 }
 
 void Session::handle(GetJobs& request) {

@@ -26,6 +26,9 @@ class Session {
   // The first job whose record this client may still ask for.
   [[nodiscard]] std::optional<JobId> first_needed() const { return first_needed_; }
   void say_last(const Stopped& notice);
+  [[nodiscard]] bool owns_dispatcher() const { return is_owner_; }
+  // Tells an owner of the jobs that have ended.
+  void end_turn();
 
  private:
   void on_request(Request& request, Channel& channel);
@@ -48,6 +51,7 @@ class Session {
   void handle(const SetPaused& request);
   void handle(const Stop& request) const { hooks_.stop(request.mode); }
   void handle(const GetTiles& /*request*/) { reply(service_.workers.history()); }
+  void handle(const Own& request);
   void handle(const ShareBuffer& request, Channel& channel) {
     service_.buffers.share(buffers_, request.buffer, channel.take_descriptor());
   }
@@ -62,6 +66,8 @@ class Session {
   BufferJobs::Client buffers_;
   std::shared_ptr<bool> alive_ = std::make_shared<bool>();
   bool greeted_ = false;
+  bool is_owner_ = false;
+  std::vector<JobId> ended_;
 
   std::optional<JobId> attached_;
   std::optional<JobId> first_needed_;

@@ -28,15 +28,26 @@ struct KernelWork {
   }
 };
 
+// A command that is run for a batch over several nodes goes by that batch's id, attempt and log.
+struct BatchIdentity {
+  JobId job;
+  std::uint32_t attempt = 0;
+  std::string log;
+
+  static auto fields(auto& self) { return std::tie(self.job, self.attempt, self.log); }
+};
+
 struct CommandWork {
   std::vector<std::string> arguments;
   Environment variables;  // on top of the submitter's
   std::string folder;
   std::uint32_t gpus = 1;
   std::optional<std::uint64_t> memory;  // per device; without it the job has its cards alone
+  std::optional<BatchIdentity> on_behalf_of;
 
   static auto fields(auto& self) {
-    return std::tie(self.arguments, self.variables, self.folder, self.gpus, self.memory);
+    return std::tie(self.arguments, self.variables, self.folder, self.gpus, self.memory,
+                    self.on_behalf_of);
   }
 };
 

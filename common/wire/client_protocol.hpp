@@ -285,8 +285,12 @@ struct CancelTicket {
 
 struct GetTiles {};
 
+// The dispatcher is this client's alone. It sends a JobPage whenever jobs end, and when the
+// connection closes it cancels all jobs, removes its own files and leaves.
+struct Own {};
+
 using Request = std::variant<Hello, Submit, Attach, Select, WatchJobs, GetJobs, GetOverview, Cancel,
                              Retry, Clean, SetPaused, Stop, ShareBuffer, ReleaseBuffer,
-                             DefineKernel, RunOnBuffers, CancelTicket, GetTiles>;
+                             DefineKernel, RunOnBuffers, CancelTicket, GetTiles, Own>;
 
 }  // namespace gpuherd

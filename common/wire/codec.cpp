@@ -7,20 +7,6 @@
 
 namespace gpuherd {
 
-// clang-format off
-template <> inline constexpr auto kLastValue<Api> = Api::opencl;
-template <> inline constexpr auto kLastValue<BoundArray::Storage> = BoundArray::Storage::sequence;
-template <> inline constexpr auto kLastValue<CommandEnded::Cause> = CommandEnded::Cause::postponed;
-template <> inline constexpr auto kLastValue<DeviceKind> = DeviceKind::accelerator;
-template <> inline constexpr auto kLastValue<Dtype> = Dtype::float64;
-template <> inline constexpr auto kLastValue<JobState> = JobState::lost;
-template <> inline constexpr auto kLastValue<Role> = Role::whole;
-template <> inline constexpr auto kLastValue<Select::Scope> = Select::Scope::failed;
-template <> inline constexpr auto kLastValue<Stop::Mode> = Stop::Mode::cancel;
-template <> inline constexpr auto kLastValue<TileOutcome> = TileOutcome::device_error;
-template <> inline constexpr auto kLastValue<Vendor> = Vendor::intel;
-// clang-format on
-
 GPUHERD_ON_THE_WIRE(Request);
 GPUHERD_ON_THE_WIRE(Reply);
 GPUHERD_ON_THE_WIRE(WorkerOrder);

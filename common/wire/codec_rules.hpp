@@ -12,12 +12,28 @@
 
 #include "gpuherd/common/ids.hpp"
 #include "gpuherd/common/wire/codec.hpp"
+#include "gpuherd/common/wire/keeper_protocol.hpp"
+#include "gpuherd/common/wire/worker_protocol.hpp"
 
 namespace gpuherd {
 
 // Specialized for each enum on the wire, so that no other value gets in.
 template <class Enum>
 inline constexpr auto kLastValue = std::nullopt;
+
+// clang-format off
+template <> inline constexpr auto kLastValue<Api> = Api::opencl;
+template <> inline constexpr auto kLastValue<BoundArray::Storage> = BoundArray::Storage::sequence;
+template <> inline constexpr auto kLastValue<CommandEnded::Cause> = CommandEnded::Cause::postponed;
+template <> inline constexpr auto kLastValue<DeviceKind> = DeviceKind::accelerator;
+template <> inline constexpr auto kLastValue<Dtype> = Dtype::float64;
+template <> inline constexpr auto kLastValue<JobState> = JobState::lost;
+template <> inline constexpr auto kLastValue<Role> = Role::whole;
+template <> inline constexpr auto kLastValue<Select::Scope> = Select::Scope::failed;
+template <> inline constexpr auto kLastValue<Stop::Mode> = Stop::Mode::cancel;
+template <> inline constexpr auto kLastValue<TileOutcome> = TileOutcome::device_error;
+template <> inline constexpr auto kLastValue<Vendor> = Vendor::intel;
+// clang-format on
 
 template <class T>
 concept HasFields = requires(T& value) { T::fields(value); } || std::is_empty_v<T>;

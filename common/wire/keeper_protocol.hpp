@@ -63,10 +63,11 @@ struct CommandEnded {
   std::string problem;  // why it could not start, or what its time limit was
   std::int64_t finished_at = 0;
   std::uint64_t log_bytes = 0;
+  std::string output_tail;
 
   static auto fields(auto& self) {
     return std::tie(self.attempt, self.cause, self.wait_status, self.problem, self.finished_at,
-                    self.log_bytes);
+                    self.log_bytes, self.output_tail);
   }
 };
 

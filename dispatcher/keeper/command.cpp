@@ -7,6 +7,7 @@
 #include "gpuherd/common/posix/file.hpp"
 #include "gpuherd/common/posix/process.hpp"
 #include "gpuherd/common/text/escape.hpp"
+#include "gpuherd/common/text/strings.hpp"
 
 namespace gpuherd {
 
@@ -62,6 +63,21 @@ pid_t start_command(const RunCommand& command, std::span<const int> streams) {
       request.arguments[0] = std::exchange(request.program, "/bin/sh");
       request.arguments.insert(request.arguments.begin(), "sh");
     }
+  }
+}
+
+std::string end_of_output(const std::string& log) {
+  constexpr std::uint64_t kMostBytes = 600;
+  constexpr std::size_t kMostLines = 5;
+  try {
+    const Fd file = open_file(log, O_RDONLY);
+    const std::uint64_t size = inspect(file.get()).st_size;
+    std::vector<std::string> lines = split(
+        trim(read_text_at(file.get(), kMostBytes, size - std::min(size, kMostBytes), log)), '\n');
+    if (lines.size() > kMostLines) lines.erase(lines.begin(), lines.end() - kMostLines);
+    return join(lines, "\n");
+  } catch (const Error&) {
+    return "";
   }
 }
 

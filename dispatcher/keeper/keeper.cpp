@@ -80,6 +80,7 @@ CommandEnded Keeper::run(const RunCommand& command, std::vector<Fd> attached) {
     outcome.wait_status = W_EXITCODE(failure.exit_code(), 0);
     outcome.problem = shortened(failure.what(), kLongestProblem);
   }
+  if (log && outcome.wait_status != 0) outcome.output_tail = end_of_output(command.log);
   if (log) outcome.log_bytes = bound_log(log.get(), command.most_log_bytes);
   return outcome;
 }

@@ -8,13 +8,6 @@
 #include "gpuherd/common/text/units.hpp"
 
 namespace gpuherd {
-namespace {
-
-std::string why_skipped(JobId failed) {
-  return fmt::format("job {} did not succeed", failed.value);
-}
-
-}  // namespace
 
 Scheduler::Scheduler(std::vector<DeviceSpec> devices, CommandLimits limits)
     : devices_(std::move(devices)),

@@ -5,9 +5,9 @@
 #include <variant>
 #include <vector>
 
+#include "gpuherd/common/jobs/dependencies.hpp"
 #include "gpuherd/common/wire/keeper_protocol.hpp"
 #include "gpuherd/dispatcher/scheduler/command_scheduler.hpp"
-#include "gpuherd/dispatcher/scheduler/dependencies.hpp"
 #include "gpuherd/dispatcher/scheduler/tile_scheduler.hpp"
 
 namespace gpuherd {

@@ -10,6 +10,8 @@ constexpr double kLaunchSeconds = 10e-6;
 // A tile is this part of its device's remaining share, so tiles shrink toward the end and a wrong
 // estimate, or a costly stretch of rows, is made up for by the next ones.
 constexpr double kPartOfShare = 1.0 / 8;
+// Of the best device's. A slower one gains less than a single misjudged tile of it would cost.
+constexpr double kLeastUsefulRate = 0.01;
 constexpr std::uint64_t kRowMultiple = 1024;
 
 double seconds_for(const Candidate& candidate, std::uint64_t rows) {
@@ -50,6 +52,10 @@ std::optional<Cut> cut_tile(std::span<Candidate> candidates, std::uint64_t rows)
   if (rows <= best.least_rows || (best.measured && seconds_for(best, rows) <= kShortestTile)) {
     return place_whole(candidates, rows);
   }
+  const auto negligible = std::ranges::partition(candidates, [&](const Candidate& candidate) {
+    return candidate.rate >= kLeastUsefulRate * best.rate;
+  });
+  candidates = candidates.first(candidates.size() - negligible.size());
   std::ranges::sort(candidates, {}, [](const Candidate& candidate) {
     return std::tuple(candidate.backlog, -candidate.rate, candidate.device);
   });

@@ -57,7 +57,8 @@ void prepare_queue(Database& database, bool fsync) {
         database.path(), format, kMigrations.size());
   }
   database.run_script(
-      "PRAGMA journal_mode = WAL; PRAGMA journal_size_limit = 8388608; PRAGMA temp_store = MEMORY");
+      "PRAGMA journal_mode = WAL; PRAGMA journal_size_limit = 33554432; PRAGMA temp_store = "
+      "MEMORY");
   database.run_script(fsync ? "PRAGMA synchronous = FULL" : "PRAGMA synchronous = NORMAL");
   for (std::size_t step = format; step < kMigrations.size(); ++step) {
     database.transaction([&] { database.run_script(kMigrations.at(step)); });

@@ -45,6 +45,25 @@ Database::Database(std::string path) : path_(std::move(path)) {
                       SQLITE_OPEN_READWRITE | SQLITE_OPEN_CREATE | SQLITE_OPEN_NOMUTEX, nullptr);
   connection_.reset(connection, sqlite3_close_v2);
   check(result);
+  sqlite3_wal_hook(
+      connection,
+      [](void* logged_pages, sqlite3* /*connection*/, const char* /*name*/, int pages) {
+        *static_cast<int*>(logged_pages) = pages;
+        return SQLITE_OK;
+      },
+      &logged_pages_);
+}
+
+bool Database::is_checkpoint_due() const {
+  constexpr int kManyPages = 4000;
+  return logged_pages_ > kManyPages;
+}
+
+void Database::checkpoint() {
+  // One that fails loses nothing, and is due again after the next commit.
+  if (std::exchange(logged_pages_, 0) == 0) return;
+  sqlite3_wal_checkpoint(connection_.get(), nullptr);
+  sqlite3_db_release_memory(connection_.get());
 }
 
 void Database::check(int result) const {

@@ -52,6 +52,9 @@ class Rows {
 class Database {
  public:
   explicit Database(std::string path);
+  Database(const Database&) = delete;
+  Database& operator=(const Database&) = delete;
+  ~Database() = default;
 
   [[nodiscard]] const std::string& path() const { return path_; }
   void run_script(const char* sql);
@@ -91,11 +94,16 @@ class Database {
 
   void check(int result) const;
 
+  // Moves the write-ahead log into the database. That waits for the disk, so no commit does it.
+  void checkpoint();
+  [[nodiscard]] bool is_checkpoint_due() const;
+
  private:
   sqlite3_stmt* prepared(const char* sql);
   void roll_back();
 
   std::string path_;
+  int logged_pages_ = 0;
   std::shared_ptr<sqlite3> connection_;
   std::unordered_map<const char*, std::shared_ptr<sqlite3_stmt>> statements_;
 };

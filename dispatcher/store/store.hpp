@@ -31,6 +31,9 @@ class Store {
   // Also removes the groups, submissions and kernels that are left without jobs.
   void remove(const std::vector<JobId>& jobs);
 
+  [[nodiscard]] bool is_checkpoint_due() const { return database_.is_checkpoint_due(); }
+  void checkpoint() { database_.checkpoint(); }
+
   std::string fact(std::string_view name);
   void set_fact(std::string_view name, std::string_view value);
 

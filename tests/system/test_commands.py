@@ -156,3 +156,15 @@ def test_history_and_logs_are_bounded(herd):
     log = herd.call("logs", 52).stdout
     assert log.startswith("1\n2\n") and log.endswith("1000000\n") and "left out" in log and len(log) < 80_000
     until(lambda: len(herd.json("status")["jobs"]) == 10 and not (herd.home / "logs/51.log").exists())
+
+
+def test_a_trace_has_a_track_per_device_with_commands_tiles_and_gaps(herd):
+    herd.run({"name": "first", "command": "true", "devices": "cpu1"})
+    herd.run({"kernel": "sqrt", "count": 1e6, "output": "y.npy", "devices": "cpu1"})
+    herd.call("trace", "-o", "trace.json")
+    events = json.loads((herd / "trace.json").read_text())["traceEvents"]
+    tracks = {event["args"]["name"]: event["pid"] for event in events if event["ph"] == "M"}
+    spans = [event for event in events if event["ph"] == "X"]
+    assert list(tracks) == ["cpu0", "cpu1", "cpu2"] and {span["pid"] for span in spans} == {tracks["cpu1"]}
+    assert [span["cat"] for span in spans[:3]] == ["command", "idle", "tile"]
+    assert sum(span["args"].get("count", 0) for span in spans) == 1e6

@@ -59,8 +59,8 @@ def test_garbage_and_idle_clients_cost_only_their_own_connections(herd):
     hello = bytes([6, 0, 0, 0, 0, 1, 0, 0, 0, 1])
     for client in clients[:300]:
         body = chance.randbytes(chance.randrange(40))
-        # Not 11, which is a valid request to stop.
-        kind = bytes([chance.choice([*range(11), *range(12, 20)])]) + len(body).to_bytes(4, "little")
+        # Not 11 or 18, which are valid ways to stop it.
+        kind = bytes([chance.choice([*range(11), *range(12, 18), 99])]) + len(body).to_bytes(4, "little")
         client.send(chance.choice([body, hello[:7], hello + (len(body) + 5).to_bytes(4, "little") + kind + body]))
     herd.call("resume")
     assert herd.call("run", "--", "echo", "alive").stdout == "alive\n" and herd.pid() == pid

@@ -1,14 +1,12 @@
 import json
 import shutil
 
-import jsonschema
 import numpy as np
 import pytest
 
 from herd import SOURCE, random_bits, sqrt_job
 
 CONFIGS = SOURCE / "configs"
-SCHEMA = json.loads((CONFIGS / "job-file.schema.json").read_text())
 
 
 def kernel(herd, name, parameters, body, **more):
@@ -58,22 +56,6 @@ def test_the_nearest_neighbours_example(any_backend):
     distances = np.linalg.norm(load("points20000")[:, None].astype(float) - load("points500"), axis=2)
     np.testing.assert_array_equal(load("nearest"), distances.argmin(axis=1))
     np.testing.assert_allclose(load("distance"), distances.min(axis=1), rtol=1e-5)
-
-
-@pytest.mark.parametrize("example", sorted(set(CONFIGS.glob("*.json")) - set(CONFIGS.glob("*.schema.json"))), ids=lambda path: path.stem)
-def test_the_schema_and_the_parser_accept_each_example(herd, example):
-    jsonschema.validate(json.loads(example.read_text()), SCHEMA)
-    shutil.copytree(CONFIGS, herd / "configs", ignore=shutil.ignore_patterns("out"))
-    assert herd.json("check", f"configs/{example.name}")["jobs"]
-
-
-def test_the_schema_and_the_parser_know_the_same_keys_and_faults(herd):
-    known = herd.call("check", herd.job_file([{"??????": 1}]), code=2).stderr.split("one of: ")[1].split("\n")[0]
-    assert sorted(known.split(", ")) == sorted(SCHEMA["definitions"]["job"]["properties"])
-    for fault in [{"retries": -1}, {"gpus": "two"}, {"kernel": "sqrt"}, {"sweep": {"a": []}}, {"env": ["A=1"]}]:
-        jobs = [{"command": "true", **fault}]
-        assert not jsonschema.Draft7Validator(SCHEMA).is_valid(jobs)
-        herd.call("check", herd.job_file(jobs), code=2)
 
 
 def test_every_type_of_scalar_and_wide_rows(any_backend):

@@ -106,3 +106,7 @@ def test_ctrl_c_cancels_and_leaves_no_trace(herd):
 def test_an_input_that_an_earlier_job_does_not_make_fails_at_its_turn(herd):
     jobs = herd.run({"name": "make", "command": "true"}, sqrt_job(after="make"), code=1)
     assert "x.npy: No such file" in jobs[1]["reason"]
+
+
+def test_the_library_example(herd):
+    assert herd.call(program="example-square-roots").stdout == "12\n"

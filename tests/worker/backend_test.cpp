@@ -175,7 +175,8 @@ TEST_P(BackendTest, CompileErrorsPointAtTheUsersLine) {
               }),
               testing::AllOf(testing::ContainsRegex("mine.c[ul].3"), HasSubstr("oops")));
   EXPECT_THAT(error_of([&] {
-                return backend_->compile(source("__global__ void g() {}", "kernel void g() {}"));
+                return backend_->compile(
+                    source("__global__ void g() {}", "kernel void g(global int* x) { *x = 1; }"));
               }),
               HasSubstr("called \"f\""));
 }

@@ -6,6 +6,7 @@
 #include "gpuherd/common/posix/mapping.hpp"
 #include "gpuherd/common/text/strings.hpp"
 #include "gpuherd/worker/launch_shape.hpp"
+#include "gpuherd/worker/opencl/build_log.hpp"
 #include "gpuherd/worker/opencl/devices.hpp"
 
 namespace gpuherd::opencl {
@@ -241,6 +242,8 @@ class OpenClBackend final : public Backend {
   }
 
   std::unique_ptr<DeviceMemory> allocate(std::size_t bytes) override {
+    // Some drivers promise any size, and fail at its first use.
+    if (bytes > device_.view.memory_bytes) check(CL_INVALID_BUFFER_SIZE, "allocate device memory");
     return std::make_unique<OpenClMemory>(make_buffer(context_, CL_MEM_READ_WRITE, bytes, nullptr));
   }
 
@@ -258,7 +261,8 @@ class OpenClBackend final : public Backend {
     const cl_int result = program.build(device_.handle, options.c_str());
     if (result == CL_BUILD_PROGRAM_FAILURE || result == CL_INVALID_BUILD_OPTIONS) {
       fail("the OpenCL kernel does not compile:\n{}",
-           trim(program.getBuildInfo<CL_PROGRAM_BUILD_LOG>(device_.handle)));
+           trim(with_users_lines(program.getBuildInfo<CL_PROGRAM_BUILD_LOG>(device_.handle),
+                                 program.getInfo<CL_PROGRAM_SOURCE>())));
     }
     check(result, "compile the kernel");
   }

@@ -1,8 +1,12 @@
-#include "gpuherd/dispatcher/scheduler/dependencies.hpp"
+#include "gpuherd/common/jobs/dependencies.hpp"
 
 #include <utility>
 
 namespace gpuherd {
+
+std::string why_skipped(JobId failed) {
+  return "job " + std::to_string(failed.value) + " did not succeed";
+}
 
 bool Dependencies::add(JobId job, const std::vector<JobRange>& after,
                        const std::function<bool(JobId)>& unfinished) {

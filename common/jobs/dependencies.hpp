@@ -5,12 +5,16 @@
 #include <memory>
 #include <optional>
 #include <set>
+#include <string>
 #include <unordered_map>
 #include <vector>
 
 #include "gpuherd/common/ids.hpp"
 
 namespace gpuherd {
+
+// The reason of a job that waited for `failed`.
+std::string why_skipped(JobId failed);
 
 // Who waits for whom. All jobs that wait for the same range share one gate, so a sweep after a
 // sweep costs the sum of their sizes and not the product.

@@ -1,0 +1,97 @@
+// The program gpuherd-bind.
+#include <algorithm>
+
+#include "gpuherd/cli/output/json_writer.hpp"
+#include "gpuherd/cli/output/table.hpp"
+#include "gpuherd/cli/program.hpp"
+#include "gpuherd/cluster/binding.hpp"
+#include "gpuherd/common/fail.hpp"
+#include "gpuherd/common/limits.hpp"
+#include "gpuherd/common/posix/process.hpp"
+#include "gpuherd/common/text/strings.hpp"
+
+namespace gpuherd {
+namespace {
+
+constexpr std::int64_t kMostRanks = 65'536;
+
+Policy parse_policy(const std::string& name) {
+  const std::vector<std::string> names{"round-robin", "block", "spread"};
+  const auto found = std::ranges::find(names, to_lower(name));
+  if (found == names.end()) fail("there is no policy \"{}\"{}", name, suggest(name, names));
+  return static_cast<Policy>(found - names.begin());
+}
+
+std::vector<std::string> device_ids(const RankPlacement& placement) {
+  std::vector<std::string> ids(placement.devices.size());
+  std::ranges::transform(placement.devices, ids.begin(), &Device::id);
+  return ids;
+}
+
+void print_plan(const std::vector<RankPlacement>& plan, bool as_json) {
+  Table table({">RANK", "DEVICES", "NUMA", "CPUS"});
+  JsonWriter json;
+  json.object([&] {
+    json.key("ranks").list([&] {
+      for (std::size_t rank = 0; rank < plan.size(); ++rank) {
+        const RankPlacement& own = plan[rank];
+        table.add({std::to_string(rank), join(device_ids(own), ","),
+                   format_cpus({own.numa_nodes.begin(), own.numa_nodes.end()}),
+                   format_cpus(own.cpus)});
+        json.object([&] {
+          json.member("local_rank", rank);
+          json.member("devices", device_ids(own));
+          json.member("numa_nodes", own.numa_nodes);
+          json.member("cpus", format_cpus(own.cpus));
+        });
+      }
+    });
+  });
+  print(as_json ? json.take() : table.text());
+}
+
+int bind_command(const Call& call) {
+  BindOptions options{parse_policy(call.policy.value_or("round-robin")), std::nullopt,
+                      split_commas(call.job.devices), !call.no_cpu_bind, !call.keep_visible};
+  if (call.job.gpus) options.gpus = parse_option("--gpus", *call.job.gpus, 1, kMaxDevices);
+  if (call.plan) {
+    if (!call.ranks) fail("--plan needs --ranks, the number of ranks on the node");
+    const auto ranks =
+        static_cast<std::uint32_t>(parse_option("--ranks", *call.ranks, 1, kMostRanks));
+    print_plan(plan_binding(options, ranks, call.topology), call.json);
+    return 0;
+  }
+  if (call.ranks || call.topology || call.json)
+    fail("--ranks, --topology and --json go with --plan");
+  if (!call.command || call.command->empty()) fail("give the program after \"--\", or --plan");
+  try {
+    replace_this_process(call.command->front(), *call.command, bind_this_rank(options).environment);
+  } catch (const SpawnError& error) {
+    tell(error.what());
+    return error.code() == ENOENT ? 127 : 126;
+  }
+}
+
+void declare(Options& options, Call& call) {
+  options.value("--policy", "P", call.policy, "round-robin (the default), block or spread")
+      .value("--gpus", "N", call.job.gpus, "Devices per rank")
+      .values("--devices", "DEVICE,...", call.job.devices, "The devices to deal out")
+      .flag("--no-cpu-bind", call.no_cpu_bind, "Leave the binding to cores and memory alone")
+      .flag("--keep-visible", call.keep_visible, "Hide no GPU; only set GPUHERD_DEVICES")
+      .flag("--plan", call.plan, "Print the mapping instead")
+      .value("--ranks", "N", call.ranks, "For --plan: the ranks of one node")
+      .value("--topology", "XML", call.topology,
+             "For --plan: another machine, as hwloc describes it")
+      .json()
+      .footer("  mpirun -n 8 gpuherd bind -- ./app");
+}
+
+}  // namespace
+}  // namespace gpuherd
+
+int main(int argc, char** argv) {
+  using namespace gpuherd;
+  return run_program(argc, argv,
+                     {{"bind", "Give this rank its GPUs and cores, then run a program",
+                       bind_command, declare, true}});
+}

@@ -1,0 +1,77 @@
+#include "gpuherd/cluster/binding.hpp"
+
+#include <future>
+
+#include "gpuherd/cluster/launcher.hpp"
+#include "gpuherd/common/devices/discovery.hpp"
+#include "gpuherd/common/devices/identity.hpp"
+#include "gpuherd/common/devices/visibility.hpp"
+#include "gpuherd/common/fail.hpp"
+#include "gpuherd/common/places.hpp"
+#include "gpuherd/common/settings.hpp"
+#include "gpuherd/common/text/strings.hpp"
+
+namespace gpuherd {
+namespace {
+
+std::vector<Device> usable_devices(const Inventory& inventory, const BindOptions& options) {
+  DeviceChoice choice = choose_devices(inventory, options.devices);
+  if (choice.devices.empty()) fail("there is no device to bind to: {}", join(choice.notices, "; "));
+  return std::move(choice.devices);
+}
+
+std::vector<Device> devices_of_this_machine(const BindOptions& options) {
+  const Settings settings = load_settings(StateFolder::from_environment().settings());
+  return usable_devices(discover_devices(Environment::current(), settings.probe_timeout), options);
+}
+
+std::vector<Device> devices_of(const Topology& topology, const BindOptions& options) {
+  std::vector<DeviceView> views;
+  for (const PciAddress& address : topology.gpus())
+    views.push_back({.name = "GPU", .pci = address});
+  if (views.empty()) fail("that topology has no GPU");
+  return usable_devices({merge_views(std::move(views))}, options);
+}
+
+}  // namespace
+
+Binding bind_this_rank(const BindOptions& options) {
+  Environment environment = Environment::current();
+  const std::optional<LocalRank> local = find_local_rank(environment);
+  if (!local)
+    fail("no launcher has given this process a local rank; start it with mpirun, srun or torchrun");
+  if (!local->size && options.policy == Policy::block) {
+    fail("{} does not say how many ranks this node has, which the block policy needs",
+         local->launcher);
+  }
+  // hwloc reads the machine while the drivers start.
+  std::future<Topology> loading = std::async(std::launch::async, Topology::of_this_machine);
+  const std::vector<Device> devices = devices_of_this_machine(options);
+  const Topology topology = loading.get();
+
+  const CpuAllocation allocation = find_cpu_allocation(environment);
+  const RankLayout layout{local->size.value_or(local->rank + 1),
+                          options.gpus.value_or(local->has_own_gpus ? devices.size() : 1),
+                          options.policy, allocation.shared && local->size};
+  RankPlacement placement =
+      std::move(plan_ranks(topology, devices, allocation.cpus, layout).at(local->rank));
+  if (options.bind_cpus) topology.bind_this_process(placement.cpus);
+
+  std::vector<const Device*> own;
+  std::vector<std::string> ids;
+  for (const Device& device : placement.devices) ids.push_back(own.emplace_back(&device)->id);
+  if (options.hide_other_gpus) show_only(environment, own, false);
+  environment.set("GPUHERD_DEVICES", join(ids, ","));
+  return {std::move(placement), std::move(environment)};
+}
+
+std::vector<RankPlacement> plan_binding(const BindOptions& options, std::uint32_t ranks,
+                                        const std::optional<std::string>& topology_file) {
+  const Topology topology =
+      topology_file ? Topology::from_xml(*topology_file) : Topology::of_this_machine();
+  return plan_ranks(
+      topology, topology_file ? devices_of(topology, options) : devices_of_this_machine(options),
+      topology.allowed_cpus(), {ranks, options.gpus.value_or(1), options.policy});
+}
+
+}  // namespace gpuherd

@@ -1,0 +1,145 @@
+#include "gpuherd/cluster/journal.hpp"
+
+#include <fcntl.h>
+#include <sys/file.h>
+
+#include <algorithm>
+#include <map>
+#include <numeric>
+
+#include "gpuherd/common/fail.hpp"
+#include "gpuherd/common/jobfile/ordering.hpp"
+#include "gpuherd/common/limits.hpp"
+#include "gpuherd/common/overloaded.hpp"
+#include "gpuherd/common/posix/file.hpp"
+#include "gpuherd/common/text/escape.hpp"
+#include "gpuherd/common/text/strings.hpp"
+
+namespace gpuherd {
+namespace {
+
+constexpr std::string_view kHeading = "gpuherd outcomes 1\n";
+constexpr std::size_t kColumns = 8;
+
+// Spelled out, and not encoded, so that a later version gives the same job the same fingerprint.
+std::string what_it_does(const JobSpec& job) {
+  if (const auto* command = std::get_if<CommandWork>(&job.work)) {
+    return fmt::format("{}\n{}\n{}\n{}", shell_line(command->arguments),
+                       shell_line(command->variables.entries), shell_word(command->folder),
+                       command->gpus);
+  }
+  const auto& work = std::get<KernelWork>(job.work);
+  std::vector<std::string> words{work.kernel};
+  for (const Argument& argument : work.arguments) {
+    words.push_back(
+        std::visit(Overloaded{
+                       [](const Scalar& scalar) {
+                         return fmt::format("{} {}", name_of(scalar.dtype), scalar.bits);
+                       },
+                       [](const Sequence& sequence) {
+                         return fmt::format("count {} {}", name_of(sequence.dtype), sequence.count);
+                       },
+                       [](const FileArray& file) {
+                         return fmt::format("{} {} {} {}", static_cast<int>(file.role),
+                                            file.dtype ? name_of(*file.dtype) : "",
+                                            file.shape ? format_shape(*file.shape) : "", file.path);
+                       },
+                   },
+                   argument));
+  }
+  return shell_line(words);
+}
+
+std::vector<std::string> fingerprints_of(const std::vector<JobSpec>& jobs) {
+  std::vector<std::string> prints(jobs.size());
+  // Jobs that do the same are told apart by their order.
+  std::unordered_map<std::string, std::size_t> twins;
+  for (std::size_t job = 0; job < jobs.size(); ++job) {
+    prints[job] = digest(what_it_does(jobs[job]));
+    prints[job] += std::to_string(twins[prints[job]]++);
+  }
+  const Ordering ordering(jobs);
+  std::vector<std::size_t> order(jobs.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::sort(order, {}, [&](std::size_t job) { return ordering.rank(job); });
+  std::map<std::pair<std::size_t, std::size_t>, std::string> of_ranges;
+  for (const std::size_t job : order) {
+    for (const Dependency& dependency : jobs[job].after) {
+      const auto& [first, last] = std::get<Siblings>(dependency);
+      const auto [range, is_new] = of_ranges.try_emplace({first, last});
+      for (std::size_t member = first; is_new && member <= last; ++member)
+        range->second = digest(range->second + prints[member]);
+      prints[job] += range->second;
+    }
+    prints[job] = digest(prints[job]);
+  }
+  return prints;
+}
+
+}  // namespace
+
+Journal::Journal(const std::string& folder, const std::vector<JobSpec>& jobs, bool resume)
+    : folder_(folder), fingerprints_(fingerprints_of(jobs)) {
+  make_folder(logs(), 0700);
+  lock_ = open_file(folder + "/lock", O_RDWR | O_CREAT);
+  // Some shared file systems have no locks, which is no reason to refuse.
+  if (flock(lock_.get(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK)
+    fail("another `gpuherd cluster` is using {}", folder);
+
+  const std::string path = folder + "/outcomes.tsv";
+  if (resume && file_exists(path)) read_earlier(path);
+  if (!resume) std::rename(path.c_str(), (path + ".old").c_str());
+  file_ = open_file(path, O_WRONLY | O_CREAT);
+  if (ftruncate(file_.get(), static_cast<off_t>(size_)) != 0) fail_errno("cannot write {}", path);
+  if (size_ == 0) write_at(file_.get(), std::as_bytes(std::span(kHeading)), 0, path);
+  size_ = std::max<std::uint64_t>(size_, kHeading.size());
+}
+
+void Journal::read_earlier(const std::string& path) {
+  std::string text = read_file(path, 4 * kGiB);
+  // A line that was cut off is no outcome.
+  text.resize(text.rfind('\n') + 1);
+  if (!text.empty() && !text.starts_with(kHeading))
+    fail("{} is from a newer gpuherd, or is no record of outcomes", path);
+  size_ = text.size();
+  for (const std::string& line : split(text, '\n')) {
+    const std::vector<std::string> cells = split(line, '\t');
+    if (cells.size() < kColumns || cells[1] != name_of(JobState::succeeded)) continue;
+    JobReport report{.state = JobState::succeeded,
+                     .attempts = static_cast<std::uint32_t>(parse_digits(cells[3]).value_or(1))};
+    if (!cells[5].empty()) report.devices = split(cells[5], ',');
+    successes_[cells[0]] = {std::move(report), cells[4],
+                            cells[6].empty() ? "" : path_under(logs(), cells[6]), true};
+  }
+}
+
+const ClusterOutcome* Journal::earlier_success(JobId job) const {
+  const auto success = successes_.find(fingerprints_[job.value - 1]);
+  return success != successes_.end() ? &success->second : nullptr;
+}
+
+std::size_t Journal::outdated() const {
+  return successes_.size() - std::ranges::count_if(fingerprints_, [&](const auto& print) {
+           return successes_.contains(print);
+         });
+}
+
+void Journal::record(const ClusterOutcome& outcome) {
+  const JobReport& report = outcome.report;
+  const std::string line =
+      fmt::format("{}\t{}\t{}\t{}\t{}\t{}\t{}\t{}\n", fingerprints_[report.id.value - 1],
+                  name_of(report.state), report.id.value, report.attempts, printable(outcome.host),
+                  join(report.devices, ","), file_name_of(outcome.log), printable(report.name));
+  write_at(file_.get(), std::as_bytes(std::span(line)), size_, folder_ + "/outcomes.tsv");
+  size_ += line.size();
+}
+
+void Journal::sync(bool now) {
+  const auto time = std::chrono::steady_clock::now();
+  if (size_ == synced_size_ || (!now && time - synced_at_ < std::chrono::seconds(1))) return;
+  if (fdatasync(file_.get()) != 0) fail_errno("cannot write {}/outcomes.tsv", folder_);
+  synced_size_ = size_;
+  synced_at_ = time;
+}
+
+}  // namespace gpuherd

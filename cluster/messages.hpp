@@ -1,0 +1,46 @@
+// What the ranks of `gpuherd cluster` say to each other. A job's id is its position in the file,
+// counted from 1.
+#pragma once
+
+#include <string>
+#include <tuple>
+#include <variant>
+#include <vector>
+
+#include "gpuherd/common/devices/device.hpp"
+#include "gpuherd/common/jobs/job.hpp"
+#include "gpuherd/common/jobs/report.hpp"
+
+namespace gpuherd {
+
+// Every rank's first message to rank 0.
+struct NodeOffer {
+  std::string host;
+  std::vector<Device> devices;
+  std::uint32_t cpus = 1;
+  std::vector<std::string> notices;
+
+  static auto fields(auto& self) {
+    return std::tie(self.host, self.devices, self.cpus, self.notices);
+  }
+};
+
+// The rank is to start a dispatcher for these devices.
+struct Lead {
+  std::vector<std::string> devices;
+
+  static auto fields(auto& self) { return std::tie(self.devices); }
+};
+
+struct Assignment {
+  JobId job;
+  Submission submission;  // of that one job
+
+  static auto fields(auto& self) { return std::tie(self.job, self.submission); }
+};
+
+struct Finish {};
+
+using ClusterMessage = std::variant<NodeOffer, Lead, Assignment, JobReport, Finish>;
+
+}  // namespace gpuherd

@@ -1,0 +1,109 @@
+import json
+import os
+import shutil
+import signal
+import subprocess
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hosts import Hosts
+
+from herd import GPUHERD, gate, is_alive, sqrt_job, until
+
+
+class Cluster:
+    def __init__(self, herd, hosts, launcher):
+        self.herd, self.hosts, self.launcher = herd, hosts, launcher
+        (herd / "tmp").mkdir()
+
+    def start(self, jobs, *options, ranks_per_host=1):
+        (self.herd / "jobs.json").write_text(json.dumps(jobs))
+        command = f"env TMPDIR={self.herd / 'tmp'} {GPUHERD} cluster --json jobs.json {' '.join(options)}"
+        program, *words = self.hosts.launch(self.launcher, ranks_per_host, command)
+        return self.herd.start(*words, program=program, stdin=subprocess.DEVNULL)
+
+    def run(self, jobs, *options, code=0, **keywords):
+        process = self.start(jobs, *options, **keywords)
+        out, err = process.communicate()
+        assert process.returncode == code, out + err
+        self.expect_nothing_left()
+        return json.JSONDecoder().raw_decode(out)[0]["jobs"] if code < 2 else err
+
+    def expect_nothing_left(self):
+        until(lambda: not any(map(is_alive, self.hosts.pids())))
+        assert not list((self.herd / "tmp").iterdir())
+
+
+@pytest.fixture(params=["openmpi", "mpich"])
+def cluster(request, herd):
+    """Three hosts, with one, two and three devices."""
+    if not shutil.which(f"mpirun.{request.param}") or not Path(f"{GPUHERD}-cluster").exists():
+        pytest.skip(f"needs {request.param}")
+    hosts = Hosts(herd.folder, [1, 2, 3])
+    try:
+        hosts.create()
+    except (OSError, subprocess.CalledProcessError):
+        hosts.remove()
+        pytest.skip("needs the right to make network namespaces")
+    yield Cluster(herd, hosts, request.param)
+    for pid in filter(is_alive, hosts.pids()):
+        os.kill(pid, signal.SIGKILL)
+    hosts.remove()
+
+
+def test_a_batch_spreads_over_all_hosts_and_books_no_device_twice(cluster, herd):
+    hold = "d=$(hostname).$GPUHERD_DEVICES; mkdir $d && sleep 0.05 && rmdir $d && echo $GPUHERD_JOB_ID $(hostname)"
+    jobs = cluster.run(
+        [
+            {"name": "many", "command": hold, "sweep": {"i": {"from": 1, "to": 120}}},
+            {"name": "wide", "command": "env", "gpus": 3, "after": "many"},
+            {"name": "flaky", "command": "test $GPUHERD_ATTEMPT = 3", "retries": 2, "gpus": 0},
+            sqrt_job(name="first", count=17, output="x.npy", after="flaky"),
+            sqrt_job(after="first"),
+            {"name": "bad", "command": "echo the cause; false", "priority": 1},
+            {"command": "true", "after": "bad"},
+        ],
+        ranks_per_host=2,
+        code=1,
+    )
+    many, (wide, flaky, _, _, bad, skipped) = jobs[:120], jobs[120:]
+    assert all(Path(job["log"]).read_text() == f"{job['id']} {job['host']}\n" for job in many)
+    per_host = Counter(job["host"] for job in many)
+    assert 0 < per_host[cluster.hosts.names[0]] < per_host[cluster.hosts.names[2]]
+    assert wide["host"] == cluster.hosts.names[2] and wide["started_at"] >= max(job["finished_at"] for job in many)
+    assert not [line for line in Path(wide["log"]).read_text().splitlines() if line.startswith(("OMPI_", "PMI", "MPI_"))]
+    assert flaky["attempts"] == 3 and np.load(herd / "y.npy")[16] == 2
+    assert (bad["output_tail"], skipped["state"]) == ("the cause", "skipped")
+    assert bad["started_at"] < many[60]["started_at"]
+
+
+def test_after_a_killed_rank_resume_runs_only_the_rest_and_what_changed(cluster, herd):
+    jobs = [
+        {"name": "quick", "command": "echo quick{i} >> runs", "sweep": {"i": [1, 2, 3]}},
+        {"name": "edited", "command": "echo edited >> runs"},
+        {"name": "follower", "command": "echo follower >> runs", "after": "edited"},
+        {"name": "slow", "command": gate("a"), "gpus": 3, "after": ["quick", "follower"]},
+    ]
+    launcher = cluster.start(jobs)
+    slow = herd.await_start("a")
+    ranks = [pid for pid in cluster.hosts.pids() if is_alive(pid) and "gpuherd-cluster" in Path(f"/proc/{pid}/comm").read_text()]
+    os.kill(ranks[-1], signal.SIGKILL)
+    assert launcher.wait() != 0
+    cluster.expect_nothing_left()
+    assert not is_alive(slow)
+
+    herd.open_gate("a")
+    (herd / "runs").unlink()
+    with open(herd / "jobs.json.run/outcomes.tsv", "a") as record:
+        record.write("a line that was cut o")
+    jobs[1]["command"] += " # changed"
+    reports = cluster.run([{"command": "echo new >> runs"}, *jobs], "--resume")
+    assert sorted((herd / "runs").read_text().split()) == ["edited", "follower", "new"]
+    assert [job["resumed"] for job in reports] == [False, True, True, True, False, False, False]
+    assert all(job["host"] and Path(job["log"]).exists() for job in reports)
+
+
+def test_a_job_that_no_node_can_run_is_refused(cluster):
+    assert "no node has" in cluster.run([{"command": "true", "gpus": 4}], code=2)
