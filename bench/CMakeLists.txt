@@ -8,7 +8,7 @@ if(GPUHERD_HAS_CUDA)
   set(GPUHERD_BENCH_ARCHITECTURE sm_90 CACHE STRING "What the hand-written peers are compiled for")
   set(program "${PROJECT_BINARY_DIR}/bin/bench-cuda-by-hand")
   add_custom_command(OUTPUT "${program}"
-    COMMAND ${CUDAToolkit_NVCC_EXECUTABLE} -O3 -std=c++17 --expt-relaxed-constexpr
+    COMMAND ${CUDAToolkit_NVCC_EXECUTABLE} -O3 -std=c++20 --expt-relaxed-constexpr
             -arch=${GPUHERD_BENCH_ARCHITECTURE} -Xcompiler -fno-math-errno -o "${program}"
             "${CMAKE_CURRENT_SOURCE_DIR}/cuda_by_hand.cu"
     DEPENDS cuda_by_hand.cu measure.hpp ../kernels/square_root.cu ../configs/kernels/mandelbrot.cu

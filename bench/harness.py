@@ -17,7 +17,9 @@ Figures = dict[str, float]
 Word = str | int | Path
 
 
-def median_ms(repeats: int, work: Callable[[], object], prepare: Callable[[], object] = lambda: None) -> float:
+def median_ms(
+    repeats: int, work: Callable[[], object], prepare: Callable[[], object] = lambda: None
+) -> float:
     """After one run to warm up. Preparing is not timed."""
     times = []
     for _ in range(repeats + 1):
@@ -47,16 +49,29 @@ class Bench:
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self.env = {**os.environ, "GPUHERD_HOME": str(folder / "home"), "PATH": f"{PROGRAMS}:{os.environ['PATH']}"}
+        self.env = {
+            **os.environ,
+            "GPUHERD_HOME": str(folder / "home"),
+            "PATH": f"{PROGRAMS}:{os.environ['PATH']}",
+        }
         (folder / "home").mkdir()
 
     def call(self, *words: Word) -> str:
-        result = subprocess.run([str(word) for word in words], env=self.env, cwd=self.folder, capture_output=True, text=True)
+        result = subprocess.run(
+            [str(word) for word in words],
+            env=self.env,
+            cwd=self.folder,
+            capture_output=True,
+            text=True,
+        )
         require(result.returncode == 0, f"{words}: {result.stdout}{result.stderr}")
         return result.stdout
 
     def figures(self, *words: Word) -> Figures:
-        return {name: float(value) for name, value in (line.split("\t") for line in self.call(*words).splitlines())}
+        return {
+            name: float(value)
+            for name, value in (line.split("\t") for line in self.call(*words).splitlines())
+        }
 
     def library(self, part: str, backend: str, *devices: str) -> Figures:
         return self.figures("bench-through-library", part, backend, KERNELS, *devices)

@@ -41,7 +41,7 @@ std::vector<double> times_of(int repeats, Work work) {
   work();
   std::vector<double> times(repeats);
   for (double& time : times) time = time_of(work);
-  std::sort(times.begin(), times.end());
+  std::ranges::sort(times);
   return times;
 }
 

@@ -24,7 +24,9 @@ SUITES: dict[str, Callable[[Bench], Figures]] = {
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("suites", nargs="+", choices=SUITES, help="the first four need an NVIDIA GPU")
+    parser.add_argument(
+        "suites", nargs="+", choices=SUITES, help="the first four need an NVIDIA GPU"
+    )
     parser.add_argument("--json", type=Path, help="add the figures to this file")
     parser.add_argument("--scratch", type=Path, help="a folder with 25 GiB free, for `files`")
     options = parser.parse_args()
@@ -33,10 +35,17 @@ def main() -> None:
         with tempfile.TemporaryDirectory(dir=options.scratch) as folder:
             bench = Bench(Path(folder))
             try:
-                results[suite] = {name: round(value, 3) for name, value in SUITES[suite](bench).items()}
+                results[suite] = {
+                    name: round(value, 3) for name, value in SUITES[suite](bench).items()
+                }
             finally:
                 bench.restart()
-        print(suite, *(f"  {name:<66}{value:>14,.3f}" for name, value in results[suite].items()), sep="\n", flush=True)
+        print(
+            suite,
+            *(f"  {name:<66}{value:>14,.3f}" for name, value in results[suite].items()),
+            sep="\n",
+            flush=True,
+        )
         if options.json:
             options.json.write_text(json.dumps(results, indent=2) + "\n")
 

@@ -26,13 +26,18 @@ def square_roots() -> Figures:
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         require((pool.submit(roots, small).result() == np.sqrt(small)).all(), "CuPy in a pool")
         figures = {
-            "1 GiB: CuPy behind a process pool, ms": median_ms(1, lambda: pool.submit(roots, x).result()),
-            "1,024 floats: CuPy behind a process pool, us": 1e3 * median_ms(1000, lambda: pool.submit(roots, small).result()),
+            "1 GiB: CuPy behind a process pool, ms": median_ms(
+                1, lambda: pool.submit(roots, x).result()
+            ),
+            "1,024 floats: CuPy behind a process pool, us": 1e3
+            * median_ms(1000, lambda: pool.submit(roots, small).result()),
         }
     pinned_x, pinned_y = pinned(x.size, "float32"), pinned(x.size, "float32")
     pinned_x[:] = x
     figures["1 GiB: CuPy, ms"] = median_ms(3, lambda: roots(x))
-    figures["1 GiB: CuPy on pinned arrays, ms"] = median_ms(5, lambda: cupy.sqrt(cupy.asarray(pinned_x)).get(out=pinned_y))
+    figures["1 GiB: CuPy on pinned arrays, ms"] = median_ms(
+        5, lambda: cupy.sqrt(cupy.asarray(pinned_x)).get(out=pinned_y)
+    )
     require((pinned_y == np.sqrt(x)).all(), "CuPy")
     return figures
 

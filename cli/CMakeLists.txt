@@ -1,10 +1,10 @@
 gpuherd_library(gpuherd_cli
-  program.cpp output/job_table.cpp output/json_reports.cpp output/json_writer.cpp
+  log_reader.cpp program.cpp output/job_table.cpp output/json_reports.cpp output/json_writer.cpp
   output/progress_line.cpp output/table.cpp output/terminal.cpp)
 target_link_libraries(gpuherd_cli PUBLIC gpuherd_client PRIVATE CLI11::CLI11 nlohmann_json::nlohmann_json)
 
 gpuherd_program(gpuherd
-  interrupts.cpp log_reader.cpp main.cpp outcome.cpp submission.cpp
+  interrupts.cpp main.cpp outcome.cpp submission.cpp
   cancel.cpp check.cpp clean.cpp devices.cpp logs.cpp pause.cpp retry.cpp run.cpp serve.cpp
   status.cpp stop.cpp submit.cpp trace.cpp wait.cpp)
 target_link_libraries(gpuherd PRIVATE gpuherd_cli)
@@ -12,6 +12,9 @@ add_dependencies(gpuherd gpuherd-bind gpuherd-dispatcher gpuherd-keeper gpuherd-
 
 gpuherd_program(gpuherd-bind bind.cpp)
 target_link_libraries(gpuherd-bind PRIVATE gpuherd_cli gpuherd_binding)
+
+gpuherd_program(gpuherd-top top/lines.cpp top/main.cpp top/screen.cpp)
+target_link_libraries(gpuherd-top PRIVATE gpuherd_cli PkgConfig::NCURSES)
 
 function(gpuherd_cluster_program name mpi)
   gpuherd_program(${name} cluster.cpp ../cluster/world.cpp)

@@ -3,8 +3,8 @@
 #include "gpuherd/cli/commands.hpp"
 #include "gpuherd/cli/output/job_table.hpp"
 #include "gpuherd/cli/output/json_writer.hpp"
+#include "gpuherd/cli/submission.hpp"
 #include "gpuherd/common/fail.hpp"
-#include "gpuherd/common/jobfile/job_file.hpp"
 #include "gpuherd/common/text/strings.hpp"
 #include "gpuherd/common/text/units.hpp"
 
@@ -81,7 +81,7 @@ void write_job(JsonWriter& json, const JobSpec& job) {
 
 int check_command(const Call& call) {
   if (call.operands.size() != 1) fail("give one job file to check");
-  const Submission submission = load_job_file(call.operands[0]);
+  const Submission submission = read_job_file(call.operands[0]);
   if (call.json) {
     JsonWriter json;
     json.object([&] {

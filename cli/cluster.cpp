@@ -7,7 +7,6 @@
 #include "gpuherd/cli/program.hpp"
 #include "gpuherd/cluster/batch.hpp"
 #include "gpuherd/common/fail.hpp"
-#include "gpuherd/common/jobfile/job_file.hpp"
 #include "gpuherd/common/posix/file.hpp"
 
 namespace gpuherd {
@@ -66,9 +65,8 @@ int cluster_command(const Call& call) {
   std::optional<std::vector<ClusterOutcome>> outcomes;
   {
     ProgressLine line(true);
-    outcomes = take_part_in_batch(
-        {[&] { return load_job_file(file); }, folder, call.resume, tell, progress_reporter(line)},
-        split_commas(call.job.devices));
+    outcomes = take_part_in_batch({file, folder, call.resume, tell, progress_reporter(line)},
+                                  split_commas(call.job.devices));
   }
   if (!outcomes) return 0;
   call.json ? print_json(*outcomes) : print_summary(*outcomes);

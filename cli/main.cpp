@@ -57,6 +57,7 @@ std::vector<Command> commands() {
       {"pause", "Stop handing out work; running jobs go on", pause_command, some_devices},
       {"resume", "Hand out work again", resume_command, some_devices},
 
+      {"top", "Watch devices and jobs live"},
       {"trace", "Write a timeline for Perfetto", trace_command,
        [](Options& options, Call& call) {
          options.jobs().value("-o,--output", "FILE", call.output,

@@ -64,7 +64,7 @@ int run_subcommand(std::vector<std::string> arguments, const std::vector<Command
   CLI::App app("gpuherd runs kernels and commands on all the GPUs of a machine.", "gpuherd");
   app.set_version_flag("--version",
                        fmt::format("gpuherd {} ({})", version(), built_in_back_ends()));
-  app.footer("`gpuherd COMMAND --help` explains a command.");
+  app.footer("`gpuherd COMMAND --help` explains a command; `man gpuherd` has more.");
   app.require_subcommand(1);
   for (const Command& command : commands) {
     // Declaring them all would be a good part of the time that a short job takes.

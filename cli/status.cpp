@@ -25,14 +25,12 @@ std::string memory_cell(const DeviceStatus& status) {
 std::string device_table(const std::vector<DeviceStatus>& devices) {
   Table table({"DEVICE", "NAME", "STATE", "MEMORY", "JOBS"});
   for (const DeviceStatus& status : devices) {
-    std::vector<std::string> jobs;
-    for (const JobId job : status.jobs) jobs.push_back(std::to_string(job.value));
     const bool held = status.paused || !status.set_aside.empty();
     table.add({status.device.id,
                status.device.view().name,
                {status.state(), held ? Style::yellow : Style::plain},
                memory_cell(status),
-               join(jobs, ",")});
+               format_ids(status.jobs)});
     table.add_note(status.set_aside);
   }
   return table.empty() ? "" : table.text() + '\n';

@@ -1,6 +1,7 @@
 #include "gpuherd/cli/submission.hpp"
 
 #include "gpuherd/cli/program.hpp"
+#include "gpuherd/client/queue.hpp"
 #include "gpuherd/common/fail.hpp"
 #include "gpuherd/common/jobfile/job_file.hpp"
 #include "gpuherd/common/jobfile/job_reader.hpp"
@@ -78,6 +79,18 @@ void apply(const JobOptions& options, JobSpec& job) {
 
 }  // namespace
 
+Submission read_job_file(const std::string& path) {
+  Queue queue;
+  return load_job_file(path, [&](const std::string& name) {
+    queue.dispatcher();  // A failure to start one is no answer about the name.
+    try {
+      return !queue.select({name}).empty();
+    } catch (const Error&) {
+      return false;
+    }
+  });
+}
+
 Submission read_submission(const Call& call) {
   const std::size_t sources = call.operands.size() + (call.lines ? 1 : 0) + (call.command ? 1 : 0);
   if (sources != 1) fail("give one job file, or --lines FILE, or a command after \"--\"");
@@ -91,7 +104,7 @@ Submission read_submission(const Call& call) {
 
   Submission submission = call.command ? one_command(*call.command, call.job.name) : Submission();
   if (call.lines) submission = one_command_per_line(*call.lines, call.job.name);
-  if (!call.operands.empty()) submission = load_job_file(call.operands[0]);
+  if (!call.operands.empty()) submission = read_job_file(call.operands[0]);
   for (JobSpec& job : submission.jobs) apply(call.job, job);
   return submission;
 }

@@ -45,7 +45,7 @@ std::optional<Connection> Connection::open_if_running(const StateFolder& folder)
   Channel channel(std::move(socket));
   try {
     channel.send(Request(Hello{}));
-    Reply reply = channel.receive<Reply>();
+    auto reply = channel.receive<Reply>();
     if (const auto* refused = std::get_if<Refused>(&reply)) throw Error(refused->reason);
     auto* welcome = std::get_if<Welcome>(&reply);
     if (welcome == nullptr) return std::nullopt;  // It is just stopping.

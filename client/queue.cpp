@@ -50,7 +50,7 @@ Answer Queue::exchange(const Request& request, const std::vector<int>& descripto
   channel.send(request, descriptors);
   while (true) {
     // Anything else is progress from a wait that was interrupted.
-    Reply reply = channel.receive<Reply>();
+    auto reply = channel.receive<Reply>();
     if (auto* answer = std::get_if<Answer>(&reply)) return std::move(*answer);
     throw_if_bad_news(reply);
   }
@@ -123,7 +123,7 @@ std::optional<Tally> Queue::watch(const JobRanges& jobs, const WaitOptions& opti
 void Queue::for_each_job(const JobRanges& jobs,
                          const std::function<void(const JobReport&)>& visit) {
   for (JobRanges remaining = jobs; !remaining.empty();) {
-    JobPage page = call<JobPage>(GetJobs{std::move(remaining)});
+    auto page = call<JobPage>(GetJobs{std::move(remaining)});
     for (const JobReport& report : page.jobs) visit(report);
     remaining = std::move(page.remaining);
   }
@@ -167,7 +167,7 @@ std::optional<Tally> Queue::stop(Stop::Mode mode) {
   try {
     running->channel.send(Request(Stop{mode}));
     while (true) {
-      const Reply reply = running->channel.receive<Reply>();
+      const auto reply = running->channel.receive<Reply>();
       if (const auto* stopped = std::get_if<Stopped>(&reply)) left = stopped->left;
     }
   } catch (const Disconnected&) {

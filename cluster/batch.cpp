@@ -56,7 +56,9 @@ std::optional<std::vector<ClusterOutcome>> take_part_in_batch(
                      [&](NodeOffer& offer) { head.on_offer(letter->from, std::move(offer)); },
                      [&](JobReport& report) { head.on_report(letter->from, std::move(report)); },
                      [&](const Lead& lead) { node.emplace(lead, submitter); },
-                     [&](Assignment& assignment) { node.value().start(std::move(assignment)); },
+                     [&](Assignment& assignment) {
+                       if (node) node->start(std::move(assignment));
+                     },
                      [&](const Finish& /*finish*/) { finished = true; },
                  },
                  letter->message);

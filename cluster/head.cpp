@@ -7,6 +7,7 @@
 #include <fmt/chrono.h>
 
 #include "gpuherd/common/fail.hpp"
+#include "gpuherd/common/jobfile/job_file.hpp"
 #include "gpuherd/common/text/strings.hpp"
 
 namespace gpuherd {
@@ -42,14 +43,7 @@ void Head::choose_leaders() {
 }
 
 void Head::begin() {
-  submission_ = options_.load();
-  for (const JobSpec& job : submission_.jobs) {
-    for (const Dependency& dependency : job.after) {
-      const auto* name = std::get_if<std::string>(&dependency);
-      if (name != nullptr)
-        fail(R"(job "{}" waits for "{}", which is not in the file)", job.name, *name);
-    }
-  }
+  submission_ = load_job_file(options_.job_file);
   for (const KernelSource& source : submission_.kernels) kernels_[source.id()] = &source;
   Coordinator coordinator(submission_, nodes_);
   const Journal& journal =
@@ -73,7 +67,7 @@ void Head::begin() {
   }
 }
 
-void Head::assign(const Coordinator::Start& start) {
+void Head::assign(const Coordinator::Start& start, const std::string& log) {
   JobSpec job = submission_.jobs[start.job.value - 1];
   job.after.clear();
   job.retries = 0;
@@ -84,8 +78,6 @@ void Head::assign(const Coordinator::Start& start) {
   }
   Assignment assignment{start.job, {.groups = {{job.name, 1}}}};
   if (auto* command = std::get_if<CommandWork>(&job.work)) {
-    std::string& log = coordinator_.value().outcome(start.job).log;
-    log = fmt::format("{}/{}.{}.log", journal_.value().logs(), start.job.value, run_name_);
     command->on_behalf_of = {start.job, start.attempt, log};
   } else if (const auto source = kernels_.find(std::get<KernelWork>(job.work).kernel);
              source != kernels_.end()) {
@@ -105,7 +97,13 @@ void Head::on_report(int rank, JobReport report) {
 void Head::tend() {
   bool done = !refusal_.empty();
   if (coordinator_ && journal_) {
-    for (const Coordinator::Start& start : coordinator_->decide()) assign(start);
+    for (const Coordinator::Start& start : coordinator_->decide()) {
+      std::string& log = coordinator_->outcome(start.job).log;
+      if (std::holds_alternative<CommandWork>(submission_.jobs[start.job.value - 1].work)) {
+        log = fmt::format("{}/{}.{}.log", journal_->logs(), start.job.value, run_name_);
+      }
+      assign(start, log);
+    }
     done = coordinator_->tally().unfinished() == 0;
     journal_->sync(done);
     if (!done) options_.on_progress(coordinator_->tally());

@@ -12,7 +12,7 @@
 namespace gpuherd {
 
 struct BatchOptions {
-  std::function<Submission()> load;
+  std::string job_file;
   std::string record_folder;
   bool resume = false;
   std::function<void(const std::string&)> on_notice;
@@ -35,7 +35,7 @@ class Head {
  private:
   void choose_leaders();
   void begin();
-  void assign(const Coordinator::Start& start);
+  void assign(const Coordinator::Start& start, const std::string& log);
 
   World& world_;
   const BatchOptions& options_;

@@ -1,8 +1,8 @@
 import subprocess
 
 import pytest
-from fake_machine import FakeMachine
 
+from fake_machine import FakeMachine
 from herd import HAS_GPU, Herd
 
 
@@ -43,7 +43,9 @@ def small_disk(herd):
     """A file system of 4 MiB."""
     folder = herd / "small"
     folder.mkdir()
-    if subprocess.run(["mount", "-t", "tmpfs", "-o", "size=4m,mode=700", "none", folder]).returncode:
+    if subprocess.run(
+        ["mount", "-t", "tmpfs", "-o", "size=4m,mode=700", "none", folder]
+    ).returncode:
         pytest.skip("needs the right to mount")
     yield folder
     herd.close()

@@ -51,4 +51,8 @@ def four_hosts(bench: Bench) -> Figures:
 def bind(bench: Bench) -> Figures:
     offer_nvidia_opencl(bench)
     bench.env.update(MPI_LOCALRANKID="0", MPI_LOCALNRANKS="1")
-    return {"gpuherd bind -- true, ms (target 300)": median_ms(11, lambda: bench.call("gpuherd", "bind", "--", "true"))}
+    return {
+        "gpuherd bind -- true, ms (target 300)": median_ms(
+            11, lambda: bench.call("gpuherd", "bind", "--", "true")
+        )
+    }

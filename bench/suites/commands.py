@@ -9,23 +9,33 @@ RUNS = 2000
 
 
 def sweep(bench: Bench, size: int) -> str:
-    return bench.job_file({"command": ["/bin/true", "{i}"], "sweep": {"i": {"from": 1, "to": size}}})
+    return bench.job_file(
+        {"command": ["/bin/true", "{i}"], "sweep": {"i": {"from": 1, "to": size}}}
+    )
 
 
 def latency_ms(bench: Bench, command: str) -> float:
     """Python's own way of starting a process would be half of the figure."""
     bench.call("hyperfine", "-N", "--warmup=50", "--runs=500", "--export-json=times.json", command)
-    return 1e3 * float(json.loads((bench.folder / "times.json").read_text())["results"][0]["median"])
+    return 1e3 * float(
+        json.loads((bench.folder / "times.json").read_text())["results"][0]["median"]
+    )
 
 
 def throughput(bench: Bench) -> Figures:
     (bench.folder / "numbers").write_text("".join(f"{i}\n" for i in range(RUNS)))
     spool = "for i in $(cat numbers); do tsp -n /bin/true $i; done; tsp -w; tsp -C"
     return {
-        "2,000 runs: xargs -P2, ms": median_ms(7, lambda: bench.call("xargs", "-a", "numbers", "-P2", "-n1", "/bin/true")),
-        "2,000 runs: gpuherd, ms": median_ms(7, lambda: bench.call("gpuherd", "run", sweep(bench, RUNS))),
+        "2,000 runs: xargs -P2, ms": median_ms(
+            7, lambda: bench.call("xargs", "-a", "numbers", "-P2", "-n1", "/bin/true")
+        ),
+        "2,000 runs: gpuherd, ms": median_ms(
+            7, lambda: bench.call("gpuherd", "run", sweep(bench, RUNS))
+        ),
         "2,000 runs: task-spooler, ms": median_ms(3, lambda: bench.call("sh", "-c", spool)),
-        "2,000 runs: GNU parallel, ms": median_ms(1, lambda: bench.call("parallel", "-j2", "-a", "numbers", "/bin/true")),
+        "2,000 runs: GNU parallel, ms": median_ms(
+            1, lambda: bench.call("parallel", "-j2", "-a", "numbers", "/bin/true")
+        ),
         "one run: tsp -f, ms": latency_ms(bench, "tsp -f true"),
         "one run: gpuherd, ms": latency_ms(bench, "gpuherd run -- true"),
     }
@@ -43,16 +53,22 @@ def scale(bench: Bench, size: int) -> Figures:
     return {
         f"{size:,} jobs: submit, ms": accept,
         f"{size:,} jobs: status, ms": status,
-        f"{size:,} jobs: the dispatcher's peak memory, MiB": mebibytes(bench.status()["dispatcher"]["pid"], "VmHWM"),
+        f"{size:,} jobs: the dispatcher's peak memory, MiB": mebibytes(
+            bench.status()["dispatcher"]["pid"], "VmHWM"
+        ),
     }
 
 
 def beside_peers(bench: Bench) -> Figures:
     missing = [tool for tool in ("tsp", "parallel", "hyperfine") if not shutil.which(tool)]
     if missing:
-        raise SystemExit(f"{', '.join(missing)} not found: apt-get install task-spooler parallel hyperfine")
+        raise SystemExit(
+            f"{', '.join(missing)} not found: apt-get install task-spooler parallel hyperfine"
+        )
     folder = str(bench.folder)
-    bench.env.update(CUDA_VISIBLE_DEVICES="", TS_SOCKET=f"{folder}/tsp", TS_SLOTS="2", TMPDIR=folder)
+    bench.env.update(
+        CUDA_VISIBLE_DEVICES="", TS_SOCKET=f"{folder}/tsp", TS_SLOTS="2", TMPDIR=folder
+    )
     bench.restart("pthread pthread")
     try:
         figures = throughput(bench)
@@ -61,7 +77,10 @@ def beside_peers(bench: Bench) -> Figures:
     for size in (100, 10_000, 100_000):
         figures |= scale(bench, size)
     return figures | {
-        "2,000 runs: gpuherd / xargs (target 1.3)": figures["2,000 runs: gpuherd, ms"] / figures["2,000 runs: xargs -P2, ms"],
-        "one run: gpuherd / tsp (target 2)": figures["one run: gpuherd, ms"] / figures["one run: tsp -f, ms"],
-        "submit: 100,000 / 10,000 (target 10)": figures["100,000 jobs: submit, ms"] / figures["10,000 jobs: submit, ms"],
+        "2,000 runs: gpuherd / xargs (target 1.3)": figures["2,000 runs: gpuherd, ms"]
+        / figures["2,000 runs: xargs -P2, ms"],
+        "one run: gpuherd / tsp (target 2)": figures["one run: gpuherd, ms"]
+        / figures["one run: tsp -f, ms"],
+        "submit: 100,000 / 10,000 (target 10)": figures["100,000 jobs: submit, ms"]
+        / figures["10,000 jobs: submit, ms"],
     }

@@ -33,7 +33,9 @@ def square_roots(bench: Bench) -> Figures:
 
     def gpuherd(repeats: int, cold: bool = False, **keys: object) -> float:
         jobs = bench.job_file({"kernel": "sqrt", "input": "x.bin", "output": "y.bin", **keys})
-        time = median_ms(repeats, lambda: bench.call("gpuherd", "run", jobs), clear_and_stop if cold else clear)
+        time = median_ms(
+            repeats, lambda: bench.call("gpuherd", "run", jobs), clear_and_stop if cold else clear
+        )
         for part in np.memmap(output, "float32", "r").reshape(-1, GIB_OF_FLOATS):
             require((part == expected).all(), "square roots from file to file")
         return time
@@ -47,7 +49,9 @@ def square_roots(bench: Bench) -> Figures:
         "1 GiB: gpuherd, ms": gpuherd(7),
         "1 GiB: the worker's peak memory, MiB": peak_memory(),
         "1 GiB: gpuherd, OpenCL, ms": gpuherd(5, backend="opencl"),
-        "1 GiB: NumPy script, ms": median_ms(1, lambda: bench.call(sys.executable, "-c", NUMPY_SCRIPT), clear),
+        "1 GiB: NumPy script, ms": median_ms(
+            1, lambda: bench.call(sys.executable, "-c", NUMPY_SCRIPT), clear
+        ),
         "1 GiB: gpuherd from a cold start, ms": gpuherd(3, cold=True),
     }
     bench.restart(devices="all")
@@ -58,6 +62,8 @@ def square_roots(bench: Bench) -> Figures:
     figures["10 GiB: gpuherd, ms"] = gpuherd(3)
     figures["10 GiB: the worker's peak memory, MiB"] = peak_memory()
     return figures | {
-        "1 GiB: gpuherd / cp (target 0.85)": figures["1 GiB: gpuherd, ms"] / figures["1 GiB: cp, ms"],
-        "10 GiB / 1 GiB (target 11)": figures["10 GiB: gpuherd, ms"] / figures["1 GiB: gpuherd, ms"],
+        "1 GiB: gpuherd / cp (target 0.85)": figures["1 GiB: gpuherd, ms"]
+        / figures["1 GiB: cp, ms"],
+        "10 GiB / 1 GiB (target 11)": figures["10 GiB: gpuherd, ms"]
+        / figures["1 GiB: gpuherd, ms"],
     }

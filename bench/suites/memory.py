@@ -48,8 +48,11 @@ def square_roots(bench: Bench) -> Figures:
     return figures | {
         "resident: square root / copy (target 0.98)": figures["resident: square root, GB/s"]
         / figures["resident: device-to-device copy, GB/s"],
-        "1 GiB: gpuherd / best by hand (target 1.10)": figures["gpuherd, cuda: 1 GiB, ms"] / by_hand,
-        "round trip: user's kernel / built-in (target 1.2)": figures["gpuherd, cuda: round trip of a user's kernel, median, us"]
+        "1 GiB: gpuherd / best by hand (target 1.10)": figures["gpuherd, cuda: 1 GiB, ms"]
+        / by_hand,
+        "round trip: user's kernel / built-in (target 1.2)": figures[
+            "gpuherd, cuda: round trip of a user's kernel, median, us"
+        ]
         / figures["gpuherd, cuda: round trip, median, us"],
     }
 
@@ -67,4 +70,6 @@ def mandelbrot(bench: Bench) -> Figures:
     }
     require(len({run["checksum"] for run in runs.values()}) == 1, f"the pictures differ: {runs}")
     figures = {f"{name}, ms": run["ms"] for name, run in runs.items()}
-    return figures | {"gpuherd / by hand (target 1.05)": runs["gpuherd"]["ms"] / runs["by hand"]["ms"]}
+    return figures | {
+        "gpuherd / by hand (target 1.05)": runs["gpuherd"]["ms"] / runs["by hand"]["ms"]
+    }

@@ -24,6 +24,12 @@ std::string format_range(JobRange jobs) {
                           : fmt::format("{}-{}", jobs.first.value, jobs.last.value);
 }
 
+std::string format_ids(const std::vector<JobId>& jobs) {
+  std::string text;
+  for (const JobId job : jobs) text += fmt::format("{}{}", text.empty() ? "" : ",", job.value);
+  return text;
+}
+
 std::optional<std::chrono::microseconds> run_time(const JobReport& job) {
   if (job.started_at == 0 || job.state == JobState::queued) return std::nullopt;
   const std::int64_t end = is_finished(job.state) ? job.finished_at : microseconds_now();
@@ -43,6 +49,14 @@ std::string job_detail(const JobReport& job) {
   if (job.peak_memory) parts.push_back("peak " + format_size(*job.peak_memory));
   parts.insert(parts.end(), job.warnings.begin(), job.warnings.end());
   return join(parts, "; ");
+}
+
+JobState leading_state(const Tally& tally) {
+  for (const JobState state : {JobState::running, JobState::queued, JobState::failed,
+                               JobState::lost, JobState::cancelled, JobState::skipped}) {
+    if (tally[state] > 0) return state;
+  }
+  return JobState::succeeded;
 }
 
 Table job_table() {
@@ -65,11 +79,7 @@ void add_job(Table& table, const JobReport& job) {
 
 void add_group(Table& table, const GroupStatus& group) {
   if (group.examples.size() < group.tally.total()) {
-    JobState state = JobState::succeeded;
-    for (const JobState worse : {JobState::skipped, JobState::cancelled, JobState::lost,
-                                 JobState::failed, JobState::queued, JobState::running}) {
-      if (group.tally[worse] > 0) state = worse;
-    }
+    const JobState state = leading_state(group.tally);
     table.add({format_range(group.jobs),
                shortened(group.name, kLongestName),
                {name_of(state), style_of(state)},

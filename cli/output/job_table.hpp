@@ -11,10 +11,14 @@ namespace gpuherd {
 
 // "7" or "3-9".
 std::string format_range(JobRange jobs);
+std::string format_ids(const std::vector<JobId>& jobs);
 // So far, for a job that is running; nothing for one that never started.
 std::optional<std::chrono::microseconds> run_time(const JobReport& job);
 // The first line of why it waits or failed, or how far it is, and what else is notable.
 std::string job_detail(const JobReport& job);
+
+// The state that stands for a whole group.
+JobState leading_state(const Tally& tally);
 
 Table job_table();
 void add_job(Table& table, const JobReport& job);

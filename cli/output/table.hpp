@@ -11,10 +11,9 @@ namespace gpuherd {
 class Table {
  public:
   struct Cell {
-    Cell(std::string cell_text,
-         Style cell_style = Style::plain)  // NOLINT(google-explicit-constructor)
+    Cell(std::string cell_text, Style cell_style = Style::plain)
         : text(std::move(cell_text)), style(cell_style) {}
-    Cell(const char* cell_text) : text(cell_text) {}  // NOLINT(google-explicit-constructor)
+    Cell(const char* cell_text) : text(cell_text) {}
 
     std::string text;
     Style style = Style::plain;

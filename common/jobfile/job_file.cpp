@@ -1,6 +1,7 @@
 #include "gpuherd/common/jobfile/job_file.hpp"
 
 #include <algorithm>
+#include <set>
 #include <unordered_map>
 
 #include "gpuherd/common/jobfile/file_checks.hpp"
@@ -56,19 +57,20 @@ JsonValue with_defaults(JsonValue job, const JsonValue* defaults) {
   return job;
 }
 
-// The value in `job` that names `path`, or else the job.
-const JsonValue& place_of_path(const JsonValue& job, const std::string& path) {
+// The value in `job` that names `path`, if one does.
+const JsonValue* place_of_path(const JsonValue& job, const std::string& path) {
   for (const JsonValue& member : job.items) {
     const bool names_file = member.key != "name" && member.kind == Kind::string;
-    if (names_file && path.ends_with("/" + file_name_of(member.text))) return member;
-    if (const JsonValue& inner = place_of_path(member, path); &inner != &member) return inner;
+    if (names_file && path.ends_with("/" + file_name_of(member.text))) return &member;
+    if (const JsonValue* inner = place_of_path(member, path)) return inner;
   }
-  return job;
+  return nullptr;
 }
 
 class Expander {
  public:
-  explicit Expander(const std::string& folder) : reader_(folder) {
+  Expander(const std::string& folder, const QueueLookup& in_queue)
+      : reader_(folder), in_queue_(in_queue) {
     for (const auto* keys : {&kernel_job_keys(), &command_job_keys(), &shared_job_keys()}) {
       job_keys_.insert(job_keys_.end(), keys->begin(), keys->end());
     }
@@ -159,17 +161,40 @@ class Expander {
     }
   }
 
-  // A name that the file does not have is left for the dispatcher to find in its queue.
+  // Null for a job that the queue has.
+  const std::vector<Siblings>* find_bearers(const std::string& name, const JsonValue& entry) {
+    // The names that sweeps make up are many and seldom wanted, so they are listed only now.
+    if (!names_.contains(name) && name.ends_with(']') &&
+        !std::exchange(lists_made_up_names_, true)) {
+      for (std::size_t job = 0; job < submission_.jobs.size(); ++job) {
+        names_.try_emplace(submission_.jobs[job].name, std::vector<Siblings>{{job, job}});
+      }
+    }
+    if (const auto bearers = names_.find(name); bearers != names_.end()) return &bearers->second;
+    if (queued_names_.contains(name) || (in_queue_ && in_queue_(name))) {
+      queued_names_.insert(name);
+      return nullptr;
+    }
+    std::vector<std::string> known(submission_.groups.size());
+    std::ranges::transform(submission_.groups, known.begin(), &JobGroup::name);
+    std::erase_if(known, [&](const std::string& group) { return !names_.contains(group); });
+    const JsonValue* after = find_member(entry, "after");
+    fail_at(after != nullptr ? *after : entry, "there is no job called \"{}\" to wait for{}", name,
+            suggest(name, known));
+  }
+
   void resolve_dependencies() {
-    for (JobSpec& job : submission_.jobs) {
+    for (std::size_t position = 0; position < entries_.size(); ++position) {
+      JobSpec& job = submission_.jobs[position];
       for (Dependency& dependency : std::exchange(job.after, {})) {
-        const auto bearers = names_.find(std::get<std::string>(dependency));
-        if (bearers == names_.end()) {
+        const std::vector<Siblings>* bearers =
+            find_bearers(std::get<std::string>(dependency), *entries_[position]);
+        if (bearers == nullptr) {
           job.after.push_back(std::move(dependency));
           continue;
         }
-        job.after.insert(job.after.end(), bearers->second.begin(), bearers->second.end());
-        expanded_bytes_ += bearers->second.size() * sizeof(Siblings);
+        job.after.insert(job.after.end(), bearers->begin(), bearers->end());
+        expanded_bytes_ += bearers->size() * sizeof(Siblings);
         if (expanded_bytes_ > kMaxMessageBytes) {
           fail("the dependencies expand to more than the limit of {}",
                format_size(kMaxMessageBytes));
@@ -192,11 +217,15 @@ class Expander {
     try {
       check_files(submission_.jobs, ordering);
     } catch (const JobFileFault& fault) {
-      fail_at(place_of_path(*entries_[fault.job()], fault.path()), "{}", fault.what());
+      const JsonValue* place = place_of_path(*entries_[fault.job()], fault.path());
+      fail_at(place != nullptr ? *place : *entries_[fault.job()], "{}", fault.what());
     }
   }
 
   JobReader reader_;
+  const QueueLookup& in_queue_;
+  std::set<std::string> queued_names_;
+  bool lists_made_up_names_ = false;
   std::vector<std::string> job_keys_;
   const JsonValue* defaults_ = nullptr;
   Submission submission_;
@@ -207,19 +236,20 @@ class Expander {
 
 }  // namespace
 
-Submission load_job_file(const std::string& path) {
+Submission load_job_file(const std::string& path, const QueueLookup& in_queue) {
   std::string text = read_text_file(path, kMaxJobFileBytes);
   const bool piped = path == "-" || path.starts_with("/dev/fd/") || path == "/dev/stdin";
   const std::string folder = piped ? "." : parent_of(path);
   return parse_job_file(
       path == "-" ? "standard input" : path, std::move(text),
-      real_path(folder.starts_with('/') ? folder : path_under(current_folder(), folder)));
+      real_path(folder.starts_with('/') ? folder : path_under(current_folder(), folder)), in_queue);
 }
 
-Submission parse_job_file(const std::string& name, std::string text, const std::string& folder) {
+Submission parse_job_file(const std::string& name, std::string text, const std::string& folder,
+                          const QueueLookup& in_queue) {
   const JsonDocument document(name, std::move(text));
   try {
-    return Expander(folder).expand(document.root());
+    return Expander(folder, in_queue).expand(document.root());
   } catch (const JsonError& error) {
     throw document.explain(error);
   }

@@ -1,6 +1,7 @@
 #include "gpuherd/common/jobfile/sweep.hpp"
 
 #include <algorithm>
+#include <ranges>
 
 #include "gpuherd/common/jobfile/shell_context.hpp"
 #include "gpuherd/common/json/reading.hpp"
@@ -22,13 +23,13 @@ Sweep::Sweep(const JsonValue* description) {
     fail_type(*description, fmt::format("an object of up to {} names with their values", kMaxAxes));
   }
   for (const JsonValue& member : description->items) axes_.push_back(read_axis(member));
-  for (auto axis = axes_.rbegin(); axis != axes_.rend(); ++axis) {
-    if (axis->size > kMaxJobsPerFile / size_) {
+  for (Axis& axis : std::views::reverse(axes_)) {
+    if (axis.size > kMaxJobsPerFile / size_) {
       fail_at(*description, "this sweep has more than the limit of {} jobs",
               with_commas(kMaxJobsPerFile));
     }
-    axis->stride = size_;
-    size_ *= axis->size;
+    axis.stride = size_;
+    size_ *= axis.size;
   }
 }
 

@@ -11,7 +11,8 @@ class JobFileTest : public testing::Test {
   JobFileTest() { folder_.write("x.bin", "12345678"); }
 
   Submission parse(const std::string& text) {
-    return parse_job_file("jobs.json", text, folder_.path());
+    return parse_job_file("jobs.json", text, folder_.path(),
+                          [](const std::string& name) { return name == "elsewhere"; });
   }
   std::string refusal(const std::string& text) {
     return error_of([&] { return parse(text); });
@@ -48,6 +49,8 @@ TEST_F(JobFileTest, RefusesWhatCannotBeMeant) {
       {R"([{"command": "a\u0000"}])", "cannot hold"},
       {R"({"command": "a"})", "put [ and ] around"},
       {R"({"version": 2, "jobs": []})", "upgrade"},
+      {R"([{"name": "first", "command": "x"}, {"command": "x", "after": "frist"}])",
+       "did you mean \"first\""},
       {R"([{"name": "a"}])", "needs a \"command\""},
       {R"([{"command": []}])", "must be a string for the shell"},
       {R"([{"command": "a", "retries": "2"}])", "a number without quotes"},
@@ -93,7 +96,7 @@ TEST_F(JobFileTest, ASweepFillsInEveryCombination) {
       parse(R"({"defaults": {"retries": 2, "env": {"A": 1}, "dtype": "float64"}, "jobs": [
     {"name": "t", "command": ["run", "{lr}", "${n}{other}{n}"], "gpus": "{n}", "env": {"B": "{n}"},
      "sweep": {"lr": [0.10, 1e-3], "n": {"from": 3, "to": 0, "step": -2}}},
-    {"command": "report", "after": ["t", "elsewhere"], "retries": 0}]})");
+    {"command": "report", "after": ["t", "elsewhere", "t[lr=0.10,n=1]"], "retries": 0}]})");
   ASSERT_EQ(submission.jobs.size(), 5U);
   const JobSpec& third = submission.jobs[2];
   EXPECT_EQ(third.name, "t[lr=1e-3,n=3]");
@@ -105,6 +108,7 @@ TEST_F(JobFileTest, ASweepFillsInEveryCombination) {
   EXPECT_EQ(report.retries, 0U);
   EXPECT_EQ(std::get<Siblings>(report.after.at(0)).last, 3U);
   EXPECT_EQ(std::get<std::string>(report.after.at(1)), "elsewhere");
+  EXPECT_EQ(std::get<Siblings>(report.after.at(2)).first, 1U);
 }
 
 TEST_F(JobFileTest, ScalarsAreCheckedAgainstTheirType) {

@@ -11,13 +11,17 @@ from herd import BUILD, GIB, assert_same_bits, proc_status, random_bits, sqrt_jo
 
 
 def smi(query):
-    text = subprocess.check_output(["nvidia-smi", query, "--format=csv,noheader,nounits"], text=True)
+    text = subprocess.check_output(
+        ["nvidia-smi", query, "--format=csv,noheader,nounits"], text=True
+    )
     return [line.split(", ") for line in text.splitlines()]
 
 
 def test_the_device_list_agrees_with_nvidia_smi(gpu):
     cards = [device for device in gpu.json("devices")["devices"] if device["kind"] == "gpu"]
-    rows = smi("--query-gpu=pci.bus_id,uuid,name,compute_cap,clocks.max.sm,memory.total,memory.reserved")
+    rows = smi(
+        "--query-gpu=pci.bus_id,uuid,name,compute_cap,clocks.max.sm,memory.total,memory.reserved"
+    )
     for card, (pci, uuid, name, capability, mhz, total, reserved) in zip(cards, rows, strict=True):
         assert (card["pci"], card["uuid"], card["name"]) == (pci[4:].lower(), uuid, name)
         assert (card["compute_capability"], card["clock_khz"]) == (capability, 1000 * int(mhz))
@@ -30,12 +34,22 @@ def test_all_float32_patterns(gpu, backend):
     """As sixteen files of 1 GiB, after one of random bits."""
     piece = 1 << 28
     for start in [None, *range(0, 1 << 32, piece)]:
-        values = random_bits(piece) if start is None else (np.arange(piece, dtype="u4") + np.uint32(start)).view("f4")
+        values = (
+            random_bits(piece)
+            if start is None
+            else (np.arange(piece, dtype="u4") + np.uint32(start)).view("f4")
+        )
         np.save(gpu / "x.npy", values)
         gpu.run(sqrt_job(backend=backend))
-        parts = zip(np.split(np.load(gpu / "y.npy", mmap_mode="r"), 64), np.split(values, 64), strict=True)
+        parts = zip(
+            np.split(np.load(gpu / "y.npy", mmap_mode="r"), 64), np.split(values, 64), strict=True
+        )
         with ThreadPoolExecutor() as pool:
-            list(pool.map(lambda part: assert_same_bits(np.asarray(part[0]), np.sqrt(part[1])), parts))
+            list(
+                pool.map(
+                    lambda part: assert_same_bits(np.asarray(part[0]), np.sqrt(part[1])), parts
+                )
+            )
         (gpu / "x.npy").unlink(), (gpu / "y.npy").unlink()
 
 
@@ -58,7 +72,9 @@ def test_more_than_four_billion_elements_in_little_memory(gpu):
 
 def test_compute_sanitizer_finds_nothing(gpu):
     tests = "--gtest_filter=*/Cuda:-*TooMuchMemory*"
-    result = gpu.call("--error-exitcode=9", BUILD / "bin/gpuherd-tests", tests, program="compute-sanitizer")
+    result = gpu.call(
+        "--error-exitcode=9", BUILD / "bin/gpuherd-tests", tests, program="compute-sanitizer"
+    )
     assert "ERROR SUMMARY: 0 errors" in result.stdout and "SKIPPED" not in result.stdout
 
 
@@ -89,7 +105,12 @@ while not os.path.exists("finish"):
     time.sleep(0.05)
 print(loss.item(), file=open(f"{seed}.loss", "a"))
 """
-HOLD = "import sys, torch; x = torch.empty(int(sys.argv[1]), dtype=torch.uint8, device='cuda'); print(flush=True); input()"
+HOLD = """
+import sys, torch
+ballast = torch.empty(int(sys.argv[1]), dtype=torch.uint8, device="cuda")
+print(flush=True)
+input()
+"""
 
 
 def test_a_pytorch_sweep_packs_waits_and_survives(gpu):
@@ -97,9 +118,15 @@ def test_a_pytorch_sweep_packs_waits_and_survives(gpu):
     gpu.configure(devices=["0"])
     gpu.run(sqrt_job(count=1))
     memory = gpu.devices()[0]["memory_bytes"]
-    foreign = gpu.start("-c", HOLD, memory - 10 * GIB, program=sys.executable, stdin=subprocess.PIPE)
+    foreign = gpu.start(
+        "-c", HOLD, memory - 10 * GIB, program=sys.executable, stdin=subprocess.PIPE
+    )
     foreign.stdout.readline()
-    sweep = {"command": [sys.executable, "-c", TRAIN, "{s}"], "sweep": {"s": {"from": 1, "to": 8}}, "memory": "16GiB"}
+    sweep = {
+        "command": [sys.executable, "-c", TRAIN, "{s}"],
+        "sweep": {"s": {"from": 1, "to": 8}},
+        "memory": "16GiB",
+    }
     gpu.call("submit", gpu.job_file([sweep]))
     print(reason := gpu.job(2)["reason"])
     assert "needs 16 GiB" in reason and "other programs hold" in reason
@@ -116,4 +143,9 @@ def test_a_pytorch_sweep_packs_waits_and_survives(gpu):
     assert all(job["attempts"] == 1 and not job["warnings"] for job in jobs)
     assert all(float((gpu / f"{seed}.loss").read_text()) < 1e-3 for seed in range(1, 9))
     gpu.run(sqrt_job(count=1))
-    assert gpu.call("run", "--", "nvidia-smi", "--query-compute-apps=pid", "--format=csv,noheader").stdout == ""
+    assert (
+        gpu.call(
+            "run", "--", "nvidia-smi", "--query-compute-apps=pid", "--format=csv,noheader"
+        ).stdout
+        == ""
+    )

@@ -54,3 +54,29 @@ class FakeMachine:
             self.drivers[name].update(settings)
         (self.herd / "machine.part").write_text(json.dumps(self.drivers))
         (self.herd / "machine.part").replace(self.herd / "machine.json")
+
+
+def two_sockets(herd, cores=4):
+    """Writes an hwloc topology: per socket some cores, two GPUs and a management VGA chip."""
+
+    def place(kind, index, cpus, nodes, inside=""):
+        versions = ["", "complete_"] + ["allowed_"] * (kind == "Machine")
+        sets = " ".join(f'{v}cpuset="{cpus:#x}" {v}nodeset="{nodes:#x}"' for v in versions)
+        return f'<object type="{kind}" os_index="{index}" {sets}>{inside}</object>'
+
+    def pci(bus, vendor):
+        kind = f"0300 [{vendor}:0001] [0000:0000] 00"
+        return f'<object type="PCIDev" pci_busid="0000:{bus:02x}:00.0" pci_type="{kind}"/>'
+
+    packages = ""
+    for node, buses in enumerate([(0x10, 0x11), (0x80, 0x81)]):
+        cpus, own = (2**cores - 1) << cores * node, 1 << node
+        inside = place("NUMANode", node, cpus, own)
+        for cpu in range(cores * node, cores * (node + 1)):
+            inside += place("Core", cpu, 1 << cpu, own, place("PU", cpu, 1 << cpu, own))
+        inside += "".join(pci(bus, "10de") for bus in buses) + pci(node + 1, "1a03")
+        packages += place("Package", node, cpus, own, inside)
+    machine = place("Machine", 0, 4**cores - 1, 3, packages)
+    header = '<?xml version="1.0" encoding="UTF-8"?>\n'
+    (herd / "two.xml").write_text(f'{header}<topology version="2.0">{machine}</topology>')
+    return herd / "two.xml"

@@ -41,7 +41,9 @@ def proc_status(pid, field):
 
 
 def random_bits(count, dtype="float32"):
-    return np.frombuffer(np.random.default_rng(count).bytes(count * np.dtype(dtype).itemsize), dtype)
+    return np.frombuffer(
+        np.random.default_rng(count).bytes(count * np.dtype(dtype).itemsize), dtype
+    )
 
 
 def assert_same_bits(actual, expected):
@@ -53,7 +55,12 @@ def assert_same_bits(actual, expected):
 
 
 def sqrt_job(**keys):
-    return {"kernel": "sqrt", "input": None if "count" in keys else "x.npy", "output": "y.npy", **keys}
+    return {
+        "kernel": "sqrt",
+        "input": None if "count" in keys else "x.npy",
+        "output": "y.npy",
+        **keys,
+    }
 
 
 def gate(name):
@@ -95,7 +102,12 @@ class Herd:
         (self.home / "settings.json").write_text(json.dumps({"idle_exit": "2m", **settings}))
 
     def start(self, *words, env=None, program=GPUHERD, **options):
-        options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "cwd": self.folder, **options}
+        options = {
+            "stdout": subprocess.PIPE,
+            "stderr": subprocess.PIPE,
+            "cwd": self.folder,
+            **options,
+        }
         words = [word if isinstance(word, bytes) else str(word) for word in words]
         process = subprocess.Popen(
             [program, *words], env={**self.env, **(env or {})}, errors="surrogateescape", **options
@@ -155,7 +167,11 @@ class Herd:
 
     def await_rows(self):
         """Until some rows of a kernel job are done."""
-        until(lambda: any(job["shares"] for job in self.json("status")["jobs"] if job["state"] == "running"))
+        until(
+            lambda: any(
+                job["shares"] for job in self.json("status")["jobs"] if job["state"] == "running"
+            )
+        )
 
     def close(self):
         for child in self.children:

@@ -1,4 +1,4 @@
-"""Several hosts on this machine: network and UTS namespaces on a bridge of their own. Needs root."""
+"""Several hosts on this machine: network and UTS namespaces on a bridge. Needs root."""
 
 import os
 import subprocess
@@ -62,7 +62,12 @@ class Hosts:
         start = {
             "openmpi": f"mpirun.openmpi --allow-run-as-root --mca plm_rsh_agent {agent}"
             " --mca plm_rsh_no_tree_spawn 1 --mca btl tcp,self --mca pml ob1 --bind-to none -H",
-            "mpich": f"env UCX_TLS=tcp,self mpirun.mpich -launcher ssh -launcher-exec {agent} -hosts",
+            "mpich": f"env UCX_TLS=tcp,self mpirun.mpich -launcher ssh"
+            f" -launcher-exec {agent} -hosts",
         }[launcher]
         ranks = ranks_per_host * len(self.names)
-        return [str(agent), self.names[0], f"{start} {hosts} -n {ranks} {self.folder}/on-host {command}"]
+        return [
+            str(agent),
+            self.names[0],
+            f"{start} {hosts} -n {ranks} {self.folder}/on-host {command}",
+        ]

@@ -5,13 +5,25 @@ from collections import Counter
 from pathlib import Path
 
 import pytest
-from fake_machine import card
 
+from fake_machine import card, two_sockets
 from herd import BUILD
 
-SHOW = ["--", "sh", "-c", "echo $GPUHERD_DEVICES $CUDA_VISIBLE_DEVICES $(taskset -pc $$ | cut -d: -f2)"]
+SHOW = [
+    "--",
+    "sh",
+    "-c",
+    "echo $GPUHERD_DEVICES $CUDA_VISIBLE_DEVICES $(taskset -pc $$ | cut -d: -f2)",
+]
 LAUNCH = {
-    "openmpi": ["mpirun.openmpi", "--allow-run-as-root", "--oversubscribe", "--mca", "oob_tcp_if_include", "lo"],
+    "openmpi": [
+        "mpirun.openmpi",
+        "--allow-run-as-root",
+        "--oversubscribe",
+        "--mca",
+        "oob_tcp_if_include",
+        "lo",
+    ],
     "mpich": ["mpirun.mpich", "-hosts", "localhost"],
 }
 # The NUMA node of each GPU in PCI order, for the dumps that GPUHERD_TEST_TOPOLOGIES may name.
@@ -30,29 +42,6 @@ REAL_MACHINES = {
 }
 
 
-def two_sockets(herd):
-    """Four cores and two GPUs each, and a management VGA chip."""
-
-    def place(kind, index, cpus, nodes, inside=""):
-        sets = " ".join(f'{a}cpuset="{cpus:#x}" {a}nodeset="{nodes:#x}"' for a in ("", "complete_"))
-        return f'<object type="{kind}" os_index="{index}" {sets}>{inside}</object>'
-
-    def pci(bus, vendor):
-        return f'<object type="PCIDev" pci_busid="0000:{bus:02x}:00.0" pci_type="0300 [{vendor}:0001] [0000:0000] 00"/>'
-
-    packages = ""
-    for node, buses in enumerate([(0x10, 0x11), (0x80, 0x81)]):
-        cpus, own = 0xF << 4 * node, 1 << node
-        inside = place("NUMANode", node, cpus, own)
-        for cpu in range(4 * node, 4 * node + 4):
-            inside += place("Core", cpu, 1 << cpu, own, place("PU", cpu, 1 << cpu, own))
-        inside += "".join(pci(bus, "10de") for bus in buses) + pci(node + 1, "1a03")
-        packages += place("Package", node, cpus, own, inside)
-    machine = place("Machine", 0, 0xFF, 3, packages).replace(">", ' allowed_cpuset="0xff" allowed_nodeset="0x3">', 1)
-    (herd / "two.xml").write_text(f'<?xml version="1.0" encoding="UTF-8"?>\n<topology version="2.0">{machine}</topology>')
-    return herd / "two.xml"
-
-
 def plan(herd, topology, ranks, *options):
     return herd.json("bind", "--plan", "--ranks", ranks, "--topology", topology, *options)["ranks"]
 
@@ -67,9 +56,15 @@ def test_ranks_sit_by_their_gpus_with_even_loads_and_cores_of_their_own(herd, na
     if name != "own" and "GPUHERD_TEST_TOPOLOGIES" not in os.environ:
         pytest.skip("set GPUHERD_TEST_TOPOLOGIES to a folder of hwloc dumps")
     nodes = REAL_MACHINES.get(name, [0, 0, 1, 1])
-    file = two_sockets(herd) if name == "own" else next(Path(os.environ["GPUHERD_TEST_TOPOLOGIES"]).rglob(f"{name}.xml"))
+    file = (
+        two_sockets(herd)
+        if name == "own"
+        else next(Path(os.environ["GPUHERD_TEST_TOPOLOGIES"]).rglob(f"{name}.xml"))
+    )
     if not nodes:
-        assert "no GPU" in herd.call("bind", "--plan", "--ranks", 1, "--topology", file, code=2).stderr
+        assert (
+            "no GPU" in herd.call("bind", "--plan", "--ranks", 1, "--topology", file, code=2).stderr
+        )
         return
     one_each = plan(herd, file, len(nodes))
     node_of = {rank["devices"][0]: node for rank, node in zip(one_each, nodes, strict=True)}
@@ -78,7 +73,9 @@ def test_ranks_sit_by_their_gpus_with_even_loads_and_cores_of_their_own(herd, na
         for count in range(1, 2 * len(nodes) + 1):
             ranks = plan(herd, file, count, "--policy", policy)
             assert all(rank["numa_nodes"] == [node_of[rank["devices"][0]]] for rank in ranks)
-            loads = Counter(dict.fromkeys(node_of, 0)) + Counter(rank["devices"][0] for rank in ranks)
+            loads = Counter(dict.fromkeys(node_of, 0)) + Counter(
+                rank["devices"][0] for rank in ranks
+            )
             assert max(loads.values()) - min(loads[device] for device in node_of) <= 1
             taken = [cpu for rank in ranks for cpu in cpus_in(rank["cpus"])]
             assert len(taken) == len(set(taken)) or len(threads) < 2 * len(nodes)
@@ -86,7 +83,10 @@ def test_ranks_sit_by_their_gpus_with_even_loads_and_cores_of_their_own(herd, na
 
 def test_policies(herd):
     def buses(*words):
-        return ["+".join(device[5:7] for device in rank["devices"]) for rank in plan(herd, two_sockets(herd), *words)]
+        return [
+            "+".join(device[5:7] for device in rank["devices"])
+            for rank in plan(herd, two_sockets(herd), *words)
+        ]
 
     assert buses(6) == ["10", "11", "80", "81", "10", "11"]
     assert buses(6, "--policy", "block") == ["10", "10", "11", "80", "80", "81"]
@@ -99,11 +99,20 @@ def test_the_innermost_launcher_wins(herd, machine):
     machine.update(*(card(bus) for bus in range(9, 0, -1)))
     variables = {"SLURM_STEP_TASKS_PER_NODE": "2(x3),9", "SLURM_NODEID": "3", "LOCAL_RANK": "7"}
     for rank, name in enumerate(
-        ["SLURM_LOCALID", "FLUX_TASK_LOCAL_ID", "JSM_NAMESPACE_LOCAL_RANK", "PALS_LOCAL_RANKID", "MPI_LOCALRANKID"]
+        [
+            "SLURM_LOCALID",
+            "FLUX_TASK_LOCAL_ID",
+            "JSM_NAMESPACE_LOCAL_RANK",
+            "PALS_LOCAL_RANKID",
+            "MPI_LOCALRANKID",
+        ]
         + ["MV2_COMM_WORLD_LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_RANK", "TORCHELASTIC_RUN_ID"]
     ):
         variables[name] = str(rank)
-        assert herd.call("bind", *SHOW, env=variables).stdout.split()[:2] == [f"0000:0{rank + 1}:00.0", str(rank)]
+        assert herd.call("bind", *SHOW, env=variables).stdout.split()[:2] == [
+            f"0000:0{rank + 1}:00.0",
+            str(rank),
+        ]
 
 
 def test_it_keeps_to_what_slurm_has_bound_and_to_its_switches(herd, machine):
@@ -111,17 +120,29 @@ def test_it_keeps_to_what_slurm_has_bound_and_to_its_switches(herd, machine):
     slurm = {"SLURM_LOCALID": "1", "SLURM_STEP_TASKS_PER_NODE": "2", "CUDA_VISIBLE_DEVICES": "2"}
     assert herd.call("bind", *SHOW, env=slurm).stdout.split()[:2] == ["0000:03:00.0", "2"]
     slurm.update(CUDA_VISIBLE_DEVICES="1,2")
-    assert herd.call("bind", *SHOW, env={**slurm, "SLURM_GPUS_PER_TASK": "2"}).stdout.split()[1] == "1,2"
-    device, visible, cpus = herd.call("bind", "--keep-visible", "--no-cpu-bind", *SHOW, env=slurm).stdout.split()
+    assert (
+        herd.call("bind", *SHOW, env={**slurm, "SLURM_GPUS_PER_TASK": "2"}).stdout.split()[1]
+        == "1,2"
+    )
+    device, visible, cpus = herd.call(
+        "bind", "--keep-visible", "--no-cpu-bind", *SHOW, env=slurm
+    ).stdout.split()
     assert (device, visible, set(cpus_in(cpus))) == ("0000:03:00.0", "1,2", os.sched_getaffinity(0))
     only = min(os.sched_getaffinity(0))
-    assert herd.call("-c", only, "gpuherd", "bind", *SHOW, env=slurm, program="taskset").stdout.split()[2] == str(only)
+    assert herd.call(
+        "-c", only, "gpuherd", "bind", *SHOW, env=slurm, program="taskset"
+    ).stdout.split()[2] == str(only)
 
 
 def test_it_says_what_is_wrong_and_otherwise_becomes_the_program(herd):
     assert "mpirun, srun or torchrun" in herd.call("bind", "--", "true", code=2).stderr
     rank = {"MPI_LOCALRANKID": "0"}
-    assert "no device" in herd.call("bind", "--", "true", env={**rank, "OCL_ICD_VENDORS": str(herd.home)}, code=2).stderr
+    assert (
+        "no device"
+        in herd.call(
+            "bind", "--", "true", env={**rank, "OCL_ICD_VENDORS": str(herd.home)}, code=2
+        ).stderr
+    )
     process = herd.start("bind", "--", "sh", "-c", "echo $$; exit 9", env=rank)
     assert int(process.communicate()[0]) == process.pid and process.returncode == 9
     assert not (herd.home / "socket").exists()
@@ -132,10 +153,18 @@ def test_under_a_real_launcher(herd, launcher):
     program, *options = LAUNCH[launcher]
     if not shutil.which(program):
         pytest.skip(f"needs {program}")
-    lines = herd.call(*options, "-n", 2, "gpuherd", "bind", *SHOW, program=program).stdout.splitlines()
+    lines = herd.call(
+        *options, "-n", 2, "gpuherd", "bind", *SHOW, program=program
+    ).stdout.splitlines()
     (first, *_, first_cpus), (second, *_, second_cpus) = sorted(line.split() for line in lines)
     assert (first, second) == ("cpu0", "cpu1")
     assert sorted(cpus_in(first_cpus) + cpus_in(second_cpus)) == sorted(os.sched_getaffinity(0))
     if launcher == "openmpi":
-        example = herd.call(*options, "-n", 3, BUILD / "bin/example-mpi-ranks", program=program).stdout
-        assert sorted(json.loads(line)["device"] for line in example.splitlines()) == ["cpu0", "cpu1", "cpu2"]
+        example = herd.call(
+            *options, "-n", 3, BUILD / "bin/example-mpi-ranks", program=program
+        ).stdout
+        assert sorted(json.loads(line)["device"] for line in example.splitlines()) == [
+            "cpu0",
+            "cpu1",
+            "cpu2",
+        ]

@@ -8,9 +8,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from hosts import Hosts
 
 from herd import GPUHERD, gate, is_alive, sqrt_job, until
+from hosts import Hosts
 
 
 class Cluster:
@@ -20,7 +20,9 @@ class Cluster:
 
     def start(self, jobs, *options, ranks_per_host=1):
         (self.herd / "jobs.json").write_text(json.dumps(jobs))
-        command = f"env TMPDIR={self.herd / 'tmp'} {GPUHERD} cluster --json jobs.json {' '.join(options)}"
+        command = (
+            f"env TMPDIR={self.herd / 'tmp'} {GPUHERD} cluster --json jobs.json {' '.join(options)}"
+        )
         program, *words = self.hosts.launch(self.launcher, ranks_per_host, command)
         return self.herd.start(*words, program=program, stdin=subprocess.DEVNULL)
 
@@ -54,7 +56,8 @@ def cluster(request, herd):
 
 
 def test_a_batch_spreads_over_all_hosts_and_books_no_device_twice(cluster, herd):
-    hold = "d=$(hostname).$GPUHERD_DEVICES; mkdir $d && sleep 0.05 && rmdir $d && echo $GPUHERD_JOB_ID $(hostname)"
+    hold = "d=$(hostname).$GPUHERD_DEVICES; mkdir $d && sleep 0.05 && rmdir $d"
+    hold += " && echo $GPUHERD_JOB_ID $(hostname)"
     jobs = cluster.run(
         [
             {"name": "many", "command": hold, "sweep": {"i": {"from": 1, "to": 120}}},
@@ -72,8 +75,14 @@ def test_a_batch_spreads_over_all_hosts_and_books_no_device_twice(cluster, herd)
     assert all(Path(job["log"]).read_text() == f"{job['id']} {job['host']}\n" for job in many)
     per_host = Counter(job["host"] for job in many)
     assert 0 < per_host[cluster.hosts.names[0]] < per_host[cluster.hosts.names[2]]
-    assert wide["host"] == cluster.hosts.names[2] and wide["started_at"] >= max(job["finished_at"] for job in many)
-    assert not [line for line in Path(wide["log"]).read_text().splitlines() if line.startswith(("OMPI_", "PMI", "MPI_"))]
+    assert wide["host"] == cluster.hosts.names[2] and wide["started_at"] >= max(
+        job["finished_at"] for job in many
+    )
+    assert not [
+        line
+        for line in Path(wide["log"]).read_text().splitlines()
+        if line.startswith(("OMPI_", "PMI", "MPI_"))
+    ]
     assert flaky["attempts"] == 3 and np.load(herd / "y.npy")[16] == 2
     assert (bad["output_tail"], skipped["state"]) == ("the cause", "skipped")
     assert bad["started_at"] < many[60]["started_at"]
@@ -88,7 +97,11 @@ def test_after_a_killed_rank_resume_runs_only_the_rest_and_what_changed(cluster,
     ]
     launcher = cluster.start(jobs)
     slow = herd.await_start("a")
-    ranks = [pid for pid in cluster.hosts.pids() if is_alive(pid) and "gpuherd-cluster" in Path(f"/proc/{pid}/comm").read_text()]
+    ranks = [
+        pid
+        for pid in cluster.hosts.pids()
+        if is_alive(pid) and "gpuherd-cluster" in Path(f"/proc/{pid}/comm").read_text()
+    ]
     os.kill(ranks[-1], signal.SIGKILL)
     assert launcher.wait() != 0
     cluster.expect_nothing_left()

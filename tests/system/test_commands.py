@@ -13,30 +13,40 @@ def test_a_foreground_command_has_our_streams_and_gives_its_exit_code(herd):
     assert (result.stdout, result.stderr) == ("in", "err\n")
     herd.call("run", "--", "sh", "-c", "kill -SEGV $$", code=128 + signal.SIGSEGV)
     assert "command not found" in herd.call("run", "--", "no-such-program", code=127).stderr
-    assert "timed out" in herd.call("run", "--timeout", "50ms", "--", "sleep", "60", code=124).stderr
+    assert (
+        "timed out" in herd.call("run", "--timeout", "50ms", "--", "sleep", "60", code=124).stderr
+    )
 
 
 def test_arguments_folder_and_environment_are_the_submitters(herd):
     herd.call("status", env={"ONLY_FIRST": "1"})
     (herd / "sub").mkdir()
-    script = 'printf "%s|" "$@" "$PWD" "$MINE" "$ONLY_FIRST" "$GPUHERD_JOB_ID.$GPUHERD_ATTEMPT" $GPUHERD_DEVICES $(umask)'
+    script = 'printf "%s|" "$@" "$PWD" "$MINE" "$ONLY_FIRST"'
+    script += ' "$GPUHERD_JOB_ID.$GPUHERD_ATTEMPT" $GPUHERD_DEVICES $(umask)'
     words = [b"\xff\n", "", "--", "[a,b]", "$HOME {x}"]
     options = {"cwd": herd / "sub", "env": {"MINE": "a b"}, "umask": 0o27}
     herd.call("submit", "--devices", "2", "--", "sh", "-c", script, "sh", *words, **options)
     herd.wait(1)
-    assert herd.call("logs", 1).stdout == f"\udcff\n||--|[a,b]|$HOME {{x}}|{herd / 'sub'}|a b||1.1|cpu2|0027|"
+    assert (
+        herd.call("logs", 1).stdout
+        == f"\udcff\n||--|[a,b]|$HOME {{x}}|{herd / 'sub'}|a b||1.1|cpu2|0027|"
+    )
 
 
 def test_sweep_values_stay_text_in_a_shell(herd):
     values = ["a b", "it's", '"q"', "$(touch hit)", "`touch hit`; *", "\\", "", "{v}"]
     command = """printf '%s|' {v} "<{v}>" '<{v}>' "$(printf %s {v})" ${GPUHERD_ATTEMPT}"""
-    for job, value in zip(herd.run({"command": command, "sweep": {"v": values}}), values, strict=True):
+    for job, value in zip(
+        herd.run({"command": command, "sweep": {"v": values}}), values, strict=True
+    ):
         assert herd.call("logs", job["id"]).stdout == f"{value}|<{value}>|<{value}>|{value}|1|"
     assert not (herd / "hit").exists()
 
 
 def test_lines(herd):
-    jobs = herd.json("run", "--lines", "-", input="echo one\r\n\r\n# note\r\nexit 3", code=1)["jobs"]
+    jobs = herd.json("run", "--lines", "-", input="echo one\r\n\r\n# note\r\nexit 3", code=1)[
+        "jobs"
+    ]
     assert [(job["name"], job["exit_code"]) for job in jobs] == [("lines[1]", 0), ("lines[4]", 3)]
     assert herd.call("logs", "lines[1]").stdout == "one\n"
 
@@ -49,7 +59,12 @@ def test_retries_dependencies_and_retry(herd):
         {"name": "middle", "command": "true", "after": "bad"},
         code=1,
     )
-    assert [(job["state"], job["attempts"]) for job in jobs] == [("succeeded", 3), ("skipped", 0), ("failed", 1), ("skipped", 0)]
+    assert [(job["state"], job["attempts"]) for job in jobs] == [
+        ("succeeded", 3),
+        ("skipped", 0),
+        ("failed", 1),
+        ("skipped", 0),
+    ]
     status = herd.call("status", "bad").stdout
     assert "exited with code 1" in status and "the cause" in status
     assert herd.wait(herd.submit("true", "--after", "bad"), code=1)[0]["state"] == "skipped"
@@ -81,7 +96,9 @@ def test_the_whole_tree_is_gone_before_the_device_is_reused(herd, ending):
     if ending == "cancel":
         herd.call("cancel", 1)
     first, second = herd.wait("1-2", code=None)
-    assert first["state"] == {"cancel": "cancelled", "timeout": "failed", "exit": "succeeded"}[ending]
+    assert (
+        first["state"] == {"cancel": "cancelled", "timeout": "failed", "exit": "succeeded"}[ending]
+    )
     assert second["state"] == "succeeded" and (herd / "termed").exists()
 
 
@@ -128,7 +145,12 @@ def test_a_deleted_folder_or_bad_program_costs_no_other_job(herd):
 def test_status_folds_a_sweep_and_keeps_escapes_out(herd):
     herd.run({"name": "evil\x1b[2J\x9b", "command": "printf '\\033]0;x\\007'; false"}, code=1)
     herd.call("pause")
-    herd.call("submit", herd.job_file([{"name": "big", "command": "true", "sweep": {"i": {"from": 1, "to": 5000}}}]))
+    herd.call(
+        "submit",
+        herd.job_file(
+            [{"name": "big", "command": "true", "sweep": {"i": {"from": 1, "to": 5000}}}]
+        ),
+    )
     text = herd.call("status").stdout
     assert "2-5001" in text and "5,000 queued" in text and len(text.splitlines()) < 15
     listing = herd.call("status", "--json").stdout
@@ -154,8 +176,15 @@ def test_history_and_logs_are_bounded(herd):
     for _ in range(2):
         herd.run({"command": "seq 1000000"})
     log = herd.call("logs", 52).stdout
-    assert log.startswith("1\n2\n") and log.endswith("1000000\n") and "left out" in log and len(log) < 80_000
-    until(lambda: len(herd.json("status")["jobs"]) == 10 and not (herd.home / "logs/51.log").exists())
+    assert (
+        log.startswith("1\n2\n")
+        and log.endswith("1000000\n")
+        and "left out" in log
+        and len(log) < 80_000
+    )
+    until(
+        lambda: len(herd.json("status")["jobs"]) == 10 and not (herd.home / "logs/51.log").exists()
+    )
 
 
 def test_a_trace_has_a_track_per_device_with_commands_tiles_and_gaps(herd):
@@ -165,6 +194,8 @@ def test_a_trace_has_a_track_per_device_with_commands_tiles_and_gaps(herd):
     events = json.loads((herd / "trace.json").read_text())["traceEvents"]
     tracks = {event["args"]["name"]: event["pid"] for event in events if event["ph"] == "M"}
     spans = [event for event in events if event["ph"] == "X"]
-    assert list(tracks) == ["cpu0", "cpu1", "cpu2"] and {span["pid"] for span in spans} == {tracks["cpu1"]}
+    assert list(tracks) == ["cpu0", "cpu1", "cpu2"] and {span["pid"] for span in spans} == {
+        tracks["cpu1"]
+    }
     assert [span["cat"] for span in spans[:3]] == ["command", "idle", "tile"]
     assert sum(span["args"].get("count", 0) for span in spans) == 1e6

@@ -1,13 +1,15 @@
 import pytest
-from fake_machine import card, opencl_gpu, words
 
+from fake_machine import card, opencl_gpu, words
 from herd import sqrt_job, until
 
 NVIDIA, AMD = 0x10DE, 0x1002
 
 
 def listed(herd, kind="gpu", **options):
-    return [device for device in herd.json("devices", **options)["devices"] if device["kind"] == kind]
+    return [
+        device for device in herd.json("devices", **options)["devices"] if device["kind"] == kind
+    ]
 
 
 def test_devices_without_an_address_are_normal_and_need_no_dispatcher(herd):
@@ -26,7 +28,9 @@ def test_cores_and_ranking_of_real_cards(herd, machine):
         card(2, "nForce 980a", (1, 1), sms=1, khz=1_200_000, memory=131_399_680),
         card(1, "Emulator", (9999, 9999)),
     )
-    assert [(d["name"], d["cores"], round(d["peak_gflops"]), d["fastest"]) for d in listed(herd)] == [
+    assert [
+        (d["name"], d["cores"], round(d["peak_gflops"]), d["fastest"]) for d in listed(herd)
+    ] == [
         ("nForce 980a", 8, 19, False),
         ("Tesla C1060", 240, 624, False),
         ("Tesla C2050", 448, 1030, True),
@@ -40,7 +44,11 @@ def test_pci_order_masks_and_a_prohibited_card(herd, machine):
     machine.update(card(130, "K40c", (3, 5)), card(5, "K40c", (3, 5)), card(200, mode=2))
     devices = listed(herd)
     assert [d["id"] for d in devices] == ["0000:05:00.0", "0000:82:00.0", "0000:c8:00.0"]
-    assert not devices[2]["usable"] and not devices[2]["fastest"] and "prohibited" in devices[2]["reason"]
+    assert (
+        not devices[2]["usable"]
+        and not devices[2]["fastest"]
+        and "prohibited" in devices[2]["reason"]
+    )
     assert [d["id"] for d in listed(herd, env={"CUDA_VISIBLE_DEVICES": "0"})] == ["0000:82:00.0"]
     assert len(herd.devices()) == 2
 
@@ -48,9 +56,17 @@ def test_pci_order_masks_and_a_prohibited_card(herd, machine):
 def test_every_way_that_opencl_gives_an_address(herd, machine):
     devices = [
         opencl_gpu(NVIDIA, "cl_nv_device_attribute_query", {0x4008: words(5), 0x4009: words(0)}),
-        opencl_gpu(NVIDIA, "cl_nv_device_attribute_query", {0x4008: words(0), 0x4009: words(6), 0x400A: words(1)}),
+        opencl_gpu(
+            NVIDIA,
+            "cl_nv_device_attribute_query",
+            {0x4008: words(0), 0x4009: words(6), 0x400A: words(1)},
+        ),
         opencl_gpu(AMD, "cl_amd_device_attribute_query", {0x4037: [1] + [0] * 20 + [130, 0, 1]}),
-        opencl_gpu(AMD, "cl_khr_pci_bus_info cl_khr_device_uuid", {0x410F: words(0x10000, 1, 2, 3), 0x106A: [0] * 16}),
+        opencl_gpu(
+            AMD,
+            "cl_khr_pci_bus_info cl_khr_device_uuid",
+            {0x410F: words(0x10000, 1, 2, 3), 0x106A: [0] * 16},
+        ),
         opencl_gpu(AMD, "", {0x410F: words(9, 9, 9, 0)}),
     ]
     machine.update(card(5), opencl={"devices": devices})
@@ -88,7 +104,9 @@ def test_an_inexact_device_says_so_and_is_not_mixed_in(herd, machine):
     machine.update(opencl={"devices": [opencl_gpu(AMD, exact=False)]})
     assert "not correctly rounded" in herd.call("devices").stdout
     assert "gpu0" not in herd.run(sqrt_job(count=5e6))[0]["shares"]
-    assert "leaving" not in (log := (herd.home / "dispatcher.log").read_text()) and "gpu0" not in log
+    assert (
+        "leaving" not in (log := (herd.home / "dispatcher.log").read_text()) and "gpu0" not in log
+    )
 
 
 def test_a_device_that_keeps_failing_is_set_aside_and_the_others_do_the_job(herd, machine):

@@ -23,13 +23,18 @@ def connect(herd):
 def test_clients_that_start_at_once_get_the_same_dispatcher(herd):
     herd.env["GPUHERD_HOME"] = str(herd / ("long" * 40))
     clients = [herd.start("status", "--json") for _ in range(8)]
-    assert len({json.loads(client.communicate()[0])["dispatcher"]["pid"] for client in clients}) == 1
+    assert (
+        len({json.loads(client.communicate()[0])["dispatcher"]["pid"] for client in clients}) == 1
+    )
 
 
 def test_serve_runs_in_the_foreground_on_the_devices_it_is_given(herd):
     server = herd.start("serve", "--devices", "cpu2,0")
     until((herd.home / "socket").exists)
-    assert herd.pid() == server.pid and [device["id"] for device in herd.devices()] == ["cpu0", "cpu2"]
+    assert herd.pid() == server.pid and [device["id"] for device in herd.devices()] == [
+        "cpu0",
+        "cpu2",
+    ]
     assert "already running" in herd.call("serve", code=2).stderr
     herd.call("stop")
     assert server.wait() == 0
@@ -60,8 +65,14 @@ def test_garbage_and_idle_clients_cost_only_their_own_connections(herd):
     for client in clients[:300]:
         body = chance.randbytes(chance.randrange(40))
         # Not 11 or 18, which are valid ways to stop it.
-        kind = bytes([chance.choice([*range(11), *range(12, 18), 99])]) + len(body).to_bytes(4, "little")
-        client.send(chance.choice([body, hello[:7], hello + (len(body) + 5).to_bytes(4, "little") + kind + body]))
+        kind = bytes([chance.choice([*range(11), *range(12, 18), 99])]) + len(body).to_bytes(
+            4, "little"
+        )
+        client.send(
+            chance.choice(
+                [body, hello[:7], hello + (len(body) + 5).to_bytes(4, "little") + kind + body]
+            )
+        )
     herd.call("resume")
     assert herd.call("run", "--", "echo", "alive").stdout == "alive\n" and herd.pid() == pid
     for client in clients:
@@ -81,7 +92,9 @@ def test_another_user_can_neither_connect_nor_read(herd):
         return subprocess.run(words, user=65534, cwd=herd.home, capture_output=True, text=True)
 
     assert "Permission denied" in as_nobody("cat", "logs/1.log", "queue.db").stderr
-    greet = "import socket; s = socket.socket(socket.AF_UNIX); s.connect('socket'); print(s.recv(1))"
+    greet = (
+        "import socket; s = socket.socket(socket.AF_UNIX); s.connect('socket'); print(s.recv(1))"
+    )
     assert "Permission denied" in as_nobody("/usr/bin/python3", "-c", greet).stderr
     herd.home.chmod(0o777)
     (herd.home / "socket").chmod(0o777)

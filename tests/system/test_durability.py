@@ -74,7 +74,9 @@ def test_stop_leaves_commands_running_and_drain_waits_for_them(herd):
     assert herd.job(1)["state"] == "succeeded"
 
 
-@pytest.mark.parametrize("damage, message", [("newer", "from a newer gpuherd"), ("garbage", "is damaged")])
+@pytest.mark.parametrize(
+    "damage, message", [("newer", "from a newer gpuherd"), ("garbage", "is damaged")]
+)
 def test_a_queue_that_cannot_be_read_is_left_untouched(herd, damage, message):
     herd.run({"command": "true"})
     herd.call("stop")
@@ -119,7 +121,9 @@ def test_a_full_disk_under_the_queue_only_delays_jobs(herd, small_disk):
 def test_too_few_descriptors_only_delay_jobs(herd):
     pid = herd.pid()
     limits = resource.prlimit(pid, resource.RLIMIT_NOFILE)
-    resource.prlimit(pid, resource.RLIMIT_NOFILE, (len(os.listdir(f"/proc/{pid}/fd")) + 2, limits[1]))
+    resource.prlimit(
+        pid, resource.RLIMIT_NOFILE, (len(os.listdir(f"/proc/{pid}/fd")) + 2, limits[1])
+    )
     job = herd.submit("true")
     until(lambda: "Too many open files" in (herd.job(job)["reason"] or ""))
     resource.prlimit(pid, resource.RLIMIT_NOFILE, limits)
@@ -129,7 +133,8 @@ def test_too_few_descriptors_only_delay_jobs(herd):
 def test_every_job_runs_exactly_once_while_the_dispatcher_is_killed(herd):
     chance = random.Random(2)
     # A second job on a card finds its folder there, and fails.
-    command = "mkdir $GPUHERD_DEVICES && echo $GPUHERD_JOB_ID >> runs && sleep 0.0{i} && rmdir $GPUHERD_DEVICES"
+    command = "mkdir $GPUHERD_DEVICES && echo $GPUHERD_JOB_ID >> runs"
+    command += " && sleep 0.0{i} && rmdir $GPUHERD_DEVICES"
     commands = {"command": command, "sweep": {"i": {"from": 0, "to": 5}}}
     accepted = []
     for kill in range(KILLS):

@@ -2,7 +2,6 @@ import json
 import shutil
 
 import numpy as np
-import pytest
 
 from herd import SOURCE, random_bits, sqrt_job
 
@@ -12,11 +11,20 @@ CONFIGS = SOURCE / "configs"
 def kernel(herd, name, parameters, body, **more):
     """Writes it in both languages. PTR marks a pointer, and i is the thread."""
     for ending, start, pointer, index in [
-        ("cu", "typedef unsigned long ulong;\n__global__ void", "", "blockIdx.x * blockDim.x + threadIdx.x"),
+        (
+            "cu",
+            "typedef unsigned long ulong;\n__global__ void",
+            "",
+            "blockIdx.x * blockDim.x + threadIdx.x",
+        ),
         ("cl", "\nkernel void", "global", "get_global_id(0)"),
     ]:
-        text = f"{start} f({parameters}, ulong first, ulong count) {{ ulong i = {index};\n{body} }}\n"
-        (herd / f"{name}.{ending}").write_text('#include "extra.h"\n' + text.replace("PTR", pointer))
+        text = (
+            f"{start} f({parameters}, ulong first, ulong count) {{ ulong i = {index};\n{body} }}\n"
+        )
+        (herd / f"{name}.{ending}").write_text(
+            '#include "extra.h"\n' + text.replace("PTR", pointer)
+        )
     (herd / "extra.h").touch()
     return {"entry": "f", "cuda": f"{name}.cu", "opencl": f"{name}.cl", **more}
 
@@ -34,7 +42,9 @@ def run_example(herd, name):
 def test_the_axpy_example(any_backend):
     load = run_example(any_backend, "axpy")
     for a in (2.5, -1):
-        np.testing.assert_allclose(load(f"z{a}"), a * load("x").astype(float) + load("y"), rtol=2e-7)
+        np.testing.assert_allclose(
+            load(f"z{a}"), a * load("x").astype(float) + load("y"), rtol=2e-7
+        )
 
 
 def test_the_mandelbrot_example(any_backend):
@@ -53,23 +63,60 @@ def test_the_mandelbrot_example(any_backend):
 def test_the_nearest_neighbours_example(any_backend):
     load = run_example(any_backend, "nearest")
     assert len(np.unique(load("points20000"), axis=0)) == 20000
-    distances = np.linalg.norm(load("points20000")[:, None].astype(float) - load("points500"), axis=2)
+    distances = np.linalg.norm(
+        load("points20000")[:, None].astype(float) - load("points500"), axis=2
+    )
     np.testing.assert_array_equal(load("nearest"), distances.argmin(axis=1))
     np.testing.assert_allclose(load("distance"), distances.min(axis=1), rtol=1e-5)
 
 
 def test_every_type_of_scalar_and_wide_rows(any_backend):
     herd = any_backend
-    scalars = {"int8": -8, "uint8": 200, "int16": -300, "uint16": 60000, "int32": -7e8, "uint32": 4e9, "int64": -(2**40), "uint64": 2**50, "float32": 0.5, "float64": 0.25}
-    types = ["char", "unsigned char", "short", "unsigned short", "int", "unsigned", "long", "ulong", "float", "double"]
+    scalars = {
+        "int8": -8,
+        "uint8": 200,
+        "int16": -300,
+        "uint16": 60000,
+        "int32": -7e8,
+        "uint32": 4e9,
+        "int64": -(2**40),
+        "uint64": 2**50,
+        "float32": 0.5,
+        "float64": 0.25,
+    }
+    types = [
+        "char",
+        "unsigned char",
+        "short",
+        "unsigned short",
+        "int",
+        "unsigned",
+        "long",
+        "ulong",
+        "float",
+        "double",
+    ]
     parameters = ", ".join(f"{name} s{n}" for n, name in enumerate(types))
     total = " + ".join(f"(double)s{n}" for n in range(len(types)))
     x = random_bits(5001 * 700, ">i2").reshape(5001, 700)
     np.save(herd / "x.npy", x)
-    body = f"if (i < count) for (int j = 0; j < 700; ++j) y[700 * i + j] = SIGN * x[700 * i + j] + {total};"
-    source = kernel(herd, "k", parameters + ", PTR const short* x, PTR double* y", body, block=64, options="-DSIGN=-1")
+    body = "if (i < count) for (int j = 0; j < 700; ++j)"
+    body += f" y[700 * i + j] = SIGN * x[700 * i + j] + {total};"
+    source = kernel(
+        herd,
+        "k",
+        parameters + ", PTR const short* x, PTR double* y",
+        body,
+        block=64,
+        options="-DSIGN=-1",
+    )
     arguments = [{name: value} for name, value in scalars.items()]
-    herd.run({"kernel": source, "args": [*arguments, {"in": "x.npy"}, {"out": "y.npy", "dtype": "float64"}]})
+    herd.run(
+        {
+            "kernel": source,
+            "args": [*arguments, {"in": "x.npy"}, {"out": "y.npy", "dtype": "float64"}],
+        }
+    )
     np.testing.assert_array_equal(np.load(herd / "y.npy"), sum(scalars.values()) - x.astype(float))
 
 
@@ -102,7 +149,13 @@ def test_mistakes_fail_their_own_job_and_no_other(any_backend):
     jobs = []
     for name, (parameters, body, _) in cases.items():
         timeout = "1s" if name == "endless" else None
-        jobs.append({"kernel": kernel(herd, name, parameters, body), "args": [out(name, 1001)], "timeout": timeout})
+        jobs.append(
+            {
+                "kernel": kernel(herd, name, parameters, body),
+                "args": [out(name, 1001)],
+                "timeout": timeout,
+            }
+        )
         jobs.append({"kernel": good, "args": [out(f"{name}-good", 2_000_001)]})
     herd.env["POCL_DEVICES"] = "pthread"
     reports = herd.run(*jobs, sqrt_job(count=1e7), code=1)
@@ -117,7 +170,18 @@ def test_mistakes_fail_their_own_job_and_no_other(any_backend):
 def test_jobs_that_could_never_run_are_refused(herd):
     source = kernel(herd, "k", "PTR float* x, PTR float* y", "")
     np.save(herd / "x.npy", np.ones((3, 2), order="F"))
-    assert "can run CUDA kernels" in herd.call("run", herd.job_file([{"kernel": {**source, "opencl": None}, "backend": None, "args": [out("y", 1)]}]), code=2).stderr
-    assert "Fortran" in herd.refusal({"kernel": source, "args": [{"in": "x.npy"}, {"out": "y.npy"}]})
+    assert (
+        "can run CUDA kernels"
+        in herd.call(
+            "run",
+            herd.job_file(
+                [{"kernel": {**source, "opencl": None}, "backend": None, "args": [out("y", 1)]}]
+            ),
+            code=2,
+        ).stderr
+    )
+    assert "Fortran" in herd.refusal(
+        {"kernel": source, "args": [{"in": "x.npy"}, {"out": "y.npy"}]}
+    )
     assert '"shape"' in herd.refusal({"kernel": source, "args": [{"out": "y.npy"}]})
     assert "equal rows" in herd.refusal({"kernel": source, "args": [out("a", 1), out("b", 2)]})

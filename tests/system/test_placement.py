@@ -3,7 +3,6 @@
 import os
 
 from fake_machine import card, opencl_gpu
-
 from herd import GIB, gate, until
 
 SHOW = ["--", "sh", "-c", "echo $GPUHERD_DEVICES $CUDA_VISIBLE_DEVICES $CUDA_DEVICE_ORDER"]
@@ -24,7 +23,10 @@ def test_a_command_stays_inside_its_submitters_mask(herd, machine):
     assert "mask" in herd.call("run", "--devices", "09:00.0", *SHOW, env=mask, code=2).stderr
     assert "mask" in herd.call("run", *SHOW, env={"CUDA_VISIBLE_DEVICES": ""}, code=2).stderr
     herd.call("stop")
-    assert herd.call("run", *SHOW, env={"CUDA_VISIBLE_DEVICES": "2"}).stdout == "0000:05:00.0 1 PCI_BUS_ID\n"
+    assert (
+        herd.call("run", *SHOW, env={"CUDA_VISIBLE_DEVICES": "2"}).stdout
+        == "0000:05:00.0 1 PCI_BUS_ID\n"
+    )
 
 
 def test_an_amd_card_gets_one_layer_of_masks(herd, machine):
@@ -54,7 +56,10 @@ def test_peak_memory_is_recorded_and_trespass_flagged(herd, machine):
     herd.open_gate("a")
     (report,) = herd.wait(job)
     assert report["peak_memory_bytes"] == 12 * GIB
-    assert report["warnings"] == ["exceeded its claim of 10 GiB: it used 12 GiB", "used 0000:02:00.0, which it was not given"]
+    assert report["warnings"] == [
+        "exceeded its claim of 10 GiB: it used 12 GiB",
+        "used 0000:02:00.0, which it was not given",
+    ]
 
 
 def test_without_nvml_the_reservations_count(herd, machine):

@@ -10,7 +10,11 @@ CONFIGS = SOURCE / "configs"
 SCHEMA = json.loads((CONFIGS / "job-file.schema.json").read_text())
 
 
-@pytest.mark.parametrize("example", sorted(set(CONFIGS.glob("*.json")) - set(CONFIGS.glob("*.schema.json"))), ids=lambda path: path.stem)
+@pytest.mark.parametrize(
+    "example",
+    sorted(set(CONFIGS.glob("*.json")) - set(CONFIGS.glob("*.schema.json"))),
+    ids=lambda path: path.stem,
+)
 def test_the_schema_and_the_parser_accept_each_example(herd, example):
     jsonschema.validate(json.loads(example.read_text()), SCHEMA)
     shutil.copytree(CONFIGS, herd / "configs", ignore=shutil.ignore_patterns("out"))
@@ -18,9 +22,19 @@ def test_the_schema_and_the_parser_accept_each_example(herd, example):
 
 
 def test_the_schema_and_the_parser_know_the_same_keys_and_faults(herd):
-    known = herd.call("check", herd.job_file([{"??????": 1}]), code=2).stderr.split("one of: ")[1].split("\n")[0]
+    known = (
+        herd.call("check", herd.job_file([{"??????": 1}]), code=2)
+        .stderr.split("one of: ")[1]
+        .split("\n")[0]
+    )
     assert sorted(known.split(", ")) == sorted(SCHEMA["definitions"]["job"]["properties"])
-    for fault in [{"retries": -1}, {"gpus": "two"}, {"kernel": "sqrt"}, {"sweep": {"a": []}}, {"env": ["A=1"]}]:
+    for fault in [
+        {"retries": -1},
+        {"gpus": "two"},
+        {"kernel": "sqrt"},
+        {"sweep": {"a": []}},
+        {"env": ["A=1"]},
+    ]:
         jobs = [{"command": "true", **fault}]
         assert not jsonschema.Draft7Validator(SCHEMA).is_valid(jobs)
         herd.call("check", herd.job_file(jobs), code=2)

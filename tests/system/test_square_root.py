@@ -16,7 +16,9 @@ ARRAYS = {
     "big32": random_bits(1001).astype(">f4"),
     "big64": random_bits(1001, "float64").astype(">f8"),
     **{
-        f"{order}{kind}{size}".replace("<", "little-").replace(">", "big-"): random_bits(70_001, f"{order}{kind}{size}")
+        f"{order}{kind}{size}".replace("<", "little-").replace(">", "big-"): random_bits(
+            70_001, f"{order}{kind}{size}"
+        )
         for order in "<>"
         for kind in "iu"
         for size in (1, 2, 4, 8)
@@ -31,7 +33,9 @@ def test_every_sort_of_array_matches_numpy(any_backend):
             np.lib.format.write_array(file, array, version=(1 + number % 3, 0))
     herd.run(sqrt_job(input="{a}.npy", output="out/{a}.npy", sweep={"a": list(ARRAYS)}))
     for name, array in ARRAYS.items():
-        expected = np.asarray(np.sqrt(array if array.dtype.kind == "f" else array.astype("float64")))
+        expected = np.asarray(
+            np.sqrt(array if array.dtype.kind == "f" else array.astype("float64"))
+        )
         actual = np.load(herd / f"out/{name}.npy")
         assert_same_bits(actual, expected)
         assert actual.flags.f_contiguous == array.flags.f_contiguous
@@ -39,7 +43,9 @@ def test_every_sort_of_array_matches_numpy(any_backend):
 
 def test_counts_and_raw_files(herd):
     random_bits(1001, "float64").tofile(herd / "x.bin")
-    jobs = herd.run(sqrt_job(count=20_000_001), sqrt_job(input="x.bin", dtype="float64", output="y.bin"))
+    jobs = herd.run(
+        sqrt_job(count=20_000_001), sqrt_job(input="x.bin", dtype="float64", output="y.bin")
+    )
     assert_same_bits(np.load(herd / "y.npy"), np.sqrt(np.arange(20_000_001).astype("float32")))
     assert_same_bits(np.fromfile(herd / "y.bin"), np.sqrt(random_bits(1001, "float64")))
     assert [sum(job["shares"].values()) for job in jobs] == [20_000_001, 1001]
@@ -87,7 +93,9 @@ def test_an_output_may_be_the_input_or_a_link_and_keeps_its_mode(herd):
 
 def test_a_full_disk_fails_one_job_and_spares_the_old_file(herd, small_disk):
     (small_disk / "y.npy").write_text("old")
-    large, small = herd.run(sqrt_job(count=2e6, output="small/y.npy"), sqrt_job(count=9, output="small/z.npy"), code=1)
+    large, small = herd.run(
+        sqrt_job(count=2e6, output="small/y.npy"), sqrt_job(count=9, output="small/z.npy"), code=1
+    )
     assert "No space left" in large["reason"] and small["state"] == "succeeded"
     assert (small_disk / "y.npy").read_text() == "old"
     assert sorted(os.listdir(small_disk)) == ["y.npy", "z.npy"]

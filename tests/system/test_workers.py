@@ -5,7 +5,9 @@ import signal
 import time
 
 import numpy as np
+import pytest
 
+from fake_machine import card, two_sockets
 from herd import KILLS, assert_same_bits, is_alive, proc_status, random_bits, sqrt_job, until
 
 
@@ -58,17 +60,26 @@ def test_outputs_stay_exact_while_workers_are_killed_and_stopped(herd):
     for size in sizes:
         np.save(herd / f"{size}.npy", random_bits(size))
     expected = {size: np.sqrt(random_bits(size)) for size in sizes}
-    batch = herd.job_file([sqrt_job(input="{n}.npy", output="out/{n}-{i}.npy", sweep={"i": [1, 2, 3], "n": sizes})])
+    batch = herd.job_file(
+        [sqrt_job(input="{n}.npy", output="out/{n}-{i}.npy", sweep={"i": [1, 2, 3], "n": sizes})]
+    )
     workers_hit = set()
     outputs = 0
     while len(workers_hit) < KILLS:
         run = herd.start("run", batch)
         while run.poll() is None:
             time.sleep(chance.uniform(0, 0.3))
-            busy = [d["worker_pid"] for d in herd.json("status")["devices"] if d["jobs"] and d["worker_pid"]]
+            busy = [
+                d["worker_pid"]
+                for d in herd.json("status")["devices"]
+                if d["jobs"] and d["worker_pid"]
+            ]
             if busy and len(workers_hit) < KILLS:
                 with contextlib.suppress(ProcessLookupError):
-                    os.kill(victim := chance.choice(busy), chance.choice([signal.SIGKILL] * 4 + [signal.SIGSTOP]))
+                    os.kill(
+                        victim := chance.choice(busy),
+                        chance.choice([signal.SIGKILL] * 4 + [signal.SIGSTOP]),
+                    )
                     workers_hit.add(victim)
         assert run.returncode == 0, run.communicate()
         assert len(paths := list((herd / "out").iterdir())) == 12
@@ -78,3 +89,18 @@ def test_outputs_stay_exact_while_workers_are_killed_and_stopped(herd):
             outputs += 1
         herd.call("clean")
     print(f"{len(workers_hit)} workers killed or stopped, {outputs} outputs exact")
+
+
+def test_each_worker_moves_next_to_its_gpu_within_the_allowed_cores(herd, machine):
+    if not os.sched_getaffinity(0) >= {0, 1}:
+        pytest.skip("needs CPUs 0 and 1")
+    machine.update(card(0x10), card(0x80))
+    herd.env.update(HWLOC_XMLFILE=str(two_sockets(herd, cores=1)), HWLOC_THISSYSTEM="1")
+
+    def cores():
+        return [os.sched_getaffinity(device["worker_pid"]) for device in herd.devices()]
+
+    until(lambda: cores() == [{0}, {1}], 10)
+    herd.call("stop")
+    herd.call("-c", 0, "gpuherd", "status", program="taskset")
+    assert cores() == [{0}, {0}]

@@ -11,8 +11,10 @@ namespace gpuherd::cuda {
 
 // cuda.h renames many functions by macro; the second step spells out the name after that.
 #define GPUHERD_SPELL(name) #name
+// NOLINTBEGIN(bugprone-macro-parentheses): it declares a member
 #define GPUHERD_CUDA_FUNCTION(name) \
   decltype(::name)* name = library.require<decltype(::name)>(GPUHERD_SPELL(name))
+// NOLINTEND(bugprone-macro-parentheses)
 
 inline constexpr const char* kDriverLibrary = "libcuda.so.1";
 

@@ -1,0 +1,87 @@
+#include "gpuherd/cli/top/screen.hpp"
+
+#include <clocale>
+
+#include "gpuherd/common/posix/environment.hpp"
+#include "gpuherd/common/text/escape.hpp"
+
+#define NCURSES_NOMACROS
+#include <curses.h>
+
+namespace gpuherd {
+namespace {
+
+constexpr int kEscape = 27;
+
+attr_t attributes_of(Style style) {
+  if (style == Style::bold) return A_BOLD;
+  if (style == Style::dim) return A_DIM;
+  return style == Style::plain ? A_NORMAL : COLOR_PAIR(static_cast<int>(style));
+}
+
+}  // namespace
+
+Screen::Screen() {
+  // All that is drawn is UTF-8, whatever the locale says.
+  std::setlocale(LC_CTYPE, "C.UTF-8");
+  initscr();
+  cbreak();
+  noecho();
+  curs_set(0);
+  keypad(stdscr, true);
+  set_escdelay(50);
+  if (environment_variable("NO_COLOR") || start_color() != OK) return;
+  use_default_colors();
+  init_pair(static_cast<short>(Style::green), COLOR_GREEN, -1);
+  init_pair(static_cast<short>(Style::yellow), COLOR_YELLOW, -1);
+  init_pair(static_cast<short>(Style::red), COLOR_RED, -1);
+}
+
+Screen::~Screen() {
+  endwin();
+}
+
+void Screen::begin_frame() {
+  rows_ = getmaxy(stdscr);
+  columns_ = getmaxx(stdscr);
+  erase();
+}
+
+void Screen::put(int row, const std::string& text, Style style, bool selected) const {
+  if (row < 0 || row >= rows_) return;
+  mvaddstr(row, 0, shortened(printable(text), columns_).c_str());
+  const attr_t attributes = attributes_of(style) | (selected ? A_REVERSE : A_NORMAL);
+  mvchgat(row, 0, columns_, attributes & ~A_COLOR,
+          static_cast<short>(PAIR_NUMBER(static_cast<int>(attributes))), nullptr);
+}
+
+Screen::Key Screen::show(std::chrono::milliseconds patience) const {
+  move(rows_ - 1, 0);
+  timeout(static_cast<int>(patience.count()));
+  switch (getch()) {
+    case ERR:
+    case KEY_RESIZE:
+      return Key::none;
+    case KEY_UP:
+    case 'k':
+      return Key::up;
+    case KEY_DOWN:
+    case 'j':
+      return Key::down;
+    case '\n':
+    case 'l':
+      return Key::open;
+    case kEscape:
+      return Key::back;
+    case 'c':
+      return Key::cancel;
+    case 'y':
+      return Key::yes;
+    case 'q':
+      return Key::quit;
+    default:
+      return Key::other;
+  }
+}
+
+}  // namespace gpuherd

@@ -1,0 +1,40 @@
+include(GNUInstallDirs)
+include(CMakePackageConfigHelpers)
+
+# gpuherd looks for its helpers in ../libexec/gpuherd, wherever the tree is moved to.
+install(TARGETS gpuherd DESTINATION bin)
+foreach(helper bind cluster cluster-mpich dispatcher keeper monitor top worker)
+  if(TARGET gpuherd-${helper})
+    install(TARGETS gpuherd-${helper} DESTINATION libexec/gpuherd)
+  endif()
+endforeach()
+
+foreach(library binding client common topology)
+  set_target_properties(gpuherd_${library} PROPERTIES EXPORT_NAME ${library})
+  install(TARGETS gpuherd_${library} EXPORT gpuherdTargets INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
+endforeach()
+install(DIRECTORY ../client ../cluster ../common DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/gpuherd
+        FILES_MATCHING PATTERN *.hpp)
+set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/gpuherd)
+install(EXPORT gpuherdTargets NAMESPACE gpuherd:: DESTINATION ${package_folder})
+write_basic_package_version_file(gpuherdConfigVersion.cmake COMPATIBILITY AnyNewerVersion)
+install(FILES gpuherdConfig.cmake ${CMAKE_CURRENT_BINARY_DIR}/gpuherdConfigVersion.cmake
+        DESTINATION ${package_folder})
+
+install(FILES gpuherd.1 DESTINATION ${CMAKE_INSTALL_MANDIR}/man1)
+install(FILES gpuherd.bash DESTINATION share/bash-completion/completions RENAME gpuherd)
+install(FILES _gpuherd DESTINATION share/zsh/vendor-completions)
+install(FILES gpuherd.service DESTINATION lib/systemd/user)
+install(DIRECTORY ../configs ../examples DESTINATION share/gpuherd
+        PATTERN out EXCLUDE PATTERN CMakeLists.txt EXCLUDE)
+install(DIRECTORY ../docs/ DESTINATION ${CMAKE_INSTALL_DOCDIR})
+
+set(CPACK_GENERATOR DEB)
+set(CPACK_PACKAGE_CONTACT "The gpuherd maintainers")
+set(CPACK_STRIP_FILES ON)
+set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
+set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
+set(CPACK_DEBIAN_PACKAGE_RECOMMENDS "pocl-opencl-icd | opencl-icd")
+set(CPACK_DEBIAN_PACKAGE_SUGGESTS "libfmt-dev, libhwloc-dev")
+set(CPACK_OUTPUT_CONFIG_FILE "${PROJECT_BINARY_DIR}/CPackConfig.cmake")
+include(CPack)

@@ -1,0 +1,28 @@
+import re
+import shutil
+
+import pytest
+
+from herd import SOURCE
+
+PAGES = [SOURCE / "README.md", *sorted((SOURCE / "docs").glob("*.md"))]
+EXAMPLES = [
+    pytest.param(language, text, id=f"{page.stem}-{language}")
+    for page in PAGES
+    for language, text in re.findall(r"^```(json|sh)\n(.*?)^```", page.read_text(), re.M | re.S)
+]
+
+
+@pytest.mark.parametrize("language, text", EXAMPLES)
+def test_the_examples_run(herd, language, text):
+    shutil.copytree(SOURCE / "configs/kernels", herd / "kernels")
+    if language == "json":
+        herd.call("run", "-", input=text)
+    else:
+        herd.call("-ec", text, program="sh")
+
+
+def test_links_lead_somewhere():
+    for page in PAGES:
+        for target in re.findall(r"\]\(([^)#:]+)\)", page.read_text()):
+            assert (page.parent / target).exists(), f"{page.name}: {target}"
