@@ -63,7 +63,11 @@ int run_command(const Call& call) {
   Interrupts interrupts;
   const JobRanges jobs{queue.submit(std::move(submission))};
   const Ending ending = wait_or_cancel(queue, jobs, interrupts, std::nullopt);
-  return ending.tally ? report_outcome(queue, jobs, *ending.tally, call.json) : kExitJobFailed;
+  if (!ending.tally) return kExitJobFailed;
+  const int status = report_outcome(queue, jobs, *ending.tally, call.json);
+  if (ending.tally->total() == count_jobs(jobs)) return status;
+  tell("some jobs were removed from the queue before their outcome could be read");
+  return kExitJobFailed;
 }
 
 }  // namespace gpuherd

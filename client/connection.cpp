@@ -4,6 +4,7 @@
 
 #include <thread>
 
+#include "gpuherd/common/devices/visibility.hpp"
 #include "gpuherd/common/fail.hpp"
 #include "gpuherd/common/limits.hpp"
 #include "gpuherd/common/posix/file.hpp"
@@ -44,7 +45,7 @@ std::optional<Connection> Connection::open_if_running(const StateFolder& folder)
     fail("the dispatcher at {} belongs to another user", folder.path());
   Channel channel(std::move(socket));
   try {
-    channel.send(Request(Hello{}));
+    channel.send(Request(Hello{kProtocolVersion, visibility_mask(Environment::current())}));
     auto reply = channel.receive<Reply>();
     if (const auto* refused = std::get_if<Refused>(&reply)) throw Error(refused->reason);
     auto* welcome = std::get_if<Welcome>(&reply);
@@ -59,14 +60,20 @@ Connection Connection::open(const StateFolder& folder, const Environment& enviro
                             const std::vector<std::string>& devices) {
   // The one that holds the folder may be on its way in or out.
   constexpr int kMostTries = 200;
+  // A dispatcher started by one of its own jobs would have that job's devices, and end with it.
+  const bool inside_job = environment.get("GPUHERD_JOB_QUEUE") == folder.path();
   for (int tries = 0; tries < kMostTries; ++tries) {
     if (std::optional<Connection> connection = open_if_running(folder)) {
       connection->started_it = tries > 0;
       return std::move(*connection);
     }
     std::this_thread::sleep_for(std::chrono::milliseconds(tries));
-    start_dispatcher(folder, environment, devices);
+    if (!inside_job) start_dispatcher(folder, environment, devices);
   }
+  if (inside_job)
+    fail(
+        "the dispatcher is down, and a job cannot start its own; `gpuherd status` from outside "
+        "does");
   fail(
       "no dispatcher answers at {}; see {}. If that folder is shared between machines, give each "
       "its "

@@ -59,6 +59,7 @@ Binding bind_this_rank(const BindOptions& options) {
 
   std::vector<const Device*> own;
   std::vector<std::string> ids;
+  ids.reserve(placement.devices.size());
   for (const Device& device : placement.devices) ids.push_back(own.emplace_back(&device)->id);
   if (options.hide_other_gpus) show_only(environment, own, false);
   environment.set("GPUHERD_DEVICES", join(ids, ","));

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <set>
 
-#include "gpuherd/common/devices/selection.hpp"
 #include "gpuherd/common/fail.hpp"
 #include "gpuherd/common/jobfile/ordering.hpp"
 #include "gpuherd/common/text/strings.hpp"
@@ -101,13 +100,7 @@ JobRange Admission::submit(Submit request, const VisibleDevices& visible) {
 
 // Devices become identities and dependencies become ids, which is how they are stored.
 void Admission::resolve_names(JobSpec& job, JobRange siblings, Lookups& lookups) {
-  const std::vector<DeviceIndex> devices = find_devices(core_.site.devices, job.devices);
-  const bool any = std::ranges::any_of(
-      job.devices, [](const std::string& name) { return to_lower(name) == "all"; });
-  job.devices.clear();
-  for (const DeviceIndex device : devices) {
-    if (!any) job.devices.push_back(core_.site.devices[device].identity());
-  }
+  job.devices = identities_of(core_.site.devices, job.devices);
 
   JobRanges after;
   for (const Dependency& dependency : job.after) {
@@ -181,9 +174,17 @@ JobRanges Admission::retry(const JobRanges& jobs) {
       for (const JobId job : core_.store.jobs_in(state, range)) chosen.insert(job);
     }
   }
+  // A job whose description is damaged is queued like any other, and says so then.
+  const auto spec_of = [&](JobId job) {
+    try {
+      return core_.store.spec(job);
+    } catch (const Error&) {
+      return JobSpec{};
+    }
+  };
   std::map<JobId, JobRanges> skipped;
   for (const JobId job : core_.store.jobs_in(JobState::skipped, kAllJobs)) {
-    if (!chosen.contains(job)) skipped[job] = dependencies_of(core_.store.spec(job));
+    if (!chosen.contains(job)) skipped[job] = dependencies_of(spec_of(job));
   }
   const auto revive_if_due = [&](const auto& entry) {
     return std::ranges::any_of(entry.second, [&](const JobRange& range) {
@@ -194,12 +195,9 @@ JobRanges Admission::retry(const JobRanges& jobs) {
   while (std::erase_if(skipped, revive_if_due) > 0) continue;
 
   const std::vector<JobId> ids(chosen.begin(), chosen.end());
-  std::vector<std::uint32_t> retries;
-  retries.reserve(ids.size());
-  for (const JobId job : ids) retries.push_back(core_.store.spec(job).retries);
-  for (std::size_t i = 0; i < ids.size(); ++i) {
-    JobRecord& record = core_.ledger.set_state(ids[i], JobState::queued);
-    record.last_attempt = record.report.attempts + retries[i] + 1;
+  for (const JobId job : ids) {
+    JobRecord& record = core_.ledger.set_state(job, JobState::queued);
+    record.last_attempt = record.report.attempts + spec_of(job).retries + 1;
     record.foreground = false;
     record.report.reason.clear();
     record.report.finished_at = 0;

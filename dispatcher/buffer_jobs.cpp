@@ -2,7 +2,6 @@
 
 #include <fcntl.h>
 
-#include "gpuherd/common/devices/selection.hpp"
 #include "gpuherd/common/fail.hpp"
 #include "gpuherd/common/posix/file.hpp"
 #include "gpuherd/common/text/escape.hpp"
@@ -87,9 +86,8 @@ void BufferJobs::run(Client& client, RunOnBuffers request) {
     if (client.jobs_.contains(request.ticket)) fail("that ticket is in use");
     KernelRun run = bind(client, request);
     const std::vector<Device>& devices = core_.site.devices;
-    const std::vector<DeviceIndex> allowed = request.devices.empty()
-                                                 ? allowed_devices(devices, {}, {})
-                                                 : find_devices(devices, request.devices);
+    const std::vector<DeviceIndex> allowed =
+        allowed_devices(devices, identities_of(devices, request.devices), client.visible_);
     const KernelRequest work = kernel_request(
         run.launch, run.needs, kernel_devices(devices, allowed, run.needs), request.timeout);
 

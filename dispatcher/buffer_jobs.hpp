@@ -20,6 +20,8 @@ class BufferJobs {
    public:
     explicit Client(std::function<void(const Reply&)> reply) : reply_(std::move(reply)) {}
 
+    void keep_to(VisibleDevices visible) { visible_ = std::move(visible); }
+
    private:
     friend class BufferJobs;
 
@@ -29,6 +31,7 @@ class BufferJobs {
     };
 
     std::function<void(const Reply&)> reply_;
+    VisibleDevices visible_;
     std::unordered_map<ShareId, Buffer> buffers_;
     std::map<std::string, std::shared_ptr<const KernelSource>> kernels_;
     std::unordered_map<Ticket, JobId> jobs_;

@@ -54,9 +54,11 @@ RunCommand CommandJobs::prepare(const StartCommand& order, const JobSpec& spec) 
   }
   std::vector<const Device*> devices;
   std::vector<std::string> ids;
+  ids.reserve(order.devices.size());
   for (const DeviceIndex device : order.devices)
     ids.push_back(devices.emplace_back(&site.devices[device])->id);
   show_only(environment, devices, site.settings.device_uuids);
+  environment.set("GPUHERD_JOB_QUEUE", site.folder.path());
   environment.set("GPUHERD_DEVICES", join(ids, ","));
   const BatchIdentity identity = work.on_behalf_of.value_or(
       BatchIdentity{order.job, order.attempt, site.folder.log_of(order.job)});
@@ -121,7 +123,7 @@ void CommandJobs::postpone(Attempt attempt, const std::string& problem) {
 void CommandJobs::on_ended(Attempt attempt, const std::optional<CommandEnded>& outcome) {
   if (outcome && outcome->cause == Cause::postponed) return postpone(attempt, outcome->problem);
   running_.erase(attempt.job);
-  if (!outcome) {
+  if (!outcome || outcome->cause == Cause::interrupted) {
     core_.scheduler.on_attempt_ended(
         attempt, JobState::lost,
         "its keeper process or the machine went down; `gpuherd retry` runs it again");

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "gpuherd/common/devices/selection.hpp"
 #include "gpuherd/common/fail.hpp"
 #include "gpuherd/common/text/strings.hpp"
 #include "gpuherd/common/text/units.hpp"
@@ -14,6 +15,16 @@ std::uint64_t mix(std::uint64_t hash, std::uint64_t value) {
 }
 
 }  // namespace
+
+std::vector<std::string> identities_of(const std::vector<Device>& devices,
+                                       const std::vector<std::string>& names) {
+  std::vector<std::string> identities;
+  for (const DeviceIndex device : find_devices(devices, names))
+    identities.push_back(devices[device].identity());
+  if (std::ranges::any_of(names, [](const std::string& name) { return to_lower(name) == "all"; }))
+    return {};
+  return identities;
+}
 
 std::vector<DeviceIndex> allowed_devices(const std::vector<Device>& devices,
                                          const std::vector<std::string>& wanted,

@@ -15,6 +15,10 @@ namespace gpuherd {
 // By identity; nothing where there is no mask.
 using VisibleDevices = std::optional<std::vector<std::string>>;
 
+// Of the devices that users name; none if the names leave the choice open.
+std::vector<std::string> identities_of(const std::vector<Device>& devices,
+                                       const std::vector<std::string>& names);
+
 // Those among `wanted` (identities; none for any) that are here and visible.
 std::vector<DeviceIndex> allowed_devices(const std::vector<Device>& devices,
                                          const std::vector<std::string>& wanted,

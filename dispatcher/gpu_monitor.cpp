@@ -96,7 +96,7 @@ void GpuMonitor::on_sample(const Sample& sample) {
     core_.scheduler.set_distances(sample.distances);
     useful_ =
         std::ranges::any_of(sample.devices, [](const auto& known) { return known.has_value(); });
-    if (!useful_) helper_->process().signal(SIGKILL);
+    if (!useful_ && helper_) helper_->process().signal(SIGKILL);
   }
   for (DeviceIndex device = 0; device < readings_.size(); ++device) {
     readings_[device].reset();

@@ -44,7 +44,7 @@ void History::trim_logs() {
   }
 }
 
-JobRanges History::clean(const JobRanges& jobs) {
+JobRanges History::clean(const JobRanges& jobs, const JobRanges& spared) {
   std::vector<JobId> finished;
   for (const JobRange& range : jobs) {
     for (const JobState state : kJobStates) {
@@ -52,6 +52,7 @@ JobRanges History::clean(const JobRanges& jobs) {
         std::ranges::copy(core_.store.jobs_in(state, range), std::back_inserter(finished));
     }
   }
+  std::erase_if(finished, [&](JobId job) { return any_contains(spared, job); });
   remove(finished);
   return to_ranges(finished);
 }

@@ -23,7 +23,7 @@ class History {
   // Right after a commit. Jobs from `keep_from` on are awaited by some client, and stay.
   void trim(JobId keep_from);
   // Removes the finished ones among `jobs`, and returns them.
-  JobRanges clean(const JobRanges& jobs);
+  JobRanges clean(const JobRanges& jobs, const JobRanges& spared);
 
  private:
   void remove(const std::vector<JobId>& jobs);

@@ -32,15 +32,15 @@ bool belongs_to(pid_t pid, JobId job) {
   }
 }
 
-// What a dead keeper left behind is still in its session. The job's id guards against a pid that
-// has been given out again.
-void kill_strays(pid_t keeper_pid, JobId job) {
+// What a dead keeper left behind is still in its session. If it died unseen, its pid may have been
+// given out again, and only what bears the job's id is touched.
+void kill_strays(pid_t keeper_pid, JobId job, bool died_unseen) {
   constexpr int kMostRounds = 500;
   for (int round = 0; round < kMostRounds; ++round) {
     std::vector<pid_t> strays;
     for (const ProcessEntry& process : list_processes()) {
       if (process.session != keeper_pid || process.zombie) continue;
-      if (round == 0 && !belongs_to(process.pid, job)) continue;
+      if (died_unseen && !belongs_to(process.pid, job)) continue;
       strays.push_back(process.pid);
       std::ranges::copy(descendants_of(process.pid), std::back_inserter(strays));
     }
@@ -91,7 +91,7 @@ void Keepers::end(Attempt attempt) {
   const auto keeper = std::ranges::find(keepers_, attempt, &Keeper::attempt);
   if (keeper == keepers_.end()) return;
   if (keeper->helper) keeper->helper->link().send(KeeperOrder(EndCommand{attempt}));
-  if (keeper->adopted) keeper->adopted->signal(SIGTERM);
+  if (keeper->adopted) keeper->adopted->signal(SIGUSR1);
 }
 
 void Keepers::on_reported(Keeper& keeper, const CommandEnded& outcome) {
@@ -108,6 +108,7 @@ void Keepers::on_exited(Handle keeper) {
   const std::optional<Attempt> attempt = keeper->attempt;
   const std::string path = keeper->record_path;
   const pid_t pid = keeper->pid;
+  const bool died_unseen = !keeper->helper && !keeper->adopted_watch;
   // First, since that frees the descriptors that reading the record may need.
   keepers_.erase(keeper);
   if (!attempt) return remove_record(path);
@@ -117,7 +118,7 @@ void Keepers::on_exited(Handle keeper) {
     record = RecordFile(open_file(path, O_RDONLY)).read();
   } catch (const Error& error) {
     log("job {}: {}", attempt->job.value, error.what());
-    return give_up(*attempt, pid, path);
+    return give_up(*attempt, pid, path, died_unseen);
   }
   if (!record || record->attempt != attempt) {
     on_ended_(*attempt,
@@ -125,13 +126,14 @@ void Keepers::on_exited(Handle keeper) {
   } else if (record->outcome) {
     on_ended_(*attempt, record->outcome);
   } else {
-    return give_up(*attempt, pid, path);
+    return give_up(*attempt, pid, path, died_unseen);
   }
   remove_record(path);
 }
 
-void Keepers::give_up(Attempt attempt, pid_t keeper_pid, const std::string& record_path) {
-  core_.loop.in_background([=] { kill_strays(keeper_pid, attempt.job); },
+void Keepers::give_up(Attempt attempt, pid_t keeper_pid, const std::string& record_path,
+                      bool died_unseen) {
+  core_.loop.in_background([=] { kill_strays(keeper_pid, attempt.job, died_unseen); },
                            [this, attempt, record_path](const std::exception_ptr& /*error*/) {
                              on_ended_(attempt, std::nullopt);
                              remove_record(record_path);

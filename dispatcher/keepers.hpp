@@ -46,7 +46,7 @@ class Keepers {
   void on_exited(Handle keeper);
   // Whether the keeper still lives.
   bool adopt(Handle keeper, const RecordFile& file);
-  void give_up(Attempt attempt, pid_t keeper_pid, const std::string& record_path);
+  void give_up(Attempt attempt, pid_t keeper_pid, const std::string& record_path, bool died_unseen);
   void remove_record(const std::string& path);
 
   Core core_;

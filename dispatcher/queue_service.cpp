@@ -1,5 +1,7 @@
 #include "gpuherd/dispatcher/queue_service.hpp"
 
+#include <algorithm>
+
 #include "gpuherd/common/overloaded.hpp"
 #include "gpuherd/dispatcher/io/log.hpp"
 
@@ -17,13 +19,20 @@ std::vector<DeviceSpec> specs_of(const std::vector<Device>& devices) {
   return specs;
 }
 
+// Their files must leave most descriptors to everything else.
+std::size_t most_open_jobs() {
+  return std::clamp<std::size_t>(sysconf(_SC_OPEN_MAX) / 32, 1,
+                                 SchedulerLimits{}.jobs_with_open_files);
+}
+
 }  // namespace
 
 QueueService::QueueService(const Site& site, EventLoop& loop,
                            Ledger::StateListener on_state_changed)
     : store(site.folder.database(), site.settings.fsync),
       ledger(store, std::move(on_state_changed)),
-      scheduler(specs_of(site.devices), {site.settings.jobs_per_device, allowed_cpu_count()}),
+      scheduler(specs_of(site.devices),
+                {site.settings.jobs_per_device, allowed_cpu_count(), most_open_jobs()}),
       core{site, loop, store, ledger, scheduler},
       workers(core),
       history(core),

@@ -15,8 +15,9 @@ struct QueueService {
   // Carries out all decisions that are due and commits. Afterwards the store agrees with the
   // scheduler, unless the disk is full.
   void settle();
-  [[nodiscard]] std::size_t jobs_under_way() const {
-    return commands.running().size() + files.under_way();
+  [[nodiscard]] bool has_jobs_under_way() const {
+    return !commands.running().empty() || files.under_way() > 0 ||
+           scheduler.kernels().has_tiles_out();
   }
 
   Store store;

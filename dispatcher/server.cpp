@@ -47,20 +47,30 @@ void Server::accept_clients() {
       return accept_timer_.set(kAcceptRetry, [this] { accept_clients(); });
     }
     if (!peer_is_this_user(socket.get())) continue;
-    auto session = std::make_unique<Session>(service_, std::move(socket),
-                                             Session::Hooks{
-                                                 [this](Stop::Mode mode) { begin_stop(mode); },
-                                                 [this](Session& watcher) {
-                                                   watchers_.insert(&watcher);
-                                                   is_owned_ =
-                                                       is_owned_ || watcher.owns_dispatcher();
-                                                 },
-                                                 [this](Session& closed) { on_closed(closed); },
-                                             });
+    auto session =
+        std::make_unique<Session>(service_, std::move(socket),
+                                  Session::Hooks{
+                                      [this](Stop::Mode mode) { begin_stop(mode); },
+                                      [this](Session& watcher) {
+                                        watchers_.insert(&watcher);
+                                        is_owned_ = is_owned_ || watcher.owns_dispatcher();
+                                      },
+                                      [this](const Session& asker) { return needed_jobs(&asker); },
+                                      [this](Session& closed) { on_closed(closed); },
+                                  });
     const Session* key = session.get();
     sessions_[key] = std::move(session);
   }
   listener_watch_.when_readable([this] { accept_clients(); });
+}
+
+JobRanges Server::needed_jobs(const Session* except) const {
+  JobRanges needed;
+  for (const auto& [key, session] : sessions_) {
+    if (key != except)
+      needed.insert(needed.end(), session->needed().begin(), session->needed().end());
+  }
+  return merge_ranges(std::move(needed));
 }
 
 void Server::on_closed(Session& session) {
@@ -95,18 +105,16 @@ void Server::end_turn() {
   // After the replies have left, since nobody needs to wait for it.
   if (service_.store.is_checkpoint_due()) loop_.post([this] { service_.store.checkpoint(); });
   if (service_.ledger.is_clean() && service_.history.is_trim_due()) {
-    JobId keep_from = kAllJobs.last;
-    for (const auto& [key, session] : sessions_)
-      keep_from = std::min(keep_from, session->first_needed().value_or(keep_from));
+    const JobRanges needed = needed_jobs(nullptr);
     try {
-      service_.history.trim(keep_from);
+      service_.history.trim(needed.empty() ? kAllJobs.last : needed.front().first);
     } catch (const Error& error) {
       log("cannot trim the history: {}", error.what());
     }
     service_.ledger.commit();
   }
 
-  if (stopping_ && (stopping_ == Stop::Mode::leave_running || service_.jobs_under_way() == 0)) {
+  if (stopping_ && (stopping_ == Stop::Mode::leave_running || !service_.has_jobs_under_way())) {
     loop_.after_turn([this] { leave(true); });
   }
   const bool idle =

@@ -19,6 +19,7 @@ class Server {
 
  private:
   void accept_clients();
+  [[nodiscard]] JobRanges needed_jobs(const Session* except) const;
   void on_closed(Session& session);
   void watch_folder();
   void end_turn();

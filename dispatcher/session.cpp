@@ -74,30 +74,36 @@ void Session::answer_with(const std::function<Reply()>& answer) {
   }
 }
 
-void Session::handle(const Hello& /*request*/) {
-  greeted_ = true;
-  reply(Welcome{kProtocolVersion, version(), getpid(), service_.core.site.notices});
+void Session::handle(const Hello& request) {
+  service_.masks.resolve(
+      request.mask, [this, alive = std::weak_ptr(alive_)](const VisibleDevices& visible,
+                                                          const std::string& /*problem*/) {
+        if (alive.expired()) return;
+        greeted_ = true;
+        buffers_.keep_to(visible);
+        reply(Welcome{kProtocolVersion, version(), getpid(), service_.core.site.notices});
+      });
 }
 
 void Session::handle(Submit& request) {
   const auto submit = std::make_shared<Submit>(std::move(request));
-  service_.masks.resolve(
-      submit->submitter.environment,
-      [this, submit, alive = std::weak_ptr(alive_)](const VisibleDevices& visible,
-                                                    const std::string& problem) {
-        if (alive.expired()) return;
-        constexpr std::uint64_t kLargeSubmission = 1000;
-        const bool large = submit->submission.jobs.size() > kLargeSubmission;
-        answer_with([&] {
-          for (const std::string& why : {problem, service_.ledger.problem()}) {
-            if (!why.empty()) throw Error(why);
-          }
-          const JobRange jobs = service_.admission.submit(std::move(*submit), visible);
-          if (!is_owner_) first_needed_ = std::min(first_needed_.value_or(jobs.first), jobs.first);
-          return Affected{{jobs}};
-        });
-        if (large) service_.core.loop.post([] { malloc_trim(0); });
-      });
+  service_.masks.resolve(submit->submitter.environment,
+                         [this, submit, alive = std::weak_ptr(alive_)](
+                             const VisibleDevices& visible, const std::string& problem) {
+                           if (alive.expired()) return;
+                           constexpr std::uint64_t kLargeSubmission = 1000;
+                           const bool large = submit->submission.jobs.size() > kLargeSubmission;
+                           answer_with([&] {
+                             for (const std::string& why : {problem, service_.ledger.problem()}) {
+                               if (!why.empty()) throw Error(why);
+                             }
+                             const JobRange jobs =
+                                 service_.admission.submit(std::move(*submit), visible);
+                             if (!is_owner_) needed_ = {jobs};
+                             return Affected{{jobs}};
+                           });
+                           if (large) service_.core.loop.post([] { malloc_trim(0); });
+                         });
 }
 
 void Session::handle(const Attach& request, Channel& channel) {
@@ -118,14 +124,14 @@ void Session::handle(const Select& request) {
 }
 
 void Session::handle(WatchJobs& request) {
-  watched_ = tidy(std::move(request.jobs));
+  needed_ = watched_ = tidy(std::move(request.jobs));
   watched_tally_ = {};
   for (const JobRange& range : watched_) watched_tally_ += service_.ledger.tally(range);
   if (watched_tally_.unfinished() == 0) {
     watched_.clear();
     return reply(Progress{watched_tally_});
   }
-  first_needed_ = std::min(first_needed_.value_or(watched_[0].first), watched_[0].first);
+
   hooks_.watches(*this);
   if (request.report_progress) progress_timer_.set(kProgressPeriod, [this] { report_progress(); });
 }
@@ -201,7 +207,9 @@ void Session::handle(const Retry& request) {
 }
 
 void Session::handle(const Clean& request) {
-  answer_with([&] { return Affected{service_.history.clean(tidy(request.jobs))}; });
+  answer_with([&] {
+    return Affected{service_.history.clean(tidy(request.jobs), hooks_.needed_by_others(*this))};
+  });
 }
 
 void Session::handle(const SetPaused& request) {

@@ -17,14 +17,15 @@ class Session {
   struct Hooks {
     std::function<void(Stop::Mode)> stop;
     std::function<void(Session&)> watches;  // it now wants `on_state_changed`
-    std::function<void(Session&)> closed;   // may destroy it
+    std::function<JobRanges(const Session&)> needed_by_others;
+    std::function<void(Session&)> closed;  // may destroy it
   };
 
   Session(QueueService& service, Fd socket, Hooks hooks);
 
   void on_state_changed(JobId job, JobState from, JobState to);
-  // The first job whose record this client may still ask for.
-  [[nodiscard]] std::optional<JobId> first_needed() const { return first_needed_; }
+  // The jobs whose records this client may still ask for.
+  [[nodiscard]] const JobRanges& needed() const { return needed_; }
   void say_last(const Stopped& notice);
   [[nodiscard]] bool owns_dispatcher() const { return is_owner_; }
   // Tells an owner of the jobs that have ended.
@@ -70,7 +71,7 @@ class Session {
   std::vector<JobId> ended_;
 
   std::optional<JobId> attached_;
-  std::optional<JobId> first_needed_;
+  JobRanges needed_;
   JobRanges watched_;
   Tally watched_tally_;
   Timer progress_timer_;

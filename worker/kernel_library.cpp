@@ -34,6 +34,7 @@ std::shared_ptr<const Kernel> KernelLibrary::square_root(Dtype dtype) {
 }
 
 KernelLibrary::UserKernel KernelLibrary::build(const std::string& id, const KernelSource& source) {
+  const Pulse::Deadline deadline = pulse_.expect_start();
   const std::string key = digest(backend_.compiler_identity() + '\n' + id);
   std::optional<CompiledKernel> compiled = cache_.find(key);
   if (!compiled) {

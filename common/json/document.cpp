@@ -57,7 +57,7 @@ std::string to_strict(std::string text) {
 
 std::string likely_fix(std::string_view rest, std::string_view complaint) {
   const auto mentions = [&](std::string_view part) {
-    return complaint.find(part) != complaint.npos;
+    return complaint.find(part) != std::string_view::npos;
   };
   if (rest.starts_with('\'') || rest.starts_with("“") || rest.starts_with("”")) {
     return "strings need straight double quotes";
@@ -78,7 +78,8 @@ std::string likely_fix(std::string_view rest, std::string_view complaint) {
   if (mentions("invalid literal")) return "this is no JSON value; text needs double quotes";
   const std::size_t detail = complaint.find(" - ");
   return shortened(
-      complaint.substr(detail == complaint.npos ? complaint.find(' ') + 1 : detail + 3), 200);
+      complaint.substr(detail == std::string_view::npos ? complaint.find(' ') + 1 : detail + 3),
+      200);
 }
 
 // Builds the tree from the parser's events. The parser gives no positions, so a cursor follows it

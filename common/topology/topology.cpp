@@ -54,7 +54,7 @@ std::string format_cpus(const CpuSet& cpus) {
   for (auto cpu = cpus.begin(); cpu != cpus.end();) {
     const unsigned first = *cpu;
     unsigned last = first;
-    while (++cpu != cpus.end() && *cpu == last + 1) ++last;
+    for (++cpu; cpu != cpus.end() && *cpu == last + 1; ++cpu) ++last;
     runs.push_back(first == last ? std::to_string(first) : fmt::format("{}-{}", first, last));
   }
   return join(runs, ",");

@@ -159,8 +159,9 @@ using Reply = std::variant<Welcome, Refused, Affected, Progress, JobPage, Overvi
 
 struct Hello {
   std::uint32_t protocol = kProtocolVersion;
+  Environment mask;  // the client's visibility variables, which its jobs on buffers keep to
 
-  static auto fields(auto& self) { return std::tie(self.protocol); }
+  static auto fields(auto& self) { return std::tie(self.protocol, self.mask); }
 };
 
 struct Submit {

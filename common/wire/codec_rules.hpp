@@ -24,7 +24,7 @@ inline constexpr auto kLastValue = std::nullopt;
 // clang-format off
 template <> inline constexpr auto kLastValue<Api> = Api::opencl;
 template <> inline constexpr auto kLastValue<BoundArray::Storage> = BoundArray::Storage::sequence;
-template <> inline constexpr auto kLastValue<CommandEnded::Cause> = CommandEnded::Cause::postponed;
+template <> inline constexpr auto kLastValue<CommandEnded::Cause> = CommandEnded::Cause::interrupted;
 template <> inline constexpr auto kLastValue<DeviceKind> = DeviceKind::accelerator;
 template <> inline constexpr auto kLastValue<Dtype> = Dtype::float64;
 template <> inline constexpr auto kLastValue<JobState> = JobState::lost;

@@ -43,7 +43,7 @@ struct RunCommand {
   }
 };
 
-// SIGTERM to the keeper does the same for whatever it is running.
+// SIGUSR1 to the keeper does the same for whatever it is running.
 struct EndCommand {
   Attempt attempt;
 
@@ -53,9 +53,17 @@ struct EndCommand {
 using KeeperOrder = std::variant<RunCommand, EndCommand>;
 
 // Sent once the whole process tree is gone. A command that is `not_started` is at fault itself; one
-// that is `postponed` found the machine short of something.
+// that is `postponed` found the machine short of something; one that is `interrupted` was ended
+// with its keeper, as at a shutdown.
 struct CommandEnded {
-  enum class Cause : std::uint8_t { own_accord, cancelled, timed_out, not_started, postponed };
+  enum class Cause : std::uint8_t {
+    own_accord,
+    cancelled,
+    timed_out,
+    not_started,
+    postponed,
+    interrupted
+  };
 
   Attempt attempt;
   Cause cause = Cause::own_accord;

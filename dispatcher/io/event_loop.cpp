@@ -1,7 +1,6 @@
 #include "gpuherd/dispatcher/io/event_loop.hpp"
 
 #include <csignal>
-#include <optional>
 #include <utility>
 #include <vector>
 
@@ -28,7 +27,8 @@ struct EventLoop::State {
   asio::io_context context{1};
   asio::signal_set signals{context, SIGINT, SIGTERM, SIGHUP};
   std::vector<Callback> after_turn;
-  std::optional<asio::thread_pool> background;
+  // Started at once, so that no job depends on getting a thread.
+  asio::thread_pool background{kBackgroundThreads};
 };
 
 EventLoop::EventLoop() : state_(std::make_unique<State>()) {}
@@ -61,8 +61,7 @@ void EventLoop::after_turn(Callback callback) {
 }
 
 void EventLoop::in_background(Callback work, std::function<void(const std::exception_ptr&)> done) {
-  if (!state_->background) state_->background.emplace(kBackgroundThreads);
-  asio::post(*state_->background, [this, work = std::move(work), done = std::move(done)]() mutable {
+  asio::post(state_->background, [this, work = std::move(work), done = std::move(done)]() mutable {
     std::exception_ptr error;
     try {
       work();

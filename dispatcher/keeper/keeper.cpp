@@ -37,7 +37,7 @@ void signal_tree(int signal) {
 Keeper::Keeper(Fd channel, Fd record) : channel_(std::move(channel)), record_(std::move(record)) {
   sigset_t handled;
   sigemptyset(&handled);
-  for (const int signal : {SIGCHLD, SIGTERM, SIGINT, SIGHUP}) sigaddset(&handled, signal);
+  for (const int signal : {SIGCHLD, SIGUSR1, SIGTERM, SIGINT, SIGHUP}) sigaddset(&handled, signal);
   sigprocmask(SIG_BLOCK, &handled, nullptr);
   signals_ = Fd(signalfd(-1, &handled, SFD_CLOEXEC | SFD_NONBLOCK));
   if (!signals_ || prctl(PR_SET_CHILD_SUBREAPER, 1) != 0) fail_errno("cannot become a keeper");
@@ -109,6 +109,8 @@ void Keeper::supervise(const RunCommand& command, pid_t child, int log, CommandE
   // What a command leaves running could still hold the GPU.
   if (processes_left) end_tree(command, child);
   outcome.wait_status = status_.value_or(0);
+  if (terminated_ && (outcome.wait_status != 0 || outcome.cause == Cause::cancelled))
+    outcome.cause = Cause::interrupted;
 }
 
 void Keeper::end_tree(const RunCommand& command, pid_t child) {
@@ -150,17 +152,18 @@ bool Keeper::wait_for_event(Clock::time_point deadline, Attempt attempt) {
   std::array<pollfd, 2> events{
       {{signals_.get(), POLLIN, 0}, {channel_ ? channel_->fd() : -1, POLLIN, 0}}};
   poll_until(events, deadline);
-  if (events[0].revents != 0) {
-    signalfd_siginfo signal{};
-    if (read(signals_.get(), &signal, sizeof signal) > 0 && signal.ssi_signo != SIGCHLD)
-      terminated_ = true;
+  bool signalled_to_end = false;
+  for (signalfd_siginfo signal{};
+       events[0].revents != 0 && read(signals_.get(), &signal, sizeof signal) > 0;) {
+    signalled_to_end = signalled_to_end || signal.ssi_signo != SIGCHLD;
+    terminated_ = terminated_ || (signal.ssi_signo != SIGCHLD && signal.ssi_signo != SIGUSR1);
   }
   try {
     if (channel_ && events[1].revents != 0) channel_->fill(Channel::Wait::no);
   } catch (const Disconnected&) {
     channel_.reset();
   }
-  return asked_to_end() || terminated_;
+  return asked_to_end() || signalled_to_end;
 }
 
 }  // namespace gpuherd

@@ -8,7 +8,7 @@
 
 namespace gpuherd {
 
-CommandScheduler::CommandScheduler(const std::vector<DeviceSpec>& devices, CommandLimits limits,
+CommandScheduler::CommandScheduler(const std::vector<DeviceSpec>& devices, SchedulerLimits limits,
                                    TileScheduler& kernels, Decisions& decisions)
     : devices_(devices), limits_(limits), kernels_(kernels), decisions_(decisions) {
   for (const DeviceSpec& device : devices) bookings_.emplace_back(device, limits.jobs_per_device);

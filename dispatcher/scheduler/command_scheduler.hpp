@@ -11,17 +11,12 @@
 
 namespace gpuherd {
 
-struct CommandLimits {
-  std::uint32_t jobs_per_device = 16;
-  std::uint32_t jobs_without_device = 1;
-};
-
 // Places commands on devices in order of rank. One that does not fit claims the devices that it is
 // waiting for, so that later jobs cannot starve it, and leaves them all others. Commands with equal
 // requests form a line, and only the heads of lines are ever looked at.
 class CommandScheduler {
  public:
-  CommandScheduler(const std::vector<DeviceSpec>& devices, CommandLimits limits,
+  CommandScheduler(const std::vector<DeviceSpec>& devices, SchedulerLimits limits,
                    TileScheduler& kernels, Decisions& decisions);
 
   void add(JobId job, Rank rank, const CommandRequest& request);
@@ -64,7 +59,7 @@ class CommandScheduler {
   void start(JobId job, const CommandRequest& request, std::vector<DeviceIndex> devices);
 
   const std::vector<DeviceSpec>& devices_;
-  CommandLimits limits_;
+  SchedulerLimits limits_;
   TileScheduler& kernels_;
   Decisions& decisions_;
   std::vector<DeviceBooking> bookings_;

@@ -14,6 +14,8 @@ constexpr double kTellingSeconds = 0.001;
 constexpr double kWeightOfThePast = 0.5;
 // One stall must not make a device look so slow that it is never tried again.
 constexpr double kSteepestDrop = 4;
+// Of the best peak rate. Of a lesser device bad news is believed at once: there is little to lose.
+constexpr double kComparable = 0.1;
 
 }  // namespace
 
@@ -43,7 +45,8 @@ void RateBook::record(std::uint64_t profile, DeviceIndex device, std::uint64_t r
   if (history.samples == 0 || seconds < expected / 2) {
     history = {amount, seconds, history.samples};
   } else if (seconds >= kTellingSeconds || seconds < expected) {
-    if (history.samples >= kSamplesToTrust) {
+    if (history.samples >= kSamplesToTrust &&
+        peak_gflops_[device] >= kComparable * std::ranges::max(peak_gflops_)) {
       const double rate_floor = history.rows / history.seconds / kSteepestDrop;
       seconds = std::min(seconds, (((kWeightOfThePast * history.rows) + amount) / rate_floor) -
                                       (kWeightOfThePast * history.seconds));

@@ -9,9 +9,9 @@
 
 namespace gpuherd {
 
-Scheduler::Scheduler(std::vector<DeviceSpec> devices, CommandLimits limits)
+Scheduler::Scheduler(std::vector<DeviceSpec> devices, SchedulerLimits limits)
     : devices_(std::move(devices)),
-      kernels_(devices_, decisions_),
+      kernels_(devices_, limits.jobs_with_open_files, decisions_),
       commands_(devices_, limits, kernels_, decisions_) {}
 
 void Scheduler::add(JobId id, JobRequest request) {

@@ -23,7 +23,7 @@ struct JobRequest {
 // state; `decide` says what is to be done about it. A late or repeated event is ignored.
 class Scheduler {
  public:
-  Scheduler(std::vector<DeviceSpec> devices, CommandLimits limits);
+  Scheduler(std::vector<DeviceSpec> devices, SchedulerLimits limits);
   Scheduler(const Scheduler&) = delete;
   Scheduler& operator=(const Scheduler&) = delete;
   ~Scheduler() = default;

@@ -16,6 +16,12 @@ constexpr int kMostCrashes = 3;
 // Far more, since a kill from outside is seldom the job's doing; but the OOM killer's may be.
 constexpr int kMostDeaths = 10;
 
+// Whether that was one too many.
+bool count_death(Piece& piece, bool crashed) {
+  piece.crashes += crashed ? 1 : 0;
+  return ++piece.deaths == kMostDeaths || piece.crashes == kMostCrashes;
+}
+
 void add_share(std::vector<RowsOnDevice>& shares, DeviceIndex device, std::uint64_t rows) {
   auto share = std::ranges::lower_bound(shares, device, {}, &RowsOnDevice::device);
   if (share == shares.end() || share->device != device) share = shares.insert(share, {device, 0});
@@ -24,8 +30,9 @@ void add_share(std::vector<RowsOnDevice>& shares, DeviceIndex device, std::uint6
 
 }  // namespace
 
-TileScheduler::TileScheduler(const std::vector<DeviceSpec>& devices, Decisions& decisions)
-    : devices_(devices), decisions_(decisions), rates_(devices) {
+TileScheduler::TileScheduler(const std::vector<DeviceSpec>& devices, std::size_t most_open,
+                             Decisions& decisions)
+    : devices_(devices), decisions_(decisions), rates_(devices), most_open_(most_open) {
   for (DeviceIndex device = 0; device < devices.size(); ++device) workers_.emplace_back(device);
 }
 
@@ -55,6 +62,7 @@ void TileScheduler::settle(Job& job) {
   }
   dequeue(job);
   if (job.opening || job.tiles_out > 0) return;
+  if (job.has_files) --open_jobs_;
   if (job.deadline) deadlines_.erase({*job.deadline, job.id});
   decisions_.emplace_back(
       CloseKernelJob{job.id, job.outcome, std::move(job.reason), std::move(job.shares)});
@@ -101,6 +109,7 @@ void TileScheduler::on_tile_ended(DeviceIndex device, const TileEnded& report, T
   }
   const std::optional<Flight> flight = workers_[device].land(report.tile, now);
   if (!flight) return;
+  start_clock(device, now);
   if (report.outcome == TileOutcome::done) {
     workers_[device].note_success(*flight);
     if (flight->is_warm_up()) return;
@@ -114,6 +123,19 @@ void TileScheduler::on_tile_ended(DeviceIndex device, const TileEnded& report, T
   if (report.outcome == TileOutcome::dropped) job.lost.push_back(flight->piece);
   --job.tiles_out;
   settle(job);
+}
+
+// A job's time limit runs from when a device first gets to it, not while it waits behind another.
+void TileScheduler::start_clock(DeviceIndex device, Time now) {
+  const std::deque<Flight>& flights = workers_[device].flights();
+  Job* job = flights.empty() || flights.front().is_warm_up() ? nullptr : find(flights.front().job);
+  if (job == nullptr || !job->request.timeout || job->deadline) return;
+  deadlines_.emplace(job->deadline.emplace(now + *job->request.timeout), job->id);
+}
+
+bool TileScheduler::has_tiles_out() const {
+  return std::ranges::any_of(workers_,
+                             [](const WorkerTrack& worker) { return !worker.flights().empty(); });
 }
 
 void TileScheduler::on_piece_done(DeviceIndex device, const Flight& flight, Time now) {
@@ -142,9 +164,10 @@ void TileScheduler::recover(const Flight& flight, DeviceIndex device, const Work
   const bool crashed = exit.cause == Cause::crashed;
   const bool suspected = crashed || exit.cause == Cause::killed;
   if (flight.is_warm_up()) {
-    if (crashed && was_alone && !flight.built_in && ++job->compiler_crashes == kMostCrashes) {
+    if (suspected && was_alone && !flight.built_in && count_death(job->loading, crashed)) {
       stop(job->id, JobState::failed,
-           fmt::format("loading the kernel failed {} times: {}", kMostCrashes, exit.what), now);
+           fmt::format("loading the kernel failed {} times: {}", job->loading.deaths, exit.what),
+           now);
     }
     return;
   }
@@ -152,8 +175,7 @@ void TileScheduler::recover(const Flight& flight, DeviceIndex device, const Work
   piece.suspect = piece.suspect || suspected;
   if (suspected && was_alone) {
     piece.died_on = device;
-    piece.crashes += crashed ? 1 : 0;
-    if (++piece.deaths == kMostDeaths || piece.crashes == kMostCrashes) {
+    if (count_death(piece, crashed)) {
       stop(job->id, JobState::failed,
            fmt::format("{} (rows {} to {}; {} tries, the last on {})", exit.what, piece.first,
                        piece.first + piece.count - 1, piece.deaths, devices_[device].id),

@@ -80,8 +80,11 @@ bool TileScheduler::open_files(Job& job) {
       (is_large(job.entry()) && std::ranges::any_of(opening_, is_large))) {
     return false;
   }
+  // The bound yields when the open jobs all wait for devices that are out of use.
+  if (open_jobs_ >= most_open_ && (has_tiles_out() || !opening_.empty())) return false;
+  ++open_jobs_;
   dequeue(job);
-  job.begun = job.opening = true;
+  job.begun = job.opening = job.has_files = true;
   opening_.push_back(job.entry());
   decisions_.emplace_back(OpenFiles{job.id});
   return true;
@@ -129,9 +132,6 @@ void TileScheduler::list_candidates(const Job& job, const DeviceSet& usable, con
 }
 
 void TileScheduler::send(Job& job, const Piece& piece, const Cut& cut, Time now) {
-  if (job.request.timeout && !job.deadline) {
-    deadlines_.emplace(job.deadline.emplace(now + *job.request.timeout), job.id);
-  }
   if (!job.begun) {
     dequeue(job);
     job.begun = true;
@@ -141,6 +141,7 @@ void TileScheduler::send(Job& job, const Piece& piece, const Cut& cut, Time now)
   workers_[cut.device].send({++last_tile_, job.id, piece, job.request.kernel, job.request.profile,
                              job.request.built_in, cut.estimate},
                             now, decisions_);
+  start_clock(cut.device, now);
   settle(job);
 }
 

@@ -24,7 +24,8 @@ struct KernelAccess {
 // fault it is when a worker dies.
 class TileScheduler {
  public:
-  TileScheduler(const std::vector<DeviceSpec>& devices, Decisions& decisions);
+  TileScheduler(const std::vector<DeviceSpec>& devices, std::size_t most_open,
+                Decisions& decisions);
 
   void add(JobId id, Rank rank, const KernelRequest& request);
   void on_opened(JobId id, const KernelRequest& request);
@@ -43,6 +44,7 @@ class TileScheduler {
   [[nodiscard]] std::optional<Time> next_deadline() const;
 
   [[nodiscard]] const WorkerTrack& worker(DeviceIndex device) const { return workers_[device]; }
+  [[nodiscard]] bool has_tiles_out() const;
   // For each device, the first in rank of the jobs that could use it.
   [[nodiscard]] std::vector<std::optional<Rank>> demand() const;
   // Null once the job is being closed.
@@ -55,11 +57,12 @@ class TileScheduler {
     KernelRequest request;
     bool begun = false;
     bool opening = false;
+    bool has_files = false;
     bool queued = false;
     std::uint64_t next_row = 0;
     std::vector<Piece> lost;
     std::size_t tiles_out = 0;
-    int compiler_crashes = 0;
+    Piece loading;  // counts the workers that died on getting the kernel ready
     std::vector<RowsOnDevice> shares;
     std::optional<Time> deadline;
     JobState outcome = JobState::succeeded;  // anything else stops it
@@ -76,6 +79,7 @@ class TileScheduler {
   void settle(Job& job);
   void finish_opening(Job& job);
 
+  void start_clock(DeviceIndex device, Time now);
   void on_piece_done(DeviceIndex device, const Flight& flight, Time now);
   void recover(const Flight& flight, DeviceIndex device, const WorkerExit& exit, bool was_alone,
                Time now);
@@ -96,6 +100,8 @@ class TileScheduler {
   std::unordered_map<JobId, Job> jobs_;
   KernelQueue queue_;
   std::vector<KernelQueue::Entry> opening_;
+  std::size_t most_open_;
+  std::size_t open_jobs_ = 0;
   std::set<std::pair<Time, JobId>> deadlines_;
   TileId last_tile_;
 

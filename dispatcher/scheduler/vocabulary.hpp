@@ -30,6 +30,12 @@ struct DeviceSpec {
   std::uint64_t resident_threads = 1;
 };
 
+struct SchedulerLimits {
+  std::uint32_t jobs_per_device = 16;
+  std::uint32_t jobs_without_device = 1;
+  std::size_t jobs_with_open_files = 64;
+};
+
 // The smaller goes first.
 struct Rank {
   std::int32_t priority = 0;

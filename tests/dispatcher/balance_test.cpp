@@ -86,6 +86,15 @@ TEST(Balance, AHigherPriorityTakesOverFromALongJob) {
   EXPECT_NEAR(simulator.outcome(urgent).finished_at, 3.5, 0.1);
 }
 
+TEST(Balance, ATimeLimitDoesNotRunBehindAnotherJobsTile) {
+  Simulator simulator({card(1000, 1000)});
+  simulator.submit(10'000);
+  simulator.run_until(1);
+  const JobId brief = simulator.submit(10, 0, Seconds(1));
+  simulator.run_until(kNever);
+  EXPECT_EQ(simulator.outcome(brief).closing.outcome, JobState::succeeded);
+}
+
 TEST(Faults, EveryRowIsDoneExactlyOnceWhateverDies) {
   expect_property([] {
     std::vector<Card> cards(any_between<std::size_t>(1, 5));

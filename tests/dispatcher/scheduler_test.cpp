@@ -27,7 +27,7 @@ struct Wish {
 // others.
 class Machine {
  public:
-  explicit Machine(std::size_t cards, CommandLimits limits = {4, 2})
+  explicit Machine(std::size_t cards, SchedulerLimits limits = {4, 2})
       : cards_(cards), scheduler_(specs(cards), limits) {
     decide();
   }

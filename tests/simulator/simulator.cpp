@@ -99,8 +99,8 @@ Simulator::Simulator(std::vector<Card> cards, std::uint32_t seed)
       queues_(cards_.size()),
       random_(seed) {}
 
-JobId Simulator::submit(std::uint64_t rows, std::int32_t priority) {
-  KernelRequest request{.bytes = 8 * rows, .rows = rows, .built_in = true};
+JobId Simulator::submit(std::uint64_t rows, std::int32_t priority, std::optional<Seconds> timeout) {
+  KernelRequest request{.bytes = 8 * rows, .rows = rows, .built_in = true, .timeout = timeout};
   for (DeviceIndex device = 0; device < cards_.size(); ++device) request.devices.set(device);
   scheduler_.add(++last_job_, {request, priority, 0, 0});
   scheduler_.release(last_job_, {});

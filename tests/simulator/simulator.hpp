@@ -53,7 +53,7 @@ class Simulator {
 
   explicit Simulator(std::vector<Card> cards, std::uint32_t seed = 1);
 
-  JobId submit(std::uint64_t rows, std::int32_t priority = 0);
+  JobId submit(std::uint64_t rows, std::int32_t priority = 0, std::optional<Seconds> timeout = {});
   // Or until no job is left.
   void run_until(double seconds);
   void kill_worker(DeviceIndex device, WorkerExit::Cause cause = WorkerExit::Cause::killed);

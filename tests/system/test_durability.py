@@ -43,12 +43,39 @@ def test_waiting_clients_carry_on_and_adopted_commands_can_be_cancelled(herd):
     assert queued.communicate()[0] == "second\n"
 
 
-def test_a_job_whose_keeper_dies_is_lost_and_not_run_again(herd):
-    herd.submit(gate("a"), "--retries", "3")
+@pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGTERM])
+def test_a_job_whose_keeper_dies_is_lost_and_not_run_again(herd, how):
+    herd.call("submit", "--retries", 3, "--", "env", "-i", "sh", "-c", gate("a"))
     pid = herd.await_start("a")
-    os.kill(proc_status(pid, "PPid"), signal.SIGKILL)
+    os.kill(proc_status(pid, "PPid"), how)
     (job,) = herd.wait(1, code=1)
     assert (job["state"], job["attempts"]) == ("lost", 1) and not is_alive(pid)
+
+
+def test_a_job_does_not_start_the_dispatcher_that_would_end_with_it(herd):
+    herd.submit(f"{gate('a')}; touch asking; gpuherd status")
+    keeper = proc_status(herd.await_start("a"), "PPid")
+    herd.kill_dispatcher()
+    herd.open_gate("a")
+    until((herd / "asking").exists)
+    time.sleep(0.5)  # Long enough for it to start one, if it would.
+    assert proc_status(herd.pid(), "PPid") != keeper
+    herd.wait(1)
+
+
+def test_clean_spares_the_jobs_that_a_client_waits_on(herd):
+    run = herd.start("run", "--json", herd.job_file([{"command": "false"}, {"command": gate("a")}]))
+    herd.await_start("a")
+    herd.wait(1, code=1)
+    assert herd.json("clean") == {"removed": 0}
+    herd.open_gate("a")
+    assert '"failed"' in run.communicate()[0] and run.returncode == 1
+
+
+def test_many_kernel_jobs_fit_into_few_descriptors(herd):
+    herd.call("--nofile=64", "gpuherd", "status", program="prlimit")
+    jobs = herd.run(sqrt_job(count=1000, output="{i}.npy", sweep={"i": {"from": 1, "to": 300}}))
+    assert [job["state"] for job in jobs] == ["succeeded"] * 300
 
 
 def test_a_kernel_job_runs_again_and_leaves_no_temporary_file(herd):
@@ -99,6 +126,8 @@ def test_a_damaged_job_costs_no_other(herd):
     herd.call("resume")
     herd.wait(2)
     assert "damaged" in herd.job(1)["reason"]
+    herd.call("cancel", 1)
+    herd.call("retry", "1-2")
 
 
 def test_a_full_disk_under_the_queue_only_delays_jobs(herd, small_disk):

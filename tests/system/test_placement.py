@@ -86,3 +86,10 @@ def test_queued_jobs_find_their_card_again_or_say_that_it_is_gone(herd, machine)
     herd.call("resume")
     assert herd.wait(moved)[0]["devices"] == ["0000:07:00.0"]
     assert "GPU-12121212" in herd.job(gone)["reason"] and "is gone" in herd.job(gone)["reason"]
+
+
+def test_jobs_on_buffers_stay_inside_their_clients_mask(herd, machine):
+    machine.update(card(1))
+    herd.call("status")
+    hidden = {"CUDA_VISIBLE_DEVICES": ""}
+    assert "mask" in herd.call(program="example-square-roots", env=hidden, code=1).stderr
