@@ -17,6 +17,12 @@ Figures = dict[str, float]
 Word = str | int | Path
 
 
+def time_ms(work: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    work()
+    return 1e3 * (time.perf_counter() - start)
+
+
 def median_ms(
     repeats: int, work: Callable[[], object], prepare: Callable[[], object] = lambda: None
 ) -> float:
@@ -24,10 +30,18 @@ def median_ms(
     times = []
     for _ in range(repeats + 1):
         prepare()
-        start = time.perf_counter()
-        work()
-        times.append(time.perf_counter() - start)
-    return 1e3 * statistics.median(times[1:])
+        times.append(time_ms(work))
+    return statistics.median(times[1:])
+
+
+def in_turns(rounds: int, *measurements: Callable[[], Figures]) -> Figures:
+    """Medians over rounds, so that a machine whose speed drifts treats all alike."""
+    samples: dict[str, list[float]] = {}
+    for _ in range(rounds):
+        for measure in measurements:
+            for name, value in measure().items():
+                samples.setdefault(name, []).append(value)
+    return {name: statistics.median(values) for name, values in samples.items()}
 
 
 def named(prefix: str, figures: Figures) -> Figures:

@@ -1,6 +1,6 @@
 """How well one job is spread over devices."""
 
-from harness import Bench, Figures, require
+from harness import Bench, Figures, in_turns, named, require
 
 
 def simulated(bench: Bench) -> Figures:
@@ -10,11 +10,14 @@ def simulated(bench: Bench) -> Figures:
 def on_pocl(bench: Bench) -> Figures:
     bench.env["CUDA_VISIBLE_DEVICES"] = ""
     bench.restart("basic basic")
-    one = bench.library("mandelbrot-small", "opencl", "cpu0")
-    two = bench.library("mandelbrot-small", "opencl")
-    require(one["checksum"] == two["checksum"], "the pictures differ")
+    runs = in_turns(
+        3,
+        lambda: named("one ", bench.library("mandelbrot-small", "opencl", "cpu0")),
+        lambda: named("two ", bench.library("mandelbrot-small", "opencl")),
+    )
+    require(runs["one checksum"] == runs["two checksum"], "the pictures differ")
     return {
-        "Mandelbrot on one single-threaded device, ms": one["ms"],
-        "Mandelbrot on two, ms": two["ms"],
-        "speed-up (target 1.8)": one["ms"] / two["ms"],
+        "Mandelbrot on one single-threaded device, ms": runs["one ms"],
+        "Mandelbrot on two, ms": runs["two ms"],
+        "speed-up (target 1.8)": runs["one ms"] / runs["two ms"],
     }

@@ -2,8 +2,10 @@
 
 import json
 import shutil
+from collections.abc import Callable
+from functools import partial
 
-from harness import Bench, Figures, mebibytes, median_ms
+from harness import Bench, Figures, in_turns, mebibytes, time_ms
 
 RUNS = 2000
 
@@ -16,7 +18,7 @@ def sweep(bench: Bench, size: int) -> str:
 
 def latency_ms(bench: Bench, command: str) -> float:
     """Python's own way of starting a process would be half of the figure."""
-    bench.call("hyperfine", "-N", "--warmup=50", "--runs=500", "--export-json=times.json", command)
+    bench.call("hyperfine", "-N", "--warmup=5", "--runs=100", "--export-json=times.json", command)
     return 1e3 * float(
         json.loads((bench.folder / "times.json").read_text())["results"][0]["median"]
     )
@@ -25,30 +27,28 @@ def latency_ms(bench: Bench, command: str) -> float:
 def throughput(bench: Bench) -> Figures:
     (bench.folder / "numbers").write_text("".join(f"{i}\n" for i in range(RUNS)))
     spool = "for i in $(cat numbers); do tsp -n /bin/true $i; done; tsp -w; tsp -C"
-    return {
-        "2,000 runs: xargs -P2, ms": median_ms(
-            7, lambda: bench.call("xargs", "-a", "numbers", "-P2", "-n1", "/bin/true")
-        ),
-        "2,000 runs: gpuherd, ms": median_ms(
-            7, lambda: bench.call("gpuherd", "run", sweep(bench, RUNS))
-        ),
-        "2,000 runs: task-spooler, ms": median_ms(3, lambda: bench.call("sh", "-c", spool)),
-        "2,000 runs: GNU parallel, ms": median_ms(
-            1, lambda: bench.call("parallel", "-j2", "-a", "numbers", "/bin/true")
-        ),
-        "one run: tsp -f, ms": latency_ms(bench, "tsp -f true"),
-        "one run: gpuherd, ms": latency_ms(bench, "gpuherd run -- true"),
-    }
+
+    def batch(name: str, *words: str) -> Callable[[], Figures]:
+        return lambda: {f"2,000 runs: {name}, ms": time_ms(lambda: bench.call(*words))}
+
+    def single(name: str, command: str) -> Callable[[], Figures]:
+        return lambda: {f"one run: {name}, ms": latency_ms(bench, command)}
+
+    xargs = batch("xargs -P2", "xargs", "-a", "numbers", "-P2", "-n1", "/bin/true")
+    parallel = batch("GNU parallel", "parallel", "-j2", "-a", "numbers", "/bin/true")
+    return (
+        in_turns(9, single("tsp -f", "tsp -f true"), single("gpuherd", "gpuherd run -- true"))
+        | in_turns(9, xargs, batch("gpuherd", "gpuherd", "run", sweep(bench, RUNS)))
+        | in_turns(1, batch("task-spooler", "sh", "-c", spool), parallel)
+    )
 
 
 def scale(bench: Bench, size: int) -> Figures:
-    def empty_the_queue() -> None:
-        bench.call("gpuherd", "stop")
-        shutil.rmtree(bench.folder / "home")
-        bench.call("gpuherd", "pause")
-
+    bench.call("gpuherd", "stop")
+    shutil.rmtree(bench.folder / "home")
+    bench.call("gpuherd", "pause")
     jobs = sweep(bench, size)
-    accept = median_ms(5, lambda: bench.call("gpuherd", "submit", jobs), empty_the_queue)
+    accept = time_ms(lambda: bench.call("gpuherd", "submit", jobs))
     status = latency_ms(bench, "gpuherd status")
     return {
         f"{size:,} jobs: submit, ms": accept,
@@ -74,8 +74,7 @@ def beside_peers(bench: Bench) -> Figures:
         figures = throughput(bench)
     finally:
         bench.call("tsp", "-K")
-    for size in (100, 10_000, 100_000):
-        figures |= scale(bench, size)
+    figures |= in_turns(7, *(partial(scale, bench, size) for size in (100, 10_000, 100_000)))
     return figures | {
         "2,000 runs: gpuherd / xargs (target 1.3)": figures["2,000 runs: gpuherd, ms"]
         / figures["2,000 runs: xargs -P2, ms"],

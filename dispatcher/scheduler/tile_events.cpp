@@ -142,8 +142,9 @@ void TileScheduler::on_piece_done(DeviceIndex device, const Flight& flight, Time
   add_share(jobs_.at(flight.job).shares, device, flight.piece.count);
   // The rows have proved harmless, so the fault was that of the device where they were lost.
   if (const auto culprit = flight.piece.died_on; culprit && *culprit != device) {
-    workers_[*culprit].blame("its worker died on a tile that another device then finished", now,
-                             decisions_);
+    workers_[*culprit].blame({flight.piece.crashes > 0 ? Cause::crashed : Cause::killed,
+                              "its worker died on a tile that another device then finished"},
+                             now, decisions_);
   }
 }
 
@@ -152,7 +153,7 @@ void TileScheduler::on_worker_exited(DeviceIndex device, WorkerExit exit, Time n
   const bool ran_no_job = std::ranges::all_of(
       flights, [](const Flight& flight) { return flight.is_warm_up() && flight.built_in; });
   if (exit.cause == Cause::device_failed || (exit.cause != Cause::planned && ran_no_job)) {
-    workers_[device].blame(exit.what, now, decisions_);
+    workers_[device].blame(exit, now, decisions_);
   }
   for (const Flight& flight : flights) recover(flight, device, exit, flights.size() == 1, now);
 }

@@ -108,11 +108,14 @@ std::deque<Flight> WorkerTrack::on_exited(WorkerExit& exit, Time now) {
   return std::exchange(flights_, {});
 }
 
-void WorkerTrack::blame(const std::string& what, Time now, Decisions& decisions) {
+void WorkerTrack::blame(const WorkerExit& failure, Time now, Decisions& decisions) {
   if (!set_aside_.empty() || ++failures_ < kFailuresToSetAside) return;
-  const int doublings = std::min(failures_ - kFailuresToSetAside, 16);
+  // Whoever kills workers from outside may stop at any time, so that earns no longer rest.
+  const int doublings = failure.cause == WorkerExit::Cause::killed
+                            ? 0
+                            : std::min(failures_ - kFailuresToSetAside, 16);
   next_start_ = now + std::min<Seconds>(kFirstRest * (1 << doublings), kLongestRest);
-  set_aside_ = fmt::format("{} failures in a row, the last: {}", failures_, what);
+  set_aside_ = fmt::format("{} failures in a row, the last: {}", failures_, failure.what);
   kill({}, decisions);
 }
 

@@ -74,7 +74,7 @@ class WorkerTrack {
   // Returns the tiles that were lost. Corrects `exit` if it was this side that had it killed.
   std::deque<Flight> on_exited(WorkerExit& exit, Time now);
   // Counts a failure against the device itself.
-  void blame(const std::string& what, Time now, Decisions& decisions);
+  void blame(const WorkerExit& failure, Time now, Decisions& decisions);
 
   // Starts a worker where one is due, and kills one that clings to dropped tiles.
   void tend(Time now, Decisions& decisions);

@@ -139,6 +139,17 @@ TEST(Faults, JobsThatKillWorkersFailAloneAndTakeNoDeviceWithThem) {
   }
 }
 
+TEST(Faults, KillsFromOutsideKeepADeviceAsideOnlyBriefly) {
+  Simulator simulator({card(1000, 1e9)});
+  simulator.scheduler().set_paused(true, {});
+  simulator.submit(1000);
+  for (int kill = 0; kill < 20; ++kill) {
+    simulator.run_until(simulator.now() + 2.5);
+    ASSERT_TRUE(simulator.scheduler().kernels().worker(0).is_up());
+    simulator.kill_worker(0);
+  }
+}
+
 TEST(Faults, ADeviceThatKeepsFailingIsSetAsideAndTriedAgain) {
   std::vector<Card> cards(2, card(1000, 1e9));
   cards[0].dies_at = 0.1;
