@@ -1,14 +1,10 @@
 #include "gpuherd/worker/array_io.hpp"
 
-#include <sys/mman.h>
-
-#include <algorithm>
 #include <cstring>
 
 #include <boost/endian/conversion.hpp>
 
 #include "gpuherd/common/fail.hpp"
-#include "gpuherd/common/limits.hpp"
 #include "gpuherd/common/posix/file.hpp"
 
 namespace gpuherd {
@@ -65,22 +61,6 @@ void widen_to_float64(Dtype stored, std::span<std::byte> values) {
   });
 }
 
-// Writes to one file take turns, but page faults do not. Faulting the pages in by a call turns a
-// full disk into a result instead of a SIGBUS.
-bool write_through_mapping(int fd, std::span<const std::byte> bytes, std::uint64_t offset) {
-  const std::uint64_t lead = offset % sysconf(_SC_PAGESIZE);
-  const std::size_t length = lead + bytes.size();
-  void* pages = mmap(nullptr, length, PROT_READ | PROT_WRITE, MAP_SHARED, fd,
-                     static_cast<off_t>(offset - lead));
-  if (pages == MAP_FAILED) return false;
-  // With small pages, several threads spend their time on each other's locks: three times as long.
-  madvise(pages, length, MADV_HUGEPAGE);
-  const bool present = madvise(pages, length, MADV_POPULATE_WRITE) == 0;
-  if (present) std::ranges::copy(bytes, static_cast<std::byte*>(pages) + lead);
-  munmap(pages, length);
-  return present;
-}
-
 }  // namespace
 
 void read_elements(const BoundArray& array, const SharedObject* file, std::uint64_t first,
@@ -101,11 +81,8 @@ void read_elements(const BoundArray& array, const SharedObject* file, std::uint6
 
 void write_elements(const BoundArray& array, const SharedObject& file, std::uint64_t first,
                     std::span<const std::byte> values) {
-  constexpr std::size_t kWorthMapping = 256 * kKiB;
-  const std::uint64_t offset = array.offset + (first * size_of(array.dtype));
-  if (values.size() < kWorthMapping || !write_through_mapping(file.fd(), values, offset)) {
-    write_at(file.fd(), values, offset, file.path());
-  }
+  // Not through a mapping: its faults are several times slower on some kernels and file systems.
+  write_at(file.fd(), values, array.offset + (first * size_of(array.dtype)), file.path());
 }
 
 }  // namespace gpuherd
