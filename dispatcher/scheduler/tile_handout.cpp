@@ -127,7 +127,8 @@ void TileScheduler::list_candidates(const Job& job, const DeviceSet& usable, con
     const bool may_queue = rate.measured || worker.has_room_for_part();
     const bool takes = open[device] && (suspect ? worker.flights().empty() : may_queue);
     candidates_.push_back({device, rate.rows_per_second, rate.measured, worker.backlog(now).count(),
-                           least_rows(job, device), takes && worker.has_room_for_part(), takes});
+                           least_rows(job, device), takes && worker.has_room_for_part(), takes,
+                           rates_.is_lesser(device)});
   }
 }
 

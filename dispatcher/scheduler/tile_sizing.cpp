@@ -53,7 +53,7 @@ std::optional<Cut> cut_tile(std::span<Candidate> candidates, std::uint64_t rows)
     return place_whole(candidates, rows);
   }
   const auto negligible = std::ranges::partition(candidates, [&](const Candidate& candidate) {
-    return candidate.rate >= kLeastUsefulRate * best.rate;
+    return !candidate.lesser || candidate.rate >= kLeastUsefulRate * best.rate;
   });
   candidates = candidates.first(candidates.size() - negligible.size());
   std::ranges::sort(candidates, {}, [](const Candidate& candidate) {

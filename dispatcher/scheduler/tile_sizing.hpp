@@ -20,6 +20,7 @@ struct Candidate {
   std::uint64_t least_rows = 1;  // fewer would take no less time
   bool takes_part = false;       // has room for a part of a job,
   bool takes_whole = false;      // or for a small job
+  bool lesser = false;           // on paper
 };
 
 struct Cut {

@@ -39,6 +39,23 @@ TEST(Balance, ASlowDeviceMakesNoJobLater) {
   });
 }
 
+TEST(Balance, ADeviceWhoseFirstTilesStalledIsNotWrittenOff) {
+  for (const double stall : {0.05, 1.0}) {
+    Card gpu = card(60'000, 2e9);
+    gpu.stalling_tiles = 2;
+    gpu.stall_seconds = stall;
+    Simulator simulator({gpu, card(1000, 1e9)});
+    JobId job;
+    for (int round = 0; round < 8; ++round) {
+      job = simulator.submit(300'000'000);
+      simulator.run_until(kNever);
+    }
+    const RowsOnDevice& first = simulator.outcome(job).closing.shares.at(0);
+    EXPECT_EQ(first.device, 0U) << stall;
+    EXPECT_NEAR(static_cast<double>(first.rows), 200e6, 20e6) << stall;
+  }
+}
+
 TEST(Balance, SharesFollowTheRates) {
   Simulator simulator(scenarios()[0].cards);
   const JobId job = simulator.submit(837'000'000);

@@ -81,10 +81,8 @@ def test_compute_sanitizer_finds_nothing(gpu):
 def test_the_gpu_and_the_cpu_share_a_job(gpu):
     gpu.configure(devices="all")
     np.save(gpu / "x.npy", values := random_bits(1 << 28))
-    for _ in range(3):
-        (job,) = gpu.run(sqrt_job())
-    print(job["shares"])
-    assert len(job["shares"]) == 2
+    # A job does not wait for a device that is still starting.
+    until(lambda: len(gpu.run(sqrt_job())[0]["shares"]) == 2, 30)
     assert_same_bits(np.load(gpu / "y.npy"), np.sqrt(values))
 
 

@@ -114,13 +114,14 @@ void Simulator::kill_worker(DeviceIndex device, WorkerExit::Cause cause) {
 
 void Simulator::carry_out(Decision& decision) {
   if (const auto* tile = std::get_if<SendTile>(&decision)) {
-    const Card& one = cards_[tile->device];
+    Card& one = cards_[tile->device];
+    const double stall = tile->count > 0 && one.stalling_tiles-- > 0 ? one.stall_seconds : 0;
     std::deque<Work>& queue = queues_[tile->device];
     const double start = std::max(now_ + kMessageSeconds, queue.empty() ? 0 : queue.back().ends_at);
     const double rows = static_cast<double>(tile->count) *
                         std::uniform_real_distribution(1 - kJitter, 1 + kJitter)(random_);
-    const double end =
-        tile->count == 0 ? start + one.start_seconds : one.finish(start + kLaunchSeconds, rows);
+    const double end = tile->count == 0 ? start + one.start_seconds
+                                        : one.finish(start + kLaunchSeconds + stall, rows);
     queue.push_back({*tile, start, std::min(end, std::max(one.dies_at, start))});
     ++tiles_sent_;
   } else if (const auto* kill = std::get_if<KillWorker>(&decision)) {

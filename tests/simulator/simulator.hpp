@@ -21,6 +21,8 @@ struct Card {
   double slows_at = kNever;  // to a third
   double dies_at = kNever;   // for good
   double start_seconds = 0;
+  int stalling_tiles = 0;  // its first ones, which take `stall_seconds` longer
+  double stall_seconds = 0;
 
   // Rows that it can do by then.
   [[nodiscard]] double capacity(double seconds) const;
