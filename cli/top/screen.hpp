@@ -26,7 +26,7 @@ class Screen {
   void put(int row, const std::string& text, Style style = Style::plain,
            bool selected = false) const;
   // Shows the frame, and waits. A change of size counts as `none`.
-  Key show(std::chrono::milliseconds patience) const;
+  [[nodiscard]] Key show(std::chrono::milliseconds patience) const;
 
  private:
   int rows_ = 0;
