@@ -123,7 +123,6 @@ void Simulator::carry_out(Decision& decision) {
     const double end = tile->count == 0 ? start + one.start_seconds
                                         : one.finish(start + kLaunchSeconds + stall, rows);
     queue.push_back({*tile, start, std::min(end, std::max(one.dies_at, start))});
-    ++tiles_sent_;
   } else if (const auto* kill = std::get_if<KillWorker>(&decision)) {
     kill_worker(kill->device);
   } else if (auto* close = std::get_if<CloseKernelJob>(&decision)) {

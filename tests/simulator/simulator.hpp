@@ -64,7 +64,6 @@ class Simulator {
 
   [[nodiscard]] double now() const { return now_; }
   [[nodiscard]] const Outcome& outcome(JobId job) const { return outcomes_.at(job); }
-  [[nodiscard]] std::uint64_t tiles_sent() const { return tiles_sent_; }
   Scheduler& scheduler() { return scheduler_; }
 
  private:
@@ -85,7 +84,6 @@ class Simulator {
   std::mt19937 random_;
   JobId last_job_;
   double now_ = 0;
-  std::uint64_t tiles_sent_ = 0;
 };
 
 }  // namespace gpuherd::simulation
