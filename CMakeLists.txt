@@ -58,6 +58,12 @@ add_subdirectory(cluster)
 add_subdirectory(cli)
 if(PROJECT_IS_TOP_LEVEL)
   add_subdirectory(packaging)
+else()
+  # Whoever links the library gets the helper programs built, and finds them without a PATH.
+  add_dependencies(gpuherd_client gpuherd-dispatcher gpuherd-keeper gpuherd-monitor gpuherd-worker)
+  add_dependencies(gpuherd_binding gpuherd-worker)
+  set_source_files_properties(common/places.cpp DIRECTORY common PROPERTIES
+    COMPILE_DEFINITIONS "GPUHERD_SUBPROJECT_PROGRAMS=\"${PROJECT_BINARY_DIR}/bin\"")
 endif()
 
 if(GPUHERD_BUILD_TESTS)

@@ -38,6 +38,7 @@ struct Call {
   bool all = false;
   bool drain = false;
   bool cancel = false;
+  bool replace = false;
   bool resume = false;
   bool plan = false;
   bool no_cpu_bind = false;

@@ -7,6 +7,7 @@
 #include "gpuherd/common/devices/discovery.hpp"
 #include "gpuherd/common/devices/selection.hpp"
 #include "gpuherd/common/fail.hpp"
+#include "gpuherd/common/jobs/kernel_needs.hpp"
 #include "gpuherd/common/overloaded.hpp"
 #include "gpuherd/common/settings.hpp"
 #include "gpuherd/common/text/escape.hpp"
@@ -31,8 +32,7 @@ std::vector<Property> properties_of(const DeviceView& view) {
 std::string remarks(const Device& device, bool fastest) {
   std::vector<std::string> parts;
   if (fastest) parts.emplace_back("fastest");
-  const DeviceView* kernels =
-      device.view_for(Api::cuda) != nullptr ? &device.view() : device.view_for(Api::opencl);
+  const DeviceView* kernels = KernelNeeds().view_on(device);
   if (!device.is_usable()) {
     parts.push_back("unusable: " + device.view().unusable);
   } else if (kernels == nullptr) {

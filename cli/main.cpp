@@ -67,7 +67,8 @@ std::vector<Command> commands() {
       {"cluster", "Under an MPI launcher: work through a job file on all nodes"},
       {"serve", "Run the dispatcher in the foreground", serve_command,
        [](Options& options, Call& call) {
-         options.values("--devices", "all|DEVICE,...", call.job.devices, "The devices to use");
+         options.values("--devices", "all|DEVICE,...", call.job.devices, "The devices to use")
+             .flag("--replace", call.replace, "Take over from a dispatcher that is running");
        }},
       {"stop", "End the dispatcher; its jobs are kept", stop_command,
        [](Options& options, Call& call) {

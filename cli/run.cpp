@@ -1,3 +1,5 @@
+#include <sys/wait.h>
+
 #include <csignal>
 
 #include "gpuherd/cli/commands.hpp"
@@ -7,6 +9,7 @@
 #include "gpuherd/cli/output/progress_line.hpp"
 #include "gpuherd/cli/output/terminal.hpp"
 #include "gpuherd/cli/submission.hpp"
+#include "gpuherd/common/posix/process.hpp"
 
 namespace gpuherd {
 namespace {
@@ -43,10 +46,11 @@ int run_in_foreground(Queue& queue, JobSpec command, bool json) {
   for (const std::string& warning : job.warnings) tell("the command " + warning);
   if (job.state == JobState::succeeded) return 0;
   // Like a shell, it has nothing to add to an exit code or a broken pipe.
-  if (job.reason.starts_with("exited with") && job.exit_code) return *job.exit_code;
+  if (job.exit_code && job.reason == describe_exit(W_EXITCODE(*job.exit_code, 0)))
+    return *job.exit_code;
   if (job.signal != SIGPIPE)
     tell(job.reason.empty() ? "the job was " + name_of(job.state) : job.reason);
-  if (job.reason.starts_with("timed out")) return kExitTimedOut;
+  if (job.command_timed_out) return kExitTimedOut;
   if (job.signal) return kExitForSignal + *job.signal;
   return std::max(job.exit_code.value_or(0), kExitJobFailed);
 }

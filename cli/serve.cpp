@@ -7,6 +7,7 @@ namespace gpuherd {
 
 int serve_command(const Call& call) {
   std::vector<std::string> arguments = split_commas(call.job.devices);
+  if (call.replace) arguments.emplace_back("--replace");
   arguments.insert(arguments.begin(), helper_program("gpuherd-dispatcher"));
   replace_this_process(arguments[0], arguments, Environment::current());
 }

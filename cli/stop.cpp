@@ -32,8 +32,8 @@ int stop_command(const Call& call) {
   }
   if (left[JobState::queued] > 0) {
     print(
-        fmt::format("{} queued: kept for the next dispatcher, which any command such as `gpuherd "
-                    "status` starts\n",
+        fmt::format("{} queued: kept for the next dispatcher, which any command such as "
+                    "`gpuherd status` starts\n",
                     counted(left[JobState::queued], "job")));
   }
   return 0;

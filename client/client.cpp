@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <sys/mman.h>
 
+#include <algorithm>
 #include <array>
 #include <atomic>
 
@@ -59,7 +60,8 @@ void Future::get() const {
 }
 
 bool Future::wait_for(std::chrono::milliseconds limit) const {
-  return exchange_->wait(*result_, Exchange::Clock::now() + limit);
+  // The clock counts nanoseconds, and would overflow on milliseconds::max().
+  return exchange_->wait(*result_, Exchange::Clock::now() + std::clamp(limit, {}, kMaxDuration));
 }
 
 void Future::cancel() const {

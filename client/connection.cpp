@@ -10,6 +10,7 @@
 #include "gpuherd/common/posix/file.hpp"
 #include "gpuherd/common/posix/process.hpp"
 #include "gpuherd/common/posix/socket.hpp"
+#include "gpuherd/common/version.hpp"
 
 namespace gpuherd {
 namespace {
@@ -35,14 +36,23 @@ void start_dispatcher(const StateFolder& folder, Environment environment,
   if (status != 0) fail("{} {}; run `gpuherd serve` to see why", program, describe_exit(status));
 }
 
+// It would skip what it does not know of a request, and so do something other than was asked.
+void refuse_older(const Welcome& dispatcher) {
+  if (dispatcher.protocol >= kProtocolVersion) return;
+  fail(
+      "the running dispatcher is gpuherd {}, too old for this client, {}. Run `gpuherd stop`: it "
+      "keeps all jobs and leaves commands running, and the next command starts the installed "
+      "version, which must be {} or later",
+      dispatcher.version, version(), version());
+}
+
 }  // namespace
 
 std::optional<Connection> Connection::open_if_running(const StateFolder& folder) {
   Fd socket = connect_to(folder.socket());
   if (!socket) return std::nullopt;
   // Its owner would get this user's environment and commands.
-  if (!peer_is_this_user(socket.get()))
-    fail("the dispatcher at {} belongs to another user", folder.path());
+  if (!own_peer(socket.get())) fail("the dispatcher at {} belongs to another user", folder.path());
   Channel channel(std::move(socket));
   try {
     channel.send(Request(Hello{kProtocolVersion, visibility_mask(Environment::current())}));
@@ -64,6 +74,7 @@ Connection Connection::open(const StateFolder& folder, const Environment& enviro
   const bool inside_job = environment.get("GPUHERD_JOB_QUEUE") == folder.path();
   for (int tries = 0; tries < kMostTries; ++tries) {
     if (std::optional<Connection> connection = open_if_running(folder)) {
+      refuse_older(connection->welcome);
       connection->started_it = tries > 0;
       return std::move(*connection);
     }
@@ -76,8 +87,7 @@ Connection Connection::open(const StateFolder& folder, const Environment& enviro
         "does");
   fail(
       "no dispatcher answers at {}; see {}. If that folder is shared between machines, give each "
-      "its "
-      "own GPUHERD_HOME",
+      "its own GPUHERD_HOME",
       folder.socket(), folder.dispatcher_log());
 }
 

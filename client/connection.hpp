@@ -19,6 +19,7 @@ struct Connection {
   static Connection open(const StateFolder& folder,
                          const Environment& environment = Environment::current(),
                          const std::vector<std::string>& devices = {});
+  // Of any age, so that it can always be stopped.
   static std::optional<Connection> open_if_running(const StateFolder& folder);
 };
 

@@ -5,6 +5,7 @@
 
 #include "gpuherd/common/devices/selection.hpp"
 #include "gpuherd/common/fail.hpp"
+#include "gpuherd/common/jobs/kernel_needs.hpp"
 #include "gpuherd/common/limits.hpp"
 
 namespace gpuherd {
@@ -29,13 +30,9 @@ std::uint32_t command_weight(const CommandWork& command, std::vector<const Devic
 
 std::uint32_t kernel_weight(const KernelWork& work, const KernelSource* source,
                             const std::vector<const Device*>& devices) {
-  const auto able =
-      static_cast<std::uint32_t>(std::ranges::count_if(devices, [&](const Device* device) {
-        return std::ranges::any_of(std::array{Api::cuda, Api::opencl}, [&](Api api) {
-          return work.api.value_or(api) == api && device->view_for(api) != nullptr &&
-                 (source == nullptr || !source->code(api).text.empty());
-        });
-      }));
+  const KernelNeeds needs = KernelNeeds::of(source, work.api);
+  const auto able = static_cast<std::uint32_t>(std::ranges::count_if(
+      devices, [&](const Device* device) { return needs.view_on(*device) != nullptr; }));
   return kWhole * (work.size_hint > kSmallKernelBytes ? able : std::min(able, 1U));
 }
 
@@ -73,18 +70,19 @@ Coordinator::Coordinator(const Submission& submission, std::vector<NodeOffer> no
   tally_[JobState::queued] = outcomes_.size();
 }
 
+const KernelSource* Coordinator::kernel_of(const JobSpec& job) const {
+  const auto* work = std::get_if<KernelWork>(&job.work);
+  return work != nullptr && work->kernel != kSquareRoot ? kernels_.at(work->kernel) : nullptr;
+}
+
 Coordinator::Demand Coordinator::demand_of(const JobSpec& job) const {
   const auto* command = std::get_if<CommandWork>(&job.work);
   Demand demand{command != nullptr && command->gpus == 0};
   for (const NodeOffer& node : nodes_) {
     const std::vector<const Device*> devices = named_devices(node, job.devices);
-    if (command != nullptr) {
-      demand.weights.push_back(command_weight(*command, devices));
-    } else {
-      const auto& work = std::get<KernelWork>(job.work);
-      demand.weights.push_back(kernel_weight(
-          work, work.kernel == kSquareRoot ? nullptr : kernels_.at(work.kernel), devices));
-    }
+    demand.weights.push_back(command != nullptr ? command_weight(*command, devices)
+                                                : kernel_weight(std::get<KernelWork>(job.work),
+                                                                kernel_of(job), devices));
   }
   if (std::ranges::max(demand.weights) == 0)
     fail("job \"{}\": no node has the devices that it needs", job.name);
@@ -107,7 +105,7 @@ void Coordinator::begin() {
   const auto unfinished = [&](JobId job) { return !is_finished(outcome(job).report.state); };
   for (JobId job{1}; job.value <= outcomes_.size(); ++job) {
     if (!unfinished(job)) continue;
-    std::vector<JobRange> after;
+    JobRanges after;
     for (const Dependency& dependency : submission_.jobs[job.value - 1].after) {
       const auto& [first, last] = std::get<Siblings>(dependency);
       after.push_back({{first + 1}, {last + 1}});

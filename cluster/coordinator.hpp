@@ -40,6 +40,8 @@ class Coordinator {
 
   [[nodiscard]] const Tally& tally() const { return tally_; }
   [[nodiscard]] ClusterOutcome& outcome(JobId job) { return outcomes_[job.value - 1]; }
+  // Null for a command, and for the built-in kernel.
+  [[nodiscard]] const KernelSource* kernel_of(const JobSpec& job) const;
   std::vector<ClusterOutcome> take_outcomes() { return std::move(outcomes_); }
 
  private:

@@ -44,7 +44,6 @@ void Head::choose_leaders() {
 
 void Head::begin() {
   submission_ = load_job_file(options_.job_file);
-  for (const KernelSource& source : submission_.kernels) kernels_[source.id()] = &source;
   Coordinator coordinator(submission_, nodes_);
   const Journal& journal =
       journal_.emplace(options_.record_folder, submission_.jobs, options_.resume);
@@ -67,7 +66,8 @@ void Head::begin() {
   }
 }
 
-void Head::assign(const Coordinator::Start& start, const std::string& log) {
+void Head::assign(const Coordinator::Start& start, const KernelSource* kernel,
+                  const std::string& log) {
   JobSpec job = submission_.jobs[start.job.value - 1];
   job.after.clear();
   job.retries = 0;
@@ -79,10 +79,8 @@ void Head::assign(const Coordinator::Start& start, const std::string& log) {
   Assignment assignment{start.job, {.groups = {{job.name, 1}}}};
   if (auto* command = std::get_if<CommandWork>(&job.work)) {
     command->on_behalf_of = {start.job, start.attempt, log};
-  } else if (const auto source = kernels_.find(std::get<KernelWork>(job.work).kernel);
-             source != kernels_.end()) {
-    assignment.submission.kernels.push_back(*source->second);
   }
+  if (kernel != nullptr) assignment.submission.kernels.push_back(*kernel);
   assignment.submission.jobs.push_back(std::move(job));
   world_.send(leaders_[start.node], std::move(assignment));
 }
@@ -99,10 +97,11 @@ void Head::tend() {
   if (coordinator_ && journal_) {
     for (const Coordinator::Start& start : coordinator_->decide()) {
       std::string& log = coordinator_->outcome(start.job).log;
-      if (std::holds_alternative<CommandWork>(submission_.jobs[start.job.value - 1].work)) {
+      const JobSpec& job = submission_.jobs[start.job.value - 1];
+      if (std::holds_alternative<CommandWork>(job.work)) {
         log = fmt::format("{}/{}.{}.log", journal_->logs(), start.job.value, run_name_);
       }
-      assign(start, log);
+      assign(start, coordinator_->kernel_of(job), log);
     }
     done = coordinator_->tally().unfinished() == 0;
     journal_->sync(done);

@@ -35,7 +35,7 @@ class Head {
  private:
   void choose_leaders();
   void begin();
-  void assign(const Coordinator::Start& start, const std::string& log);
+  void assign(const Coordinator::Start& start, const KernelSource* kernel, const std::string& log);
 
   World& world_;
   const BatchOptions& options_;
@@ -45,7 +45,6 @@ class Head {
   std::string run_name_;
 
   Submission submission_;
-  std::map<std::string, const KernelSource*> kernels_;
   std::optional<Coordinator> coordinator_;
   std::optional<Journal> journal_;
   std::string refusal_;

@@ -33,8 +33,7 @@ World::World() : outbox_(std::make_unique<Outbox>()) {
     if (size_ == 1 && launched > 1) {
       fail(
           "{} says that there are several ranks, but MPI sees one; use the launcher of the MPI "
-          "that gpuherd was "
-          "built with, or srun --mpi=pmix",
+          "that gpuherd was built with, or srun --mpi=pmix",
           name);
     }
     if (launched) break;

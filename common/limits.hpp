@@ -1,6 +1,7 @@
-// Every limit that a user can reach. docs/limits.md states them; past one comes a refusal.
+// Every limit that a user can reach. docs/settings.md states them; past one comes a refusal.
 #pragma once
 
+#include <chrono>
 #include <cstddef>
 #include <cstdint>
 
@@ -12,10 +13,12 @@ inline constexpr std::uint64_t kGiB = 1024 * kMiB;
 
 inline constexpr std::size_t kMaxJobFileBytes = 64 * kMiB;
 inline constexpr std::size_t kMaxJsonDepth = 32;
+inline constexpr std::size_t kMaxJsonValues = 10'000'000;
 inline constexpr std::size_t kMaxJobsPerFile = 1'000'000;
 inline constexpr std::size_t kMaxMessageBytes = 256 * kMiB;
 inline constexpr std::size_t kMaxNameBytes = 1024;
 inline constexpr std::uint32_t kMaxRetries = 1000;
+inline constexpr std::chrono::milliseconds kMaxDuration = std::chrono::days(3650);
 inline constexpr std::size_t kMaxDevices = 256;
 
 inline constexpr std::size_t kMaxNpyHeaderBytes = kMiB;

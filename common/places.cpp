@@ -55,7 +55,7 @@ void StateFolder::remove() const {
   std::error_code ignored;
   for (const std::string& part :
        {keepers(), kernel_cache(), logs(), lock(), database(), database() + "-wal",
-        dispatcher_log(), path_ + "/settings.json"}) {
+        dispatcher_log(), dispatcher_log() + ".old", path_ + "/settings.json"}) {
     std::filesystem::remove_all(part, ignored);
   }
   rmdir(path_.c_str());
@@ -80,6 +80,9 @@ std::string host_name() {
 std::string helper_program(std::string_view name) {
   // A user's program that links the library is not beside the helpers, but `gpuherd` is.
   std::vector<std::string> folders{parent_of(real_path("/proc/self/exe"))};
+#ifdef GPUHERD_SUBPROJECT_PROGRAMS
+  folders.emplace_back(GPUHERD_SUBPROJECT_PROGRAMS);
+#endif
   if (const auto command = find_program("gpuherd", Environment::current(), "/")) {
     folders.push_back(parent_of(real_path(*command)));
   }

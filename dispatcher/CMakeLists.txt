@@ -11,8 +11,8 @@ target_link_libraries(gpuherd_store PUBLIC gpuherd_common PRIVATE SQLite::SQLite
 gpuherd_program(gpuherd-dispatcher
   io/event_loop.cpp io/helper.cpp io/link.cpp io/log.cpp
   admission.cpp buffer_jobs.cpp command_jobs.cpp core.cpp eligibility.cpp file_jobs.cpp
-  gpu_monitor.cpp history.cpp job_lookup.cpp keepers.cpp main.cpp masks.cpp pauses.cpp
-  queue_service.cpp reports.cpp server.cpp session.cpp workers.cpp)
+  folder_lock.cpp gpu_monitor.cpp history.cpp job_lookup.cpp keepers.cpp main.cpp masks.cpp
+  pauses.cpp queue_service.cpp reports.cpp server.cpp session.cpp workers.cpp)
 target_include_directories(gpuherd-dispatcher SYSTEM PRIVATE ${BOOST_HEADERS})
 target_link_libraries(gpuherd-dispatcher PRIVATE gpuherd_scheduler gpuherd_store)
 

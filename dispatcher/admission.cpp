@@ -13,8 +13,6 @@ namespace {
 
 // How long a foreground job waits for its client to come back.
 constexpr Seconds kAttachPatience{30};
-constexpr std::array kUnsuccessful{JobState::failed, JobState::cancelled, JobState::skipped,
-                                   JobState::lost};
 
 JobRanges dependencies_of(const JobSpec& job) {
   JobRanges ranges;
@@ -40,6 +38,7 @@ void check_shape(const Submit& request) {
     if (request.foreground && (command == nullptr || count > 1))
       fail("only one command can run in the foreground");
     if (job.name.size() > kMaxNameBytes) fail("a name has at most {} bytes", kMaxNameBytes);
+    check_timeout(job.timeout);
     if (job.retries > kMaxRetries) fail("a job has at most {} retries", kMaxRetries);
     for (const Dependency& dependency : job.after) {
       const auto* siblings = std::get_if<Siblings>(&dependency);
@@ -72,9 +71,7 @@ JobRange Admission::submit(Submit request, const VisibleDevices& visible) {
       resolve_names(job, ids, lookups);
       request_for(job, visible, lookups);
     } catch (const Error& error) {
-      const bool bare = core_.site.devices.empty();
-      fail("job \"{}\": {}{}", job.name, error.what(),
-           bare ? "; " + join(core_.site.notices, "; ") : "");
+      fail("job \"{}\": {}", job.name, core_.site.explain(error));
     }
   }
 
@@ -155,7 +152,7 @@ void Admission::release(JobId id, const JobSpec& job, Lookups& lookups) {
   const JobRanges after = dependencies_of(job);
   for (const JobRange& range : after) {
     const auto [failure, is_new] = lookups.failures.try_emplace(range);
-    for (const JobState state : kUnsuccessful) {
+    for (const JobState state : kUnsuccessfulStates) {
       if (!is_new || failure->second) break;
       for (const JobId failed : core_.store.jobs_in(state, range, 1)) failure->second = failed;
     }
@@ -168,12 +165,8 @@ void Admission::release(JobId id, const JobSpec& job, Lookups& lookups) {
 }
 
 JobRanges Admission::retry(const JobRanges& jobs) {
-  std::set<JobId> chosen;
-  for (const JobRange& range : jobs) {
-    for (const JobState state : kUnsuccessful) {
-      for (const JobId job : core_.store.jobs_in(state, range)) chosen.insert(job);
-    }
-  }
+  const std::vector<JobId> named = core_.store.jobs_in(kUnsuccessfulStates, jobs);
+  std::set<JobId> chosen(named.begin(), named.end());
   // A job whose description is damaged is queued like any other, and says so then.
   const auto spec_of = [&](JobId job) {
     try {

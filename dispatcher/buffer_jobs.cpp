@@ -73,8 +73,7 @@ KernelRun BufferJobs::bind(const Client& client, RunOnBuffers& request) {
     if (kernel == client.kernels_.end()) fail("the kernel has not been loaded by this client");
     run.source = kernel->second;
   }
-  run.needs = KernelNeeds::of(run.source.get(), request.api);
-  if (run.launch.is_built_in()) run.needs.square_root_of = run.launch.element_type();
+  run.needs = KernelNeeds::of(run.launch, run.source.get(), request.api);
   return run;
 }
 
@@ -84,6 +83,7 @@ void BufferJobs::run(Client& client, RunOnBuffers request) {
       fail("a client may have {} jobs under way", kMaxBufferJobsPerClient);
     }
     if (client.jobs_.contains(request.ticket)) fail("that ticket is in use");
+    check_timeout(request.timeout);
     KernelRun run = bind(client, request);
     const std::vector<Device>& devices = core_.site.devices;
     const std::vector<DeviceIndex> allowed =
@@ -97,8 +97,8 @@ void BufferJobs::run(Client& client, RunOnBuffers request) {
     core_.scheduler.add(id, {work, request.priority, 0, 0});
     core_.scheduler.release(id, {});
   } catch (const Error& error) {
-    client.reply_(
-        BufferJobEnded{request.ticket, JobState::failed, shortened(error.what(), kLongestReason)});
+    client.reply_(BufferJobEnded{request.ticket, JobState::failed,
+                                 shortened(core_.site.explain(error), kLongestReason)});
   }
 }
 

@@ -134,6 +134,7 @@ void CommandJobs::on_ended(Attempt attempt, const std::optional<CommandEnded>& o
   JobReport& report = record.report;
   history_.on_log_grown(record, outcome->log_bytes);
   report.finished_at = outcome->finished_at;
+  report.command_timed_out = outcome->cause == Cause::timed_out;
   const int status = outcome->wait_status;
   if (WIFSIGNALED(status)) {
     report.signal = WTERMSIG(status);

@@ -75,26 +75,6 @@ CommandRequest command_request(const std::vector<Device>& devices, const JobSpec
   return request;
 }
 
-KernelNeeds KernelNeeds::of(const KernelSource* source, std::optional<Api> api) {
-  const auto has = [&](Api language) {
-    return api.value_or(language) == language &&
-           (source == nullptr || !source->code(language).text.empty());
-  };
-  return {has(Api::cuda), has(Api::opencl)};
-}
-
-const DeviceView* KernelNeeds::view_on(const Device& device) const {
-  const DeviceView* view = cuda ? device.view_for(Api::cuda) : nullptr;
-  if (view == nullptr && opencl) view = device.view_for(Api::opencl);
-  return view != nullptr && (square_root_of != Dtype::float64 || view->has_float64) ? view
-                                                                                    : nullptr;
-}
-
-bool KernelNeeds::is_exact_on(const Device& device) const {
-  const DeviceView* view = view_on(device);
-  return view != nullptr && (square_root_of != Dtype::float32 || view->rounds_float32_correctly);
-}
-
 DeviceSet kernel_devices(const std::vector<Device>& devices,
                          const std::vector<DeviceIndex>& allowed, const KernelNeeds& needs) {
   DeviceSet able;

@@ -7,6 +7,7 @@
 
 #include "gpuherd/common/devices/device.hpp"
 #include "gpuherd/common/jobs/job.hpp"
+#include "gpuherd/common/jobs/kernel_needs.hpp"
 #include "gpuherd/common/jobs/launch.hpp"
 #include "gpuherd/dispatcher/scheduler/vocabulary.hpp"
 
@@ -26,18 +27,6 @@ std::vector<DeviceIndex> allowed_devices(const std::vector<Device>& devices,
 
 CommandRequest command_request(const std::vector<Device>& devices, const JobSpec& job,
                                const VisibleDevices& visible);
-
-struct KernelNeeds {
-  bool cuda = true;
-  bool opencl = true;
-  std::optional<Dtype> square_root_of;
-
-  // `source` is null for the built-in kernel.
-  static KernelNeeds of(const KernelSource* source, std::optional<Api> api);
-  // Null if the kernel cannot run there.
-  [[nodiscard]] const DeviceView* view_on(const Device& device) const;
-  [[nodiscard]] bool is_exact_on(const Device& device) const;
-};
 
 // Devices that cannot round correctly are used only where there is no other.
 DeviceSet kernel_devices(const std::vector<Device>& devices,

@@ -73,8 +73,8 @@ void FileJobs::on_opened(Job& job) {
     array.share = run.files.emplace_back(workers_.share(std::move(file.fd), file.path))->id;
     array.offset = file.layout.data_offset;
   }
-  run.needs = KernelNeeds::of(run.source.get(), std::get<KernelWork>(job.spec.work).api);
-  if (run.launch.is_built_in()) run.needs.square_root_of = run.launch.element_type();
+  run.needs =
+      KernelNeeds::of(run.launch, run.source.get(), std::get<KernelWork>(job.spec.work).api);
 
   const std::vector<Device>& devices = core_.site.devices;
   const DeviceSet able = kernel_devices(

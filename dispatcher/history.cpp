@@ -6,12 +6,6 @@
 
 namespace gpuherd {
 
-JobRanges to_ranges(const std::vector<JobId>& jobs) {
-  JobRanges ranges(jobs.size());
-  std::ranges::transform(jobs, ranges.begin(), [](JobId job) { return JobRange{job, job}; });
-  return merge_ranges(std::move(ranges));
-}
-
 void History::on_log_grown(JobRecord& record, std::uint64_t bytes) {
   log_bytes_ += bytes - std::exchange(record.log_bytes, bytes);
   logs_have_grown_ = log_bytes_ > core_.site.settings.all_logs_size;
@@ -45,13 +39,8 @@ void History::trim_logs() {
 }
 
 JobRanges History::clean(const JobRanges& jobs, const JobRanges& spared) {
-  std::vector<JobId> finished;
-  for (const JobRange& range : jobs) {
-    for (const JobState state : kJobStates) {
-      if (is_finished(state))
-        std::ranges::copy(core_.store.jobs_in(state, range), std::back_inserter(finished));
-    }
-  }
+  const auto finished_states = std::span(kJobStates).subspan(kUnfinishedStates.size());
+  std::vector<JobId> finished = core_.store.jobs_in(finished_states, jobs);
   std::erase_if(finished, [&](JobId job) { return any_contains(spared, job); });
   remove(finished);
   return to_ranges(finished);

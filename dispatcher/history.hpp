@@ -39,7 +39,4 @@ class History {
   std::uint64_t ended_since_trim_;
 };
 
-// Ids in any order, as few ranges.
-JobRanges to_ranges(const std::vector<JobId>& jobs);
-
 }  // namespace gpuherd

@@ -4,7 +4,6 @@
 
 #include "gpuherd/common/fail.hpp"
 #include "gpuherd/common/text/strings.hpp"
-#include "gpuherd/dispatcher/history.hpp"
 
 namespace gpuherd {
 namespace {
@@ -15,13 +14,6 @@ std::optional<JobRange> parse_ids(const std::string& text) {
   const auto last = parse_digits(ends.back());
   if (ends.size() > 2 || !first || !last) return std::nullopt;
   return JobRange{{*first}, {*last}};
-}
-
-JobRanges jobs_in_states(Store& store, std::initializer_list<JobState> states, JobRange range) {
-  std::vector<JobId> jobs;
-  for (const JobState state : states)
-    std::ranges::copy(store.jobs_in(state, range), std::back_inserter(jobs));
-  return to_ranges(jobs);
 }
 
 }  // namespace
@@ -45,7 +37,7 @@ JobRanges find_jobs(Store& store, const std::string& text) {
     if (range.first >= latest) {
       found.push_back(range);
     } else {
-      std::ranges::copy(jobs_in_states(store, {JobState::queued, JobState::running}, range),
+      std::ranges::copy(to_ranges(store.jobs_in(kUnfinishedStates, {range})),
                         std::back_inserter(found));
     }
   }
@@ -58,10 +50,10 @@ JobRanges select_jobs(Store& store, const Select& request) {
     std::ranges::copy(find_jobs(store, text), std::back_inserter(found));
   if (!request.names.empty()) return merge_ranges(std::move(found));
   if (request.scope == Select::Scope::unfinished) {
-    return jobs_in_states(store, {JobState::queued, JobState::running}, kAllJobs);
+    return to_ranges(store.jobs_in(kUnfinishedStates, {kAllJobs}));
   }
   if (request.scope == Select::Scope::failed)
-    return jobs_in_states(store, {JobState::failed, JobState::lost}, kAllJobs);
+    return to_ranges(store.jobs_in(std::array{JobState::failed, JobState::lost}, {kAllJobs}));
   if (store.next_id() == kAllJobs.first) return {};
   return {{kAllJobs.first, {store.next_id().value - 1}}};
 }

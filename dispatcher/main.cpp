@@ -1,7 +1,6 @@
 // gpuherd-dispatcher: `gpuherd serve` execs it, and clients start it with --detach. Detached, it
 // writes to descriptor 3 why it could not start, or closes that once it is ready.
-#include <fcntl.h>
-#include <sys/file.h>
+
 #include <sys/resource.h>
 
 #include <csignal>
@@ -13,6 +12,7 @@
 #include "gpuherd/common/posix/socket.hpp"
 #include "gpuherd/common/text/escape.hpp"
 #include "gpuherd/common/text/strings.hpp"
+#include "gpuherd/dispatcher/folder_lock.hpp"
 #include "gpuherd/dispatcher/io/log.hpp"
 #include "gpuherd/dispatcher/server.hpp"
 
@@ -28,16 +28,18 @@ std::uint64_t raise_file_limit() {
 }
 
 // Nothing in here is ever destroyed: a background thread may be stuck in a file system.
-[[noreturn]] void serve(bool detached, const std::vector<std::string>& device_names) {
+[[noreturn]] void serve(bool detached, bool replaces,
+                        const std::vector<std::string>& device_names) {
   const StateFolder folder = StateFolder::from_environment();
   umask(077);
   folder.prepare();
-  const Fd lock = open_file(folder.lock(), O_RDWR | O_CREAT);
-  if (flock(lock.get(), LOCK_EX | LOCK_NB) != 0) {
-    if (errno != EWOULDBLOCK)
-      fail_errno("cannot lock {}; set GPUHERD_HOME to a folder on a local disk", folder.lock());
+  const Fd lock = replaces ? take_lock_over(folder) : try_lock(folder);
+  if (!lock) {
     if (detached) _exit(0);
-    fail("a dispatcher is already running for {}; `gpuherd stop` ends it", folder.path());
+    fail(
+        "a dispatcher is already running for {}; `gpuherd stop` ends it, and --replace takes over "
+        "from it",
+        folder.path());
   }
   // Before the slow part, so that other clients line up instead of starting dispatchers.
   Fd listener = listen_at(folder.socket());
@@ -55,7 +57,7 @@ std::uint64_t raise_file_limit() {
         fmt::format("the dispatcher was started with {}, and keeps to that until `gpuherd stop`",
                     join(mask.entries, " ")));
   }
-  site.boot = std::hash<std::string>()(read_file("/proc/sys/kernel/random/boot_id", kKiB));
+  site.boot = trim(read_file("/proc/sys/kernel/random/boot_id", kKiB));
   site.started_on_demand = detached;
   site.inherited_file_limit = raise_file_limit();
   if (chdir("/") != 0) fail_errno("cannot change to /");
@@ -80,13 +82,14 @@ std::uint64_t raise_file_limit() {
 int main(int argc, char** argv) {
   std::vector<std::string> arguments(argv + 1, argv + argc);
   const bool detached = std::erase(arguments, "--detach") > 0;
+  const bool replaces = std::erase(arguments, "--replace") > 0;
   // The client reaps this first process, and is not left with a child that it knows nothing of.
   if (detached && fork() > 0) return 0;
   std::signal(SIGPIPE, SIG_IGN);
   std::signal(SIGXFSZ, SIG_IGN);
   std::signal(SIGCHLD, SIG_DFL);
   try {
-    gpuherd::serve(detached, arguments);
+    gpuherd::serve(detached, replaces, arguments);
   } catch (const std::exception& error) {
     const std::string message =
         detached ? error.what() : "gpuherd: " + gpuherd::printable_lines(error.what()) + "\n";

@@ -9,6 +9,8 @@
 namespace gpuherd {
 namespace {
 
+constexpr std::size_t kMostMasks = 1024;
+
 std::vector<std::string> visible_under(const Site& site, const Environment& mask) {
   const Inventory inventory =
       discover_devices(with_mask(site.environment, mask), site.settings.probe_timeout);
@@ -44,6 +46,7 @@ void Masks::resolve(const Environment& submitter, Resolved resolved) {
   const auto visible = std::make_shared<std::vector<std::string>>();
   core_.loop.in_background([&site, mask, visible] { *visible = visible_under(site, mask); },
                            [this, mask, visible](const std::exception_ptr& error) {
+                             if (known_.size() == kMostMasks) known_.clear();
                              if (!error) known_[mask.entries] = *visible;
                              const auto callbacks = waiting_.extract(mask.entries);
                              for (const Resolved& callback : callbacks.mapped())

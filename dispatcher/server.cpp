@@ -46,18 +46,8 @@ void Server::accept_clients() {
       log("clients have to wait: {}", errno_text(errno));
       return accept_timer_.set(kAcceptRetry, [this] { accept_clients(); });
     }
-    if (!peer_is_this_user(socket.get())) continue;
-    auto session =
-        std::make_unique<Session>(service_, std::move(socket),
-                                  Session::Hooks{
-                                      [this](Stop::Mode mode) { begin_stop(mode); },
-                                      [this](Session& watcher) {
-                                        watchers_.insert(&watcher);
-                                        is_owned_ = is_owned_ || watcher.owns_dispatcher();
-                                      },
-                                      [this](const Session& asker) { return needed_jobs(&asker); },
-                                      [this](Session& closed) { on_closed(closed); },
-                                  });
+    if (!own_peer(socket.get())) continue;
+    auto session = std::make_unique<Session>(service_, std::move(socket), hooks());
     const Session* key = session.get();
     sessions_[key] = std::move(session);
   }
@@ -73,11 +63,18 @@ JobRanges Server::needed_jobs(const Session* except) const {
   return merge_ranges(std::move(needed));
 }
 
-void Server::on_closed(Session& session) {
-  const bool was_owner = session.owns_dispatcher();
-  watchers_.erase(&session);
-  sessions_.erase(&session);
-  if (was_owner) begin_stop(Stop::Mode::cancel);
+Session::Hooks Server::hooks() {
+  return {
+      .stop = [this](Stop::Mode mode) { begin_stop(mode); },
+      .watches = [this](Session& watcher) { watchers_.insert(&watcher); },
+      .takes_ownership = [this] { is_owned_ = true; },
+      .needed_by_others = [this](const Session& asker) { return needed_jobs(&asker); },
+      .closed =
+          [this](Session& session) {
+            watchers_.erase(&session);
+            sessions_.erase(&session);
+          },
+  };
 }
 
 // Without its socket nobody can reach this dispatcher, and a second one would book the same cards.
@@ -145,10 +142,7 @@ void Server::leave(bool tell_clients) {
     for (const auto& [key, session] : sessions_) session->say_last(notice);
   }
   log("leaving");
-  if (is_owned_)
-    site_.folder.remove();
-  else
-    service_.store.checkpoint();
+  is_owned_ ? site_.folder.remove() : service_.store.checkpoint();
   loop_.stop();
 }
 

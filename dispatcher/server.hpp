@@ -20,7 +20,7 @@ class Server {
  private:
   void accept_clients();
   [[nodiscard]] JobRanges needed_jobs(const Session* except) const;
-  void on_closed(Session& session);
+  Session::Hooks hooks();
   void watch_folder();
   void end_turn();
   void begin_stop(Stop::Mode mode);

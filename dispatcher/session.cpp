@@ -3,6 +3,7 @@
 #include <malloc.h>
 
 #include <algorithm>
+#include <ranges>
 
 #include "gpuherd/common/fail.hpp"
 #include "gpuherd/common/version.hpp"
@@ -56,6 +57,7 @@ void Session::on_closed(const std::string& fault) {
   service_.buffers.disconnect(buffers_);
   if (attached_ && service_.commands.is_attached(*attached_))
     service_.scheduler.cancel(*attached_, EventLoop::now());
+  if (is_owner_) hooks_.stop(Stop::Mode::cancel);
   const auto closed = hooks_.closed;
   closed(*this);
 }
@@ -161,6 +163,7 @@ void Session::handle(const Own& /*request*/) {
   if (service_.store.next_id() != kAllJobs.first)
     fail("only a dispatcher that has had no jobs can be owned");
   is_owner_ = true;
+  hooks_.takes_ownership();
   hooks_.watches(*this);
 }
 
@@ -185,16 +188,10 @@ void Session::handle(GetOverview& request) {
 
 void Session::handle(const Cancel& request) {
   answer_with([&] {
-    std::vector<JobId> jobs;
-    for (const JobRange& range : tidy(request.jobs)) {
-      for (const JobState state : {JobState::queued, JobState::running}) {
-        std::ranges::copy(service_.store.jobs_in(state, range), std::back_inserter(jobs));
-      }
-    }
-    // From the last, so that those that wait for earlier ones count as cancelled and not as
-    // skipped.
-    std::ranges::sort(jobs, std::greater());
-    for (const JobId job : jobs) service_.scheduler.cancel(job, EventLoop::now());
+    const std::vector<JobId> jobs = service_.store.jobs_in(kUnfinishedStates, tidy(request.jobs));
+    // From the last, so that those that wait for earlier ones are cancelled and not skipped.
+    for (const JobId job : std::views::reverse(jobs))
+      service_.scheduler.cancel(job, EventLoop::now());
     return Affected{to_ranges(jobs)};
   });
 }

@@ -17,6 +17,7 @@ class Session {
   struct Hooks {
     std::function<void(Stop::Mode)> stop;
     std::function<void(Session&)> watches;  // it now wants `on_state_changed`
+    std::function<void()> takes_ownership;
     std::function<JobRanges(const Session&)> needed_by_others;
     std::function<void(Session&)> closed;  // may destroy it
   };
@@ -27,7 +28,7 @@ class Session {
   // The jobs whose records this client may still ask for.
   [[nodiscard]] const JobRanges& needed() const { return needed_; }
   void say_last(const Stopped& notice);
-  [[nodiscard]] bool owns_dispatcher() const { return is_owner_; }
+
   // Tells an owner of the jobs that have ended.
   void end_turn();
 

@@ -8,7 +8,7 @@ BUILD_PACKAGES=(
 )
 TEST_PACKAGES=(
   libgtest-dev libgmock-dev librapidcheck-dev python3-pytest python3-pytest-timeout python3-numpy
-  python3-jsonschema libopenmpi-dev openmpi-bin mpich libmpich-dev iproute2 tmux
+  python3-jsonschema libopenmpi-dev openmpi-bin mpich libmpich-dev iproute2 tmux zsh
 )
 
 install_missing() {

@@ -1,9 +1,11 @@
+import shutil
 import subprocess
 
 import pytest
 
 from fake_machine import FakeMachine
 from herd import HAS_GPU, Herd
+from terminal import Terminal
 
 
 @pytest.fixture
@@ -50,3 +52,12 @@ def small_disk(herd):
     yield folder
     herd.close()
     subprocess.run(["umount", "--lazy", folder], check=True)
+
+
+@pytest.fixture
+def terminal(herd):
+    if not shutil.which("tmux"):
+        pytest.skip("needs tmux")
+    own = Terminal(herd)
+    yield own
+    own.close()

@@ -8,7 +8,7 @@ std::string why_skipped(JobId failed) {
   return "job " + std::to_string(failed.value) + " did not succeed";
 }
 
-bool Dependencies::add(JobId job, const std::vector<JobRange>& after,
+bool Dependencies::add(JobId job, const JobRanges& after,
                        const std::function<bool(JobId)>& unfinished) {
   for (const JobRange& range : after) {
     auto gate = gates_.find(range);

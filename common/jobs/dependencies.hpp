@@ -9,7 +9,7 @@
 #include <unordered_map>
 #include <vector>
 
-#include "gpuherd/common/ids.hpp"
+#include "gpuherd/common/jobs/ranges.hpp"
 
 namespace gpuherd {
 
@@ -21,8 +21,7 @@ std::string why_skipped(JobId failed);
 class Dependencies {
  public:
   // Whether the job has to wait. Jobs that are not `unfinished` count as having succeeded.
-  bool add(JobId job, const std::vector<JobRange>& after,
-           const std::function<bool(JobId)>& unfinished);
+  bool add(JobId job, const JobRanges& after, const std::function<bool(JobId)>& unfinished);
 
   // The jobs that now wait no more: because they may start, or because they never can.
   std::vector<JobId> on_ended(JobId job, bool succeeded);

@@ -4,6 +4,8 @@
 
 #include <fmt/core.h>
 
+#include "gpuherd/common/fail.hpp"
+#include "gpuherd/common/limits.hpp"
 #include "gpuherd/common/posix/file.hpp"
 #include "gpuherd/common/text/escape.hpp"
 #include "gpuherd/common/text/strings.hpp"
@@ -14,6 +16,12 @@ Submitter Submitter::this_process() {
   const mode_t mask = ::umask(022);
   ::umask(mask);
   return {Environment::current(), mask};
+}
+
+void check_timeout(std::optional<std::chrono::milliseconds> timeout) {
+  if (timeout && (timeout->count() <= 0 || *timeout > kMaxDuration)) {
+    fail("a timeout must be above zero and at most ten years; leave it out for none");
+  }
 }
 
 std::string describe(const JobSpec& job) {

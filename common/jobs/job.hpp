@@ -103,6 +103,9 @@ struct Submission {
   static auto fields(auto& self) { return std::tie(self.jobs, self.groups, self.kernels); }
 };
 
+// For one that was not read from text, whose parser has the same bounds.
+void check_timeout(std::optional<std::chrono::milliseconds> timeout);
+
 // One line that says what the job does.
 std::string describe(const JobSpec& job);
 

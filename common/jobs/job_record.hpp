@@ -18,7 +18,7 @@ struct JobRecord {
   bool foreground = false;         // uses the streams of the client that waits for it
   bool sealed = false;             // its outputs are complete, and only need their final names
   std::uint64_t log_bytes = 0;
-  std::uint64_t boot = 0;  // of the machine, when the latest command was started
+  std::string boot;  // of the machine, when the latest command was started
 
   static auto fields(auto& self) {
     return std::tie(self.report, self.last_attempt, self.foreground, self.sealed, self.log_bytes,

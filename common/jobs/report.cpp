@@ -46,28 +46,4 @@ std::string Tally::text() const {
   return parts.empty() ? "no jobs" : join(parts, ", ");
 }
 
-std::vector<JobRange> merge_ranges(std::vector<JobRange> ranges) {
-  std::ranges::sort(ranges);
-  std::vector<JobRange> merged;
-  for (const JobRange& range : ranges) {
-    if (!merged.empty() && range.first.value <= merged.back().last.value + 1) {
-      merged.back().last = std::max(merged.back().last, range.last);
-    } else {
-      merged.push_back(range);
-    }
-  }
-  return merged;
-}
-
-std::uint64_t count_jobs(const std::vector<JobRange>& ranges) {
-  std::uint64_t count = 0;
-  for (const JobRange& range : ranges) count += range.size();
-  return count;
-}
-
-bool any_contains(const std::vector<JobRange>& ranges, JobId job) {
-  const auto range = std::ranges::lower_bound(ranges, job, {}, &JobRange::last);
-  return range != ranges.end() && range->contains(job);
-}
-
 }  // namespace gpuherd

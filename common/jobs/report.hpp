@@ -8,7 +8,7 @@
 #include <tuple>
 #include <vector>
 
-#include "gpuherd/common/ids.hpp"
+#include "gpuherd/common/jobs/ranges.hpp"
 
 namespace gpuherd {
 
@@ -17,6 +17,10 @@ enum class JobState : std::uint8_t { queued, running, succeeded, failed, cancell
 inline constexpr std::array kJobStates{JobState::queued, JobState::running,   JobState::succeeded,
                                        JobState::failed, JobState::cancelled, JobState::skipped,
                                        JobState::lost};
+
+inline constexpr std::array kUnfinishedStates{JobState::queued, JobState::running};
+inline constexpr std::array kUnsuccessfulStates{JobState::failed, JobState::cancelled,
+                                                JobState::skipped, JobState::lost};
 
 std::string name_of(JobState state);
 
@@ -49,6 +53,7 @@ struct JobReport {
   std::int64_t submitted_at = 0;
   std::int64_t started_at = 0;
   std::int64_t finished_at = 0;
+  bool command_timed_out = false;
 
   // Of a kernel job's rows, from 0 to 1.
   [[nodiscard]] double part_done() const;
@@ -57,7 +62,7 @@ struct JobReport {
     return std::tie(self.id, self.name, self.state, self.attempts, self.exit_code, self.signal,
                     self.reason, self.output_tail, self.devices, self.shares, self.rows,
                     self.peak_memory, self.warnings, self.submitted_at, self.started_at,
-                    self.finished_at);
+                    self.finished_at, self.command_timed_out);
   }
 };
 
@@ -80,11 +85,5 @@ struct Tally {
 
   static auto fields(auto& self) { return std::tie(self.counts); }
 };
-
-// Sorted, with ranges that touch or overlap joined.
-std::vector<JobRange> merge_ranges(std::vector<JobRange> ranges);
-// For both, `ranges` must have been merged.
-std::uint64_t count_jobs(const std::vector<JobRange>& ranges);
-bool any_contains(const std::vector<JobRange>& ranges, JobId job);
 
 }  // namespace gpuherd

@@ -142,6 +142,10 @@ class TreeBuilder final : public nlohmann::json::json_sax_t {
   }
 
   JsonValue& add(Kind kind) {
+    if (++values_ > kMaxJsonValues) {
+      throw JsonError(next_token(), fmt::format("the file has more than the limit of {} values",
+                                                with_commas(kMaxJsonValues)));
+    }
     JsonValue& value = open_.empty() ? root_ : open_.back().value->items.emplace_back();
     value = {kind, next_token(), key_offset_, std::exchange(key_, {})};
     return value;
@@ -173,6 +177,7 @@ class TreeBuilder final : public nlohmann::json::json_sax_t {
 
   std::string_view text_;
   std::size_t cursor_ = 0;
+  std::size_t values_ = 0;
   JsonValue root_;
   std::vector<OpenValue> open_;
   std::string key_;

@@ -66,10 +66,11 @@ Fd connect_to(const std::string& path) {
   return connection;
 }
 
-bool peer_is_this_user(int socket) {
+std::optional<pid_t> own_peer(int socket) {
   ucred peer{};
   socklen_t size = sizeof peer;
-  return getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0 && peer.uid == geteuid();
+  const bool known = getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0;
+  return known && peer.uid == geteuid() ? std::optional(peer.pid) : std::nullopt;
 }
 
 }  // namespace gpuherd

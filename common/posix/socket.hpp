@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <utility>
 
@@ -14,6 +15,7 @@ Fd listen_at(const std::string& path);
 // Empty if nobody listens there.
 Fd connect_to(const std::string& path);
 
-bool peer_is_this_user(int socket);
+// The process at the other end; nothing if it is another user's.
+std::optional<pid_t> own_peer(int socket);
 
 }  // namespace gpuherd

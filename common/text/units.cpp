@@ -135,11 +135,10 @@ std::uint64_t parse_size(std::string_view text) {
 }
 
 std::chrono::milliseconds parse_duration(std::string_view text) {
-  constexpr double kLongest = 3650 * kDay;
   const bool on_a_clock = text.find(':') != std::string_view::npos;
   const auto seconds = on_a_clock ? clock_seconds(trim(text)) : spelled_seconds(trim(text));
   if (!seconds) fail("\"{}\" is not a duration; write it like 90s, 15m, 1h30m or 01:30:00", text);
-  if (*seconds <= 0 || *seconds > kLongest) {
+  if (*seconds <= 0 || std::chrono::duration<double>(*seconds) > kMaxDuration) {
     fail("the duration \"{}\" must be above zero and at most ten years", text);
   }
   return std::chrono::milliseconds(std::max(1LL, std::llround(*seconds * 1000)));

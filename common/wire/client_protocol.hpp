@@ -16,9 +16,8 @@
 
 namespace gpuherd {
 
+// Raised when a client comes to rely on something that earlier dispatchers lack.
 inline constexpr std::uint32_t kProtocolVersion = 1;
-
-using JobRanges = std::vector<JobRange>;
 
 // Replies
 

@@ -16,7 +16,7 @@ void log(fmt::format_string<Args...> text, Args&&... args) {
   log_line(fmt::format(text, std::forward<Args>(args)...));
 }
 
-// Makes this file standard error. A log that has grown large is first moved to `path`.old.
+// Makes this file standard error. Whenever it has grown large, it is moved to `path`.old.
 void log_to_file(const std::string& path);
 
 }  // namespace gpuherd

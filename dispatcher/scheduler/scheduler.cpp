@@ -19,7 +19,7 @@ void Scheduler::add(JobId id, JobRequest request) {
   jobs_.emplace(id, Job{std::move(request), rank});
 }
 
-void Scheduler::release(JobId id, const std::vector<JobRange>& after) {
+void Scheduler::release(JobId id, const JobRanges& after) {
   const auto job = jobs_.find(id);
   if (job == jobs_.end() || job->second.phase != Job::Phase::held) return;
   if (!after.empty() &&

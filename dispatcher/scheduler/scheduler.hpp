@@ -30,7 +30,7 @@ class Scheduler {
 
   // A job is held until it is released, adopted or skipped, so that jobs may wait for later ones.
   void add(JobId id, JobRequest request);
-  void release(JobId id, const std::vector<JobRange>& after);
+  void release(JobId id, const JobRanges& after);
   void adopt(JobId id, const std::vector<DeviceIndex>& devices);
   void skip(JobId id, JobId failed);
   void cancel(JobId id, Time now);

@@ -52,13 +52,11 @@ void prepare_queue(Database& database, bool fsync) {
   if (format > kMigrations.size()) {
     fail(
         "the queue {} has format {}, from a newer gpuherd; this one reads up to format {}. "
-        "Upgrade, or "
-        "set GPUHERD_HOME to another folder",
+        "Upgrade, or set GPUHERD_HOME to another folder",
         database.path(), format, kMigrations.size());
   }
-  database.run_script(
-      "PRAGMA journal_mode = WAL; PRAGMA journal_size_limit = 33554432; PRAGMA temp_store = "
-      "MEMORY");
+  database.run_script("PRAGMA journal_mode = WAL; PRAGMA journal_size_limit = 33554432");
+  database.run_script("PRAGMA temp_store = MEMORY");
   database.run_script(fsync ? "PRAGMA synchronous = FULL" : "PRAGMA synchronous = NORMAL");
   for (std::size_t step = format; step < kMigrations.size(); ++step) {
     database.transaction([&] { database.run_script(kMigrations.at(step)); });

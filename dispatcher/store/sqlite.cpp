@@ -71,8 +71,7 @@ void Database::check(int result) const {
   if (result == SQLITE_CORRUPT || result == SQLITE_NOTADB) {
     fail(
         "the queue {} is damaged ({}); `sqlite3 queue.db .recover` may save its jobs, and moving "
-        "it "
-        "away starts an empty one",
+        "it away starts an empty one",
         path_, sqlite3_errmsg(connection_.get()));
   }
   const int cause = sqlite3_system_errno(connection_.get());

@@ -162,9 +162,19 @@ std::vector<JobRecord> Store::records(JobRange range, std::uint64_t most) {
 
 std::vector<JobId> Store::jobs_in(JobState state, JobRange range, std::uint64_t most) {
   return read_ids(
-      database_.query("SELECT id FROM jobs INDEXED BY jobs_by_state WHERE state = ? AND id BETWEEN "
-                      "? AND ? ORDER BY id LIMIT ?",
+      database_.query("SELECT id FROM jobs INDEXED BY jobs_by_state "
+                      "WHERE state = ? AND id BETWEEN ? AND ? ORDER BY id LIMIT ?",
                       state, range, most));
+}
+
+std::vector<JobId> Store::jobs_in(std::span<const JobState> states, const JobRanges& ranges) {
+  std::vector<JobId> jobs;
+  for (const JobRange& range : ranges) {
+    for (const JobState state : states)
+      std::ranges::copy(jobs_in(state, range), std::back_inserter(jobs));
+  }
+  std::ranges::sort(jobs);
+  return jobs;
 }
 
 std::vector<JobId> Store::oldest_finished(JobId before, std::uint64_t most) {
@@ -173,12 +183,12 @@ std::vector<JobId> Store::oldest_finished(JobId before, std::uint64_t most) {
                       before, JobState::succeeded, most));
 }
 
-std::vector<JobRange> Store::named(std::string_view name) {
+JobRanges Store::named(std::string_view name) {
   Rows rows = database_.query(
-      "SELECT id, last_job FROM groups WHERE name = ?1 UNION SELECT id, id FROM jobs WHERE name = "
-      "?1 ORDER BY 1",
+      "SELECT id, last_job FROM groups WHERE name = ?1 "
+      "UNION SELECT id, id FROM jobs WHERE name = ?1 ORDER BY 1",
       name);
-  std::vector<JobRange> ranges;
+  JobRanges ranges;
   while (rows.next()) ranges.push_back({rows.job(0), rows.job(1)});
   return ranges;
 }

@@ -2,6 +2,7 @@
 
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -45,8 +46,10 @@ class Store {
   std::vector<JobRecord> records(JobRange range, std::uint64_t most);
 
   std::vector<JobId> jobs_in(JobState state, JobRange range, std::uint64_t most = UINT64_MAX);
+  // In order of id.
+  std::vector<JobId> jobs_in(std::span<const JobState> states, const JobRanges& ranges);
   std::vector<JobId> oldest_finished(JobId before, std::uint64_t most);
-  std::vector<JobRange> named(std::string_view name);
+  JobRanges named(std::string_view name);
   // The first job of the submission that `job` came with.
   JobId submission_start(JobId job);
 

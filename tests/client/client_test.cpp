@@ -117,6 +117,20 @@ TEST_F(ClientTest, BadTasksFailAloneWithTheirReason) {
   expect_still_works();
 }
 
+TEST_F(ClientTest, TheLongestDurationIsWaitedForOrRefused) {
+  constexpr auto kForever = std::chrono::milliseconds::max();
+  const Task task = square_root(counting(100), counting(100));
+  const Buffer<float> input = counting(1'000'000);
+  const Buffer<float> output = counting(input.size());
+  EXPECT_TRUE(client_.submit(square_root(input, output)).wait_for(kForever));
+  for (const std::chrono::milliseconds timeout : {kForever, -1ms}) {
+    EXPECT_THAT(client_.submit(Task(task).timeout(timeout)).wait().reason, HasSubstr("ten years"));
+    const JobSpec job{.name = "a", .work = CommandWork{{"/bin/true"}}, .timeout = timeout};
+    EXPECT_THAT(error_of([&] { return queue_.submit({{job}, {{"a", 1}}}); }),
+                HasSubstr("ten years"));
+  }
+}
+
 TEST_F(ClientTest, AKernelThatNeverEndsIsCancelledOrTimesOut) {
   const Task endless = Task(load("y[0] = 1; while (y[1] == 0) {}")).out(client_.allocate<float>(2));
   EXPECT_THAT(client_.submit(endless).wait().reason, HasSubstr("released"));

@@ -3,21 +3,13 @@ import os
 import random
 import resource
 import shutil
-import socket
 import stat
 import subprocess
 
 import pytest
 
 from herd import is_alive, until
-
-
-def connect(herd):
-    client = socket.socket(socket.AF_UNIX)
-    folder = os.open(herd.home, os.O_PATH)
-    client.connect(f"/proc/self/fd/{folder}/socket")
-    os.close(folder)
-    return client
+from wire import connect, frame
 
 
 def test_clients_that_start_at_once_get_the_same_dispatcher(herd):
@@ -61,18 +53,12 @@ def test_garbage_and_idle_clients_cost_only_their_own_connections(herd):
     resource.setrlimit(resource.RLIMIT_NOFILE, (hard_limit, hard_limit))
     clients = [connect(herd) for _ in range(1000)]
     chance = random.Random(3)
-    hello = bytes([6, 0, 0, 0, 0, 1, 0, 0, 0, 1])
+    hello = frame(0, 1)
     for client in clients[:300]:
         body = chance.randbytes(chance.randrange(40))
         # Not 11 or 18, which are valid ways to stop it.
-        kind = bytes([chance.choice([*range(11), *range(12, 18), 99])]) + len(body).to_bytes(
-            4, "little"
-        )
-        client.send(
-            chance.choice(
-                [body, hello[:7], hello + (len(body) + 5).to_bytes(4, "little") + kind + body]
-            )
-        )
+        kind = chance.choice([*range(11), *range(12, 18), 99])
+        client.send(chance.choice([body, hello[:7], hello + frame(kind, body)]))
     herd.call("resume")
     assert herd.call("run", "--", "echo", "alive").stdout == "alive\n" and herd.pid() == pid
     for client in clients:
@@ -99,3 +85,14 @@ def test_another_user_can_neither_connect_nor_read(herd):
     herd.home.chmod(0o777)
     (herd.home / "socket").chmod(0o777)
     assert as_nobody("/usr/bin/python3", "-c", greet).stdout == "b''\n"
+
+
+def test_the_dispatchers_log_is_set_aside_whenever_it_is_large(herd):
+    herd.pid()
+    log = herd.home / "dispatcher.log"
+    os.truncate(log, 5 << 20)
+    with connect(herd) as client:
+        client.send(frame(99))
+        assert b"damaged" in client.recv(1000)
+    assert len(log.read_text().splitlines()) == 1
+    assert (herd.home / "dispatcher.log.old").stat().st_size == 5 << 20

@@ -52,6 +52,29 @@ def test_a_job_whose_keeper_dies_is_lost_and_not_run_again(herd, how):
     assert (job["state"], job["attempts"]) == ("lost", 1) and not is_alive(pid)
 
 
+@pytest.mark.parametrize("rebooted, state", [(False, "succeeded"), (True, "lost")])
+def test_a_record_without_a_start_is_believed_only_within_one_boot(herd, rebooted, state):
+    with_boot_id = 'mount --bind boot_id /proc/sys/kernel/random/boot_id && exec "$@"'
+    (herd / "boot_id").write_text("another\n")
+    in_other_boot = ["--mount", "sh", "-c", with_boot_id, "sh"]
+    if rebooted and herd.call(*in_other_boot, "true", program="unshare", code=None).returncode:
+        pytest.skip("needs the right to mount")
+    herd.submit(gate("a"))
+    command = herd.await_start("a")
+    keeper = proc_status(command, "PPid")
+    herd.kill_dispatcher()
+    for pid in (keeper, command):
+        os.kill(pid, signal.SIGKILL)
+    until(lambda: not is_alive(keeper))
+    # As after a power cut, before the start had reached the disk.
+    for record in (herd.home / "keepers").iterdir():
+        record.write_bytes(bytes(4096))
+    herd.open_gate("a")
+    if rebooted:
+        herd.call(*in_other_boot, "gpuherd", "status", program="unshare")
+    assert herd.wait(1, code=None)[0]["state"] == state
+
+
 def test_a_job_does_not_start_the_dispatcher_that_would_end_with_it(herd):
     herd.submit(f"{gate('a')}; touch asking; gpuherd status")
     keeper = proc_status(herd.await_start("a"), "PPid")

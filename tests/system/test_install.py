@@ -1,9 +1,12 @@
+"""The installed tree. scripts/test-clean-debian covers the .deb and FetchContent."""
+
+import configparser
 import re
 import shutil
 
 import pytest
 
-from herd import BUILD
+from herd import BUILD, gate, is_alive, until
 
 PROJECT = """cmake_minimum_required(VERSION 3.22)
 project(user CXX)
@@ -13,20 +16,27 @@ target_link_libraries(user gpuherd::client)
 """
 
 
-def test_an_installed_tree_works_after_being_moved(herd):
+@pytest.fixture
+def prefix(herd):
+    """Installed, and then moved."""
     if not (BUILD / "cmake_install.cmake").exists():
         pytest.skip("needs the build folder")
     herd.call("--install", BUILD, "--prefix", herd / "first", program="cmake")
-    prefix = shutil.move(herd / "first", herd / "moved")
-    herd.env["PATH"] = herd.env["PATH"].replace(str(BUILD), str(prefix))
+    moved = shutil.move(herd / "first", herd / "moved")
+    herd.env["PATH"] = herd.env["PATH"].replace(str(BUILD), str(moved))
+    return moved
+
+
+def test_the_command_and_the_library_work(herd, prefix):
     herd.call("run", prefix / "share/gpuherd/configs/sweep.json", program="gpuherd")
     herd.call("stop")
-
     (herd / "CMakeLists.txt").write_text(PROJECT.format(prefix=prefix))
     herd.call("-B", "user", f"-DCMAKE_PREFIX_PATH={prefix}", program="cmake")
     herd.call("--build", "user", program="cmake")
     assert herd.call(program=herd / "user/user").stdout == "12\n"
 
+
+def test_bash_completes_and_the_man_page_has_every_command(herd, prefix):
     def complete(*words):
         script = f"""source {prefix}/share/bash-completion/completions/gpuherd
             COMP_WORDS=("$@") COMP_CWORD=$(($# - 1)); _gpuherd; echo "${{COMPREPLY[@]}}" """
@@ -35,3 +45,39 @@ def test_an_installed_tree_works_after_being_moved(herd):
     assert complete("bind", "--po") == ["--policy"]
     manual = set(re.findall(r"\w+", (prefix / "share/man/man1/gpuherd.1").read_text()))
     assert {"run", "top"} < set(complete("")) <= manual
+
+
+def test_zsh_completes(herd, prefix, terminal):
+    if not shutil.which("zsh"):
+        pytest.skip("needs zsh")
+    (herd / ".zshrc").write_text(
+        f"fpath+={prefix}/share/zsh/vendor-completions; autoload compinit; compinit -uD; PS1='> '"
+    )
+    (herd / "nightly.json").touch()
+    terminal.open("ZDOTDIR=. zsh")
+    terminal.shows(">")
+    for typed, shown in [
+        ("gpuherd c", "Remove finished jobs"),
+        ("gpuherd submit --mem", "--memory"),
+        ("gpuherd run nig", "run nightly.json"),
+        ("gpuherd run -- sha256s", "-- sha256sum"),
+    ]:
+        terminal.type("C-u", typed, "Tab")
+        terminal.shows(shown)
+
+
+def test_the_units_dispatcher_takes_over_and_its_restart_leaves_commands_running(herd, prefix):
+    """Does what systemd does with KillMode=process, while a client waits and so competes."""
+    unit = configparser.ConfigParser()
+    unit.read(prefix / "lib/systemd/user/gpuherd.service")
+    assert unit["Service"]["KillMode"] == "process"
+    program, *words = unit["Service"]["ExecStart"].split()
+    waiting = herd.start("run", "--", "sh", "-c", f"{gate('a')}; exit 5")
+    command = herd.await_start("a")
+    for _ in range(3):
+        server = herd.start(*words, program=program)
+        until(lambda pid=server.pid: herd.pid() == pid)
+        server.terminate()
+        assert server.wait() == 0 and is_alive(command)
+    herd.open_gate("a")
+    assert waiting.wait() == 5

@@ -1,0 +1,37 @@
+#include "gpuherd/common/jobs/ranges.hpp"
+
+#include <algorithm>
+
+namespace gpuherd {
+
+JobRanges merge_ranges(JobRanges ranges) {
+  std::ranges::sort(ranges);
+  JobRanges merged;
+  for (const JobRange& range : ranges) {
+    if (!merged.empty() && range.first.value <= merged.back().last.value + 1) {
+      merged.back().last = std::max(merged.back().last, range.last);
+    } else {
+      merged.push_back(range);
+    }
+  }
+  return merged;
+}
+
+JobRanges to_ranges(const std::vector<JobId>& jobs) {
+  JobRanges ranges(jobs.size());
+  std::ranges::transform(jobs, ranges.begin(), [](JobId job) { return JobRange{job, job}; });
+  return merge_ranges(std::move(ranges));
+}
+
+std::uint64_t count_jobs(const JobRanges& ranges) {
+  std::uint64_t count = 0;
+  for (const JobRange& range : ranges) count += range.size();
+  return count;
+}
+
+bool any_contains(const JobRanges& ranges, JobId job) {
+  const auto range = std::ranges::lower_bound(ranges, job, {}, &JobRange::last);
+  return range != ranges.end() && range->contains(job);
+}
+
+}  // namespace gpuherd

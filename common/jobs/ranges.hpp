@@ -1,0 +1,22 @@
+// Sets of jobs, as runs of ids.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "gpuherd/common/ids.hpp"
+
+namespace gpuherd {
+
+using JobRanges = std::vector<JobRange>;
+
+// Sorted, with ranges that touch or overlap joined.
+JobRanges merge_ranges(JobRanges ranges);
+// Ids in any order, as few ranges.
+JobRanges to_ranges(const std::vector<JobId>& jobs);
+
+// For both, `ranges` must have been merged.
+std::uint64_t count_jobs(const JobRanges& ranges);
+bool any_contains(const JobRanges& ranges, JobId job);
+
+}  // namespace gpuherd

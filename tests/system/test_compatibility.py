@@ -1,0 +1,78 @@
+"""What earlier versions stored or send must keep working. Add cases here; never change one."""
+
+import socket
+import sqlite3
+from contextlib import closing
+
+from herd import SOURCE
+from wire import connect, frame, receive, socket_of, variant
+
+HELLO, SUBMIT, SELECT, WATCH_JOBS, STOP = 0, 1, 3, 4, 11
+WELCOME, AFFECTED, PROGRESS, STOPPED = 0, 2, 3, 7
+NONE = 0
+
+
+def test_a_queue_of_format_1_opens_whole(herd):
+    with closing(sqlite3.connect(herd.home / "queue.db")) as database:
+        database.executescript((SOURCE / "tests/system/queue-format-1.sql").read_text())
+    status = herd.json("status")
+    assert status["dispatcher"]["paused"]
+    assert [(job["name"], job["state"], job["attempts"]) for job in status["jobs"]] == [
+        ("roots", "succeeded", 1),
+        ("broken", "failed", 2),
+        ("step[i=1]", "queued", 0),
+        ("step[i=2]", "queued", 0),
+        ("axpy", "queued", 0),
+    ]
+    roots, broken = status["jobs"][:2]
+    assert roots["shares"] == {"cpu0": 1000}
+    assert (broken["exit_code"], broken["output_tail"]) == (3, "oh\noh")
+
+    herd.call("resume")
+    *steps, axpy = herd.wait("3-5", code=1)
+    assert [job["devices"] for job in steps] == [["cpu1"], ["cpu1"]]
+    assert herd.call("logs", 4).stdout == "2 inherited own / 0027\n"
+    assert "/nonexistent/x.npy" in axpy["reason"] and axpy["started_at"] >= steps[1]["finished_at"]
+    assert herd.submit("true") == 6
+
+
+def test_a_client_of_protocol_1_is_served(herd):
+    herd.pid()
+    command = variant(1, ["/bin/sh", "-c", "echo $A $B"], (["B=b"],), "/", 1, NONE, NONE)
+    job = ("old", command, ["cpu1"], [], 0, 0, NONE)
+    with connect(herd) as client:
+        client.send(frame(HELLO, 1, ([],)))
+        assert receive(client)[0] == WELCOME
+        client.send(frame(SUBMIT, "token", ((["A=a"],), 0o22), ([job], [("old", 1)], []), False))
+        assert receive(client) == variant(AFFECTED, [(1, 1)])
+        client.send(frame(SELECT, ["old"], 0))
+        assert receive(client) == variant(AFFECTED, [(1, 1)])
+        client.send(frame(WATCH_JOBS, [(1, 1)], False))
+        assert receive(client) == variant(PROGRESS, ([0, 0, 1, 0, 0, 0, 0],), 0, "")
+    assert herd.call("logs", "old").stdout == "a b\n" and herd.job(1)["devices"] == ["cpu1"]
+
+
+def test_an_older_dispatcher_gets_no_job_and_the_advice_about_it_works(herd):
+    with socket.socket(socket.AF_UNIX) as listener:
+        with socket_of(herd) as path:
+            listener.bind(path)
+        listener.listen()
+
+        def greet():
+            peer = listener.accept()[0]
+            assert receive(peer)[0] == HELLO
+            peer.send(frame(WELCOME, 0, "0.0.1"))
+            return peer
+
+        client = herd.start("submit", "--", "true")
+        with greet() as peer:
+            assert receive(peer) == b""
+        advice = client.communicate()[1]
+        assert client.returncode == 2 and "0.0.1, too old" in advice and "`gpuherd stop`" in advice
+
+        client = herd.start("stop")
+        with greet() as peer:
+            assert receive(peer)[0] == STOP
+            peer.send(frame(STOPPED))
+        assert client.communicate()[0] == "the dispatcher has stopped\n"
+    assert herd.submit("true") == 1
