@@ -4,8 +4,8 @@ find_package(rapidcheck REQUIRED)
 gpuherd_program(gpuherd-tests
   support/main.cpp client/client_test.cpp
   common/devices_test.cpp common/formats_test.cpp common/job_file_test.cpp common/text_test.cpp
-  dispatcher/balance_test.cpp dispatcher/scheduler_test.cpp kernels/grid_test.cpp
-  worker/backend_test.cpp worker/engine_test.cpp)
+  dispatcher/balance_test.cpp dispatcher/scheduler_test.cpp fuzz/targets_test.cpp
+  kernels/grid_test.cpp worker/backend_test.cpp worker/engine_test.cpp)
 if(GPUHERD_HAS_CUDA)
   target_sources(gpuherd-tests PRIVATE worker/nvrtc_test.cpp)
 endif()
@@ -14,13 +14,24 @@ target_compile_definitions(gpuherd-tests PRIVATE
 # Optimizing the tests' own code would take longer than running it.
 target_compile_options(gpuherd-tests PRIVATE -O0)
 target_link_libraries(gpuherd-tests PRIVATE
-  gpuherd_client gpuherd_simulator gpuherd_worker GTest::gmock GTest::gtest rapidcheck)
+  gpuherd_client gpuherd_fuzz_targets gpuherd_simulator gpuherd_worker
+  GTest::gmock GTest::gtest rapidcheck)
 add_dependencies(gpuherd-tests gpuherd)
 
 add_library(gpuherd_simulator STATIC simulator/simulator.cpp)
 target_include_directories(gpuherd_simulator PUBLIC .)
 target_compile_options(gpuherd_simulator PRIVATE ${GPUHERD_WARNINGS})
 target_link_libraries(gpuherd_simulator PUBLIC gpuherd_scheduler)
+
+add_library(gpuherd_fuzz_targets STATIC fuzz/main.cpp fuzz/targets.cpp)
+target_include_directories(gpuherd_fuzz_targets PUBLIC .)
+target_compile_definitions(gpuherd_fuzz_targets PRIVATE "GPUHERD_SOURCE=\"${PROJECT_SOURCE_DIR}\"")
+target_compile_options(gpuherd_fuzz_targets PRIVATE ${GPUHERD_WARNINGS} -O0)
+target_link_libraries(gpuherd_fuzz_targets PUBLIC gpuherd_common)
+if(CMAKE_CXX_FLAGS MATCHES fuzzer-no-link)
+  gpuherd_program(gpuherd-fuzz $<TARGET_OBJECTS:gpuherd_fuzz_targets>)
+  target_link_libraries(gpuherd-fuzz PRIVATE gpuherd_common -fsanitize=fuzzer)
+endif()
 
 foreach(fake drivers opencl_driver)
   add_library(fake_${fake} MODULE fakes/${fake}.cpp)
@@ -35,3 +46,6 @@ find_program(GPUHERD_TEST_PYTHON python3 HINTS /usr/bin REQUIRED)
 add_test(NAME units COMMAND gpuherd-tests --gtest_brief=1)
 add_test(NAME system COMMAND ${GPUHERD_TEST_PYTHON} -B -m pytest WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
 set_tests_properties(system PROPERTIES ENVIRONMENT "GPUHERD_TEST_BUILD=${PROJECT_BINARY_DIR}")
+if(CMAKE_CXX_FLAGS MATCHES -fsanitize=)
+  include(../cmake/Sanitizers.cmake)
+endif()

@@ -19,14 +19,6 @@ std::string npy(const std::string& dictionary) {
   return "\x93NUMPY\1\0"s + static_cast<char>(dictionary.size()) + '\0' + dictionary;
 }
 
-// Overwrites a few bytes and cuts off some.
-std::string damaged(std::string bytes) {
-  for (int hits = any_between(1, 4); hits > 0; --hits) {
-    bytes[any_between<std::size_t>(0, bytes.size() - 1)] = static_cast<char>(any_between(0, 255));
-  }
-  return bytes.substr(0, bytes.size() - any_between<std::size_t>(0, 3));
-}
-
 TEST(Npy, ReadsBackWhatItWrites) {
   expect_property([] {
     ArrayLayout layout{static_cast<Dtype>(any_between(2, 10)),
@@ -77,21 +69,6 @@ TEST(Codec, RefusesWhatMakesNoSense) {
                                    "\3\5\0\0\0\xff\xff\xff\xff\x0f"s, "\3\x09\0\0\0\1"s}) {
     EXPECT_THROW(decode<Request>(bytes), DecodeError);
   }
-}
-
-TEST(Codec, WhateverDecodesEncodesToTheSameAgain) {
-  Submit submit{"token"};
-  submit.submission.jobs = {
-      {"a", CommandWork{{"echo", "\xff"}}, {"0"}, {Siblings{1, 2}, "name"s}, -5},
-      {"b", KernelWork{"sqrt", {Scalar{}, FileArray{Role::out, "y", Dtype::int8, Shape{1, 2}}}}}};
-  const std::string bytes = encode(Request(submit));
-  EXPECT_EQ(encode(decode<Request>(bytes)), bytes);
-  expect_property([&] {
-    std::string once;
-    if (error_of([&] { once = encode(decode<Request>(damaged(bytes))); }).starts_with("a message"))
-      return;
-    RC_ASSERT(encode(decode<Request>(once)) == once);
-  });
 }
 
 TEST(Channel, DescriptorsStayWithTheirMessages) {

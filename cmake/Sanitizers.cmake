@@ -1,0 +1,28 @@
+# Helper programs have no terminal, and a dispatcher that dies is replaced unnoticed. So every
+# process writes its sanitizer's report to a file, and a last test fails if there is one.
+set(reports "${PROJECT_BINARY_DIR}/reports")
+set(per_program "${PROJECT_BINARY_DIR}/sanitizer-options")
+
+# The tests run kernels that crash on purpose.
+file(WRITE "${per_program}/gpuherd-worker" "handle_segv=0")
+# Plug-ins of hwloc and MPI leak, and are unloaded before a suppression could name them.
+foreach(program gpuherd-bind gpuherd-cluster gpuherd-cluster-mpich example-mpi-ranks)
+  file(WRITE "${per_program}/${program}" "detect_leaks=0")
+endforeach()
+
+set(options "allocator_may_return_null=1:log_path=${reports}/report:log_exe_name=1")
+string(APPEND options ":include_if_exists=${per_program}/%b")
+set_property(TEST units system APPEND PROPERTY ENVIRONMENT
+  # GCC's UBSan ignores log_path beside ASan, so it aborts, and ASan reports that.
+  "UBSAN_OPTIONS=abort_on_error=1:print_stacktrace=1"
+  # CUDA maps memory where ASan's gap would be.
+  "ASAN_OPTIONS=handle_abort=1:protect_shadow_gap=0:${options}"
+  "TSAN_OPTIONS=${options}"
+  # For the test that builds a program against the installed library.
+  "CXXFLAGS=${CMAKE_CXX_FLAGS}")
+
+add_test(NAME clear-reports COMMAND sh -c [[rm -rf "$0" && mkdir "$0"]] "${reports}")
+add_test(NAME no-reports COMMAND sh -c [[! grep -rh "" "$0"]] "${reports}")
+set_tests_properties(clear-reports PROPERTIES FIXTURES_SETUP reports)
+set_tests_properties(no-reports PROPERTIES FIXTURES_CLEANUP reports)
+set_tests_properties(units system PROPERTIES FIXTURES_REQUIRED reports)

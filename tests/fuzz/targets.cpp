@@ -1,0 +1,197 @@
+#include "fuzz/targets.hpp"
+
+#include <sys/socket.h>
+
+#include <stdexcept>
+
+#include "gpuherd/common/arrays/npy.hpp"
+#include "gpuherd/common/devices/identity.hpp"
+#include "gpuherd/common/devices/selection.hpp"
+#include "gpuherd/common/jobfile/job_file.hpp"
+#include "gpuherd/common/jobs/job_record.hpp"
+#include "gpuherd/common/limits.hpp"
+#include "gpuherd/common/posix/file.hpp"
+#include "gpuherd/common/posix/socket.hpp"
+#include "gpuherd/common/text/encoding.hpp"
+#include "gpuherd/common/text/escape.hpp"
+#include "gpuherd/common/wire/channel.hpp"
+#include "gpuherd/common/wire/client_protocol.hpp"
+#include "gpuherd/common/wire/keeper_protocol.hpp"
+#include "gpuherd/common/wire/monitor_protocol.hpp"
+#include "gpuherd/common/wire/worker_protocol.hpp"
+
+namespace gpuherd {
+namespace {
+
+using namespace std::string_literals;
+
+constexpr const char* kExamples = GPUHERD_SOURCE "/configs";
+
+void require(bool holds, const char* what) {
+  if (!holds) throw std::logic_error(what);
+}
+
+// Once an input has been accepted, a refusal of what was made from it is a fault too.
+template <class Check>
+void require_without_error(const char* what, Check check) {
+  try {
+    require(check(), what);
+  } catch (const Error& error) {
+    throw std::logic_error(what + ": "s + error.what());
+  }
+}
+
+template <class Message>
+Message decode_stably(std::string_view bytes) {
+  auto message = decode<Message>(bytes);
+  require_without_error("a message changes on its way back",
+                        [once = encode(message)] { return encode(decode<Message>(once)) == once; });
+  return message;
+}
+
+void read_request(std::string_view bytes) {
+  const auto request = decode_stably<Request>(bytes);
+  if (const auto* run = std::get_if<RunOnBuffers>(&request)) check_launch(run->launch);
+}
+
+void read_frames(std::string_view bytes) {
+  auto [sender, receiver] = socket_pair();
+  Channel channel(std::move(receiver));
+  // In two parts, so that some frame arrives incomplete.
+  for (const std::string_view part :
+       {bytes.substr(0, bytes.size() / 2), bytes.substr(bytes.size() / 2)}) {
+    send(sender.get(), part.data(), part.size(), MSG_DONTWAIT);
+    while (channel.fill(Channel::Wait::no)) {
+      while (channel.next<Request>()) continue;
+    }
+  }
+}
+
+// The first byte says what the rest is.
+void parse_message(std::string_view input) {
+  const std::string_view rest = input.substr(input.empty() ? 0 : 1);
+  switch (input.empty() ? 'q' : input[0]) {
+    case 'f':
+      return read_frames(rest);
+    case 'r':
+      return void(decode_stably<Reply>(rest));
+    case 'w':
+      return void(decode_stably<WorkerOrder>(rest));
+    case 'k':
+      return void(decode_stably<KeeperOrder>(rest));
+    case 'K':
+      return void(decode_stably<KeeperRecord>(rest));
+    case 'j':
+      return void(decode_stably<JobRecord>(rest));
+    case 'p':
+      return void(decode_stably<ProbeReport>(rest));
+    case 's':
+      return void(decode_stably<Sample>(rest));
+    default:
+      return read_request(rest);
+  }
+}
+
+void parse_jobs(std::string_view input) {
+  const Submission submission =
+      parse_job_file("jobs.json", normalize_text(std::string(input)), kExamples);
+  std::uint64_t covered = 0;
+  for (const JobGroup& group : submission.groups) covered += group.size;
+  require(covered == submission.jobs.size(), "the groups do not cover the jobs");
+  for (const JobSpec& job : submission.jobs) {
+    require(job.name.size() <= kMaxNameBytes, "a name is too long for the dispatcher");
+    require(printable(describe(job)).find('\x1b') == std::string::npos, "an escape gets through");
+    require_without_error("a job cannot be stored", [&] {
+      check_timeout(job.timeout);
+      return decode<JobSpec>(encode(job)).name == job.name;
+    });
+  }
+}
+
+void parse_npy(std::string_view input) {
+  ArrayLayout layout = parse_npy_header(input);
+  require(layout.data_offset <= input.size(), "the data starts past the header");
+  require(layout.bytes() <= kMaxArrayBytes, "an array is past the limit");
+  const std::string header = format_npy_header(layout);
+  layout.data_offset = header.size();
+  require_without_error("a header changes on its way back",
+                        [&] { return parse_npy_header(header) == layout; });
+}
+
+// Two instances of one card, a card in another domain, and a CPU.
+std::vector<Device> some_devices() {
+  return merge_views({
+      {.vendor = Vendor::nvidia, .pci = PciAddress{0, 0x3b}, .uuid = "MIG-3b7e0000-aaaa"},
+      {.vendor = Vendor::nvidia, .pci = PciAddress{0, 0x3b}, .uuid = "MIG-3b7e0000-bbbb"},
+      {.vendor = Vendor::nvidia, .pci = PciAddress{0x10000, 0xaf, 0x1f, 7}, .uuid = "GPU-12345678"},
+      {.api = Api::opencl, .kind = DeviceKind::cpu},
+  });
+}
+
+void parse_device_name(std::string_view input) {
+  static const std::vector<Device> devices = some_devices();
+  if (const auto address = PciAddress::parse(input)) {
+    require(PciAddress::parse(address->text()) == address, "an address changes on its way back");
+  }
+  for (const DeviceIndex found : find_devices(devices, {std::string(input)})) {
+    require_without_error("a device is not found by its id",
+                          [&] { return find_device(devices, devices.at(found).id) == found; });
+  }
+}
+
+std::vector<std::string> job_files() {
+  std::vector<std::string> files{R"({"version": 1, // A comment
+    "defaults": {"retries": 1, "env": {"A": "b"}, "timeout": "1h30m", "dtype": "f64"}, "jobs": [
+      {"name": "a", "command": "echo '{x}' \"$(echo {y})\"", "memory": "1.5GiB", "gpus": 2,
+       "sweep": {"x": ["a b", 1e3, true], "y": {"from": 3, "to": 1, "step": -2}}},
+      {"name": "b{n}", "kernel": "sqrt", "count": "{n}", "output": "{n}.npy", "after": "a",
+       "sweep": {"n": [1, 2]}, "devices": "0,1", "backend": "cuda", "priority": -1},
+      {"kernel": "sqrt", "input": "1.npy", "output": "~/x.bin", "after": ["b1", "a[x=true,y=1]"]},
+      {"command": ["ls"], "cwd": "kernels", "timeout": "01:00:00",}]})"};
+  for (const char* name : {"axpy", "mandelbrot", "nearest", "sqrt", "sweep"}) {
+    files.push_back(read_file(kExamples + "/"s + name + ".json", kMiB));
+  }
+  return files;
+}
+
+std::vector<std::string> messages() {
+  const Launch launch{"sqrt", {BoundArray{.rows = 8}, BoundArray{.role = Role::out, .rows = 8}}};
+  const Device device = some_devices().front();
+  const JobReport report{{1}, "a",   JobState::failed, 2,        3,
+                         {},  "why", "tail",           {"cpu0"}, {{"cpu0", 5}}};
+  const Submit submit{"token", {{{"A=b"}}}, parse_job_file("", job_files().front(), kExamples)};
+  const std::string hello = encode(Request(Hello{}));
+  const std::string frame = static_cast<char>(hello.size()) + "\0\0\0"s + hello;
+  return {
+      'f' + frame + frame + frame,
+      'q' + encode(Request(submit)),
+      'q' + encode(Request(RunOnBuffers{{1}, launch, {"0"}, Api::cuda})),
+      'q' + encode(Request(GetOverview{{{{1}, {9}}}, 5})),
+      'q' + encode(Request(DefineKernel{{"f", {"text", {"-DX"}}}})),
+      'r' + encode(Reply(Overview{false, {{device, 7}}, {{{}, "a", {}, {report}}}})),
+      'w' + encode(WorkerOrder(RunTile{.launch = launch})),
+      'k' + encode(KeeperOrder(RunCommand{{{1}, 1}, {"ls"}})),
+      'K' + encode(KeeperRecord{7, {{1}, 1}, CommandEnded{}}),
+      'j' + encode(JobRecord{report}),
+      'p' + encode(ProbeReport{{{.properties = {{"a", true}, {"b", "text"s}}}}}),
+      's' + encode(Sample{{DeviceSample{1, {{7, {7, 1}}}}}, {{0, 1}}}),
+  };
+}
+
+}  // namespace
+
+std::vector<FuzzTarget> fuzz_targets() {
+  return {
+      {"messages", parse_message, messages()},
+      {"job-files", parse_jobs, job_files()},
+      {"npy-headers",
+       parse_npy,
+       {format_npy_header({Dtype::float32, {}}),
+        format_npy_header({Dtype::int16, {3, 1000, 7}, true, true})}},
+      {"device-names",
+       parse_device_name,
+       {"all", "3", "cpu0", "0000:3b:00.0/1", "00010000:AF:1F.7", "af:1f.7", "GPU-1234"}},
+  };
+}
+
+}  // namespace gpuherd
