@@ -95,9 +95,9 @@ class Bench:
         self.env["POCL_DEVICES"] = pocl_devices
         (self.folder / "home/settings.json").write_text(json.dumps(settings))
 
-    def job_file(self, *jobs: dict[str, object]) -> str:
-        (self.folder / "jobs.json").write_text(json.dumps(jobs))
-        return "jobs.json"
+    def job_file(self, *jobs: dict[str, object], name: str = "jobs.json") -> str:
+        (self.folder / name).write_text(json.dumps(jobs))
+        return name
 
     def status(self) -> Any:
         return json.loads(self.call("gpuherd", "status", "--json"))

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from harness import Bench, Figures
-from suites import balance, cluster, commands, files, memory
+from suites import balance, cluster, commands, files, memory, soak
 
 SUITES: dict[str, Callable[[Bench], Figures]] = {
     "memory": memory.square_roots,
@@ -19,6 +19,7 @@ SUITES: dict[str, Callable[[Bench], Figures]] = {
     "balance": balance.on_pocl,
     "commands": commands.beside_peers,
     "cluster": cluster.four_hosts,
+    "soak": soak.mixed_load,
 }
 
 
