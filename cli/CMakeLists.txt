@@ -1,10 +1,11 @@
 gpuherd_library(gpuherd_cli
-  log_reader.cpp program.cpp output/job_table.cpp output/json_reports.cpp output/json_writer.cpp
-  output/progress_line.cpp output/table.cpp output/terminal.cpp)
+  log_reader.cpp program.cpp output/columns.cpp output/job_table.cpp output/json_reports.cpp
+  output/json_writer.cpp output/progress_line.cpp output/table.cpp output/terminal.cpp)
+target_include_directories(gpuherd_cli SYSTEM PRIVATE ${BOOST_HEADERS})
 target_link_libraries(gpuherd_cli PUBLIC gpuherd_client PRIVATE CLI11::CLI11 nlohmann_json::nlohmann_json)
 
 gpuherd_program(gpuherd
-  interrupts.cpp main.cpp outcome.cpp submission.cpp
+  foreground.cpp interrupts.cpp main.cpp outcome.cpp submission.cpp
   cancel.cpp check.cpp clean.cpp devices.cpp logs.cpp pause.cpp retry.cpp run.cpp serve.cpp
   status.cpp stop.cpp submit.cpp trace.cpp wait.cpp)
 target_link_libraries(gpuherd PRIVATE gpuherd_cli)

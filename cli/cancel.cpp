@@ -5,7 +5,7 @@
 namespace gpuherd {
 
 int cancel_command(const Call& call) {
-  if (call.operands.empty() != call.all) fail("name the jobs to cancel, or give --all");
+  if (call.operands.empty() != call.all) fail("either name the jobs to cancel, or give --all");
   Queue queue;
   const JobRanges chosen = queue.select(call.operands, Select::Scope::unfinished);
   const JobRanges cancelled = queue.cancel(chosen);

@@ -1,4 +1,5 @@
 #include <array>
+#include <map>
 
 #include "gpuherd/cli/commands.hpp"
 #include "gpuherd/cli/output/job_table.hpp"
@@ -59,7 +60,13 @@ void write_job(JsonWriter& json, const JobSpec& job) {
   json.member("name", job.name);
   if (const auto* command = std::get_if<CommandWork>(&job.work)) {
     json.member("command", command->arguments);
-    json.member("env", command->variables.entries);
+    json.key("env").object([&] {
+      std::map<std::string, std::string> variables;
+      for (const std::string& entry : command->variables.entries) {
+        variables[entry.substr(0, entry.find('='))] = entry.substr(entry.find('=') + 1);
+      }
+      for (const auto& [name, value] : variables) json.member(name, value);
+    });
     json.member("cwd", command->folder);
     json.member("gpus", command->gpus);
     json.member("memory_bytes", command->memory);

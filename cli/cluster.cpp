@@ -78,7 +78,7 @@ int cluster_command(const Call& call) {
 }
 
 void declare(Options& options, Call& call) {
-  options.operands("FILE", "A job file")
+  options.file("A job file")
       .flag("--resume", call.resume, "Run only what has not succeeded, or has changed since")
       .value("--record", "FOLDER", call.output, "Where outcomes and logs go; FILE.run by default")
       .values("--devices", "all|DEVICE,...", call.job.devices, "The devices to use on each node")

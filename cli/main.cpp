@@ -5,7 +5,7 @@ namespace {
 
 void declare_what_to_run(Options& options, Call& call) {
   JobOptions& job = call.job;
-  options.operands("FILE", "A job file; - is standard input")
+  options.file("A job file; - is standard input")
       .value("--lines", "FILE", call.lines, "One shell command per line; - is standard input")
       .value("--name", "NAME", job.name, "What to call the job")
       .value("--gpus", "N", job.gpus, "Devices that a command gets: 1 by default, 0 for none")
@@ -38,9 +38,12 @@ std::vector<Command> commands() {
       {"submit", "Queue a job file or a command, and print the ids", submit_command,
        declare_what_to_run, true},
       {"check", "Validate a job file and list its jobs", check_command,
-       [](Options& options, Call& /*call*/) { options.operands("FILE", "A job file").json(); }},
+       [](Options& options, Call& /*call*/) { options.file("A job file").json(); }},
       {"wait", "Wait for some jobs, or for all unfinished ones", wait_command, some_jobs},
-      {"status", "Show devices and jobs, and why a job waits or failed", status_command, some_jobs},
+      {"status", "Show devices and jobs, and why a job waits or failed", status_command,
+       [](Options& options, Call& call) {
+         options.jobs().flag("--failed", call.failed, "Only the failed and lost jobs").json();
+       }},
       {"logs", "Print a command's output", logs_command,
        [](Options& options, Call& call) {
          options.jobs().flag("-f,--follow", call.follow, "Go on until the job ends");
@@ -51,7 +54,10 @@ std::vector<Command> commands() {
        }},
       {"retry", "Queue jobs again that did not succeed", retry_command,
        [](Options& options, Call& call) {
-         options.jobs().flag("--failed", call.failed, "Every failed or lost job").json();
+         options.jobs()
+             .flag("--failed", call.failed,
+                   "Every failed or lost job that was not run in the foreground")
+             .json();
        }},
       {"clean", "Remove finished jobs and their logs", clean_command, some_jobs},
       {"pause", "Stop handing out work; running jobs go on", pause_command, some_devices},

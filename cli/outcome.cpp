@@ -5,12 +5,28 @@
 #include "gpuherd/cli/commands.hpp"
 #include "gpuherd/cli/output/job_table.hpp"
 #include "gpuherd/cli/output/json_reports.hpp"
+#include "gpuherd/cli/output/progress_line.hpp"
 #include "gpuherd/common/text/strings.hpp"
 
 namespace gpuherd {
 
 void tell_notices(Queue& queue) {
   for (const std::string& notice : queue.dispatcher().notices) tell(notice);
+}
+
+void tell_if_paused(Queue& queue) {
+  if (queue.dispatcher().paused) tell("the queue is paused; nothing starts until `gpuherd resume`");
+}
+
+WaitResult wait_or_cancel(Queue& queue, const JobRanges& jobs, Interrupts& interrupts,
+                          WaitOptions options) {
+  ProgressLine line(!options.attach);
+  options.on_progress = [&](const Progress& progress) { line.show(progress); };
+  options.interrupt = interrupts.fd();
+  if (const std::optional<Tally> tally = queue.wait(jobs, options)) return {tally};
+  const int signal = interrupts.take();
+  queue.cancel(jobs);
+  return {queue.wait(jobs, options), signal};
 }
 
 int report_outcome(Queue& queue, const JobRanges& jobs, const Tally& tally, bool json) {

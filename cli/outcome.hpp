@@ -1,12 +1,23 @@
 // How commands report what became of jobs.
 #pragma once
 
+#include "gpuherd/cli/interrupts.hpp"
 #include "gpuherd/client/queue.hpp"
 
 namespace gpuherd {
 
 // The dispatcher's remarks on its devices, such as that it runs on the CPU.
 void tell_notices(Queue& queue);
+// A pause outlasts the dispatcher, and one that is forgotten looks like a hang.
+void tell_if_paused(Queue& queue);
+
+struct WaitResult {
+  std::optional<Tally> tally;  // nothing if a second Ctrl-C cut the cancellation short
+  int signal = 0;
+};
+// Shows progress. The first interrupt cancels the jobs.
+WaitResult wait_or_cancel(Queue& queue, const JobRanges& jobs, Interrupts& interrupts,
+                          WaitOptions options);
 
 // The summary or the JSON for finished jobs. Returns the exit status.
 int report_outcome(Queue& queue, const JobRanges& jobs, const Tally& tally, bool json);

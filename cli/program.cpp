@@ -116,6 +116,13 @@ Options& Options::operands(const char* name, const char* help) {
   return *this;
 }
 
+Options& Options::file(const char* help) {
+  app_.add_option_function<std::string>(
+          "FILE", [&call = call_](const std::string& path) { call.operands = {path}; }, help)
+      ->type_name("");
+  return *this;
+}
+
 Options& Options::footer(const std::string& text) {
   app_.footer(text);
   return *this;

@@ -26,6 +26,7 @@ class Options {
   Options& values(const char* name, const char* placeholder, std::vector<std::string>& given,
                   const char* help);
   Options& operands(const char* name, const char* help);
+  Options& file(const char* help);
   Options& footer(const std::string& text);
 
   Options& jobs() { return operands("JOB", "An id, a range such as 3-9, or a name"); }

@@ -4,6 +4,7 @@
 #include "gpuherd/cli/outcome.hpp"
 #include "gpuherd/cli/output/job_table.hpp"
 #include "gpuherd/cli/output/json_reports.hpp"
+#include "gpuherd/common/fail.hpp"
 #include "gpuherd/common/text/strings.hpp"
 #include "gpuherd/common/text/units.hpp"
 
@@ -77,13 +78,18 @@ void print_json(Queue& queue, const JobRanges& jobs) {
 
 int status_command(const Call& call) {
   Queue queue;
+  const bool general = call.operands.empty() && !call.failed;
+  if (call.failed && !call.operands.empty()) fail("either name jobs, or give --failed");
+  const JobRanges chosen =
+      queue.select(call.operands, call.failed ? Select::Scope::failed : Select::Scope::all);
   if (call.json) {
-    print_json(queue, queue.select(call.operands));
+    print_json(queue, chosen);
     return 0;
   }
-  const bool general = call.operands.empty();
-  const Overview overview = general ? queue.overview({}, kGroupsInGeneral)
-                                    : queue.overview(queue.select(call.operands), kGroupsByName);
+
+  Overview overview;
+  if (general) overview = queue.overview({}, kGroupsInGeneral);
+  if (!general && !chosen.empty()) overview = queue.overview(chosen, kGroupsByName);
   if (general) tell_notices(queue);
   for (const std::string& problem : overview.problems) tell(problem);
   if (general) print(device_table(overview.devices));

@@ -77,6 +77,17 @@ void apply(const JobOptions& options, JobSpec& job) {
   for (std::string& name : split_commas(options.after)) job.after.emplace_back(std::move(name));
 }
 
+// A script or a list of commands is easily given where a job file belongs.
+Submission read_operand(const std::string& path) {
+  try {
+    return read_job_file(path);
+  } catch (const Error& error) {
+    if (path == "-" || to_lower(path).find(".json") != std::string::npos) throw;
+    fail("{}\nA program goes after \"--\", and a file with a command on each line after --lines.",
+         error.what());
+  }
+}
+
 }  // namespace
 
 Submission read_job_file(const std::string& path) {
@@ -104,7 +115,7 @@ Submission read_submission(const Call& call) {
 
   Submission submission = call.command ? one_command(*call.command, call.job.name) : Submission();
   if (call.lines) submission = one_command_per_line(*call.lines, call.job.name);
-  if (!call.operands.empty()) submission = read_job_file(call.operands[0]);
+  if (!call.operands.empty()) submission = read_operand(call.operands[0]);
   for (JobSpec& job : submission.jobs) apply(call.job, job);
   return submission;
 }

@@ -12,6 +12,7 @@ int submit_command(const Call& call) {
   JobRanges jobs;
   if (!submission.jobs.empty()) {
     if (queue.started_dispatcher()) tell_notices(queue);
+    tell_if_paused(queue);
     jobs.push_back(queue.submit(std::move(submission)));
   }
   if (call.json) {

@@ -45,13 +45,10 @@ Tracks collect(Queue& queue, const Call& call) {
   for (const TileSpan& tile : queue.recent_tiles().tiles) {
     const auto job = kernel_jobs.find(tile.job);
     if (job == kernel_jobs.end() && !call.operands.empty()) continue;
-    Span span{tile.started_at,
-              tile.finished_at,
-              "tile",
-              "job on buffers",
-              {{"first", tile.first}, {"count", tile.count}}};
-    if (job != kernel_jobs.end()) {
-      span.name = job->second;
+    Span span{tile.started_at, tile.finished_at, "tile", "job on buffers"};
+    span.numbers = {{"first", tile.first}, {"count", tile.count}};
+    if (tile.job != JobId{}) {
+      span.name = job != kernel_jobs.end() ? job->second : "removed job";
       span.numbers.emplace_back("job", tile.job.value);
     }
     tracks[tile.device].push_back(std::move(span));

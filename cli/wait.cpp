@@ -1,6 +1,7 @@
 #include "gpuherd/cli/commands.hpp"
 #include "gpuherd/cli/outcome.hpp"
 #include "gpuherd/cli/output/progress_line.hpp"
+#include "gpuherd/cli/output/terminal.hpp"
 
 namespace gpuherd {
 namespace {
@@ -16,6 +17,10 @@ Tally wait_showing_progress(Queue& queue, const JobRanges& jobs) {
 int wait_command(const Call& call) {
   Queue queue;
   const JobRanges jobs = queue.select(call.operands, Select::Scope::unfinished);
+  if (jobs.empty() && !call.json) {
+    print("no unfinished jobs\n");
+    return 0;
+  }
   return report_outcome(queue, jobs, wait_showing_progress(queue, jobs), call.json);
 }
 

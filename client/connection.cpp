@@ -36,17 +36,16 @@ void start_dispatcher(const StateFolder& folder, Environment environment,
   if (status != 0) fail("{} {}; run `gpuherd serve` to see why", program, describe_exit(status));
 }
 
-// It would skip what it does not know of a request, and so do something other than was asked.
-void refuse_older(const Welcome& dispatcher) {
-  if (dispatcher.protocol >= kProtocolVersion) return;
-  fail(
-      "the running dispatcher is gpuherd {}, too old for this client, {}. Run `gpuherd stop`: it "
-      "keeps all jobs and leaves commands running, and the next command starts the installed "
-      "version, which must be {} or later",
-      dispatcher.version, version(), version());
-}
-
 }  // namespace
+
+void Connection::refuse_if_older() const {
+  if (welcome.protocol >= kProtocolVersion) return;
+  fail(
+      "the running dispatcher is gpuherd {0}, too old for this client, {1}. Run `gpuherd stop`: it "
+      "keeps all jobs and leaves commands running, and the next command starts the installed "
+      "version, which must be {1} or later",
+      welcome.version, version());
+}
 
 std::optional<Connection> Connection::open_if_running(const StateFolder& folder) {
   Fd socket = connect_to(folder.socket());
@@ -74,7 +73,7 @@ Connection Connection::open(const StateFolder& folder, const Environment& enviro
   const bool inside_job = environment.get("GPUHERD_JOB_QUEUE") == folder.path();
   for (int tries = 0; tries < kMostTries; ++tries) {
     if (std::optional<Connection> connection = open_if_running(folder)) {
-      refuse_older(connection->welcome);
+      connection->refuse_if_older();
       connection->started_it = tries > 0;
       return std::move(*connection);
     }

@@ -21,6 +21,8 @@ struct Connection {
                          const std::vector<std::string>& devices = {});
   // Of any age, so that it can always be stopped.
   static std::optional<Connection> open_if_running(const StateFolder& folder);
+  // An older one would skip what it does not know of a request, and do other than was asked.
+  void refuse_if_older() const;
 };
 
 }  // namespace gpuherd

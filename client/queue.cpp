@@ -32,7 +32,12 @@ Queue& Queue::operator=(Queue&&) noexcept = default;
 Queue::~Queue() = default;
 
 Connection& Queue::connection() {
-  if (!connection_) connection_ = std::make_unique<Connection>(Connection::open(folder_));
+  if (connection_) return *connection_;
+  std::optional<Connection> opened =
+      may_start_ ? Connection::open(folder_) : Connection::open_if_running(folder_);
+  if (!opened) throw DispatcherStopped("no dispatcher is running");
+  opened->refuse_if_older();
+  connection_ = std::make_unique<Connection>(std::move(*opened));
   return *connection_;
 }
 
@@ -99,7 +104,7 @@ std::optional<Tally> Queue::wait(const JobRanges& jobs, const WaitOptions& optio
 std::optional<Tally> Queue::watch(const JobRanges& jobs, const WaitOptions& options) {
   // The answer to either also marks the end of what an earlier wait left in the stream.
   if (options.attach) {
-    exchange<Affected>(Attach{*options.attach}, {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO});
+    exchange<Affected>(Attach{*options.attach}, options.streams);
   } else {
     exchange<JobPage>(GetJobs{});
   }

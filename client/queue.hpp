@@ -26,8 +26,9 @@ struct WaitOptions {
   std::function<void(const Progress&)> on_progress;
   // The wait ends early once this descriptor is readable.
   int interrupt = -1;
-  // A job submitted with `submit_foreground`; it gets this process's standard streams.
+  // A job submitted with `submit_foreground`, and its standard input, output and error.
   std::optional<JobId> attach;
+  std::vector<int> streams{0, 1, 2};
 };
 
 // Every call starts a dispatcher if none runs, and carries on with the next one if it dies. A
@@ -39,6 +40,8 @@ class Queue {
   Queue& operator=(Queue&&) noexcept;
   ~Queue();
 
+  // From now on a call that finds no dispatcher throws DispatcherStopped, and starts none.
+  void never_start_dispatcher() { may_start_ = false; }
   [[nodiscard]] const StateFolder& folder() const { return folder_; }
   const Welcome& dispatcher();
   // Whether it was this object that started the dispatcher.
@@ -77,6 +80,7 @@ class Queue {
 
   StateFolder folder_;
   std::unique_ptr<Connection> connection_;
+  bool may_start_ = true;
 };
 
 }  // namespace gpuherd

@@ -7,6 +7,7 @@
 #include "gpuherd/common/fail.hpp"
 #include "gpuherd/common/jobs/kernel_needs.hpp"
 #include "gpuherd/common/limits.hpp"
+#include "gpuherd/common/text/escape.hpp"
 
 namespace gpuherd {
 namespace {
@@ -87,6 +88,14 @@ Coordinator::Demand Coordinator::demand_of(const JobSpec& job) const {
   if (std::ranges::max(demand.weights) == 0)
     fail("job \"{}\": no node has the devices that it needs", job.name);
   return demand;
+}
+
+std::vector<ClusterOutcome> Coordinator::take_outcomes() {
+  for (std::size_t job = 0; job < outcomes_.size(); ++job) {
+    outcomes_[job].report.description =
+        shortened(describe(submission_.jobs[job]), kLongestDescription);
+  }
+  return std::move(outcomes_);
 }
 
 void Coordinator::set_state(JobId job, JobState state) {

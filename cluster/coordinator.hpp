@@ -42,7 +42,7 @@ class Coordinator {
   [[nodiscard]] ClusterOutcome& outcome(JobId job) { return outcomes_[job.value - 1]; }
   // Null for a command, and for the built-in kernel.
   [[nodiscard]] const KernelSource* kernel_of(const JobSpec& job) const;
-  std::vector<ClusterOutcome> take_outcomes() { return std::move(outcomes_); }
+  std::vector<ClusterOutcome> take_outcomes();
 
  private:
   // A job's weight on each node, in thousandths of a device or core; 0 where it cannot run.

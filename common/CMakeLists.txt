@@ -4,8 +4,9 @@ gpuherd_library(gpuherd_common
   devices/selection.cpp devices/visibility.cpp
   jobfile/argument_reader.cpp jobfile/file_checks.cpp jobfile/job_file.cpp jobfile/job_reader.cpp
   jobfile/ordering.cpp jobfile/shell_context.cpp jobfile/sweep.cpp
-  jobs/dependencies.cpp jobs/file_plan.cpp jobs/job.cpp jobs/kernel_needs.cpp jobs/kernel_source.cpp
-  jobs/launch.cpp jobs/ranges.cpp jobs/record_file.cpp jobs/report.cpp
+  jobs/command_outcome.cpp jobs/dependencies.cpp jobs/file_plan.cpp jobs/job.cpp
+  jobs/kernel_needs.cpp jobs/kernel_source.cpp jobs/launch.cpp jobs/ranges.cpp
+  jobs/record_file.cpp jobs/report.cpp
   json/document.cpp json/reading.cpp
   posix/environment.cpp posix/file.cpp posix/mapping.cpp posix/process.cpp posix/process_tree.cpp
   posix/socket.cpp

@@ -1,10 +1,9 @@
 #include "gpuherd/dispatcher/command_jobs.hpp"
 
-#include <sys/wait.h>
-
 #include <algorithm>
 
 #include "gpuherd/common/devices/visibility.hpp"
+#include "gpuherd/common/jobs/command_outcome.hpp"
 #include "gpuherd/common/text/strings.hpp"
 #include "gpuherd/dispatcher/io/log.hpp"
 
@@ -123,34 +122,10 @@ void CommandJobs::postpone(Attempt attempt, const std::string& problem) {
 void CommandJobs::on_ended(Attempt attempt, const std::optional<CommandEnded>& outcome) {
   if (outcome && outcome->cause == Cause::postponed) return postpone(attempt, outcome->problem);
   running_.erase(attempt.job);
-  if (!outcome || outcome->cause == Cause::interrupted) {
-    core_.scheduler.on_attempt_ended(
-        attempt, JobState::lost,
-        "its keeper process or the machine went down; `gpuherd retry` runs it again");
-    return;
-  }
-
   JobRecord& record = core_.ledger.edit(attempt.job);
-  JobReport& report = record.report;
-  history_.on_log_grown(record, outcome->log_bytes);
-  report.finished_at = outcome->finished_at;
-  report.command_timed_out = outcome->cause == Cause::timed_out;
-  const int status = outcome->wait_status;
-  if (WIFSIGNALED(status)) {
-    report.signal = WTERMSIG(status);
-  } else {
-    report.exit_code = WEXITSTATUS(status);
-  }
-  if (outcome->cause == Cause::own_accord && status == 0) {
-    core_.scheduler.on_attempt_ended(attempt, JobState::succeeded, "");
-  } else if (outcome->cause == Cause::cancelled) {
-    core_.scheduler.on_attempt_ended(attempt, JobState::cancelled, "");
-  } else {
-    report.output_tail = outcome->output_tail;
-    core_.scheduler.on_attempt_ended(
-        attempt, JobState::failed,
-        outcome->problem.empty() ? describe_exit(status) : outcome->problem);
-  }
+  if (outcome) history_.on_log_grown(record, outcome->log_bytes);
+  Verdict verdict = judge_attempt(outcome, record.report);
+  core_.scheduler.on_attempt_ended(attempt, verdict.state, std::move(verdict.reason));
 }
 
 }  // namespace gpuherd

@@ -52,8 +52,15 @@ JobRanges select_jobs(Store& store, const Select& request) {
   if (request.scope == Select::Scope::unfinished) {
     return to_ranges(store.jobs_in(kUnfinishedStates, {kAllJobs}));
   }
-  if (request.scope == Select::Scope::failed)
-    return to_ranges(store.jobs_in(std::array{JobState::failed, JobState::lost}, {kAllJobs}));
+  if (request.scope != Select::Scope::all) {
+    std::vector<JobId> failed =
+        store.jobs_in(std::array{JobState::failed, JobState::lost}, {kAllJobs});
+    if (request.scope == Select::Scope::failed_in_background) {
+      std::erase_if(failed,
+                    [&](JobId job) { return store.records({job, job}, 1).at(0).foreground; });
+    }
+    return to_ranges(failed);
+  }
   if (store.next_id() == kAllJobs.first) return {};
   return {{kAllJobs.first, {store.next_id().value - 1}}};
 }

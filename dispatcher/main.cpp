@@ -27,24 +27,8 @@ std::uint64_t raise_file_limit() {
   return inherited;
 }
 
-// Nothing in here is ever destroyed: a background thread may be stuck in a file system.
-[[noreturn]] void serve(bool detached, bool replaces,
-                        const std::vector<std::string>& device_names) {
-  const StateFolder folder = StateFolder::from_environment();
-  umask(077);
-  folder.prepare();
-  const Fd lock = replaces ? take_lock_over(folder) : try_lock(folder);
-  if (!lock) {
-    if (detached) _exit(0);
-    fail(
-        "a dispatcher is already running for {}; `gpuherd stop` ends it, and --replace takes over "
-        "from it",
-        folder.path());
-  }
-  // Before the slow part, so that other clients line up instead of starting dispatchers.
-  Fd listener = listen_at(folder.socket());
-  if (detached) log_to_file(folder.dispatcher_log());
-
+Site survey(const StateFolder& folder, bool detached,
+            const std::vector<std::string>& device_names) {
   Site site{folder, load_settings(folder.settings()), Environment::current()};
   DeviceChoice choice =
       choose_devices(discover_devices(site.environment, site.settings.probe_timeout),
@@ -60,11 +44,36 @@ std::uint64_t raise_file_limit() {
   site.boot = trim(read_file("/proc/sys/kernel/random/boot_id", kKiB));
   site.started_on_demand = detached;
   site.inherited_file_limit = raise_file_limit();
+  return site;
+}
+
+// Nothing in here is ever destroyed: a background thread may be stuck in a file system.
+[[noreturn]] void serve(bool detached, bool replaces,
+                        const std::vector<std::string>& device_names) {
+  const StateFolder folder = StateFolder::from_environment();
+  umask(077);
+  folder.prepare();
+  // A mistake in the call or the settings must not cost a dispatcher that works.
+  std::optional<Site> site;
+  if (replaces) site = survey(folder, detached, device_names);
+  const Fd lock = replaces ? take_lock_over(folder) : try_lock(folder);
+  if (!lock) {
+    if (detached) _exit(0);
+    fail(
+        "a dispatcher is already running for {}; `gpuherd stop` ends it, and --replace takes over "
+        "from it",
+        folder.path());
+  }
+  // Before the slow part, so that other clients line up instead of starting dispatchers.
+  Fd listener = listen_at(folder.socket());
+  if (detached) log_to_file(folder.dispatcher_log());
+
+  if (!site) site = survey(folder, detached, device_names);
   if (chdir("/") != 0) fail_errno("cannot change to /");
 
-  Server server(site, std::move(listener));
-  for (const std::string& notice : site.notices) log("{}", notice);
-  log("serving {} from {}", counted(site.devices.size(), "device"), folder.path());
+  Server server(*site, std::move(listener));
+  for (const std::string& notice : site->notices) log("{}", notice);
+  log("serving {} from {}", counted(site->devices.size(), "device"), folder.path());
   if (detached) close(kChannelDescriptor);
   try {
     server.run();

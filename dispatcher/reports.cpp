@@ -5,6 +5,8 @@
 
 #include <fmt/core.h>
 
+#include "gpuherd/common/text/escape.hpp"
+
 namespace gpuherd {
 namespace {
 
@@ -17,7 +19,16 @@ constexpr std::uint64_t kSmallNamedGroup = 50;
 
 }  // namespace
 
+std::string Reports::description_of(JobId job) const {
+  try {
+    return shortened(describe(core_.store.spec(job)), kLongestDescription);
+  } catch (const Error&) {
+    return "";  // A queued job gives the damage as its reason.
+  }
+}
+
 JobReport Reports::complete(JobReport report) const {
+  report.description = description_of(report.id);
   if (is_finished(report.state)) return report;
   if (const auto* shares = core_.scheduler.kernels().shares_of(report.id)) {
     report.shares = name_shares(core_.site.devices, *shares);
@@ -95,6 +106,9 @@ std::vector<GroupStatus> Reports::current_groups(std::uint64_t most) const {
   };
   add(core_.store.groups_in(JobState::running, kMostGroups), kMostGroups);
   add(core_.store.groups_in(JobState::queued, most), most - (most / 4));
+  // However many successes have come since.
+  for (const JobState state : {JobState::failed, JobState::lost})
+    add(core_.store.latest_groups_in(state, most / 8), most);
   add(core_.store.latest_groups(most), most);
   std::vector<GroupStatus> groups;
   groups.reserve(chosen.size());

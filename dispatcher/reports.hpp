@@ -25,6 +25,7 @@ class Reports {
   [[nodiscard]] Progress progress(const JobRanges& jobs, const Tally& tally) const;
 
  private:
+  [[nodiscard]] std::string description_of(JobId job) const;
   [[nodiscard]] JobReport complete(JobReport report) const;
   [[nodiscard]] DeviceStatus device_status(DeviceIndex device) const;
   [[nodiscard]] std::vector<GroupStatus> current_groups(std::uint64_t most) const;

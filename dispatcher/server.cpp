@@ -3,6 +3,7 @@
 #include <sys/inotify.h>
 #include <sys/socket.h>
 
+#include <algorithm>
 #include <array>
 
 #include "gpuherd/common/fail.hpp"
@@ -14,6 +15,7 @@ namespace gpuherd {
 namespace {
 
 constexpr Seconds kAcceptRetry{0.25};
+constexpr Seconds kTimeToCollect{3};
 
 }  // namespace
 
@@ -26,7 +28,8 @@ Server::Server(const Site& site, Fd listener)
       listener_(std::move(listener)),
       listener_watch_(loop_, listener_.get()),
       accept_timer_(loop_),
-      idle_timer_(loop_) {
+      idle_timer_(loop_),
+      leave_timer_(loop_) {
   service_.admission.recover();
 }
 
@@ -112,7 +115,7 @@ void Server::end_turn() {
   }
 
   if (stopping_ && (stopping_ == Stop::Mode::leave_running || !service_.has_jobs_under_way())) {
-    loop_.after_turn([this] { leave(true); });
+    leave_once_clients_have_collected();
   }
   const bool idle =
       sessions_.empty() && service_.scheduler.unfinished_jobs() == 0 && service_.ledger.is_clean();
@@ -132,6 +135,15 @@ void Server::begin_stop(Stop::Mode mode) {
   if (mode != Stop::Mode::cancel) return;
   for (const JobId job : service_.store.jobs_in(JobState::running, kAllJobs))
     service_.scheduler.cancel(job, EventLoop::now());
+}
+
+void Server::leave_once_clients_have_collected() {
+  if (std::ranges::none_of(sessions_,
+                           [](const auto& entry) { return entry.second->is_collecting(); })) {
+    loop_.after_turn([this] { leave(true); });
+  } else if (!leave_timer_.is_set()) {
+    leave_timer_.set(kTimeToCollect, [this] { leave(true); });
+  }
 }
 
 void Server::leave(bool tell_clients) {

@@ -24,6 +24,7 @@ class Server {
   void watch_folder();
   void end_turn();
   void begin_stop(Stop::Mode mode);
+  void leave_once_clients_have_collected();
   void leave(bool tell_clients);
 
   const Site& site_;
@@ -38,6 +39,7 @@ class Server {
   Fd folder_events_;
   std::optional<Watch> folder_watch_;
   Timer idle_timer_;
+  Timer leave_timer_;
   std::optional<Stop::Mode> stopping_;
   bool is_owned_ = false;
 };

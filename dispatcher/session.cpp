@@ -83,7 +83,8 @@ void Session::handle(const Hello& request) {
         if (alive.expired()) return;
         greeted_ = true;
         buffers_.keep_to(visible);
-        reply(Welcome{kProtocolVersion, version(), getpid(), service_.core.site.notices});
+        reply(Welcome{kProtocolVersion, version(), getpid(), service_.core.site.notices,
+                      service_.pauses.is_queue_paused()});
       });
 }
 

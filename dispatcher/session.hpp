@@ -27,6 +27,8 @@ class Session {
   void on_state_changed(JobId job, JobState from, JobState to);
   // The jobs whose records this client may still ask for.
   [[nodiscard]] const JobRanges& needed() const { return needed_; }
+  // Whether it has just submitted or awaited some, and is about to ask for more.
+  [[nodiscard]] bool is_collecting() const { return !needed_.empty() && watched_.empty(); }
   void say_last(const Stopped& notice);
 
   // Tells an owner of the jobs that have ended.

@@ -199,7 +199,8 @@ std::optional<std::int32_t> Workers::pid_of(DeviceIndex device) const {
 TileHistory Workers::history() const {
   TileHistory history;
   for (const PastTile& tile : history_) {
-    history.tiles.push_back({tile.job, core_.site.devices[tile.device].id, tile.first, tile.count,
+    const JobId stored_job = tile.job < core_.store.next_id() ? tile.job : JobId{};
+    history.tiles.push_back({stored_job, core_.site.devices[tile.device].id, tile.first, tile.count,
                              tile.started_at, tile.finished_at});
   }
   return history;

@@ -27,7 +27,15 @@ install(FILES _gpuherd DESTINATION share/zsh/vendor-completions)
 install(FILES gpuherd.service DESTINATION lib/systemd/user)
 install(DIRECTORY ../configs ../examples DESTINATION share/gpuherd
         PATTERN out EXCLUDE PATTERN CMakeLists.txt EXCLUDE)
-install(DIRECTORY ../docs/ DESTINATION ${CMAKE_INSTALL_DOCDIR})
+install(DIRECTORY ../docs DESTINATION share/doc/gpuherd)
+install(FILES ../README.md DESTINATION share/doc/gpuherd)
+# What the manual links to.
+foreach(folder ../../gpuherd/configs ../../gpuherd/examples
+        ../../../include/gpuherd/client ../../../include/gpuherd/common)
+  get_filename_component(name ${folder} NAME)
+  file(CREATE_LINK ${folder} ${CMAKE_CURRENT_BINARY_DIR}/${name} SYMBOLIC)
+  install(FILES ${CMAKE_CURRENT_BINARY_DIR}/${name} DESTINATION share/doc/gpuherd)
+endforeach()
 
 set(CPACK_GENERATOR DEB)
 set(CPACK_PACKAGE_CONTACT "The gpuherd maintainers")

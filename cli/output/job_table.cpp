@@ -12,6 +12,7 @@ namespace gpuherd {
 namespace {
 
 constexpr std::size_t kLongestName = 48;
+constexpr std::size_t kLongestShownDescription = 60;
 
 std::string devices_cell(const JobReport& job) {
   return job.devices.size() > 2 ? counted(job.devices.size(), "device") : join(job.devices, ",");
@@ -48,6 +49,9 @@ std::string job_detail(const JobReport& job) {
     parts.push_back(fmt::format("attempt {}", job.attempts));
   if (job.peak_memory) parts.push_back("peak " + format_size(*job.peak_memory));
   parts.insert(parts.end(), job.warnings.begin(), job.warnings.end());
+  if (job.description != job.name)
+    parts.push_back(shortened(job.description, kLongestShownDescription));
+  std::erase(parts, "");
   return join(parts, "; ");
 }
 

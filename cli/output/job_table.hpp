@@ -14,7 +14,8 @@ std::string format_range(JobRange jobs);
 std::string format_ids(const std::vector<JobId>& jobs);
 // So far, for a job that is running; nothing for one that never started.
 std::optional<std::chrono::microseconds> run_time(const JobReport& job);
-// The first line of why it waits or failed, or how far it is, and what else is notable.
+// The first line of why it waits or failed, or how far it is, what else is notable, and what it
+// does.
 std::string job_detail(const JobReport& job);
 
 // The state that stands for a whole group.

@@ -25,6 +25,7 @@ void write_device_members(JsonWriter& json, const Device& device) {
 void write_job_members(JsonWriter& json, const JobReport& job) {
   json.member("id", job.id.value);
   json.member("name", job.name);
+  json.member("description", job.description);
   json.member("state", name_of(job.state));
   json.member("attempts", job.attempts);
   json.member("exit_code", job.exit_code);
@@ -49,6 +50,13 @@ void print_jobs_member(JsonWriter& json, Queue& queue, const JobRanges& jobs) {
       print(json.take());
     });
   });
+}
+
+void print_job_json(const JobReport& job) {
+  JsonWriter json;
+  json.object(
+      [&] { json.key("jobs").list([&] { json.object([&] { write_job_members(json, job); }); }); });
+  print(json.take());
 }
 
 void print_jobs_json(Queue& queue, const JobRanges& jobs) {

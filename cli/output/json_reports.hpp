@@ -13,5 +13,6 @@ void write_job_members(JsonWriter& json, const JobReport& job);
 void print_jobs_member(JsonWriter& json, Queue& queue, const JobRanges& jobs);
 // An object with only that member.
 void print_jobs_json(Queue& queue, const JobRanges& jobs);
+void print_job_json(const JobReport& job);
 
 }  // namespace gpuherd

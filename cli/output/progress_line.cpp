@@ -5,6 +5,7 @@
 
 #include <fmt/core.h>
 
+#include "gpuherd/cli/output/columns.hpp"
 #include "gpuherd/cli/output/terminal.hpp"
 #include "gpuherd/common/text/escape.hpp"
 #include "gpuherd/common/text/units.hpp"
@@ -39,10 +40,10 @@ void ProgressLine::draw(const Progress& progress) {
   line += fmt::format(" {:3}%  {}  {}", static_cast<int>(100 * done),
                       format_duration(Clock::now() - start_),
                       progress.obstacle.empty() ? tally.text() : printable(progress.obstacle));
-  std::fputs(fmt::format("\r{}\x1b[K",
-                         shortened(line, std::max<std::size_t>(terminal_width(stderr), 2) - 1))
-                 .c_str(),
-             stderr);
+  std::fputs(
+      fmt::format("\r{}\x1b[K", cut_to(line, std::max<std::size_t>(terminal_width(stderr), 2) - 1))
+          .c_str(),
+      stderr);
   drawn_ = true;
 }
 

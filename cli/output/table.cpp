@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "gpuherd/cli/output/columns.hpp"
 #include "gpuherd/common/text/escape.hpp"
 #include "gpuherd/common/text/strings.hpp"
 
@@ -19,7 +20,7 @@ Table::Table(const std::vector<std::string>& headings) : widths_(headings.size()
 void Table::add(std::vector<Cell> cells) {
   for (std::size_t column = 0; column < cells.size(); ++column) {
     cells[column].text = printable(cells[column].text);
-    widths_.at(column) = std::max(widths_.at(column), count_characters(cells[column].text));
+    widths_.at(column) = std::max(widths_.at(column), columns_of(cells[column].text));
   }
   while (!cells.empty() && cells.back().text.empty()) cells.pop_back();
   rows_.push_back({std::move(cells), ""});
@@ -37,7 +38,7 @@ std::string Table::text() const {
   for (const Row& row : rows_) {
     for (std::size_t column = 0; column < row.cells.size(); ++column) {
       const Cell& cell = row.cells[column];
-      const std::string padding(widths_[column] - count_characters(cell.text), ' ');
+      const std::string padding(widths_[column] - columns_of(cell.text), ' ');
       if (right_aligned_[column]) text += padding;
       text += styled(cell.text, cell.style, stdout);
       if (column + 1 < row.cells.size()) text += (right_aligned_[column] ? "" : padding) + "  ";

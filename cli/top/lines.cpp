@@ -4,6 +4,7 @@
 
 #include <fmt/core.h>
 
+#include "gpuherd/cli/output/columns.hpp"
 #include "gpuherd/cli/output/job_table.hpp"
 #include "gpuherd/common/text/escape.hpp"
 #include "gpuherd/common/text/strings.hpp"
@@ -42,29 +43,13 @@ std::string gauges(const DeviceStatus& status) {
   return others > 0 ? fmt::format("{}, {} others", text, format_size(others)) : text;
 }
 
-std::string columns(const std::string& jobs, const std::string& name, const std::string& state,
-                    const std::string& time, const std::string& detail) {
-  return fmt::format("{:>9} {:<22} {:<9} {:>7}  {}", jobs, shortened(printable(name), 22), state,
-                     time, detail);
-}
-
 std::string progress(double done, std::optional<Seconds> left) {
   return fmt::format("{} {}%{}", bar(done), static_cast<int>(100 * done),
                      left ? ", " + format_duration(*left) + " left" : "");
 }
 
-Line job_line(const JobReport& job) {
-  const auto time = run_time(job);
-  std::string detail = job_detail(job);
-  if (const double done = job.part_done(); job.state == JobState::running && time && done > 0) {
-    detail = progress(done, *time * (1 - done) / done);
-  } else if (job.state == JobState::running) {
-    detail = join(job.devices, ",") + " " + detail;
-  }
-  return {columns(std::to_string(job.id.value), job.name, name_of(job.state),
-                  time ? format_duration(*time) : "", detail),
-          job.state == JobState::running ? Style::plain : style_of(job.state),
-          {job.id, job.id}};
+bool is_folded(const GroupStatus& group) {
+  return group.examples.size() < group.tally.total();
 }
 
 }  // namespace
@@ -89,7 +74,30 @@ std::vector<Line> device_lines(const std::vector<DeviceStatus>& devices, std::si
   return lines;
 }
 
-std::string QueueLines::heading() {
+std::string QueueLines::columns(const std::string& jobs, const std::string& name,
+                                const std::string& state, const std::string& time,
+                                const std::string& detail) const {
+  std::string cell = cut_to(printable(name), name_columns_);
+  cell.append(name_columns_ - columns_of(cell), ' ');
+  return fmt::format("{:>9} {} {:<9} {:>7}  {}", jobs, cell, state, time, detail);
+}
+
+Line QueueLines::job_line(const JobReport& job) const {
+  const auto time = run_time(job);
+  std::string detail = job_detail(job);
+  if (const double done = job.part_done(); job.state == JobState::running && time && done > 0) {
+    detail = progress(done, *time * (1 - done) / done);
+  } else if (job.state == JobState::running) {
+    detail = join(job.devices, ",") + "  " + detail;
+  }
+  return {columns(std::to_string(job.id.value), job.name, name_of(job.state),
+                  time ? format_duration(*time) : "", detail),
+          job.state == JobState::running ? Style::plain : style_of(job.state),
+          {job.id, job.id},
+          !is_finished(job.state)};
+}
+
+std::string QueueLines::heading() const {
   return columns("JOB", "NAME", "STATE", "TIME", "DETAIL");
 }
 
@@ -107,16 +115,30 @@ Line QueueLines::group_line(const GroupStatus& group) {
   }
   return {columns(format_range(group.jobs), group.name, name_of(leading_state(group.tally)), "",
                   detail),
-          Style::bold, group.jobs};
+          Style::bold, group.jobs, unfinished > 0};
 }
 
-std::vector<Line> QueueLines::of(std::vector<GroupStatus> groups) {
-  std::ranges::stable_sort(groups, {}, [](const GroupStatus& group) {
-    return std::pair(group.tally[JobState::running] == 0, group.tally.unfinished() == 0);
+std::vector<Line> QueueLines::of(std::vector<GroupStatus> groups, std::size_t screen_columns) {
+  std::ranges::sort(groups, {}, [](const GroupStatus& group) {
+    const bool finished = group.tally.unfinished() == 0;
+    const std::uint64_t id = group.jobs.first.value;
+    return std::tuple(group.tally[JobState::running] == 0, finished, finished ? ~id : id);
   });
+  std::size_t longest = 4;
+  for (GroupStatus& group : groups) {
+    longest = std::max(longest, columns_of(printable(group.name)));
+    for (JobReport& job : group.examples) {
+      // Under the line of its sweep, only its values tell a job apart.
+      if (is_folded(group) && job.name.starts_with(group.name + '['))
+        job.name.replace(0, group.name.size(), " ");
+      longest = std::max(longest, columns_of(printable(job.name)));
+    }
+  }
+  name_columns_ = std::min(longest, std::max<std::size_t>(screen_columns * 3 / 10, 4));
+
   std::vector<Line> lines;
   for (const GroupStatus& group : groups) {
-    if (group.examples.size() < group.tally.total()) lines.push_back(group_line(group));
+    if (is_folded(group)) lines.push_back(group_line(group));
     for (const JobReport& job : group.examples) lines.push_back(job_line(job));
   }
   return lines;

@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "gpuherd/cli/log_reader.hpp"
+#include "gpuherd/cli/output/columns.hpp"
 #include "gpuherd/cli/output/job_table.hpp"
 #include "gpuherd/cli/program.hpp"
 #include "gpuherd/cli/top/lines.hpp"
@@ -9,6 +10,7 @@
 #include "gpuherd/client/queue.hpp"
 #include "gpuherd/common/fail.hpp"
 #include "gpuherd/common/limits.hpp"
+#include "gpuherd/common/text/escape.hpp"
 #include "gpuherd/common/text/strings.hpp"
 
 namespace gpuherd {
@@ -18,6 +20,35 @@ using Key = Screen::Key;
 
 constexpr std::chrono::milliseconds kPeriod{500};
 constexpr std::uint32_t kMostGroups = 200;
+
+// From 0 to `last`.
+std::size_t moved(std::size_t position, std::size_t last, Key key, std::size_t page) {
+  if (key == Key::home) return 0;
+  if (key == Key::end) return last;
+  const std::size_t step = key == Key::page_up || key == Key::page_down ? page : 1;
+  if (key == Key::up || key == Key::page_up) position -= std::min(position, step);
+  if (key == Key::down || key == Key::page_down) position += step;
+  return std::min(position, last);
+}
+
+// The end of a log, as lines that fit.
+std::vector<std::string> last_lines(LogReader& log, std::size_t columns) {
+  log.skip_to_last(64 * kKiB);
+  std::vector<std::string> lines;
+  for (std::string& line : split(trim(log.read_more()), '\n')) {
+    // Of a progress bar that redraws itself, only the last state.
+    line.erase(line.find_last_not_of('\r') + 1);
+    line.erase(0, line.rfind('\r') + 1);
+    std::ranges::replace(line, '\t', ' ');
+    const std::string shown = printable(line);
+    std::string_view rest = shown;
+    do {
+      rest.remove_prefix(
+          lines.emplace_back(first_columns(rest, std::max<std::size_t>(columns, 2))).size());
+    } while (!rest.empty());
+  }
+  return lines;
+}
 
 class Top {
  public:
@@ -29,25 +60,30 @@ class Top {
       const Key key = screen_.show(kPeriod);
       if (key == Key::quit) return;
       if (lines_.empty()) continue;
-      if (key == Key::up && position_ > 0) --position_;
-      if (key == Key::down && position_ + 1 < lines_.size()) ++position_;
+      position_ = moved(position_, lines_.size() - 1, key, screen_.rows() / 2);
       chosen_ = lines_[position_].jobs;
       if (key == Key::open) show_log(chosen_.first);
-      if (key == Key::cancel) confirm_cancel(chosen_);
+      if (key == Key::cancel && lines_[position_].unfinished) confirm_cancel(chosen_);
     }
   }
 
  private:
+  Overview look() try {
+    return queue_.overview({}, kMostGroups);
+  } catch (const DispatcherStopped&) {
+    return {.problems = {"no dispatcher is running; any other gpuherd command starts one"}};
+  }
+
   void draw(const std::string& footer) {
-    Overview overview = queue_.overview({}, kMostGroups);
-    lines_ = queue_lines_.of(std::move(overview.groups));
+    Overview overview = look();
+    screen_.begin_frame();
+    lines_ = queue_lines_.of(std::move(overview.groups), screen_.columns());
     // The choice follows its job as lines come and go.
     const auto same = std::ranges::find(lines_, chosen_, &Line::jobs);
     position_ = same != lines_.end()
                     ? same - lines_.begin()
                     : std::min(position_, std::max<std::size_t>(lines_.size(), 1) - 1);
 
-    screen_.begin_frame();
     int row = 0;
     screen_.put(
         row++,
@@ -56,7 +92,7 @@ class Top {
     for (const std::string& problem : overview.problems) screen_.put(row++, problem, Style::red);
     for (const Line& line : device_lines(overview.devices, std::max(screen_.rows() / 2, 3) - 2))
       screen_.put(row++, line.text, line.style);
-    screen_.put(++row, QueueLines::heading(), Style::dim);
+    screen_.put(++row, queue_lines_.heading(), Style::dim);
     const auto room = static_cast<std::size_t>(std::max(screen_.rows() - row - 2, 1));
     const std::size_t first = position_ < room ? 0 : position_ + 1 - room;
     for (std::size_t i = first; i < std::min(lines_.size(), first + room); ++i) {
@@ -75,29 +111,20 @@ class Top {
   }
 
   void show_log(JobId job) {
-    int scrolled = 0;
+    std::size_t from_end = 0;
     for (Key key = Key::none; key != Key::back && key != Key::quit && key != Key::open;
          key = screen_.show(kPeriod)) {
-      LogReader log(queue_.folder().log_of(job));
-      log.skip_to_last(64 * kKiB);
-      const std::vector<std::string> lines = split(trim(log.read_more()), '\n');
       screen_.begin_frame();
-      const int room = screen_.rows() - 2;
-      const int hidden = std::max(static_cast<int>(lines.size()) - room, 0);
-      scrolled =
-          std::clamp(scrolled + (key == Key::up ? 1 : 0) - (key == Key::down ? 1 : 0), 0, hidden);
+      LogReader log(queue_.folder().log_of(job));
+      const std::vector<std::string> lines = last_lines(log, screen_.columns());
+      const std::size_t room = std::min<std::size_t>(std::max(screen_.rows() - 2, 0), lines.size());
+      const std::size_t hidden = lines.size() - room;
+      const std::size_t first = moved(hidden - std::min(from_end, hidden), hidden, key, room);
+      from_end = hidden - first;
       screen_.put(0, fmt::format("job {}{}", job.value, log.exists() ? "" : " has no log"),
                   Style::bold, true);
-      for (int row = 0; row < std::min(room, static_cast<int>(lines.size())); ++row) {
-        // Of a progress bar that redraws itself, only the last state.
-        const std::string& line = lines[hidden - scrolled + row];
-        std::string shown(trim(line).empty()
-                              ? ""
-                              : line.substr(line.rfind('\r', line.find_last_not_of('\r')) + 1));
-        std::ranges::replace_if(
-            shown, [](char letter) { return letter == '\t' || letter == '\r'; }, ' ');
-        screen_.put(row + 1, shown);
-      }
+      for (std::size_t row = 0; row < room; ++row)
+        screen_.put(static_cast<int>(row) + 1, lines[first + row]);
       screen_.put(screen_.rows() - 1, "↑↓ scroll   q back", Style::dim);
     }
   }
@@ -114,6 +141,9 @@ int top_command(const Call& /*call*/) {
   if (!is_terminal(stdin) || !is_terminal(stdout))
     fail("top needs a terminal; scripts can use `gpuherd status --json`");
   Queue queue;
+  queue.dispatcher();
+  // An open view must not undo `gpuherd stop`.
+  queue.never_start_dispatcher();
   Top(queue).run();
   return 0;
 }

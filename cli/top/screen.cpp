@@ -2,6 +2,7 @@
 
 #include <clocale>
 
+#include "gpuherd/cli/output/columns.hpp"
 #include "gpuherd/common/posix/environment.hpp"
 #include "gpuherd/common/text/escape.hpp"
 
@@ -49,7 +50,7 @@ void Screen::begin_frame() {
 
 void Screen::put(int row, const std::string& text, Style style, bool selected) const {
   if (row < 0 || row >= rows_) return;
-  mvaddstr(row, 0, shortened(printable(text), columns_).c_str());
+  mvaddstr(row, 0, cut_to(printable(text), columns_).c_str());
   const attr_t attributes = attributes_of(style) | (selected ? A_REVERSE : A_NORMAL);
   mvchgat(row, 0, columns_, attributes & ~A_COLOR,
           static_cast<short>(PAIR_NUMBER(static_cast<int>(attributes))), nullptr);
@@ -68,6 +69,14 @@ Screen::Key Screen::show(std::chrono::milliseconds patience) const {
     case KEY_DOWN:
     case 'j':
       return Key::down;
+    case KEY_PPAGE:
+      return Key::page_up;
+    case KEY_NPAGE:
+      return Key::page_down;
+    case KEY_HOME:
+      return Key::home;
+    case KEY_END:
+      return Key::end;
     case '\n':
     case 'l':
       return Key::open;

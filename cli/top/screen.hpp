@@ -11,7 +11,21 @@ namespace gpuherd {
 // The terminal through ncurses, for as long as this lives.
 class Screen {
  public:
-  enum class Key : std::uint8_t { none, up, down, open, back, cancel, yes, quit, other };
+  enum class Key : std::uint8_t {
+    none,
+    up,
+    down,
+    page_up,
+    page_down,
+    home,
+    end,
+    open,
+    back,
+    cancel,
+    yes,
+    quit,
+    other
+  };
 
   Screen();
   Screen(const Screen&) = delete;

@@ -137,6 +137,8 @@ class Expander {
         const std::string label = shortened(sweep.label(combination), 200);
         job.name = label.empty() ? group.name : fmt::format("{}[{}]", group.name, label);
       }
+      if (job.name.size() > kMaxNameBytes)
+        fail_at(entry, "with its sweep's values, the name is longer than {} bytes", kMaxNameBytes);
       expanded_bytes_ += encode(job).size();
       if (expanded_bytes_ > kMaxMessageBytes) {
         fail_at(entry, "the jobs expand to more than the limit of {}",

@@ -108,5 +108,6 @@ void check_timeout(std::optional<std::chrono::milliseconds> timeout);
 
 // One line that says what the job does.
 std::string describe(const JobSpec& job);
+inline constexpr std::size_t kLongestDescription = 1000;
 
 }  // namespace gpuherd

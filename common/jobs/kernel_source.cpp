@@ -7,6 +7,7 @@
 #include "gpuherd/common/limits.hpp"
 #include "gpuherd/common/posix/file.hpp"
 #include "gpuherd/common/text/encoding.hpp"
+#include "gpuherd/common/text/escape.hpp"
 #include "gpuherd/common/text/strings.hpp"
 #include "gpuherd/common/text/units.hpp"
 #include "gpuherd/common/wire/codec.hpp"
@@ -101,9 +102,9 @@ class Inliner {
 
   void mark_line(const std::string& path, std::size_t number) {
     text_ += fmt::format("#line {} \"", number);
-    for (const char letter : path) {
+    for (const char letter : printable(path)) {
       if (letter == '"' || letter == '\\') text_ += '\\';
-      text_ += letter == '\n' ? '?' : letter;
+      text_ += letter;
     }
     text_ += "\"\n";
   }

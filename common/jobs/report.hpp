@@ -54,6 +54,7 @@ struct JobReport {
   std::int64_t started_at = 0;
   std::int64_t finished_at = 0;
   bool command_timed_out = false;
+  std::string description;  // its command or its files; filled in for clients, not stored
 
   // Of a kernel job's rows, from 0 to 1.
   [[nodiscard]] double part_done() const;
@@ -62,7 +63,7 @@ struct JobReport {
     return std::tie(self.id, self.name, self.state, self.attempts, self.exit_code, self.signal,
                     self.reason, self.output_tail, self.devices, self.shares, self.rows,
                     self.peak_memory, self.warnings, self.submitted_at, self.started_at,
-                    self.finished_at, self.command_timed_out);
+                    self.finished_at, self.command_timed_out, self.description);
   }
 };
 

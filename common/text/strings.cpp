@@ -30,6 +30,15 @@ std::size_t edit_distance(std::string_view from, std::string_view to) {
   return row.back();
 }
 
+// As "cmd" is of "command".
+bool is_abbreviation(std::string_view word, std::string_view of) {
+  if (word.size() < 3 || !of.starts_with(word[0])) return false;
+  for (const char letter : of) {
+    if (word.starts_with(letter)) word.remove_prefix(1);
+  }
+  return word.empty();
+}
+
 }  // namespace
 
 std::string to_lower(std::string_view text) {
@@ -88,9 +97,12 @@ std::string suggest(std::string_view word, const std::vector<std::string>& choic
   constexpr std::size_t kMostListed = 24;
   const std::string lower = to_lower(word.substr(0, kLongestCompared));
   const std::string* closest = nullptr;
-  std::size_t least = std::min<std::size_t>(lower.size(), 3);
+  // In half edits, so that an abbreviation comes before a slip of one letter.
+  std::size_t least = 2 * std::min<std::size_t>(lower.size(), 3);
   for (const std::string& choice : choices) {
-    const std::size_t distance = edit_distance(lower, to_lower(choice.substr(0, kLongestCompared)));
+    const std::string other = to_lower(choice.substr(0, kLongestCompared));
+    const std::size_t distance =
+        lower != other && is_abbreviation(lower, other) ? 1 : 2 * edit_distance(lower, other);
     if (distance < least) std::tie(closest, least) = std::pair{&choice, distance};
   }
   if (closest != nullptr) return fmt::format("; did you mean \"{}\"?", *closest);

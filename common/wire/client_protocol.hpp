@@ -26,9 +26,10 @@ struct Welcome {
   std::string version;
   std::int32_t pid = 0;
   std::vector<std::string> notices;
+  bool paused = false;
 
   static auto fields(auto& self) {
-    return std::tie(self.protocol, self.version, self.pid, self.notices);
+    return std::tie(self.protocol, self.version, self.pid, self.notices, self.paused);
   }
 };
 
@@ -132,7 +133,7 @@ struct Stopped {
 };
 
 struct TileSpan {
-  JobId job;
+  JobId job;  // 0 for one on buffers
   std::string device;
   std::uint64_t first = 0;
   std::uint64_t count = 0;
@@ -183,7 +184,8 @@ struct Attach {
 };
 
 struct Select {
-  enum class Scope : std::uint8_t { all, unfinished, failed };
+  // `failed` includes the lost. A foreground command's failure was its caller's to deal with.
+  enum class Scope : std::uint8_t { all, unfinished, failed, failed_in_background };
 
   std::vector<std::string> names;  // ids, ranges or names
   Scope scope = Scope::all;        // applies where there are no names

@@ -198,10 +198,11 @@ void TileScheduler::tend(Time now) {
 }
 
 std::optional<Time> TileScheduler::next_deadline() const {
-  std::optional<Time> next;
-  if (!deadlines_.empty()) next = deadlines_.begin()->first;
+  std::optional<Time> next = next_overtaking_;
+  const auto keep_sooner = [&](Time time) { next = std::min(time, next.value_or(time)); };
+  if (!deadlines_.empty()) keep_sooner(deadlines_.begin()->first);
   for (const WorkerTrack& worker : workers_) {
-    if (const auto own = worker.next_deadline()) next = std::min(*own, next.value_or(*own));
+    if (const auto own = worker.next_deadline()) keep_sooner(*own);
   }
   return next;
 }

@@ -30,6 +30,46 @@ void TileScheduler::hand_out(const KernelAccess& access, Time now) {
       open &= ~usable | idle;
     }
   }
+  overtake_stragglers(access, now);
+}
+
+// A user's rows may cost a thousand times what the last ones did, and a lesser device that meets
+// such rows would hold up the job. Only its worker's death frees them for another device.
+void TileScheduler::overtake_stragglers(const KernelAccess& access, Time now) {
+  next_overtaking_.reset();
+  for (DeviceIndex device = 0; device < workers_.size(); ++device) {
+    const std::optional<Time> due = when_to_overtake(device, access);
+    if (!due) continue;
+    if (now < *due) {
+      next_overtaking_ = std::min(*due, next_overtaking_.value_or(*due));
+      continue;
+    }
+    const Flight& flight = workers_[device].flights().front();
+    rates_.record(flight.profile, device, flight.piece.count, now - workers_[device].front_since());
+    kill_worker(device, {});
+  }
+}
+
+// Once its tile has taken twice as long as expected, and twice what an idle better device needs.
+std::optional<Time> TileScheduler::when_to_overtake(DeviceIndex slow,
+                                                    const KernelAccess& access) const {
+  const WorkerTrack& straggler = workers_[slow];
+  if (!rates_.is_lesser(slow) || !straggler.is_up() || straggler.flights().empty()) return {};
+  const Flight& flight = straggler.flights().front();
+  if (flight.built_in || flight.is_warm_up() || flight.dropped) return {};
+
+  const DeviceSet usable = usable_for(jobs_.at(flight.job).entry(), access);
+  double best_rate = 0;
+  for (DeviceIndex device = 0; device < workers_.size(); ++device) {
+    const WorkerTrack& worker = workers_[device];
+    if (usable[device] && !rates_.is_lesser(device) && worker.flights().empty() &&
+        worker.is_warm(flight.kernel)) {
+      best_rate = std::max(best_rate, rates_.rate(flight.profile, device).rows_per_second);
+    }
+  }
+  if (best_rate == 0) return {};
+  const Seconds elsewhere(static_cast<double>(flight.piece.count) / best_rate);
+  return straggler.front_since() + std::max(kTileTime, 2 * std::max(flight.estimate, elsewhere));
 }
 
 DeviceSet TileScheduler::usable_for(const KernelQueue::Entry& head,

@@ -91,6 +91,9 @@ class TileScheduler {
   bool warm_up(const Job& job, const DeviceSet& usable, const DeviceSet& open, Time now);
   void list_candidates(const Job& job, const DeviceSet& usable, const DeviceSet& open, Time now);
   void send(Job& job, const Piece& piece, const Cut& cut, Time now);
+  void overtake_stragglers(const KernelAccess& access, Time now);
+  [[nodiscard]] std::optional<Time> when_to_overtake(DeviceIndex slow,
+                                                     const KernelAccess& access) const;
   [[nodiscard]] std::uint64_t least_rows(const Job& job, DeviceIndex device) const;
 
   const std::vector<DeviceSpec>& devices_;
@@ -103,6 +106,7 @@ class TileScheduler {
   std::size_t most_open_;
   std::size_t open_jobs_ = 0;
   std::set<std::pair<Time, JobId>> deadlines_;
+  std::optional<Time> next_overtaking_;
   TileId last_tile_;
 
   // Kept between calls only to spare allocations.

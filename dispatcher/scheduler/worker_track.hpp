@@ -63,6 +63,8 @@ class WorkerTrack {
     return !flights_.empty() && flights_.back().is_warm_up();
   }
   [[nodiscard]] Seconds backlog(Time now) const;
+  // When it began its first tile in flight.
+  [[nodiscard]] Time front_since() const { return front_since_; }
 
   void send(const Flight& flight, Time now, Decisions& decisions);
   // Nothing for a tile that is not in flight, such as one of a worker that is being killed.

@@ -227,6 +227,13 @@ std::vector<Store::Group> Store::groups_in(JobState state, std::uint64_t most) {
                       state, most));
 }
 
+std::vector<Store::Group> Store::latest_groups_in(JobState state, std::uint64_t most) {
+  return read_groups(
+      database_.query("SELECT id, last_job, name FROM tallies CROSS JOIN groups ON id = in_group "
+                      "WHERE state = ? ORDER BY in_group DESC LIMIT ?",
+                      state, most));
+}
+
 std::vector<Store::Group> Store::latest_groups(std::uint64_t most) {
   return read_groups(
       database_.query("SELECT id, last_job, name FROM groups ORDER BY id DESC LIMIT ?", most));

@@ -56,6 +56,7 @@ class Store {
   Tally tally();
   Tally tally(JobRange range);
   std::vector<Group> groups_in(JobState state, std::uint64_t most);
+  std::vector<Group> latest_groups_in(JobState state, std::uint64_t most);
   std::vector<Group> latest_groups(std::uint64_t most);
   std::vector<Group> groups_within(JobRange range, std::uint64_t most);
   Tally tally(const Group& group);

@@ -71,6 +71,8 @@ TEST_F(JobFileTest, RefusesWhatCannotBeMeant) {
       {R"([{"command": "a", "sweep": {"i": {"from": 1, "to": 1e5}, "j": {"from": 1, "to": 1e15}}}])",
        "limit of 1,000,000"},
       {R"([{"command": "echo `{i}`", "sweep": {"i": ["a b"]}}])", "cannot be quoted safely"},
+      {R"([{"command": "a", "sweep": {"i": [1]}, "name": ")" + std::string(1024, 'n') + "\"}]",
+       "longer than 1024 bytes"},
       {std::string(100'000, '['), "deeper than the limit of 32"},
   };
   for (const auto& [text, message] : cases) EXPECT_THAT(refusal(text), HasSubstr(message));

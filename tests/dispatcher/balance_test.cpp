@@ -39,6 +39,25 @@ TEST(Balance, ASlowDeviceMakesNoJobLater) {
   });
 }
 
+TEST(Balance, ASlowDeviceThatMeetsCostlyRowsIsOvertaken) {
+  expect_property([] {
+    constexpr std::uint64_t kRows = 50'000'000;
+    const auto first = any_between<std::uint64_t>(0, kRows - 2'000'000);
+    const double slowness = *rc::gen::element(20.0, 50.0, 90.0);
+    const auto seconds_on = [&](std::vector<Card> cards) {
+      Simulator simulator(std::move(cards));
+      simulator.make_costly(first, first + 2'000'000, 1000);
+      const JobId job = simulator.submit(kRows);
+      simulator.run_until(kNever);
+      RC_ASSERT(covers_exactly(simulator.outcome(job).tiles, kRows));
+      return simulator.outcome(job).finished_at;
+    };
+    const double alone = seconds_on({card(1000, 1e9)});
+    const double together = seconds_on({card(1000, 1e9), card(1000 / slowness, 1e9 / slowness)});
+    RC_ASSERT(together <= (1.1 * alone) + (3 * kTileTime.count()));
+  });
+}
+
 TEST(Balance, ADeviceWhoseFirstTilesStalledIsNotWrittenOff) {
   for (const double stall : {0.05, 1.0}) {
     Card gpu = card(60'000, 2e9);

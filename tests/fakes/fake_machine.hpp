@@ -4,6 +4,7 @@
 
 #include <unistd.h>
 
+#include <csignal>
 #include <cstdlib>
 #include <fstream>
 #include <string>
@@ -16,6 +17,6 @@ inline nlohmann::json fake_machine(const char* driver) {
 }
 
 inline void misbehave_as_told(const nlohmann::json& driver) {
-  if (driver.value("fault", "") == "crash") std::abort();
+  if (driver.value("fault", "") == "crash") std::raise(SIGSEGV);
   while (driver.value("fault", "") == "hang") pause();
 }

@@ -100,7 +100,7 @@ Simulator::Simulator(std::vector<Card> cards, std::uint32_t seed)
       random_(seed) {}
 
 JobId Simulator::submit(std::uint64_t rows, std::int32_t priority, std::optional<Seconds> timeout) {
-  KernelRequest request{.bytes = 8 * rows, .rows = rows, .built_in = true, .timeout = timeout};
+  KernelRequest request{.bytes = 8 * rows, .rows = rows, .built_in = !costly_, .timeout = timeout};
   for (DeviceIndex device = 0; device < cards_.size(); ++device) request.devices.set(device);
   scheduler_.add(++last_job_, {request, priority, 0, 0});
   scheduler_.release(last_job_, {});
@@ -112,14 +112,21 @@ void Simulator::kill_worker(DeviceIndex device, WorkerExit::Cause cause) {
   scheduler_.on_worker_exited(device, {cause, "the worker died"}, Time(now_));
 }
 
+double Simulator::cost_of(const SendTile& tile) const {
+  const auto [first, end, factor] = costly_.value_or(Stretch{});
+  const std::uint64_t within =
+      std::clamp(tile.first + tile.count, first, end) - std::clamp(tile.first, first, end);
+  return static_cast<double>(tile.count - within) + (factor * static_cast<double>(within));
+}
+
 void Simulator::carry_out(Decision& decision) {
   if (const auto* tile = std::get_if<SendTile>(&decision)) {
     Card& one = cards_[tile->device];
     const double stall = tile->count > 0 && one.stalling_tiles-- > 0 ? one.stall_seconds : 0;
     std::deque<Work>& queue = queues_[tile->device];
     const double start = std::max(now_ + kMessageSeconds, queue.empty() ? 0 : queue.back().ends_at);
-    const double rows = static_cast<double>(tile->count) *
-                        std::uniform_real_distribution(1 - kJitter, 1 + kJitter)(random_);
+    const double rows =
+        cost_of(*tile) * std::uniform_real_distribution(1 - kJitter, 1 + kJitter)(random_);
     const double end = tile->count == 0 ? start + one.start_seconds
                                         : one.finish(start + kLaunchSeconds + stall, rows);
     queue.push_back({*tile, start, std::min(end, std::max(one.dies_at, start))});

@@ -62,6 +62,11 @@ class Simulator {
   // A worker crashes on any tile that holds this row of this job.
   void poison(JobId job, std::uint64_t row) { poison_[job] = row; }
 
+  // Later jobs are of a user's kernel, whose rows in this range cost `factor` times the others.
+  void make_costly(std::uint64_t first, std::uint64_t end, double factor) {
+    costly_ = {first, end, factor};
+  }
+
   [[nodiscard]] double now() const { return now_; }
   [[nodiscard]] const Outcome& outcome(JobId job) const { return outcomes_.at(job); }
   Scheduler& scheduler() { return scheduler_; }
@@ -73,6 +78,14 @@ class Simulator {
     double ends_at;
   };
 
+  struct Stretch {
+    std::uint64_t first;
+    std::uint64_t end;
+    double factor;
+  };
+
+  // In ordinary rows.
+  [[nodiscard]] double cost_of(const SendTile& tile) const;
   void carry_out(Decision& decision);
   void finish_front(DeviceIndex device);
 
@@ -81,6 +94,7 @@ class Simulator {
   std::vector<std::deque<Work>> queues_;
   std::map<JobId, Outcome> outcomes_;
   std::map<JobId, std::uint64_t> poison_;
+  std::optional<Stretch> costly_;
   std::mt19937 random_;
   JobId last_job_;
   double now_ = 0;

@@ -199,3 +199,30 @@ def test_a_trace_has_a_track_per_device_with_commands_tiles_and_gaps(herd):
     }
     assert [span["cat"] for span in spans[:3]] == ["command", "idle", "tile"]
     assert sum(span["args"].get("count", 0) for span in spans) == 1e6
+
+
+def test_status_says_what_a_job_does_and_keeps_a_failure_in_view(herd):
+    herd.submit("exit 3 # the one")
+    herd.run(*[{"command": "true"}] * 40)
+    assert "exit 3 # the one" in herd.call("status").stdout
+    assert [job["description"] for job in herd.json("status", "--failed")["jobs"]] == [
+        "sh -c 'exit 3 # the one'"
+    ]
+    herd.call("clean", 1)
+    assert herd.call("status", "--failed").stdout == "no jobs\n"
+
+
+def test_the_foreground_keeps_out_of_json_and_of_retry_failed(herd):
+    result = herd.call("run", "--json", "--", "sh", "-c", "echo out; exit 3", code=3)
+    assert json.loads(result.stdout)["jobs"][0]["exit_code"] == 3 and "out\n" in result.stderr
+    assert herd.json("retry", "--failed")["jobs"] == []
+
+
+def test_what_would_puzzle_is_said(herd):
+    herd.run({"name": "a", "command": "false"}, {"command": "true", "after": "a"}, code=1)
+    assert "1 job skipped again" in herd.call("retry", 2).stderr
+    (herd / "train.sh").write_text("python train.py\n")
+    assert "after --lines" in herd.call("submit", "train.sh", code=2).stderr
+    assert 'did you mean "command"' in herd.refusal({"cmd": "true"})
+    herd.call("pause")
+    assert "is paused" in herd.call("submit", "--", "true").stderr

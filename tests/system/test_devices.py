@@ -79,7 +79,7 @@ def test_every_way_that_opencl_gives_an_address(herd, machine):
     ]
 
 
-@pytest.mark.parametrize("fault, message", [("hang", "did not answer"), ("crash", "SIGABRT")])
+@pytest.mark.parametrize("fault, message", [("hang", "did not answer"), ("crash", "SIGSEGV")])
 def test_a_bad_driver_costs_only_its_own_devices(herd, machine, fault, message):
     herd.configure(probe_timeout="3s")
     machine.update(card(5), opencl={"fault": fault})

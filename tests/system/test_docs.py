@@ -4,11 +4,11 @@ import shutil
 import pytest
 
 from herd import SOURCE
+from manual import broken_links, pages
 
-PAGES = [SOURCE / "README.md", *sorted((SOURCE / "docs").glob("*.md"))]
 EXAMPLES = [
     pytest.param(language, text, id=f"{page.stem}-{language}")
-    for page in PAGES
+    for page in pages(SOURCE)
     for language, text in re.findall(r"^```(json|sh)\n(.*?)^```", page.read_text(), re.M | re.S)
 ]
 
@@ -23,6 +23,4 @@ def test_the_examples_run(herd, language, text):
 
 
 def test_links_lead_somewhere():
-    for page in PAGES:
-        for target in re.findall(r"\]\(([^)#:]+)\)", page.read_text()):
-            assert (page.parent / target).exists(), f"{page.name}: {target}"
+    assert broken_links(SOURCE) == []

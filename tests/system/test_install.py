@@ -7,6 +7,7 @@ import shutil
 import pytest
 
 from herd import BUILD, gate, is_alive, until
+from manual import broken_links
 
 PROJECT = """cmake_minimum_required(VERSION 3.22)
 project(user CXX)
@@ -34,6 +35,10 @@ def test_the_command_and_the_library_work(herd, prefix):
     herd.call("-B", "user", f"-DCMAKE_PREFIX_PATH={prefix}", program="cmake")
     herd.call("--build", "user", program="cmake")
     assert herd.call(program=herd / "user/user").stdout == "12\n"
+
+
+def test_the_manuals_links_lead_somewhere(prefix):
+    assert broken_links(prefix / "share/doc/gpuherd") == []
 
 
 def test_bash_completes_and_the_man_page_has_every_command(herd, prefix):

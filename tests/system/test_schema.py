@@ -38,3 +38,8 @@ def test_the_schema_and_the_parser_know_the_same_keys_and_faults(herd):
         jobs = [{"command": "true", **fault}]
         assert not jsonschema.Draft7Validator(SCHEMA).is_valid(jobs)
         herd.call("check", herd.job_file(jobs), code=2)
+
+
+def test_a_file_of_too_many_values_is_refused(herd):
+    text = "[" + "1," * 10_000_000 + "]"
+    assert "limit of 10,000,000 values" in herd.call("check", "-", input=text, code=2).stderr

@@ -23,3 +23,18 @@ def test_top_shows_a_large_queue_a_log_and_cancels(herd, machine, terminal):
     terminal.shows("100,000 cancelled")
     assert herd.job(1)["state"] == "running"
     assert "needs a terminal" in herd.call("top", code=2).stderr
+
+
+def test_top_tells_a_sweeps_jobs_apart_and_does_not_undo_a_stop(herd, terminal):
+    name = "模型" * 20
+    sweep = {"name": name, "command": gate("a"), "sweep": {"seed": {"from": 1, "to": 9}}}
+    herd.call("submit", herd.job_file([sweep]))
+    terminal.open("gpuherd top")
+    lines = terminal.shows("[seed=3]").splitlines()
+    heading, group = (next(line for line in lines if text in line) for text in ("STATE", "1-9"))
+    assert heading.index("STATE") == group.index("running") + group.count("模") + group.count("型")
+    herd.call("stop", "--cancel")
+    terminal.shows("no dispatcher is running")
+    assert not (herd.home / "socket").exists()
+    herd.call("cancel", "--all")
+    terminal.shows("9 cancelled")

@@ -5,6 +5,7 @@
 #include <cmath>
 #include <cstring>
 #include <random>
+#include <thread>
 
 #include "gpuherd/common/limits.hpp"
 #include "gpuherd/worker/signature.hpp"
@@ -104,6 +105,19 @@ TEST_P(BackendTest, SquareRootsAreExactAtEverySize) {
   for (const std::size_t count : {1, 2, 3, 5, 1023, 1024, 1025, 1'000'003}) {
     expect_exact_roots<float>(count);
     expect_exact_roots<double>(count);
+  }
+}
+
+TEST_P(BackendTest, StreamsMayLaunchOneKernelAtOnceWithEverWiderGrids) {
+  const auto kernel = backend_->load_square_root(Dtype::float32);
+  std::vector<std::jthread> lanes;
+  for (std::size_t lane = 0; lane < 4; ++lane) {
+    lanes.emplace_back([&, lane] {
+      for (std::size_t step = 1; step <= 40; ++step) {
+        const std::vector<float> input(1024 * ((8 * step) + lane), 4);
+        EXPECT_EQ(run(*kernel, input, input), std::vector<float>(input.size(), 2));
+      }
+    });
   }
 }
 

@@ -76,13 +76,17 @@ struct OpenClKernel final : Kernel {
   // The arguments are part of the kernel object until it has been enqueued.
   mutable std::mutex mutex;
   mutable cl::Kernel kernel;
+  mutable std::uint64_t widest_launch = 0;
+  mutable std::vector<cl::CommandQueue> queues;  // on a CPU: those that have launched it
   LaunchShape shape;
 };
 
 class OpenClStream final : public Stream {
  public:
   OpenClStream(const cl::Context& context, const cl::Device& device)
-      : context_(context), queue_(make_queue(context, device)) {}
+      : context_(context),
+        queue_(make_queue(context, device)),
+        on_cpu_((device.getInfo<CL_DEVICE_TYPE>() & CL_DEVICE_TYPE_CPU) != 0) {}
 
   void upload(const DeviceMemory& to, std::size_t offset,
               std::span<const std::byte> from) override {
@@ -113,9 +117,7 @@ class OpenClStream final : public Stream {
       pass(kernel.kernel, position++, Scalar{Dtype::uint64, first});
       pass(kernel.kernel, position++, Scalar{Dtype::uint64, count});
       const Grid grid = kernel.shape.grid_for(count);
-      check(queue_.enqueueNDRangeKernel(kernel.kernel, cl::NullRange, {grid.x * grid.block, grid.y},
-                                        {grid.block, 1}),
-            "launch the kernel");
+      on_cpu_ ? enqueue_on_cpu(kernel, grid) : enqueue(kernel, grid);
     }
     // Reading a wrapper into its own memory is free, and what makes the result certain to be there.
     for (const auto& [buffer, array] : std::span(wrappers_).subspan(earlier_wrappers)) {
@@ -130,6 +132,26 @@ class OpenClStream final : public Stream {
   }
 
  private:
+  void enqueue(const OpenClKernel& kernel, const Grid& grid) {
+    check(queue_.enqueueNDRangeKernel(kernel.kernel, cl::NullRange, {grid.x * grid.block, grid.y},
+                                      {grid.block, 1}),
+          "launch the kernel");
+  }
+
+  // PoCL loads a kernel anew for each grid that is wider than all before, and aborts if a narrower
+  // launch runs beside that one.
+  void enqueue_on_cpu(const OpenClKernel& kernel, const Grid& grid) {
+    if (std::ranges::count(kernel.queues, queue_(),
+                           [](const cl::CommandQueue& queue) { return queue(); }) == 0)
+      kernel.queues.push_back(queue_);
+    const std::uint64_t width = std::max(grid.x * grid.block, grid.y);
+    if (width <= kernel.widest_launch) return enqueue(kernel, grid);
+    for (const cl::CommandQueue& queue : kernel.queues) check(queue.finish(), "finish the kernel");
+    enqueue(kernel, grid);
+    check(queue_.finish(), "finish the kernel");
+    kernel.widest_launch = width;
+  }
+
   void read_back(const cl::Buffer& from, std::size_t offset, std::span<std::byte> to) {
     check(queue_.enqueueReadBuffer(from, CL_FALSE, offset, to.size(), to.data()),
           "finish the kernel");
@@ -157,6 +179,7 @@ class OpenClStream final : public Stream {
 
   cl::Context context_;
   cl::CommandQueue queue_;
+  bool on_cpu_;
   std::vector<std::pair<cl::Buffer, HostArray>> wrappers_;
 };
 

@@ -1,0 +1,107 @@
+#include "gpuherd/cli/foreground.hpp"
+
+#include <fcntl.h>
+#include <sys/wait.h>
+
+#include <csignal>
+
+#include "gpuherd/cli/commands.hpp"
+#include "gpuherd/cli/interrupts.hpp"
+#include "gpuherd/cli/outcome.hpp"
+#include "gpuherd/cli/output/json_reports.hpp"
+#include "gpuherd/cli/output/terminal.hpp"
+#include "gpuherd/common/jobs/command_outcome.hpp"
+#include "gpuherd/common/jobs/record_file.hpp"
+#include "gpuherd/common/posix/file.hpp"
+#include "gpuherd/common/posix/poll.hpp"
+#include "gpuherd/common/posix/process.hpp"
+
+namespace gpuherd {
+namespace {
+
+constexpr int kExitForSignal = 128;
+constexpr int kExitTimedOut = 124;
+
+struct Ending {
+  JobReport job;
+  int signal = 0;  // that this process got
+};
+
+std::optional<RecordFile> record_of_latest_attempt(const StateFolder& folder, JobId job) {
+  std::optional<RecordFile> latest;
+  std::uint32_t attempt = 0;
+  for (const std::string& name : list_folder(folder.keepers())) {
+    Fd file(open(path_under(folder.keepers(), name).c_str(), O_RDONLY | O_CLOEXEC));
+    if (!file) continue;
+    RecordFile candidate(std::move(file));
+    const std::optional<KeeperRecord> record = candidate.read();
+    if (!record || record->attempt.job != job || record->attempt.number < attempt) continue;
+    attempt = record->attempt.number;
+    latest = std::move(candidate);
+  }
+  return latest;
+}
+
+// A command goes on after `gpuherd stop`, and to start a dispatcher for its outcome would undo
+// that. Nothing if it has not started.
+std::optional<Ending> await_keeper(const StateFolder& folder, JobReport job,
+                                   Interrupts& interrupts) {
+  constexpr std::chrono::milliseconds kPeriod{50};
+  const std::optional<RecordFile> file = record_of_latest_attempt(folder, job.id);
+  if (!file) return std::nullopt;
+  int signal = 0;
+  while (file->keeper_lives() && !file->read()->outcome) {
+    pollfd interrupted{interrupts.fd(), POLLIN, 0};
+    if (!poll_until({&interrupted, 1}, std::chrono::steady_clock::now() + kPeriod)) continue;
+    signal = interrupts.take();
+    if (file->keeper_lives()) kill(file->read()->keeper_pid, SIGUSR1);
+  }
+  const KeeperRecord record = *file->read();
+  Verdict verdict = judge_attempt(record.outcome, job);
+  job.attempts = record.attempt.number;
+  job.state = verdict.state;
+  job.reason = std::move(verdict.reason);
+  return Ending{std::move(job), signal};
+}
+
+Ending run(Queue& queue, JobSpec command, int output) {
+  Interrupts interrupts;
+  JobReport submitted{.name = command.name};
+  submitted.id = queue.submit_foreground(std::move(command));
+  const JobRanges jobs{{submitted.id, submitted.id}};
+  try {
+    const WaitOptions options{.attach = submitted.id,
+                              .streams = {STDIN_FILENO, output, STDERR_FILENO}};
+    const int signal = wait_or_cancel(queue, jobs, interrupts, options).signal;
+    return {queue.reports(jobs).at(0), signal};
+  } catch (const DispatcherStopped&) {
+    std::optional<Ending> ending = await_keeper(queue.folder(), std::move(submitted), interrupts);
+    if (!ending)
+      throw DispatcherStopped("the dispatcher was stopped before the command's turn came");
+    return std::move(*ending);
+  }
+}
+
+int exit_status_of(const JobReport& job) {
+  for (const std::string& warning : job.warnings) tell("the command " + warning);
+  if (job.state == JobState::succeeded) return 0;
+  // Like a shell, it has nothing to add to an exit code or a broken pipe.
+  if (job.exit_code && job.reason == describe_exit(W_EXITCODE(*job.exit_code, 0)))
+    return *job.exit_code;
+  if (job.signal != SIGPIPE)
+    tell(job.reason.empty() ? "the job was " + name_of(job.state) : job.reason);
+  if (job.command_timed_out) return kExitTimedOut;
+  if (job.signal) return kExitForSignal + *job.signal;
+  return std::max(job.exit_code.value_or(0), kExitJobFailed);
+}
+
+}  // namespace
+
+int run_in_foreground(Queue& queue, JobSpec command, bool json) {
+  // With --json, standard output is the one object.
+  const Ending ending = run(queue, std::move(command), json ? STDERR_FILENO : STDOUT_FILENO);
+  if (json) print_job_json(ending.job);
+  return ending.signal != 0 ? kExitForSignal + ending.signal : exit_status_of(ending.job);
+}
+
+}  // namespace gpuherd

@@ -1,0 +1,15 @@
+// Printable text as a terminal lays it out, where a character takes none, one or two columns.
+#pragma once
+
+#include <string>
+#include <string_view>
+
+namespace gpuherd {
+
+std::size_t columns_of(std::string_view text);
+// The longest start of `text` that fits.
+std::string_view first_columns(std::string_view text, std::size_t columns);
+// Ends in an ellipsis if anything was cut.
+std::string cut_to(std::string_view text, std::size_t columns);
+
+}  // namespace gpuherd

@@ -1,0 +1,20 @@
+// What a keeper's account of an attempt means for its job.
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "gpuherd/common/jobs/report.hpp"
+#include "gpuherd/common/wire/keeper_protocol.hpp"
+
+namespace gpuherd {
+
+struct Verdict {
+  JobState state = JobState::lost;
+  std::string reason;
+};
+
+// Also notes the exit status and the time in `report`. Without an outcome, the job is lost.
+Verdict judge_attempt(const std::optional<CommandEnded>& outcome, JobReport& report);
+
+}  // namespace gpuherd

@@ -1,0 +1,16 @@
+"""The README and docs/, in the checkout or in an installed tree."""
+
+import re
+
+
+def pages(folder):
+    return [folder / "README.md", *sorted((folder / "docs").glob("*.md"))]
+
+
+def broken_links(folder):
+    return [
+        f"{page.name}: {target}"
+        for page in pages(folder)
+        for target in re.findall(r"\]\(([^)#:]+)(?:#[^)]*)?\)", page.read_text())
+        if not (page.parent / target).exists()
+    ]
