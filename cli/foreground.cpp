@@ -5,6 +5,8 @@
 
 #include <csignal>
 
+#include <fmt/core.h>
+
 #include "gpuherd/cli/commands.hpp"
 #include "gpuherd/cli/interrupts.hpp"
 #include "gpuherd/cli/outcome.hpp"
@@ -57,6 +59,8 @@ std::optional<Ending> await_keeper(const StateFolder& folder, JobReport job,
     if (file->keeper_lives()) kill(file->read()->keeper_pid, SIGUSR1);
   }
   const KeeperRecord record = *file->read();
+  if (record.outcome && record.outcome->cause == CommandEnded::Cause::postponed)
+    return std::nullopt;
   Verdict verdict = judge_attempt(record.outcome, job);
   job.attempts = record.attempt.number;
   job.state = verdict.state;
@@ -66,6 +70,7 @@ std::optional<Ending> await_keeper(const StateFolder& folder, JobReport job,
 
 Ending run(Queue& queue, JobSpec command, int output) {
   Interrupts interrupts;
+  const std::uint32_t retries = command.retries;
   JobReport submitted{.name = command.name};
   submitted.id = queue.submit_foreground(std::move(command));
   const JobRanges jobs{{submitted.id, submitted.id}};
@@ -78,6 +83,11 @@ Ending run(Queue& queue, JobSpec command, int output) {
     std::optional<Ending> ending = await_keeper(queue.folder(), std::move(submitted), interrupts);
     if (!ending)
       throw DispatcherStopped("the dispatcher was stopped before the command's turn came");
+    if (ending->job.state == JobState::failed && ending->job.attempts <= retries) {
+      tell(fmt::format(
+          "the dispatcher was stopped, and the next one retries job {} in the background",
+          ending->job.id.value));
+    }
     return std::move(*ending);
   }
 }

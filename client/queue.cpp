@@ -120,7 +120,8 @@ std::optional<Tally> Queue::watch(const JobRanges& jobs, const WaitOptions& opti
     }
     std::array<pollfd, 2> events{{{channel.fd(), POLLIN, 0}, {options.interrupt, POLLIN, 0}}};
     poll(events.data(), events.size(), -1);
-    if (events[1].revents != 0) return std::nullopt;
+    // What has arrived comes first: after a `Stopped`, the caller must not start a dispatcher.
+    if (events[0].revents == 0 && events[1].revents != 0) return std::nullopt;
     channel.fill(Channel::Wait::no);
   }
 }

@@ -177,7 +177,8 @@ JobRanges Admission::retry(const JobRanges& jobs) {
   };
   std::map<JobId, JobRanges> skipped;
   for (const JobId job : core_.store.jobs_in(JobState::skipped, kAllJobs)) {
-    if (!chosen.contains(job)) skipped[job] = dependencies_of(spec_of(job));
+    if (chosen.contains(job) || core_.ledger.record(job).foreground) continue;
+    skipped[job] = dependencies_of(spec_of(job));
   }
   const auto revive_if_due = [&](const auto& entry) {
     return std::ranges::any_of(entry.second, [&](const JobRange& range) {

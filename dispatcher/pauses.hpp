@@ -17,7 +17,8 @@ class Pauses {
   // Pauses everything for the rest of this dispatcher's life.
   void drain();
 
-  [[nodiscard]] bool is_queue_paused() const { return draining_ || paused_.contains("all"); }
+  [[nodiscard]] bool is_queue_paused() const { return draining_ || awaits_resume(); }
+  [[nodiscard]] bool awaits_resume() const { return paused_.contains("all"); }
   [[nodiscard]] bool is_paused(DeviceIndex device) const;
 
  private:

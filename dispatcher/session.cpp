@@ -84,7 +84,7 @@ void Session::handle(const Hello& request) {
         greeted_ = true;
         buffers_.keep_to(visible);
         reply(Welcome{kProtocolVersion, version(), getpid(), service_.core.site.notices,
-                      service_.pauses.is_queue_paused()});
+                      service_.pauses.awaits_resume()});
       });
 }
 

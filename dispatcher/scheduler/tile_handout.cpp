@@ -58,7 +58,8 @@ std::optional<Time> TileScheduler::when_to_overtake(DeviceIndex slow,
   const Flight& flight = straggler.flights().front();
   if (flight.built_in || flight.is_warm_up() || flight.dropped) return {};
 
-  const DeviceSet usable = usable_for(jobs_.at(flight.job).entry(), access);
+  DeviceSet usable = usable_for(jobs_.at(flight.job).entry(), access);
+  if (flight.piece.died_on) usable.reset(*flight.piece.died_on);
   double best_rate = 0;
   for (DeviceIndex device = 0; device < workers_.size(); ++device) {
     const WorkerTrack& worker = workers_[device];

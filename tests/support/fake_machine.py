@@ -45,7 +45,8 @@ class FakeMachine:
             (libraries / name).symlink_to(BUILD / "fakes/libfake_drivers.so")
         (herd / "vendors/fake.icd").write_text(f"{BUILD}/fakes/libfake_opencl_driver.so\n")
         herd.env.update(LD_LIBRARY_PATH=str(libraries), FAKE_MACHINE=str(herd / "machine.json"))
-        herd.env.pop("CUDA_VISIBLE_DEVICES", None)
+        for name in ("CUDA_VISIBLE_DEVICES", "NVIDIA_VISIBLE_DEVICES"):
+            herd.env.pop(name, None)
         self.update()
 
     def update(self, *cards, **drivers):

@@ -75,6 +75,7 @@ class Herd:
         self.home.mkdir()
         self.children = []
         self.backend = "opencl"
+        self.avoids_cuda = False
         (folder / "vendors").mkdir()
         shutil.copy("/etc/OpenCL/vendors/pocl.icd", folder / "vendors")
         self.env = {
@@ -94,6 +95,7 @@ class Herd:
         self.env["POCL_DEVICES"] = "pthread"
         (self / "vendors/nvidia.icd").write_text("libnvidia-opencl.so.1\n")
         self.backend = "cuda" if cuda else "opencl"
+        self.avoids_cuda = not cuda
 
     def __truediv__(self, name):
         return self.folder / name
@@ -126,7 +128,7 @@ class Herd:
         return json.loads(self.call(command, "--json", *words, **options).stdout)
 
     def job_file(self, jobs, name="jobs.json"):
-        if self.backend == "opencl" and HAS_GPU:
+        if self.avoids_cuda:
             jobs = {"defaults": {"backend": "opencl"}, "jobs": jobs}
         (self / name).write_text(json.dumps(jobs))
         return name

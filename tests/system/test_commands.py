@@ -215,7 +215,9 @@ def test_status_says_what_a_job_does_and_keeps_a_failure_in_view(herd):
 def test_the_foreground_keeps_out_of_json_and_of_retry_failed(herd):
     result = herd.call("run", "--json", "--", "sh", "-c", "echo out; exit 3", code=3)
     assert json.loads(result.stdout)["jobs"][0]["exit_code"] == 3 and "out\n" in result.stderr
-    assert herd.json("retry", "--failed")["jobs"] == []
+    herd.wait(herd.submit("false"), code=1)
+    herd.call("run", "--after", 2, "--", "true", code=1)
+    assert [job["id"] for job in herd.json("retry", "--failed")["jobs"]] == [2]
 
 
 def test_what_would_puzzle_is_said(herd):

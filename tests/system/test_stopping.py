@@ -30,6 +30,16 @@ def test_a_foreground_command_is_seen_to_its_end_without_a_dispatcher(herd, endi
     assert not (herd.home / "socket").exists()
 
 
+def test_a_signal_that_comes_with_the_stop_starts_no_dispatcher(herd):
+    client = herd.start("run", "--", "sh", "-c", gate("a"))
+    herd.await_start("a")
+    client.send_signal(signal.SIGSTOP)
+    herd.call("stop")
+    client.terminate()
+    client.send_signal(signal.SIGCONT)
+    assert client.wait() == 128 + signal.SIGTERM and not (herd.home / "socket").exists()
+
+
 def test_a_bad_call_replaces_no_dispatcher(herd):
     pid = herd.pid()
     assert "no device" in herd.call("serve", "--replace", "--devices", 9, code=2).stderr

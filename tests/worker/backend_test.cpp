@@ -5,7 +5,6 @@
 #include <cmath>
 #include <cstring>
 #include <random>
-#include <thread>
 
 #include "gpuherd/common/limits.hpp"
 #include "gpuherd/worker/signature.hpp"
@@ -59,13 +58,11 @@ std::size_t wrong_roots(std::span<const Real> input, std::span<const Real> outpu
 class BackendTest : public testing::TestWithParam<Target> {
  protected:
   void SetUp() override {
-    for (const DeviceView& view : probe(GetParam().api, "").views) {
-      if (view.kind != GetParam().kind) continue;
-      view_ = view;
-      backend_ = open_backend(view);
-      return;
-    }
-    GTEST_SKIP() << "this machine has no such device";
+    std::vector<DeviceView> views = probe(GetParam().api, "").views;
+    std::erase_if(views, [](const DeviceView& view) { return view.kind != GetParam().kind; });
+    if (views.empty()) GTEST_SKIP() << "this machine has no such device";
+    view_ = std::ranges::max(views, {}, &DeviceView::multiprocessors);
+    backend_ = open_backend(view_);
   }
 
   // Returns all of the output array, which starts as `output`.
@@ -108,16 +105,34 @@ TEST_P(BackendTest, SquareRootsAreExactAtEverySize) {
   }
 }
 
-TEST_P(BackendTest, StreamsMayLaunchOneKernelAtOnceWithEverWiderGrids) {
-  const auto kernel = backend_->load_square_root(Dtype::float32);
-  std::vector<std::jthread> lanes;
-  for (std::size_t lane = 0; lane < 4; ++lane) {
-    lanes.emplace_back([&, lane] {
-      for (std::size_t step = 1; step <= 40; ++step) {
-        const std::vector<float> input(1024 * ((8 * step) + lane), 4);
-        EXPECT_EQ(run(*kernel, input, input), std::vector<float>(input.size(), 2));
-      }
-    });
+TEST_P(BackendTest, AWiderLaunchMayFollowOneThatStillRunsOnAnotherStream) {
+  const auto kernel =
+      backend_->load(backend_->compile(source(
+                         "__global__ void f(volatile int* y, size_t first, size_t count) { if "
+                         "(blockIdx.x + threadIdx.x == 0) while (*y < first) *y = *y + 1; }",
+                         "kernel void f(global volatile int* y, ulong first, ulong count) { if "
+                         "(get_global_id(0) == 0) while (*y < first) *y = *y + 1; }")),
+                     0);
+  struct Launched {
+    std::unique_ptr<DeviceMemory> counter;
+    std::unique_ptr<Stream> stream;
+    int steps = 0;
+  };
+  std::vector<Launched> launches;
+  for (const int blocks : {1, 2, 3}) {
+    const int steps = blocks * (GetParam().kind == DeviceKind::cpu ? 20'000'000 : 1000);
+    launches.push_back({backend_->allocate(sizeof(int)), backend_->make_stream(), steps});
+  }
+  std::uint64_t rows = 0;
+  for (const auto& [counter, stream, steps] : launches) {
+    stream->fill(*counter, 0, sizeof(int), {});
+    stream->launch(*kernel, std::vector<KernelArgument>{counter.get()}, steps, rows += 256);
+  }
+  for (const auto& [counter, stream, steps] : launches) {
+    int counted = 0;
+    stream->download(std::as_writable_bytes(std::span(&counted, 1)), *counter, 0);
+    stream->wait();
+    EXPECT_EQ(counted, steps);
   }
 }
 
