@@ -37,6 +37,7 @@ std::size_t ignorable_bytes(std::string_view rest, std::size_t offset) {
 std::string to_strict(std::string text) {
   char previous = '[';
   std::size_t comma = std::string::npos;
+  std::size_t values = 0;
   for (std::size_t at = 0; at < text.size();) {
     if (const std::size_t bytes = ignorable_bytes(std::string_view(text).substr(at), at)) {
       std::fill_n(&text[at], bytes, ' ');
@@ -45,6 +46,11 @@ std::string to_strict(std::string text) {
     }
     const char letter = text[at];
     if (letter == '\0') throw JsonError(at, "this is not a text file: it holds a zero byte");
+    // Counted here, before each costs a hundred bytes in the tree.
+    if ((letter == ',' || letter == '[' || letter == '{') && ++values > kMaxJsonValues) {
+      throw JsonError(at, fmt::format("the file has more than the limit of {} values",
+                                      with_commas(kMaxJsonValues)));
+    }
     if (kBlank.find(letter) == std::string_view::npos) {
       if ((letter == ']' || letter == '}') && comma != std::string::npos) text[comma] = ' ';
       comma = letter == ',' && previous != '[' && previous != '{' ? at : std::string::npos;
@@ -142,10 +148,6 @@ class TreeBuilder final : public nlohmann::json::json_sax_t {
   }
 
   JsonValue& add(Kind kind) {
-    if (++values_ > kMaxJsonValues) {
-      throw JsonError(next_token(), fmt::format("the file has more than the limit of {} values",
-                                                with_commas(kMaxJsonValues)));
-    }
     JsonValue& value = open_.empty() ? root_ : open_.back().value->items.emplace_back();
     value = {kind, next_token(), key_offset_, std::exchange(key_, {})};
     return value;
@@ -177,7 +179,7 @@ class TreeBuilder final : public nlohmann::json::json_sax_t {
 
   std::string_view text_;
   std::size_t cursor_ = 0;
-  std::size_t values_ = 0;
+
   JsonValue root_;
   std::vector<OpenValue> open_;
   std::string key_;
