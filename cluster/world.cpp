@@ -5,6 +5,7 @@
 #include <mpi.h>
 
 #include <list>
+#include <thread>
 
 #include "gpuherd/common/fail.hpp"
 #include "gpuherd/common/text/strings.hpp"
@@ -68,6 +69,12 @@ std::optional<World::Letter> World::try_receive() {
 
 void World::finish() {
   for (Outbox::Parcel& parcel : outbox_->parcels) MPI_Wait(&parcel.request, MPI_STATUS_IGNORE);
+#ifdef MPICH
+  // Over UCX and TCP, MPI_Finalize hangs in a rank that has answered another's goodbye before
+  // sending its own. So all stop talking together, a while before the first says goodbye.
+  MPI_Barrier(MPI_COMM_WORLD);
+  std::this_thread::sleep_for(std::chrono::milliseconds(200));
+#endif
   MPI_Finalize();
 }
 

@@ -21,6 +21,8 @@ set_property(TEST units system APPEND PROPERTY ENVIRONMENT
   # CUDA maps memory where ASan's gap would be.
   "ASAN_OPTIONS=handle_abort=1:protect_shadow_gap=0:${options}"
   "TSAN_OPTIONS=${options}"
+  # MPICH's transport would hook the calls that TSan hooks, and crash.
+  "UCX_MEM_EVENTS=no"
   # For the test that builds a program against the installed library.
   "CXXFLAGS=${CMAKE_CXX_FLAGS}")
 
