@@ -6,7 +6,9 @@ gpuherd_library(gpuherd_scheduler
 target_link_libraries(gpuherd_scheduler PUBLIC gpuherd_common)
 
 gpuherd_library(gpuherd_store store/ledger.cpp store/schema.cpp store/sqlite.cpp store/store.cpp)
-target_link_libraries(gpuherd_store PUBLIC gpuherd_common PRIVATE SQLite::SQLite3)
+# CMake 4 has renamed the target.
+target_link_libraries(gpuherd_store PUBLIC gpuherd_common
+  PRIVATE $<IF:$<TARGET_EXISTS:SQLite3::SQLite3>,SQLite3::SQLite3,SQLite::SQLite3>)
 
 gpuherd_program(gpuherd-dispatcher
   io/event_loop.cpp io/helper.cpp io/link.cpp io/log.cpp

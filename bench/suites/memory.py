@@ -2,6 +2,7 @@
 
 import sys
 import time
+from functools import partial
 from pathlib import Path
 
 from harness import KERNELS, SOURCE, Bench, Figures, mebibytes, named, require
@@ -60,11 +61,17 @@ def square_roots(bench: Bench) -> Figures:
 def mandelbrot(bench: Bench) -> Figures:
     offer_nvidia_opencl(bench)
     bench.restart(devices="all")
+    on_gpu = partial(bench.library, "mandelbrot", "opencl", "0")
+    on_both = partial(bench.library, "mandelbrot", "opencl")
+    pairs = [(on_gpu(), on_both()) for _ in range(5)]
+    alone, together = (
+        sorted(side, key=lambda run: run["ms"])[2] for side in zip(*pairs, strict=True)
+    )
     runs = {
         "by hand": bench.figures("bench-cuda-by-hand", "mandelbrot"),
         "gpuherd": bench.library("mandelbrot", "cuda", "0"),
-        "gpuherd, OpenCL on the GPU": bench.library("mandelbrot", "opencl", "0"),
-        "gpuherd, OpenCL on GPU and CPU": bench.library("mandelbrot", "opencl"),
+        "gpuherd, OpenCL on the GPU": alone,
+        "gpuherd, OpenCL on GPU and CPU": together,
         "gpuherd, OpenCL on the CPU": bench.library("mandelbrot-once", "opencl", "cpu0"),
         "CuPy RawKernel": bench.figures(sys.executable, CUPY, "mandelbrot", KERNELS),
     }
