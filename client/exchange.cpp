@@ -55,7 +55,8 @@ bool Exchange::read_until(std::unique_lock<std::mutex>& lock, const std::functio
                           Clock::time_point deadline) {
   for (bool first = true; !done() && (first || Clock::now() < deadline); first = false) {
     if (reading_) {
-      changed_.wait_until(lock, deadline);
+      // Some standard libraries overflow on the last time there is, and would spin.
+      changed_.wait_until(lock, std::min(deadline, Clock::now() + std::chrono::hours(1)));
       continue;
     }
     reading_ = true;
