@@ -22,9 +22,7 @@ set_property(TEST units system APPEND PROPERTY ENVIRONMENT
   "ASAN_OPTIONS=handle_abort=1:protect_shadow_gap=0:${options}"
   "TSAN_OPTIONS=${options}"
   # MPICH's transport would hook the calls that TSan hooks, and crash.
-  "UCX_MEM_EVENTS=no"
-  # For the test that builds a program against the installed library.
-  "CXXFLAGS=${CMAKE_CXX_FLAGS}")
+  "UCX_MEM_EVENTS=no")
 
 add_test(NAME clear-reports COMMAND sh -c [[rm -rf "$0" && mkdir "$0"]] "${reports}")
 add_test(NAME no-reports COMMAND sh -c [[! grep -rh "" "$0"]] "${reports}")

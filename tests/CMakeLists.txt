@@ -45,7 +45,9 @@ endforeach()
 find_program(GPUHERD_TEST_PYTHON python3 HINTS /usr/bin REQUIRED)
 add_test(NAME units COMMAND gpuherd-tests --gtest_brief=1)
 add_test(NAME system COMMAND ${GPUHERD_TEST_PYTHON} -B -m pytest WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
-set_tests_properties(system PROPERTIES ENVIRONMENT "GPUHERD_TEST_BUILD=${PROJECT_BINARY_DIR}")
+set_property(TEST system PROPERTY ENVIRONMENT "GPUHERD_TEST_BUILD=${PROJECT_BINARY_DIR}"
+  # For the test that builds a program against the installed library.
+  "CXX=${CMAKE_CXX_COMPILER}" "CXXFLAGS=${CMAKE_CXX_FLAGS}" "LDFLAGS=${CMAKE_EXE_LINKER_FLAGS}")
 if(CMAKE_CXX_FLAGS MATCHES -fsanitize=)
   include(../cmake/Sanitizers.cmake)
 endif()

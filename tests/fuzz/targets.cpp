@@ -33,7 +33,7 @@ void require(bool holds, const char* what) {
 
 // Once an input has been accepted, a refusal of what was made from it is a fault too.
 template <class Check>
-void require_without_error(const char* what, Check check) {
+void require_without_error(const char* what, const Check& check) {
   try {
     require(check(), what);
   } catch (const Error& error) {
