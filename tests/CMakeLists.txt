@@ -5,7 +5,7 @@ gpuherd_program(gpuherd-tests
   support/main.cpp client/client_test.cpp
   common/devices_test.cpp common/formats_test.cpp common/job_file_test.cpp common/text_test.cpp
   dispatcher/balance_test.cpp dispatcher/scheduler_test.cpp fuzz/targets_test.cpp
-  kernels/grid_test.cpp worker/backend_test.cpp worker/engine_test.cpp)
+  kernels/grid_test.cpp worker/backend_test.cpp worker/engine_test.cpp worker/route_trial_test.cpp)
 if(GPUHERD_HAS_CUDA)
   target_sources(gpuherd-tests PRIVATE worker/nvrtc_test.cpp)
 endif()

@@ -1,6 +1,6 @@
 gpuherd_library(gpuherd_worker
   array_io.cpp backend.cpp engine.cpp kernel_cache.cpp kernel_library.cpp lane.cpp pipeline.cpp
-  pulse.cpp shared_object.cpp signature.cpp tile.cpp worker.cpp
+  pulse.cpp route_trial.cpp shared_object.cpp signature.cpp tile.cpp worker.cpp
   opencl/backend.cpp opencl/build_log.cpp opencl/probe.cpp)
 target_include_directories(gpuherd_worker SYSTEM PRIVATE ${BOOST_HEADERS})
 target_link_libraries(gpuherd_worker

@@ -20,7 +20,10 @@ Engine::Engine(std::unique_ptr<Backend> backend, const DeviceView& device, Pulse
                const std::string& cache_folder, ReportTile report)
     : backend_(std::move(backend)),
       pulse_(pulse),
-      report_(std::move(report)),
+      report_([this, report = std::move(report)](const TileEnded& result) {
+        routes_.on_ended(result);
+        report(result);
+      }),
       kernels_(*backend_, pulse, cache_folder),
       stream_(backend_->make_stream()),
       pipeline_(*backend_, pulse, device, report_) {}
@@ -35,6 +38,11 @@ void Engine::run(RunTile order, const SharedObjects& objects, const KernelSource
       pipeline_has_user_kernel_ = false;
     }
     Tile tile = bind(std::move(order), objects, sources);
+    if (tile.order.count > 0 && backend_->host_access() == HostAccess::over_the_bus &&
+        can_launch_directly(tile)) {
+      tile.prefers_copies =
+          routes_.should_copy(id, tile.order.count * tile.order.launch.row_bytes());
+    }
     if (tile.order.count == 0) {
       report_({id});
     } else if (can_launch_directly(tile)) {
@@ -43,7 +51,10 @@ void Engine::run(RunTile order, const SharedObjects& objects, const KernelSource
       flush();
       pipeline_job_ = tile.order.job;
       pipeline_has_user_kernel_ = user_kernel;
+      const bool instead_of_in_place = tile.prefers_copies;
       pipeline_.add(std::move(tile));
+      // Alone on the bus, as it would be in place, so that the two routes' times compare.
+      if (instead_of_in_place) pipeline_.drain();
     }
   } catch (const std::exception&) {
     report_(failure_of(id, std::current_exception()));

@@ -8,6 +8,7 @@
 
 #include "gpuherd/worker/kernel_library.hpp"
 #include "gpuherd/worker/pipeline.hpp"
+#include "gpuherd/worker/route_trial.hpp"
 
 namespace gpuherd {
 
@@ -37,6 +38,7 @@ class Engine {
 
   std::unique_ptr<Backend> backend_;
   Pulse& pulse_;
+  RouteTrial routes_;
   ReportTile report_;
   KernelLibrary kernels_;
   std::unique_ptr<Stream> stream_;

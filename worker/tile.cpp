@@ -6,6 +6,7 @@ namespace gpuherd {
 
 bool Tile::runs_in_place(HostAccess access) const {
   if (access != HostAccess::over_the_bus) return access == HostAccess::native;
+  if (prefers_copies) return false;
   for (std::size_t i = 0; i < bindings.size(); ++i) {
     const auto* array = std::get_if<BoundArray>(&order.launch.arguments[i]);
     if (array == nullptr) continue;

@@ -21,6 +21,7 @@ struct Tile {
   RunTile order;
   std::shared_ptr<const Kernel> kernel;
   std::vector<Binding> bindings;  // one per argument
+  bool prefers_copies = false;
 
   // Whether the kernel should use the host's memory where it lies, instead of copies.
   [[nodiscard]] bool runs_in_place(HostAccess access) const;

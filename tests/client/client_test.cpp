@@ -65,6 +65,17 @@ TEST_F(ClientTest, ALargeJobIsExactAndItsSharesAddUp) {
   client_.submit(square_root(client_.allocate<double>(0), client_.allocate<double>(0))).get();
 }
 
+TEST_F(ClientTest, LargeJobsAreExactOnEveryRouteThatAGpuTries) {
+  if (queue_.overview({}, 0).devices.at(0).device.is_cpu()) GTEST_SKIP() << "needs a GPU";
+  const Buffer<float> input = counting(50'000'003);
+  const Buffer<float> output = client_.allocate<float>(input.size());
+  for (int round = 0; round < 9; ++round) {
+    std::ranges::fill(output, -1.0F);
+    client_.submit(square_root(input, output)).get();
+    ASSERT_TRUE(are_roots(input, output)) << round;
+  }
+}
+
 TEST_F(ClientTest, ThreadsMaySubmitFarMoreThanTheQueueHolds) {
   constexpr std::size_t kJobs = 6000;
   const Buffer<float> input = counting(3 * kJobs * 10);

@@ -32,7 +32,7 @@ def test_the_command_and_the_library_work(herd, prefix):
     herd.call("run", prefix / "share/gpuherd/configs/sweep.json", program="gpuherd")
     herd.call("stop")
     (herd / "CMakeLists.txt").write_text(PROJECT.format(prefix=prefix))
-    herd.call("-B", "user", f"-DCMAKE_PREFIX_PATH={prefix}", program="cmake")
+    herd.call("-GNinja", "-B", "user", f"-DCMAKE_PREFIX_PATH={prefix}", program="cmake")
     herd.call("--build", "user", program="cmake")
     assert herd.call(program=herd / "user/user").stdout == "12\n"
 
