@@ -21,7 +21,7 @@ class Terminal:
 
     def shows(self, text):
         """Returns the screen once it has `text` on it."""
-        return until(lambda: text in (screen := self.tmux("capture-pane", "-p")) and screen, 20)
+        return until(lambda: text in (screen := self.tmux("capture-pane", "-p")) and screen)
 
     def close(self):
         self.tmux("kill-server", code=None)
