@@ -127,6 +127,7 @@ std::vector<Line> QueueLines::of(std::vector<GroupStatus> groups, std::size_t sc
   std::size_t longest = 4;
   for (GroupStatus& group : groups) {
     longest = std::max(longest, columns_of(printable(group.name)));
+    std::ranges::sort(group.examples, {}, &JobReport::id);
     for (JobReport& job : group.examples) {
       // Under the line of its sweep, only its values tell a job apart.
       if (is_folded(group) && job.name.starts_with(group.name + '['))

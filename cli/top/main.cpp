@@ -59,7 +59,8 @@ class Top {
       draw("↑↓ choose   Enter log   c cancel   q quit");
       const Key key = screen_.show(kPeriod);
       if (key == Key::quit) return;
-      if (lines_.empty()) continue;
+      // Until a key has chosen a job, the view stays at the top, where the running ones are.
+      if (lines_.empty() || key == Key::none) continue;
       position_ = moved(position_, lines_.size() - 1, key, screen_.rows() / 2);
       chosen_ = lines_[position_].jobs;
       if (key == Key::open) show_log(chosen_.first);

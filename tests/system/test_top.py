@@ -38,3 +38,14 @@ def test_top_tells_a_sweeps_jobs_apart_and_does_not_undo_a_stop(herd, terminal):
     assert not (herd.home / "socket").exists()
     herd.call("cancel", "--all")
     terminal.shows("9 cancelled")
+
+
+def test_top_stays_with_the_running_jobs_when_the_first_one_sinks(herd, terminal):
+    herd.submit(gate("a"), "--name", "early")
+    terminal.open("gpuherd top")
+    terminal.shows("early")
+    herd.submit(gate("b"), "--name", "late")
+    herd.run(*[{"command": "true"}] * 30)
+    terminal.shows("30 succeeded")
+    herd.open_gate("a")
+    assert "late" in terminal.shows("31 succeeded")
