@@ -72,8 +72,13 @@ void GpuMonitor::ask() {
                       });
     }
     helper_->link().send(request);
+    // A long turn of our own, such as a huge submission, must not pass for NVML's silence.
+    helper_->link().flush();
     asking_ = true;
-    timer_.set(kPatience, [this] { on_failure("NVML did not answer"); });
+    timer_.set(kPatience, [this] {
+      if (helper_) helper_->link().drain();
+      if (asking_) on_failure("NVML did not answer");
+    });
   } catch (const Error& error) {
     on_failure(error.what());
   }
