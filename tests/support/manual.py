@@ -7,6 +7,10 @@ def pages(folder):
     return [folder / "README.md", *sorted((folder / "docs").glob("*.md"))]
 
 
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.M | re.S)
+
+
 def broken_links(folder):
     return [
         f"{page.name}: {target}"

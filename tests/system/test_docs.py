@@ -1,15 +1,15 @@
-import re
 import shutil
 
 import pytest
 
 from herd import SOURCE
-from manual import broken_links, pages
+from manual import blocks, broken_links, pages
 
 EXAMPLES = [
     pytest.param(language, text, id=f"{page.stem}-{language}")
     for page in pages(SOURCE)
-    for language, text in re.findall(r"^```(json|sh)\n(.*?)^```", page.read_text(), re.M | re.S)
+    for language in ("json", "sh")
+    for text in blocks(page, language)
 ]
 
 
@@ -20,6 +20,28 @@ def test_the_examples_run(herd, language, text):
         herd.call("run", "-", input=text)
     else:
         herd.call("-ec", text, program="sh")
+
+
+def test_the_readmes_commands_run(herd):
+    """test_top.py and test_bind.py have its other two, which need a terminal and a launcher."""
+    shutil.copytree(SOURCE / "configs", herd / "configs")
+    (herd / "commands.txt").write_text("true\n")
+    (herd / "python").symlink_to(shutil.which("true"))
+    lines = "".join(blocks(SOURCE / "README.md", "console")).splitlines()
+    commands = [
+        line[2:] for line in lines if line.startswith(("$ gpuherd run", "$ gpuherd submit"))
+    ]
+    for command in commands:
+        # Not every machine has that much.
+        herd.call("-c", "PATH=.:$PATH; " + command.replace("20GiB", "1GiB"), program="sh")
+    assert len(herd.wait("1-3")) == len(commands)
+
+
+def test_the_kernel_that_is_shown_is_the_one_that_is_tested():
+    (shown,) = blocks(SOURCE / "docs/kernels.md", "cpp")
+    assert "".join(shown.split()) in "".join(
+        (SOURCE / "configs/kernels/axpy.cu").read_text().split()
+    )
 
 
 def test_links_lead_somewhere():

@@ -7,13 +7,19 @@ import shutil
 import pytest
 
 from herd import BUILD, gate, is_alive, until
-from manual import broken_links
+from manual import blocks, broken_links
 
 PROJECT = """cmake_minimum_required(VERSION 3.22)
 project(user CXX)
-find_package(gpuherd 0.1 REQUIRED)
-add_executable(user {prefix}/share/gpuherd/examples/square_roots.cpp)
-target_link_libraries(user gpuherd::client)
+add_executable(app app.cpp)
+"""
+PROGRAM = """#include <gpuherd/client/client.hpp>
+using namespace std::chrono_literals;
+int main() {
+  const std::size_t n = 1000;
+  %s
+  return result.state == gpuherd::JobState::succeeded ? 0 : 1;
+}
 """
 
 
@@ -28,13 +34,15 @@ def prefix(herd):
     return moved
 
 
-def test_the_command_and_the_library_work(herd, prefix):
+def test_the_command_and_the_librarys_example_work(herd, prefix):
     herd.call("run", prefix / "share/gpuherd/configs/sweep.json", program="gpuherd")
     herd.call("stop")
-    (herd / "CMakeLists.txt").write_text(PROJECT.format(prefix=prefix))
+    page = prefix / "share/doc/gpuherd/docs/library.md"
+    (herd / "CMakeLists.txt").write_text(PROJECT + blocks(page, "cmake")[0])
+    (herd / "app.cpp").write_text(PROGRAM % blocks(page, "cpp")[0])
     herd.call("-GNinja", "-B", "user", f"-DCMAKE_PREFIX_PATH={prefix}", program="cmake")
     herd.call("--build", "user", program="cmake")
-    assert herd.call(program=herd / "user/user").stdout == "12\n"
+    herd.call(program=herd / "user/app", cwd=prefix / "share/gpuherd/configs/kernels")
 
 
 def test_the_manuals_links_lead_somewhere(prefix):
