@@ -80,16 +80,20 @@ int status_command(const Call& call) {
   Queue queue;
   const bool general = call.operands.empty() && !call.failed;
   if (call.failed && !call.operands.empty()) fail("either name jobs, or give --failed");
-  const JobRanges chosen =
-      queue.select(call.operands, call.failed ? Select::Scope::failed : Select::Scope::all);
+  const auto chosen = [&] {
+    return queue.select(call.operands, call.failed ? Select::Scope::failed : Select::Scope::all);
+  };
   if (call.json) {
-    print_json(queue, chosen);
+    print_json(queue, chosen());
     return 0;
   }
 
   Overview overview;
-  if (general) overview = queue.overview({}, kGroupsInGeneral);
-  if (!general && !chosen.empty()) overview = queue.overview(chosen, kGroupsByName);
+  if (general) {
+    overview = queue.overview({}, kGroupsInGeneral);
+  } else if (const JobRanges jobs = chosen(); !jobs.empty()) {
+    overview = queue.overview(jobs, kGroupsByName);
+  }
   if (general) tell_notices(queue);
   for (const std::string& problem : overview.problems) tell(problem);
   if (general) print(device_table(overview.devices));

@@ -55,6 +55,10 @@ std::string job_detail(const JobReport& job) {
   return join(parts, "; ");
 }
 
+bool is_folded(const GroupStatus& group) {
+  return group.examples.size() < group.tally.total();
+}
+
 JobState leading_state(const Tally& tally) {
   for (const JobState state : {JobState::running, JobState::queued, JobState::failed,
                                JobState::lost, JobState::cancelled, JobState::skipped}) {
@@ -82,7 +86,7 @@ void add_job(Table& table, const JobReport& job) {
 }
 
 void add_group(Table& table, const GroupStatus& group) {
-  if (group.examples.size() < group.tally.total()) {
+  if (is_folded(group)) {
     const JobState state = leading_state(group.tally);
     table.add({format_range(group.jobs),
                shortened(group.name, kLongestName),

@@ -18,6 +18,8 @@ std::optional<std::chrono::microseconds> run_time(const JobReport& job);
 // does.
 std::string job_detail(const JobReport& job);
 
+// Whether only some of its jobs are listed, under a line for them all.
+bool is_folded(const GroupStatus& group);
 // The state that stands for a whole group.
 JobState leading_state(const Tally& tally);
 

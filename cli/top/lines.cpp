@@ -48,10 +48,6 @@ std::string progress(double done, std::optional<Seconds> left) {
                      left ? ", " + format_duration(*left) + " left" : "");
 }
 
-bool is_folded(const GroupStatus& group) {
-  return group.examples.size() < group.tally.total();
-}
-
 }  // namespace
 
 std::vector<Line> device_lines(const std::vector<DeviceStatus>& devices, std::size_t most_lines) {
