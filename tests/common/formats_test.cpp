@@ -71,6 +71,15 @@ TEST(Codec, RefusesWhatMakesNoSense) {
   }
 }
 
+TEST(Codec, ReadsBackWhatItWrites) {
+  Submit submit{"token"};
+  submit.submission.jobs = {
+      {"a", CommandWork{{"echo", "\xff"}}, {"0"}, {Siblings{1, 2}, "name"s}, -5},
+      {"b", KernelWork{"sqrt", {Scalar{}, FileArray{Role::out, "y", Dtype::int8, Shape{1, 2}}}}}};
+  const std::string bytes = encode(Request(submit));
+  EXPECT_EQ(encode(decode<Request>(bytes)), bytes);
+}
+
 TEST(Channel, DescriptorsStayWithTheirMessages) {
   auto [one, other] = socket_pair();
   Channel sender(std::move(one));

@@ -12,6 +12,9 @@ from manual import blocks, broken_links
 PROJECT = """cmake_minimum_required(VERSION 3.22)
 project(user CXX)
 add_executable(app app.cpp)
+{linking}
+add_executable(example {prefix}/share/gpuherd/examples/square_roots.cpp)
+target_link_libraries(example gpuherd::client)
 """
 PROGRAM = """#include <gpuherd/client/client.hpp>
 using namespace std::chrono_literals;
@@ -38,10 +41,13 @@ def test_the_command_and_the_librarys_example_work(herd, prefix):
     herd.call("run", prefix / "share/gpuherd/configs/sweep.json", program="gpuherd")
     herd.call("stop")
     page = prefix / "share/doc/gpuherd/docs/library.md"
-    (herd / "CMakeLists.txt").write_text(PROJECT + blocks(page, "cmake")[0])
+    (herd / "CMakeLists.txt").write_text(
+        PROJECT.format(linking=blocks(page, "cmake")[0], prefix=prefix)
+    )
     (herd / "app.cpp").write_text(PROGRAM % blocks(page, "cpp")[0])
     herd.call("-GNinja", "-B", "user", f"-DCMAKE_PREFIX_PATH={prefix}", program="cmake")
     herd.call("--build", "user", program="cmake")
+    assert herd.call(program=herd / "user/example").stdout == "12\n"
     herd.call(program=herd / "user/app", cwd=prefix / "share/gpuherd/configs/kernels")
 
 
