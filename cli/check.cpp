@@ -60,6 +60,7 @@ void write_job(JsonWriter& json, const JobSpec& job) {
   json.member("name", job.name);
   if (const auto* command = std::get_if<CommandWork>(&job.work)) {
     json.member("command", command->arguments);
+    json.member("shell", command->shell == "" ? "bash" : command->shell);
     json.key("env").object([&] {
       std::map<std::string, std::string> variables;
       for (const std::string& entry : command->variables.entries) {
@@ -87,8 +88,9 @@ void write_job(JsonWriter& json, const JobSpec& job) {
 }  // namespace
 
 int check_command(const Call& call) {
-  if (call.operands.size() != 1) fail("give one job file to check");
-  const Submission submission = read_job_file(call.operands[0]);
+  if (call.operands.size() + (call.lines ? 1 : 0) != 1)
+    fail("give one job file to check, or --lines FILE");
+  const Submission submission = read_submission(call);
   if (call.json) {
     JsonWriter json;
     json.object([&] {

@@ -19,6 +19,7 @@ struct JobOptions {
   std::optional<std::string> retries;
   std::optional<std::string> priority;
   std::optional<std::string> folder;
+  std::optional<std::string> shell;
   std::vector<std::string> after;
   std::vector<std::string> devices;
   std::vector<std::string> variables;

@@ -43,9 +43,15 @@ std::string remarks(const Device& device, bool fastest) {
   return join(parts, "; ");
 }
 
+// By its index, which under a mask is not its position.
+std::optional<std::uint32_t> fastest_of(const Inventory& inventory) {
+  const std::optional<DeviceIndex> fastest = fastest_device(inventory.devices);
+  return fastest ? std::optional(inventory.devices[*fastest].index) : std::nullopt;
+}
+
 void print_table(const Inventory& inventory) {
   Table table({">#", "ID", "NAME", "BACK ENDS", ">MEMORY", ">CORES", ">GFLOPS", ""});
-  const std::optional<DeviceIndex> fastest = fastest_device(inventory.devices);
+  const std::optional<std::uint32_t> fastest = fastest_of(inventory);
   for (const Device& device : inventory.devices) {
     const DeviceView& view = device.view();
     table.add({std::to_string(device.index),
@@ -90,7 +96,7 @@ std::string property_line(const Property& property) {
 }
 
 void print_long(const Inventory& inventory) {
-  const std::optional<DeviceIndex> fastest = fastest_device(inventory.devices);
+  const std::optional<std::uint32_t> fastest = fastest_of(inventory);
   for (const Device& device : inventory.devices) {
     const std::string notes = remarks(device, fastest == device.index);
     print(styled(printable(fmt::format("{}  {}  {}{}", device.index, device.id, device.view().name,
@@ -138,7 +144,7 @@ void write_device(JsonWriter& json, const Device& device, bool fastest) {
 }
 
 void print_json(const Inventory& inventory) {
-  const std::optional<DeviceIndex> fastest = fastest_device(inventory.devices);
+  const std::optional<std::uint32_t> fastest = fastest_of(inventory);
   JsonWriter json;
   json.object([&] {
     json.key("devices").list([&] {

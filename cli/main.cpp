@@ -3,7 +3,7 @@
 namespace gpuherd {
 namespace {
 
-void declare_what_to_run(Options& options, Call& call) {
+void declare_jobs(Options& options, Call& call) {
   JobOptions& job = call.job;
   options.file("A job file; - is standard input")
       .value("--lines", "FILE", call.lines, "One shell command per line; - is standard input")
@@ -17,10 +17,16 @@ void declare_what_to_run(Options& options, Call& call) {
       .value("--timeout", "TIME", job.timeout, "Limit per attempt, such as 90s or 2h")
       .values("--env", "NAME=VALUE", job.variables, "A variable for the command")
       .value("--cwd", "FOLDER", job.folder, "Where the command runs")
-      .json()
-      .footer(
-          "Give a job file, --lines, or a command after \"--\":\n  gpuherd run --memory 20GiB -- "
-          "python train.py");
+      .value("--shell", "PROGRAM", job.shell,
+             "What runs lines and command strings; bash by default")
+      .json();
+}
+
+void declare_what_to_run(Options& options, Call& call) {
+  declare_jobs(options, call);
+  options.footer(
+      "Give a job file, --lines, or a command after \"--\":\n  gpuherd run --memory 20GiB -- "
+      "python train.py");
 }
 
 std::vector<Command> commands() {
@@ -37,8 +43,8 @@ std::vector<Command> commands() {
        true},
       {"submit", "Queue a job file or a command, and print the ids", submit_command,
        declare_what_to_run, true},
-      {"check", "Validate a job file and list its jobs", check_command,
-       [](Options& options, Call& /*call*/) { options.file("A job file").json(); }},
+      {"check", "Validate a job file or a file of lines, and list its jobs", check_command,
+       declare_jobs},
       {"wait", "Wait for some jobs, or for all unfinished ones", wait_command, some_jobs},
       {"status", "Show devices and jobs, and why a job waits or failed", status_command,
        [](Options& options, Call& call) {

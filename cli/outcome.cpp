@@ -18,12 +18,29 @@ void tell_if_paused(Queue& queue) {
   if (queue.dispatcher().paused) tell("the queue is paused; nothing starts until `gpuherd resume`");
 }
 
+void tell_passed_over(Queue& queue, const std::vector<std::string>& names) {
+  const JobRanges failed = names.empty() ? JobRanges() : queue.passed_over(names);
+  if (failed.empty()) return;
+  const JobReport latest = queue.reports({{failed.back().last, failed.back().last}}).at(0);
+  const std::uint64_t more = count_jobs(failed) - 1;
+  tell(
+      fmt::format("job {}, an earlier \"{}\", failed{} and does not count here: a name stands for "
+                  "its latest submission and its unfinished jobs",
+                  latest.id.value, latest.name,
+                  more > 0 ? fmt::format(", like {} more,", with_commas(more)) : ""));
+}
+
 WaitResult wait_or_cancel(Queue& queue, const JobRanges& jobs, Interrupts& interrupts,
                           WaitOptions options) {
   ProgressLine line(!options.attach);
   options.on_progress = [&](const Progress& progress) { line.show(progress); };
   options.interrupt = interrupts.fd();
-  if (const std::optional<Tally> tally = queue.wait(jobs, options)) return {tally};
+  try {
+    if (const std::optional<Tally> tally = queue.wait(jobs, options)) return {tally};
+  } catch (const Refusal&) {
+    queue.cancel(jobs);
+    throw;
+  }
   const int signal = interrupts.take();
   queue.cancel(jobs);
   return {queue.wait(jobs, options), signal};

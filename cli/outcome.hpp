@@ -11,6 +11,9 @@ void tell_notices(Queue& queue);
 // A pause outlasts the dispatcher, and one that is forgotten looks like a hang.
 void tell_if_paused(Queue& queue);
 
+// A name stands for its latest submission, and the failure of an earlier one is easily overlooked.
+void tell_passed_over(Queue& queue, const std::vector<std::string>& names);
+
 struct WaitResult {
   std::optional<Tally> tally;  // nothing if a second Ctrl-C cut the cancellation short
   int signal = 0;

@@ -7,10 +7,12 @@
 #include <CLI/CLI.hpp>
 
 #include "gpuherd/cli/output/terminal.hpp"
+#include "gpuherd/client/connection.hpp"
 #include "gpuherd/client/queue.hpp"
 #include "gpuherd/common/fail.hpp"
 #include "gpuherd/common/posix/file.hpp"
 #include "gpuherd/common/posix/process.hpp"
+#include "gpuherd/common/text/escape.hpp"
 #include "gpuherd/common/text/strings.hpp"
 #include "gpuherd/common/text/units.hpp"
 #include "gpuherd/common/version.hpp"
@@ -43,6 +45,22 @@ const Command* find_command(const std::string& word, const std::vector<Command>&
   replace_this_process(program, arguments, Environment::current());
 }
 
+// For `gpuherd run python train.py`: the call as it was meant. Empty if it seems to be another.
+std::string with_missing_dashes(std::vector<std::string> words, const CLI::App& subcommand) {
+  for (auto word = words.begin() + 1; word < words.end(); ++word) {
+    if (word->starts_with('-')) {
+      const CLI::Option* option = subcommand.get_option_no_throw(*word);
+      if (option != nullptr && option->get_items_expected_min() > 0 && word + 1 != words.end())
+        ++word;
+      continue;
+    }
+    if (!is_a_command(*word)) break;
+    words.insert(word, "--");
+    return shell_line(words);
+  }
+  return "";
+}
+
 int run_subcommand(std::vector<std::string> arguments, const std::vector<Command>& commands) {
   Call call;
   if (const auto dashes = std::ranges::find(arguments, "--"); dashes != arguments.end()) {
@@ -73,12 +91,15 @@ int run_subcommand(std::vector<std::string> arguments, const std::vector<Command
     if (&command == chosen) command.declare(options, call);
   }
   try {
-    std::ranges::reverse(arguments);
-    app.parse(arguments);
+    app.parse(std::vector(arguments.rbegin(), arguments.rend()));
   } catch (const CLI::Success& request) {
     return app.exit(request);
   } catch (const CLI::ParseError& error) {
     const bool may_lack_dashes = chosen != nullptr && chosen->takes_command && !call.command;
+    const std::string meant =
+        may_lack_dashes ? with_missing_dashes(arguments, *app.get_subcommand(word)) : "";
+    if (!meant.empty())
+      fail("a \"--\" is missing; the command goes after \"--\":\n  gpuherd {}", meant);
     fail("{}; {}see `gpuherd {}--help`", error.what(),
          may_lack_dashes ? "a command goes after \"--\"; " : "",
          chosen != nullptr ? word + " " : "");
@@ -133,6 +154,7 @@ int run_program(int argc, char** argv, const std::vector<Command>& commands) try
   for (int stream = 0; stream <= 2; ++stream) {
     if (fcntl(stream, F_GETFD) < 0) open("/dev/null", O_RDWR);
   }
+  Connection::on_silence = tell;
   const int status = run_subcommand({argv + 1, argv + argc}, commands);
   if (std::fflush(stdout) != 0) fail_errno("cannot write the output");
   return status;
@@ -142,6 +164,11 @@ int run_program(int argc, char** argv, const std::vector<Command>& commands) try
 } catch (const std::exception& error) {
   tell(error.what());
   return kExitBadCall;
+}
+
+bool is_a_command(const std::string& word) {
+  return !to_lower(word).ends_with(".json") &&
+         why_not_runnable(word, Environment::current(), ".").empty();
 }
 
 std::vector<std::string> split_commas(const std::vector<std::string>& lists) {

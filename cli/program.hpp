@@ -50,6 +50,9 @@ struct Command {
 // All of `main`, errors included.
 int run_program(int argc, char** argv, const std::vector<Command>& commands);
 
+// Whether a word that was given for a job file is a program that could be run.
+bool is_a_command(const std::string& word);
+
 // The items of options that may be repeated and hold commas.
 std::vector<std::string> split_commas(const std::vector<std::string>& lists);
 std::int64_t parse_option(const char* option, const std::string& text, std::int64_t least,

@@ -2,9 +2,9 @@
 
 #include "gpuherd/cli/commands.hpp"
 #include "gpuherd/cli/outcome.hpp"
+#include "gpuherd/cli/output/columns.hpp"
 #include "gpuherd/cli/output/job_table.hpp"
 #include "gpuherd/cli/output/json_reports.hpp"
-#include "gpuherd/common/fail.hpp"
 #include "gpuherd/common/text/strings.hpp"
 #include "gpuherd/common/text/units.hpp"
 
@@ -18,9 +18,29 @@ std::string memory_cell(const DeviceStatus& status) {
   std::string text = format_size(status.device.view().memory_bytes);
   if (status.reserved_bytes > 0)
     text = fmt::format("{} of {} reserved", format_size(status.reserved_bytes), text);
-  if (status.foreign_bytes > 0)
-    text += fmt::format(", others hold {}", format_size(status.foreign_bytes.value_or(0)));
   return text;
+}
+
+std::string use_cell(const DeviceStatus& status) {
+  std::vector<std::string> parts{format_ids(status.jobs)};
+  if (status.foreign_bytes > 0)
+    parts.push_back("others hold " + format_size(status.foreign_bytes.value_or(0)));
+  std::erase(parts, "");
+  return join(parts, "; ");
+}
+
+// With names, also the earlier failures that those no longer stand for.
+JobRanges failed_jobs(Queue& queue, const std::vector<std::string>& names) {
+  JobRanges failed = queue.select({}, Select::Scope::failed);
+  if (names.empty()) return failed;
+  const JobRanges named = queue.select(names);
+  JobRanges found = queue.passed_over(names);
+  for (const JobRange& range : failed) {
+    for (JobId job = range.first; job <= range.last; ++job) {
+      if (any_contains(named, job)) found.push_back({job, job});
+    }
+  }
+  return merge_ranges(std::move(found));
 }
 
 std::string device_table(const std::vector<DeviceStatus>& devices) {
@@ -31,10 +51,10 @@ std::string device_table(const std::vector<DeviceStatus>& devices) {
                status.device.view().name,
                {status.state(), held ? Style::yellow : Style::plain},
                memory_cell(status),
-               format_ids(status.jobs)});
+               use_cell(status)});
     table.add_note(status.set_aside);
   }
-  return table.empty() ? "" : table.text() + '\n';
+  return table.empty() ? "" : table.text_within(terminal_width(stdout)) + '\n';
 }
 
 void write_device(JsonWriter& json, const DeviceStatus& status) {
@@ -79,9 +99,9 @@ void print_json(Queue& queue, const JobRanges& jobs) {
 int status_command(const Call& call) {
   Queue queue;
   const bool general = call.operands.empty() && !call.failed;
-  if (call.failed && !call.operands.empty()) fail("either name jobs, or give --failed");
+
   const auto chosen = [&] {
-    return queue.select(call.operands, call.failed ? Select::Scope::failed : Select::Scope::all);
+    return call.failed ? failed_jobs(queue, call.operands) : queue.select(call.operands);
   };
   if (call.json) {
     print_json(queue, chosen());
@@ -104,11 +124,13 @@ int status_command(const Call& call) {
     add_group(jobs, group);
     shown += group.tally.total();
   }
-  if (!jobs.empty()) print(jobs.text() + '\n');
-  print(overview.tally.text());
+  if (!jobs.empty()) print(jobs.text_within(terminal_width(stdout)) + '\n');
+  std::string total = overview.tally.text();
   if (shown < overview.tally.total())
-    print(fmt::format(" ({} not shown)", with_commas(overview.tally.total() - shown)));
-  print(overview.paused ? "; the queue is paused\n" : "\n");
+    total += fmt::format(" ({} not shown)", with_commas(overview.tally.total() - shown));
+  if (overview.paused) total += "; the queue is paused";
+  for (const std::string_view line : wrapped(total, terminal_width(stdout)))
+    print(std::string(line) + '\n');
   return 0;
 }
 

@@ -6,9 +6,7 @@
 
 namespace gpuherd {
 
-// Its `after` may also name jobs in the queue.
-Submission read_job_file(const std::string& path);
-// Job options override what a job file says.
+// Job options override what a job file says. Prints the warnings that the jobs deserve.
 Submission read_submission(const Call& call);
 
 }  // namespace gpuherd

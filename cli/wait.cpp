@@ -16,7 +16,8 @@ Tally wait_showing_progress(Queue& queue, const JobRanges& jobs) {
 
 int wait_command(const Call& call) {
   Queue queue;
-  const JobRanges jobs = queue.select(call.operands, Select::Scope::unfinished);
+  const JobRanges jobs = queue.select(call.operands, Select::Scope::awaitable);
+  tell_passed_over(queue, call.operands);
   if (jobs.empty() && !call.json) {
     print("no unfinished jobs\n");
     return 0;

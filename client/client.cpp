@@ -22,6 +22,12 @@ ShareId next_buffer_id() {
   return {++last};
 }
 
+Connection connect_for_kernels(const StateFolder& folder) {
+  Connection connection = Connection::open(folder);
+  connection.refuse_other_devices();
+  return connection;
+}
+
 class Allocation {
  public:
   Allocation(std::shared_ptr<Exchange> exchange, int memfd, std::size_t bytes)
@@ -69,7 +75,7 @@ void Future::cancel() const {
 }
 
 Client::Client(const StateFolder& folder)
-    : exchange_(std::make_shared<Exchange>(Connection::open(folder))) {}
+    : exchange_(std::make_shared<Exchange>(connect_for_kernels(folder))) {}
 
 std::shared_ptr<const SharedMemory> Client::allocate_bytes(std::size_t count,
                                                            std::size_t element_bytes) {

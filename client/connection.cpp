@@ -2,14 +2,19 @@
 
 #include <sys/wait.h>
 
+#include <array>
 #include <thread>
 
+#include "gpuherd/common/devices/device_nodes.hpp"
 #include "gpuherd/common/devices/visibility.hpp"
 #include "gpuherd/common/fail.hpp"
+#include "gpuherd/common/jobs/job_environment.hpp"
 #include "gpuherd/common/limits.hpp"
 #include "gpuherd/common/posix/file.hpp"
+#include "gpuherd/common/posix/poll.hpp"
 #include "gpuherd/common/posix/process.hpp"
 #include "gpuherd/common/posix/socket.hpp"
+#include "gpuherd/common/text/strings.hpp"
 #include "gpuherd/common/version.hpp"
 
 namespace gpuherd {
@@ -27,7 +32,8 @@ void start_dispatcher(const StateFolder& folder, Environment environment,
                                      std::move(environment),
                                      {kNullDevice, kNullDevice, kNullDevice, dispatchers_end.get()},
                                      "",
-                                     SpawnRequest::Group::own_session});
+                                     SpawnRequest::Group::own_session})
+                                  .pid;
   dispatchers_end.reset();
   int status = 0;
   while (waitpid(first_process, &status, 0) < 0 && errno == EINTR) continue;
@@ -37,6 +43,43 @@ void start_dispatcher(const StateFolder& folder, Environment environment,
 }
 
 }  // namespace
+
+bool Connection::await_news(bool is_due, int interrupt) {
+  using Clock = std::chrono::steady_clock;
+  constexpr std::chrono::seconds kPatience{5};
+  std::array<pollfd, 2> events{{{channel.fd(), POLLIN, 0}, {interrupt, POLLIN, 0}}};
+  if (is_due && on_silence != nullptr && !poll_until(events, Clock::now() + kPatience)) {
+    const pid_t pid = own_peer(channel.fd()).value_or(0);
+    on_silence(
+        fmt::format("the dispatcher (pid {0}) does not answer; still waiting. If it is stuck, "
+                    "`kill -9 {0}` loses no job, and the next command starts another",
+                    pid));
+  }
+  while (!poll_until(events, Clock::time_point::max())) continue;
+  // What has arrived comes first: after a `Stopped`, the caller must not start a dispatcher.
+  return events[0].revents != 0;
+}
+
+Reply Connection::receive() {
+  while (true) {
+    if (std::optional<Reply> reply = channel.next<Reply>()) return std::move(*reply);
+    await_news(true);
+    channel.fill(Channel::Wait::no);
+  }
+}
+
+void Connection::refuse_other_devices() const {
+  const std::vector<std::string> denied = denied_device_nodes();
+  if (denied == welcome.denied_nodes) return;
+  const auto listed = [](const std::vector<std::string>& nodes) {
+    return nodes.empty() ? "no GPU" : join(nodes, ", ");
+  };
+  fail(
+      "the dispatcher is in another device cgroup, and so has other cards: it is denied {}, and "
+      "this process {}. "
+      "Set GPUHERD_HOME to a folder of its own here",
+      listed(welcome.denied_nodes), listed(denied));
+}
 
 void Connection::refuse_if_older() const {
   if (welcome.protocol >= kProtocolVersion) return;
@@ -52,14 +95,17 @@ std::optional<Connection> Connection::open_if_running(const StateFolder& folder)
   if (!socket) return std::nullopt;
   // Its owner would get this user's environment and commands.
   if (!own_peer(socket.get())) fail("the dispatcher at {} belongs to another user", folder.path());
-  Channel channel(std::move(socket));
+  Connection connection{Channel(std::move(socket))};
   try {
-    channel.send(Request(Hello{kProtocolVersion, visibility_mask(Environment::current())}));
-    auto reply = channel.receive<Reply>();
+    const Environment environment = with_submitters_mask(Environment::current(), folder);
+    connection.channel.send(Request(
+        Hello{kProtocolVersion, visibility_mask(environment), enclosing_job(environment, folder)}));
+    Reply reply = connection.receive();
     if (const auto* refused = std::get_if<Refused>(&reply)) throw Error(refused->reason);
     auto* welcome = std::get_if<Welcome>(&reply);
     if (welcome == nullptr) return std::nullopt;  // It is just stopping.
-    return Connection{std::move(channel), std::move(*welcome)};
+    connection.welcome = std::move(*welcome);
+    return connection;
   } catch (const Disconnected&) {
     return std::nullopt;
   }
@@ -70,7 +116,7 @@ Connection Connection::open(const StateFolder& folder, const Environment& enviro
   // The one that holds the folder may be on its way in or out.
   constexpr int kMostTries = 200;
   // A dispatcher started by one of its own jobs would have that job's devices, and end with it.
-  const bool inside_job = environment.get("GPUHERD_JOB_QUEUE") == folder.path();
+  const bool inside_job = enclosing_job(environment, folder) != JobId{};
   for (int tries = 0; tries < kMostTries; ++tries) {
     if (std::optional<Connection> connection = open_if_running(folder)) {
       connection->refuse_if_older();

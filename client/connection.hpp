@@ -21,6 +21,15 @@ struct Connection {
                          const std::vector<std::string>& devices = {});
   // Of any age, so that it can always be stopped.
   static std::optional<Connection> open_if_running(const StateFolder& folder);
+  // The next reply. Has `on_silence` told if it is long in coming.
+  Reply receive();
+  // Until there is something to read, or `interrupt` is readable. Whether it is the first.
+  bool await_news(bool is_due, int interrupt = -1);
+  static inline void (*on_silence)(std::string_view message) = nullptr;
+
+  // Throws if the dispatcher's cards are not the ones that this process has been given.
+  void refuse_other_devices() const;
+
   // An older one would skip what it does not know of a request, and do other than was asked.
   void refuse_if_older() const;
 };

@@ -1,11 +1,10 @@
 #include "gpuherd/client/queue.hpp"
 
-#include <poll.h>
-
 #include <array>
 
 #include "gpuherd/client/connection.hpp"
 #include "gpuherd/common/fail.hpp"
+#include "gpuherd/common/jobs/job_environment.hpp"
 #include "gpuherd/common/posix/process.hpp"
 #include "gpuherd/common/text/strings.hpp"
 
@@ -16,7 +15,7 @@ namespace {
 constexpr int kMostDispatchersPerCall = 50;
 
 void throw_if_bad_news(const Reply& reply) {
-  if (const auto* refused = std::get_if<Refused>(&reply)) throw Error(refused->reason);
+  if (const auto* refused = std::get_if<Refused>(&reply)) throw Refusal(refused->reason);
   if (std::holds_alternative<Stopped>(reply)) {
     throw DispatcherStopped(
         "the dispatcher was stopped; unfinished jobs are kept, and `gpuherd wait` carries on with "
@@ -51,11 +50,10 @@ bool Queue::started_dispatcher() {
 
 template <class Answer>
 Answer Queue::exchange(const Request& request, const std::vector<int>& descriptors) {
-  Channel& channel = connection().channel;
-  channel.send(request, descriptors);
+  connection().channel.send(request, descriptors);
   while (true) {
     // Anything else is progress from a wait that was interrupted.
-    auto reply = channel.receive<Reply>();
+    Reply reply = connection().receive();
     if (auto* answer = std::get_if<Answer>(&reply)) return std::move(*answer);
     throw_if_bad_news(reply);
   }
@@ -74,21 +72,29 @@ Answer Queue::call(const Request& request) {
 }
 
 JobRange Queue::submit(Submission submission, Submitter submitter) {
-  return call<Affected>(Submit{random_token(), std::move(submitter), std::move(submission)})
+  return submit(std::move(submission), std::move(submitter), false);
+}
+
+JobRange Queue::submit(Submission submission, Submitter submitter, bool foreground) {
+  connection().refuse_other_devices();
+  submitter.environment = with_submitters_mask(std::move(submitter.environment), folder_);
+  return call<Affected>(
+             Submit{random_token(), std::move(submitter), std::move(submission), foreground})
       .jobs.at(0);
 }
 
 JobId Queue::submit_foreground(JobSpec command) {
   Submission submission{.groups = {{command.name, 1}}};
   submission.jobs.push_back(std::move(command));
-  return call<Affected>(
-             Submit{random_token(), Submitter::this_process(), std::move(submission), true})
-      .jobs.at(0)
-      .first;
+  return submit(std::move(submission), Submitter::this_process(), true).first;
 }
 
 JobRanges Queue::select(const std::vector<std::string>& names, Select::Scope without_names) {
   return call<Affected>(Select{names, without_names}).jobs;
+}
+
+JobRanges Queue::passed_over(const std::vector<std::string>& names) {
+  return call<Affected>(SelectPassedOver{names}).jobs;
 }
 
 std::optional<Tally> Queue::wait(const JobRanges& jobs, const WaitOptions& options) {
@@ -118,10 +124,8 @@ std::optional<Tally> Queue::watch(const JobRanges& jobs, const WaitOptions& opti
       if (progress->tally.unfinished() == 0) return progress->tally;
       if (options.on_progress) options.on_progress(*progress);
     }
-    std::array<pollfd, 2> events{{{channel.fd(), POLLIN, 0}, {options.interrupt, POLLIN, 0}}};
-    poll(events.data(), events.size(), -1);
-    // What has arrived comes first: after a `Stopped`, the caller must not start a dispatcher.
-    if (events[0].revents == 0 && events[1].revents != 0) return std::nullopt;
+    if (!connection().await_news(static_cast<bool>(options.on_progress), options.interrupt))
+      return std::nullopt;
     channel.fill(Channel::Wait::no);
   }
 }

@@ -21,6 +21,12 @@ class DispatcherStopped : public Error {
   using Error::Error;
 };
 
+// The dispatcher has turned a request down.
+class Refusal : public Error {
+ public:
+  using Error::Error;
+};
+
 struct WaitOptions {
   // Called about ten times a second.
   std::function<void(const Progress&)> on_progress;
@@ -54,7 +60,10 @@ class Queue {
   // Each name is an id, a range such as "3-9", or a job's name.
   JobRanges select(const std::vector<std::string>& names,
                    Select::Scope without_names = Select::Scope::all);
-  // Nothing if it was interrupted.
+  // The failed and lost jobs of earlier submissions that bear one of these names.
+  JobRanges passed_over(const std::vector<std::string>& names);
+
+  // Nothing if it was interrupted. Inside a job, a wait that could never end is refused.
   std::optional<Tally> wait(const JobRanges& jobs, const WaitOptions& options = {});
   void for_each_job(const JobRanges& jobs, const std::function<void(const JobReport&)>& visit);
   std::vector<JobReport> reports(const JobRanges& jobs);
@@ -76,6 +85,7 @@ class Queue {
   Answer call(const Request& request);
   template <class Answer>
   Answer exchange(const Request& request, const std::vector<int>& descriptors = {});
+  JobRange submit(Submission submission, Submitter submitter, bool foreground);
   std::optional<Tally> watch(const JobRanges& jobs, const WaitOptions& options);
 
   StateFolder folder_;

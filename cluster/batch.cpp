@@ -39,8 +39,8 @@ void nap(Clock::duration quiet_for, int wake_on) {
 
 std::optional<std::vector<ClusterOutcome>> take_part_in_batch(
     const BatchOptions& options, const std::vector<std::string>& device_names) {
+  spread_over_allocation(Environment::current());
   Submitter submitter = Submitter::this_process();
-  spread_over_allocation(submitter.environment);
   submitter.environment = without_launcher_variables(std::move(submitter.environment));
   const NodeOffer own_offer = look_around(submitter.environment, device_names);
 

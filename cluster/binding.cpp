@@ -5,6 +5,7 @@
 #include "gpuherd/cluster/launcher.hpp"
 #include "gpuherd/common/devices/discovery.hpp"
 #include "gpuherd/common/devices/identity.hpp"
+#include "gpuherd/common/devices/selection.hpp"
 #include "gpuherd/common/devices/visibility.hpp"
 #include "gpuherd/common/fail.hpp"
 #include "gpuherd/common/places.hpp"
@@ -17,7 +18,11 @@ namespace {
 std::vector<Device> usable_devices(const Inventory& inventory, const BindOptions& options) {
   DeviceChoice choice = choose_devices(inventory, options.devices);
   if (choice.devices.empty()) fail("there is no device to bind to: {}", join(choice.notices, "; "));
-  return std::move(choice.devices);
+  std::vector<Device> devices;
+  for (const DeviceIndex device :
+       first_choices(choice.devices, find_devices(choice.devices, {"all"}), Purpose::programs))
+    devices.push_back(choice.devices[device]);
+  return devices;
 }
 
 std::vector<Device> devices_of_this_machine(const BindOptions& options) {
@@ -26,9 +31,7 @@ std::vector<Device> devices_of_this_machine(const BindOptions& options) {
 }
 
 std::vector<Device> devices_of(const Topology& topology, const BindOptions& options) {
-  std::vector<DeviceView> views;
-  for (const PciAddress& address : topology.gpus())
-    views.push_back({.name = "GPU", .pci = address});
+  std::vector<DeviceView> views = topology.gpus();
   if (views.empty()) fail("that topology has no GPU");
   return usable_devices({merge_views(std::move(views))}, options);
 }
@@ -51,7 +54,7 @@ Binding bind_this_rank(const BindOptions& options) {
 
   const CpuAllocation allocation = find_cpu_allocation(environment);
   const RankLayout layout{local->size.value_or(local->rank + 1),
-                          options.gpus.value_or(local->has_own_gpus ? devices.size() : 1),
+                          options.gpus.value_or(std::min<std::size_t>(local->gpus, devices.size())),
                           options.policy, allocation.shared && local->size};
   RankPlacement placement =
       std::move(plan_ranks(topology, devices, allocation.cpus, layout).at(local->rank));

@@ -13,7 +13,7 @@ namespace gpuherd {
 
 struct BindOptions {
   Policy policy = Policy::round_robin;
-  std::optional<std::uint32_t> gpus;  // per rank: 1, or all that Slurm has bound to it
+  std::optional<std::uint32_t> gpus;  // per rank: 1, or Slurm's --gpus-per-task
   std::vector<std::string> devices;   // empty for every visible GPU
   bool bind_cpus = true;
   bool hide_other_gpus = true;

@@ -39,10 +39,16 @@ std::uint32_t kernel_weight(const KernelWork& work, const KernelSource* source,
 
 }  // namespace
 
-std::vector<const Device*> named_devices(const NodeOffer& node,
-                                         const std::vector<std::string>& names) {
+std::vector<const Device*> devices_for(const NodeOffer& node, const JobSpec& job) {
   std::vector<const Device*> found;
-  for (const std::string& name : names.empty() ? std::vector<std::string>{"all"} : names) {
+  if (job.devices.empty()) {
+    const Purpose purpose =
+        std::holds_alternative<CommandWork>(job.work) ? Purpose::programs : Purpose::kernels;
+    for (const DeviceIndex index :
+         first_choices(node.devices, find_devices(node.devices, {"all"}), purpose))
+      found.push_back(&node.devices[index]);
+  }
+  for (const std::string& name : job.devices) {
     try {
       for (const DeviceIndex index : find_devices(node.devices, {name})) {
         if (std::ranges::count(found, &node.devices[index]) == 0)
@@ -80,7 +86,7 @@ Coordinator::Demand Coordinator::demand_of(const JobSpec& job) const {
   const auto* command = std::get_if<CommandWork>(&job.work);
   Demand demand{command != nullptr && command->gpus == 0};
   for (const NodeOffer& node : nodes_) {
-    const std::vector<const Device*> devices = named_devices(node, job.devices);
+    const std::vector<const Device*> devices = devices_for(node, job);
     demand.weights.push_back(command != nullptr ? command_weight(*command, devices)
                                                 : kernel_weight(std::get<KernelWork>(job.work),
                                                                 kernel_of(job), devices));

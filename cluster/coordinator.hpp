@@ -82,8 +82,7 @@ class Coordinator {
   Tally tally_;
 };
 
-// Those of `names` that mean a device of the node; all devices if there are no names.
-std::vector<const Device*> named_devices(const NodeOffer& node,
-                                         const std::vector<std::string>& names);
+// The node's devices that the job names; the usual ones if it names none.
+std::vector<const Device*> devices_for(const NodeOffer& node, const JobSpec& job);
 
 }  // namespace gpuherd

@@ -7,6 +7,7 @@
 #include <fmt/chrono.h>
 
 #include "gpuherd/common/fail.hpp"
+#include "gpuherd/common/jobfile/command_checks.hpp"
 #include "gpuherd/common/jobfile/job_file.hpp"
 #include "gpuherd/common/text/strings.hpp"
 
@@ -44,6 +45,9 @@ void Head::choose_leaders() {
 
 void Head::begin() {
   submission_ = load_job_file(options_.job_file);
+  std::ranges::for_each(submission_.warnings, options_.on_notice);
+  std::ranges::for_each(check_commands(submission_.jobs, Environment::current()),
+                        options_.on_notice);
   Coordinator coordinator(submission_, nodes_);
   const Journal& journal =
       journal_.emplace(options_.record_folder, submission_.jobs, options_.resume);
@@ -71,8 +75,8 @@ void Head::assign(const Coordinator::Start& start, const KernelSource* kernel,
   JobSpec job = submission_.jobs[start.job.value - 1];
   job.after.clear();
   job.retries = 0;
-  const std::vector<const Device*> devices = named_devices(nodes_[start.node], job.devices);
-  if (!job.devices.empty()) {
+  const std::vector<const Device*> devices = devices_for(nodes_[start.node], job);
+  if (!job.devices.empty() || devices.size() < nodes_[start.node].devices.size()) {
     job.devices.resize(devices.size());
     std::ranges::transform(devices, job.devices.begin(), &Device::identity);
   }

@@ -7,6 +7,7 @@
 #include <array>
 
 #include "gpuherd/common/fail.hpp"
+#include "gpuherd/common/limits.hpp"
 #include "gpuherd/common/text/strings.hpp"
 
 namespace gpuherd {
@@ -60,9 +61,30 @@ std::optional<std::uint32_t> slurm_tasks_here(const Environment& environment) {
   fail("SLURM_STEP_TASKS_PER_NODE is \"{}\", which has no entry for this node", *list);
 }
 
-bool slurm_binds_gpus(const Environment& environment) {
-  return environment.get("SLURM_GPUS_PER_TASK") ||
-         environment.get("SLURM_TRES_PER_TASK").value_or("").find("gpu") != std::string::npos;
+// From "2", "a100:2" or "cpu=4,gres/gpu:a100=2".
+std::uint32_t slurm_gpus_per_task(const Environment& environment) {
+  std::string request = environment.get("SLURM_GPUS_PER_TASK").value_or("");
+  for (const std::string& entry : split(environment.get("SLURM_TRES_PER_TASK").value_or(""), ',')) {
+    if (request.empty() && entry.find("gpu") != std::string::npos) request = entry;
+  }
+  const auto count = parse_digits(request.substr(request.find_last_of(":=") + 1));
+  return static_cast<std::uint32_t>(std::clamp<std::uint64_t>(count.value_or(1), 1, kMaxDevices));
+}
+
+// Open MPI passes on those of its options that ask for a binding.
+bool is_open_mpis_own_binding(const Environment& environment) {
+  constexpr std::array kWishes{
+      "OMPI_MCA_hwloc_base_binding_policy",   "OMPI_MCA_hwloc_base_bind_to_core",
+      "OMPI_MCA_hwloc_base_bind_to_socket",   "OMPI_MCA_hwloc_base_cpu_set",
+      "OMPI_MCA_hwloc_base_cpu_list",         "OMPI_MCA_orte_rankfile",
+      "OMPI_MCA_rmaps_rank_file_path",        "OMPI_MCA_rmaps_base_cpus_per_rank",
+      "PRTE_MCA_hwloc_default_binding_policy"};
+  const std::string mapping =
+      to_lower(environment.get("OMPI_MCA_rmaps_base_mapping_policy").value_or(""));
+  return (environment.get("OMPI_MCA_orte_bound_at_launch") || environment.get("PRTE_LAUNCHED")) &&
+         mapping.find("pe=") == std::string::npos &&
+         std::ranges::none_of(kWishes,
+                              [&](const char* name) { return environment.get(name).has_value(); });
 }
 
 std::set<unsigned> affinity_of(pid_t pid) {
@@ -86,7 +108,7 @@ std::optional<LocalRank> find_local_rank(const Environment& environment) {
     const bool slurm = &launcher == &kLaunchers.back();
     LocalRank found{launcher.name, *rank,
                     slurm ? slurm_tasks_here(environment) : number_in(environment, launcher.size),
-                    slurm && slurm_binds_gpus(environment)};
+                    slurm ? slurm_gpus_per_task(environment) : 1};
     if (found.size && *rank >= *found.size)
       fail("{} says that this is rank {} of {}", launcher.name, *rank, *found.size);
     return found;
@@ -95,13 +117,20 @@ std::optional<LocalRank> find_local_rank(const Environment& environment) {
 }
 
 Environment without_launcher_variables(Environment environment) {
-  constexpr std::array kPrefixes{
-      "OMPI_",     "OPAL_",     "ORTE_",        "PRTE_",          "PMI_",          "PMIX_",
-      "HYDRA_",    "MPI_LOCAL", "MPIR_CVAR_CH", "MV2_COMM_WORLD", "PALS_",         "JSM_",
-      "FLUX_TASK", "FLUX_PMI",  "SLURM_STEP",   "SLURM_LOCALID=", "SLURM_PROCID=", "SLURM_PMI"};
+  // A program that finds a number of tasks, as Lightning does, expects to find its own among them.
+  constexpr std::array kOfRanks{
+      "OMPI_",          "OPAL_OUTPUT",   "ORTE_",     "PRTE_",        "PMI_",
+      "PMIX_",          "HYDRA_",        "MPI_LOCAL", "MPIR_CVAR_CH", "MV2_COMM_WORLD",
+      "PALS_",          "JSM_",          "FLUX_TASK", "FLUX_PMI",     "SLURM_STEP",
+      "SLURM_LOCALID=", "SLURM_PROCID=", "SLURM_PMI", "SLURM_NTASKS", "SLURM_NPROCS=",
+      "SLURM_GTIDS="};
+  // These say where MPI is installed, and how it may be used.
+  constexpr std::array kOfTheInstallation{
+      "PRTE_PREFIX=", "PMIX_PREFIX=", "PMIX_INSTALL_PREFIX=", "OMPI_ALLOW_RUN_AS_ROOT", "OMPI_CC=",
+      "OMPI_CXX=",    "OMPI_FC="};
   std::erase_if(environment.entries, [&](const std::string& entry) {
-    return std::ranges::any_of(kPrefixes,
-                               [&](const char* prefix) { return entry.starts_with(prefix); });
+    const auto leads = [&](const char* prefix) { return entry.starts_with(prefix); };
+    return std::ranges::any_of(kOfRanks, leads) && std::ranges::none_of(kOfTheInstallation, leads);
   });
   return environment;
 }
@@ -111,9 +140,8 @@ CpuAllocation find_cpu_allocation(const Environment& environment) {
   const std::set<unsigned> launchers = affinity_of(getppid());
   if (launchers.size() <= own.size()) return {own};
   // Open MPI binds unasked, and with no regard for GPUs. Any other binding is somebody's wish.
-  const bool by_open_mpi =
-      environment.get("OMPI_MCA_orte_bound_at_launch") || environment.get("PRTE_LAUNCHED");
-  return by_open_mpi ? CpuAllocation{launchers} : CpuAllocation{own, false};
+  return is_open_mpis_own_binding(environment) ? CpuAllocation{launchers}
+                                               : CpuAllocation{own, false};
 }
 
 void spread_over_allocation(const Environment& environment) {

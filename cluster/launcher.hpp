@@ -14,7 +14,7 @@ struct LocalRank {
   std::string launcher;
   std::uint32_t rank = 0;
   std::optional<std::uint32_t> size;  // of this node; Flux does not say
-  bool has_own_gpus = false;          // Slurm has given this rank alone the ones that it sees
+  std::uint32_t gpus = 1;             // its share, whether or not it sees more
 };
 
 // The innermost launcher wins, and all values are that one's. Nothing outside any launcher.

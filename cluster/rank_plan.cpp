@@ -64,7 +64,7 @@ std::vector<RankPlacement> plan_ranks(const Topology& topology, const std::vecto
   }
   std::vector<CpuSet> near;
   for (const Device& device : devices) {
-    std::erase_if(near.emplace_back(topology.cpus_near(device.pci)),
+    std::erase_if(near.emplace_back(topology.cpus_near(device)),
                   [&](unsigned cpu) { return !allowed.contains(cpu); });
   }
 

@@ -1,16 +1,19 @@
 gpuherd_library(gpuherd_common
-  arrays/dtype.cpp arrays/input_file.cpp arrays/layout.cpp arrays/npy.cpp arrays/output_file.cpp
-  devices/device.cpp devices/discovery.cpp devices/identity.cpp devices/pci_address.cpp
-  devices/selection.cpp devices/visibility.cpp
-  jobfile/argument_reader.cpp jobfile/file_checks.cpp jobfile/job_file.cpp jobfile/job_reader.cpp
-  jobfile/ordering.cpp jobfile/shell_context.cpp jobfile/sweep.cpp
+  arrays/dtype.cpp arrays/input_file.cpp arrays/layout.cpp arrays/npy.cpp
+  arrays/other_formats.cpp arrays/output_file.cpp
+  devices/device.cpp devices/device_nodes.cpp devices/discovery.cpp devices/identity.cpp
+  devices/pci_address.cpp devices/probes.cpp devices/selection.cpp devices/visibility.cpp
+  jobfile/argument_reader.cpp jobfile/command_checks.cpp jobfile/file_checks.cpp
+  jobfile/job_file.cpp jobfile/job_reader.cpp jobfile/lines_file.cpp jobfile/ordering.cpp
+  jobfile/shell_context.cpp jobfile/shell_text.cpp jobfile/sweep.cpp
   jobs/command_outcome.cpp jobs/dependencies.cpp jobs/file_plan.cpp jobs/job.cpp
+  jobs/job_environment.cpp
   jobs/kernel_needs.cpp jobs/kernel_source.cpp jobs/launch.cpp jobs/ranges.cpp
   jobs/record_file.cpp jobs/report.cpp
   json/document.cpp json/reading.cpp
-  posix/environment.cpp posix/file.cpp posix/mapping.cpp posix/process.cpp posix/process_tree.cpp
-  posix/socket.cpp
-  text/encoding.cpp text/escape.cpp text/strings.cpp text/units.cpp
+  posix/environment.cpp posix/file.cpp posix/mapping.cpp posix/process.cpp
+  posix/process_limits.cpp posix/process_tree.cpp posix/socket.cpp
+  text/encoding.cpp text/escape.cpp text/redraws.cpp text/strings.cpp text/units.cpp
   wire/channel.cpp wire/codec.cpp
   places.cpp settings.cpp version.cpp)
 target_include_directories(gpuherd_common SYSTEM PRIVATE ${BOOST_HEADERS})

@@ -33,7 +33,8 @@ StateFolder::StateFolder(const std::string& path)
 StateFolder StateFolder::from_environment() {
   if (const auto home = environment_variable("GPUHERD_HOME")) return StateFolder(*home);
   std::string path = user_folder("XDG_STATE_HOME", ".local/state") + "/" + host_name();
-  if (const auto allocation = environment_variable("SLURM_JOB_ID")) path += "-slurm-" + *allocation;
+  if (const std::string allocation = batch_allocation(); !allocation.empty())
+    path += "-" + allocation;
   return StateFolder(path);
 }
 
@@ -69,6 +70,15 @@ std::string StateFolder::settings() const {
   std::string own = path_ + "/settings.json";
   if (file_exists(own)) return own;
   return user_folder("XDG_CONFIG_HOME", ".config") + "/settings.json";
+}
+
+std::string batch_allocation() {
+  if (const auto job = environment_variable("SLURM_JOB_ID")) return "slurm-" + *job;
+  if (const auto job = environment_variable("PBS_JOBID")) return "pbs-" + *job;
+  // The jobs of an LSF array share their id.
+  if (const auto job = environment_variable("LSB_JOBID"))
+    return fmt::format("lsf-{}-{}", *job, environment_variable("LSB_JOBINDEX").value_or("0"));
+  return "";
 }
 
 std::string host_name() {

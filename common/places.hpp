@@ -12,7 +12,7 @@ namespace gpuherd {
 class StateFolder {
  public:
   explicit StateFolder(const std::string& path);
-  // GPUHERD_HOME, or else this user's folder for this host and Slurm allocation.
+  // GPUHERD_HOME, or else this user's folder for this host and batch allocation.
   static StateFolder from_environment();
 
   // Creates what is missing, and closes the folder to other users.
@@ -35,6 +35,9 @@ class StateFolder {
  private:
   std::string path_;
 };
+
+// "slurm-1234" inside a job of Slurm, PBS or LSF, and else empty.
+std::string batch_allocation();
 
 std::string host_name();
 

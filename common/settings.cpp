@@ -20,6 +20,8 @@ Settings read_settings(const JsonValue& root) {
   take("devices", settings.devices, read_words);
   take("jobs_per_device", settings.jobs_per_device, read_count);
   take("device_uuids", settings.device_uuids, read_bool);
+  take("ignored_programs", settings.ignored_programs, read_words);
+  take("desktop_memory", settings.desktop_memory, read_size);
   take("fsync", settings.fsync, read_bool);
   take("idle_exit", settings.idle_exit, read_duration);
   take("kill_grace", settings.kill_grace, read_duration);

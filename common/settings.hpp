@@ -14,6 +14,8 @@ struct Settings {
   std::vector<std::string> devices;
   std::uint32_t jobs_per_device = 16;
   bool device_uuids = false;
+  std::vector<std::string> ignored_programs;
+  std::uint64_t desktop_memory = kGiB;
   bool fsync = false;
   std::chrono::milliseconds idle_exit = std::chrono::minutes(10);
   std::chrono::milliseconds kill_grace = std::chrono::seconds(5);

@@ -5,6 +5,7 @@
 
 #include "gpuherd/common/fail.hpp"
 #include "gpuherd/common/jobfile/ordering.hpp"
+#include "gpuherd/common/jobs/job_environment.hpp"
 #include "gpuherd/common/text/strings.hpp"
 #include "gpuherd/dispatcher/job_lookup.hpp"
 
@@ -58,6 +59,8 @@ JobRange Admission::submit(Submit request, const VisibleDevices& visible) {
   std::vector<JobSpec>& jobs = request.submission.jobs;
   const JobRange ids{core_.store.next_id(), {core_.store.next_id().value + jobs.size() - 1}};
 
+  const std::uint32_t depth = nesting_depth(request.submitter.environment, core_.site.folder);
+  const SubmissionRecord origin{request.token, std::move(request.submitter), visible, depth};
   Lookups lookups;
   for (const KernelSource& source : request.submission.kernels)
     lookups.kernels[source.id()] = source;
@@ -69,17 +72,16 @@ JobRange Admission::submit(Submit request, const VisibleDevices& visible) {
         fail("its kernel is not part of the submission");
       }
       resolve_names(job, ids, lookups);
-      request_for(job, visible, lookups);
+      request_for(job, origin, lookups);
     } catch (const Error& error) {
       fail("job \"{}\": {}", job.name, core_.site.explain(error));
     }
   }
 
-  core_.store.add({request.token, std::move(request.submitter), visible}, request.submission,
-                  request.foreground);
+  core_.store.add(origin, request.submission, request.foreground);
   JobId id = ids.first;
   for (const JobSpec& job : jobs) {
-    core_.scheduler.add(id, request_for(job, visible, lookups));
+    core_.scheduler.add(id, request_for(job, origin, lookups));
     ++id;
   }
   if (request.foreground) {
@@ -117,12 +119,12 @@ void Admission::resolve_names(JobSpec& job, JobRange siblings, Lookups& lookups)
   job.after.assign(after.begin(), after.end());
 }
 
-JobRequest Admission::request_for(const JobSpec& job, const VisibleDevices& visible,
+JobRequest Admission::request_for(const JobSpec& job, const SubmissionRecord& origin,
                                   Lookups& lookups) {
   const std::vector<Device>& devices = core_.site.devices;
   const auto* work = std::get_if<KernelWork>(&job.work);
   if (work == nullptr)
-    return {command_request(devices, job, visible), job.priority, 0, job.retries + 1};
+    return {command_request(devices, job, origin), job.priority, 0, job.retries + 1, origin.depth};
 
   const KernelSource* source = nullptr;
   if (work->kernel != kSquareRoot) {
@@ -130,10 +132,11 @@ JobRequest Admission::request_for(const JobSpec& job, const VisibleDevices& visi
       lookups.kernels[work->kernel] = core_.store.kernel(work->kernel);
     source = &lookups.kernels[work->kernel];
   }
-  const DeviceSet able = kernel_devices(devices, allowed_devices(devices, job.devices, visible),
-                                        KernelNeeds::of(source, work->api));
+  const DeviceSet able =
+      kernel_devices(devices, allowed_devices(devices, job.devices, origin.visible_devices),
+                     KernelNeeds::of(source, work->api));
   return {KernelRequest{.devices = able, .bytes = work->size_hint}, job.priority, 0,
-          job.retries + 1};
+          job.retries + 1, origin.depth};
 }
 
 void Admission::release(JobId job) {
@@ -209,8 +212,7 @@ void Admission::readmit(const std::vector<JobId>& jobs) {
     const JobRecord record = core_.ledger.record(id);
     JobRequest request;
     try {
-      request = request_for(core_.store.spec(id), core_.store.submission_of(id)->visible_devices,
-                            lookups);
+      request = request_for(core_.store.spec(id), *core_.store.submission_of(id), lookups);
       (record.foreground ? foreground : releasable).push_back(id);
     } catch (const Error& error) {
       // It stays queued: a driver that is broken today may be mended tomorrow.
@@ -258,9 +260,11 @@ Tenant Admission::adopt(const JobRecord& record, const JobSpec& spec) {
   const JobId id = record.report.id;
   const auto& work = std::get<CommandWork>(spec.work);
   CommandRequest request{.gpus = work.gpus, .memory = work.memory};
+  std::uint32_t depth = 0;
   try {
-    request =
-        command_request(core_.site.devices, spec, core_.store.submission_of(id)->visible_devices);
+    const std::shared_ptr<const SubmissionRecord> origin = core_.store.submission_of(id);
+    depth = origin->depth;
+    request = command_request(core_.site.devices, spec, *origin);
   } catch (const Error& error) {
     stranded_[id] = error.what();
   }
@@ -270,7 +274,7 @@ Tenant Admission::adopt(const JobRecord& record, const JobSpec& spec) {
       tenant.devices.push_back(device);
   }
   core_.scheduler.add(
-      id, {std::move(request), spec.priority, record.report.attempts, record.last_attempt});
+      id, {std::move(request), spec.priority, record.report.attempts, record.last_attempt, depth});
   core_.scheduler.adopt(id, tenant.devices);
   return tenant;
 }

@@ -41,7 +41,7 @@ class Admission {
   };
 
   void resolve_names(JobSpec& job, JobRange siblings, Lookups& lookups);
-  JobRequest request_for(const JobSpec& job, const VisibleDevices& visible, Lookups& lookups);
+  JobRequest request_for(const JobSpec& job, const SubmissionRecord& origin, Lookups& lookups);
   void readmit(const std::vector<JobId>& jobs);
   void release(JobId id, const JobSpec& job, Lookups& lookups);
   void skip_doomed(const Lookups& lookups);

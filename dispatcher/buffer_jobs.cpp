@@ -17,9 +17,7 @@ void refuse_overlaps(const Launch& launch) {
   launch.for_each_array([&](const BoundArray& output) {
     if (output.role != Role::out) return;
     launch.for_each_array([&](const BoundArray& other) {
-      if (&other != &output && other.share == output.share &&
-          other.offset < output.offset + output.bytes() &&
-          output.offset < other.offset + other.bytes()) {
+      if (&other != &output && other.overlaps(output)) {
         fail("an output overlaps another argument; give it a range of its own");
       }
     });
@@ -91,6 +89,13 @@ void BufferJobs::run(Client& client, RunOnBuffers request) {
     const KernelRequest work = kernel_request(
         run.launch, run.needs, kernel_devices(devices, allowed, run.needs), request.timeout);
 
+    if (client.caller_ != JobId{} &&
+        !core_.scheduler.commands().room_beside({client.caller_}).admits(work)) {
+      fail(
+          "it would wait for ever for the device that its own program holds as job {}; give that "
+          "job --memory, or --gpus 0",
+          client.caller_.value);
+    }
     const JobId id = ++last_id_;
     jobs_.emplace(id, Job{&client, request.ticket, std::move(run)});
     client.jobs_.emplace(request.ticket, id);

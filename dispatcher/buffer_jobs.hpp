@@ -20,7 +20,10 @@ class BufferJobs {
    public:
     explicit Client(std::function<void(const Reply&)> reply) : reply_(std::move(reply)) {}
 
-    void keep_to(VisibleDevices visible) { visible_ = std::move(visible); }
+    void introduce(VisibleDevices visible, JobId caller) {
+      visible_ = std::move(visible);
+      caller_ = caller;
+    }
 
    private:
     friend class BufferJobs;
@@ -32,6 +35,7 @@ class BufferJobs {
 
     std::function<void(const Reply&)> reply_;
     VisibleDevices visible_;
+    JobId caller_;
     std::unordered_map<ShareId, Buffer> buffers_;
     std::map<std::string, std::shared_ptr<const KernelSource>> kernels_;
     std::unordered_map<Ticket, JobId> jobs_;

@@ -3,7 +3,10 @@
 #include <algorithm>
 
 #include "gpuherd/common/devices/visibility.hpp"
+#include "gpuherd/common/jobfile/shell_text.hpp"
 #include "gpuherd/common/jobs/command_outcome.hpp"
+#include "gpuherd/common/jobs/job_environment.hpp"
+#include "gpuherd/common/posix/file.hpp"
 #include "gpuherd/common/text/strings.hpp"
 #include "gpuherd/dispatcher/io/log.hpp"
 
@@ -13,6 +16,14 @@ namespace {
 using Cause = CommandEnded::Cause;
 
 constexpr Seconds kPauseAfterProblem{1};
+
+// A command string gets bash's syntax, and the `echo` and aliases that /bin/sh has.
+std::vector<std::string> arguments_of(const CommandWork& work) {
+  if (work.shell != "") return work.arguments;
+  static const std::string bash = file_exists("/bin/bash") ? "/bin/bash" : "bash";
+  return {bash, "--norc",         "-O", "xpg_echo",
+          "-O", "expand_aliases", "-c", ShellText(work.arguments.back()).awaiting_background()};
+}
 
 }  // namespace
 
@@ -57,18 +68,22 @@ RunCommand CommandJobs::prepare(const StartCommand& order, const JobSpec& spec) 
   for (const DeviceIndex device : order.devices)
     ids.push_back(devices.emplace_back(&site.devices[device])->id);
   show_only(environment, devices, site.settings.device_uuids);
-  environment.set("GPUHERD_JOB_QUEUE", site.folder.path());
+
   environment.set("GPUHERD_DEVICES", join(ids, ","));
   const BatchIdentity identity = work.on_behalf_of.value_or(
       BatchIdentity{order.job, order.attempt, site.folder.log_of(order.job)});
-  environment.set("GPUHERD_JOB_ID", std::to_string(identity.job.value));
-  environment.set("GPUHERD_ATTEMPT", std::to_string(identity.attempt));
-
-  return {{order.job, order.attempt}, work.arguments,
-          std::move(environment),     work.folder,
-          origin->submitter.umask,    identity.log,
-          site.settings.log_size,     spec.timeout,
-          site.settings.kill_grace,   site.inherited_file_limit};
+  mark_as_job(environment, origin->submitter.environment, site.folder, identity.job,
+              identity.attempt);
+  return {.attempt = {order.job, order.attempt},
+          .arguments = arguments_of(work),
+          .environment = std::move(environment),
+          .folder = work.folder,
+          .umask = origin->submitter.umask,
+          .log = identity.log,
+          .most_log_bytes = site.settings.log_size,
+          .timeout = spec.timeout,
+          .kill_grace = site.settings.kill_grace,
+          .limits = origin->submitter.limits.value_or(site.inherited_limits)};
 }
 
 void CommandJobs::hand_over(Attempt attempt, RunCommand command) {
@@ -80,6 +95,9 @@ void CommandJobs::hand_over(Attempt attempt, RunCommand command) {
   if (const auto attached = streams_.find(attempt.job); attached != streams_.end()) {
     for (const Fd& stream : attached->second) streams.push_back(stream.get());
     command.log.clear();
+  } else if (!command.environment.get("PYTHONUNBUFFERED")) {
+    // Or its prints would appear in blocks, and the last block be lost in a cancel.
+    command.environment.set("PYTHONUNBUFFERED", "1");
   }
   try {
     tenant->second.keeper_pid = keepers_.run(std::move(command), streams);

@@ -2,13 +2,16 @@
 
 #include <algorithm>
 
-#include "gpuherd/common/devices/selection.hpp"
 #include "gpuherd/common/fail.hpp"
 #include "gpuherd/common/text/strings.hpp"
 #include "gpuherd/common/text/units.hpp"
 
 namespace gpuherd {
 namespace {
+
+bool is_open_choice(const std::vector<std::string>& wanted) {
+  return wanted.empty() || wanted.front() == "all";
+}
 
 std::uint64_t mix(std::uint64_t hash, std::uint64_t value) {
   return (hash ^ value) * 0x100000001b3;
@@ -22,41 +25,41 @@ std::vector<std::string> identities_of(const std::vector<Device>& devices,
   for (const DeviceIndex device : find_devices(devices, names))
     identities.push_back(devices[device].identity());
   if (std::ranges::any_of(names, [](const std::string& name) { return to_lower(name) == "all"; }))
-    return {};
+    return {"all"};
   return identities;
 }
 
 std::vector<DeviceIndex> allowed_devices(const std::vector<Device>& devices,
                                          const std::vector<std::string>& wanted,
-                                         const VisibleDevices& visible) {
+                                         const VisibleDevices& visible, Purpose purpose) {
   if (devices.empty()) fail("the dispatcher has no devices");
   std::vector<DeviceIndex> allowed;
-  for (DeviceIndex device = 0; wanted.empty() && device < devices.size(); ++device)
+  for (DeviceIndex device = 0; is_open_choice(wanted) && device < devices.size(); ++device)
     allowed.push_back(device);
   for (const std::string& identity : wanted) {
     const auto found = std::ranges::find(devices, identity, &Device::identity);
     if (found != devices.end()) allowed.push_back(found - devices.begin());
   }
   if (allowed.empty()) fail("its device {} is gone", join(wanted, ", "));
-  if (!visible) return allowed;
   std::erase_if(allowed, [&](DeviceIndex device) {
-    return std::ranges::find(*visible, devices[device].identity()) == visible->end();
+    return visible && std::ranges::find(*visible, devices[device].identity()) == visible->end();
   });
   if (allowed.empty()) {
     fail(
         "the visibility mask that it was submitted under (such as CUDA_VISIBLE_DEVICES) leaves "
         "none of {}",
-        wanted.empty() ? "the dispatcher's devices" : "the devices that it names");
+        is_open_choice(wanted) ? "the dispatcher's devices" : "the devices that it names");
   }
-  return allowed;
+  return wanted.empty() ? first_choices(devices, std::move(allowed), purpose) : allowed;
 }
 
 CommandRequest command_request(const std::vector<Device>& devices, const JobSpec& job,
-                               const VisibleDevices& visible) {
+                               const SubmissionRecord& origin) {
   const auto& work = std::get<CommandWork>(job.work);
-  if (work.gpus == 0) return {.gpus = 0};
-  CommandRequest request{allowed_devices(devices, job.devices, visible), !job.devices.empty(),
-                         work.gpus, work.memory};
+  if (work.gpus == 0) return {.gpus = 0, .depth = origin.depth};
+  CommandRequest request{
+      allowed_devices(devices, job.devices, origin.visible_devices, Purpose::programs),
+      !is_open_choice(job.devices), work.gpus, work.memory};
   if (request.devices.size() < work.gpus) {
     fail("it needs {}, and only {} can be used for it", counted(work.gpus, "device"),
          request.devices.size());

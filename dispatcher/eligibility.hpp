@@ -6,7 +6,8 @@
 #include <vector>
 
 #include "gpuherd/common/devices/device.hpp"
-#include "gpuherd/common/jobs/job.hpp"
+#include "gpuherd/common/devices/selection.hpp"
+#include "gpuherd/common/jobs/job_record.hpp"
 #include "gpuherd/common/jobs/kernel_needs.hpp"
 #include "gpuherd/common/jobs/launch.hpp"
 #include "gpuherd/dispatcher/scheduler/vocabulary.hpp"
@@ -16,17 +17,18 @@ namespace gpuherd {
 // By identity; nothing where there is no mask.
 using VisibleDevices = std::optional<std::vector<std::string>>;
 
-// Of the devices that users name; none if the names leave the choice open.
+// Of the devices that users name. "all" stays as it is, since it gives no order of preference.
 std::vector<std::string> identities_of(const std::vector<Device>& devices,
                                        const std::vector<std::string>& names);
 
-// Those among `wanted` (identities; none for any) that are here and visible.
+// Those among `wanted` (none for the usual ones) that are here and visible.
 std::vector<DeviceIndex> allowed_devices(const std::vector<Device>& devices,
                                          const std::vector<std::string>& wanted,
-                                         const VisibleDevices& visible);
+                                         const VisibleDevices& visible,
+                                         Purpose purpose = Purpose::kernels);
 
 CommandRequest command_request(const std::vector<Device>& devices, const JobSpec& job,
-                               const VisibleDevices& visible);
+                               const SubmissionRecord& origin);
 
 // Devices that cannot round correctly are used only where there is no other.
 DeviceSet kernel_devices(const std::vector<Device>& devices,

@@ -10,6 +10,15 @@ std::string draft_tag(const SubmissionRecord& origin, JobId job) {
   return fmt::format("{}/{}", origin.token, job.value);
 }
 
+// Rows from before and after a change would make an output that fits neither.
+void check_inputs_unchanged(const FilePlan& plan, const KernelRun& run) {
+  for (std::size_t i = 0; i < plan.files.size(); ++i) {
+    const PlannedFile& file = plan.files[i];
+    if (file.role != Role::out && version_of(run.files[i]->fd.get()) != file.version)
+      fail("{} was changed while the job was reading it", file.path);
+  }
+}
+
 std::vector<std::string> outputs_of(const JobSpec& spec) {
   std::vector<std::string> paths;
   for (const Argument& argument : std::get<KernelWork>(spec.work).arguments) {
@@ -106,6 +115,7 @@ void FileJobs::close(const CloseKernelJob& order) {
   }
   core_.loop.in_background(
       [job, sync = core_.site.settings.fsync] {
+        check_inputs_unchanged(job->plan, job->run);
         for (std::size_t i = 0; i < job->plan.files.size(); ++i) {
           if (job->plan.files[i].role != Role::out) continue;
           const SharedFile& file = *job->run.files[i];

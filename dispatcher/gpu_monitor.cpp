@@ -32,10 +32,20 @@ bool GpuMonitor::is_fresh() const {
   return !useful_ || EventLoop::now() < std::max(fresh_until_, rest_until_);
 }
 
+bool GpuMonitor::is_wanted() const {
+  const CommandScheduler& placement = core_.scheduler.commands();
+  if (placement.has_commands_for_devices() || !commands_.running().empty()) return true;
+  // Another program on a card in exclusive mode keeps kernels off it too.
+  for (DeviceIndex device = 0; core_.scheduler.unfinished_jobs() > 0 && device < readings_.size();
+       ++device) {
+    if (placement.booking(device).is_exclusive() && core_.scheduler.kernels().demand()[device])
+      return true;
+  }
+  return false;
+}
+
 bool GpuMonitor::tend() {
-  const bool wanted =
-      core_.scheduler.commands().has_commands_for_devices() || !commands_.running().empty();
-  if (useful_ && wanted && !asking_) {
+  if (useful_ && !asking_ && is_wanted()) {
     if (!is_fresh()) {
       ask();
     } else if (!timer_.is_set()) {
@@ -108,7 +118,7 @@ void GpuMonitor::on_sample(const Sample& sample) {
     const std::optional<DeviceSample>& seen = sample.devices[device];
     const Account account =
         seen ? account_for(device, core_.site.devices[device].view().memory_bytes, *seen, tenants_,
-                           worker_pids_[device])
+                           worker_pids_[device], core_.site.settings)
              : Account{};
     core_.scheduler.set_usage(device, account.usage);
     if (seen) readings_[device] = {*seen, account};

@@ -10,7 +10,7 @@
 namespace gpuherd {
 
 // What NVML sees on the devices, through a process of its own, since NVML is large and can hang.
-// It is asked only while commands run or wait. Without it, the reservations alone count.
+// It is asked only while a job's place depends on it. Without it, the reservations alone count.
 class GpuMonitor {
  public:
   GpuMonitor(const Core& core, const Workers& workers, const CommandJobs& commands);
@@ -27,6 +27,7 @@ class GpuMonitor {
   };
 
   [[nodiscard]] bool is_fresh() const;
+  [[nodiscard]] bool is_wanted() const;
   void ask();
   void on_sample(const Sample& sample);
   void on_failure(const std::string& what);

@@ -44,12 +44,27 @@ JobRanges find_jobs(Store& store, const std::string& text) {
   return merge_ranges(std::move(found));
 }
 
+JobRanges select_passed_over(Store& store, const SelectPassedOver& request) {
+  std::vector<JobId> failed;
+  for (const std::string& name : request.names) {
+    const std::optional<JobRange> ids = parse_ids(name);
+    JobRanges bearers = store.named(name);
+    if (bearers.empty() || (ids && !store.records(*ids, 1).empty())) continue;
+    const JobId latest = store.submission_start(bearers.back().first);
+    std::erase_if(bearers, [&](const JobRange& range) { return range.first >= latest; });
+    std::ranges::copy(
+        store.jobs_in(std::array{JobState::failed, JobState::lost}, merge_ranges(bearers)),
+        std::back_inserter(failed));
+  }
+  return to_ranges(failed);
+}
+
 JobRanges select_jobs(Store& store, const Select& request) {
   JobRanges found;
   for (const std::string& text : request.names)
     std::ranges::copy(find_jobs(store, text), std::back_inserter(found));
   if (!request.names.empty()) return merge_ranges(std::move(found));
-  if (request.scope == Select::Scope::unfinished) {
+  if (request.scope == Select::Scope::unfinished || request.scope == Select::Scope::awaitable) {
     return to_ranges(store.jobs_in(kUnfinishedStates, {kAllJobs}));
   }
   if (request.scope != Select::Scope::all) {

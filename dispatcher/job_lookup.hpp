@@ -13,4 +13,6 @@ JobRanges find_jobs(Store& store, const std::string& text);
 
 JobRanges select_jobs(Store& store, const Select& request);
 
+JobRanges select_passed_over(Store& store, const SelectPassedOver& request);
+
 }  // namespace gpuherd

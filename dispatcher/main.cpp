@@ -1,14 +1,11 @@
 // gpuherd-dispatcher: `gpuherd serve` execs it, and clients start it with --detach. Detached, it
 // writes to descriptor 3 why it could not start, or closes that once it is ready.
 
-#include <sys/resource.h>
+#include <sys/stat.h>
 
 #include <csignal>
 
-#include "gpuherd/common/devices/discovery.hpp"
-#include "gpuherd/common/devices/visibility.hpp"
 #include "gpuherd/common/fail.hpp"
-#include "gpuherd/common/posix/file.hpp"
 #include "gpuherd/common/posix/socket.hpp"
 #include "gpuherd/common/text/escape.hpp"
 #include "gpuherd/common/text/strings.hpp"
@@ -18,34 +15,6 @@
 
 namespace gpuherd {
 namespace {
-
-std::uint64_t raise_file_limit() {
-  rlimit limit{};
-  getrlimit(RLIMIT_NOFILE, &limit);
-  const std::uint64_t inherited = std::exchange(limit.rlim_cur, limit.rlim_max);
-  setrlimit(RLIMIT_NOFILE, &limit);
-  return inherited;
-}
-
-Site survey(const StateFolder& folder, bool detached,
-            const std::vector<std::string>& device_names) {
-  Site site{folder, load_settings(folder.settings()), Environment::current()};
-  DeviceChoice choice =
-      choose_devices(discover_devices(site.environment, site.settings.probe_timeout),
-                     device_names.empty() ? site.settings.devices : device_names);
-  site.devices = std::move(choice.devices);
-  site.notices = std::move(choice.notices);
-  if (const Environment mask = visibility_mask(site.environment);
-      detached && !mask.entries.empty()) {
-    site.notices.push_back(
-        fmt::format("the dispatcher was started with {}, and keeps to that until `gpuherd stop`",
-                    join(mask.entries, " ")));
-  }
-  site.boot = trim(read_file("/proc/sys/kernel/random/boot_id", kKiB));
-  site.started_on_demand = detached;
-  site.inherited_file_limit = raise_file_limit();
-  return site;
-}
 
 // Nothing in here is ever destroyed: a background thread may be stuck in a file system.
 [[noreturn]] void serve(bool detached, bool replaces,

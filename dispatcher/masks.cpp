@@ -30,13 +30,7 @@ void Masks::resolve(const Environment& submitter, Resolved resolved) {
   const Site& site = core_.site;
   const Environment mask = visibility_mask(submitter);
   if (mask.entries.empty()) return resolved(std::nullopt, "");
-  if (mask == visibility_mask(site.environment)) {
-    // Stored all the same: the next dispatcher may see more.
-    std::vector<std::string> all;
-    all.reserve(site.devices.size());
-    for (const Device& device : site.devices) all.push_back(device.identity());
-    return resolved(all, "");
-  }
+  if (mask == site.first_mask) return resolved(site.under_first_mask, "");
   if (const auto known = known_.find(mask.entries); known != known_.end())
     return resolved(known->second, "");
 

@@ -14,7 +14,8 @@ std::vector<DeviceSpec> specs_of(const std::vector<Device>& devices) {
   std::vector<DeviceSpec> specs;
   for (const Device& device : devices) {
     const DeviceView& view = device.view();
-    specs.push_back({device.id, view.peak_gflops(), view.memory_bytes, view.resident_threads});
+    specs.push_back(
+        {device.id, view.peak_gflops(), view.memory_bytes, view.resident_threads, view.exclusive});
   }
   return specs;
 }
@@ -49,8 +50,10 @@ QueueService::QueueService(const Site& site, EventLoop& loop,
 void QueueService::settle() {
   // A decision can lead to an event at once, and so can what waited for the commit.
   for (bool busy = true; busy;) {
-    scheduler.hold_commands(!monitor.tend() || !commands.problem().empty() ||
-                            !ledger.problem().empty());
+    using Hold = Scheduler::Hold;
+    const Hold unmeasured = monitor.tend() ? Hold::none : Hold::those_for_devices;
+    const bool has_problem = !commands.problem().empty() || !ledger.problem().empty();
+    scheduler.hold_commands(has_problem ? Hold::all : unmeasured);
     Decisions decisions = scheduler.decide(EventLoop::now());
     for (Decision& decision : decisions) carry_out(decision);
     busy = !decisions.empty() || (!ledger.is_clean() && ledger.commit());

@@ -35,8 +35,7 @@ Session::Session(QueueService& service, Fd socket, Hooks hooks)
 
 void Session::on_request(Request& request, Channel& channel) {
   if (!greeted_ && !std::holds_alternative<Hello>(request)) fail("the first message must be Hello");
-  watched_.clear();
-  progress_timer_.cancel();
+  stop_watching();
   std::visit(
       [&](auto& held) {
         if constexpr (requires { this->handle(held, channel); }) {
@@ -48,7 +47,14 @@ void Session::on_request(Request& request, Channel& channel) {
       request);
 }
 
+void Session::stop_watching() {
+  watched_.clear();
+  progress_timer_.cancel();
+  if (wait_ != 0) service_.scheduler.end_wait(std::exchange(wait_, 0));
+}
+
 void Session::on_closed(const std::string& fault) {
+  stop_watching();
   if (!fault.empty()) {
     log("closing a client's connection: {}", fault);
     reply(Refused{fault});
@@ -77,14 +83,15 @@ void Session::answer_with(const std::function<Reply()>& answer) {
 }
 
 void Session::handle(const Hello& request) {
+  caller_ = request.caller;
   service_.masks.resolve(
       request.mask, [this, alive = std::weak_ptr(alive_)](const VisibleDevices& visible,
                                                           const std::string& /*problem*/) {
         if (alive.expired()) return;
         greeted_ = true;
-        buffers_.keep_to(visible);
+        buffers_.introduce(visible, caller_);
         reply(Welcome{kProtocolVersion, version(), getpid(), service_.core.site.notices,
-                      service_.pauses.awaits_resume()});
+                      service_.pauses.awaits_resume(), service_.core.site.denied_nodes});
       });
 }
 
@@ -123,7 +130,17 @@ void Session::handle(const Attach& request, Channel& channel) {
 }
 
 void Session::handle(const Select& request) {
-  answer_with([&] { return Affected{select_jobs(service_.store, request)}; });
+  answer_with([&] {
+    if (caller_ == JobId{} || request.scope != Select::Scope::awaitable || !request.names.empty())
+      return Affected{select_jobs(service_.store, request)};
+    std::vector<JobId> jobs = service_.store.jobs_in(kUnfinishedStates, {kAllJobs});
+    service_.scheduler.keep_those_to_wait_for(caller_, jobs);
+    return Affected{to_ranges(jobs)};
+  });
+}
+
+void Session::handle(const SelectPassedOver& request) {
+  answer_with([&] { return Affected{select_passed_over(service_.store, request)}; });
 }
 
 void Session::handle(WatchJobs& request) {
@@ -135,6 +152,12 @@ void Session::handle(WatchJobs& request) {
     return reply(Progress{watched_tally_});
   }
 
+  try {
+    if (caller_ != JobId{}) wait_ = service_.scheduler.begin_wait(caller_, watched_);
+  } catch (const Error& refusal) {
+    watched_.clear();
+    return reply(Refused{refusal.what()});
+  }
   hooks_.watches(*this);
   if (request.report_progress) progress_timer_.set(kProgressPeriod, [this] { report_progress(); });
 }
@@ -154,8 +177,7 @@ void Session::on_state_changed(JobId job, JobState from, JobState to) {
   --watched_tally_[from];
   ++watched_tally_[to];
   if (watched_tally_.unfinished() > 0) return;
-  watched_.clear();
-  progress_timer_.cancel();
+  stop_watching();
   reply(Progress{watched_tally_});
 }
 

@@ -41,11 +41,13 @@ class Session {
   // Replies with what `answer` returns for an up-to-date store, or with its error.
   void answer_with(const std::function<Reply()>& answer);
   void report_progress();
+  void stop_watching();
 
   void handle(const Hello& request);
   void handle(Submit& request);
   void handle(const Attach& request, Channel& channel);
   void handle(const Select& request);
+  void handle(const SelectPassedOver& request);
   void handle(WatchJobs& request);
   void handle(GetJobs& request);
   void handle(GetOverview& request);
@@ -70,6 +72,8 @@ class Session {
   BufferJobs::Client buffers_;
   std::shared_ptr<bool> alive_ = std::make_shared<bool>();
   bool greeted_ = false;
+  JobId caller_;  // the job that the client is a part of, or 0
+  Scheduler::WaitId wait_ = 0;
   bool is_owner_ = false;
   std::vector<JobId> ended_;
 

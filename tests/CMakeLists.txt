@@ -3,8 +3,10 @@ find_package(rapidcheck REQUIRED)
 
 gpuherd_program(gpuherd-tests
   support/main.cpp client/client_test.cpp
-  common/devices_test.cpp common/formats_test.cpp common/job_file_test.cpp common/text_test.cpp
-  dispatcher/balance_test.cpp dispatcher/scheduler_test.cpp fuzz/targets_test.cpp
+  common/devices_test.cpp common/formats_test.cpp common/job_file_test.cpp
+  common/shell_text_test.cpp common/text_test.cpp
+  dispatcher/balance_test.cpp dispatcher/scheduler_test.cpp dispatcher/usage_test.cpp
+  fuzz/targets_test.cpp
   kernels/grid_test.cpp worker/backend_test.cpp worker/engine_test.cpp worker/route_trial_test.cpp)
 if(GPUHERD_HAS_CUDA)
   target_sources(gpuherd-tests PRIVATE worker/nvrtc_test.cpp)
@@ -33,7 +35,7 @@ if(CMAKE_CXX_FLAGS MATCHES fuzzer-no-link)
   target_link_libraries(gpuherd-fuzz PRIVATE gpuherd_common -fsanitize=fuzzer)
 endif()
 
-foreach(fake drivers opencl_driver)
+foreach(fake device_cgroup drivers opencl_driver)
   add_library(fake_${fake} MODULE fakes/${fake}.cpp)
   target_include_directories(fake_${fake} PRIVATE .)
   target_compile_options(fake_${fake} PRIVATE ${GPUHERD_WARNINGS} -O0)

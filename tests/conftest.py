@@ -3,15 +3,36 @@ import subprocess
 
 import pytest
 
-from fake_machine import FakeMachine
+from fake_machine import FakeMachine, card
 from herd import HAS_GPU, Herd
 from terminal import Terminal
 
 
+def pytest_generate_tests(metafunc):
+    """Commands take another path where NVML watches the cards, and users take that one."""
+    marks = {mark.name for mark in metafunc.definition.iter_markers()}
+    if "on_every_machine" in marks and "runs_kernels" not in marks:
+        real = ["gpu"] if HAS_GPU and "several_devices" not in marks else []
+        metafunc.parametrize("herd", ["cpu", "four-cards", *real], indirect=True)
+
+
+def fake_machine_for(herd):
+    if "CUDA" not in herd.call("--version").stdout:
+        pytest.skip("needs a build with CUDA")
+    return FakeMachine(herd)
+
+
 @pytest.fixture
-def herd(tmp_path):
-    """Three PoCL devices."""
+def herd(request, tmp_path):
+    """Three PoCL devices, unless the test is run on every machine."""
     own = Herd(tmp_path)
+    kind = getattr(request, "param", "cpu")
+    if kind == "four-cards":
+        fake_machine_for(own).update(*(card(bus) for bus in (1, 2, 3, 4)))
+        own.ids = [f"0000:0{bus}:00.0" for bus in (1, 2, 3, 4)]
+    if kind == "gpu":
+        own.use_gpu()
+        own.ids = [d["id"] for d in own.json("devices")["devices"] if d["kind"] == "gpu"]
     yield own
     own.close()
 
@@ -35,9 +56,7 @@ def any_backend(request, herd):
 
 @pytest.fixture
 def machine(herd):
-    if "CUDA" not in herd.call("--version").stdout:
-        pytest.skip("needs a build with CUDA")
-    return FakeMachine(herd)
+    return fake_machine_for(herd)
 
 
 @pytest.fixture

@@ -8,7 +8,8 @@ target_link_libraries(gpuherd_worker
   PRIVATE gpuherd_topology OpenCL::OpenCL)
 
 if(GPUHERD_HAS_CUDA)
-  target_sources(gpuherd_worker PRIVATE cuda/backend.cpp cuda/driver.cpp cuda/nvrtc.cpp cuda/probe.cpp)
+  target_sources(gpuherd_worker PRIVATE cuda/backend.cpp cuda/driver.cpp cuda/nvrtc.cpp cuda/probe.cpp
+    cuda/toolkit.cpp)
   target_compile_definitions(gpuherd_worker PUBLIC GPUHERD_HAS_CUDA)
   target_include_directories(gpuherd_worker SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
 endif()

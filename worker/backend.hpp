@@ -15,6 +15,7 @@
 #include "gpuherd/common/jobs/argument.hpp"
 #include "gpuherd/common/jobs/kernel_source.hpp"
 #include "gpuherd/worker/compiled_kernel.hpp"
+#include "gpuherd/worker/launch_shape.hpp"
 
 namespace gpuherd {
 
@@ -44,7 +45,10 @@ class Resource {
   virtual ~Resource() = default;
 };
 
-class Kernel : public Resource {};
+class Kernel : public Resource {
+ public:
+  [[nodiscard]] virtual const LaunchShape& shape() const = 0;
+};
 class DeviceMemory : public Resource {};
 class HostRegistration : public Resource {};
 

@@ -44,7 +44,7 @@ void Engine::run(RunTile order, const SharedObjects& objects, const KernelSource
           routes_.should_copy(id, tile.order.count * tile.order.launch.row_bytes());
     }
     if (tile.order.count == 0) {
-      report_({id});
+      report_({.tile = id, .block = tile.kernel->shape().block_rows()});
     } else if (can_launch_directly(tile)) {
       launch_directly(std::move(tile));
     } else {
@@ -64,30 +64,37 @@ void Engine::run(RunTile order, const SharedObjects& objects, const KernelSource
 Tile Engine::bind(RunTile order, const SharedObjects& objects, const KernelSources& sources) {
   Tile tile{std::move(order)};
   const Launch& launch = tile.order.launch;
-  tile.kernel = kernels_.find(launch, sources);
+  const KernelLibrary::Entry& entry = kernels_.find(launch, sources);
+  tile.kernel = entry.kernel;
   if (tile.order.count == 0) return tile;
+  const LaunchShape& shape = tile.kernel->shape();
+  if (shape.needs_whole_blocks() && tile.order.first % shape.block_rows() != 0)
+    fail("the kernel's blocks differ in size between devices; give it a \"block\"");
   tile.bindings.resize(launch.arguments.size());
   for (std::size_t i = 0; i < launch.arguments.size(); ++i) {
     const auto* array = std::get_if<BoundArray>(&launch.arguments[i]);
     if (array == nullptr || array->storage == BoundArray::Storage::sequence) continue;
+    tile.bindings[i].watched =
+        array->role != Role::out && entry.signature && entry.signature->may_write(i);
     tile.bindings[i].source = objects.at(array->share);
     if (array->storage == BoundArray::Storage::buffer)
       tile.bindings[i].source->prepare_buffer(*backend_);
     if (array->role != Role::whole) continue;
-    std::shared_ptr<const DeviceMemory>& table = tables_[tile.order.job][i];
+    std::shared_ptr<const Tile::Table>& table = tables_[tile.order.job][i];
     if (!table) table = upload_table(tile, i);
     tile.bindings[i].table = table;
   }
   return tile;
 }
 
-std::shared_ptr<const DeviceMemory> Engine::upload_table(const Tile& tile, std::size_t argument) {
+std::shared_ptr<const Tile::Table> Engine::upload_table(const Tile& tile, std::size_t argument) {
   constexpr std::uint64_t kPiece = 8 * kMiB;
+  constexpr std::uint64_t kWatchedBytes = kMiB;
   flush();
   const auto& array = std::get<BoundArray>(tile.order.launch.arguments[argument]);
   const bool in_buffer = array.storage == BoundArray::Storage::buffer;
   try {
-    std::shared_ptr<const DeviceMemory> table = backend_->allocate(array.bytes());
+    auto table = std::make_shared<Tile::Table>(Tile::Table{backend_->allocate(array.bytes())});
     std::vector<std::byte> staging(in_buffer ? 0 : std::min(kPiece, array.bytes()));
     for (std::uint64_t offset = 0; offset < array.bytes(); offset += kPiece) {
       const std::uint64_t bytes = std::min(kPiece, array.bytes() - offset);
@@ -98,7 +105,9 @@ std::shared_ptr<const DeviceMemory> Engine::upload_table(const Tile& tile, std::
         read_elements(array, tile.bindings[argument].source.get(), offset / size_of(array.dtype),
                       piece);
       }
-      stream_->upload(*table, offset, piece);
+      if (offset == 0 && tile.bindings[argument].watched)
+        table->start.assign(piece.data(), piece.data() + std::min(kWatchedBytes, bytes));
+      stream_->upload(*table->memory, offset, piece);
       stream_->wait();
     }
     return table;
@@ -112,7 +121,10 @@ bool Engine::can_launch_directly(const Tile& tile) const {
   const Launch& launch = tile.order.launch;
   const bool short_or_trusted =
       launch.is_built_in() || launch.rows() * launch.row_bytes() <= kMostBytesPerWait;
-  return !launch.uses_files() && short_or_trusted && tile.runs_in_place(backend_->host_access());
+  const bool watches_table = std::ranges::any_of(
+      tile.bindings, [](const Tile::Binding& binding) { return binding.watched && binding.table; });
+  return !launch.uses_files() && short_or_trusted && !watches_table &&
+         tile.runs_in_place(backend_->host_access());
 }
 
 void Engine::launch_directly(Tile tile) {
@@ -120,16 +132,19 @@ void Engine::launch_directly(Tile tile) {
   const std::uint64_t bytes = order.count * order.launch.row_bytes();
   // Short jobs ahead of a long tile must not wait for it to be reported.
   if (bytes >= kMostBytesPerWait) flush();
+  InputWatch watch;
   std::vector<KernelArgument> arguments;
   arguments.reserve(tile.bindings.size());
   for (std::size_t i = 0; i < tile.bindings.size(); ++i) {
     if (const auto* scalar = std::get_if<Scalar>(&order.launch.arguments[i])) {
       arguments.emplace_back(*scalar);
     } else if (tile.bindings[i].table) {
-      arguments.emplace_back(tile.bindings[i].table.get());
+      arguments.emplace_back(tile.bindings[i].table->memory.get());
     } else {
       const bool written = std::get<BoundArray>(order.launch.arguments[i]).role == Role::out;
-      arguments.emplace_back(HostArray{tile.buffer_rows(i, order.first, order.count), written});
+      const std::span<std::byte> rows = tile.buffer_rows(i, order.first, order.count);
+      arguments.emplace_back(HostArray{rows, written});
+      if (tile.bindings[i].watched) watch.watch_in_place(i, rows);
     }
   }
   if (launched_.empty()) first_launched_at_ = std::chrono::steady_clock::now();
@@ -138,6 +153,7 @@ void Engine::launch_directly(Tile tile) {
     stream_->launch(*tile.kernel, arguments, order.first, order.count);
   }
   launched_.push_back(std::move(tile));
+  watches_.push_back(std::move(watch));
   launched_bytes_ += bytes;
   if (launched_.size() >= kMostTilesPerWait || launched_bytes_ >= kMostBytesPerWait) flush();
 }
@@ -154,12 +170,36 @@ void Engine::flush() {
   }
   const std::chrono::nanoseconds each =
       (std::chrono::steady_clock::now() - first_launched_at_) / std::ssize(launched_);
-  for (const Tile& tile : launched_) {
-    report_(error ? failure_of(tile.order.tile, error)
-                  : TileEnded{tile.order.tile, TileOutcome::done, each});
+  for (std::size_t launch = 0; launch < launched_.size(); ++launch) {
+    const TileId tile = launched_[launch].order.tile;
+    try {
+      if (error) std::rethrow_exception(error);
+      verify_inputs(launch);
+      report_({tile, TileOutcome::done, each});
+    } catch (const std::exception&) {
+      report_(failure_of(tile, std::current_exception()));
+    }
   }
   launched_.clear();
+  watches_.clear();
   launched_bytes_ = 0;
+}
+
+void Engine::verify_inputs(std::size_t launch) const try {
+  watches_[launch].verify();
+} catch (const Error&) {
+  // It may have been another job of the batch, whose output that buffer is.
+  bool is_an_output = false;
+  launched_[launch].order.launch.for_each_array([&](const BoundArray& input) {
+    for (const Tile& other : launched_) {
+      if (other.order.job == launched_[launch].order.job) continue;
+      other.order.launch.for_each_array([&](const BoundArray& output) {
+        is_an_output |=
+            input.role != Role::out && output.role == Role::out && input.overlaps(output);
+      });
+    }
+  });
+  if (!is_an_output) throw;
 }
 
 void Engine::drain() {

@@ -32,9 +32,10 @@ class Engine {
 
  private:
   Tile bind(RunTile order, const SharedObjects& objects, const KernelSources& sources);
-  std::shared_ptr<const DeviceMemory> upload_table(const Tile& tile, std::size_t argument);
+  std::shared_ptr<const Tile::Table> upload_table(const Tile& tile, std::size_t argument);
   [[nodiscard]] bool can_launch_directly(const Tile& tile) const;
   void launch_directly(Tile tile);
+  void verify_inputs(std::size_t launch) const;
 
   std::unique_ptr<Backend> backend_;
   Pulse& pulse_;
@@ -42,9 +43,10 @@ class Engine {
   ReportTile report_;
   KernelLibrary kernels_;
   std::unique_ptr<Stream> stream_;
-  std::map<JobId, std::map<std::size_t, std::shared_ptr<const DeviceMemory>>> tables_;
+  std::map<JobId, std::map<std::size_t, std::shared_ptr<const Tile::Table>>> tables_;
 
   std::vector<Tile> launched_;
+  std::vector<InputWatch> watches_;  // one for each of those
   std::uint64_t launched_bytes_ = 0;
   std::chrono::steady_clock::time_point first_launched_at_;
 

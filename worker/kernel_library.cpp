@@ -4,20 +4,20 @@
 
 namespace gpuherd {
 
-std::shared_ptr<const Kernel> KernelLibrary::find(const Launch& launch,
-                                                  const KernelSources& sources) {
+const KernelLibrary::Entry& KernelLibrary::find(const Launch& launch,
+                                                const KernelSources& sources) {
   if (launch.is_built_in()) return square_root(launch.element_type());
   auto known = users_.find(launch.kernel);
   if (known == users_.end()) {
     known = users_.emplace(launch.kernel, build(launch.kernel, sources.at(launch.kernel))).first;
   }
-  known->second.signature.check(launch.arguments);
-  return known->second.kernel;
+  known->second.signature->check(launch.arguments);
+  return known->second;
 }
 
-std::shared_ptr<const Kernel> KernelLibrary::square_root(Dtype dtype) {
-  std::shared_ptr<const Kernel>& kernel = square_roots_[dtype];
-  if (kernel) return kernel;
+const KernelLibrary::Entry& KernelLibrary::square_root(Dtype dtype) {
+  Entry& entry = square_roots_[dtype];
+  if (entry.kernel) return entry;
   try {
     const Pulse::Deadline deadline = pulse_.expect_start();
     std::unique_ptr<Kernel> loaded = backend_.load_square_root(dtype);
@@ -26,14 +26,14 @@ std::shared_ptr<const Kernel> KernelLibrary::square_root(Dtype dtype) {
     const std::unique_ptr<Stream> stream = backend_.make_stream();
     stream->launch(*loaded, std::vector<KernelArgument>(2, nothing.get()), 0, 0);
     stream->wait();
-    kernel = std::move(loaded);
-    return kernel;
+    entry.kernel = std::move(loaded);
+    return entry;
   } catch (const Error& error) {
     throw DeviceUnusable(error.what());
   }
 }
 
-KernelLibrary::UserKernel KernelLibrary::build(const std::string& id, const KernelSource& source) {
+KernelLibrary::Entry KernelLibrary::build(const std::string& id, const KernelSource& source) {
   const Pulse::Deadline deadline = pulse_.expect_start();
   const std::string key = digest(backend_.compiler_identity() + '\n' + id);
   std::optional<CompiledKernel> compiled = cache_.find(key);
@@ -41,7 +41,8 @@ KernelLibrary::UserKernel KernelLibrary::build(const std::string& id, const Kern
     compiled = backend_.compile(source);
     cache_.store(key, *compiled);
   }
-  return {backend_.load(*compiled, source.block), {source.entry, compiled->parameter_types}};
+  return {backend_.load(*compiled, source.block),
+          Signature(source.entry, compiled->parameter_types)};
 }
 
 }  // namespace gpuherd

@@ -20,24 +20,24 @@ class KernelLibrary {
   KernelLibrary(Backend& backend, Pulse& pulse, const std::string& cache_folder)
       : backend_(backend), pulse_(pulse), cache_(cache_folder) {}
 
+  struct Entry {
+    std::shared_ptr<const Kernel> kernel;
+    std::optional<Signature> signature;  // of a user's kernel
+  };
+
   // Compiles it if neither memory nor disk has it. Throws if the arguments do not fit it.
-  std::shared_ptr<const Kernel> find(const Launch& launch, const KernelSources& sources);
+  const Entry& find(const Launch& launch, const KernelSources& sources);
   void forget(const std::string& id) { users_.erase(id); }
 
  private:
-  struct UserKernel {
-    std::shared_ptr<const Kernel> kernel;
-    Signature signature;
-  };
-
-  std::shared_ptr<const Kernel> square_root(Dtype dtype);
-  UserKernel build(const std::string& id, const KernelSource& source);
+  const Entry& square_root(Dtype dtype);
+  Entry build(const std::string& id, const KernelSource& source);
 
   Backend& backend_;
   Pulse& pulse_;
   KernelCache cache_;
-  std::map<Dtype, std::shared_ptr<const Kernel>> square_roots_;
-  std::map<std::string, UserKernel> users_;
+  std::map<Dtype, Entry> square_roots_;
+  std::map<std::string, Entry> users_;
 };
 
 }  // namespace gpuherd

@@ -38,8 +38,9 @@ void Lane::run(const Tile& tile, std::uint64_t first, std::uint64_t count) {
       if (stream_) stream_->wait();
       scratch_.clear();
       staging_.reset();
-      if (rows == 1) fail<OutOfMemory>("{}, even for a single row", error.what());
-      most_rows_ = rows / 2;
+      if (rows <= tile.cut_down_to(1))
+        fail<OutOfMemory>("{}, even for a single {}", error.what(), rows == 1 ? "row" : "block");
+      most_rows_ = tile.cut_down_to(rows / 2);
       cramped_job_ = tile.order.job;
     }
   }
@@ -116,23 +117,50 @@ void Lane::bring_in(const Tile& tile, const Slice& slice, std::uint64_t first) {
   }
 }
 
+// Fetching an input back costs as much as sending it, so a long job is only sampled.
+bool Lane::is_due_for_watching(const Tile& tile, std::uint64_t count) {
+  constexpr std::uint64_t kAlwaysWatchedBytes = 16 * kMiB;
+  constexpr std::uint64_t kSampleEvery = 8;
+  if (std::exchange(watched_job_, tile.order.job) != tile.order.job) pieces_run_ = bytes_run_ = 0;
+  const bool due = pieces_run_++ % kSampleEvery == 0 || bytes_run_ < kAlwaysWatchedBytes;
+  bytes_run_ += count * tile.order.launch.row_bytes();
+  return due;
+}
+
+void Lane::fetch_watched(const Tile& tile, const std::vector<Slice>& slices, InputWatch& watch) {
+  const auto fetch = [&](std::size_t argument, const DeviceMemory& memory,
+                         std::span<const std::byte> original) {
+    if (tile.bindings[argument].watched && !original.empty())
+      stream_->download(watch.watch_copy(argument, original), memory, 0);
+  };
+  for (const Slice& slice : slices) {
+    if (slice.device != nullptr) fetch(slice.argument, *slice.device, slice.host);
+  }
+  for (std::size_t i = 0; i < tile.bindings.size(); ++i) {
+    if (const auto& table = tile.bindings[i].table) fetch(i, *table->memory, table->start);
+  }
+}
+
 void Lane::compute(const Tile& tile, const std::vector<Slice>& slices, std::uint64_t first,
                    std::uint64_t count) {
   const Pulse::Deadline deadline = pulse_.expect_result(tile.order.launch.is_built_in());
-  std::vector<KernelArgument> arguments;
+  const bool watching = is_due_for_watching(tile, count);
+  InputWatch watch;
+  std::vector<KernelArgument> arguments(tile.bindings.size());
   for (std::size_t i = 0; i < tile.bindings.size(); ++i) {
-    const auto* scalar = std::get_if<Scalar>(&tile.order.launch.arguments[i]);
-    arguments.push_back(scalar != nullptr ? KernelArgument(*scalar) : tile.bindings[i].table.get());
+    if (const auto* scalar = std::get_if<Scalar>(&tile.order.launch.arguments[i]))
+      arguments[i] = *scalar;
+    if (tile.bindings[i].table) arguments[i] = tile.bindings[i].table->memory.get();
   }
   for (const Slice& slice : slices) {
     const bool written = slice.array->role == Role::out;
     arguments[slice.argument] = HostArray{slice.host, written};
-    if (slice.device == nullptr) continue;
-    arguments[slice.argument] = slice.device;
-    if (!written && !slice.host.empty()) stream_->upload(*slice.device, 0, slice.host);
-    if (slice.guard.empty()) continue;
-    if (!slice.host.empty()) stream_->fill(*slice.device, 0, slice.host.size(), std::byte{0});
-    stream_->fill(*slice.device, slice.host.size(), slice.guard.size(), kGuardPattern);
+    if (slice.device != nullptr) {
+      arguments[slice.argument] = slice.device;
+      send_to_device(slice);
+    } else if (watching && tile.bindings[slice.argument].watched) {
+      watch.watch_in_place(slice.argument, slice.host);
+    }
   }
   try {
     stream_->launch(*tile.kernel, arguments, first, count);
@@ -141,12 +169,22 @@ void Lane::compute(const Tile& tile, const std::vector<Slice>& slices, std::uint
       if (!slice.host.empty()) stream_->download(slice.host, *slice.device, 0);
       if (!slice.guard.empty()) stream_->download(slice.guard, *slice.device, slice.host.size());
     }
+    if (watching) fetch_watched(tile, slices, watch);
   } catch (const Error&) {
     // Copies that are under way must not outlive the tile's claim on its buffers.
     stream_->wait();
     throw;
   }
   stream_->wait();
+  watch.verify();
+}
+
+void Lane::send_to_device(const Slice& slice) {
+  if (slice.array->role != Role::out && !slice.host.empty())
+    stream_->upload(*slice.device, 0, slice.host);
+  if (slice.guard.empty()) return;
+  if (!slice.host.empty()) stream_->fill(*slice.device, 0, slice.host.size(), std::byte{0});
+  stream_->fill(*slice.device, slice.host.size(), slice.guard.size(), kGuardPattern);
 }
 
 void Lane::bring_out(const Tile& tile, const Slice& slice, std::uint64_t first) {

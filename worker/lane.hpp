@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "gpuherd/worker/backend.hpp"
+#include "gpuherd/worker/input_watch.hpp"
 #include "gpuherd/worker/pulse.hpp"
 #include "gpuherd/worker/tile.hpp"
 
@@ -41,6 +42,9 @@ class Lane {
   static void bring_in(const Tile& tile, const Slice& slice, std::uint64_t first);
   void compute(const Tile& tile, const std::vector<Slice>& slices, std::uint64_t first,
                std::uint64_t count);
+  void send_to_device(const Slice& slice);
+  bool is_due_for_watching(const Tile& tile, std::uint64_t count);
+  void fetch_watched(const Tile& tile, const std::vector<Slice>& slices, InputWatch& watch);
   static void bring_out(const Tile& tile, const Slice& slice, std::uint64_t first);
 
   Backend& backend_;
@@ -51,6 +55,10 @@ class Lane {
   // What fitted when memory last ran out, and the job that it happened to.
   std::uint64_t most_rows_ = UINT64_MAX;
   JobId cramped_job_;
+  // How far this lane has come with the job that it last worked on.
+  JobId watched_job_;
+  std::uint64_t pieces_run_ = 0;
+  std::uint64_t bytes_run_ = 0;
 };
 
 }  // namespace gpuherd

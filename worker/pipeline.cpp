@@ -14,7 +14,7 @@ constexpr std::size_t kMostLanes = 8;
 constexpr std::uint64_t kSmallestChunk = 512 * kKiB;
 constexpr std::uint64_t kUsualChunk = 8 * kMiB;
 constexpr std::uint64_t kLargestChunk = 32 * kMiB;
-// Keeps chunks aligned for wide accesses, and their blocks full.
+// Keeps chunks aligned for wide accesses.
 constexpr std::uint64_t kRowMultiple = 1024;
 
 std::size_t lanes_for(const DeviceView& device) {
@@ -45,8 +45,10 @@ std::uint64_t Pipeline::chunk_rows_for(const Tile& tile) const {
   std::uint64_t rows = std::clamp(even_share, kSmallestChunk / row_bytes, kUsualChunk / row_bytes);
   // Wide rows need larger chunks for the lanes together to fill the device.
   rows = std::max(rows, std::min(resident_threads_ / lane_count_, kLargestChunk / row_bytes));
-  return rows > kRowMultiple ? divide_rounding_up(rows, kRowMultiple) * kRowMultiple
-                             : std::max<std::uint64_t>(rows, 1);
+  if (rows > kRowMultiple) rows = divide_rounding_up(rows, kRowMultiple) * kRowMultiple;
+  const std::uint64_t block = tile.kernel->shape().block_rows();
+  if (block * row_bytes <= kLargestChunk) rows = std::max(rows, block);
+  return tile.cut_down_to(std::max<std::uint64_t>(rows, 1));
 }
 
 void Pipeline::add(Tile tile) {
@@ -78,9 +80,10 @@ void Pipeline::drain() {
 
 Pipeline::Entries::iterator Pipeline::next_with_work(std::size_t lane_number) {
   return std::ranges::find_if(entries_, [&](const Entry& entry) {
-    // Only one lane grows for rows that are larger than any chunk.
-    return entry.has_rows_left() &&
-           (lane_number == 0 || entry.tile.order.launch.row_bytes() <= kLargestChunk);
+    // Only one lane grows for rows or blocks that are larger than any chunk.
+    const std::uint64_t least_bytes =
+        entry.tile.cut_down_to(1) * entry.tile.order.launch.row_bytes();
+    return entry.has_rows_left() && (lane_number == 0 || least_bytes <= kLargestChunk);
   });
 }
 

@@ -16,6 +16,10 @@ class Signature {
   // Throws an Error that names the first argument that does not fit.
   void check(const std::vector<BoundArgument>& arguments) const;
 
+  [[nodiscard]] bool may_write(std::size_t argument) const {
+    return !parameters_[argument].is_const;
+  }
+
  private:
   struct Parameter {
     std::string spelling;

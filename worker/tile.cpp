@@ -22,6 +22,12 @@ bool Tile::runs_in_place(HostAccess access) const {
          (!order.launch.uses_files() && order.launch.rows() * order.launch.row_bytes() <= kSmall);
 }
 
+std::uint64_t Tile::cut_down_to(std::uint64_t rows) const {
+  const LaunchShape& shape = kernel->shape();
+  if (rows >= shape.block_rows()) return rows - (rows % shape.block_rows());
+  return shape.needs_whole_blocks() ? shape.block_rows() : rows;
+}
+
 std::span<std::byte> Tile::buffer_rows(std::size_t argument, std::uint64_t first,
                                        std::uint64_t count) const {
   const auto& array = std::get<BoundArray>(order.launch.arguments[argument]);

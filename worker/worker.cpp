@@ -22,7 +22,7 @@ void move_next_to(const Device& device) {
   try {
     const Topology topology = Topology::of_this_machine();
     const CpuSet allowed = topology.allowed_cpus();
-    CpuSet near = topology.cpus_near(device.pci);
+    CpuSet near = topology.cpus_near(device);
     std::erase_if(near, [&](unsigned cpu) { return !allowed.contains(cpu); });
     if (!near.empty() && near != allowed) topology.bind_this_process(near);
   } catch (const Error& error) {

@@ -41,6 +41,27 @@ std::string_view first_columns(std::string_view text, std::size_t columns) {
   return text;
 }
 
+std::string cut_middle_to(std::string_view text, std::size_t columns) {
+  std::size_t left = columns_of(text);
+  if (left <= columns) return std::string(text);
+  const std::string start = std::string(first_columns(text, columns / 3)) + "…";
+  while (!text.empty() && left + columns_of(start) > columns) left -= take_character(text);
+  return start + std::string(text);
+}
+
+std::vector<std::string_view> wrapped(std::string_view text, std::size_t columns) {
+  std::vector<std::string_view> lines;
+  do {
+    std::string_view line = first_columns(text, std::max<std::size_t>(columns, 2));
+    const std::size_t space = text.rfind(' ', line.size());
+    if (line != text && space != std::string_view::npos && space > 0) line = line.substr(0, space);
+    lines.push_back(line);
+    text.remove_prefix(line.size());
+    if (text.starts_with(' ')) text.remove_prefix(1);
+  } while (!text.empty());
+  return lines;
+}
+
 std::string cut_to(std::string_view text, std::size_t columns) {
   if (first_columns(text, columns) == text) return std::string(text);
   return std::string(first_columns(text, std::max<std::size_t>(columns, 1) - 1)) + "…";

@@ -4,6 +4,7 @@
 
 #include <fmt/core.h>
 
+#include "gpuherd/cli/output/columns.hpp"
 #include "gpuherd/common/text/escape.hpp"
 #include "gpuherd/common/text/strings.hpp"
 #include "gpuherd/common/text/units.hpp"
@@ -12,10 +13,14 @@ namespace gpuherd {
 namespace {
 
 constexpr std::size_t kLongestName = 48;
+constexpr std::size_t kLongestDeviceList = 16;
 constexpr std::size_t kLongestShownDescription = 60;
 
 std::string devices_cell(const JobReport& job) {
-  return job.devices.size() > 2 ? counted(job.devices.size(), "device") : join(job.devices, ",");
+  const std::string list = join(job.devices, ",");
+  return job.devices.size() > 1 && list.size() > kLongestDeviceList
+             ? counted(job.devices.size(), "device")
+             : list;
 }
 
 }  // namespace
@@ -74,7 +79,7 @@ Table job_table() {
 void add_job(Table& table, const JobReport& job) {
   const auto time = run_time(job);
   table.add({std::to_string(job.id.value),
-             shortened(job.name, kLongestName),
+             cut_middle_to(printable(job.name), kLongestName),
              {name_of(job.state), style_of(job.state)},
              time ? format_duration(*time) : "",
              job.state == JobState::queued ? "" : devices_cell(job),
@@ -110,7 +115,7 @@ void Summary::add(const JobReport& job) {
 }
 
 std::string Summary::text() const {
-  std::string text = jobs_.empty() ? "" : jobs_.text();
+  std::string text = jobs_.empty() ? "" : jobs_.text_within(terminal_width(stdout));
   if (left_out_ > 0)
     text += fmt::format("and {} more; `gpuherd status --json` has all\n", with_commas(left_out_));
   if (!text.empty()) text += '\n';

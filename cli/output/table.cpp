@@ -1,12 +1,15 @@
 #include "gpuherd/cli/output/table.hpp"
 
 #include <algorithm>
+#include <numeric>
 
 #include "gpuherd/cli/output/columns.hpp"
 #include "gpuherd/common/text/escape.hpp"
 #include "gpuherd/common/text/strings.hpp"
 
 namespace gpuherd {
+
+constexpr std::size_t kGap = 2;
 
 Table::Table(const std::vector<std::string>& headings) : widths_(headings.size()) {
   std::vector<Cell> cells;
@@ -23,28 +26,55 @@ void Table::add(std::vector<Cell> cells) {
     widths_.at(column) = std::max(widths_.at(column), columns_of(cells[column].text));
   }
   while (!cells.empty() && cells.back().text.empty()) cells.pop_back();
-  rows_.push_back({std::move(cells), ""});
+  rows_.push_back({std::move(cells)});
 }
 
 void Table::add_note(std::string_view lines) {
   if (lines.empty()) return;
-  for (const std::string& line : split(printable_lines(lines), '\n')) {
-    rows_.back().notes += styled("    | ", Style::dim, stdout) + line + '\n';
+  for (std::string& line : split(printable_lines(lines), '\n')) {
+    std::ranges::replace(line, '\t', ' ');
+    rows_.back().notes.push_back(std::move(line));
   }
 }
 
-std::string Table::text() const {
+std::string Table::row_text(const Row& row, const std::vector<std::size_t>& widths,
+                            std::size_t columns) const {
+  constexpr std::string_view kIndent = "    ";
   std::string text;
-  for (const Row& row : rows_) {
-    for (std::size_t column = 0; column < row.cells.size(); ++column) {
-      const Cell& cell = row.cells[column];
-      const std::string padding(widths_[column] - columns_of(cell.text), ' ');
-      if (right_aligned_[column]) text += padding;
-      text += styled(cell.text, cell.style, stdout);
-      if (column + 1 < row.cells.size()) text += (right_aligned_[column] ? "" : padding) + "  ";
+  std::size_t used = 0;
+  std::size_t due = 0;  // where the next column begins
+  for (std::size_t column = 0; column < row.cells.size(); due += widths[column++] + kGap) {
+    const Cell& cell = row.cells[column];
+    if (cell.text.empty()) continue;
+    if (column + 1 == widths.size() && due + columns_of(cell.text) > columns) {
+      for (const std::string_view line : wrapped(cell.text, columns - kIndent.size()))
+        text.append("\n").append(kIndent).append(styled(line, cell.style, stdout));
+      break;
     }
-    text += '\n' + row.notes;
+    const std::string shown = cut_middle_to(cell.text, widths[column]);
+    const std::size_t start =
+        right_aligned_[column] ? due + widths[column] - columns_of(shown) : due;
+    text.append(start - used, ' ').append(styled(shown, cell.style, stdout));
+    used = start + columns_of(shown);
   }
+  for (const std::string& note : row.notes) {
+    for (const std::string_view line : wrapped(note, columns - kIndent.size() - kGap))
+      text.append("\n").append(kIndent).append(styled("| ", Style::dim, stdout)).append(line);
+  }
+  return text + '\n';
+}
+
+std::string Table::text_within(std::size_t columns) const {
+  constexpr std::size_t kNarrowest = 12;
+  columns = std::max(columns, kNarrowest);
+  std::vector<std::size_t> widths = widths_;
+  const std::size_t needed =
+      std::accumulate(widths.begin(), widths.end() - 1, kGap * (widths.size() - 1)) +
+      (rows_[0].cells.size() == widths.size() ? rows_[0].cells.back().text.size() : 0);
+  if (needed > columns && widths.at(1) > kNarrowest)
+    widths[1] -= std::min(needed - columns, widths[1] - kNarrowest);
+  std::string text;
+  for (const Row& row : rows_) text += row_text(row, widths, columns);
   return text;
 }
 

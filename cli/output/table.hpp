@@ -27,13 +27,19 @@ class Table {
   void add_note(std::string_view lines);
 
   [[nodiscard]] bool empty() const { return rows_.size() <= 1; }
-  [[nodiscard]] std::string text() const;
+  [[nodiscard]] std::string text() const { return text_within(SIZE_MAX); }
+  // The second column, of names, is narrowed to fit. A last cell that is too long goes under its
+  // row.
+  [[nodiscard]] std::string text_within(std::size_t columns) const;
 
  private:
   struct Row {
     std::vector<Cell> cells;
-    std::string notes;
+    std::vector<std::string> notes;
   };
+
+  [[nodiscard]] std::string row_text(const Row& row, const std::vector<std::size_t>& widths,
+                                     std::size_t columns) const;
 
   std::vector<bool> right_aligned_;
   std::vector<std::size_t> widths_;

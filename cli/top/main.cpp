@@ -11,7 +11,7 @@
 #include "gpuherd/common/fail.hpp"
 #include "gpuherd/common/limits.hpp"
 #include "gpuherd/common/text/escape.hpp"
-#include "gpuherd/common/text/strings.hpp"
+#include "gpuherd/common/text/redraws.hpp"
 
 namespace gpuherd {
 namespace {
@@ -35,10 +35,7 @@ std::size_t moved(std::size_t position, std::size_t last, Key key, std::size_t p
 std::vector<std::string> last_lines(LogReader& log, std::size_t columns) {
   log.skip_to_last(64 * kKiB);
   std::vector<std::string> lines;
-  for (std::string& line : split(trim(log.read_more()), '\n')) {
-    // Of a progress bar that redraws itself, only the last state.
-    line.erase(line.find_last_not_of('\r') + 1);
-    line.erase(0, line.rfind('\r') + 1);
+  for (std::string& line : settled_lines(log.read_more())) {
     std::ranges::replace(line, '\t', ' ');
     const std::string shown = printable(line);
     std::string_view rest = shown;

@@ -8,11 +8,19 @@
 
 #define NCURSES_NOMACROS
 #include <curses.h>
+#include <poll.h>
+#include <unistd.h>
 
 namespace gpuherd {
 namespace {
 
 constexpr int kEscape = 27;
+
+// Where SIGHUP is ignored, nothing else says so.
+bool has_terminal_gone() {
+  pollfd input{STDIN_FILENO, POLLIN, 0};
+  return poll(&input, 1, 0) > 0 && (input.revents & (POLLHUP | POLLERR | POLLNVAL)) != 0;
+}
 
 attr_t attributes_of(Style style) {
   if (style == Style::bold) return A_BOLD;
@@ -61,6 +69,7 @@ Screen::Key Screen::show(std::chrono::milliseconds patience) const {
   timeout(static_cast<int>(patience.count()));
   switch (getch()) {
     case ERR:
+      return has_terminal_gone() ? Key::quit : Key::none;
     case KEY_RESIZE:
       return Key::none;
     case KEY_UP:

@@ -5,6 +5,7 @@
 #include <bit>
 
 #include "gpuherd/common/arrays/npy.hpp"
+#include "gpuherd/common/arrays/other_formats.hpp"
 #include "gpuherd/common/fail.hpp"
 #include "gpuherd/common/posix/file.hpp"
 #include "gpuherd/common/text/strings.hpp"
@@ -44,10 +45,13 @@ ArrayLayout read_layout(int fd, const std::string& path, std::optional<Dtype> dt
   if (!S_ISREG(status.st_mode)) {
     fail("it is {}, not a file", S_ISDIR(status.st_mode) ? "a folder" : "a pipe or device");
   }
-  const std::string start = read_text_at(fd, kNpyPreambleBytes, 0, "it");
+  const std::string start = read_text_at(fd, kTellingBytes, 0, "it");
   if (!start.starts_with(kNpyMagic)) {
-    if (!has_npy_name(path))
+    if (!has_npy_name(path)) {
+      // Any file is a row of bytes.
+      if (size_of(dtype.value_or(Dtype::float32)) > 1) refuse_other_contents(path, start);
       return raw_layout(dtype.value_or(Dtype::float32), shape, status.st_size);
+    }
     if (kNpyMagic.starts_with(start)) fail("the file is truncated: it has no .npy header");
     fail("it is not in .npy format; write it with numpy.save, or rename it if it is raw values");
   }
@@ -70,6 +74,7 @@ InputFile open_input(const std::string& path, std::optional<Dtype> dtype,
   // Without O_NONBLOCK, opening a pipe would wait for its writer.
   InputFile input{open_file(path, O_RDONLY | O_NONBLOCK)};
   try {
+    input.version = version_of(input.fd.get());
     input.layout = read_layout(input.fd.get(), path, dtype, shape);
   } catch (const Error& error) {
     fail("{}: {}", path, error.what());
@@ -81,15 +86,9 @@ bool has_npy_name(std::string_view path) {
   return to_lower(path).ends_with(".npy");
 }
 
-void refuse_other_formats(std::string_view path) {
-  const std::string lower = to_lower(path);
-  for (const char* ending : {".npz", ".csv", ".tsv", ".txt", ".json", ".h5", ".hdf5", ".mat", ".pt",
-                             ".pkl", ".parquet", ".safetensors", ".gz", ".zip", ".xlsx", ".png"}) {
-    if (lower.ends_with(ending)) {
-      fail("{}: {} files are not supported; use .npy, or a name such as .bin for raw values", path,
-           ending);
-    }
-  }
+FileVersion version_of(int fd) {
+  const struct stat status = inspect(fd);
+  return {status.st_size, status.st_mtim.tv_sec, status.st_mtim.tv_nsec};
 }
 
 }  // namespace gpuherd

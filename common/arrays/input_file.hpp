@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -9,9 +10,13 @@
 
 namespace gpuherd {
 
+// Differs once the file has been written to.
+using FileVersion = std::array<std::int64_t, 3>;
+
 struct InputFile {
   Fd fd;
   ArrayLayout layout;
+  FileVersion version{};
 };
 
 // Opens a .npy or raw file and checks that all of it is there. A raw file takes `dtype` and `shape`
@@ -20,7 +25,6 @@ InputFile open_input(const std::string& path, std::optional<Dtype> dtype,
                      const std::optional<Shape>& shape);
 
 bool has_npy_name(std::string_view path);
-// Throws for names such as "x.csv", whose content must not be taken for raw values.
-void refuse_other_formats(std::string_view path);
+FileVersion version_of(int fd);
 
 }  // namespace gpuherd

@@ -106,9 +106,16 @@ class DictionaryReader {
         descr.substr(std::min(descr.find_first_not_of("<>|="), descr.size()));
     const auto dtype =
         code.empty() ? std::nullopt : dtype_of(code[0], parse_digits(code.substr(1)).value_or(0));
+    if (code == "c8" || code == "c16") {
+      fail(
+          "it holds complex numbers, which are not supported; for a kernel of your own, save "
+          ".view(\"float{}\") of it, which has the real and imaginary parts in turn",
+          code == "c8" ? 32 : 64);
+    }
     if (!dtype) {
-      fail("it holds {} ('{}'), which are not supported; convert it with .astype(\"float32\")",
-           describe_values(code), shortened(descr, 20));
+      fail("it holds {} ('{}'), which are not supported; convert it with .astype(\"{}\")",
+           describe_values(code), shortened(descr, 20),
+           code.starts_with('c') ? "complex128" : "float32");
     }
     layout.dtype = *dtype;
     layout.big_endian = descr[0] == '>' && size_of(*dtype) > 1;
@@ -116,8 +123,7 @@ class DictionaryReader {
 
   static std::string_view describe_values(std::string_view code) {
     if (code.starts_with('b')) return "booleans";
-    if (code.starts_with('c')) return "complex numbers";
-    if (code.starts_with('f')) return "extended-precision floats";
+    if (code.starts_with('f') || code.starts_with('c')) return "extended-precision numbers";
     if (code.starts_with('O')) return "Python objects";
     if (code.starts_with('S') || code.starts_with('U')) return "strings";
     if (code.starts_with('M') || code.starts_with('m')) return "dates or times";

@@ -5,6 +5,7 @@
 
 #include "gpuherd/common/arrays/input_file.hpp"
 #include "gpuherd/common/arrays/npy.hpp"
+#include "gpuherd/common/arrays/other_formats.hpp"
 #include "gpuherd/common/fail.hpp"
 #include "gpuherd/common/posix/file.hpp"
 #include "gpuherd/common/text/strings.hpp"

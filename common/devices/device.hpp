@@ -50,6 +50,8 @@ struct DeviceView {
   bool runs_kernels = true;  // false where this build has no code that the driver can load
   std::string unusable;      // the reason, if so
   std::vector<Property> properties;
+  bool integrated = false;
+  bool exclusive = false;  // its compute mode allows one process at a time
 
   // Single precision, counting a fused multiply-add as two.
   [[nodiscard]] double peak_gflops() const { return 2.0 * cores * clock_khz / 1e6; }
@@ -59,19 +61,21 @@ struct DeviceView {
                     self.kind, self.pci, self.pci_domain_known, self.uuid, self.memory_bytes,
                     self.multiprocessors, self.cores, self.clock_khz, self.resident_threads,
                     self.has_float64, self.rounds_float32_correctly, self.runs_kernels,
-                    self.unusable, self.properties);
+                    self.unusable, self.properties, self.integrated, self.exclusive);
   }
 };
 
 // One card, however many drivers see it.
 struct Device {
-  std::uint32_t index = 0;  // in `gpuherd devices`
+  std::uint32_t index = 0;  // among all of the machine's, whatever a mask hides
   std::string id;
   std::optional<PciAddress> pci;
   std::optional<std::string> uuid;
   // Its number in the vendor's visibility variable.
   std::uint32_t vendor_index = 0;
   std::vector<DeviceView> views;  // never empty; CUDA's comes first
+  bool goes_by_uuid = false;      // beside MIG instances, CUDA's numbers mean nothing
+  bool asked_for = false;         // by name, when it was chosen
 
   [[nodiscard]] const DeviceView& view() const { return views.front(); }
   // Null if kernels cannot run on it through that API.
@@ -85,7 +89,8 @@ struct Device {
   [[nodiscard]] const std::string& identity() const { return uuid ? *uuid : id; }
 
   static auto fields(auto& self) {
-    return std::tie(self.index, self.id, self.pci, self.uuid, self.vendor_index, self.views);
+    return std::tie(self.index, self.id, self.pci, self.uuid, self.vendor_index, self.views,
+                    self.goes_by_uuid, self.asked_for);
   }
 };
 
@@ -94,8 +99,12 @@ struct ProbeReport {
   std::vector<DeviceView> views;
   std::string problem;
   bool driver_broken = false;  // present, unlike one that is merely not installed
+  // Under MIG: entries for CUDA_VISIBLE_DEVICES, each of which shows one of the devices.
+  std::vector<std::string> to_list_singly;
 
-  static auto fields(auto& self) { return std::tie(self.views, self.problem, self.driver_broken); }
+  static auto fields(auto& self) {
+    return std::tie(self.views, self.problem, self.driver_broken, self.to_list_singly);
+  }
 };
 
 }  // namespace gpuherd

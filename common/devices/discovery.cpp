@@ -1,177 +1,74 @@
 #include "gpuherd/common/devices/discovery.hpp"
 
-#include <sys/mman.h>
-#include <sys/wait.h>
-
 #include <algorithm>
-#include <csignal>
-#include <list>
+#include <future>
 
-#include "gpuherd/common/devices/identity.hpp"
 #include "gpuherd/common/devices/selection.hpp"
 #include "gpuherd/common/devices/visibility.hpp"
 #include "gpuherd/common/fail.hpp"
 #include "gpuherd/common/limits.hpp"
-#include "gpuherd/common/places.hpp"
-#include "gpuherd/common/posix/file.hpp"
-#include "gpuherd/common/posix/poll.hpp"
-#include "gpuherd/common/posix/process.hpp"
-#include "gpuherd/common/text/strings.hpp"
-#include "gpuherd/common/wire/codec.hpp"
 
 namespace gpuherd {
 namespace {
 
-using Clock = std::chrono::steady_clock;
-
-struct Driver {
-  Api api;
-  std::string library;
-
-  [[nodiscard]] std::string label() const {
-    return api == Api::cuda ? "the CUDA driver" : "the OpenCL driver " + library;
-  }
-  [[nodiscard]] bool drives_gpus() const {
-    const std::string name = to_lower(file_name_of(library));
-    return api == Api::cuda || name.starts_with("libnvidia") || name.starts_with("libamdocl") ||
-           name.starts_with("libigdrcl");
-  }
-};
-
-std::vector<Driver> installed_drivers(const Environment& environment) {
-  std::vector<Driver> drivers{{Api::cuda, ""}};
-  const auto add = [&](std::string_view library) {
-    if (!library.empty() && std::ranges::count(drivers, library, &Driver::library) == 0) {
-      drivers.push_back({Api::opencl, std::string(library)});
-    }
-  };
-  const auto add_listed_in = [&](const std::string& icd_file) {
-    try {
-      add(trim(split(read_file(icd_file, 4 * kKiB), '\n').front()));
-    } catch (const Error&) {
-      add(icd_file);  // so that its probe reports it
-    }
-  };
-
-  const std::string folder = environment.get("OPENCL_VENDOR_PATH").value_or("/etc/OpenCL/vendors");
-  std::string vendors = environment.get("OCL_ICD_VENDORS").value_or("");
-  if (vendors.empty()) vendors = folder;
-  if (vendors.ends_with(".icd")) {
-    add_listed_in(file_exists(vendors) ? vendors : path_under(folder, vendors));
-  } else if (file_name_of(vendors).find(".so") != std::string::npos) {
-    add(vendors);
-  }
-  for (const std::string& name : list_folder(vendors)) {
-    if (name.ends_with(".icd")) add_listed_in(path_under(vendors, name));
-  }
-  for (const std::string& library : split(environment.get("OCL_ICD_FILENAMES").value_or(""), ':')) {
-    add(library);
-  }
-  return drivers;
+// Cards without a UUID may agree in everything else, as those of an MI300A node do.
+bool look_alike(const Device& a, const Device& b) {
+  if (a.uuid && b.uuid) return a.uuid == b.uuid;
+  return a.pci == b.pci && a.view().name == b.view().name;
 }
 
-class Probe {
- public:
-  Probe(Driver driver, Environment environment)
-      : driver_(std::move(driver)),
-        answer_(memfd_create("gpuherd-probe", MFD_CLOEXEC)),
-        process_(start(std::move(environment))) {}
-  Probe(const Probe&) = delete;
-  Probe& operator=(const Probe&) = delete;
-  ~Probe() {
-    // No waiting: a process stuck inside a driver may not die for a long time.
-    process_.signal(SIGKILL);
-  }
-
-  [[nodiscard]] const Driver& driver() const { return driver_; }
-
-  [[nodiscard]] ProbeReport finish(Clock::time_point deadline) const {
-    pollfd ended{process_.fd(), POLLIN, 0};
-    if (!poll_until({&ended, 1}, deadline)) return {{}, "it did not answer in time", true};
-    if (const int status = process_.reap(); status != 0) {
-      return {{}, "its probe " + describe_exit(status), true};
-    }
-    const std::string bytes = read_text_at(answer_.get(), inspect(answer_.get()).st_size, 0, "it");
-    if (bytes.empty()) return {{}, "it ended its probe without an answer", true};
-    return decode<ProbeReport>(bytes);
-  }
-
- private:
-  [[nodiscard]] Process start(Environment environment) const {
-    if (!answer_) fail_errno("cannot probe {}", driver_.label());
-    if (driver_.api == Api::opencl) use_only_opencl_driver(environment, driver_.library);
-    const std::string program = helper_program("gpuherd-worker");
-    return start_child({program,
-                        {program, "probe", name_of(driver_.api), driver_.library},
-                        std::move(environment),
-                        {kNullDevice, kNullDevice, kNullDevice, answer_.get()}});
-  }
-
-  Driver driver_;
-  Fd answer_;
-  Process process_;
-};
-
-std::list<Probe> start_probes(const Environment& environment) {
-  std::list<Probe> probes;
-  for (Driver& driver : installed_drivers(environment)) {
-    probes.emplace_back(std::move(driver), environment);
-  }
-  return probes;
-}
-
-Inventory collect(const std::list<Probe>& probes, Clock::time_point deadline) {
-  Inventory inventory;
-  std::vector<DeviceView> views;
-  for (const Probe& probe : probes) {
-    ProbeReport report = probe.finish(deadline);
-    std::ranges::move(report.views, std::back_inserter(views));
-    if (!report.problem.empty()) {
-      inventory.problems.push_back(fmt::format("{}: {}", probe.driver().label(), report.problem));
-    }
-    inventory.gpu_driver_broken |= report.driver_broken && probe.driver().drives_gpus();
-  }
-  inventory.devices = merge_views(std::move(views));
-  return inventory;
+bool is_visible(const Device& device, const Inventory& machine, const Inventory& masked,
+                const Environment& mask) {
+  const auto alike = [&](const Device& other) { return look_alike(device, other); };
+  // A second driver for the card, such as Mesa's, may know nothing of masks.
+  const auto seen = std::ranges::count_if(masked.devices, [&](const Device& other) {
+    return alike(other) &&
+           std::ranges::count(other.views, device.view().library, &DeviceView::library) > 0;
+  });
+  if (seen == 0) return false;
+  if (device.is_cpu()) return true;
+  if (device.view().vendor == Vendor::amd && hides_all_from_hip(mask)) return false;
+  return seen >= std::ranges::count_if(machine.devices, alike) || is_left_by_number(mask, device);
 }
 
 }  // namespace
 
-Inventory discover_devices(const Environment& environment, std::chrono::milliseconds time_limit) {
-  const Clock::time_point deadline = Clock::now() + time_limit;
-  const bool masked = !visibility_mask(environment).entries.empty();
-  const std::list<Probe> probes = start_probes(environment);
-  // A new mask replaces the inherited one, so its numbers must count all of the machine's cards.
-  const std::list<Probe> unmasked =
-      masked ? start_probes(with_mask(environment, {})) : std::list<Probe>();
-
-  Inventory inventory = collect(probes, deadline);
-  if (!masked) return inventory;
-  const Inventory everything = collect(unmasked, deadline);
-  for (Device& device : inventory.devices) {
-    if (const Device* same = find_same_card(everything.devices, device)) {
-      device.vendor_index = same->vendor_index;
-    } else if (!device.is_cpu() && !device.is_mig_instance()) {
-      device.views.front().unusable = "its driver does not list it without the visibility mask";
-    }
+Discovery discover_machine(const Environment& environment, std::chrono::milliseconds time_limit) {
+  const auto deadline = std::chrono::steady_clock::now() + time_limit;
+  const Environment mask = visibility_mask(environment);
+  if (mask.entries.empty()) {
+    const Inventory machine = probe_drivers(environment, deadline);
+    return {machine, machine};
   }
-  return inventory;
-}
 
-void use_only_opencl_driver(Environment& environment, const std::string& library) {
-  // ocl-icd takes a library in the first variable, the Khronos loader only in the second.
-  environment.set("OCL_ICD_VENDORS", library);
-  environment.set("OCL_ICD_FILENAMES", library);
+  // Only the drivers know what a mask's numbers mean.
+  std::future<Inventory> probing = std::async(std::launch::async, probe_drivers,
+                                              with_hip_mask_for_opencl(environment), deadline);
+  Discovery found{probe_drivers(with_mask(environment, {}), deadline)};
+  const Inventory masked = probing.get();
+  found.visible = {{}, masked.problems, masked.gpu_driver_broken};
+  for (const Device& device : found.machine.devices) {
+    if (is_visible(device, found.machine, masked, mask)) found.visible.devices.push_back(device);
+  }
+  auto index = static_cast<std::uint32_t>(found.machine.devices.size());
+  for (Device device : masked.devices) {
+    const auto alike = [&](const Device& other) { return look_alike(device, other); };
+    if (std::ranges::any_of(found.machine.devices, alike)) continue;
+    // A job's mask replaces the inherited one, so its numbers must count all of the cards.
+    if (!device.is_cpu() && !device.goes_by_uuid)
+      device.views.front().unusable = "its driver does not list it without the visibility mask";
+    device.index = index++;
+    found.visible.devices.push_back(std::move(device));
+  }
+  return found;
 }
 
 DeviceChoice choose_devices(const Inventory& inventory, const std::vector<std::string>& names) {
   DeviceChoice choice{{}, inventory.problems};
   std::vector<DeviceIndex> wanted = find_devices(inventory.devices, names);
   std::ranges::sort(wanted);
-  if (names.empty()) {
-    for (const Device& device : inventory.devices) {
-      if (!device.is_cpu()) wanted.push_back(device.index);
-    }
+  for (DeviceIndex device = 0; names.empty() && device < inventory.devices.size(); ++device) {
+    if (!inventory.devices[device].is_cpu()) wanted.push_back(device);
   }
   if (wanted.empty() && inventory.gpu_driver_broken) {
     choice.notices.emplace_back(
@@ -187,7 +84,7 @@ DeviceChoice choose_devices(const Inventory& inventory, const std::vector<std::s
   for (const DeviceIndex index : wanted) {
     const Device& device = inventory.devices[index];
     if (device.is_usable()) {
-      choice.devices.push_back(device);
+      choice.devices.emplace_back(device).asked_for = !names.empty();
     } else {
       choice.notices.push_back(
           fmt::format("{} is unusable: {}", device.id, device.view().unusable));

@@ -1,30 +1,30 @@
-// Enumerates without loading a driver: each is asked by a short-lived probe of its own, so that one
-// that crashes or hangs costs only its own devices.
+// A machine's devices, and which of them a caller may and should use.
 #pragma once
 
 #include <chrono>
 #include <string>
 #include <vector>
 
-#include "gpuherd/common/devices/device.hpp"
-#include "gpuherd/common/posix/environment.hpp"
+#include "gpuherd/common/devices/probes.hpp"
 
 namespace gpuherd {
 
 inline constexpr const char* kNoDeviceFound =
     "no device found; install a GPU driver, or pocl-opencl-icd to run on the CPU";
 
-struct Inventory {
-  std::vector<Device> devices;
-  std::vector<std::string> problems;
-  bool gpu_driver_broken = false;
+// A device has the same index and id in both.
+struct Discovery {
+  Inventory machine;  // without any visibility mask
+  Inventory visible;
 };
 
-// The devices that a process with `environment` sees.
-Inventory discover_devices(const Environment& environment, std::chrono::milliseconds time_limit);
+Discovery discover_machine(const Environment& environment, std::chrono::milliseconds time_limit);
 
-// Makes the OpenCL loader of a child process load this driver alone.
-void use_only_opencl_driver(Environment& environment, const std::string& library);
+// The devices that a process with `environment` sees.
+inline Inventory discover_devices(const Environment& environment,
+                                  std::chrono::milliseconds time_limit) {
+  return discover_machine(environment, time_limit).visible;
+}
 
 struct DeviceChoice {
   std::vector<Device> devices;

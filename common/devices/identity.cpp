@@ -73,11 +73,13 @@ void forget_repeated_uuids(std::vector<Device>& devices) {
 void assign_names(std::vector<Device>& devices) {
   std::map<std::string, int> taken;
   std::uint32_t nvidia_cards = 0;
+  const bool has_mig = std::ranges::any_of(devices, &Device::is_mig_instance);
   for (Device& device : devices) {
     device.index = static_cast<std::uint32_t>(&device - devices.data());
     // CUDA is told to count in PCI order. The other vendors count as their platforms do.
     const bool nvidia = device.view().vendor == Vendor::nvidia && !device.is_cpu();
     device.vendor_index = nvidia ? nvidia_cards++ : device.view().ordinal;
+    device.goes_by_uuid = nvidia && has_mig;
     if (!device.pci) {
       const std::string stem = device.is_cpu() ? "cpu" : "gpu";
       device.id = fmt::format("{}{}", stem, taken[stem]++);

@@ -64,6 +64,22 @@ std::vector<DeviceIndex> find_devices(const std::vector<Device>& devices,
   return found;
 }
 
+std::vector<DeviceIndex> first_choices(const std::vector<Device>& devices,
+                                       std::vector<DeviceIndex> candidates, Purpose purpose) {
+  const auto rank = [&](DeviceIndex device) {
+    const DeviceView& view = devices[device].view();
+    const bool programs = purpose == Purpose::programs;
+    return std::tuple(view.kind == DeviceKind::cpu, programs && view.kind != DeviceKind::gpu,
+                      programs && view.kind == DeviceKind::gpu && view.integrated);
+  };
+  if (candidates.empty()) return candidates;
+  const auto best = rank(std::ranges::min(candidates, {}, rank));
+  std::erase_if(candidates, [&](DeviceIndex device) {
+    return !devices[device].asked_for && rank(device) != best;
+  });
+  return candidates;
+}
+
 std::optional<DeviceIndex> fastest_device(const std::vector<Device>& devices) {
   const auto best = std::ranges::max_element(devices, {}, [](const Device& device) {
     return std::tuple(device.is_usable(), !device.is_cpu(), device.view().peak_gflops());

@@ -18,6 +18,13 @@ DeviceIndex find_device(const std::vector<Device>& devices, std::string_view nam
 std::vector<DeviceIndex> find_devices(const std::vector<Device>& devices,
                                       const std::vector<std::string>& names);
 
+enum class Purpose : std::uint8_t { kernels, programs };
+
+// Those of `candidates` that work gets when it names no device. A CPU stands back for any GPU. For
+// programs, which would fail on them, so do integrated GPUs and emulators for a discrete one.
+std::vector<DeviceIndex> first_choices(const std::vector<Device>& devices,
+                                       std::vector<DeviceIndex> candidates, Purpose purpose);
+
 // The usable device with the highest peak rate; a CPU only where there is nothing else.
 std::optional<DeviceIndex> fastest_device(const std::vector<Device>& devices);
 

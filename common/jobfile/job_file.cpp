@@ -6,6 +6,7 @@
 
 #include "gpuherd/common/jobfile/file_checks.hpp"
 #include "gpuherd/common/jobfile/job_reader.hpp"
+#include "gpuherd/common/jobfile/size_budget.hpp"
 #include "gpuherd/common/jobfile/sweep.hpp"
 #include "gpuherd/common/json/reading.hpp"
 #include "gpuherd/common/limits.hpp"
@@ -13,13 +14,13 @@
 #include "gpuherd/common/text/encoding.hpp"
 #include "gpuherd/common/text/escape.hpp"
 #include "gpuherd/common/text/strings.hpp"
-#include "gpuherd/common/text/units.hpp"
-#include "gpuherd/common/wire/codec.hpp"
 
 namespace gpuherd {
 namespace {
 
 using Kind = JsonValue::Kind;
+
+constexpr std::size_t kMostWarnings = 10;
 
 bool has_key(const JsonValue& object, const std::string& key) {
   return std::ranges::find(object.items, key, &JsonValue::key) != object.items.end();
@@ -123,12 +124,17 @@ class Expander {
     JsonValue pattern = with_defaults(entry, defaults_);
     std::erase_if(pattern.items, [](const JsonValue& member) { return member.key == "sweep"; });
     const JsonValue* name = find_member(pattern, "name");
-    const JobGroup group{
-        name != nullptr ? read_word(*name) : shortened(JobReader::default_name(pattern), 64),
-        sweep.size()};
+    const JobGroup group{name != nullptr
+                             ? read_word(*name)
+                             : shortened(JobReader::default_name(pattern), kLongestDefaultName),
+                         sweep.size()};
     const std::size_t first = submission_.jobs.size();
     if (name != nullptr) claim_name(*name, group.name, {first, first + group.size - 1});
 
+    if (submission_.warnings.size() < kMostWarnings) {
+      for (const std::string& unused : sweep.describe_unused_names(pattern))
+        submission_.warnings.push_back(fmt::format("job \"{}\": {}", group.name, unused));
+    }
     for (std::uint64_t combination = 0; combination < sweep.size(); ++combination) {
       JobSpec job = reader_.read(sweep.fill(pattern, combination));
       if (name != nullptr && job.name != group.name) {
@@ -139,11 +145,7 @@ class Expander {
       }
       if (job.name.size() > kMaxNameBytes)
         fail_at(entry, "with its sweep's values, the name is longer than {} bytes", kMaxNameBytes);
-      expanded_bytes_ += encode(job).size();
-      if (expanded_bytes_ > kMaxMessageBytes) {
-        fail_at(entry, "the jobs expand to more than the limit of {}",
-                format_size(kMaxMessageBytes));
-      }
+      blaming(entry, [&] { budget_.charge(job); });
       submission_.jobs.push_back(std::move(job));
       entries_.push_back(&entry);
     }
@@ -196,11 +198,7 @@ class Expander {
           continue;
         }
         job.after.insert(job.after.end(), bearers->begin(), bearers->end());
-        expanded_bytes_ += bearers->size() * sizeof(Siblings);
-        if (expanded_bytes_ > kMaxMessageBytes) {
-          fail("the dependencies expand to more than the limit of {}",
-               format_size(kMaxMessageBytes));
-        }
+        budget_.charge(bearers->size() * sizeof(Siblings), "dependencies");
       }
     }
   }
@@ -233,7 +231,7 @@ class Expander {
   Submission submission_;
   std::vector<const JsonValue*> entries_;  // where each job came from
   std::unordered_map<std::string, std::vector<Siblings>> names_;
-  std::uint64_t expanded_bytes_ = 0;
+  SizeBudget budget_;
 };
 
 }  // namespace

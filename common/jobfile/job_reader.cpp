@@ -54,7 +54,7 @@ const std::vector<std::string>& shared_job_keys() {
 }
 
 const std::vector<std::string>& command_job_keys() {
-  static const std::vector<std::string> keys{"command", "env", "cwd", "gpus", "memory"};
+  static const std::vector<std::string> keys{"command", "shell", "env", "cwd", "gpus", "memory"};
   return keys;
 }
 
@@ -118,7 +118,8 @@ std::string JobReader::default_name(const JsonValue& job) {
 CommandWork JobReader::read_command(const JsonValue& job, const JsonValue& command) const {
   CommandWork work{.folder = folder_};
   if (command.kind == Kind::string) {
-    work.arguments = {"/bin/sh", "-c", read_string(command)};
+    const JsonValue* shell = find_member(job, "shell");
+    work.set_text(read_string(command), shell != nullptr ? read_string(*shell) : "");
   } else if (command.kind == Kind::list && !command.items.empty()) {
     read_string(command.items[0]);
     work.arguments = read_words(command);

@@ -9,6 +9,8 @@
 
 namespace gpuherd {
 
+inline constexpr std::size_t kLongestDefaultName = 64;
+
 // The keys of every job, and those of only one sort.
 const std::vector<std::string>& shared_job_keys();
 const std::vector<std::string>& command_job_keys();

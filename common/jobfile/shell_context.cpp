@@ -6,6 +6,13 @@
 #include "gpuherd/common/text/escape.hpp"
 
 namespace gpuherd {
+namespace {
+
+std::string opener_of(char context) {
+  return context == '$' ? "$'" : std::string(1, context);
+}
+
+}  // namespace
 
 void ShellContext::pass(char letter) {
   const char previous = std::exchange(previous_, letter);
@@ -14,7 +21,7 @@ void ShellContext::pass(char letter) {
     return;
   }
   const char context = innermost();
-  const char closer = context == '#' ? '\n' : context;
+  const char closer = context == '#' ? '\n' : opener_of(context).back();
   if (!open_.empty() && letter == (context == '(' ? ')' : closer)) {
     open_.pop_back();
     return;
@@ -22,13 +29,14 @@ void ShellContext::pass(char letter) {
   if (context == '\'' || context == '#') return;
 
   escaped_ = letter == '\\';
+  if (context == '$') return;
   const bool unquoted = context != '"';
   const bool starts_word =
       previous == ' ' || previous == '\t' || previous == '\n' || previous == ';';
   after_here_document_ |= unquoted && letter == '<' && previous == '<';
   if (letter == '`' || letter == '"' || (letter == '(' && (unquoted || previous == '$')) ||
       (unquoted && (letter == '\'' || (letter == '#' && starts_word)))) {
-    open_ += letter;
+    open_ += letter == '\'' && previous == '$' ? '$' : letter;
   }
 }
 
@@ -45,7 +53,8 @@ std::string ShellContext::quote(std::string_view value) {
         value);
   }
   const char context = innermost();
-  return context == '(' ? word : context + word + context;
+  const std::string opener = opener_of(context);
+  return context == '(' ? word : opener.back() + word + opener;
 }
 
 }  // namespace gpuherd

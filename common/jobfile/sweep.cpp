@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <ranges>
+#include <set>
 
 #include "gpuherd/common/jobfile/shell_context.hpp"
 #include "gpuherd/common/json/reading.hpp"
@@ -14,6 +15,28 @@ namespace {
 using Kind = JsonValue::Kind;
 
 constexpr std::size_t kMaxAxes = 64;
+
+// What stands between braces anywhere in `value`; "$name" for the shell's own ${name}.
+void collect_braced(const JsonValue& value, std::set<std::string>& found) {
+  for (const JsonValue& item : value.items) collect_braced(item, found);
+  const std::string& text = value.text;
+  for (std::size_t open = text.find('{'); open != std::string::npos;
+       open = text.find('{', open + 1)) {
+    const std::size_t close = text.find_first_of("{}", open + 1);
+    if (close == std::string::npos || text[close] != '}') continue;
+    found.insert((open > 0 && text[open - 1] == '$' ? "$" : "") +
+                 text.substr(open + 1, close - open - 1));
+  }
+}
+
+std::string near_miss(const std::string& name, const std::set<std::string>& braced) {
+  if (braced.contains("$" + name)) return fmt::format("; ${{{}}} is left to the shell", name);
+  for (const std::string& other : braced) {
+    if (other.starts_with(name + ":") || suggest(trim(other), {name}).ends_with('?'))
+      return fmt::format("; did you mean {{{}}} where it says {{{}}}?", name, other);
+  }
+  return "";
+}
 
 }  // namespace
 
@@ -85,6 +108,21 @@ JsonValue Sweep::fill(const JsonValue& job, std::uint64_t combination) const {
     fill_value(member, combination, member.key == "command" && member.kind == Kind::string);
   }
   return filled;
+}
+
+std::vector<std::string> Sweep::describe_unused_names(const JsonValue& job) const {
+  std::set<std::string> braced;
+  if (!axes_.empty()) collect_braced(job, braced);
+  std::vector<std::string> unused;
+  for (const Axis& axis : axes_) {
+    if (braced.erase(axis.name) == 0) unused.push_back(axis.name);
+  }
+  for (std::string& name : unused) {
+    name =
+        fmt::format("no {{{0}}} uses the sweep's \"{0}\", so its values all give the same job{1}",
+                    name, near_miss(name, braced));
+  }
+  return unused;
 }
 
 const Sweep::Axis* Sweep::placeholder_at(std::string_view text, std::size_t at) const {

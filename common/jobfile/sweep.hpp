@@ -23,6 +23,9 @@ class Sweep {
   // the value's type, and the values in a shell command are quoted.
   [[nodiscard]] JsonValue fill(const JsonValue& job, std::uint64_t combination) const;
 
+  // A warning for each name that no placeholder in `job` uses.
+  [[nodiscard]] std::vector<std::string> describe_unused_names(const JsonValue& job) const;
+
  private:
   struct Axis {
     std::string name;

@@ -57,6 +57,10 @@ struct BoundArray {
 
   [[nodiscard]] std::uint64_t row_bytes() const { return row_elements * size_of(dtype); }
   [[nodiscard]] std::uint64_t bytes() const { return rows * row_bytes(); }
+  [[nodiscard]] bool overlaps(const BoundArray& other) const {
+    return share == other.share && offset < other.offset + other.bytes() &&
+           other.offset < offset + bytes();
+  }
 
   static auto fields(auto& self) {
     return std::tie(self.role, self.storage, self.share, self.offset, self.rows, self.row_elements,

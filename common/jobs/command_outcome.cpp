@@ -13,6 +13,7 @@ Verdict judge_attempt(const std::optional<CommandEnded>& outcome, JobReport& rep
             "its keeper process or the machine went down; `gpuherd retry` runs it again"};
   }
   report.finished_at = outcome->finished_at;
+  report.warnings.insert(report.warnings.end(), outcome->warnings.begin(), outcome->warnings.end());
   report.command_timed_out = outcome->cause == Cause::timed_out;
   const int status = outcome->wait_status;
   if (WIFSIGNALED(status)) {

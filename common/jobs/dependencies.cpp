@@ -49,6 +49,21 @@ std::vector<JobId> Dependencies::on_ended(JobId job, bool succeeded) {
   return freed;
 }
 
+void Dependencies::add_followers(std::set<JobId>& jobs) const {
+  std::set<const Gate*> seen;
+  for (std::vector<JobId> open(jobs.begin(), jobs.end()); !open.empty();) {
+    const auto membership = memberships_.find(open.back());
+    open.pop_back();
+    if (membership == memberships_.end()) continue;
+    for (const std::shared_ptr<Gate>& gate : membership->second) {
+      if (!seen.insert(gate.get()).second) continue;
+      for (const JobId waiter : gate->waiters) {
+        if (awaited_.contains(waiter) && jobs.insert(waiter).second) open.push_back(waiter);
+      }
+    }
+  }
+}
+
 std::optional<JobRange> Dependencies::awaited_by(JobId job) const {
   const auto awaited = awaited_.find(job);
   return awaited != awaited_.end() ? std::optional(*awaited->second.begin()) : std::nullopt;

@@ -28,6 +28,9 @@ class Dependencies {
 
   [[nodiscard]] std::optional<JobRange> awaited_by(JobId job) const;
 
+  // Adds all that wait for one of `jobs`, directly or not.
+  void add_followers(std::set<JobId>& jobs) const;
+
  private:
   struct Gate {
     JobRange range;

@@ -44,7 +44,8 @@ class Planner {
     InputFile opened = file.role == Role::out ? InputFile{{}, output_layout(file)}
                                               : open_input(file.path, file.dtype, file.shape);
     plan_.launch.arguments[position] = bind(file.role, Storage::file, opened.layout, file.path);
-    plan_.files.push_back({position, file.role, file.path, opened.layout, std::move(opened.fd)});
+    plan_.files.push_back(
+        {position, file.role, file.path, opened.layout, std::move(opened.fd), opened.version});
   }
 
   [[nodiscard]] ArrayLayout output_layout(const FileArray& file) const {

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "gpuherd/common/arrays/layout.hpp"
+#include "gpuherd/common/arrays/input_file.hpp"
 #include "gpuherd/common/jobs/job.hpp"
 #include "gpuherd/common/jobs/launch.hpp"
 #include "gpuherd/common/posix/fd.hpp"
@@ -17,6 +17,7 @@ struct PlannedFile {
   std::string path;
   ArrayLayout layout;
   Fd fd;  // open for an input
+  FileVersion version{};
 };
 
 struct FilePlan {

@@ -15,7 +15,16 @@ namespace gpuherd {
 Submitter Submitter::this_process() {
   const mode_t mask = ::umask(022);
   ::umask(mask);
-  return {Environment::current(), mask};
+  return {Environment::current(), mask, ProcessLimits::current()};
+}
+
+void CommandWork::set_text(std::string text, const std::string& shell_to_use) {
+  shell = trim(shell_to_use);
+  // The default keeps these words, since `check --json` and a cluster's fingerprints have them.
+  arguments = split(shell->empty() ? "/bin/sh" : *shell, ' ');
+  std::erase(arguments, "");
+  if (arguments.back() != "-c") arguments.emplace_back("-c");
+  arguments.push_back(std::move(text));
 }
 
 void check_timeout(std::optional<std::chrono::milliseconds> timeout) {
@@ -28,7 +37,7 @@ std::string describe(const JobSpec& job) {
   if (const auto* command = std::get_if<CommandWork>(&job.work)) {
     const std::vector<std::string>& words = command->arguments;
     const bool shell = words.size() == 3 && words[0] == "/bin/sh" && words[1] == "-c";
-    return shell ? words[2] : shell_line(words);
+    return shell || command->shell ? words.back() : shell_line(words);
   }
   const auto& work = std::get<KernelWork>(job.work);
   std::vector<std::string> inputs;

@@ -14,6 +14,7 @@
 #include "gpuherd/common/jobs/argument.hpp"
 #include "gpuherd/common/jobs/kernel_source.hpp"
 #include "gpuherd/common/posix/environment.hpp"
+#include "gpuherd/common/posix/process_limits.hpp"
 
 namespace gpuherd {
 
@@ -44,10 +45,14 @@ struct CommandWork {
   std::uint32_t gpus = 1;
   std::optional<std::uint64_t> memory;  // per device; without it the job has its cards alone
   std::optional<BatchIdentity> on_behalf_of;
+  // Given if the last argument is a command string: what runs it, or empty for the default.
+  std::optional<std::string> shell;
+
+  void set_text(std::string text, const std::string& shell_to_use);
 
   static auto fields(auto& self) {
     return std::tie(self.arguments, self.variables, self.folder, self.gpus, self.memory,
-                    self.on_behalf_of);
+                    self.on_behalf_of, self.shell);
   }
 };
 
@@ -89,9 +94,10 @@ struct JobGroup {
 struct Submitter {
   Environment environment;
   std::uint32_t umask = 022;
+  std::optional<ProcessLimits> limits;  // without them, the dispatcher's
 
   static Submitter this_process();
-  static auto fields(auto& self) { return std::tie(self.environment, self.umask); }
+  static auto fields(auto& self) { return std::tie(self.environment, self.umask, self.limits); }
 };
 
 // Accepted all or none.
@@ -99,6 +105,7 @@ struct Submission {
   std::vector<JobSpec> jobs;
   std::vector<JobGroup> groups;  // cover `jobs` in order
   std::vector<KernelSource> kernels;
+  std::vector<std::string> warnings;  // for whoever wrote it; the dispatcher does not get them
 
   static auto fields(auto& self) { return std::tie(self.jobs, self.groups, self.kernels); }
 };

@@ -31,9 +31,10 @@ struct SubmissionRecord {
   Submitter submitter;
   // Identities of the devices that the submitter's visibility mask left, if it had one.
   std::optional<std::vector<std::string>> visible_devices;
+  std::uint32_t depth = 0;  // of the submitter, in jobs of this queue
 
   static auto fields(auto& self) {
-    return std::tie(self.token, self.submitter, self.visible_devices);
+    return std::tie(self.token, self.submitter, self.visible_devices, self.depth);
   }
 };
 

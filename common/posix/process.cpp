@@ -1,17 +1,19 @@
 #include "gpuherd/common/posix/process.hpp"
 
 #include <fcntl.h>
+#include <pthread.h>
 #include <sched.h>
-#include <spawn.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 
+#include <array>
 #include <csignal>
 #include <cstring>
 
 #include "gpuherd/common/fail.hpp"
 #include "gpuherd/common/posix/file.hpp"
 #include "gpuherd/common/posix/poll.hpp"
+#include "gpuherd/common/text/escape.hpp"
 #include "gpuherd/common/text/strings.hpp"
 
 namespace gpuherd {
@@ -25,61 +27,110 @@ std::vector<char*> c_strings(const std::vector<std::string>& strings) {
   return pointers;
 }
 
+// What a new child tells its parent, unless all went as asked.
+struct ChildReport {
+  int error = 0;
+  ProcessLimits::Denials denials;
+};
+
+// Everything that a child needs, made beforehand: it shares its parent's memory until it execs, and
+// must allocate nothing. posix_spawn does the same, but cannot give a child limits of its own.
 class SpawnPlan {
  public:
-  explicit SpawnPlan(const SpawnRequest& request) {
-    posix_spawn_file_actions_init(&actions_);
-    posix_spawnattr_init(&attributes_);
-    arrange(request.descriptors);
-    if (!request.folder.empty()) {
-      posix_spawn_file_actions_addchdir_np(&actions_, request.folder.c_str());
+  explicit SpawnPlan(const SpawnRequest& request)
+      : request_(request),
+        arguments_(c_strings(request.arguments)),
+        variables_(c_strings(request.environment.entries)),
+        count_(static_cast<int>(request.descriptors.size())) {
+    // A source among the targets could be overwritten before its turn.
+    for (const int source : request.descriptors) {
+      if (source == kNullDevice) {
+        sources_.push_back(above_targets(Fd(open("/dev/null", O_RDWR | O_CLOEXEC)).get()));
+      } else {
+        sources_.push_back(source > count_ ? source : above_targets(source));
+      }
     }
-    sigset_t signals;
-    sigemptyset(&signals);
-    posix_spawnattr_setsigmask(&attributes_, &signals);
-    sigfillset(&signals);
-    posix_spawnattr_setsigdefault(&attributes_, &signals);
-    short flags = POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF;
-    if (request.group == SpawnRequest::Group::own_group) flags |= POSIX_SPAWN_SETPGROUP;
-    if (request.group == SpawnRequest::Group::own_session) flags |= POSIX_SPAWN_SETSID;
-    posix_spawnattr_setflags(&attributes_, flags);
-  }
-  SpawnPlan(const SpawnPlan&) = delete;
-  SpawnPlan& operator=(const SpawnPlan&) = delete;
-  ~SpawnPlan() {
-    posix_spawn_file_actions_destroy(&actions_);
-    posix_spawnattr_destroy(&attributes_);
   }
 
-  // Zero, or the errno of the failure.
-  int carry_out(const SpawnRequest& request, pid_t& pid) const {
-    if (out_of_descriptors_) return EMFILE;
-    return posix_spawn(&pid, request.program.c_str(), &actions_, &attributes_,
-                       c_strings(request.arguments).data(),
-                       c_strings(request.environment.entries).data());
+  Spawned carry_out() {
+    std::array<int, 2> ends{};
+    if (pipe2(ends.data(), O_CLOEXEC) != 0) throw SpawnError(request_.program, errno);
+    const Fd reports(ends[0]);
+    const pid_t pid = start(Fd(ends[1]).get());
+    ChildReport report;
+    for (ssize_t got = 1; got > 0 || (got < 0 && errno == EINTR);)
+      got = read(reports.get(), &report, sizeof report);
+    if (report.error == 0) return {pid, report.denials};
+    waitpid(pid, nullptr, 0);
+    throw SpawnError(request_.program, report.error);
   }
 
  private:
-  void arrange(const std::vector<int>& descriptors) {
-    const int count = static_cast<int>(descriptors.size());
-    for (int target = 0; target < count; ++target) {
-      int source = descriptors[target];
-      if (source == kNullDevice) {
-        posix_spawn_file_actions_addopen(&actions_, target, "/dev/null", O_RDWR, 0);
-        continue;
-      }
-      // An earlier step has overwritten a lower number by the time this one runs.
-      if (source < target)
-        source = moved_.emplace_back(fcntl(source, F_DUPFD_CLOEXEC, count)).get();
-      out_of_descriptors_ |= posix_spawn_file_actions_adddup2(&actions_, source, target) != 0;
-    }
-    posix_spawn_file_actions_addclosefrom_np(&actions_, count);
+  int above_targets(int source) {
+    const int copy = source < 0 ? source : fcntl(source, F_DUPFD_CLOEXEC, count_ + 1);
+    if (copy < 0) throw SpawnError(request_.program, errno);
+    return copies_.emplace_back(copy).get();
   }
 
-  posix_spawn_file_actions_t actions_{};
-  posix_spawnattr_t attributes_{};
-  std::vector<Fd> moved_;
-  bool out_of_descriptors_ = false;
+  pid_t start(int reports) {
+    if (reports < count_) reports = above_targets(reports);
+    // The parent's handlers must not run in the child.
+    sigset_t all;
+    sigset_t before;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    const pid_t pid = fork_child(reports);
+    const int cause = errno;
+    pthread_sigmask(SIG_SETMASK, &before, nullptr);
+    copies_.clear();
+    if (pid < 0) throw SpawnError(request_.program, cause);
+    return pid;
+  }
+
+  [[nodiscard]] pid_t fork_child(int reports) const {
+    const pid_t pid = vfork();
+    if (pid == 0) become_program(reports);
+    return pid;
+  }
+
+  [[noreturn]] void become_program(int reports) const noexcept {
+    ChildReport report;
+    const auto tell_parent = [&] { return write(reports, &report, sizeof report) > 0; };
+    if (take_place(reports)) {
+      if (request_.limits != nullptr) {
+        report.denials = request_.limits->impose();
+        tell_parent();
+      }
+      const struct sigaction by_default{};
+      for (int number = 1; number < NSIG; ++number) sigaction(number, &by_default, nullptr);
+      const sigset_t none{};
+      sigprocmask(SIG_SETMASK, &none, nullptr);
+      execve(request_.program.c_str(), arguments_.data(), variables_.data());
+    }
+    report.error = errno;
+    tell_parent();
+    _exit(127);
+  }
+
+  // Its descriptors, folder and group. Moves `reports` out of the way of what it closes.
+  [[nodiscard]] bool take_place(int& reports) const noexcept {
+    for (int target = 0; target < count_; ++target) {
+      if (dup2(sources_[target], target) < 0) return false;
+    }
+    if (reports != count_ && dup3(reports, count_, O_CLOEXEC) < 0) return false;
+    reports = count_;
+    closefrom(count_ + 1);
+    if (!request_.folder.empty() && chdir(request_.folder.c_str()) != 0) return false;
+    if (request_.group == SpawnRequest::Group::own_group) return setpgid(0, 0) == 0;
+    return request_.group != SpawnRequest::Group::own_session || setsid() >= 0;
+  }
+
+  const SpawnRequest& request_;
+  std::vector<char*> arguments_;
+  std::vector<char*> variables_;
+  int count_;
+  std::vector<int> sources_;
+  std::vector<Fd> copies_;
 };
 
 Fd open_pidfd(pid_t pid) {
@@ -97,11 +148,8 @@ bool is_program(const std::string& path) {
 SpawnError::SpawnError(const std::string& program, int code)
     : Error(fmt::format("cannot start {}: {}", program, errno_text(code))), code_(code) {}
 
-pid_t spawn(const SpawnRequest& request) {
-  pid_t pid = 0;
-  const int code = SpawnPlan(request).carry_out(request, pid);
-  if (code != 0) throw SpawnError(request.program, code);
-  return pid;
+Spawned spawn(const SpawnRequest& request) {
+  return SpawnPlan(request).carry_out();
 }
 
 void replace_this_process(const std::string& program, const std::vector<std::string>& arguments,
@@ -118,6 +166,33 @@ std::optional<std::string> find_program(const std::string& name, const Environme
     if (is_program(path)) return path;
   }
   return std::nullopt;
+}
+
+std::string why_not_runnable(const std::string& name, const Environment& environment,
+                             const std::string& folder) {
+  const std::string shown = shortened(name, 200);
+  const std::optional<std::string> path = find_program(name, environment, folder);
+  if (!path) {
+    return is_program(path_under(folder, name))
+               ? fmt::format("{0}: command not found; write ./{0} for the one in this folder",
+                             shown)
+               : shown + ": command not found";
+  }
+  if (!file_exists(*path)) return shown + " does not exist";
+  if (!is_program(*path)) return shown + ": Permission denied; it is not an executable file";
+
+  std::array<char, 256> start{};
+  if (read(Fd(open(path->c_str(), O_RDONLY | O_CLOEXEC)).get(), start.data(), start.size() - 1) < 0)
+    return "";
+  const std::string line = split(start.data(), '\n').front();
+  if (!line.starts_with("#!")) return "";
+  const std::vector<std::string> words = split(trim(line.substr(2)), ' ');
+  // Some interpreters overlook the carriage return after an option of theirs.
+  if (line.ends_with('\r') && (words.size() == 1 || words[0].ends_with("/env")))
+    return shown + " has Windows line endings (CRLF) in its #! line; dos2unix mends that";
+  const std::string interpreter = split(words[0], '\t').front();
+  if (file_exists(path_under(folder, interpreter))) return "";
+  return fmt::format("{} needs {}, which does not exist", shown, interpreter);
 }
 
 std::uint32_t allowed_cpu_count() {
@@ -157,7 +232,7 @@ bool wait_for_exit(pid_t pid, std::chrono::milliseconds limit) {
 }
 
 Process start_child(const SpawnRequest& request) {
-  const pid_t pid = spawn(request);
+  const pid_t pid = spawn(request).pid;
   try {
     return Process(pid);
   } catch (const Error&) {

@@ -11,6 +11,7 @@
 #include "gpuherd/common/error.hpp"
 #include "gpuherd/common/posix/environment.hpp"
 #include "gpuherd/common/posix/fd.hpp"
+#include "gpuherd/common/posix/process_limits.hpp"
 
 namespace gpuherd {
 
@@ -26,6 +27,7 @@ struct SpawnRequest {
   std::vector<int> descriptors;  // become the child's 0, 1, 2…; it inherits no others
   std::string folder;            // empty keeps this process's
   Group group = Group::inherited;
+  const ProcessLimits* limits = nullptr;  // null keeps this process's
 };
 
 class SpawnError : public Error {
@@ -37,8 +39,13 @@ class SpawnError : public Error {
   int code_;
 };
 
+struct Spawned {
+  pid_t pid = 0;
+  ProcessLimits::Denials denials;
+};
+
 // The child starts with every signal unblocked and at its default.
-pid_t spawn(const SpawnRequest& request);
+Spawned spawn(const SpawnRequest& request);
 
 // Throws a SpawnError if it cannot.
 [[noreturn]] void replace_this_process(const std::string& program,
@@ -48,6 +55,10 @@ pid_t spawn(const SpawnRequest& request);
 // Searches the PATH of `environment` as a shell in `folder` would.
 std::optional<std::string> find_program(const std::string& name, const Environment& environment,
                                         const std::string& folder);
+
+// Why `name` could not be run from there; empty if nothing is seen to be wrong with it.
+std::string why_not_runnable(const std::string& name, const Environment& environment,
+                             const std::string& folder);
 
 // How many CPUs this process may run on.
 std::uint32_t allowed_cpu_count();

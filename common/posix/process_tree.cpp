@@ -1,10 +1,14 @@
 #include "gpuherd/common/posix/process_tree.hpp"
 
+#include <fcntl.h>
+#include <pwd.h>
+
 #include <unordered_map>
 
 #include "gpuherd/common/fail.hpp"
 #include "gpuherd/common/limits.hpp"
 #include "gpuherd/common/posix/file.hpp"
+#include "gpuherd/common/text/escape.hpp"
 #include "gpuherd/common/text/strings.hpp"
 
 namespace gpuherd {
@@ -33,6 +37,24 @@ std::vector<ProcessEntry> list_processes() {
     if (entry) processes.push_back(*entry);
   }
   return processes;
+}
+
+std::string program_of(pid_t pid) {
+  try {
+    // Unlike `comm`, this is not cut to 15 bytes.
+    const Fd words = open_file(fmt::format("/proc/{}/cmdline", pid), O_RDONLY);
+    const std::string first = split(read_text_at(words.get(), kKiB, 0, "it"), '\0').front();
+    return shortened(file_name_of(split(first, ' ').front()), 40);
+  } catch (const Error&) {
+    return "";
+  }
+}
+
+std::string user_of(pid_t pid) {
+  struct stat status{};
+  if (stat(fmt::format("/proc/{}", pid).c_str(), &status) != 0) return "";
+  const passwd* user = getpwuid(status.st_uid);
+  return user != nullptr ? user->pw_name : fmt::format("user {}", status.st_uid);
 }
 
 std::vector<pid_t> descendants_of(pid_t ancestor) {

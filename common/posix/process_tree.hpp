@@ -4,6 +4,7 @@
 #include <sys/types.h>
 
 #include <optional>
+#include <string>
 #include <vector>
 
 namespace gpuherd {
@@ -18,5 +19,9 @@ struct ProcessEntry {
 std::optional<ProcessEntry> look_up_process(pid_t pid);
 std::vector<ProcessEntry> list_processes();
 std::vector<pid_t> descendants_of(pid_t ancestor);
+
+// The file name that it was started by, and its user's name. Empty if they cannot be seen.
+std::string program_of(pid_t pid);
+std::string user_of(pid_t pid);
 
 }  // namespace gpuherd

@@ -4,7 +4,6 @@
 
 #include <hwloc.h>
 
-#include "gpuherd/common/devices/device.hpp"
 #include "gpuherd/common/fail.hpp"
 #include "gpuherd/common/text/strings.hpp"
 
@@ -44,7 +43,12 @@ hwloc_obj_t find_pci(hwloc_topology_t topology, const std::optional<PciAddress>&
 
 bool is_compute_gpu(const hwloc_obj_attr_u::hwloc_pcidev_attr_s& pci) {
   const bool display = pci.class_id == 0x0300 || pci.class_id == 0x0302 || pci.class_id == 0x0380;
-  return (display || pci.class_id == 0x1200) && vendor_with_pci_id(pci.vendor_id) != Vendor::other;
+  // The Rage XL, Radeon 7000 and ES1000 drive the consoles of older servers.
+  const Vendor vendor = vendor_with_pci_id(pci.vendor_id);
+  const bool console =
+      vendor == Vendor::amd && (pci.device_id == 0x4752 || pci.device_id == 0x5159 ||
+                                pci.device_id == 0x515e || pci.device_id == 0x5969);
+  return (display || pci.class_id == 0x1200) && vendor != Vendor::other && !console;
 }
 
 }  // namespace
@@ -100,8 +104,20 @@ CpuSet Topology::allowed_cpus() const {
   return to_cpus(allowed.get());
 }
 
-CpuSet Topology::cpus_near(const std::optional<PciAddress>& device) const {
-  hwloc_obj_t object = find_pci(topology_.get(), device);
+CpuSet Topology::cpus_near(const Device& device) const {
+  std::optional<PciAddress> address = device.pci;
+  if (address && std::ranges::none_of(device.views, [](const DeviceView& view) {
+        return view.pci && view.pci_domain_known;
+      })) {
+    std::vector<DeviceView> matches = gpus();
+    std::erase_if(matches, [&](const DeviceView& gpu) {
+      return gpu.pci !=
+             PciAddress{gpu.pci->domain, address->bus, address->device, address->function};
+    });
+    if (matches.size() > 1) return {};
+    if (!matches.empty()) address = matches.front().pci;
+  }
+  hwloc_obj_t object = find_pci(topology_.get(), address);
   object = object != nullptr ? hwloc_get_non_io_ancestor_obj(topology_.get(), object)
                              : hwloc_get_root_obj(topology_.get());
   while (object->parent != nullptr && hwloc_bitmap_iszero(object->cpuset) != 0)
@@ -140,13 +156,20 @@ std::vector<unsigned> Topology::numa_nodes_of(const CpuSet& cpus) const {
   return found;
 }
 
-std::vector<PciAddress> Topology::gpus() const {
-  std::vector<PciAddress> found;
+std::vector<DeviceView> Topology::gpus() const {
+  constexpr PciAddress kIntelIntegrated{0, 0, 2, 0};
+  std::vector<DeviceView> found;
   for (hwloc_obj_t object : objects(topology_.get(), HWLOC_OBJ_PCI_DEVICE)) {
     const auto& pci = object->attr->pcidev;
-    if (is_compute_gpu(pci)) found.push_back({pci.domain, pci.bus, pci.dev, pci.func});
+    if (!is_compute_gpu(pci)) continue;
+    const PciAddress address{pci.domain, pci.bus, pci.dev, pci.func};
+    const Vendor vendor = vendor_with_pci_id(pci.vendor_id);
+    found.push_back({.name = "GPU",
+                     .vendor = vendor,
+                     .pci = address,
+                     .integrated = vendor == Vendor::intel && address == kIntelIntegrated});
   }
-  std::ranges::sort(found);
+  std::ranges::sort(found, {}, &DeviceView::pci);
   return found;
 }
 

@@ -9,7 +9,7 @@
 #include <string>
 #include <vector>
 
-#include "gpuherd/common/devices/pci_address.hpp"
+#include "gpuherd/common/devices/device.hpp"
 
 struct hwloc_topology;
 
@@ -28,15 +28,15 @@ class Topology {
 
   // Those that this process may run on; for a topology from a file, all of them.
   [[nodiscard]] CpuSet allowed_cpus() const;
-  // All CPUs if the device's place is not known.
-  [[nodiscard]] CpuSet cpus_near(const std::optional<PciAddress>& device) const;
+  // All CPUs if the device's place is not known, and none if it could be one of several.
+  [[nodiscard]] CpuSet cpus_near(const Device& device) const;
   // `cpus` grouped by core, in the machine's order.
   [[nodiscard]] std::vector<CpuSet> cores_of(const CpuSet& cpus) const;
   // The main memory next to those CPUs.
   [[nodiscard]] std::vector<unsigned> numa_nodes_of(const CpuSet& cpus) const;
 
   // Compute GPUs in PCI order, without management VGA chips.
-  [[nodiscard]] std::vector<PciAddress> gpus() const;
+  [[nodiscard]] std::vector<DeviceView> gpus() const;
   // Smaller is closer: one PCIe switch, one host bridge, one NUMA node, one package.
   [[nodiscard]] std::uint32_t distance(const std::optional<PciAddress>& a,
                                        const std::optional<PciAddress>& b) const;

@@ -17,7 +17,7 @@
 namespace gpuherd {
 
 // Raised when a client comes to rely on something that earlier dispatchers lack.
-inline constexpr std::uint32_t kProtocolVersion = 1;
+inline constexpr std::uint32_t kProtocolVersion = 2;
 
 // Replies
 
@@ -27,9 +27,11 @@ struct Welcome {
   std::int32_t pid = 0;
   std::vector<std::string> notices;
   bool paused = false;
+  std::vector<std::string> denied_nodes;  // the GPUs that its device cgroup keeps from it
 
   static auto fields(auto& self) {
-    return std::tie(self.protocol, self.version, self.pid, self.notices, self.paused);
+    return std::tie(self.protocol, self.version, self.pid, self.notices, self.paused,
+                    self.denied_nodes);
   }
 };
 
@@ -160,8 +162,9 @@ using Reply = std::variant<Welcome, Refused, Affected, Progress, JobPage, Overvi
 struct Hello {
   std::uint32_t protocol = kProtocolVersion;
   Environment mask;  // the client's visibility variables, which its jobs on buffers keep to
+  JobId caller;      // the job of this queue that the client is a part of, or 0
 
-  static auto fields(auto& self) { return std::tie(self.protocol, self.mask); }
+  static auto fields(auto& self) { return std::tie(self.protocol, self.mask, self.caller); }
 };
 
 struct Submit {
@@ -185,7 +188,8 @@ struct Attach {
 
 struct Select {
   // `failed` includes the lost. A foreground command's failure was its caller's to deal with.
-  enum class Scope : std::uint8_t { all, unfinished, failed, failed_in_background };
+  // `awaitable` are the unfinished, without those that cannot end before the client's own job does.
+  enum class Scope : std::uint8_t { all, unfinished, failed, failed_in_background, awaitable };
 
   std::vector<std::string> names;  // ids, ranges or names
   Scope scope = Scope::all;        // applies where there are no names
@@ -291,8 +295,16 @@ struct GetTiles {};
 // connection closes it cancels all jobs, removes its own files and leaves.
 struct Own {};
 
-using Request = std::variant<Hello, Submit, Attach, Select, WatchJobs, GetJobs, GetOverview, Cancel,
-                             Retry, Clean, SetPaused, Stop, ShareBuffer, ReleaseBuffer,
-                             DefineKernel, RunOnBuffers, CancelTicket, GetTiles, Own>;
+// The failed and lost jobs that bear one of these names, but that the name no longer stands for.
+struct SelectPassedOver {
+  std::vector<std::string> names;
+
+  static auto fields(auto& self) { return std::tie(self.names); }
+};
+
+using Request =
+    std::variant<Hello, Submit, Attach, Select, WatchJobs, GetJobs, GetOverview, Cancel, Retry,
+                 Clean, SetPaused, Stop, ShareBuffer, ReleaseBuffer, DefineKernel, RunOnBuffers,
+                 CancelTicket, GetTiles, Own, SelectPassedOver>;
 
 }  // namespace gpuherd

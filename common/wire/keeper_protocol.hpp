@@ -12,6 +12,7 @@
 
 #include "gpuherd/common/ids.hpp"
 #include "gpuherd/common/posix/environment.hpp"
+#include "gpuherd/common/posix/process_limits.hpp"
 #include "gpuherd/common/wire/helper_descriptors.hpp"
 
 namespace gpuherd {
@@ -34,12 +35,13 @@ struct RunCommand {
   std::uint64_t most_log_bytes = 0;
   std::optional<std::chrono::milliseconds> timeout;
   std::chrono::milliseconds kill_grace{};
-  std::uint64_t most_open_files = 0;
+  std::uint64_t most_open_files = 0;  // from a dispatcher of protocol 1, in place of `limits`
+  std::optional<ProcessLimits> limits;
 
   static auto fields(auto& self) {
     return std::tie(self.attempt, self.arguments, self.environment, self.folder, self.umask,
                     self.log, self.most_log_bytes, self.timeout, self.kill_grace,
-                    self.most_open_files);
+                    self.most_open_files, self.limits);
   }
 };
 
@@ -72,10 +74,11 @@ struct CommandEnded {
   std::int64_t finished_at = 0;
   std::uint64_t log_bytes = 0;
   std::string output_tail;
+  std::vector<std::string> warnings;
 
   static auto fields(auto& self) {
     return std::tie(self.attempt, self.cause, self.wait_status, self.problem, self.finished_at,
-                    self.log_bytes, self.output_tail);
+                    self.log_bytes, self.output_tail, self.warnings);
   }
 };
 

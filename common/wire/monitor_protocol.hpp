@@ -32,9 +32,13 @@ struct GpuProcess {
   std::vector<std::int32_t> lineage;
   std::uint64_t bytes = 0;
   bool computes = false;  // unlike a display server
+  bool draws = false;
+  std::string program;  // these two are empty where `lineage` is
+  std::string user;
 
   static auto fields(auto& self) {
-    return std::tie(self.pid, self.lineage, self.bytes, self.computes);
+    return std::tie(self.pid, self.lineage, self.bytes, self.computes, self.draws, self.program,
+                    self.user);
   }
 };
 
@@ -43,9 +47,12 @@ struct DeviceSample {
   std::vector<GpuProcess> processes;
   std::optional<std::uint32_t> load_percent;
   std::optional<std::uint32_t> celsius;
+  bool knows_free_bytes = true;   // a GPU that shares the host's memory does not
+  std::optional<bool> exclusive;  // whether its compute mode is exclusive-process
 
   static auto fields(auto& self) {
-    return std::tie(self.free_bytes, self.processes, self.load_percent, self.celsius);
+    return std::tie(self.free_bytes, self.processes, self.load_percent, self.celsius,
+                    self.knows_free_bytes, self.exclusive);
   }
 };
 

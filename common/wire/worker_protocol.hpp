@@ -84,9 +84,10 @@ struct TileEnded {
   TileOutcome outcome = TileOutcome::done;
   std::chrono::nanoseconds busy{};
   std::string message;
+  std::uint64_t block = 1;  // after getting a kernel ready: its tiles begin at multiples of this
 
   static auto fields(auto& self) {
-    return std::tie(self.tile, self.outcome, self.busy, self.message);
+    return std::tie(self.tile, self.outcome, self.busy, self.message, self.block);
   }
 };
 

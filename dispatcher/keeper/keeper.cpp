@@ -14,6 +14,7 @@
 #include "gpuherd/common/posix/process.hpp"
 #include "gpuherd/common/posix/process_tree.hpp"
 #include "gpuherd/common/text/escape.hpp"
+#include "gpuherd/common/text/strings.hpp"
 #include "gpuherd/common/text/units.hpp"
 #include "gpuherd/dispatcher/keeper/command.hpp"
 
@@ -22,7 +23,8 @@ namespace {
 
 using Cause = CommandEnded::Cause;
 
-constexpr std::chrono::seconds kLogCheckPeriod{2};
+// A `tee` or a helper of Python's ends by itself, just after the command.
+constexpr std::chrono::milliseconds kTimeToFollow{1000};
 // A process may fork between being listed and being killed.
 constexpr std::chrono::milliseconds kKillAgainAfter{50};
 // The record is one page.
@@ -39,6 +41,7 @@ Keeper::Keeper(Fd channel, Fd record) : channel_(std::move(channel)), record_(st
   sigemptyset(&handled);
   for (const int signal : {SIGCHLD, SIGUSR1, SIGTERM, SIGINT, SIGHUP}) sigaddset(&handled, signal);
   sigprocmask(SIG_BLOCK, &handled, nullptr);
+  std::signal(SIGXFSZ, SIG_IGN);
   signals_ = Fd(signalfd(-1, &handled, SFD_CLOEXEC | SFD_NONBLOCK));
   if (!signals_ || prctl(PR_SET_CHILD_SUBREAPER, 1) != 0) fail_errno("cannot become a keeper");
 }
@@ -67,33 +70,37 @@ void Keeper::serve() {
 
 CommandEnded Keeper::run(const RunCommand& command, std::vector<Fd> attached) {
   CommandEnded outcome{command.attempt};
-  Fd log;
   try {
-    if (attached.empty()) log = open_log(command);
-    std::array streams{kNullDevice, log.get(), log.get()};
-    std::ranges::transform(attached, streams.begin(), &Fd::get);
-    const pid_t child = start_command(command, streams);
+    if (attached.empty()) attached.push_back(log_.emplace(command).take_inlet());
+    std::array streams{kNullDevice, attached[0].get(), attached[0].get()};
+    if (!log_) std::ranges::transform(attached, streams.begin(), &Fd::get);
+    const Spawned child = start_command(command, streams);
     attached.clear();
-    supervise(command, child, log.get(), outcome);
+    if (const std::vector<std::string> denied = names_of(child.denials); !denied.empty()) {
+      outcome.warnings.push_back(
+          fmt::format("did not get its submitter's {}, as the dispatcher was started with less; "
+                      "`gpuherd stop` has the next command start another",
+                      join(denied, ", ")));
+    }
+    supervise(command, child.pid, outcome);
   } catch (const StartFailure& failure) {
     outcome.cause = failure.is_shortage() ? Cause::postponed : Cause::not_started;
     outcome.wait_status = W_EXITCODE(failure.exit_code(), 0);
     outcome.problem = shortened(failure.what(), kLongestProblem);
   }
-  if (log && outcome.wait_status != 0) outcome.output_tail = end_of_output(command.log);
-  if (log) outcome.log_bytes = bound_log(log.get(), command.most_log_bytes);
+  if (log_) log_->finish(outcome);
+  log_.reset();
   return outcome;
 }
 
-void Keeper::supervise(const RunCommand& command, pid_t child, int log, CommandEnded& outcome) {
+void Keeper::supervise(const RunCommand& command, pid_t child, CommandEnded& outcome) {
   const Clock::time_point deadline =
       command.timeout ? Clock::now() + *command.timeout : Clock::time_point::max();
-  Clock::time_point next_log_check =
-      log >= 0 ? Clock::now() + kLogCheckPeriod : Clock::time_point::max();
+
   status_.reset();
   bool processes_left = true;
   while (!status_ && outcome.cause == Cause::own_accord) {
-    const bool cancelled = wait_for_event(std::min(deadline, next_log_check), command.attempt);
+    const bool cancelled = wait_for_event(deadline, command.attempt);
     processes_left = reap(child);
     if (status_) break;
     if (cancelled) {
@@ -101,16 +108,29 @@ void Keeper::supervise(const RunCommand& command, pid_t child, int log, CommandE
     } else if (command.timeout && Clock::now() >= deadline) {
       outcome.cause = Cause::timed_out;
       outcome.problem = "timed out after " + format_duration(*command.timeout);
-    } else if (Clock::now() >= next_log_check) {
-      bound_log(log, command.most_log_bytes);
-      next_log_check = Clock::now() + kLogCheckPeriod;
     }
   }
+  if (processes_left && status_) processes_left = await_leftovers(command, child, outcome);
   // What a command leaves running could still hold the GPU.
   if (processes_left) end_tree(command, child);
   outcome.wait_status = status_.value_or(0);
   if (terminated_ && (outcome.wait_status != 0 || outcome.cause == Cause::cancelled))
     outcome.cause = Cause::interrupted;
+}
+
+bool Keeper::await_leftovers(const RunCommand& command, pid_t child, CommandEnded& outcome) {
+  const Clock::time_point deadline = Clock::now() + std::min(kTimeToFollow, command.kill_grace);
+  for (bool cancelled = false; !cancelled && Clock::now() < deadline;) {
+    cancelled = wait_for_event(deadline, command.attempt);
+    if (!reap(child)) return false;
+  }
+  const std::vector<pid_t> left = descendants_of(getpid());
+  if (left.empty()) return true;
+  outcome.warnings.push_back(
+      fmt::format("left {}{} running, which gpuherd ended; if that was its work, `wait` for it",
+                  program_of(left.front()),
+                  left.size() > 1 ? fmt::format(" and {} more", left.size() - 1) : ""));
+  return true;
 }
 
 void Keeper::end_tree(const RunCommand& command, pid_t child) {
@@ -149,9 +169,11 @@ bool Keeper::wait_for_event(Clock::time_point deadline, Attempt attempt) {
   };
   if (asked_to_end()) return true;
 
-  std::array<pollfd, 2> events{
-      {{signals_.get(), POLLIN, 0}, {channel_ ? channel_->fd() : -1, POLLIN, 0}}};
+  std::array<pollfd, 3> events{{{signals_.get(), POLLIN, 0},
+                                {channel_ ? channel_->fd() : -1, POLLIN, 0},
+                                {log_ ? log_->fd() : -1, POLLIN, 0}}};
   poll_until(events, deadline);
+  if (events[2].revents != 0) log_->copy_some();
   bool signalled_to_end = false;
   for (signalfd_siginfo signal{};
        events[0].revents != 0 && read(signals_.get(), &signal, sizeof signal) > 0;) {

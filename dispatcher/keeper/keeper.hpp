@@ -5,6 +5,7 @@
 
 #include "gpuherd/common/jobs/record_file.hpp"
 #include "gpuherd/common/wire/channel.hpp"
+#include "gpuherd/dispatcher/keeper/job_log.hpp"
 
 namespace gpuherd {
 
@@ -21,7 +22,9 @@ class Keeper {
   using Clock = std::chrono::steady_clock;
 
   CommandEnded run(const RunCommand& command, std::vector<Fd> attached);
-  void supervise(const RunCommand& command, pid_t child, int log, CommandEnded& outcome);
+  void supervise(const RunCommand& command, pid_t child, CommandEnded& outcome);
+  // For a command that has exited. Whether any of its processes is still left after a moment.
+  bool await_leftovers(const RunCommand& command, pid_t child, CommandEnded& outcome);
   void end_tree(const RunCommand& command, pid_t child);
   // Whether any process is left.
   bool reap(pid_t child);
@@ -32,6 +35,7 @@ class Keeper {
   RecordFile record_;
   Fd signals_;
   bool terminated_ = false;
+  std::optional<JobLog> log_;  // of a command that is not in the foreground
   std::optional<int> status_;  // of the command itself
 };
 

@@ -1,8 +1,11 @@
 #include "gpuherd/dispatcher/monitor/nvml.hpp"
 
 #include <algorithm>
+#include <array>
+#include <cstring>
 
 #include "gpuherd/common/posix/process_tree.hpp"
+#include "gpuherd/common/text/strings.hpp"
 
 namespace gpuherd {
 namespace {
@@ -29,6 +32,16 @@ struct Utilization {
 constexpr unsigned long long kNotAvailable = ~0ULL;
 constexpr int kNvLinkCapability = 2;
 constexpr int kDieSensor = 0;
+constexpr int kExclusiveProcessMode = 3;
+
+// Drivers 535 before 535.98 gave the same functions a longer record.
+std::size_t process_record_bytes(const NvmlLibrary& nvml) {
+  std::array<char, 96> text{};
+  nvml.call("nvmlSystemGetDriverVersion", text.data(), unsigned{text.size() - 1});
+  const std::vector<std::string> version = split(text.data(), '.');
+  const bool longer = version.size() > 1 && version[0] == "535" && parse_digits(version[1]) < 98U;
+  return sizeof(ProcessInfo) + (longer ? sizeof(unsigned long long) : 0);
+}
 
 std::vector<std::int32_t> lineage_of(pid_t pid) {
   constexpr std::size_t kDeepest = 256;
@@ -42,11 +55,11 @@ std::vector<std::int32_t> lineage_of(pid_t pid) {
 
 }  // namespace
 
-Nvml::Nvml() : started_(call("nvmlInit_v2")) {}
+Nvml::Nvml() : process_record_bytes_(process_record_bytes(*this)) {}
 
 Nvml::Handle Nvml::find(const MonitoredDevice& device) const {
   Handle handle = nullptr;
-  if (!started_) return nullptr;
+
   if (device.uuid)
     return call("nvmlDeviceGetHandleByUUID", device.uuid->c_str(), &handle) ? handle : nullptr;
   return device.pci && call("nvmlDeviceGetHandleByPciBusId_v2", device.pci->text().c_str(), &handle)
@@ -54,24 +67,34 @@ Nvml::Handle Nvml::find(const MonitoredDevice& device) const {
              : nullptr;
 }
 
-void Nvml::add_processes(Handle device, const std::string& kind, DeviceSample& sample) const {
+bool Nvml::add_processes(Handle device, const std::string& kind, DeviceSample& sample) const {
   constexpr unsigned kMostProcesses = 1024;
-  std::vector<ProcessInfo> found(kMostProcesses);
+  std::vector<std::byte> records(kMostProcesses * process_record_bytes_);
   unsigned count = kMostProcesses;
   const std::string function = "nvmlDeviceGet" + kind + "RunningProcesses";
-  if (!call((function + "_v3").c_str(), device, &count, found.data())) {
+  if (!call((function + "_v3").c_str(), device, &count, records.data())) {
     count = kMostProcesses;
-    if (!call((function + "_v2").c_str(), device, &count, found.data())) return;
+    if (!call((function + "_v2").c_str(), device, &count, records.data())) return false;
   }
-  found.resize(std::min(count, kMostProcesses));
-  for (const ProcessInfo& info : found) {
+  // A process that is in several lists has all of its memory in each. Within one list pids can
+  // repeat, where a container hides them.
+  const auto earlier = std::ssize(sample.processes);
+  for (std::size_t i = 0; i < std::min(count, kMostProcesses); ++i) {
+    ProcessInfo info{};
+    std::memcpy(&info, &records[i * process_record_bytes_], sizeof info);
     const auto pid = static_cast<std::int32_t>(info.pid);
-    // A process that both draws and computes is in both lists, with all of its memory.
-    if (kind == "Graphics" && std::ranges::count(sample.processes, pid, &GpuProcess::pid) > 0)
-      continue;
-    sample.processes.push_back(
-        {pid, lineage_of(pid), info.bytes == kNotAvailable ? 0 : info.bytes, kind != "Graphics"});
+    const auto last = sample.processes.begin() + earlier;
+    const auto known = std::ranges::find(sample.processes.begin(), last, pid, &GpuProcess::pid);
+    GpuProcess& process = known != last ? *known
+                                        : sample.processes.emplace_back(GpuProcess{
+                                              .pid = pid,
+                                              .lineage = lineage_of(pid),
+                                              .bytes = info.bytes == kNotAvailable ? 0 : info.bytes,
+                                              .program = program_of(pid),
+                                              .user = user_of(pid)});
+    (kind == "Graphics" ? process.draws : process.computes) = true;
   }
+  return true;
 }
 
 std::optional<DeviceSample> Nvml::sample(const MonitoredDevice& device) const {
@@ -81,9 +104,10 @@ std::optional<DeviceSample> Nvml::sample(const MonitoredDevice& device) const {
   MemoryInfo before{};
   MemoryInfo after{};
   DeviceSample sample;
-  if (!call("nvmlDeviceGetMemoryInfo", handle, &before)) return std::nullopt;
-  add_processes(handle, "Compute", sample);
-  add_processes(handle, "Graphics", sample);
+  sample.knows_free_bytes = call("nvmlDeviceGetMemoryInfo", handle, &before);
+  bool knows_processes = false;
+  for (const char* kind : {"Compute", "MPSCompute", "Graphics"})
+    knows_processes |= add_processes(handle, kind, sample);
   call("nvmlDeviceGetMemoryInfo", handle, &after);
   sample.free_bytes = std::max(before.free, after.free);
 
@@ -92,6 +116,10 @@ std::optional<DeviceSample> Nvml::sample(const MonitoredDevice& device) const {
     sample.load_percent = utilization.gpu;
   unsigned celsius = 0;
   if (call("nvmlDeviceGetTemperature", handle, kDieSensor, &celsius)) sample.celsius = celsius;
+  int mode = 0;
+  if (call("nvmlDeviceGetComputeMode", handle, &mode))
+    sample.exclusive = mode == kExclusiveProcessMode;
+  if (!sample.knows_free_bytes && !knows_processes && !sample.load_percent) return std::nullopt;
   return sample;
 }
 

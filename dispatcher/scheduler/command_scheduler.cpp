@@ -16,7 +16,7 @@ CommandScheduler::CommandScheduler(const std::vector<DeviceSpec>& devices, Sched
 
 void CommandScheduler::add(JobId job, Rank rank, const CommandRequest& request) {
   if (request.gpus == 0) {
-    without_devices_.emplace(rank, job);
+    pools_[request.depth].waiting.emplace(rank, job);
     return;
   }
   const auto line = lines_.try_emplace(request).first;
@@ -30,7 +30,7 @@ void CommandScheduler::add(JobId job, Rank rank, const CommandRequest& request) 
 
 void CommandScheduler::withdraw(Rank rank, const CommandRequest& request) {
   if (request.gpus == 0) {
-    without_devices_.erase(rank);
+    pools_[request.depth].waiting.erase(rank);
     return;
   }
   const auto line = lines_.find(request);
@@ -50,14 +50,14 @@ void CommandScheduler::withdraw(Rank rank, const CommandRequest& request) {
 void CommandScheduler::adopt(JobId job, const CommandRequest& request,
                              const std::vector<DeviceIndex>& devices) {
   for (const DeviceIndex device : devices) bookings_[device].book(request.memory);
-  if (devices.empty()) ++running_without_devices_;
-  grants_[job] = {devices, request.memory};
+  if (devices.empty()) ++pools_[request.depth].running;
+  grants_[job] = {devices, request.memory, request.depth};
 }
 
 void CommandScheduler::release(JobId job) {
   const Grant grant = std::move(grants_.extract(job).mapped());
   for (const DeviceIndex device : grant.devices) bookings_[device].release(grant.memory);
-  if (grant.devices.empty()) --running_without_devices_;
+  if (grant.devices.empty()) --pools_[grant.depth].running;
 }
 
 void CommandScheduler::start(JobId job, const CommandRequest& request,
@@ -67,13 +67,19 @@ void CommandScheduler::start(JobId job, const CommandRequest& request,
 }
 
 void CommandScheduler::start_without_devices() {
-  while (!without_devices_.empty() && running_without_devices_ < limits_.jobs_without_device) {
-    start(without_devices_.extract(without_devices_.begin()).mapped(), {.gpus = 0}, {});
+  std::erase_if(pools_, [](const auto& entry) {
+    return entry.second.waiting.empty() && entry.second.running == 0;
+  });
+  for (auto& [depth, pool] : pools_) {
+    while (!pool.waiting.empty() && pool.running < limits_.jobs_without_device)
+      start(pool.waiting.extract(pool.waiting.begin()).mapped(), {.gpus = 0, .depth = depth}, {});
   }
 }
 
-void CommandScheduler::place(KernelAccess& access, bool may_start) {
+void CommandScheduler::place(KernelAccess& access, bool may_start, const std::set<JobId>& waiters) {
   if (heads_.empty()) return;
+  const std::optional<Room> room =
+      waiters.empty() ? std::nullopt : std::optional(room_beside(waiters));
   const std::vector<std::optional<Rank>> kernel_demand = kernels_.demand();
   DeviceSet unclaimed;
   for (DeviceIndex device = 0; device < devices_.size(); ++device) {
@@ -83,10 +89,13 @@ void CommandScheduler::place(KernelAccess& access, bool may_start) {
 
   for (auto head = heads_.begin(); head != heads_.end() && unclaimed.any();) {
     const Rank rank = head->first;
-    const auto& [request, line] = *head->second;
+    const CommandRequest& request = head->second->first;
+    const Line& line = head->second->second;
     std::vector<DeviceIndex> offered = request.devices;
     std::erase_if(offered, [&](DeviceIndex device) {
-      return !unclaimed[device] || kernel_demand[device].value_or(rank) < rank;
+      // To wait for a waiter's device, and claim others meanwhile, could keep it waiting for ever.
+      return !unclaimed[device] || kernel_demand[device].value_or(rank) < rank ||
+             (room && !room->devices[device].fits_now(request.memory));
     });
     Choice choice = choose(request, std::move(offered));
     if (choice.ready && may_start) {
@@ -147,9 +156,33 @@ void CommandScheduler::bar_kernels(KernelAccess& access) const {
   }
 }
 
-std::string CommandScheduler::obstacle(DeviceIndex device, const CommandRequest& request) const {
-  const DeviceBooking& booking = bookings_[device];
-  return booking.fits_now(request.memory) ? "" : booking.obstacle(request.memory);
+CommandScheduler::Room CommandScheduler::room_beside(const std::set<JobId>& running) const {
+  Room room;
+  for (const DeviceBooking& booking : bookings_) room.devices.push_back(booking.vacated());
+  std::map<std::uint32_t, std::uint32_t> cores_taken;
+  for (const JobId job : running) {
+    const auto grant = grants_.find(job);
+    if (grant == grants_.end()) continue;
+    const auto& [devices, memory, depth] = grant->second;
+    for (const DeviceIndex device : devices) room.devices[device].book(memory);
+    if (devices.empty() && ++cores_taken[depth] >= limits_.jobs_without_device)
+      room.full_depths.insert(depth);
+  }
+  return room;
+}
+
+bool CommandScheduler::Room::admits(const CommandRequest& request) const {
+  if (request.gpus == 0) return !full_depths.contains(request.depth);
+  const auto fits = [&](DeviceIndex device) { return devices[device].fits_now(request.memory); };
+  return std::cmp_greater_equal(std::ranges::count_if(request.devices, fits), request.gpus);
+}
+
+bool CommandScheduler::Room::admits(const KernelRequest& request) const {
+  for (DeviceIndex device = 0; device < devices.size(); ++device) {
+    if (request.devices[device] && devices[device].has_room_for_worker()) return true;
+  }
+  // A job whose devices are gone is kept out by nobody.
+  return request.devices.none();
 }
 
 }  // namespace gpuherd

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <set>
 #include <string>
 #include <unordered_map>
 #include <vector>
@@ -31,14 +32,22 @@ class CommandScheduler {
   void set_distances(Distances distances) { distances_ = std::move(distances); }
 
   void start_without_devices();
-  // With `may_start` false, commands only keep their places.
-  void place(KernelAccess& access, bool may_start);
+  // With `may_start` false, commands only keep their places. `waiters` are running commands that
+  // wait for other jobs.
+  void place(KernelAccess& access, bool may_start, const std::set<JobId>& waiters);
   void bar_kernels(KernelAccess& access) const;
 
   [[nodiscard]] bool has_commands_for_devices() const { return !heads_.empty(); }
   [[nodiscard]] const DeviceBooking& booking(DeviceIndex device) const { return bookings_[device]; }
-  // Empty if nothing of the commands that run is in its way.
-  [[nodiscard]] std::string obstacle(DeviceIndex device, const CommandRequest& request) const;
+  // What is left for others for as long as some commands run.
+  struct Room {
+    std::vector<DeviceBooking> devices;
+    std::set<std::uint32_t> full_depths;
+
+    [[nodiscard]] bool admits(const CommandRequest& request) const;
+    [[nodiscard]] bool admits(const KernelRequest& request) const;
+  };
+  [[nodiscard]] Room room_beside(const std::set<JobId>& running) const;
 
  private:
   using Line = std::map<Rank, JobId>;
@@ -47,6 +56,14 @@ class CommandScheduler {
   struct Grant {
     std::vector<DeviceIndex> devices;
     std::optional<std::uint64_t> memory;
+    std::uint32_t depth = 0;
+  };
+
+  // Commands without devices. Each depth has cores of its own, so that those that wait for jobs
+  // that they have submitted cannot keep them from starting.
+  struct Pool {
+    Line waiting;
+    std::uint32_t running = 0;
   };
 
   // The devices for a command, and whether they are ready for it.
@@ -67,8 +84,7 @@ class CommandScheduler {
 
   Lines lines_;
   std::map<Rank, Lines::iterator> heads_;
-  Line without_devices_;
-  std::uint32_t running_without_devices_ = 0;
+  std::map<std::uint32_t, Pool> pools_;
   std::unordered_map<JobId, Grant> grants_;
 };
 

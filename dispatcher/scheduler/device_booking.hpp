@@ -19,6 +19,10 @@ class DeviceBooking {
   void release(std::optional<std::uint64_t> memory);
   void set_usage(const DeviceUsage& usage) { usage_ = usage; }
 
+  // The same device with nobody on it.
+  [[nodiscard]] DeviceBooking vacated() const;
+
+  [[nodiscard]] bool is_exclusive() const { return usage_.exclusive.value_or(device_->exclusive); }
   [[nodiscard]] std::uint32_t jobs() const { return jobs_; }
   [[nodiscard]] bool is_held_alone() const { return held_alone_; }
   [[nodiscard]] std::uint64_t reserved_bytes() const {
@@ -31,13 +35,17 @@ class DeviceBooking {
   // Once our own commands have ended.
   [[nodiscard]] bool fits_in_time(std::optional<std::uint64_t> memory) const;
   [[nodiscard]] bool has_room_for_worker() const {
+    if (is_exclusive()) return jobs_ == 0 && !usage_.in_use;
     return !held_alone_ && (jobs_ == 0 || free_bytes() >= worker_bytes());
   }
 
-  // "0000:3b:00.0 has 22 GiB free", for a command that does not fit now.
-  [[nodiscard]] std::string obstacle(std::optional<std::uint64_t> memory) const;
+  // For a command that does not fit now.
+  [[nodiscard]] Obstacle obstacle(std::optional<std::uint64_t> memory) const;
 
  private:
+  [[nodiscard]] bool needs_it_alone(std::optional<std::uint64_t> memory) const {
+    return !memory || is_exclusive();
+  }
   [[nodiscard]] std::uint64_t free_bytes() const;
   [[nodiscard]] std::uint64_t worker_bytes() const;
 

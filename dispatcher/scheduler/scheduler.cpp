@@ -4,9 +4,6 @@
 
 #include <fmt/core.h>
 
-#include "gpuherd/common/text/strings.hpp"
-#include "gpuherd/common/text/units.hpp"
-
 namespace gpuherd {
 
 Scheduler::Scheduler(std::vector<DeviceSpec> devices, SchedulerLimits limits)
@@ -127,8 +124,8 @@ void Scheduler::set_paused(bool whole_queue, const DeviceSet& devices) {
 Decisions Scheduler::decide(Time now) {
   kernels_.tend(now);
   KernelAccess access{.paused = paused_devices_};
-  if (!queue_paused_ && !commands_held_) commands_.start_without_devices();
-  commands_.place(access, !commands_held_);
+  if (!queue_paused_ && hold_ != Hold::all) commands_.start_without_devices();
+  commands_.place(access, hold_ == Hold::none, waiters());
   commands_.bar_kernels(access);
   kernels_.hand_out(access, now);
   for (Decision& decision : decisions_) number_attempt(decision);
@@ -146,63 +143,6 @@ void Scheduler::number_attempt(Decision& decision) {
   if (auto* open = std::get_if<OpenFiles>(&decision)) open->attempt = running(open->job, true);
   if (auto* close = std::get_if<CloseKernelJob>(&decision))
     close->attempt = running(close->job, false);
-}
-
-std::string Scheduler::why_waiting(JobId id) const {
-  const auto found = jobs_.find(id);
-  if (found == jobs_.end()) return "";
-  const Job& job = found->second;
-  if (job.phase == Job::Phase::held) return "waits for the client that runs it in the foreground";
-  if (const auto awaited = dependencies_.awaited_by(id)) {
-    return awaited->size() == 1
-               ? fmt::format("waits for job {}", awaited->first.value)
-               : fmt::format("waits for jobs {}-{}", awaited->first.value, awaited->last.value);
-  }
-  const auto* command = std::get_if<CommandRequest>(&job.request.work);
-  if (job.phase == Job::Phase::running) return command != nullptr ? "" : why_no_device(job);
-  if (queue_paused_) return "the queue is paused";
-  if (command != nullptr && command->gpus == 0) return "waits for a free core";
-  const std::string why = why_no_device(job);
-  return why.empty() ? "waits for its turn" : why;
-}
-
-std::string Scheduler::why_no_device(const Job& job) const {
-  constexpr std::size_t kMostNamed = 3;
-  const auto* command = std::get_if<CommandRequest>(&job.request.work);
-  std::vector<DeviceIndex> wanted =
-      command != nullptr ? command->devices : std::vector<DeviceIndex>();
-  for (DeviceIndex device = 0; command == nullptr && device < devices_.size(); ++device) {
-    if (std::get<KernelRequest>(job.request.work).devices[device]) wanted.push_back(device);
-  }
-  KernelAccess access;
-  commands_.bar_kernels(access);
-
-  std::vector<std::string> obstacles;
-  for (const DeviceIndex device : wanted) {
-    const std::string& id = devices_[device].id;
-    if (const std::string& why = kernels_.worker(device).set_aside_reason(); !why.empty()) {
-      obstacles.push_back(fmt::format("{} is set aside ({})", id, why));
-    } else if (paused_devices_[device] && job.phase != Job::Phase::running) {
-      obstacles.push_back(id + " is paused");
-    } else if (command != nullptr) {
-      obstacles.push_back(commands_.obstacle(device, *command));
-    } else if (access.barred[device]) {
-      obstacles.push_back(id + " is taken");
-    }
-  }
-  std::erase(obstacles, "");
-  const std::uint32_t count = command != nullptr ? command->gpus : 1;
-  if (wanted.size() - obstacles.size() >= count) return "";
-
-  std::string need = count == 1 ? "a device" : counted(count, "device");
-  if (command != nullptr && command->memory) {
-    need = format_size(*command->memory) + (count == 1 ? "" : " on each of " + need);
-  }
-  if (const std::size_t all = obstacles.size(); all > kMostNamed) {
-    obstacles.resize(kMostNamed);
-    obstacles.push_back(fmt::format("and {} more", all - kMostNamed));
-  }
-  return fmt::format("needs {}; {}", need, join(obstacles, ", "));
 }
 
 }  // namespace gpuherd

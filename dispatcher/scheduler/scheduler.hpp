@@ -1,5 +1,7 @@
 #pragma once
 
+#include <map>
+#include <set>
 #include <string>
 #include <unordered_map>
 #include <variant>
@@ -17,6 +19,7 @@ struct JobRequest {
   std::int32_t priority = 0;
   std::uint32_t attempts = 0;      // made so far
   std::uint32_t last_attempt = 1;  // a failure of this one is final
+  std::uint32_t depth = 0;  // 1 if it was submitted from inside a job, 2 if that one was too…
 };
 
 // The life of every unfinished job: dependencies, attempts and cancellation. Events only change
@@ -58,8 +61,17 @@ class Scheduler {
   }
   void set_distances(Distances distances) { commands_.set_distances(std::move(distances)); }
   void set_paused(bool whole_queue, const DeviceSet& devices);
-  // While held, commands keep their places but do not start.
-  void hold_commands(bool held) { commands_held_ = held; }
+  // Commands that are held keep their places but do not start.
+  enum class Hold : std::uint8_t { none, those_for_devices, all };
+  void hold_commands(Hold hold) { hold_ = hold; }
+
+  // For a client inside the job `caller` that waits for `jobs`. Throws if that could never end.
+  using WaitId = std::uint64_t;
+  WaitId begin_wait(JobId caller, const JobRanges& jobs);
+  void end_wait(WaitId wait) { waits_.erase(wait); }
+  // Leaves out those that cannot end before `caller` does, unless they come from inside a job and
+  // lack only what `caller` holds: to pass over those would hide that they have not run.
+  void keep_those_to_wait_for(JobId caller, std::vector<JobId>& jobs) const;
 
   Decisions decide(Time now);
   // When `decide` must be called even if nothing happens.
@@ -82,11 +94,20 @@ class Scheduler {
     bool cancelled = false;
   };
 
+  struct Wait {
+    JobId caller;
+    JobRanges jobs;
+  };
+
   void make_ready(JobId id, Job& job);
   void end(JobId id, JobState state, std::string reason);
   Job* find_running(Attempt attempt);
   void number_attempt(Decision& decision);
   [[nodiscard]] std::string why_no_device(const Job& job) const;
+  [[nodiscard]] std::optional<Obstacle> obstacle(const Job& job, DeviceIndex device) const;
+  // The jobs that cannot end before `caller` does, itself included.
+  [[nodiscard]] std::set<JobId> stuck_behind(JobId caller) const;
+  [[nodiscard]] std::set<JobId> waiters() const;
 
   std::vector<DeviceSpec> devices_;
   Decisions decisions_;
@@ -96,7 +117,9 @@ class Scheduler {
   std::unordered_map<JobId, Job> jobs_;
   std::uint64_t arrivals_ = 0;
   bool queue_paused_ = false;
-  bool commands_held_ = false;
+  Hold hold_ = Hold::none;
+  std::map<WaitId, Wait> waits_;
+  WaitId last_wait_ = 0;
   DeviceSet paused_devices_;
 };
 

@@ -111,7 +111,7 @@ void TileScheduler::on_tile_ended(DeviceIndex device, const TileEnded& report, T
   if (!flight) return;
   start_clock(device, now);
   if (report.outcome == TileOutcome::done) {
-    workers_[device].note_success(*flight);
+    workers_[device].note_success(*flight, report.block);
     if (flight->is_warm_up()) return;
     rates_.record(flight->profile, device, flight->piece.count, report.busy);
     on_piece_done(device, *flight, now);

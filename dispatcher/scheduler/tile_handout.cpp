@@ -1,5 +1,6 @@
 // TileScheduler: which job's rows go to which device next.
 #include <algorithm>
+#include <numeric>
 
 #include "gpuherd/dispatcher/scheduler/tile_scheduler.hpp"
 
@@ -100,9 +101,12 @@ bool TileScheduler::serve(Job& job, const DeviceSet& usable, const DeviceSet& op
   if (candidates_.empty()) return false;
 
   const bool fresh = job.lost.empty();
-  const std::optional<Cut> cut = fresh ? cut_tile(candidates_, *job.request.rows - job.next_row)
-                                       : place_whole(candidates_, job.lost.back().count);
+  const std::uint64_t block =
+      keep_aligned_candidates(job, fresh ? job.next_row : job.lost.back().first);
+  std::optional<Cut> cut = fresh ? cut_tile(candidates_, *job.request.rows - job.next_row)
+                                 : place_whole(candidates_, job.lost.back().count);
   if (!cut) return false;
+  if (fresh) cut->rows = in_whole_blocks(job.next_row, cut->rows, *job.request.rows, block);
   const Piece piece = fresh ? Piece{job.next_row, cut->rows} : job.lost.back();
   if (fresh) {
     job.next_row += cut->rows;
@@ -171,6 +175,22 @@ void TileScheduler::list_candidates(const Job& job, const DeviceSet& usable, con
                            least_rows(job, device), takes && worker.has_room_for_part(), takes,
                            rates_.is_lesser(device)});
   }
+}
+
+// A kernel's block may differ between devices. Returns a number of rows that is whole blocks on all
+// of them, and leaves out those for which `first_row` lies inside a block.
+std::uint64_t TileScheduler::keep_aligned_candidates(const Job& job, std::uint64_t first_row) {
+  const auto block_on = [&](const Candidate& candidate) {
+    return workers_[candidate.device].block_of(job.request.kernel);
+  };
+  const auto is_aligned = [&](const Candidate& candidate) {
+    return first_row % block_on(candidate) == 0;
+  };
+  std::uint64_t common = 1;
+  for (const Candidate& candidate : candidates_) common = std::lcm(common, block_on(candidate));
+  if (std::ranges::any_of(candidates_, is_aligned))
+    std::erase_if(candidates_, std::not_fn(is_aligned));
+  return common;
 }
 
 void TileScheduler::send(Job& job, const Piece& piece, const Cut& cut, Time now) {

@@ -90,6 +90,7 @@ class TileScheduler {
   bool open_files(Job& job);
   bool warm_up(const Job& job, const DeviceSet& usable, const DeviceSet& open, Time now);
   void list_candidates(const Job& job, const DeviceSet& usable, const DeviceSet& open, Time now);
+  std::uint64_t keep_aligned_candidates(const Job& job, std::uint64_t first_row);
   void send(Job& job, const Piece& piece, const Cut& cut, Time now);
   void overtake_stragglers(const KernelAccess& access, Time now);
   [[nodiscard]] std::optional<Time> when_to_overtake(DeviceIndex slow,

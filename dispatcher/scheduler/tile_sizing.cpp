@@ -47,6 +47,13 @@ std::optional<Cut> place_whole(std::span<const Candidate> candidates, std::uint6
   return best.takes_whole ? std::optional(cut_for(best, rows)) : std::nullopt;
 }
 
+std::uint64_t in_whole_blocks(std::uint64_t first, std::uint64_t wanted, std::uint64_t rows,
+                              std::uint64_t block) {
+  if (first + wanted == rows) return wanted;
+  const std::uint64_t end = std::max((first + wanted) / block, (first / block) + 1) * block;
+  return std::min(end, rows) - first;
+}
+
 std::optional<Cut> cut_tile(std::span<Candidate> candidates, std::uint64_t rows) {
   const Candidate best = soonest_alone(candidates, rows);
   if (rows <= best.least_rows || (best.measured && seconds_for(best, rows) <= kShortestTile)) {

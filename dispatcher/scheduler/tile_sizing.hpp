@@ -36,4 +36,9 @@ std::optional<Cut> place_whole(std::span<const Candidate> candidates, std::uint6
 // The next of `rows`, sized so that all devices finish together. Reorders `candidates`.
 std::optional<Cut> cut_tile(std::span<Candidate> candidates, std::uint64_t rows);
 
+// The size nearest to `wanted` for a tile from row `first` on that ends with a block, or with the
+// job's `rows`.
+std::uint64_t in_whole_blocks(std::uint64_t first, std::uint64_t wanted, std::uint64_t rows,
+                              std::uint64_t block);
+
 }  // namespace gpuherd

@@ -7,6 +7,7 @@
 #include <span>
 #include <vector>
 
+#include "gpuherd/common/settings.hpp"
 #include "gpuherd/common/wire/keeper_protocol.hpp"
 #include "gpuherd/common/wire/monitor_protocol.hpp"
 #include "gpuherd/dispatcher/scheduler/vocabulary.hpp"
@@ -29,6 +30,7 @@ struct Account {
 
 // `worker_pid` is given if the device's worker has a context.
 Account account_for(DeviceIndex device, std::uint64_t memory_bytes, const DeviceSample& sample,
-                    std::span<const Tenant> tenants, std::optional<std::int32_t> worker_pid);
+                    std::span<const Tenant> tenants, std::optional<std::int32_t> worker_pid,
+                    const Settings& settings);
 
 }  // namespace gpuherd

@@ -28,6 +28,7 @@ struct DeviceSpec {
   double peak_gflops = 1;
   std::uint64_t memory_bytes = 0;
   std::uint64_t resident_threads = 1;
+  bool exclusive = false;  // takes one process at a time
 };
 
 struct SchedulerLimits {
@@ -63,6 +64,7 @@ struct CommandRequest {
   bool in_order_of_preference = false;
   std::uint32_t gpus = 1;
   std::optional<std::uint64_t> memory;
+  std::uint32_t depth = 0;  // of one without devices; see JobRequest
 
   auto operator<=>(const CommandRequest&) const = default;
 };
@@ -70,11 +72,22 @@ struct CommandRequest {
 // What NVML shows on a device beyond our reservations.
 struct DeviceUsage {
   std::uint64_t foreign_bytes = 0;
-  bool foreign_computes = false;
+  bool in_use = false;             // by another program, or by a job that was not given it
   std::uint64_t excess_bytes = 0;  // taken by our commands above their claims
   std::uint64_t worker_bytes = 0;
+  std::string occupant;  // who is most to blame for either of the first two, where that is known
+  std::optional<bool> exclusive;
 
   bool operator==(const DeviceUsage&) const = default;
+};
+
+// Why a job cannot have a device now. Of several, the one whose cause comes last is shown.
+struct Obstacle {
+  enum class Cause : std::uint8_t { taken, too_full, paused, other_program, set_aside };
+
+  Cause cause = Cause::taken;
+  std::string text;
+  std::uint64_t free_bytes = 0;
 };
 
 // Decisions

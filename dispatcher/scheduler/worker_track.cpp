@@ -66,10 +66,10 @@ std::optional<Flight> WorkerTrack::land(TileId tile, Time now) {
   return flight;
 }
 
-void WorkerTrack::note_success(const Flight& flight) {
+void WorkerTrack::note_success(const Flight& flight, std::uint64_t block) {
   if (flight.is_warm_up()) {
     if (warm_.size() == kMostWarmKernels) warm_.clear();
-    warm_.insert(flight.kernel);
+    warm_[flight.kernel] = std::max<std::uint64_t>(block, 1);
   } else {
     on_probation_ = false;
     failures_ = 0;

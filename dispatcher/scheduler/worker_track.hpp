@@ -4,7 +4,7 @@
 #include <deque>
 #include <optional>
 #include <string>
-#include <unordered_set>
+#include <unordered_map>
 
 #include "gpuherd/dispatcher/scheduler/vocabulary.hpp"
 
@@ -54,6 +54,11 @@ class WorkerTrack {
   [[nodiscard]] bool has_context() const { return has_context_; }
   [[nodiscard]] const std::deque<Flight>& flights() const { return flights_; }
   [[nodiscard]] bool is_warm(std::uint64_t kernel) const { return warm_.contains(kernel); }
+  // The rows in one block of a kernel; 1 until it is warm.
+  [[nodiscard]] std::uint64_t block_of(std::uint64_t kernel) const {
+    const auto warm = warm_.find(kernel);
+    return warm != warm_.end() ? warm->second : 1;
+  }
   // Empty unless the device is set aside.
   [[nodiscard]] const std::string& set_aside_reason() const { return set_aside_; }
 
@@ -69,7 +74,7 @@ class WorkerTrack {
   void send(const Flight& flight, Time now, Decisions& decisions);
   // Nothing for a tile that is not in flight, such as one of a worker that is being killed.
   std::optional<Flight> land(TileId tile, Time now);
-  void note_success(const Flight& flight);
+  void note_success(const Flight& flight, std::uint64_t block);
   void drop(JobId job, Time now, Decisions& decisions);
 
   void kill(WorkerExit why, Decisions& decisions);
@@ -92,7 +97,7 @@ class WorkerTrack {
   WorkerExit reason_to_die_;
   Time started_at_{};
   bool has_context_ = false;
-  std::unordered_set<std::uint64_t> warm_;
+  std::unordered_map<std::uint64_t, std::uint64_t> warm_;  // kernels, with their blocks
 
   std::deque<Flight> flights_;
   Seconds queued_work_{};

@@ -29,7 +29,7 @@ constexpr std::array kMigrations{R"sql(
     state INTEGER, in_group INTEGER, jobs INTEGER NOT NULL, PRIMARY KEY (state, in_group)) WITHOUT ROWID;
   CREATE TRIGGER job_changed AFTER UPDATE OF state ON jobs WHEN old.state != new.state BEGIN
     INSERT INTO tallies VALUES (new.state, new.in_group, 1), (new.state, 0, 1)
-      ON CONFLICT DO UPDATE SET jobs = jobs + 1;
+      ON CONFLICT (state, in_group) DO UPDATE SET jobs = jobs + 1;
     UPDATE tallies SET jobs = jobs - 1 WHERE state = old.state AND in_group = 0;
     DELETE FROM tallies WHERE state = old.state AND in_group = old.in_group AND jobs = 1;
     UPDATE tallies SET jobs = jobs - 1 WHERE state = old.state AND in_group = old.in_group;

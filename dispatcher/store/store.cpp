@@ -67,7 +67,8 @@ JobRange Store::add(const SubmissionRecord& origin, const Submission& submission
       }
     }
     database_.run(
-        "INSERT INTO tallies VALUES (0, 0, ?1) ON CONFLICT DO UPDATE SET jobs = jobs + ?1",
+        "INSERT INTO tallies VALUES (0, 0, ?1) "
+        "ON CONFLICT (state, in_group) DO UPDATE SET jobs = jobs + ?1",
         ids.size());
     set_fact("last_job", std::to_string(ids.last.value));
   });

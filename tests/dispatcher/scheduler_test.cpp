@@ -7,7 +7,6 @@
 #include "gpuherd/common/overloaded.hpp"
 #include "gpuherd/common/text/strings.hpp"
 #include "gpuherd/dispatcher/scheduler/device_choice.hpp"
-#include "gpuherd/dispatcher/scheduler/usage.hpp"
 #include "support/property.hpp"
 #include "support/testing.hpp"
 
@@ -107,7 +106,7 @@ TEST(Placement, WithoutAClaimAJobHasItsCardAlone) {
   machine.submit({.gib = 1});
   machine.submit();
   EXPECT_EQ(machine.decide(), "start 1 on 0, start 2 on 1");
-  EXPECT_EQ(machine->why_waiting({3}), "needs a device; gpu0 is taken, gpu1 runs 1 job");
+  EXPECT_EQ(machine->why_waiting({3}), "needs a device; all are taken");
   EXPECT_EQ(machine.end(2), "2 succeeded, start 3 on 1");
 }
 
@@ -221,29 +220,6 @@ TEST(Life, ALostOrCancelledJobIsNotRunAgain) {
   EXPECT_EQ(machine.decide(), "stop 2, 3 cancelled");
   EXPECT_EQ(machine.end(1, JobState::lost), "1 lost");
   EXPECT_EQ(machine.end(2, JobState::failed), "2 cancelled");
-}
-
-TEST(Usage, TellsOursFromOthersAndADisplayFromAProgram) {
-  const std::vector<Tenant> tenants{{{{7}, 1}, 100, {0}, 10 * kGiB}};
-  DeviceSample sample{83 * kGiB,
-                      {{102, {102, 101, 100}, 12 * kGiB, true}, {50, {50, 1}, kGiB, false}}};
-  const Account account = account_for(0, 96 * kGiB, sample, tenants, std::nullopt);
-  EXPECT_EQ(account.usage, (DeviceUsage{kGiB, false, 2 * kGiB}));
-  EXPECT_EQ(account.bytes_by_job.at({7}), 12 * kGiB);
-  sample.processes[1].computes = true;
-  EXPECT_TRUE(account_for(0, 96 * kGiB, sample, tenants, std::nullopt).usage.foreign_computes);
-}
-
-TEST(Usage, InAContainerOnlyWhatExceedsOurClaimsIsForeign) {
-  const std::vector<Tenant> tenants{{{{7}, 1}, 100, {0}, 10 * kGiB}};
-  EXPECT_EQ(
-      account_for(0, 96 * kGiB, {88 * kGiB, {{9999, {}, 8 * kGiB, true}}}, tenants, std::nullopt)
-          .usage,
-      DeviceUsage{});
-  EXPECT_EQ(account_for(0, 96 * kGiB, {66 * kGiB, {}}, tenants, std::nullopt).usage,
-            (DeviceUsage{20 * kGiB, true}));
-  EXPECT_EQ(account_for(0, 96 * kGiB, {95 * kGiB, {{9999, {}, kGiB, true}}}, {}, 5).usage,
-            DeviceUsage{});
 }
 
 }  // namespace

@@ -2,9 +2,7 @@
 // Creating a context is missing, so a worker finds such a device unusable.
 #include <algorithm>
 #include <cstring>
-#include <map>
 #include <sstream>
-#include <vector>
 
 #include "fakes/fake_machine.hpp"
 
@@ -12,46 +10,83 @@ namespace {
 
 using nlohmann::json;
 
-// A card's UUID is the first byte repeated.
-std::string uuid_start(const json& card) {
+constexpr int kNotSupported = 3;
+constexpr int kNotFound = 6;
+
+bool is_instance(const json& device) {
+  return device.contains("of_card");
+}
+
+// A device's UUID is the first byte repeated.
+std::string uuid_of(const json& device) {
   std::ostringstream text;
-  text << "GPU-" << std::hex << card["uuid"].get<int>();
+  text << (is_instance(device) ? "MIG" : "GPU") << std::hex;
+  for (const int bytes : {4, 2, 2, 2, 6}) {
+    text << '-';
+    for (int i = 0; i < bytes; ++i) text << device["uuid"].get<int>();
+  }
   return text.str();
+}
+
+// The cards, then the MIG instances of all. NVML's handles count these from 1.
+std::vector<json> all_devices() {
+  std::vector<json> devices = fake_machine("cuda").value("cards", json::array());
+  const std::size_t cards = devices.size();
+  for (std::size_t card = 0; card < cards; ++card) {
+    for (json instance : devices[card].value("instances", json::array())) {
+      instance["of_card"] = card + 1;
+      devices.push_back(instance);
+    }
+  }
+  return devices;
 }
 
 // In the order of the file, which stands for fastest first, unless told otherwise.
 std::vector<json> visible_cards() {
-  std::vector<json> cards = fake_machine("cuda").value("cards", json::array());
+  std::vector<json> cards = all_devices();
+  std::erase_if(cards, [](const json& card) { return card.contains("instances"); });
   if (std::getenv("CUDA_DEVICE_ORDER") != nullptr)
-    std::ranges::sort(cards, {}, [](const json& card) { return card["bus"].get<int>(); });
-  const char* mask = std::getenv("CUDA_VISIBLE_DEVICES");
-  if (mask == nullptr) return cards;
-  std::vector<json> visible;
-  std::istringstream entries(mask);
-  for (std::string entry; std::getline(entries, entry, ',');) {
-    for (std::size_t i = 0; i < cards.size(); ++i) {
-      if (entry == std::to_string(i) || entry.starts_with(uuid_start(cards[i])))
-        visible.push_back(cards[i]);
+    std::ranges::stable_sort(cards, {}, [](const json& card) { return card["bus"].get<int>(); });
+  if (const char* mask = std::getenv("CUDA_VISIBLE_DEVICES")) {
+    std::vector<json> visible;
+    std::istringstream entries(mask);
+    for (std::string entry; std::getline(entries, entry, ',');) {
+      for (std::size_t i = 0; i < cards.size(); ++i) {
+        if (entry == std::to_string(i) ||
+            (entry.size() > 4 && uuid_of(cards[i]).starts_with(entry)))
+          visible.push_back(cards[i]);
+      }
     }
+    cards = visible;
   }
-  return visible;
+  // One process gets one MIG instance, and then no whole card.
+  const auto instance = std::ranges::find_if(cards, is_instance);
+  return instance != cards.end() ? std::vector<json>(1, *instance) : cards;
 }
 
-json card_of(const void* handle) {
-  return fake_machine("cuda")["cards"][reinterpret_cast<std::size_t>(handle) - 1];
+json device_at(std::size_t handle) {
+  return all_devices().at(handle - 1);
 }
 
-struct ProcessInfo {
-  unsigned pid;
-  unsigned long long bytes;
-  unsigned gpu_instance;
-  unsigned compute_instance;
-};
+std::string driver_version() {
+  return fake_machine("nvml").value("version", "580.65.06");
+}
 
-int list_processes(const void* device, const char* kind, unsigned* count, ProcessInfo* found) {
+int copy_text(const std::string& text, char* into) {
+  std::memcpy(into, text.c_str(), text.size() + 1);
+  return 0;
+}
+
+// A record is a pid, the bytes and two instance ids, and in one release a further 8 bytes.
+int list_processes(std::size_t device, const char* kind, unsigned* count, std::uint64_t* words) {
+  const std::size_t record_words = driver_version() == "535.86.10" ? 4 : 3;
   *count = 0;
-  for (const json& process : card_of(device).value(kind, json::array()))
-    found[(*count)++] = {process[0], process[1]};
+  for (const json& process : device_at(device).value(kind, json::array())) {
+    std::uint64_t* record = words + (record_words * (*count)++);
+    std::fill_n(record, record_words, UINT64_MAX);
+    record[0] = process[0];
+    record[1] = process[1];
+  }
   return 0;
 }
 
@@ -64,36 +99,43 @@ int cuInit(unsigned /*flags*/) {
   misbehave_as_told(fake_machine("cuda"));
   return fake_machine("cuda").value("error", visible_cards().empty() ? 100 : 0);
 }
+
 int cuGetErrorString(int /*error*/, const char** text) {
   *text = "a fake fault";
   return 0;
 }
+
 int cuDriverGetVersion(int* version) {
   *version = 99'000;
   return 0;
 }
+
 int cuDeviceGetCount(int* count) {
   *count = static_cast<int>(visible_cards().size());
   return 0;
 }
+
 int cuDeviceGet(int* device, int ordinal) {
   *device = ordinal;
   return 0;
 }
-int cuDeviceGetName(char* name, int size, int device) {
-  visible_cards()[device]["name"].get<std::string>().copy(name, size);
-  return 0;
+
+int cuDeviceGetName(char* name, int /*size*/, int device) {
+  return copy_text(visible_cards()[device]["name"], name);
 }
+
 int cuDeviceGetUuid(char* uuid, int device) {
   std::memset(uuid, visible_cards()[device]["uuid"], 16);
   return 0;
 }
+
 int cuDeviceTotalMem_v2(std::size_t* bytes, int device) {
   *bytes = visible_cards()[device]["memory"];
   return 0;
 }
+
 int cuDeviceGetAttribute(int* value, int attribute, int device) {
-  std::map<int, std::string> keys{{13, "khz"}, {16, "sms"},   {20, "mode"},
+  std::map<int, std::string> keys{{13, "khz"}, {16, "sms"},   {18, "integrated"}, {20, "mode"},
                                   {33, "bus"}, {75, "major"}, {76, "minor"}};
   *value = keys.contains(attribute) ? visible_cards()[device].value(keys[attribute], 0) : 0;
   return 0;
@@ -103,34 +145,91 @@ int nvmlInit_v2() {
   misbehave_as_told(fake_machine("nvml"));
   return fake_machine("nvml").value("error", 0);
 }
-int nvmlDeviceGetHandleByUUID(const char* uuid, std::size_t* handle) {
-  *handle = 1;
-  const json cuda = fake_machine("cuda");
-  for (const json& card : cuda["cards"]) {
-    if (std::string_view(uuid).starts_with(uuid_start(card))) return 0;
-    ++*handle;
-  }
-  return 6;
+
+int nvmlSystemGetDriverVersion(char* version, unsigned /*size*/) {
+  return copy_text(driver_version(), version);
 }
-int nvmlDeviceGetMemoryInfo(const void* device, unsigned long long* total_free_used) {
-  const json card = card_of(device);
-  total_free_used[0] = total_free_used[1] = card["memory"];
-  for (const char* kind : {"compute", "graphics"}) {
-    for (const json& process : card.value(kind, json::array()))
-      total_free_used[1] -= process[1].get<unsigned long long>();
-  }
+
+int nvmlDeviceGetCount_v2(unsigned* count) {
+  *count = static_cast<unsigned>(std::ranges::count_if(all_devices(), std::not_fn(is_instance)));
   return 0;
 }
-int nvmlDeviceGetComputeRunningProcesses_v3(const void* device, unsigned* count,
-                                            ProcessInfo* found) {
+
+int nvmlDeviceGetHandleByIndex_v2(unsigned index, std::size_t* handle) {
+  *handle = index + 1;
+  return 0;
+}
+
+int nvmlDeviceGetHandleByUUID(const char* uuid, std::size_t* handle) {
+  const std::vector<json> devices = all_devices();
+  *handle = std::ranges::find(devices, uuid, uuid_of) - devices.begin() + 1;
+  return *handle > devices.size() ? kNotFound : 0;
+}
+
+int nvmlDeviceGetUUID(std::size_t device, char* uuid, unsigned /*size*/) {
+  return copy_text(uuid_of(device_at(device)), uuid);
+}
+
+int nvmlDeviceGetMigMode(std::size_t device, unsigned* current, unsigned* pending) {
+  *current = *pending = device_at(device).contains("instances") ? 1 : 0;
+  return 0;
+}
+
+int nvmlDeviceGetMaxMigDeviceCount(std::size_t /*device*/, unsigned* count) {
+  *count = 7;
+  return 0;
+}
+
+int nvmlDeviceGetMigDeviceHandleByIndex(std::size_t card, unsigned index, std::size_t* handle) {
+  *handle = 0;
+  for (const json& device : all_devices()) {
+    ++*handle;
+    if (device.value("of_card", std::size_t{0}) == card && index-- == 0) return 0;
+  }
+  return kNotFound;
+}
+
+int nvmlDeviceGetComputeMode(std::size_t device, int* mode) {
+  *mode = device_at(device).value("mode", 0);
+  return 0;
+}
+
+int nvmlDeviceGetUtilizationRates(std::size_t device, unsigned* gpu_and_memory) {
+  gpu_and_memory[0] = gpu_and_memory[1] = device_at(device).value("load", 0);
+  return 0;
+}
+
+int nvmlDeviceGetMemoryInfo(std::size_t device, std::uint64_t* total_free_used) {
+  const json card = device_at(device);
+  if (card.value("integrated", 0) != 0) return kNotSupported;
+  std::map<int, std::uint64_t> by_pid;
+  for (const char* kind : {"compute", "mps", "graphics"}) {
+    for (const json& process : card.value(kind, json::array())) by_pid[process[0]] = process[1];
+  }
+  total_free_used[0] = card["memory"];
+  total_free_used[2] = card.value("unlisted", std::uint64_t{0});
+  for (const auto& [pid, bytes] : by_pid) total_free_used[2] += bytes;
+  total_free_used[1] = total_free_used[0] - total_free_used[2];
+  return 0;
+}
+
+int nvmlDeviceGetComputeRunningProcesses_v3(std::size_t device, unsigned* count,
+                                            std::uint64_t* found) {
   return list_processes(device, "compute", count, found);
 }
-int nvmlDeviceGetGraphicsRunningProcesses_v3(const void* device, unsigned* count,
-                                             ProcessInfo* found) {
+
+int nvmlDeviceGetMPSComputeRunningProcesses_v3(std::size_t device, unsigned* count,
+                                               std::uint64_t* found) {
+  return list_processes(device, "mps", count, found);
+}
+
+int nvmlDeviceGetGraphicsRunningProcesses_v3(std::size_t device, unsigned* count,
+                                             std::uint64_t* found) {
   return list_processes(device, "graphics", count, found);
 }
-int nvmlDeviceGetP2PStatus(const void* one, const void* other, int /*capability*/, int* status) {
-  *status = card_of(one).value("bridge", -1) == card_of(other).value("bridge", -2) ? 0 : 5;
+
+int nvmlDeviceGetP2PStatus(std::size_t one, std::size_t other, int /*capability*/, int* status) {
+  *status = device_at(one).value("bridge", -1) == device_at(other).value("bridge", -2) ? 0 : 5;
   return 0;
 }
 }

@@ -1,7 +1,9 @@
 // An OpenCL driver that only lists devices. Each is an object of query numbers with their answers:
-// a string, or a list of bytes.
+// a string, or a list of bytes. Its "family" is its platform, of which there are two with one name.
+// Devices marked "amd" obey AMD's masks as its OpenCL does.
 #define CL_TARGET_OPENCL_VERSION 120
 #include <cstring>
+#include <sstream>
 #include <vector>
 
 #include <CL/cl_icd.h>
@@ -45,25 +47,47 @@ struct Object {
   const cl_icd_dispatch* functions;
 };
 
-// The platform, then the devices.
+constexpr std::size_t kPlatforms = 2;
+
+void apply_mask(const char* variable, std::vector<json>& devices) {
+  const char* mask = std::getenv(variable);
+  if (mask == nullptr || *mask == '\0' || devices.empty() || !devices[0].contains("amd")) return;
+  std::vector<json> left;
+  std::istringstream entries(mask);
+  for (std::size_t index = 0; entries >> index && index < devices.size(); entries.ignore())
+    left.push_back(devices[index]);
+  devices = left;
+}
+
+std::vector<json> visible_devices() {
+  std::vector<json> devices = fake_machine("opencl").value("devices", json::array());
+  apply_mask("ROCR_VISIBLE_DEVICES", devices);
+  apply_mask("GPU_DEVICE_ORDINAL", devices);
+  return devices;
+}
+
+// The platforms, then the devices.
 std::vector<Object>& objects() {
   static const cl_icd_dispatch functions{.clGetPlatformInfo = platform_info,
                                          .clGetDeviceIDs = device_ids,
                                          .clGetDeviceInfo = device_info,
                                          .clRetainDevice = do_nothing,
                                          .clReleaseDevice = do_nothing};
-  static std::vector<Object> all(1 + fake_machine("opencl").value("devices", json::array()).size(),
-                                 {&functions});
+  static std::vector<Object> all(kPlatforms + visible_devices().size(), {&functions});
   return all;
 }
 
-cl_int device_ids(cl_platform_id /*platform*/, cl_device_type /*type*/, cl_uint most,
-                  cl_device_id* ids, cl_uint* count) {
-  const auto devices = static_cast<cl_uint>(objects().size() - 1);
-  if (count != nullptr) *count = devices;
-  for (cl_uint i = 0; i < std::min(most, devices); ++i)
-    ids[i] = reinterpret_cast<cl_device_id>(&objects()[i + 1]);
-  return devices > 0 ? CL_SUCCESS : CL_DEVICE_NOT_FOUND;
+cl_int device_ids(cl_platform_id platform, cl_device_type /*type*/, cl_uint most, cl_device_id* ids,
+                  cl_uint* count) {
+  const std::vector<json> devices = visible_devices();
+  cl_uint found = 0;
+  for (std::size_t i = 0; i < devices.size(); ++i) {
+    if (&objects()[devices[i].value("family", 0)] != reinterpret_cast<Object*>(platform)) continue;
+    if (found < most) ids[found] = reinterpret_cast<cl_device_id>(&objects()[kPlatforms + i]);
+    ++found;
+  }
+  if (count != nullptr) *count = found;
+  return found > 0 ? CL_SUCCESS : CL_DEVICE_NOT_FOUND;
 }
 
 cl_int device_info(cl_device_id device, cl_device_info what, std::size_t size, void* into,
@@ -72,15 +96,15 @@ cl_int device_info(cl_device_id device, cl_device_info what, std::size_t size, v
     *static_cast<Object**>(into) = objects().data();
     return CL_SUCCESS;
   }
-  const std::size_t index = reinterpret_cast<Object*>(device) - objects().data() - 1;
-  return answer(fake_machine("opencl")["devices"][index][std::to_string(what)], size, into,
-                size_needed);
+  const std::size_t index = reinterpret_cast<Object*>(device) - objects().data() - kPlatforms;
+  return answer(visible_devices()[index][std::to_string(what)], size, into, size_needed);
 }
 
 cl_int platform_ids(cl_uint most, cl_platform_id* ids, cl_uint* count) {
   misbehave_as_told(fake_machine("opencl"));
-  if (count != nullptr) *count = 1;
-  if (most > 0) ids[0] = reinterpret_cast<cl_platform_id>(objects().data());
+  if (count != nullptr) *count = kPlatforms;
+  for (std::size_t i = 0; i < std::min<std::size_t>(most, kPlatforms); ++i)
+    ids[i] = reinterpret_cast<cl_platform_id>(&objects()[i]);
   return CL_SUCCESS;
 }
 

@@ -34,19 +34,28 @@ def opencl_gpu(vendor, extension="", answers=(), exact=True):
     }
 
 
+def at_bus(bus, device=0):
+    """The arguments of opencl_gpu for a card that tells its PCI address."""
+    return "cl_khr_pci_bus_info", {0x410F: words(0, bus, device, 0)}
+
+
+def amd_gpu(bus):
+    """It tells no PCI domain and no UUID."""
+    topology = {0x4037: [1] + [0] * 20 + [bus, 0, 0]}
+    return {**opencl_gpu(0x1002, "cl_amd_device_attribute_query", topology), "amd": True}
+
+
+def mig_instance(bus, number):
+    return card(bus, "Card MIG 1g.10gb", uuid=0xA0 + number, memory=10 * GIB)
+
+
 class FakeMachine:
     def __init__(self, herd):
         self.herd = herd
         self.cards = []
         self.drivers = {"cuda": {"cards": self.cards}, "nvml": {}, "opencl": {"devices": []}}
-        libraries = herd / "lib"
-        libraries.mkdir()
-        for name in ("libcuda.so.1", "libnvidia-ml.so.1"):
-            (libraries / name).symlink_to(BUILD / "fakes/libfake_drivers.so")
+        herd.use_fake_drivers()
         (herd / "vendors/fake.icd").write_text(f"{BUILD}/fakes/libfake_opencl_driver.so\n")
-        herd.env.update(LD_LIBRARY_PATH=str(libraries), FAKE_MACHINE=str(herd / "machine.json"))
-        for name in ("CUDA_VISIBLE_DEVICES", "NVIDIA_VISIBLE_DEVICES"):
-            herd.env.pop(name, None)
         self.update()
 
     def update(self, *cards, **drivers):
@@ -57,25 +66,31 @@ class FakeMachine:
         (self.herd / "machine.part").replace(self.herd / "machine.json")
 
 
-def two_sockets(herd, cores=4):
-    """Writes an hwloc topology: per socket some cores, two GPUs and a management VGA chip."""
+NVIDIA_AND_ASPEED = [
+    {"0000:10:00.0": "10de:0001", "0000:11:00.0": "10de:0001", "0000:01:00.0": "1a03:2000"},
+    {"0000:80:00.0": "10de:0001", "0000:81:00.0": "10de:0001", "0000:02:00.0": "1a03:2000"},
+]
+
+
+def two_sockets(herd, chips=NVIDIA_AND_ASPEED, cores=4):
+    """Writes an hwloc topology: per socket some cores, and display chips by their addresses."""
 
     def place(kind, index, cpus, nodes, inside=""):
         versions = ["", "complete_"] + ["allowed_"] * (kind == "Machine")
         sets = " ".join(f'{v}cpuset="{cpus:#x}" {v}nodeset="{nodes:#x}"' for v in versions)
         return f'<object type="{kind}" os_index="{index}" {sets}>{inside}</object>'
 
-    def pci(bus, vendor):
-        kind = f"0300 [{vendor}:0001] [0000:0000] 00"
-        return f'<object type="PCIDev" pci_busid="0000:{bus:02x}:00.0" pci_type="{kind}"/>'
+    def pci(address, ids):
+        kind = f"0300 [{ids}] [0000:0000] 00"
+        return f'<object type="PCIDev" pci_busid="{address}" pci_type="{kind}"/>'
 
     packages = ""
-    for node, buses in enumerate([(0x10, 0x11), (0x80, 0x81)]):
+    for node, devices in enumerate(chips):
         cpus, own = (2**cores - 1) << cores * node, 1 << node
         inside = place("NUMANode", node, cpus, own)
         for cpu in range(cores * node, cores * (node + 1)):
             inside += place("Core", cpu, 1 << cpu, own, place("PU", cpu, 1 << cpu, own))
-        inside += "".join(pci(bus, "10de") for bus in buses) + pci(node + 1, "1a03")
+        inside += "".join(pci(*device) for device in devices.items())
         packages += place("Package", node, cpus, own, inside)
     machine = place("Machine", 0, 4**cores - 1, 3, packages)
     header = '<?xml version="1.0" encoding="UTF-8"?>\n'

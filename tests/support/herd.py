@@ -86,12 +86,25 @@ class Herd:
             "POCL_DEVICES": "pthread pthread basic",
         }
         self.env.pop("OCL_ICD_FILENAMES", None)
+        self.ids = ["cpu0", "cpu1", "cpu2"]
         if HAS_GPU:
-            self.env["CUDA_VISIBLE_DEVICES"] = ""
+            self.use_fake_drivers()
         self.configure()
 
+    def use_fake_drivers(self):
+        """They have no cards until a FakeMachine gives them some."""
+        libraries = self / "lib"
+        if not libraries.exists():
+            libraries.mkdir()
+            for name in ("libcuda.so.1", "libnvidia-ml.so.1"):
+                (libraries / name).symlink_to(BUILD / "fakes/libfake_drivers.so")
+        (self / "machine.json").write_text("{}")
+        self.env.update(LD_LIBRARY_PATH=str(libraries), FAKE_MACHINE=str(self / "machine.json"))
+        for name in ("CUDA_VISIBLE_DEVICES", "NVIDIA_VISIBLE_DEVICES"):
+            self.env.pop(name, None)
+
     def use_gpu(self, cuda=True):
-        del self.env["CUDA_VISIBLE_DEVICES"]
+        self.env["LD_LIBRARY_PATH"] = os.environ.get("LD_LIBRARY_PATH", "")
         self.env["POCL_DEVICES"] = "pthread"
         (self / "vendors/nvidia.icd").write_text("libnvidia-opencl.so.1\n")
         self.backend = "cuda" if cuda else "opencl"
@@ -163,6 +176,10 @@ class Herd:
         """Returns the pid of the gate's shell."""
         until((self / f"{name}.started").exists)
         return int((self / f"{name}.pid").read_text())
+
+    def await_files(self, *names):
+        """Unlike any request, this cannot wake a dispatcher that is stuck."""
+        until(lambda: all((self / name).exists() for name in names))
 
     def open_gate(self, name):
         (self / name).touch()

@@ -168,3 +168,31 @@ def test_under_a_real_launcher(herd, launcher):
             "cpu1",
             "cpu2",
         ]
+
+
+@pytest.mark.parametrize(
+    "request_, shown",
+    [
+        ({"SLURM_GPUS_PER_TASK": "1"}, "1"),
+        ({"SLURM_GPUS_PER_TASK": "a100:2"}, "2,3"),
+        ({"SLURM_TRES_PER_TASK": "cpu=4,gres/gpu=2"}, "2,3"),
+    ],
+)
+def test_a_rank_that_sees_more_than_its_share_gets_its_share(herd, machine, request_, shown):
+    machine.update(*(card(bus) for bus in (1, 2, 3, 4)))
+    slurm = {"SLURM_LOCALID": "1", "SLURM_STEP_TASKS_PER_NODE": "2", **request_}
+    assert herd.call("bind", *SHOW, env=slurm).stdout.split()[1] == shown
+
+
+@pytest.mark.parametrize("wish", [["--bind-to", "hwthread"], ["--rankfile", "ranks"]], ids=str)
+def test_a_binding_that_open_mpi_was_asked_for_is_kept(herd, wish):
+    program, *options = LAUNCH["openmpi"]
+    if not shutil.which(program):
+        pytest.skip(f"needs {program}")
+    (herd / "ranks").write_text("rank 0=localhost slot=0\n")
+    launch = [*options, *wish, "-n", 1]
+    bound, plain = (
+        herd.call(*launch, *words, program=program).stdout.split()[-1]
+        for words in (["gpuherd", "bind", *SHOW], SHOW[1:])
+    )
+    assert bound == plain

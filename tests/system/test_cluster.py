@@ -120,3 +120,18 @@ def test_after_a_killed_rank_resume_runs_only_the_rest_and_what_changed(cluster,
 
 def test_a_job_that_no_node_can_run_is_refused(cluster):
     assert "no node has" in cluster.run([{"command": "true", "gpus": 4}], code=2)
+
+
+def test_jobs_get_the_installation_of_mpi_and_no_half_of_a_rank(herd):
+    if not shutil.which("mpirun.mpich") or not Path(f"{GPUHERD}-cluster").exists():
+        pytest.skip("needs mpich")
+    slurm = {"SLURM_NTASKS": "1", "SLURM_PROCID": "0", "SLURM_LOCALID": "0"}
+    launch = ["-launcher", "fork", "-hosts", "localhost", "-n", 1, "gpuherd", "cluster", "--json"]
+    result = herd.call(
+        *launch,
+        herd.job_file([{"command": "env"}]),
+        program="mpirun.mpich",
+        env={**slurm, "OPAL_PREFIX": "/usr"},
+    )
+    lines = Path(json.loads(result.stdout)["jobs"][0]["log"]).read_text().splitlines()
+    assert "OPAL_PREFIX=/usr" in lines and not {line.split("=")[0] for line in lines} & set(slurm)

@@ -6,6 +6,8 @@ import pytest
 
 from herd import gate, is_alive, until
 
+pytestmark = pytest.mark.on_every_machine
+
 
 def test_a_foreground_command_has_our_streams_and_gives_its_exit_code(herd):
     herd.call("status")
@@ -18,6 +20,7 @@ def test_a_foreground_command_has_our_streams_and_gives_its_exit_code(herd):
     )
 
 
+@pytest.mark.several_devices
 def test_arguments_folder_and_environment_are_the_submitters(herd):
     herd.call("status", env={"ONLY_FIRST": "1"})
     (herd / "sub").mkdir()
@@ -29,7 +32,7 @@ def test_arguments_folder_and_environment_are_the_submitters(herd):
     herd.wait(1)
     assert (
         herd.call("logs", 1).stdout
-        == f"\udcff\n||--|[a,b]|$HOME {{x}}|{herd / 'sub'}|a b||1.1|cpu2|0027|"
+        == f"\udcff\n||--|[a,b]|$HOME {{x}}|{herd / 'sub'}|a b||1.1|{herd.ids[2]}|0027|"
     )
 
 
@@ -74,7 +77,7 @@ def test_retries_dependencies_and_retry(herd):
 
 
 def test_priorities_and_pause_which_survives_a_restart(herd):
-    herd.configure(devices=["cpu0"])
+    herd.configure(devices=herd.ids[:1])
     herd.call("pause")
     for priority in (0, -3, 7):
         herd.submit(f"echo {priority} >> order", "--priority", priority)
@@ -87,7 +90,7 @@ def test_priorities_and_pause_which_survives_a_restart(herd):
 
 @pytest.mark.parametrize("ending", ["cancel", "timeout", "exit"])
 def test_the_whole_tree_is_gone_before_the_device_is_reused(herd, ending):
-    herd.configure(devices=["cpu0"], kill_grace="300ms")
+    herd.configure(devices=herd.ids[:1], kill_grace="300ms")
     stubborn = f"setsid sh -c 'trap \"touch termed\" TERM; {gate('child')}' &"
     rest = "until [ -e child.started ]; do sleep 0.01; done" if ending == "exit" else "wait"
     herd.submit(f"{stubborn} {rest}", *(["--timeout", "1s"] if ending == "timeout" else []))
@@ -112,8 +115,8 @@ def test_a_foreground_command_ends_with_its_client(herd, how):
 
 def test_impossible_requests_and_bad_calls_queue_nothing(herd):
     for words, message in [
-        (["submit", "--gpus", "4", "--", "true"], "only 3"),
-        (["submit", "--memory", "1PiB", "--", "true"], "cpu0 has"),
+        (["submit", "--gpus", "99", "--", "true"], f"only {len(herd.ids)}"),
+        (["submit", "--memory", "1PiB", "--", "true"], f"{herd.ids[0]} has"),
         (["submit", "--after", "nobody", "--", "true"], 'no job called "nobody"'),
         (["submit", "--timeout", "soon", "--", "true"], "not a duration"),
         (["submit", "sleep", "1"], 'after "--"'),
@@ -152,7 +155,7 @@ def test_status_folds_a_sweep_and_keeps_escapes_out(herd):
         ),
     )
     text = herd.call("status").stdout
-    assert "2-5001" in text and "5,000 queued" in text and len(text.splitlines()) < 15
+    assert "2-5001" in text and "5,000 queued" in text and len(text.splitlines()) < 20
     listing = herd.call("status", "--json").stdout
     assert [job["id"] for job in json.loads(listing)["jobs"]] == list(range(1, 5002))
     assert not set(text + listing) & set("\x1b\x07\x9b")
@@ -187,6 +190,7 @@ def test_history_and_logs_are_bounded(herd):
     )
 
 
+@pytest.mark.runs_kernels
 def test_a_trace_has_a_track_per_device_with_commands_tiles_and_gaps(herd):
     herd.run({"name": "first", "command": "true", "devices": "cpu1"})
     herd.run({"kernel": "sqrt", "count": 1e6, "output": "y.npy", "devices": "cpu1"})

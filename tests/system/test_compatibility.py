@@ -1,8 +1,13 @@
 """What earlier versions stored or send must keep working. Add cases here; never change one."""
 
+import os
+import re
 import socket
 import sqlite3
 from contextlib import closing
+from pathlib import Path
+
+import pytest
 
 from herd import SOURCE
 from wire import connect, frame, receive, socket_of, variant
@@ -76,3 +81,21 @@ def test_an_older_dispatcher_gets_no_job_and_the_advice_about_it_works(herd):
             peer.send(frame(STOPPED))
         assert client.communicate()[0] == "the dispatcher has stopped\n"
     assert herd.submit("true") == 1
+
+
+def test_the_sql_is_no_newer_than_the_oldest_sqlite():
+    later = r"ON CONFLICT DO|RETURNING|STRICT|DROP COLUMN|MATERIALIZED|NULLS (FIRST|LAST)|IIF\(|->>"
+    sources = list((SOURCE / "dispatcher/store").glob("*.cpp"))
+    assert sources and not [path.name for path in sources if re.search(later, path.read_text())]
+
+
+def test_the_queue_works_with_an_old_sqlite(herd):
+    folder = os.environ.get("GPUHERD_TEST_SQLITE")
+    if not folder:
+        pytest.skip("set GPUHERD_TEST_SQLITE to a folder with an old libsqlite3.so.0")
+    herd.env["LD_PRELOAD"] = f"{folder}/libsqlite3.so.0"
+    herd.run({"command": "test {i} = 1", "sweep": {"i": [1, 2]}, "retries": 1}, code=1)
+    assert folder in Path(f"/proc/{herd.pid()}/maps").read_text()
+    herd.call("stop")
+    assert herd.call("status").stdout.endswith("1 succeeded, 1 failed\n")
+    assert herd.json("clean") == {"removed": 2}

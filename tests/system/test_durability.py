@@ -12,12 +12,15 @@ import pytest
 
 from herd import KILLS, gate, is_alive, proc_status, sqrt_job, until
 
+pytestmark = pytest.mark.on_every_machine
 
+
+@pytest.mark.several_devices
 def test_a_running_command_is_adopted_with_its_device_and_exit_code(herd):
-    herd.configure(devices=["cpu0", "cpu1"])
+    herd.configure(devices=herd.ids[:2])
     for name in "ab":
         herd.submit(f"echo {name} >> runs; {gate(name)}; exit 5", "--devices", "ab".index(name))
-    herd.submit("test -e a", "--devices", "cpu0")
+    herd.submit("test -e a", "--devices", 0)
     herd.await_start("a")
     ends_unwatched = herd.await_start("b")
     herd.kill_dispatcher()
@@ -32,7 +35,7 @@ def test_a_running_command_is_adopted_with_its_device_and_exit_code(herd):
 
 
 def test_waiting_clients_carry_on_and_adopted_commands_can_be_cancelled(herd):
-    herd.configure(devices=["cpu0"])
+    herd.configure(devices=herd.ids[:1])
     running = herd.start("run", "--", "sh", "-c", gate("a"))
     pid = herd.await_start("a")
     queued = herd.start("run", "--", "echo", "second")
@@ -95,12 +98,14 @@ def test_clean_spares_the_jobs_that_a_client_waits_on(herd):
     assert '"failed"' in run.communicate()[0] and run.returncode == 1
 
 
+@pytest.mark.runs_kernels
 def test_many_kernel_jobs_fit_into_few_descriptors(herd):
     herd.call("--nofile=64", "gpuherd", "status", program="prlimit")
     jobs = herd.run(sqrt_job(count=1000, output="{i}.npy", sweep={"i": {"from": 1, "to": 300}}))
     assert [job["state"] for job in jobs] == ["succeeded"] * 300
 
 
+@pytest.mark.runs_kernels
 def test_a_kernel_job_runs_again_and_leaves_no_temporary_file(herd):
     herd.call("submit", herd.job_file([sqrt_job(count=2e8, output="out/y.npy")]))
     herd.await_rows()
@@ -189,9 +194,10 @@ def test_every_job_runs_exactly_once_while_the_dispatcher_is_killed(herd):
     command += " && sleep 0.0{i} && rmdir $GPUHERD_DEVICES"
     commands = {"command": command, "sweep": {"i": {"from": 0, "to": 5}}}
     accepted = []
+    with_kernels = range(0, KILLS, 5) if herd.ids[0] == "cpu0" else []
     for kill in range(KILLS):
         jobs = [commands]
-        if kill % 5 == 0:
+        if kill in with_kernels:
             np.save(herd / f"{kill}.npy", np.full(1000, 16.0))
             jobs.append(sqrt_job(input=f"{kill}.npy", output=f"{kill}.npy"))
         pid = herd.json("status", *accepted[-1:])["dispatcher"]["pid"]
@@ -201,8 +207,8 @@ def test_every_job_runs_exactly_once_while_the_dispatcher_is_killed(herd):
         ids = submit.communicate()[0].split()
         assert len(ids) == 5 + len(jobs)
         accepted += ids[:6]
-    assert len(herd.wait(f"1-{10 * KILLS}")) == len(accepted) + len(range(0, KILLS, 5))
+    assert len(herd.wait(f"1-{10 * KILLS}")) == len(accepted) + len(with_kernels)
     assert Counter((herd / "runs").read_text().split()) == Counter(accepted)
-    assert all((np.load(herd / f"{kill}.npy") == 4).all() for kill in range(0, KILLS, 5))
+    assert all((np.load(herd / f"{kill}.npy") == 4).all() for kill in with_kernels)
     assert not list(herd.folder.glob(".gpuherd*"))
     print(f"{KILLS} kills, {len(accepted)} commands, each run once")

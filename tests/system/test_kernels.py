@@ -1,9 +1,12 @@
 import json
+import os
 import shutil
+import signal
 
 import numpy as np
+import pytest
 
-from herd import SOURCE, random_bits, sqrt_job
+from herd import SOURCE, random_bits, sqrt_job, until
 
 CONFIGS = SOURCE / "configs"
 
@@ -185,3 +188,71 @@ def test_jobs_that_could_never_run_are_refused(herd):
     )
     assert '"shape"' in herd.refusal({"kernel": source, "args": [{"out": "y.npy"}]})
     assert "equal rows" in herd.refusal({"kernel": source, "args": [out("a", 1), out("b", 2)]})
+
+
+SUM_OF_BLOCK = """
+#ifdef __CUDACC__
+  __shared__ int part[BLOCK]; const int t = threadIdx.x;
+#define WAIT __syncthreads()
+#else
+  local int part[BLOCK]; const int t = get_local_id(0);
+#define WAIT barrier(CLK_LOCAL_MEM_FENCE)
+#endif
+  part[t] = i < count ? x[i] : 0;
+  WAIT;
+  int sum = 0;
+  for (int j = 0; j < BLOCK; j += 31) sum += part[j];
+  if (i < count) y[i] = sum;
+"""
+
+
+@pytest.mark.parametrize("block, stated", [(192, True), (250, True), (256, False)])
+def test_tiles_begin_at_whole_blocks(any_backend, block, stated):
+    herd = any_backend
+    np.save(herd / "x.npy", x := random_bits(block * 20_011, "int16").astype("int32"))
+    more = {"options": f"-DBLOCK={block}", "block": block if stated else None}
+    source = kernel(herd, "k", "PTR const int* x, PTR int* y", SUM_OF_BLOCK, **more)
+    herd.run({"kernel": source, "args": [{"in": "x.npy"}, {"out": "y.npy"}]})
+    expected = x.reshape(-1, block)[:, ::31].sum(axis=1).repeat(block)
+    np.testing.assert_array_equal(np.load(herd / "y.npy"), expected)
+
+
+def test_a_block_that_only_the_source_states_is_kept_whole_too(herd):
+    (herd / "k.cl").write_text(
+        "kernel __attribute__((reqd_work_group_size(96, 1, 1))) void f(global int* y, ulong first,"
+        "ulong count) { if (get_global_id(0) < count) y[get_global_id(0)] = first % 96; }"
+    )
+    herd.run({"kernel": {"entry": "f", "opencl": "k.cl"}, "args": [out("y", 3_000_000, "int32")]})
+    assert not np.load(herd / "y.npy").any()
+
+
+@pytest.mark.parametrize("written, argument", [("x[i]", 1), ("table[3]", 2), ("y[i]", None)])
+def test_a_write_to_an_input_fails_the_job(any_backend, written, argument):
+    herd = any_backend
+    np.save(herd / "x.npy", np.ones(100_000, "float32"))
+    parameters = "PTR float* x, PTR float* table, PTR float* y"
+    source = kernel(herd, "k", parameters, f"if (i < count) {written} = x[i] + table[0];")
+    arguments = [{"in": "x.npy"}, {"whole": "x.npy"}, {"out": "y.npy"}]
+    (job,) = herd.run({"kernel": source, "args": arguments}, code=1 if argument else 0)
+    assert (herd / "y.npy").exists() == (argument is None)
+    assert not argument or f"wrote to argument {argument}" in job["reason"]
+
+
+@pytest.mark.parametrize("how, state", [("rewritten", "failed"), ("replaced", "succeeded")])
+def test_an_input_that_changes_during_its_job_fails_it(herd, how, state):
+    herd.configure(devices=["cpu0"])
+    np.save(herd / "x.npy", np.ones(1000, "float32"))
+    worker = until(lambda: herd.devices()[0]["worker_pid"])
+    os.kill(worker, signal.SIGSTOP)
+    herd.call("submit", herd.job_file([sqrt_job(output="out/y.npy")]))
+    herd.await_files("out")  # It is made once the input is open.
+    if how == "replaced":
+        (herd / "x.npy").unlink()
+    np.save(herd / "x.npy", np.full(1000, 9, "float32"))
+    os.kill(worker, signal.SIGCONT)
+    (job,) = herd.wait(1, code=None)
+    assert job["state"] == state
+    if state == "failed":
+        assert "x.npy was changed" in job["reason"] and not os.listdir(herd / "out")
+    else:
+        assert (np.load(herd / "out/y.npy") == 1).all()

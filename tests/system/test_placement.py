@@ -40,7 +40,7 @@ def test_a_job_waits_for_a_foreign_program_but_not_for_a_display(herd, machine):
     large, alone = herd.submit("true", "--memory", "82GiB"), herd.submit("true")
     herd.call("run", "--memory", "70GiB", "--", "true")
     assert herd.job(large)["reason"].startswith("needs 82 GiB; 0000:3b:00.0 has 74 GiB free")
-    assert "other programs" in herd.job(alone)["reason"]
+    assert f"pid {os.getpid()}" in herd.job(alone)["reason"]
     machine.cards[0]["compute"] = []
     machine.update()
     herd.wait(large, alone)

@@ -118,3 +118,31 @@ def test_an_input_that_an_earlier_job_does_not_make_fails_at_its_turn(herd):
 
 def test_the_library_example(herd):
     assert herd.call(program="example-square-roots").stdout == "12\n"
+
+
+@pytest.mark.parametrize(
+    "name, start, kind",
+    [
+        ("a.tif", b"II*\0", "TIFF"),
+        ("a", b"\xff\xd8\xff\xe0", "JPEG"),
+        ("a.nc", b"CDF\x01", "NetCDF"),
+        ("a.bin", b"SIMPLE  =", "FITS"),
+        ("a.dat", b"\x89HDF\r\n\x1a\n", "HDF5"),
+        ("a.dcm", bytes(128) + b"DICM", "DICOM"),
+        ("a.dat", b"x y\n" + b"1.5 2\n" * 99, "text"),
+        ("a.bin", b"II*\0", None),
+        ("a.tif", b"", None),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_another_format_is_not_taken_for_raw_values(herd, name, start, kind):
+    (herd / name).write_bytes(start.ljust(4000, b"\0"))
+    result = herd.call("check", herd.job_file([sqrt_job(input=name)]), code=2 if kind else 0)
+    assert not kind or kind in result.stderr
+    herd.call("check", herd.job_file([sqrt_job(input=name, dtype="uint8")]))
+
+
+def test_complex_numbers_are_not_to_lose_their_imaginary_parts(herd):
+    np.save(herd / "x.npy", np.ones(4, "complex128"))
+    said = herd.refusal(sqrt_job())
+    assert '.view("float64")' in said and "astype" not in said

@@ -7,7 +7,10 @@ import pytest
 
 from herd import gate, is_alive, until
 
+pytestmark = pytest.mark.on_every_machine
 
+
+@pytest.mark.several_devices
 def test_clients_get_their_outcomes_before_a_drained_dispatcher_leaves(herd):
     foreground = herd.start("run", "--", "sh", "-c", f"{gate('a')}; exit 5")
     batch = herd.start("run", "--json", herd.job_file([{"command": gate("b")}]))

@@ -1,3 +1,6 @@
+import os
+import pty
+
 from fake_machine import card
 from herd import GIB, gate
 
@@ -49,3 +52,12 @@ def test_top_stays_with_the_running_jobs_when_the_first_one_sinks(herd, terminal
     terminal.shows("30 succeeded")
     herd.open_gate("a")
     assert "late" in terminal.shows("31 succeeded")
+
+
+def test_top_ends_when_its_terminal_goes(herd):
+    ours, its = pty.openpty()
+    top = herd.start("top", stdin=its, stdout=its, env={"TERM": "xterm"})
+    os.close(its)
+    os.read(ours, 1)
+    os.close(ours)
+    assert top.wait(60) in (0, 2)

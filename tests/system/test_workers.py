@@ -102,5 +102,6 @@ def test_each_worker_moves_next_to_its_gpu_within_the_allowed_cores(herd, machin
 
     until(lambda: cores() == [{0}, {1}], 10)
     herd.call("stop")
-    herd.call("-c", 0, "gpuherd", "status", program="taskset")
+    herd.start("-c", 0, "gpuherd", "serve", program="taskset")
+    herd.await_files("home/socket")
     assert cores() == [{0}, {0}]

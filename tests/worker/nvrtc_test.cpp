@@ -1,6 +1,7 @@
 // NVRTC needs no GPU, so CUDA kernels are at least compiled wherever there is a toolkit.
 #include "gpuherd/worker/cuda/nvrtc.hpp"
 
+#include "gpuherd/worker/cuda/toolkit.hpp"
 #include "support/testing.hpp"
 
 namespace gpuherd {
@@ -27,7 +28,45 @@ TEST(Nvrtc, TakesOptionsAndTheHeadersThatKernelsIncludeByHabit) {
                       "<cuda_fp16.h>\n"
                       "__global__ void f(__half* x, std::uint64_t n) { x[n] = SCALE * M_PI; }")
                   .parameter_types,
-              ElementsAre("__half*", "unsigned long"));
+              ElementsAre("__half*", "unsigned long long"));
+}
+
+TEST(Nvrtc, TheIntegerTypesAgreeWithTheToolkitsLibraries) {
+  const std::string libraries =
+      "#include <curand_kernel.h>\n#include <cooperative_groups.h>\n#include <cub/cub.cuh>\n"
+      "#include <cuda_fp16.h>\n";
+  const std::string habits = "#include <cstdint>\n#include <cmath>\n#include <cuda.h>\n";
+  const std::string kernel = R"(__global__ void f(std::int64_t* x) {
+    curandState state;
+    curand_init(1, 2, 3, &state);
+    cooperative_groups::this_thread_block().sync();
+    __shared__ cub::BlockReduce<int64_t, 64>::TempStorage storage;
+    *x = cub::BlockReduce<int64_t, 64>(storage).Sum(curand(&state));
+  })";
+  EXPECT_THAT(compile("f", habits + libraries + kernel).parameter_types, ElementsAre("long long*"));
+  EXPECT_THAT(compile("f", libraries + habits + kernel).parameter_types, ElementsAre("long long*"));
+}
+
+TEST(Toolkit, FindsTheHeadersOfEveryLayout) {
+  const auto headers_for = [](const std::string& libraries,
+                              const std::vector<std::string>& includes) {
+    const ScratchFolder root;
+    make_folder(root / libraries, 0700);
+    for (const std::string& folder : includes) {
+      make_folder(root / folder, 0700);
+      root.write(folder + "/cuda_fp16.h", "");
+    }
+    std::vector<std::string> found;
+    for (const std::string& folder : cuda::include_folders(root / libraries)) {
+      if (file_exists(folder)) found.push_back(real_path(folder).substr(root.path().size() + 1));
+    }
+    return found;
+  };
+  EXPECT_THAT(headers_for("cuda[13]/lib64", {"cuda[13]/include"}), ElementsAre("cuda[13]/include"));
+  EXPECT_THAT(headers_for("usr/lib/x86_64-linux-gnu", {"usr/include"}), ElementsAre("usr/include"));
+  EXPECT_THAT(headers_for("nvidia/cuda_nvrtc/lib",
+                          {"nvidia/cuda_runtime/include", "nvidia/curand/include"}),
+              ElementsAre("nvidia/cuda_runtime/include", "nvidia/curand/include"));
 }
 
 TEST(Nvrtc, GivesPtxForADeviceNewerThanItself) {

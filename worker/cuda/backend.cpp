@@ -110,25 +110,27 @@ class CudaRegistration final : public HostRegistration {
 
 class CudaKernel final : public Kernel {
  public:
-  // `shape_for` gets the largest block that the kernel can run with.
+  // `shape_for` gets the largest block that the kernel can run with, and its shared bytes.
   CudaKernel(const Context& context, const char* image, const std::string& symbol,
-             const std::function<LaunchShape(std::uint64_t)>& shape_for)
-      : module_(context), shape_(shape_for(load(context, image, symbol))) {}
+             const std::function<LaunchShape(std::uint64_t, int)>& shape_for)
+      : module_(context), shape_(std::apply(shape_for, load(context, image, symbol))) {}
 
   [[nodiscard]] CUfunction function() const { return function_; }
-  [[nodiscard]] const LaunchShape& shape() const { return shape_; }
+  [[nodiscard]] const LaunchShape& shape() const override { return shape_; }
 
  private:
-  int load(const Context& context, const char* image, const std::string& symbol) {
+  std::pair<int, int> load(const Context& context, const char* image, const std::string& symbol) {
     const Driver& driver = context.enter();
     context.check(driver.cuModuleLoadData(module_.receive(), image), "load the kernel");
     context.check(driver.cuModuleGetFunction(&function_, module_.get(), symbol.c_str()),
                   "find the kernel");
-    int largest_block = 0;
-    context.check(driver.cuFuncGetAttribute(&largest_block, CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK,
-                                            function_),
-                  "inspect the kernel");
-    return largest_block;
+    const auto attribute = [&](CUfunction_attribute which) {
+      int value = 0;
+      context.check(driver.cuFuncGetAttribute(&value, which, function_), "inspect the kernel");
+      return value;
+    };
+    return {attribute(CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK),
+            attribute(CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES)};
   }
 
   Owned<CUmodule, &Driver::cuModuleUnload> module_;
@@ -240,18 +242,19 @@ class CudaBackend final : public Backend {
   CompiledKernel compile(const KernelSource& source) override { return compiler().compile(source); }
 
   std::unique_ptr<Kernel> load(const CompiledKernel& compiled, std::uint32_t block) override {
-    return std::make_unique<CudaKernel>(
-        context_, compiled.binary.c_str(), compiled.symbol, [&](std::uint64_t largest) {
-          return LaunchShape::of_user_kernel(block, {largest, most_x_, most_y_});
-        });
+    return std::make_unique<CudaKernel>(context_, compiled.binary.c_str(), compiled.symbol,
+                                        [&](std::uint64_t largest, int shared_bytes) {
+                                          return LaunchShape::of_user_kernel(
+                                              block, {largest, most_x_, most_y_}, shared_bytes > 0);
+                                        });
   }
 
   std::unique_ptr<Kernel> load_square_root(Dtype dtype) override {
-    return std::make_unique<CudaKernel>(context_, square_root_fatbin().begin(),
-                                        "sqrt_" + name_of(dtype), [&](std::uint64_t largest) {
-                                          return LaunchShape::of_square_root(
-                                              dtype, {largest, most_x_, most_y_});
-                                        });
+    return std::make_unique<CudaKernel>(
+        context_, square_root_fatbin().begin(), "sqrt_" + name_of(dtype),
+        [&](std::uint64_t largest, int /*shared_bytes*/) {
+          return LaunchShape::of_square_root(dtype, {largest, most_x_, most_y_});
+        });
   }
 
   std::unique_ptr<Stream> make_stream() override { return std::make_unique<CudaStream>(context_); }

@@ -6,56 +6,18 @@
 #include <algorithm>
 #include <array>
 
-#include "gpuherd/common/posix/environment.hpp"
 #include "gpuherd/common/posix/file.hpp"
 #include "gpuherd/common/text/strings.hpp"
 #include "gpuherd/worker/cuda/driver.hpp"
+#include "gpuherd/worker/cuda/standard_headers.hpp"
+#include "gpuherd/worker/cuda/toolkit.hpp"
 
 namespace gpuherd::cuda {
 namespace {
 
-// NVRTC has no standard headers; these stand in for the ones that kernels include by habit.
-constexpr const char* kIntegerTypes = R"(#pragma once
-typedef signed char int8_t; typedef short int16_t; typedef int int32_t; typedef long int64_t;
-typedef unsigned char uint8_t; typedef unsigned short uint16_t; typedef unsigned int uint32_t;
-typedef unsigned long uint64_t;
-namespace std {
-using ::int8_t; using ::int16_t; using ::int32_t; using ::int64_t; using ::size_t;
-using ::uint8_t; using ::uint16_t; using ::uint32_t; using ::uint64_t;
-})";
-constexpr const char* kMathConstants = R"(#pragma once
-#define INFINITY __int_as_float(0x7f800000)
-#define NAN __int_as_float(0x7fc00000)
-#define M_PI 3.14159265358979323846
-)";
-constexpr std::array kHeaderNames{"stdint.h", "cstdint", "stddef.h", "cstddef",       "math.h",
-                                  "cmath",    "stdio.h", "assert.h", "cuda_runtime.h"};
-constexpr std::array kHeaders{kIntegerTypes,
-                              "#include <stdint.h>",
-                              "",
-                              "#include <stdint.h>",
-                              kMathConstants,
-                              "#include <math.h>",
-                              "",
-                              "",
-                              ""};
-
 // Its instantiation's mangled name spells out the parameters of the entry.
 constexpr const char* kSignatureKernel =
     "\ntemplate <class> __global__ void gpuherd_signature() {}\n";
-
-SharedLibrary find_nvrtc() {
-  const std::string name = fmt::format(
-      "libnvrtc.so.{}", CUDA_VERSION < 12000 ? "11.2" : std::to_string(CUDA_VERSION / 1000));
-  const std::string home = environment_variable("CUDA_HOME").value_or("/usr/local/cuda");
-  for (const std::string& folder : {std::string(), home + "/lib64/", home + "/lib/"}) {
-    if (SharedLibrary library(folder + name); library) return library;
-  }
-  fail(
-      "cannot compile CUDA kernels without {}; install the CUDA Toolkit and set CUDA_HOME, then "
-      "run `gpuherd stop`",
-      name);
-}
 
 // From "void gpuherd_signature<void (*)(float, float const*)>()".
 std::vector<std::string> parameter_types(const char* mangled) {
@@ -149,19 +111,22 @@ std::string Nvrtc::identity() const {
 }
 
 CompiledKernel Nvrtc::compile(const KernelSource& source) const {
+  std::array<const char*, kStandInHeaders.size()> names{};
+  std::array<const char*, kStandInHeaders.size()> texts{};
+  std::ranges::transform(kStandInHeaders, names.begin(), &StandInHeader::name);
+  std::ranges::transform(kStandInHeaders, texts.begin(), &StandInHeader::text);
   nvrtcProgram program = nullptr;
   nvrtc_->check(nvrtc_->nvrtcCreateProgram(&program, (source.cuda.text + kSignatureKernel).c_str(),
-                                           "kernel.cu", kHeaders.size(), kHeaders.data(),
-                                           kHeaderNames.data()));
+                                           "kernel.cu", texts.size(), texts.data(), names.data()));
   const std::unique_ptr<nvrtcProgram, decltype(nvrtc_->nvrtcDestroyProgram)> owner(
       &program, nvrtc_->nvrtcDestroyProgram);
   const std::string signature = fmt::format("gpuherd_signature<decltype(&{})>", source.entry);
   nvrtc_->check(nvrtc_->nvrtcAddNameExpression(program, source.entry.c_str()));
   nvrtc_->check(nvrtc_->nvrtcAddNameExpression(program, signature.c_str()));
 
-  std::vector<std::string> options{"--gpu-architecture=" + target_,
-                                   "-I" + nvrtc_->folder() + "/../include",
-                                   "-I" + nvrtc_->folder() + "/../include/cccl"};
+  std::vector<std::string> options{"--gpu-architecture=" + target_};
+  for (const std::string& folder : include_folders(nvrtc_->folder()))
+    options.push_back("-I" + folder);
   options.insert(options.end(), source.cuda.options.begin(), source.cuda.options.end());
   std::vector<const char*> words(options.size());
   std::ranges::transform(options, words.begin(), &std::string::c_str);

@@ -1,9 +1,13 @@
 #include "gpuherd/worker/cuda/probe.hpp"
 
+#include <algorithm>
 #include <array>
 #include <bit>
 
 #include "gpuherd/common/devices/identity.hpp"
+#include "gpuherd/common/devices/nvml_library.hpp"
+#include "gpuherd/common/posix/environment.hpp"
+#include "gpuherd/common/text/strings.hpp"
 #include "gpuherd/kernels/square_root.hpp"
 #include "gpuherd/worker/nvidia_cores.hpp"
 
@@ -75,7 +79,10 @@ class DeviceReader {
     view_.has_float64 = major_ > 1 || minor_ >= 3;
     view_.runs_kernels = (10 * major_) + minor_ >= square_root_lowest_architecture() &&
                          driver_version_ / 1000 >= CUDA_VERSION / 1000;
-    if (get(CU_DEVICE_ATTRIBUTE_COMPUTE_MODE) == CU_COMPUTEMODE_PROHIBITED) {
+    view_.integrated = get(CU_DEVICE_ATTRIBUTE_INTEGRATED) != 0;
+    const int mode = get(CU_DEVICE_ATTRIBUTE_COMPUTE_MODE);
+    view_.exclusive = mode != CU_COMPUTEMODE_DEFAULT;
+    if (mode == CU_COMPUTEMODE_PROHIBITED) {
       view_.unusable = "its compute mode is \"prohibited\"; an administrator can change that";
     }
   }
@@ -142,6 +149,47 @@ class DeviceReader {
   DeviceView view_;
 };
 
+// The UUIDs of all MIG instances, and of the cards that are not divided. None without MIG.
+std::vector<std::string> devices_beside_mig() {
+  const NvmlLibrary nvml;
+  std::vector<std::string> uuids;
+  const auto add = [&](NvmlLibrary::Handle device) {
+    std::array<char, 96> uuid{};
+    if (nvml.call("nvmlDeviceGetUUID", device, uuid.data(), unsigned{uuid.size()}))
+      uuids.emplace_back(uuid.data());
+  };
+  bool any_divided = false;
+  unsigned cards = 0;
+  nvml.call("nvmlDeviceGetCount_v2", &cards);
+  for (unsigned number = 0; number < cards; ++number) {
+    NvmlLibrary::Handle card = nullptr;
+    if (!nvml.call("nvmlDeviceGetHandleByIndex_v2", number, &card)) continue;
+    unsigned divided = 0;
+    unsigned after_reset = 0;
+    unsigned slots = 0;
+    nvml.call("nvmlDeviceGetMigMode", card, &divided, &after_reset);
+    divided != 0 ? void(nvml.call("nvmlDeviceGetMaxMigDeviceCount", card, &slots)) : add(card);
+    any_divided = any_divided || divided != 0;
+    for (unsigned slot = 0; slot < slots; ++slot) {
+      NvmlLibrary::Handle instance = nullptr;
+      if (nvml.call("nvmlDeviceGetMigDeviceHandleByIndex", card, slot, &instance)) add(instance);
+    }
+  }
+  return any_divided ? uuids : std::vector<std::string>();
+}
+
+// What CUDA may have left out of `views` because of MIG.
+std::vector<std::string> hidden_by_mig(const std::vector<DeviceView>& views) {
+  const bool lists_instance = std::ranges::any_of(
+      views, [](const DeviceView& view) { return view.uuid.value_or("").starts_with("MIG-"); });
+  const std::optional<std::string> mask = Environment::current().get("CUDA_VISIBLE_DEVICES");
+  // A divided card without instances can hide all others.
+  if (!mask)
+    return lists_instance || views.empty() ? devices_beside_mig() : std::vector<std::string>();
+  const std::vector<std::string> entries = split(*mask, ',');
+  return lists_instance && entries.size() > views.size() ? entries : std::vector<std::string>();
+}
+
 }  // namespace
 
 ProbeReport probe() {
@@ -149,10 +197,13 @@ ProbeReport probe() {
   if (!library) return {};
   const DeviceApi driver{library};
   const CUresult started = driver.cuInit(0);
-  if (started == CUDA_ERROR_NO_DEVICE || started == CUDA_ERROR_STUB_LIBRARY) return {};
+  if (started == CUDA_ERROR_STUB_LIBRARY) return {};
+  if (started == CUDA_ERROR_NO_DEVICE) return {.to_list_singly = hidden_by_mig({})};
   driver.check(started,
                started == CUDA_ERROR_INVALID_DEVICE ? "use CUDA_VISIBLE_DEVICES" : "start");
-  return {list_devices(driver)};
+  ProbeReport report{list_devices(driver)};
+  report.to_list_singly = hidden_by_mig(report.views);
+  return report;
 }
 
 std::vector<DeviceView> list_devices(const DeviceApi& driver) {

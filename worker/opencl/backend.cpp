@@ -70,15 +70,17 @@ class FencedMemory final : public PinnedMemory {
 };
 
 struct OpenClKernel final : Kernel {
-  OpenClKernel(cl::Kernel loaded, const LaunchShape& launch_shape)
-      : kernel(std::move(loaded)), shape(launch_shape) {}
+  OpenClKernel(cl::Kernel loaded, const LaunchShape& shape)
+      : kernel(std::move(loaded)), launch_shape(shape) {}
+
+  [[nodiscard]] const LaunchShape& shape() const override { return launch_shape; }
 
   // The arguments are part of the kernel object until it has been enqueued.
   mutable std::mutex mutex;
   mutable cl::Kernel kernel;
   mutable std::uint64_t widest_launch = 0;
   mutable std::vector<cl::CommandQueue> queues;  // on a CPU: those that have launched it
-  LaunchShape shape;
+  LaunchShape launch_shape;
 };
 
 class OpenClStream final : public Stream {
@@ -116,7 +118,7 @@ class OpenClStream final : public Stream {
       for (const KernelArgument& argument : arguments) pass(kernel.kernel, position++, argument);
       pass(kernel.kernel, position++, Scalar{Dtype::uint64, first});
       pass(kernel.kernel, position++, Scalar{Dtype::uint64, count});
-      const Grid grid = kernel.shape.grid_for(count);
+      const Grid grid = kernel.shape().grid_for(count);
       on_cpu_ ? enqueue_on_cpu(kernel, grid) : enqueue(kernel, grid);
     }
     // Reading a wrapper into its own memory is free, and what makes the result certain to be there.
@@ -245,8 +247,11 @@ class OpenClBackend final : public Backend {
     const cl::Kernel kernel = entry_of(program, compiled.symbol);
     const auto required =
         kernel.getWorkGroupInfo<CL_KERNEL_COMPILE_WORK_GROUP_SIZE>(device_.handle);
+    // NVIDIA's driver counts a byte for a kernel that has no local memory.
+    const bool shares = kernel.getWorkGroupInfo<CL_KERNEL_LOCAL_MEM_SIZE>(device_.handle) > 1;
     return std::make_unique<OpenClKernel>(
-        kernel, LaunchShape::of_user_kernel(block != 0 ? block : required[0], limits_of(kernel)));
+        kernel,
+        LaunchShape::of_user_kernel(block != 0 ? block : required[0], limits_of(kernel), shares));
   }
 
   std::unique_ptr<Kernel> load_square_root(Dtype dtype) override {

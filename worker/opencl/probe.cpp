@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <map>
 #include <optional>
 
 #include "gpuherd/common/devices/identity.hpp"
@@ -70,6 +71,7 @@ class DeviceReader {
       view_.kind = (type & CL_DEVICE_TYPE_CPU) != 0 ? DeviceKind::cpu : DeviceKind::accelerator;
     }
     view_.vendor = vendor_with_pci_id(number(CL_DEVICE_VENDOR_ID));
+    view_.integrated = number<cl_bool>(CL_DEVICE_HOST_UNIFIED_MEMORY) != CL_FALSE;
     if (has("cl_khr_device_uuid")) {
       const auto bytes = query<std::array<std::uint8_t, 16>>(kKhronosUuid);
       if (bytes) view_.uuid = format_uuid(*bytes, view_.vendor, view_.name);
@@ -151,7 +153,7 @@ class DeviceReader {
         {"max_texture_2d", std::vector{whole(number<std::size_t>(CL_DEVICE_IMAGE2D_MAX_WIDTH)),
                                        whole(number<std::size_t>(CL_DEVICE_IMAGE2D_MAX_HEIGHT))}},
         {"base_alignment_bytes", whole(number(CL_DEVICE_MEM_BASE_ADDR_ALIGN) / 8)},
-        {"integrated", number<cl_bool>(CL_DEVICE_HOST_UNIFIED_MEMORY) != CL_FALSE},
+        {"integrated", view_.integrated},
         {"ecc", number<cl_bool>(CL_DEVICE_ERROR_CORRECTION_SUPPORT) != CL_FALSE},
     };
   }
@@ -167,19 +169,23 @@ std::vector<ListedDevice> list_devices() {
   std::vector<cl::Platform> platforms;
   cl::Platform::get(&platforms);  // Having none counts as an error.
   std::vector<ListedDevice> listed;
+  // Intel's driver has a platform for each family of cards, all of one name and counted as one.
+  std::map<std::string, std::uint32_t> ordinals;
   for (const cl::Platform& platform : platforms) {
     const std::string name = tidy(platform.getInfo<CL_PLATFORM_NAME>());
-    // A loader that heeds both of the variables that name the driver loads it twice.
-    if (std::ranges::any_of(listed, [&](const auto& seen) { return seen.view.platform == name; }))
-      continue;
+
     std::vector<cl::Device> devices;
     const cl_int result = platform.getDevices(CL_DEVICE_TYPE_ALL, &devices);
     if (result != CL_DEVICE_NOT_FOUND) check(result, "list its devices");
-    for (std::uint32_t ordinal = 0; ordinal < devices.size(); ++ordinal) {
-      DeviceView view = DeviceReader(devices[ordinal]).read();
+    for (const cl::Device& device : devices) {
+      // A loader that heeds both of the variables that name the driver lists it twice.
+      if (std::ranges::any_of(listed,
+                              [&](const ListedDevice& seen) { return seen.handle() == device(); }))
+        continue;
+      DeviceView view = DeviceReader(device).read();
       view.platform = name;
-      view.ordinal = ordinal;
-      listed.push_back({devices[ordinal], std::move(view)});
+      view.ordinal = ordinals[name]++;
+      listed.push_back({device, std::move(view)});
     }
   }
   return listed;

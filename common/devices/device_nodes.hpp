@@ -1,0 +1,12 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+namespace gpuherd {
+
+// The GPUs' files in /dev that this process's device cgroup keeps from it. Where two processes
+// differ in these, the same mask means different cards to them.
+std::vector<std::string> denied_device_nodes();
+
+}  // namespace gpuherd

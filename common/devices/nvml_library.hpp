@@ -1,0 +1,26 @@
+#pragma once
+
+#include "gpuherd/common/posix/shared_library.hpp"
+
+namespace gpuherd {
+
+// NVIDIA's management library, loaded at run time. Without it, every call fails.
+class NvmlLibrary {
+ public:
+  using Handle = struct NvmlDevice*;
+
+  NvmlLibrary() : started_(static_cast<bool>(library_)) { started_ = call("nvmlInit_v2"); }
+
+  // Whether the function exists and succeeded.
+  template <class... Args>
+  bool call(const char* symbol, Args... args) const {
+    auto* function = started_ ? library_.find<int(Args...)>(symbol) : nullptr;
+    return function != nullptr && function(args...) == 0;
+  }
+
+ private:
+  SharedLibrary library_{"libnvidia-ml.so.1"};
+  bool started_;
+};
+
+}  // namespace gpuherd

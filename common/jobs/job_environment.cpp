@@ -1,0 +1,54 @@
+#include "gpuherd/common/jobs/job_environment.hpp"
+
+#include "gpuherd/common/devices/visibility.hpp"
+#include "gpuherd/common/text/strings.hpp"
+
+namespace gpuherd {
+namespace {
+
+constexpr const char* kQueue = "GPUHERD_JOB_QUEUE";
+constexpr const char* kId = "GPUHERD_JOB_ID";
+constexpr const char* kDepth = "GPUHERD_JOB_DEPTH";
+constexpr const char* kOwnMask = "GPUHERD_JOB_MASK";
+constexpr const char* kSubmittersMask = "GPUHERD_SUBMITTER_MASK";
+
+std::string mask_as_text(const Environment& environment) {
+  return join(visibility_mask(environment).entries, ";");
+}
+
+std::uint64_t number_in(const Environment& environment, const char* name,
+                        const StateFolder& queue) {
+  if (environment.get(kQueue) != queue.path()) return 0;
+  return parse_digits(environment.get(name).value_or("")).value_or(0);
+}
+
+}  // namespace
+
+void mark_as_job(Environment& job, const Environment& submitter, const StateFolder& queue, JobId id,
+                 std::uint32_t attempt) {
+  job.set(kQueue, queue.path());
+  job.set(kId, std::to_string(id.value));
+  job.set("GPUHERD_ATTEMPT", std::to_string(attempt));
+  job.set(kDepth, std::to_string(nesting_depth(submitter, queue) + 1));
+  job.set(kOwnMask, digest(mask_as_text(job)));
+  job.set(kSubmittersMask, mask_as_text(submitter));
+}
+
+JobId enclosing_job(const Environment& environment, const StateFolder& queue) {
+  return {number_in(environment, kId, queue)};
+}
+
+std::uint32_t nesting_depth(const Environment& environment, const StateFolder& queue) {
+  return static_cast<std::uint32_t>(number_in(environment, kDepth, queue));
+}
+
+Environment with_submitters_mask(Environment environment, const StateFolder& queue) {
+  if (environment.get(kQueue) != queue.path() ||
+      environment.get(kOwnMask) != digest(mask_as_text(environment)))
+    return environment;
+  Environment mask{split(environment.get(kSubmittersMask).value_or(""), ';')};
+  std::erase(mask.entries, "");
+  return with_mask(std::move(environment), mask);
+}
+
+}  // namespace gpuherd

@@ -1,0 +1,24 @@
+// The variables by which a job, and a gpuherd client inside it, knows its place in the queue.
+#pragma once
+
+#include "gpuherd/common/ids.hpp"
+#include "gpuherd/common/places.hpp"
+#include "gpuherd/common/posix/environment.hpp"
+
+namespace gpuherd {
+
+// Marks the variables of a job that has been given its own mask in place of `submitter`'s.
+void mark_as_job(Environment& job, const Environment& submitter, const StateFolder& queue, JobId id,
+                 std::uint32_t attempt);
+
+// The job of this queue that a process with these variables is a part of, or 0.
+JobId enclosing_job(const Environment& environment, const StateFolder& queue);
+
+// How many jobs of this queue lie between such a process and the user: 0 outside any.
+std::uint32_t nesting_depth(const Environment& environment, const StateFolder& queue);
+
+// What a job submits to its own queue may use all that the job's submitter could. So this puts that
+// mask back, unless the job has set one of its own.
+Environment with_submitters_mask(Environment environment, const StateFolder& queue);
+
+}  // namespace gpuherd

@@ -1,0 +1,86 @@
+#include "gpuherd/common/posix/process_limits.hpp"
+
+#include <sched.h>
+#include <sys/resource.h>
+
+#include <algorithm>
+#include <array>
+#include <utility>
+
+namespace gpuherd {
+namespace {
+
+constexpr std::array<std::pair<int, char>, 16> kUlimitOptions{{{RLIMIT_CPU, 't'},
+                                                               {RLIMIT_FSIZE, 'f'},
+                                                               {RLIMIT_DATA, 'd'},
+                                                               {RLIMIT_STACK, 's'},
+                                                               {RLIMIT_CORE, 'c'},
+                                                               {RLIMIT_RSS, 'm'},
+                                                               {RLIMIT_NPROC, 'u'},
+                                                               {RLIMIT_NOFILE, 'n'},
+                                                               {RLIMIT_MEMLOCK, 'l'},
+                                                               {RLIMIT_AS, 'v'},
+                                                               {RLIMIT_LOCKS, 'x'},
+                                                               {RLIMIT_SIGPENDING, 'i'},
+                                                               {RLIMIT_MSGQUEUE, 'q'},
+                                                               {RLIMIT_NICE, 'e'},
+                                                               {RLIMIT_RTPRIO, 'r'},
+                                                               {RLIMIT_RTTIME, 'R'}}};
+
+// Whether the soft limit, which is the one that binds, is the one that was wanted.
+bool impose_limit(int resource, const ResourceLimit& wanted) {
+  rlimit limit{wanted.soft, wanted.hard};
+  if (setrlimit(resource, &limit) == 0) return true;
+  getrlimit(resource, &limit);
+  limit.rlim_cur = std::min<rlim_t>(wanted.soft, limit.rlim_max);
+  return setrlimit(resource, &limit) == 0 && limit.rlim_cur == wanted.soft;
+}
+
+bool impose_cpus(const std::vector<std::uint32_t>& cpus) {
+  cpu_set_t wanted{};
+  cpu_set_t granted{};
+  for (const std::uint32_t cpu : cpus) CPU_SET(cpu, &wanted);
+  return sched_setaffinity(0, sizeof wanted, &wanted) == 0 &&
+         sched_getaffinity(0, sizeof granted, &granted) == 0 && CPU_EQUAL(&wanted, &granted);
+}
+
+}  // namespace
+
+ProcessLimits ProcessLimits::current() {
+  ProcessLimits limits{.niceness = getpriority(PRIO_PROCESS, 0)};
+  for (int resource = 0; std::cmp_less(resource, kUlimitOptions.size()); ++resource) {
+    rlimit limit{};
+    getrlimit(resource, &limit);
+    limits.resources.push_back({limit.rlim_cur, limit.rlim_max});
+  }
+  cpu_set_t allowed{};
+  sched_getaffinity(0, sizeof allowed, &allowed);
+  for (std::uint32_t cpu = 0; cpu < CPU_SETSIZE; ++cpu) {
+    if (CPU_ISSET(cpu, &allowed)) limits.cpus.push_back(cpu);
+  }
+  return limits;
+}
+
+ProcessLimits::Denials ProcessLimits::impose() const noexcept {
+  Denials denials;
+  for (const auto& [resource, option] : kUlimitOptions) {
+    if (std::cmp_less(resource, resources.size()) && !impose_limit(resource, resources[resource]))
+      denials.resources |= 1U << resource;
+  }
+  denials.niceness = setpriority(PRIO_PROCESS, 0, niceness) != 0;
+  denials.cpus = !cpus.empty() && !impose_cpus(cpus);
+  return denials;
+}
+
+std::vector<std::string> names_of(const ProcessLimits::Denials& denials) {
+  std::vector<std::string> names;
+  if (denials.niceness) names.emplace_back("niceness");
+  if (denials.cpus) names.emplace_back("CPU affinity");
+  for (const auto& [resource, option] : kUlimitOptions) {
+    if ((denials.resources & (1U << resource)) != 0)
+      names.push_back(std::string("ulimit -") + option);
+  }
+  return names;
+}
+
+}  // namespace gpuherd

@@ -1,0 +1,41 @@
+// What a process inherits that bounds it: `ulimit`, niceness and CPU affinity.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <tuple>
+#include <vector>
+
+namespace gpuherd {
+
+struct ResourceLimit {
+  std::uint64_t soft = 0;
+  std::uint64_t hard = 0;
+
+  static auto fields(auto& self) { return std::tie(self.soft, self.hard); }
+};
+
+struct ProcessLimits {
+  // Which of them the system did not grant in full.
+  struct Denials {
+    std::uint32_t resources = 0;  // a bit for each
+    bool niceness = false;
+    bool cpus = false;
+  };
+
+  std::vector<ResourceLimit> resources;  // by RLIMIT_ number
+  std::int32_t niceness = 0;
+  std::vector<std::uint32_t> cpus;  // empty if they are not known
+
+  static ProcessLimits current();
+
+  // Comes as near to them as the system allows. Allocates nothing, so a new child may call it.
+  [[nodiscard]] Denials impose() const noexcept;
+
+  static auto fields(auto& self) { return std::tie(self.resources, self.niceness, self.cpus); }
+};
+
+// "niceness", "ulimit -n".
+std::vector<std::string> names_of(const ProcessLimits::Denials& denials);
+
+}  // namespace gpuherd

@@ -1,0 +1,106 @@
+#include "gpuherd/dispatcher/keeper/job_log.hpp"
+
+#include <fcntl.h>
+
+#include <array>
+
+#include "gpuherd/common/fail.hpp"
+#include "gpuherd/common/limits.hpp"
+#include "gpuherd/common/posix/file.hpp"
+#include "gpuherd/common/text/redraws.hpp"
+#include "gpuherd/common/text/strings.hpp"
+#include "gpuherd/dispatcher/keeper/command.hpp"
+
+namespace gpuherd {
+namespace {
+
+constexpr std::size_t kPipeBytes = 64 * kKiB;
+
+Fd open_log(const std::string& path) {
+  constexpr int kFlags = O_RDWR | O_CREAT | O_APPEND | O_CLOEXEC;
+  Fd log(open(path.c_str(), kFlags, 0600));
+  if (!log && errno == ENOENT && mkdir(parent_of(path).c_str(), 0700) == 0)
+    log = Fd(open(path.c_str(), kFlags, 0600));
+  if (!log) throw StartFailure(fmt::format("cannot open {}: {}", path, errno_text(errno)), ENOSPC);
+  return log;
+}
+
+std::string last_lines(std::string_view output) {
+  // The keeper's record is one page.
+  constexpr std::size_t kMostBytes = 600;
+  constexpr std::size_t kMostLines = 5;
+  std::vector<std::string> lines = settled_lines(output);
+  if (lines.size() > kMostLines) lines.erase(lines.begin(), lines.end() - kMostLines);
+  const std::string text = join(lines, "\n");
+  return std::string(trim(text.substr(text.size() - std::min(text.size(), kMostBytes))));
+}
+
+}  // namespace
+
+JobLog::JobLog(const RunCommand& command)
+    : file_(open_log(command.log)), most_bytes_(command.most_log_bytes) {
+  std::array<int, 2> ends{};
+  if (pipe2(ends.data(), O_CLOEXEC) != 0)
+    throw StartFailure("cannot create a pipe: " + errno_text(errno), EMFILE);
+  outlet_ = Fd(ends[0]);
+  inlet_ = Fd(ends[1]);
+  fcntl(outlet_.get(), F_SETFL, O_NONBLOCK);
+
+  const off_t size = inspect(file_.get()).st_size;
+  char last = '\n';
+  if (size == 0 || pread(file_.get(), &last, 1, size - 1) < 0) return;
+  append(fmt::format("{}[gpuherd: attempt {}]\n", last == '\n' ? "" : "\n",
+                     command.environment.get("GPUHERD_ATTEMPT").value_or("")));
+}
+
+bool JobLog::copy_some() {
+  static std::array<char, kPipeBytes> block;
+  const ssize_t got = outlet_ ? read(outlet_.get(), block.data(), block.size()) : -1;
+  if (got == 0) outlet_.reset();
+  if (got <= 0) return false;
+  const std::string_view bytes(block.data(), got);
+  append(bytes);
+  if (latest_.size() > 2 * kPipeBytes) latest_.erase(0, latest_.size() - kPipeBytes);
+  latest_ += bytes;
+  bytes_since_check_ += bytes.size();
+  if (bytes_since_check_ > kMiB) keep_within_limit();
+  return true;
+}
+
+void JobLog::append(std::string_view bytes) {
+  while (!bytes.empty()) {
+    const ssize_t put = write(file_.get(), bytes.data(), bytes.size());
+    if (put < 0) {
+      write_error_ = errno;
+      return;
+    }
+    bytes.remove_prefix(put);
+  }
+}
+
+std::uint64_t JobLog::keep_within_limit() {
+  bytes_since_check_ = 0;
+  const struct stat status = inspect(file_.get());
+  const std::uint64_t size = status.st_size;
+  if (size <= most_bytes_) return size;
+  // The start stays, since that is where a program says what it is about to do. Whole blocks only:
+  // a part of one would be left as zeros.
+  const std::uint64_t block = status.st_blksize;
+  const std::uint64_t from = most_bytes_ / 4 / block * block;
+  const std::uint64_t length = (size - most_bytes_) / block * block;
+  const int punched = fallocate(file_.get(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
+                                static_cast<off_t>(from), static_cast<off_t>(length));
+  return punched == 0 ? size - length : size;
+}
+
+void JobLog::finish(CommandEnded& outcome) {
+  // Bounded, since a process outside the job may have been handed the pipe.
+  constexpr int kMostReads = 1024;
+  for (int reads = 0; reads < kMostReads && copy_some(); ++reads) continue;
+  if (outcome.wait_status != 0) outcome.output_tail = last_lines(latest_);
+  if (write_error_ != 0)
+    outcome.warnings.push_back("lost some of its output: " + errno_text(write_error_));
+  outcome.log_bytes = keep_within_limit();
+}
+
+}  // namespace gpuherd

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <string>
+
+#include "gpuherd/common/posix/fd.hpp"
+#include "gpuherd/common/wire/keeper_protocol.hpp"
+
+namespace gpuherd {
+
+// Copies one attempt's output into the job's log. The command gets a pipe and not the file, which
+// it would empty by opening /dev/stdout.
+class JobLog {
+ public:
+  explicit JobLog(const RunCommand& command);
+
+  // For the command to write to. This process must not keep it.
+  Fd take_inlet() { return std::move(inlet_); }
+
+  // Readable when `copy_some` has work; -1 once every writer has gone.
+  [[nodiscard]] int fd() const { return outlet_.get(); }
+  // Whether there was any.
+  bool copy_some();
+
+  // Copies the rest, and fills in what `outcome` says of the log.
+  void finish(CommandEnded& outcome);
+
+ private:
+  void append(std::string_view bytes);
+  // Frees the middle of a log that has grown too large. Returns the bytes that it takes.
+  std::uint64_t keep_within_limit();
+
+  Fd file_;
+  Fd outlet_;
+  Fd inlet_;
+  std::uint64_t most_bytes_;
+  std::uint64_t bytes_since_check_ = 0;
+  std::string latest_;
+  int write_error_ = 0;
+};
+
+}  // namespace gpuherd

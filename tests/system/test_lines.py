@@ -1,0 +1,148 @@
+"""Lines and command strings as people write them, and what is said about them at submission."""
+
+import pytest
+
+
+def run_lines(herd, text, *options, code=0):
+    (herd / "list").write_text(text)
+    return herd.call("run", "--lines", "list", *options, code=code)
+
+
+def warnings_for(herd, *words):
+    return herd.call("check", *words).stderr
+
+
+@pytest.mark.parametrize(
+    "text, output",
+    [
+        ("source env.sh; echo $A {1..3}", "a 1 2 3\n"),
+        ("[[ ab == a* ]] && echo x &> f; cat f <(echo y)", "x\ny\n"),
+        ("echo 'a\\tb'; echo -n c; echo -e 'd\\te'", "a\tb\ncd\te\n"),
+        ("echo a \\\n  b &&\n  echo c |\n  tr c d", "a b\nd\n"),
+        ("echo a \\\r\n  b\r\n", "a b\n"),
+        ("nohup sh -c 'sleep 1.2; echo late' &", "late\n"),
+        ("for i in 1 2; do (sleep 0.$i; echo $i) & done # both", "1\n2\n"),
+        ("echo a > >(sleep 0.1; cat)", "a\n"),
+    ],
+)
+def test_a_line_does_what_it_does_in_bash(herd, text, output):
+    (herd / "env.sh").write_text("A=a\n")
+    run_lines(herd, text)
+    (job,) = herd.json("status")["jobs"]
+    assert (herd.call("logs", 1).stdout, job["warnings"]) == (output, [])
+
+
+@pytest.mark.parametrize("text", ["(exit 3) &", "(exit 3) & sleep 0.2 &", "(exit 3) & disown"])
+def test_a_failure_in_the_background_is_the_jobs(herd, text):
+    assert herd.run({"command": text}, code=1)[0]["exit_code"] == 3
+
+
+@pytest.mark.parametrize(
+    "text", ["for i in 1 2; do\necho $i\ndone", "echo it's", "cat <<E\nx\nE", "a \\ \nb", "a \\"]
+)
+def test_a_command_that_its_line_does_not_finish_is_refused(herd, text):
+    assert "list:2: this line" in run_lines(herd, "true\n" + text, code=2).stderr
+    assert herd.json("status")["jobs"] == []
+
+
+def test_what_a_command_leaves_running_is_named(herd):
+    herd.configure(kill_grace="100ms")
+    assert "left sleep running" in run_lines(herd, "sleep 60 & sleep 0.1").stdout
+    assert "left sleep running" in herd.call("run", "--", "sh", "-c", "sleep 60 &").stderr
+
+
+def test_the_shell_can_be_chosen(herd):
+    herd.run(
+        {"command": "echo {1..2}", "shell": "/bin/sh"},
+        {"command": "print(6 * 7)", "shell": "python3"},
+    )
+    assert [herd.call("logs", job).stdout for job in (1, 2)] == ["{1..2}\n", "42\n"]
+    run_lines(herd, "false | true", "--shell", "bash -o pipefail", code=1)
+    assert herd.job(3)["description"] == "false | true"
+
+
+def test_a_sweeps_value_stays_text_in_bashs_own_quotes(herd):
+    value = "'; touch hit; \\t"
+    herd.run({"command": "printf %s $'\\'{v}\\n'", "sweep": {"v": [value]}})
+    assert herd.call("logs", 1).stdout == f"'{value}\n"
+
+
+def test_lines_that_only_change_their_own_shell_get_a_warning(herd):
+    (herd / "list").write_text("export A=1\ncd /\nA=1 true\ncd / && true\n" + "B=2\n" * 5)
+    said = warnings_for(herd, "--lines", "list").splitlines()
+    assert [line.split('"')[1] for line in said] == ["list[1]", "list[2]", "list[5]"]
+    assert "`export A=1`" in said[0] and "4 more jobs" in said[2]
+
+
+@pytest.mark.parametrize(
+    "job",
+    [
+        {"command": "CUDA_VISIBLE_DEVICES=0 true"},
+        {"command": "export HIP_VISIBLE_DEVICES=1; true"},
+        {"command": ["env", "ROCR_VISIBLE_DEVICES=1", "true"]},
+        {"command": "true", "env": {"CUDA_VISIBLE_DEVICES": 1}},
+    ],
+    ids=str,
+)
+def test_a_mask_of_the_users_own_gets_a_warning(herd, job):
+    said = warnings_for(herd, herd.job_file([job]))
+    assert "VISIBLE_DEVICES" in said and '"devices"' in said
+
+
+def test_ordinary_commands_get_no_warning(herd):
+    (herd / "list").write_text(
+        "env CUDA_VISIBLE_DEVICES=$CUDA_VISIBLE_DEVICES true\ntime true\n[ -e x ] || true\n"
+        "$PYTHON x\ncd / && ./later\nPATH=/opt x\nif true; then x; fi\n(x)\n~/x\n> log true\n"
+    )
+    assert warnings_for(herd, "--lines", "list") == ""
+
+
+def test_an_unused_sweep_name_gets_a_warning_with_the_near_miss(herd):
+    job = {
+        "command": ["echo", "{lrr}", "${seed}", "{n}"],
+        "sweep": dict.fromkeys("lr seed n".split(), [1]),
+    }
+    first, second = warnings_for(herd, herd.job_file([job])).splitlines()
+    assert "did you mean {lr} where it says {lrr}" in first and "${seed} is left" in second
+
+
+@pytest.mark.parametrize(
+    "content, mode, message",
+    [
+        (None, 0, "./train does not exist"),
+        ("#!/bin/sh\r\ntrue\r\n", 0o700, "CRLF"),
+        ("#!/usr/bin/env python3\r\n", 0o700, "CRLF"),
+        ("#!/no/python\n", 0o700, "needs /no/python"),
+        ("true\n", 0o600, "not an executable"),
+    ],
+)
+def test_a_program_that_cannot_run_is_pointed_out_at_submission(herd, content, mode, message):
+    if content:
+        (herd / "train").write_bytes(content.encode())
+        (herd / "train").chmod(mode)
+    herd.call("pause")
+    assert message in herd.call("submit", "--", "./train").stderr
+    assert message in herd.call("submit", "--lines", "-", input="A=1 ./train x").stderr
+
+
+def test_missing_dashes_are_named(herd):
+    said = herd.call("run", "--name", "env", "sleep", "1", "--lr", "2", code=2).stderr
+    assert "gpuherd run --name env -- sleep 1 --lr 2" in said
+    assert '"--" is missing' in herd.call("submit", "env", code=2).stderr
+
+
+def test_options_meet_the_size_limit(herd):
+    (herd / "list").write_text("true\n" * 100_000)
+    said = herd.call("submit", "--env", "A=" + "x" * 100_000, "--lines", "list", code=2).stderr
+    assert "limit of 256 MiB" in said
+
+
+def test_a_name_says_when_it_passes_over_a_failure(herd):
+    herd.wait(herd.submit("false", "--name", "fit"), code=1)
+    herd.wait(herd.submit("false", "--name", "other"), code=1)
+    herd.submit("true", "--name", "fit")
+    assert 'job 1, an earlier "fit", failed' in herd.call("wait", "fit").stderr
+    assert "job 1," in herd.call("submit", "--after", "fit", "--", "true").stderr
+    assert herd.call("wait", 3).stderr == ""
+    for name, jobs in [("fit", [1]), ("other", [2]), (3, [])]:
+        assert [job["id"] for job in herd.json("status", "--failed", name)["jobs"]] == jobs
