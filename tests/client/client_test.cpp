@@ -65,6 +65,20 @@ TEST_F(ClientTest, ALargeJobIsExactAndItsSharesAddUp) {
   client_.submit(square_root(client_.allocate<double>(0), client_.allocate<double>(0))).get();
 }
 
+TEST_F(ClientTest, AKernelThatWritesToItsInputFails) {
+  const std::string rest = "size_t first, size_t count) { y[0] = ++x[0]; }";
+  const KernelHandle kernel = client_.load({"f",
+                                            {"__global__ void f(float* x, float* y, " + rest},
+                                            {"kernel void f(global float* x, global float* y, "
+                                             "ulong first, ulong count) { y[0] = ++x[0]; }"}});
+  for (const std::size_t count : {10, 1'000'000}) {
+    const Buffer<float> input = counting(count);
+    const Buffer<float> output = client_.allocate<float>(count);
+    const Result result = client_.submit(Task(kernel).in(input).out(output)).wait();
+    EXPECT_THAT(result.reason, HasSubstr("wrote to argument 1")) << count;
+  }
+}
+
 TEST_F(ClientTest, LargeJobsAreExactOnEveryRouteThatAGpuTries) {
   if (queue_.overview({}, 0).devices.at(0).device.is_cpu()) GTEST_SKIP() << "needs a GPU";
   const Buffer<float> input = counting(50'000'003);

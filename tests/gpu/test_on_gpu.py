@@ -86,6 +86,35 @@ def test_the_gpu_and_the_cpu_share_a_job(gpu):
     assert_same_bits(np.load(gpu / "y.npy"), np.sqrt(values))
 
 
+WITH_LIBRARIES = """
+#include <cstdint>
+#include <cooperative_groups.h>
+#include <cub/cub.cuh>
+#include <cuda_fp16.h>
+#include <curand_kernel.h>
+__global__ void f(std::int64_t* sum, __half* noise, std::uint64_t first, std::uint64_t count) {
+  const std::uint64_t i = blockIdx.x * 1ULL * blockDim.x + threadIdx.x;
+  using Reduce = cub::BlockReduce<std::int64_t, 192>;
+  __shared__ Reduce::TempStorage storage;
+  const std::int64_t total = Reduce(storage).Sum(first + i);
+  if (cooperative_groups::this_thread_block().thread_rank() == 0) sum[i] = total;
+  curandStatePhilox4_32_10_t state;
+  curand_init(1, first + i, 0, &state);
+  noise[i] = curand_uniform(&state);
+}
+"""
+
+
+def test_a_kernel_with_the_toolkits_libraries_and_blocks_of_192(gpu):
+    rows = 192 * 156_250
+    (gpu / "k.cu").write_text(WITH_LIBRARIES)
+    outputs = [{"out": f"{t}.npy", "dtype": t, "shape": [rows]} for t in ("int64", "float16")]
+    gpu.run({"kernel": {"entry": "f", "cuda": "k.cu", "block": 192}, "args": outputs})
+    expected = np.arange(rows).reshape(-1, 192).sum(axis=1)
+    np.testing.assert_array_equal(np.load(gpu / "int64.npy")[::192], expected)
+    assert np.load(gpu / "float16.npy").mean(dtype=float) == pytest.approx(0.5, abs=1e-3)
+
+
 TRAIN = """
 import os, sys, time, torch
 seed = int(sys.argv[1])
@@ -128,6 +157,10 @@ def test_a_pytorch_sweep_packs_waits_and_survives(gpu):
     gpu.call("submit", gpu.job_file([sweep]))
     print(reason := gpu.job(2)["reason"])
     assert "needs 16 GiB" in reason and "other programs hold" in reason
+    alone = gpu.submit("true")
+    print(reason := gpu.job(alone)["reason"])
+    assert "is in use by" in reason
+    gpu.call("cancel", alone)
     foreign.communicate("\n")
 
     at_once = memory // (16 * GIB)
