@@ -60,7 +60,7 @@ void write_job(JsonWriter& json, const JobSpec& job) {
   json.member("name", job.name);
   if (const auto* command = std::get_if<CommandWork>(&job.work)) {
     json.member("command", command->arguments);
-    json.member("shell", command->shell == "" ? "bash" : command->shell);
+    json.member("shell", command->uses_default_shell() ? "bash" : command->shell);
     json.key("env").object([&] {
       std::map<std::string, std::string> variables;
       for (const std::string& entry : command->variables.entries) {

@@ -9,6 +9,7 @@ namespace gpuherd {
 int retry_command(const Call& call) {
   if (call.operands.empty() && !call.failed) fail("name the jobs to retry, or give --failed");
   Queue queue;
+  tell_passed_over(queue, call.operands);
   const JobRanges retried =
       queue.retry(queue.select(call.operands, Select::Scope::failed_in_background));
   if (retried.empty() && !call.failed)

@@ -12,6 +12,7 @@
 #include "gpuherd/common/jobfile/job_file.hpp"
 #include "gpuherd/common/jobfile/job_reader.hpp"
 #include "gpuherd/common/jobfile/lines_file.hpp"
+#include "gpuherd/common/jobfile/shell_text.hpp"
 #include "gpuherd/common/jobfile/size_budget.hpp"
 #include "gpuherd/common/limits.hpp"
 #include "gpuherd/common/posix/file.hpp"
@@ -112,6 +113,8 @@ Submission read_submission(const Call& call) {
     fail("--name is for commands; a job file names its own jobs");
   if (call.job.shell && call.command)
     fail("--shell is for --lines and command strings; what follows \"--\" is run as it is");
+  if (call.job.shell && !call.lines && !is_bourne_shell(*call.job.shell))
+    fail("a job file's values are quoted for sh; name another language with its \"shell\" key");
   if (call.job.folder && !file_exists(*call.job.folder + "/."))
     fail("the folder {} does not exist", *call.job.folder);
 

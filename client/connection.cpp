@@ -50,10 +50,10 @@ bool Connection::await_news(bool is_due, int interrupt) {
   std::array<pollfd, 2> events{{{channel.fd(), POLLIN, 0}, {interrupt, POLLIN, 0}}};
   if (is_due && on_silence != nullptr && !poll_until(events, Clock::now() + kPatience)) {
     const pid_t pid = own_peer(channel.fd()).value_or(0);
-    on_silence(
-        fmt::format("the dispatcher (pid {0}) does not answer; still waiting. If it is stuck, "
-                    "`kill -9 {0}` loses no job, and the next command starts another",
-                    pid));
+    on_silence(fmt::format(
+        "the dispatcher (pid {0}) does not answer; still waiting, as a slow GPU driver may be the "
+        "cause. If it is stuck, `kill -9 {0}` loses no job, and the next command starts another",
+        pid));
   }
   while (!poll_until(events, Clock::time_point::max())) continue;
   // What has arrived comes first: after a `Stopped`, the caller must not start a dispatcher.

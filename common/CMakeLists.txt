@@ -5,7 +5,7 @@ gpuherd_library(gpuherd_common
   devices/pci_address.cpp devices/probes.cpp devices/selection.cpp devices/visibility.cpp
   jobfile/argument_reader.cpp jobfile/command_checks.cpp jobfile/file_checks.cpp
   jobfile/job_file.cpp jobfile/job_reader.cpp jobfile/lines_file.cpp jobfile/ordering.cpp
-  jobfile/shell_context.cpp jobfile/shell_text.cpp jobfile/sweep.cpp
+  jobfile/shell_call.cpp jobfile/shell_context.cpp jobfile/shell_text.cpp jobfile/sweep.cpp
   jobs/command_outcome.cpp jobs/dependencies.cpp jobs/file_plan.cpp jobs/job.cpp
   jobs/job_environment.cpp
   jobs/kernel_needs.cpp jobs/kernel_source.cpp jobs/launch.cpp jobs/ranges.cpp

@@ -3,10 +3,9 @@
 #include <algorithm>
 
 #include "gpuherd/common/devices/visibility.hpp"
-#include "gpuherd/common/jobfile/shell_text.hpp"
+#include "gpuherd/common/jobfile/shell_call.hpp"
 #include "gpuherd/common/jobs/command_outcome.hpp"
 #include "gpuherd/common/jobs/job_environment.hpp"
-#include "gpuherd/common/posix/file.hpp"
 #include "gpuherd/common/text/strings.hpp"
 #include "gpuherd/dispatcher/io/log.hpp"
 
@@ -16,14 +15,6 @@ namespace {
 using Cause = CommandEnded::Cause;
 
 constexpr Seconds kPauseAfterProblem{1};
-
-// A command string gets bash's syntax, and the `echo` and aliases that /bin/sh has.
-std::vector<std::string> arguments_of(const CommandWork& work) {
-  if (work.shell != "") return work.arguments;
-  static const std::string bash = file_exists("/bin/bash") ? "/bin/bash" : "bash";
-  return {bash, "--norc",         "-O", "xpg_echo",
-          "-O", "expand_aliases", "-c", ShellText(work.arguments.back()).awaiting_background()};
-}
 
 }  // namespace
 
@@ -74,8 +65,9 @@ RunCommand CommandJobs::prepare(const StartCommand& order, const JobSpec& spec) 
       BatchIdentity{order.job, order.attempt, site.folder.log_of(order.job)});
   mark_as_job(environment, origin->submitter.environment, site.folder, identity.job,
               identity.attempt);
+  ShellCall call = call_for(work);
   return {.attempt = {order.job, order.attempt},
-          .arguments = arguments_of(work),
+          .arguments = std::move(call.arguments),
           .environment = std::move(environment),
           .folder = work.folder,
           .umask = origin->submitter.umask,
@@ -83,7 +75,8 @@ RunCommand CommandJobs::prepare(const StartCommand& order, const JobSpec& spec) 
           .most_log_bytes = site.settings.log_size,
           .timeout = spec.timeout,
           .kill_grace = site.settings.kill_grace,
-          .limits = origin->submitter.limits.value_or(site.inherited_limits)};
+          .limits = origin->submitter.limits.value_or(site.inherited_limits),
+          .awaits_leftovers = call.awaits_leftovers};
 }
 
 void CommandJobs::hand_over(Attempt attempt, RunCommand command) {

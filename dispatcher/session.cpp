@@ -35,7 +35,7 @@ Session::Session(QueueService& service, Fd socket, Hooks hooks)
 
 void Session::on_request(Request& request, Channel& channel) {
   if (!greeted_ && !std::holds_alternative<Hello>(request)) fail("the first message must be Hello");
-  stop_watching();
+  if (!watched_.empty()) stop_watching();
   std::visit(
       [&](auto& held) {
         if constexpr (requires { this->handle(held, channel); }) {
@@ -51,6 +51,12 @@ void Session::stop_watching() {
   watched_.clear();
   progress_timer_.cancel();
   if (wait_ != 0) service_.scheduler.end_wait(std::exchange(wait_, 0));
+}
+
+void Session::note_wait(const JobRanges& jobs) {
+  if (caller_ == JobId{}) return;
+  service_.scheduler.end_wait(std::exchange(wait_, 0));
+  wait_ = service_.scheduler.begin_wait(caller_, jobs);
 }
 
 void Session::on_closed(const std::string& fault) {
@@ -135,6 +141,8 @@ void Session::handle(const Select& request) {
       return Affected{select_jobs(service_.store, request)};
     std::vector<JobId> jobs = service_.store.jobs_in(kUnfinishedStates, {kAllJobs});
     service_.scheduler.keep_those_to_wait_for(caller_, jobs);
+    // Already now, or two jobs that ask at once would each choose to wait for the other.
+    note_wait(to_ranges(jobs));
     return Affected{to_ranges(jobs)};
   });
 }
@@ -148,12 +156,12 @@ void Session::handle(WatchJobs& request) {
   watched_tally_ = {};
   for (const JobRange& range : watched_) watched_tally_ += service_.ledger.tally(range);
   if (watched_tally_.unfinished() == 0) {
-    watched_.clear();
+    stop_watching();
     return reply(Progress{watched_tally_});
   }
 
   try {
-    if (caller_ != JobId{}) wait_ = service_.scheduler.begin_wait(caller_, watched_);
+    note_wait(watched_);
   } catch (const Error& refusal) {
     watched_.clear();
     return reply(Refused{refusal.what()});

@@ -42,6 +42,8 @@ class Session {
   void answer_with(const std::function<Reply()>& answer);
   void report_progress();
   void stop_watching();
+  // Tells the scheduler what the caller waits for from now on. Throws if that could never end.
+  void note_wait(const JobRanges& jobs);
 
   void handle(const Hello& request);
   void handle(Submit& request);

@@ -36,6 +36,11 @@ constexpr auto kFormats = std::to_array<Format>({
     {"a GIF image", "GIF87a"},
     {"a GIF image", "GIF89a"},
     {"an OpenEXR image", "v/1\x01"},
+    {"a PGM image", "P5\n"},
+    {"a PPM image", "P6\n"},
+    {"a PFM image", "Pf\n"},
+    {"a PFM image", "PF\n"},
+    {"a GGUF model", "GGUF"},
     {"a DICOM image", "DICM", 128},
     {"a NIfTI image", "n+1\0"sv, 344},
     {"an MRC image", "MAP ", 208},
@@ -74,11 +79,16 @@ bool has_raw_name(std::string_view path) {
 }
 
 bool is_numbers_as_text(std::string_view start) {
-  constexpr std::size_t kFewestBytes = 16;
-  // The first line may be a heading.
-  start.remove_prefix(std::min(start.find('\n'), start.size()));
-  return start.size() >= kFewestBytes && start.find_first_of("0123456789") != std::string::npos &&
-         start.find_first_not_of("0123456789+-.eE,; \t\r\n") == std::string::npos;
+  constexpr std::size_t kFewestBytes = 32;
+  const auto is_text = [](char letter) {
+    return (letter >= ' ' && letter <= '~') || letter == '\t' || letter == '\r' || letter == '\n';
+  };
+  // One raw value over and over may look like text.
+  const bool repeats = start.size() >= 8 && start.starts_with(start.substr(8));
+  return start.size() >= kFewestBytes && std::ranges::all_of(start, is_text) &&
+         (!repeats || start.find('\n') != std::string::npos) &&
+         start.find_first_of("0123456789") != std::string::npos &&
+         start.find_first_of(",; \t\n") != std::string::npos;
 }
 
 }  // namespace
@@ -99,6 +109,10 @@ void refuse_other_contents(std::string_view path, std::string_view start) {
   for (const Format& format : kFormats) {
     if (!start.substr(std::min(format.offset, start.size())).starts_with(format.magic)) continue;
     if (format.magic.size() >= kCertainBytes) fail("it is {}, {}", format.name, kAdvice);
+    // The shortest need a size in digits after them.
+    if (format.magic.size() < 4 &&
+        start.find_first_of("#123456789", format.magic.size()) != format.magic.size())
+      continue;
     if (!has_raw_name(path))
       fail("it is {}, {}. If it only looks like one, end its name in .bin", format.name, kAdvice);
   }

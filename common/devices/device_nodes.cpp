@@ -4,20 +4,26 @@
 
 #include <cerrno>
 
+#include "gpuherd/common/posix/file.hpp"
+
 namespace gpuherd {
 
 std::vector<std::string> denied_device_nodes() {
   constexpr int kMostCards = 32;
   constexpr int kFirstRenderNode = 128;
-  std::vector<std::string> denied;
+  std::vector<std::string> nodes;
   for (int card = 0; card < kMostCards; ++card) {
-    for (const std::string& path : {"/dev/nvidia" + std::to_string(card),
-                                    "/dev/dri/renderD" + std::to_string(kFirstRenderNode + card)}) {
-      // Opening one would wake the card. A file's mode gives EACCES, and a cgroup EPERM.
-      if (access(path.c_str(), R_OK | W_OK) != 0 && errno == EPERM) denied.push_back(path);
-    }
+    nodes.push_back("/dev/nvidia" + std::to_string(card));
+    nodes.push_back("/dev/dri/renderD" + std::to_string(kFirstRenderNode + card));
   }
-  return denied;
+  // MIG instances.
+  for (const std::string& name : list_folder("/dev/nvidia-caps"))
+    nodes.push_back("/dev/nvidia-caps/" + name);
+  // Opening one would wake the card. A file's mode gives EACCES, and a cgroup EPERM.
+  std::erase_if(nodes, [](const std::string& path) {
+    return access(path.c_str(), R_OK) == 0 || errno != EPERM;
+  });
+  return nodes;
 }
 
 }  // namespace gpuherd

@@ -44,7 +44,14 @@ DeviceIndex find_device(const std::vector<Device>& devices, std::string_view nam
   }
   if (matches.size() > 1) fail("\"{}\" could mean any of these devices:{}", name, listed(matches));
   if (devices.empty()) fail("there is no device \"{}\", nor any other", name);
-  if (matches.empty()) fail("there is no device \"{}\"; these exist:{}", name, listed(devices));
+  if (matches.empty()) {
+    const bool some_are_hidden = devices.back().index >= devices.size();
+    fail("there is no device \"{}\"{}; these exist:{}", name,
+         some_are_hidden
+             ? " here (an index counts all of the machine's, also those that a mask hides)"
+             : "",
+         listed(devices));
+  }
   return found;
 }
 

@@ -132,6 +132,12 @@ class Expander {
     if (name != nullptr) claim_name(*name, group.name, {first, first + group.size - 1});
 
     if (submission_.warnings.size() < kMostWarnings) {
+      const JsonValue* command = find_member(pattern, "command");
+      if (find_member(entry, "shell") != nullptr && command != nullptr &&
+          command->kind == Kind::list)
+        submission_.warnings.push_back(
+            fmt::format("job \"{}\": \"shell\" is for a command string, and a list is run as it is",
+                        group.name));
       for (const std::string& unused : sweep.describe_unused_names(pattern))
         submission_.warnings.push_back(fmt::format("job \"{}\": {}", group.name, unused));
     }

@@ -2,6 +2,7 @@
 
 #include "gpuherd/common/fail.hpp"
 #include "gpuherd/common/jobfile/job_reader.hpp"
+#include "gpuherd/common/jobfile/shell_call.hpp"
 #include "gpuherd/common/jobfile/shell_text.hpp"
 #include "gpuherd/common/jobfile/size_budget.hpp"
 #include "gpuherd/common/limits.hpp"
@@ -47,18 +48,25 @@ class LineReader {
       if (lines_taken_ + 1 - first_line_ == kMostLinesPerCommand)
         refuse(
             fmt::format("goes on past the limit of {} lines", with_commas(kMostLinesPerCommand)));
-      command.append("\n").append(take_line());
+      const std::string_view next = take_line();
+      if (command.ends_with('\\') && trim(next).starts_with('#') && next.ends_with('\\'))
+        refuse("is cut short by the comment among its continued lines; take the comment out");
+      command.append("\n").append(next);
     }
     const ShellText whole(command);
     if (whole.is_continued()) refuse("is continued, but the file ends there");
-    if (const std::string what = whole.unclosed(); !what.empty()) {
+    if (const std::string what = whole.unclosed();
+        whole.has_here_document() || (!what.empty() && !has_valid_syntax(command))) {
       refuse(
           fmt::format("opens {} and does not close it. Each line is a job of its own: write the "
                       "command on one line, or put it in a script",
                       what));
     }
     // What follows would be taken for a job, and this command would run without it.
-    if (!whole.commands().empty() && trim(whole.commands().back().back()) == "\\")
+    const bool seems_to_go_on =
+        rest_.starts_with(' ') || rest_.starts_with('\t') || rest_.starts_with('-');
+    if (seems_to_go_on && !whole.commands().empty() &&
+        trim(whole.commands().back().words.back()) == "\\")
       refuse("has a space after its last backslash, which keeps the line from being continued");
     return command;
   }

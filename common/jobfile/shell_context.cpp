@@ -31,8 +31,7 @@ void ShellContext::pass(char letter) {
   escaped_ = letter == '\\';
   if (context == '$') return;
   const bool unquoted = context != '"';
-  const bool starts_word =
-      previous == ' ' || previous == '\t' || previous == '\n' || previous == ';';
+  const bool starts_word = std::string_view(" \t\n;&|").find(previous) != std::string_view::npos;
   after_here_document_ |= unquoted && letter == '<' && previous == '<';
   if (letter == '`' || letter == '"' || (letter == '(' && (unquoted || previous == '$')) ||
       (unquoted && (letter == '\'' || (letter == '#' && starts_word)))) {
@@ -45,11 +44,11 @@ std::string ShellContext::quote(std::string_view value) {
   const bool escaped = std::exchange(escaped_, false);
   std::string word = shell_word(value);
   if (word == value) return word;
-  if (escaped || after_here_document_ || open_.find_first_of("`#") != std::string::npos ||
-      open_.find("((") != std::string::npos) {
+  if (!is_sh_ || escaped || after_here_document_ ||
+      open_.find_first_of("`#") != std::string::npos || open_.find("((") != std::string::npos) {
     fail(
-        "the value \"{}\" cannot be quoted safely in backquotes, arithmetic, a comment or a "
-        "here-document; pass it through \"env\" instead",
+        "the value \"{}\" cannot be quoted safely in backquotes, arithmetic, a comment, a "
+        "here-document or a \"shell\" that is not like sh; pass it through \"env\" instead",
         value);
   }
   const char context = innermost();

@@ -9,6 +9,9 @@ namespace gpuherd {
 // reached: outside quotes, within single or double ones, or in a substitution inside those.
 class ShellContext {
  public:
+  // Another language's quotes are not known here.
+  explicit ShellContext(bool is_sh = true) : is_sh_(is_sh) {}
+
   void pass(char letter);
   // Text that gives exactly `value` here. Throws where no quoting can promise that.
   std::string quote(std::string_view value);
@@ -27,6 +30,7 @@ class ShellContext {
   [[nodiscard]] char innermost() const { return open_.empty() ? '(' : open_.back(); }
 
   std::string open_;  // the unclosed ' " ` ( and #, outermost first; $ stands for $'
+  bool is_sh_;
   char previous_ = ' ';
   bool escaped_ = false;
   bool after_here_document_ = false;

@@ -9,11 +9,21 @@ namespace gpuherd {
 
 class ShellText {
  public:
-  // Its words as they were typed, quotes and all.
-  using Command = std::vector<std::string>;
+  struct Command {
+    std::vector<std::string> words;  // as they were typed, quotes and all
+    std::size_t start = 0;
+    std::size_t end = 0;  // after the operator that ends it
+    bool in_background = false;
+
+    // Its words from the program on, without keywords such as `do` and without assignments.
+    [[nodiscard]] std::vector<std::string> call() const;
+    // The first of those; empty if there is none.
+    [[nodiscard]] std::string program() const;
+  };
 
   explicit ShellText(std::string_view text);
 
+  [[nodiscard]] std::string_view text() const { return text_; }
   [[nodiscard]] const std::vector<Command>& commands() const { return commands_; }
 
   // What it opens and does not close, such as "a quote"; empty if there is nothing.
@@ -22,12 +32,8 @@ class ShellText {
   // Whether it ends in a backslash, `&&`, `||` or `|`, and so goes on in the next line.
   [[nodiscard]] bool is_continued() const { return is_continued_; }
 
-  // Whether it only changes the shell's own state, as `cd` and `export` do.
-  [[nodiscard]] bool has_no_effect() const;
-
-  // The text itself, unless its last act is to start something in the background. Then it also
-  // waits for all that it has started so, and fails if one of them does.
-  [[nodiscard]] std::string awaiting_background() const;
+  // The commands after one are not to be trusted: they may be its text.
+  [[nodiscard]] bool has_here_document() const { return has_here_document_; }
 
  private:
   // The operator's length, or 0 if there is none at that place.
@@ -37,15 +43,18 @@ class ShellText {
   std::string_view text_;
   std::vector<Command> commands_{{}};
   std::string word_;
-  std::vector<std::size_t> ampersands_;
-  bool ends_in_background_ = false;
   bool is_continued_ = false;
   bool has_here_document_ = false;
   char open_quote_ = 0;
   int open_compounds_ = 0;
 };
 
-// NAME=VALUE.
-bool is_assignment(std::string_view word);
+bool is_among(std::string_view word, std::initializer_list<std::string_view> words);
+
+// `done`, `fi` and the like.
+bool closes_compound(std::string_view word);
+
+// Whether the value of a job's "shell" has the syntax of sh, as the default has.
+bool is_bourne_shell(std::string_view shell);
 
 }  // namespace gpuherd

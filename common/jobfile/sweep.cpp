@@ -4,7 +4,7 @@
 #include <ranges>
 #include <set>
 
-#include "gpuherd/common/jobfile/shell_context.hpp"
+#include "gpuherd/common/jobfile/shell_text.hpp"
 #include "gpuherd/common/json/reading.hpp"
 #include "gpuherd/common/limits.hpp"
 #include "gpuherd/common/text/strings.hpp"
@@ -104,8 +104,11 @@ std::string Sweep::label(std::uint64_t combination) const {
 JsonValue Sweep::fill(const JsonValue& job, std::uint64_t combination) const {
   JsonValue filled = job;
   if (axes_.empty()) return filled;
+  const JsonValue* shell = find_member(job, "shell");
+  const ShellContext context(shell == nullptr || is_bourne_shell(shell->text));
   for (JsonValue& member : filled.items) {
-    fill_value(member, combination, member.key == "command" && member.kind == Kind::string);
+    const bool in_shell = member.key == "command" && member.kind == Kind::string;
+    fill_value(member, combination, in_shell ? std::optional(context) : std::nullopt);
   }
   return filled;
 }
@@ -134,24 +137,24 @@ const Sweep::Axis* Sweep::placeholder_at(std::string_view text, std::size_t at) 
   return axis != axes_.end() ? &*axis : nullptr;
 }
 
-void Sweep::fill_value(JsonValue& value, std::uint64_t combination, bool in_shell) const {
-  for (JsonValue& item : value.items) fill_value(item, combination, false);
+void Sweep::fill_value(JsonValue& value, std::uint64_t combination,
+                       std::optional<ShellContext> shell) const {
+  for (JsonValue& item : value.items) fill_value(item, combination, std::nullopt);
   if (value.kind != Kind::string || value.text.find('{') == std::string::npos) return;
 
   const std::string pattern = std::exchange(value.text, {});
-  ShellContext shell;
+
   for (std::size_t at = 0; at < pattern.size(); ++at) {
     const Axis* axis = placeholder_at(pattern, at);
     if (axis == nullptr) {
       value.text += pattern[at];
-      shell.pass(pattern[at]);
+      if (shell) shell->pass(pattern[at]);
       continue;
     }
     const JsonValue filling = value_of(*axis, combination);
-    value.text +=
-        in_shell ? blaming(value, [&] { return shell.quote(filling.text); }) : filling.text;
+    value.text += shell ? blaming(value, [&] { return shell->quote(filling.text); }) : filling.text;
     if (value.text.size() > kMaxJobFileBytes) fail_at(value, "this is too long once filled in");
-    if (!in_shell && pattern.size() == axis->name.size() + 2) value.kind = filling.kind;
+    if (!shell && pattern.size() == axis->name.size() + 2) value.kind = filling.kind;
     at += axis->name.size() + 1;
   }
 }

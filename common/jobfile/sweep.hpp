@@ -1,10 +1,12 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include "gpuherd/common/jobfile/shell_context.hpp"
 #include "gpuherd/common/json/document.hpp"
 
 namespace gpuherd {
@@ -39,7 +41,8 @@ class Sweep {
   static Axis read_axis(const JsonValue& description);
   static JsonValue value_of(const Axis& axis, std::uint64_t combination);
   [[nodiscard]] const Axis* placeholder_at(std::string_view text, std::size_t at) const;
-  void fill_value(JsonValue& value, std::uint64_t combination, bool in_shell) const;
+  void fill_value(JsonValue& value, std::uint64_t combination,
+                  std::optional<ShellContext> shell) const;
 
   std::vector<Axis> axes_;
   std::uint64_t size_ = 1;

@@ -49,6 +49,7 @@ struct CommandWork {
   std::optional<std::string> shell;
 
   void set_text(std::string text, const std::string& shell_to_use);
+  [[nodiscard]] bool uses_default_shell() const { return shell && shell->empty(); }
 
   static auto fields(auto& self) {
     return std::tie(self.arguments, self.variables, self.folder, self.gpus, self.memory,

@@ -35,12 +35,13 @@ class Lines {
     lines_[row_] += letter;
   }
 
-  // The length of a sequence that moves up, erases or hides the cursor; 0 for anything else.
+  // The length of a sequence that moves up, erases, colours or hides the cursor; 0 for anything
+  // else.
   std::size_t obey_sequence(std::string_view text) {
     if (!text.starts_with("\x1b[")) return 0;
-    const std::size_t end = text.find_first_not_of("0123456789?", 2);
+    const std::size_t end = text.find_first_not_of("0123456789?;", 2);
     if (end == std::string_view::npos ||
-        std::string_view("AFGJKhl").find(text[end]) == std::string_view::npos)
+        std::string_view("AFGJKhlm").find(text[end]) == std::string_view::npos)
       return 0;
     if (text[end] == 'A' || text[end] == 'F')
       row_ -= std::min<std::size_t>(row_, parse_digits(text.substr(2, end - 2)).value_or(1));

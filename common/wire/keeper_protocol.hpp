@@ -37,11 +37,12 @@ struct RunCommand {
   std::chrono::milliseconds kill_grace{};
   std::uint64_t most_open_files = 0;  // from a dispatcher of protocol 1, in place of `limits`
   std::optional<ProcessLimits> limits;
+  bool awaits_leftovers = false;  // the command lasts as long as any of its processes
 
   static auto fields(auto& self) {
     return std::tie(self.attempt, self.arguments, self.environment, self.folder, self.umask,
                     self.log, self.most_log_bytes, self.timeout, self.kill_grace,
-                    self.most_open_files, self.limits);
+                    self.most_open_files, self.limits, self.awaits_leftovers);
   }
 };
 

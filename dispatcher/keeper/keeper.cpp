@@ -98,11 +98,13 @@ void Keeper::supervise(const RunCommand& command, pid_t child, CommandEnded& out
       command.timeout ? Clock::now() + *command.timeout : Clock::time_point::max();
 
   status_.reset();
+  orphans_failure_ = 0;
   bool processes_left = true;
-  while (!status_ && outcome.cause == Cause::own_accord) {
+  const auto has_ended = [&] { return status_ && !(command.awaits_leftovers && processes_left); };
+  while (outcome.cause == Cause::own_accord) {
     const bool cancelled = wait_for_event(deadline, command.attempt);
     processes_left = reap(child);
-    if (status_) break;
+    if (has_ended()) break;
     if (cancelled) {
       outcome.cause = Cause::cancelled;
     } else if (command.timeout && Clock::now() >= deadline) {
@@ -110,10 +112,11 @@ void Keeper::supervise(const RunCommand& command, pid_t child, CommandEnded& out
       outcome.problem = "timed out after " + format_duration(*command.timeout);
     }
   }
-  if (processes_left && status_) processes_left = await_leftovers(command, child, outcome);
+  if (processes_left && has_ended()) processes_left = await_leftovers(command, child, outcome);
   // What a command leaves running could still hold the GPU.
   if (processes_left) end_tree(command, child);
   outcome.wait_status = status_.value_or(0);
+  if (command.awaits_leftovers && outcome.wait_status == 0) outcome.wait_status = orphans_failure_;
   if (terminated_ && (outcome.wait_status != 0 || outcome.cause == Cause::cancelled))
     outcome.cause = Cause::interrupted;
 }
@@ -152,6 +155,8 @@ bool Keeper::reap(pid_t child) {
     const pid_t ended = waitpid(-1, &status, WNOHANG);
     if (ended <= 0) return ended == 0;
     if (ended == child) status_ = status;
+    // SIGTERM is how a script ends a helper of its own.
+    if (orphans_failure_ == 0 && status != SIGTERM) orphans_failure_ = status;
   }
 }
 

@@ -37,6 +37,7 @@ class Keeper {
   bool terminated_ = false;
   std::optional<JobLog> log_;  // of a command that is not in the foreground
   std::optional<int> status_;  // of the command itself
+  int orphans_failure_ = 0;    // the status of the first other process that failed
 };
 
 }  // namespace gpuherd

@@ -132,7 +132,9 @@ CommandScheduler::Choice CommandScheduler::choose(const CommandRequest& request,
   std::erase_if(offered, std::not_fn(fits));
   if (!request.in_order_of_preference) {
     std::ranges::stable_sort(offered, {}, [&](DeviceIndex device) {
-      return std::tuple(bookings_[device].jobs(), -devices_[device].peak_gflops,
+      const std::uint64_t foreign = bookings_[device].foreign_bytes();
+      return std::tuple(bookings_[device].jobs(), foreign > devices_[device].memory_bytes / 4,
+                        -devices_[device].peak_gflops, foreign / (256 * kMiB),
                         kernels_.worker(device).has_context());
     });
     offered = closest_devices(offered, request.gpus, distances_);

@@ -69,7 +69,8 @@ Obstacle DeviceBooking::obstacle(std::optional<std::uint64_t> memory) const {
                                        : "--memory lets a job share it")};
   }
   if (memory.value_or(0) <= free_bytes())
-    return {Cause::taken, fmt::format("{} runs {}", id, counted(jobs_, "job"))};
+    return {Cause::taken, fmt::format("{} runs {}{}", id, counted(jobs_, "job"),
+                                      is_exclusive() ? " in exclusive mode" : "")};
   const std::string room = fmt::format("{} has {} free", id, format_size(free_bytes()));
   if (fits_in_time(memory)) return {Cause::too_full, room, free_bytes()};
   return {Cause::other_program,

@@ -24,6 +24,7 @@ class DeviceBooking {
 
   [[nodiscard]] bool is_exclusive() const { return usage_.exclusive.value_or(device_->exclusive); }
   [[nodiscard]] std::uint32_t jobs() const { return jobs_; }
+  [[nodiscard]] std::uint64_t foreign_bytes() const { return usage_.foreign_bytes; }
   [[nodiscard]] bool is_held_alone() const { return held_alone_; }
   [[nodiscard]] std::uint64_t reserved_bytes() const {
     return held_alone_ ? device_->memory_bytes : reserved_;

@@ -25,7 +25,10 @@ Scheduler::WaitId Scheduler::begin_wait(JobId caller, const JobRanges& jobs) {
         fmt::format("job {} would wait for ever: job {}", caller.value, stuck->value);
     if (phase == Job::Phase::blocked || phase == Job::Phase::running)
       fail("{} cannot end before it does", start);
-    fail("{} needs what it holds. Give a job that drives others --gpus 0", start);
+    fail(
+        "{} needs what it holds, alone or with other jobs that wait. Give a job that drives others "
+        "--gpus 0",
+        start);
   }
   waits_[++last_wait_] = {caller, jobs};
   return last_wait_;
@@ -53,10 +56,13 @@ std::set<JobId> Scheduler::stuck_behind(JobId caller) const {
   };
   if (!goes_on(caller)) return {};
 
-  std::set<JobId> stuck{caller};
-  std::set<JobId> holders{caller};
-  for (std::size_t known = 0; known < holders.size();) {
-    known = holders.size();
+  // Waiters can keep a job out together that none of them does alone. So all are taken to be stuck,
+  // and then those are let go that wait for nothing that is.
+  std::set<JobId> holders = waiters();
+  std::erase_if(holders, std::not_fn(goes_on));
+  while (true) {
+    holders.insert(caller);
+    std::set<JobId> stuck = holders;
     const CommandScheduler::Room room = commands_.room_beside(holders);
     for (const auto& [id, job] : jobs_) {
       const bool has_its_place = job.phase == Job::Phase::running &&
@@ -66,12 +72,13 @@ std::set<JobId> Scheduler::stuck_behind(JobId caller) const {
         stuck.insert(id);
     }
     dependencies_.add_followers(stuck);
+    std::set<JobId> still_held{caller};
     for (const auto& [id, wait] : waits_) {
-      if (goes_on(wait.caller) && first_among(stuck, wait.jobs)) holders.insert(wait.caller);
+      if (holders.contains(wait.caller) && first_among(stuck, wait.jobs))
+        still_held.insert(wait.caller);
     }
-    stuck.insert(holders.begin(), holders.end());
+    if (std::exchange(holders, still_held) == still_held) return stuck;
   }
-  return stuck;
 }
 
 }  // namespace gpuherd

@@ -15,7 +15,7 @@ constexpr std::uint64_t kNoiseBytes = 128 * kMiB;
 constexpr std::uint64_t kUnseenWorkerBytes = kGiB;
 // An idle MPS server holds less than this, and any program with a context more.
 constexpr std::uint64_t kSmallestContext = 64 * kMiB;
-// Memory without a process is left over, or another system's, unless the card is this busy too.
+// Memory of a display, or without a process, shows no work unless the card is this busy too.
 constexpr std::uint32_t kBusyPercent = 50;
 
 std::uint64_t beyond(std::uint64_t amount, std::uint64_t limit) {
@@ -27,6 +27,8 @@ bool contains(const auto& items, const auto& item) {
 }
 
 bool is_mps_server(const GpuProcess& process) {
+  if (process.lineage.empty())
+    return process.computes && process.bytes > 0 && process.bytes < kSmallestContext;
   return process.program.starts_with("nvidia-cuda-mps");
 }
 
@@ -78,14 +80,13 @@ class Accountant {
         sample_.knows_free_bytes ? beyond(beyond(memory_bytes, sample_.free_bytes), listed_) : 0;
     if (unlisted < kNoiseBytes) unlisted = 0;
     const std::uint64_t strangers = beyond(nameless_ + unlisted, unseen_);
-    const bool busy_unseen = account_.our_bytes + unseen_ == 0 &&
-                             unlisted > settings_.desktop_memory &&
-                             sample_.load_percent >= kBusyPercent;
+    const bool busy = account_.our_bytes + unseen_ == 0 && sample_.load_percent >= kBusyPercent &&
+                      unlisted + idle_bytes_ > settings_.desktop_memory && !is_ignored("");
     account_.our_bytes += nameless_ + unlisted - strangers;
     usage().foreign_bytes += strangers;
-    if ((nameless_ > unseen_ || (busy_unseen && !is_ignored(""))) &&
-        !std::exchange(usage().in_use, true))
+    if (!usage().in_use && (nameless_ > unseen_ || (busy && unlisted > idle_bytes_)))
       usage().occupant.clear();
+    usage().in_use |= nameless_ > unseen_ || busy;
     return std::move(account_);
   }
 
@@ -99,11 +100,9 @@ class Accountant {
   }
 
   [[nodiscard]] bool does_work(const GpuProcess& process) const {
-    if (!process.computes || is_ignored(process.program)) return false;
     // There, even a desktop's context keeps all others out.
-    if (account_.usage.exclusive == true) return true;
-    if (process.lineage.empty() && process.bytes > 0 && process.bytes < kSmallestContext)
-      return false;
+    if (account_.usage.exclusive == true) return process.computes;
+    if (!process.computes || is_ignored(process.program)) return false;
     const bool is_service = process.draws || is_mps_server(process) ||
                             process.program.starts_with("gnome-remote-desktop");
     return !is_service || process.bytes > settings_.desktop_memory;
@@ -113,6 +112,7 @@ class Accountant {
     usage().foreign_bytes += process.bytes;
     const std::pair blame(does_work(process), process.bytes);
     usage().in_use |= blame.first;
+    if (!blame.first && !is_ignored(process.program)) idle_bytes_ += process.bytes;
     if (process.lineage.empty() || blame <= most_blame_) return;
     most_blame_ = blame;
     usage().occupant =
@@ -126,6 +126,7 @@ class Accountant {
   std::uint64_t listed_ = 0;
   std::uint64_t nameless_ = 0;
   std::uint64_t unseen_ = 0;
+  std::uint64_t idle_bytes_ = 0;  // of strangers that seem to do no work
   std::pair<bool, std::uint64_t> most_blame_;
 };
 

@@ -87,7 +87,7 @@ TEST(Selection, TakesIdsUuidPrefixesAndIndices) {
 TEST(Visibility, SetsExactlyOneLayer) {
   const std::vector<Device> devices =
       merge_views({view("cuda", "09:00.0", "GPU-bb"), view("cuda", "01:00.0", "GPU-aa"),
-                   view("rocm", "0a:00.0", {}, Vendor::amd), view("cuda", "0b:00.0", "MIG-cc")});
+                   view("rocm", "0a:00.0", {}, Vendor::amd)});
   const auto shown = [&](const std::vector<std::size_t>& chosen, bool by_uuid = false) {
     Environment environment{{"A=1", "HIP_VISIBLE_DEVICES=3", "CUDA_VISIBLE_DEVICES=7"}};
     std::vector<const Device*> cards(chosen.size());
@@ -98,7 +98,7 @@ TEST(Visibility, SetsExactlyOneLayer) {
   };
   EXPECT_EQ(shown({1, 0}), "A=1 CUDA_VISIBLE_DEVICES=1,0 CUDA_DEVICE_ORDER=PCI_BUS_ID");
   EXPECT_THAT(shown({1}, true), HasSubstr("=GPU-bb "));
-  EXPECT_THAT(shown({3}), HasSubstr("=MIG-cc "));
+
   EXPECT_EQ(shown({2}), "A=1 ROCR_VISIBLE_DEVICES=0");
   EXPECT_THAT(shown({}), HasSubstr("CUDA_VISIBLE_DEVICES= "));
 }

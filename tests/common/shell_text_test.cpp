@@ -1,5 +1,6 @@
 #include "gpuherd/common/jobfile/shell_text.hpp"
 
+#include "gpuherd/common/jobfile/shell_call.hpp"
 #include "gpuherd/common/text/redraws.hpp"
 #include "support/testing.hpp"
 
@@ -26,21 +27,19 @@ TEST(ShellText, SeesWhatGoesOnInTheNextLine) {
     EXPECT_NE(ShellText(text).unclosed(), "") << text;
 }
 
+std::string script_for(const std::string& text) {
+  CommandWork work;
+  work.set_text(text, "");
+  return call_for(work).arguments.back();
+}
+
 TEST(ShellText, ChangesOnlyTextThatEndsInTheBackground) {
   for (const char* text : {"a & b", "a && b", "a 2>&1", "a &> log", "echo '&'", "a \\&", "a # &",
                            "a & wait", "echo $((1 & 2))", "cat <<EOF\na &\nEOF"})
-    EXPECT_EQ(ShellText(text).awaiting_background(), text);
+    EXPECT_EQ(script_for(text), text);
   for (const char* text :
        {"a &", "a 2>&1 & # note", "a & disown", "for i in 1; do a & done", "a &\n"})
-    EXPECT_THAT(ShellText(text).awaiting_background(), HasSubstr("wait")) << text;
-}
-
-TEST(ShellText, KnowsWhatChangesOnlyItsOwnShell) {
-  for (const char* text :
-       {"A=1 B='x y'", "export A=1; cd x", "conda activate e", ". ./env", "wait"})
-    EXPECT_TRUE(ShellText(text).has_no_effect()) << text;
-  for (const char* text : {"A=1 a", "cd x && a", "conda run a", "./a=b"})
-    EXPECT_FALSE(ShellText(text).has_no_effect()) << text;
+    EXPECT_THAT(script_for(text), HasSubstr("wait")) << text;
 }
 
 TEST(Redraws, ProgressBarsShowTheirLastState) {

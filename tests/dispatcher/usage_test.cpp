@@ -33,7 +33,7 @@ TEST(Usage, InAContainerOnlyWhatExceedsOurClaimsIsForeign) {
   EXPECT_EQ(usage_of({66 * kGiB, {{9999, {}, 30 * kGiB, true}}}, {job_7_on(0)}),
             (DeviceUsage{20 * kGiB, true}));
   EXPECT_EQ(usage_of({95 * kGiB, {{9999, {}, kGiB, true}}}, {}, {}, 5), DeviceUsage{});
-  EXPECT_FALSE(usage_of({96 * kGiB, {{9999, {}, 27 * kMiB, true}}}).in_use);
+  EXPECT_FALSE(usage_of({96 * kGiB, {{9999, {}, 27 * kMiB, true}}, {}, {}, true, true}).in_use);
 }
 
 TEST(Usage, MemoryWithoutAProcessTakesRoomButIsUseOnlyUnderLoad) {

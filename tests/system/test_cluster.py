@@ -43,6 +43,8 @@ def cluster(request, herd):
     """Three hosts, with one, two and three devices."""
     if not shutil.which(f"mpirun.{request.param}") or not Path(f"{GPUHERD}-cluster").exists():
         pytest.skip(f"needs {request.param}")
+    if not shutil.which("ip"):
+        pytest.skip("needs iproute2")
     hosts = Hosts(herd.folder, [1, 2, 3])
     try:
         hosts.create()

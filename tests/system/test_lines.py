@@ -20,29 +20,69 @@ def warnings_for(herd, *words):
         ("echo 'a\\tb'; echo -n c; echo -e 'd\\te'", "a\tb\ncd\te\n"),
         ("echo a \\\n  b &&\n  echo c |\n  tr c d", "a b\nd\n"),
         ("echo a \\\r\n  b\r\n", "a b\n"),
-        ("nohup sh -c 'sleep 1.2; echo late' &", "late\n"),
-        ("for i in 1 2; do (sleep 0.$i; echo $i) & done # both", "1\n2\n"),
+        ("nohup sh -c 'sleep 0.3; echo late' &", "late\n"),
+        ("for i in 1 2; do (sleep 0.$((3 * i)); echo $i) & done # both", "1\n2\n"),
         ("echo a > >(sleep 0.1; cat)", "a\n"),
+        ("(sleep 0.3; echo late) & echo $! > pid", "late\n"),
+        ("echo 1 | while read i; do (sleep 0.3; echo $i) & done; echo launched", "launched\n1\n"),
+        ("( (sleep 0.3; echo late) & )", "late\n"),
+        ("false & wait; sleep 9 & kill $!; (sleep 0.3; echo late) &", "late\n"),
+        ("GROUPS=8; echo $GROUPS +m={a:1,b:2}", "8 +m={a:1,b:2}\n"),
     ],
 )
 def test_a_line_does_what_it_does_in_bash(herd, text, output):
+    herd.configure(kill_grace="200ms")
     (herd / "env.sh").write_text("A=a\n")
     run_lines(herd, text)
     (job,) = herd.json("status")["jobs"]
     assert (herd.call("logs", 1).stdout, job["warnings"]) == (output, [])
 
 
-@pytest.mark.parametrize("text", ["(exit 3) &", "(exit 3) & sleep 0.2 &", "(exit 3) & disown"])
-def test_a_failure_in_the_background_is_the_jobs(herd, text):
-    assert herd.run({"command": text}, code=1)[0]["exit_code"] == 3
+@pytest.mark.parametrize("shell", [None, "/bin/sh", "bash -euo pipefail"])
+def test_a_failure_in_the_background_is_the_jobs(herd, shell):
+    texts = [
+        "(exit 3) &",
+        "(exit 3) & sleep 0.2 &",
+        "(exit 3) & disown",
+        "( (sleep 0.3; exit 3) &)",
+    ]
+    jobs = herd.run(*({"command": text, "shell": shell} for text in texts), code=1)
+    assert [job["exit_code"] for job in jobs] == [3] * 4
 
 
 @pytest.mark.parametrize(
-    "text", ["for i in 1 2; do\necho $i\ndone", "echo it's", "cat <<E\nx\nE", "a \\ \nb", "a \\"]
+    "text",
+    [
+        "for i in 1 2; do\necho $i\ndone",
+        "echo it's",
+        "cat <<E\nx\nE",
+        "a \\ \n b",
+        "a \\",
+        "a \\\n# b \\\n c",
+    ],
 )
 def test_a_command_that_its_line_does_not_finish_is_refused(herd, text):
     assert "list:2: this line" in run_lines(herd, "true\n" + text, code=2).stderr
     assert herd.json("status")["jobs"] == []
+
+
+def test_what_worked_in_sh_gives_the_same_result(herd):
+    (herd / "time").write_text('#!/bin/sh\necho "timed $*"\n')
+    (herd / "time").chmod(0o700)
+    herd.env["PATH"] = f"{herd.folder}:{herd.env['PATH']}"
+    lines = [
+        "time -v true | cat",
+        "echo --sizes={1,2}",
+        "set -e; x=$(false; echo a); echo b",
+        "echo -n 'a\\nb'",
+        'echo "${x:-"a # b"}"',
+        "if true; then (echo a)fi",
+        "echo a b | tr -d \\ ",
+    ]
+    jobs = herd.json("run", "--lines", "-", input="\n".join(lines), code=1)["jobs"]
+    for line, job in zip(lines, jobs, strict=True):
+        in_sh = herd.call("-c", line, program="/bin/sh", code=job["exit_code"])
+        assert herd.call("logs", job["id"]).stdout == in_sh.stdout, line
 
 
 def test_what_a_command_leaves_running_is_named(herd):
@@ -57,6 +97,8 @@ def test_the_shell_can_be_chosen(herd):
         {"command": "print(6 * 7)", "shell": "python3"},
     )
     assert [herd.call("logs", job).stdout for job in (1, 2)] == ["{1..2}\n", "42\n"]
+    other = {"command": "print('{v}')", "shell": "python3", "sweep": {"v": ["it's"]}}
+    assert "cannot be quoted" in herd.refusal(other)
     run_lines(herd, "false | true", "--shell", "bash -o pipefail", code=1)
     assert herd.job(3)["description"] == "false | true"
 
@@ -68,7 +110,9 @@ def test_a_sweeps_value_stays_text_in_bashs_own_quotes(herd):
 
 
 def test_lines_that_only_change_their_own_shell_get_a_warning(herd):
-    (herd / "list").write_text("export A=1\ncd /\nA=1 true\ncd / && true\n" + "B=2\n" * 5)
+    (herd / "list").write_text(
+        "export A=1\ncd / || exit\nA=1 true\ncd / && true\nB=2\n. env\nconda activate e\nwait\nset -e\n"
+    )
     said = warnings_for(herd, "--lines", "list").splitlines()
     assert [line.split('"')[1] for line in said] == ["list[1]", "list[2]", "list[5]"]
     assert "`export A=1`" in said[0] and "4 more jobs" in said[2]
@@ -77,7 +121,8 @@ def test_lines_that_only_change_their_own_shell_get_a_warning(herd):
 @pytest.mark.parametrize(
     "job",
     [
-        {"command": "CUDA_VISIBLE_DEVICES=0 true"},
+        {"command": "CUDA_VISIBLE_DEVICES=0 true $CUDA_VISIBLE_DEVICES"},
+        {"command": "unset CUDA_VISIBLE_DEVICES; true"},
         {"command": "export HIP_VISIBLE_DEVICES=1; true"},
         {"command": ["env", "ROCR_VISIBLE_DEVICES=1", "true"]},
         {"command": "true", "env": {"CUDA_VISIBLE_DEVICES": 1}},
@@ -92,7 +137,7 @@ def test_a_mask_of_the_users_own_gets_a_warning(herd, job):
 def test_ordinary_commands_get_no_warning(herd):
     (herd / "list").write_text(
         "env CUDA_VISIBLE_DEVICES=$CUDA_VISIBLE_DEVICES true\ntime true\n[ -e x ] || true\n"
-        "$PYTHON x\ncd / && ./later\nPATH=/opt x\nif true; then x; fi\n(x)\n~/x\n> log true\n"
+        "echo CUDA_VISIBLE_DEVICES=0\n$PYTHON x\ncd / && ./later\nPATH=/opt x\nif true; then x; fi\n(x)\n~/x\n> log true\n"
     )
     assert warnings_for(herd, "--lines", "list") == ""
 
@@ -123,6 +168,11 @@ def test_a_program_that_cannot_run_is_pointed_out_at_submission(herd, content, m
     herd.call("pause")
     assert message in herd.call("submit", "--", "./train").stderr
     assert message in herd.call("submit", "--lines", "-", input="A=1 ./train x").stderr
+
+
+def test_a_missing_file_to_source_is_pointed_out(herd):
+    job = {"command": ". venv/bin/activate; true"}
+    assert "venv/bin/activate does not exist" in warnings_for(herd, herd.job_file([job]))
 
 
 def test_missing_dashes_are_named(herd):

@@ -75,3 +75,11 @@ def test_a_large_job_does_not_claim_the_card_that_a_waiting_jobs_child_needs(her
     herd.open_gate("a")
     until((herd / "large").exists)
     assert herd.job(1)["state"] == "succeeded"
+
+
+def test_jobs_that_hold_all_cards_between_them_do_not_wait_for_ever(herd):
+    all_started = "touch {i}; until [ -e 1 -a -e 2 -a -e 3 ]; do sleep 0.02; done"
+    jobs = herd.run(
+        {"command": f"{all_started}; gpuherd run -- true", "sweep": {"i": [1, 2, 3]}}, code=1
+    )
+    assert sorted(job["exit_code"] for job in jobs) == [0, 0, 2]

@@ -75,6 +75,16 @@ def test_a_job_waits_for_a_program_and_names_it(herd, machine, case):
     herd.await_files("done")
 
 
+def test_an_empty_card_comes_before_one_that_is_full_but_not_in_use(herd, machine):
+    machine.update(card(1, sms=99, unlisted=90 * GIB), card(2))
+    assert herd.call("run", *DEVICES).stdout == "0000:02:00.0\n"
+
+
+def test_a_renderer_at_work_uses_its_card(herd, machine):
+    machine.update(card(1, graphics=[[other_program(herd, "render"), 20 * GIB]], load=100))
+    assert "'s render, pid" in herd.job(herd.submit("true"))["reason"]
+
+
 def test_a_setting_says_which_programs_do_not_count(herd, machine):
     herd.configure(ignored_programs=["jupyter*"])
     machine.update(card(1, compute=[[other_program(herd, "jupyter-lab"), 9 * GIB]]))
@@ -98,7 +108,7 @@ def test_an_exclusive_card_takes_one_process(herd, machine, nvml_error):
     herd.await_start("a")
     herd.call("submit", herd.job_file([{"command": "true", "memory": "1GiB"}, sqrt_job(count=1)]))
     assert [herd.job(job)["reason"] for job in (2, 3)] == [
-        "needs 1 GiB; 0000:01:00.0 runs 1 job",
+        "needs 1 GiB; 0000:01:00.0 runs 1 job in exclusive mode",
         "needs a device; 0000:01:00.0 is taken",
     ]
 

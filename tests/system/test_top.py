@@ -7,7 +7,7 @@ from herd import GIB, gate
 
 def test_top_shows_a_large_queue_a_log_and_cancels(herd, machine, terminal):
     machine.update(card(1, graphics=[[1, 20 * GIB]]))
-    herd.submit(f"printf 'a\\rred\\033[31m\\n'; {gate('a')}", "--name", "first")
+    herd.submit(f"printf 'a\\rred\\033[31m\\033c\\n'; {gate('a')}", "--name", "first")
     sweep = {"name": "big", "command": "true", "sweep": {"i": {"from": 1, "to": 100_000}}}
     herd.call("submit", herd.job_file([sweep]))
     herd.await_start("a")
@@ -15,7 +15,7 @@ def test_top_shows_a_large_queue_a_log_and_cancels(herd, machine, terminal):
     screen = terminal.shows("2-100001 big")
     assert "20 GiB others" in screen and "1 running" in screen and "q quit" in screen
     terminal.type("Enter")
-    assert "\nred\\x1b[31m\n" in terminal.shows("q back")
+    assert "\nred\\x1bc\n" in terminal.shows("q back")
     terminal.type("q")
     for columns, rows in [(10, 3), (60, 12)]:
         terminal.resize(columns, rows)

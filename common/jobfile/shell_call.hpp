@@ -1,0 +1,22 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "gpuherd/common/jobs/job.hpp"
+
+namespace gpuherd {
+
+// What is really executed for a command.
+struct ShellCall {
+  std::vector<std::string> arguments;
+  bool awaits_leftovers = false;  // its work goes on where its shell cannot wait for it
+};
+
+// A string whose last act is to start something in the background is made to wait for that.
+ShellCall call_for(const CommandWork& work);
+
+// Asks bash itself, which takes a process.
+bool has_valid_syntax(const std::string& text);
+
+}  // namespace gpuherd
