@@ -45,8 +45,8 @@ const Command* find_command(const std::string& word, const std::vector<Command>&
   replace_this_process(program, arguments, Environment::current());
 }
 
-// For `gpuherd run python train.py`: the call as it was meant. Empty if it seems to be another.
-std::string with_missing_dashes(std::vector<std::string> words, const CLI::App& subcommand) {
+// For a call such as `gpuherd run python train.py`.
+void refuse_missing_dashes(std::vector<std::string> words, const CLI::App& subcommand) {
   for (auto word = words.begin() + 1; word < words.end(); ++word) {
     if (word->starts_with('-')) {
       const CLI::Option* option = subcommand.get_option_no_throw(*word);
@@ -56,9 +56,8 @@ std::string with_missing_dashes(std::vector<std::string> words, const CLI::App& 
     }
     if (!is_a_command(*word)) break;
     words.insert(word, "--");
-    return shell_line(words);
+    fail("a \"--\" is missing; the command goes after \"--\":\n  gpuherd {}", shell_line(words));
   }
-  return "";
 }
 
 int run_subcommand(std::vector<std::string> arguments, const std::vector<Command>& commands) {
@@ -96,10 +95,7 @@ int run_subcommand(std::vector<std::string> arguments, const std::vector<Command
     return app.exit(request);
   } catch (const CLI::ParseError& error) {
     const bool may_lack_dashes = chosen != nullptr && chosen->takes_command && !call.command;
-    const std::string meant =
-        may_lack_dashes ? with_missing_dashes(arguments, *app.get_subcommand(word)) : "";
-    if (!meant.empty())
-      fail("a \"--\" is missing; the command goes after \"--\":\n  gpuherd {}", meant);
+    if (may_lack_dashes) refuse_missing_dashes(arguments, *app.get_subcommand(word));
     fail("{}; {}see `gpuherd {}--help`", error.what(),
          may_lack_dashes ? "a command goes after \"--\"; " : "",
          chosen != nullptr ? word + " " : "");

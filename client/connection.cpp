@@ -44,7 +44,7 @@ void start_dispatcher(const StateFolder& folder, Environment environment,
 
 }  // namespace
 
-bool Connection::await_news(bool is_due, int interrupt) {
+bool Connection::await_news(bool is_due, int interrupt) const {
   using Clock = std::chrono::steady_clock;
   constexpr std::chrono::seconds kPatience{5};
   std::array<pollfd, 2> events{{{channel.fd(), POLLIN, 0}, {interrupt, POLLIN, 0}}};
@@ -63,8 +63,7 @@ bool Connection::await_news(bool is_due, int interrupt) {
 Reply Connection::receive() {
   while (true) {
     if (std::optional<Reply> reply = channel.next<Reply>()) return std::move(*reply);
-    await_news(true);
-    channel.fill(Channel::Wait::no);
+    if (await_news(true)) channel.fill(Channel::Wait::no);
   }
 }
 

@@ -24,7 +24,7 @@ struct Connection {
   // The next reply. Has `on_silence` told if it is long in coming.
   Reply receive();
   // Until there is something to read, or `interrupt` is readable. Whether it is the first.
-  bool await_news(bool is_due, int interrupt = -1);
+  [[nodiscard]] bool await_news(bool is_due, int interrupt = -1) const;
   static inline void (*on_silence)(std::string_view message) = nullptr;
 
   // Throws if the dispatcher's cards are not the ones that this process has been given.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <ranges>
 
 #include "gpuherd/common/jobfile/shell_text.hpp"
 #include "gpuherd/common/posix/file.hpp"
@@ -31,12 +32,12 @@ bool is_detached(const Command& command) {
 
 // What follows may only note that it was started: after anything more, it was a mere helper.
 bool ends_in_background(const std::vector<Command>& commands) {
-  const auto last = std::find_if(commands.rbegin(), commands.rend(), [](const Command& command) {
+  for (const Command& command : std::views::reverse(commands)) {
+    if (command.in_background || is_detached(command)) return true;
     const std::string program = command.program();
-    return command.in_background ||
-           !(closes_compound(program) || is_among(program, {"", "echo", "printf", "disown"}));
-  });
-  return last != commands.rend() && (last->in_background || is_detached(*last));
+    if (!closes_compound(program) && !is_among(program, {"", "echo", "printf", "disown"})) break;
+  }
+  return false;
 }
 
 // Returns whether that may leave some of them out.

@@ -88,7 +88,7 @@ class SpawnPlan {
   }
 
   [[nodiscard]] pid_t fork_child(int reports) const {
-    const pid_t pid = vfork();
+    const pid_t pid = vfork();  // NOLINT(bugprone-unsafe-functions): as posix_spawn does
     if (pid == 0) become_program(reports);
     return pid;
   }
