@@ -14,28 +14,28 @@ constexpr int kJobsPerRound = 500;
 double microseconds_per_kernel_job(std::uint64_t depth) {
   Simulator simulator(scenarios()[0].cards);
   return 1e6 / kJobsPerRound * bench::median_of(21, [&] {
-           while (simulator.scheduler().unfinished_jobs() < depth) simulator.submit(10'000);
-           while (simulator.scheduler().unfinished_jobs() > depth - kJobsPerRound)
+           while (simulator.unfinished_jobs() < depth) simulator.submit(10'000);
+           while (simulator.unfinished_jobs() > depth - kJobsPerRound)
              simulator.run_until(simulator.now() + 20e-6);
          });
 }
 
 double microseconds_per_command(std::uint64_t depth) {
-  Scheduler scheduler(std::vector<DeviceSpec>(4, {"", 1, 80 * kGiB}), {});
+  JobQueue queue(std::vector<DeviceSpec>(4, {"", 1, 80 * kGiB}), {});
   JobId last;
+  Effects effects;
   return 1e6 / kJobsPerRound * bench::median_of(21, [&] {
-           while (scheduler.unfinished_jobs() < depth) {
-             scheduler.add(
-                 ++last,
-                 {CommandRequest{{0, 1, 2, 3}, false, 1, (1 + (last.value % 3)) * 20 * kGiB}});
-             scheduler.release(last, {});
+           while (queue.unfinished_jobs() < depth) {
+             const CommandRequest request{
+                 {0, 1, 2, 3}, false, 1, (1 + ((++last).value % 3)) * 20 * kGiB};
+             queue.apply(Admitted{{last.value}, last, {request}}, {});
+             queue.apply(Released{last}, {});
            }
-           while (scheduler.unfinished_jobs() > depth - kJobsPerRound) {
-             for (const Decision& decision : scheduler.decide({})) {
-               const auto* start = std::get_if<StartCommand>(&decision);
-               if (start != nullptr)
-                 scheduler.on_attempt_ended({start->job, start->attempt}, JobState::succeeded, "");
-             }
+           while (queue.unfinished_jobs() > depth - kJobsPerRound) {
+             queue.decide({}, effects);
+             for (const JobEffect& start : effects.once_stored)
+               queue.apply(AttemptEnded{start.attempt}, {});
+             queue.take_changes();
            }
          });
 }

@@ -16,8 +16,8 @@ namespace {
 
 using Clock = std::chrono::steady_clock;
 
-NodeOffer look_around(const Environment& environment,
-                      const std::vector<std::string>& device_names) {
+NodeOffer offer_of_this_node(const Environment& environment,
+                             const std::vector<std::string>& device_names) {
   const Settings settings = load_settings(StateFolder::from_environment().settings());
   DeviceChoice choice = choose_devices(discover_devices(environment, settings.probe_timeout),
                                        device_names.empty() ? settings.devices : device_names);
@@ -42,7 +42,7 @@ std::optional<std::vector<ClusterOutcome>> take_part_in_batch(
   spread_over_allocation(Environment::current());
   Submitter submitter = Submitter::this_process();
   submitter.environment = without_launcher_variables(std::move(submitter.environment));
-  const NodeOffer own_offer = look_around(submitter.environment, device_names);
+  const NodeOffer own_offer = offer_of_this_node(submitter.environment, device_names);
 
   World world;
   Head head(world, options);
@@ -50,24 +50,24 @@ std::optional<std::vector<ClusterOutcome>> take_part_in_batch(
   world.send(0, own_offer);
   bool finished = false;
   for (Clock::time_point last_event = Clock::now(); !finished;) {
-    while (std::optional<World::Letter> letter = world.try_receive()) {
+    while (std::optional<World::Received> received = world.try_receive()) {
       last_event = Clock::now();
       std::visit(Overloaded{
-                     [&](NodeOffer& offer) { head.on_offer(letter->from, std::move(offer)); },
-                     [&](JobReport& report) { head.on_report(letter->from, std::move(report)); },
+                     [&](NodeOffer& offer) { head.on_offer(received->from, std::move(offer)); },
+                     [&](JobReport& report) { head.on_report(received->from, std::move(report)); },
                      [&](const Lead& lead) { node.emplace(lead, submitter); },
                      [&](Assignment& assignment) {
                        if (node) node->start(std::move(assignment));
                      },
                      [&](const Finish& /*finish*/) { finished = true; },
                  },
-                 letter->message);
+                 received->message);
     }
     for (JobReport& report : node ? node->collect() : std::vector<JobReport>()) {
       last_event = Clock::now();
       world.send(0, std::move(report));
     }
-    head.tend();
+    head.advance();
     nap(Clock::now() - last_event, node ? node->fd() : -1);
   }
   if (node) node->close();

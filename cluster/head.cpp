@@ -96,7 +96,7 @@ void Head::on_report(int rank, JobReport report) {
     journal_->record(coordinator_->outcome(job));
 }
 
-void Head::tend() {
+void Head::advance() {
   bool done = !refusal_.empty();
   if (coordinator_ && journal_) {
     for (const Coordinator::Start& start : coordinator_->decide()) {

@@ -27,7 +27,7 @@ class Head {
   void on_offer(int rank, NodeOffer offer);
   void on_report(int rank, JobReport report);
   // Sends the jobs that can start, or Finish to all when there are no more.
-  void tend();
+  void advance();
 
   // Throws what kept the batch from starting.
   std::vector<ClusterOutcome> take_outcomes();

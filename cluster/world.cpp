@@ -49,7 +49,7 @@ void World::send(int to, const ClusterMessage& message) {
             MPI_COMM_WORLD, &parcel.request);
 }
 
-std::optional<World::Letter> World::try_receive() {
+std::optional<World::Received> World::try_receive() {
   for (int sent = 1; sent != 0 && !outbox_->parcels.empty();) {
     MPI_Test(&outbox_->parcels.front().request, &sent, MPI_STATUS_IGNORE);
     if (sent != 0) outbox_->parcels.pop_front();
@@ -64,7 +64,7 @@ std::optional<World::Letter> World::try_receive() {
   MPI_Get_count(&status, MPI_BYTE, &size);
   std::string bytes(size, '\0');
   MPI_Recv(bytes.data(), size, MPI_BYTE, status.MPI_SOURCE, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
-  return Letter{status.MPI_SOURCE, decode<ClusterMessage>(bytes)};
+  return Received{status.MPI_SOURCE, decode<ClusterMessage>(bytes)};
 }
 
 void World::finish() {

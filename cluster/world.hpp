@@ -11,7 +11,7 @@ namespace gpuherd {
 // is the only file that knows MPI.
 class World {
  public:
-  struct Letter {
+  struct Received {
     int from = 0;
     ClusterMessage message;
   };
@@ -25,7 +25,7 @@ class World {
   [[nodiscard]] int size() const { return size_; }
 
   void send(int to, const ClusterMessage& message);
-  std::optional<Letter> try_receive();
+  std::optional<Received> try_receive();
 
   // Every rank calls this last.
   void finish();

@@ -8,7 +8,7 @@ gpuherd_library(gpuherd_common
   jobfile/shell_call.cpp jobfile/shell_context.cpp jobfile/shell_text.cpp jobfile/sweep.cpp
   jobs/command_outcome.cpp jobs/dependencies.cpp jobs/file_plan.cpp jobs/job.cpp
   jobs/job_environment.cpp
-  jobs/kernel_needs.cpp jobs/kernel_source.cpp jobs/launch.cpp jobs/ranges.cpp
+  jobs/kernel_needs.cpp jobs/kernel_source.cpp jobs/launch.cpp jobs/range_index.cpp jobs/ranges.cpp
   jobs/record_file.cpp jobs/report.cpp
   json/document.cpp json/reading.cpp
   posix/environment.cpp posix/file.cpp posix/mapping.cpp posix/process.cpp

@@ -20,6 +20,8 @@ struct Id {
 };
 
 using JobId = Id<struct JobTag>;
+// A job for as long as one dispatcher has it unfinished, whether it is stored or not.
+using WorkId = Id<struct WorkTag>;
 using TileId = Id<struct TileTag>;
 // A file or buffer whose descriptor has been passed to another process.
 using ShareId = Id<struct ShareTag>;

@@ -1,24 +1,31 @@
-gpuherd_library(gpuherd_scheduler
-  scheduler/command_scheduler.cpp scheduler/device_booking.cpp
-  scheduler/device_choice.cpp scheduler/kernel_queue.cpp scheduler/nested_waits.cpp
-  scheduler/rate_book.cpp
-  scheduler/scheduler.cpp scheduler/tile_events.cpp scheduler/tile_handout.cpp
-  scheduler/tile_sizing.cpp scheduler/usage.cpp scheduler/waiting_reasons.cpp
-  scheduler/worker_track.cpp)
-target_link_libraries(gpuherd_scheduler PUBLIC gpuherd_common)
+# Pure: no I/O and no clock.
+gpuherd_library(gpuherd_queue
+  placement/command_scheduler.cpp placement/device_booking.cpp placement/device_choice.cpp
+  placement/eligibility.cpp placement/kernel_queue.cpp placement/placement.cpp
+  placement/rate_book.cpp placement/tile_events.cpp placement/tile_handout.cpp
+  placement/tile_sizing.cpp placement/usage.cpp placement/worker_track.cpp
+  queue/attempts.cpp queue/job_queue.cpp queue/nested_waits.cpp)
+target_link_libraries(gpuherd_queue PUBLIC gpuherd_common)
 
-gpuherd_library(gpuherd_store store/ledger.cpp store/schema.cpp store/sqlite.cpp store/store.cpp)
+gpuherd_library(gpuherd_store
+  store/job_rows.cpp store/ledger.cpp store/schema.cpp store/sqlite.cpp store/store.cpp)
 # CMake 4 has renamed the target.
 target_link_libraries(gpuherd_store PUBLIC gpuherd_common
   PRIVATE $<IF:$<TARGET_EXISTS:SQLite3::SQLite3>,SQLite3::SQLite3,SQLite::SQLite3>)
 
+# All that the simulation of crashes runs.
+gpuherd_library(gpuherd_job_loop server/admission.cpp server/job_lookup.cpp server/job_loop.cpp)
+target_link_libraries(gpuherd_job_loop PUBLIC gpuherd_queue gpuherd_store)
+
 gpuherd_program(gpuherd-dispatcher
+  executors/buffer_executor.cpp executors/command_executor.cpp executors/file_executor.cpp
+  executors/keepers.cpp executors/workers.cpp
   io/event_loop.cpp io/helper.cpp io/link.cpp io/log.cpp
-  admission.cpp buffer_jobs.cpp command_jobs.cpp core.cpp eligibility.cpp file_jobs.cpp
-  folder_lock.cpp gpu_monitor.cpp history.cpp job_lookup.cpp keepers.cpp main.cpp masks.cpp
-  pauses.cpp queue_service.cpp reports.cpp server.cpp session.cpp site.cpp workers.cpp)
+  server/dispatcher.cpp server/folder_lock.cpp server/gpu_monitor.cpp server/history.cpp
+  server/masks.cpp server/pauses.cpp server/reports.cpp server/server.cpp server/session.cpp
+  setup/setup.cpp main.cpp)
 target_include_directories(gpuherd-dispatcher SYSTEM PRIVATE ${BOOST_HEADERS})
-target_link_libraries(gpuherd-dispatcher PRIVATE gpuherd_scheduler gpuherd_store)
+target_link_libraries(gpuherd-dispatcher PRIVATE gpuherd_job_loop)
 
 gpuherd_program(gpuherd-keeper keeper/command.cpp keeper/job_log.cpp keeper/keeper.cpp keeper/main.cpp)
 gpuherd_publish_headers(gpuherd-keeper)

@@ -9,9 +9,9 @@
 #include "gpuherd/common/posix/socket.hpp"
 #include "gpuherd/common/text/escape.hpp"
 #include "gpuherd/common/text/strings.hpp"
-#include "gpuherd/dispatcher/folder_lock.hpp"
 #include "gpuherd/dispatcher/io/log.hpp"
-#include "gpuherd/dispatcher/server.hpp"
+#include "gpuherd/dispatcher/server/folder_lock.hpp"
+#include "gpuherd/dispatcher/server/server.hpp"
 
 namespace gpuherd {
 namespace {
@@ -23,8 +23,8 @@ namespace {
   umask(077);
   folder.prepare();
   // A mistake in the call or the settings must not cost a dispatcher that works.
-  std::optional<Site> site;
-  if (replaces) site = survey(folder, detached, device_names);
+  std::optional<Setup> setup;
+  if (replaces) setup = survey(folder, detached, device_names);
   const Fd lock = replaces ? take_lock_over(folder) : try_lock(folder);
   if (!lock) {
     if (detached) _exit(0);
@@ -37,12 +37,12 @@ namespace {
   Fd listener = listen_at(folder.socket());
   if (detached) log_to_file(folder.dispatcher_log());
 
-  if (!site) site = survey(folder, detached, device_names);
+  if (!setup) setup = survey(folder, detached, device_names);
   if (chdir("/") != 0) fail_errno("cannot change to /");
 
-  Server server(*site, std::move(listener));
-  for (const std::string& notice : site->notices) log("{}", notice);
-  log("serving {} from {}", counted(site->devices.size(), "device"), folder.path());
+  Server server(*setup, std::move(listener));
+  for (const std::string& notice : setup->notices) log("{}", notice);
+  log("serving {} from {}", counted(setup->devices.size(), "device"), folder.path());
   if (detached) close(kChannelDescriptor);
   try {
     server.run();

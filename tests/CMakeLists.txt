@@ -5,7 +5,7 @@ gpuherd_program(gpuherd-tests
   support/main.cpp client/client_test.cpp
   common/devices_test.cpp common/formats_test.cpp common/job_file_test.cpp
   common/shell_text_test.cpp common/text_test.cpp
-  dispatcher/balance_test.cpp dispatcher/scheduler_test.cpp dispatcher/usage_test.cpp
+  dispatcher/balance_test.cpp dispatcher/placement_test.cpp dispatcher/usage_test.cpp
   fuzz/targets_test.cpp
   kernels/grid_test.cpp worker/backend_test.cpp worker/engine_test.cpp worker/route_trial_test.cpp)
 if(GPUHERD_HAS_CUDA)
@@ -23,7 +23,7 @@ add_dependencies(gpuherd-tests gpuherd)
 add_library(gpuherd_simulator STATIC simulator/simulator.cpp)
 target_include_directories(gpuherd_simulator PUBLIC .)
 target_compile_options(gpuherd_simulator PRIVATE ${GPUHERD_WARNINGS})
-target_link_libraries(gpuherd_simulator PUBLIC gpuherd_scheduler)
+target_link_libraries(gpuherd_simulator PUBLIC gpuherd_job_loop)
 
 add_library(gpuherd_fuzz_targets STATIC fuzz/main.cpp fuzz/targets.cpp)
 target_include_directories(gpuherd_fuzz_targets PUBLIC .)

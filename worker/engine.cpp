@@ -207,7 +207,7 @@ void Engine::drain() {
   pipeline_.drain();
 }
 
-void Engine::forget(JobId job) {
+void Engine::forget(WorkId job) {
   pipeline_.drop(job);
   tables_.erase(job);
 }

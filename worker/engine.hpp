@@ -27,7 +27,7 @@ class Engine {
   void flush();
   void drain();
 
-  void forget(JobId job);
+  void forget(WorkId job);
   void forget(const std::string& kernel) { kernels_.forget(kernel); }
 
  private:
@@ -43,14 +43,14 @@ class Engine {
   ReportTile report_;
   KernelLibrary kernels_;
   std::unique_ptr<Stream> stream_;
-  std::map<JobId, std::map<std::size_t, std::shared_ptr<const Tile::Table>>> tables_;
+  std::map<WorkId, std::map<std::size_t, std::shared_ptr<const Tile::Table>>> tables_;
 
   std::vector<Tile> launched_;
   std::vector<InputWatch> watches_;  // one for each of those
   std::uint64_t launched_bytes_ = 0;
   std::chrono::steady_clock::time_point first_launched_at_;
 
-  JobId pipeline_job_;
+  WorkId pipeline_job_;
   bool pipeline_has_user_kernel_ = false;
   Pipeline pipeline_;
 };

@@ -54,9 +54,9 @@ class Lane {
   std::vector<Scratch> scratch_;
   // What fitted when memory last ran out, and the job that it happened to.
   std::uint64_t most_rows_ = UINT64_MAX;
-  JobId cramped_job_;
+  WorkId cramped_job_;
   // How far this lane has come with the job that it last worked on.
-  JobId watched_job_;
+  WorkId watched_job_;
   std::uint64_t pieces_run_ = 0;
   std::uint64_t bytes_run_ = 0;
 };

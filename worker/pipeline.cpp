@@ -62,7 +62,7 @@ void Pipeline::add(Tile tile) {
   changed_.notify_all();
 }
 
-void Pipeline::drop(JobId job) {
+void Pipeline::drop(WorkId job) {
   const std::scoped_lock lock(mutex_);
   for (auto next = entries_.begin(); next != entries_.end();) {
     const auto entry = next++;

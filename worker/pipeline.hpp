@@ -26,7 +26,7 @@ class Pipeline {
 
   void add(Tile tile);
   // Chunks that have begun still finish.
-  void drop(JobId job);
+  void drop(WorkId job);
   // Returns when every tile has been reported.
   void drain();
 

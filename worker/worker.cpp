@@ -43,7 +43,7 @@ class Worker {
     try {
       while (true) {
         while (std::optional<WorkerOrder> order = channel_.next<WorkerOrder>()) {
-          std::visit([this](auto& held) { this->obey(held); }, *order);
+          std::visit([this](auto& held) { this->handle(held); }, *order);
           send_reports();
         }
         for (auto& [api, engine] : engines_) engine.flush();
@@ -59,27 +59,27 @@ class Worker {
   }
 
  private:
-  static void obey(const AssignDevice& /*order*/) { fail("it was given a second device"); }
+  static void handle(const AssignDevice& /*order*/) { fail("it was given a second device"); }
 
-  void obey(AddShare& order) {
+  void handle(AddShare& order) {
     objects_[order.share] =
         std::make_shared<SharedObject>(channel_.take_descriptor(), std::move(order.path));
   }
 
-  void obey(const RemoveShare& order) { objects_.erase(order.share); }
+  void handle(const RemoveShare& order) { objects_.erase(order.share); }
 
-  void obey(const DefineKernel& order) { sources_[order.source.id()] = order.source; }
+  void handle(const DefineKernel& order) { sources_[order.source.id()] = order.source; }
 
-  void obey(const RemoveKernel& order) {
+  void handle(const RemoveKernel& order) {
     sources_.erase(order.kernel);
     for (auto& [api, engine] : engines_) engine.forget(order.kernel);
   }
 
-  void obey(const ForgetJob& order) {
+  void handle(const ForgetJob& order) {
     for (auto& [api, engine] : engines_) engine.forget(order.job);
   }
 
-  void obey(RunTile& order) {
+  void handle(RunTile& order) {
     Engine* engine = nullptr;
     try {
       engine = &engine_for(order.api);

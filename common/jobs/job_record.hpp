@@ -12,6 +12,7 @@
 
 namespace gpuherd {
 
+// In a queue of format 1.
 struct JobRecord {
   JobReport report;
   std::uint32_t last_attempt = 1;  // a failure of this one is final

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <pwd.h>
+#include <unistd.h>
 
 #include <unordered_map>
 
@@ -22,11 +23,14 @@ std::optional<ProcessEntry> look_up_process(pid_t pid) {
   }
   // The name before these fields may itself hold spaces and brackets.
   const std::vector<std::string> fields = split(trim(line.substr(line.rfind(')') + 1)), ' ');
-  if (fields.size() < 4) return std::nullopt;
+  constexpr std::size_t kStartField = 19;
+  if (fields.size() <= kStartField) return std::nullopt;
+  const std::chrono::milliseconds started(parse_digits(fields[kStartField]).value_or(0) * 1000 /
+                                          sysconf(_SC_CLK_TCK));
   const auto pid_in = [&](int field) {
     return static_cast<pid_t>(parse_digits(fields[field]).value_or(0));
   };
-  return ProcessEntry{pid, pid_in(1), pid_in(3), fields[0] == "Z"};
+  return ProcessEntry{pid, pid_in(1), pid_in(3), fields[0] == "Z", started};
 }
 
 std::vector<ProcessEntry> list_processes() {

@@ -3,6 +3,7 @@
 
 #include <sys/types.h>
 
+#include <chrono>
 #include <optional>
 #include <string>
 #include <vector>
@@ -14,6 +15,7 @@ struct ProcessEntry {
   pid_t parent = 0;
   pid_t session = 0;
   bool zombie = false;
+  std::chrono::milliseconds started{};  // since the machine booted
 };
 
 std::optional<ProcessEntry> look_up_process(pid_t pid);

@@ -19,6 +19,7 @@ GPUHERD_ON_THE_WIRE(SampleRequest);
 GPUHERD_ON_THE_WIRE(Sample);
 
 GPUHERD_ON_THE_WIRE(JobSpec);
+GPUHERD_ON_THE_WIRE(Environment);
 GPUHERD_ON_THE_WIRE(JobRecord);
 GPUHERD_ON_THE_WIRE(SubmissionRecord);
 GPUHERD_ON_THE_WIRE(KernelSource);

@@ -38,11 +38,12 @@ struct RunCommand {
   std::uint64_t most_open_files = 0;  // from a dispatcher of protocol 1, in place of `limits`
   std::optional<ProcessLimits> limits;
   bool awaits_leftovers = false;  // the command lasts as long as any of its processes
+  std::int32_t caller_pid = 0;    // the command is ended when this process ends
 
   static auto fields(auto& self) {
     return std::tie(self.attempt, self.arguments, self.environment, self.folder, self.umask,
                     self.log, self.most_log_bytes, self.timeout, self.kill_grace,
-                    self.most_open_files, self.limits, self.awaits_leftovers);
+                    self.most_open_files, self.limits, self.awaits_leftovers, self.caller_pid);
   }
 };
 
@@ -88,8 +89,11 @@ struct KeeperRecord {
   std::int32_t keeper_pid = 0;
   Attempt attempt;
   std::optional<CommandEnded> outcome;
+  std::chrono::milliseconds started{};  // since the machine booted
 
-  static auto fields(auto& self) { return std::tie(self.keeper_pid, self.attempt, self.outcome); }
+  static auto fields(auto& self) {
+    return std::tie(self.keeper_pid, self.attempt, self.outcome, self.started);
+  }
 };
 
 }  // namespace gpuherd

@@ -50,7 +50,7 @@ struct RemoveKernel {
 // With no rows, it only gets the kernel ready.
 struct RunTile {
   TileId tile;
-  JobId job;
+  WorkId job;
   Api api = Api::cuda;
   std::uint64_t first = 0;
   std::uint64_t count = 0;
@@ -63,7 +63,7 @@ struct RunTile {
 
 // The job's tiles end as soon as they can, and its `whole` arrays leave the device.
 struct ForgetJob {
-  JobId job;
+  WorkId job;
 
   static auto fields(auto& self) { return std::tie(self.job); }
 };

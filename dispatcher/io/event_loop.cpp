@@ -1,6 +1,7 @@
 #include "gpuherd/dispatcher/io/event_loop.hpp"
 
 #include <csignal>
+#include <thread>
 #include <utility>
 #include <vector>
 
@@ -20,6 +21,7 @@ using ErrorCode = boost::system::error_code;
 // Bounds a turn, so that a flood of events cannot put off the commit and the replies.
 constexpr int kMostCallbacksPerTurn = 32;
 constexpr std::size_t kBackgroundThreads = 4;
+constexpr std::size_t kMostThreads = 256;
 
 }  // namespace
 
@@ -29,6 +31,25 @@ struct EventLoop::State {
   std::vector<Callback> after_turn;
   // Started at once, so that no job depends on getting a thread.
   asio::thread_pool background{kBackgroundThreads};
+  std::size_t threads = kBackgroundThreads;
+  std::size_t unfinished_work = 0;
+  asio::steady_timer stall{context};
+
+  // Threads that hang in one file system must not hold up the work on others.
+  void add_thread_if_stalled() {
+    stall.expires_after(std::chrono::seconds(1));
+    stall.async_wait([this](const ErrorCode& cancelled) {
+      if (cancelled || unfinished_work <= threads) return;
+      try {
+        for (std::size_t more = kBackgroundThreads; more > 0 && threads < kMostThreads;
+             --more, ++threads)
+          std::thread([this] { background.attach(); }).detach();
+      } catch (const std::system_error&) {
+        return;
+      }
+      add_thread_if_stalled();
+    });
+  }
 };
 
 EventLoop::EventLoop() : state_(std::make_unique<State>()) {}
@@ -61,6 +82,7 @@ void EventLoop::after_turn(Callback callback) {
 }
 
 void EventLoop::in_background(Callback work, std::function<void(const std::exception_ptr&)> done) {
+  if (state_->unfinished_work++ == state_->threads) state_->add_thread_if_stalled();
   asio::post(state_->background, [this, work = std::move(work), done = std::move(done)]() mutable {
     std::exception_ptr error;
     try {
@@ -69,7 +91,8 @@ void EventLoop::in_background(Callback work, std::function<void(const std::excep
       error = std::current_exception();
     }
     // What the two have captured is destroyed on the loop as well.
-    post([work = std::move(work), done = std::move(done), error = std::move(error)] {
+    post([this, work = std::move(work), done = std::move(done), error = std::move(error)] {
+      if (--state_->unfinished_work > state_->threads) state_->add_thread_if_stalled();
       done(error);
     });
   });

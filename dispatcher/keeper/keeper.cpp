@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <array>
 #include <csignal>
+#include <ctime>
 
 #include "gpuherd/common/fail.hpp"
 #include "gpuherd/common/jobs/report.hpp"
@@ -29,6 +30,12 @@ constexpr std::chrono::milliseconds kTimeToFollow{1000};
 constexpr std::chrono::milliseconds kKillAgainAfter{50};
 // The record is one page.
 constexpr std::size_t kLongestProblem = 600;
+
+std::chrono::milliseconds time_since_boot() {
+  timespec now{};
+  clock_gettime(CLOCK_BOOTTIME, &now);
+  return std::chrono::seconds(now.tv_sec) + std::chrono::milliseconds(now.tv_nsec / 1'000'000);
+}
 
 void signal_tree(int signal) {
   for (const pid_t pid : descendants_of(getpid())) kill(pid, signal);
@@ -58,7 +65,7 @@ void Keeper::serve() {
     std::vector<Fd> attached(command->log.empty() ? 3 : 0);
     for (Fd& stream : attached) stream = channel_->take_descriptor();
 
-    KeeperRecord record{getpid(), command->attempt};
+    KeeperRecord record{getpid(), command->attempt, {}, time_since_boot()};
     if (!record_.note_start(record)) return;
     record.outcome = run(*command, std::move(attached));
     record.outcome->finished_at = microseconds_now();
@@ -70,6 +77,12 @@ void Keeper::serve() {
 
 CommandEnded Keeper::run(const RunCommand& command, std::vector<Fd> attached) {
   CommandEnded outcome{command.attempt};
+  try {
+    // The dispatcher would notice too, but there may be none by then.
+    if (command.caller_pid > 0) caller_.emplace(command.caller_pid);
+  } catch (const Error&) {
+    caller_.reset();
+  }
   try {
     if (attached.empty()) attached.push_back(log_.emplace(command).take_inlet());
     std::array streams{kNullDevice, attached[0].get(), attached[0].get()};
@@ -90,6 +103,7 @@ CommandEnded Keeper::run(const RunCommand& command, std::vector<Fd> attached) {
   }
   if (log_) log_->finish(outcome);
   log_.reset();
+  caller_.reset();
   return outcome;
 }
 
@@ -174,12 +188,14 @@ bool Keeper::wait_for_event(Clock::time_point deadline, Attempt attempt) {
   };
   if (asked_to_end()) return true;
 
-  std::array<pollfd, 3> events{{{signals_.get(), POLLIN, 0},
+  std::array<pollfd, 4> events{{{signals_.get(), POLLIN, 0},
                                 {channel_ ? channel_->fd() : -1, POLLIN, 0},
-                                {log_ ? log_->fd() : -1, POLLIN, 0}}};
+                                {log_ ? log_->fd() : -1, POLLIN, 0},
+                                {caller_ ? caller_->fd() : -1, POLLIN, 0}}};
   poll_until(events, deadline);
   if (events[2].revents != 0) log_->copy_some();
-  bool signalled_to_end = false;
+  bool signalled_to_end = events[3].revents != 0;
+  if (signalled_to_end) caller_.reset();
   for (signalfd_siginfo signal{};
        events[0].revents != 0 && read(signals_.get(), &signal, sizeof signal) > 0;) {
     signalled_to_end = signalled_to_end || signal.ssi_signo != SIGCHLD;

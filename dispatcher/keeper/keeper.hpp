@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "gpuherd/common/jobs/record_file.hpp"
+#include "gpuherd/common/posix/process.hpp"
 #include "gpuherd/common/wire/channel.hpp"
 #include "gpuherd/dispatcher/keeper/job_log.hpp"
 
@@ -35,9 +36,10 @@ class Keeper {
   RecordFile record_;
   Fd signals_;
   bool terminated_ = false;
-  std::optional<JobLog> log_;  // of a command that is not in the foreground
-  std::optional<int> status_;  // of the command itself
-  int orphans_failure_ = 0;    // the status of the first other process that failed
+  std::optional<Process> caller_;  // of a command in the foreground, while it lives
+  std::optional<JobLog> log_;      // of a command that is not in the foreground
+  std::optional<int> status_;      // of the command itself
+  int orphans_failure_ = 0;        // the status of the first other process that failed
 };
 
 }  // namespace gpuherd

@@ -1,7 +1,7 @@
 #pragma once
 
-#include <functional>
 #include <map>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -9,40 +9,41 @@
 
 namespace gpuherd {
 
-// Collects a turn's changes to jobs for one commit, and holds back what must not happen before they
-// are stored. While the disk is full, both simply pile up.
+// The store with the queue's latest changes on top. It collects them for one commit; while the disk
+// is full they pile up.
 class Ledger {
  public:
-  using StateListener = std::function<void(JobId, JobState from, JobState to)>;
+  explicit Ledger(Store& store) : store_(store) {}
 
-  Ledger(Store& store, StateListener listener) : store_(store), listener_(std::move(listener)) {}
-
-  // The reference lasts until the next commit. The state is changed with `set_state`.
-  JobRecord& edit(JobId job);
-  JobRecord& set_state(JobId job, JobState state);
-  void after_commit(std::function<void()> action) { actions_.push_back(std::move(action)); }
-
-  // Whether everything is stored now. Runs the actions if so.
+  void add(JobChange change);
+  // Whether everything is stored now.
   bool commit();
   // Why the last commit failed; empty if it did not.
   [[nodiscard]] const std::string& problem() const { return problem_; }
-  [[nodiscard]] bool is_clean() const { return changed_.empty() && actions_.empty(); }
+  [[nodiscard]] bool is_clean() const { return changes_.empty(); }
 
-  // These see the changes that are not stored yet.
-  JobRecord record(JobId job);
-  std::vector<JobRecord> records(JobRange range, std::uint64_t most);
-  Tally tally(JobRange range);
+  [[nodiscard]] StoredJob job(JobId id) const;
+  [[nodiscard]] std::vector<StoredJob> jobs(JobRange range, std::uint64_t most) const;
+  [[nodiscard]] Tally tally(JobRange range) const;
+  // In order of id.
+  [[nodiscard]] std::vector<JobId> jobs_in(std::span<const JobState> states,
+                                           const JobRanges& ranges) const;
+  [[nodiscard]] std::optional<JobId> first_unsuccessful(JobRange range) const;
 
  private:
-  struct Change {
-    JobRecord record;
-    JobState stored_state;
+  struct Pending {
+    JobState stored_state = JobState::queued;
+    std::size_t latest = 0;  // in `changes_`
+    const AttemptRecord* attempt = nullptr;
   };
 
+  // Adds the jobs of the range that are in these states by a change that is not stored.
+  void add_pending(std::span<const JobState> states, JobRange range,
+                   std::vector<JobId>& jobs) const;
+
   Store& store_;
-  StateListener listener_;
-  std::map<JobId, Change> changed_;
-  std::vector<std::function<void()>> actions_;
+  std::vector<JobChange> changes_;
+  std::map<JobId, Pending> pending_;
   std::string problem_;
 };
 

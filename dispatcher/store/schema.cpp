@@ -3,13 +3,15 @@
 #include <array>
 
 #include "gpuherd/common/fail.hpp"
+#include "gpuherd/common/wire/codec.hpp"
+#include "gpuherd/dispatcher/store/job_rows.hpp"
 
 namespace gpuherd {
 namespace {
 
-// Entry n leads from format n to format n + 1. Entries are only ever added. Blobs are in the form
-// of common/wire/codec.hpp. A submission or group has the id of its first job.
-constexpr std::array kMigrations{R"sql(
+// Blobs are in the form of common/wire/codec.hpp. A submission or group has the id of its first
+// job.
+constexpr const char* kFormat1 = R"sql(
   CREATE TABLE facts (name BLOB PRIMARY KEY, value NOT NULL) WITHOUT ROWID;
   CREATE TABLE submissions (
     id INTEGER PRIMARY KEY, last_job INTEGER NOT NULL, token BLOB NOT NULL UNIQUE, record BLOB NOT NULL);
@@ -41,7 +43,103 @@ constexpr std::array kMigrations{R"sql(
     UPDATE tallies SET jobs = jobs - 1 WHERE state = old.state AND in_group = old.in_group;
   END;
   PRAGMA user_version = 1;
-)sql"};
+)sql";
+
+// The column `record` of the jobs is left empty, since only SQLite 3.35 could drop it.
+constexpr const char* kFormat2 = R"sql(
+  ALTER TABLE jobs ADD submitted_at INTEGER NOT NULL DEFAULT 0;  -- microseconds since 1970
+  ALTER TABLE jobs ADD finished_at INTEGER NOT NULL DEFAULT 0;
+  ALTER TABLE jobs ADD attempts INTEGER NOT NULL DEFAULT 0;
+  ALTER TABLE jobs ADD last_attempt INTEGER NOT NULL DEFAULT 1;
+  ALTER TABLE jobs ADD cancelled INTEGER NOT NULL DEFAULT 0;
+  ALTER TABLE jobs ADD foreground INTEGER NOT NULL DEFAULT 0;
+  ALTER TABLE jobs ADD log_removed INTEGER NOT NULL DEFAULT 0;
+  ALTER TABLE jobs ADD reason BLOB NOT NULL DEFAULT x'';
+
+  -- Devices and their rows are separated by commas, and warnings by zero bytes.
+  CREATE TABLE attempts (
+    job INTEGER, number INTEGER, state INTEGER NOT NULL, reason BLOB NOT NULL,
+    started_at INTEGER NOT NULL, finished_at INTEGER NOT NULL, boot BLOB NOT NULL,
+    sealed INTEGER NOT NULL, row_count INTEGER NOT NULL, exit_code INTEGER, signal INTEGER,
+    timed_out INTEGER NOT NULL, peak_memory INTEGER, output_tail BLOB NOT NULL,
+    devices BLOB NOT NULL, rows_by_device BLOB NOT NULL, warnings BLOB NOT NULL,
+    PRIMARY KEY (job, number)) WITHOUT ROWID;
+  CREATE TRIGGER attempts_removed AFTER DELETE ON jobs BEGIN
+    DELETE FROM attempts WHERE job = old.id;
+  END;
+
+  CREATE TABLE environments (id INTEGER PRIMARY KEY, digest BLOB NOT NULL UNIQUE, variables BLOB NOT NULL);
+  ALTER TABLE submissions ADD environment INTEGER;
+  CREATE INDEX submissions_by_environment ON submissions (environment);
+  PRAGMA user_version = 2;
+)sql";
+
+// Format 1 has only the latest attempt of each job.
+void spread_into_columns(Database& database, JobId job, JobState state, std::string_view bytes) {
+  JobRecord record;
+  try {
+    record = decode<JobRecord>(bytes);
+  } catch (const DecodeError&) {
+    record.report.reason = "its record in the queue was damaged";
+  }
+  JobReport& old = record.report;
+  const bool log_removed = std::erase_if(old.warnings, [](const std::string& warning) {
+                             return warning.starts_with("its log was removed");
+                           }) > 0;
+  database.run("UPDATE jobs SET record = x'', submitted_at = ?, log_removed = ? WHERE id = ?",
+               old.submitted_at, log_removed, job);
+  write_status(database, job,
+               {state, false, record.foreground, old.attempts, record.last_attempt, old.finished_at,
+                record.log_bytes, old.reason});
+  if (old.attempts == 0) return;
+  const bool has_had_another_life = state == JobState::queued || state == JobState::skipped;
+  write_attempt(database, job,
+                {{old.finished_at, old.exit_code, old.signal, old.command_timed_out,
+                  old.output_tail, old.warnings},
+                 old.attempts,
+                 has_had_another_life ? JobState::failed : state,
+                 old.reason,
+                 old.started_at,
+                 record.boot,
+                 record.sealed,
+                 old.devices,
+                 old.shares,
+                 old.rows,
+                 old.peak_memory});
+}
+
+void migrate_to_format_2(Database& database) {
+  database.run_script(kFormat2);
+  // Row by row, since a table must not be changed under a query of it.
+  for (JobId job;
+       (job.value = database.number("SELECT min(id) FROM jobs WHERE id > ?", job)) != 0;) {
+    std::optional<Rows> row = database.query("SELECT state, record FROM jobs WHERE id = ?", job);
+    row->next();
+    const JobState state =
+        kJobStates.at(std::min<std::uint64_t>(row->number(0), kJobStates.size() - 1));
+    const std::string bytes(row->bytes(1));
+    row.reset();
+    spread_into_columns(database, job, state, bytes);
+  }
+  for (JobId first; (first.value = database.number("SELECT min(id) FROM submissions WHERE id > ?",
+                                                   first)) != 0;) {
+    SubmissionRecord record;
+    try {
+      Rows row = database.query("SELECT record FROM submissions WHERE id = ?", first);
+      row.next();
+      record = decode<SubmissionRecord>(row.bytes(0));
+    } catch (const DecodeError&) {
+      continue;  // Its jobs say so when they are looked at.
+    }
+    const std::uint64_t environment = move_environment(database, record);
+    database.run("UPDATE submissions SET record = ?, environment = ? WHERE id = ?", encode(record),
+                 environment, first);
+  }
+}
+
+// Entry n leads from format n to format n + 1. Entries are only ever added.
+constexpr std::array<void (*)(Database&), 2> kMigrations{
+    [](Database& database) { database.run_script(kFormat1); }, migrate_to_format_2};
 
 }  // namespace
 
@@ -59,7 +157,7 @@ void prepare_queue(Database& database, bool fsync) {
   database.run_script("PRAGMA temp_store = MEMORY");
   database.run_script(fsync ? "PRAGMA synchronous = FULL" : "PRAGMA synchronous = NORMAL");
   for (std::size_t step = format; step < kMigrations.size(); ++step) {
-    database.transaction([&] { database.run_script(kMigrations.at(step)); });
+    database.transaction([&] { kMigrations.at(step)(database); });
   }
 }
 

@@ -18,9 +18,19 @@ void Rows::bind(std::string_view bytes) {
 }
 
 void Rows::bind(std::uint64_t number) {
-  database_.check(
-      sqlite3_bind_int64(statement_, ++bound_,
-                         static_cast<sqlite3_int64>(std::min<std::uint64_t>(number, INT64_MAX))));
+  bind(static_cast<std::int64_t>(std::min<std::uint64_t>(number, INT64_MAX)));
+}
+
+void Rows::bind(std::int64_t number) {
+  database_.check(sqlite3_bind_int64(statement_, ++bound_, number));
+}
+
+void Rows::bind(std::nullopt_t /*nothing*/) {
+  database_.check(sqlite3_bind_null(statement_, ++bound_));
+}
+
+bool Rows::is_null(int column) const {
+  return sqlite3_column_type(statement_, column) == SQLITE_NULL;
 }
 
 bool Rows::next() {
@@ -64,6 +74,17 @@ void Database::checkpoint() {
   if (std::exchange(logged_pages_, 0) == 0) return;
   sqlite3_wal_checkpoint(connection_.get(), nullptr);
   sqlite3_db_release_memory(connection_.get());
+}
+
+void Database::shrink() {
+  constexpr std::uint64_t kMostPagesToCopy = 4000;
+  const std::uint64_t free_pages = number("PRAGMA freelist_count");
+  const std::uint64_t used_pages = number("PRAGMA page_count") - free_pages;
+  // Neither loses anything if it fails.
+  if (free_pages > used_pages && used_pages <= kMostPagesToCopy)
+    sqlite3_exec(connection_.get(), "VACUUM", nullptr, nullptr, nullptr);
+  sqlite3_wal_checkpoint_v2(connection_.get(), nullptr, SQLITE_CHECKPOINT_TRUNCATE, nullptr,
+                            nullptr);
 }
 
 void Database::check(int result) const {

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <unordered_map>
@@ -31,6 +32,15 @@ class Rows {
 
   void bind(std::string_view bytes);
   void bind(std::uint64_t number);
+  void bind(std::int64_t number);
+  void bind(std::uint32_t number) { bind(std::int64_t{number}); }
+  void bind(std::int32_t number) { bind(std::int64_t{number}); }
+  void bind(bool flag) { bind(std::int64_t{flag}); }
+  void bind(std::nullopt_t nothing);
+  template <class Value>
+  void bind(const std::optional<Value>& value) {
+    value ? bind(*value) : bind(std::nullopt);
+  }
   void bind(JobId job) { bind(job.value); }
   void bind(JobState state) { bind(static_cast<std::uint64_t>(state)); }
   void bind(JobRange range) {
@@ -40,6 +50,7 @@ class Rows {
 
   bool next();
   [[nodiscard]] std::uint64_t number(int column) const;
+  [[nodiscard]] bool is_null(int column) const;
   [[nodiscard]] JobId job(int column) const { return {number(column)}; }
   [[nodiscard]] std::string_view bytes(int column) const;
 
@@ -97,6 +108,8 @@ class Database {
   // Moves the write-ahead log into the database. That waits for the disk, so no commit does it.
   void checkpoint();
   [[nodiscard]] bool is_checkpoint_due() const;
+  // Gives the file system back the room of deleted rows, where that is most of it and little work.
+  void shrink();
 
  private:
   sqlite3_stmt* prepared(const char* sql);

@@ -32,10 +32,6 @@ std::vector<Store::Group> read_groups(Rows rows) {
   return groups;
 }
 
-JobState state_from(std::uint64_t number) {
-  return number < kJobStates.size() ? kJobStates.at(number) : JobState::lost;
-}
-
 }  // namespace
 
 Store::Store(const std::string& path, bool fsync) : database_(path) {
@@ -43,27 +39,30 @@ Store::Store(const std::string& path, bool fsync) : database_(path) {
   last_id_ = {parse_digits(fact("last_job")).value_or(0)};
 }
 
-JobRange Store::add(const SubmissionRecord& origin, const Submission& submission, bool foreground) {
+JobRange Store::add(SubmissionRecord origin, const Submission& submission, bool foreground) {
   const JobRange ids{next_id(), {last_id_.value + submission.jobs.size()}};
   database_.transaction([&] {
-    database_.run("INSERT INTO submissions VALUES (?, ?, ?, ?)", ids, origin.token, encode(origin));
+    const std::uint64_t environment = move_environment(database_, origin);
+    database_.run("INSERT INTO submissions VALUES (?, ?, ?, ?, ?)", ids, origin.token,
+                  encode(origin), environment);
     for (const KernelSource& source : submission.kernels) {
       database_.run("REPLACE INTO kernels VALUES (?, ?, ?)", source.id(), ids.first,
                     encode(source));
     }
-    JobRecord record{.report = {.id = ids.first, .submitted_at = microseconds_now()},
-                     .foreground = foreground};
-    JobId& id = record.report.id;
+    const std::int64_t now = microseconds_now();
+    JobId id = ids.first;
     for (const JobGroup& group : submission.groups) {
       const JobRange members{id, {id.value + group.size - 1}};
       database_.run("INSERT INTO groups VALUES (?, ?, ?)", members, group.name);
       database_.run("INSERT INTO tallies VALUES (0, ?, ?)", members.first, group.size);
       for (; id <= members.last; ++id) {
         const JobSpec& spec = submission.jobs[id.value - ids.first.value];
-        record.last_attempt = spec.retries + 1;
+
         database_.run("INSERT INTO specs VALUES (?, ?)", id, encode(spec));
-        database_.run("INSERT INTO jobs VALUES (?, ?, ?, 0, 0, ?)", id, members.first, spec.name,
-                      encode(record));
+        database_.run(
+            "INSERT INTO jobs (id, in_group, name, state, log_bytes, record, submitted_at, "
+            "last_attempt, foreground) VALUES (?, ?, ?, 0, 0, x'', ?, ?, ?)",
+            id, members.first, spec.name, now, spec.retries + 1, foreground);
       }
     }
     database_.run(
@@ -76,13 +75,17 @@ JobRange Store::add(const SubmissionRecord& origin, const Submission& submission
   return ids;
 }
 
-void Store::update(const std::vector<const JobRecord*>& records) {
+void Store::update(const std::vector<JobChange>& changes) {
   database_.transaction([&] {
-    for (const JobRecord* record : records) {
-      database_.run("UPDATE jobs SET state = ?, log_bytes = ?, record = ? WHERE id = ?",
-                    record->report.state, record->log_bytes, encode(*record), record->report.id);
+    for (const JobChange& change : changes) {
+      write_status(database_, change.job, change.status);
+      if (change.attempt) write_attempt(database_, change.job, *change.attempt);
     }
   });
+}
+
+void Store::note_log_removed(JobId job) {
+  database_.run("UPDATE jobs SET log_bytes = 0, log_removed = 1 WHERE id = ?", job);
 }
 
 void Store::remove(const std::vector<JobId>& jobs) {
@@ -100,6 +103,9 @@ void Store::remove(const std::vector<JobId>& jobs) {
         "(SELECT 1 FROM jobs WHERE jobs.id BETWEEN submissions.id AND submissions.last_job)",
         touched);
     database_.run("DELETE FROM kernels WHERE submission NOT IN (SELECT id FROM submissions)");
+    database_.run(
+        "DELETE FROM environments WHERE NOT EXISTS (SELECT 1 FROM submissions WHERE environment = "
+        "environments.id)");
   });
 }
 
@@ -125,8 +131,14 @@ JobId Store::submission_start(JobId job) {
 std::shared_ptr<const SubmissionRecord> Store::submission_of(JobId job) {
   if (!cached_range_.contains(job)) {
     const JobId first = submission_start(job);
-    cached_submission_ = std::make_shared<SubmissionRecord>(decode_first<SubmissionRecord>(
-        database_.query("SELECT record FROM submissions WHERE id = ?", first), "environment"));
+    auto record = decode_first<SubmissionRecord>(
+        database_.query("SELECT record FROM submissions WHERE id = ?", first), "environment");
+    record.submitter.environment = decode_first<Environment>(
+        database_.query("SELECT variables FROM submissions JOIN environments ON environments.id = "
+                        "environment WHERE submissions.id = ?",
+                        first),
+        "environment");
+    cached_submission_ = std::make_shared<SubmissionRecord>(std::move(record));
     cached_range_ = {first,
                      {database_.number("SELECT last_job FROM submissions WHERE id = ?", first)}};
   }
@@ -141,24 +153,6 @@ JobSpec Store::spec(JobId job) {
 KernelSource Store::kernel(std::string_view id) {
   return decode_first<KernelSource>(database_.query("SELECT source FROM kernels WHERE id = ?", id),
                                     "kernel");
-}
-
-std::vector<JobRecord> Store::records(JobRange range, std::uint64_t most) {
-  Rows rows =
-      database_.query("SELECT id, name, state, record FROM jobs WHERE id BETWEEN ? AND ?", range);
-  std::vector<JobRecord> records;
-  while (records.size() < most && rows.next()) {
-    JobRecord& record = records.emplace_back();
-    try {
-      record = decode<JobRecord>(rows.bytes(3));
-    } catch (const DecodeError&) {
-      record.report.warnings.emplace_back("its record in the queue was damaged");
-    }
-    record.report.id = rows.job(0);
-    record.report.name = rows.bytes(1);
-    record.report.state = state_from(rows.number(2));
-  }
-  return records;
 }
 
 std::vector<JobId> Store::jobs_in(JobState state, JobRange range, std::uint64_t most) {
@@ -178,10 +172,13 @@ std::vector<JobId> Store::jobs_in(std::span<const JobState> states, const JobRan
   return jobs;
 }
 
-std::vector<JobId> Store::oldest_finished(JobId before, std::uint64_t most) {
-  return read_ids(
-      database_.query("SELECT id FROM jobs WHERE id < ? AND +state >= ? ORDER BY id LIMIT ?",
-                      before, JobState::succeeded, most));
+std::vector<std::pair<JobId, JobState>> Store::finished_within(JobRange range, std::uint64_t most) {
+  Rows rows = database_.query(
+      "SELECT id, state FROM jobs WHERE id BETWEEN ? AND ? AND +state >= ? ORDER BY id LIMIT ?",
+      range, JobState::succeeded, most);
+  std::vector<std::pair<JobId, JobState>> jobs;
+  while (rows.next()) jobs.emplace_back(rows.job(0), static_cast<JobState>(rows.number(1)));
+  return jobs;
 }
 
 JobRanges Store::named(std::string_view name) {

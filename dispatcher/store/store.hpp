@@ -6,8 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "gpuherd/common/jobs/job_record.hpp"
-#include "gpuherd/dispatcher/store/sqlite.hpp"
+#include "gpuherd/dispatcher/store/job_rows.hpp"
 
 namespace gpuherd {
 
@@ -27,13 +26,13 @@ class Store {
   Store(const std::string& path, bool fsync);
 
   [[nodiscard]] JobId next_id() const { return {last_id_.value + 1}; }
-  JobRange add(const SubmissionRecord& origin, const Submission& submission, bool foreground);
-  void update(const std::vector<const JobRecord*>& records);
+  JobRange add(SubmissionRecord origin, const Submission& submission, bool foreground);
+  void update(const std::vector<JobChange>& changes);
+  void note_log_removed(JobId job);
   // Also removes the groups, submissions and kernels that are left without jobs.
   void remove(const std::vector<JobId>& jobs);
 
-  [[nodiscard]] bool is_checkpoint_due() const { return database_.is_checkpoint_due(); }
-  void checkpoint() { database_.checkpoint(); }
+  Database& database() { return database_; }
 
   std::string fact(std::string_view name);
   void set_fact(std::string_view name, std::string_view value);
@@ -42,13 +41,15 @@ class Store {
   std::shared_ptr<const SubmissionRecord> submission_of(JobId job);
   JobSpec spec(JobId job);
   KernelSource kernel(std::string_view id);
-  // A damaged record reads as one that has only its id, name and state.
-  std::vector<JobRecord> records(JobRange range, std::uint64_t most);
+  std::vector<StoredJob> jobs(JobRange range, std::uint64_t most) {
+    return read_jobs(database_, range, most);
+  }
 
   std::vector<JobId> jobs_in(JobState state, JobRange range, std::uint64_t most = UINT64_MAX);
   // In order of id.
   std::vector<JobId> jobs_in(std::span<const JobState> states, const JobRanges& ranges);
-  std::vector<JobId> oldest_finished(JobId before, std::uint64_t most);
+  // The oldest finished jobs, with their states.
+  std::vector<std::pair<JobId, JobState>> finished_within(JobRange range, std::uint64_t most);
   JobRanges named(std::string_view name);
   // The first job of the submission that `job` came with.
   JobId submission_start(JobId job);

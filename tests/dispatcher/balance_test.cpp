@@ -47,7 +47,7 @@ TEST(Balance, ASlowDeviceThatMeetsCostlyRowsIsOvertaken) {
     const auto seconds_on = [&](std::vector<Card> cards) {
       Simulator simulator(std::move(cards));
       simulator.make_costly(first, first + 2'000'000, 1000);
-      const JobId job = simulator.submit(kRows);
+      const WorkId job = simulator.submit(kRows);
       simulator.run_until(kNever);
       RC_ASSERT(covers_exactly(simulator.outcome(job).tiles, kRows));
       return simulator.outcome(job).finished_at;
@@ -64,22 +64,22 @@ TEST(Balance, ADeviceWhoseFirstTilesStalledIsNotWrittenOff) {
     gpu.stalling_tiles = 2;
     gpu.stall_seconds = stall;
     Simulator simulator({gpu, card(1000, 1e9)});
-    JobId job;
+    WorkId job;
     for (int round = 0; round < 8; ++round) {
       job = simulator.submit(300'000'000);
       simulator.run_until(kNever);
     }
-    const RowsOnDevice& first = simulator.outcome(job).closing.shares.at(0);
-    EXPECT_EQ(first.device, 0U) << stall;
+    const Share& first = simulator.outcome(job).closing.shares.at(0);
+    EXPECT_EQ(first.device, "gpu0") << stall;
     EXPECT_NEAR(static_cast<double>(first.rows), 200e6, 20e6) << stall;
   }
 }
 
 TEST(Balance, SharesFollowTheRates) {
   Simulator simulator(scenarios()[0].cards);
-  const JobId job = simulator.submit(837'000'000);
+  const WorkId job = simulator.submit(837'000'000);
   simulator.run_until(kNever);
-  const std::vector<RowsOnDevice>& shares = simulator.outcome(job).closing.shares;
+  const std::vector<Share>& shares = simulator.outcome(job).closing.shares;
   ASSERT_EQ(shares.size(), 3U);
   EXPECT_NEAR(static_cast<double>(shares[0].rows), 515e6, 15e6);
   EXPECT_NEAR(static_cast<double>(shares[1].rows), 312e6, 15e6);
@@ -88,25 +88,25 @@ TEST(Balance, SharesFollowTheRates) {
 
 TEST(Balance, ASmallJobGoesWholeToTheFastestDeviceAndStartsNoOther) {
   Simulator simulator({card(300, 3e8), card(1000, 1e9), card(500, 5e8)});
-  const JobId job = simulator.submit(1000);
+  const WorkId job = simulator.submit(1000);
   simulator.run_until(kNever);
   ASSERT_EQ(simulator.outcome(job).closing.shares.size(), 1U);
-  EXPECT_EQ(simulator.outcome(job).closing.shares[0].device, 1U);
-  EXPECT_FALSE(simulator.scheduler().kernels().worker(0).has_context());
+  EXPECT_EQ(simulator.outcome(job).closing.shares[0].device, "gpu1");
+  EXPECT_FALSE(simulator.worker(0).has_context());
 }
 
 TEST(Balance, ASmallJobDoesNotWaitForALongOne) {
   Simulator simulator({card(1000, 1e9), card(500, 5e8)});
   simulator.submit(150'000'000'000);
   simulator.run_until(1);
-  const JobId small = simulator.submit(1'000'000);
+  const WorkId small = simulator.submit(1'000'000);
   simulator.run_until(2);
   EXPECT_LT(simulator.outcome(small).finished_at, 1.1);
 }
 
 TEST(Balance, ALongJobIsNotStarvedBySmallOnes) {
   Simulator simulator({card(1000, 1e9)});
-  const JobId long_job = simulator.submit(1'000'000'000);
+  const WorkId long_job = simulator.submit(1'000'000'000);
   for (int i = 0; i < 20'000; ++i) simulator.submit(500'000);
   simulator.run_until(kNever);
   EXPECT_LT(simulator.outcome(long_job).finished_at, 2.5);
@@ -117,7 +117,7 @@ TEST(Balance, AHigherPriorityTakesOverFromALongJob) {
   Simulator simulator({card(1000, 1e9)});
   simulator.submit(2'000'000'000);
   simulator.run_until(0.5);
-  const JobId urgent = simulator.submit(3'000'000'000, 1);
+  const WorkId urgent = simulator.submit(3'000'000'000, 1);
   simulator.run_until(kNever);
   EXPECT_NEAR(simulator.outcome(urgent).finished_at, 3.5, 0.1);
 }
@@ -126,7 +126,7 @@ TEST(Balance, ATimeLimitDoesNotRunBehindAnotherJobsTile) {
   Simulator simulator({card(1000, 1000)});
   simulator.submit(10'000);
   simulator.run_until(1);
-  const JobId brief = simulator.submit(10, 0, Seconds(1));
+  const WorkId brief = simulator.submit(10, 0, Seconds(1));
   simulator.run_until(kNever);
   EXPECT_EQ(simulator.outcome(brief).closing.outcome, JobState::succeeded);
 }
@@ -136,13 +136,13 @@ TEST(Faults, EveryRowIsDoneExactlyOnceWhateverDies) {
     std::vector<Card> cards(any_between<std::size_t>(1, 5));
     for (Card& one : cards) one = card(any_between(10, 1000), 1e6 * any_between(10, 1000));
     Simulator simulator(cards, any_between(0U, 1000U));
-    std::map<JobId, std::uint64_t> jobs;
+    std::map<WorkId, std::uint64_t> jobs;
     for (int step = any_between(1, 9); step > 0; --step) {
       const std::uint64_t rows = any_between<std::uint64_t>(0, 1000) << any_between(0U, 18U);
       jobs[simulator.submit(rows, any_between(0, 1))] = rows;
       simulator.run_until(simulator.now() + (any_between(0, 50) / 1000.0));
       const auto victim = any_between<std::size_t>(0, cards.size() - 1);
-      if (simulator.scheduler().kernels().worker(victim).is_up()) simulator.kill_worker(victim);
+      if (simulator.worker(victim).is_up()) simulator.kill_worker(victim);
     }
     simulator.run_until(kNever);
     for (const auto& [job, rows] : jobs) {
@@ -156,15 +156,15 @@ TEST(Faults, EveryRowIsDoneExactlyOnceWhateverDies) {
 TEST(Faults, JobsThatKillWorkersFailAloneAndTakeNoDeviceWithThem) {
   for (const std::size_t devices : {1, 3}) {
     Simulator simulator(std::vector(devices, card(1000, 1e9)));
-    std::vector<JobId> jobs;
+    std::vector<WorkId> jobs;
     for (int i = 0; i < 40; ++i) {
       jobs.push_back(simulator.submit(i < 8 ? 200'000'000 : 1000));
       if (i % 4 == 0) simulator.poison(jobs.back(), i < 8 ? 123'456'789 : 500);
     }
-    while (simulator.scheduler().unfinished_jobs() > 0) {
+    while (simulator.unfinished_jobs() > 0) {
       simulator.run_until(simulator.now() + 0.01);
       for (DeviceIndex device = 0; device < devices; ++device) {
-        ASSERT_EQ(simulator.scheduler().kernels().worker(device).set_aside_reason(), "");
+        ASSERT_EQ(simulator.worker(device).set_aside_reason(), "");
       }
     }
     for (std::size_t i = 0; i < jobs.size(); ++i) {
@@ -177,11 +177,11 @@ TEST(Faults, JobsThatKillWorkersFailAloneAndTakeNoDeviceWithThem) {
 
 TEST(Faults, KillsFromOutsideKeepADeviceAsideOnlyBriefly) {
   Simulator simulator({card(1000, 1e9)});
-  simulator.scheduler().set_paused(true, {});
+  simulator.apply(PausesChanged{true});
   simulator.submit(1000);
   for (int kill = 0; kill < 20; ++kill) {
     simulator.run_until(simulator.now() + 2.5);
-    ASSERT_TRUE(simulator.scheduler().kernels().worker(0).is_up());
+    ASSERT_TRUE(simulator.worker(0).is_up());
     simulator.kill_worker(0);
   }
 }
@@ -191,7 +191,7 @@ TEST(Faults, ADeviceThatKeepsFailingIsSetAsideAndTriedAgain) {
   cards[0].dies_at = 0.1;
   Simulator simulator(cards);
   simulator.submit(20'000'000'000);
-  const WorkerTrack& broken = simulator.scheduler().kernels().worker(0);
+  const WorkerTrack& broken = simulator.worker(0);
   simulator.run_until(1);
   EXPECT_THAT(broken.set_aside_reason(), HasSubstr("3 failures in a row"));
   simulator.run_until(3);

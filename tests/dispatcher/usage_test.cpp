@@ -1,16 +1,16 @@
-#include "gpuherd/dispatcher/scheduler/usage.hpp"
+#include "gpuherd/dispatcher/placement/usage.hpp"
 
 #include "support/testing.hpp"
 
 namespace gpuherd {
 namespace {
 
-DeviceUsage usage_of(const DeviceSample& sample, const std::vector<Tenant>& tenants = {},
+DeviceUsage usage_of(const DeviceSample& sample, const std::vector<RunningCommand>& commands = {},
                      const Settings& settings = {}, std::optional<std::int32_t> worker = {}) {
-  return account_for(0, 96 * kGiB, sample, tenants, worker, settings).usage;
+  return account_for(0, 96 * kGiB, sample, commands, worker, settings).usage;
 }
 
-Tenant job_7_on(DeviceIndex device) {
+RunningCommand job_7_on(DeviceIndex device) {
   return {{{7}, 1}, 100, {device}, 10 * kGiB};
 }
 

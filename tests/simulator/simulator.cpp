@@ -63,7 +63,7 @@ double Scenario::dealt_seconds(std::size_t pieces) const {
 
 double Scenario::gpuherd_seconds() const {
   Simulator simulator(cards);
-  const JobId job = simulator.submit(rows);
+  const WorkId job = simulator.submit(rows);
   simulator.run_until(kNever);
   return simulator.outcome(job).finished_at;
 }
@@ -95,21 +95,21 @@ std::vector<Scenario> scenarios() {
 
 Simulator::Simulator(std::vector<Card> cards, std::uint32_t seed)
     : cards_(std::move(cards)),
-      scheduler_(specs_of(cards_), {}),
+      queue_(specs_of(cards_), {}),
       queues_(cards_.size()),
       random_(seed) {}
 
-JobId Simulator::submit(std::uint64_t rows, std::int32_t priority, std::optional<Seconds> timeout) {
+WorkId Simulator::submit(std::uint64_t rows, std::int32_t priority,
+                         std::optional<Seconds> timeout) {
   KernelRequest request{.bytes = 8 * rows, .rows = rows, .built_in = !costly_, .timeout = timeout};
   for (DeviceIndex device = 0; device < cards_.size(); ++device) request.devices.set(device);
-  scheduler_.add(++last_job_, {request, priority, 0, 0});
-  scheduler_.release(last_job_, {});
+  apply(Admitted{.work = ++last_job_, .terms = {.needs = request, .priority = priority}});
   return last_job_;
 }
 
 void Simulator::kill_worker(DeviceIndex device, WorkerExit::Cause cause) {
   queues_[device].clear();
-  scheduler_.on_worker_exited(device, {cause, "the worker died"}, Time(now_));
+  apply(WorkerExited{device, {cause, "the worker died"}});
 }
 
 double Simulator::cost_of(const SendTile& tile) const {
@@ -119,8 +119,8 @@ double Simulator::cost_of(const SendTile& tile) const {
   return static_cast<double>(tile.count - within) + (factor * static_cast<double>(within));
 }
 
-void Simulator::carry_out(Decision& decision) {
-  if (const auto* tile = std::get_if<SendTile>(&decision)) {
+void Simulator::carry_out(const WorkerEffect& effect) {
+  if (const auto* tile = std::get_if<SendTile>(&effect)) {
     Card& one = cards_[tile->device];
     const double stall = tile->count > 0 && one.stalling_tiles-- > 0 ? one.stall_seconds : 0;
     std::deque<Work>& queue = queues_[tile->device];
@@ -130,14 +130,17 @@ void Simulator::carry_out(Decision& decision) {
     const double end = tile->count == 0 ? start + one.start_seconds
                                         : one.finish(start + kLaunchSeconds + stall, rows);
     queue.push_back({*tile, start, std::min(end, std::max(one.dies_at, start))});
-  } else if (const auto* kill = std::get_if<KillWorker>(&decision)) {
+  } else if (const auto* kill = std::get_if<KillWorker>(&effect)) {
     kill_worker(kill->device);
-  } else if (auto* close = std::get_if<CloseKernelJob>(&decision)) {
-    scheduler_.on_attempt_ended({close->job, close->attempt}, close->outcome, close->reason);
-    Outcome& outcome = outcomes_[close->job];
-    outcome.finished_at = now_;
-    outcome.closing = std::move(*close);
   }
+}
+
+void Simulator::carry_out(JobEffect& effect) {
+  auto& close = std::get<Close>(effect.action);
+  apply(AttemptEnded{effect.attempt, close.outcome, close.reason});
+  Outcome& outcome = outcomes_[effect.attempt.work];
+  outcome.finished_at = now_;
+  outcome.closing = std::move(close);
 }
 
 void Simulator::finish_front(DeviceIndex device) {
@@ -154,22 +157,24 @@ void Simulator::finish_front(DeviceIndex device) {
     if (tile.count > 0) outcomes_[tile.job].tiles.emplace_back(tile.first, tile.count);
     const auto busy = std::chrono::duration_cast<std::chrono::nanoseconds>(
         Seconds(work.ends_at - work.starts_at));
-    scheduler_.on_tile_ended(device, {tile.tile, TileOutcome::done, busy}, Time(now_));
+    apply(TileReported{device, {tile.tile, TileOutcome::done, busy}});
   }
 }
 
 void Simulator::run_until(double seconds) {
   while (true) {
-    for (Decisions decisions; !(decisions = scheduler_.decide(Time(now_))).empty();) {
-      for (Decision& decision : decisions) carry_out(decision);
-    }
-    if (scheduler_.unfinished_jobs() == 0) return;
+    do {
+      queue_.decide({Time(now_)}, effects_);
+      for (auto& effect : effects_.at_once)
+        std::visit([this](auto& held) { this->carry_out(held); }, effect);
+    } while (!effects_.empty());
+    if (queue_.unfinished_jobs() == 0) return;
     const auto ends_at = [](const std::deque<Work>& queue) {
       return queue.empty() ? kNever : queue.front().ends_at;
     };
     const auto first = std::ranges::min_element(queues_, {}, ends_at);
     const double next =
-        std::min(ends_at(*first), scheduler_.next_deadline().value_or(Time(kNever)).count());
+        std::min(ends_at(*first), queue_.next_deadline().value_or(Time(kNever)).count());
     if (next == kNever || next > seconds) {
       now_ = seconds;
       return;

@@ -1,4 +1,4 @@
-// Drives the real scheduler with simulated workers, on a clock of its own.
+// Drives the real queue with simulated workers, on a clock of its own.
 #pragma once
 
 #include <cstdint>
@@ -9,7 +9,7 @@
 #include <string>
 #include <vector>
 
-#include "gpuherd/dispatcher/scheduler/scheduler.hpp"
+#include "gpuherd/dispatcher/queue/job_queue.hpp"
 
 namespace gpuherd::simulation {
 
@@ -49,18 +49,18 @@ class Simulator {
  public:
   struct Outcome {
     double finished_at = kNever;
-    CloseKernelJob closing;
+    Close closing;
     std::vector<std::pair<std::uint64_t, std::uint64_t>> tiles;  // those that were done
   };
 
   explicit Simulator(std::vector<Card> cards, std::uint32_t seed = 1);
 
-  JobId submit(std::uint64_t rows, std::int32_t priority = 0, std::optional<Seconds> timeout = {});
+  WorkId submit(std::uint64_t rows, std::int32_t priority = 0, std::optional<Seconds> timeout = {});
   // Or until no job is left.
   void run_until(double seconds);
   void kill_worker(DeviceIndex device, WorkerExit::Cause cause = WorkerExit::Cause::killed);
   // A worker crashes on any tile that holds this row of this job.
-  void poison(JobId job, std::uint64_t row) { poison_[job] = row; }
+  void poison(WorkId job, std::uint64_t row) { poison_[job] = row; }
 
   // Later jobs are of a user's kernel, whose rows in this range cost `factor` times the others.
   void make_costly(std::uint64_t first, std::uint64_t end, double factor) {
@@ -68,8 +68,12 @@ class Simulator {
   }
 
   [[nodiscard]] double now() const { return now_; }
-  [[nodiscard]] const Outcome& outcome(JobId job) const { return outcomes_.at(job); }
-  Scheduler& scheduler() { return scheduler_; }
+  [[nodiscard]] const Outcome& outcome(WorkId job) const { return outcomes_.at(job); }
+  [[nodiscard]] const WorkerTrack& worker(DeviceIndex device) const {
+    return queue_.placement().kernels().worker(device);
+  }
+  [[nodiscard]] std::size_t unfinished_jobs() const { return queue_.unfinished_jobs(); }
+  void apply(Event event) { queue_.apply(std::move(event), {Time(now_)}); }
 
  private:
   struct Work {
@@ -86,17 +90,19 @@ class Simulator {
 
   // In ordinary rows.
   [[nodiscard]] double cost_of(const SendTile& tile) const;
-  void carry_out(Decision& decision);
+  void carry_out(const WorkerEffect& effect);
+  void carry_out(JobEffect& effect);
   void finish_front(DeviceIndex device);
 
   std::vector<Card> cards_;
-  Scheduler scheduler_;
+  JobQueue queue_;
+  Effects effects_;
   std::vector<std::deque<Work>> queues_;
-  std::map<JobId, Outcome> outcomes_;
-  std::map<JobId, std::uint64_t> poison_;
+  std::map<WorkId, Outcome> outcomes_;
+  std::map<WorkId, std::uint64_t> poison_;
   std::optional<Stretch> costly_;
   std::mt19937 random_;
-  JobId last_job_;
+  WorkId last_job_;
   double now_ = 0;
 };
 

@@ -1,0 +1,126 @@
+#include "gpuherd/dispatcher/executors/buffer_executor.hpp"
+
+#include <fcntl.h>
+
+#include "gpuherd/common/fail.hpp"
+#include "gpuherd/common/posix/file.hpp"
+#include "gpuherd/common/text/escape.hpp"
+
+namespace gpuherd {
+namespace {
+
+constexpr std::size_t kLongestReason = 4000;
+
+// A tile that is run again must find its input as it was.
+void refuse_overlaps(const Launch& launch) {
+  launch.for_each_array([&](const BoundArray& output) {
+    if (output.role != Role::out) return;
+    launch.for_each_array([&](const BoundArray& other) {
+      if (&other != &output && other.overlaps(output)) {
+        fail("an output overlaps another argument; give it a range of its own");
+      }
+    });
+  });
+}
+
+}  // namespace
+
+void BufferExecutor::share(Client& client, ShareId id, Fd memfd) {
+  // Workers map it once, and one that shrank would kill them with SIGBUS.
+  constexpr int kFixedSize = F_SEAL_SHRINK | F_SEAL_GROW;
+  const int seals = fcntl(memfd.get(), F_GET_SEALS);
+  if (seals < 0 || (seals & kFixedSize) != kFixedSize)
+    fail("a buffer must be a memfd whose size is sealed");
+  if (client.buffers_.size() == kMaxBuffersPerClient)
+    fail("a client may have {} buffers at once", kMaxBuffersPerClient);
+  const std::uint64_t bytes = inspect(memfd.get()).st_size;
+  client.buffers_[id] = {workers_.share(std::move(memfd), ""), bytes};
+}
+
+void BufferExecutor::define(Client& client, KernelSource source) {
+  if (client.kernels_.size() == kMaxKernelsPerClient)
+    fail("a client may load {} kernels", kMaxKernelsPerClient);
+  const std::string id = source.id();
+  client.kernels_[id] = std::make_shared<KernelSource>(std::move(source));
+}
+
+KernelRun BufferExecutor::bind(const Client& client, RunOnBuffers& request) {
+  KernelRun run{.launch = std::move(request.launch)};
+  check_launch(run.launch);
+  for (BoundArgument& argument : run.launch.arguments) {
+    auto* array = std::get_if<BoundArray>(&argument);
+    if (array == nullptr) continue;
+    const auto buffer = client.buffers_.find(array->share);
+    if (array->storage != BoundArray::Storage::buffer || buffer == client.buffers_.end()) {
+      fail("an argument lies in a buffer that has been released, or that is another client's");
+    }
+    const std::uint64_t size = buffer->second.bytes;
+    if (array->offset > size || array->bytes() > size - array->offset) {
+      fail("an argument of {} bytes at offset {} lies outside its buffer of {} bytes",
+           array->bytes(), array->offset, size);
+    }
+    if (array->offset % size_of(array->dtype) != 0)
+      fail("an argument is not aligned for {}", name_of(array->dtype));
+    array->share = run.files.emplace_back(buffer->second.file)->id;
+  }
+  refuse_overlaps(run.launch);
+
+  if (!run.launch.is_built_in()) {
+    const auto kernel = client.kernels_.find(run.launch.kernel);
+    if (kernel == client.kernels_.end()) fail("the kernel has not been loaded by this client");
+    run.source = kernel->second;
+  }
+  run.needs = KernelNeeds::of(run.launch, run.source.get(), request.api);
+  return run;
+}
+
+void BufferExecutor::run(Client& client, RunOnBuffers request) {
+  try {
+    if (client.jobs_.size() == kMaxBufferJobsPerClient) {
+      fail("a client may have {} jobs under way", kMaxBufferJobsPerClient);
+    }
+    if (client.jobs_.contains(request.ticket)) fail("that ticket is in use");
+    check_timeout(request.timeout);
+    KernelRun run = bind(client, request);
+    const std::vector<Device>& devices = setup_.devices;
+    const std::vector<DeviceIndex> allowed =
+        allowed_devices(devices, identities_of(devices, request.devices), client.visible_);
+    const KernelRequest work = kernel_request(
+        run.launch, run.needs, kernel_devices(devices, allowed, run.needs), request.timeout);
+
+    const WorkId id = events_.new_work_id();
+    workers_.add_job(
+        id, jobs_.emplace(id, Job{&client, request.ticket, std::move(run)}).first->second.run);
+    client.jobs_.emplace(request.ticket, id);
+    events_.report(Admitted{
+        .work = id, .terms = {work, kBufferExecutor, request.priority}, .caller = client.caller_});
+  } catch (const Error& error) {
+    client.reply_(BufferJobEnded{request.ticket, JobState::failed,
+                                 shortened(setup_.explain(error), kLongestReason)});
+  }
+}
+
+void BufferExecutor::cancel(const Client& client, Ticket ticket) {
+  const auto job = client.jobs_.find(ticket);
+  if (job != client.jobs_.end()) events_.report(Cancelled{job->second});
+}
+
+void BufferExecutor::disconnect(Client& client) {
+  for (const auto& [ticket, id] : std::exchange(client.jobs_, {})) {
+    jobs_.at(id).client = nullptr;
+    events_.report(Cancelled{id});
+  }
+}
+
+void BufferExecutor::close(AttemptId attempt, Close order) {
+  workers_.remove_job(attempt.work);
+  events_.report(AttemptEnded{attempt, order.outcome});
+  const auto node = jobs_.extract(attempt.work);
+  const Job& job = node.mapped();
+  if (job.client == nullptr) return;
+  job.client->jobs_.erase(job.ticket);
+  job.client->reply_(BufferJobEnded{
+      job.ticket, order.outcome, shortened(order.reason, kLongestReason), std::move(order.shares)});
+}
+
+}  // namespace gpuherd

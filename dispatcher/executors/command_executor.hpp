@@ -1,0 +1,51 @@
+#pragma once
+
+#include <map>
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include "gpuherd/dispatcher/executors/keepers.hpp"
+#include "gpuherd/dispatcher/placement/usage.hpp"
+
+namespace gpuherd {
+
+// Commands, each under a keeper.
+class CommandExecutor final : public Executor {
+ public:
+  // The client of a foreground job.
+  struct Caller {
+    std::vector<Fd> streams;  // standard input, output and error
+    pid_t pid = 0;
+  };
+
+  CommandExecutor(const Setup& setup, EventLoop& loop, EventSink& events);
+
+  void start(AttemptId attempt, const Start& order, JobDescription job) override;
+  void resume(AttemptId attempt, const Resume& order, JobDescription job) override;
+  void abort(AttemptId attempt) override;
+  // A command has no tiles.
+  void close(AttemptId /*attempt*/, Close /*order*/) override {}
+
+  void attach(JobId job, Caller caller) { callers_[job] = std::move(caller); }
+  // Whether it was attached.
+  bool detach(JobId job) { return callers_.erase(job) > 0; }
+
+  [[nodiscard]] const std::map<JobId, RunningCommand>& running() const { return running_; }
+
+ private:
+  [[nodiscard]] RunCommand prepare(Attempt attempt, const Start& order,
+                                   const JobDescription& job) const;
+  void on_ended(Attempt attempt, const std::optional<CommandEnded>& outcome);
+  void hold_commands(const std::string& problem);
+
+  const Setup& setup_;
+  EventSink& events_;
+  Keepers keepers_;
+  std::map<JobId, RunningCommand> running_;
+  std::unordered_map<JobId, Caller> callers_;
+  std::string logged_problem_;
+  Timer hold_timer_;
+};
+
+}  // namespace gpuherd

@@ -1,0 +1,55 @@
+// An executor runs one kind of work. It takes effects and reports events, and sees neither the
+// store nor the placement.
+#pragma once
+
+#include <functional>
+#include <memory>
+
+#include "gpuherd/common/jobs/job_record.hpp"
+#include "gpuherd/dispatcher/queue/effects.hpp"
+
+namespace gpuherd {
+
+// What a stored job is to do.
+struct JobDescription {
+  JobId id;
+  JobSpec spec;
+  std::shared_ptr<const SubmissionRecord> origin;
+  std::shared_ptr<const KernelSource> kernel;  // of a user's kernel
+};
+
+class Executor {
+ public:
+  Executor() = default;
+  Executor(const Executor&) = delete;
+  Executor& operator=(const Executor&) = delete;
+  virtual ~Executor() = default;
+
+  // An Error from either ends the attempt.
+  virtual void start(AttemptId attempt, const Start& order, JobDescription job) = 0;
+  virtual void resume(AttemptId attempt, const Resume& order, JobDescription job) = 0;
+  // These two may come for an attempt that it was never given.
+  virtual void abort(AttemptId attempt) = 0;
+  virtual void close(AttemptId attempt, Close order) = 0;
+};
+
+// An executor's way back to the queue.
+class EventSink {
+ public:
+  EventSink() = default;
+  EventSink(const EventSink&) = delete;
+  EventSink& operator=(const EventSink&) = delete;
+  virtual ~EventSink() = default;
+
+  virtual void report(Event event) = 0;
+  // Once all that has been reported so far is stored.
+  virtual void when_stored(std::function<void()> action) = 0;
+  virtual WorkId new_work_id() = 0;
+};
+
+// Their positions in the loop. The first two are those of the alternatives of JobSpec::work.
+inline constexpr ExecutorId kFileExecutor = 0;
+inline constexpr ExecutorId kCommandExecutor = 1;
+inline constexpr ExecutorId kBufferExecutor = 2;
+
+}  // namespace gpuherd

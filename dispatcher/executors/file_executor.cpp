@@ -1,0 +1,173 @@
+#include "gpuherd/dispatcher/executors/file_executor.hpp"
+
+#include "gpuherd/common/arrays/output_file.hpp"
+#include "gpuherd/common/fail.hpp"
+
+namespace gpuherd {
+namespace {
+
+constexpr Seconds kPatience{3};
+
+std::string draft_tag(const JobDescription& job) {
+  return fmt::format("{}/{}", job.origin->token, job.id.value);
+}
+
+// Rows from before and after a change would make an output that fits neither.
+void check_inputs_unchanged(const FilePlan& plan, const KernelRun& run) {
+  for (std::size_t i = 0; i < plan.files.size(); ++i) {
+    const PlannedFile& file = plan.files[i];
+    if (file.role != Role::out && version_of(run.files[i]->fd.get()) != file.version)
+      fail("{} was changed while the job was reading it", file.path);
+  }
+}
+
+std::vector<std::string> outputs_of(const JobDescription& job) {
+  std::vector<std::string> paths;
+  for (const Argument& argument : std::get<KernelWork>(job.spec.work).arguments) {
+    const auto* file = std::get_if<FileArray>(&argument);
+    if (file != nullptr && file->role == Role::out) paths.push_back(file->path);
+  }
+  return paths;
+}
+
+}  // namespace
+
+void FileExecutor::start(AttemptId attempt, const Start& /*order*/, JobDescription description) {
+  const Handle job = jobs_[attempt.work] =
+      std::make_shared<Job>(Job{attempt, std::move(description)});
+  loop_.in_background(
+      [job] {
+        const JobDescription& described = job->description;
+        job->plan = plan_files(std::get<KernelWork>(described.spec.work));
+        for (PlannedFile& file : job->plan.files) {
+          if (file.role == Role::out)
+            file.fd = create_draft(file.path, draft_tag(described), file.layout,
+                                   described.origin->submitter.umask);
+        }
+      },
+      [this, job](const std::exception_ptr& error) {
+        try {
+          if (error) std::rethrow_exception(error);
+          if (job->stage == Stage::opening) return on_opened(job);
+          // It has ended meanwhile. A later attempt's drafts have the same names.
+          if (!jobs_.contains(job->attempt.work)) discard(job, JobState::cancelled, "");
+        } catch (const std::exception& cause) {
+          if (job->stage == Stage::opening) discard(job, JobState::failed, cause.what());
+        }
+      });
+}
+
+void FileExecutor::on_opened(const Handle& job) {
+  const JobDescription& described = job->description;
+  KernelRun& run =
+      job->run = {.job = described.id, .launch = job->plan.launch, .source = described.kernel};
+  for (PlannedFile& file : job->plan.files) {
+    auto& array = std::get<BoundArray>(run.launch.arguments[file.argument]);
+    array.share = run.files.emplace_back(workers_.share(std::move(file.fd), file.path))->id;
+    array.offset = file.layout.data_offset;
+  }
+  run.needs =
+      KernelNeeds::of(run.launch, run.source.get(), std::get<KernelWork>(described.spec.work).api);
+
+  const std::vector<Device>& devices = setup_.devices;
+  const DeviceSet able = kernel_devices(
+      devices, allowed_devices(devices, described.spec.devices, described.origin->visible_devices),
+      run.needs);
+  FilesOpened opened{job->attempt,
+                     kernel_request(run.launch, run.needs, able, described.spec.timeout)};
+  for (DeviceIndex device = 0; device < devices.size(); ++device) {
+    if (able[device] && !run.needs.is_exact_on(devices[device]))
+      opened.warnings.push_back(devices[device].id +
+                                " cannot round float32 square roots correctly");
+  }
+  job->stage = Stage::computing;
+  workers_.add_job(job->attempt.work, run);
+  events_.report(std::move(opened));
+}
+
+void FileExecutor::close(AttemptId attempt, Close order) {
+  const auto found = jobs_.find(attempt.work);
+  if (found == jobs_.end())
+    return events_.report(AttemptEnded{attempt, order.outcome, order.reason});
+  const Handle job = found->second;
+  if (job->stage != Stage::computing) return end(job, order.outcome, order.reason);
+  workers_.remove_job(attempt.work);
+  order.outcome == JobState::succeeded ? seal(job) : discard(job, order.outcome, order.reason);
+}
+
+void FileExecutor::seal(const Handle& job) {
+  job->stage = Stage::closing;
+  loop_.in_background(
+      [job, sync = setup_.settings.fsync] {
+        check_inputs_unchanged(job->plan, job->run);
+        for (std::size_t i = 0; i < job->plan.files.size(); ++i) {
+          const SharedFile& file = *job->run.files[i];
+          if (job->plan.files[i].role == Role::out)
+            seal_draft(file.fd.get(), file.path, draft_tag(job->description), sync);
+        }
+      },
+      [this, job](const std::exception_ptr& error) {
+        if (error || job->stage == Stage::ended)
+          return discard(job, JobState::failed, what_of(error));
+        events_.report(SealChanged{job->attempt, true});
+      });
+}
+
+void FileExecutor::resume(AttemptId attempt, const Resume& order, JobDescription description) {
+  Handle& known = jobs_[attempt.work];
+  if (!known) known = std::make_shared<Job>(Job{attempt, std::move(description), Stage::closing});
+  const Handle job = known;
+  if (order.sealed) return publish(job);
+  discard(job, job->failure.empty() ? JobState::running : JobState::failed, job->failure);
+}
+
+void FileExecutor::publish(const Handle& job) {
+  loop_.in_background(
+      [job, sync = setup_.settings.fsync] {
+        for (const std::string& path : outputs_of(job->description))
+          publish_draft(path, draft_tag(job->description), sync);
+      },
+      [this, job](const std::exception_ptr& error) {
+        if (!error) return end(job, JobState::succeeded, "");
+        // Without its drafts, a sealed job would pass for one that has been published.
+        job->failure = what_of(error);
+        events_.report(SealChanged{job->attempt, false});
+      });
+}
+
+void FileExecutor::discard(const Handle& job, JobState outcome, const std::string& reason) {
+  if (job->stage != Stage::ended) {
+    job->stage = Stage::closing;
+    // What is to start over must wait: its new drafts would be taken for these.
+    if (is_finished(outcome)) end_soon(job, outcome, reason);
+  }
+  loop_.in_background(
+      [job] {
+        for (const std::string& path : outputs_of(job->description))
+          discard_draft(path, draft_tag(job->description));
+      },
+      [this, job, outcome, reason](const std::exception_ptr& /*error*/) {
+        end(job, outcome, reason);
+      });
+}
+
+void FileExecutor::abort(AttemptId attempt) {
+  // At any earlier stage the queue closes it.
+  const auto job = jobs_.find(attempt.work);
+  if (job != jobs_.end() && job->second->stage == Stage::closing && !job->second->patience)
+    end_soon(job->second, JobState::lost, "its files do not answer; its outputs may still appear");
+}
+
+void FileExecutor::end_soon(const Handle& job, JobState outcome, const std::string& reason) {
+  job->patience.emplace(loop_).set(kPatience, [this, weak = std::weak_ptr(job), outcome, reason] {
+    if (const Handle alive = weak.lock()) end(alive, outcome, reason);
+  });
+}
+
+void FileExecutor::end(const Handle& job, JobState outcome, const std::string& reason) {
+  if (std::exchange(job->stage, Stage::ended) == Stage::ended) return;
+  events_.report(AttemptEnded{job->attempt, outcome, reason});
+  jobs_.erase(job->attempt.work);
+}
+
+}  // namespace gpuherd

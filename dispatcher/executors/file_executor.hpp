@@ -1,0 +1,53 @@
+#pragma once
+
+#include <memory>
+#include <unordered_map>
+
+#include "gpuherd/common/jobs/file_plan.hpp"
+#include "gpuherd/dispatcher/executors/workers.hpp"
+
+namespace gpuherd {
+
+// Kernel jobs on files, from opening their inputs to publishing their outputs. The queue notes when
+// the outputs are sealed, so that a job whose input is its output is never applied twice. Users'
+// paths are touched only in the background, where a hang costs that job alone.
+class FileExecutor final : public Executor {
+ public:
+  FileExecutor(const Setup& setup, EventLoop& loop, EventSink& events, Workers& workers)
+      : setup_(setup), loop_(loop), events_(events), workers_(workers) {}
+
+  void start(AttemptId attempt, const Start& order, JobDescription description) override;
+  void resume(AttemptId attempt, const Resume& order, JobDescription description) override;
+  void abort(AttemptId attempt) override;
+  void close(AttemptId attempt, Close order) override;
+
+ private:
+  enum class Stage : std::uint8_t { opening, computing, closing, ended };
+
+  struct Job {
+    AttemptId attempt;
+    JobDescription description;
+    Stage stage = Stage::opening;
+    FilePlan plan;
+    KernelRun run;
+    std::string failure;  // of publishing
+    std::optional<Timer> patience;
+  };
+  using Handle = std::shared_ptr<Job>;
+
+  void on_opened(const Handle& job);
+  void seal(const Handle& job);
+  void publish(const Handle& job);
+  void discard(const Handle& job, JobState outcome, const std::string& reason);
+  // In case the file system does not answer.
+  void end_soon(const Handle& job, JobState outcome, const std::string& reason);
+  void end(const Handle& job, JobState outcome, const std::string& reason);
+
+  const Setup& setup_;
+  EventLoop& loop_;
+  EventSink& events_;
+  Workers& workers_;
+  std::unordered_map<WorkId, Handle> jobs_;
+};
+
+}  // namespace gpuherd

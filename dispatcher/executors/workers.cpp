@@ -1,0 +1,229 @@
+#include "gpuherd/dispatcher/executors/workers.hpp"
+
+#include <sys/socket.h>
+#include <sys/wait.h>
+
+#include <algorithm>
+#include <array>
+#include <csignal>
+
+#include "gpuherd/common/devices/discovery.hpp"
+#include "gpuherd/common/devices/visibility.hpp"
+#include "gpuherd/common/posix/socket.hpp"
+#include "gpuherd/dispatcher/io/log.hpp"
+
+namespace gpuherd {
+namespace {
+
+constexpr int kPingsPerTimeout = 4;
+constexpr Seconds kTimeToDie{10};
+constexpr std::size_t kMostKernelsPerWorker = 256;
+constexpr std::size_t kMostPastTiles = 50'000;
+
+Environment environment_for(const Device& device, Environment environment) {
+  if (device.view().vendor == Vendor::nvidia && device.uuid)
+    show_only(environment, {&device}, true);
+  if (const DeviceView* view = device.view_for(Api::opencl))
+    use_only_opencl_driver(environment, view->library);
+  return environment;
+}
+
+WorkerExit::Cause cause_of(int status) {
+  const int signal = WIFSIGNALED(status) ? WTERMSIG(status) : 0;
+  const bool from_outside =
+      signal == SIGKILL || signal == SIGTERM || signal == SIGINT || signal == SIGHUP;
+  return from_outside ? WorkerExit::Cause::killed : WorkerExit::Cause::crashed;
+}
+
+}  // namespace
+
+Workers::Workers(const Setup& setup, EventLoop& loop, EventSink& events)
+    : setup_(setup),
+      loop_(loop),
+      events_(events),
+      workers_(setup.devices.size()),
+      pulse_timer_(loop) {}
+
+void Workers::carry_out(const WorkerEffect& effect) {
+  std::visit([this](const auto& order) { this->handle(order); }, effect);
+}
+
+std::unique_ptr<Workers::Worker> Workers::spawn(DeviceIndex device) {
+  const Setup& setup = setup_;
+  auto [pulse, workers_end] = socket_pair();
+  auto worker = std::make_unique<Worker>();
+  worker->pulse = std::move(pulse);
+  worker->helper.emplace(
+      loop_,
+      Helper::Options{"gpuherd-worker",
+                      {"serve", setup.devices[device].id},
+                      environment_for(setup.devices[device], setup.environment),
+                      workers_end.get()},
+      each<TileEnded>([this, device, own = worker.get()](const TileEnded& report, Channel&) {
+        if (workers_[device].get() == own) on_tile_ended(device, report);
+      }),
+      [this, device, own = worker.get()](int status) { on_exited(device, own, status); });
+  worker->helper->link().send(
+      WorkerOrder(AssignDevice{kProtocolVersion, setup.devices[device], setup.folder.kernel_cache(),
+                               setup.settings.hang_timeout}));
+  return worker;
+}
+
+void Workers::handle(const StartWorker& order) {
+  try {
+    workers_[order.device] = spawn(order.device);
+  } catch (const Error& error) {
+    log("{}: {}", setup_.devices[order.device].id, error.what());
+    // Later, since effects for this worker may still follow in the same batch.
+    loop_.post([this, device = order.device, what = std::string(error.what())] {
+      events_.report(WorkerExited{device, {WorkerExit::Cause::device_failed, what}});
+    });
+  }
+}
+
+void Workers::handle(const KillWorker& order) {
+  Worker* worker = workers_[order.device].get();
+  if (worker == nullptr) return;
+  worker->helper->process().signal(SIGKILL);
+  // One that is stuck in a file system never runs again, and must not keep its device.
+  worker->time_to_die.emplace(loop_).set(kTimeToDie, [this, device = order.device] {
+    log("{}: the worker does not die; going on without it", setup_.devices[device].id);
+    undying_.push_back(std::move(workers_[device]));
+    events_.report(WorkerExited{device, {WorkerExit::Cause::killed, "the worker is stuck"}});
+  });
+}
+
+void Workers::kill_all() {
+  for (DeviceIndex device = 0; device < workers_.size(); ++device) handle(KillWorker{device});
+  for (const auto& worker : workers_) {
+    if (worker && wait_for_exit(worker->helper->process().pid(), std::chrono::seconds(5)))
+      worker->helper->process().reap();
+  }
+}
+
+void Workers::on_exited(DeviceIndex device, const Worker* worker, int status) {
+  if (std::erase_if(undying_, [&](const auto& old) { return old.get() == worker; }) > 0) return;
+  const std::string what = "the worker " + describe_exit(status);
+  if (!worker->time_to_die) log("{}: {}", setup_.devices[device].id, what);
+  events_.report(WorkerExited{device, {cause_of(status), what}});
+  workers_[device].reset();
+}
+
+void Workers::on_tile_ended(DeviceIndex device, const TileEnded& report) {
+  workers_[device]->has_answered = true;
+  if (report.outcome >= TileOutcome::fault)
+    log("{}: {}", setup_.devices[device].id, report.message);
+  const auto sent = workers_[device]->tiles.extract(report.tile);
+  const auto run = sent ? runs_.find(sent.mapped().job) : runs_.end();
+  if (run != runs_.end() && sent.mapped().count > 0 && report.outcome == TileOutcome::done) {
+    if (history_.size() == kMostPastTiles) history_.pop_front();
+    const std::int64_t now = microseconds_now();
+    history_.push_back({run->second->job, device, sent.mapped().first, sent.mapped().count,
+                        now - std::chrono::ceil<std::chrono::microseconds>(report.busy).count(),
+                        now});
+  }
+  events_.report(TileReported{device, report});
+}
+
+std::shared_ptr<const SharedFile> Workers::share(Fd fd, std::string path) {
+  const auto withdraw = [this](const SharedFile* file) {
+    const std::unique_ptr<const SharedFile> owned(file);
+    for (const auto& worker : workers_) {
+      if (worker && worker->shares.erase(file->id) > 0)
+        worker->helper->link().send(WorkerOrder(RemoveShare{file->id}));
+    }
+  };
+  return {new SharedFile{++last_share_, std::move(fd), std::move(path)}, withdraw};
+}
+
+void Workers::introduce(Worker& worker, const KernelRun& run) {
+  Link& link = worker.helper->link();
+  for (const auto& file : run.files) {
+    if (worker.shares.contains(file->id)) continue;
+    link.send(WorkerOrder(AddShare{file->id, file->path}), std::array{file->fd.get()});
+    worker.shares.insert(file->id);
+  }
+  if (!run.source || std::ranges::find(worker.kernels, run.launch.kernel) != worker.kernels.end())
+    return;
+  if (worker.kernels.size() == kMostKernelsPerWorker) {
+    link.send(WorkerOrder(RemoveKernel{worker.kernels.back()}));
+    worker.kernels.pop_back();
+  }
+  link.send(WorkerOrder(DefineKernel{*run.source}));
+  worker.kernels.push_front(run.launch.kernel);
+}
+
+void Workers::handle(const SendTile& tile) {
+  Worker* worker = workers_[tile.device].get();
+  if (worker == nullptr) return;
+  const KernelRun& run = *runs_.at(tile.job);
+  try {
+    introduce(*worker, run);
+    const Api api = run.needs.view_on(setup_.devices[tile.device])->api;
+    worker->helper->link().send(
+        WorkerOrder(RunTile{tile.tile, tile.job, api, tile.first, tile.count, run.launch}));
+    worker->tiles.emplace_hint(worker->tiles.end(), tile.tile, tile);
+  } catch (const Error& error) {
+    events_.report(
+        TileReported{tile.device, {tile.tile, TileOutcome::job_error, {}, error.what()}});
+  }
+  if (!pulse_timer_.is_set()) {
+    pulse_timer_.set(Seconds(setup_.settings.hang_timeout) / kPingsPerTimeout,
+                     [this] { check_pulses(); });
+  }
+}
+
+void Workers::handle(const DropTiles& tiles) {
+  if (workers_[tiles.device])
+    workers_[tiles.device]->helper->link().send(WorkerOrder(ForgetJob{tiles.job}));
+}
+
+void Workers::remove_job(WorkId job) {
+  const auto run = runs_.extract(job);
+  if (!run) return;
+  bool has_tables = false;
+  run.mapped()->launch.for_each_array(
+      [&](const BoundArray& array) { has_tables |= array.role == Role::whole; });
+  for (DeviceIndex device = 0; has_tables && device < workers_.size(); ++device)
+    handle(DropTiles{device, job});
+}
+
+// Only while some worker has tiles, so that an idle dispatcher never wakes.
+void Workers::check_pulses() {
+  bool any_busy = false;
+  for (DeviceIndex device = 0; device < workers_.size(); ++device) {
+    Worker* worker = workers_[device].get();
+    if (worker == nullptr) continue;
+    std::array<char, 64> echoes{};
+    const bool echoed = recv(worker->pulse.get(), echoes.data(), echoes.size(), MSG_DONTWAIT) > 0;
+    const bool busy = !worker->tiles.empty();
+    if (std::exchange(worker->has_answered, false) || echoed || !busy) worker->unanswered_pings = 0;
+    if (!busy) continue;
+    any_busy = true;
+    if (worker->unanswered_pings++ == kPingsPerTimeout) {
+      log("{}: the worker stopped answering", setup_.devices[device].id);
+      events_.report(WorkerHung{device});
+    }
+    ::send(worker->pulse.get(), "?", 1, MSG_DONTWAIT | MSG_NOSIGNAL);
+  }
+  if (any_busy) {
+    pulse_timer_.set(Seconds(setup_.settings.hang_timeout) / kPingsPerTimeout,
+                     [this] { check_pulses(); });
+  }
+}
+
+std::optional<std::int32_t> Workers::pid_of(DeviceIndex device) const {
+  if (!workers_[device]) return std::nullopt;
+  return workers_[device]->helper->process().pid();
+}
+
+TileHistory Workers::history() const {
+  TileHistory history;
+  for (const PastTile& tile : history_) {
+    history.tiles.push_back({tile.job, setup_.devices[tile.device].id, tile.first, tile.count,
+                             tile.started_at, tile.finished_at});
+  }
+  return history;
+}
+
+}  // namespace gpuherd

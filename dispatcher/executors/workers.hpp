@@ -1,0 +1,95 @@
+#pragma once
+
+#include <deque>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <unordered_map>
+#include <unordered_set>
+#include <vector>
+
+#include "gpuherd/dispatcher/executors/executor.hpp"
+#include "gpuherd/dispatcher/io/helper.hpp"
+#include "gpuherd/dispatcher/placement/eligibility.hpp"
+#include "gpuherd/dispatcher/setup/setup.hpp"
+
+namespace gpuherd {
+
+// A file or buffer that workers get when they first need it, and lose when it is destroyed.
+struct SharedFile {
+  ShareId id;
+  Fd fd;
+  std::string path;
+};
+
+// All that it takes to send a job's tiles.
+struct KernelRun {
+  JobId job;  // 0 for one that is not stored
+  Launch launch;
+  KernelNeeds needs;
+  std::shared_ptr<const KernelSource> source;  // null for the built-in kernel
+  std::vector<std::shared_ptr<const SharedFile>> files;
+};
+
+// The worker processes: carries out the queue's effects on them, and reports what they do.
+class Workers {
+ public:
+  Workers(const Setup& setup, EventLoop& loop, EventSink& events);
+
+  void carry_out(const WorkerEffect& effect);
+  // Returns when none is left.
+  void kill_all();
+
+  std::shared_ptr<const SharedFile> share(Fd fd, std::string path);
+  // `run` must last from before the job's first tile until it is removed.
+  void add_job(WorkId job, const KernelRun& run) { runs_[job] = &run; }
+  void remove_job(WorkId job);
+
+  [[nodiscard]] std::optional<std::int32_t> pid_of(DeviceIndex device) const;
+  // The latest tiles, for `gpuherd trace`.
+  [[nodiscard]] TileHistory history() const;
+
+ private:
+  struct Worker {
+    Fd pulse;
+    std::optional<Helper> helper;
+    std::unordered_set<ShareId> shares;
+    std::deque<std::string> kernels;
+    std::map<TileId, SendTile> tiles;  // under way
+    std::optional<Timer> time_to_die;
+    int unanswered_pings = 0;
+    bool has_answered = false;
+  };
+
+  struct PastTile {
+    JobId job;
+    DeviceIndex device;
+    std::uint64_t first;
+    std::uint64_t count;
+    std::int64_t started_at;
+    std::int64_t finished_at;
+  };
+
+  std::unique_ptr<Worker> spawn(DeviceIndex device);
+  void handle(const StartWorker& order);
+  void handle(const KillWorker& order);
+  void handle(const SendTile& tile);
+  void handle(const DropTiles& tiles);
+  static void introduce(Worker& worker, const KernelRun& run);
+  void on_tile_ended(DeviceIndex device, const TileEnded& report);
+  void on_exited(DeviceIndex device, const Worker* worker, int status);
+  void check_pulses();
+
+  const Setup& setup_;
+  EventLoop& loop_;
+  EventSink& events_;
+  std::vector<std::unique_ptr<Worker>> workers_;
+  std::vector<std::unique_ptr<Worker>> undying_;  // killed, but stuck in the system
+  std::unordered_map<WorkId, const KernelRun*> runs_;
+  ShareId last_share_;
+  Timer pulse_timer_;
+  std::deque<PastTile> history_;
+};
+
+}  // namespace gpuherd

@@ -1,0 +1,191 @@
+#include "gpuherd/dispatcher/placement/command_scheduler.hpp"
+
+#include <algorithm>
+#include <functional>
+#include <utility>
+
+#include "gpuherd/dispatcher/placement/device_choice.hpp"
+
+namespace gpuherd {
+
+CommandScheduler::CommandScheduler(const std::vector<DeviceSpec>& devices, SchedulerLimits limits,
+                                   TileScheduler& kernels, Decisions& decisions)
+    : devices_(devices), limits_(limits), kernels_(kernels), decisions_(decisions) {
+  for (const DeviceSpec& device : devices) bookings_.emplace_back(device, limits.jobs_per_device);
+}
+
+void CommandScheduler::add(WorkId job, Rank rank, const CommandRequest& request) {
+  if (request.gpus == 0) {
+    pools_[request.depth].waiting.emplace(rank, job);
+    return;
+  }
+  const auto line = lines_.try_emplace(request).first;
+  Line& jobs = line->second;
+  if (jobs.empty() || rank < jobs.begin()->first) {
+    if (!jobs.empty()) heads_.erase(jobs.begin()->first);
+    heads_.emplace(rank, line);
+  }
+  jobs.emplace_hint(jobs.end(), rank, job);
+}
+
+void CommandScheduler::withdraw(Rank rank, const CommandRequest& request) {
+  if (request.gpus == 0) {
+    pools_[request.depth].waiting.erase(rank);
+    return;
+  }
+  const auto line = lines_.find(request);
+  Line& jobs = line->second;
+  if (heads_.erase(rank) == 0) {
+    jobs.erase(rank);
+    return;
+  }
+  jobs.erase(jobs.begin());
+  if (jobs.empty()) {
+    lines_.erase(line);
+  } else {
+    heads_.emplace(jobs.begin()->first, line);
+  }
+}
+
+void CommandScheduler::adopt(WorkId job, const CommandRequest& request,
+                             const std::vector<DeviceIndex>& devices) {
+  for (const DeviceIndex device : devices) bookings_[device].book(request.memory);
+  if (devices.empty()) ++pools_[request.depth].running;
+  grants_[job] = {devices, request.memory, request.depth};
+}
+
+void CommandScheduler::release(WorkId job) {
+  const Grant grant = std::move(grants_.extract(job).mapped());
+  for (const DeviceIndex device : grant.devices) bookings_[device].release(grant.memory);
+  if (grant.devices.empty()) --pools_[grant.depth].running;
+}
+
+void CommandScheduler::start(WorkId job, const CommandRequest& request,
+                             std::vector<DeviceIndex> devices) {
+  adopt(job, request, devices);
+  decisions_.emplace_back(StartCommand{job, std::move(devices)});
+}
+
+void CommandScheduler::start_without_devices() {
+  std::erase_if(pools_, [](const auto& entry) {
+    return entry.second.waiting.empty() && entry.second.running == 0;
+  });
+  for (auto& [depth, pool] : pools_) {
+    while (!pool.waiting.empty() && pool.running < limits_.jobs_without_device)
+      start(pool.waiting.extract(pool.waiting.begin()).mapped(), {.gpus = 0, .depth = depth}, {});
+  }
+}
+
+void CommandScheduler::place(KernelAccess& access, bool may_start,
+                             const std::set<WorkId>& waiters) {
+  if (heads_.empty()) return;
+  const std::optional<Room> room =
+      waiters.empty() ? std::nullopt : std::optional(room_beside(waiters));
+  const std::vector<std::optional<Rank>> kernel_demand = kernels_.demand();
+  DeviceSet unclaimed;
+  for (DeviceIndex device = 0; device < devices_.size(); ++device) {
+    unclaimed[device] =
+        !access.paused[device] && kernels_.worker(device).set_aside_reason().empty();
+  }
+
+  for (auto head = heads_.begin(); head != heads_.end() && unclaimed.any();) {
+    const Rank rank = head->first;
+    const CommandRequest& request = head->second->first;
+    const Line& line = head->second->second;
+    std::vector<DeviceIndex> offered = request.devices;
+    std::erase_if(offered, [&](DeviceIndex device) {
+      // To wait for a waiter's device, and claim others meanwhile, could keep it waiting for ever.
+      return !unclaimed[device] || kernel_demand[device].value_or(rank) < rank ||
+             (room && !room->devices[device].fits_now(request.memory));
+    });
+    Choice choice = choose(request, std::move(offered));
+    if (choice.ready && may_start) {
+      start(line.begin()->second, request, std::move(choice.devices));
+      withdraw(rank, request);
+    } else {
+      for (const DeviceIndex device : choice.devices) {
+        unclaimed.reset(device);
+        access.claims.emplace_back(device, rank);
+      }
+    }
+    head = heads_.upper_bound(rank);
+  }
+}
+
+CommandScheduler::Choice CommandScheduler::choose(const CommandRequest& request,
+                                                  std::vector<DeviceIndex> offered) {
+  // A device that other people's programs fill may never be free, and is not claimed.
+  std::erase_if(
+      offered, [&](DeviceIndex device) { return !bookings_[device].fits_in_time(request.memory); });
+  if (offered.size() < request.gpus) return {};
+
+  const auto fits = [&](DeviceIndex device) { return bookings_[device].fits_now(request.memory); };
+  if (std::cmp_less(std::ranges::count_if(offered, fits), request.gpus)) {
+    // Those that are nearest to free; as they take no new jobs, the choice stays with them.
+    std::ranges::stable_sort(offered, {}, [&](DeviceIndex device) {
+      return std::tuple(!fits(device), bookings_[device].jobs(),
+                        !bookings_[device].is_held_alone());
+    });
+    offered.resize(request.gpus);
+    return {std::move(offered), false};
+  }
+
+  std::erase_if(offered, std::not_fn(fits));
+  if (!request.in_order_of_preference) {
+    std::ranges::stable_sort(offered, {}, [&](DeviceIndex device) {
+      const std::uint64_t foreign = bookings_[device].foreign_bytes();
+      return std::tuple(bookings_[device].jobs(), foreign > devices_[device].memory_bytes / 4,
+                        -devices_[device].peak_gflops, foreign / (256 * kMiB),
+                        kernels_.worker(device).has_context());
+    });
+    offered = closest_devices(offered, request.gpus, distances_);
+  }
+  offered.resize(request.gpus);
+
+  bool ready = true;
+  for (const DeviceIndex device : offered) {
+    const WorkerTrack& worker = kernels_.worker(device);
+    if (!worker.has_context() || bookings_[device].fits_beside_worker(request.memory)) continue;
+    ready = false;
+    if (worker.tiles().empty()) kernels_.kill_worker(device, {});
+  }
+  return {std::move(offered), ready};
+}
+
+void CommandScheduler::bar_kernels(KernelAccess& access) const {
+  for (DeviceIndex device = 0; device < devices_.size(); ++device) {
+    access.barred[device] =
+        !bookings_[device].has_room_for_worker() && !kernels_.worker(device).has_context();
+  }
+}
+
+CommandScheduler::Room CommandScheduler::room_beside(const std::set<WorkId>& running) const {
+  Room room;
+  for (const DeviceBooking& booking : bookings_) room.devices.push_back(booking.vacated());
+  std::map<std::uint32_t, std::uint32_t> cores_taken;
+  for (const WorkId job : running) {
+    const auto grant = grants_.find(job);
+    if (grant == grants_.end()) continue;
+    const auto& [devices, memory, depth] = grant->second;
+    for (const DeviceIndex device : devices) room.devices[device].book(memory);
+    if (devices.empty() && ++cores_taken[depth] >= limits_.jobs_without_device)
+      room.full_depths.insert(depth);
+  }
+  return room;
+}
+
+bool CommandScheduler::Room::admits(const CommandRequest& request) const {
+  if (request.gpus == 0) return !full_depths.contains(request.depth);
+  const auto fits = [&](DeviceIndex device) { return devices[device].fits_now(request.memory); };
+  return std::cmp_greater_equal(std::ranges::count_if(request.devices, fits), request.gpus);
+}
+
+bool CommandScheduler::Room::admits(const KernelRequest& request) const {
+  for (DeviceIndex device = 0; device < devices.size(); ++device) {
+    if (request.devices[device] && devices[device].has_room_for_worker()) return true;
+  }
+  // A job whose devices are gone is kept out by nobody.
+  return request.devices.none();
+}
+
+}  // namespace gpuherd

@@ -1,0 +1,83 @@
+#include "gpuherd/dispatcher/placement/device_booking.hpp"
+
+#include <algorithm>
+
+#include <fmt/core.h>
+
+#include "gpuherd/common/text/strings.hpp"
+#include "gpuherd/common/text/units.hpp"
+
+namespace gpuherd {
+namespace {
+
+// A context of over 500 MiB, and the lanes' buffers.
+constexpr std::uint64_t kWorkerBytes = kGiB;
+
+}  // namespace
+
+void DeviceBooking::book(std::optional<std::uint64_t> memory) {
+  ++jobs_;
+  reserved_ += memory.value_or(0);
+  if (!memory) held_alone_ = true;
+}
+
+void DeviceBooking::release(std::optional<std::uint64_t> memory) {
+  --jobs_;
+  reserved_ -= memory.value_or(0);
+  if (!memory) held_alone_ = false;
+  if (jobs_ == 0) usage_.excess_bytes = 0;
+}
+
+DeviceBooking DeviceBooking::vacated() const {
+  DeviceBooking empty(*device_, most_jobs_);
+  empty.usage_.exclusive = usage_.exclusive;
+  return empty;
+}
+
+std::uint64_t DeviceBooking::free_bytes() const {
+  const std::uint64_t taken = reserved_ + usage_.excess_bytes + usage_.foreign_bytes;
+  return device_->memory_bytes - std::min(taken, device_->memory_bytes);
+}
+
+std::uint64_t DeviceBooking::worker_bytes() const {
+  return std::max(kWorkerBytes, usage_.worker_bytes);
+}
+
+bool DeviceBooking::fits_now(std::optional<std::uint64_t> memory) const {
+  if (needs_it_alone(memory) && (jobs_ > 0 || usage_.in_use)) return false;
+  return !held_alone_ && jobs_ < most_jobs_ && memory.value_or(0) <= free_bytes();
+}
+
+bool DeviceBooking::fits_beside_worker(std::optional<std::uint64_t> memory) const {
+  return !needs_it_alone(memory) && *memory + worker_bytes() <= free_bytes();
+}
+
+bool DeviceBooking::fits_in_time(std::optional<std::uint64_t> memory) const {
+  if (needs_it_alone(memory) && usage_.in_use) return false;
+  return !memory || *memory + usage_.foreign_bytes <= device_->memory_bytes;
+}
+
+Obstacle DeviceBooking::obstacle(std::optional<std::uint64_t> memory) const {
+  using Cause = Obstacle::Cause;
+  const std::string& id = device_->id;
+  if (held_alone_) return {Cause::taken, id + " is taken"};
+  if (needs_it_alone(memory) && usage_.in_use) {
+    return {Cause::other_program,
+            fmt::format("{} is in use by {}; {}", id,
+                        usage_.occupant.empty() ? "other programs" : usage_.occupant,
+                        is_exclusive() ? "it takes one process at a time"
+                                       : "--memory lets a job share it")};
+  }
+  if (memory.value_or(0) <= free_bytes())
+    return {Cause::taken, fmt::format("{} runs {}{}", id, counted(jobs_, "job"),
+                                      is_exclusive() ? " in exclusive mode" : "")};
+  const std::string room = fmt::format("{} has {} free", id, format_size(free_bytes()));
+  if (fits_in_time(memory)) return {Cause::too_full, room, free_bytes()};
+  return {Cause::other_program,
+          fmt::format("{}, as other programs hold {}{}; a smaller --memory would fit", room,
+                      format_size(usage_.foreign_bytes),
+                      usage_.occupant.empty() ? "" : " (" + usage_.occupant + ")"),
+          free_bytes()};
+}
+
+}  // namespace gpuherd

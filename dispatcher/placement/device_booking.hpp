@@ -1,0 +1,61 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+#include "gpuherd/dispatcher/placement/requests.hpp"
+
+namespace gpuherd {
+
+// The commands on one device, and whether another would fit. `memory` is a command's claim; one
+// without a claim has the device alone.
+class DeviceBooking {
+ public:
+  DeviceBooking(const DeviceSpec& device, std::uint32_t most_jobs)
+      : device_(&device), most_jobs_(most_jobs) {}
+
+  void book(std::optional<std::uint64_t> memory);
+  void release(std::optional<std::uint64_t> memory);
+  void set_usage(const DeviceUsage& usage) { usage_ = usage; }
+
+  // The same device with nobody on it.
+  [[nodiscard]] DeviceBooking vacated() const;
+
+  [[nodiscard]] bool is_exclusive() const { return usage_.exclusive.value_or(device_->exclusive); }
+  [[nodiscard]] std::uint32_t jobs() const { return jobs_; }
+  [[nodiscard]] std::uint64_t foreign_bytes() const { return usage_.foreign_bytes; }
+  [[nodiscard]] bool is_held_alone() const { return held_alone_; }
+  [[nodiscard]] std::uint64_t reserved_bytes() const {
+    return held_alone_ ? device_->memory_bytes : reserved_;
+  }
+
+  // Leaving our worker aside, which can be made to go.
+  [[nodiscard]] bool fits_now(std::optional<std::uint64_t> memory) const;
+  [[nodiscard]] bool fits_beside_worker(std::optional<std::uint64_t> memory) const;
+  // Once our own commands have ended.
+  [[nodiscard]] bool fits_in_time(std::optional<std::uint64_t> memory) const;
+  [[nodiscard]] bool has_room_for_worker() const {
+    if (is_exclusive()) return jobs_ == 0 && !usage_.in_use;
+    return !held_alone_ && (jobs_ == 0 || free_bytes() >= worker_bytes());
+  }
+
+  // For a command that does not fit now.
+  [[nodiscard]] Obstacle obstacle(std::optional<std::uint64_t> memory) const;
+
+ private:
+  [[nodiscard]] bool needs_it_alone(std::optional<std::uint64_t> memory) const {
+    return !memory || is_exclusive();
+  }
+  [[nodiscard]] std::uint64_t free_bytes() const;
+  [[nodiscard]] std::uint64_t worker_bytes() const;
+
+  const DeviceSpec* device_;
+  std::uint32_t most_jobs_;
+  std::uint32_t jobs_ = 0;
+  bool held_alone_ = false;
+  std::uint64_t reserved_ = 0;
+  DeviceUsage usage_;
+};
+
+}  // namespace gpuherd

@@ -1,0 +1,43 @@
+// Which devices a job can run on. Each function throws if there are none, and says why.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "gpuherd/common/devices/device.hpp"
+#include "gpuherd/common/devices/selection.hpp"
+#include "gpuherd/common/jobs/job_record.hpp"
+#include "gpuherd/common/jobs/kernel_needs.hpp"
+#include "gpuherd/common/jobs/launch.hpp"
+#include "gpuherd/dispatcher/placement/requests.hpp"
+
+namespace gpuherd {
+
+// By identity; nothing where there is no mask.
+using VisibleDevices = std::optional<std::vector<std::string>>;
+
+std::vector<DeviceSpec> specs_of(const std::vector<Device>& devices);
+
+// Of the devices that users name. "all" stays as it is, since it gives no order of preference.
+std::vector<std::string> identities_of(const std::vector<Device>& devices,
+                                       const std::vector<std::string>& names);
+
+// Those among `wanted` (none for the usual ones) that are here and visible.
+std::vector<DeviceIndex> allowed_devices(const std::vector<Device>& devices,
+                                         const std::vector<std::string>& wanted,
+                                         const VisibleDevices& visible,
+                                         Purpose purpose = Purpose::kernels);
+
+CommandRequest command_request(const std::vector<Device>& devices, const JobSpec& job,
+                               const SubmissionRecord& origin);
+
+// Devices that cannot round correctly are used only where there is no other.
+DeviceSet kernel_devices(const std::vector<Device>& devices,
+                         const std::vector<DeviceIndex>& allowed, const KernelNeeds& needs);
+
+KernelRequest kernel_request(const Launch& launch, const KernelNeeds& needs,
+                             const DeviceSet& devices,
+                             std::optional<std::chrono::milliseconds> timeout);
+
+}  // namespace gpuherd

@@ -1,0 +1,64 @@
+#include "gpuherd/dispatcher/placement/kernel_queue.hpp"
+
+#include <algorithm>
+
+#include "gpuherd/dispatcher/placement/tile_sizing.hpp"
+
+namespace gpuherd {
+
+KernelQueue::SizeKey KernelQueue::size_key(const Entry& entry) {
+  return {-std::int64_t{entry.rank.priority}, entry.bytes, entry.rank.arrival};
+}
+
+std::vector<KernelQueue::Line>::iterator KernelQueue::line_of(const Entry& entry) {
+  return std::ranges::find_if(lines_, [&](const Line& line) {
+    return line.devices == entry.devices && line.begun == entry.begun;
+  });
+}
+
+void KernelQueue::insert(const Entry& entry) {
+  auto line = line_of(entry);
+  if (line == lines_.end()) line = lines_.insert(line, {entry.devices, entry.begun});
+  line->by_age.emplace_hint(line->by_age.end(), entry.rank, std::pair{entry.job, entry.bytes});
+  line->by_size.emplace_hint(line->by_size.end(), size_key(entry), entry.job);
+  ++size_;
+}
+
+void KernelQueue::erase(const Entry& entry) {
+  // The head is found without a search, which keeps a decision's cost flat.
+  const auto remove = [](auto& jobs, const auto& key) {
+    jobs.erase(jobs.begin()->first == key ? jobs.begin() : jobs.find(key));
+  };
+  const auto line = line_of(entry);
+  remove(line->by_age, entry.rank);
+  remove(line->by_size, size_key(entry));
+  if (line->by_age.empty()) lines_.erase(line);
+  --size_;
+}
+
+void KernelQueue::list_heads(std::vector<Entry>& heads) const {
+  heads.clear();
+  for (const Line& line : lines_) {
+    if (smallest_first_) {
+      const auto& [key, job] = *line.by_size.begin();
+      const auto [urgency, bytes, arrival] = key;
+      heads.push_back(
+          {job, {static_cast<std::int32_t>(-urgency), arrival}, bytes, line.devices, line.begun});
+    } else {
+      const auto& [rank, job] = *line.by_age.begin();
+      heads.push_back({job.first, rank, job.second, line.devices, line.begun});
+    }
+  }
+  std::ranges::sort(heads, [&](const Entry& a, const Entry& b) {
+    return smallest_first_ ? size_key(a) < size_key(b) : a.rank < b.rank;
+  });
+}
+
+void KernelQueue::charge(Seconds work) {
+  turn_ += work;
+  if (turn_ < kTileTime / 2) return;
+  turn_ = {};
+  smallest_first_ = !smallest_first_;
+}
+
+}  // namespace gpuherd

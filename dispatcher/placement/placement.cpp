@@ -1,0 +1,93 @@
+#include "gpuherd/dispatcher/placement/placement.hpp"
+
+#include <algorithm>
+
+#include "gpuherd/common/fail.hpp"
+#include "gpuherd/common/text/strings.hpp"
+#include "gpuherd/common/text/units.hpp"
+
+namespace gpuherd {
+
+using Cause = Obstacle::Cause;
+
+Placement::Placement(std::vector<DeviceSpec> devices, SchedulerLimits limits)
+    : devices_(std::move(devices)),
+      kernels_(devices_, limits.jobs_with_open_files, decisions_),
+      commands_(devices_, limits, kernels_, decisions_) {}
+
+void Placement::add(WorkId job, Rank rank, const Needs& needs) {
+  if (const auto* kernel = std::get_if<KernelRequest>(&needs)) {
+    kernels_.add(job, rank, *kernel);
+  } else {
+    commands_.add(job, rank, std::get<CommandRequest>(needs));
+  }
+}
+
+void Placement::set_paused(bool whole_queue, const DeviceSet& devices) {
+  queue_paused_ = whole_queue;
+  paused_devices_ = whole_queue ? ~DeviceSet() : devices;
+}
+
+void Placement::decide(Time now, Hold hold, const std::set<WorkId>& waiters, Decisions& decisions) {
+  kernels_.act_on_deadlines(now);
+  KernelAccess access{.paused = paused_devices_};
+  if (!queue_paused_ && hold != Hold::all_commands) commands_.start_without_devices();
+  commands_.place(access, hold == Hold::none, waiters);
+  commands_.bar_kernels(access);
+  kernels_.hand_out(access, now);
+  decisions.clear();
+  decisions.swap(decisions_);
+}
+
+std::string Placement::why_waiting(const Needs& needs, bool has_begun) const {
+  const auto* command = std::get_if<CommandRequest>(&needs);
+  if (has_begun) return command != nullptr ? "" : why_no_device(needs, true);
+  if (queue_paused_) return "the queue is paused";
+  if (command != nullptr && command->gpus == 0) return "waits for a free core";
+  const std::string why = why_no_device(needs, false);
+  return why.empty() ? "waits for its turn" : why;
+}
+
+std::optional<Obstacle> Placement::obstacle(const Needs& needs, bool has_begun,
+                                            DeviceIndex device) const {
+  const std::string& id = devices_[device].id;
+  const WorkerTrack& worker = kernels_.worker(device);
+  const DeviceBooking& booking = commands_.booking(device);
+  if (!worker.set_aside_reason().empty())
+    return {{Cause::set_aside, fmt::format("{} is set aside ({})", id, worker.set_aside_reason())}};
+  if (paused_devices_[device] && !has_begun) return {{Cause::paused, id + " is paused"}};
+  if (const auto* command = std::get_if<CommandRequest>(&needs)) {
+    if (!booking.fits_now(command->memory)) return booking.obstacle(command->memory);
+  } else if (!booking.has_room_for_worker() && !worker.has_context()) {
+    return booking.jobs() > 0 ? Obstacle{Cause::taken, id + " is taken"} : booking.obstacle({});
+  }
+  return std::nullopt;
+}
+
+std::string Placement::why_no_device(const Needs& needs, bool has_begun) const {
+  const auto* command = std::get_if<CommandRequest>(&needs);
+  std::vector<DeviceIndex> wanted =
+      command != nullptr ? command->devices : std::vector<DeviceIndex>();
+  for (DeviceIndex device = 0; command == nullptr && device < devices_.size(); ++device) {
+    if (std::get<KernelRequest>(needs).devices[device]) wanted.push_back(device);
+  }
+  std::vector<Obstacle> obstacles;
+  for (const DeviceIndex device : wanted) {
+    if (auto found = obstacle(needs, has_begun, device)) obstacles.push_back(std::move(*found));
+  }
+  const std::uint32_t count = command != nullptr ? command->gpus : 1;
+  if (obstacles.empty() || wanted.size() - obstacles.size() >= count) return "";
+
+  std::string need = count == 1 ? "a device" : counted(count, "device");
+  if (command != nullptr && command->memory)
+    need = format_size(*command->memory) + (count == 1 ? "" : " on each of " + need);
+  const Obstacle& chief = *std::ranges::max_element(obstacles, {}, [](const Obstacle& candidate) {
+    return std::pair(candidate.cause, candidate.free_bytes);
+  });
+  if (chief.cause != Cause::taken || obstacles.size() == 1)
+    return fmt::format("needs {}; {}", need, chief.text);
+  if (obstacles.size() == wanted.size()) return fmt::format("needs {}; all are taken", need);
+  return fmt::format("needs {}; {} of {} are taken", need, obstacles.size(), wanted.size());
+}
+
+}  // namespace gpuherd

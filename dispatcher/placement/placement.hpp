@@ -1,0 +1,52 @@
+#pragma once
+
+#include <set>
+#include <string>
+#include <vector>
+
+#include "gpuherd/dispatcher/placement/command_scheduler.hpp"
+#include "gpuherd/dispatcher/placement/tile_scheduler.hpp"
+
+namespace gpuherd {
+
+// Shares the devices between commands and the tiles of kernel jobs. It knows only the jobs that are
+// ready to run, and nothing of their lives.
+class Placement {
+ public:
+  // Commands that are held keep their places but do not start.
+  enum class Hold : std::uint8_t { none, commands_for_devices, all_commands };
+
+  Placement(std::vector<DeviceSpec> devices, SchedulerLimits limits);
+  Placement(const Placement&) = delete;
+  Placement& operator=(const Placement&) = delete;
+  ~Placement() = default;
+
+  void add(WorkId job, Rank rank, const Needs& needs);
+  void set_paused(bool whole_queue, const DeviceSet& devices);
+
+  // `waiters` are running commands that wait for other jobs. Replaces what `decisions` holds.
+  void decide(Time now, Hold hold, const std::set<WorkId>& waiters, Decisions& decisions);
+
+  // Empty if nothing keeps it from the devices.
+  [[nodiscard]] std::string why_waiting(const Needs& needs, bool has_begun) const;
+
+  [[nodiscard]] const std::vector<DeviceSpec>& devices() const { return devices_; }
+  TileScheduler& kernels() { return kernels_; }
+  CommandScheduler& commands() { return commands_; }
+  [[nodiscard]] const TileScheduler& kernels() const { return kernels_; }
+  [[nodiscard]] const CommandScheduler& commands() const { return commands_; }
+
+ private:
+  [[nodiscard]] std::optional<Obstacle> obstacle(const Needs& needs, bool has_begun,
+                                                 DeviceIndex device) const;
+  [[nodiscard]] std::string why_no_device(const Needs& needs, bool has_begun) const;
+
+  std::vector<DeviceSpec> devices_;
+  Decisions decisions_;
+  TileScheduler kernels_;
+  CommandScheduler commands_;
+  bool queue_paused_ = false;
+  DeviceSet paused_devices_;
+};
+
+}  // namespace gpuherd

@@ -1,0 +1,145 @@
+// What placement is asked, and what it decides. It is pure: no I/O, and no clock of its own.
+#pragma once
+
+#include <bitset>
+#include <chrono>
+#include <compare>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "gpuherd/common/ids.hpp"
+#include "gpuherd/common/jobs/report.hpp"
+#include "gpuherd/common/limits.hpp"
+
+namespace gpuherd {
+
+using Seconds = std::chrono::duration<double>;
+// Since any fixed moment.
+using Time = Seconds;
+
+using DeviceSet = std::bitset<kMaxDevices>;
+
+struct DeviceSpec {
+  std::string id;
+  double peak_gflops = 1;
+  std::uint64_t memory_bytes = 0;
+  std::uint64_t resident_threads = 1;
+  bool exclusive = false;  // takes one process at a time
+};
+
+struct SchedulerLimits {
+  std::uint32_t jobs_per_device = 16;
+  std::uint32_t jobs_without_device = 1;
+  std::size_t jobs_with_open_files = 64;
+};
+
+// The smaller goes first.
+struct Rank {
+  std::int32_t priority = 0;
+  std::uint64_t arrival = 0;
+
+  std::strong_ordering operator<=>(const Rank& other) const {
+    return priority != other.priority ? other.priority <=> priority : arrival <=> other.arrival;
+  }
+  bool operator==(const Rank&) const = default;
+};
+
+struct KernelRequest {
+  DeviceSet devices;
+  std::uint64_t kernel = 0;   // the same for jobs that need the same code loaded
+  std::uint64_t profile = 0;  // the same for jobs whose rows should cost the same
+  std::uint64_t bytes = 0;
+  std::optional<std::uint64_t> rows;  // not known until the job's files are open
+  std::uint64_t least_rows = 1;       // a smaller tile is not worth sending
+  bool built_in = false;
+  std::optional<Seconds> timeout;
+};
+
+struct CommandRequest {
+  std::vector<DeviceIndex> devices;
+  bool in_order_of_preference = false;
+  std::uint32_t gpus = 1;
+  std::optional<std::uint64_t> memory;
+  std::uint32_t depth = 0;  // of one without devices; see JobTerms
+
+  auto operator<=>(const CommandRequest&) const = default;
+};
+
+using Needs = std::variant<KernelRequest, CommandRequest>;
+
+// What NVML shows on a device beyond our reservations.
+struct DeviceUsage {
+  std::uint64_t foreign_bytes = 0;
+  bool in_use = false;             // by another program, or by a job that was not given it
+  std::uint64_t excess_bytes = 0;  // taken by our commands above their claims
+  std::uint64_t worker_bytes = 0;
+  std::string occupant;  // who is most to blame for either of the first two, where that is known
+  std::optional<bool> exclusive;
+
+  bool operator==(const DeviceUsage&) const = default;
+};
+
+// Why a job cannot have a device now. Of several, the one whose cause comes last is shown.
+struct Obstacle {
+  enum class Cause : std::uint8_t { taken, too_full, paused, other_program, set_aside };
+
+  Cause cause = Cause::taken;
+  std::string text;
+  std::uint64_t free_bytes = 0;
+};
+
+// Decisions
+
+struct StartCommand {
+  WorkId job;
+  std::vector<DeviceIndex> devices;
+};
+
+struct OpenFiles {
+  WorkId job;
+};
+
+// With no rows, it has the worker get the job's kernel ready.
+struct SendTile {
+  DeviceIndex device = 0;
+  TileId tile;
+  WorkId job;
+  std::uint64_t first = 0;
+  std::uint64_t count = 0;
+};
+
+struct DropTiles {
+  DeviceIndex device = 0;
+  WorkId job;
+};
+
+struct RowsOnDevice {
+  DeviceIndex device = 0;
+  std::uint64_t rows = 0;
+};
+
+// No worker touches the job's arrays any more.
+struct CloseKernelJob {
+  WorkId job;
+  JobState outcome = JobState::succeeded;
+  std::string reason;
+  std::vector<RowsOnDevice> shares;
+};
+
+struct StartWorker {
+  DeviceIndex device = 0;
+};
+
+// To be answered with `on_worker_exited`.
+struct KillWorker {
+  DeviceIndex device = 0;
+};
+
+using Decision = std::variant<StartCommand, OpenFiles, CloseKernelJob, SendTile, DropTiles,
+                              StartWorker, KillWorker>;
+using Decisions = std::vector<Decision>;
+
+}  // namespace gpuherd

@@ -1,0 +1,223 @@
+// TileScheduler: what events do to jobs. tile_handout.cpp has what is decided from the result.
+#include <algorithm>
+#include <utility>
+
+#include <fmt/core.h>
+
+#include "gpuherd/common/text/units.hpp"
+#include "gpuherd/dispatcher/placement/tile_scheduler.hpp"
+
+namespace gpuherd {
+namespace {
+
+using Cause = WorkerExit::Cause;
+
+constexpr int kMostCrashes = 3;
+// Far more, since a kill from outside is seldom the job's doing; but the OOM killer's may be.
+constexpr int kMostDeaths = 10;
+
+// Whether that was one too many.
+bool count_death(Piece& piece, bool crashed) {
+  piece.crashes += crashed ? 1 : 0;
+  return ++piece.deaths == kMostDeaths || piece.crashes == kMostCrashes;
+}
+
+void add_share(std::vector<RowsOnDevice>& shares, DeviceIndex device, std::uint64_t rows) {
+  auto share = std::ranges::lower_bound(shares, device, {}, &RowsOnDevice::device);
+  if (share == shares.end() || share->device != device) share = shares.insert(share, {device, 0});
+  share->rows += rows;
+}
+
+}  // namespace
+
+TileScheduler::TileScheduler(const std::vector<DeviceSpec>& devices, std::size_t most_open,
+                             Decisions& decisions)
+    : devices_(devices), decisions_(decisions), rates_(devices), most_open_(most_open) {
+  for (DeviceIndex device = 0; device < devices.size(); ++device) workers_.emplace_back(device);
+}
+
+TileScheduler::Job* TileScheduler::find(WorkId id) {
+  const auto found = jobs_.find(id);
+  return found != jobs_.end() ? &found->second : nullptr;
+}
+
+const std::vector<RowsOnDevice>* TileScheduler::shares_of(WorkId id) const {
+  const auto found = jobs_.find(id);
+  return found != jobs_.end() ? &found->second.shares : nullptr;
+}
+
+void TileScheduler::add(WorkId id, Rank rank, const KernelRequest& request) {
+  settle(jobs_.emplace(id, Job{id, rank, request}).first->second);
+}
+
+void TileScheduler::dequeue(Job& job) {
+  if (std::exchange(job.queued, false)) queue_.erase(job.entry());
+}
+
+void TileScheduler::settle(Job& job) {
+  const bool rows_left = !job.request.rows || job.next_row < *job.request.rows || !job.lost.empty();
+  if (rows_left && job.outcome == JobState::succeeded && !job.opening) {
+    if (!std::exchange(job.queued, true)) queue_.insert(job.entry());
+    return;
+  }
+  dequeue(job);
+  if (job.opening || job.tiles_out > 0) return;
+  if (job.has_files) --open_jobs_;
+  if (job.deadline) deadlines_.erase({*job.deadline, job.id});
+  decisions_.emplace_back(
+      CloseKernelJob{job.id, job.outcome, std::move(job.reason), std::move(job.shares)});
+  jobs_.erase(WorkId(job.id));
+}
+
+void TileScheduler::finish_opening(Job& job) {
+  std::erase_if(opening_, [&](const KernelQueue::Entry& entry) { return entry.job == job.id; });
+  job.opening = false;
+  settle(job);
+}
+
+void TileScheduler::on_opened(WorkId id, const KernelRequest& request) {
+  Job* job = find(id);
+  if (job == nullptr || !job->opening) return;
+  // Its clock starts again with its first tile.
+  if (job->deadline) deadlines_.erase({*std::exchange(job->deadline, std::nullopt), id});
+  job->request = request;
+  finish_opening(*job);
+}
+
+void TileScheduler::forget(WorkId id) {
+  if (Job* job = find(id); job != nullptr && job->opening) {
+    job->outcome = JobState::failed;
+    finish_opening(*job);
+  }
+  // Or the next attempt would be closed in its place.
+  std::erase_if(decisions_, [&](const Decision& decision) {
+    const auto* close = std::get_if<CloseKernelJob>(&decision);
+    return close != nullptr && close->job == id;
+  });
+}
+
+void TileScheduler::stop(WorkId id, JobState outcome, std::string reason, Time now) {
+  Job* job = find(id);
+  if (job == nullptr || job->outcome != JobState::succeeded) return;
+  job->outcome = outcome;
+  job->reason = std::move(reason);
+  for (WorkerTrack& worker : workers_) worker.drop(id, now, decisions_);
+  job->opening ? finish_opening(*job) : settle(*job);
+}
+
+void TileScheduler::on_tile_ended(DeviceIndex device, const TileEnded& report, Time now) {
+  // Such a worker's tiles go elsewhere only once it is dead, and can no longer write.
+  if (report.outcome == TileOutcome::fault || report.outcome == TileOutcome::device_error) {
+    kill_worker(device,
+                {report.outcome == TileOutcome::fault ? Cause::crashed : Cause::device_failed,
+                 report.message});
+    return;
+  }
+  const std::optional<SentTile> sent = workers_[device].finish(report.tile, now);
+  if (!sent) return;
+  start_clock(device, now);
+  if (report.outcome == TileOutcome::done) {
+    workers_[device].note_success(*sent, report.block);
+    if (sent->is_warm_up()) return;
+    rates_.record(sent->profile, device, sent->piece.count, report.busy);
+    on_piece_done(device, *sent, now);
+  } else if (report.outcome == TileOutcome::job_error) {
+    stop(sent->job, JobState::failed, report.message, now);
+  }
+  if (sent->is_warm_up()) return;
+  Job& job = jobs_.at(sent->job);
+  if (report.outcome == TileOutcome::dropped) job.lost.push_back(sent->piece);
+  --job.tiles_out;
+  settle(job);
+}
+
+// A job's time limit runs from when a device first gets to it, not while it waits behind another.
+void TileScheduler::start_clock(DeviceIndex device, Time now) {
+  const std::deque<SentTile>& tiles = workers_[device].tiles();
+  Job* job = tiles.empty() || tiles.front().is_warm_up() ? nullptr : find(tiles.front().job);
+  if (job == nullptr || !job->request.timeout || job->deadline) return;
+  deadlines_.emplace(job->deadline.emplace(now + *job->request.timeout), job->id);
+}
+
+bool TileScheduler::has_tiles_out() const {
+  return std::ranges::any_of(workers_,
+                             [](const WorkerTrack& worker) { return !worker.tiles().empty(); });
+}
+
+void TileScheduler::on_piece_done(DeviceIndex device, const SentTile& sent, Time now) {
+  add_share(jobs_.at(sent.job).shares, device, sent.piece.count);
+  // The rows have proved harmless, so the fault was that of the device where they were lost.
+  if (const auto culprit = sent.piece.died_on; culprit && *culprit != device) {
+    workers_[*culprit].blame({sent.piece.crashes > 0 ? Cause::crashed : Cause::killed,
+                              "its worker died on a tile that another device then finished"},
+                             now, decisions_);
+  }
+}
+
+void TileScheduler::on_worker_exited(DeviceIndex device, WorkerExit exit, Time now) {
+  const std::deque<SentTile> tiles = workers_[device].on_exited(exit, now);
+  const bool ran_no_job = std::ranges::all_of(
+      tiles, [](const SentTile& sent) { return sent.is_warm_up() && sent.built_in; });
+  if (exit.cause == Cause::device_failed || (exit.cause != Cause::planned && ran_no_job)) {
+    workers_[device].blame(exit, now, decisions_);
+  }
+  for (const SentTile& sent : tiles) recover(sent, device, exit, tiles.size() == 1, now);
+}
+
+void TileScheduler::recover(const SentTile& sent, DeviceIndex device, const WorkerExit& exit,
+                            bool was_alone, Time now) {
+  Job* job = find(sent.job);
+  if (job == nullptr) return;
+  const bool crashed = exit.cause == Cause::crashed;
+  const bool suspected = crashed || exit.cause == Cause::killed;
+  if (sent.is_warm_up()) {
+    if (suspected && was_alone && !sent.built_in && count_death(job->loading, crashed)) {
+      stop(job->id, JobState::failed,
+           fmt::format("loading the kernel failed {} times: {}", job->loading.deaths, exit.what),
+           now);
+    }
+    return;
+  }
+  Piece piece = sent.piece;
+  piece.suspect = piece.suspect || suspected;
+  if (suspected && was_alone) {
+    piece.died_on = device;
+    if (count_death(piece, crashed)) {
+      stop(job->id, JobState::failed,
+           fmt::format("{} (rows {} to {}; {} tries, the last on {})", exit.what, piece.first,
+                       piece.first + piece.count - 1, piece.deaths, devices_[device].id),
+           now);
+    }
+  }
+  job->lost.push_back(piece);
+  --job->tiles_out;
+  settle(*job);
+}
+
+void TileScheduler::act_on_deadlines(Time now) {
+  while (!opening_.empty() && opening_.front().overdue_at <= now) {
+    Job& job = jobs_.at(opening_.front().job);
+    if (job.request.timeout)
+      deadlines_.emplace(job.deadline.emplace(now + *job.request.timeout), job.id);
+    opening_.erase(opening_.begin());
+  }
+  while (!deadlines_.empty() && deadlines_.begin()->first <= now) {
+    const WorkId id = deadlines_.extract(deadlines_.begin()).value().second;
+    const Seconds limit = jobs_.at(id).request.timeout.value_or(Seconds{});
+    stop(id, JobState::failed, "timed out after " + format_duration(limit), now);
+  }
+  for (WorkerTrack& worker : workers_) worker.act_on_deadlines(now, decisions_);
+}
+
+std::optional<Time> TileScheduler::next_deadline() const {
+  std::optional<Time> next = next_overtaking_;
+  const auto keep_sooner = [&](Time time) { next = std::min(time, next.value_or(time)); };
+  if (!deadlines_.empty()) keep_sooner(deadlines_.begin()->first);
+  if (!opening_.empty()) keep_sooner(opening_.front().overdue_at);
+  for (const WorkerTrack& worker : workers_) {
+    if (const auto own = worker.next_deadline()) keep_sooner(*own);
+  }
+  return next;
+}
+
+}  // namespace gpuherd

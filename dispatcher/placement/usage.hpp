@@ -1,0 +1,37 @@
+// Whose is the memory that NVML shows on a device.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "gpuherd/common/settings.hpp"
+#include "gpuherd/common/wire/keeper_protocol.hpp"
+#include "gpuherd/common/wire/monitor_protocol.hpp"
+#include "gpuherd/dispatcher/placement/requests.hpp"
+
+namespace gpuherd {
+
+// A running command. Every process below its keeper is its own.
+struct RunningCommand {
+  Attempt attempt;
+  std::int32_t keeper_pid = 0;
+  std::vector<DeviceIndex> devices;
+  std::optional<std::uint64_t> memory;
+  WorkId work;
+};
+
+struct Account {
+  DeviceUsage usage;
+  std::uint64_t our_bytes = 0;
+  std::map<JobId, std::uint64_t> bytes_by_job;
+};
+
+// `worker_pid` is given if the device's worker has a context.
+Account account_for(DeviceIndex device, std::uint64_t memory_bytes, const DeviceSample& sample,
+                    std::span<const RunningCommand> commands,
+                    std::optional<std::int32_t> worker_pid, const Settings& settings);
+
+}  // namespace gpuherd

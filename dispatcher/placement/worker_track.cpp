@@ -1,0 +1,138 @@
+#include "gpuherd/dispatcher/placement/worker_track.hpp"
+
+#include <algorithm>
+#include <utility>
+
+#include <fmt/core.h>
+
+#include "gpuherd/dispatcher/placement/tile_sizing.hpp"
+
+namespace gpuherd {
+namespace {
+
+// One runs, and one waits so that the device does not.
+constexpr std::size_t kMostParts = 2;
+constexpr std::size_t kMostTiles = 256;
+constexpr std::size_t kMostWarmKernels = 1024;
+constexpr Seconds kDropGrace{2};
+constexpr Seconds kShortestLook{0.001};
+constexpr int kFailuresToSetAside = 3;
+constexpr Seconds kFirstRest{2};
+constexpr Seconds kLongestRest{300};
+// A worker that has lived this long shows that its device's failures are over.
+constexpr Seconds kHealthyLife{60};
+
+}  // namespace
+
+bool WorkerTrack::must_run_alone() const {
+  return !tiles_.empty() && (on_probation_ || tiles_.back().piece.suspect || is_warming_up());
+}
+
+bool WorkerTrack::has_room_for_part() const {
+  return is_up() && !must_run_alone() && tiles_.size() < kMostParts;
+}
+
+bool WorkerTrack::has_room_for_small_job() const {
+  return is_up() && !must_run_alone() &&
+         (tiles_.size() <= kMostParts || (tiles_.size() < kMostTiles && queued_work_ < kTileTime));
+}
+
+Seconds WorkerTrack::backlog(Time now) const {
+  if (tiles_.empty()) return {};
+  // A tile that is overdue is taken to need as long again.
+  const Seconds front = tiles_.front().estimate;
+  return queued_work_ - front + std::chrono::abs(front - (now - front_since_));
+}
+
+void WorkerTrack::send(const SentTile& sent, Time now, Decisions& decisions) {
+  if (tiles_.empty()) front_since_ = now;
+  tiles_.push_back(sent);
+  queued_work_ += sent.estimate;
+  has_context_ = true;
+  look_again_at_ = now + kShortestLook;
+  decisions.emplace_back(
+      SendTile{device_, sent.tile, sent.job, sent.piece.first, sent.piece.count});
+}
+
+std::optional<SentTile> WorkerTrack::finish(TileId tile, Time now) {
+  const auto found = std::ranges::find(tiles_, tile, &SentTile::tile);
+  if (!is_up() || found == tiles_.end()) return std::nullopt;
+  const SentTile sent = *found;
+  if (found == tiles_.begin()) front_since_ = now;
+  tiles_.erase(found);
+  queued_work_ = tiles_.empty() ? Seconds{} : queued_work_ - sent.estimate;
+  if (sent.dropped && std::ranges::none_of(tiles_, &SentTile::dropped)) drop_deadline_.reset();
+  return sent;
+}
+
+void WorkerTrack::note_success(const SentTile& sent, std::uint64_t block) {
+  if (sent.is_warm_up()) {
+    if (warm_.size() == kMostWarmKernels) warm_.clear();
+    warm_[sent.kernel] = std::max<std::uint64_t>(block, 1);
+  } else {
+    on_probation_ = false;
+    failures_ = 0;
+  }
+}
+
+void WorkerTrack::drop(WorkId job, Time now, Decisions& decisions) {
+  bool holds_job = false;
+  for (SentTile& sent : tiles_) {
+    if (sent.job != job) continue;
+    holds_job = true;
+    // Starting a driver can take longer than the grace, and touches nothing of the job's.
+    sent.dropped = !(sent.is_warm_up() && sent.built_in);
+    if (sent.dropped && !drop_deadline_) drop_deadline_ = now + kDropGrace;
+  }
+  if (holds_job && is_up()) decisions.emplace_back(DropTiles{device_, job});
+}
+
+void WorkerTrack::kill(WorkerExit why, Decisions& decisions) {
+  if (!is_up()) return;
+  state_ = State::dying;
+  reason_to_die_ = std::move(why);
+  drop_deadline_.reset();
+  decisions.emplace_back(KillWorker{device_});
+}
+
+std::deque<SentTile> WorkerTrack::on_exited(WorkerExit& exit, Time now) {
+  if (state_ == State::dying) exit = reason_to_die_;
+  if (now - started_at_ > kHealthyLife && tiles_.empty()) failures_ = 0;
+  state_ = State::down;
+  on_probation_ = on_probation_ || exit.cause != WorkerExit::Cause::planned;
+  has_context_ = false;
+  warm_.clear();
+  queued_work_ = {};
+  drop_deadline_.reset();
+  return std::exchange(tiles_, {});
+}
+
+void WorkerTrack::blame(const WorkerExit& failure, Time now, Decisions& decisions) {
+  if (!set_aside_.empty() || ++failures_ < kFailuresToSetAside) return;
+  // Whoever kills workers from outside may stop at any time, so that earns no longer rest.
+  const int doublings = failure.cause == WorkerExit::Cause::killed
+                            ? 0
+                            : std::min(failures_ - kFailuresToSetAside, 16);
+  next_start_ = now + std::min<Seconds>(kFirstRest * (1 << doublings), kLongestRest);
+  set_aside_ = fmt::format("{} failures in a row, the last: {}", failures_, failure.what);
+  kill({}, decisions);
+}
+
+void WorkerTrack::act_on_deadlines(Time now, Decisions& decisions) {
+  if (drop_deadline_ && now >= *drop_deadline_) kill({}, decisions);
+  look_again_at_ = now + std::max(now - front_since_, kShortestLook);
+  if (state_ != State::down || now < next_start_) return;
+  state_ = State::up;
+  started_at_ = now;
+  set_aside_.clear();
+  decisions.emplace_back(StartWorker{device_});
+}
+
+std::optional<Time> WorkerTrack::next_deadline() const {
+  if (state_ == State::down) return next_start_;
+  // The longer a warm-up takes, the less it is worth waiting for.
+  if (is_warming_up()) return std::min(look_again_at_, drop_deadline_.value_or(look_again_at_));
+  return drop_deadline_;
+}
+
+}  // namespace gpuherd

@@ -1,0 +1,112 @@
+#pragma once
+
+#include <cstdint>
+#include <deque>
+#include <optional>
+#include <string>
+#include <unordered_map>
+
+#include "gpuherd/dispatcher/placement/requests.hpp"
+
+namespace gpuherd {
+
+// Some rows of a job, and what has happened to the workers that tried them.
+struct Piece {
+  std::uint64_t first = 0;
+  std::uint64_t count = 0;
+  int deaths = 0;   // of workers that had nothing else,
+  int crashes = 0;  // and those among them that were not killed from outside
+  std::optional<DeviceIndex> died_on;
+  bool suspect = false;  // runs alone, so that the next death has one possible cause
+};
+
+struct SentTile {
+  TileId tile;
+  WorkId job;
+  Piece piece;
+  std::uint64_t kernel = 0;
+  std::uint64_t profile = 0;
+  bool built_in = false;
+  Seconds estimate{};
+  bool dropped = false;
+
+  [[nodiscard]] bool is_warm_up() const { return piece.count == 0; }
+};
+
+struct WorkerExit {
+  enum class Cause : std::uint8_t {
+    planned,
+    killed,  // from outside, or for hanging
+    crashed,
+    device_failed,
+  };
+
+  Cause cause = Cause::planned;
+  std::string what;  // "the worker was killed by SIGSEGV"
+};
+
+// What the scheduler knows of one device's worker: its tiles, its kernels and its health.
+class WorkerTrack {
+ public:
+  explicit WorkerTrack(DeviceIndex device) : device_(device) {}
+
+  [[nodiscard]] bool is_up() const { return state_ == State::up; }
+  [[nodiscard]] bool has_context() const { return has_context_; }
+  [[nodiscard]] const std::deque<SentTile>& tiles() const { return tiles_; }
+  [[nodiscard]] bool is_warm(std::uint64_t kernel) const { return warm_.contains(kernel); }
+  // The rows in one block of a kernel; 1 until it is warm.
+  [[nodiscard]] std::uint64_t block_of(std::uint64_t kernel) const {
+    const auto warm = warm_.find(kernel);
+    return warm != warm_.end() ? warm->second : 1;
+  }
+  // Empty unless the device is set aside.
+  [[nodiscard]] const std::string& set_aside_reason() const { return set_aside_; }
+
+  [[nodiscard]] bool has_room_for_part() const;
+  [[nodiscard]] bool has_room_for_small_job() const;
+  [[nodiscard]] bool is_warming_up() const { return !tiles_.empty() && tiles_.back().is_warm_up(); }
+  [[nodiscard]] Seconds backlog(Time now) const;
+  // When it began its first tile under way.
+  [[nodiscard]] Time front_since() const { return front_since_; }
+
+  void send(const SentTile& sent, Time now, Decisions& decisions);
+  // Nothing for a tile that is not under way, such as one of a worker that is being killed.
+  std::optional<SentTile> finish(TileId tile, Time now);
+  void note_success(const SentTile& sent, std::uint64_t block);
+  void drop(WorkId job, Time now, Decisions& decisions);
+
+  void kill(WorkerExit why, Decisions& decisions);
+  // Returns the tiles that were lost. Corrects `exit` if it was this side that had it killed.
+  std::deque<SentTile> on_exited(WorkerExit& exit, Time now);
+  // Counts a failure against the device itself.
+  void blame(const WorkerExit& failure, Time now, Decisions& decisions);
+
+  // Starts a worker where one is due, and kills one that clings to dropped tiles.
+  void act_on_deadlines(Time now, Decisions& decisions);
+  [[nodiscard]] std::optional<Time> next_deadline() const;
+
+ private:
+  enum class State : std::uint8_t { down, up, dying };
+
+  [[nodiscard]] bool must_run_alone() const;
+
+  DeviceIndex device_;
+  State state_ = State::down;
+  WorkerExit reason_to_die_;
+  Time started_at_{};
+  bool has_context_ = false;
+  std::unordered_map<std::uint64_t, std::uint64_t> warm_;  // kernels, with their blocks
+
+  std::deque<SentTile> tiles_;
+  Seconds queued_work_{};
+  Time front_since_{};
+  Time look_again_at_{};
+  std::optional<Time> drop_deadline_;
+
+  bool on_probation_ = false;
+  int failures_ = 0;
+  std::string set_aside_;
+  Time next_start_{};
+};
+
+}  // namespace gpuherd

@@ -1,0 +1,48 @@
+// What the queue wants done.
+#pragma once
+
+#include <variant>
+
+#include "gpuherd/dispatcher/queue/events.hpp"
+
+namespace gpuherd {
+
+struct Start {
+  std::vector<DeviceIndex> devices;  // none for a job whose tiles are placed later
+};
+
+// Go on from what is stored: after a restart, or once a seal is.
+struct Resume {
+  std::vector<DeviceIndex> devices;
+  bool sealed = false;
+  bool rebooted = false;
+};
+
+struct Abort {};
+
+// No worker touches the job's arrays any more.
+struct Close {
+  JobState outcome = JobState::succeeded;
+  std::string reason;
+  std::vector<Share> shares;
+};
+
+// For an executor, which in the end answers with `AttemptEnded`.
+struct JobEffect {
+  ExecutorId executor = 0;
+  JobId job;
+  AttemptId attempt;
+  std::variant<Start, Resume, Abort, Close> action;
+};
+
+using WorkerEffect = std::variant<SendTile, DropTiles, StartWorker, KillWorker>;
+
+struct Effects {
+  std::vector<std::variant<JobEffect, WorkerEffect>> at_once;
+  // Not before the changes are stored, and only if their attempt is still the current one then.
+  std::vector<JobEffect> once_stored;
+
+  [[nodiscard]] bool empty() const { return at_once.empty() && once_stored.empty(); }
+};
+
+}  // namespace gpuherd

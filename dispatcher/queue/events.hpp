@@ -1,0 +1,128 @@
+// All that can happen to the queue. One that comes late or twice changes nothing.
+#pragma once
+
+#include <variant>
+
+#include "gpuherd/common/wire/monitor_protocol.hpp"
+#include "gpuherd/common/wire/worker_protocol.hpp"
+#include "gpuherd/dispatcher/placement/worker_track.hpp"
+#include "gpuherd/dispatcher/queue/records.hpp"
+
+namespace gpuherd {
+
+struct AttemptId {
+  WorkId work;
+  std::uint32_t number = 0;
+
+  bool operator==(const AttemptId&) const = default;
+};
+
+// An executor's position among those of the loop.
+using ExecutorId = std::uint8_t;
+
+struct JobTerms {
+  Needs needs;
+  ExecutorId executor = 0;
+  std::int32_t priority = 0;
+  std::uint32_t retries = 0;
+  std::uint32_t depth = 0;  // 1 if it was submitted from inside a job, 2 if that one was too…
+};
+
+// A job enters the queue: new, retried, or as an earlier dispatcher left it. Its status says which.
+struct Admitted {
+  WorkId work;  // higher than any before
+  JobId job;    // 0 for one that is not stored, which needs no `Released`
+  JobTerms terms;
+  JobStatus status;
+  std::unique_ptr<AttemptRecord> attempt;  // of one that is running
+  std::string unplaceable;                 // why it cannot run here, if so
+  JobId caller;                            // the running job that will wait for it
+};
+
+// Apart from its admission, so that jobs may wait for later ones.
+struct Released {
+  JobId job;
+  JobRanges after;
+  std::string doom;  // why it must be skipped, if so
+};
+
+struct Cancelled {
+  WorkId work;
+};
+
+struct FilesOpened {
+  AttemptId attempt;
+  KernelRequest request;
+  std::vector<std::string> warnings;
+};
+
+// Answered with `Resume` once that is stored.
+struct SealChanged {
+  AttemptId attempt;
+  bool sealed = true;
+};
+
+struct MemorySeen {
+  AttemptId attempt;
+  DeviceIndex device = 0;
+  std::uint64_t bytes = 0;
+};
+
+struct AttemptEnded {
+  AttemptId attempt;
+  // `running` if it was interrupted and may start over, and `queued` if it never began. Neither
+  // costs a retry.
+  JobState outcome = JobState::succeeded;
+  std::string reason;
+  AttemptResult result;
+  std::optional<std::uint64_t> log_bytes;
+};
+
+struct TileReported {
+  DeviceIndex device = 0;
+  TileEnded report;
+};
+
+struct WorkerHung {
+  DeviceIndex device = 0;
+};
+
+struct WorkerExited {
+  DeviceIndex device = 0;
+  WorkerExit exit;
+};
+
+struct UsageMeasured {
+  DeviceIndex device = 0;
+  DeviceUsage usage;
+};
+
+struct DistancesMeasured {
+  Distances distances;
+};
+
+struct PausesChanged {
+  bool whole_queue = false;
+  DeviceSet devices;
+};
+
+// Something keeps commands from starting, or with an empty reason no longer does.
+struct HoldChanged {
+  enum class Cause : std::uint8_t { stale_usage, shortage, store };
+
+  Cause cause = Cause::store;
+  std::string reason;
+};
+
+// A client inside the job `caller` waits for `jobs` from now on; with none, no longer.
+struct WaitChanged {
+  std::uint64_t client = 0;
+  JobId caller;
+  JobRanges jobs;
+};
+
+using Event = std::variant<Admitted, Released, Cancelled, FilesOpened, SealChanged, MemorySeen,
+                           AttemptEnded, TileReported, WorkerHung, WorkerExited, UsageMeasured,
+                           DistancesMeasured, PausesChanged, HoldChanged, WaitChanged>;
+
+}  // namespace gpuherd

@@ -1,0 +1,262 @@
+// JobQueue: a job's life, from its admission to its end.
+#include "gpuherd/dispatcher/queue/job_queue.hpp"
+
+#include <stdexcept>
+
+#include "gpuherd/common/fail.hpp"
+#include "gpuherd/dispatcher/queue/transitions.hpp"
+
+namespace gpuherd {
+namespace {
+
+// How long a foreground job waits for its client to come back.
+constexpr Seconds kAttachPatience{30};
+
+}  // namespace
+
+JobQueue::JobQueue(std::vector<DeviceSpec> devices, SchedulerLimits limits, std::string boot)
+    : placement_(std::move(devices), limits), boot_(std::move(boot)) {}
+
+void JobQueue::apply(Event event, Moment now) {
+  now_ = now;
+  std::visit([this](auto& held) { this->handle(held); }, event);
+}
+
+void JobQueue::decide(Moment now, Effects& effects) {
+  now_ = now;
+  while (!attach_by_.empty() && attach_by_.begin()->second <= now.steady)
+    handle(Cancelled{attach_by_.extract(attach_by_.begin()).key()});
+
+  using Cause = HoldChanged::Cause;
+  using Hold = Placement::Hold;
+  Hold held = hold(Cause::stale_usage).empty() ? Hold::none : Hold::commands_for_devices;
+  if (!hold(Cause::shortage).empty() || !hold(Cause::store).empty()) held = Hold::all_commands;
+  placement_.decide(now.steady, held, work_of(waiters()), decisions_);
+  for (Decision& decision : decisions_) {
+    std::visit(
+        [this](auto& made) {
+          if constexpr (std::is_constructible_v<WorkerEffect, decltype(made)>) {
+            effects_.at_once.emplace_back(WorkerEffect(made));
+          } else {
+            this->follow(made);
+          }
+        },
+        decision);
+  }
+  effects.at_once.clear();
+  effects.once_stored.clear();
+  std::swap(effects, effects_);
+}
+
+std::optional<Time> JobQueue::next_deadline() const {
+  const std::optional<Time> next = placement_.kernels().next_deadline();
+  if (attach_by_.empty()) return next;
+  return std::min(attach_by_.begin()->second, next.value_or(Time::max()));
+}
+
+void JobQueue::move_to(Job& job, JobState state, std::int64_t log_growth) {
+  const JobState from = std::exchange(job.status.state, state);
+  if (from != state && !is_legal(from, state))
+    throw std::logic_error(
+        fmt::format("job {} cannot go from {} to {}", job.id.value, name_of(from), name_of(state)));
+  running_ += (state == JobState::running ? 1 : 0) - (from == JobState::running ? 1 : 0);
+  if (!job.is_stored()) return;
+  // The record of an attempt that has ended leaves the job.
+  std::unique_ptr<AttemptRecord> attempt = state == JobState::running
+                                               ? std::make_unique<AttemptRecord>(*job.attempt)
+                                               : std::move(job.attempt);
+  changes_.push_back({job.id, from, job.status, std::move(attempt), log_growth});
+}
+
+void JobQueue::handle(Admitted& event) {
+  if (stored_.contains(event.job)) return;
+  Job& job = jobs_
+                 .emplace(event.work, Job{event.work, event.job, std::move(event.terms),
+                                          std::move(event.status)})
+                 .first->second;
+  if (!event.unplaceable.empty()) unplaceable_[job.work] = std::move(event.unplaceable);
+  if (job.is_stored()) stored_[job.id] = job.work;
+
+  JobStatus& status = job.status;
+  if (status.state == JobState::running) {
+    job.attempt = std::move(event.attempt);
+    resume(job);
+  } else if (is_finished(status.state)) {
+    status = {.state = status.state,
+              .attempts = status.attempts,
+              .last_attempt = status.attempts + job.terms.retries + 1,
+              .log_bytes = status.log_bytes};
+    move_to(job, JobState::queued);
+  } else if (status.foreground && !unplaceable_.contains(job.work)) {
+    attach_by_[job.work] = now_.steady + kAttachPatience;
+  } else if (!job.is_stored()) {
+    make_ready(job);
+  }
+
+  const auto* kernel = std::get_if<KernelRequest>(&job.terms.needs);
+  if (kernel != nullptr && stored_.contains(event.caller) &&
+      !placement_.commands().room_beside({work_of(event.caller)}).admits(*kernel)) {
+    placement_.kernels().stop(
+        job.work, JobState::failed,
+        fmt::format("it would wait for ever for the device that its own program holds as job {}; "
+                    "give that job --memory, or --gpus 0",
+                    event.caller.value),
+        now_.steady);
+  }
+}
+
+void JobQueue::resume(Job& job) {
+  job.phase = Phase::running;
+  ++running_;
+  Resume order{{}, job.attempt->sealed, job.attempt->boot != boot_};
+  if (const CommandRequest* command = job.command()) {
+    for (DeviceIndex device = 0; device < placement_.devices().size(); ++device) {
+      if (std::ranges::count(job.attempt->devices, placement_.devices()[device].id) > 0)
+        order.devices.push_back(device);
+    }
+    placement_.commands().adopt(job.work, *command, order.devices);
+  }
+  effects_.at_once.emplace_back(effect_for(job, std::move(order)));
+  if (job.status.cancelled) effects_.at_once.emplace_back(effect_for(job, Abort{}));
+}
+
+void JobQueue::handle(const Released& event) {
+  const auto found = jobs_.find(work_of(event.job));
+  if (found == jobs_.end() || found->second.phase != Phase::held ||
+      unplaceable_.contains(found->first))
+    return;
+  Job& job = found->second;
+  attach_by_.erase(job.work);
+  if (!event.doom.empty()) {
+    finish(job, JobState::skipped, event.doom);
+  } else if (!event.after.empty() && dependencies_.add(job.id, event.after, [&](JobId other) {
+               return stored_.contains(other);
+             })) {
+    job.phase = Phase::blocked;
+  } else {
+    make_ready(job);
+  }
+}
+
+void JobQueue::make_ready(Job& job) {
+  job.phase = unplaceable_.contains(job.work) ? Phase::held : Phase::ready;
+  if (job.phase == Phase::held) return;
+  placement_.add(job.work, job.rank(), job.terms.needs);
+  // A kernel job whose rows are known has no files to open, and so nothing to start.
+  const auto* kernel = std::get_if<KernelRequest>(&job.terms.needs);
+  if (kernel != nullptr && kernel->rows) begin_attempt(job, {});
+}
+
+void JobQueue::handle(const Cancelled& event) {
+  const auto found = jobs_.find(event.work);
+  if (found == jobs_.end() || std::exchange(found->second.status.cancelled, true)) return;
+  Job& job = found->second;
+  if (job.command() == nullptr) {
+    placement_.kernels().stop(job.work, JobState::cancelled, "", now_.steady);
+  } else if (job.phase == Phase::ready) {
+    placement_.commands().withdraw(job.rank(), *job.command());
+  }
+  if (job.phase != Phase::running) return finish(job, JobState::cancelled, "");
+  note(job);
+  effects_.at_once.emplace_back(effect_for(job, Abort{}));
+}
+
+void JobQueue::finish(Job& job, JobState state, std::string reason, std::int64_t log_growth) {
+  struct Ending {
+    Job* job;
+    JobState state;
+    std::string reason;
+  };
+  // A list instead of recursion, since a failure may skip a chain of a million jobs.
+  std::vector<Ending> skipped;
+  for (Ending ending{&job, state, std::move(reason)};; skipped.pop_back()) {
+    const JobId id = ending.job->id;
+    const WorkId work = ending.job->work;
+    const bool has_own_time = ending.job->attempt && ending.state != JobState::cancelled;
+    ending.job->status.finished_at =
+        has_own_time ? ending.job->attempt->finished_at : now_.microseconds;
+    ending.job->status.reason = std::move(ending.reason);
+    move_to(*ending.job, ending.state, std::exchange(log_growth, 0));
+    jobs_.erase(work);
+    stored_.erase(id);
+    unplaceable_.erase(work);
+    attach_by_.erase(work);
+
+    for (const JobId waiter : dependencies_.on_ended(id, ending.state == JobState::succeeded)) {
+      Job& next = jobs_.at(stored_.at(waiter));
+      if (ending.state == JobState::succeeded) {
+        make_ready(next);
+      } else {
+        skipped.push_back({&next, JobState::skipped, why_skipped(id)});
+      }
+    }
+    if (skipped.empty()) return;
+    ending = std::move(skipped.back());
+  }
+}
+
+void JobQueue::handle(const TileReported& event) {
+  placement_.kernels().on_tile_ended(event.device, event.report, now_.steady);
+}
+
+void JobQueue::handle(const WorkerHung& event) {
+  placement_.kernels().kill_worker(event.device,
+                                   {WorkerExit::Cause::killed, "the worker stopped answering"});
+}
+
+void JobQueue::handle(WorkerExited& event) {
+  placement_.kernels().on_worker_exited(event.device, std::move(event.exit), now_.steady);
+}
+
+void JobQueue::handle(const UsageMeasured& event) {
+  placement_.commands().set_usage(event.device, event.usage);
+}
+
+void JobQueue::handle(DistancesMeasured& event) {
+  placement_.commands().set_distances(std::move(event.distances));
+}
+
+void JobQueue::handle(const PausesChanged& event) {
+  placement_.set_paused(event.whole_queue, event.devices);
+}
+
+void JobQueue::handle(HoldChanged& event) {
+  holds_.at(static_cast<std::size_t>(event.cause)) = std::move(event.reason);
+}
+
+WorkId JobQueue::work_of(JobId job) const {
+  const auto found = stored_.find(job);
+  return found != stored_.end() ? found->second : WorkId{};
+}
+
+JobId JobQueue::job_of(WorkId work) const {
+  const auto found = jobs_.find(work);
+  return found != jobs_.end() ? found->second.id : JobId{};
+}
+
+const JobQueue::Job* JobQueue::find(JobId job) const {
+  const auto found = jobs_.find(work_of(job));
+  return found != jobs_.end() ? &found->second : nullptr;
+}
+
+std::string JobQueue::why_waiting(JobId id) const {
+  const Job* job = find(id);
+  if (job == nullptr) return "";
+  if (!hold(HoldChanged::Cause::store).empty()) return hold(HoldChanged::Cause::store);
+  if (job->phase == Phase::held) {
+    const auto why = unplaceable_.find(job->work);
+    if (why == unplaceable_.end()) return "waits for the client that runs it in the foreground";
+    return why->second + "; once that is mended, `gpuherd stop` has the next command look again";
+  }
+  if (const auto awaited = dependencies_.awaited_by(id)) {
+    return awaited->size() == 1
+               ? fmt::format("waits for job {}", awaited->first.value)
+               : fmt::format("waits for jobs {}-{}", awaited->first.value, awaited->last.value);
+  }
+  const std::string& shortage = hold(HoldChanged::Cause::shortage);
+  if (job->phase == Phase::ready && job->command() != nullptr && !shortage.empty())
+    return "commands are on hold: " + shortage;
+  return placement_.why_waiting(job->terms.needs, job->phase == Phase::running);
+}
+
+}  // namespace gpuherd

@@ -1,0 +1,130 @@
+#pragma once
+
+#include <array>
+#include <map>
+#include <set>
+#include <unordered_map>
+#include <utility>
+
+#include "gpuherd/common/jobs/dependencies.hpp"
+#include "gpuherd/dispatcher/placement/placement.hpp"
+#include "gpuherd/dispatcher/queue/effects.hpp"
+
+namespace gpuherd {
+
+struct Moment {
+  Time steady{};
+  std::int64_t microseconds = 0;  // since 1970
+};
+
+// The one owner of every unfinished job. Events go in, and changes to store and effects come out.
+// It has no I/O and no clock, so the server, the tests and the simulations drive the same code.
+class JobQueue {
+ public:
+  // `boot` differs after every reboot.
+  JobQueue(std::vector<DeviceSpec> devices, SchedulerLimits limits, std::string boot = "");
+
+  void apply(Event event, Moment now);
+  // Places what can be placed. Replaces `effects` with all that is to be done since the last call.
+  void decide(Moment now, Effects& effects);
+  std::vector<JobChange> take_changes() { return std::exchange(changes_, {}); }
+  // When `decide` must be called even if nothing happens.
+  [[nodiscard]] std::optional<Time> next_deadline() const;
+
+  [[nodiscard]] std::size_t unfinished_jobs() const { return jobs_.size(); }
+  [[nodiscard]] std::size_t running_jobs() const { return running_; }
+  // 0 unless the job is unfinished.
+  [[nodiscard]] WorkId work_of(JobId job) const;
+  // 0 unless it is a stored job's.
+  [[nodiscard]] JobId job_of(WorkId work) const;
+  [[nodiscard]] bool is_current(AttemptId attempt) const;
+  [[nodiscard]] const Placement& placement() const { return placement_; }
+  [[nodiscard]] const std::string& hold(HoldChanged::Cause cause) const {
+    return holds_.at(static_cast<std::size_t>(cause));
+  }
+
+  // Empty for a job that is under way.
+  [[nodiscard]] std::string why_waiting(JobId job) const;
+  // The rows that a kernel job has done so far.
+  [[nodiscard]] std::optional<std::vector<Share>> shares_of(JobId job) const;
+
+  // For a client inside the job `caller` that would wait for `jobs`. Empty if that can end.
+  [[nodiscard]] std::string why_endless(JobId caller, const JobRanges& jobs) const;
+  // The unfinished jobs without those that cannot end before `caller` does. Those stay that come
+  // from inside a job and lack only what `caller` holds: to pass over them would hide that they
+  // have not run.
+  [[nodiscard]] JobRanges awaitable_by(JobId caller) const;
+
+ private:
+  // A finer view of the states `queued` and `running`.
+  enum class Phase : std::uint8_t { held, blocked, ready, running };
+
+  struct Job {
+    WorkId work;
+    JobId id;
+    JobTerms terms;
+    JobStatus status;
+    Phase phase = Phase::held;
+    std::unique_ptr<AttemptRecord> attempt;  // of a stored job that is running
+
+    [[nodiscard]] Rank rank() const { return {terms.priority, work.value}; }
+    [[nodiscard]] const CommandRequest* command() const {
+      return std::get_if<CommandRequest>(&terms.needs);
+    }
+    [[nodiscard]] bool is_stored() const { return id != JobId{}; }
+  };
+
+  void handle(Admitted& event);
+  void handle(const Released& event);
+  void handle(const Cancelled& event);
+  void handle(FilesOpened& event);
+  void handle(const SealChanged& event);
+  void handle(const MemorySeen& event);
+  void handle(AttemptEnded& event);
+  void handle(const TileReported& event);
+  void handle(const WorkerHung& event);
+  void handle(WorkerExited& event);
+  void handle(const UsageMeasured& event);
+  void handle(DistancesMeasured& event);
+  void handle(const PausesChanged& event);
+  void handle(HoldChanged& event);
+  void handle(WaitChanged& event);
+
+  void follow(StartCommand& decision);
+  void follow(const OpenFiles& decision);
+  void follow(CloseKernelJob& decision);
+
+  // The only place where a state changes. Notes the job's record for the store, also if it stays.
+  void move_to(Job& job, JobState state, std::int64_t log_growth = 0);
+  void note(Job& job) { move_to(job, job.status.state); }
+  void make_ready(Job& job);
+  void begin_attempt(Job& job, const std::vector<DeviceIndex>& devices);
+  void resume(Job& job);
+  void finish(Job& job, JobState state, std::string reason, std::int64_t log_growth = 0);
+  Job* find_running(AttemptId attempt);
+  [[nodiscard]] const Job* find(JobId job) const;
+  [[nodiscard]] static JobEffect effect_for(const Job& job, decltype(JobEffect::action) action);
+  [[nodiscard]] std::vector<Share> named(const std::vector<RowsOnDevice>& shares) const;
+
+  // The jobs that cannot end before `caller` does, itself included.
+  [[nodiscard]] std::set<JobId> stuck_behind(JobId caller) const;
+  [[nodiscard]] std::set<WorkId> work_of(const std::set<JobId>& jobs) const;
+  [[nodiscard]] std::set<JobId> waiters() const;
+
+  Placement placement_;
+  std::string boot_;
+  Moment now_;
+  std::unordered_map<WorkId, Job> jobs_;
+  std::unordered_map<JobId, WorkId> stored_;
+  std::size_t running_ = 0;
+  Dependencies dependencies_;
+  std::unordered_map<WorkId, std::string> unplaceable_;
+  std::map<WorkId, Time> attach_by_;  // foreground jobs whose client has not come yet
+  std::array<std::string, 3> holds_;
+  std::map<std::uint64_t, WaitChanged> waits_;
+  Decisions decisions_;  // kept only to spare allocations
+  Effects effects_;
+  std::vector<JobChange> changes_;
+};
+
+}  // namespace gpuherd

@@ -1,0 +1,56 @@
+// What the queue knows of a job, and the store keeps.
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "gpuherd/common/jobs/report.hpp"
+
+namespace gpuherd {
+
+// Times are microseconds since 1970; 0 for not yet.
+struct JobStatus {
+  JobState state = JobState::queued;
+  bool cancelled = false;   // it is to end, if it has not yet
+  bool foreground = false;  // uses the streams of the client that waits for it
+  std::uint32_t attempts = 0;
+  std::uint32_t last_attempt = 1;  // a failure of this one is final
+  std::int64_t finished_at = 0;
+  std::uint64_t log_bytes = 0;
+  std::string reason;
+};
+
+// What an executor finds out about an attempt by its end.
+struct AttemptResult {
+  std::int64_t finished_at = 0;
+  std::optional<std::int32_t> exit_code;
+  std::optional<std::int32_t> signal;
+  bool timed_out = false;
+  std::string output_tail;
+  std::vector<std::string> warnings;
+};
+
+struct AttemptRecord : AttemptResult {
+  std::uint32_t number = 0;
+  JobState state = JobState::running;  // `queued` if it never began after all
+  std::string reason;
+  std::int64_t started_at = 0;
+  std::string boot;     // of the machine at that time
+  bool sealed = false;  // its outputs are complete, and only need their final names
+  std::vector<std::string> devices;
+  std::vector<Share> shares;
+  std::uint64_t rows = 0;
+  std::optional<std::uint64_t> peak_memory;
+};
+
+struct JobChange {
+  JobId job;
+  JobState from = JobState::queued;
+  JobStatus status;
+  std::unique_ptr<AttemptRecord> attempt;  // if that has changed too
+  std::int64_t log_growth = 0;
+};
+
+}  // namespace gpuherd

@@ -1,0 +1,188 @@
+#include "gpuherd/dispatcher/server/dispatcher.hpp"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <ranges>
+
+#include "gpuherd/common/fail.hpp"
+#include "gpuherd/common/jobs/job_environment.hpp"
+#include "gpuherd/common/version.hpp"
+#include "gpuherd/dispatcher/io/log.hpp"
+#include "gpuherd/dispatcher/server/job_lookup.hpp"
+
+namespace gpuherd {
+namespace {
+
+constexpr Seconds kCommitRetry{0.5};
+
+SchedulerLimits limits_of(const Settings& settings) {
+  // Kernel jobs' files must leave most descriptors to everything else.
+  const auto open_jobs = std::clamp<std::size_t>(sysconf(_SC_OPEN_MAX) / 32, 1,
+                                                 SchedulerLimits{}.jobs_with_open_files);
+  return {settings.jobs_per_device, allowed_cpu_count(), open_jobs};
+}
+
+}  // namespace
+
+Dispatcher::Dispatcher(const Setup& setup, EventLoop& loop,
+                       const std::function<void(const JobChange&)>& on_change)
+    : setup_(setup),
+      loop_(loop),
+      store_(setup.folder.database(), setup.settings.fsync),
+      jobs_(store_, specs_of(setup.devices), limits_of(setup.settings), setup.boot),
+      workers_(setup, loop, jobs_),
+      files_(setup, loop, jobs_, workers_),
+      commands_(setup, loop, jobs_),
+      buffers_(setup, jobs_, workers_),
+      monitor_(setup, loop, jobs_, workers_, commands_),
+      history_(setup, store_, jobs_),
+      pauses_(setup, store_, jobs_),
+      masks_(setup, loop),
+      admission_(setup.devices, store_, jobs_),
+      reports_(setup, store_, jobs_, commands_, workers_, monitor_, pauses_),
+      alarm_(loop) {
+  jobs_.connect({
+      .now = [] { return Moment{EventLoop::now(), microseconds_now()}; },
+      .executors = {&files_, &commands_, &buffers_},
+      .workers = [this](const WorkerEffect& effect) { workers_.carry_out(effect); },
+      .on_change =
+          [this, on_change](const JobChange& change) {
+            history_.on_change(change);
+            if (change.status.foreground && is_finished(change.status.state))
+              commands_.detach(change.job);
+            on_change(change);
+          },
+      .before_deciding = [this] { monitor_.refresh(); },
+  });
+  pauses_.tell_queue();
+  admission_.recover();
+}
+
+void Dispatcher::settle() {
+  jobs_.settle();
+  const std::string& problem = jobs_.ledger().problem();
+  if (problem != logged_problem_) {
+    logged_problem_ = problem;
+    log("{}", problem.empty() ? "the queue can be written again" : problem);
+  }
+  set_alarm();
+}
+
+void Dispatcher::set_alarm() {
+  std::optional<Time> next = queue().next_deadline();
+  if (!jobs_.ledger().problem().empty())
+    next = std::min(next.value_or(Time::max()), EventLoop::now() + kCommitRetry);
+  // One that rings too early costs only an empty turn.
+  if (!next || (alarm_at_ && *alarm_at_ <= *next)) return;
+  alarm_at_ = next;
+  alarm_.set(*next - EventLoop::now(), [this] { alarm_at_.reset(); });
+}
+
+void Dispatcher::tidy_store(const std::function<JobRanges()>& awaited) {
+  // After the replies have left, since nobody needs to wait for it.
+  if (store_.database().is_checkpoint_due()) loop_.post([this] { store_.database().checkpoint(); });
+  if (!jobs_.ledger().is_clean() || !history_.is_trim_due()) return;
+  try {
+    history_.trim(awaited());
+    // Another turn, for the next slice.
+    if (history_.is_trim_due()) loop_.post([] {});
+  } catch (const Error& error) {
+    log("cannot trim the history: {}", error.what());
+  }
+}
+
+void Dispatcher::drain(bool cancel) {
+  settle();
+  pauses_.drain();
+  if (!cancel) return;
+  for (const JobId job : jobs_.ledger().jobs_in(std::array{JobState::running}, {kAllJobs}))
+    jobs_.report(Cancelled{queue().work_of(job)});
+}
+
+void Dispatcher::shut_down(bool keep_queue) {
+  workers_.kill_all();
+  keep_queue ? store_.database().checkpoint() : setup_.folder.remove();
+}
+
+Welcome Dispatcher::welcome() const {
+  return {kProtocolVersion,        version(),          getpid(), setup_.notices,
+          pauses_.awaits_resume(), setup_.denied_nodes};
+}
+
+void Dispatcher::refuse_if_store_is_full() const {
+  if (!jobs_.ledger().problem().empty()) throw Error(jobs_.ledger().problem());
+}
+
+JobRange Dispatcher::submit(Submit request, const VisibleDevices& visible) {
+  refuse_if_store_is_full();
+  const std::uint32_t depth = nesting_depth(request.submitter.environment, setup_.folder);
+  try {
+    return admission_.submit(
+        {std::move(request.token), std::move(request.submitter), visible, depth},
+        std::move(request.submission), request.foreground);
+  } catch (const Error& refusal) {
+    throw Error(setup_.explain(refusal));
+  }
+}
+
+bool Dispatcher::attach(JobId job, CommandExecutor::Caller caller) {
+  const JobStatus status = jobs_.ledger().job(job).status;
+  if (!status.foreground || is_finished(status.state)) return false;
+  commands_.attach(job, std::move(caller));
+  admission_.release(job);
+  return true;
+}
+
+void Dispatcher::cancel_if_attached(JobId job) {
+  if (commands_.detach(job)) jobs_.report(Cancelled{queue().work_of(job)});
+}
+
+JobRanges Dispatcher::select(const Select& request) {
+  return select_jobs(store_, request);
+}
+
+JobRanges Dispatcher::select(const SelectPassedOver& request) {
+  return select_passed_over(store_, request);
+}
+
+JobRanges Dispatcher::cancel(const JobRanges& jobs) {
+  const std::vector<JobId> unfinished = jobs_.ledger().jobs_in(kUnfinishedStates, jobs);
+  // From the last, so that those that wait for earlier ones are cancelled and not skipped.
+  for (const JobId job : std::views::reverse(unfinished))
+    jobs_.report(Cancelled{queue().work_of(job)});
+  try {
+    jobs_.store_changes();
+  } catch (const Error& error) {
+    fail("{}; the jobs are being cancelled, but until that can be stored a restart would undo it",
+         error.what());
+  }
+  return to_ranges(unfinished);
+}
+
+JobRanges Dispatcher::retry(const JobRanges& jobs) {
+  refuse_if_store_is_full();
+  JobRanges retried = admission_.retry(jobs);
+  jobs_.store_changes();
+  return retried;
+}
+
+Tally Dispatcher::tally_to_wait_for(const JobRanges& jobs) {
+  jobs_.take_changes();
+  Tally tally;
+  for (const JobRange& range : jobs) {
+    if (const std::string why = why_outcome_unknown(store_, range); !why.empty()) throw Error(why);
+    tally += jobs_.ledger().tally(range);
+  }
+  return tally;
+}
+
+void Dispatcher::note_wait(WaitChanged wait) {
+  jobs_.report(WaitChanged{wait.client});
+  if (wait.jobs.empty()) return;
+  if (const std::string why = queue().why_endless(wait.caller, wait.jobs); !why.empty())
+    throw Error(why);
+  jobs_.report(std::move(wait));
+}
+
+}  // namespace gpuherd

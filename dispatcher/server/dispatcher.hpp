@@ -1,0 +1,81 @@
+#pragma once
+
+#include "gpuherd/dispatcher/executors/buffer_executor.hpp"
+#include "gpuherd/dispatcher/executors/file_executor.hpp"
+#include "gpuherd/dispatcher/server/admission.hpp"
+#include "gpuherd/dispatcher/server/history.hpp"
+#include "gpuherd/dispatcher/server/masks.hpp"
+#include "gpuherd/dispatcher/server/reports.hpp"
+
+namespace gpuherd {
+
+// The dispatcher without its connections: owns the parts, and does what clients ask. A request that
+// is refused throws an Error.
+class Dispatcher {
+ public:
+  Dispatcher(const Setup& setup, EventLoop& loop,
+             const std::function<void(const JobChange&)>& on_change);
+
+  // Carries out all that is due. Requests that read or change jobs need that first.
+  void settle();
+  // The upkeep of the store, after a turn. `awaited` gives the jobs that clients still need.
+  void tidy_store(const std::function<JobRanges()>& awaited);
+  // Lets nothing more start. With `cancel`, also ends what runs.
+  void drain(bool cancel);
+  void shut_down(bool keep_queue);
+
+  [[nodiscard]] Welcome welcome() const;
+  JobRange submit(Submit request, const VisibleDevices& visible);
+  // Whether the job is still to run in the foreground.
+  bool attach(JobId job, CommandExecutor::Caller caller);
+  void cancel_if_attached(JobId job);
+  JobRanges select(const Select& request);
+  JobRanges select(const SelectPassedOver& request);
+  JobRanges cancel(const JobRanges& jobs);
+  JobRanges retry(const JobRanges& jobs);
+  JobRanges clean(const JobRanges& jobs, const JobRanges& awaited) {
+    return history_.clean(jobs, awaited);
+  }
+  void set_paused(const SetPaused& request) { pauses_.change(request); }
+  void on_client_left() { history_.on_client_left(); }
+
+  // Refused if the outcome of some of them is no longer known.
+  Tally tally_to_wait_for(const JobRanges& jobs);
+  // For a client inside a job. Refused if that wait could never end.
+  void note_wait(WaitChanged wait);
+
+  [[nodiscard]] bool has_had_jobs() const { return store_.next_id() != kAllJobs.first; }
+  [[nodiscard]] bool is_idle() const {
+    return queue().unfinished_jobs() == 0 && jobs_.ledger().is_clean();
+  }
+  [[nodiscard]] const JobQueue& queue() const { return jobs_.queue(); }
+  [[nodiscard]] const Reports& reports() const { return reports_; }
+  [[nodiscard]] TileHistory recent_tiles() const { return workers_.history(); }
+  void when_measured(Callback callback) { monitor_.when_fresh(std::move(callback)); }
+  Masks& masks() { return masks_; }
+  BufferExecutor& buffers() { return buffers_; }
+
+ private:
+  void refuse_if_store_is_full() const;
+  void set_alarm();
+
+  const Setup& setup_;
+  EventLoop& loop_;
+  Store store_;
+  JobLoop jobs_;
+  Workers workers_;
+  FileExecutor files_;
+  CommandExecutor commands_;
+  BufferExecutor buffers_;
+  GpuMonitor monitor_;
+  History history_;
+  Pauses pauses_;
+  Masks masks_;
+  Admission admission_;
+  Reports reports_;
+  Timer alarm_;
+  std::optional<Time> alarm_at_;
+  std::string logged_problem_;
+};
+
+}  // namespace gpuherd

@@ -1,0 +1,79 @@
+#include "gpuherd/dispatcher/server/history.hpp"
+
+#include <unistd.h>
+
+#include <algorithm>
+
+#include "gpuherd/dispatcher/server/job_lookup.hpp"
+
+namespace gpuherd {
+
+void History::on_change(const JobChange& change) {
+  log_bytes_ += change.log_growth;
+  logs_have_grown_ |= change.log_growth > 0 && log_bytes_ > setup_.settings.all_logs_size;
+  if (is_finished(change.status.state)) ++ended_since_trim_;
+}
+
+void History::trim(const JobRanges& spared) {
+  const std::uint64_t bound = setup_.settings.history_jobs;
+  const std::uint64_t step = trim_step();
+  if (std::exchange(logs_have_grown_, false)) trim_logs();
+  if (ended_since_trim_ < step) return;
+  const Tally tally = store_.tally();
+  const std::uint64_t finished = tally.total() - tally.unfinished();
+  // Those that are spared do not count, or they would push out all that is newer.
+  std::uint64_t excess = finished - std::min(finished, bound);
+  has_spared_some_ = excess > 0 && !spared.empty();
+  for (auto range = spared.begin(); excess > 0 && range != spared.end(); ++range) {
+    const Tally kept = store_.tally(*range);
+    excess -= std::min(excess, kept.total() - kept.unfinished());
+  }
+  const std::uint64_t most = std::min(excess, 2 * step);
+  std::vector<JobId> oldest;
+  JobId latest_failure;
+  JobRange gap{kAllJobs.first, {}};
+  for (std::size_t next = 0; next <= spared.size() && oldest.size() < most; ++next) {
+    gap.last = next < spared.size()
+                   ? JobId{std::max<std::uint64_t>(spared[next].first.value, 1) - 1}
+                   : kAllJobs.last;
+    for (const auto& [job, state] : store_.finished_within(gap, most - oldest.size())) {
+      oldest.push_back(job);
+      if (state != JobState::succeeded) latest_failure = job;
+    }
+    if (next < spared.size()) gap.first = {spared[next].last.value + 1};
+  }
+  ended_since_trim_ = 0;
+  note_trimmed_failure(store_, latest_failure);
+  remove(oldest);
+  if (oldest.size() == 2 * step) ended_since_trim_ = step;
+}
+
+void History::trim_logs() {
+  constexpr std::uint64_t kMostAtOnce = 100;
+  for (const Store::LogSize& log : store_.oldest_logs(kMostAtOnce)) {
+    if (log_bytes_ <= setup_.settings.all_logs_size) return;
+    unlink(setup_.folder.log_of(log.job).c_str());
+    store_.note_log_removed(log.job);
+    log_bytes_ -= std::min(log_bytes_, log.bytes);
+  }
+}
+
+JobRanges History::clean(const JobRanges& jobs, const JobRanges& spared) {
+  const auto finished_states = std::span(kJobStates).subspan(kUnfinishedStates.size());
+  std::vector<JobId> finished = jobs_.ledger().jobs_in(finished_states, jobs);
+  std::erase_if(finished, [&](JobId job) { return any_contains(spared, job); });
+  remove(finished);
+  store_.database().shrink();
+  return to_ranges(finished);
+}
+
+void History::remove(const std::vector<JobId>& jobs) {
+  if (jobs.empty()) return;
+  // The logs go first: on a full disk, that makes the room which the transaction needs.
+  for (const JobId job : jobs) unlink(setup_.folder.log_of(job).c_str());
+  jobs_.store_changes();
+  store_.remove(jobs);
+  log_bytes_ = store_.total_log_bytes();
+}
+
+}  // namespace gpuherd

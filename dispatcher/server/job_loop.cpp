@@ -1,0 +1,81 @@
+#include "gpuherd/dispatcher/server/job_loop.hpp"
+
+#include "gpuherd/common/overloaded.hpp"
+
+namespace gpuherd {
+
+JobLoop::JobLoop(Store& store, std::vector<DeviceSpec> devices, SchedulerLimits limits,
+                 std::string boot)
+    : store_(store), ledger_(store), queue_(std::move(devices), limits, std::move(boot)) {}
+
+void JobLoop::settle() {
+  // An effect can lead to an event at once, and so can what waited for the commit.
+  while (true) {
+    around_.before_deciding();
+    queue_.decide(around_.now(), effects_);
+    take_changes();
+    for (JobEffect& effect : effects_.once_stored) {
+      when_stored([this, effect = std::move(effect)]() mutable {
+        if (queue_.is_current(effect.attempt)) carry_out(effect);
+      });
+    }
+    for (auto& effect : effects_.at_once) {
+      std::visit(Overloaded{[&](JobEffect& order) { carry_out(order); },
+                            [&](const WorkerEffect& order) { around_.workers(order); }},
+                 effect);
+    }
+    if (!effects_.empty()) continue;
+    if ((ledger_.is_clean() && once_stored_.empty()) || !commit()) return;
+    for (const auto& action : std::exchange(once_stored_, {})) action();
+  }
+}
+
+void JobLoop::take_changes() {
+  for (JobChange& change : queue_.take_changes()) {
+    around_.on_change(change);
+    ledger_.add(std::move(change));
+  }
+}
+
+bool JobLoop::commit() {
+  const bool stored = ledger_.commit();
+  if (ledger_.problem() != queue_.hold(HoldChanged::Cause::store))
+    report(HoldChanged{HoldChanged::Cause::store, ledger_.problem()});
+  return stored;
+}
+
+void JobLoop::store_changes() {
+  take_changes();
+  if (!commit()) throw Error(ledger_.problem());
+}
+
+JobDescription JobLoop::describe(JobId job) const {
+  JobDescription description{job, store_.spec(job), store_.submission_of(job)};
+  const auto* work = std::get_if<KernelWork>(&description.spec.work);
+  if (work != nullptr && work->kernel != kSquareRoot)
+    description.kernel = std::make_shared<KernelSource>(store_.kernel(work->kernel));
+  return description;
+}
+
+void JobLoop::carry_out(JobEffect& effect) {
+  Executor& executor = *around_.executors.at(effect.executor);
+  try {
+    std::visit(Overloaded{
+                   [&](const Start& order) {
+                     executor.start(effect.attempt, order, describe(effect.job));
+                   },
+                   [&](const Resume& order) {
+                     executor.resume(effect.attempt, order, describe(effect.job));
+                   },
+                   [&](const Abort& /*order*/) { executor.abort(effect.attempt); },
+                   [&](Close& order) { executor.close(effect.attempt, std::move(order)); },
+               },
+               effect.action);
+  } catch (const Error& error) {
+    // Only of an attempt that never began is it known what it has done.
+    const bool began = !std::holds_alternative<Start>(effect.action);
+    report(AttemptEnded{effect.attempt, began ? JobState::lost : JobState::failed, error.what()});
+  }
+}
+
+}  // namespace gpuherd

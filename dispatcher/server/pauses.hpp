@@ -1,0 +1,36 @@
+#pragma once
+
+#include <set>
+#include <string>
+
+#include "gpuherd/common/wire/client_protocol.hpp"
+#include "gpuherd/dispatcher/executors/executor.hpp"
+#include "gpuherd/dispatcher/setup/setup.hpp"
+#include "gpuherd/dispatcher/store/store.hpp"
+
+namespace gpuherd {
+
+// What `gpuherd pause` has paused. It is stored, so that a restart does not start work unasked.
+class Pauses {
+ public:
+  Pauses(const Setup& setup, Store& store, EventSink& events);
+
+  void change(const SetPaused& request);
+  // Pauses everything for the rest of this dispatcher's life.
+  void drain();
+
+  [[nodiscard]] bool is_queue_paused() const { return draining_ || awaits_resume(); }
+  [[nodiscard]] bool awaits_resume() const { return paused_.contains("all"); }
+  [[nodiscard]] bool is_paused(DeviceIndex device) const;
+
+  void tell_queue() const;
+
+ private:
+  const Setup& setup_;
+  Store& store_;
+  EventSink& events_;
+  std::set<std::string> paused_;  // identities, and "all" for the whole queue
+  bool draining_ = false;
+};
+
+}  // namespace gpuherd

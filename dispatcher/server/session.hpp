@@ -1,0 +1,97 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "gpuherd/dispatcher/io/link.hpp"
+#include "gpuherd/dispatcher/server/dispatcher.hpp"
+
+namespace gpuherd {
+
+// One client's connection. A request that fails is refused; a message that makes no sense ends the
+// connection, and nothing else.
+class Session {
+ public:
+  struct Hooks {
+    std::function<void(Stop::Mode)> stop;
+    std::function<void(Session&)> watches;  // it now wants `on_state_changed`
+    std::function<void()> takes_ownership;
+    std::function<JobRanges(const Session&)> needed_by_others;
+    std::function<void(Session&)> closed;  // may destroy it
+  };
+
+  // `number` is this client's alone.
+  Session(Dispatcher& dispatcher, EventLoop& loop, Fd socket, std::uint64_t number, Hooks hooks);
+
+  void on_state_changed(JobId job, JobState from, JobState to);
+  // The jobs whose records this client may still ask for.
+  [[nodiscard]] const JobRanges& needed() const { return needed_; }
+  // Whether it has just submitted or awaited some, and is about to ask for more.
+  [[nodiscard]] bool is_collecting() const { return !needed_.empty() && watched_.empty(); }
+  void say_last(const Stopped& notice);
+
+  // Tells an owner of the jobs that have ended.
+  void end_turn();
+
+ private:
+  void on_request(Request& request, Channel& channel);
+  void on_closed(const std::string& fault);
+  void reply(const Reply& message) { link_.send(message); }
+  // Replies with what `answer` returns for an up-to-date store, or with its error.
+  void answer_with(const std::function<Reply()>& answer);
+  void report_progress();
+  void stop_watching();
+  // Tells the queue what the caller waits for from now on. Throws if that could never end.
+  void note_wait(const JobRanges& jobs);
+
+  void handle(const Hello& request);
+  void handle(Submit& request);
+  void handle(const Attach& request, Channel& channel);
+  void handle(const Select& request);
+  void handle(const SelectPassedOver& request);
+  void handle(WatchJobs& request);
+  void handle(GetJobs& request);
+  void handle(GetOverview& request);
+  void handle(const Cancel& request);
+  void handle(const Retry& request);
+  void handle(const Clean& request);
+  void handle(const SetPaused& request);
+  void handle(const Stop& request) const { hooks_.stop(request.mode); }
+  void handle(const GetTiles& /*request*/) { reply(dispatcher_.recent_tiles()); }
+  void handle(const Own& request);
+  void handle(const ShareBuffer& request, Channel& channel) {
+    dispatcher_.buffers().share(buffers_, request.buffer, channel.take_descriptor());
+  }
+  void handle(const ReleaseBuffer& request) { BufferExecutor::release(buffers_, request.buffer); }
+  void handle(DefineKernel& request) {
+    BufferExecutor::define(buffers_, std::move(request.source));
+  }
+  void handle(RunOnBuffers& request) { dispatcher_.buffers().run(buffers_, std::move(request)); }
+  void handle(const CancelTicket& request) {
+    dispatcher_.buffers().cancel(buffers_, request.ticket);
+  }
+
+  Dispatcher& dispatcher_;
+  EventLoop& loop_;
+  std::uint64_t number_;
+  pid_t peer_;  // 0 from another pid namespace
+  Hooks hooks_;
+  Link link_;
+  BufferExecutor::Client buffers_;
+  std::shared_ptr<bool> alive_ = std::make_shared<bool>();
+  bool greeted_ = false;
+  JobId caller_;  // the job that the client is a part of, or 0
+
+  bool is_owner_ = false;
+  std::vector<JobId> ended_;
+
+  std::optional<JobId> attached_;
+  JobRanges needed_;
+  JobRanges watched_;
+  Tally watched_tally_;
+  Timer progress_timer_;
+};
+
+}  // namespace gpuherd

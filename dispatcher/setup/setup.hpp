@@ -1,0 +1,43 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "gpuherd/common/devices/device.hpp"
+#include "gpuherd/common/error.hpp"
+#include "gpuherd/common/places.hpp"
+#include "gpuherd/common/posix/environment.hpp"
+#include "gpuherd/common/posix/process_limits.hpp"
+#include "gpuherd/common/settings.hpp"
+#include "gpuherd/common/text/strings.hpp"
+
+namespace gpuherd {
+
+// What stays the same for a dispatcher's whole life.
+struct Setup {
+  StateFolder folder;
+  Settings settings;
+  Environment environment;  // without a visibility mask
+  std::vector<Device> devices;
+  std::vector<std::string> notices;
+  std::string boot;  // differs after every reboot
+  bool started_on_demand = false;
+  ProcessLimits inherited_limits;  // for commands whose submitter told none
+  std::vector<std::string> denied_nodes;
+  // The mask of whoever started the dispatcher, and the devices that it leaves, by identity.
+  Environment first_mask;
+  std::vector<std::string> under_first_mask;
+
+  // Without any device, a job's refusal needs the notices to make sense.
+  [[nodiscard]] std::string explain(const Error& refusal) const {
+    return refusal.what() + (devices.empty() ? "; " + join(notices, "; ") : "");
+  }
+};
+
+// Looks at the machine, and lifts the limits that this process has inherited. Only a dispatcher
+// that was started by hand keeps to its visibility mask.
+Setup survey(const StateFolder& folder, bool on_demand,
+             const std::vector<std::string>& device_names);
+
+}  // namespace gpuherd

@@ -1,0 +1,137 @@
+#include "gpuherd/dispatcher/store/job_rows.hpp"
+
+#include "gpuherd/common/text/strings.hpp"
+#include "gpuherd/common/wire/codec.hpp"
+
+namespace gpuherd {
+namespace {
+
+std::vector<std::string> items_of(std::string_view list, char separator) {
+  return list.empty() ? std::vector<std::string>() : split(list, separator);
+}
+
+// Reads a row's columns from left to right.
+class Cells {
+ public:
+  explicit Cells(const Rows& row) : row_(row) {}
+
+  [[nodiscard]] bool is_null() const { return row_.is_null(next_); }
+  std::string text() { return std::string(row_.bytes(next_++)); }
+
+  template <class... Values>
+  void take(Values&... values) {
+    (take_one(values), ...);
+  }
+
+ private:
+  void take_one(std::string& value) { value = text(); }
+  void take_one(JobId& job) { job = row_.job(next_++); }
+  void take_one(JobState& state) {
+    const std::uint64_t number = row_.number(next_++);
+    state = number < kJobStates.size() ? kJobStates.at(number) : JobState::lost;
+  }
+  template <class Number>
+  void take_one(Number& number) {
+    number = static_cast<Number>(row_.number(next_++));
+  }
+  template <class Number>
+  void take_one(std::optional<Number>& number) {
+    is_null() ? void(++next_) : take_one(number.emplace());
+  }
+
+  const Rows& row_;
+  int next_ = 0;
+};
+
+AttemptRecord read_attempt(Cells& cells) {
+  AttemptRecord attempt;
+  cells.take(attempt.number, attempt.state, attempt.reason, attempt.started_at, attempt.finished_at,
+             attempt.boot, attempt.sealed, attempt.rows, attempt.exit_code, attempt.signal,
+             attempt.timed_out, attempt.peak_memory, attempt.output_tail);
+  attempt.devices = items_of(cells.text(), ',');
+  const std::vector<std::string> rows = items_of(cells.text(), ',');
+  for (std::size_t i = 0; i < std::min(rows.size(), attempt.devices.size()); ++i)
+    attempt.shares.push_back({attempt.devices[i], parse_digits(rows[i]).value_or(0)});
+  attempt.warnings = items_of(cells.text(), '\0');
+  return attempt;
+}
+
+}  // namespace
+
+JobReport StoredJob::report() const {
+  const AttemptRecord latest = attempt.value_or(AttemptRecord{});
+  JobReport report{id,
+                   name,
+                   status.state,
+                   status.attempts,
+                   latest.exit_code,
+                   latest.signal,
+                   status.reason,
+                   latest.output_tail,
+                   latest.devices,
+                   latest.shares,
+                   latest.rows,
+                   latest.peak_memory,
+                   latest.warnings,
+                   submitted_at,
+                   latest.started_at,
+                   status.finished_at,
+                   latest.timed_out};
+  if (log_removed)
+    report.warnings.emplace_back("its log was removed to keep all logs within \"all_logs_size\"");
+  return report;
+}
+
+void write_status(Database& database, JobId job, const JobStatus& status) {
+  database.run(
+      "UPDATE jobs SET state = ?, cancelled = ?, foreground = ?, attempts = ?, last_attempt = ?, "
+      "finished_at = ?, log_bytes = ?, reason = ? WHERE id = ?",
+      status.state, status.cancelled, status.foreground, status.attempts, status.last_attempt,
+      status.finished_at, status.log_bytes, status.reason, job);
+}
+
+void write_attempt(Database& database, JobId job, const AttemptRecord& attempt) {
+  if (attempt.state == JobState::queued)
+    return database.run("DELETE FROM attempts WHERE job = ? AND number = ?", job, attempt.number);
+  std::vector<std::string> rows;
+  rows.reserve(attempt.shares.size());
+  for (const Share& share : attempt.shares) rows.push_back(std::to_string(share.rows));
+  database.run("REPLACE INTO attempts VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+               job, attempt.number, attempt.state, attempt.reason, attempt.started_at,
+               attempt.finished_at, attempt.boot, attempt.sealed, attempt.rows, attempt.exit_code,
+               attempt.signal, attempt.timed_out, attempt.peak_memory, attempt.output_tail,
+               join(attempt.devices, ","), join(rows, ","),
+               join(attempt.warnings, std::string(1, '\0')));
+}
+
+std::vector<StoredJob> read_jobs(Database& database, JobRange range, std::uint64_t most) {
+  Rows rows = database.query(
+      "SELECT id, name, submitted_at, log_removed, jobs.state, cancelled, foreground, attempts, "
+      "last_attempt, jobs.finished_at, log_bytes, jobs.reason, "
+      "number, latest.state, latest.reason, started_at, latest.finished_at, boot, sealed, "
+      "row_count, exit_code, signal, timed_out, peak_memory, output_tail, "
+      "devices, rows_by_device, warnings FROM jobs LEFT JOIN attempts AS latest ON job = id AND "
+      "number = attempts WHERE id BETWEEN ? AND ? ORDER BY id",
+      range);
+  std::vector<StoredJob> jobs;
+  while (jobs.size() < most && rows.next()) {
+    StoredJob& job = jobs.emplace_back();
+    JobStatus& status = job.status;
+    Cells cells(rows);
+    cells.take(job.id, job.name, job.submitted_at, job.log_removed, status.state, status.cancelled,
+               status.foreground, status.attempts, status.last_attempt, status.finished_at,
+               status.log_bytes, status.reason);
+    if (!cells.is_null()) job.attempt = read_attempt(cells);
+  }
+  return jobs;
+}
+
+std::uint64_t move_environment(Database& database, SubmissionRecord& record) {
+  const std::string variables = encode(std::exchange(record.submitter.environment, {}));
+  const std::string key = digest(variables);
+  database.run("INSERT OR IGNORE INTO environments (digest, variables) VALUES (?, ?)", key,
+               variables);
+  return database.number("SELECT id FROM environments WHERE digest = ?", key);
+}
+
+}  // namespace gpuherd

@@ -1,0 +1,34 @@
+// A job's row and the rows of its attempts.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "gpuherd/common/jobs/job_record.hpp"
+#include "gpuherd/dispatcher/queue/records.hpp"
+#include "gpuherd/dispatcher/store/sqlite.hpp"
+
+namespace gpuherd {
+
+struct StoredJob {
+  JobId id;
+  std::string name;
+  std::int64_t submitted_at = 0;
+  bool log_removed = false;
+  JobStatus status;
+  std::optional<AttemptRecord> attempt;  // the latest
+
+  [[nodiscard]] JobReport report() const;
+};
+
+void write_status(Database& database, JobId job, const JobStatus& status);
+// Removes one that never began.
+void write_attempt(Database& database, JobId job, const AttemptRecord& attempt);
+std::vector<StoredJob> read_jobs(Database& database, JobRange range, std::uint64_t most);
+
+// Returns the id of the submitter's environment, which is stored once however many share it, and
+// takes it out of `record`.
+std::uint64_t move_environment(Database& database, SubmissionRecord& record);
+
+}  // namespace gpuherd
