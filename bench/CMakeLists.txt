@@ -4,6 +4,9 @@ target_link_libraries(bench-through-library PRIVATE gpuherd::client)
 gpuherd_program(bench-simulated simulated.cpp)
 target_link_libraries(bench-simulated PRIVATE gpuherd_simulator)
 
+gpuherd_program(bench-crashes crashes.cpp)
+target_link_libraries(bench-crashes PRIVATE gpuherd_simulator)
+
 if(GPUHERD_HAS_CUDA)
   set(GPUHERD_BENCH_ARCHITECTURE sm_90 CACHE STRING "What the hand-written peers are compiled for")
   set(program "${PROJECT_BINARY_DIR}/bin/bench-cuda-by-hand")

@@ -50,40 +50,47 @@ void print_plan(const std::vector<RankPlacement>& plan, bool as_json) {
   print(as_json ? json.take() : table.text());
 }
 
-int bind_command(const Call& call) {
-  BindOptions options{parse_policy(call.policy.value_or("round-robin")), std::nullopt,
-                      split_commas(call.job.devices), !call.no_cpu_bind, !call.keep_visible};
-  if (call.job.gpus) options.gpus = parse_option("--gpus", *call.job.gpus, 1, kMaxDevices);
-  if (call.plan) {
-    if (!call.ranks) fail("--plan needs --ranks, the number of ranks on the node");
-    const auto ranks =
-        static_cast<std::uint32_t>(parse_option("--ranks", *call.ranks, 1, kMostRanks));
-    print_plan(plan_binding(options, ranks, call.topology), call.json);
+int bind_command(CommandLine& line) {
+  std::optional<std::string> policy;
+  std::optional<std::string> gpus;
+  std::optional<std::string> ranks;
+  std::optional<std::string> topology;
+  std::vector<std::string> devices;
+  std::optional<std::vector<std::string>> command;
+  bool no_cpu_bind = false;
+  bool keep_visible = false;
+  bool plan = false;
+  bool json = false;
+  line.value("--policy", "P", policy, "round-robin (the default), block or spread")
+      .value("--gpus", "N", gpus, "Devices per rank")
+      .values("--devices", "DEVICE,...", devices, "The devices to deal out")
+      .flag("--no-cpu-bind", no_cpu_bind, "Leave the binding to cores and memory alone")
+      .flag("--keep-visible", keep_visible, "Hide no GPU; only set GPUHERD_DEVICES")
+      .flag("--plan", plan, "Print the mapping instead")
+      .value("--ranks", "N", ranks, "For --plan: the ranks of one node")
+      .value("--topology", "XML", topology, "For --plan: another machine, as hwloc describes it")
+      .json(json)
+      .command(command)
+      .footer("  mpirun -n 8 gpuherd bind -- ./app")
+      .parse();
+
+  BindOptions options{parse_policy(policy.value_or("round-robin")), std::nullopt,
+                      split_commas(devices), !no_cpu_bind, !keep_visible};
+  if (gpus) options.gpus = parse_option("--gpus", *gpus, 1, kMaxDevices);
+  if (plan) {
+    if (!ranks) fail("--plan needs --ranks, the number of ranks on the node");
+    const auto count = static_cast<std::uint32_t>(parse_option("--ranks", *ranks, 1, kMostRanks));
+    print_plan(plan_binding(options, count, topology), json);
     return 0;
   }
-  if (call.ranks || call.topology || call.json)
-    fail("--ranks, --topology and --json go with --plan");
-  if (!call.command || call.command->empty()) fail("give the program after \"--\", or --plan");
+  if (ranks || topology || json) fail("--ranks, --topology and --json go with --plan");
+  if (!command || command->empty()) fail("give the program after \"--\", or --plan");
   try {
-    replace_this_process(call.command->front(), *call.command, bind_this_rank(options).environment);
+    replace_this_process(command->front(), *command, bind_this_rank(options).environment);
   } catch (const SpawnError& error) {
     tell(error.what());
     return error.code() == ENOENT ? 127 : 126;
   }
-}
-
-void declare(Options& options, Call& call) {
-  options.value("--policy", "P", call.policy, "round-robin (the default), block or spread")
-      .value("--gpus", "N", call.job.gpus, "Devices per rank")
-      .values("--devices", "DEVICE,...", call.job.devices, "The devices to deal out")
-      .flag("--no-cpu-bind", call.no_cpu_bind, "Leave the binding to cores and memory alone")
-      .flag("--keep-visible", call.keep_visible, "Hide no GPU; only set GPUHERD_DEVICES")
-      .flag("--plan", call.plan, "Print the mapping instead")
-      .value("--ranks", "N", call.ranks, "For --plan: the ranks of one node")
-      .value("--topology", "XML", call.topology,
-             "For --plan: another machine, as hwloc describes it")
-      .json()
-      .footer("  mpirun -n 8 gpuherd bind -- ./app");
 }
 
 }  // namespace
@@ -91,7 +98,7 @@ void declare(Options& options, Call& call) {
 
 int main(int argc, char** argv) {
   using namespace gpuherd;
-  return run_program(argc, argv,
-                     {{"bind", "Give this rank its GPUs and cores, then run a program",
-                       bind_command, declare, true}});
+  return run_program(
+      argc, argv,
+      {{"bind", "Give this rank its GPUs and cores, then run a program", bind_command}});
 }

@@ -4,14 +4,19 @@
 
 namespace gpuherd {
 
-int cancel_command(const Call& call) {
-  if (call.operands.empty() != call.all) fail("either name the jobs to cancel, or give --all");
+int cancel_command(CommandLine& line) {
+  std::vector<std::string> names;
+  bool all = false;
+  bool json = false;
+  line.jobs(names).flag("--all", all, "Every unfinished job").json(json).parse();
+
+  if (names.empty() != all) fail("either name the jobs to cancel, or give --all");
   Queue queue;
-  const JobRanges chosen = queue.select(call.operands, Select::Scope::unfinished);
+  const JobRanges chosen = queue.select(names, Select::Scope::unfinished);
   const JobRanges cancelled = queue.cancel(chosen);
   // So that their devices are free when this returns.
   queue.wait(cancelled);
-  report_change(queue, call.json ? chosen : cancelled, "cancelled", call.json);
+  report_change(queue, json ? chosen : cancelled, "cancelled", json);
   return 0;
 }
 

@@ -17,8 +17,12 @@ std::vector<std::string> dependencies_of(const JobSpec& job) {
   std::vector<std::string> names;
   for (const Dependency& dependency : job.after) {
     const auto* own = std::get_if<Siblings>(&dependency);
-    names.push_back(own != nullptr ? "#" + format_range({{own->first + 1}, {own->last + 1}})
-                                   : std::get<std::string>(dependency));
+    if (own == nullptr) {
+      names.push_back(std::get<std::string>(dependency));
+    } else {
+      names.push_back(own->name.empty() ? "#" + format_range({{own->first + 1}, {own->last + 1}})
+                                        : own->name);
+    }
   }
   return names;
 }
@@ -87,11 +91,13 @@ void write_job(JsonWriter& json, const JobSpec& job) {
 
 }  // namespace
 
-int check_command(const Call& call) {
-  if (call.operands.size() + (call.lines ? 1 : 0) != 1)
+int check_command(CommandLine& line) {
+  const JobOptions options = parse_job_options(line, false);
+
+  if (options.file.has_value() == options.lines.has_value())
     fail("give one job file to check, or --lines FILE");
-  const Submission submission = read_submission(call);
-  if (call.json) {
+  const Submission submission = read_submission(options);
+  if (options.json) {
     JsonWriter json;
     json.object([&] {
       json.key("jobs").list([&] {

@@ -8,12 +8,16 @@
 
 namespace gpuherd {
 
-int clean_command(const Call& call) {
+int clean_command(CommandLine& line) {
+  std::vector<std::string> names;
+  bool as_json = false;
+  line.jobs(names).json(as_json).parse();
+
   Queue queue;
-  const std::uint64_t removed = count_jobs(queue.clean(queue.select(call.operands)));
+  const std::uint64_t removed = count_jobs(queue.clean(queue.select(names)));
   JsonWriter json;
   json.object([&] { json.member("removed", removed); });
-  print(call.json ? json.take() : fmt::format("removed {}\n", counted(removed, "finished job")));
+  print(as_json ? json.take() : fmt::format("removed {}\n", counted(removed, "finished job")));
   return 0;
 }
 

@@ -57,19 +57,30 @@ void print_summary(const std::vector<ClusterOutcome>& outcomes) {
   print(summary.text());
 }
 
-int cluster_command(const Call& call) {
-  if (call.operands.size() != 1 || call.operands[0] == "-")
-    fail("give one job file, on a file system that all nodes share");
-  const std::string& file = call.operands[0];
-  const std::string folder = path_under(current_folder(), call.output.value_or(file + ".run"));
+int cluster_command(CommandLine& command_line) {
+  std::optional<std::string> file;
+  std::optional<std::string> record;
+  std::vector<std::string> devices;
+  bool resume = false;
+  bool json = false;
+  command_line.file(file, "A job file")
+      .flag("--resume", resume, "Run only what has not succeeded, or has changed since")
+      .value("--record", "FOLDER", record, "Where outcomes and logs go; FILE.run by default")
+      .values("--devices", "all|DEVICE,...", devices, "The devices to use on each node")
+      .json(json)
+      .footer("  srun gpuherd cluster jobs.json")
+      .parse();
+
+  if (!file || file == "-") fail("give one job file, on a file system that all nodes share");
+  const std::string folder = path_under(current_folder(), record.value_or(*file + ".run"));
   std::optional<std::vector<ClusterOutcome>> outcomes;
   {
     ProgressLine line(true);
-    outcomes = take_part_in_batch({file, folder, call.resume, tell, progress_reporter(line)},
-                                  split_commas(call.job.devices));
+    outcomes = take_part_in_batch({*file, folder, resume, tell, progress_reporter(line)},
+                                  split_commas(devices));
   }
   if (!outcomes) return 0;
-  call.json ? print_json(*outcomes) : print_summary(*outcomes);
+  json ? print_json(*outcomes) : print_summary(*outcomes);
   tell("outcomes and logs are in " + folder);
   const auto succeeded = [](const ClusterOutcome& outcome) {
     return outcome.report.state == JobState::succeeded;
@@ -77,20 +88,11 @@ int cluster_command(const Call& call) {
   return std::ranges::all_of(*outcomes, succeeded) ? 0 : kExitJobFailed;
 }
 
-void declare(Options& options, Call& call) {
-  options.file("A job file")
-      .flag("--resume", call.resume, "Run only what has not succeeded, or has changed since")
-      .value("--record", "FOLDER", call.output, "Where outcomes and logs go; FILE.run by default")
-      .values("--devices", "all|DEVICE,...", call.job.devices, "The devices to use on each node")
-      .json()
-      .footer("  srun gpuherd cluster jobs.json");
-}
-
 }  // namespace
 }  // namespace gpuherd
 
 int main(int argc, char** argv) {
   using namespace gpuherd;
-  return run_program(
-      argc, argv, {{"cluster", "Work through a job file on all nodes", cluster_command, declare}});
+  return run_program(argc, argv,
+                     {{"cluster", "Work through a job file on all nodes", cluster_command}});
 }

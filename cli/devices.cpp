@@ -159,16 +159,20 @@ void print_json(const Inventory& inventory) {
 
 }  // namespace
 
-int devices_command(const Call& call) {
+int devices_command(CommandLine& line) {
+  bool long_form = false;
+  bool json = false;
+  line.flag("-l,--long", long_form, "Show every property").json(json).parse();
+
   const Settings settings = load_settings(StateFolder::from_environment().settings());
   const Inventory inventory = discover_devices(Environment::current(), settings.probe_timeout);
   for (const std::string& problem : inventory.problems) tell(problem);
-  if (call.json) {
+  if (json) {
     print_json(inventory);
   } else if (inventory.devices.empty()) {
     tell(kNoDeviceFound);
   } else {
-    call.long_form ? print_long(inventory) : print_table(inventory);
+    long_form ? print_long(inventory) : print_table(inventory);
   }
   return 0;
 }

@@ -7,11 +7,11 @@
 
 #include <fmt/core.h>
 
-#include "gpuherd/cli/commands.hpp"
 #include "gpuherd/cli/interrupts.hpp"
 #include "gpuherd/cli/outcome.hpp"
 #include "gpuherd/cli/output/json_reports.hpp"
 #include "gpuherd/cli/output/terminal.hpp"
+#include "gpuherd/cli/program.hpp"
 #include "gpuherd/common/jobs/command_outcome.hpp"
 #include "gpuherd/common/jobs/record_file.hpp"
 #include "gpuherd/common/posix/file.hpp"

@@ -30,16 +30,20 @@ void print_log(Queue& queue, JobReport job, bool follow) {
 
 }  // namespace
 
-int logs_command(const Call& call) {
-  if (call.operands.empty()) fail("name the job whose log to print");
+int logs_command(CommandLine& line) {
+  std::vector<std::string> names;
+  bool follow = false;
+  line.jobs(names).flag("-f,--follow", follow, "Go on until the job ends").parse();
+
+  if (names.empty()) fail("name the job whose log to print");
   Queue queue;
-  const std::vector<JobReport> jobs = queue.reports(queue.select(call.operands));
+  const std::vector<JobReport> jobs = queue.reports(queue.select(names));
   for (const JobReport& job : jobs) {
     if (jobs.size() > 1)
       print(styled(fmt::format("==> {} {} <==", job.id.value, printable(job.name)), Style::bold,
                    stdout) +
             '\n');
-    print_log(queue, job, call.follow);
+    print_log(queue, job, follow);
   }
   return 0;
 }

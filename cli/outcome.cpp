@@ -2,10 +2,10 @@
 
 #include <fmt/core.h>
 
-#include "gpuherd/cli/commands.hpp"
 #include "gpuherd/cli/output/job_table.hpp"
 #include "gpuherd/cli/output/json_reports.hpp"
 #include "gpuherd/cli/output/progress_line.hpp"
+#include "gpuherd/cli/program.hpp"
 #include "gpuherd/common/text/strings.hpp"
 
 namespace gpuherd {

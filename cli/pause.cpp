@@ -9,15 +9,21 @@
 namespace gpuherd {
 namespace {
 
-int set_paused(const Call& call, bool paused) {
+int set_paused(CommandLine& line, bool paused) {
+  std::vector<std::string> names;
+  bool as_json = false;
+  line.operands("DEVICE", names, "An id, a UUID or an index; without any, the whole queue")
+      .json(as_json)
+      .parse();
+
   Queue queue;
-  queue.set_paused(paused, split_commas(call.operands));
+  queue.set_paused(paused, split_commas(names));
   const Overview overview = queue.overview({}, 0);
   std::vector<std::string> devices;
   for (const DeviceStatus& status : overview.devices) {
     if (status.paused) devices.push_back(status.device.id);
   }
-  if (call.json) {
+  if (as_json) {
     JsonWriter json;
     json.object([&] {
       json.member("paused", overview.paused);
@@ -34,12 +40,12 @@ int set_paused(const Call& call, bool paused) {
 
 }  // namespace
 
-int pause_command(const Call& call) {
-  return set_paused(call, true);
+int pause_command(CommandLine& line) {
+  return set_paused(line, true);
 }
 
-int resume_command(const Call& call) {
-  return set_paused(call, false);
+int resume_command(CommandLine& line) {
+  return set_paused(line, false);
 }
 
 }  // namespace gpuherd

@@ -61,88 +61,94 @@ void refuse_missing_dashes(std::vector<std::string> words, const CLI::App& subco
 }
 
 int run_subcommand(std::vector<std::string> arguments, const std::vector<Command>& commands) {
-  Call call;
-  if (const auto dashes = std::ranges::find(arguments, "--"); dashes != arguments.end()) {
-    call.command.emplace(dashes + 1, arguments.end());
-    arguments.erase(dashes, arguments.end());
-  }
   if (arguments.empty() || arguments[0] == "help") {
     arguments.erase(arguments.begin(), arguments.begin() + (arguments.empty() ? 0 : 1));
     arguments.emplace_back("--help");
   }
   const std::string word = arguments[0];
   const Command* chosen = find_command(word, commands);
-  if (chosen != nullptr && chosen->run == nullptr) {
-    if (call.command) arguments.emplace_back("--");
-    if (call.command) arguments.insert(arguments.end(), call.command->begin(), call.command->end());
-    hand_to_helper(word, std::move(arguments));
-  }
+  if (chosen != nullptr && chosen->run == nullptr) hand_to_helper(word, std::move(arguments));
 
   CLI::App app("gpuherd runs kernels and commands on all the GPUs of a machine.", "gpuherd");
   app.set_version_flag("--version",
                        fmt::format("gpuherd {} ({})", version(), built_in_back_ends()));
   app.footer("`gpuherd COMMAND --help` explains a command; `man gpuherd` has more.");
   app.require_subcommand(1);
-  for (const Command& command : commands) {
-    // Declaring them all would be a good part of the time that a short job takes.
-    if (chosen != nullptr && &command != chosen) continue;
-    Options options(*app.add_subcommand(command.name, command.summary), call);
-    if (&command == chosen) command.declare(options, call);
+  if (chosen != nullptr) {
+    CommandLine line(app, *app.add_subcommand(word, chosen->summary), std::move(arguments));
+    return chosen->run(line);
   }
-  try {
-    app.parse(std::vector(arguments.rbegin(), arguments.rend()));
-  } catch (const CLI::Success& request) {
-    return app.exit(request);
-  } catch (const CLI::ParseError& error) {
-    const bool may_lack_dashes = chosen != nullptr && chosen->takes_command && !call.command;
-    if (may_lack_dashes) refuse_missing_dashes(arguments, *app.get_subcommand(word));
-    fail("{}; {}see `gpuherd {}--help`", error.what(),
-         may_lack_dashes ? "a command goes after \"--\"; " : "",
-         chosen != nullptr ? word + " " : "");
-  }
-  if (chosen == nullptr) fail("the command comes first; see `gpuherd --help`");
-  if (call.command && !chosen->takes_command) {
-    call.operands.insert(call.operands.end(), call.command->begin(), call.command->end());
-  }
-  return chosen->run(call);
+  for (const Command& command : commands) app.add_subcommand(command.name, command.summary);
+  CommandLine(app, app, std::move(arguments)).parse();
+  fail("the command comes first; see `gpuherd --help`");
 }
 
 }  // namespace
 
-Options& Options::flag(const char* name, bool& set, const char* help) {
+CommandLine& CommandLine::flag(const char* name, bool& set, const char* help) {
   app_.add_flag(name, set, help);
   return *this;
 }
 
-Options& Options::value(const char* name, const char* placeholder,
-                        std::optional<std::string>& given, const char* help) {
+CommandLine& CommandLine::value(const char* name, const char* placeholder,
+                                std::optional<std::string>& given, const char* help) {
   app_.add_option_function<std::string>(
           name, [&given](const std::string& text) { given = text; }, help)
       ->type_name(placeholder);
   return *this;
 }
 
-Options& Options::values(const char* name, const char* placeholder, std::vector<std::string>& given,
-                         const char* help) {
+CommandLine& CommandLine::values(const char* name, const char* placeholder, Words& given,
+                                 const char* help) {
   app_.add_option(name, given, help)->type_name(placeholder)->allow_extra_args(false);
   return *this;
 }
 
-Options& Options::operands(const char* name, const char* help) {
-  app_.add_option(name, call_.operands, help)->type_name("");
+CommandLine& CommandLine::operands(const char* name, Words& given, const char* help) {
+  app_.add_option(name, given, help)->type_name("");
+  operands_ = &given;
   return *this;
 }
 
-Options& Options::file(const char* help) {
-  app_.add_option_function<std::string>(
-          "FILE", [&call = call_](const std::string& path) { call.operands = {path}; }, help)
-      ->type_name("");
+CommandLine& CommandLine::file(std::optional<std::string>& given, const char* help) {
+  file_ = &given;
+  return value("FILE", "", given, help);
+}
+
+CommandLine& CommandLine::command(std::optional<Words>& given) {
+  command_ = &given;
   return *this;
 }
 
-Options& Options::footer(const std::string& text) {
+CommandLine& CommandLine::footer(const std::string& text) {
   app_.footer(text);
   return *this;
+}
+
+void CommandLine::parse() {
+  const auto dashes = std::ranges::find(words_, "--");
+  const bool may_lack_dashes = command_ != nullptr && dashes == words_.end();
+  try {
+    program_.parse(Words(std::make_reverse_iterator(dashes), words_.rend()));
+  } catch (const CLI::Success& request) {
+    program_.exit(request);
+    throw HelpShown();
+  } catch (const CLI::ParseError& error) {
+    if (may_lack_dashes) refuse_missing_dashes(words_, app_);
+    fail("{}; {}see `gpuherd {}--help`", error.what(),
+         may_lack_dashes ? "a command goes after \"--\"; " : "",
+         &app_ != &program_ ? words_[0] + " " : "");
+  }
+  if (dashes == words_.end()) return;
+  const Words rest(dashes + 1, words_.end());
+  if (command_ != nullptr) {
+    *command_ = rest;
+  } else if (operands_ != nullptr) {
+    operands_->insert(operands_->end(), rest.begin(), rest.end());
+  } else if (file_ != nullptr && !rest.empty()) {
+    if (*file_ || rest.size() > 1) fail("give one job file");
+    *file_ = rest[0];
+  }
 }
 
 int run_program(int argc, char** argv, const std::vector<Command>& commands) try {
@@ -154,6 +160,8 @@ int run_program(int argc, char** argv, const std::vector<Command>& commands) try
   const int status = run_subcommand({argv + 1, argv + argc}, commands);
   if (std::fflush(stdout) != 0) fail_errno("cannot write the output");
   return status;
+} catch (const HelpShown&) {
+  return 0;
 } catch (const DispatcherStopped& error) {
   tell(error.what());
   return kExitJobFailed;

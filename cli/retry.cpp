@@ -6,15 +6,22 @@
 
 namespace gpuherd {
 
-int retry_command(const Call& call) {
-  if (call.operands.empty() && !call.failed) fail("name the jobs to retry, or give --failed");
+int retry_command(CommandLine& line) {
+  std::vector<std::string> names;
+  bool failed = false;
+  bool json = false;
+  line.jobs(names)
+      .flag("--failed", failed, "Every failed or lost job that was not run in the foreground")
+      .json(json)
+      .parse();
+
+  if (names.empty() && !failed) fail("name the jobs to retry, or give --failed");
   Queue queue;
-  tell_passed_over(queue, call.operands);
-  const JobRanges retried =
-      queue.retry(queue.select(call.operands, Select::Scope::failed_in_background));
-  if (retried.empty() && !call.failed)
+  tell_passed_over(queue, names);
+  const JobRanges retried = queue.retry(queue.select(names, Select::Scope::failed_in_background));
+  if (retried.empty() && !failed)
     fail("there is nothing to retry: those jobs have succeeded or are not finished");
-  report_change(queue, retried, "queued again", call.json);
+  report_change(queue, retried, "queued again", json);
   if (retried.empty()) return 0;
   const std::uint64_t skipped = queue.overview(retried, 0).tally[JobState::skipped];
   if (skipped > 0)

@@ -7,19 +7,21 @@
 
 namespace gpuherd {
 
-int run_command(const Call& call) {
-  Submission submission = read_submission(call);
+int run_command(CommandLine& line) {
+  const JobOptions options = parse_job_options(line, true);
+
+  Submission submission = read_submission(options);
   Queue queue;
-  if (submission.jobs.empty()) return report_outcome(queue, {}, {}, call.json);
-  if (!call.command || queue.started_dispatcher()) tell_notices(queue);
+  if (submission.jobs.empty()) return report_outcome(queue, {}, {}, options.json);
+  if (!options.command || queue.started_dispatcher()) tell_notices(queue);
   tell_if_paused(queue);
-  if (call.command) return run_in_foreground(queue, std::move(submission.jobs[0]), call.json);
+  if (options.command) return run_in_foreground(queue, std::move(submission.jobs[0]), options.json);
 
   Interrupts interrupts;
   const JobRanges jobs{queue.submit(std::move(submission))};
   const std::optional<Tally> tally = wait_or_cancel(queue, jobs, interrupts, {}).tally;
   if (!tally) return kExitJobFailed;
-  const int status = report_outcome(queue, jobs, *tally, call.json);
+  const int status = report_outcome(queue, jobs, *tally, options.json);
   if (tally->total() == count_jobs(jobs)) return status;
   tell("some jobs were removed from the queue before their outcome could be read");
   return kExitJobFailed;

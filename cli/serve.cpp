@@ -5,9 +5,15 @@
 
 namespace gpuherd {
 
-int serve_command(const Call& call) {
-  std::vector<std::string> arguments = split_commas(call.job.devices);
-  if (call.replace) arguments.emplace_back("--replace");
+int serve_command(CommandLine& line) {
+  std::vector<std::string> devices;
+  bool replace = false;
+  line.values("--devices", "all|DEVICE,...", devices, "The devices to use")
+      .flag("--replace", replace, "Take over from a dispatcher that is running")
+      .parse();
+
+  std::vector<std::string> arguments = split_commas(devices);
+  if (replace) arguments.emplace_back("--replace");
   arguments.insert(arguments.begin(), helper_program("gpuherd-dispatcher"));
   replace_this_process(arguments[0], arguments, Environment::current());
 }

@@ -96,14 +96,17 @@ void print_json(Queue& queue, const JobRanges& jobs) {
 
 }  // namespace
 
-int status_command(const Call& call) {
-  Queue queue;
-  const bool general = call.operands.empty() && !call.failed;
+int status_command(CommandLine& line) {
+  std::vector<std::string> names;
+  bool failed = false;
+  bool json = false;
+  line.jobs(names).flag("--failed", failed, "Only the failed and lost jobs").json(json).parse();
 
-  const auto chosen = [&] {
-    return call.failed ? failed_jobs(queue, call.operands) : queue.select(call.operands);
-  };
-  if (call.json) {
+  Queue queue;
+  const bool general = names.empty() && !failed;
+
+  const auto chosen = [&] { return failed ? failed_jobs(queue, names) : queue.select(names); };
+  if (json) {
     print_json(queue, chosen());
     return 0;
   }
@@ -129,8 +132,8 @@ int status_command(const Call& call) {
   if (shown < overview.tally.total())
     total += fmt::format(" ({} not shown)", with_commas(overview.tally.total() - shown));
   if (overview.paused) total += "; the queue is paused";
-  for (const std::string_view line : wrapped(total, terminal_width(stdout)))
-    print(std::string(line) + '\n');
+  for (const std::string_view part : wrapped(total, terminal_width(stdout)))
+    print(std::string(part) + '\n');
   return 0;
 }
 

@@ -7,13 +7,21 @@
 
 namespace gpuherd {
 
-int stop_command(const Call& call) {
-  if (call.drain && call.cancel) fail("give either --drain or --cancel");
-  Stop::Mode mode = call.drain ? Stop::Mode::drain : Stop::Mode::leave_running;
-  if (call.cancel) mode = Stop::Mode::cancel;
+int stop_command(CommandLine& line) {
+  bool drain = false;
+  bool cancel = false;
+  bool as_json = false;
+  line.flag("--drain", drain, "Let running jobs finish first")
+      .flag("--cancel", cancel, "Cancel running jobs first")
+      .json(as_json)
+      .parse();
+
+  if (drain && cancel) fail("give either --drain or --cancel");
+  Stop::Mode mode = drain ? Stop::Mode::drain : Stop::Mode::leave_running;
+  if (cancel) mode = Stop::Mode::cancel;
   const std::optional<Tally> stopped = Queue().stop(mode);
   const Tally left = stopped.value_or(Tally{});
-  if (call.json) {
+  if (as_json) {
     JsonWriter json;
     json.object([&] {
       json.member("stopped", stopped.has_value());

@@ -8,17 +8,17 @@
 #include "gpuherd/cli/program.hpp"
 #include "gpuherd/client/queue.hpp"
 #include "gpuherd/common/fail.hpp"
-#include "gpuherd/common/jobfile/command_checks.hpp"
-#include "gpuherd/common/jobfile/job_file.hpp"
-#include "gpuherd/common/jobfile/job_reader.hpp"
-#include "gpuherd/common/jobfile/lines_file.hpp"
-#include "gpuherd/common/jobfile/shell_text.hpp"
-#include "gpuherd/common/jobfile/size_budget.hpp"
 #include "gpuherd/common/limits.hpp"
 #include "gpuherd/common/posix/file.hpp"
+#include "gpuherd/common/shell/shell_text.hpp"
 #include "gpuherd/common/text/escape.hpp"
 #include "gpuherd/common/text/strings.hpp"
 #include "gpuherd/common/text/units.hpp"
+#include "gpuherd/jobfile/command_checks.hpp"
+#include "gpuherd/jobfile/job_file.hpp"
+#include "gpuherd/jobfile/job_reader.hpp"
+#include "gpuherd/jobfile/lines_file.hpp"
+#include "gpuherd/jobfile/size_budget.hpp"
 
 namespace gpuherd {
 namespace {
@@ -103,27 +103,55 @@ void tell_warnings(const Submission& submission) {
 
 }  // namespace
 
-Submission read_submission(const Call& call) {
-  const std::size_t sources = call.operands.size() + (call.lines ? 1 : 0) + (call.command ? 1 : 0);
+JobOptions parse_job_options(CommandLine& line, bool takes_command) {
+  JobOptions job;
+  line.file(job.file, "A job file; - is standard input")
+      .value("--lines", "FILE", job.lines, "One shell command per line; - is standard input")
+      .value("--name", "NAME", job.name, "What to call the job")
+      .value("--gpus", "N", job.gpus, "Devices that a command gets: 1 by default, 0 for none")
+      .value("--memory", "SIZE", job.memory, "GPU memory per device; with it, jobs share a card")
+      .values("--devices", "DEVICE,...", job.devices, "Devices it may use, in order of preference")
+      .values("--after", "JOB,...", job.after, "Jobs that must succeed first")
+      .value("--priority", "N", job.priority, "Higher runs first")
+      .value("--retries", "N", job.retries, "Extra attempts after a failure")
+      .value("--timeout", "TIME", job.timeout, "Limit per attempt, such as 90s or 2h")
+      .values("--env", "NAME=VALUE", job.variables, "A variable for the command")
+      .value("--cwd", "FOLDER", job.folder, "Where the command runs")
+      .value("--shell", "PROGRAM", job.shell,
+             "What runs lines and command strings; bash by default")
+      .json(job.json);
+  if (takes_command) {
+    line.command(job.command)
+        .footer(
+            "Give a job file, --lines, or a command after \"--\":\n  gpuherd run --memory 20GiB -- "
+            "python train.py");
+  }
+  line.parse();
+  return job;
+}
+
+Submission read_submission(const JobOptions& options) {
+  const std::size_t sources =
+      (options.file ? 1 : 0) + (options.lines ? 1 : 0) + (options.command ? 1 : 0);
   if (sources != 1) fail("give one job file, or --lines FILE, or a command after \"--\"");
-  if (call.job.name && (call.job.name->empty() || call.job.name->size() > kMaxNameBytes)) {
+  if (options.name && (options.name->empty() || options.name->size() > kMaxNameBytes)) {
     fail("a name has 1 to {} bytes", kMaxNameBytes);
   }
-  if (call.job.name && !call.operands.empty())
-    fail("--name is for commands; a job file names its own jobs");
-  if (call.job.shell && call.command)
+  if (options.name && options.file) fail("--name is for commands; a job file names its own jobs");
+  if (options.shell && options.command)
     fail("--shell is for --lines and command strings; what follows \"--\" is run as it is");
-  if (call.job.shell && !call.lines && !is_bourne_shell(*call.job.shell))
+  if (options.shell && !options.lines && !is_bourne_shell(*options.shell))
     fail("a job file's values are quoted for sh; name another language with its \"shell\" key");
-  if (call.job.folder && !file_exists(*call.job.folder + "/."))
-    fail("the folder {} does not exist", *call.job.folder);
+  if (options.folder && !file_exists(*options.folder + "/."))
+    fail("the folder {} does not exist", *options.folder);
 
-  Submission submission = call.command ? one_command(*call.command, call.job.name) : Submission();
-  if (call.lines) submission = load_lines(*call.lines, call.job.name);
-  if (!call.operands.empty()) submission = read_operand(call.operands[0]);
+  Submission submission =
+      options.command ? one_command(*options.command, options.name) : Submission();
+  if (options.lines) submission = load_lines(*options.lines, options.name);
+  if (options.file) submission = read_operand(*options.file);
   SizeBudget budget;
   for (JobSpec& job : submission.jobs) {
-    apply(call.job, job);
+    apply(options, job);
     budget.charge(job);
   }
   tell_warnings(submission);

@@ -6,8 +6,10 @@
 
 namespace gpuherd {
 
-int submit_command(const Call& call) {
-  Submission submission = read_submission(call);
+int submit_command(CommandLine& line) {
+  const JobOptions options = parse_job_options(line, true);
+
+  Submission submission = read_submission(options);
   Queue queue;
   JobRanges jobs;
   if (!submission.jobs.empty()) {
@@ -15,7 +17,7 @@ int submit_command(const Call& call) {
     tell_if_paused(queue);
     jobs.push_back(queue.submit(std::move(submission)));
   }
-  if (call.json) {
+  if (options.json) {
     print_jobs_json(queue, jobs);
     return 0;
   }

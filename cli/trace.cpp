@@ -25,11 +25,11 @@ struct Span {
 
 using Tracks = std::map<std::string, std::vector<Span>>;
 
-Tracks collect(Queue& queue, const Call& call) {
+Tracks collect(Queue& queue, const std::vector<std::string>& names) {
   Tracks tracks;
   for (const DeviceStatus& status : queue.overview({}, 0).devices) tracks[status.device.id];
   std::map<JobId, std::string> kernel_jobs;
-  queue.for_each_job(queue.select(call.operands), [&](const JobReport& job) {
+  queue.for_each_job(queue.select(names), [&](const JobReport& job) {
     const auto time = run_time(job);
     if (job.rows > 0) kernel_jobs[job.id] = job.name;
     if (job.rows > 0 || !time) return;
@@ -44,7 +44,7 @@ Tracks collect(Queue& queue, const Call& call) {
   });
   for (const TileSpan& tile : queue.recent_tiles().tiles) {
     const auto job = kernel_jobs.find(tile.job);
-    if (job == kernel_jobs.end() && !call.operands.empty()) continue;
+    if (job == kernel_jobs.end() && !names.empty()) continue;
     Span span{tile.started_at, tile.finished_at, "tile", "job on buffers"};
     span.numbers = {{"first", tile.first}, {"count", tile.count}};
     if (tile.job != JobId{}) {
@@ -95,10 +95,16 @@ void write_track(JsonWriter& json, const std::string& device, std::vector<Span>&
 
 }  // namespace
 
-int trace_command(const Call& call) {
-  if (!call.output) fail("say where to write the trace, as with -o trace.json");
+int trace_command(CommandLine& line) {
+  std::vector<std::string> names;
+  std::optional<std::string> output;
+  line.jobs(names)
+      .value("-o,--output", "FILE", output, "Where to write it; - is standard output")
+      .parse();
+
+  if (!output) fail("say where to write the trace, as with -o trace.json");
   Queue queue;
-  Tracks tracks = collect(queue, call);
+  Tracks tracks = collect(queue, names);
   JsonWriter json;
   json.object([&] {
     json.key("traceEvents").list([&] {
@@ -106,8 +112,8 @@ int trace_command(const Call& call) {
       for (auto& [device, spans] : tracks) write_track(json, device, spans, ++track);
     });
   });
-  if (*call.output != "-" && std::freopen(call.output->c_str(), "w", stdout) == nullptr)
-    fail_errno("cannot write {}", *call.output);
+  if (*output != "-" && std::freopen(output->c_str(), "w", stdout) == nullptr)
+    fail_errno("cannot write {}", *output);
   print(json.take());
   return 0;
 }

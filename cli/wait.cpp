@@ -14,15 +14,19 @@ Tally wait_showing_progress(Queue& queue, const JobRanges& jobs) {
 
 }  // namespace
 
-int wait_command(const Call& call) {
+int wait_command(CommandLine& line) {
+  std::vector<std::string> names;
+  bool json = false;
+  line.jobs(names).json(json).parse();
+
   Queue queue;
-  const JobRanges jobs = queue.select(call.operands, Select::Scope::awaitable);
-  tell_passed_over(queue, call.operands);
-  if (jobs.empty() && !call.json) {
+  const JobRanges jobs = queue.select(names, Select::Scope::awaitable);
+  tell_passed_over(queue, names);
+  if (jobs.empty() && !json) {
     print("no unfinished jobs\n");
     return 0;
   }
-  return report_outcome(queue, jobs, wait_showing_progress(queue, jobs), call.json);
+  return report_outcome(queue, jobs, wait_showing_progress(queue, jobs), json);
 }
 
 }  // namespace gpuherd

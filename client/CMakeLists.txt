@@ -1,3 +1,7 @@
 gpuherd_library(gpuherd_client client.cpp connection.cpp exchange.cpp queue.cpp)
-target_link_libraries(gpuherd_client PUBLIC gpuherd_common)
+target_link_libraries(gpuherd_client PUBLIC gpuherd_jobfile)
 add_library(gpuherd::client ALIAS gpuherd_client)
+
+file(CREATE_LINK "${CMAKE_CURRENT_SOURCE_DIR}/gpuherd.hpp"
+     "${PROJECT_BINARY_DIR}/include/client/gpuherd/gpuherd.hpp" SYMBOLIC)
+target_include_directories(gpuherd_client INTERFACE "$<BUILD_INTERFACE:${PROJECT_BINARY_DIR}/include/cluster>")

@@ -54,7 +54,7 @@ class Allocation {
 
 }  // namespace
 
-const Result& Future::wait() const {
+const Result& Future::wait() const& {
   exchange_->wait(*result_, Exchange::Clock::time_point::max());
   return *result_;
 }

@@ -31,7 +31,8 @@ struct Result {
 class Future {
  public:
   // Waits; a job that failed is a value here.
-  [[nodiscard]] const Result& wait() const;
+  [[nodiscard]] const Result& wait() const&;
+  [[nodiscard]] Result wait() const&& { return wait(); }
   // Waits, and throws an Error unless the job succeeded.
   void get() const;
   // Whether the job has ended within that time.

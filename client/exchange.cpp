@@ -1,12 +1,38 @@
 #include "gpuherd/client/exchange.hpp"
 
 #include <algorithm>
+#include <thread>
 
 #include "gpuherd/common/fail.hpp"
 #include "gpuherd/common/limits.hpp"
 #include "gpuherd/common/posix/poll.hpp"
+#include "gpuherd/common/posix/process.hpp"
+#include "gpuherd/common/posix/process_tree.hpp"
+#include "gpuherd/common/posix/socket.hpp"
 
 namespace gpuherd {
+
+Exchange::Exchange(Connection connection)
+    : channel_(std::move(connection.channel)), dispatcher_(own_peer(channel_.fd()).value_or(0)) {}
+
+// Workers are killed with their dispatcher, but one that is dying may still write. A dispatcher
+// that lives on has dropped this client's tiles, or killed their workers, within a few seconds.
+bool Exchange::await_workers(Clock::time_point deadline) const {
+  constexpr std::chrono::seconds kTimeToDrop{5};
+  const auto is_orphaned_worker = [](const ProcessEntry& process) {
+    if (process.name != "gpuherd-worker" || process.has_ended() ||
+        user_of(process.pid) != user_of(getpid()))
+      return false;
+    return !look_up_process(process.parent).value_or(ProcessEntry{}).name.starts_with("gpuherd");
+  };
+  while ((dispatcher_ != 0 && Clock::now() < broken_at_ + kTimeToDrop &&
+          !wait_for_exit(dispatcher_, {})) ||
+         std::ranges::any_of(list_processes(), is_orphaned_worker)) {
+    if (Clock::now() >= deadline) return false;
+    std::this_thread::sleep_for(std::chrono::milliseconds(10));
+  }
+  return true;
+}
 
 void Exchange::send(const Request& request, std::span<const int> descriptors) {
   {
@@ -62,12 +88,13 @@ bool Exchange::read_until(std::unique_lock<std::mutex>& lock, const std::functio
     reading_ = true;
     lock.unlock();
     std::vector<BufferJobEnded> replies;
-    std::string loss;
     try {
-      replies = read_replies(deadline);
+      if (break_.empty()) replies = read_replies(deadline);
     } catch (const Error& error) {
-      loss = fmt::format("the dispatcher has gone: {}", error.what());
+      break_ = fmt::format("the dispatcher has gone: {}", error.what());
+      broken_at_ = Clock::now();
     }
+    const std::string loss = !break_.empty() && await_workers(deadline) ? break_ : "";
     lock.lock();
     reading_ = false;
     for (BufferJobEnded& reply : replies) {

@@ -18,7 +18,7 @@ class Exchange {
  public:
   using Clock = std::chrono::steady_clock;
 
-  explicit Exchange(Connection connection) : channel_(std::move(connection.channel)) {}
+  explicit Exchange(Connection connection);
 
   // A dispatcher that has gone shows in the results, not here.
   void send(const Request& request, std::span<const int> descriptors = {});
@@ -36,14 +36,20 @@ class Exchange {
                   Clock::time_point deadline);
   std::vector<BufferJobEnded> read_replies(Clock::time_point deadline);
 
+  [[nodiscard]] bool await_workers(Clock::time_point deadline) const;
+
   Channel channel_;
+  pid_t dispatcher_;
+  // For the thread that reads: why and when the connection broke.
+  std::string break_;
+  Clock::time_point broken_at_;
   std::mutex sending_;
   std::set<std::string> kernels_;
 
   std::mutex mutex_;
   std::condition_variable changed_;
   bool reading_ = false;
-  std::string loss_;  // why the connection is gone
+  std::string loss_;  // the same, once no worker can write any more
   Ticket last_ticket_;
   std::unordered_map<Ticket, std::shared_ptr<Result>> pending_;
   std::size_t buffers_ = 0;

@@ -48,9 +48,9 @@ bool Queue::started_dispatcher() {
   return connection().started_it;
 }
 
-template <class Answer>
-Answer Queue::exchange(const Request& request, const std::vector<int>& descriptors) {
-  connection().channel.send(request, descriptors);
+template <class Answer, class Asked>
+Answer Queue::exchange(const Asked& request, const std::vector<int>& descriptors) {
+  connection().channel.send<Request>(request, descriptors);
   while (true) {
     // Anything else is progress from a wait that was interrupted.
     Reply reply = connection().receive();
@@ -59,8 +59,9 @@ Answer Queue::exchange(const Request& request, const std::vector<int>& descripto
   }
 }
 
-template <class Answer>
-Answer Queue::call(const Request& request) {
+template <class Answer, class Asked>
+Answer Queue::call(Asked asked) {
+  const Request request(std::move(asked));
   for (int tries = 0; tries < kMostDispatchersPerCall; ++tries) {
     try {
       return exchange<Answer>(request);

@@ -8,8 +8,9 @@
 #include <vector>
 
 #include "gpuherd/common/error.hpp"
+#include "gpuherd/common/jobs/job.hpp"
+#include "gpuherd/common/jobs/overview.hpp"
 #include "gpuherd/common/places.hpp"
-#include "gpuherd/common/wire/client_protocol.hpp"
 
 namespace gpuherd {
 
@@ -81,10 +82,10 @@ class Queue {
 
  private:
   Connection& connection();
-  template <class Answer>
-  Answer call(const Request& request);
-  template <class Answer>
-  Answer exchange(const Request& request, const std::vector<int>& descriptors = {});
+  template <class Answer, class Asked>
+  Answer call(Asked asked);
+  template <class Answer, class Asked>
+  Answer exchange(const Asked& request, const std::vector<int>& descriptors = {});
   JobRange submit(Submission submission, Submitter submitter, bool foreground);
   std::optional<Tally> watch(const JobRanges& jobs, const WaitOptions& options);
 

@@ -10,7 +10,9 @@
 #include <vector>
 
 #include "gpuherd/common/error.hpp"
-#include "gpuherd/common/wire/client_protocol.hpp"
+#include "gpuherd/common/jobs/job.hpp"
+#include "gpuherd/common/jobs/launch.hpp"
+#include "gpuherd/common/jobs/overview.hpp"
 
 namespace gpuherd {
 

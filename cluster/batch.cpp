@@ -6,6 +6,7 @@
 
 #include "gpuherd/cluster/launcher.hpp"
 #include "gpuherd/cluster/node.hpp"
+#include "gpuherd/cluster/temporary_queue.hpp"
 #include "gpuherd/common/devices/discovery.hpp"
 #include "gpuherd/common/overloaded.hpp"
 #include "gpuherd/common/posix/process.hpp"
@@ -40,6 +41,7 @@ void nap(Clock::duration quiet_for, int wake_on) {
 std::optional<std::vector<ClusterOutcome>> take_part_in_batch(
     const BatchOptions& options, const std::vector<std::string>& device_names) {
   spread_over_allocation(Environment::current());
+  const TemporaryQueue queue;
   Submitter submitter = Submitter::this_process();
   submitter.environment = without_launcher_variables(std::move(submitter.environment));
   const NodeOffer own_offer = offer_of_this_node(submitter.environment, device_names);
@@ -55,7 +57,7 @@ std::optional<std::vector<ClusterOutcome>> take_part_in_batch(
       std::visit(Overloaded{
                      [&](NodeOffer& offer) { head.on_offer(received->from, std::move(offer)); },
                      [&](JobReport& report) { head.on_report(received->from, std::move(report)); },
-                     [&](const Lead& lead) { node.emplace(lead, submitter); },
+                     [&](const Lead& lead) { node.emplace(queue.folder(), lead, submitter); },
                      [&](Assignment& assignment) {
                        if (node) node->start(std::move(assignment));
                      },
@@ -70,7 +72,7 @@ std::optional<std::vector<ClusterOutcome>> take_part_in_batch(
     head.advance();
     nap(Clock::now() - last_event, node ? node->fd() : -1);
   }
-  if (node) node->close();
+  if (node) node->await_other_jobs(options.on_notice);
   world.finish();
   return world.rank() == 0 ? std::optional(head.take_outcomes()) : std::nullopt;
 }

@@ -1,15 +1,12 @@
 #include "gpuherd/cluster/head.hpp"
 
 #include <algorithm>
-#include <ctime>
 #include <set>
 
-#include <fmt/chrono.h>
-
 #include "gpuherd/common/fail.hpp"
-#include "gpuherd/common/jobfile/command_checks.hpp"
-#include "gpuherd/common/jobfile/job_file.hpp"
 #include "gpuherd/common/text/strings.hpp"
+#include "gpuherd/jobfile/command_checks.hpp"
+#include "gpuherd/jobfile/job_file.hpp"
 
 namespace gpuherd {
 
@@ -44,25 +41,21 @@ void Head::choose_leaders() {
 }
 
 void Head::begin() {
-  submission_ = load_job_file(options_.job_file);
-  std::ranges::for_each(submission_.warnings, options_.on_notice);
-  std::ranges::for_each(check_commands(submission_.jobs, Environment::current()),
+  Submission submission = load_job_file(options_.job_file);
+  std::ranges::for_each(submission.warnings, options_.on_notice);
+  std::ranges::for_each(check_commands(submission.jobs, Environment::current()),
                         options_.on_notice);
-  Coordinator coordinator(submission_, nodes_);
-  const Journal& journal =
-      journal_.emplace(options_.record_folder, submission_.jobs, options_.resume);
-  for (JobId job{1}; job.value <= submission_.jobs.size(); ++job) {
-    if (const ClusterOutcome* earlier = journal.earlier_success(job))
-      coordinator.restore(job, *earlier);
-  }
+  auto queue = std::make_unique<BatchQueue>(std::move(submission), nodes_,
+                                            [this](std::size_t node, Assignment assignment) {
+                                              world_.send(leaders_[node], std::move(assignment));
+                                            });
+  queue->begin(options_.record_folder, options_.resume);
+  queue_ = std::move(queue);
   if (options_.resume) {
     options_.on_notice(fmt::format("resuming: {} done already; {} changed since",
-                                   counted(coordinator.tally()[JobState::succeeded], "job"),
-                                   with_commas(journal.outdated())));
+                                   counted(queue_->tally()[JobState::succeeded], "job"),
+                                   with_commas(queue_->outdated())));
   }
-  coordinator_.emplace(std::move(coordinator)).begin();
-  // A job's position may change between runs, and must not lead it to another job's log.
-  run_name_ = fmt::format("{:%Y%m%d-%H%M%S}", fmt::localtime(std::time(nullptr)));
   for (std::size_t node = 0; node < nodes_.size(); ++node) {
     Lead lead;
     for (const Device& device : nodes_[node].devices) lead.devices.push_back(device.identity());
@@ -70,54 +63,24 @@ void Head::begin() {
   }
 }
 
-void Head::assign(const Coordinator::Start& start, const KernelSource* kernel,
-                  const std::string& log) {
-  JobSpec job = submission_.jobs[start.job.value - 1];
-  job.after.clear();
-  job.retries = 0;
-  const std::vector<const Device*> devices = devices_for(nodes_[start.node], job);
-  if (!job.devices.empty() || devices.size() < nodes_[start.node].devices.size()) {
-    job.devices.resize(devices.size());
-    std::ranges::transform(devices, job.devices.begin(), &Device::identity);
-  }
-  Assignment assignment{start.job, {.groups = {{job.name, 1}}}};
-  if (auto* command = std::get_if<CommandWork>(&job.work)) {
-    command->on_behalf_of = {start.job, start.attempt, log};
-  }
-  if (kernel != nullptr) assignment.submission.kernels.push_back(*kernel);
-  assignment.submission.jobs.push_back(std::move(job));
-  world_.send(leaders_[start.node], std::move(assignment));
-}
-
 void Head::on_report(int rank, JobReport report) {
-  if (!coordinator_ || !journal_) return;
-  const std::size_t node = std::ranges::lower_bound(leaders_, rank) - leaders_.begin();
-  for (const JobId job : coordinator_->on_attempt_ended(node, std::move(report)))
-    journal_->record(coordinator_->outcome(job));
+  queue_->on_report(std::ranges::lower_bound(leaders_, rank) - leaders_.begin(), std::move(report));
 }
 
 void Head::advance() {
   bool done = !refusal_.empty();
-  if (coordinator_ && journal_) {
-    for (const Coordinator::Start& start : coordinator_->decide()) {
-      std::string& log = coordinator_->outcome(start.job).log;
-      const JobSpec& job = submission_.jobs[start.job.value - 1];
-      if (std::holds_alternative<CommandWork>(job.work)) {
-        log = fmt::format("{}/{}.{}.log", journal_->logs(), start.job.value, run_name_);
-      }
-      assign(start, coordinator_->kernel_of(job), log);
-    }
-    done = coordinator_->tally().unfinished() == 0;
-    journal_->sync(done);
-    if (!done) options_.on_progress(coordinator_->tally());
+  if (queue_) {
+    queue_->advance();
+    done = queue_->tally().unfinished() == 0;
+    if (!done) options_.on_progress(queue_->tally());
   }
   if (!done || std::exchange(finished_, true)) return;
   for (int rank = 0; rank < world_.size(); ++rank) world_.send(rank, Finish{});
 }
 
 std::vector<ClusterOutcome> Head::take_outcomes() {
-  if (!coordinator_) throw Error(refusal_);
-  return coordinator_->take_outcomes();
+  if (!queue_) throw Error(refusal_);
+  return queue_->take_outcomes();
 }
 
 }  // namespace gpuherd

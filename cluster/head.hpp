@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "gpuherd/cluster/journal.hpp"
+#include "gpuherd/cluster/batch_queue.hpp"
 #include "gpuherd/cluster/world.hpp"
 
 namespace gpuherd {
@@ -19,7 +19,7 @@ struct BatchOptions {
   std::function<void(const Tally&)> on_progress;
 };
 
-// Rank 0's second job: hands out the batch, and records what comes back.
+// Rank 0's second job: chooses the ranks that lead a node, and joins them to the batch's queue.
 class Head {
  public:
   Head(World& world, const BatchOptions& options) : world_(world), options_(options) {}
@@ -35,18 +35,13 @@ class Head {
  private:
   void choose_leaders();
   void begin();
-  void assign(const Coordinator::Start& start, const KernelSource* kernel, const std::string& log);
 
   World& world_;
   const BatchOptions& options_;
   std::map<int, NodeOffer> offers_;
   std::vector<int> leaders_;
   std::vector<NodeOffer> nodes_;
-  std::string run_name_;
-
-  Submission submission_;
-  std::optional<Coordinator> coordinator_;
-  std::optional<Journal> journal_;
+  std::unique_ptr<BatchQueue> queue_;
   std::string refusal_;
   bool finished_ = false;
 };

@@ -8,7 +8,8 @@
 #include <numeric>
 
 #include "gpuherd/common/fail.hpp"
-#include "gpuherd/common/jobfile/ordering.hpp"
+#include "gpuherd/common/jobs/ordering.hpp"
+#include "gpuherd/common/jobs/sibling_index.hpp"
 #include "gpuherd/common/limits.hpp"
 #include "gpuherd/common/overloaded.hpp"
 #include "gpuherd/common/posix/file.hpp"
@@ -50,7 +51,8 @@ std::string what_it_does(const JobSpec& job) {
   return shell_line(words);
 }
 
-std::vector<std::string> fingerprints_of(const std::vector<JobSpec>& jobs) {
+std::vector<std::string> fingerprints_of(const Submission& submission) {
+  const std::vector<JobSpec>& jobs = submission.jobs;
   std::vector<std::string> prints(jobs.size());
   // Jobs that do the same are told apart by their order.
   std::unordered_map<std::string, std::size_t> twins;
@@ -58,18 +60,23 @@ std::vector<std::string> fingerprints_of(const std::vector<JobSpec>& jobs) {
     prints[job] = digest(what_it_does(jobs[job]));
     prints[job] += std::to_string(twins[prints[job]]++);
   }
-  const Ordering ordering(jobs);
+  const Ordering ordering(submission);
+  SiblingIndex siblings(submission);
   std::vector<std::size_t> order(jobs.size());
   std::iota(order.begin(), order.end(), 0);
   std::ranges::sort(order, {}, [&](std::size_t job) { return ordering.rank(job); });
-  std::map<std::pair<std::size_t, std::size_t>, std::string> of_ranges;
+  std::map<Siblings, std::string> of_awaited;
   for (const std::size_t job : order) {
     for (const Dependency& dependency : jobs[job].after) {
-      const auto& [first, last] = std::get<Siblings>(dependency);
-      const auto [range, is_new] = of_ranges.try_emplace({first, last});
-      for (std::size_t member = first; is_new && member <= last; ++member)
-        range->second = digest(range->second + prints[member]);
-      prints[job] += range->second;
+      const auto [awaited, is_new] = of_awaited.try_emplace(std::get<Siblings>(dependency));
+      for (const Siblings& run :
+           is_new ? siblings.runs_of(awaited->first) : std::vector<Siblings>()) {
+        std::string of_run;
+        for (std::size_t member = run.first; member <= run.last; ++member)
+          of_run = digest(of_run + prints[member]);
+        awaited->second += of_run;
+      }
+      prints[job] += awaited->second;
     }
     prints[job] = digest(prints[job]);
   }
@@ -78,8 +85,8 @@ std::vector<std::string> fingerprints_of(const std::vector<JobSpec>& jobs) {
 
 }  // namespace
 
-Journal::Journal(const std::string& folder, const std::vector<JobSpec>& jobs, bool resume)
-    : folder_(folder), fingerprints_(fingerprints_of(jobs)) {
+Journal::Journal(const std::string& folder, const Submission& submission, bool resume)
+    : folder_(folder), fingerprints_(fingerprints_of(submission)) {
   make_folder(logs(), 0700);
   lock_ = open_file(folder + "/lock", O_RDWR | O_CREAT);
   // Some shared file systems have no locks, which is no reason to refuse.

@@ -5,10 +5,18 @@
 #include <unordered_map>
 #include <vector>
 
-#include "gpuherd/cluster/coordinator.hpp"
+#include "gpuherd/common/jobs/job.hpp"
+#include "gpuherd/common/jobs/report.hpp"
 #include "gpuherd/common/posix/fd.hpp"
 
 namespace gpuherd {
+
+struct ClusterOutcome {
+  JobReport report;
+  std::string host;
+  std::string log;
+  bool from_earlier_run = false;
+};
 
 // A batch's outcomes, one line each as they arrive, and its logs; docs/clusters.md has the format.
 // A job is known by a fingerprint of what it does and of what it waits for, so that one that has
@@ -16,7 +24,7 @@ namespace gpuherd {
 class Journal {
  public:
   // Without `resume`, an earlier record is moved aside.
-  Journal(const std::string& folder, const std::vector<JobSpec>& jobs, bool resume);
+  Journal(const std::string& folder, const Submission& submission, bool resume);
 
   // Null unless an earlier run finished this very job.
   [[nodiscard]] const ClusterOutcome* earlier_success(JobId job) const;

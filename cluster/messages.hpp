@@ -35,12 +35,16 @@ struct Lead {
 struct Assignment {
   JobId job;
   Submission submission;  // of that one job
+  bool fits_elsewhere = false;
 
-  static auto fields(auto& self) { return std::tie(self.job, self.submission); }
+  static auto fields(auto& self) {
+    return std::tie(self.job, self.submission, self.fits_elsewhere);
+  }
 };
 
 struct Finish {};
 
+// A JobReport in the state `queued` gives the job back.
 using ClusterMessage = std::variant<NodeOffer, Lead, Assignment, JobReport, Finish>;
 
 }  // namespace gpuherd

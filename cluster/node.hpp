@@ -1,6 +1,8 @@
 #pragma once
 
+#include <chrono>
 #include <deque>
+#include <functional>
 #include <unordered_map>
 #include <vector>
 
@@ -9,26 +11,36 @@
 
 namespace gpuherd {
 
-// One node's dispatcher for the length of a batch. It ends, with all that it runs, when this
-// process does, however that happens.
+// One node's dispatcher for the length of a batch.
 class Node {
  public:
-  Node(const Lead& lead, Submitter submitter);
+  Node(const StateFolder& folder, const Lead& lead, Submitter submitter);
 
   // Readable when `collect` may have something.
   [[nodiscard]] int fd() const { return connection_.channel.fd(); }
 
   void start(Assignment assignment);
-  // The jobs that have ended, under the ids that they were assigned with.
+  // The jobs that have ended or are given back, under the ids that they were assigned with.
   std::vector<JobReport> collect();
-  // Returns when nothing is left of it.
-  void close();
+  // For the jobs that others have submitted here, which would go with the dispatcher.
+  void await_other_jobs(const std::function<void(const std::string&)>& notify) const;
 
  private:
+  using Clock = std::chrono::steady_clock;
+
+  struct Asked {
+    JobId job;  // 0 for a request that is no submission
+    bool fits_elsewhere = false;
+  };
+
+  void give_back_waiting_jobs();
+
+  const StateFolder& folder_;
   Submitter submitter_;
   Connection connection_;
-  std::deque<JobId> unanswered_;
+  std::deque<Asked> unanswered_;
   std::unordered_map<JobId, JobId> assigned_ids_;
+  std::deque<std::pair<Clock::time_point, JobId>> start_by_;
 };
 
 }  // namespace gpuherd

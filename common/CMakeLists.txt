@@ -3,20 +3,17 @@ gpuherd_library(gpuherd_common
   arrays/other_formats.cpp arrays/output_file.cpp
   devices/device.cpp devices/device_nodes.cpp devices/discovery.cpp devices/identity.cpp
   devices/pci_address.cpp devices/probes.cpp devices/selection.cpp devices/visibility.cpp
-  jobfile/argument_reader.cpp jobfile/command_checks.cpp jobfile/file_checks.cpp
-  jobfile/job_file.cpp jobfile/job_reader.cpp jobfile/lines_file.cpp jobfile/ordering.cpp
-  jobfile/shell_call.cpp jobfile/shell_context.cpp jobfile/shell_text.cpp jobfile/sweep.cpp
-  jobs/command_outcome.cpp jobs/dependencies.cpp jobs/file_plan.cpp jobs/job.cpp
-  jobs/job_environment.cpp
-  jobs/kernel_needs.cpp jobs/kernel_source.cpp jobs/launch.cpp jobs/range_index.cpp jobs/ranges.cpp
-  jobs/record_file.cpp jobs/report.cpp
+  jobs/command_outcome.cpp jobs/file_plan.cpp jobs/job.cpp jobs/job_environment.cpp
+  jobs/kernel_needs.cpp jobs/kernel_source.cpp jobs/launch.cpp jobs/ordering.cpp jobs/ranges.cpp
+  jobs/record_file.cpp jobs/report.cpp jobs/sibling_index.cpp
   json/document.cpp json/reading.cpp
   posix/environment.cpp posix/file.cpp posix/mapping.cpp posix/process.cpp
   posix/process_limits.cpp posix/process_tree.cpp posix/socket.cpp
+  shell/shell_call.cpp shell/shell_context.cpp shell/shell_text.cpp
   text/encoding.cpp text/escape.cpp text/redraws.cpp text/strings.cpp text/units.cpp
   wire/channel.cpp wire/codec.cpp
   places.cpp settings.cpp version.cpp)
-target_include_directories(gpuherd_common SYSTEM PRIVATE ${BOOST_HEADERS})
+target_include_directories(gpuherd_common SYSTEM PRIVATE ${BOOST_HEADERS} ${RAPIDJSON_HEADERS})
 target_link_libraries(gpuherd_common
   PUBLIC fmt::fmt Threads::Threads ${CMAKE_DL_LIBS}
   PRIVATE $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)

@@ -26,6 +26,7 @@ class StateFolder {
   [[nodiscard]] std::string database() const { return path_ + "/queue.db"; }
   [[nodiscard]] std::string dispatcher_log() const { return path_ + "/dispatcher.log"; }
   [[nodiscard]] std::string keepers() const { return path_ + "/keepers"; }
+  [[nodiscard]] std::string keeper_count() const { return path_ + "/keepers.count"; }
   [[nodiscard]] std::string kernel_cache() const { return path_ + "/kernels"; }
   [[nodiscard]] std::string logs() const { return path_ + "/logs"; }
   [[nodiscard]] std::string log_of(JobId job) const;

@@ -1,27 +1,30 @@
 # Pure: no I/O and no clock.
 gpuherd_library(gpuherd_queue
   placement/command_scheduler.cpp placement/device_booking.cpp placement/device_choice.cpp
-  placement/eligibility.cpp placement/kernel_queue.cpp placement/placement.cpp
-  placement/rate_book.cpp placement/tile_events.cpp placement/tile_handout.cpp
-  placement/tile_sizing.cpp placement/usage.cpp placement/worker_track.cpp
-  queue/attempts.cpp queue/job_queue.cpp queue/nested_waits.cpp)
+  placement/eligibility.cpp placement/kernel_queue.cpp placement/node_scheduler.cpp
+  placement/placement.cpp placement/rate_book.cpp placement/tile_events.cpp
+  placement/tile_handout.cpp placement/tile_sizing.cpp placement/usage.cpp
+  placement/waiting_line.cpp placement/worker_track.cpp
+  queue/attempts.cpp queue/dependencies.cpp queue/job_queue.cpp queue/job_set.cpp
+  queue/nested_waits.cpp queue/range_index.cpp)
 target_link_libraries(gpuherd_queue PUBLIC gpuherd_common)
 
 gpuherd_library(gpuherd_store
-  store/job_rows.cpp store/ledger.cpp store/schema.cpp store/sqlite.cpp store/store.cpp)
+  store/job_rows.cpp store/ledger.cpp store/queries.cpp store/schema.cpp store/sqlite.cpp store/store.cpp)
 # CMake 4 has renamed the target.
 target_link_libraries(gpuherd_store PUBLIC gpuherd_common
   PRIVATE $<IF:$<TARGET_EXISTS:SQLite3::SQLite3>,SQLite3::SQLite3,SQLite::SQLite3>)
 
 # All that the simulation of crashes runs.
-gpuherd_library(gpuherd_job_loop server/admission.cpp server/job_lookup.cpp server/job_loop.cpp)
+gpuherd_library(gpuherd_job_loop
+  server/admission.cpp server/history.cpp server/job_lookup.cpp server/job_loop.cpp)
 target_link_libraries(gpuherd_job_loop PUBLIC gpuherd_queue gpuherd_store)
 
 gpuherd_program(gpuherd-dispatcher
   executors/buffer_executor.cpp executors/command_executor.cpp executors/file_executor.cpp
-  executors/keepers.cpp executors/workers.cpp
+  executors/keeper_records.cpp executors/keepers.cpp executors/strays.cpp executors/workers.cpp
   io/event_loop.cpp io/helper.cpp io/link.cpp io/log.cpp
-  server/dispatcher.cpp server/folder_lock.cpp server/gpu_monitor.cpp server/history.cpp
+  server/dispatcher.cpp server/folder_lock.cpp server/gpu_monitor.cpp
   server/masks.cpp server/pauses.cpp server/reports.cpp server/server.cpp server/session.cpp
   setup/setup.cpp main.cpp)
 target_include_directories(gpuherd-dispatcher SYSTEM PRIVATE ${BOOST_HEADERS})

@@ -1,4 +1,4 @@
-gpuherd_library(gpuherd_kernels square_root.cpp)
+gpuherd_library(gpuherd_kernels built_in.cpp)
 set(embedded "${CMAKE_CURRENT_SOURCE_DIR}/square_root.cl")
 target_compile_definitions(gpuherd_kernels PRIVATE "GPUHERD_OPENCL_SOURCE=\"${embedded}\"")
 
@@ -27,8 +27,11 @@ if(GPUHERD_HAS_CUDA)
   list(APPEND embedded "${fatbin}")
   target_compile_definitions(gpuherd_kernels PRIVATE
     "GPUHERD_FATBIN=\"${fatbin}\"" GPUHERD_LOWEST_ARCHITECTURE=${lowest})
+else()
+  file(CONFIGURE OUTPUT no.fatbin CONTENT "")
+  target_compile_definitions(gpuherd_kernels PRIVATE "GPUHERD_FATBIN=\"${CMAKE_CURRENT_BINARY_DIR}/no.fatbin\"")
 endif()
 
-set_source_files_properties(square_root.cpp PROPERTIES OBJECT_DEPENDS "${embedded}")
+set_source_files_properties(built_in.cpp PROPERTIES OBJECT_DEPENDS "${embedded}")
 # A compiler cache cannot see what the assembler includes.
 set_target_properties(gpuherd_kernels PROPERTIES CXX_COMPILER_LAUNCHER "")

@@ -6,7 +6,7 @@
 #define PASTE(a, b) a##b
 #define WITH_WIDTH(name, width) PASTE(name, width)
 
-kernel void square_roots(global const REAL* in, global REAL* out, ulong first, ulong count) {
+kernel void each_element(global const REAL* in, global REAL* out, ulong first, ulong count) {
   const ulong item = (ulong)get_global_id(1) * get_global_size(0) + get_global_id(0);
   if ((item + 1) * WIDTH <= count) {
     WITH_WIDTH(vstore, WIDTH)(sqrt(WITH_WIDTH(vload, WIDTH)(item, in)), item, out);

@@ -9,12 +9,25 @@ foreach(helper bind cluster cluster-mpich dispatcher keeper monitor top worker)
   endif()
 endforeach()
 
-foreach(library binding client common topology)
+foreach(library binding client common jobfile topology)
   set_target_properties(gpuherd_${library} PROPERTIES EXPORT_NAME ${library})
   install(TARGETS gpuherd_${library} EXPORT gpuherdTargets INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 endforeach()
-install(DIRECTORY ../client ../cluster ../common DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/gpuherd
-        FILES_MATCHING PATTERN *.hpp)
+# <gpuherd/gpuherd.hpp>, and all that it includes.
+set(headers ${CMAKE_INSTALL_INCLUDEDIR}/gpuherd)
+install(FILES ../client/gpuherd.hpp DESTINATION ${headers})
+foreach(header
+    client/client client/queue client/task cluster/binding cluster/rank_plan jobfile/job_file
+    common/arrays/dtype common/arrays/layout common/devices/api common/devices/device
+    common/devices/pci_address common/error common/ids common/jobs/argument common/jobs/built_in
+    common/jobs/job common/jobs/kernel_source common/jobs/launch common/jobs/overview
+    common/jobs/ranges common/jobs/report common/places common/posix/environment
+    common/posix/process_limits common/topology/topology)
+  get_filename_component(folder ${header} DIRECTORY)
+  install(FILES ../${header}.hpp DESTINATION ${headers}/${folder})
+endforeach()
+install(FILES ${PROJECT_BINARY_DIR}/include/jobfile/gpuherd/common/jobfile/job_file.hpp
+        DESTINATION ${headers}/common/jobfile)
 set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/gpuherd)
 install(EXPORT gpuherdTargets NAMESPACE gpuherd:: DESTINATION ${package_folder})
 write_basic_package_version_file(gpuherdConfigVersion.cmake COMPATIBILITY AnyNewerVersion)

@@ -5,7 +5,8 @@ gpuherd_program(gpuherd-tests
   support/main.cpp client/client_test.cpp
   common/devices_test.cpp common/formats_test.cpp common/job_file_test.cpp
   common/shell_text_test.cpp common/text_test.cpp
-  dispatcher/balance_test.cpp dispatcher/placement_test.cpp dispatcher/usage_test.cpp
+  dispatcher/balance_test.cpp dispatcher/crash_test.cpp dispatcher/placement_test.cpp
+  dispatcher/structures_test.cpp dispatcher/usage_test.cpp
   fuzz/targets_test.cpp
   kernels/grid_test.cpp worker/backend_test.cpp worker/engine_test.cpp worker/route_trial_test.cpp)
 if(GPUHERD_HAS_CUDA)
@@ -20,7 +21,8 @@ target_link_libraries(gpuherd-tests PRIVATE
   GTest::gmock GTest::gtest rapidcheck)
 add_dependencies(gpuherd-tests gpuherd)
 
-add_library(gpuherd_simulator STATIC simulator/simulator.cpp)
+add_library(gpuherd_simulator STATIC simulator/clients.cpp simulator/crashes.cpp
+  simulator/fake_executors.cpp simulator/simulator.cpp simulator/world.cpp)
 target_include_directories(gpuherd_simulator PUBLIC .)
 target_compile_options(gpuherd_simulator PRIVATE ${GPUHERD_WARNINGS})
 target_link_libraries(gpuherd_simulator PUBLIC gpuherd_job_loop)
@@ -29,10 +31,10 @@ add_library(gpuherd_fuzz_targets STATIC fuzz/main.cpp fuzz/targets.cpp)
 target_include_directories(gpuherd_fuzz_targets PUBLIC .)
 target_compile_definitions(gpuherd_fuzz_targets PRIVATE "GPUHERD_SOURCE=\"${PROJECT_SOURCE_DIR}\"")
 target_compile_options(gpuherd_fuzz_targets PRIVATE ${GPUHERD_WARNINGS} -O0)
-target_link_libraries(gpuherd_fuzz_targets PUBLIC gpuherd_common)
+target_link_libraries(gpuherd_fuzz_targets PUBLIC gpuherd_jobfile)
 if(CMAKE_CXX_FLAGS MATCHES fuzzer-no-link)
   gpuherd_program(gpuherd-fuzz $<TARGET_OBJECTS:gpuherd_fuzz_targets>)
-  target_link_libraries(gpuherd-fuzz PRIVATE gpuherd_common -fsanitize=fuzzer)
+  target_link_libraries(gpuherd-fuzz PRIVATE gpuherd_jobfile -fsanitize=fuzzer)
 endif()
 
 foreach(fake device_cgroup drivers opencl_driver)

@@ -94,7 +94,7 @@ class Backend : public Resource {
   virtual CompiledKernel compile(const KernelSource& source) = 0;
   // `block` 0 leaves the size of a block to the back end.
   virtual std::unique_ptr<Kernel> load(const CompiledKernel& compiled, std::uint32_t block) = 0;
-  virtual std::unique_ptr<Kernel> load_square_root(Dtype dtype) = 0;
+  virtual std::unique_ptr<Kernel> load_built_in(const std::string& name, Dtype dtype) = 0;
 
   virtual std::unique_ptr<Stream> make_stream() = 0;
   virtual std::unique_ptr<DeviceMemory> allocate(std::size_t bytes) = 0;

@@ -6,7 +6,7 @@ namespace gpuherd {
 
 const KernelLibrary::Entry& KernelLibrary::find(const Launch& launch,
                                                 const KernelSources& sources) {
-  if (launch.is_built_in()) return square_root(launch.element_type());
+  if (launch.is_built_in()) return built_in(launch.kernel, launch.element_type());
   auto known = users_.find(launch.kernel);
   if (known == users_.end()) {
     known = users_.emplace(launch.kernel, build(launch.kernel, sources.at(launch.kernel))).first;
@@ -15,12 +15,12 @@ const KernelLibrary::Entry& KernelLibrary::find(const Launch& launch,
   return known->second;
 }
 
-const KernelLibrary::Entry& KernelLibrary::square_root(Dtype dtype) {
-  Entry& entry = square_roots_[dtype];
+const KernelLibrary::Entry& KernelLibrary::built_in(const std::string& name, Dtype dtype) {
+  Entry& entry = built_ins_[dtype][name];
   if (entry.kernel) return entry;
   try {
     const Pulse::Deadline deadline = pulse_.expect_start();
-    std::unique_ptr<Kernel> loaded = backend_.load_square_root(dtype);
+    std::unique_ptr<Kernel> loaded = backend_.load_built_in(name, dtype);
     // A launch of no rows shows that the device works, and some drivers compile only then.
     const std::unique_ptr<DeviceMemory> nothing = backend_.allocate(1);
     const std::unique_ptr<Stream> stream = backend_.make_stream();

@@ -30,13 +30,13 @@ class KernelLibrary {
   void forget(const std::string& id) { users_.erase(id); }
 
  private:
-  const Entry& square_root(Dtype dtype);
+  const Entry& built_in(const std::string& name, Dtype dtype);
   Entry build(const std::string& id, const KernelSource& source);
 
   Backend& backend_;
   Pulse& pulse_;
   KernelCache cache_;
-  std::map<Dtype, Entry> square_roots_;
+  std::map<Dtype, std::map<std::string, Entry>> built_ins_;
   std::map<std::string, Entry> users_;
 };
 

@@ -5,8 +5,8 @@
 
 #include "gpuherd/common/arrays/dtype.hpp"
 #include "gpuherd/common/fail.hpp"
+#include "gpuherd/kernels/built_in.hpp"
 #include "gpuherd/kernels/grid.hpp"
-#include "gpuherd/kernels/square_root.hpp"
 
 namespace gpuherd {
 
@@ -27,9 +27,9 @@ class LaunchShape {
     return shape;
   }
 
-  static LaunchShape of_square_root(Dtype dtype, const GridLimits& largest) {
+  static LaunchShape of_built_in(Dtype dtype, const GridLimits& largest) {
     return {{std::min(kDefaultBlock, largest.block), largest.most_x, largest.most_y},
-            kSquareRootBytesPerThread / size_of(dtype)};
+            kBuiltInBytesPerThread / size_of(dtype)};
   }
 
   // The threads of a block may work together, so a launch begins at a multiple of this.

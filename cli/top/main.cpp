@@ -135,7 +135,8 @@ class Top {
   JobRange chosen_;
 };
 
-int top_command(const Call& /*call*/) {
+int top_command(CommandLine& line) {
+  line.parse();
   if (!is_terminal(stdin) || !is_terminal(stdout))
     fail("top needs a terminal; scripts can use `gpuherd status --json`");
   Queue queue;
@@ -151,6 +152,5 @@ int top_command(const Call& /*call*/) {
 
 int main(int argc, char** argv) {
   using namespace gpuherd;
-  return run_program(argc, argv,
-                     {{"top", "Watch devices and jobs live", top_command, [](Options&, Call&) {}}});
+  return run_program(argc, argv, {{"top", "Watch devices and jobs live", top_command}});
 }

@@ -66,9 +66,9 @@ class Planner {
     if (elementwise) {
       if (layout.dtype == Dtype::float16) {
         fail(
-            "{} holds float16, and sqrt takes float32, float64 or integers; convert it with "
+            "{} holds float16, and {} takes float32, float64 or integers; convert it with "
             ".astype(\"float32\")",
-            name);
+            name, plan_.launch.kernel);
       }
       if (kind_of(layout.dtype) != 'f') array.dtype = Dtype::float64;
     } else if (!layout.shape.empty()) {

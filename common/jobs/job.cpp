@@ -5,6 +5,7 @@
 #include <fmt/core.h>
 
 #include "gpuherd/common/fail.hpp"
+#include "gpuherd/common/jobs/built_in.hpp"
 #include "gpuherd/common/limits.hpp"
 #include "gpuherd/common/posix/file.hpp"
 #include "gpuherd/common/text/escape.hpp"
@@ -49,7 +50,7 @@ std::string describe(const JobSpec& job) {
       inputs.push_back(counted(sequence->count, "number"));
     }
   }
-  return fmt::format("{}({}) -> {}", work.kernel == kSquareRoot ? "sqrt" : "kernel",
+  return fmt::format("{}({}) -> {}", find_built_in(work.kernel) != nullptr ? work.kernel : "kernel",
                      join(inputs, ", "), join(outputs, ", "));
 }
 

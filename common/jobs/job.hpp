@@ -19,7 +19,7 @@
 namespace gpuherd {
 
 struct KernelWork {
-  std::string kernel;  // kSquareRoot, or the id of a KernelSource
+  std::string kernel;  // a built-in kernel's name, or the id of a KernelSource
   std::vector<Argument> arguments;
   std::optional<Api> api;
   std::uint64_t size_hint = 0;  // bytes, where known at submission
@@ -61,11 +61,14 @@ struct CommandWork {
 struct Siblings {
   std::uint64_t first = 0;
   std::uint64_t last = 0;
+  std::string name;  // if given, only those that have this name or are in a group of this name
 
-  static auto fields(auto& self) { return std::tie(self.first, self.last); }
+  auto operator<=>(const Siblings&) const = default;
+  static auto fields(auto& self) { return std::tie(self.first, self.last, self.name); }
 };
 
-// A string is an id, a range of ids or a name in the queue. Stored jobs hold only JobRanges.
+// A string is an id, a range of ids or a name in the queue. Stored jobs hold only
+// JobRanges, and Siblings that have a name and count in ids.
 using Dependency = std::variant<Siblings, std::string, JobRange>;
 
 struct JobSpec {

@@ -7,7 +7,7 @@ namespace gpuherd {
 namespace {
 
 constexpr const char* kQueue = "GPUHERD_JOB_QUEUE";
-constexpr const char* kId = "GPUHERD_JOB_ID";
+constexpr const char* kKey = "GPUHERD_JOB_KEY";
 constexpr const char* kDepth = "GPUHERD_JOB_DEPTH";
 constexpr const char* kOwnMask = "GPUHERD_JOB_MASK";
 constexpr const char* kSubmittersMask = "GPUHERD_SUBMITTER_MASK";
@@ -19,15 +19,24 @@ std::string mask_as_text(const Environment& environment) {
 std::uint64_t number_in(const Environment& environment, const char* name,
                         const StateFolder& queue) {
   if (environment.get(kQueue) != queue.path()) return 0;
-  return parse_digits(environment.get(name).value_or("")).value_or(0);
+  return parse_digits(split(environment.get(name).value_or(""), ':').front()).value_or(0);
 }
 
 }  // namespace
 
-void mark_as_job(Environment& job, const Environment& submitter, const StateFolder& queue, JobId id,
-                 std::uint32_t attempt) {
+std::string job_key(JobId job, const std::string& submission_token) {
+  return std::to_string(job.value) + ":" + digest(submission_token);
+}
+
+std::string job_key_in(const Environment& environment) {
+  return environment.get(kKey).value_or("");
+}
+
+void mark_as_job(Environment& job, const Environment& submitter, const StateFolder& queue,
+                 const std::string& key, JobId id, std::uint32_t attempt) {
   job.set(kQueue, queue.path());
-  job.set(kId, std::to_string(id.value));
+  job.set(kKey, key);
+  job.set("GPUHERD_JOB_ID", std::to_string(id.value));
   job.set("GPUHERD_ATTEMPT", std::to_string(attempt));
   job.set(kDepth, std::to_string(nesting_depth(submitter, queue) + 1));
   job.set(kOwnMask, digest(mask_as_text(job)));
@@ -35,7 +44,7 @@ void mark_as_job(Environment& job, const Environment& submitter, const StateFold
 }
 
 JobId enclosing_job(const Environment& environment, const StateFolder& queue) {
-  return {number_in(environment, kId, queue)};
+  return {number_in(environment, kKey, queue)};
 }
 
 std::uint32_t nesting_depth(const Environment& environment, const StateFolder& queue) {

@@ -13,20 +13,19 @@ KernelNeeds KernelNeeds::of(const KernelSource* source, std::optional<Api> api) 
 KernelNeeds KernelNeeds::of(const Launch& launch, const KernelSource* source,
                             std::optional<Api> api) {
   KernelNeeds needs = of(source, api);
-  if (launch.is_built_in()) needs.square_root_of = launch.element_type();
+  if (launch.is_built_in()) needs.computes_in = launch.element_type();
   return needs;
 }
 
 const DeviceView* KernelNeeds::view_on(const Device& device) const {
   const DeviceView* view = cuda ? device.view_for(Api::cuda) : nullptr;
   if (view == nullptr && opencl) view = device.view_for(Api::opencl);
-  return view != nullptr && (square_root_of != Dtype::float64 || view->has_float64) ? view
-                                                                                    : nullptr;
+  return view != nullptr && (computes_in != Dtype::float64 || view->has_float64) ? view : nullptr;
 }
 
 bool KernelNeeds::is_exact_on(const Device& device) const {
   const DeviceView* view = view_on(device);
-  return view != nullptr && (square_root_of != Dtype::float32 || view->rounds_float32_correctly);
+  return view != nullptr && (computes_in != Dtype::float32 || view->rounds_float32_correctly);
 }
 
 }  // namespace gpuherd

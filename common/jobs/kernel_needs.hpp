@@ -11,10 +11,9 @@ namespace gpuherd {
 struct KernelNeeds {
   bool cuda = true;
   bool opencl = true;
-  std::optional<Dtype> square_root_of;
+  std::optional<Dtype> computes_in;  // known of a built-in kernel only
 
-  // `source` is null for the built-in kernel. The first is for a job whose arrays are not known
-  // yet.
+  // `source` is null for a built-in kernel. The first is for a job whose arrays are not known yet.
   static KernelNeeds of(const KernelSource* source, std::optional<Api> api);
   static KernelNeeds of(const Launch& launch, const KernelSource* source, std::optional<Api> api);
 

@@ -11,7 +11,7 @@
 
 namespace gpuherd {
 
-// Stands for the built-in kernel wherever the id of a KernelSource can.
+// A built-in kernel's name can stand wherever the id of a KernelSource can.
 inline constexpr std::string_view kSquareRoot = "sqrt";
 
 struct KernelCode {

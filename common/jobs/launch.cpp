@@ -16,7 +16,7 @@ const BoundArray& first_split_array(const Launch& launch) {
   fail("a kernel needs at least one \"out\" array");
 }
 
-void check_square_root(const Launch& launch) {
+void check_built_in(const Launch& launch) {
   const Dtype dtype = launch.element_type();
   const auto fits = [&](std::size_t position, Role role) {
     const auto* array = std::get_if<BoundArray>(&launch.arguments[position]);
@@ -25,7 +25,7 @@ void check_square_root(const Launch& launch) {
   };
   if (launch.arguments.size() != 2 || !fits(0, Role::in) || !fits(1, Role::out) ||
       (dtype != Dtype::float32 && dtype != Dtype::float64)) {
-    fail("sqrt takes one input and one output, both float32 or both float64");
+    fail("{} takes one input and one output, both float32 or both float64", launch.kernel);
   }
 }
 
@@ -80,7 +80,7 @@ void check_launch(const Launch& launch) {
     }
   }
   if (!writes) fail("a kernel needs at least one \"out\" array");
-  if (launch.is_built_in()) check_square_root(launch);
+  if (launch.is_built_in()) check_built_in(launch);
 }
 
 }  // namespace gpuherd

@@ -1,21 +1,24 @@
 #pragma once
 
+#include <chrono>
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <tuple>
 #include <vector>
 
 #include "gpuherd/common/jobs/argument.hpp"
+#include "gpuherd/common/jobs/built_in.hpp"
 #include "gpuherd/common/jobs/kernel_source.hpp"
 
 namespace gpuherd {
 
 // A kernel with its arguments, whether those lie in files or in shared buffers.
 struct Launch {
-  std::string kernel;  // kSquareRoot, or the id of a KernelSource
+  std::string kernel;  // a built-in kernel's name, or the id of a KernelSource
   std::vector<BoundArgument> arguments;
 
-  [[nodiscard]] bool is_built_in() const { return kernel == kSquareRoot; }
+  [[nodiscard]] bool is_built_in() const { return find_built_in(kernel) != nullptr; }
   // Both take the first array that is split.
   [[nodiscard]] std::uint64_t rows() const;
   [[nodiscard]] Dtype element_type() const;
@@ -35,5 +38,18 @@ struct Launch {
 
 // Throws unless the arrays can be split into tiles together.
 void check_launch(const Launch& launch);
+
+struct RunOnBuffers {
+  Ticket ticket;
+  Launch launch;
+  std::vector<std::string> devices;
+  std::optional<Api> api;
+  std::int32_t priority = 0;
+  std::optional<std::chrono::milliseconds> timeout;
+
+  static auto fields(auto& self) {
+    return std::tie(self.ticket, self.launch, self.devices, self.api, self.priority, self.timeout);
+  }
+};
 
 }  // namespace gpuherd

@@ -34,4 +34,17 @@ bool any_contains(const JobRanges& ranges, JobId job) {
   return range != ranges.end() && range->contains(job);
 }
 
+JobRanges without(const JobRanges& ranges, const JobRanges& holes) {
+  JobRanges left;
+  for (JobRange range : ranges) {
+    for (auto hole = std::ranges::lower_bound(holes, range.first, {}, &JobRange::last);
+         hole != holes.end() && hole->first <= range.last; ++hole) {
+      if (range.first < hole->first) left.push_back({range.first, {hole->first.value - 1}});
+      range.first = {hole->last.value + 1};
+    }
+    if (range.first <= range.last) left.push_back(range);
+  }
+  return left;
+}
+
 }  // namespace gpuherd

@@ -15,8 +15,9 @@ JobRanges merge_ranges(JobRanges ranges);
 // Ids in any order, as few ranges.
 JobRanges to_ranges(const std::vector<JobId>& jobs);
 
-// For both, `ranges` must have been merged.
+// For all of these, the ranges must have been merged.
 std::uint64_t count_jobs(const JobRanges& ranges);
 bool any_contains(const JobRanges& ranges, JobId job);
+JobRanges without(const JobRanges& ranges, const JobRanges& holes);
 
 }  // namespace gpuherd

@@ -4,6 +4,7 @@
 #include <pwd.h>
 #include <unistd.h>
 
+#include <ctime>
 #include <unordered_map>
 
 #include "gpuherd/common/fail.hpp"
@@ -23,6 +24,7 @@ std::optional<ProcessEntry> look_up_process(pid_t pid) {
   }
   // The name before these fields may itself hold spaces and brackets.
   const std::vector<std::string> fields = split(trim(line.substr(line.rfind(')') + 1)), ' ');
+  constexpr int kThreadsField = 17;
   constexpr std::size_t kStartField = 19;
   if (fields.size() <= kStartField) return std::nullopt;
   const std::chrono::milliseconds started(parse_digits(fields[kStartField]).value_or(0) * 1000 /
@@ -30,15 +32,34 @@ std::optional<ProcessEntry> look_up_process(pid_t pid) {
   const auto pid_in = [&](int field) {
     return static_cast<pid_t>(parse_digits(fields[field]).value_or(0));
   };
-  return ProcessEntry{pid, pid_in(1), pid_in(3), fields[0] == "Z", started};
+  const std::size_t name_at = line.find('(') + 1;
+  return ProcessEntry{pid,
+                      pid_in(1),
+                      pid_in(3),
+                      fields[0] == "Z",
+                      started,
+                      line.substr(name_at, line.rfind(')') - name_at),
+                      static_cast<std::uint32_t>(pid_in(kThreadsField))};
+}
+
+std::chrono::milliseconds time_since_boot() {
+  timespec now{};
+  clock_gettime(CLOCK_BOOTTIME, &now);
+  return std::chrono::seconds(now.tv_sec) + std::chrono::milliseconds(now.tv_nsec / 1'000'000);
+}
+
+std::vector<pid_t> list_pids() {
+  std::vector<pid_t> pids;
+  for (const std::string& name : list_folder("/proc")) {
+    if (const auto pid = parse_digits(name)) pids.push_back(static_cast<pid_t>(*pid));
+  }
+  return pids;
 }
 
 std::vector<ProcessEntry> list_processes() {
   std::vector<ProcessEntry> processes;
-  for (const std::string& name : list_folder("/proc")) {
-    const auto pid = parse_digits(name);
-    const auto entry = pid ? look_up_process(static_cast<pid_t>(*pid)) : std::nullopt;
-    if (entry) processes.push_back(*entry);
+  for (const pid_t pid : list_pids()) {
+    if (const auto entry = look_up_process(pid)) processes.push_back(*entry);
   }
   return processes;
 }

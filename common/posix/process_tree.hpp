@@ -16,8 +16,15 @@ struct ProcessEntry {
   pid_t session = 0;
   bool zombie = false;
   std::chrono::milliseconds started{};  // since the machine booted
+  std::string name;                     // cut to 15 bytes
+  std::uint32_t threads = 0;            // the first may be a zombie while others run
+
+  [[nodiscard]] bool has_ended() const { return zombie && threads <= 1; }
 };
 
+std::chrono::milliseconds time_since_boot();
+
+std::vector<pid_t> list_pids();
 std::optional<ProcessEntry> look_up_process(pid_t pid);
 std::vector<ProcessEntry> list_processes();
 std::vector<pid_t> descendants_of(pid_t ancestor);

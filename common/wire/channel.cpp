@@ -120,7 +120,11 @@ bool Channel::fill(Wait wait) {
     std::memmove(inbox_.data(), inbox_.data() + read_from_, read_to_ - read_from_);
     read_to_ -= std::exchange(read_from_, 0);
   }
-  if (read_to_ == inbox_.size() || (was_full && inbox_.size() < kLargeBuffer / 4)) {
+  if (read_to_ == inbox_.size() && read_to_ >= kLargeBuffer && next_frame_bytes() > read_to_) {
+    // Only addresses are reserved, which spares copying the frame as it grows.
+    inbox_.reserve(next_frame_bytes());
+    inbox_.resize(std::min(read_to_ + kLargeBuffer, next_frame_bytes()));
+  } else if (read_to_ == inbox_.size() || (was_full && inbox_.size() < kLargeBuffer / 4)) {
     inbox_.resize(std::max(kSmallBuffer, 2 * inbox_.size()));
   }
 
@@ -138,15 +142,28 @@ bool Channel::fill(Wait wait) {
   return true;
 }
 
-std::optional<std::string_view> Channel::next_frame() {
+std::size_t Channel::next_frame_bytes() const {
   FrameLength length = 0;
-  if (read_to_ - read_from_ < sizeof length) return std::nullopt;
+  if (read_to_ - read_from_ < sizeof length) return 0;
   std::memcpy(&length, &inbox_[read_from_], sizeof length);
   if (length > kMaxMessageBytes) fail_too_large();
-  if (read_to_ - read_from_ - sizeof length < length) return std::nullopt;
-  const std::string_view frame(inbox_.data() + read_from_ + sizeof length, length);
-  read_from_ += sizeof length + length;
-  return frame;
+  return sizeof length + length;
+}
+
+std::optional<std::string_view> Channel::next_frame() {
+  const std::size_t bytes = next_frame_bytes();
+  if (bytes == 0 || read_to_ - read_from_ < bytes) return std::nullopt;
+  const std::string_view frame(inbox_.data() + std::exchange(read_from_, read_from_ + bytes),
+                               bytes);
+  return frame.substr(sizeof(FrameLength));
+}
+
+// `fill` ends the buffer with such a frame.
+std::optional<std::vector<char>> Channel::take_large_frame() {
+  if (read_from_ != 0 || read_to_ <= kLargeBuffer || next_frame_bytes() != read_to_)
+    return std::nullopt;
+  inbox_.resize(std::exchange(read_to_, 0));
+  return std::exchange(inbox_, {});
 }
 
 void Channel::release_large_inbox() {

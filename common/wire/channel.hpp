@@ -57,6 +57,14 @@ class Channel {
     return message;
   }
 
+  // The next frame if it is complete and takes long to decode.
+  std::optional<std::vector<char>> take_large_frame();
+  template <class Message>
+  static Message decode_frame(const std::vector<char>& frame) {
+    return decode<Message>(
+        std::string_view(frame.data(), frame.size()).substr(sizeof(std::uint32_t)));
+  }
+
   template <class Message>
   Message receive() {
     while (true) {
@@ -76,6 +84,8 @@ class Channel {
 
   std::size_t begin_frame();
   void end_frame(std::size_t start, std::span<const int> descriptors);
+  // With its length; 0 while that is not known.
+  [[nodiscard]] std::size_t next_frame_bytes() const;
   std::optional<std::string_view> next_frame();
   void release_large_inbox();
 

@@ -9,31 +9,14 @@
 #include <variant>
 #include <vector>
 
-#include "gpuherd/common/devices/device.hpp"
 #include "gpuherd/common/jobs/job.hpp"
 #include "gpuherd/common/jobs/launch.hpp"
+#include "gpuherd/common/jobs/overview.hpp"
 #include "gpuherd/common/jobs/report.hpp"
 
 namespace gpuherd {
 
-// Raised when a client comes to rely on something that earlier dispatchers lack.
-inline constexpr std::uint32_t kProtocolVersion = 2;
-
 // Replies
-
-struct Welcome {
-  std::uint32_t protocol = kProtocolVersion;
-  std::string version;
-  std::int32_t pid = 0;
-  std::vector<std::string> notices;
-  bool paused = false;
-  std::vector<std::string> denied_nodes;  // the GPUs that its device cgroup keeps from it
-
-  static auto fields(auto& self) {
-    return std::tie(self.protocol, self.version, self.pid, self.notices, self.paused,
-                    self.denied_nodes);
-  }
-};
 
 // Can stand in for any reply.
 struct Refused {
@@ -49,71 +32,11 @@ struct Affected {
   static auto fields(auto& self) { return std::tie(self.jobs); }
 };
 
-struct Progress {
-  Tally tally;
-  std::uint64_t thousandths_running = 0;  // the finished part of the running kernel jobs, summed
-  std::string obstacle;                   // why a job waits, while none of them runs
-
-  static auto fields(auto& self) {
-    return std::tie(self.tally, self.thousandths_running, self.obstacle);
-  }
-};
-
 struct JobPage {
   std::vector<JobReport> jobs;
   JobRanges remaining;
 
   static auto fields(auto& self) { return std::tie(self.jobs, self.remaining); }
-};
-
-struct DeviceStatus {
-  Device device;
-  std::optional<std::int32_t> worker_pid;
-  bool paused = false;
-  std::string set_aside;  // the reason, if so
-  std::vector<JobId> jobs;
-  std::uint64_t reserved_bytes = 0;
-  // Known where NVML is.
-  std::optional<std::uint64_t> our_bytes;
-  std::optional<std::uint64_t> foreign_bytes;
-  std::optional<std::uint32_t> load_percent;
-  std::optional<std::uint32_t> celsius;
-
-  [[nodiscard]] std::string state() const {
-    if (!set_aside.empty()) return "set aside";
-    if (paused) return "paused";
-    return jobs.empty() ? "idle" : "busy";
-  }
-
-  static auto fields(auto& self) {
-    return std::tie(self.device, self.worker_pid, self.paused, self.set_aside, self.jobs,
-                    self.reserved_bytes, self.our_bytes, self.foreign_bytes, self.load_percent,
-                    self.celsius);
-  }
-};
-
-struct GroupStatus {
-  JobRange jobs;
-  std::string name;
-  Tally tally;
-  // All of a small group. Of a large one, those that run and the first in each other state.
-  std::vector<JobReport> examples;
-
-  static auto fields(auto& self) {
-    return std::tie(self.jobs, self.name, self.tally, self.examples);
-  }
-};
-
-struct Overview {
-  bool paused = false;
-  std::vector<DeviceStatus> devices;
-  std::vector<GroupStatus> groups;
-  Tally tally;
-  std::vector<std::string> problems;
-
-  static auto fields(auto& self) {
-    return std::tie(self.paused, self.devices, self.groups, self.tally, self.problems);
-  }
 };
 
 struct BufferJobEnded {
@@ -132,26 +55,6 @@ struct Stopped {
   Tally left;
 
   static auto fields(auto& self) { return std::tie(self.left); }
-};
-
-struct TileSpan {
-  JobId job;  // 0 for one on buffers
-  std::string device;
-  std::uint64_t first = 0;
-  std::uint64_t count = 0;
-  std::int64_t started_at = 0;
-  std::int64_t finished_at = 0;
-
-  static auto fields(auto& self) {
-    return std::tie(self.job, self.device, self.first, self.count, self.started_at,
-                    self.finished_at);
-  }
-};
-
-struct TileHistory {
-  std::vector<TileSpan> tiles;
-
-  static auto fields(auto& self) { return std::tie(self.tiles); }
 };
 
 using Reply = std::variant<Welcome, Refused, Affected, Progress, JobPage, Overview, BufferJobEnded,
@@ -186,17 +89,6 @@ struct Attach {
   static auto fields(auto& self) { return std::tie(self.job); }
 };
 
-struct Select {
-  // `failed` includes the lost. A foreground command's failure was its caller's to deal with.
-  // `awaitable` are the unfinished, without those that cannot end before the client's own job does.
-  enum class Scope : std::uint8_t { all, unfinished, failed, failed_in_background, awaitable };
-
-  std::vector<std::string> names;  // ids, ranges or names
-  Scope scope = Scope::all;        // applies where there are no names
-
-  static auto fields(auto& self) { return std::tie(self.names, self.scope); }
-};
-
 // Answered by Progress, the last of which has no unfinished jobs.
 struct WatchJobs {
   JobRanges jobs;
@@ -220,8 +112,9 @@ struct GetOverview {
 
 struct Cancel {
   JobRanges jobs;
+  bool only_queued = false;
 
-  static auto fields(auto& self) { return std::tie(self.jobs); }
+  static auto fields(auto& self) { return std::tie(self.jobs, self.only_queued); }
 };
 
 struct Retry {
@@ -243,14 +136,6 @@ struct SetPaused {
   static auto fields(auto& self) { return std::tie(self.paused, self.devices); }
 };
 
-struct Stop {
-  enum class Mode : std::uint8_t { leave_running, drain, cancel };
-
-  Mode mode = Mode::leave_running;
-
-  static auto fields(auto& self) { return std::tie(self.mode); }
-};
-
 // Comes with a memfd whose size is sealed.
 struct ShareBuffer {
   ShareId buffer;
@@ -270,19 +155,6 @@ struct DefineKernel {
   static auto fields(auto& self) { return std::tie(self.source); }
 };
 
-struct RunOnBuffers {
-  Ticket ticket;
-  Launch launch;
-  std::vector<std::string> devices;
-  std::optional<Api> api;
-  std::int32_t priority = 0;
-  std::optional<std::chrono::milliseconds> timeout;
-
-  static auto fields(auto& self) {
-    return std::tie(self.ticket, self.launch, self.devices, self.api, self.priority, self.timeout);
-  }
-};
-
 struct CancelTicket {
   Ticket ticket;
 
@@ -291,9 +163,9 @@ struct CancelTicket {
 
 struct GetTiles {};
 
-// The dispatcher is this client's alone. It sends a JobPage whenever jobs end, and when the
-// connection closes it cancels all jobs, removes its own files and leaves.
-struct Own {};
+// The jobs that this client submits from now on are tied to it: it gets a JobPage whenever some of
+// them end, and they are cancelled if the connection closes.
+struct Follow {};
 
 // The failed and lost jobs that bear one of these names, but that the name no longer stands for.
 struct SelectPassedOver {
@@ -305,6 +177,6 @@ struct SelectPassedOver {
 using Request =
     std::variant<Hello, Submit, Attach, Select, WatchJobs, GetJobs, GetOverview, Cancel, Retry,
                  Clean, SetPaused, Stop, ShareBuffer, ReleaseBuffer, DefineKernel, RunOnBuffers,
-                 CancelTicket, GetTiles, Own, SelectPassedOver>;
+                 CancelTicket, GetTiles, Follow, SelectPassedOver>;
 
 }  // namespace gpuherd

@@ -25,6 +25,8 @@ struct Attempt {
   static auto fields(auto& self) { return std::tie(self.job, self.number); }
 };
 
+struct KeeperRecord;
+
 struct RunCommand {
   Attempt attempt;
   std::vector<std::string> arguments;
@@ -39,11 +41,16 @@ struct RunCommand {
   std::optional<ProcessLimits> limits;
   bool awaits_leftovers = false;  // the command lasts as long as any of its processes
   std::int32_t caller_pid = 0;    // the command is ended when this process ends
+  std::string job_key;
+  std::vector<std::string> devices;
+
+  [[nodiscard]] KeeperRecord record_for(std::int32_t keeper, std::chrono::milliseconds now) const;
 
   static auto fields(auto& self) {
     return std::tie(self.attempt, self.arguments, self.environment, self.folder, self.umask,
                     self.log, self.most_log_bytes, self.timeout, self.kill_grace,
-                    self.most_open_files, self.limits, self.awaits_leftovers, self.caller_pid);
+                    self.most_open_files, self.limits, self.awaits_leftovers, self.caller_pid,
+                    self.job_key, self.devices);
   }
 };
 
@@ -90,10 +97,18 @@ struct KeeperRecord {
   Attempt attempt;
   std::optional<CommandEnded> outcome;
   std::chrono::milliseconds started{};  // since the machine booted
+  std::string job_key;
+  std::vector<std::string> devices;  // until there is an outcome, which needs the room
 
   static auto fields(auto& self) {
-    return std::tie(self.keeper_pid, self.attempt, self.outcome, self.started);
+    return std::tie(self.keeper_pid, self.attempt, self.outcome, self.started, self.job_key,
+                    self.devices);
   }
 };
+
+inline KeeperRecord RunCommand::record_for(std::int32_t keeper,
+                                           std::chrono::milliseconds now) const {
+  return {keeper, attempt, {}, now, job_key, devices};
+}
 
 }  // namespace gpuherd

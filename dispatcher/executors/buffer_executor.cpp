@@ -88,7 +88,7 @@ void BufferExecutor::run(Client& client, RunOnBuffers request) {
     const KernelRequest work = kernel_request(
         run.launch, run.needs, kernel_devices(devices, allowed, run.needs), request.timeout);
 
-    const WorkId id = events_.new_work_id();
+    const WorkId id = events_.new_work_ids(1);
     workers_.add_job(
         id, jobs_.emplace(id, Job{&client, request.ticket, std::move(run)}).first->second.run);
     client.jobs_.emplace(request.ticket, id);

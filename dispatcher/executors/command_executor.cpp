@@ -3,9 +3,9 @@
 #include <algorithm>
 
 #include "gpuherd/common/devices/visibility.hpp"
-#include "gpuherd/common/jobfile/shell_call.hpp"
 #include "gpuherd/common/jobs/command_outcome.hpp"
 #include "gpuherd/common/jobs/job_environment.hpp"
+#include "gpuherd/common/shell/shell_call.hpp"
 #include "gpuherd/common/text/strings.hpp"
 #include "gpuherd/dispatcher/io/log.hpp"
 
@@ -51,8 +51,18 @@ void CommandExecutor::start(AttemptId attempt, const Start& order, JobDescriptio
 
 void CommandExecutor::resume(AttemptId attempt, const Resume& order, JobDescription job) {
   const Attempt named{job.id, attempt.number};
-  running_[job.id] = {named, keepers_.take_over(named, order.rebooted), order.devices,
-                      std::get<CommandWork>(job.spec.work).memory, attempt.work};
+  const KeeperRecord wanted{.attempt = named,
+                            .job_key = job_key(job.id, job.origin->token),
+                            .devices = ids_of(order.devices)};
+  running_[job.id] = {named, keepers_.take_over(wanted, job.spec.timeout, order.rebooted),
+                      order.devices, std::get<CommandWork>(job.spec.work).memory, attempt.work};
+}
+
+std::vector<std::string> CommandExecutor::ids_of(const std::vector<DeviceIndex>& devices) const {
+  std::vector<std::string> ids(devices.size());
+  std::ranges::transform(devices, ids.begin(),
+                         [&](DeviceIndex device) { return setup_.devices[device].id; });
+  return ids;
 }
 
 RunCommand CommandExecutor::prepare(Attempt attempt, const Start& order,
@@ -67,17 +77,16 @@ RunCommand CommandExecutor::prepare(Attempt attempt, const Start& order,
     const std::size_t equals = entry.find('=');
     environment.set(entry.substr(0, equals), entry.substr(equals + 1));
   }
-  std::vector<const Device*> devices;
-  std::vector<std::string> ids;
-  ids.reserve(order.devices.size());
-  for (const DeviceIndex device : order.devices)
-    ids.push_back(devices.emplace_back(&setup.devices[device])->id);
+  std::vector<const Device*> devices(order.devices.size());
+  std::ranges::transform(order.devices, devices.begin(),
+                         [&](DeviceIndex device) { return &setup.devices[device]; });
   show_only(environment, devices, setup.settings.device_uuids);
 
-  environment.set("GPUHERD_DEVICES", join(ids, ","));
+  environment.set("GPUHERD_DEVICES", join(ids_of(order.devices), ","));
+  const std::string key = job_key(job.id, origin->token);
   const BatchIdentity identity = work.on_behalf_of.value_or(
       BatchIdentity{job.id, attempt.number, setup.folder.log_of(job.id)});
-  mark_as_job(environment, origin->submitter.environment, setup.folder, identity.job,
+  mark_as_job(environment, origin->submitter.environment, setup.folder, key, identity.job,
               identity.attempt);
   ShellCall call = call_for(work);
   return {.attempt = attempt,
@@ -90,7 +99,9 @@ RunCommand CommandExecutor::prepare(Attempt attempt, const Start& order,
           .timeout = spec.timeout,
           .kill_grace = setup.settings.kill_grace,
           .limits = origin->submitter.limits.value_or(setup.inherited_limits),
-          .awaits_leftovers = call.awaits_leftovers};
+          .awaits_leftovers = call.awaits_leftovers,
+          .job_key = key,
+          .devices = ids_of(order.devices)};
 }
 
 void CommandExecutor::abort(AttemptId attempt) {

@@ -27,6 +27,7 @@ class CommandExecutor final : public Executor {
   // A command has no tiles.
   void close(AttemptId /*attempt*/, Close /*order*/) override {}
 
+  Keepers& keepers() { return keepers_; }
   void attach(JobId job, Caller caller) { callers_[job] = std::move(caller); }
   // Whether it was attached.
   bool detach(JobId job) { return callers_.erase(job) > 0; }
@@ -36,6 +37,7 @@ class CommandExecutor final : public Executor {
  private:
   [[nodiscard]] RunCommand prepare(Attempt attempt, const Start& order,
                                    const JobDescription& job) const;
+  [[nodiscard]] std::vector<std::string> ids_of(const std::vector<DeviceIndex>& devices) const;
   void on_ended(Attempt attempt, const std::optional<CommandEnded>& outcome);
   void hold_commands(const std::string& problem);
 

@@ -44,7 +44,8 @@ class EventSink {
   virtual void report(Event event) = 0;
   // Once all that has been reported so far is stored.
   virtual void when_stored(std::function<void()> action) = 0;
-  virtual WorkId new_work_id() = 0;
+  // The first of that many.
+  virtual WorkId new_work_ids(std::uint64_t count) = 0;
 };
 
 // Their positions in the loop. The first two are those of the alternatives of JobSpec::work.

@@ -77,8 +77,9 @@ void FileExecutor::on_opened(const Handle& job) {
                      kernel_request(run.launch, run.needs, able, described.spec.timeout)};
   for (DeviceIndex device = 0; device < devices.size(); ++device) {
     if (able[device] && !run.needs.is_exact_on(devices[device]))
-      opened.warnings.push_back(devices[device].id +
-                                " cannot round float32 square roots correctly");
+      opened.warnings.push_back(fmt::format("{} cannot round float32 {} correctly",
+                                            devices[device].id,
+                                            find_built_in(run.launch.kernel)->results));
   }
   job->stage = Stage::computing;
   workers_.add_job(job->attempt.work, run);

@@ -4,62 +4,22 @@
 
 #include <algorithm>
 #include <csignal>
-#include <thread>
 
 #include "gpuherd/common/fail.hpp"
 #include "gpuherd/common/posix/file.hpp"
-#include "gpuherd/common/posix/process_tree.hpp"
 #include "gpuherd/common/text/strings.hpp"
+#include "gpuherd/common/text/units.hpp"
+#include "gpuherd/dispatcher/executors/strays.hpp"
 #include "gpuherd/dispatcher/io/log.hpp"
 
 namespace gpuherd {
 namespace {
 
+using Cause = CommandEnded::Cause;
+
 constexpr std::ptrdiff_t kMostIdleKeepers = 32;
-constexpr Seconds kWakePeriod{2};
-
-CommandEnded never_started(Attempt attempt, std::string problem) {
-  return {
-      .attempt = attempt, .cause = CommandEnded::Cause::postponed, .problem = std::move(problem)};
-}
-
-// It bears the job's id, or began when the command did.
-bool belongs_to(const ProcessEntry& process, const KeeperRecord& record) {
-  constexpr std::chrono::seconds kTimeToSpawn{5};
-  const std::chrono::milliseconds later = process.started - record.started;
-  if (record.started.count() > 0 && std::chrono::abs(later) < kTimeToSpawn) return true;
-  try {
-    const Environment variables{
-        split(read_file(fmt::format("/proc/{}/environ", process.pid), 16 * kMiB), '\0')};
-    return variables.get("GPUHERD_JOB_ID") == std::to_string(record.attempt.job.value);
-  } catch (const Error&) {
-    return false;
-  }
-}
-
-// What a dead keeper left behind is still in its session. If it died unseen, its pid may have been
-// given out again, so the session is touched only if something in it belongs to the job.
-void kill_strays(const KeeperRecord& record, bool died_unseen) {
-  const pid_t keeper_pid = record.keeper_pid;
-  const auto is_the_jobs = [&](const ProcessEntry& process) {
-    return process.session == keeper_pid && belongs_to(process, record);
-  };
-  if (keeper_pid == 0 || (died_unseen && std::ranges::none_of(list_processes(), is_the_jobs)))
-    return;
-  constexpr int kMostRounds = 500;
-  for (int round = 0; round < kMostRounds; ++round) {
-    std::vector<pid_t> strays;
-    for (const ProcessEntry& process : list_processes()) {
-      if (process.session != keeper_pid || process.zombie) continue;
-
-      strays.push_back(process.pid);
-      std::ranges::copy(descendants_of(process.pid), std::back_inserter(strays));
-    }
-    if (strays.empty()) return;
-    for (const pid_t pid : strays) kill(pid, SIGKILL);
-    std::this_thread::sleep_for(std::chrono::milliseconds(10));
-  }
-}
+constexpr Seconds kSupervisionPeriod{2};
+constexpr std::chrono::seconds kTimeToDie{5};
 
 }  // namespace
 
@@ -68,42 +28,44 @@ Keepers::Keepers(const Setup& setup, EventLoop& loop, EventSink& events, OnEnded
       loop_(loop),
       events_(events),
       on_ended_(std::move(on_ended)),
-      records_are_complete_(file_exists(setup.folder.keepers())),
-      wake_timer_(loop) {
-  for (const std::string& name : list_folder(setup.folder.keepers())) {
-    const std::string path = path_under(setup.folder.keepers(), name);
-    const RecordFile file(open_file(path, O_RDWR));
-    inherited_[path];
-    try {
-      if (file.keeper_lives()) file.dismiss_keeper();
-      inherited_[path] = file.read().value_or(KeeperRecord{});
-    } catch (const DecodeError&) {
-      records_are_complete_ = false;
+      records_(setup.folder),
+      supervision_timer_(loop) {}
+
+Seconds Keepers::patience() const {
+  return setup_.settings.kill_grace + kTimeToDie;
+}
+
+// A keeper that is stopped, or stuck in a file system, would neither time nor end its command.
+void Keepers::supervise() {
+  if (supervision_timer_.is_set()) return;
+  supervision_timer_.set(kSupervisionPeriod, [this] {
+    for (Keeper& keeper : keepers_) {
+      if (!keeper.attempt || (!keeper.helper && !keeper.adopted)) continue;
+      (keeper.helper ? keeper.helper->process() : *keeper.adopted).signal(SIGCONT);
+      supervise();
+      if (EventLoop::now() < keeper.overrule_at) continue;
+      keeper.verdict.wait_status = SIGKILL;
+      keeper.verdict.warnings = {
+          "did not end when it was told to; its folder, its log or a driver may hang"};
+      end_without(keeper, keeper.verdict);
     }
-  }
-  loop.post([this] {
-    for (const auto& [path, record] : std::exchange(inherited_, {})) remove_record(path);
   });
 }
 
-// A keeper that somebody has stopped would neither start, time nor end its command.
-void Keepers::keep_them_running() {
-  if (wake_timer_.is_set()) return;
-  wake_timer_.set(kWakePeriod, [this] {
-    for (const Keeper& keeper : keepers_) {
-      if (!keeper.attempt || (!keeper.helper && !keeper.adopted)) continue;
-      (keeper.helper ? keeper.helper->process() : *keeper.adopted).signal(SIGCONT);
-      keep_them_running();
-    }
-  });
+void Keepers::set_time_limit(Keeper& keeper, Timeout timeout, Seconds elapsed) {
+  keeper.overrule_at = Time::max();
+  supervise();
+  if (!timeout) return;
+  keeper.overrule_at = EventLoop::now() + std::max<Seconds>(*timeout - elapsed, {}) + patience();
+  keeper.verdict = {.cause = Cause::timed_out,
+                    .problem = "timed out after " + format_duration(*timeout)};
 }
 
 Keepers::Handle Keepers::spawn() {
-  make_folder(setup_.folder.keepers(), 0700);
-  const std::string path = path_under(setup_.folder.keepers(), random_token());
-  const RecordFile record = RecordFile::create(path);
+  const auto [location, record] = records_.create();
   const auto keeper = keepers_.emplace(keepers_.end());
-  keeper->record_path = path;
+  keeper->location = location;
+  keeper->is_watched = true;
   try {
     keeper->helper.emplace(
         loop_, Helper::Options{"gpuherd-keeper", {"serve"}, setup_.environment, record.fd(), true},
@@ -112,25 +74,24 @@ Keepers::Handle Keepers::spawn() {
         }),
         [this, keeper](int /*status*/) { on_exited(keeper); });
   } catch (const Error&) {
-    unlink(path.c_str());
+    records_.remove(location);
     keepers_.erase(keeper);
     throw;
   }
-  keeper->pid = keeper->helper->process().pid();
   return keeper;
 }
 
 // Commands start only after a commit, so an idle keeper's last outcome is stored by now.
 pid_t Keepers::run(RunCommand command, std::span<const int> streams) {
   auto keeper = std::ranges::find_if(keepers_, [](const Keeper& candidate) {
-    return candidate.helper && !candidate.attempt && candidate.pid != 0;
+    return candidate.helper && !candidate.attempt && !candidate.is_spent;
   });
   if (keeper == keepers_.end()) keeper = spawn();
-  const Attempt attempt = command.attempt;
+  keeper->command = command.record_for(keeper->helper->process().pid(), time_since_boot());
+  set_time_limit(*keeper, command.timeout, {});
   keeper->helper->link().send(KeeperOrder(std::move(command)), streams);
-  keeper->attempt = attempt;
-  keep_them_running();
-  return keeper->pid;
+  keeper->attempt = keeper->command.attempt;
+  return keeper->command.keeper_pid;
 }
 
 void Keepers::end(Attempt attempt) {
@@ -138,6 +99,8 @@ void Keepers::end(Attempt attempt) {
   if (keeper == keepers_.end()) return;
   if (keeper->helper) keeper->helper->link().send(KeeperOrder(EndCommand{attempt}));
   if (keeper->adopted) keeper->adopted->signal(SIGUSR1);
+  keeper->overrule_at = std::min(keeper->overrule_at, EventLoop::now() + patience());
+  keeper->verdict = {.cause = Cause::cancelled};
 }
 
 void Keepers::on_reported(Keeper& keeper, const CommandEnded& outcome) {
@@ -145,93 +108,142 @@ void Keepers::on_reported(Keeper& keeper, const CommandEnded& outcome) {
   keeper.attempt.reset();
   if (std::ranges::count(keepers_, std::optional<Attempt>(), &Keeper::attempt) > kMostIdleKeepers) {
     keeper.helper->process().signal(SIGKILL);
-    keeper.pid = 0;
+    keeper.is_spent = true;
   }
   on_ended_(outcome.attempt, outcome);
 }
 
 void Keepers::on_exited(Handle keeper) {
-  const std::optional<Attempt> attempt = keeper->attempt;
-  const std::string path = keeper->record_path;
-  const pid_t pid = keeper->pid;
-  const bool died_unseen = !keeper->helper && !keeper->adopted_watch;
-  // First, since that frees the descriptors that reading the record may need.
-  keepers_.erase(keeper);
-  if (!attempt) return remove_record(path);
+  std::list<Keeper> gone;
+  gone.splice(gone.end(), keepers_, keeper);
+  if (!keeper->attempt)
+    return keeper->occupation == WorkId{} ? remove_record(keeper->location)
+                                          : end_without(*keeper, std::nullopt);
 
+  // That frees the descriptors that reading the record may need.
+  keeper->helper.reset();
+  const Attempt attempt = *keeper->attempt;
   std::optional<KeeperRecord> record;
   try {
-    record = RecordFile(open_file(path, O_RDONLY)).read();
+    record = RecordFile(open_file(keeper->location.path, O_RDONLY)).read();
   } catch (const Error& error) {
-    log("job {}: {}", attempt->job.value, error.what());
-    return give_up({pid, *attempt}, path, died_unseen);
+    log("job {}: no record of its start: {}", attempt.job.value, error.what());
+    return end_without(*keeper, std::nullopt);
   }
-
   if (!record || record->attempt != attempt) {
-    on_ended_(*attempt,
-              never_started(*attempt, "a keeper process ended before it started its command"));
+    on_ended_(attempt,
+              CommandEnded{.cause = Cause::postponed,
+                           .problem = "a keeper process ended before it started its command"});
   } else if (record->outcome) {
-    on_ended_(*attempt, record->outcome);
+    on_ended_(attempt, record->outcome);
   } else {
-    return give_up(*record, path, died_unseen);
+    return end_without(*keeper, std::nullopt);
   }
-  remove_record(path);
+  remove_record(keeper->location);
 }
 
-void Keepers::give_up(const KeeperRecord& record, const std::string& record_path,
-                      bool died_unseen) {
+// Does what the keeper no longer can. It is killed too, if it is still there.
+void Keepers::end_without(Keeper& keeper, const std::optional<CommandEnded>& outcome) {
+  keeper.is_spent = true;
+  const auto strays = std::make_shared<Strays>(keeper.command, !keeper.is_watched);
   loop_.in_background(
-      [=] { kill_strays(record, died_unseen); },
-      [this, attempt = record.attempt, record_path](const std::exception_ptr& /*error*/) {
-        on_ended_(attempt, std::nullopt);
-        remove_record(record_path);
+      [strays] { strays->kill_all(kTimeToDie); },
+      [=, this, command = keeper.command, attempt = std::exchange(keeper.attempt, {}),
+       location = std::exchange(keeper.location, {}),
+       held = std::exchange(keeper.occupation, {})](const std::exception_ptr& /*error*/) {
+        const WorkId occupation = held != WorkId{} || strays->are_gone() ? held : occupy(command);
+        if (attempt) on_ended_(*attempt, outcome);
+        loop_.in_background(
+            [strays] {
+              if (!strays->are_gone()) strays->kill_all(std::chrono::milliseconds::max());
+            },
+            [=, this](const std::exception_ptr& /*error*/) {
+              events_.report(DevicesOccupied{occupation});
+              remove_record(location);
+            });
       });
 }
 
-void Keepers::remove_record(const std::string& path) {
-  events_.when_stored([path] { unlink(path.c_str()); });
+WorkId Keepers::occupy(const KeeperRecord& command) {
+  const WorkId occupation = events_.new_work_ids(1);
+  events_.report(DevicesOccupied{
+      occupation, command.devices,
+      fmt::format("processes of an earlier job {} still hold {}; `ps -s {}` lists them",
+                  command.attempt.job.value, join(command.devices, ", "), command.keeper_pid)});
+  return occupation;
 }
 
-bool Keepers::adopt(Handle keeper, const RecordFile& file) {
-  // Asked again afterwards: only while the lock is held is the pid sure to be the keeper's.
-  if (!file.keeper_lives()) return false;
+void Keepers::remove_record(const KeeperRecords::Location& location) {
+  events_.when_stored([this, location] { records_.remove(location); });
+}
+
+void Keepers::inherit() {
+  for (auto& [location, record] : records_.inherit()) {
+    Keeper& keeper = inherited_.emplace_back();
+    keeper.location = std::move(location);
+    keeper.command = std::move(record);
+    if (keeper.command.keeper_pid != 0 && !keeper.command.outcome)
+      keeper.occupation = occupy(keeper.command);
+  }
+}
+
+void Keepers::adopt(Handle keeper) {
+  keepers_.splice(keepers_.end(), inherited_, keeper);
+  const auto lives = [&] {
+    return keeper->command.keeper_pid != 0 && !keeper->command.outcome &&
+           RecordFile(open_file(keeper->location.path, O_RDWR)).keeper_lives();
+  };
   try {
-    keeper->adopted.emplace(keeper->pid);
+    if (lives()) keeper->adopted.emplace(keeper->command.keeper_pid);
   } catch (const Error&) {
-    if (file.keeper_lives()) throw;
+    if (lives()) throw;
   }
-  if (!keeper->adopted || !file.keeper_lives()) return false;
-  keeper->adopted_watch.emplace(loop_, keeper->adopted->fd()).when_readable([this, keeper] {
-    on_exited(keeper);
-  });
-  return true;
+  // Asked again, since only while the lock is held is the pid sure to be the keeper's.
+  keeper->is_watched = keeper->adopted && lives();
+  if (keeper->is_watched) {
+    keeper->adopted_watch.emplace(loop_, keeper->adopted->fd()).when_readable([this, keeper] {
+      on_exited(keeper);
+    });
+  } else {
+    keeper->adopted.reset();
+    if (!keeper->attempt) keeper->command.keeper_pid = 0;
+    loop_.post([this, keeper] { on_exited(keeper); });
+  }
 }
 
-pid_t Keepers::take_over(Attempt attempt, bool rebooted) {
+pid_t Keepers::take_over(const KeeperRecord& wanted, Timeout timeout, bool rebooted) {
   // A postponed attempt's number is used again, so its record says nothing about the next try.
-  const auto found = std::ranges::find_if(inherited_, [&](const auto& entry) {
-    const KeeperRecord& record = entry.second;
-    return record.attempt == attempt &&
-           !(record.outcome && record.outcome->cause == CommandEnded::Cause::postponed);
+  auto keeper = std::ranges::find_if(inherited_, [&](const Keeper& candidate) {
+    const KeeperRecord& record = candidate.command;
+    return record.attempt == wanted.attempt &&
+           (record.job_key.empty() || record.job_key == wanted.job_key) &&
+           !(record.outcome && record.outcome->cause == Cause::postponed);
   });
-  if (found == inherited_.end()) {
+  if (keeper == inherited_.end()) {
     // After a power cut, a record may lack a start that did happen.
-    const bool never_began = records_are_complete_ && !rebooted;
-    loop_.post([this, attempt, never_began] {
-      on_ended_(attempt, never_began ? std::optional(never_started(attempt, "")) : std::nullopt);
-    });
-    return 0;
+    if (records_.are_complete() && !rebooted) {
+      loop_.post([this, attempt = wanted.attempt] {
+        on_ended_(attempt, CommandEnded{.cause = Cause::postponed});
+      });
+      return 0;
+    }
+    has_job_without_record_ = true;
+    keeper = inherited_.emplace(inherited_.end());
+    keeper->command = wanted;
   }
-  const auto node = inherited_.extract(found);
-  const auto keeper = keepers_.emplace(keepers_.end());
-  keeper->record_path = node.key();
-  keeper->attempt = attempt;
+  if (rebooted) keeper->command.keeper_pid = 0;
+  keeper->attempt = wanted.attempt;
+  keeper->command.devices = wanted.devices;
+  events_.report(DevicesOccupied{std::exchange(keeper->occupation, {})});
+  set_time_limit(*keeper, timeout, time_since_boot() - keeper->command.started);
+  adopt(keeper);
+  return keeper->command.keeper_pid;
+}
 
-  keeper->pid = node.mapped().keeper_pid;
-  if (node.mapped().outcome || !adopt(keeper, RecordFile(open_file(node.key(), O_RDWR))))
-    loop_.post([this, keeper] { on_exited(keeper); });
-  keep_them_running();
-  return keeper->pid;
+void Keepers::finish_takeover() {
+  while (!inherited_.empty()) adopt(inherited_.begin());
+  // With such a job, the count stays wrong until the next start, by when it is stored as lost.
+  if (!has_job_without_record_) records_.forget_missing();
 }
 
 }  // namespace gpuherd

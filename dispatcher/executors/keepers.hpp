@@ -2,14 +2,11 @@
 
 #include <functional>
 #include <list>
-#include <map>
 #include <optional>
 #include <span>
-#include <string>
-#include <vector>
 
-#include "gpuherd/common/jobs/record_file.hpp"
 #include "gpuherd/dispatcher/executors/executor.hpp"
+#include "gpuherd/dispatcher/executors/keeper_records.hpp"
 #include "gpuherd/dispatcher/io/helper.hpp"
 #include "gpuherd/dispatcher/setup/setup.hpp"
 
@@ -18,25 +15,36 @@ namespace gpuherd {
 // The keeper processes: this dispatcher's own, which are reused, and those that it has adopted.
 class Keepers {
  public:
-  // Nothing if the outcome cannot be known. No process of the command is left by then.
+  // Nothing if the outcome cannot be known. No process of the command is left by then, except one
+  // that cannot be killed; its devices then stay occupied.
   using OnEnded = std::function<void(Attempt, const std::optional<CommandEnded>&)>;
+  using Timeout = std::optional<std::chrono::milliseconds>;
 
-  // Looks at what the keepers of earlier dispatchers have left, and has them start nothing more.
   Keepers(const Setup& setup, EventLoop& loop, EventSink& events, OnEnded on_ended);
 
   // Returns the keeper's pid.
   pid_t run(RunCommand command, std::span<const int> streams);
   void end(Attempt attempt);
 
-  // For an attempt that an earlier dispatcher had running, before the loop's first turn. It is
-  // ended through `on_ended` later, as postponed if it never started. Returns its keeper, or 0.
-  pid_t take_over(Attempt attempt, bool rebooted);
+  // These three are called in this order, before the loop's first turn.
+  void inherit();
+  // For an attempt that an earlier dispatcher had running. It is ended through `on_ended` later, as
+  // postponed if it never started. Returns its keeper, or 0.
+  pid_t take_over(const KeeperRecord& wanted, Timeout timeout, bool rebooted);
+  // A command that no job has claimed may run on, and keeps its devices until it ends.
+  void finish_takeover();
 
  private:
   struct Keeper {
-    std::string record_path;
-    std::optional<Attempt> attempt;
-    pid_t pid = 0;
+    KeeperRecords::Location location;
+    KeeperRecord command;            // the latest
+    std::optional<Attempt> attempt;  // while the queue waits for its end
+    WorkId occupation;               // what holds its devices in place of a job, or 0
+    bool is_spent = false;           // has been killed
+    bool is_watched = false;         // so its death is seen before its pid can be given out again
+    // When it has had its chance to end the command, and what the outcome is then.
+    Time overrule_at = Time::max();
+    CommandEnded verdict;
     std::optional<Helper> helper;
     std::optional<Process> adopted;
     std::optional<Watch> adopted_watch;
@@ -44,21 +52,24 @@ class Keepers {
   using Handle = std::list<Keeper>::iterator;
 
   Handle spawn();
-  void keep_them_running();
+  void set_time_limit(Keeper& keeper, Timeout timeout, Seconds elapsed);
+  void supervise();
   void on_reported(Keeper& keeper, const CommandEnded& outcome);
   void on_exited(Handle keeper);
-  // Whether the keeper still lives.
-  bool adopt(Handle keeper, const RecordFile& file);
-  void give_up(const KeeperRecord& record, const std::string& record_path, bool died_unseen);
-  void remove_record(const std::string& path);
+  void adopt(Handle keeper);
+  void end_without(Keeper& keeper, const std::optional<CommandEnded>& outcome);
+  WorkId occupy(const KeeperRecord& command);
+  void remove_record(const KeeperRecords::Location& location);
+  [[nodiscard]] Seconds patience() const;
 
   const Setup& setup_;
   EventLoop& loop_;
   EventSink& events_;
   OnEnded on_ended_;
-  std::map<std::string, KeeperRecord> inherited_;  // by path, until they are taken over
-  bool records_are_complete_;
-  Timer wake_timer_;
+  KeeperRecords records_;
+  bool has_job_without_record_ = false;
+  Timer supervision_timer_;
+  std::list<Keeper> inherited_;  // until they are taken over
   std::list<Keeper> keepers_;
 };
 

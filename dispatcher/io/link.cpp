@@ -26,7 +26,7 @@ void Link::listen() {
 }
 
 bool Link::is_congested() const {
-  return !broken_ && channel_.unsent_bytes() > kMostUnsentBytes;
+  return held_ || (!broken_ && channel_.unsent_bytes() > kMostUnsentBytes);
 }
 
 void Link::on_readable() {

@@ -29,6 +29,12 @@ class Link {
   }
 
   void flush();
+  // Nothing is received in between.
+  void hold() { held_ = true; }
+  void resume() {
+    held_ = false;
+    flush_after_turn();
+  }
   // Handles what a peer that has died still sent.
   void drain();
 
@@ -48,6 +54,7 @@ class Link {
   bool awaiting_room_ = false;
   bool reading_paused_ = false;
   bool broken_ = false;
+  bool held_ = false;
 };
 
 // A Link::Receive that decodes each message and passes it to `handle`.

@@ -7,7 +7,6 @@
 #include <algorithm>
 #include <array>
 #include <csignal>
-#include <ctime>
 
 #include "gpuherd/common/fail.hpp"
 #include "gpuherd/common/jobs/report.hpp"
@@ -30,12 +29,6 @@ constexpr std::chrono::milliseconds kTimeToFollow{1000};
 constexpr std::chrono::milliseconds kKillAgainAfter{50};
 // The record is one page.
 constexpr std::size_t kLongestProblem = 600;
-
-std::chrono::milliseconds time_since_boot() {
-  timespec now{};
-  clock_gettime(CLOCK_BOOTTIME, &now);
-  return std::chrono::seconds(now.tv_sec) + std::chrono::milliseconds(now.tv_nsec / 1'000'000);
-}
 
 void signal_tree(int signal) {
   for (const pid_t pid : descendants_of(getpid())) kill(pid, signal);
@@ -65,10 +58,11 @@ void Keeper::serve() {
     std::vector<Fd> attached(command->log.empty() ? 3 : 0);
     for (Fd& stream : attached) stream = channel_->take_descriptor();
 
-    KeeperRecord record{getpid(), command->attempt, {}, time_since_boot()};
+    KeeperRecord record = command->record_for(getpid(), time_since_boot());
     if (!record_.note_start(record)) return;
     record.outcome = run(*command, std::move(attached));
     record.outcome->finished_at = microseconds_now();
+    record.devices.clear();
     record_.write(record);
     // A keeper that is leaving must not look idle; its record is read once it has gone.
     if (channel_ && !terminated_) channel_->send(*record.outcome);

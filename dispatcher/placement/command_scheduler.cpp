@@ -8,6 +8,15 @@
 
 namespace gpuherd {
 
+namespace {
+
+CommandRequest line_of(CommandRequest request) {
+  if (request.memory) request.memory = 0;
+  return request;
+}
+
+}  // namespace
+
 CommandScheduler::CommandScheduler(const std::vector<DeviceSpec>& devices, SchedulerLimits limits,
                                    TileScheduler& kernels, Decisions& decisions)
     : devices_(devices), limits_(limits), kernels_(kernels), decisions_(decisions) {
@@ -19,13 +28,7 @@ void CommandScheduler::add(WorkId job, Rank rank, const CommandRequest& request)
     pools_[request.depth].waiting.emplace(rank, job);
     return;
   }
-  const auto line = lines_.try_emplace(request).first;
-  Line& jobs = line->second;
-  if (jobs.empty() || rank < jobs.begin()->first) {
-    if (!jobs.empty()) heads_.erase(jobs.begin()->first);
-    heads_.emplace(rank, line);
-  }
-  jobs.emplace_hint(jobs.end(), rank, job);
+  lines_[line_of(request)].insert({rank, job, request.memory.value_or(0)});
 }
 
 void CommandScheduler::withdraw(Rank rank, const CommandRequest& request) {
@@ -33,18 +36,9 @@ void CommandScheduler::withdraw(Rank rank, const CommandRequest& request) {
     pools_[request.depth].waiting.erase(rank);
     return;
   }
-  const auto line = lines_.find(request);
-  Line& jobs = line->second;
-  if (heads_.erase(rank) == 0) {
-    jobs.erase(rank);
-    return;
-  }
-  jobs.erase(jobs.begin());
-  if (jobs.empty()) {
-    lines_.erase(line);
-  } else {
-    heads_.emplace(jobs.begin()->first, line);
-  }
+  const auto line = lines_.find(line_of(request));
+  line->second.erase(rank);
+  if (line->second.empty()) lines_.erase(line);
 }
 
 void CommandScheduler::adopt(WorkId job, const CommandRequest& request,
@@ -78,7 +72,7 @@ void CommandScheduler::start_without_devices() {
 
 void CommandScheduler::place(KernelAccess& access, bool may_start,
                              const std::set<WorkId>& waiters) {
-  if (heads_.empty()) return;
+  if (lines_.empty()) return;
   const std::optional<Room> room =
       waiters.empty() ? std::nullopt : std::optional(room_beside(waiters));
   const std::vector<std::optional<Rank>> kernel_demand = kernels_.demand();
@@ -88,19 +82,29 @@ void CommandScheduler::place(KernelAccess& access, bool may_start,
         !access.paused[device] && kernels_.worker(device).set_aside_reason().empty();
   }
 
-  for (auto head = heads_.begin(); head != heads_.end() && unclaimed.any();) {
-    const Rank rank = head->first;
-    const CommandRequest& request = head->second->first;
-    const Line& line = head->second->second;
+  // A device that other people's programs fill may never be free, and is not claimed. Nor is a
+  // waiter's: to wait for that, and claim others meanwhile, could keep it waiting for ever.
+  const auto is_offered = [&](DeviceIndex device, std::optional<std::uint64_t> memory) {
+    return unclaimed[device] && bookings_[device].fits_in_time(memory) &&
+           (!room || room->devices[device].fits_now(memory));
+  };
+
+  for (std::optional<Rank> passed; unclaimed.any();) {
+    const std::optional<Waiting> next = next_with_devices(passed, is_offered);
+    if (!next) return;
+    const auto& [rank, job, request] = *next;
+    const DeviceSet before_kernels = unclaimed;
+    for (DeviceIndex device = 0; device < devices_.size(); ++device) {
+      if (kernel_demand[device].value_or(rank) < rank) unclaimed.reset(device);
+    }
+    if (unclaimed != before_kernels) continue;
+
     std::vector<DeviceIndex> offered = request.devices;
-    std::erase_if(offered, [&](DeviceIndex device) {
-      // To wait for a waiter's device, and claim others meanwhile, could keep it waiting for ever.
-      return !unclaimed[device] || kernel_demand[device].value_or(rank) < rank ||
-             (room && !room->devices[device].fits_now(request.memory));
-    });
+    std::erase_if(offered,
+                  [&](DeviceIndex device) { return !is_offered(device, next->request.memory); });
     Choice choice = choose(request, std::move(offered));
     if (choice.ready && may_start) {
-      start(line.begin()->second, request, std::move(choice.devices));
+      start(job, request, std::move(choice.devices));
       withdraw(rank, request);
     } else {
       for (const DeviceIndex device : choice.devices) {
@@ -108,17 +112,31 @@ void CommandScheduler::place(KernelAccess& access, bool may_start,
         access.claims.emplace_back(device, rank);
       }
     }
-    head = heads_.upper_bound(rank);
+    passed = rank;
   }
+}
+
+std::optional<CommandScheduler::Waiting> CommandScheduler::next_with_devices(
+    std::optional<Rank> after, const IsOffered& is_offered) const {
+  std::optional<Waiting> next;
+  for (const auto& line : lines_) {
+    const CommandRequest& request = line.first;
+    const auto as_asked = [&](std::uint64_t claim) {
+      return request.memory ? std::optional(claim) : std::nullopt;
+    };
+    const auto entry = line.second.first(after, [&](std::uint64_t claim) {
+      const auto offered = [&](DeviceIndex device) { return is_offered(device, as_asked(claim)); };
+      return std::cmp_greater_equal(std::ranges::count_if(request.devices, offered), request.gpus);
+    });
+    if (!entry || (next && next->rank < entry->rank)) continue;
+    next = {entry->rank, entry->job, request};
+    next->request.memory = as_asked(entry->claim);
+  }
+  return next;
 }
 
 CommandScheduler::Choice CommandScheduler::choose(const CommandRequest& request,
                                                   std::vector<DeviceIndex> offered) {
-  // A device that other people's programs fill may never be free, and is not claimed.
-  std::erase_if(
-      offered, [&](DeviceIndex device) { return !bookings_[device].fits_in_time(request.memory); });
-  if (offered.size() < request.gpus) return {};
-
   const auto fits = [&](DeviceIndex device) { return bookings_[device].fits_now(request.memory); };
   if (std::cmp_less(std::ranges::count_if(offered, fits), request.gpus)) {
     // Those that are nearest to free; as they take no new jobs, the choice stays with them.

@@ -9,12 +9,13 @@
 #include "gpuherd/common/wire/monitor_protocol.hpp"
 #include "gpuherd/dispatcher/placement/device_booking.hpp"
 #include "gpuherd/dispatcher/placement/tile_scheduler.hpp"
+#include "gpuherd/dispatcher/placement/waiting_line.hpp"
 
 namespace gpuherd {
 
 // Places commands on devices in order of rank. One that does not fit claims the devices that it is
-// waiting for, so that later jobs cannot starve it, and leaves them all others. Commands with equal
-// requests form a line, and only the heads of lines are ever looked at.
+// waiting for, so that later jobs cannot starve it, and leaves them all others. Commands
+// that could neither start nor claim anything are never looked at.
 class CommandScheduler {
  public:
   CommandScheduler(const std::vector<DeviceSpec>& devices, SchedulerLimits limits,
@@ -37,7 +38,7 @@ class CommandScheduler {
   void place(KernelAccess& access, bool may_start, const std::set<WorkId>& waiters);
   void bar_kernels(KernelAccess& access) const;
 
-  [[nodiscard]] bool has_commands_for_devices() const { return !heads_.empty(); }
+  [[nodiscard]] bool has_commands_for_devices() const { return !lines_.empty(); }
   [[nodiscard]] const DeviceBooking& booking(DeviceIndex device) const { return bookings_[device]; }
   // What is left for others for as long as some commands run.
   struct Room {
@@ -50,9 +51,6 @@ class CommandScheduler {
   [[nodiscard]] Room room_beside(const std::set<WorkId>& running) const;
 
  private:
-  using Line = std::map<Rank, WorkId>;
-  using Lines = std::map<CommandRequest, Line>;
-
   struct Grant {
     std::vector<DeviceIndex> devices;
     std::optional<std::uint64_t> memory;
@@ -62,7 +60,7 @@ class CommandScheduler {
   // Commands without devices. Each depth has cores of its own, so that those that wait for jobs
   // that they have submitted cannot keep them from starting.
   struct Pool {
-    Line waiting;
+    std::map<Rank, WorkId> waiting;
     std::uint32_t running = 0;
   };
 
@@ -72,6 +70,16 @@ class CommandScheduler {
     bool ready = false;
   };
 
+  struct Waiting {
+    Rank rank;
+    WorkId job;
+    CommandRequest request;
+  };
+  using IsOffered = std::function<bool(DeviceIndex, std::optional<std::uint64_t> memory)>;
+
+  // The first command that is offered as many devices as it needs.
+  [[nodiscard]] std::optional<Waiting> next_with_devices(std::optional<Rank> after,
+                                                         const IsOffered& is_offered) const;
   Choice choose(const CommandRequest& request, std::vector<DeviceIndex> offered);
   void start(WorkId job, const CommandRequest& request, std::vector<DeviceIndex> devices);
 
@@ -82,8 +90,7 @@ class CommandScheduler {
   std::vector<DeviceBooking> bookings_;
   Distances distances_;
 
-  Lines lines_;
-  std::map<Rank, Lines::iterator> heads_;
+  std::map<CommandRequest, WaitingLine> lines_;  // by the request, with any claim as 0
   std::map<std::uint32_t, Pool> pools_;
   std::unordered_map<WorkId, Grant> grants_;
 };

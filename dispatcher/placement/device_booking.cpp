@@ -18,13 +18,13 @@ constexpr std::uint64_t kWorkerBytes = kGiB;
 void DeviceBooking::book(std::optional<std::uint64_t> memory) {
   ++jobs_;
   reserved_ += memory.value_or(0);
-  if (!memory) held_alone_ = true;
+  if (!memory) ++held_alone_;
 }
 
 void DeviceBooking::release(std::optional<std::uint64_t> memory) {
   --jobs_;
   reserved_ -= memory.value_or(0);
-  if (!memory) held_alone_ = false;
+  if (!memory) --held_alone_;
   if (jobs_ == 0) usage_.excess_bytes = 0;
 }
 
@@ -45,7 +45,7 @@ std::uint64_t DeviceBooking::worker_bytes() const {
 
 bool DeviceBooking::fits_now(std::optional<std::uint64_t> memory) const {
   if (needs_it_alone(memory) && (jobs_ > 0 || usage_.in_use)) return false;
-  return !held_alone_ && jobs_ < most_jobs_ && memory.value_or(0) <= free_bytes();
+  return !is_held_alone() && jobs_ < most_jobs_ && memory.value_or(0) <= free_bytes();
 }
 
 bool DeviceBooking::fits_beside_worker(std::optional<std::uint64_t> memory) const {
@@ -60,7 +60,7 @@ bool DeviceBooking::fits_in_time(std::optional<std::uint64_t> memory) const {
 Obstacle DeviceBooking::obstacle(std::optional<std::uint64_t> memory) const {
   using Cause = Obstacle::Cause;
   const std::string& id = device_->id;
-  if (held_alone_) return {Cause::taken, id + " is taken"};
+  if (is_held_alone()) return {Cause::taken, id + " is taken"};
   if (needs_it_alone(memory) && usage_.in_use) {
     return {Cause::other_program,
             fmt::format("{} is in use by {}; {}", id,

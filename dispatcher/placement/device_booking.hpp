@@ -25,9 +25,9 @@ class DeviceBooking {
   [[nodiscard]] bool is_exclusive() const { return usage_.exclusive.value_or(device_->exclusive); }
   [[nodiscard]] std::uint32_t jobs() const { return jobs_; }
   [[nodiscard]] std::uint64_t foreign_bytes() const { return usage_.foreign_bytes; }
-  [[nodiscard]] bool is_held_alone() const { return held_alone_; }
+  [[nodiscard]] bool is_held_alone() const { return held_alone_ > 0; }
   [[nodiscard]] std::uint64_t reserved_bytes() const {
-    return held_alone_ ? device_->memory_bytes : reserved_;
+    return is_held_alone() ? device_->memory_bytes : reserved_;
   }
 
   // Leaving our worker aside, which can be made to go.
@@ -37,7 +37,7 @@ class DeviceBooking {
   [[nodiscard]] bool fits_in_time(std::optional<std::uint64_t> memory) const;
   [[nodiscard]] bool has_room_for_worker() const {
     if (is_exclusive()) return jobs_ == 0 && !usage_.in_use;
-    return !held_alone_ && (jobs_ == 0 || free_bytes() >= worker_bytes());
+    return !is_held_alone() && (jobs_ == 0 || free_bytes() >= worker_bytes());
   }
 
   // For a command that does not fit now.
@@ -53,7 +53,7 @@ class DeviceBooking {
   const DeviceSpec* device_;
   std::uint32_t most_jobs_;
   std::uint32_t jobs_ = 0;
-  bool held_alone_ = false;
+  std::uint32_t held_alone_ = 0;  // by two, while a job's devices pass to its strays
   std::uint64_t reserved_ = 0;
   DeviceUsage usage_;
 };

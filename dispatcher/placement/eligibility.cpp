@@ -102,17 +102,16 @@ DeviceSet kernel_devices(const std::vector<Device>& devices,
   const char* only = needs.cuda ? "CUDA " : "OpenCL ";
   fail("none of the devices that it may use can run {}kernels{}",
        needs.cuda && needs.opencl ? "" : only,
-       needs.square_root_of == Dtype::float64 ? " on float64" : "");
+       needs.computes_in == Dtype::float64 ? " on float64" : "");
 }
 
 KernelRequest kernel_request(const Launch& launch, const KernelNeeds& needs,
                              const DeviceSet& devices,
                              std::optional<std::chrono::milliseconds> timeout) {
-  // Fewer square roots than these are done sooner than a tile is sent.
-  constexpr std::uint64_t kFewestSquareRoots = 1U << 18U;
+  const BuiltInKernel* built_in = find_built_in(launch.kernel);
   std::uint64_t kernel = std::hash<std::string>()(launch.kernel);
   kernel = mix(mix(kernel, needs.cuda ? 1 : 0),
-               static_cast<std::uint64_t>(needs.square_root_of.value_or(Dtype{})));
+               static_cast<std::uint64_t>(needs.computes_in.value_or(Dtype{})));
   std::uint64_t profile = kernel;
   launch.for_each_array([&](const BoundArray& array) {
     profile = mix(mix(profile, static_cast<std::uint64_t>(array.storage)),
@@ -123,8 +122,8 @@ KernelRequest kernel_request(const Launch& launch, const KernelNeeds& needs,
           profile,
           launch.rows() * launch.row_bytes(),
           launch.rows(),
-          launch.is_built_in() ? kFewestSquareRoots : 1,
-          launch.is_built_in(),
+          built_in != nullptr ? built_in->least_rows : 1,
+          built_in != nullptr,
           timeout};
 }
 

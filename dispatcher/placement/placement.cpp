@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "gpuherd/common/fail.hpp"
+#include "gpuherd/common/overloaded.hpp"
 #include "gpuherd/common/text/strings.hpp"
 #include "gpuherd/common/text/units.hpp"
 
@@ -16,11 +17,23 @@ Placement::Placement(std::vector<DeviceSpec> devices, SchedulerLimits limits)
       commands_(devices_, limits, kernels_, decisions_) {}
 
 void Placement::add(WorkId job, Rank rank, const Needs& needs) {
-  if (const auto* kernel = std::get_if<KernelRequest>(&needs)) {
-    kernels_.add(job, rank, *kernel);
-  } else {
-    commands_.add(job, rank, std::get<CommandRequest>(needs));
-  }
+  std::visit(Overloaded{[&](const KernelRequest& request) { kernels_.add(job, rank, request); },
+                        [&](const CommandRequest& request) { commands_.add(job, rank, request); },
+                        [&](NodeRequest request) { nodes_.add(job, rank, request); }},
+             needs);
+}
+
+void Placement::withdraw(Rank rank, const Needs& needs) {
+  const auto* command = std::get_if<CommandRequest>(&needs);
+  command != nullptr ? commands_.withdraw(rank, *command)
+                     : nodes_.withdraw(rank, std::get<NodeRequest>(needs));
+}
+
+void Placement::release(WorkId job, const Needs& needs, bool began, Time now) {
+  std::visit(Overloaded{[&](const KernelRequest& /*request*/) { kernels_.forget(job); },
+                        [&](const CommandRequest& /*request*/) { commands_.release(job); },
+                        [&](NodeRequest request) { nodes_.release(job, request, began, now); }},
+             needs);
 }
 
 void Placement::set_paused(bool whole_queue, const DeviceSet& devices) {
@@ -35,6 +48,7 @@ void Placement::decide(Time now, Hold hold, const std::set<WorkId>& waiters, Dec
   commands_.place(access, hold == Hold::none, waiters);
   commands_.bar_kernels(access);
   kernels_.hand_out(access, now);
+  nodes_.place(now);
   decisions.clear();
   decisions.swap(decisions_);
 }

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "gpuherd/dispatcher/placement/command_scheduler.hpp"
+#include "gpuherd/dispatcher/placement/node_scheduler.hpp"
 #include "gpuherd/dispatcher/placement/tile_scheduler.hpp"
 
 namespace gpuherd {
@@ -22,6 +23,9 @@ class Placement {
   ~Placement() = default;
 
   void add(WorkId job, Rank rank, const Needs& needs);
+  // A job that has not started, and is not a kernel's.
+  void withdraw(Rank rank, const Needs& needs);
+  void release(WorkId job, const Needs& needs, bool began, Time now);
   void set_paused(bool whole_queue, const DeviceSet& devices);
 
   // `waiters` are running commands that wait for other jobs. Replaces what `decisions` holds.
@@ -33,6 +37,7 @@ class Placement {
   [[nodiscard]] const std::vector<DeviceSpec>& devices() const { return devices_; }
   TileScheduler& kernels() { return kernels_; }
   CommandScheduler& commands() { return commands_; }
+  NodeScheduler& nodes() { return nodes_; }
   [[nodiscard]] const TileScheduler& kernels() const { return kernels_; }
   [[nodiscard]] const CommandScheduler& commands() const { return commands_; }
 
@@ -45,6 +50,7 @@ class Placement {
   Decisions decisions_;
   TileScheduler kernels_;
   CommandScheduler commands_;
+  NodeScheduler nodes_{decisions_};
   bool queue_paused_ = false;
   DeviceSet paused_devices_;
 };

@@ -34,6 +34,7 @@ struct SchedulerLimits {
   std::uint32_t jobs_per_device = 16;
   std::uint32_t jobs_without_device = 1;
   std::size_t jobs_with_open_files = 64;
+  std::size_t slice = 400;  // the jobs that one turn of the loop changes for one cause
 };
 
 // The smaller goes first.
@@ -68,7 +69,27 @@ struct CommandRequest {
   auto operator<=>(const CommandRequest&) const = default;
 };
 
-using Needs = std::variant<KernelRequest, CommandRequest>;
+struct NodeSpec {
+  std::size_t devices = 0;
+  std::uint32_t cores = 1;
+};
+
+// A job's weight on each node of a cluster, in thousandths of a device or core; 0 where it cannot
+// run.
+struct NodeDemand {
+  static constexpr std::uint32_t kWhole = 1000;
+
+  bool on_cores = false;
+  std::vector<std::uint32_t> weights;
+
+  auto operator<=>(const NodeDemand&) const = default;
+};
+
+struct NodeRequest {
+  const NodeDemand* demand = nullptr;  // the same object for equal demands, which outlives the job
+};
+
+using Needs = std::variant<KernelRequest, CommandRequest, NodeRequest>;
 
 // What NVML shows on a device beyond our reservations.
 struct DeviceUsage {
@@ -96,6 +117,11 @@ struct Obstacle {
 struct StartCommand {
   WorkId job;
   std::vector<DeviceIndex> devices;
+};
+
+struct StartOnNode {
+  WorkId job;
+  std::size_t node = 0;
 };
 
 struct OpenFiles {
@@ -138,8 +164,8 @@ struct KillWorker {
   DeviceIndex device = 0;
 };
 
-using Decision = std::variant<StartCommand, OpenFiles, CloseKernelJob, SendTile, DropTiles,
-                              StartWorker, KillWorker>;
+using Decision = std::variant<StartCommand, StartOnNode, OpenFiles, CloseKernelJob, SendTile,
+                              DropTiles, StartWorker, KillWorker>;
 using Decisions = std::vector<Decision>;
 
 }  // namespace gpuherd

@@ -101,7 +101,9 @@ void TileScheduler::stop(WorkId id, JobState outcome, std::string reason, Time n
   if (job == nullptr || job->outcome != JobState::succeeded) return;
   job->outcome = outcome;
   job->reason = std::move(reason);
-  for (WorkerTrack& worker : workers_) worker.drop(id, now, decisions_);
+  // A late tile can only write to a draft that is gone, but a buffer's owner must wait for it.
+  for (WorkerTrack& worker : workers_)
+    job->tiles_out -= worker.drop(id, job->has_files, now, decisions_);
   job->opening ? finish_opening(*job) : settle(*job);
 }
 
@@ -116,6 +118,7 @@ void TileScheduler::on_tile_ended(DeviceIndex device, const TileEnded& report, T
   const std::optional<SentTile> sent = workers_[device].finish(report.tile, now);
   if (!sent) return;
   start_clock(device, now);
+  if (sent->abandoned) return;
   if (report.outcome == TileOutcome::done) {
     workers_[device].note_success(*sent, report.block);
     if (sent->is_warm_up()) return;
@@ -134,7 +137,9 @@ void TileScheduler::on_tile_ended(DeviceIndex device, const TileEnded& report, T
 // A job's time limit runs from when a device first gets to it, not while it waits behind another.
 void TileScheduler::start_clock(DeviceIndex device, Time now) {
   const std::deque<SentTile>& tiles = workers_[device].tiles();
-  Job* job = tiles.empty() || tiles.front().is_warm_up() ? nullptr : find(tiles.front().job);
+  Job* job = tiles.empty() || tiles.front().is_warm_up() || tiles.front().dropped
+                 ? nullptr
+                 : find(tiles.front().job);
   if (job == nullptr || !job->request.timeout || job->deadline) return;
   deadlines_.emplace(job->deadline.emplace(now + *job->request.timeout), job->id);
 }
@@ -167,7 +172,7 @@ void TileScheduler::on_worker_exited(DeviceIndex device, WorkerExit exit, Time n
 void TileScheduler::recover(const SentTile& sent, DeviceIndex device, const WorkerExit& exit,
                             bool was_alone, Time now) {
   Job* job = find(sent.job);
-  if (job == nullptr) return;
+  if (job == nullptr || sent.abandoned) return;
   const bool crashed = exit.cause == Cause::crashed;
   const bool suspected = crashed || exit.cause == Cause::killed;
   if (sent.is_warm_up()) {

@@ -58,10 +58,13 @@ std::optional<SentTile> WorkerTrack::finish(TileId tile, Time now) {
   const auto found = std::ranges::find(tiles_, tile, &SentTile::tile);
   if (!is_up() || found == tiles_.end()) return std::nullopt;
   const SentTile sent = *found;
-  if (found == tiles_.begin()) front_since_ = now;
+  if (found == tiles_.begin()) {
+    front_since_ = now;
+    drop_deadline_.reset();
+  }
   tiles_.erase(found);
   queued_work_ = tiles_.empty() ? Seconds{} : queued_work_ - sent.estimate;
-  if (sent.dropped && std::ranges::none_of(tiles_, &SentTile::dropped)) drop_deadline_.reset();
+  limit_dropped_tile(now);
   return sent;
 }
 
@@ -75,16 +78,27 @@ void WorkerTrack::note_success(const SentTile& sent, std::uint64_t block) {
   }
 }
 
-void WorkerTrack::drop(WorkId job, Time now, Decisions& decisions) {
+// Only once it is the first, since to kill the worker sooner would cost another job its tile.
+void WorkerTrack::limit_dropped_tile(Time now) {
+  if (!tiles_.empty() && tiles_.front().dropped && !drop_deadline_)
+    drop_deadline_ = now + kDropGrace;
+}
+
+std::size_t WorkerTrack::drop(WorkId job, bool may_abandon, Time now, Decisions& decisions) {
   bool holds_job = false;
+  std::size_t abandoned = 0;
   for (SentTile& sent : tiles_) {
-    if (sent.job != job) continue;
+    if (sent.job != job || sent.abandoned) continue;
     holds_job = true;
     // Starting a driver can take longer than the grace, and touches nothing of the job's.
     sent.dropped = !(sent.is_warm_up() && sent.built_in);
-    if (sent.dropped && !drop_deadline_) drop_deadline_ = now + kDropGrace;
+    sent.abandoned = may_abandon && !sent.is_warm_up() && tiles_.front().job != job;
+    abandoned += sent.abandoned ? 1 : 0;
   }
-  if (holds_job && is_up()) decisions.emplace_back(DropTiles{device_, job});
+  if (!holds_job || !is_up()) return abandoned;
+  limit_dropped_tile(now);
+  decisions.emplace_back(DropTiles{device_, job});
+  return abandoned;
 }
 
 void WorkerTrack::kill(WorkerExit why, Decisions& decisions) {

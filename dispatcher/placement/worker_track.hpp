@@ -28,6 +28,7 @@ struct SentTile {
   std::uint64_t profile = 0;
   bool built_in = false;
   Seconds estimate{};
+  bool abandoned = false;  // its job has been closed without it
   bool dropped = false;
 
   [[nodiscard]] bool is_warm_up() const { return piece.count == 0; }
@@ -73,7 +74,8 @@ class WorkerTrack {
   // Nothing for a tile that is not under way, such as one of a worker that is being killed.
   std::optional<SentTile> finish(TileId tile, Time now);
   void note_success(const SentTile& sent, std::uint64_t block);
-  void drop(WorkId job, Time now, Decisions& decisions);
+  // Returns how many tiles it has abandoned, which are those behind another job's.
+  std::size_t drop(WorkId job, bool may_abandon, Time now, Decisions& decisions);
 
   void kill(WorkerExit why, Decisions& decisions);
   // Returns the tiles that were lost. Corrects `exit` if it was this side that had it killed.
@@ -86,6 +88,7 @@ class WorkerTrack {
   [[nodiscard]] std::optional<Time> next_deadline() const;
 
  private:
+  void limit_dropped_tile(Time now);
   enum class State : std::uint8_t { down, up, dying };
 
   [[nodiscard]] bool must_run_alone() const;

@@ -46,6 +46,12 @@ void JobQueue::follow(const OpenFiles& decision) {
   effects_.once_stored.push_back(effect_for(job, Start{}));
 }
 
+void JobQueue::follow(const StartOnNode& decision) {
+  Job& job = jobs_.at(decision.job);
+  begin_attempt(job, {});
+  effects_.once_stored.push_back(effect_for(job, Start{{decision.node}}));
+}
+
 void JobQueue::handle(FilesOpened& event) {
   Job* job = find_running(event.attempt);
   if (job == nullptr) return;
@@ -100,11 +106,7 @@ void JobQueue::handle(const MemorySeen& event) {
 void JobQueue::handle(AttemptEnded& event) {
   Job* job = find_running(event.attempt);
   if (job == nullptr) return;
-  if (job->command() != nullptr) {
-    placement_.commands().release(job->work);
-  } else {
-    placement_.kernels().forget(job->work);
-  }
+  placement_.release(job->work, job->terms.needs, event.outcome != JobState::queued, now_.steady);
 
   JobStatus& status = job->status;
   const JobState outcome = event.outcome;

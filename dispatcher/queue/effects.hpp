@@ -8,7 +8,7 @@
 namespace gpuherd {
 
 struct Start {
-  std::vector<DeviceIndex> devices;  // none for a job whose tiles are placed later
+  std::vector<DeviceIndex> devices;  // or its node; none for a job whose tiles are placed later
 };
 
 // Go on from what is stored: after a restart, or once a seal is.

@@ -30,7 +30,7 @@ struct JobTerms {
 
 // A job enters the queue: new, retried, or as an earlier dispatcher left it. Its status says which.
 struct Admitted {
-  WorkId work;  // higher than any before
+  WorkId work;  // a new one; of equal priorities, the lower goes first
   JobId job;    // 0 for one that is not stored, which needs no `Released`
   JobTerms terms;
   JobStatus status;
@@ -42,8 +42,21 @@ struct Admitted {
 // Apart from its admission, so that jobs may wait for later ones.
 struct Released {
   JobId job;
-  JobRanges after;
-  std::string doom;  // why it must be skipped, if so
+  std::vector<Awaited> after;  // those of them that have ended count as having succeeded
+  JobId failed;                // one that has not, or 0
+  std::string doom;            // any other reason why it must be skipped
+};
+
+// Before a job waits for a name: its bearers since the last such event, up to `unknown_from`.
+struct BearersFound {
+  std::string name;
+  JobRanges jobs;
+  JobId unknown_from;
+};
+
+// The jobs of `gpuherd cluster` run on these.
+struct NodesJoined {
+  std::vector<NodeSpec> nodes;
 };
 
 struct Cancelled {
@@ -76,6 +89,13 @@ struct AttemptEnded {
   std::string reason;
   AttemptResult result;
   std::optional<std::uint64_t> log_bytes;
+};
+
+// Processes that belong to no job any more hold these devices; with none, no longer.
+struct DevicesOccupied {
+  WorkId occupation;
+  std::vector<std::string> devices;
+  std::string explanation;
 };
 
 struct TileReported {
@@ -121,8 +141,9 @@ struct WaitChanged {
   JobRanges jobs;
 };
 
-using Event = std::variant<Admitted, Released, Cancelled, FilesOpened, SealChanged, MemorySeen,
-                           AttemptEnded, TileReported, WorkerHung, WorkerExited, UsageMeasured,
-                           DistancesMeasured, PausesChanged, HoldChanged, WaitChanged>;
+using Event =
+    std::variant<Admitted, Released, BearersFound, NodesJoined, Cancelled, FilesOpened, SealChanged,
+                 MemorySeen, AttemptEnded, DevicesOccupied, TileReported, WorkerHung, WorkerExited,
+                 UsageMeasured, DistancesMeasured, PausesChanged, HoldChanged, WaitChanged>;
 
 }  // namespace gpuherd

@@ -1,6 +1,7 @@
 // JobQueue: a job's life, from its admission to its end.
 #include "gpuherd/dispatcher/queue/job_queue.hpp"
 
+#include <ranges>
 #include <stdexcept>
 
 #include "gpuherd/common/fail.hpp"
@@ -15,7 +16,7 @@ constexpr Seconds kAttachPatience{30};
 }  // namespace
 
 JobQueue::JobQueue(std::vector<DeviceSpec> devices, SchedulerLimits limits, std::string boot)
-    : placement_(std::move(devices), limits), boot_(std::move(boot)) {}
+    : placement_(std::move(devices), limits), slice_(limits.slice), boot_(std::move(boot)) {}
 
 void JobQueue::apply(Event event, Moment now) {
   now_ = now;
@@ -26,6 +27,8 @@ void JobQueue::decide(Moment now, Effects& effects) {
   now_ = now;
   while (!attach_by_.empty() && attach_by_.begin()->second <= now.steady)
     handle(Cancelled{attach_by_.extract(attach_by_.begin()).key()});
+
+  wake_waiters();
 
   using Cause = HoldChanged::Cause;
   using Hold = Placement::Hold;
@@ -49,6 +52,7 @@ void JobQueue::decide(Moment now, Effects& effects) {
 }
 
 std::optional<Time> JobQueue::next_deadline() const {
+  if (dependencies_.has_freed()) return now_.steady;
   const std::optional<Time> next = placement_.kernels().next_deadline();
   if (attach_by_.empty()) return next;
   return std::min(attach_by_.begin()->second, next.value_or(Time::max()));
@@ -75,7 +79,10 @@ void JobQueue::handle(Admitted& event) {
                                           std::move(event.status)})
                  .first->second;
   if (!event.unplaceable.empty()) unplaceable_[job.work] = std::move(event.unplaceable);
-  if (job.is_stored()) stored_[job.id] = job.work;
+  if (job.is_stored()) {
+    stored_[job.id] = job.work;
+    dependencies_.add(job.id);
+  }
 
   JobStatus& status = job.status;
   if (status.state == JobState::running) {
@@ -93,7 +100,7 @@ void JobQueue::handle(Admitted& event) {
     make_ready(job);
   }
 
-  const auto* kernel = std::get_if<KernelRequest>(&job.terms.needs);
+  const KernelRequest* kernel = job.kernel();
   if (kernel != nullptr && stored_.contains(event.caller) &&
       !placement_.commands().room_beside({work_of(event.caller)}).admits(*kernel)) {
     placement_.kernels().stop(
@@ -105,15 +112,28 @@ void JobQueue::handle(Admitted& event) {
   }
 }
 
+std::vector<DeviceIndex> JobQueue::indices_of(const std::vector<std::string>& devices) const {
+  std::vector<DeviceIndex> indices;
+  for (DeviceIndex device = 0; device < placement_.devices().size(); ++device) {
+    if (std::ranges::count(devices, placement_.devices()[device].id) > 0) indices.push_back(device);
+  }
+  return indices;
+}
+
+void JobQueue::handle(DevicesOccupied& event) {
+  if (occupations_.erase(event.occupation) > 0) placement_.commands().release(event.occupation);
+  const std::vector<DeviceIndex> devices = indices_of(event.devices);
+  if (devices.empty()) return;
+  placement_.commands().adopt(event.occupation, {}, devices);
+  occupations_[event.occupation] = std::move(event.explanation);
+}
+
 void JobQueue::resume(Job& job) {
   job.phase = Phase::running;
   ++running_;
   Resume order{{}, job.attempt->sealed, job.attempt->boot != boot_};
   if (const CommandRequest* command = job.command()) {
-    for (DeviceIndex device = 0; device < placement_.devices().size(); ++device) {
-      if (std::ranges::count(job.attempt->devices, placement_.devices()[device].id) > 0)
-        order.devices.push_back(device);
-    }
+    order.devices = indices_of(job.attempt->devices);
     placement_.commands().adopt(job.work, *command, order.devices);
   }
   effects_.at_once.emplace_back(effect_for(job, std::move(order)));
@@ -127,15 +147,37 @@ void JobQueue::handle(const Released& event) {
     return;
   Job& job = found->second;
   attach_by_.erase(job.work);
-  if (!event.doom.empty()) {
-    finish(job, JobState::skipped, event.doom);
-  } else if (!event.after.empty() && dependencies_.add(job.id, event.after, [&](JobId other) {
-               return stored_.contains(other);
-             })) {
-    job.phase = Phase::blocked;
-  } else {
-    make_ready(job);
+  if (event.failed != JobId{}) return skip(job, event.failed);
+  if (!event.doom.empty()) return finish(job, JobState::skipped, event.doom);
+  for (const Awaited& awaited : std::views::reverse(event.after)) {
+    if (auto gate = dependencies_.wait(job.work, awaited)) job.gates.push_back(std::move(gate));
   }
+  job.phase = Phase::blocked;
+  if (job.gates.empty()) make_ready(job);
+}
+
+// Only some in each turn, since one job's end may free or skip a million.
+void JobQueue::wake_waiters() {
+  constexpr std::size_t kCostOfSkipping = 32;
+  for (std::size_t cost = 0; cost < slice_ * kCostOfSkipping; ++cost) {
+    const std::optional<Dependencies::Freed> freed = dependencies_.take_freed();
+    if (!freed) return;
+    const auto found = jobs_.find(freed->waiter);
+    if (found == jobs_.end() || found->second.phase != Phase::blocked) continue;
+    Job& job = found->second;
+    while (!job.gates.empty() && job.gates.back()->is_open) job.gates.pop_back();
+    if (freed->failed != JobId{}) {
+      skip(job, freed->failed);
+      cost += kCostOfSkipping;
+    } else if (job.gates.empty()) {
+      make_ready(job);
+    }
+  }
+}
+
+void JobQueue::skip(Job& job, JobId failed) {
+  job.status.skipped_for = failed;
+  finish(job, JobState::skipped, fmt::format("job {} did not succeed", failed.value));
 }
 
 void JobQueue::make_ready(Job& job) {
@@ -143,18 +185,17 @@ void JobQueue::make_ready(Job& job) {
   if (job.phase == Phase::held) return;
   placement_.add(job.work, job.rank(), job.terms.needs);
   // A kernel job whose rows are known has no files to open, and so nothing to start.
-  const auto* kernel = std::get_if<KernelRequest>(&job.terms.needs);
-  if (kernel != nullptr && kernel->rows) begin_attempt(job, {});
+  if (job.kernel() != nullptr && job.kernel()->rows) begin_attempt(job, {});
 }
 
 void JobQueue::handle(const Cancelled& event) {
   const auto found = jobs_.find(event.work);
   if (found == jobs_.end() || std::exchange(found->second.status.cancelled, true)) return;
   Job& job = found->second;
-  if (job.command() == nullptr) {
+  if (job.kernel() != nullptr) {
     placement_.kernels().stop(job.work, JobState::cancelled, "", now_.steady);
   } else if (job.phase == Phase::ready) {
-    placement_.commands().withdraw(job.rank(), *job.command());
+    placement_.withdraw(job.rank(), job.terms.needs);
   }
   if (job.phase != Phase::running) return finish(job, JobState::cancelled, "");
   note(job);
@@ -162,37 +203,15 @@ void JobQueue::handle(const Cancelled& event) {
 }
 
 void JobQueue::finish(Job& job, JobState state, std::string reason, std::int64_t log_growth) {
-  struct Ending {
-    Job* job;
-    JobState state;
-    std::string reason;
-  };
-  // A list instead of recursion, since a failure may skip a chain of a million jobs.
-  std::vector<Ending> skipped;
-  for (Ending ending{&job, state, std::move(reason)};; skipped.pop_back()) {
-    const JobId id = ending.job->id;
-    const WorkId work = ending.job->work;
-    const bool has_own_time = ending.job->attempt && ending.state != JobState::cancelled;
-    ending.job->status.finished_at =
-        has_own_time ? ending.job->attempt->finished_at : now_.microseconds;
-    ending.job->status.reason = std::move(ending.reason);
-    move_to(*ending.job, ending.state, std::exchange(log_growth, 0));
-    jobs_.erase(work);
-    stored_.erase(id);
-    unplaceable_.erase(work);
-    attach_by_.erase(work);
-
-    for (const JobId waiter : dependencies_.on_ended(id, ending.state == JobState::succeeded)) {
-      Job& next = jobs_.at(stored_.at(waiter));
-      if (ending.state == JobState::succeeded) {
-        make_ready(next);
-      } else {
-        skipped.push_back({&next, JobState::skipped, why_skipped(id)});
-      }
-    }
-    if (skipped.empty()) return;
-    ending = std::move(skipped.back());
-  }
+  const bool has_own_time = job.attempt && state != JobState::cancelled;
+  job.status.finished_at = has_own_time ? job.attempt->finished_at : now_.microseconds;
+  job.status.reason = std::move(reason);
+  move_to(job, state, log_growth);
+  if (stored_.erase(job.id) > 0) dependencies_.on_ended(job.id, state == JobState::succeeded);
+  const WorkId work = job.work;
+  unplaceable_.erase(work);
+  attach_by_.erase(work);
+  jobs_.erase(work);
 }
 
 void JobQueue::handle(const TileReported& event) {
@@ -224,6 +243,14 @@ void JobQueue::handle(HoldChanged& event) {
   holds_.at(static_cast<std::size_t>(event.cause)) = std::move(event.reason);
 }
 
+std::vector<JobId> JobQueue::running() const {
+  std::vector<JobId> running;
+  for (const auto& [work, job] : jobs_) {
+    if (job.phase == Phase::running) running.push_back(job.id);
+  }
+  return running;
+}
+
 WorkId JobQueue::work_of(JobId job) const {
   const auto found = stored_.find(job);
   return found != stored_.end() ? found->second : WorkId{};
@@ -248,10 +275,12 @@ std::string JobQueue::why_waiting(JobId id) const {
     if (why == unplaceable_.end()) return "waits for the client that runs it in the foreground";
     return why->second + "; once that is mended, `gpuherd stop` has the next command look again";
   }
-  if (const auto awaited = dependencies_.awaited_by(id)) {
-    return awaited->size() == 1
-               ? fmt::format("waits for job {}", awaited->first.value)
-               : fmt::format("waits for jobs {}-{}", awaited->first.value, awaited->last.value);
+  if (job->phase == Phase::blocked) {
+    const auto& [awaited, name] = job->gates.back()->awaited;
+    return awaited.size() == 1 ? fmt::format("waits for job {}", awaited.first.value)
+                               : fmt::format("waits for {}jobs {}-{}",
+                                             name.empty() ? "" : "each \"" + name + "\" among ",
+                                             awaited.first.value, awaited.last.value);
   }
   const std::string& shortage = hold(HoldChanged::Cause::shortage);
   if (job->phase == Phase::ready && job->command() != nullptr && !shortage.empty())

@@ -6,8 +6,8 @@
 #include <unordered_map>
 #include <utility>
 
-#include "gpuherd/common/jobs/dependencies.hpp"
 #include "gpuherd/dispatcher/placement/placement.hpp"
+#include "gpuherd/dispatcher/queue/dependencies.hpp"
 #include "gpuherd/dispatcher/queue/effects.hpp"
 
 namespace gpuherd {
@@ -33,15 +33,22 @@ class JobQueue {
 
   [[nodiscard]] std::size_t unfinished_jobs() const { return jobs_.size(); }
   [[nodiscard]] std::size_t running_jobs() const { return running_; }
+  [[nodiscard]] std::vector<JobId> running() const;
   // 0 unless the job is unfinished.
   [[nodiscard]] WorkId work_of(JobId job) const;
   // 0 unless it is a stored job's.
   [[nodiscard]] JobId job_of(WorkId work) const;
   [[nodiscard]] bool is_current(AttemptId attempt) const;
   [[nodiscard]] const Placement& placement() const { return placement_; }
+  [[nodiscard]] const Dependencies& dependencies() const { return dependencies_; }
+  [[nodiscard]] JobRanges unfinished_within(const JobRanges& jobs) const {
+    return dependencies_.unfinished("").within(jobs);
+  }
   [[nodiscard]] const std::string& hold(HoldChanged::Cause cause) const {
     return holds_.at(static_cast<std::size_t>(cause));
   }
+
+  [[nodiscard]] const std::map<WorkId, std::string>& occupations() const { return occupations_; }
 
   // Empty for a job that is under way.
   [[nodiscard]] std::string why_waiting(JobId job) const;
@@ -66,21 +73,31 @@ class JobQueue {
     JobStatus status;
     Phase phase = Phase::held;
     std::unique_ptr<AttemptRecord> attempt;  // of a stored job that is running
+    std::vector<std::shared_ptr<const Dependencies::Gate>> gates;  // the last is not open yet
 
     [[nodiscard]] Rank rank() const { return {terms.priority, work.value}; }
     [[nodiscard]] const CommandRequest* command() const {
       return std::get_if<CommandRequest>(&terms.needs);
+    }
+    [[nodiscard]] const KernelRequest* kernel() const {
+      return std::get_if<KernelRequest>(&terms.needs);
     }
     [[nodiscard]] bool is_stored() const { return id != JobId{}; }
   };
 
   void handle(Admitted& event);
   void handle(const Released& event);
+  void handle(const BearersFound& event) {
+    dependencies_.add_bearers(event.name, event.jobs, event.unknown_from);
+  }
+
+  void handle(const NodesJoined& event) { placement_.nodes().set_nodes(event.nodes); }
   void handle(const Cancelled& event);
   void handle(FilesOpened& event);
   void handle(const SealChanged& event);
   void handle(const MemorySeen& event);
   void handle(AttemptEnded& event);
+  void handle(DevicesOccupied& event);
   void handle(const TileReported& event);
   void handle(const WorkerHung& event);
   void handle(WorkerExited& event);
@@ -92,15 +109,19 @@ class JobQueue {
 
   void follow(StartCommand& decision);
   void follow(const OpenFiles& decision);
+  void follow(const StartOnNode& decision);
   void follow(CloseKernelJob& decision);
 
   // The only place where a state changes. Notes the job's record for the store, also if it stays.
   void move_to(Job& job, JobState state, std::int64_t log_growth = 0);
   void note(Job& job) { move_to(job, job.status.state); }
   void make_ready(Job& job);
+  void skip(Job& job, JobId failed);
+  void wake_waiters();
   void begin_attempt(Job& job, const std::vector<DeviceIndex>& devices);
   void resume(Job& job);
   void finish(Job& job, JobState state, std::string reason, std::int64_t log_growth = 0);
+  [[nodiscard]] std::vector<DeviceIndex> indices_of(const std::vector<std::string>& devices) const;
   Job* find_running(AttemptId attempt);
   [[nodiscard]] const Job* find(JobId job) const;
   [[nodiscard]] static JobEffect effect_for(const Job& job, decltype(JobEffect::action) action);
@@ -112,6 +133,7 @@ class JobQueue {
   [[nodiscard]] std::set<JobId> waiters() const;
 
   Placement placement_;
+  std::size_t slice_;
   std::string boot_;
   Moment now_;
   std::unordered_map<WorkId, Job> jobs_;
@@ -121,6 +143,7 @@ class JobQueue {
   std::unordered_map<WorkId, std::string> unplaceable_;
   std::map<WorkId, Time> attach_by_;  // foreground jobs whose client has not come yet
   std::array<std::string, 3> holds_;
+  std::map<WorkId, std::string> occupations_;
   std::map<std::uint64_t, WaitChanged> waits_;
   Decisions decisions_;  // kept only to spare allocations
   Effects effects_;

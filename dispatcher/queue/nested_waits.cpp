@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "gpuherd/common/fail.hpp"
+#include "gpuherd/common/overloaded.hpp"
 #include "gpuherd/dispatcher/queue/job_queue.hpp"
 
 namespace gpuherd {
@@ -74,14 +75,15 @@ std::set<JobId> JobQueue::stuck_behind(JobId caller) const {
   while (true) {
     std::set<JobId> stuck = holders;
     const CommandScheduler::Room room = placement_.commands().room_beside(work_of(holders));
-    const auto admitted = [&](const auto& request) { return room.admits(request); };
+    const auto admitted = Overloaded{[&](const auto& request) { return room.admits(request); },
+                                     [](const NodeRequest& /*request*/) { return true; }};
     for (const auto& [work, job] : jobs_) {
       const bool has_its_place = job.phase == Phase::running && job.command() != nullptr;
       if (job.is_stored() && !has_its_place && !job.status.cancelled &&
           !std::visit(admitted, job.terms.needs))
         stuck.insert(job.id);
     }
-    dependencies_.add_followers(stuck);
+    dependencies_.add_followers(stuck, [this](WorkId work) { return job_of(work); });
     std::set<JobId> still_held{caller};
     for (const auto& [client, wait] : waits_) {
       if (holders.contains(wait.caller) && first_among(stuck, wait.jobs))

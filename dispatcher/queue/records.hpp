@@ -10,6 +10,14 @@
 
 namespace gpuherd {
 
+// Jobs that must all succeed.
+struct Awaited {
+  JobRange jobs;
+  std::string name;  // if given, only those that have this name or are in a group of this name
+
+  auto operator<=>(const Awaited&) const = default;
+};
+
 // Times are microseconds since 1970; 0 for not yet.
 struct JobStatus {
   JobState state = JobState::queued;
@@ -20,6 +28,7 @@ struct JobStatus {
   std::int64_t finished_at = 0;
   std::uint64_t log_bytes = 0;
   std::string reason;
+  JobId skipped_for;  // the job that did not succeed, or 0
 };
 
 // What an executor finds out about an attempt by its end.

@@ -1,32 +1,58 @@
 #include "gpuherd/dispatcher/server/admission.hpp"
 
 #include <algorithm>
+#include <ranges>
 #include <set>
 
 #include "gpuherd/common/fail.hpp"
-#include "gpuherd/common/jobfile/ordering.hpp"
-#include "gpuherd/common/jobs/range_index.hpp"
+#include "gpuherd/common/jobs/ordering.hpp"
 #include "gpuherd/common/text/strings.hpp"
+#include "gpuherd/dispatcher/queue/range_index.hpp"
 #include "gpuherd/dispatcher/server/job_lookup.hpp"
 
 namespace gpuherd {
 namespace {
+
+using AwaitedByName = std::map<std::string, std::vector<Awaited>>;
 
 JobTerms terms_of(const JobSpec& job, const SubmissionRecord& origin, Needs needs) {
   return {std::move(needs), static_cast<ExecutorId>(job.work.index()), job.priority, job.retries,
           origin.depth};
 }
 
-JobRanges dependencies_of(const JobSpec& job) {
-  JobRanges ranges;
-  for (const Dependency& dependency : job.after) {
-    if (const auto* range = std::get_if<JobRange>(&dependency)) ranges.push_back(*range);
+std::vector<Awaited> awaited_by(const JobSpec& stored) {
+  std::vector<Awaited> awaited;
+  for (const Dependency& dependency : stored.after) {
+    if (const auto* range = std::get_if<JobRange>(&dependency)) awaited.push_back({*range});
+    if (const auto* named = std::get_if<Siblings>(&dependency))
+      awaited.push_back({{{named->first}, {named->last}}, named->name});
   }
-  return ranges;
+  return awaited;
 }
 
-// A library's user builds these by hand, so nothing that a job file's reader checks is assumed.
-void check_shape(const Submission& submission, bool foreground) {
+// What a job waits for in its own submission and in the queue, as it is stored.
+void turn_into_ids(JobSpec& job, JobId first_sibling, const AwaitedByName& names) {
+  JobRanges plain;
+  std::vector<Dependency> stored;
+  const auto add = [&](const Awaited& piece) {
+    if (piece.name.empty()) return plain.push_back(piece.jobs);
+    stored.emplace_back(Siblings{piece.jobs.first.value, piece.jobs.last.value, piece.name});
+  };
+  for (const Dependency& dependency : job.after) {
+    if (const auto* own = std::get_if<Siblings>(&dependency)) {
+      add({{{first_sibling.value + own->first}, {first_sibling.value + own->last}}, own->name});
+    } else {
+      std::ranges::for_each(names.at(std::get<std::string>(dependency)), add);
+    }
+  }
+  std::ranges::copy(merge_ranges(std::move(plain)), std::back_inserter(stored));
+  job.after = std::move(stored);
+}
+
+}  // namespace
+
+void check_shape(const Submit& request) {
+  const Submission& submission = request.submission;
   const std::size_t count = submission.jobs.size();
   if (count == 0 || count > kMaxJobsPerFile)
     fail("a submission has 1 to {} jobs", with_commas(kMaxJobsPerFile));
@@ -37,7 +63,7 @@ void check_shape(const Submission& submission, bool foreground) {
   for (const JobSpec& job : submission.jobs) {
     const auto* command = std::get_if<CommandWork>(&job.work);
     if (command != nullptr && command->arguments.empty()) fail("a command needs a program");
-    if (foreground && (command == nullptr || count > 1))
+    if (request.foreground && (command == nullptr || count > 1))
       fail("only one command can run in the foreground");
     if (job.name.size() > kMaxNameBytes) fail("a name has at most {} bytes", kMaxNameBytes);
     check_timeout(job.timeout);
@@ -49,76 +75,77 @@ void check_shape(const Submission& submission, bool foreground) {
       }
     }
   }
-  if (!Ordering(submission.jobs).cycle().empty()) fail("the jobs wait for each other in a cycle");
+  if (!Ordering(submission).cycle().empty()) fail("the jobs wait for each other in a cycle");
 }
 
-}  // namespace
+Sliced<JobRange> Admission::submit(SubmissionRecord origin, std::shared_ptr<Submit> request) {
+  if (const auto known = store_.find_submission(origin.token)) co_return *known;
+  const auto history = jobs_.keep_history();
+  Slices& slices = jobs_.slices();
+  std::vector<JobSpec>& jobs = request->submission.jobs;
+  Batch batch;
+  for (const KernelSource& source : request->submission.kernels)
+    batch.kernels[source.id()] = source;
+  co_await resolve_names(batch, origin, request->submission);
 
-JobRange Admission::submit(SubmissionRecord origin, Submission submission, bool foreground) {
-  if (const auto known = store_.find_submission(origin.token)) return *known;
-  check_shape(submission, foreground);
-  std::vector<JobSpec>& jobs = submission.jobs;
-  const JobRange ids{store_.next_id(), {store_.next_id().value + jobs.size() - 1}};
+  Store::Arrival arrival{store_.reserve_ids(jobs.size()), request->foreground};
+  while (!arrival.is_complete()) {
+    const std::size_t count = std::min(slices.size(), jobs.size() - arrival.stored);
+    co_await slices.step(count);
+    for (JobSpec& job : std::span(jobs).subspan(arrival.stored, count))
+      turn_into_ids(job, arrival.ids.first, batch.names);
+    store_.add(arrival, origin, request->submission, count);
+  }
 
-  Lookups lookups;
-  for (const KernelSource& source : submission.kernels) lookups.kernels[source.id()] = source;
-  for (JobSpec& job : jobs) {
+  for (JobId id = arrival.ids.first; id <= arrival.ids.last; ++id) {
+    co_await slices.step();
+    const JobSpec job = std::move(jobs[id.value - arrival.ids.first.value]);
+    jobs_.report(Admitted{jobs_.new_work_ids(1),
+                          id,
+                          terms_of(job, origin, needs_of(job, origin, batch)),
+                          {.foreground = request->foreground, .last_attempt = job.retries + 1}});
+    if (!request->foreground) batch.held[job.priority].push_back({id, awaited_by(job)});
+  }
+  store_.reveal(arrival.ids);
+  co_await release(batch);
+  co_return arrival.ids;
+}
+
+// Devices become identities, and the names that jobs wait for are looked up.
+Sliced<> Admission::resolve_names(Batch& batch, const SubmissionRecord& origin,
+                                  Submission& submission) {
+  for (JobSpec& job : submission.jobs) {
+    co_await jobs_.slices().step();
     try {
       const auto* work = std::get_if<KernelWork>(&job.work);
-      if (work != nullptr && work->kernel != kSquareRoot && !lookups.kernels.contains(work->kernel))
+      if (work != nullptr && find_built_in(work->kernel) == nullptr &&
+          !batch.kernels.contains(work->kernel))
         fail("its kernel is not part of the submission");
-      resolve_names(job, ids, lookups);
-      needs_of(job, origin, lookups);
+      job.devices = identities_of(devices_, job.devices);
+      for (Dependency& dependency : job.after) {
+        if (const auto* range = std::get_if<JobRange>(&dependency))
+          dependency = fmt::format("{}-{}", range->first.value, range->last.value);
+        const auto* name = std::get_if<std::string>(&dependency);
+        if (name == nullptr || batch.names.contains(*name)) continue;
+        std::vector<Awaited> awaited = co_await lookup_.awaited(*name);
+        batch.names[*name] = std::move(awaited);
+      }
+      needs_of(job, origin, batch);
     } catch (const Error& error) {
       fail("job \"{}\": {}", job.name, error.what());
     }
   }
-
-  store_.add(origin, submission, foreground);
-  for (JobId id = ids.first; const JobSpec& job : jobs) {
-    jobs_.report(Admitted{jobs_.new_work_id(),
-                          id,
-                          terms_of(job, origin, needs_of(job, origin, lookups)),
-                          {.foreground = foreground, .last_attempt = job.retries + 1}});
-    ++id;
-  }
-  for (JobId id = ids.first; !foreground && id <= ids.last; ++id)
-    release(id, jobs[id.value - ids.first.value], lookups);
-  skip_doomed(lookups);
-  return ids;
 }
 
-// Devices become identities and dependencies become ids, which is how they are stored.
-void Admission::resolve_names(JobSpec& job, JobRange siblings, Lookups& lookups) {
-  job.devices = identities_of(devices_, job.devices);
-
-  JobRanges after;
-  for (const Dependency& dependency : job.after) {
-    if (const auto* own = std::get_if<Siblings>(&dependency)) {
-      after.push_back({{siblings.first.value + own->first}, {siblings.first.value + own->last}});
-      continue;
-    }
-    const auto* range = std::get_if<JobRange>(&dependency);
-    const std::string name = range != nullptr
-                                 ? fmt::format("{}-{}", range->first.value, range->last.value)
-                                 : std::get<std::string>(dependency);
-    JobRanges& found = lookups.names[name];
-    if (found.empty()) found = find_jobs(store_, name);
-    after.insert(after.end(), found.begin(), found.end());
-  }
-  after = merge_ranges(std::move(after));
-  job.after.assign(after.begin(), after.end());
-}
-
-Needs Admission::needs_of(const JobSpec& job, const SubmissionRecord& origin, Lookups& lookups) {
+Needs Admission::needs_of(const JobSpec& job, const SubmissionRecord& origin, Batch& batch) {
   const auto* work = std::get_if<KernelWork>(&job.work);
   if (work == nullptr) return command_request(devices_, job, origin);
 
   const KernelSource* source = nullptr;
-  if (work->kernel != kSquareRoot) {
-    if (!lookups.kernels.contains(work->kernel))
-      lookups.kernels[work->kernel] = store_.kernel(work->kernel);
-    source = &lookups.kernels[work->kernel];
+  if (find_built_in(work->kernel) == nullptr) {
+    if (!batch.kernels.contains(work->kernel))
+      batch.kernels[work->kernel] = store_.kernel(work->kernel);
+    source = &batch.kernels[work->kernel];
   }
   const DeviceSet able =
       kernel_devices(devices_, allowed_devices(devices_, job.devices, origin.visible_devices),
@@ -126,94 +153,139 @@ Needs Admission::needs_of(const JobSpec& job, const SubmissionRecord& origin, Lo
   return KernelRequest{.devices = able, .bytes = work->size_hint, .timeout = job.timeout};
 }
 
-void Admission::release(JobId job) {
-  Lookups lookups;
-  release(job, store_.spec(job), lookups);
-  skip_doomed(lookups);
+Sliced<> Admission::release(JobId job) {
+  Batch batch;
+  batch.held[0].push_back({job, awaited_by(store_.spec(job))});
+  co_await release(batch);
 }
 
-void Admission::release(JobId id, const JobSpec& job, Lookups& lookups) {
-  Released release{id, dependencies_of(job)};
-  for (const JobRange& range : release.after) {
-    const auto [doom, is_new] = lookups.dooms.try_emplace(range);
-    if (is_new) {
-      const std::optional<JobId> failed = jobs_.ledger().first_unsuccessful(range);
-      doom->second = failed ? why_skipped(*failed) : why_outcome_unknown(store_, range);
+Sliced<> Admission::release(Batch& batch) {
+  const Dependencies& dependencies = jobs_.queue().dependencies();
+  Verdicts verdicts;
+  for (auto& priority : batch.held) {
+    for (std::deque<Held>& line = priority.second; !line.empty(); line.pop_front()) {
+      co_await jobs_.slices().step();
+      const std::vector<Awaited>& after = line.front().after;
+      // From the start again after each, since a pause may undo the others.
+      while (jobs_.queue().work_of(line.front().job) != WorkId{}) {
+        const auto unknown = std::ranges::find_if(after, [&](const Awaited& awaited) {
+          return !awaited.name.empty() &&
+                 dependencies.bearers_unknown_from(awaited.name) <= awaited.jobs.last;
+        });
+        if (unknown == after.end()) break;
+        co_await lookup_.find_bearers(unknown->name, unknown->jobs.last);
+      }
+      jobs_.report(judge(std::move(line.front()), verdicts));
     }
-    if (doom->second.empty()) continue;
-    lookups.doomed.push_back({id, {}, doom->second});
-    return;
   }
-  jobs_.report(std::move(release));
 }
 
-// Only after the whole batch is released, so that the jobs that wait for these are skipped too.
-void Admission::skip_doomed(Lookups& lookups) {
-  for (Released& release : lookups.doomed) jobs_.report(std::move(release));
+// The queue knows only unfinished jobs, so those that have failed already are looked up here.
+Released Admission::judge(Held held, Verdicts& verdicts) {
+  if (verdicts.slice != jobs_.slices().number()) verdicts = {jobs_.slices().number()};
+  for (const Awaited& awaited : held.after) {
+    if (jobs_.queue().dependencies().has_gate(awaited) || verdicts.unharmed.contains(awaited))
+      continue;
+    if (!verdicts.doomed.contains(awaited)) {
+      jobs_.take_changes();
+      const std::vector<JobId> failed = jobs_.ledger().unsuccessful(awaited, 1);
+      const std::string doom =
+          failed.empty() && awaited.name.empty() ? lookup_.why_outcome_unknown(awaited.jobs) : "";
+      if (failed.empty() && doom.empty()) {
+        verdicts.unharmed.insert(awaited);
+        continue;
+      }
+      verdicts.doomed[awaited] = {.failed = failed.empty() ? JobId{} : failed[0], .doom = doom};
+    }
+    // This job may be among them.
+    verdicts.unharmed.clear();
+    Released doomed = verdicts.doomed[awaited];
+    doomed.job = held.job;
+    return doomed;
+  }
+  return {held.job, std::move(held.after)};
 }
 
-JobRanges Admission::retry(const JobRanges& jobs) {
-  // The skipped jobs by the ranges that they wait for, so that a chain is followed in one pass.
-  std::map<JobRange, std::vector<JobId>> followers;
-  for (const JobId job : store_.jobs_in(JobState::skipped, kAllJobs)) {
-    try {
-      if (jobs_.ledger().job(job).status.foreground) continue;
-      for (const JobRange& range : dependencies_of(store_.spec(job)))
-        followers[range].push_back(job);
-    } catch (const Error&) {
-      continue;  // Its description is damaged, so what it waits for is not known.
-    }
-  }
-  RangeIndex awaited;
-  for (const auto& [range, skipped] : followers) awaited.insert(range);
-
-  std::vector<JobId> open = store_.jobs_in(kUnsuccessfulStates, jobs);
-  std::set<JobId> chosen(open.begin(), open.end());
-  while (!open.empty()) {
-    const JobId job = open.back();
-    open.pop_back();
-    for (const JobRange& range : awaited.take_those_with(job)) {
-      std::ranges::copy_if(followers[range], std::back_inserter(open),
-                           [&](JobId next) { return chosen.insert(next).second; });
-    }
-  }
-  const std::vector<JobId> ids(chosen.begin(), chosen.end());
-  admit(ids);
-  return to_ranges(ids);
+Sliced<JobRanges> Admission::retry(JobRanges jobs) {
+  const auto history = jobs_.keep_history();
+  const JobRanges asked = co_await lookup_.jobs_in(kUnsuccessfulStates, jobs);
+  // What is about to be skipped because of them has to be retried too.
+  while (jobs_.queue().dependencies().has_freed()) co_await std::suspend_always();
+  jobs_.store_changes();
+  const JobRanges chosen = co_await with_skipped_followers(asked);
+  co_await admit_stored(chosen);
+  jobs_.store_changes();
+  co_return chosen;
 }
 
-void Admission::admit(const std::vector<JobId>& jobs) {
-  Lookups lookups;
-  std::vector<JobId> releasable;
-  for (const JobId id : jobs) {
-    StoredJob stored = jobs_.ledger().job(id);
-    Admitted event{.work = jobs_.new_work_id(), .job = id, .status = std::move(stored.status)};
-    const bool running = event.status.state == JobState::running;
-    if (running)
-      event.attempt = std::make_unique<AttemptRecord>(
-          stored.attempt.value_or(AttemptRecord{.number = event.status.attempts}));
-    try {
-      const JobSpec spec = store_.spec(id);
-      const std::shared_ptr<const SubmissionRecord> origin = store_.submission_of(id);
-      // One that is running holds its devices even if it could not be given them again.
-      const auto* command = std::get_if<CommandWork>(&spec.work);
-      event.terms =
-          terms_of(spec, *origin,
-                   command != nullptr
-                       ? Needs(CommandRequest{.gpus = command->gpus, .memory = command->memory})
-                       : Needs());
-      event.terms.needs = needs_of(spec, *origin, lookups);
-      if (!running && (!event.status.foreground || is_finished(event.status.state)))
-        releasable.push_back(id);
-    } catch (const Error& error) {
-      // It stays queued: a driver that is broken today may be mended tomorrow.
-      event.unplaceable = error.what();
+Sliced<JobRanges> Admission::with_skipped_followers(JobRanges jobs) {
+  Slices& slices = jobs_.slices();
+  JobSet chosen;
+  for (std::deque<JobRange> open(jobs.begin(), jobs.end()); !open.empty(); open.pop_front()) {
+    for (JobId job = open.front().first; job <= open.front().last; ++job) {
+      for (JobId from; from != JobId{} || chosen.insert(job);) {
+        const std::vector<JobId> followers = store_.skipped_for(job, from, slices.size());
+        std::ranges::copy(to_ranges(followers), std::back_inserter(open));
+        co_await slices.step(1 + followers.size());
+        if (followers.size() < slices.size()) break;
+        from = {followers.back().value + 1};
+      }
     }
-    jobs_.report(std::move(event));
   }
-  jobs_.take_changes();
-  for (const JobId id : releasable) release(id, store_.spec(id), lookups);
-  skip_doomed(lookups);
+  co_return chosen.within({kAllJobs});
+}
+
+void Admission::recover() {
+  const auto to_its_end = [](auto work) {
+    while (!work.advance()) continue;
+    return work.take();
+  };
+  to_its_end(admit_stored(to_its_end(lookup_.jobs_in(kUnfinishedStates, {kAllJobs}))));
+}
+
+Sliced<> Admission::admit_stored(JobRanges jobs) {
+  Batch batch;
+  const std::uint64_t count = count_jobs(jobs);
+  WorkId work{jobs_.new_work_ids(count).value + count};
+  // From the last, so that after a crash the same retry finds again what it has not done.
+  for (const JobRange& range : std::views::reverse(jobs)) {
+    for (JobId id = range.last; id >= range.first; --id.value) {
+      co_await jobs_.slices().step(2);
+      --work.value;
+      // Another request may have got to it in a pause.
+      if (jobs_.queue().work_of(id) != WorkId{}) continue;
+      for (StoredJob& stored : jobs_.ledger().jobs({id, id}, 1)) {
+        if (stored.status.state != JobState::succeeded)
+          admit_stored(std::move(stored), work, batch);
+      }
+    }
+  }
+  co_await release(batch);
+}
+
+void Admission::admit_stored(StoredJob stored, WorkId work, Batch& batch) {
+  Admitted event{.work = work, .job = stored.id, .status = std::move(stored.status)};
+  const bool running = event.status.state == JobState::running;
+  if (running)
+    event.attempt = std::make_unique<AttemptRecord>(
+        stored.attempt.value_or(AttemptRecord{.number = event.status.attempts}));
+  try {
+    const JobSpec spec = store_.spec(stored.id);
+    const std::shared_ptr<const SubmissionRecord> origin = store_.submission_of(stored.id);
+    // One that is running holds its devices even if it could not be given them again.
+    const auto* command = std::get_if<CommandWork>(&spec.work);
+    event.terms = terms_of(
+        spec, *origin,
+        command != nullptr ? Needs(CommandRequest{.gpus = command->gpus, .memory = command->memory})
+                           : Needs());
+    event.terms.needs = needs_of(spec, *origin, batch);
+    if (!running && (!event.status.foreground || is_finished(event.status.state)))
+      batch.held[spec.priority].push_front({stored.id, awaited_by(spec)});
+  } catch (const Error& error) {
+    // It stays queued: a driver that is broken today may be mended tomorrow.
+    event.unplaceable = error.what();
+  }
+  jobs_.report(std::move(event));
 }
 
 }  // namespace gpuherd

@@ -3,7 +3,6 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <ranges>
 
 #include "gpuherd/common/fail.hpp"
 #include "gpuherd/common/jobs/job_environment.hpp"
@@ -56,7 +55,10 @@ Dispatcher::Dispatcher(const Setup& setup, EventLoop& loop,
       .before_deciding = [this] { monitor_.refresh(); },
   });
   pauses_.tell_queue();
+  commands_.keepers().inherit();
   admission_.recover();
+  jobs_.settle();
+  commands_.keepers().finish_takeover();
 }
 
 void Dispatcher::settle() {
@@ -67,6 +69,10 @@ void Dispatcher::settle() {
     log("{}", problem.empty() ? "the queue can be written again" : problem);
   }
   set_alarm();
+}
+
+void Dispatcher::advance_requests() {
+  jobs_.slices().advance();
 }
 
 void Dispatcher::set_alarm() {
@@ -82,27 +88,26 @@ void Dispatcher::set_alarm() {
 void Dispatcher::tidy_store(const std::function<JobRanges()>& awaited) {
   // After the replies have left, since nobody needs to wait for it.
   if (store_.database().is_checkpoint_due()) loop_.post([this] { store_.database().checkpoint(); });
-  if (!jobs_.ledger().is_clean() || !history_.is_trim_due()) return;
   try {
-    history_.trim(awaited());
-    // Another turn, for the next slice.
-    if (history_.is_trim_due()) loop_.post([] {});
+    if (jobs_.ledger().is_clean() && history_.is_trim_due()) history_.trim(awaited());
   } catch (const Error& error) {
     log("cannot trim the history: {}", error.what());
   }
+  // Another turn, for the next slice.
+  if (has_requests_under_way() || (jobs_.ledger().is_clean() && history_.is_trim_due()))
+    loop_.post([] {});
 }
 
 void Dispatcher::drain(bool cancel) {
   settle();
   pauses_.drain();
   if (!cancel) return;
-  for (const JobId job : jobs_.ledger().jobs_in(std::array{JobState::running}, {kAllJobs}))
-    jobs_.report(Cancelled{queue().work_of(job)});
+  for (const JobId job : queue().running()) jobs_.report(Cancelled{queue().work_of(job)});
 }
 
-void Dispatcher::shut_down(bool keep_queue) {
+void Dispatcher::shut_down() {
   workers_.kill_all();
-  keep_queue ? store_.database().checkpoint() : setup_.folder.remove();
+  store_.database().checkpoint();
 }
 
 Welcome Dispatcher::welcome() const {
@@ -114,64 +119,47 @@ void Dispatcher::refuse_if_store_is_full() const {
   if (!jobs_.ledger().problem().empty()) throw Error(jobs_.ledger().problem());
 }
 
-JobRange Dispatcher::submit(Submit request, const VisibleDevices& visible) {
+Sliced<JobRanges> Dispatcher::submit(std::shared_ptr<Submit> request, VisibleDevices visible) {
   refuse_if_store_is_full();
-  const std::uint32_t depth = nesting_depth(request.submitter.environment, setup_.folder);
+  const std::uint32_t depth = nesting_depth(request->submitter.environment, setup_.folder);
+  const SubmissionRecord origin{request->token, std::move(request->submitter), std::move(visible),
+                                depth};
   try {
-    return admission_.submit(
-        {std::move(request.token), std::move(request.submitter), visible, depth},
-        std::move(request.submission), request.foreground);
+    const JobRange jobs = co_await admission_.submit(origin, request);
+    co_return JobRanges(1, jobs);
   } catch (const Error& refusal) {
     throw Error(setup_.explain(refusal));
   }
 }
 
-bool Dispatcher::attach(JobId job, CommandExecutor::Caller caller) {
+Sliced<JobRanges> Dispatcher::attach(JobId job, CommandExecutor::Caller caller) {
   const JobStatus status = jobs_.ledger().job(job).status;
-  if (!status.foreground || is_finished(status.state)) return false;
+  if (!status.foreground || is_finished(status.state)) co_return JobRanges();
   commands_.attach(job, std::move(caller));
-  admission_.release(job);
-  return true;
+  co_await admission_.release(job);
+  co_return JobRanges(1, {job, job});
 }
 
 void Dispatcher::cancel_if_attached(JobId job) {
   if (commands_.detach(job)) jobs_.report(Cancelled{queue().work_of(job)});
 }
 
-JobRanges Dispatcher::select(const Select& request) {
-  return select_jobs(store_, request);
-}
-
-JobRanges Dispatcher::select(const SelectPassedOver& request) {
-  return select_passed_over(store_, request);
-}
-
-JobRanges Dispatcher::cancel(const JobRanges& jobs) {
-  const std::vector<JobId> unfinished = jobs_.ledger().jobs_in(kUnfinishedStates, jobs);
-  // From the last, so that those that wait for earlier ones are cancelled and not skipped.
-  for (const JobId job : std::views::reverse(unfinished))
-    jobs_.report(Cancelled{queue().work_of(job)});
-  try {
-    jobs_.store_changes();
-  } catch (const Error& error) {
-    fail("{}; the jobs are being cancelled, but until that can be stored a restart would undo it",
-         error.what());
-  }
-  return to_ranges(unfinished);
-}
-
-JobRanges Dispatcher::retry(const JobRanges& jobs) {
+Sliced<JobRanges> Dispatcher::retry(JobRanges jobs) {
   refuse_if_store_is_full();
-  JobRanges retried = admission_.retry(jobs);
-  jobs_.store_changes();
-  return retried;
+  co_return co_await admission_.retry(jobs);
+}
+
+JobRanges Dispatcher::tidy(JobRanges jobs) const {
+  for (JobRange& range : jobs) range.last = std::min(range.last, kAllJobs.last);
+  std::erase_if(jobs, [](const JobRange& range) { return range.first > range.last; });
+  return store_.visible(merge_ranges(std::move(jobs)));
 }
 
 Tally Dispatcher::tally_to_wait_for(const JobRanges& jobs) {
   jobs_.take_changes();
   Tally tally;
   for (const JobRange& range : jobs) {
-    if (const std::string why = why_outcome_unknown(store_, range); !why.empty()) throw Error(why);
+    if (const std::string why = lookup_.why_outcome_unknown(range); !why.empty()) throw Error(why);
     tally += jobs_.ledger().tally(range);
   }
   return tally;

@@ -18,24 +18,32 @@ class Dispatcher {
 
   // Carries out all that is due. Requests that read or change jobs need that first.
   void settle();
+  // One more slice of each request that is under way.
+  void advance_requests();
   // The upkeep of the store, after a turn. `awaited` gives the jobs that clients still need.
   void tidy_store(const std::function<JobRanges()>& awaited);
   // Lets nothing more start. With `cancel`, also ends what runs.
   void drain(bool cancel);
-  void shut_down(bool keep_queue);
+  void shut_down();
 
   [[nodiscard]] Welcome welcome() const;
-  JobRange submit(Submit request, const VisibleDevices& visible);
-  // Whether the job is still to run in the foreground.
-  bool attach(JobId job, CommandExecutor::Caller caller);
-  void cancel_if_attached(JobId job);
-  JobRanges select(const Select& request);
-  JobRanges select(const SelectPassedOver& request);
-  JobRanges cancel(const JobRanges& jobs);
-  JobRanges retry(const JobRanges& jobs);
-  JobRanges clean(const JobRanges& jobs, const JobRanges& awaited) {
-    return history_.clean(jobs, awaited);
+  // `done` gets the work when it has ended, which most does at once.
+  template <class Done>
+  void run(Sliced<JobRanges> work, Done done) {
+    jobs_.slices().run(std::move(work), std::move(done));
   }
+  Sliced<JobRanges> submit(std::shared_ptr<Submit> request, VisibleDevices visible);
+  // Gives the job if it is still to run in the foreground.
+  Sliced<JobRanges> attach(JobId job, CommandExecutor::Caller caller);
+  void cancel_if_attached(JobId job);
+  Sliced<JobRanges> cancel(JobRanges jobs) { return jobs_.cancel(std::move(jobs)); }
+  Sliced<JobRanges> retry(JobRanges jobs);
+  Sliced<JobRanges> clean(JobRanges jobs, std::function<JobRanges()> awaited) {
+    return history_.clean(std::move(jobs), std::move(awaited));
+  }
+  JobLookup& lookup() { return lookup_; }
+  // In order, and without jobs that are still being stored.
+  [[nodiscard]] JobRanges tidy(JobRanges jobs) const;
   void set_paused(const SetPaused& request) { pauses_.change(request); }
   void on_client_left() { history_.on_client_left(); }
 
@@ -44,9 +52,9 @@ class Dispatcher {
   // For a client inside a job. Refused if that wait could never end.
   void note_wait(WaitChanged wait);
 
-  [[nodiscard]] bool has_had_jobs() const { return store_.next_id() != kAllJobs.first; }
-  [[nodiscard]] bool is_idle() const {
-    return queue().unfinished_jobs() == 0 && jobs_.ledger().is_clean();
+  [[nodiscard]] bool has_requests_under_way() { return !jobs_.slices().is_idle(); }
+  [[nodiscard]] bool is_idle() {
+    return queue().unfinished_jobs() == 0 && jobs_.ledger().is_clean() && !has_requests_under_way();
   }
   [[nodiscard]] const JobQueue& queue() const { return jobs_.queue(); }
   [[nodiscard]] const Reports& reports() const { return reports_; }
@@ -72,6 +80,7 @@ class Dispatcher {
   Pauses pauses_;
   Masks masks_;
   Admission admission_;
+  JobLookup lookup_{store_, jobs_};
   Reports reports_;
   Timer alarm_;
   std::optional<Time> alarm_at_;

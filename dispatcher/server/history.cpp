@@ -19,6 +19,13 @@ void History::trim(const JobRanges& spared) {
   const std::uint64_t step = trim_step();
   if (std::exchange(logs_have_grown_, false)) trim_logs();
   if (ended_since_trim_ < step) return;
+  ended_since_trim_ = 0;
+  if (store_.has_abandoned_jobs()) {
+    store_.remove_abandoned_jobs(jobs_.slices().size());
+    if (!store_.has_abandoned_jobs()) jobs_.slices().run(shrink(), [](Sliced<>& /*work*/) {});
+    ended_since_trim_ = step;
+    return;
+  }
   const Tally tally = store_.tally();
   const std::uint64_t finished = tally.total() - tally.unfinished();
   // Those that are spared do not count, or they would push out all that is newer.
@@ -28,7 +35,7 @@ void History::trim(const JobRanges& spared) {
     const Tally kept = store_.tally(*range);
     excess -= std::min(excess, kept.total() - kept.unfinished());
   }
-  const std::uint64_t most = std::min(excess, 2 * step);
+  const std::uint64_t most = std::min<std::uint64_t>(excess, jobs_.slices().size());
   std::vector<JobId> oldest;
   JobId latest_failure;
   JobRange gap{kAllJobs.first, {}};
@@ -42,10 +49,9 @@ void History::trim(const JobRanges& spared) {
     }
     if (next < spared.size()) gap.first = {spared[next].last.value + 1};
   }
-  ended_since_trim_ = 0;
   note_trimmed_failure(store_, latest_failure);
   remove(oldest);
-  if (oldest.size() == 2 * step) ended_since_trim_ = step;
+  if (oldest.size() == most && excess > most) ended_since_trim_ = step;
 }
 
 void History::trim_logs() {
@@ -58,22 +64,45 @@ void History::trim_logs() {
   }
 }
 
-JobRanges History::clean(const JobRanges& jobs, const JobRanges& spared) {
-  const auto finished_states = std::span(kJobStates).subspan(kUnfinishedStates.size());
-  std::vector<JobId> finished = jobs_.ledger().jobs_in(finished_states, jobs);
-  std::erase_if(finished, [&](JobId job) { return any_contains(spared, job); });
-  remove(finished);
-  store_.database().shrink();
-  return to_ranges(finished);
+Sliced<JobRanges> History::clean(JobRanges jobs, std::function<JobRanges()> spared) {
+  Slices& slices = jobs_.slices();
+  JobRanges removed;
+  // The logs go first: on a full disk, that makes the room which a transaction needs.
+  constexpr std::array kLogsThenJobs{true, false};
+  for (const bool only_logs : kLogsThenJobs) {
+    for (JobRange left : without(jobs, jobs_.queue().unfinished_within(jobs))) {
+      for (bool is_last = false; !is_last;) {
+        while (jobs_.needs_history()) co_await std::suspend_always();
+        std::vector<JobId> ids = store_.ids_within(left, slices.size());
+        const std::size_t found = ids.size();
+        is_last = found < slices.size();
+        if (!is_last) left.first = {ids.back().value + 1};
+        std::erase_if(ids, [&, needed = spared()](JobId job) {
+          return any_contains(needed, job) || jobs_.queue().work_of(job) != WorkId{};
+        });
+        only_logs ? remove_logs(ids) : remove(ids);
+        if (!only_logs) std::ranges::copy(to_ranges(ids), std::back_inserter(removed));
+        co_await slices.step(1 + found);
+      }
+    }
+  }
+  co_await shrink();
+  co_return merge_ranges(std::move(removed));
+}
+
+Sliced<> History::shrink() {
+  while (store_.database().shrink()) co_await std::suspend_always();
+}
+
+void History::remove_logs(const std::vector<JobId>& jobs) const {
+  for (const JobId job : jobs) unlink(setup_.folder.log_of(job).c_str());
 }
 
 void History::remove(const std::vector<JobId>& jobs) {
   if (jobs.empty()) return;
-  // The logs go first: on a full disk, that makes the room which the transaction needs.
-  for (const JobId job : jobs) unlink(setup_.folder.log_of(job).c_str());
+  remove_logs(jobs);
   jobs_.store_changes();
-  store_.remove(jobs);
-  log_bytes_ = store_.total_log_bytes();
+  log_bytes_ -= std::min(log_bytes_, store_.remove(jobs));
 }
 
 }  // namespace gpuherd

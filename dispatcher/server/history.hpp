@@ -18,19 +18,22 @@ class History {
 
   void on_change(const JobChange& change);
   void on_client_left() {
-    if (std::exchange(has_spared_some_, false)) ended_since_trim_ = trim_step();
+    if (std::exchange(has_spared_some_, false) || store_.has_abandoned_jobs())
+      ended_since_trim_ = trim_step();
   }
 
   [[nodiscard]] bool is_trim_due() const {
-    return ended_since_trim_ >= trim_step() || logs_have_grown_;
+    return (ended_since_trim_ >= trim_step() || logs_have_grown_) && !jobs_.needs_history();
   }
   // Right after a commit.
   void trim(const JobRanges& spared);
 
   // Removes the finished ones among `jobs`, and returns them.
-  JobRanges clean(const JobRanges& jobs, const JobRanges& spared);
+  Sliced<JobRanges> clean(JobRanges jobs, std::function<JobRanges()> spared);
 
  private:
+  Sliced<> shrink();
+  void remove_logs(const std::vector<JobId>& jobs) const;
   void remove(const std::vector<JobId>& jobs);
   void trim_logs();
   // A hundredth of the bound, so that most turns cost nothing and none costs much.

@@ -10,6 +10,12 @@ namespace {
 
 constexpr std::string_view kTrimmedFailure = "latest_trimmed_failure";
 
+constexpr std::array kFailedStates{JobState::failed, JobState::lost};
+// So many runs of ids are cheaper to wait for than a name.
+constexpr std::size_t kFewRuns = 16;
+// Reading an id is that much less work than changing a job.
+constexpr std::size_t kIdsPerStep = 16;
+
 JobId latest_trimmed_failure(Store& store) {
   return {parse_digits(store.fact(kTrimmedFailure)).value_or(0)};
 }
@@ -24,30 +30,143 @@ std::optional<JobRange> parse_ids(const std::string& text) {
 
 }  // namespace
 
-JobRanges find_jobs(Store& store, const std::string& text) {
+std::optional<JobRanges> JobLookup::by_id(const std::string& text) {
   const std::optional<JobRange> ids = parse_ids(text);
-  if (ids && !store.jobs(*ids, 1).empty()) {
-    return {{ids->first, std::min(ids->last, {store.next_id().value - 1})}};
-  }
-  const JobRanges bearers = store.named(text);
-  if (bearers.empty()) {
-    if (ids) fail("there is no job {}", text);
+  if (!ids || store_.ids_within(*ids, 1).empty()) return std::nullopt;
+  return store_.visible({{ids->first, std::min(ids->last, {store_.next_id().value - 1})}});
+}
+
+JobId JobLookup::first_unfinished_submission() {
+  const std::optional<JobId> first = jobs_.queue().dependencies().unfinished("").first();
+  return first ? store_.submission_start(*first) : store_.next_id();
+}
+
+JobLookup::Bearers JobLookup::bearers_of(const std::string& name) {
+  const std::optional<JobRange> span = store_.span_of(name);
+  if (!span) {
+    if (parse_ids(name)) fail("there is no job {}", name);
     std::vector<std::string> names;
-    for (Store::Group& group : store.latest_groups(200)) names.push_back(std::move(group.name));
-    const std::string hint = suggest(text, names);
-    fail("there is no job called \"{}\"{}", text, hint.ends_with('?') ? hint : "");
+    for (Store::Group& group : store_.latest_groups(200)) names.push_back(std::move(group.name));
+    const std::string hint = suggest(name, names);
+    fail("there is no job called \"{}\"{}", name, hint.ends_with('?') ? hint : "");
   }
-  const JobId latest = store.submission_start(bearers.back().first);
+  const JobId latest = store_.submission_start(span->last);
+  return {{first_unfinished_submission(), {latest.value - 1}}, {latest, span->last}};
+}
+
+Sliced<JobRanges> JobLookup::named(std::string name, JobRange range) {
+  const std::size_t most = jobs_.slices().size() * kIdsPerStep;
   JobRanges found;
-  for (const JobRange& range : bearers) {
-    if (range.first >= latest) {
-      found.push_back(range);
-    } else {
-      std::ranges::copy(to_ranges(store.jobs_in(kUnfinishedStates, {range})),
-                        std::back_inserter(found));
+  while (true) {
+    const JobRanges next = store_.named(name, range, most + 1);
+    const JobRanges runs = merge_ranges(next);
+    found.insert(found.end(), runs.begin(), runs.end());
+    if (next.size() <= most) co_return store_.visible(merge_ranges(std::move(found)));
+    range.first = next.back().first;
+    co_await jobs_.slices().step(jobs_.slices().size());
+  }
+}
+
+Sliced<JobRanges> JobLookup::jobs_in(std::span<const JobState> states, JobRanges ranges,
+                                     std::string bearing) {
+  const std::size_t most = jobs_.slices().size() * kIdsPerStep;
+  JobRanges found;
+  for (const JobRange& range : ranges) {
+    for (const JobState state : states) {
+      for (JobRange left = range;;) {
+        const std::vector<JobId> ids = store_.jobs_in(state, left, most, bearing);
+        std::ranges::copy(to_ranges(ids), std::back_inserter(found));
+        co_await jobs_.slices().step(1 + (ids.size() / kIdsPerStep));
+        if (ids.size() < most) break;
+        left.first = {ids.back().value + 1};
+      }
     }
   }
-  return merge_ranges(std::move(found));
+  co_return merge_ranges(std::move(found));
+}
+
+Sliced<JobRanges> JobLookup::select(Select request) {
+  using Scope = Select::Scope;
+  JobRanges found;
+  for (const std::string& text : request.names) {
+    std::optional<JobRanges> jobs = by_id(text);
+    if (!jobs) {
+      const Bearers bearers = bearers_of(text);
+      const JobRanges earlier = co_await named(text, bearers.earlier);
+      std::ranges::copy(jobs_.queue().unfinished_within(earlier), std::back_inserter(found));
+      jobs = co_await named(text, bearers.latest);
+    }
+    std::ranges::copy(*jobs, std::back_inserter(found));
+  }
+  if (!request.names.empty()) co_return merge_ranges(std::move(found));
+
+  const JobRanges all = store_.visible({{kAllJobs.first, {store_.next_id().value - 1}}});
+  if (request.scope == Scope::all) co_return all;
+  if (request.scope == Scope::unfinished || request.scope == Scope::awaitable)
+    co_return jobs_.queue().unfinished_within(all);
+  found = co_await jobs_in(kFailedStates, all);
+  if (request.scope == Scope::failed) co_return found;
+  JobRanges in_foreground;
+  for (const JobRange& range : found) {
+    for (JobId id = range.first; id <= range.last; ++id) {
+      co_await jobs_.slices().step();
+      const std::vector<StoredJob> job = store_.jobs({id, id}, 1);
+      if (!job.empty() && job[0].status.foreground) in_foreground.push_back({id, id});
+    }
+  }
+  co_return without(found, in_foreground);
+}
+
+Sliced<JobRanges> JobLookup::select(SelectPassedOver request) {
+  JobRanges found;
+  for (const std::string& name : request.names) {
+    const std::optional<JobRange> span = store_.span_of(name);
+    if (!span || by_id(name)) continue;
+    const JobRanges earlier{{span->first, {store_.submission_start(span->last).value - 1}}};
+    const JobRanges failed = co_await jobs_in(kFailedStates, earlier, name);
+    std::ranges::copy(failed, std::back_inserter(found));
+  }
+  co_return merge_ranges(std::move(found));
+}
+
+Sliced<std::vector<Awaited>> JobLookup::awaited(std::string text) {
+  std::vector<Awaited> pieces;
+  const auto add = [&](const JobRanges& ranges, const std::string& name) {
+    for (const JobRange& range : ranges) pieces.push_back({range, name});
+  };
+  if (const std::optional<JobRanges> jobs = by_id(text)) {
+    add(*jobs, "");
+    co_return pieces;
+  }
+  const Bearers bearers = bearers_of(text);
+  if (const JobRanges few = store_.named(text, bearers.earlier, kFewRuns); few.size() < kFewRuns) {
+    add(store_.visible(jobs_.queue().unfinished_within(merge_ranges(few))), "");
+  } else {
+    co_await find_bearers(text, bearers.earlier.last);
+    const JobRange span{
+        jobs_.queue().dependencies().unfinished(text).first().value_or(kAllJobs.last),
+        bearers.earlier.last};
+    jobs_.take_changes();
+    add(without(store_.visible({span}),
+                to_ranges(jobs_.ledger().unsuccessful({span, text}, SIZE_MAX))),
+        text);
+  }
+  const JobRanges latest = co_await named(text, bearers.latest);
+  latest.size() < kFewRuns ? add(latest, "") : add({bearers.latest}, text);
+  co_return pieces;
+}
+
+Sliced<> JobLookup::find_bearers(std::string name, JobId last) {
+  const Dependencies& dependencies = jobs_.queue().dependencies();
+  const std::size_t most = jobs_.slices().size() + 2;
+  while (dependencies.bearers_unknown_from(name) <= last && !dependencies.unfinished("").empty()) {
+    const JobId from =
+        std::max(dependencies.bearers_unknown_from(name), first_unfinished_submission());
+    const JobRanges runs = store_.named(name, {from, kAllJobs.last}, most);
+    jobs_.report(BearersFound{name, merge_ranges(runs),
+                              runs.size() < most ? store_.next_id() : runs.back().first});
+    if (runs.size() == most) co_await jobs_.slices().step(most);
+  }
 }
 
 void note_trimmed_failure(Store& store, JobId latest) {
@@ -55,52 +174,17 @@ void note_trimmed_failure(Store& store, JobId latest) {
     store.set_fact(kTrimmedFailure, std::to_string(latest.value));
 }
 
-std::string why_outcome_unknown(Store& store, JobRange range) {
-  if (range.first >= store.next_id())
+std::string JobLookup::why_outcome_unknown(JobRange range) {
+  if (range.first >= store_.next_id())
     return fmt::format("job {} is not in the queue; its folder may have been removed",
                        range.first.value);
-  range.last = std::min(range.last, latest_trimmed_failure(store));
-  if (range.first > range.last || store.tally(range).total() == range.size()) return "";
+  const JobId failure = latest_trimmed_failure(store_);
+  range.last = std::min(range.last, failure);
+  if (range.first > range.last || store_.tally(range).total() == range.size()) return "";
   return fmt::format(
       "jobs from {} on have left the history, and job {} was among those and did not succeed; "
       "\"history_jobs\" keeps more",
-      range.first.value, latest_trimmed_failure(store).value);
-}
-
-JobRanges select_passed_over(Store& store, const SelectPassedOver& request) {
-  std::vector<JobId> failed;
-  for (const std::string& name : request.names) {
-    const std::optional<JobRange> ids = parse_ids(name);
-    JobRanges bearers = store.named(name);
-    if (bearers.empty() || (ids && !store.jobs(*ids, 1).empty())) continue;
-    const JobId latest = store.submission_start(bearers.back().first);
-    std::erase_if(bearers, [&](const JobRange& range) { return range.first >= latest; });
-    std::ranges::copy(
-        store.jobs_in(std::array{JobState::failed, JobState::lost}, merge_ranges(bearers)),
-        std::back_inserter(failed));
-  }
-  return to_ranges(failed);
-}
-
-JobRanges select_jobs(Store& store, const Select& request) {
-  JobRanges found;
-  for (const std::string& text : request.names)
-    std::ranges::copy(find_jobs(store, text), std::back_inserter(found));
-  if (!request.names.empty()) return merge_ranges(std::move(found));
-  if (request.scope == Select::Scope::unfinished || request.scope == Select::Scope::awaitable) {
-    return to_ranges(store.jobs_in(kUnfinishedStates, {kAllJobs}));
-  }
-  if (request.scope != Select::Scope::all) {
-    std::vector<JobId> failed =
-        store.jobs_in(std::array{JobState::failed, JobState::lost}, {kAllJobs});
-    if (request.scope == Select::Scope::failed_in_background) {
-      std::erase_if(failed,
-                    [&](JobId job) { return store.jobs({job, job}, 1).at(0).status.foreground; });
-    }
-    return to_ranges(failed);
-  }
-  if (store.next_id() == kAllJobs.first) return {};
-  return {{kAllJobs.first, {store.next_id().value - 1}}};
+      range.first.value, failure.value);
 }
 
 }  // namespace gpuherd

@@ -1,23 +1,49 @@
 #pragma once
 
+#include <span>
 #include <string>
 
 #include "gpuherd/common/wire/client_protocol.hpp"
-#include "gpuherd/dispatcher/store/store.hpp"
+#include "gpuherd/dispatcher/server/job_loop.hpp"
 
 namespace gpuherd {
 
-// An id, a range "3-9" or a name. A name stands for its bearers in the latest submission that has
-// one, and for all others that are unfinished. Throws if nothing matches.
-JobRanges find_jobs(Store& store, const std::string& text);
+// From what users type to jobs: an id, a range "3-9" or a name. A name stands for its bearers in
+// the latest submission that has one, and for all others that are unfinished. Throws if nothing
+// matches.
+class JobLookup {
+ public:
+  JobLookup(Store& store, JobLoop& jobs) : store_(store), jobs_(jobs) {}
 
-JobRanges select_jobs(Store& store, const Select& request);
+  Sliced<JobRanges> select(Select request);
+  Sliced<JobRanges> select(SelectPassedOver request);
+  Sliced<JobRanges> jobs_in(std::span<const JobState> states, JobRanges ranges,
+                            std::string bearing = "");
 
-// Empty unless some of the range may have failed and are no longer there to show it.
-std::string why_outcome_unknown(Store& store, JobRange range);
+  // The same jobs that `select` gives, in few pieces however scattered they are.
+  Sliced<std::vector<Awaited>> awaited(std::string text);
+  // Tells the queue of the name's bearers up to `last`.
+  Sliced<> find_bearers(std::string name, JobId last);
+
+  // Empty unless some of the range may have failed and are no longer there to show it.
+  std::string why_outcome_unknown(JobRange range);
+
+ private:
+  struct Bearers {
+    JobRange earlier;  // where unfinished ones of earlier submissions can be; may be empty
+    JobRange latest;   // from the start of their submission
+  };
+
+  std::optional<JobRanges> by_id(const std::string& text);
+  Bearers bearers_of(const std::string& name);
+  Sliced<JobRanges> named(std::string name, JobRange range);
+  JobId first_unfinished_submission();
+
+  Store& store_;
+  JobLoop& jobs_;
+};
+
 // Before jobs that did not succeed are trimmed from the history.
 void note_trimmed_failure(Store& store, JobId latest);
-
-JobRanges select_passed_over(Store& store, const SelectPassedOver& request);
 
 }  // namespace gpuherd

@@ -1,12 +1,19 @@
 #include "gpuherd/dispatcher/server/job_loop.hpp"
 
+#include <ranges>
+
+#include "gpuherd/common/fail.hpp"
+#include "gpuherd/common/jobs/built_in.hpp"
 #include "gpuherd/common/overloaded.hpp"
 
 namespace gpuherd {
 
 JobLoop::JobLoop(Store& store, std::vector<DeviceSpec> devices, SchedulerLimits limits,
                  std::string boot)
-    : store_(store), ledger_(store), queue_(std::move(devices), limits, std::move(boot)) {}
+    : store_(store),
+      ledger_(store),
+      queue_(std::move(devices), limits, std::move(boot)),
+      slices_(limits.slice) {}
 
 void JobLoop::settle() {
   // An effect can lead to an event at once, and so can what waited for the commit.
@@ -49,10 +56,27 @@ void JobLoop::store_changes() {
   if (!commit()) throw Error(ledger_.problem());
 }
 
+Sliced<JobRanges> JobLoop::cancel(JobRanges jobs) {
+  const JobRanges unfinished = store_.visible(queue_.unfinished_within(jobs));
+  // From the last, so that those that wait for earlier ones are cancelled and not skipped.
+  for (const JobRange& range : std::views::reverse(unfinished)) {
+    for (JobId job = range.last; job >= range.first; --job.value) {
+      co_await slices_.step();
+      report(Cancelled{queue_.work_of(job)});
+    }
+  }
+  take_changes();
+  if (!commit()) {
+    fail("{}; the jobs are being cancelled, but until that can be stored a restart would undo it",
+         ledger_.problem());
+  }
+  co_return unfinished;
+}
+
 JobDescription JobLoop::describe(JobId job) const {
   JobDescription description{job, store_.spec(job), store_.submission_of(job)};
   const auto* work = std::get_if<KernelWork>(&description.spec.work);
-  if (work != nullptr && work->kernel != kSquareRoot)
+  if (work != nullptr && find_built_in(work->kernel) == nullptr)
     description.kernel = std::make_shared<KernelSource>(store_.kernel(work->kernel));
   return description;
 }

@@ -5,6 +5,7 @@
 
 #include "gpuherd/dispatcher/executors/executor.hpp"
 #include "gpuherd/dispatcher/queue/job_queue.hpp"
+#include "gpuherd/dispatcher/server/sliced.hpp"
 #include "gpuherd/dispatcher/store/ledger.hpp"
 
 namespace gpuherd {
@@ -29,7 +30,9 @@ class JobLoop final : public EventSink {
   void when_stored(std::function<void()> action) override {
     once_stored_.push_back(std::move(action));
   }
-  WorkId new_work_id() override { return ++last_work_; }
+  WorkId new_work_ids(std::uint64_t count) override {
+    return {std::exchange(next_work_, next_work_ + count)};
+  }
 
   // Carries out all that is due. Afterwards the store agrees with the queue, unless its disk is
   // full.
@@ -38,6 +41,17 @@ class JobLoop final : public EventSink {
   void take_changes();
   // Stores what the events so far have changed, and places nothing. Throws if it cannot.
   void store_changes();
+
+  // Returns those that were unfinished, once it is stored that they are to end.
+  Sliced<JobRanges> cancel(JobRanges jobs);
+
+  Slices& slices() { return slices_; }
+  // To be held from when the jobs that a request will wait for are looked up until it has done so.
+  [[nodiscard]] std::shared_ptr<const void> keep_history() const { return history_keepers_; }
+  // Whether a failure that left the history now might be missed by a job that waits for it.
+  [[nodiscard]] bool needs_history() const {
+    return history_keepers_.use_count() > 1 || queue_.dependencies().has_freed();
+  }
 
   [[nodiscard]] const JobQueue& queue() const { return queue_; }
   [[nodiscard]] const Ledger& ledger() const { return ledger_; }
@@ -53,7 +67,9 @@ class JobLoop final : public EventSink {
   Surroundings around_;
   Effects effects_;
   std::vector<std::function<void()>> once_stored_;
-  WorkId last_work_;
+  std::uint64_t next_work_ = 1;
+  Slices slices_;
+  std::shared_ptr<const void> history_keepers_ = std::make_shared<bool>();
 };
 
 }  // namespace gpuherd

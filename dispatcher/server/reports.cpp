@@ -120,6 +120,8 @@ Overview Reports::overview(const GetOverview& request) const {
     overview.problems.push_back("nothing starts for now: " + ledger_.problem());
   if (const std::string& shortage = queue_.hold(HoldChanged::Cause::shortage); !shortage.empty())
     overview.problems.push_back("commands are on hold: " + shortage);
+  for (const auto& [occupation, explanation] : queue_.occupations())
+    overview.problems.push_back(explanation);
   if (request.jobs.empty()) {
     overview.tally = store_.tally();
     if (most > 0) overview.groups = current_groups(most);

@@ -35,7 +35,7 @@ Server::Server(const Setup& setup, Fd listener)
 
 void Server::run() {
   // Clients are not told: whoever sent the signal may be about to start the next dispatcher.
-  loop_.on_termination([this] { is_owned_ ? begin_stop(Stop::Mode::cancel) : leave(false); });
+  loop_.on_termination([this] { leave(false); });
   watch_folder();
   accept_clients();
   loop_.run([this] { end_turn(); });
@@ -71,8 +71,7 @@ Session::Hooks Server::hooks() {
   return {
       .stop = [this](Stop::Mode mode) { begin_stop(mode); },
       .watches = [this](Session& watcher) { watchers_.insert(&watcher); },
-      .takes_ownership = [this] { is_owned_ = true; },
-      .needed_by_others = [this](const Session& asker) { return needed_jobs(&asker); },
+      .needed_by_others = [this](const Session* asker) { return needed_jobs(asker); },
       .closed =
           [this](Session& session) {
             watchers_.erase(&session);
@@ -95,17 +94,18 @@ void Server::watch_folder() {
     while (read(folder_events_.get(), events.data(), events.size()) > 0) continue;
     if (file_exists(setup_.folder.socket())) return watch_folder();
     log("{} has been removed; leaving", setup_.folder.socket());
-    dispatcher_.shut_down(true);
+    dispatcher_.shut_down();
     loop_.stop();
   });
 }
 
 void Server::end_turn() {
+  dispatcher_.advance_requests();
   dispatcher_.settle();
   for (Session* session : watchers_) session->end_turn();
   dispatcher_.tidy_store([this] { return needed_jobs(nullptr); });
 
-  if (stopping_ &&
+  if (stopping_ && !dispatcher_.has_requests_under_way() &&
       (stopping_ == Stop::Mode::leave_running || dispatcher_.queue().running_jobs() == 0)) {
     leave_once_clients_have_collected();
   }
@@ -136,7 +136,7 @@ void Server::leave_once_clients_have_collected() {
 void Server::leave(bool tell_clients) {
   unlink(setup_.folder.socket().c_str());
   const Stopped notice{dispatcher_.reports().overview({}).tally};
-  dispatcher_.shut_down(!is_owned_);
+  dispatcher_.shut_down();
   if (tell_clients) {
     for (const auto& [key, session] : sessions_) session->say_last(notice);
   }

@@ -42,7 +42,6 @@ class Server {
   Timer idle_timer_;
   Timer leave_timer_;
   std::optional<Stop::Mode> stopping_;
-  bool is_owned_ = false;
 };
 
 }  // namespace gpuherd

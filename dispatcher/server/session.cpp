@@ -13,10 +13,14 @@ namespace {
 
 constexpr Seconds kProgressPeriod{0.1};
 
-JobRanges tidy(JobRanges jobs) {
-  for (JobRange& range : jobs) range.last = std::min(range.last, kAllJobs.last);
-  std::erase_if(jobs, [](const JobRange& range) { return range.first > range.last; });
-  return merge_ranges(std::move(jobs));
+// Empty if there is none.
+std::string flaw_of(const Request& request) {
+  try {
+    if (const auto* submit = std::get_if<Submit>(&request)) check_shape(*submit);
+    return "";
+  } catch (const Error& error) {
+    return error.what();
+  }
 }
 
 }  // namespace
@@ -28,25 +32,70 @@ Session::Session(Dispatcher& dispatcher, EventLoop& loop, Fd socket, std::uint64
       number_(number),
       peer_(own_peer(socket.get()).value_or(0)),
       hooks_(std::move(hooks)),
-      link_(loop, std::move(socket), each<Request>([this](Request& request, Channel& channel) {
-              on_request(request, channel);
-            }),
-            [this](const std::string& fault) { on_closed(fault); }),
+      link_(
+          loop, std::move(socket), [this](Channel& channel) { return receive(channel); },
+          [this](const std::string& fault) { on_closed(fault); }),
       buffers_([this](const Reply& message) { reply(message); }),
       progress_timer_(loop) {}
 
-void Session::on_request(Request& request, Channel& channel) {
-  if (!greeted_ && !std::holds_alternative<Hello>(request)) fail("the first message must be Hello");
+bool Session::receive(Channel& channel) {
+  if (decoded_) {
+    const std::shared_ptr<Decoded> decoded = std::move(decoded_);
+    if (!decoded->fault.empty()) throw Error(decoded->fault);
+    on_request(decoded, channel);
+    return true;
+  }
+  if (std::optional<std::vector<char>> frame = channel.take_large_frame()) {
+    decode_in_background(std::move(*frame));
+    return true;
+  }
+  std::optional<Request> request = channel.next<Request>();
+  if (!request) return false;
+  Decoded decoded{.flaw = flaw_of(*request)};
+  decoded.request = std::move(*request);
+  on_request(std::make_shared<Decoded>(std::move(decoded)), channel);
+  return true;
+}
+
+// A million jobs take a second to decode, and a good part of one to free.
+void Session::decode_in_background(std::vector<char> frame) {
+  const std::shared_ptr<Decoded> decoded(new Decoded, [&loop = loop_](const Decoded* garbage) {
+    loop.in_background(
+        [garbage] {
+          delete garbage;
+          malloc_trim(0);
+        },
+        [](const std::exception_ptr& /*error*/) {});
+  });
+  link_.hold();
+  loop_.in_background(
+      [decoded, frame = std::make_shared<std::vector<char>>(std::move(frame))] {
+        decoded->request = Channel::decode_frame<Request>(std::exchange(*frame, {}));
+        decoded->flaw = flaw_of(decoded->request);
+      },
+      [this, decoded, alive = std::weak_ptr(alive_)](const std::exception_ptr& error) {
+        if (alive.expired()) return;
+        decoded->fault = what_of(error);
+        decoded_ = decoded;
+        link_.resume();
+      });
+}
+
+void Session::on_request(const std::shared_ptr<Decoded>& decoded, Channel& channel) {
+  if (!greeted_ && !std::holds_alternative<Hello>(decoded->request))
+    fail("the first message must be Hello");
   if (!watched_.empty()) stop_watching();
   std::visit(
-      [&](auto& held) {
-        if constexpr (requires { this->handle(held, channel); }) {
+      [&]<class Held>(Held& held) {
+        if constexpr (std::is_same_v<Held, Submit>) {
+          this->submit({decoded, &held}, decoded->flaw);
+        } else if constexpr (requires { this->handle(held, channel); }) {
           this->handle(held, channel);
         } else {
           this->handle(held);
         }
       },
-      request);
+      decoded->request);
 }
 
 void Session::stop_watching() {
@@ -69,7 +118,9 @@ void Session::on_closed(const std::string& fault) {
   dispatcher_.buffers().disconnect(buffers_);
   dispatcher_.on_client_left();
   if (attached_) dispatcher_.cancel_if_attached(*attached_);
-  if (is_owner_) hooks_.stop(Stop::Mode::cancel);
+  if (!followed_.empty())
+    dispatcher_.run(dispatcher_.cancel(followed_.within({kAllJobs})),
+                    [](Sliced<JobRanges>& /*work*/) {});
   const auto closed = hooks_.closed;
   closed(*this);
 }
@@ -88,6 +139,24 @@ void Session::answer_with(const std::function<Reply()>& answer) {
   }
 }
 
+void Session::answer_when_done(Sliced<JobRanges> work,
+                               const std::function<void(const JobRanges&)>& note) {
+  dispatcher_.settle();
+  link_.hold();
+  dispatcher_.run(std::move(work),
+                  [this, note, alive = std::weak_ptr(alive_)](Sliced<JobRanges>& ended) {
+                    if (alive.expired()) return;
+                    link_.resume();
+                    try {
+                      const JobRanges jobs = ended.take();
+                      if (note) note(jobs);
+                      reply(Affected{jobs});
+                    } catch (const Error& error) {
+                      reply(Refused{error.what()});
+                    }
+                  });
+}
+
 void Session::handle(const Hello& request) {
   caller_ = request.caller;
   dispatcher_.masks().resolve(
@@ -100,40 +169,42 @@ void Session::handle(const Hello& request) {
       });
 }
 
-void Session::handle(Submit& request) {
-  const auto submit = std::make_shared<Submit>(std::move(request));
+void Session::submit(const std::shared_ptr<Submit>& request, const std::string& flaw) {
+  if (!flaw.empty()) return reply(Refused{flaw});
+  link_.hold();
   dispatcher_.masks().resolve(
-      submit->submitter.environment,
-      [this, submit, alive = std::weak_ptr(alive_)](const VisibleDevices& visible,
-                                                    const std::string& problem) {
+      request->submitter.environment,
+      [this, request, alive = std::weak_ptr(alive_)](const VisibleDevices& visible,
+                                                     const std::string& problem) {
         if (alive.expired()) return;
-        constexpr std::uint64_t kLargeSubmission = 1000;
-        const bool large = submit->submission.jobs.size() > kLargeSubmission;
-        answer_with([&] {
-          if (!problem.empty()) throw Error(problem);
-          const JobRange jobs = dispatcher_.submit(std::move(*submit), visible);
-          if (!is_owner_) needed_ = {jobs};
-          return Affected{{jobs}};
+        link_.resume();
+        if (!problem.empty()) return reply(Refused{problem});
+        answer_when_done(dispatcher_.submit(request, visible), [this](const JobRanges& jobs) {
+          follows_ ? follow(jobs[0]) : void(needed_ = jobs);
         });
-        if (large) loop_.post([] { malloc_trim(0); });
       });
+}
+
+void Session::follow(JobRange jobs) {
+  for (JobId job = jobs.first; job <= jobs.last; ++job)
+    dispatcher_.queue().work_of(job) != WorkId{} ? void(followed_.insert(job))
+                                                 : ended_.push_back(job);
 }
 
 void Session::handle(const Attach& request, Channel& channel) {
   std::vector<Fd> streams(3);
   for (Fd& stream : streams) stream = channel.take_descriptor();
-  answer_with([&] {
-    if (!dispatcher_.attach(request.job, {std::move(streams), peer_})) return Affected{};
-    attached_ = request.job;
-    return Affected{{{request.job, request.job}}};
-  });
+  answer_when_done(dispatcher_.attach(request.job, {std::move(streams), peer_}),
+                   [this](const JobRanges& jobs) {
+                     if (!jobs.empty()) attached_ = jobs[0].first;
+                   });
 }
 
 void Session::handle(const Select& request) {
+  if (caller_ == JobId{} || request.scope != Select::Scope::awaitable || !request.names.empty())
+    return answer_when_done(dispatcher_.lookup().select(request));
   answer_with([&] {
-    if (caller_ == JobId{} || request.scope != Select::Scope::awaitable || !request.names.empty())
-      return Affected{dispatcher_.select(request)};
-    const JobRanges jobs = dispatcher_.queue().awaitable_by(caller_);
+    const JobRanges jobs = dispatcher_.tidy(dispatcher_.queue().awaitable_by(caller_));
     // Already now, or two jobs that ask at once would each choose to wait for the other.
     note_wait(jobs);
     return Affected{jobs};
@@ -141,11 +212,11 @@ void Session::handle(const Select& request) {
 }
 
 void Session::handle(const SelectPassedOver& request) {
-  answer_with([&] { return Affected{dispatcher_.select(request)}; });
+  answer_when_done(dispatcher_.lookup().select(request));
 }
 
 void Session::handle(WatchJobs& request) {
-  needed_ = tidy(std::move(request.jobs));
+  needed_ = dispatcher_.tidy(std::move(request.jobs));
   try {
     watched_tally_ = dispatcher_.tally_to_wait_for(needed_);
     note_wait(watched_tally_.unfinished() > 0 ? needed_ : JobRanges());
@@ -169,7 +240,10 @@ void Session::report_progress() {
 }
 
 void Session::on_state_changed(JobId job, JobState from, JobState to) {
-  if (is_owner_ && is_finished(to)) ended_.push_back(job);
+  if (is_finished(to) && followed_.last_within({job, job})) {
+    followed_.erase(job);
+    ended_.push_back(job);
+  }
   if (!any_contains(watched_, job)) return;
   --watched_tally_[from];
   ++watched_tally_[to];
@@ -178,11 +252,8 @@ void Session::on_state_changed(JobId job, JobState from, JobState to) {
   reply(Progress{watched_tally_});
 }
 
-void Session::handle(const Own& /*request*/) {
-  // Its queue will be removed, which must never cost anybody a job.
-  if (dispatcher_.has_had_jobs()) fail("only a dispatcher that has had no jobs can be owned");
-  is_owner_ = true;
-  hooks_.takes_ownership();
+void Session::handle(const Follow& /*request*/) {
+  follows_ = true;
   hooks_.watches(*this);
 }
 
@@ -196,28 +267,36 @@ void Session::end_turn() {
 }
 
 void Session::handle(GetJobs& request) {
-  answer_with([&] { return dispatcher_.reports().page(tidy(std::move(request.jobs))); });
+  answer_with(
+      [&] { return dispatcher_.reports().page(dispatcher_.tidy(std::move(request.jobs))); });
 }
 
 void Session::handle(GetOverview& request) {
-  request.jobs = tidy(std::move(request.jobs));
+  request.jobs = dispatcher_.tidy(std::move(request.jobs));
   dispatcher_.when_measured([this, request, alive = std::weak_ptr(alive_)] {
     if (!alive.expired()) answer_with([&] { return dispatcher_.reports().overview(request); });
   });
 }
 
 void Session::handle(const Cancel& request) {
-  answer_with([&] { return Affected{dispatcher_.cancel(tidy(request.jobs))}; });
+  JobRanges jobs = dispatcher_.tidy(request.jobs);
+  if (request.only_queued) {
+    dispatcher_.settle();
+    jobs = without(jobs, to_ranges(dispatcher_.queue().running()));
+  }
+  // So that they are still there when the client goes on to wait for them.
+  if (!follows_) needed_ = dispatcher_.queue().unfinished_within(jobs);
+  answer_when_done(dispatcher_.cancel(std::move(jobs)));
 }
 
 void Session::handle(const Retry& request) {
-  answer_with([&] { return Affected{dispatcher_.retry(tidy(request.jobs))}; });
+  answer_when_done(dispatcher_.retry(dispatcher_.tidy(request.jobs)));
 }
 
 void Session::handle(const Clean& request) {
-  answer_with([&] {
-    return Affected{dispatcher_.clean(tidy(request.jobs), hooks_.needed_by_others(*this))};
-  });
+  answer_when_done(dispatcher_.clean(
+      dispatcher_.tidy(request.jobs),
+      [needed = hooks_.needed_by_others, asker = this] { return needed(asker); }));
 }
 
 void Session::handle(const SetPaused& request) {

@@ -17,8 +17,7 @@ class Session {
   struct Hooks {
     std::function<void(Stop::Mode)> stop;
     std::function<void(Session&)> watches;  // it now wants `on_state_changed`
-    std::function<void()> takes_ownership;
-    std::function<JobRanges(const Session&)> needed_by_others;
+    std::function<JobRanges(const Session*)> needed_by_others;
     std::function<void(Session&)> closed;  // may destroy it
   };
 
@@ -32,11 +31,23 @@ class Session {
   [[nodiscard]] bool is_collecting() const { return !needed_.empty() && watched_.empty(); }
   void say_last(const Stopped& notice);
 
-  // Tells an owner of the jobs that have ended.
+  // Tells a follower of its jobs that have ended.
   void end_turn();
 
  private:
-  void on_request(Request& request, Channel& channel);
+  struct Decoded {
+    Request request;
+    std::string flaw;   // why it must be refused
+    std::string fault;  // why it could not be decoded
+  };
+
+  bool receive(Channel& channel);
+  void decode_in_background(std::vector<char> frame);
+  void follow(JobRange jobs);
+  void on_request(const std::shared_ptr<Decoded>& decoded, Channel& channel);
+  // Reads no further request until `work` has ended. `note` sees the jobs before they are sent.
+  void answer_when_done(Sliced<JobRanges> work,
+                        const std::function<void(const JobRanges&)>& note = {});
   void on_closed(const std::string& fault);
   void reply(const Reply& message) { link_.send(message); }
   // Replies with what `answer` returns for an up-to-date store, or with its error.
@@ -47,7 +58,7 @@ class Session {
   void note_wait(const JobRanges& jobs);
 
   void handle(const Hello& request);
-  void handle(Submit& request);
+  void submit(const std::shared_ptr<Submit>& request, const std::string& flaw);
   void handle(const Attach& request, Channel& channel);
   void handle(const Select& request);
   void handle(const SelectPassedOver& request);
@@ -60,7 +71,7 @@ class Session {
   void handle(const SetPaused& request);
   void handle(const Stop& request) const { hooks_.stop(request.mode); }
   void handle(const GetTiles& /*request*/) { reply(dispatcher_.recent_tiles()); }
-  void handle(const Own& request);
+  void handle(const Follow& request);
   void handle(const ShareBuffer& request, Channel& channel) {
     dispatcher_.buffers().share(buffers_, request.buffer, channel.take_descriptor());
   }
@@ -81,10 +92,12 @@ class Session {
   Link link_;
   BufferExecutor::Client buffers_;
   std::shared_ptr<bool> alive_ = std::make_shared<bool>();
+  std::shared_ptr<Decoded> decoded_;
   bool greeted_ = false;
   JobId caller_;  // the job that the client is a part of, or 0
 
-  bool is_owner_ = false;
+  bool follows_ = false;
+  JobSet followed_;
   std::vector<JobId> ended_;
 
   std::optional<JobId> attached_;

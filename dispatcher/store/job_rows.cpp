@@ -85,9 +85,9 @@ JobReport StoredJob::report() const {
 void write_status(Database& database, JobId job, const JobStatus& status) {
   database.run(
       "UPDATE jobs SET state = ?, cancelled = ?, foreground = ?, attempts = ?, last_attempt = ?, "
-      "finished_at = ?, log_bytes = ?, reason = ? WHERE id = ?",
+      "finished_at = ?, log_bytes = ?, reason = ?, skipped_for = ? WHERE id = ?",
       status.state, status.cancelled, status.foreground, status.attempts, status.last_attempt,
-      status.finished_at, status.log_bytes, status.reason, job);
+      status.finished_at, status.log_bytes, status.reason, status.skipped_for, job);
 }
 
 void write_attempt(Database& database, JobId job, const AttemptRecord& attempt) {
@@ -107,7 +107,7 @@ void write_attempt(Database& database, JobId job, const AttemptRecord& attempt) 
 std::vector<StoredJob> read_jobs(Database& database, JobRange range, std::uint64_t most) {
   Rows rows = database.query(
       "SELECT id, name, submitted_at, log_removed, jobs.state, cancelled, foreground, attempts, "
-      "last_attempt, jobs.finished_at, log_bytes, jobs.reason, "
+      "last_attempt, jobs.finished_at, log_bytes, jobs.reason, skipped_for, "
       "number, latest.state, latest.reason, started_at, latest.finished_at, boot, sealed, "
       "row_count, exit_code, signal, timed_out, peak_memory, output_tail, "
       "devices, rows_by_device, warnings FROM jobs LEFT JOIN attempts AS latest ON job = id AND "
@@ -120,7 +120,7 @@ std::vector<StoredJob> read_jobs(Database& database, JobRange range, std::uint64
     Cells cells(rows);
     cells.take(job.id, job.name, job.submitted_at, job.log_removed, status.state, status.cancelled,
                status.foreground, status.attempts, status.last_attempt, status.finished_at,
-               status.log_bytes, status.reason);
+               status.log_bytes, status.reason, status.skipped_for);
     if (!cells.is_null()) job.attempt = read_attempt(cells);
   }
   return jobs;

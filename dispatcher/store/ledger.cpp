@@ -9,6 +9,8 @@ namespace gpuherd {
 void Ledger::add(JobChange change) {
   const auto [entry, is_new] = pending_.try_emplace(change.job, Pending{change.from});
   Pending& pending = entry->second;
+  change.status.state > JobState::succeeded ? void(pending_unsuccessful_.insert(change.job))
+                                            : void(pending_unsuccessful_.erase(change.job));
   // A running job's memory is noted again and again.
   const bool supersedes = !is_new && change.attempt && changes_[pending.latest].attempt &&
                           changes_[pending.latest].attempt->number == change.attempt->number;
@@ -27,6 +29,7 @@ bool Ledger::commit() {
   }
   changes_ = std::vector<JobChange>();
   pending_.clear();
+  pending_unsuccessful_.clear();
   problem_.clear();
   return true;
 }
@@ -59,33 +62,26 @@ Tally Ledger::tally(JobRange range) const {
   return tally;
 }
 
-void Ledger::add_pending(std::span<const JobState> states, JobRange range,
-                         std::vector<JobId>& jobs) const {
-  for (auto job = pending_.lower_bound(range.first); job != pending_.upper_bound(range.last);
-       ++job) {
-    if (std::ranges::count(states, changes_[job->second.latest].status.state) > 0)
-      jobs.push_back(job->first);
-  }
-}
-
-std::vector<JobId> Ledger::jobs_in(std::span<const JobState> states,
-                                   const JobRanges& ranges) const {
-  std::vector<JobId> found = store_.jobs_in(states, ranges);
-  std::erase_if(found, [&](JobId job) { return pending_.contains(job); });
-  for (const JobRange& range : ranges) add_pending(states, range, found);
-  std::ranges::sort(found);
-  return found;
-}
-
-std::optional<JobId> Ledger::first_unsuccessful(JobRange range) const {
+std::vector<JobId> Ledger::unsuccessful(const Awaited& among, std::size_t most) const {
   std::vector<JobId> found;
-  add_pending(kUnsuccessfulStates, range, found);
+  for (auto job = pending_unsuccessful_.lower_bound(among.jobs.first);
+       job != pending_unsuccessful_.end() && *job <= among.jobs.last && found.size() < most;
+       ++job) {
+    if (among.name.empty() || store_.bears(*job, among.name)) found.push_back(*job);
+  }
   for (const JobState state : kUnsuccessfulStates) {
-    for (const JobId job : store_.jobs_in(state, range, pending_.size() + 1)) {
-      if (!pending_.contains(job)) found.push_back(job);
+    const std::size_t before = found.size();
+    for (JobRange left = among.jobs; found.size() - before < most;) {
+      const std::vector<JobId> stored = store_.jobs_in(state, left, most, among.name);
+      std::ranges::copy_if(stored, std::back_inserter(found),
+                           [&](JobId job) { return !pending_.contains(job); });
+      if (stored.size() < most) break;
+      left.first = {stored.back().value + 1};
     }
   }
-  return found.empty() ? std::nullopt : std::optional(std::ranges::min(found));
+  std::ranges::sort(found);
+  found.resize(std::min(found.size(), most));
+  return found;
 }
 
 }  // namespace gpuherd

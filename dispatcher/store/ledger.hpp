@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <set>
 #include <span>
 #include <string>
 #include <vector>
@@ -26,9 +27,7 @@ class Ledger {
   [[nodiscard]] std::vector<StoredJob> jobs(JobRange range, std::uint64_t most) const;
   [[nodiscard]] Tally tally(JobRange range) const;
   // In order of id.
-  [[nodiscard]] std::vector<JobId> jobs_in(std::span<const JobState> states,
-                                           const JobRanges& ranges) const;
-  [[nodiscard]] std::optional<JobId> first_unsuccessful(JobRange range) const;
+  [[nodiscard]] std::vector<JobId> unsuccessful(const Awaited& among, std::size_t most) const;
 
  private:
   struct Pending {
@@ -37,13 +36,10 @@ class Ledger {
     const AttemptRecord* attempt = nullptr;
   };
 
-  // Adds the jobs of the range that are in these states by a change that is not stored.
-  void add_pending(std::span<const JobState> states, JobRange range,
-                   std::vector<JobId>& jobs) const;
-
   Store& store_;
   std::vector<JobChange> changes_;
   std::map<JobId, Pending> pending_;
+  std::set<JobId> pending_unsuccessful_;
   std::string problem_;
 };
 

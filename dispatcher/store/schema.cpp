@@ -3,6 +3,7 @@
 #include <array>
 
 #include "gpuherd/common/fail.hpp"
+#include "gpuherd/common/text/strings.hpp"
 #include "gpuherd/common/wire/codec.hpp"
 #include "gpuherd/dispatcher/store/job_rows.hpp"
 
@@ -55,6 +56,8 @@ constexpr const char* kFormat2 = R"sql(
   ALTER TABLE jobs ADD foreground INTEGER NOT NULL DEFAULT 0;
   ALTER TABLE jobs ADD log_removed INTEGER NOT NULL DEFAULT 0;
   ALTER TABLE jobs ADD reason BLOB NOT NULL DEFAULT x'';
+  ALTER TABLE jobs ADD skipped_for INTEGER NOT NULL DEFAULT 0;
+  CREATE INDEX jobs_by_cause ON jobs (skipped_for) WHERE skipped_for > 0;
 
   -- Devices and their rows are separated by commas, and warnings by zero bytes.
   CREATE TABLE attempts (
@@ -71,6 +74,12 @@ constexpr const char* kFormat2 = R"sql(
   CREATE TABLE environments (id INTEGER PRIMARY KEY, digest BLOB NOT NULL UNIQUE, variables BLOB NOT NULL);
   ALTER TABLE submissions ADD environment INTEGER;
   CREATE INDEX submissions_by_environment ON submissions (environment);
+  CREATE INDEX kernels_by_submission ON kernels (submission);
+  CREATE TRIGGER submission_removed AFTER DELETE ON submissions BEGIN
+    DELETE FROM kernels WHERE submission = old.id;
+    DELETE FROM environments WHERE id = old.environment
+      AND NOT EXISTS (SELECT 1 FROM submissions WHERE environment = old.environment);
+  END;
   PRAGMA user_version = 2;
 )sql";
 
@@ -88,9 +97,13 @@ void spread_into_columns(Database& database, JobId job, JobState state, std::str
                            }) > 0;
   database.run("UPDATE jobs SET record = x'', submitted_at = ?, log_removed = ? WHERE id = ?",
                old.submitted_at, log_removed, job);
+  // "job 7 did not succeed"
+  const std::vector<std::string> words = split(old.reason, ' ');
+  const JobId skipped_for{
+      state == JobState::skipped && words.size() > 1 ? parse_digits(words[1]).value_or(0) : 0};
   write_status(database, job,
                {state, false, record.foreground, old.attempts, record.last_attempt, old.finished_at,
-                record.log_bytes, old.reason});
+                record.log_bytes, old.reason, skipped_for});
   if (old.attempts == 0) return;
   const bool has_had_another_life = state == JobState::queued || state == JobState::skipped;
   write_attempt(database, job,
@@ -153,12 +166,15 @@ void prepare_queue(Database& database, bool fsync) {
         "Upgrade, or set GPUHERD_HOME to another folder",
         database.path(), format, kMigrations.size());
   }
+  if (format < kMigrations.size()) database.run_script("PRAGMA auto_vacuum = INCREMENTAL");
   database.run_script("PRAGMA journal_mode = WAL; PRAGMA journal_size_limit = 33554432");
   database.run_script("PRAGMA temp_store = MEMORY");
   database.run_script(fsync ? "PRAGMA synchronous = FULL" : "PRAGMA synchronous = NORMAL");
   for (std::size_t step = format; step < kMigrations.size(); ++step) {
     database.transaction([&] { kMigrations.at(step)(database); });
   }
+  // Only that turns auto_vacuum on in an old file. The queue works without.
+  if (format == 1) database.try_script("VACUUM");
 }
 
 }  // namespace gpuherd

@@ -76,15 +76,12 @@ void Database::checkpoint() {
   sqlite3_db_release_memory(connection_.get());
 }
 
-void Database::shrink() {
-  constexpr std::uint64_t kMostPagesToCopy = 4000;
+bool Database::shrink() {
   const std::uint64_t free_pages = number("PRAGMA freelist_count");
-  const std::uint64_t used_pages = number("PRAGMA page_count") - free_pages;
-  // Neither loses anything if it fails.
-  if (free_pages > used_pages && used_pages <= kMostPagesToCopy)
-    sqlite3_exec(connection_.get(), "VACUUM", nullptr, nullptr, nullptr);
-  sqlite3_wal_checkpoint_v2(connection_.get(), nullptr, SQLITE_CHECKPOINT_TRUNCATE, nullptr,
-                            nullptr);
+  try_script("PRAGMA incremental_vacuum(200)");
+  if (number("PRAGMA freelist_count") < free_pages) return true;
+  try_script("PRAGMA wal_checkpoint(TRUNCATE)");
+  return false;
 }
 
 void Database::check(int result) const {
@@ -116,9 +113,8 @@ sqlite3_stmt* Database::prepared(const char* sql) {
   return statement.get();
 }
 
-void Database::roll_back() {
-  // After some errors SQLite has rolled back by itself, and this fails harmlessly.
-  sqlite3_exec(connection_.get(), "ROLLBACK", nullptr, nullptr, nullptr);
+void Database::try_script(const char* sql) {
+  sqlite3_exec(connection_.get(), sql, nullptr, nullptr, nullptr);
 }
 
 }  // namespace gpuherd

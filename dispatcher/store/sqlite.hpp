@@ -69,6 +69,8 @@ class Database {
 
   [[nodiscard]] const std::string& path() const { return path_; }
   void run_script(const char* sql);
+  // For what loses nothing if it fails.
+  void try_script(const char* sql);
 
   // `sql` is a literal, by whose address the prepared statement is found again.
   template <class... Values>
@@ -98,7 +100,8 @@ class Database {
       work();
       run("COMMIT");
     } catch (const std::exception&) {
-      roll_back();
+      // After some errors SQLite has rolled back by itself.
+      try_script("ROLLBACK");
       throw;
     }
   }
@@ -108,12 +111,11 @@ class Database {
   // Moves the write-ahead log into the database. That waits for the disk, so no commit does it.
   void checkpoint();
   [[nodiscard]] bool is_checkpoint_due() const;
-  // Gives the file system back the room of deleted rows, where that is most of it and little work.
-  void shrink();
+  // Gives the file system back some of the room of deleted rows. Whether there may be more.
+  bool shrink();
 
  private:
   sqlite3_stmt* prepared(const char* sql);
-  void roll_back();
 
   std::string path_;
   int logged_pages_ = 0;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <memory>
 #include <optional>
 #include <span>
@@ -10,7 +11,8 @@
 
 namespace gpuherd {
 
-// The durable queue. Every change is one transaction, and a job's id is never used again.
+// The durable queue. Every change is one transaction, and a job's id is never used again. A large
+// submission takes many transactions, and no query shows its jobs until it is revealed.
 class Store {
  public:
   struct Group {
@@ -23,14 +25,35 @@ class Store {
     std::uint64_t bytes = 0;
   };
 
+  // A submission on its way in.
+  struct Arrival {
+    JobRange ids;
+    bool foreground = false;
+    std::int64_t time = microseconds_now();
+    std::size_t stored = 0;
+    std::size_t groups_stored = 0;
+    JobRange group;
+
+    [[nodiscard]] bool is_complete() const { return stored == ids.size(); }
+  };
+
   Store(const std::string& path, bool fsync);
 
   [[nodiscard]] JobId next_id() const { return {last_id_.value + 1}; }
-  JobRange add(SubmissionRecord origin, const Submission& submission, bool foreground);
+  JobRange reserve_ids(std::size_t count);
+  // Stores the next jobs. With the last of them the submission counts, also after a crash. If this
+  // throws, it is abandoned.
+  void add(Arrival& arrival, const SubmissionRecord& origin, const Submission& submission,
+           std::size_t count);
+  void reveal(JobRange ids) { hidden_.erase(ids); }
+  [[nodiscard]] JobRanges visible(const JobRanges& jobs) const;
+  [[nodiscard]] bool has_abandoned_jobs() const { return !abandoned_.empty(); }
+  void remove_abandoned_jobs(std::uint64_t most);
   void update(const std::vector<JobChange>& changes);
   void note_log_removed(JobId job);
-  // Also removes the groups, submissions and kernels that are left without jobs.
-  void remove(const std::vector<JobId>& jobs);
+  // Also removes the groups, submissions and kernels that are left without jobs. Returns the size
+  // of their logs.
+  std::uint64_t remove(const std::vector<JobId>& jobs);
 
   Database& database() { return database_; }
 
@@ -41,16 +64,21 @@ class Store {
   std::shared_ptr<const SubmissionRecord> submission_of(JobId job);
   JobSpec spec(JobId job);
   KernelSource kernel(std::string_view id);
-  std::vector<StoredJob> jobs(JobRange range, std::uint64_t most) {
-    return read_jobs(database_, range, most);
-  }
+  std::vector<StoredJob> jobs(JobRange range, std::uint64_t most);
 
-  std::vector<JobId> jobs_in(JobState state, JobRange range, std::uint64_t most = UINT64_MAX);
-  // In order of id.
-  std::vector<JobId> jobs_in(std::span<const JobState> states, const JobRanges& ranges);
-  // The oldest finished jobs, with their states.
+  // All of these are in order of id. A job bears its own name and its group's.
+  std::vector<JobId> ids_within(JobRange range, std::uint64_t most);
+  std::vector<JobId> jobs_in(JobState state, JobRange range, std::uint64_t most = UINT64_MAX,
+                             std::string_view bearing = "");
   std::vector<std::pair<JobId, JobState>> finished_within(JobRange range, std::uint64_t most);
-  JobRanges named(std::string_view name);
+  // Without those that were run in the foreground.
+  std::vector<JobId> skipped_for(JobId failed, JobId from, std::uint64_t most);
+  // The jobs and groups that begin within the range, hidden ones too. They may overlap.
+  JobRanges named(std::string_view name, JobRange range, std::uint64_t most = UINT64_MAX);
+
+  bool bears(JobId job, std::string_view name);
+  // From its first bearer to its last; nothing if it has none.
+  std::optional<JobRange> span_of(std::string_view name);
   // The first job of the submission that `job` came with.
   JobId submission_start(JobId job);
 
@@ -66,10 +94,17 @@ class Store {
   std::vector<LogSize> oldest_logs(std::uint64_t most);
 
  private:
-  Tally stored_tally(JobId group);
+  void add_submission(JobRange ids, SubmissionRecord origin,
+                      const std::vector<KernelSource>& kernels);
+  void add_to_tally(JobId group, std::uint64_t queued);
+  Tally stored_tally(JobRange groups);
+  Tally count(JobRange range);
+  std::vector<Group> read_groups(Rows rows) const;
 
   Database database_;
   JobId last_id_;
+  std::map<JobRange, std::uint64_t> hidden_;  // with how many of their jobs are stored
+  JobRanges abandoned_;
   JobRange cached_range_;
   std::shared_ptr<const SubmissionRecord> cached_submission_;
 };

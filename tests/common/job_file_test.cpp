@@ -1,4 +1,4 @@
-#include "gpuherd/common/jobfile/job_file.hpp"
+#include "gpuherd/jobfile/job_file.hpp"
 
 #include "gpuherd/common/wire/codec.hpp"
 #include "support/testing.hpp"

@@ -1,6 +1,6 @@
-#include "gpuherd/common/jobfile/shell_text.hpp"
+#include "gpuherd/common/shell/shell_text.hpp"
 
-#include "gpuherd/common/jobfile/shell_call.hpp"
+#include "gpuherd/common/shell/shell_call.hpp"
 #include "gpuherd/common/text/redraws.hpp"
 #include "support/testing.hpp"
 

@@ -18,7 +18,7 @@ struct Wish {
   std::vector<DeviceIndex> devices;
   std::int32_t priority = 0;
   std::uint32_t retries = 0;
-  std::vector<JobRange> after;
+  std::vector<Awaited> after;
 };
 
 // Cards of 96 GiB. Decisions come back as text, so that a test also shows that there were no
@@ -219,8 +219,8 @@ TEST(Placement, NeverOverbooksAndFinishesEverything) {
 TEST(Life, RetriesThenSkipsWhatWaited) {
   Machine machine(1);
   machine.submit({.retries = 1});
-  machine.submit({.after = {{{1}, {1}}}});
-  machine.submit({.after = {{{1}, {2}}}});
+  machine.submit({.after = {Awaited{{{1}, {1}}}}});
+  machine.submit({.after = {Awaited{{{1}, {2}}}}});
   EXPECT_EQ(machine.decide(), "start 1 on 0");
   EXPECT_EQ(machine->why_waiting({3}), "waits for jobs 1-2");
   EXPECT_EQ(machine.end(1, JobState::failed), "1 queued, start 1 on 0");

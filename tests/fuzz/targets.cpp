@@ -7,7 +7,6 @@
 #include "gpuherd/common/arrays/npy.hpp"
 #include "gpuherd/common/devices/identity.hpp"
 #include "gpuherd/common/devices/selection.hpp"
-#include "gpuherd/common/jobfile/job_file.hpp"
 #include "gpuherd/common/jobs/job_record.hpp"
 #include "gpuherd/common/limits.hpp"
 #include "gpuherd/common/posix/file.hpp"
@@ -19,6 +18,7 @@
 #include "gpuherd/common/wire/keeper_protocol.hpp"
 #include "gpuherd/common/wire/monitor_protocol.hpp"
 #include "gpuherd/common/wire/worker_protocol.hpp"
+#include "gpuherd/jobfile/job_file.hpp"
 
 namespace gpuherd {
 namespace {

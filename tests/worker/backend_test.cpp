@@ -83,7 +83,7 @@ class BackendTest : public testing::TestWithParam<Target> {
   template <class Real>
   void expect_exact_roots(std::size_t count) {
     const auto kernel =
-        backend_->load_square_root(sizeof(Real) == 4 ? Dtype::float32 : Dtype::float64);
+        backend_->load_built_in("sqrt", sizeof(Real) == 4 ? Dtype::float32 : Dtype::float64);
     const std::vector<Real> input = awkward_values<Real>(count);
     const std::vector<Real> output = run(*kernel, input, std::vector<Real>(count + 8, -7));
     EXPECT_EQ(wrong_roots<Real>(input, output), 0U) << "of " << count;
@@ -150,7 +150,7 @@ TEST_P(BackendTest, WorksInHostMemoryAtAnyOffset) {
   constexpr std::size_t kCount = 5001;
   const auto pinned = backend_->allocate_pinned(kMiB);
   const std::span floats(reinterpret_cast<float*>(pinned->bytes().data()), kMiB / sizeof(float));
-  const auto kernel = backend_->load_square_root(Dtype::float32);
+  const auto kernel = backend_->load_built_in("sqrt", Dtype::float32);
   const auto stream = backend_->make_stream();
   for (std::size_t offset = 0; offset < 4; ++offset) {
     const std::span<float> input = floats.subspan(offset, kCount);

@@ -26,8 +26,8 @@ class CrampedBackend final : public Backend {
   std::unique_ptr<Kernel> load(const CompiledKernel& compiled, std::uint32_t block) override {
     return real_->load(compiled, block);
   }
-  std::unique_ptr<Kernel> load_square_root(Dtype dtype) override {
-    return real_->load_square_root(dtype);
+  std::unique_ptr<Kernel> load_built_in(const std::string& name, Dtype dtype) override {
+    return real_->load_built_in(name, dtype);
   }
   std::unique_ptr<Stream> make_stream() override { return real_->make_stream(); }
   std::unique_ptr<DeviceMemory> allocate(std::size_t bytes) override {

@@ -249,11 +249,11 @@ class CudaBackend final : public Backend {
                                         });
   }
 
-  std::unique_ptr<Kernel> load_square_root(Dtype dtype) override {
+  std::unique_ptr<Kernel> load_built_in(const std::string& name, Dtype dtype) override {
     return std::make_unique<CudaKernel>(
-        context_, square_root_fatbin().begin(), "sqrt_" + name_of(dtype),
+        context_, code_of_built_in(name).fatbin.begin(), name + "_" + name_of(dtype),
         [&](std::uint64_t largest, int /*shared_bytes*/) {
-          return LaunchShape::of_square_root(dtype, {largest, most_x_, most_y_});
+          return LaunchShape::of_built_in(dtype, {largest, most_x_, most_y_});
         });
   }
 

@@ -8,7 +8,7 @@
 #include "gpuherd/common/devices/nvml_library.hpp"
 #include "gpuherd/common/posix/environment.hpp"
 #include "gpuherd/common/text/strings.hpp"
-#include "gpuherd/kernels/square_root.hpp"
+#include "gpuherd/kernels/built_in.hpp"
 #include "gpuherd/worker/nvidia_cores.hpp"
 
 namespace gpuherd::cuda {
@@ -77,7 +77,7 @@ class DeviceReader {
     view_.resident_threads = std::uint64_t{view_.multiprocessors} *
                              get(CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR);
     view_.has_float64 = major_ > 1 || minor_ >= 3;
-    view_.runs_kernels = (10 * major_) + minor_ >= square_root_lowest_architecture() &&
+    view_.runs_kernels = (10 * major_) + minor_ >= lowest_built_in_architecture() &&
                          driver_version_ / 1000 >= CUDA_VERSION / 1000;
     view_.integrated = get(CU_DEVICE_ATTRIBUTE_INTEGRATED) != 0;
     const int mode = get(CU_DEVICE_ATTRIBUTE_COMPUTE_MODE);

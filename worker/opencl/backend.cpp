@@ -254,15 +254,15 @@ class OpenClBackend final : public Backend {
         LaunchShape::of_user_kernel(block != 0 ? block : required[0], limits_of(kernel), shares));
   }
 
-  std::unique_ptr<Kernel> load_square_root(Dtype dtype) override {
+  std::unique_ptr<Kernel> load_built_in(const std::string& name, Dtype dtype) override {
     std::string options =
         dtype == Dtype::float32 ? "-DREAL=float -DWIDTH=4" : "-DREAL=double -DWIDTH=2";
     if (device_.view.rounds_float32_correctly) options += " -cl-fp32-correctly-rounded-divide-sqrt";
-    const cl::Program program(context_, std::string(square_root_opencl()));
+    const cl::Program program(context_, std::string(code_of_built_in(name).opencl));
     build(program, options);
-    const cl::Kernel kernel = entry_of(program, "square_roots");
+    const cl::Kernel kernel = entry_of(program, "each_element");
     return std::make_unique<OpenClKernel>(kernel,
-                                          LaunchShape::of_square_root(dtype, limits_of(kernel)));
+                                          LaunchShape::of_built_in(dtype, limits_of(kernel)));
   }
 
   std::unique_ptr<Stream> make_stream() override {

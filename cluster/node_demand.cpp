@@ -1,0 +1,77 @@
+#include "gpuherd/cluster/node_demand.hpp"
+
+#include <algorithm>
+
+#include "gpuherd/common/devices/selection.hpp"
+#include "gpuherd/common/fail.hpp"
+#include "gpuherd/common/jobs/kernel_needs.hpp"
+#include "gpuherd/common/limits.hpp"
+
+namespace gpuherd {
+namespace {
+
+constexpr std::uint32_t kWhole = NodeDemand::kWhole;
+// As many share a device at most as a dispatcher allows by default.
+constexpr std::uint32_t kLeastShare = kWhole / 16;
+// A larger kernel job is split over all of a node's devices.
+constexpr std::uint64_t kSmallKernelBytes = 16 * kMiB;
+
+std::uint32_t command_weight(const CommandWork& command, std::vector<const Device*> devices) {
+  if (command.gpus == 0) return kWhole;
+  std::erase_if(devices, [&](const Device* device) {
+    return device->view().memory_bytes < command.memory.value_or(0);
+  });
+  if (devices.size() < command.gpus) return 0;
+  if (!command.memory) return command.gpus * kWhole;
+  const std::uint64_t per_device = devices.front()->view().memory_bytes / *command.memory;
+  return command.gpus * std::max(kLeastShare, static_cast<std::uint32_t>(kWhole / per_device));
+}
+
+std::uint32_t kernel_weight(const KernelWork& work, const KernelSource* source,
+                            const std::vector<const Device*>& devices) {
+  const KernelNeeds needs = KernelNeeds::of(source, work.api);
+  const auto able = static_cast<std::uint32_t>(std::ranges::count_if(
+      devices, [&](const Device* device) { return needs.view_on(*device) != nullptr; }));
+  return kWhole * (work.size_hint > kSmallKernelBytes ? able : std::min(able, 1U));
+}
+
+}  // namespace
+
+std::vector<const Device*> devices_for(const NodeOffer& node, const JobSpec& job) {
+  std::vector<const Device*> found;
+  if (job.devices.empty()) {
+    const Purpose purpose =
+        std::holds_alternative<CommandWork>(job.work) ? Purpose::programs : Purpose::kernels;
+    for (const DeviceIndex index :
+         first_choices(node.devices, find_devices(node.devices, {"all"}), purpose))
+      found.push_back(&node.devices[index]);
+  }
+  for (const std::string& name : job.devices) {
+    try {
+      for (const DeviceIndex index : find_devices(node.devices, {name})) {
+        if (std::ranges::count(found, &node.devices[index]) == 0)
+          found.push_back(&node.devices[index]);
+      }
+    } catch (const Error&) {
+      continue;  // It may be another node's.
+    }
+  }
+  return found;
+}
+
+NodeDemand demand_of(const JobSpec& job, const KernelSource* kernel,
+                     const std::vector<NodeOffer>& nodes) {
+  const auto* command = std::get_if<CommandWork>(&job.work);
+  NodeDemand demand{command != nullptr && command->gpus == 0};
+  for (const NodeOffer& node : nodes) {
+    const std::vector<const Device*> devices = devices_for(node, job);
+    demand.weights.push_back(command != nullptr
+                                 ? command_weight(*command, devices)
+                                 : kernel_weight(std::get<KernelWork>(job.work), kernel, devices));
+  }
+  if (std::ranges::max(demand.weights) == 0)
+    fail("job \"{}\": no node has the devices that it needs", job.name);
+  return demand;
+}
+
+}  // namespace gpuherd

@@ -1,0 +1,55 @@
+#include "gpuherd/cluster/temporary_queue.hpp"
+
+#include <fcntl.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+
+#include <csignal>
+
+#include "gpuherd/client/queue.hpp"
+#include "gpuherd/common/fail.hpp"
+#include "gpuherd/common/posix/file.hpp"
+#include "gpuherd/common/posix/socket.hpp"
+#include "gpuherd/common/text/strings.hpp"
+
+namespace gpuherd {
+namespace {
+
+[[noreturn]] void clean_up_after(int lifeline, const StateFolder& folder) {
+  // Launchers signal the rank's process group, and wait for its streams to close.
+  setsid();
+  prctl(PR_SET_NAME, "gpuherd-cleaner");
+  std::signal(SIGTERM, SIG_IGN);
+  dup2(lifeline, STDIN_FILENO);
+  closefrom(STDOUT_FILENO);
+  try {
+    read_to_end(STDIN_FILENO, "the lifeline", 1);
+    Queue(folder).stop(Stop::Mode::cancel);
+  } catch (const Error&) {
+    _exit(1);
+  }
+  folder.remove();
+  _exit(0);
+}
+
+}  // namespace
+
+TemporaryQueue::TemporaryQueue()
+    : folder_(path_under(environment_variable("TMPDIR").value_or("/tmp"),
+                         "gpuherd-" + random_token())) {
+  auto [ours, theirs] = socket_pair();
+  cleaner_ = fork();
+  if (cleaner_ < 0) fail_errno("cannot start a process");
+  if (cleaner_ == 0) {
+    ours.reset();
+    clean_up_after(theirs.get(), folder_);
+  }
+  lifeline_ = std::move(ours);
+}
+
+TemporaryQueue::~TemporaryQueue() {
+  lifeline_.reset();
+  waitpid(cleaner_, nullptr, 0);
+}
+
+}  // namespace gpuherd

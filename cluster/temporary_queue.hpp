@@ -1,0 +1,26 @@
+#pragma once
+
+#include "gpuherd/common/places.hpp"
+#include "gpuherd/common/posix/fd.hpp"
+
+namespace gpuherd {
+
+// A state folder on a local disk that lasts as long as this object or this process, however that
+// ends. A forked process then stops its dispatcher, with all that it runs, and removes it. So make
+// it before any thread, and before MPI starts.
+class TemporaryQueue {
+ public:
+  TemporaryQueue();
+  TemporaryQueue(const TemporaryQueue&) = delete;
+  TemporaryQueue& operator=(const TemporaryQueue&) = delete;
+  ~TemporaryQueue();
+
+  [[nodiscard]] const StateFolder& folder() const { return folder_; }
+
+ private:
+  StateFolder folder_;
+  Fd lifeline_;
+  pid_t cleaner_ = 0;
+};
+
+}  // namespace gpuherd

@@ -1,0 +1,118 @@
+#include "gpuherd/common/shell/shell_text.hpp"
+
+#include <algorithm>
+#include <utility>
+
+#include "gpuherd/common/posix/file.hpp"
+#include "gpuherd/common/shell/shell_context.hpp"
+#include "gpuherd/common/text/strings.hpp"
+
+namespace gpuherd {
+namespace {
+
+bool leads_a_command(std::string_view word) {
+  return is_among(word, {"if", "then", "elif", "else", "while", "until", "do", "{", "!"}) ||
+         word.ends_with("()");
+}
+
+bool is_assignment(std::string_view word) {
+  constexpr std::string_view kNameLetters =
+      "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_";
+  const std::size_t end = word.find_first_not_of(kNameLetters);
+  return end > 0 && end != std::string_view::npos &&
+         (word[end] == '=' || word.substr(end).starts_with("+="));
+}
+
+}  // namespace
+
+bool is_among(std::string_view word, std::initializer_list<std::string_view> words) {
+  return std::ranges::find(words, word) != words.end();
+}
+
+bool closes_compound(std::string_view word) {
+  return is_among(word.substr(0, word.find_first_of("<>&)")), {"fi", "done", "esac", "}"});
+}
+
+bool is_bourne_shell(std::string_view shell) {
+  const std::vector<std::string> words = split(trim(shell), ' ');
+  const bool through_env = file_name_of(words[0]) == "env" && words.size() > 1;
+  return is_among(file_name_of(words[through_env ? 1 : 0]),
+                  {"", "sh", "bash", "dash", "ksh", "zsh"});
+}
+
+std::vector<std::string> ShellText::Command::call() const {
+  return {std::find_if_not(std::ranges::find_if_not(words, leads_a_command), words.end(),
+                           is_assignment),
+          words.end()};
+}
+
+std::string ShellText::Command::program() const {
+  const std::vector<std::string> rest = call();
+  return rest.empty() ? "" : rest.front();
+}
+
+ShellText::ShellText(std::string_view text) : text_(text) {
+  ShellContext context;
+  for (std::size_t at = 0; at < text.size();) {
+    const bool ends_comment =
+        context.is_in_comment() && context.unclosed() == 0 && text[at] == '\n';
+    const bool joins_lines = context.is_bare() && text.substr(at).starts_with("\\\n");
+    const std::size_t separator = context.is_bare() || ends_comment ? take_operator(at) : 0;
+    const std::size_t length = joins_lines ? 2 : std::max<std::size_t>(separator, 1);
+    for (const char letter : text.substr(at, length)) context.pass(letter);
+    if (separator == 0 && !joins_lines && !context.is_in_comment()) word_ += text[at];
+    at += length;
+  }
+  end_word();
+  commands_.back().end = text.size();
+  std::erase_if(commands_, [](const Command& command) { return command.words.empty(); });
+  open_quote_ = context.unclosed();
+  is_continued_ = is_continued_ || context.is_escaped();
+}
+
+std::size_t ShellText::take_operator(std::size_t at) {
+  const std::string_view rest = text_.substr(at);
+  if (rest[0] == ' ' || rest[0] == '\t') {
+    end_word();
+    return 1;
+  }
+  if (std::string_view("&|;\n<").find(rest[0]) == std::string_view::npos) return 0;
+  // In a redirection or an open ${…}, & and | separate nothing.
+  const bool redirects = word_.ends_with('>') || word_.ends_with('<') || rest.starts_with("&>");
+  const std::size_t expansion = word_.rfind("${");
+  const bool expands =
+      expansion != std::string::npos && word_.find('}', expansion) == std::string::npos;
+  if (rest.starts_with("<<") && !rest.starts_with("<<<") && !word_.ends_with('<') && !expands)
+    has_here_document_ = true;
+  for (const std::string_view symbol : {"&&", "||", "|&", ";;&", ";&", "|", "&", ";", "\n"}) {
+    if (!rest.starts_with(symbol)) continue;
+    if ((redirects || expands) && symbol != "\n" && symbol != ";") return 0;
+    end_word();
+    commands_.back().in_background = symbol == "&";
+    commands_.back().end = at + symbol.size();
+    commands_.push_back({.start = at + symbol.size()});
+    is_continued_ = is_continued_ || symbol == "&&" || symbol[0] == '|';
+    return symbol.size();
+  }
+  return 0;
+}
+
+void ShellText::end_word() {
+  if (word_.empty()) return;
+  std::vector<std::string>& words = commands_.back().words;
+  if (is_among(word_, {"if", "for", "while", "until", "case", "{"}) &&
+      std::ranges::all_of(words, leads_a_command))
+    ++open_compounds_;
+  // Anywhere, so that a mistake here refuses nothing.
+  if (closes_compound(word_)) --open_compounds_;
+  is_continued_ = false;
+  words.push_back(std::exchange(word_, {}));
+}
+
+std::string ShellText::unclosed() const {
+  if (has_here_document_) return "a here-document";
+  if (open_quote_ != 0) return open_quote_ == '(' ? "a bracket" : "a quote";
+  return open_compounds_ > 0 ? "a loop, condition or block" : "";
+}
+
+}  // namespace gpuherd

@@ -1,0 +1,84 @@
+#include "gpuherd/dispatcher/placement/waiting_line.hpp"
+
+#include <algorithm>
+
+namespace gpuherd {
+namespace {
+
+std::uint64_t height_of(Rank rank) {
+  constexpr std::uint64_t kOddConstant = 0x9e3779b97f4a7c15;
+  const std::uint64_t spread = rank.arrival * kOddConstant;
+  return (spread ^ (spread >> 32U)) * kOddConstant;
+}
+
+}  // namespace
+
+WaitingLine::Tree WaitingLine::updated(Tree tree) {
+  tree->least_claim =
+      std::min({tree->entry.claim, tree->earlier ? tree->earlier->least_claim : UINT64_MAX,
+                tree->later ? tree->later->least_claim : UINT64_MAX});
+  return tree;
+}
+
+WaitingLine::Tree WaitingLine::join(Tree earlier, Tree later) {
+  if (!earlier) return later;
+  if (!later) return earlier;
+  if (height_of(earlier->entry.rank) > height_of(later->entry.rank)) {
+    earlier->later = join(std::move(earlier->later), std::move(later));
+    return updated(std::move(earlier));
+  }
+  later->earlier = join(std::move(earlier), std::move(later->earlier));
+  return updated(std::move(later));
+}
+
+std::pair<WaitingLine::Tree, WaitingLine::Tree> WaitingLine::split(Tree tree, Rank rank) {
+  if (!tree) return {};
+  Tree other;
+  if (tree->entry.rank < rank) {
+    std::tie(tree->later, other) = split(std::move(tree->later), rank);
+    return {updated(std::move(tree)), std::move(other)};
+  }
+  std::tie(other, tree->earlier) = split(std::move(tree->earlier), rank);
+  return {std::move(other), updated(std::move(tree))};
+}
+
+WaitingLine::Tree WaitingLine::without(Tree tree, Rank rank) {
+  if (tree->entry.rank == rank) return join(std::move(tree->earlier), std::move(tree->later));
+  Tree& side = rank < tree->entry.rank ? tree->earlier : tree->later;
+  side = without(std::move(side), rank);
+  return updated(std::move(tree));
+}
+
+void WaitingLine::insert(const Entry& entry) {
+  auto [earlier, later] = split(std::move(root_), entry.rank);
+  root_ = join(join(std::move(earlier), std::make_unique<Node>(Node{entry, entry.claim})),
+               std::move(later));
+}
+
+void WaitingLine::erase(Rank rank) {
+  root_ = without(std::move(root_), rank);
+}
+
+template <class Fits>
+const WaitingLine::Node* WaitingLine::first_in(const Node* tree, std::optional<Rank> after,
+                                               Fits& fits) {
+  if (tree == nullptr || !fits(tree->least_claim)) return nullptr;
+  if (tree->entry.rank > after) {
+    if (const Node* found = first_in(tree->earlier.get(), after, fits)) return found;
+    if (fits(tree->entry.claim)) return tree;
+  }
+  return first_in(tree->later.get(), after, fits);
+}
+
+std::optional<WaitingLine::Entry> WaitingLine::first(
+    std::optional<Rank> after, const std::function<bool(std::uint64_t)>& fits) const {
+  std::optional<std::uint64_t> largest_fit;
+  const auto fits_by_memory = [&](std::uint64_t claim) {
+    if (claim > largest_fit && fits(claim)) largest_fit = claim;
+    return claim <= largest_fit;
+  };
+  const Node* found = first_in(root_.get(), after, fits_by_memory);
+  return found != nullptr ? std::optional(found->entry) : std::nullopt;
+}
+
+}  // namespace gpuherd

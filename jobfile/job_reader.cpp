@@ -1,0 +1,189 @@
+#include "gpuherd/jobfile/job_reader.hpp"
+
+#include "gpuherd/common/json/reading.hpp"
+#include "gpuherd/common/limits.hpp"
+#include "gpuherd/common/posix/file.hpp"
+#include "gpuherd/common/text/strings.hpp"
+#include "gpuherd/jobfile/argument_reader.hpp"
+
+namespace gpuherd {
+namespace {
+
+using Kind = JsonValue::Kind;
+
+void refuse_keys(const JsonValue& job, const std::vector<std::string>& keys, std::string_view why) {
+  for (const std::string& key : keys) {
+    if (const JsonValue* value = find_member(job, key)) {
+      throw JsonError(value->key_offset, fmt::format("\"{}\" {}", key, why));
+    }
+  }
+}
+
+Environment read_variables(const JsonValue& object) {
+  if (object.kind != Kind::object) fail_type(object, R"(an object such as {"NAME": "value"})");
+  Environment variables;
+  for (const JsonValue& member : object.items) {
+    if (member.key.empty() || member.key.find('=') != std::string::npos) {
+      throw JsonError(member.key_offset, "a variable's name cannot be empty or hold a =");
+    }
+    variables.entries.push_back(member.key + "=" + read_word(member));
+  }
+  return variables;
+}
+
+std::vector<std::string> read_options(const JsonValue* value) {
+  if (value == nullptr) return {};
+  std::vector<std::string> options =
+      value->kind == Kind::string ? split(value->text, ' ') : read_words(*value);
+  std::erase(options, "");
+  return options;
+}
+
+Api read_api(const JsonValue& value) {
+  const std::string name = to_lower(read_string(value));
+  if (name != "cuda" && name != "opencl") fail_type(value, R"("cuda" or "opencl")");
+  return name == "cuda" ? Api::cuda : Api::opencl;
+}
+
+}  // namespace
+
+const std::vector<std::string>& shared_job_keys() {
+  static const std::vector<std::string> keys{"name",     "devices", "sweep",  "after",
+                                             "priority", "retries", "timeout"};
+  return keys;
+}
+
+const std::vector<std::string>& command_job_keys() {
+  static const std::vector<std::string> keys{"command", "shell", "env", "cwd", "gpus", "memory"};
+  return keys;
+}
+
+const std::vector<std::string>& kernel_job_keys() {
+  static const std::vector<std::string> keys{"kernel", "input", "output", "count",
+                                             "dtype",  "args",  "backend"};
+  return keys;
+}
+
+std::uint64_t checked_memory_claim(std::uint64_t bytes) {
+  if (bytes < kMiB) {
+    fail("{} of GPU memory is less than 1MiB; give a unit, as in 20GiB", counted(bytes, "byte"));
+  }
+  return bytes;
+}
+
+JobSpec JobReader::read(const JsonValue& job) {
+  JobSpec spec;
+  if (const JsonValue* command = find_member(job, "command")) {
+    refuse_keys(job, kernel_job_keys(), "is for kernel jobs, and this job has a \"command\"");
+    spec.work = read_command(job, *command);
+  } else if (const JsonValue* kernel = find_member(job, "kernel")) {
+    refuse_keys(job, command_job_keys(), "is for commands, and this job has a \"kernel\"");
+    spec.work = read_kernel_job(job, *kernel);
+  } else {
+    fail_at(job, R"(this job needs a "command", or a "kernel" such as "sqrt")");
+  }
+
+  if (const JsonValue* name = find_member(job, "name")) spec.name = read_word(*name);
+  if (const JsonValue* devices = find_member(job, "devices")) {
+    for (const std::string& word : read_words(*devices)) {
+      for (std::string& device : split(word, ',')) spec.devices.push_back(std::move(device));
+    }
+    if (spec.devices.empty())
+      fail_at(*devices, "\"devices\" is empty; leave it out for any device");
+  }
+  if (const JsonValue* after = find_member(job, "after")) {
+    for (std::string& name : read_words(*after)) spec.after.emplace_back(std::move(name));
+  }
+  if (const JsonValue* priority = find_member(job, "priority")) {
+    spec.priority = static_cast<std::int32_t>(read_integer(*priority, INT32_MIN, INT32_MAX));
+  }
+  if (const JsonValue* retries = find_member(job, "retries")) {
+    spec.retries = static_cast<std::uint32_t>(read_integer(*retries, 0, kMaxRetries));
+  }
+  if (const JsonValue* timeout = find_member(job, "timeout"))
+    spec.timeout = read_duration(*timeout);
+  return spec;
+}
+
+std::string JobReader::default_name(const JsonValue& job) {
+  if (const JsonValue* command = find_member(job, "command")) {
+    const std::string& start = command->items.empty() ? command->text : command->items[0].text;
+    return file_name_of(split(trim(start), ' ').front());
+  }
+  const JsonValue* kernel = find_member(job, "kernel");
+  const JsonValue* entry = kernel != nullptr ? find_member(*kernel, "entry") : nullptr;
+  if (entry != nullptr) return entry->text;
+  return kernel != nullptr ? to_lower(kernel->text) : "";
+}
+
+CommandWork JobReader::read_command(const JsonValue& job, const JsonValue& command) const {
+  CommandWork work{.folder = folder_};
+  if (command.kind == Kind::string) {
+    const JsonValue* shell = find_member(job, "shell");
+    work.set_text(read_string(command), shell != nullptr ? read_string(*shell) : "");
+  } else if (command.kind == Kind::list && !command.items.empty()) {
+    read_string(command.items[0]);
+    work.arguments = read_words(command);
+  } else {
+    fail_type(command, "a string for the shell, or a list of a program and its arguments");
+  }
+  if (const JsonValue* variables = find_member(job, "env"))
+    work.variables = read_variables(*variables);
+  if (const JsonValue* cwd = find_member(job, "cwd")) work.folder = read_path(*cwd, folder_);
+  if (const JsonValue* gpus = find_member(job, "gpus")) {
+    work.gpus = static_cast<std::uint32_t>(read_integer(*gpus, 0, kMaxDevices));
+  }
+  if (const JsonValue* memory = find_member(job, "memory")) {
+    work.memory = blaming(*memory, [&] { return checked_memory_claim(read_size(*memory)); });
+  }
+  return work;
+}
+
+KernelWork JobReader::read_kernel_job(const JsonValue& job, const JsonValue& kernel) {
+  KernelWork work;
+  if (kernel.kind == Kind::object) {
+    refuse_keys(job, {"input", "output", "count", "dtype"},
+                R"(is for "sqrt"; your own kernel takes "args")");
+    work.kernel = read_kernel(kernel);
+    work.arguments = read_kernel_arguments(job, folder_);
+  } else if (const BuiltInKernel* built_in = find_built_in(to_lower(kernel.text))) {
+    refuse_keys(job, {"args"}, R"(is for your own kernels; "sqrt" takes "input" and "output")");
+    work.kernel = built_in->name;
+    work.arguments = read_built_in_arguments(*built_in, job, folder_);
+  } else {
+    fail_type(kernel, R"("sqrt", or an object such as {"entry": "axpy", "cuda": "axpy.cu"})");
+  }
+  if (const JsonValue* backend = find_member(job, "backend")) work.api = read_api(*backend);
+  return work;
+}
+
+std::string JobReader::read_kernel(const JsonValue& kernel) {
+  constexpr std::int64_t kLargestBlock = 8192;
+  check_keys(kernel, "a kernel", {"entry", "cuda", "opencl", "block", "options"});
+  const JsonValue* entry = find_member(kernel, "entry");
+  if (entry == nullptr) fail_at(kernel, "this kernel lacks \"entry\", the name of its function");
+
+  KernelFiles files{read_string(*entry)};
+  if (const JsonValue* path = find_member(kernel, "cuda")) files.cuda = read_path(*path, folder_);
+  if (const JsonValue* path = find_member(kernel, "opencl"))
+    files.opencl = read_path(*path, folder_);
+  if (const JsonValue* block = find_member(kernel, "block")) {
+    files.block = static_cast<std::uint32_t>(read_integer(*block, 1, kLargestBlock));
+  }
+  if (const JsonValue* options = find_member(kernel, "options")) {
+    const bool separate = options->kind == Kind::object;
+    if (separate) check_keys(*options, "the options", {"cuda", "opencl"});
+    files.cuda_options = read_options(separate ? find_member(*options, "cuda") : options);
+    files.opencl_options = read_options(separate ? find_member(*options, "opencl") : options);
+  }
+
+  // The jobs of a sweep share one reading of the files.
+  std::string& id = kernel_ids_[files];
+  if (id.empty()) {
+    kernels_.push_back(blaming(kernel, [&] { return load_kernel(files, folder_); }));
+    id = kernels_.back().id();
+  }
+  return id;
+}
+
+}  // namespace gpuherd

@@ -1,0 +1,156 @@
+#include "simulator/clients.hpp"
+
+#include "gpuherd/common/error.hpp"
+#include "gpuherd/common/jobs/built_in.hpp"
+
+namespace gpuherd::simulation {
+namespace {
+
+// Gives `confirmed` the answer, unless the request is refused.
+template <class Confirmed>
+void ask(FakeDispatcher& dispatcher, Sliced<JobRanges> request, Confirmed confirmed) {
+  dispatcher.loop.slices().run(std::move(request), [confirmed](Sliced<JobRanges>& work) {
+    try {
+      confirmed(work.take());
+    } catch (const Error&) {
+      return;
+    }
+  });
+}
+
+}  // namespace
+
+void Clients::ask_anything(FakeDispatcher& dispatcher) {
+  if (accepted_.empty() || world_.one_in(2)) return submit(dispatcher);
+  const std::uint64_t end = dispatcher.store.next_id().value;
+  const std::uint64_t first = end - 1 - world_.below(std::min<std::uint64_t>(end - 1, 50));
+  const JobRange jobs{{first}, {first + world_.below(12)}};
+  if (world_.one_in(8)) return clean(dispatcher, jobs);
+  world_.one_in(2) ? cancel(dispatcher, jobs) : retry(dispatcher, jobs);
+}
+
+JobSpec Clients::any_job() {
+  JobSpec job{.name = world_.one_in(2) ? "step" : "other",
+              .work = KernelWork{std::string(kSquareRoot)},
+              .priority = static_cast<std::int32_t>(world_.below(3)),
+              .retries = static_cast<std::uint32_t>(world_.below(3))};
+  if (world_.one_in(4)) return job;
+  CommandWork command{.gpus = static_cast<std::uint32_t>(world_.below(kCards))};
+  if (world_.one_in(2)) command.memory = (1 + world_.below(6)) * kGiB;
+  job.work = command;
+  return job;
+}
+
+void Clients::add_dependency(Sent& sent, std::size_t position) {
+  std::vector<Dependency>& after = sent.request.submission.jobs[position].after;
+  std::vector<TrueJob*>& awaited = sent.jobs[position]->after;
+  if (world_.one_in(2) && position + 1 < sent.jobs.size()) {
+    // On later jobs, which is the harder order.
+    const std::size_t first = position + 1 + world_.below(sent.jobs.size() - position - 1);
+    const std::size_t last = first + world_.below(sent.jobs.size() - first);
+    after.emplace_back(Siblings{first, last});
+    for (std::size_t sibling = first; sibling <= last; ++sibling)
+      awaited.push_back(sent.jobs[sibling]);
+  } else if (!accepted_.empty()) {
+    const Sent& earlier =
+        accepted_[accepted_.size() - 1 - world_.below(std::min<std::size_t>(accepted_.size(), 4))];
+    if (world_.one_in(3)) {
+      after.emplace_back(std::string("step"));
+    } else if (world_.one_in(2)) {
+      after.emplace_back(earlier.request.submission.groups[0].name);
+      awaited.insert(awaited.end(), earlier.jobs.begin(), earlier.jobs.end());
+    } else {
+      awaited.push_back(*world_.any_of(earlier.jobs));
+      after.emplace_back(std::to_string(awaited.back()->id.value));
+    }
+  }
+}
+
+void Clients::submit(FakeDispatcher& dispatcher) {
+  Sent& sent = unanswered_.emplace_back();
+  sent.request.token = fmt::format("token-{}", world_.jobs.size());
+  Submission& submission = sent.request.submission;
+  submission.jobs.resize(1 + world_.below(10));
+  submission.groups = {{"group-" + sent.request.token, submission.jobs.size()}};
+  for (JobSpec& job : submission.jobs) sent.jobs.push_back(&world_.invent(job = any_job()));
+  for (std::size_t position = 0; position < sent.jobs.size(); ++position) {
+    while (world_.one_in(4)) add_dependency(sent, position);
+  }
+  check_shape(sent.request);
+  send(dispatcher, std::prev(unanswered_.end()));
+}
+
+void Clients::reconnect(FakeDispatcher& dispatcher) {
+  for (auto sent = unanswered_.begin(); sent != unanswered_.end();) send(dispatcher, sent++);
+}
+
+void Clients::send(FakeDispatcher& dispatcher, std::list<Sent>::iterator sent) {
+  const auto on_answer = [this, &store = dispatcher.store, sent](Sliced<JobRange>& work) {
+    try {
+      JobId id = work.take().first;
+      for (TrueJob* job : sent->jobs) world_.give_id(*job, {id.value++});
+      counts_.jobs += sent->jobs.size();
+      accepted_.push_back(std::move(*sent));
+    } catch (const Error&) {
+      ++counts_.refusals;
+      require(!store.find_submission(sent->request.token), "a refused submission is stored");
+      for (TrueJob* job : sent->jobs) {
+        require(job->id == JobId{}, "job {} has run, and is refused", job->id.value);
+        job->refused = true;
+      }
+    }
+    unanswered_.erase(sent);
+  };
+  dispatcher.loop.slices().run(
+      dispatcher.admission.submit({sent->request.token}, std::make_shared<Submit>(sent->request)),
+      on_answer);
+}
+
+std::vector<TrueJob*> Clients::known_among(const JobRanges& jobs) const {
+  std::vector<TrueJob*> known;
+  for (const JobRange& range : jobs) {
+    for (auto job = world_.by_id.lower_bound(range.first);
+         job != world_.by_id.upper_bound(range.last); ++job)
+      known.push_back(job->second);
+  }
+  return known;
+}
+
+void Clients::cancel(FakeDispatcher& dispatcher, JobRange jobs) {
+  ask(dispatcher, dispatcher.loop.cancel({jobs}), [this, asked_at = now_](const JobRanges& chosen) {
+    for (TrueJob* job : known_among(chosen)) job->cancel_confirmed |= job->requeued_at <= asked_at;
+  });
+}
+
+void Clients::retry(FakeDispatcher& dispatcher, JobRange jobs) {
+  ask(dispatcher, dispatcher.admission.retry({jobs}), [this](const JobRanges& chosen) {
+    for (TrueJob* job : known_among(chosen)) job->end_undone_by_retry = job->end_before_requeue;
+  });
+}
+
+void Clients::clean(FakeDispatcher& dispatcher, JobRange jobs) {
+  // Jobs that have no id yet may turn out to be among them.
+  for (const Sent& sent : unanswered_) {
+    for (TrueJob* job : sent.jobs) job->may_be_cleaned = true;
+  }
+  jobs.last = std::min(jobs.last, {dispatcher.store.next_id().value - 1});
+  for (TrueJob* job : known_among({jobs})) job->may_be_cleaned = true;
+  ask(dispatcher, dispatcher.history.clean({jobs}, [] { return JobRanges(); }),
+      [](const JobRanges& /*removed*/) {});
+}
+
+void Clients::on_change(const JobChange& change, std::int64_t now) {
+  now_ = now;
+  for (TrueJob* job : known_among({{change.job, change.job}})) {
+    require(change.status.state != JobState::succeeded || job->work_done,
+            "job {} has succeeded without doing its work", change.job.value);
+    if (is_finished(change.from)) {
+      job->cancel_confirmed = false;
+      job->requeued_at = now;
+      job->end_before_requeue = job->last_seen.finished_at;
+    }
+    job->last_seen = change.status;
+  }
+}
+
+}  // namespace gpuherd::simulation

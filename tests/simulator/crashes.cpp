@@ -1,0 +1,224 @@
+#include "simulator/crashes.hpp"
+
+#include <filesystem>
+
+#include "gpuherd/common/error.hpp"
+#include "simulator/clients.hpp"
+
+namespace gpuherd::simulation {
+namespace {
+
+constexpr std::uint64_t kTroubledEvents = 2000;
+constexpr int kMostCalmSteps = 100'000;
+
+Setup setup_in(const std::string& folder) {
+  Setup setup{StateFolder(folder)};
+  for (std::uint32_t index = 0; index < kCards; ++index) {
+    const DeviceView view{.memory_bytes = kCardMemory,
+                          .cores = 1000,
+                          .clock_khz = 1'000'000,
+                          .resident_threads = 1024};
+    setup.devices.push_back({.index = index, .id = fmt::format("gpu{}", index), .views = {view}});
+  }
+  return setup;
+}
+
+class Run {
+ public:
+  Run(std::uint32_t seed, const std::string& folder, CrashCounts& counts)
+      : world_(seed), setup_(setup_in(folder)), counts_(counts), clients_(world_, counts) {
+    world_.tempt_fate = [this] { tempt_fate(); };
+    if (world_.one_in(3)) setup_.settings.history_jobs = kShortHistory;
+  }
+
+  void live() {
+    for (const std::uint64_t end = counts_.events + kTroubledEvents; counts_.events < end;) step();
+    world_.is_calm = true;
+    step();
+    set_disk_full(false);
+    dispatcher_->loop.report(PausesChanged{});
+    is_paused_ = false;
+    for (int steps = 0; !is_over(); ++steps) {
+      require(steps < kMostCalmSteps, "job {} never ends: {}", first_unfinished().value,
+              queue().why_waiting(first_unfinished()));
+      step();
+    }
+    dispatcher_->loop.settle();
+    check_store();
+    for (const auto& [id, job] : world_.by_id) {
+      require(is_finished(job->last_seen.state), "job {} was forgotten", id.value);
+      counts_.jobs_done += job->work_done ? 1 : 0;
+    }
+  }
+
+ private:
+  static constexpr std::uint64_t kShortHistory = 60;
+
+  [[nodiscard]] const JobQueue& queue() const { return dispatcher_->loop.queue(); }
+  [[nodiscard]] JobId first_unfinished() const {
+    return queue().dependencies().unfinished("").first().value_or(JobId{});
+  }
+  [[nodiscard]] bool is_over() const {
+    return queue().unfinished_jobs() == 0 && dispatcher_->loop.slices().is_idle();
+  }
+
+  void tempt_fate() {
+    if (world_.is_calm) return;
+    if (world_.one_in(is_disk_full_ ? 25 : 300)) set_disk_full(!is_disk_full_);
+    if (world_.one_in(400)) throw Crash();  // NOLINT(hicpp-exception-baseclass)
+  }
+
+  void set_disk_full(bool full) {
+    counts_.full_disks += full && !is_disk_full_ ? 1 : 0;
+    is_disk_full_ = full;
+    dispatcher_->store.database().run_script(full ? "PRAGMA query_only = 1"
+                                                  : "PRAGMA query_only = 0");
+  }
+
+  // The loop asks for the time once for each event, and once before it decides.
+  Moment now() {
+    counts_.events += std::exchange(is_deciding_, false) ? 0 : 1;
+    tempt_fate();
+    microseconds_ += 1000;
+    return {std::chrono::microseconds(microseconds_), microseconds_};
+  }
+
+  void start_dispatcher() {
+    dispatcher_ = std::make_unique<FakeDispatcher>(
+        setup_, world_, SchedulerLimits{4, 2, 3, /*slice=*/1 + world_.below(6)});
+    FakeDispatcher& made = *dispatcher_;
+    made.loop.connect({
+        .now = [this] { return now(); },
+        .executors = {&made.files, &made.commands},
+        .workers = [&made](const WorkerEffect& effect) { made.workers.carry_out(effect); },
+        .on_change =
+            [this, &made](const JobChange& change) {
+              made.history.on_change(change);
+              clients_.on_change(change, ++microseconds_);
+            },
+        .before_deciding = [this] { is_deciding_ = true; },
+    });
+    is_paused_ = false;
+    set_disk_full(is_disk_full_);
+    check_store();
+    made.admission.recover();
+    clients_.reconnect(made);
+  }
+
+  void step() {
+    try {
+      dispatcher_ ? let_something_happen() : start_dispatcher();
+      if (world_.one_in(3)) return;
+      end_turn();
+      if (world_.one_in(20)) check_reasons();
+    } catch (const Crash&) {
+      ++counts_.crashes;
+      dispatcher_.reset();
+      if (world_.one_in(8)) world_.reboot();
+    }
+  }
+
+  void let_something_happen() {
+    FakeDispatcher& dispatcher = *dispatcher_;
+    const DeviceIndex device = world_.below(kCards);
+    if (!world_.is_calm) {
+      if (world_.one_in(queue().unfinished_jobs() < 30 ? 6 : 40)) {
+        dispatcher.loop.settle();
+        return clients_.ask_anything(dispatcher);
+      }
+      if (world_.one_in(100)) return dispatcher.workers.crash(device);
+      if (world_.one_in(is_paused_ ? 10 : 200))
+        return dispatcher.loop.report(PausesChanged{is_paused_ = !is_paused_});
+    }
+    if (dispatcher.workers.is_busy(device) && world_.one_in(2)) {
+      dispatcher.workers.finish_tile(device);
+    } else if (!world_.processes.empty() && world_.one_in(3)) {
+      dispatcher.commands.end_any_process();
+    } else if (!dispatcher.mail.empty()) {
+      const auto message = world_.any_of(dispatcher.mail);
+      (*message)();
+      dispatcher.mail.erase(message);
+    } else if (world_.one_in(10)) {
+      microseconds_ += 1'000'000;
+    }
+  }
+
+  void end_turn() {
+    FakeDispatcher& dispatcher = *dispatcher_;
+    dispatcher.loop.slices().advance();
+    dispatcher.loop.settle();
+    if (!dispatcher.loop.ledger().is_clean() || !dispatcher.history.is_trim_due()) return;
+    try {
+      dispatcher.history.trim({});
+    } catch (const Error& error) {
+      require(is_disk_full_, "cannot trim: {}", error.what());
+    }
+  }
+
+  // What a restart would find.
+  void check_store() {
+    Store& store = dispatcher_->store;
+    std::map<JobId, JobStatus> stored;
+    Tally counted;
+    for (const StoredJob& job : store.jobs(kAllJobs, UINT64_MAX)) {
+      ++counted[job.status.state];
+      stored[job.id] = job.status;
+    }
+    require(counted.counts == store.tally().counts, "the tally is {} for {}", store.tally().text(),
+            counted.text());
+    for (const auto& [id, job] : world_.by_id) {
+      const auto found = stored.extract(id);
+      if (!found) {
+        const bool may_go = job->may_be_cleaned || setup_.settings.history_jobs == kShortHistory;
+        require(may_go && is_finished(job->last_seen.state), "job {} is lost", id.value);
+        continue;
+      }
+      const JobStatus& status = job->last_seen = found.mapped();
+      require(!job->cancel_confirmed || status.cancelled || is_finished(status.state),
+              "the confirmed cancel of job {} is undone", id.value);
+      require(status.finished_at == 0 || status.finished_at != job->end_undone_by_retry,
+              "the confirmed retry of job {} is undone", id.value);
+      job->end_before_requeue = 0;
+    }
+    require(stored.empty() || clients_.await_answers(), "jobs are stored that nobody submitted");
+  }
+
+  void check_reasons() {
+    if (!dispatcher_->loop.slices().is_idle() || queue().dependencies().has_freed()) return;
+    for (const auto& [id, job] : world_.by_id) {
+      if (job->last_seen.state != JobState::queued || queue().work_of(id) == WorkId{}) continue;
+      const std::string why = queue().why_waiting(id);
+      bool is_true = !why.empty() && !why.starts_with("waits for the client");
+      if (why == "the queue is paused") is_true = is_paused_;
+      if (why.starts_with("waits for job "))
+        is_true = queue().work_of(JobId{std::stoull(why.substr(why.rfind(' ')))}) != WorkId{};
+      if (why.ends_with("taken") || why.ends_with("free core"))
+        is_true = queue().running_jobs() > 0;
+      require(is_true, "job {} is queued for the wrong reason \"{}\"", id.value, why);
+    }
+  }
+
+  World world_;
+  Setup setup_;
+  CrashCounts& counts_;
+  Clients clients_;
+  std::unique_ptr<FakeDispatcher> dispatcher_;
+  std::int64_t microseconds_ = 0;
+  bool is_disk_full_ = false;
+  bool is_paused_ = false;
+  bool is_deciding_ = false;
+};
+
+}  // namespace
+
+void simulate_crashes(std::uint32_t seed, const std::string& folder, CrashCounts& counts) {
+  std::filesystem::remove_all(folder);
+  std::filesystem::create_directories(folder);
+  try {
+    Run(seed, folder, counts).live();
+  } catch (const std::exception& error) {
+    throw std::logic_error(fmt::format("seed {}: {}", seed, error.what()));
+  }
+}
+
+}  // namespace gpuherd::simulation

@@ -1,0 +1,75 @@
+#include "simulator/world.hpp"
+
+namespace gpuherd::simulation {
+
+TrueJob& World::invent(JobSpec& spec) {
+  if (auto* command = std::get_if<CommandWork>(&spec.work)) {
+    command->arguments = {std::to_string(jobs.size())};
+  } else {
+    std::get<KernelWork>(spec.work).size_hint = jobs.size();
+  }
+  return jobs.emplace_back();
+}
+
+TrueJob& World::recognize(const JobDescription& job) {
+  const auto* command = std::get_if<CommandWork>(&job.spec.work);
+  TrueJob& found = jobs.at(command != nullptr ? std::stoull(command->arguments.at(0))
+                                              : std::get<KernelWork>(job.spec.work).size_hint);
+  give_id(found, job.id);
+  return found;
+}
+
+void World::give_id(TrueJob& job, JobId id) {
+  require(job.id == JobId{} || job.id == id, "job {} was stored again as {}", job.id.value,
+          id.value);
+  require(by_id.emplace(id, &job).first->second == &job, "id {} was given twice", id.value);
+  job.id = id;
+}
+
+void World::begin_work(const TrueJob& job) const {
+  const std::uint64_t id = job.id.value;
+  require(!job.refused, "job {} runs, though its submission was refused", id);
+  require(!job.cancel_confirmed, "job {} starts after its cancel was confirmed", id);
+  require(!job.work_done, "job {} starts after it has done its work", id);
+  require(!processes.contains(job.id), "job {} starts while it still runs", id);
+  for (const TrueJob* awaited : job.after) {
+    require(awaited->work_done || awaited->may_be_cleaned, "job {} starts before job {} is done",
+            id, awaited->id.value);
+  }
+}
+
+void World::start_process(TrueJob& job, std::uint32_t attempt, Process process) {
+  begin_work(job);
+  require(job.attempts.emplace(attempt, std::nullopt).second, "attempt {} of job {} starts twice",
+          attempt, job.id.value);
+  for (const DeviceIndex device : process.devices) {
+    require(booked(device) + process.memory <= kCardMemory, "job {} overbooks device {}",
+            job.id.value, device);
+  }
+  processes[job.id] = std::move(process);
+}
+
+JobId World::end_any_process() {
+  const auto process = processes.extract(any_of(processes));
+  TrueJob& job = *by_id.at(process.key());
+  JobState outcome = one_in(5) ? JobState::failed : JobState::succeeded;
+  if (process.mapped().told_to_end && !one_in(4)) outcome = JobState::cancelled;
+  job.attempts.rbegin()->second = outcome;
+  job.work_done = outcome == JobState::succeeded;
+  return job.id;
+}
+
+void World::reboot() {
+  ++boots;
+  for (const auto& [id, process] : std::exchange(processes, {}))
+    by_id.at(id)->attempts.rbegin()->second = JobState::lost;
+}
+
+std::uint64_t World::booked(DeviceIndex device) const {
+  std::uint64_t bytes = 0;
+  for (const auto& [id, process] : processes)
+    bytes += std::ranges::count(process.devices, device) * process.memory;
+  return bytes;
+}
+
+}  // namespace gpuherd::simulation
