@@ -8,7 +8,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from harness import Bench, Figures
-from suites import balance, cluster, commands, files, memory, soak
+from suites import balance, cluster, commands, files, large, memory, soak
 
 SUITES: dict[str, Callable[[Bench], Figures]] = {
     "memory": memory.square_roots,
@@ -18,6 +18,8 @@ SUITES: dict[str, Callable[[Bench], Figures]] = {
     "simulated": balance.simulated,
     "balance": balance.on_pocl,
     "commands": commands.beside_peers,
+    "million": large.million,
+    "crashes": large.crashes,
     "cluster": cluster.four_hosts,
     "soak": soak.mixed_load,
 }

@@ -54,9 +54,10 @@ void StateFolder::prepare() const {
 
 void StateFolder::remove() const {
   std::error_code ignored;
-  for (const std::string& part : {keepers(), keeper_count(), socket(), kernel_cache(), logs(),
-                                  lock(), database(), database() + "-wal", dispatcher_log(),
-                                  dispatcher_log() + ".old", path_ + "/settings.json"}) {
+  for (const std::string& part :
+       {keepers(), keeper_count(), socket(), kernel_cache(), logs(), lock(), database(),
+        database() + "-wal", database() + "-reserve", dispatcher_log(), dispatcher_log() + ".old",
+        path_ + "/settings.json"}) {
     std::filesystem::remove_all(part, ignored);
   }
   rmdir(path_.c_str());

@@ -1,8 +1,7 @@
 // Square roots of an array in shared memory, on all devices.
+#include <gpuherd/gpuherd.hpp>
 #include <iostream>
 #include <numeric>
-
-#include "gpuherd/client/client.hpp"
 
 int main() try {
   gpuherd::Client client;

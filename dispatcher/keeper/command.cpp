@@ -10,7 +10,7 @@ namespace gpuherd {
 
 bool StartFailure::is_shortage() const {
   return cause_ == EAGAIN || cause_ == ENOMEM || cause_ == EMFILE || cause_ == ENFILE ||
-         cause_ == ENOSPC;
+         cause_ == ENOSPC || cause_ == EDQUOT;
 }
 
 int StartFailure::exit_code() const {

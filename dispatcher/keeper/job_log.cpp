@@ -21,7 +21,12 @@ Fd open_log(const std::string& path) {
   Fd log(open(path.c_str(), kFlags, 0600));
   if (!log && errno == ENOENT && mkdir(parent_of(path).c_str(), 0700) == 0)
     log = Fd(open(path.c_str(), kFlags, 0600));
-  if (!log) throw StartFailure(fmt::format("cannot open {}: {}", path, errno_text(errno)), ENOSPC);
+  if (!log) {
+    const int cause = errno;
+    throw StartFailure(fmt::format("cannot open its log {}: {}", path, errno_text(cause)), cause);
+  }
+  if (!S_ISREG(inspect(log.get()).st_mode))
+    throw StartFailure(fmt::format("its log {} is not a file", path), EINVAL);
   return log;
 }
 

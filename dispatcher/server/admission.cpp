@@ -254,6 +254,7 @@ Sliced<> Admission::admit_stored(JobRanges jobs) {
       --work.value;
       // Another request may have got to it in a pause.
       if (jobs_.queue().work_of(id) != WorkId{}) continue;
+      jobs_.take_changes();
       for (StoredJob& stored : jobs_.ledger().jobs({id, id}, 1)) {
         if (stored.status.state != JobState::succeeded)
           admit_stored(std::move(stored), work, batch);

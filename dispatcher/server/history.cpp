@@ -101,6 +101,7 @@ void History::remove_logs(const std::vector<JobId>& jobs) const {
 void History::remove(const std::vector<JobId>& jobs) {
   if (jobs.empty()) return;
   remove_logs(jobs);
+  if (!jobs_.ledger().problem().empty()) store_.database().use_reserve();
   jobs_.store_changes();
   log_bytes_ -= std::min(log_bytes_, store_.remove(jobs));
 }

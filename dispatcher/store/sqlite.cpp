@@ -1,10 +1,14 @@
 #include "gpuherd/dispatcher/store/sqlite.hpp"
 
+#include <fcntl.h>
 #include <sqlite3.h>
+#include <unistd.h>
 
 #include <algorithm>
 
 #include "gpuherd/common/fail.hpp"
+#include "gpuherd/common/limits.hpp"
+#include "gpuherd/common/posix/fd.hpp"
 
 namespace gpuherd {
 
@@ -55,6 +59,9 @@ Database::Database(std::string path) : path_(std::move(path)) {
                       SQLITE_OPEN_READWRITE | SQLITE_OPEN_CREATE | SQLITE_OPEN_NOMUTEX, nullptr);
   connection_.reset(connection, sqlite3_close_v2);
   check(result);
+  // Without it, SQLite allocates nothing ahead.
+  int chunk_bytes = 64 * kKiB;
+  sqlite3_file_control(connection, "main", SQLITE_FCNTL_CHUNK_SIZE, &chunk_bytes);
   sqlite3_wal_hook(
       connection,
       [](void* logged_pages, sqlite3* /*connection*/, const char* /*name*/, int pages) {
@@ -76,12 +83,40 @@ void Database::checkpoint() {
   sqlite3_db_release_memory(connection_.get());
 }
 
+// Before each commit, so that a checkpoint never needs room. On a full disk, a log that cannot be
+// emptied would block every change.
+void Database::allocate_pages() {
+  const std::uint64_t pages = number("PRAGMA page_count");
+  if (pages > allocated_pages_) {
+    auto bytes = static_cast<sqlite3_int64>(pages * number("PRAGMA page_size"));
+    if (sqlite3_file_control(connection_.get(), "main", SQLITE_FCNTL_SIZE_HINT, &bytes) !=
+        SQLITE_OK)
+      fail("cannot use the queue {}: {}", path_, sqlite3_errstr(SQLITE_FULL));
+  }
+  allocated_pages_ = pages;
+}
+
 bool Database::shrink() {
   const std::uint64_t free_pages = number("PRAGMA freelist_count");
-  try_script("PRAGMA incremental_vacuum(200)");
-  if (number("PRAGMA freelist_count") < free_pages) return true;
+  const auto shrinks = [&] {
+    try_script("PRAGMA incremental_vacuum(100)");
+    return number("PRAGMA freelist_count") < free_pages;
+  };
+  allocated_pages_ = 0;
+  if (free_pages > 0 && (shrinks() || (use_reserve(), shrinks()))) return true;
   try_script("PRAGMA wal_checkpoint(TRUNCATE)");
+  keep_reserve();
   return false;
+}
+
+void Database::keep_reserve() const {
+  const Fd reserve(open((path_ + "-reserve").c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0600));
+  if (reserve) posix_fallocate(reserve.get(), 0, kMiB);
+}
+
+void Database::use_reserve() {
+  unlink((path_ + "-reserve").c_str());
+  sqlite3_wal_checkpoint(connection_.get(), nullptr);
 }
 
 void Database::check(int result) const {

@@ -98,6 +98,7 @@ class Database {
     run("BEGIN");
     try {
       work();
+      allocate_pages();
       run("COMMIT");
     } catch (const std::exception&) {
       // After some errors SQLite has rolled back by itself.
@@ -113,12 +114,17 @@ class Database {
   [[nodiscard]] bool is_checkpoint_due() const;
   // Gives the file system back some of the room of deleted rows. Whether there may be more.
   bool shrink();
+  // On a full disk even deleting needs room, so a file beside the database keeps some.
+  void keep_reserve() const;
+  void use_reserve();
 
  private:
   sqlite3_stmt* prepared(const char* sql);
+  void allocate_pages();
 
   std::string path_;
   int logged_pages_ = 0;
+  std::uint64_t allocated_pages_ = 0;
   std::shared_ptr<sqlite3> connection_;
   std::unordered_map<const char*, std::shared_ptr<sqlite3_stmt>> statements_;
 };

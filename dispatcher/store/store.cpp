@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include "gpuherd/common/error.hpp"
 #include "gpuherd/common/fail.hpp"
 #include "gpuherd/common/text/strings.hpp"
 #include "gpuherd/common/wire/codec.hpp"
@@ -12,6 +13,7 @@ namespace gpuherd {
 
 Store::Store(const std::string& path, bool fsync) : database_(path) {
   prepare_queue(database_, fsync);
+  database_.keep_reserve();
   last_id_ = {parse_digits(fact("last_job")).value_or(0)};
   for (Rows rows = database_.query("SELECT id, last_job FROM submissions WHERE token < ''");
        rows.next();)
@@ -121,7 +123,8 @@ std::uint64_t Store::remove(const std::vector<JobId>& jobs) {
                         highest};
   const JobRange submissions{submission_start(lowest), highest};
   std::uint64_t log_bytes = 0;
-  database_.transaction([&] {
+  const auto erase = [&] {
+    log_bytes = 0;
     for (const JobId job : jobs) {
       log_bytes += database_.number("SELECT log_bytes FROM jobs WHERE id = ?", job);
       database_.run("DELETE FROM jobs WHERE id = ?", job);
@@ -134,7 +137,13 @@ std::uint64_t Store::remove(const std::vector<JobId>& jobs) {
         "DELETE FROM submissions WHERE id BETWEEN ? AND ? AND NOT EXISTS "
         "(SELECT 1 FROM jobs WHERE jobs.id BETWEEN submissions.id AND submissions.last_job)",
         submissions);
-  });
+  };
+  try {
+    database_.transaction(erase);
+  } catch (const Error&) {
+    database_.use_reserve();
+    database_.transaction(erase);
+  }
   return log_bytes;
 }
 

@@ -226,7 +226,7 @@ TEST(Life, RetriesThenSkipsWhatWaited) {
   EXPECT_EQ(machine.end(1, JobState::failed), "1 queued, start 1 on 0");
   machine.apply(AttemptEnded{{{1}, 1}});
   EXPECT_EQ(machine.decide(), "") << "a late report of the first attempt";
-  EXPECT_EQ(machine.end(1, JobState::failed), "1 failed, 3 skipped, 2 skipped");
+  EXPECT_EQ(machine.end(1, JobState::failed), "1 failed, 2 skipped, 3 skipped");
 }
 
 TEST(Life, ALostOrCancelledJobIsNotRunAgain) {

@@ -147,10 +147,10 @@ void Clients::on_change(const JobChange& change, std::int64_t now) {
     if (is_finished(change.from)) {
       job->cancel_confirmed = false;
       job->requeued_at = now;
-      job->end_before_requeue = job->last_seen.finished_at;
+      job->end_before_requeue = world_.last_seen[change.job].finished_at;
     }
-    job->last_seen = change.status;
   }
+  world_.last_seen[change.job] = change.status;
 }
 
 }  // namespace gpuherd::simulation

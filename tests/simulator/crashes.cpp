@@ -46,7 +46,7 @@ class Run {
     dispatcher_->loop.settle();
     check_store();
     for (const auto& [id, job] : world_.by_id) {
-      require(is_finished(job->last_seen.state), "job {} was forgotten", id.value);
+      require(is_finished(world_.last_seen[id].state), "job {} was forgotten", id.value);
       counts_.jobs_done += job->work_done ? 1 : 0;
     }
   }
@@ -102,6 +102,7 @@ class Run {
     set_disk_full(is_disk_full_);
     check_store();
     made.admission.recover();
+    made.loop.settle();
     clients_.reconnect(made);
   }
 
@@ -162,7 +163,7 @@ class Run {
     Tally counted;
     for (const StoredJob& job : store.jobs(kAllJobs, UINT64_MAX)) {
       ++counted[job.status.state];
-      stored[job.id] = job.status;
+      world_.last_seen[job.id] = stored[job.id] = job.status;
     }
     require(counted.counts == store.tally().counts, "the tally is {} for {}", store.tally().text(),
             counted.text());
@@ -170,10 +171,10 @@ class Run {
       const auto found = stored.extract(id);
       if (!found) {
         const bool may_go = job->may_be_cleaned || setup_.settings.history_jobs == kShortHistory;
-        require(may_go && is_finished(job->last_seen.state), "job {} is lost", id.value);
+        require(may_go && is_finished(world_.last_seen[id].state), "job {} is lost", id.value);
         continue;
       }
-      const JobStatus& status = job->last_seen = found.mapped();
+      const JobStatus& status = found.mapped();
       require(!job->cancel_confirmed || status.cancelled || is_finished(status.state),
               "the confirmed cancel of job {} is undone", id.value);
       require(status.finished_at == 0 || status.finished_at != job->end_undone_by_retry,
@@ -186,7 +187,8 @@ class Run {
   void check_reasons() {
     if (!dispatcher_->loop.slices().is_idle() || queue().dependencies().has_freed()) return;
     for (const auto& [id, job] : world_.by_id) {
-      if (job->last_seen.state != JobState::queued || queue().work_of(id) == WorkId{}) continue;
+      if (world_.last_seen[id].state != JobState::queued || queue().work_of(id) == WorkId{})
+        continue;
       const std::string why = queue().why_waiting(id);
       bool is_true = !why.empty() && !why.starts_with("waits for the client");
       if (why == "the queue is paused") is_true = is_paused_;

@@ -104,6 +104,7 @@ void FakeFiles::start(AttemptId attempt, const Start& /*order*/, JobDescription 
   world_.tempt_fate();
   world_.begin_work(world_.recognize(job));
   workers_.forget(attempt.work);
+  started_[attempt.work] = attempt.number;
   mail_.emplace_back([=, this] {
     if (world_.one_in(8)) return events_.report(AttemptEnded{attempt, JobState::failed, "no file"});
     events_.report(FilesOpened{
@@ -113,6 +114,8 @@ void FakeFiles::start(AttemptId attempt, const Start& /*order*/, JobDescription 
 }
 
 void FakeFiles::close(AttemptId attempt, Close order) {
+  if (started_[attempt.work] != attempt.number)
+    return events_.report(AttemptEnded{attempt, order.outcome, order.reason});
   const bool succeeded = order.outcome == JobState::succeeded;
   require(!succeeded || workers_.rows_done(attempt.work) == kRows,
           "rows of a kernel job are missing");

@@ -72,6 +72,7 @@ class FakeFiles final : public Executor {
   EventSink& events_;
   Mailbox& mail_;
   FakeWorkers& workers_;
+  std::map<WorkId, std::uint32_t> started_;
 };
 
 }  // namespace gpuherd::simulation

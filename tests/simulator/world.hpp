@@ -45,7 +45,6 @@ struct TrueJob {
   bool cancel_confirmed = false;
   std::map<std::uint32_t, std::optional<JobState>> attempts;  // of a command, as keepers note them
 
-  JobStatus last_seen;
   std::int64_t requeued_at = 0;
   std::int64_t end_before_requeue = 0;
   std::int64_t end_undone_by_retry = 0;  // once that is confirmed
@@ -77,6 +76,7 @@ class World {
   std::deque<TrueJob> jobs;
   std::map<JobId, TrueJob*> by_id;
   std::map<JobId, Process> processes;
+  std::map<JobId, JobStatus> last_seen;
   int boots = 0;
   bool is_calm = false;              // nothing goes wrong any more
   std::function<void()> tempt_fate;  // may fill the disk, or throw a Crash

@@ -137,3 +137,23 @@ def test_jobs_get_the_installation_of_mpi_and_no_half_of_a_rank(herd):
     )
     lines = Path(json.loads(result.stdout)["jobs"][0]["log"]).read_text().splitlines()
     assert "OPAL_PREFIX=/usr" in lines and not {line.split("=")[0] for line in lines} & set(slurm)
+
+
+def test_a_job_that_a_job_submits_to_its_node_is_waited_for(cluster, herd):
+    inner = f"{GPUHERD} submit --gpus 0 -- sh -c 'sleep 0.3; touch inner'"
+    jobs = cluster.run([{"command": f"GPUHERD_HOME=$GPUHERD_JOB_QUEUE {inner}"}])
+    assert len(jobs) == 1 and (herd / "inner").exists()
+
+
+def test_a_node_whose_cards_are_filled_by_others_gives_its_jobs_back(cluster, herd):
+    """The first job takes all of the largest host behind rank 0's back, until the batch is done."""
+    filler = f"GPUHERD_HOME=$GPUHERD_JOB_QUEUE {GPUHERD} submit --gpus 3 -- sh -c '{gate('a')}'"
+    jobs = cluster.run(
+        [
+            {"name": "fill", "command": filler, "gpus": 3},
+            {"name": "many", "command": "true {i}", "sweep": {"i": [*range(6)]}, "after": "fill"},
+            {"command": "touch a", "gpus": 0, "after": "many"},
+        ]
+    )
+    assert {job["host"] for job in jobs[1:7]} <= set(cluster.hosts.names[:2])
+    assert {job["attempts"] for job in jobs} == {1}

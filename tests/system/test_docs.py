@@ -46,3 +46,8 @@ def test_the_kernel_that_is_shown_is_the_one_that_is_tested():
 
 def test_links_lead_somewhere():
     assert broken_links(SOURCE) == []
+
+
+def test_the_whole_programs_that_are_shown_are_the_examples():
+    examples = [(SOURCE / f"examples/{name}.cpp").read_text() for name in ("square_roots", "queue")]
+    assert blocks(SOURCE / "docs/library.md", r"c\+\+") == examples
