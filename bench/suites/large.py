@@ -20,7 +20,11 @@ def beside(bench: Bench, *request: Word) -> Figures:
             status.append(time_ms(lambda: bench.call("gpuherd", "status")))
             job.append(time_ms(lambda: bench.call("gpuherd", "run", "--gpus", 0, "--", "true")))
             time.sleep(0.02)
-    return {"s": whole.result() / 1e3, "slowest status, ms": max(status), "slowest job, ms": max(job)}
+    return {
+        "s": whole.result() / 1e3,
+        "slowest status, ms": max(status),
+        "slowest job, ms": max(job),
+    }
 
 
 def million(bench: Bench) -> Figures:

@@ -51,3 +51,15 @@ def test_links_lead_somewhere():
 def test_the_whole_programs_that_are_shown_are_the_examples():
     examples = [(SOURCE / f"examples/{name}.cpp").read_text() for name in ("square_roots", "queue")]
     assert blocks(SOURCE / "docs/library.md", r"c\+\+") == examples
+
+
+def test_the_walkthroughs_commands_end_as_it_shows(herd):
+    page = SOURCE / "docs/walkthrough.md"
+    shutil.copytree(SOURCE / "configs", herd / "configs")
+    (herd / "train.py").write_text(blocks(page, "python")[0].replace("sleep(2)", "sleep(0)"))
+    (herd / "sweep.json").write_text(blocks(page, "jsonc")[0])
+    for step in "".join(blocks(page, "console")).split("$ ")[1:]:
+        command, *shown = step.splitlines()
+        printed = herd.call("-c", command, program="sh", code=int("1 failed" in step)).stdout
+        if shown and command.split()[1] not in ("devices", "status", "stop"):
+            assert printed.splitlines()[-1].split(" in ")[0] == shown[-1].split(" in ")[0]

@@ -44,7 +44,9 @@ def test_an_earlier_releases_queue_commands_and_clients_carry_on(herd):
         herd.submit(f"echo {name} >> runs; {gate(name)}; exit 5", **old)
         herd.await_start(name)
     herd.submit("echo $KEPT", env={"KEPT": "kept"}, **old)
-    herd.call("submit", "--after", 7, herd.job_file([sqrt_job(input="y.npy", output="z.npy")]), **old)
+    herd.call(
+        "submit", "--after", 7, herd.job_file([sqrt_job(input="y.npy", output="z.npy")]), **old
+    )
     before = herd.json("status", **old)["jobs"]
     herd.call("stop")
 
