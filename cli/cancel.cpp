@@ -15,7 +15,7 @@ int cancel_command(CommandLine& line) {
   const JobRanges chosen = queue.select(names, Select::Scope::unfinished);
   const JobRanges cancelled = queue.cancel(chosen);
   // So that their devices are free when this returns.
-  queue.wait(cancelled);
+  queue.wait(cancelled, {.only_cancelled = true});
   report_change(queue, json ? chosen : cancelled, "cancelled", json);
   return 0;
 }

@@ -1,7 +1,9 @@
 #include "gpuherd/client/connection.hpp"
 
+#include <fcntl.h>
 #include <sys/wait.h>
 
+#include <algorithm>
 #include <array>
 #include <thread>
 
@@ -9,6 +11,7 @@
 #include "gpuherd/common/devices/visibility.hpp"
 #include "gpuherd/common/fail.hpp"
 #include "gpuherd/common/jobs/job_environment.hpp"
+#include "gpuherd/common/jobs/record_file.hpp"
 #include "gpuherd/common/limits.hpp"
 #include "gpuherd/common/posix/file.hpp"
 #include "gpuherd/common/posix/poll.hpp"
@@ -110,8 +113,19 @@ std::optional<Connection> Connection::open_if_running(const StateFolder& folder)
   }
 }
 
+std::optional<Connection> Connection::open_to_end_commands(const StateFolder& folder) {
+  if (std::optional<Connection> running = open_if_running(folder)) return running;
+  const auto has_keeper = [&](const std::string& name) {
+    const RecordFile record(
+        Fd(::open(path_under(folder.keepers(), name).c_str(), O_RDWR | O_CLOEXEC)));
+    return record.fd() >= 0 && record.keeper_lives();
+  };
+  if (std::ranges::none_of(list_folder(folder.keepers()), has_keeper)) return std::nullopt;
+  return open(folder, Environment::current(), {"--to-stop"});
+}
+
 Connection Connection::open(const StateFolder& folder, const Environment& environment,
-                            const std::vector<std::string>& devices) {
+                            const std::vector<std::string>& arguments) {
   // The one that holds the folder may be on its way in or out.
   constexpr int kMostTries = 200;
   // A dispatcher started by one of its own jobs would have that job's devices, and end with it.
@@ -123,7 +137,7 @@ Connection Connection::open(const StateFolder& folder, const Environment& enviro
       return std::move(*connection);
     }
     std::this_thread::sleep_for(std::chrono::milliseconds(tries));
-    if (!inside_job) start_dispatcher(folder, environment, devices);
+    if (!inside_job) start_dispatcher(folder, environment, arguments);
   }
   if (inside_job)
     fail(

@@ -18,7 +18,9 @@ struct Connection {
   // Starts one if none runs. Of several clients that do so at once, all get the same.
   static Connection open(const StateFolder& folder,
                          const Environment& environment = Environment::current(),
-                         const std::vector<std::string>& devices = {});
+                         const std::vector<std::string>& arguments = {});
+  // If none runs but commands do, starts one that starts no job.
+  static std::optional<Connection> open_to_end_commands(const StateFolder& folder);
   // Of any age, so that it can always be stopped.
   static std::optional<Connection> open_if_running(const StateFolder& folder);
   // The next reply. Has `on_silence` told if it is long in coming.

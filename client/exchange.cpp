@@ -1,5 +1,7 @@
 #include "gpuherd/client/exchange.hpp"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <thread>
 
@@ -13,13 +15,16 @@
 namespace gpuherd {
 
 Exchange::Exchange(Connection connection)
-    : channel_(std::move(connection.channel)), dispatcher_(own_peer(channel_.fd()).value_or(0)) {}
+    : channel_(std::move(connection.channel)),
+      dispatcher_(own_peer(channel_.fd()).value_or(0)),
+      dispatcher_started_(look_up_process(dispatcher_).value_or(ProcessEntry{}).started) {}
 
 // Workers are killed with their dispatcher, but one that is dying may still write. A dispatcher
 // that lives on has dropped this client's tiles, or killed their workers, within a few seconds.
 bool Exchange::await_workers(Clock::time_point deadline) const {
   constexpr std::chrono::seconds kTimeToDrop{5};
-  const auto is_orphaned_worker = [](const ProcessEntry& process) {
+  const auto is_orphaned_worker = [this](const ProcessEntry& process) {
+    if (process.started < dispatcher_started_) return false;
     if (process.name != "gpuherd-worker" || process.has_ended() ||
         user_of(process.pid) != user_of(getpid()))
       return false;

@@ -42,6 +42,7 @@ class Exchange {
   pid_t dispatcher_;
   // For the thread that reads: why and when the connection broke.
   std::string break_;
+  std::chrono::milliseconds dispatcher_started_;  // since the boot
   Clock::time_point broken_at_;
   std::mutex sending_;
   std::set<std::string> kernels_;

@@ -116,7 +116,8 @@ std::optional<Tally> Queue::watch(const JobRanges& jobs, const WaitOptions& opti
     exchange<JobPage>(GetJobs{});
   }
   Channel& channel = connection().channel;
-  channel.send(Request(WatchJobs{jobs, static_cast<bool>(options.on_progress)}));
+  channel.send(
+      Request(WatchJobs{jobs, static_cast<bool>(options.on_progress), options.only_cancelled}));
   while (true) {
     while (const std::optional<Reply> reply = channel.next<Reply>()) {
       throw_if_bad_news(*reply);
@@ -172,7 +173,9 @@ void Queue::set_paused(bool paused, const std::vector<std::string>& devices) {
 
 std::optional<Tally> Queue::stop(Stop::Mode mode) {
   connection_.reset();
-  std::optional<Connection> running = Connection::open_if_running(folder_);
+  std::optional<Connection> running = mode == Stop::Mode::leave_running
+                                          ? Connection::open_if_running(folder_)
+                                          : Connection::open_to_end_commands(folder_);
   if (!running) return std::nullopt;
   Tally left;
   try {

@@ -36,6 +36,8 @@ struct WaitOptions {
   // A job submitted with `submit_foreground`, and its standard input, output and error.
   std::optional<JobId> attach;
   std::vector<int> streams{0, 1, 2};
+  // Only for those jobs that have been cancelled and are still ending.
+  bool only_cancelled = false;
 };
 
 // Every call starts a dispatcher if none runs, and carries on with the next one if it dies. A

@@ -17,7 +17,7 @@ namespace gpuherd {
 namespace {
 
 // Nothing in here is ever destroyed: a background thread may be stuck in a file system.
-[[noreturn]] void serve(bool detached, bool replaces,
+[[noreturn]] void serve(bool detached, bool replaces, bool to_stop,
                         const std::vector<std::string>& device_names) {
   const StateFolder folder = StateFolder::from_environment();
   umask(077);
@@ -38,6 +38,7 @@ namespace {
   if (detached) log_to_file(folder.dispatcher_log());
 
   if (!setup) setup = survey(folder, detached, device_names);
+  setup->started_to_stop = to_stop;
   if (chdir("/") != 0) fail_errno("cannot change to /");
 
   Server server(*setup, std::move(listener));
@@ -61,13 +62,14 @@ int main(int argc, char** argv) {
   std::vector<std::string> arguments(argv + 1, argv + argc);
   const bool detached = std::erase(arguments, "--detach") > 0;
   const bool replaces = std::erase(arguments, "--replace") > 0;
+  const bool to_stop = std::erase(arguments, "--to-stop") > 0;
   // The client reaps this first process, and is not left with a child that it knows nothing of.
   if (detached && fork() > 0) return 0;
   std::signal(SIGPIPE, SIG_IGN);
   std::signal(SIGXFSZ, SIG_IGN);
   std::signal(SIGCHLD, SIG_DFL);
   try {
-    gpuherd::serve(detached, replaces, arguments);
+    gpuherd::serve(detached, replaces, to_stop, arguments);
   } catch (const std::exception& error) {
     const std::string message =
         detached ? error.what() : "gpuherd: " + gpuherd::printable_lines(error.what()) + "\n";

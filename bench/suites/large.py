@@ -31,8 +31,10 @@ def million(bench: Bench) -> Figures:
     bench.env["CUDA_VISIBLE_DEVICES"] = ""
     bench.restart("basic", history_jobs=2 * JOBS)
     bench.call("gpuherd", "pause", "cpu0")
-    sweep = {"name": "many", "command": ["true", "{i}"], "sweep": {"i": {"from": 1, "to": JOBS}}}
-    figures = named("submit: ", beside(bench, "submit", bench.job_file(sweep)))
+    sweep = bench.job_file(
+        {"name": "many", "command": ["true", "{i}"], "sweep": {"i": {"from": 1, "to": JOBS}}}
+    )
+    figures = named("submit: ", beside(bench, "submit", sweep))
     figures |= named("cancel: ", beside(bench, "cancel", "many"))
     figures |= named("retry: ", beside(bench, "retry", "many"))
     bench.call("gpuherd", "cancel", "many")

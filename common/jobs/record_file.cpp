@@ -72,6 +72,7 @@ bool RecordFile::keeper_lives() const {
 
 std::optional<KeeperRecord> RecordFile::read() const {
   const std::string bytes = read_text_at(fd(), kFileBytes, kRecordAt, kName);
+  if (kRecordAt + bytes.size() < kFileBytes) throw DecodeError("a keeper's record is cut short");
   if (bytes.find_first_not_of('\0') == std::string::npos) return std::nullopt;
   return decode<KeeperRecord>(bytes);
 }

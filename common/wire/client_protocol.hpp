@@ -93,8 +93,11 @@ struct Attach {
 struct WatchJobs {
   JobRanges jobs;
   bool report_progress = false;
+  bool only_cancelled = false;  // those that are ending; one that is retried no longer counts
 
-  static auto fields(auto& self) { return std::tie(self.jobs, self.report_progress); }
+  static auto fields(auto& self) {
+    return std::tie(self.jobs, self.report_progress, self.only_cancelled);
+  }
 };
 
 struct GetJobs {

@@ -48,9 +48,7 @@ class EventSink {
   virtual WorkId new_work_ids(std::uint64_t count) = 0;
 };
 
-// Their positions in the loop. The first two are those of the alternatives of JobSpec::work.
-inline constexpr ExecutorId kFileExecutor = 0;
-inline constexpr ExecutorId kCommandExecutor = 1;
+// In the loop, it follows the executors of the alternatives of JobSpec::work.
 inline constexpr ExecutorId kBufferExecutor = 2;
 
 }  // namespace gpuherd

@@ -7,6 +7,8 @@ namespace gpuherd {
 namespace {
 
 constexpr Seconds kPatience{3};
+constexpr Seconds kLookAgain{0.02};
+constexpr const char* kNoAnswer = "its files do not answer; its outputs may still appear";
 
 std::string draft_tag(const JobDescription& job) {
   return fmt::format("{}/{}", job.origin->token, job.id.value);
@@ -35,6 +37,19 @@ std::vector<std::string> outputs_of(const JobDescription& job) {
 void FileExecutor::start(AttemptId attempt, const Start& /*order*/, JobDescription description) {
   const Handle job = jobs_[attempt.work] =
       std::make_shared<Job>(Job{attempt, std::move(description)});
+  const auto earlier = ended_.find(job->description.id);
+  open_files(job, earlier != ended_.end() ? earlier->second : std::weak_ptr<Job>());
+}
+
+// An earlier attempt's drafts have the same names, and it may yet get to remove them.
+void FileExecutor::open_files(const Handle& job, const std::weak_ptr<Job>& earlier) {
+  if (!earlier.expired()) {
+    return job->timer.emplace(loop_).set(kLookAgain, [this, weak = std::weak_ptr(job), earlier] {
+      loop_.post([=, this] {
+        if (const Handle alive = weak.lock()) open_files(alive, earlier);
+      });
+    });
+  }
   loop_.in_background(
       [job] {
         const JobDescription& described = job->description;
@@ -49,8 +64,7 @@ void FileExecutor::start(AttemptId attempt, const Start& /*order*/, JobDescripti
         try {
           if (error) std::rethrow_exception(error);
           if (job->stage == Stage::opening) return on_opened(job);
-          // It has ended meanwhile. A later attempt's drafts have the same names.
-          if (!jobs_.contains(job->attempt.work)) discard(job, JobState::cancelled, "");
+          discard(job, JobState::cancelled, "");
         } catch (const std::exception& cause) {
           if (job->stage == Stage::opening) discard(job, JobState::failed, cause.what());
         }
@@ -98,6 +112,7 @@ void FileExecutor::close(AttemptId attempt, Close order) {
 
 void FileExecutor::seal(const Handle& job) {
   job->stage = Stage::closing;
+  limit_closing(job);
   loop_.in_background(
       [job, sync = setup_.settings.fsync] {
         check_inputs_unchanged(job->plan, job->run);
@@ -118,6 +133,7 @@ void FileExecutor::resume(AttemptId attempt, const Resume& order, JobDescription
   Handle& known = jobs_[attempt.work];
   if (!known) known = std::make_shared<Job>(Job{attempt, std::move(description), Stage::closing});
   const Handle job = known;
+  if (!job->timer) limit_closing(job);
   if (order.sealed) return publish(job);
   discard(job, job->failure.empty() ? JobState::running : JobState::failed, job->failure);
 }
@@ -155,12 +171,25 @@ void FileExecutor::discard(const Handle& job, JobState outcome, const std::strin
 void FileExecutor::abort(AttemptId attempt) {
   // At any earlier stage the queue closes it.
   const auto job = jobs_.find(attempt.work);
-  if (job != jobs_.end() && job->second->stage == Stage::closing && !job->second->patience)
-    end_soon(job->second, JobState::lost, "its files do not answer; its outputs may still appear");
+  if (job != jobs_.end() && job->second->stage == Stage::closing && !job->second->ends_soon)
+    end_soon(job->second, JobState::lost, kNoAnswer);
 }
 
 void FileExecutor::end_soon(const Handle& job, JobState outcome, const std::string& reason) {
-  job->patience.emplace(loop_).set(kPatience, [this, weak = std::weak_ptr(job), outcome, reason] {
+  job->ends_soon = true;
+  end_after(kPatience, job, outcome, reason);
+}
+
+// The queue's own clock for the job has stopped with its last tile.
+void FileExecutor::limit_closing(const Handle& job) {
+  job->timer.reset();
+  if (const auto timeout = job->description.spec.timeout)
+    end_after(*timeout + kPatience, job, JobState::lost, kNoAnswer);
+}
+
+void FileExecutor::end_after(Seconds time, const Handle& job, JobState outcome,
+                             const std::string& reason) {
+  job->timer.emplace(loop_).set(time, [this, weak = std::weak_ptr(job), outcome, reason] {
     if (const Handle alive = weak.lock()) end(alive, outcome, reason);
   });
 }
@@ -169,6 +198,8 @@ void FileExecutor::end(const Handle& job, JobState outcome, const std::string& r
   if (std::exchange(job->stage, Stage::ended) == Stage::ended) return;
   events_.report(AttemptEnded{job->attempt, outcome, reason});
   jobs_.erase(job->attempt.work);
+  std::erase_if(ended_, [](const auto& entry) { return entry.second.expired(); });
+  ended_.try_emplace(job->description.id, job);
 }
 
 }  // namespace gpuherd

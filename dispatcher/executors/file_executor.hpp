@@ -31,16 +31,20 @@ class FileExecutor final : public Executor {
     FilePlan plan;
     KernelRun run;
     std::string failure;  // of publishing
-    std::optional<Timer> patience;
+    std::optional<Timer> timer;
+    bool ends_soon = false;
   };
   using Handle = std::shared_ptr<Job>;
 
+  void open_files(const Handle& job, const std::weak_ptr<Job>& earlier);
   void on_opened(const Handle& job);
   void seal(const Handle& job);
   void publish(const Handle& job);
   void discard(const Handle& job, JobState outcome, const std::string& reason);
   // In case the file system does not answer.
   void end_soon(const Handle& job, JobState outcome, const std::string& reason);
+  void end_after(Seconds time, const Handle& job, JobState outcome, const std::string& reason);
+  void limit_closing(const Handle& job);
   void end(const Handle& job, JobState outcome, const std::string& reason);
 
   const Setup& setup_;
@@ -48,6 +52,8 @@ class FileExecutor final : public Executor {
   EventSink& events_;
   Workers& workers_;
   std::unordered_map<WorkId, Handle> jobs_;
+  // An attempt that has ended lives on for as long as a file system holds it up.
+  std::unordered_map<JobId, std::weak_ptr<Job>> ended_;
 };
 
 }  // namespace gpuherd

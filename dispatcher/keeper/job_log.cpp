@@ -51,6 +51,9 @@ JobLog::JobLog(const RunCommand& command)
   inlet_ = Fd(ends[1]);
   fcntl(outlet_.get(), F_SETFL, O_NONBLOCK);
 
+  // Ids start over when a queue is lost, and then this is some other job's output.
+  if (command.environment.get("GPUHERD_ATTEMPT") == "1" && inspect(file_.get()).st_size > 0)
+    std::ignore = ftruncate(file_.get(), 0);
   const off_t size = inspect(file_.get()).st_size;
   char last = '\n';
   if (size == 0 || pread(file_.get(), &last, 1, size - 1) < 0) return;

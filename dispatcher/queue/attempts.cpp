@@ -34,22 +34,17 @@ void JobQueue::begin_attempt(Job& job, const std::vector<DeviceIndex>& devices) 
   move_to(job, JobState::running);
 }
 
-void JobQueue::follow(StartCommand& decision) {
-  Job& job = jobs_.at(decision.job);
-  begin_attempt(job, decision.devices);
-  effects_.once_stored.push_back(effect_for(job, Start{std::move(decision.devices)}));
+void JobQueue::start(WorkId work, const std::vector<DeviceIndex>& devices, Start order) {
+  Job& job = jobs_.at(work);
+  begin_attempt(job, devices);
+  effects_.once_stored.push_back(effect_for(job, std::move(order)));
 }
 
-void JobQueue::follow(const OpenFiles& decision) {
-  Job& job = jobs_.at(decision.job);
-  begin_attempt(job, {});
-  effects_.once_stored.push_back(effect_for(job, Start{}));
-}
-
-void JobQueue::follow(const StartOnNode& decision) {
-  Job& job = jobs_.at(decision.job);
-  begin_attempt(job, {});
-  effects_.once_stored.push_back(effect_for(job, Start{{decision.node}}));
+// A command would hold its devices meanwhile, and seem to run.
+void JobQueue::handle(const StartNotStored& event) {
+  const Job* job = find_running(event.attempt);
+  AttemptEnded never_began{event.attempt, JobState::queued};
+  if (job != nullptr && job->command() != nullptr) handle(never_began);
 }
 
 void JobQueue::handle(FilesOpened& event) {

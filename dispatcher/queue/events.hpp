@@ -63,6 +63,11 @@ struct Cancelled {
   WorkId work;
 };
 
+// The disk is full, so its `Start` has to wait.
+struct StartNotStored {
+  AttemptId attempt;
+};
+
 struct FilesOpened {
   AttemptId attempt;
   KernelRequest request;
@@ -141,9 +146,9 @@ struct WaitChanged {
   JobRanges jobs;
 };
 
-using Event =
-    std::variant<Admitted, Released, BearersFound, NodesJoined, Cancelled, FilesOpened, SealChanged,
-                 MemorySeen, AttemptEnded, DevicesOccupied, TileReported, WorkerHung, WorkerExited,
-                 UsageMeasured, DistancesMeasured, PausesChanged, HoldChanged, WaitChanged>;
+using Event = std::variant<Admitted, Released, BearersFound, NodesJoined, Cancelled, StartNotStored,
+                           FilesOpened, SealChanged, MemorySeen, AttemptEnded, DevicesOccupied,
+                           TileReported, WorkerHung, WorkerExited, UsageMeasured, DistancesMeasured,
+                           PausesChanged, HoldChanged, WaitChanged>;
 
 }  // namespace gpuherd

@@ -85,6 +85,7 @@ void JobQueue::handle(Admitted& event) {
   }
 
   JobStatus& status = job.status;
+  job.awaits_client = status.foreground && !is_finished(status.state);
   if (status.state == JobState::running) {
     job.attempt = std::move(event.attempt);
     resume(job);
@@ -94,9 +95,7 @@ void JobQueue::handle(Admitted& event) {
               .last_attempt = status.attempts + job.terms.retries + 1,
               .log_bytes = status.log_bytes};
     move_to(job, JobState::queued);
-  } else if (status.foreground && !unplaceable_.contains(job.work)) {
-    attach_by_[job.work] = now_.steady + kAttachPatience;
-  } else if (!job.is_stored()) {
+  } else if (job.awaits_client || !job.is_stored()) {
     make_ready(job);
   }
 
@@ -142,10 +141,10 @@ void JobQueue::resume(Job& job) {
 
 void JobQueue::handle(const Released& event) {
   const auto found = jobs_.find(work_of(event.job));
-  if (found == jobs_.end() || found->second.phase != Phase::held ||
-      unplaceable_.contains(found->first))
-    return;
+  if (found == jobs_.end()) return;
   Job& job = found->second;
+  job.awaits_client = false;
+  if (job.phase != Phase::held || unplaceable_.contains(job.work)) return;
   attach_by_.erase(job.work);
   if (event.failed != JobId{}) return skip(job, event.failed);
   if (!event.doom.empty()) return finish(job, JobState::skipped, event.doom);
@@ -181,8 +180,13 @@ void JobQueue::skip(Job& job, JobId failed) {
 }
 
 void JobQueue::make_ready(Job& job) {
-  job.phase = unplaceable_.contains(job.work) ? Phase::held : Phase::ready;
-  if (job.phase == Phase::held) return;
+  job.phase = Phase::held;
+  if (unplaceable_.contains(job.work)) return;
+  if (job.awaits_client) {
+    attach_by_[job.work] = now_.steady + kAttachPatience;
+    return;
+  }
+  job.phase = Phase::ready;
   placement_.add(job.work, job.rank(), job.terms.needs);
   // A kernel job whose rows are known has no files to open, and so nothing to start.
   if (job.kernel() != nullptr && job.kernel()->rows) begin_attempt(job, {});
@@ -251,6 +255,16 @@ std::vector<JobId> JobQueue::running() const {
   return running;
 }
 
+JobRanges JobQueue::cancelled_within(const JobRanges& jobs) const {
+  std::vector<JobId> cancelled;
+  for (const JobRange& range : unfinished_within(jobs)) {
+    for (JobId job = range.first; job <= range.last; ++job) {
+      if (find(job)->status.cancelled) cancelled.push_back(job);
+    }
+  }
+  return to_ranges(cancelled);
+}
+
 WorkId JobQueue::work_of(JobId job) const {
   const auto found = stored_.find(job);
   return found != stored_.end() ? found->second : WorkId{};
@@ -272,7 +286,9 @@ std::string JobQueue::why_waiting(JobId id) const {
   if (!hold(HoldChanged::Cause::store).empty()) return hold(HoldChanged::Cause::store);
   if (job->phase == Phase::held) {
     const auto why = unplaceable_.find(job->work);
-    if (why == unplaceable_.end()) return "waits for the client that runs it in the foreground";
+    if (why == unplaceable_.end())
+      return job->awaits_client ? "waits for the client that runs it in the foreground"
+                                : "is being queued with many others";
     return why->second + "; once that is mended, `gpuherd stop` has the next command look again";
   }
   if (job->phase == Phase::blocked) {

@@ -44,6 +44,8 @@ class JobQueue {
   [[nodiscard]] JobRanges unfinished_within(const JobRanges& jobs) const {
     return dependencies_.unfinished("").within(jobs);
   }
+  // Those that are to end, and have not yet.
+  [[nodiscard]] JobRanges cancelled_within(const JobRanges& jobs) const;
   [[nodiscard]] const std::string& hold(HoldChanged::Cause cause) const {
     return holds_.at(static_cast<std::size_t>(cause));
   }
@@ -72,6 +74,7 @@ class JobQueue {
     JobTerms terms;
     JobStatus status;
     Phase phase = Phase::held;
+    bool awaits_client = false;              // in the foreground, and its client has not come yet
     std::unique_ptr<AttemptRecord> attempt;  // of a stored job that is running
     std::vector<std::shared_ptr<const Dependencies::Gate>> gates;  // the last is not open yet
 
@@ -93,6 +96,7 @@ class JobQueue {
 
   void handle(const NodesJoined& event) { placement_.nodes().set_nodes(event.nodes); }
   void handle(const Cancelled& event);
+  void handle(const StartNotStored& event);
   void handle(FilesOpened& event);
   void handle(const SealChanged& event);
   void handle(const MemorySeen& event);
@@ -107,9 +111,11 @@ class JobQueue {
   void handle(HoldChanged& event);
   void handle(WaitChanged& event);
 
-  void follow(StartCommand& decision);
-  void follow(const OpenFiles& decision);
-  void follow(const StartOnNode& decision);
+  void follow(const StartCommand& decision) {
+    start(decision.job, decision.devices, {decision.devices});
+  }
+  void follow(const OpenFiles& decision) { start(decision.job, {}, {}); }
+  void follow(const StartOnNode& decision) { start(decision.job, {}, {{decision.node}}); }
   void follow(CloseKernelJob& decision);
 
   // The only place where a state changes. Notes the job's record for the store, also if it stays.
@@ -119,6 +125,7 @@ class JobQueue {
   void skip(Job& job, JobId failed);
   void wake_waiters();
   void begin_attempt(Job& job, const std::vector<DeviceIndex>& devices);
+  void start(WorkId work, const std::vector<DeviceIndex>& devices, Start order);
   void resume(Job& job);
   void finish(Job& job, JobState state, std::string reason, std::int64_t log_growth = 0);
   [[nodiscard]] std::vector<DeviceIndex> indices_of(const std::vector<std::string>& devices) const;

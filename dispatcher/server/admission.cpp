@@ -87,6 +87,11 @@ Sliced<JobRange> Admission::submit(SubmissionRecord origin, std::shared_ptr<Subm
   for (const KernelSource& source : request->submission.kernels)
     batch.kernels[source.id()] = source;
   co_await resolve_names(batch, origin, request->submission);
+  JobRanges awaited;
+  for (const auto& named : batch.names)
+    std::ranges::transform(named.second, std::back_inserter(awaited), &Awaited::jobs);
+  awaited = merge_ranges(std::move(awaited));
+  co_await jobs_.take_turn(awaited);
 
   Store::Arrival arrival{store_.reserve_ids(jobs.size()), request->foreground};
   while (!arrival.is_complete()) {
@@ -189,8 +194,9 @@ Released Admission::judge(Held held, Verdicts& verdicts) {
     if (!verdicts.doomed.contains(awaited)) {
       jobs_.take_changes();
       const std::vector<JobId> failed = jobs_.ledger().unsuccessful(awaited, 1);
-      const std::string doom =
-          failed.empty() && awaited.name.empty() ? lookup_.why_outcome_unknown(awaited.jobs) : "";
+      const std::string doom = failed.empty() && awaited.name.empty()
+                                   ? lookup_.why_removed(awaited.jobs, Removal::trimmed)
+                                   : "";
       if (failed.empty() && doom.empty()) {
         verdicts.unharmed.insert(awaited);
         continue;
@@ -208,6 +214,7 @@ Released Admission::judge(Held held, Verdicts& verdicts) {
 
 Sliced<JobRanges> Admission::retry(JobRanges jobs) {
   const auto history = jobs_.keep_history();
+  const auto turn = co_await jobs_.take_turn(jobs);
   const JobRanges asked = co_await lookup_.jobs_in(kUnsuccessfulStates, jobs);
   // What is about to be skipped because of them has to be retried too.
   while (jobs_.queue().dependencies().has_freed()) co_await std::suspend_always();

@@ -54,7 +54,7 @@ Dispatcher::Dispatcher(const Setup& setup, EventLoop& loop,
           },
       .before_deciding = [this] { monitor_.refresh(); },
   });
-  pauses_.tell_queue();
+  setup.started_to_stop ? pauses_.drain() : pauses_.tell_queue();
   commands_.keepers().inherit();
   admission_.recover();
   jobs_.settle();
@@ -107,7 +107,7 @@ void Dispatcher::drain(bool cancel) {
 
 void Dispatcher::shut_down() {
   workers_.kill_all();
-  store_.database().checkpoint();
+  store_.database().empty_log();
 }
 
 Welcome Dispatcher::welcome() const {
@@ -159,7 +159,12 @@ Tally Dispatcher::tally_to_wait_for(const JobRanges& jobs) {
   jobs_.take_changes();
   Tally tally;
   for (const JobRange& range : jobs) {
-    if (const std::string why = lookup_.why_outcome_unknown(range); !why.empty()) throw Error(why);
+    if (range.first >= store_.next_id())
+      fail("job {} is not in the queue; its folder may have been removed", range.first.value);
+    for (const Removal removal : {Removal::trimmed, Removal::cleaned}) {
+      if (const std::string why = lookup_.why_removed(range, removal); !why.empty())
+        throw Error(why);
+    }
     tally += jobs_.ledger().tally(range);
   }
   return tally;

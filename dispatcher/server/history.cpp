@@ -4,8 +4,6 @@
 
 #include <algorithm>
 
-#include "gpuherd/dispatcher/server/job_lookup.hpp"
-
 namespace gpuherd {
 
 void History::on_change(const JobChange& change) {
@@ -37,20 +35,17 @@ void History::trim(const JobRanges& spared) {
   }
   const std::uint64_t most = std::min<std::uint64_t>(excess, jobs_.slices().size());
   std::vector<JobId> oldest;
-  JobId latest_failure;
+
   JobRange gap{kAllJobs.first, {}};
   for (std::size_t next = 0; next <= spared.size() && oldest.size() < most; ++next) {
     gap.last = next < spared.size()
                    ? JobId{std::max<std::uint64_t>(spared[next].first.value, 1) - 1}
                    : kAllJobs.last;
-    for (const auto& [job, state] : store_.finished_within(gap, most - oldest.size())) {
-      oldest.push_back(job);
-      if (state != JobState::succeeded) latest_failure = job;
-    }
+    std::ranges::copy(store_.finished_within(gap, most - oldest.size()),
+                      std::back_inserter(oldest));
     if (next < spared.size()) gap.first = {spared[next].last.value + 1};
   }
-  note_trimmed_failure(store_, latest_failure);
-  remove(oldest);
+  remove(oldest, Removal::trimmed);
   if (oldest.size() == most && excess > most) ended_since_trim_ = step;
 }
 
@@ -80,7 +75,7 @@ Sliced<JobRanges> History::clean(JobRanges jobs, std::function<JobRanges()> spar
         std::erase_if(ids, [&, needed = spared()](JobId job) {
           return any_contains(needed, job) || jobs_.queue().work_of(job) != WorkId{};
         });
-        only_logs ? remove_logs(ids) : remove(ids);
+        only_logs ? remove_logs(ids) : remove(ids, Removal::cleaned);
         if (!only_logs) std::ranges::copy(to_ranges(ids), std::back_inserter(removed));
         co_await slices.step(1 + found);
       }
@@ -98,12 +93,9 @@ void History::remove_logs(const std::vector<JobId>& jobs) const {
   for (const JobId job : jobs) unlink(setup_.folder.log_of(job).c_str());
 }
 
-void History::remove(const std::vector<JobId>& jobs) {
-  if (jobs.empty()) return;
+void History::remove(const std::vector<JobId>& jobs, Removal removal) {
   remove_logs(jobs);
-  if (!jobs_.ledger().problem().empty()) store_.database().use_reserve();
-  jobs_.store_changes();
-  log_bytes_ -= std::min(log_bytes_, store_.remove(jobs));
+  log_bytes_ -= std::min(log_bytes_, jobs_.remove(jobs, removal));
 }
 
 }  // namespace gpuherd

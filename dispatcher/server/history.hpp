@@ -34,7 +34,7 @@ class History {
  private:
   Sliced<> shrink();
   void remove_logs(const std::vector<JobId>& jobs) const;
-  void remove(const std::vector<JobId>& jobs);
+  void remove(const std::vector<JobId>& jobs, Removal removal);
   void trim_logs();
   // A hundredth of the bound, so that most turns cost nothing and none costs much.
   [[nodiscard]] std::uint64_t trim_step() const { return (setup_.settings.history_jobs / 100) + 1; }

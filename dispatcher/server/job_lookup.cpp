@@ -8,17 +8,11 @@
 namespace gpuherd {
 namespace {
 
-constexpr std::string_view kTrimmedFailure = "latest_trimmed_failure";
-
 constexpr std::array kFailedStates{JobState::failed, JobState::lost};
 // So many runs of ids are cheaper to wait for than a name.
 constexpr std::size_t kFewRuns = 16;
 // Reading an id is that much less work than changing a job.
 constexpr std::size_t kIdsPerStep = 16;
-
-JobId latest_trimmed_failure(Store& store) {
-  return {parse_digits(store.fact(kTrimmedFailure)).value_or(0)};
-}
 
 std::optional<JobRange> parse_ids(const std::string& text) {
   const std::vector<std::string> ends = split(text, '-');
@@ -169,22 +163,13 @@ Sliced<> JobLookup::find_bearers(std::string name, JobId last) {
   }
 }
 
-void note_trimmed_failure(Store& store, JobId latest) {
-  if (latest > latest_trimmed_failure(store))
-    store.set_fact(kTrimmedFailure, std::to_string(latest.value));
-}
-
-std::string JobLookup::why_outcome_unknown(JobRange range) {
-  if (range.first >= store_.next_id())
-    return fmt::format("job {} is not in the queue; its folder may have been removed",
-                       range.first.value);
-  const JobId failure = latest_trimmed_failure(store_);
-  range.last = std::min(range.last, failure);
-  if (range.first > range.last || store_.tally(range).total() == range.size()) return "";
-  return fmt::format(
-      "jobs from {} on have left the history, and job {} was among those and did not succeed; "
-      "\"history_jobs\" keeps more",
-      range.first.value, failure.value);
+std::string JobLookup::why_removed(JobRange range, Removal removal) {
+  const std::optional<JobId> failure = store_.removed_failure(range, removal);
+  if (!failure) return "";
+  return fmt::format("job {} did not succeed, and {}", failure->value,
+                     removal == Removal::cleaned
+                         ? "has been removed with `gpuherd clean`"
+                         : "has left the history; \"history_jobs\" keeps more");
 }
 
 }  // namespace gpuherd

@@ -25,8 +25,8 @@ class JobLookup {
   // Tells the queue of the name's bearers up to `last`.
   Sliced<> find_bearers(std::string name, JobId last);
 
-  // Empty unless some of the range may have failed and are no longer there to show it.
-  std::string why_outcome_unknown(JobRange range);
+  // Empty unless one of the range did not succeed, and is no longer there to show it.
+  std::string why_removed(JobRange range, Removal removal);
 
  private:
   struct Bearers {
@@ -42,8 +42,5 @@ class JobLookup {
   Store& store_;
   JobLoop& jobs_;
 };
-
-// Before jobs that did not succeed are trimmed from the history.
-void note_trimmed_failure(Store& store, JobId latest);
 
 }  // namespace gpuherd

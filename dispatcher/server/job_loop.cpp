@@ -21,20 +21,28 @@ void JobLoop::settle() {
     around_.before_deciding();
     queue_.decide(around_.now(), effects_);
     take_changes();
-    for (JobEffect& effect : effects_.once_stored) {
-      when_stored([this, effect = std::move(effect)]() mutable {
-        if (queue_.is_current(effect.attempt)) carry_out(effect);
-      });
-    }
+    std::ranges::move(effects_.once_stored, std::back_inserter(effects_once_stored_));
     for (auto& effect : effects_.at_once) {
       std::visit(Overloaded{[&](JobEffect& order) { carry_out(order); },
                             [&](const WorkerEffect& order) { around_.workers(order); }},
                  effect);
     }
     if (!effects_.empty()) continue;
-    if ((ledger_.is_clean() && once_stored_.empty()) || !commit()) return;
+    if (ledger_.is_clean() && once_stored_.empty() && effects_once_stored_.empty()) return;
+    if (!commit()) return put_off_starts();
+    for (JobEffect& effect : std::exchange(effects_once_stored_, {})) {
+      if (queue_.is_current(effect.attempt)) carry_out(effect);
+    }
     for (const auto& action : std::exchange(once_stored_, {})) action();
   }
+}
+
+void JobLoop::put_off_starts() {
+  std::erase_if(effects_once_stored_, [this](const JobEffect& effect) {
+    if (std::holds_alternative<Start>(effect.action)) report(StartNotStored{effect.attempt});
+    return !queue_.is_current(effect.attempt);
+  });
+  take_changes();
 }
 
 void JobLoop::take_changes() {
@@ -56,7 +64,22 @@ void JobLoop::store_changes() {
   if (!commit()) throw Error(ledger_.problem());
 }
 
+Sliced<std::shared_ptr<const JobRanges>> JobLoop::take_turn(JobRanges jobs) {
+  const auto turn = std::make_shared<const JobRanges>(std::move(jobs));
+  std::erase_if(turns_, [](const auto& other) { return other.expired(); });
+  std::vector<std::weak_ptr<const JobRanges>> earlier;
+  for (const auto& other : turns_) {
+    if (without(*turn, *other.lock()) != *turn) earlier.push_back(other);
+  }
+  turns_.push_back(turn);
+  for (const auto& other : earlier) {
+    while (!other.expired()) co_await std::suspend_always();
+  }
+  co_return turn;
+}
+
 Sliced<JobRanges> JobLoop::cancel(JobRanges jobs) {
+  const auto turn = co_await take_turn(jobs);
   const JobRanges unfinished = store_.visible(queue_.unfinished_within(jobs));
   // From the last, so that those that wait for earlier ones are cancelled and not skipped.
   for (const JobRange& range : std::views::reverse(unfinished)) {

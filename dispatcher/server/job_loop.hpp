@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <list>
 #include <vector>
 
 #include "gpuherd/dispatcher/executors/executor.hpp"
@@ -42,9 +43,18 @@ class JobLoop final : public EventSink {
   // Stores what the events so far have changed, and places nothing. Throws if it cannot.
   void store_changes();
 
+  // Finished jobs. Returns the size of their logs.
+  std::uint64_t remove(const std::vector<JobId>& jobs, Removal removal) {
+    take_changes();
+    commit();
+    return ledger_.remove(jobs, removal);
+  }
   // Returns those that were unfinished, once it is stored that they are to end.
   Sliced<JobRanges> cancel(JobRanges jobs);
 
+  // Waits for earlier requests on any of these jobs, so that none sees half of another. Later ones
+  // wait for as long as the result is kept.
+  Sliced<std::shared_ptr<const JobRanges>> take_turn(JobRanges jobs);
   Slices& slices() { return slices_; }
   // To be held from when the jobs that a request will wait for are looked up until it has done so.
   [[nodiscard]] std::shared_ptr<const void> keep_history() const { return history_keepers_; }
@@ -58,6 +68,7 @@ class JobLoop final : public EventSink {
 
  private:
   bool commit();
+  void put_off_starts();
   void carry_out(JobEffect& effect);
   [[nodiscard]] JobDescription describe(JobId job) const;
 
@@ -67,6 +78,8 @@ class JobLoop final : public EventSink {
   Surroundings around_;
   Effects effects_;
   std::vector<std::function<void()>> once_stored_;
+  std::vector<JobEffect> effects_once_stored_;
+  std::list<std::weak_ptr<const JobRanges>> turns_;
   std::uint64_t next_work_ = 1;
   Slices slices_;
   std::shared_ptr<const void> history_keepers_ = std::make_shared<bool>();

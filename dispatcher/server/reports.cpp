@@ -123,7 +123,7 @@ Overview Reports::overview(const GetOverview& request) const {
   for (const auto& [occupation, explanation] : queue_.occupations())
     overview.problems.push_back(explanation);
   if (request.jobs.empty()) {
-    overview.tally = store_.tally();
+    overview.tally = ledger_.is_clean() ? store_.tally() : ledger_.tally(kAllJobs);
     if (most > 0) overview.groups = current_groups(most);
   }
   for (const JobRange& range : request.jobs) {

@@ -61,8 +61,7 @@ void Server::accept_clients() {
 JobRanges Server::needed_jobs(const Session* except) const {
   JobRanges needed;
   for (const auto& [key, session] : sessions_) {
-    if (key != except)
-      needed.insert(needed.end(), session->needed().begin(), session->needed().end());
+    if (key != except) std::ranges::copy(session->needed(), std::back_inserter(needed));
   }
   return merge_ranges(std::move(needed));
 }
@@ -81,19 +80,23 @@ Session::Hooks Server::hooks() {
 }
 
 // Without its socket nobody can reach this dispatcher, and a second one would book the same cards.
+// Without its database, it would accept jobs and lose them.
 void Server::watch_folder() {
   if (!folder_watch_) {
     folder_events_ = Fd(inotify_init1(IN_NONBLOCK | IN_CLOEXEC));
     if (inotify_add_watch(folder_events_.get(), setup_.folder.path().c_str(),
-                          IN_DELETE | IN_MOVE_SELF) < 0)
+                          IN_DELETE | IN_MOVED_FROM | IN_MOVE_SELF) < 0)
       return;
     folder_watch_.emplace(loop_, folder_events_.get());
   }
   folder_watch_->when_readable([this] {
     std::array<char, 4096> events{};
     while (read(folder_events_.get(), events.data(), events.size()) > 0) continue;
-    if (file_exists(setup_.folder.socket())) return watch_folder();
-    log("{} has been removed; leaving", setup_.folder.socket());
+    const bool has_socket = file_exists(setup_.folder.socket());
+    if (has_socket && file_exists(setup_.folder.database())) return watch_folder();
+    log("{} has been removed; leaving",
+        has_socket ? setup_.folder.database() : setup_.folder.socket());
+    if (has_socket) unlink(setup_.folder.socket().c_str());
     dispatcher_.shut_down();
     loop_.stop();
   });
@@ -109,7 +112,8 @@ void Server::end_turn() {
       (stopping_ == Stop::Mode::leave_running || dispatcher_.queue().running_jobs() == 0)) {
     leave_once_clients_have_collected();
   }
-  const bool idle = sessions_.empty() && dispatcher_.is_idle();
+  const bool idle =
+      sessions_.empty() && (dispatcher_.is_idle() || (setup_.started_to_stop && !stopping_));
   if (!idle) {
     idle_timer_.cancel();
   } else if (setup_.started_on_demand && !idle_timer_.is_set()) {
@@ -129,7 +133,9 @@ void Server::leave_once_clients_have_collected() {
                            [](const auto& entry) { return entry.second->is_collecting(); })) {
     loop_.after_turn([this] { leave(true); });
   } else if (!leave_timer_.is_set()) {
-    leave_timer_.set(kTimeToCollect, [this] { leave(true); });
+    leave_timer_.set(kTimeToCollect, [this] {
+      if (!dispatcher_.has_requests_under_way()) leave(true);
+    });
   }
 }
 

@@ -217,15 +217,17 @@ void Session::handle(const SelectPassedOver& request) {
 
 void Session::handle(WatchJobs& request) {
   needed_ = dispatcher_.tidy(std::move(request.jobs));
+  watches_cancels_ = request.only_cancelled;
+  const JobRanges jobs = watches_cancels_ ? dispatcher_.queue().cancelled_within(needed_) : needed_;
   try {
-    watched_tally_ = dispatcher_.tally_to_wait_for(needed_);
-    note_wait(watched_tally_.unfinished() > 0 ? needed_ : JobRanges());
+    watched_tally_ = dispatcher_.tally_to_wait_for(jobs);
+    note_wait(watched_tally_.unfinished() > 0 ? jobs : JobRanges());
   } catch (const Error& refusal) {
     return reply(Refused{refusal.what()});
   }
   if (watched_tally_.unfinished() == 0) return reply(Progress{watched_tally_});
 
-  watched_ = needed_;
+  watched_ = jobs;
   hooks_.watches(*this);
   if (request.report_progress) progress_timer_.set(kProgressPeriod, [this] { report_progress(); });
 }
@@ -247,6 +249,7 @@ void Session::on_state_changed(JobId job, JobState from, JobState to) {
   if (!any_contains(watched_, job)) return;
   --watched_tally_[from];
   ++watched_tally_[to];
+  if (watches_cancels_ && is_finished(to)) watched_ = without(watched_, {{job, job}});
   if (watched_tally_.unfinished() > 0) return;
   stop_watching();
   reply(Progress{watched_tally_});

@@ -26,7 +26,7 @@ class Session {
 
   void on_state_changed(JobId job, JobState from, JobState to);
   // The jobs whose records this client may still ask for.
-  [[nodiscard]] const JobRanges& needed() const { return needed_; }
+  [[nodiscard]] JobRanges needed() const { return follows_ ? to_ranges(ended_) : needed_; }
   // Whether it has just submitted or awaited some, and is about to ask for more.
   [[nodiscard]] bool is_collecting() const { return !needed_.empty() && watched_.empty(); }
   void say_last(const Stopped& notice);
@@ -104,6 +104,7 @@ class Session {
   JobRanges needed_;
   JobRanges watched_;
   Tally watched_tally_;
+  bool watches_cancels_ = false;
   Timer progress_timer_;
 };
 

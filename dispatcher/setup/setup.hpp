@@ -23,6 +23,7 @@ struct Setup {
   std::vector<std::string> notices;
   std::string boot;  // differs after every reboot
   bool started_on_demand = false;
+  bool started_to_stop = false;    // only to see to the commands that are running
   ProcessLimits inherited_limits;  // for commands whose submitter told none
   std::vector<std::string> denied_nodes;
   // The mask of whoever started the dispatcher, and the devices that it leaves, by identity.

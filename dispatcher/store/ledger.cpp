@@ -12,26 +12,55 @@ void Ledger::add(JobChange change) {
   change.status.state > JobState::succeeded ? void(pending_unsuccessful_.insert(change.job))
                                             : void(pending_unsuccessful_.erase(change.job));
   // A running job's memory is noted again and again.
-  const bool supersedes = !is_new && change.attempt && changes_[pending.latest].attempt &&
-                          changes_[pending.latest].attempt->number == change.attempt->number;
+  const bool supersedes = !is_new && change.attempt && pending.latest->attempt &&
+                          pending.latest->attempt->number == change.attempt->number;
   if (change.attempt) pending.attempt = change.attempt.get();
-  if (!supersedes) pending.latest = changes_.size();
-  (supersedes ? changes_[pending.latest] : changes_.emplace_back()) = std::move(change);
+  if (!supersedes) pending.latest = &changes_.emplace_back();
+  *pending.latest = std::move(change);
 }
 
+// What has piled up goes in parts, so that neither a try nor the room that it needs grows with it.
 bool Ledger::commit() {
-  if (changes_.empty()) return true;
-  try {
-    store_.update(changes_);
-  } catch (const Error& error) {
-    problem_ = error.what();
-    return false;
+  constexpr std::size_t kMostAtOnce = 2000;
+  while (!changes_.empty()) {
+    const std::size_t count = std::min(changes_.size(), kMostAtOnce);
+    std::vector<const JobChange*> part;
+    for (std::size_t next = 0; next < count; ++next) {
+      if (pending_.contains(changes_[next].job)) part.push_back(&changes_[next]);
+    }
+    try {
+      store_.update(part);
+    } catch (const Error& error) {
+      problem_ = error.what();
+      return false;
+    }
+    for (const JobChange* change : part) note_stored(*change);
+    changes_.erase(changes_.begin(), changes_.begin() + static_cast<std::ptrdiff_t>(count));
+    if (!problem_.empty()) store_.database().checkpoint();
   }
-  changes_ = std::vector<JobChange>();
-  pending_.clear();
-  pending_unsuccessful_.clear();
   problem_.clear();
   return true;
+}
+
+void Ledger::note_stored(const JobChange& change) {
+  Pending& pending = pending_.at(change.job);
+  pending.stored_state = change.status.state;
+  if (pending.attempt == change.attempt.get()) pending.attempt = nullptr;
+  if (pending.latest != &change) return;
+  pending_.erase(change.job);
+  pending_unsuccessful_.erase(change.job);
+}
+
+std::uint64_t Ledger::remove(const std::vector<JobId>& jobs, Removal removal) {
+  std::vector<JobId> failures;
+  for (const JobRange& range : to_ranges(jobs))
+    std::ranges::copy(unsuccessful({range}, range.size()), std::back_inserter(failures));
+  const std::uint64_t log_bytes = store_.remove(jobs, to_ranges(failures), removal);
+  for (const JobId job : jobs) {
+    pending_.erase(job);
+    pending_unsuccessful_.erase(job);
+  }
+  return log_bytes;
 }
 
 StoredJob Ledger::job(JobId id) const {
@@ -45,7 +74,7 @@ std::vector<StoredJob> Ledger::jobs(JobRange range, std::uint64_t most) const {
   for (StoredJob& job : found) {
     const auto pending = pending_.find(job.id);
     if (pending == pending_.end()) continue;
-    job.status = changes_[pending->second.latest].status;
+    job.status = pending->second.latest->status;
     if (pending->second.attempt != nullptr) job.attempt = *pending->second.attempt;
     if (job.attempt && job.attempt->number != job.status.attempts) job.attempt.reset();
   }
@@ -57,7 +86,7 @@ Tally Ledger::tally(JobRange range) const {
   for (auto job = pending_.lower_bound(range.first); job != pending_.upper_bound(range.last);
        ++job) {
     --tally[job->second.stored_state];
-    ++tally[changes_[job->second.latest].status.state];
+    ++tally[job->second.latest->status.state];
   }
   return tally;
 }

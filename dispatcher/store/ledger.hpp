@@ -1,5 +1,6 @@
 #pragma once
 
+#include <deque>
 #include <map>
 #include <set>
 #include <span>
@@ -19,9 +20,11 @@ class Ledger {
   void add(JobChange change);
   // Whether everything is stored now.
   bool commit();
+  // Also if their ends are not stored yet, since that may be what makes room on a full disk.
+  std::uint64_t remove(const std::vector<JobId>& jobs, Removal removal);
   // Why the last commit failed; empty if it did not.
   [[nodiscard]] const std::string& problem() const { return problem_; }
-  [[nodiscard]] bool is_clean() const { return changes_.empty(); }
+  [[nodiscard]] bool is_clean() const { return pending_.empty(); }
 
   [[nodiscard]] StoredJob job(JobId id) const;
   [[nodiscard]] std::vector<StoredJob> jobs(JobRange range, std::uint64_t most) const;
@@ -32,12 +35,14 @@ class Ledger {
  private:
   struct Pending {
     JobState stored_state = JobState::queued;
-    std::size_t latest = 0;  // in `changes_`
+    JobChange* latest = nullptr;
     const AttemptRecord* attempt = nullptr;
   };
 
+  void note_stored(const JobChange& change);
+
   Store& store_;
-  std::vector<JobChange> changes_;
+  std::deque<JobChange> changes_;
   std::map<JobId, Pending> pending_;
   std::set<JobId> pending_unsuccessful_;
   std::string problem_;

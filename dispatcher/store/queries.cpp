@@ -18,6 +18,13 @@ Value decode_first(Rows rows, std::string_view what) {
   fail("its {} is missing from the queue; submit it again", what);
 }
 
+std::vector<JobId> lowest(std::vector<JobId> ids, std::uint64_t most) {
+  std::ranges::sort(ids);
+  ids.erase(std::ranges::unique(ids).begin(), ids.end());
+  ids.resize(std::min<std::uint64_t>(ids.size(), most));
+  return ids;
+}
+
 void read_ids(Rows rows, std::vector<JobId>& ids) {
   while (rows.next()) ids.push_back(rows.job(0));
 }
@@ -88,16 +95,34 @@ std::vector<JobId> Store::ids_within(JobRange range, std::uint64_t most) {
 
 std::vector<JobId> Store::jobs_in(JobState state, JobRange range, std::uint64_t most,
                                   std::string_view bearing) {
+  if (!bearing.empty()) return failed_bearers(state, range, most, bearing);
   std::vector<JobId> ids;
   for (const JobRange& part : visible({range})) {
     read_ids(database_.query("SELECT id FROM jobs INDEXED BY jobs_by_state WHERE state = ? AND id "
-                             "BETWEEN ? AND ? AND "
-                             "(?4 = x'' OR ?4 IN (name, (SELECT name FROM groups WHERE id = "
-                             "in_group))) ORDER BY id LIMIT ?5",
-                             state, part, bearing, most - ids.size()),
+                             "BETWEEN ? AND ? ORDER BY id LIMIT ?",
+                             state, part, most - ids.size()),
              ids);
   }
   return ids;
+}
+
+std::vector<JobId> Store::failed_bearers(JobState state, JobRange range, std::uint64_t most,
+                                         std::string_view name) {
+  std::vector<JobId> ids;
+  Rows groups = database_.query(
+      "SELECT id, last_job FROM failed_groups AS failed CROSS JOIN groups USING (id) "
+      "WHERE failed.name = ?1 AND state = ?2 AND id <= ?4 "
+      "AND id >= coalesce((SELECT max(id) FROM groups WHERE id <= ?3), 0) ORDER BY id",
+      name, state, range);
+  while (ids.size() < most && groups.next()) {
+    const JobRange part{std::max(range.first, groups.job(0)), std::min(range.last, groups.job(1))};
+    std::ranges::copy(jobs_in(state, part, most - ids.size()), std::back_inserter(ids));
+  }
+  read_ids(database_.query("SELECT id FROM jobs INDEXED BY failures_by_name WHERE state > 2 AND "
+                           "name = ? AND state = ? AND id BETWEEN ? AND ? ORDER BY id LIMIT ?",
+                           name, state, range, most),
+           ids);
+  return lowest(std::move(ids), most);
 }
 
 std::vector<JobId> Store::skipped_for(JobId failed, JobId from, std::uint64_t most) {
@@ -111,13 +136,20 @@ std::vector<JobId> Store::skipped_for(JobId failed, JobId from, std::uint64_t mo
   return ids;
 }
 
-std::vector<std::pair<JobId, JobState>> Store::finished_within(JobRange range, std::uint64_t most) {
-  Rows rows = database_.query(
-      "SELECT id, state FROM jobs WHERE id BETWEEN ? AND ? AND +state >= ? ORDER BY id LIMIT ?",
-      range, JobState::succeeded, most);
-  std::vector<std::pair<JobId, JobState>> jobs;
-  while (rows.next()) jobs.emplace_back(rows.job(0), static_cast<JobState>(rows.number(1)));
-  return jobs;
+std::vector<JobId> Store::finished_within(JobRange range, std::uint64_t most) {
+  std::vector<JobId> ids;
+  for (const JobState state : kJobStates) {
+    if (is_finished(state)) std::ranges::copy(jobs_in(state, range, most), std::back_inserter(ids));
+  }
+  return lowest(std::move(ids), most);
+}
+
+std::optional<JobId> Store::removed_failure(JobRange range, Removal removal) {
+  Rows run = database_.query(
+      "SELECT first FROM removed_failures WHERE cleaned = ? AND last >= ? ORDER BY last LIMIT 1",
+      removal == Removal::cleaned, range.first);
+  if (!run.next() || run.job(0) > range.last) return std::nullopt;
+  return std::max(run.job(0), range.first);
 }
 
 bool Store::bears(JobId job, std::string_view name) {

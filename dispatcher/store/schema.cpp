@@ -59,6 +59,23 @@ constexpr const char* kFormat2 = R"sql(
   ALTER TABLE jobs ADD skipped_for INTEGER NOT NULL DEFAULT 0;
   CREATE INDEX jobs_by_cause ON jobs (skipped_for) WHERE skipped_for > 0;
 
+  -- These find the jobs of a name that did not succeed, however many others did not.
+  CREATE INDEX failures_by_name ON jobs (name, state) WHERE state > 2;
+  CREATE TABLE failed_groups (
+    name BLOB, state INTEGER, id INTEGER, PRIMARY KEY (name, state, id)) WITHOUT ROWID;
+  INSERT INTO failed_groups SELECT name, state, id FROM tallies JOIN groups ON id = in_group WHERE state > 2;
+  CREATE TRIGGER group_failed AFTER INSERT ON tallies WHEN new.state > 2 BEGIN
+    INSERT INTO failed_groups SELECT name, new.state, id FROM groups WHERE id = new.in_group;
+  END;
+  CREATE TRIGGER group_recovered AFTER DELETE ON tallies WHEN old.state > 2 BEGIN
+    DELETE FROM failed_groups WHERE state = old.state AND id = old.in_group
+      AND name = (SELECT name FROM groups WHERE id = old.in_group);
+  END;
+
+  -- Runs of jobs that did not succeed and are gone, so that nobody takes them for successes.
+  CREATE TABLE removed_failures (
+    first INTEGER NOT NULL, last INTEGER, cleaned INTEGER, PRIMARY KEY (cleaned, last)) WITHOUT ROWID;
+
   -- Devices and their rows are separated by commas, and warnings by zero bytes.
   CREATE TABLE attempts (
     job INTEGER, number INTEGER, state INTEGER NOT NULL, reason BLOB NOT NULL,

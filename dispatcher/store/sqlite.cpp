@@ -104,7 +104,7 @@ bool Database::shrink() {
   };
   allocated_pages_ = 0;
   if (free_pages > 0 && (shrinks() || (use_reserve(), shrinks()))) return true;
-  try_script("PRAGMA wal_checkpoint(TRUNCATE)");
+  empty_log();
   keep_reserve();
   return false;
 }

@@ -112,6 +112,8 @@ class Database {
   // Moves the write-ahead log into the database. That waits for the disk, so no commit does it.
   void checkpoint();
   [[nodiscard]] bool is_checkpoint_due() const;
+  // A checkpoint after which nothing depends on the write-ahead log.
+  void empty_log() { try_script("PRAGMA wal_checkpoint(TRUNCATE)"); }
   // Gives the file system back some of the room of deleted rows. Whether there may be more.
   bool shrink();
   // On a full disk even deleting needs room, so a file beside the database keeps some.

@@ -103,11 +103,11 @@ void Store::remove_abandoned_jobs(std::uint64_t most) {
   abandoned_.pop_back();
 }
 
-void Store::update(const std::vector<JobChange>& changes) {
+void Store::update(const std::vector<const JobChange*>& changes) {
   database_.transaction([&] {
-    for (const JobChange& change : changes) {
-      write_status(database_, change.job, change.status);
-      if (change.attempt) write_attempt(database_, change.job, *change.attempt);
+    for (const JobChange* change : changes) {
+      write_status(database_, change->job, change->status);
+      if (change->attempt) write_attempt(database_, change->job, *change->attempt);
     }
   });
 }
@@ -116,7 +116,8 @@ void Store::note_log_removed(JobId job) {
   database_.run("UPDATE jobs SET log_bytes = 0, log_removed = 1 WHERE id = ?", job);
 }
 
-std::uint64_t Store::remove(const std::vector<JobId>& jobs) {
+std::uint64_t Store::remove(const std::vector<JobId>& jobs, const JobRanges& failures,
+                            Removal removal) {
   if (jobs.empty()) return 0;
   const auto [lowest, highest] = std::ranges::minmax(jobs);
   const JobRange groups{{database_.number("SELECT max(id) FROM groups WHERE id <= ?", lowest)},
@@ -125,6 +126,9 @@ std::uint64_t Store::remove(const std::vector<JobId>& jobs) {
   std::uint64_t log_bytes = 0;
   const auto erase = [&] {
     log_bytes = 0;
+    for (const JobRange& run : failures)
+      database_.run("REPLACE INTO removed_failures VALUES (?, ?, ?)", run,
+                    removal == Removal::cleaned);
     for (const JobId job : jobs) {
       log_bytes += database_.number("SELECT log_bytes FROM jobs WHERE id = ?", job);
       database_.run("DELETE FROM jobs WHERE id = ?", job);

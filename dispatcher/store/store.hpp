@@ -11,6 +11,9 @@
 
 namespace gpuherd {
 
+// Why a job leaves the store: the history has grown too long, or the user has asked.
+enum class Removal : std::uint8_t { trimmed, cleaned };
+
 // The durable queue. Every change is one transaction, and a job's id is never used again. A large
 // submission takes many transactions, and no query shows its jobs until it is revealed.
 class Store {
@@ -49,11 +52,12 @@ class Store {
   [[nodiscard]] JobRanges visible(const JobRanges& jobs) const;
   [[nodiscard]] bool has_abandoned_jobs() const { return !abandoned_.empty(); }
   void remove_abandoned_jobs(std::uint64_t most);
-  void update(const std::vector<JobChange>& changes);
+  void update(const std::vector<const JobChange*>& changes);
   void note_log_removed(JobId job);
   // Also removes the groups, submissions and kernels that are left without jobs. Returns the size
-  // of their logs.
-  std::uint64_t remove(const std::vector<JobId>& jobs);
+  // of their logs. It is remembered that `failures` among them did not succeed.
+  std::uint64_t remove(const std::vector<JobId>& jobs, const JobRanges& failures = {},
+                       Removal removal = Removal::trimmed);
 
   Database& database() { return database_; }
 
@@ -69,8 +73,9 @@ class Store {
   // All of these are in order of id. A job bears its own name and its group's.
   std::vector<JobId> ids_within(JobRange range, std::uint64_t most);
   std::vector<JobId> jobs_in(JobState state, JobRange range, std::uint64_t most = UINT64_MAX,
-                             std::string_view bearing = "");
-  std::vector<std::pair<JobId, JobState>> finished_within(JobRange range, std::uint64_t most);
+                             std::string_view bearing = "");  // a name only with a state of failure
+  std::vector<JobId> finished_within(JobRange range, std::uint64_t most);
+  std::optional<JobId> removed_failure(JobRange range, Removal removal);
   // Without those that were run in the foreground.
   std::vector<JobId> skipped_for(JobId failed, JobId from, std::uint64_t most);
   // The jobs and groups that begin within the range, hidden ones too. They may overlap.
@@ -97,6 +102,8 @@ class Store {
   void add_submission(JobRange ids, SubmissionRecord origin,
                       const std::vector<KernelSource>& kernels);
   void add_to_tally(JobId group, std::uint64_t queued);
+  std::vector<JobId> failed_bearers(JobState state, JobRange range, std::uint64_t most,
+                                    std::string_view name);
   Tally stored_tally(JobRange groups);
   Tally count(JobRange range);
   std::vector<Group> read_groups(Rows rows) const;

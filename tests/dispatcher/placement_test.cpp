@@ -229,6 +229,20 @@ TEST(Life, RetriesThenSkipsWhatWaited) {
   EXPECT_EQ(machine.end(1, JobState::failed), "1 failed, 2 skipped, 3 skipped");
 }
 
+TEST(Life, AForegroundCommandThatNeverBeganWaitsForItsClientAfterARestart) {
+  Machine machine(1);
+  machine.apply(Admitted{{1},
+                         {1},
+                         {CommandRequest{{0}}},
+                         {.state = JobState::running, .foreground = true, .attempts = 1},
+                         std::make_unique<AttemptRecord>()});
+  machine.decide();
+  machine.apply(AttemptEnded{{{1}, 1}, JobState::queued});
+  EXPECT_EQ(machine.decide(), "1 queued");
+  machine.apply(Released{{1}});
+  EXPECT_EQ(machine.decide(), "start 1 on 0");
+}
+
 TEST(Life, ALostOrCancelledJobIsNotRunAgain) {
   Machine machine(2);
   machine.submit({.retries = 5});

@@ -190,7 +190,7 @@ class Run {
       if (world_.last_seen[id].state != JobState::queued || queue().work_of(id) == WorkId{})
         continue;
       const std::string why = queue().why_waiting(id);
-      bool is_true = !why.empty() && !why.starts_with("waits for the client");
+      bool is_true = !why.empty() && !why.starts_with("is being queued");
       if (why == "the queue is paused") is_true = is_paused_;
       if (why.starts_with("waits for job "))
         is_true = queue().work_of(JobId{std::stoull(why.substr(why.rfind(' ')))}) != WorkId{};

@@ -1,9 +1,12 @@
 """What was acknowledged stays true, and history makes room."""
 
 import sqlite3
+import subprocess
 from contextlib import closing, suppress
 
-from herd import gate, until
+import pytest
+
+from herd import gate, is_alive, until
 
 
 def fill(disk):
@@ -93,3 +96,111 @@ def test_a_chain_by_name_runs_in_order_and_is_retried_whole(herd):
     herd.kill_dispatcher()
     herd.wait("1-31")
     assert (herd / "runs").read_text().split() == [str(step) for step in range(30)]
+
+
+def test_wait_does_not_take_a_cleaned_failure_for_a_success(herd):
+    herd.run(sweep(3, "test {i} != 2", name="x"), code=1)
+    herd.call("clean", 2)
+    for jobs in ("1-3", "x"):
+        assert "job 2 did not succeed" in herd.call("wait", jobs, code=2).stderr
+    herd.wait(1, 3)
+
+
+def test_a_trimmed_success_is_not_blamed_for_another_jobs_failure(herd):
+    herd.configure(history_jobs=3)
+    herd.call("pause", "cpu0")
+    herd.wait(herd.submit("true"))
+    herd.submit("touch ran", "--after", 1, "--devices", "cpu0")
+    herd.wait(herd.submit("false"), code=1)
+    herd.run(sweep(9))
+    until(lambda: herd.call("status", 3, code=None).returncode == 2)
+    herd.kill_dispatcher()
+    herd.call("resume")
+    herd.await_files("ran")
+
+
+def test_stop_empties_the_write_ahead_log_of_an_earlier_dispatcher_too(herd):
+    herd.wait(herd.submit("true"))
+    herd.kill_dispatcher()
+    herd.pid()
+    herd.call("stop")
+    (herd.home / "queue.db-wal").unlink(missing_ok=True)
+    assert herd.job(1)["state"] == "succeeded"
+
+
+def test_clean_clears_a_full_disk_of_jobs_whose_cancel_is_not_stored(herd, small_disk):
+    subprocess.run(["mount", "-o", "remount,size=40m", small_disk], check=True)
+    herd.env["GPUHERD_HOME"] = str(small_disk)
+    herd.call("pause")
+    herd.call("submit", herd.job_file([sweep(20_000)]))
+    herd.call("stop")
+    herd.pid()
+    fill(small_disk)
+    herd.call("cancel", "--all", code=2)
+    assert herd.json("clean") == {"removed": 20_000}
+    herd.submit("true")
+    herd.kill_dispatcher()
+    assert len(herd.json("status")["jobs"]) == 1
+
+
+def test_a_command_that_cannot_be_stored_as_started_shows_as_queued(herd, small_disk):
+    herd.env["GPUHERD_HOME"] = str(small_disk)
+    herd.submit(gate("a"))
+    herd.submit("echo ran >> runs", "--after", 1)
+    herd.await_start("a")
+    fill(small_disk)
+    herd.open_gate("a")
+    herd.wait(1)
+    assert herd.call("status").stdout.endswith("1 queued, 1 succeeded\n")
+    assert herd.job(2)["state"] == "queued"
+    (small_disk / "filler").unlink()
+    assert herd.wait(2)[0]["attempts"] == 1 and (herd / "runs").read_text() == "ran\n"
+
+
+def test_a_dispatcher_whose_queue_is_deleted_leaves_and_old_logs_do_not_come_back(herd):
+    herd.wait(herd.submit("echo old"))
+    dispatcher = herd.pid()
+    (herd.home / "queue.db").unlink()
+    until(lambda: not is_alive(dispatcher))
+    herd.wait(herd.submit("echo new"))
+    assert herd.call("logs", 1).stdout == "new\n"
+
+
+def test_requests_during_a_large_retry_see_all_of_it(herd):
+    herd.call("pause")
+    herd.call("submit", herd.job_file([sweep(30_000, name="big")]))
+    for request in (["submit", "--after", "big", "--", "true"], ["cancel", "big"]):
+        herd.call("cancel", "--all")
+        retry = herd.start("retry", "big")
+        until(lambda: herd.job(30_000)["state"] == "queued")
+        herd.call(*request)
+        assert retry.wait() == 0
+        states = (herd.job(1)["state"], herd.job(30_001)["state"])
+        assert states == (("queued",) * 2 if "submit" in request else ("cancelled",) * 2)
+
+
+def test_cancel_does_not_wait_for_a_job_that_was_retried_meanwhile(herd):
+    herd.configure(kill_grace="1h")
+    herd.submit(gate("a"))
+    herd.submit(f"trap '' TERM; {gate('b')}")
+    herd.await_start("a"), herd.await_start("b")
+    cancel = herd.start("cancel", "1-2")
+    herd.wait(1, code=1)
+    herd.call("retry", 1)
+    herd.open_gate("b")
+    assert cancel.wait() == 0 and herd.job(1)["state"] == "running"
+    herd.open_gate("a")
+
+
+@pytest.mark.parametrize("how", ["--cancel", "--drain"])
+def test_stop_ends_commands_that_run_without_a_dispatcher_and_starts_no_other(herd, how):
+    herd.configure(devices=herd.ids[:1])
+    herd.submit(gate("a"))
+    command = herd.await_start("a")
+    herd.submit("true")
+    herd.kill_dispatcher()
+    stop = herd.start("stop", how)
+    if how == "--drain":
+        until(lambda: (herd.home / "dispatcher.log").read_text().count("serving") == 2)
+        herd.open_gate("a")
+    assert "1 job queued" in stop.communicate()[0] and not is_alive(command)

@@ -117,6 +117,16 @@ def test_a_job_whose_record_is_missing_is_lost_and_not_run_again(herd):
     assert (herd / "runs").read_text() == "ran\n"
 
 
+def test_a_command_whose_record_was_emptied_does_not_start_twice(herd):
+    herd.submit(f"echo ran >> runs; {gate('a')}")
+    command = herd.await_start("a")
+    herd.kill_dispatcher()
+    for record in (herd.home / "keepers").iterdir():
+        os.truncate(record, 0)
+    assert herd.wait(1, code=1)[0]["state"] == "lost" and not is_alive(command)
+    assert (herd / "runs").read_text() == "ran\n"
+
+
 def test_a_deleted_state_folder_frees_no_device_and_is_no_success(herd):
     herd.env["GPUHERD_HOME"] = str(herd / "doomed")
     everything = ("--devices", ",".join(herd.ids), "--gpus", len(herd.ids))

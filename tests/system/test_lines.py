@@ -111,7 +111,8 @@ def test_a_sweeps_value_stays_text_in_bashs_own_quotes(herd):
 
 def test_lines_that_only_change_their_own_shell_get_a_warning(herd):
     (herd / "list").write_text(
-        "export A=1\ncd / || exit\nA=1 true\ncd / && true\nB=2\n. env\nconda activate e\nwait\nset -e\n"
+        "export A=1\ncd / || exit\nA=1 true\ncd / && true\nB=2\n"
+        ". env\nconda activate e\nwait\nset -e\n"
     )
     said = warnings_for(herd, "--lines", "list").splitlines()
     assert [line.split('"')[1] for line in said] == ["list[1]", "list[2]", "list[5]"]
@@ -137,7 +138,8 @@ def test_a_mask_of_the_users_own_gets_a_warning(herd, job):
 def test_ordinary_commands_get_no_warning(herd):
     (herd / "list").write_text(
         "env CUDA_VISIBLE_DEVICES=$CUDA_VISIBLE_DEVICES true\ntime true\n[ -e x ] || true\n"
-        "echo CUDA_VISIBLE_DEVICES=0\n$PYTHON x\ncd / && ./later\nPATH=/opt x\nif true; then x; fi\n(x)\n~/x\n> log true\n"
+        "echo CUDA_VISIBLE_DEVICES=0\n$PYTHON x\ncd / && ./later\n"
+        "PATH=/opt x\nif true; then x; fi\n(x)\n~/x\n> log true\n"
     )
     assert warnings_for(herd, "--lines", "list") == ""
 

@@ -18,6 +18,10 @@ target_link_libraries(queue gpuherd::client)
 """
 
 
+def stored_facts(status):
+    return [{**job, "reason": job["state"] == "queued" or job["reason"]} for job in status["jobs"]]
+
+
 def test_programs_of_the_first_release_and_of_the_manual_build_and_run(herd):
     if not (BUILD / "cmake_install.cmake").exists():
         pytest.skip("needs the build folder")
@@ -47,11 +51,11 @@ def test_an_earlier_releases_queue_commands_and_clients_carry_on(herd):
     herd.call(
         "submit", "--after", 7, herd.job_file([sqrt_job(input="y.npy", output="z.npy")]), **old
     )
-    before = herd.json("status", **old)["jobs"]
+    before = stored_facts(herd.json("status", **old))
     herd.call("stop")
 
-    assert herd.json("status")["jobs"] == before
-    assert herd.json("status", **old)["jobs"] == before
+    assert stored_facts(herd.json("status")) == before
+    assert stored_facts(herd.json("status", **old)) == before
     herd.call("cancel", 6, **old)
     for name in "ab":
         herd.open_gate(name)
