@@ -63,10 +63,10 @@ bool Connection::await_news(bool is_due, int interrupt) const {
   return events[0].revents != 0;
 }
 
-Reply Connection::receive() {
+Reply Connection::receive(bool is_due) {
   while (true) {
     if (std::optional<Reply> reply = channel.next<Reply>()) return std::move(*reply);
-    if (await_news(true)) channel.fill(Channel::Wait::no);
+    if (await_news(is_due)) channel.fill(Channel::Wait::no);
   }
 }
 

@@ -23,8 +23,8 @@ struct Connection {
   static std::optional<Connection> open_to_end_commands(const StateFolder& folder);
   // Of any age, so that it can always be stopped.
   static std::optional<Connection> open_if_running(const StateFolder& folder);
-  // The next reply. Has `on_silence` told if it is long in coming.
-  Reply receive();
+  // The next reply. If it `is_due` at once, has `on_silence` told when it is long in coming.
+  Reply receive(bool is_due = true);
   // Until there is something to read, or `interrupt` is readable. Whether it is the first.
   [[nodiscard]] bool await_news(bool is_due, int interrupt = -1) const;
   static inline void (*on_silence)(std::string_view message) = nullptr;

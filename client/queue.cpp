@@ -14,6 +14,18 @@ namespace {
 // More than this, and it is the request that makes them die.
 constexpr int kMostDispatchersPerCall = 50;
 
+// Such a request may take seconds, and that is no reason to doubt the dispatcher.
+bool is_large(const Request& request) {
+  constexpr std::uint64_t kManyJobs = 50'000;
+  return std::visit(
+      [](const auto& held) {
+        if constexpr (requires { held.submission; }) return held.submission.jobs.size() > kManyJobs;
+        if constexpr (requires { held.jobs; }) return count_jobs(held.jobs) > kManyJobs;
+        return false;
+      },
+      request);
+}
+
 void throw_if_bad_news(const Reply& reply) {
   if (const auto* refused = std::get_if<Refused>(&reply)) throw Refusal(refused->reason);
   if (std::holds_alternative<Stopped>(reply)) {
@@ -51,9 +63,10 @@ bool Queue::started_dispatcher() {
 template <class Answer, class Asked>
 Answer Queue::exchange(const Asked& request, const std::vector<int>& descriptors) {
   connection().channel.send<Request>(request, descriptors);
+
   while (true) {
     // Anything else is progress from a wait that was interrupted.
-    Reply reply = connection().receive();
+    Reply reply = connection().receive(!is_large(request));
     if (auto* answer = std::get_if<Answer>(&reply)) return std::move(*answer);
     throw_if_bad_news(reply);
   }

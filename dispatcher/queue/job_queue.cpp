@@ -23,6 +23,14 @@ void JobQueue::apply(Event event, Moment now) {
   std::visit([this](auto& held) { this->handle(held); }, event);
 }
 
+void JobQueue::reserve(std::size_t more_jobs) {
+  if (more_jobs <= jobs_.bucket_count()) return;
+  // With some to spare for other clients' jobs.
+  const std::size_t jobs = jobs_.size() + more_jobs + (more_jobs / 4);
+  jobs_.reserve(jobs);
+  stored_.reserve(jobs);
+}
+
 void JobQueue::decide(Moment now, Effects& effects) {
   now_ = now;
   while (!attach_by_.empty() && attach_by_.begin()->second <= now.steady)

@@ -28,6 +28,8 @@ class JobQueue {
   // Places what can be placed. Replaces `effects` with all that is to be done since the last call.
   void decide(Moment now, Effects& effects);
   std::vector<JobChange> take_changes() { return std::exchange(changes_, {}); }
+  // Before many jobs are admitted. To grow the tables when they are large would hold everyone up.
+  void reserve(std::size_t more_jobs);
   // When `decide` must be called even if nothing happens.
   [[nodiscard]] std::optional<Time> next_deadline() const;
 

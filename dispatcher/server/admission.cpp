@@ -30,6 +30,16 @@ std::vector<Awaited> awaited_by(const JobSpec& stored) {
   return awaited;
 }
 
+// As most jobs of a sweep have, so that what is worked out for one holds for the next.
+bool have_same_terms(const JobSpec& one, const JobSpec& other) {
+  const auto* command = std::get_if<CommandWork>(&one.work);
+  const auto* others = std::get_if<CommandWork>(&other.work);
+  return command != nullptr && others != nullptr &&
+         std::tie(command->gpus, command->memory, one.devices, one.after, one.priority,
+                  one.retries) == std::tie(others->gpus, others->memory, other.devices, other.after,
+                                           other.priority, other.retries);
+}
+
 // What a job waits for in its own submission and in the queue, as it is stored.
 void turn_into_ids(JobSpec& job, JobId first_sibling, const AwaitedByName& names) {
   JobRanges plain;
@@ -93,23 +103,33 @@ Sliced<JobRange> Admission::submit(SubmissionRecord origin, std::shared_ptr<Subm
   awaited = merge_ranges(std::move(awaited));
   co_await jobs_.take_turn(awaited);
 
+  std::deque<Run> runs;
   Store::Arrival arrival{store_.reserve_ids(jobs.size()), request->foreground};
   while (!arrival.is_complete()) {
     const std::size_t count = std::min(slices.size(), jobs.size() - arrival.stored);
     co_await slices.step(count);
-    for (JobSpec& job : std::span(jobs).subspan(arrival.stored, count))
+    for (JobSpec& job : std::span(jobs).subspan(arrival.stored, count)) {
       turn_into_ids(job, arrival.ids.first, batch.names);
+      if (runs.empty() || !have_same_terms(job, *std::prev(&job)))
+        runs.push_back({terms_of(job, origin, needs_of(job, origin, batch)), awaited_by(job)});
+      ++runs.back().jobs;
+    }
     store_.add(arrival, origin, request->submission, count);
   }
+  // The queue gets the memory that these took.
+  for (; !jobs.empty(); jobs.pop_back()) co_await slices.step();
+  jobs.shrink_to_fit();
+  jobs_.reserve(arrival.ids.size());
 
-  for (JobId id = arrival.ids.first; id <= arrival.ids.last; ++id) {
+  for (JobId id = arrival.ids.first; !runs.empty(); ++id) {
     co_await slices.step();
-    const JobSpec job = std::move(jobs[id.value - arrival.ids.first.value]);
+    const JobTerms& terms = runs.front().terms;
     jobs_.report(Admitted{jobs_.new_work_ids(1),
                           id,
-                          terms_of(job, origin, needs_of(job, origin, batch)),
-                          {.foreground = request->foreground, .last_attempt = job.retries + 1}});
-    if (!request->foreground) batch.held[job.priority].push_back({id, awaited_by(job)});
+                          terms,
+                          {.foreground = request->foreground, .last_attempt = terms.retries + 1}});
+    if (!request->foreground) batch.held[terms.priority].push_back({id, runs.front().after});
+    if (--runs.front().jobs == 0) runs.pop_front();
   }
   store_.reveal(arrival.ids);
   co_await release(batch);
@@ -121,6 +141,9 @@ Sliced<> Admission::resolve_names(Batch& batch, const SubmissionRecord& origin,
                                   Submission& submission) {
   for (JobSpec& job : submission.jobs) {
     co_await jobs_.slices().step();
+    if (&job != submission.jobs.data() && job.after.empty() &&
+        have_same_terms(job, *std::prev(&job)))
+      continue;
     try {
       const auto* work = std::get_if<KernelWork>(&job.work);
       if (work != nullptr && find_built_in(work->kernel) == nullptr &&
@@ -253,6 +276,7 @@ void Admission::recover() {
 Sliced<> Admission::admit_stored(JobRanges jobs) {
   Batch batch;
   const std::uint64_t count = count_jobs(jobs);
+  jobs_.reserve(count);
   WorkId work{jobs_.new_work_ids(count).value + count};
   // From the last, so that after a crash the same retry finds again what it has not done.
   for (const JobRange& range : std::views::reverse(jobs)) {

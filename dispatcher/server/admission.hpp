@@ -35,6 +35,12 @@ class Admission {
     std::vector<Awaited> after;
   };
 
+  // Consecutive jobs that the queue cannot tell apart.
+  struct Run {
+    JobTerms terms;
+    std::vector<Awaited> after;
+    std::uint64_t jobs = 0;
+  };
   struct Batch {
     std::map<std::string, KernelSource> kernels;
     std::map<std::string, std::vector<Awaited>> names;

@@ -86,8 +86,10 @@ void Dispatcher::set_alarm() {
 }
 
 void Dispatcher::tidy_store(const std::function<JobRanges()>& awaited) {
-  // After the replies have left, since nobody needs to wait for it.
-  if (store_.database().is_checkpoint_due()) loop_.post([this] { store_.database().checkpoint(); });
+  // After the replies have left, since nobody needs to wait for it. A large request writes a new
+  // page each time, where small ones write the same few, so its checkpoints take longer.
+  if (store_.database().logged_pages() > (has_requests_under_way() ? 1000 : 4000))
+    loop_.post([this] { store_.database().checkpoint(); });
   try {
     if (jobs_.ledger().is_clean() && history_.is_trim_due()) history_.trim(awaited());
   } catch (const Error& error) {

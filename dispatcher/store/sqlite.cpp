@@ -53,6 +53,8 @@ std::string_view Rows::bytes(int column) const {
 }
 
 Database::Database(std::string path) : path_(std::move(path)) {
+  // Counting its memory would take a lock for every allocation. Only the first call has an effect.
+  sqlite3_config(SQLITE_CONFIG_MEMSTATUS, 0);
   sqlite3* connection = nullptr;
   const int result =
       sqlite3_open_v2(path_.c_str(), &connection,
@@ -69,11 +71,6 @@ Database::Database(std::string path) : path_(std::move(path)) {
         return SQLITE_OK;
       },
       &logged_pages_);
-}
-
-bool Database::is_checkpoint_due() const {
-  constexpr int kManyPages = 4000;
-  return logged_pages_ > kManyPages;
 }
 
 void Database::checkpoint() {
@@ -98,11 +95,15 @@ void Database::allocate_pages() {
 
 bool Database::shrink() {
   const std::uint64_t free_pages = number("PRAGMA freelist_count");
+  constexpr std::uint64_t kPagesPerStep = 100;
   const auto shrinks = [&] {
-    try_script("PRAGMA incremental_vacuum(100)");
+    try_script(fmt::format("PRAGMA incremental_vacuum({})", kPagesPerStep).c_str());
     return number("PRAGMA freelist_count") < free_pages;
   };
   allocated_pages_ = 0;
+  // A checkpoint cuts the file short, and to cut off much at once takes long.
+  constexpr std::uint64_t kPagesPerCut = 1000;
+  if (free_pages % kPagesPerCut < kPagesPerStep) checkpoint();
   if (free_pages > 0 && (shrinks() || (use_reserve(), shrinks()))) return true;
   empty_log();
   keep_reserve();

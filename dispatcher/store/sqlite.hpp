@@ -111,7 +111,7 @@ class Database {
 
   // Moves the write-ahead log into the database. That waits for the disk, so no commit does it.
   void checkpoint();
-  [[nodiscard]] bool is_checkpoint_due() const;
+  [[nodiscard]] int logged_pages() const { return logged_pages_; }
   // A checkpoint after which nothing depends on the write-ahead log.
   void empty_log() { try_script("PRAGMA wal_checkpoint(TRUNCATE)"); }
   // Gives the file system back some of the room of deleted rows. Whether there may be more.
