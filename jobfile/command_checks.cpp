@@ -111,6 +111,7 @@ class CommandChecker {
 
   void check_masks(const JobSpec& job, const CommandWork& work,
                    const std::vector<std::string>& parts) {
+    if (work.variables.entries.empty() && parts.empty()) return;
     for (const char* variable : kMaskVariables) {
       if (work.variables.get(variable)) {
         return warn(Kind::mask, job,
@@ -144,6 +145,12 @@ class CommandChecker {
   void check_program(const JobSpec& job, const CommandWork& work, const std::string& program) {
     // An earlier job may make it.
     if (!job.after.empty()) return;
+    // Most jobs of a sweep are like the one before.
+    if (previous_ != nullptr && program == previous_program_ && work.folder == previous_->folder &&
+        work.variables.entries == previous_->variables.entries)
+      return;
+    previous_ = &work;
+    previous_program_ = program;
     Environment search;
     if (const auto path = submitter_.get("PATH")) search.set("PATH", *path);
     for (const std::string& entry : work.variables.entries) {
@@ -155,6 +162,8 @@ class CommandChecker {
   }
 
   const Environment& submitter_;
+  const CommandWork* previous_ = nullptr;
+  std::string previous_program_;
   std::set<std::tuple<std::string, std::string, std::vector<std::string>>> checked_;
   std::map<Kind, std::size_t> counts_;
   std::map<Kind, std::size_t> last_example_;

@@ -14,6 +14,7 @@ namespace gpuherd {
 namespace {
 
 constexpr Seconds kCommitRetry{0.5};
+constexpr Seconds kRest{0.01};
 
 SchedulerLimits limits_of(const Settings& settings) {
   // Kernel jobs' files must leave most descriptors to everything else.
@@ -71,8 +72,14 @@ void Dispatcher::settle() {
   set_alarm();
 }
 
+// A command such as `status` takes several round trips. So while other clients talk, large requests
+// rest between slices, and it has to wait for one slice and not for one each time.
 void Dispatcher::advance_requests() {
+  if (!has_requests_under_way() || EventLoop::now() < std::min(rest_until_, heard_at_ + kRest))
+    return;
   jobs_.slices().advance();
+  settle();
+  rest_until_ = EventLoop::now() + kRest;
 }
 
 void Dispatcher::set_alarm() {
@@ -88,8 +95,12 @@ void Dispatcher::set_alarm() {
 void Dispatcher::tidy_store(const std::function<JobRanges()>& awaited) {
   // After the replies have left, since nobody needs to wait for it. A large request writes a new
   // page each time, where small ones write the same few, so its checkpoints take longer.
-  if (store_.database().logged_pages() > (has_requests_under_way() ? 1000 : 4000))
-    loop_.post([this] { store_.database().checkpoint(); });
+  if (store_.database().logged_pages() > (has_requests_under_way() ? 1000 : 4000)) {
+    loop_.post([this] {
+      store_.database().checkpoint();
+      rest_until_ = EventLoop::now() + kRest;
+    });
+  }
   try {
     if (jobs_.ledger().is_clean() && history_.is_trim_due()) history_.trim(awaited());
   } catch (const Error& error) {

@@ -20,6 +20,9 @@ class Dispatcher {
   void settle();
   // One more slice of each request that is under way.
   void advance_requests();
+  void on_client_heard() {
+    if (has_requests_under_way()) heard_at_ = EventLoop::now();
+  }
   // The upkeep of the store, after a turn. `awaited` gives the jobs that clients still need.
   void tidy_store(const std::function<JobRanges()>& awaited);
   // Lets nothing more start. With `cancel`, also ends what runs.
@@ -84,6 +87,8 @@ class Dispatcher {
   Reports reports_;
   Timer alarm_;
   std::optional<Time> alarm_at_;
+  Time heard_at_{};
+  Time rest_until_{};
   std::string logged_problem_;
 };
 

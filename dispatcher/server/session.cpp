@@ -36,7 +36,9 @@ Session::Session(Dispatcher& dispatcher, EventLoop& loop, Fd socket, std::uint64
           loop, std::move(socket), [this](Channel& channel) { return receive(channel); },
           [this](const std::string& fault) { on_closed(fault); }),
       buffers_([this](const Reply& message) { reply(message); }),
-      progress_timer_(loop) {}
+      progress_timer_(loop) {
+  dispatcher_.on_client_heard();
+}
 
 bool Session::receive(Channel& channel) {
   if (decoded_) {
@@ -84,6 +86,7 @@ void Session::decode_in_background(std::vector<char> frame) {
 void Session::on_request(const std::shared_ptr<Decoded>& decoded, Channel& channel) {
   if (!greeted_ && !std::holds_alternative<Hello>(decoded->request))
     fail("the first message must be Hello");
+  dispatcher_.on_client_heard();
   if (!watched_.empty()) stop_watching();
   std::visit(
       [&]<class Held>(Held& held) {

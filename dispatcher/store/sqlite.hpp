@@ -48,6 +48,11 @@ class Rows {
     bind(range.last);
   }
 
+  template <class... Values>
+  void bind_all(const Values&... values) {
+    (bind(values), ...);
+  }
+
   bool next();
   [[nodiscard]] std::uint64_t number(int column) const;
   [[nodiscard]] bool is_null(int column) const;
@@ -72,11 +77,11 @@ class Database {
   // For what loses nothing if it fails.
   void try_script(const char* sql);
 
-  // `sql` is a literal, by whose address the prepared statement is found again.
+  // `sql` is a literal or a static, by whose address the prepared statement is found again.
   template <class... Values>
   Rows query(const char* sql, const Values&... values) {
     Rows rows(*this, prepared(sql));
-    (rows.bind(values), ...);
+    rows.bind_all(values...);
     return rows;
   }
 

@@ -3,6 +3,8 @@
 
 #include <algorithm>
 
+#include <fmt/core.h>
+
 #include "gpuherd/common/error.hpp"
 #include "gpuherd/common/fail.hpp"
 #include "gpuherd/common/text/strings.hpp"
@@ -10,6 +12,19 @@
 #include "gpuherd/dispatcher/store/schema.hpp"
 
 namespace gpuherd {
+
+namespace {
+
+struct InsertSql {
+  InsertSql(std::string_view table, const std::string& row, std::size_t rows)
+      : one(fmt::format("INSERT OR FAIL INTO {} VALUES {}", table, row)),
+        many(one + ", " + join(std::vector(rows - 1, row), ", ")) {}
+
+  std::string one;
+  std::string many;
+};
+
+}  // namespace
 
 Store::Store(const std::string& path, bool fsync) : database_(path) {
   prepare_queue(database_, fsync);
@@ -52,6 +67,32 @@ void Store::add_to_tally(JobId group, std::uint64_t queued) {
       group, queued);
 }
 
+// Many rows to a statement, since much of its time goes into opening the indexes.
+void Store::insert_jobs(const Arrival& arrival, JobId first, std::span<const JobSpec> jobs) {
+  constexpr std::size_t kManyRows = 50;
+  static const InsertSql kSpecs("specs", "(?, ?)", kManyRows);
+  static const InsertSql kJobs(
+      "jobs (id, in_group, name, state, log_bytes, record, submitted_at, last_attempt, foreground)",
+      "(?, ?, ?, 0, 0, x'', ?, ?, ?)", kManyRows);
+  for (JobId id = first; !jobs.empty();) {
+    const bool many = jobs.size() >= kManyRows;
+    Rows specs = database_.query((many ? kSpecs.many : kSpecs.one).c_str());
+    Rows rows = database_.query((many ? kJobs.many : kJobs.one).c_str());
+    std::vector<std::string> encoded(many ? kManyRows : 1);
+    for (std::string& bytes : encoded) {
+      const JobSpec& job = jobs.front();
+      bytes = encode(job);
+      specs.bind_all(id, bytes);
+      rows.bind_all(id, arrival.group.first, job.name, arrival.time, job.retries + 1,
+                    arrival.foreground);
+      jobs = jobs.subspan(1);
+      ++id;
+    }
+    specs.next();
+    rows.next();
+  }
+}
+
 void Store::add(Arrival& arrival, const SubmissionRecord& origin, const Submission& submission,
                 std::size_t count) try {
   const JobRange ids = arrival.ids;
@@ -66,14 +107,9 @@ void Store::add(Arrival& arrival, const SubmissionRecord& origin, const Submissi
       }
       const JobRange members{id, std::min(last, arrival.group.last)};
       add_to_tally(arrival.group.first, members.size());
-      for (; id <= members.last; ++id) {
-        const JobSpec& spec = submission.jobs[id.value - ids.first.value];
-        database_.run("INSERT INTO specs VALUES (?, ?)", id, encode(spec));
-        database_.run(
-            "INSERT INTO jobs (id, in_group, name, state, log_bytes, record, submitted_at, "
-            "last_attempt, foreground) VALUES (?, ?, ?, 0, 0, x'', ?, ?, ?)",
-            id, arrival.group.first, spec.name, arrival.time, spec.retries + 1, arrival.foreground);
-      }
+      insert_jobs(arrival, id,
+                  std::span(submission.jobs).subspan(id.value - ids.first.value, members.size()));
+      id.value += members.size();
     }
     add_to_tally({}, count);
     if (last == ids.last)

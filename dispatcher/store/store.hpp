@@ -101,6 +101,7 @@ class Store {
  private:
   void add_submission(JobRange ids, SubmissionRecord origin,
                       const std::vector<KernelSource>& kernels);
+  void insert_jobs(const Arrival& arrival, JobId first, std::span<const JobSpec> jobs);
   void add_to_tally(JobId group, std::uint64_t queued);
   std::vector<JobId> failed_bearers(JobState state, JobRange range, std::uint64_t most,
                                     std::string_view name);
