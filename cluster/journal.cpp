@@ -73,7 +73,7 @@ std::vector<std::string> fingerprints_of(const Submission& submission) {
            is_new ? siblings.runs_of(awaited->first) : std::vector<Siblings>()) {
         std::string of_run;
         for (std::size_t member = run.first; member <= run.last; ++member)
-          of_run = digest(of_run + prints[member]);
+          of_run = digest(of_run.append(prints[member]));
         awaited->second += of_run;
       }
       prints[job] += awaited->second;

@@ -217,7 +217,7 @@ pid_t Keepers::take_over(const KeeperRecord& wanted, Timeout timeout, bool reboo
     const KeeperRecord& record = candidate.command;
     return record.attempt == wanted.attempt &&
            (record.job_key.empty() || record.job_key == wanted.job_key) &&
-           !(record.outcome && record.outcome->cause == Cause::postponed);
+           (!record.outcome || record.outcome->cause != Cause::postponed);
   });
   if (keeper == inherited_.end()) {
     // After a power cut, a record may lack a start that did happen.

@@ -55,7 +55,7 @@ class JobQueue {
   [[nodiscard]] const std::map<WorkId, std::string>& occupations() const { return occupations_; }
 
   // Empty for a job that is under way.
-  [[nodiscard]] std::string why_waiting(JobId job) const;
+  [[nodiscard]] std::string why_waiting(JobId id) const;
   // The rows that a kernel job has done so far.
   [[nodiscard]] std::optional<std::vector<Share>> shares_of(JobId job) const;
 

@@ -19,8 +19,9 @@ std::optional<JobId> first_among(const std::set<JobId>& jobs, const JobRanges& r
 }  // namespace
 
 void JobQueue::handle(WaitChanged& event) {
-  waits_.erase(event.client);
-  if (!event.jobs.empty()) waits_.emplace(std::uint64_t{event.client}, std::move(event));
+  const std::uint64_t client = event.client;
+  waits_.erase(client);
+  if (!event.jobs.empty()) waits_.emplace(client, std::move(event));
 }
 
 std::string JobQueue::why_endless(JobId caller, const JobRanges& jobs) const {

@@ -32,8 +32,8 @@ class Dispatcher {
   [[nodiscard]] Welcome welcome() const;
   // `done` gets the work when it has ended, which most does at once.
   template <class Done>
-  void run(Sliced<JobRanges> work, Done done) {
-    jobs_.slices().run(std::move(work), std::move(done));
+  void run(Sliced<JobRanges> work, const Done& done) {
+    jobs_.slices().run(std::move(work), done);
   }
   Sliced<JobRanges> submit(std::shared_ptr<Submit> request, VisibleDevices visible);
   // Gives the job if it is still to run in the foreground.

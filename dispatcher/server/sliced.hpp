@@ -100,7 +100,7 @@ class Slices {
 
   // The first slice runs at once. `done` gets the work when it has ended.
   template <class Value, class Done>
-  void run(Sliced<Value> work, Done done) {
+  void run(Sliced<Value> work, const Done& done) {
     const auto advance = [owned = std::make_shared<Sliced<Value>>(std::move(work)), done] {
       return owned->advance() && (done(*owned), true);
     };

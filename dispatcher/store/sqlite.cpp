@@ -85,7 +85,8 @@ void Database::checkpoint() {
 void Database::allocate_pages() {
   const std::uint64_t pages = number("PRAGMA page_count");
   if (pages > allocated_pages_) {
-    auto bytes = static_cast<sqlite3_int64>(pages * number("PRAGMA page_size"));
+    auto bytes =
+        static_cast<sqlite3_int64>(pages) * static_cast<sqlite3_int64>(number("PRAGMA page_size"));
     if (sqlite3_file_control(connection_.get(), "main", SQLITE_FCNTL_SIZE_HINT, &bytes) !=
         SQLITE_OK)
       fail("cannot use the queue {}: {}", path_, sqlite3_errstr(SQLITE_FULL));
