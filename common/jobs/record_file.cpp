@@ -2,6 +2,8 @@
 
 #include <fcntl.h>
 
+#include <utility>
+
 #include "gpuherd/common/fail.hpp"
 #include "gpuherd/common/posix/file.hpp"
 #include "gpuherd/common/wire/codec.hpp"
@@ -70,9 +72,13 @@ bool RecordFile::keeper_lives() const {
   return lock.l_type != F_UNLCK;
 }
 
+bool RecordFile::is_whole() const {
+  return std::cmp_greater_equal(inspect(fd()).st_size, kFileBytes);
+}
+
 std::optional<KeeperRecord> RecordFile::read() const {
   const std::string bytes = read_text_at(fd(), kFileBytes, kRecordAt, kName);
-  if (kRecordAt + bytes.size() < kFileBytes) throw DecodeError("a keeper's record is cut short");
+  if (!is_whole()) throw DecodeError("a keeper's record is cut short");
   if (bytes.find_first_not_of('\0') == std::string::npos) return std::nullopt;
   return decode<KeeperRecord>(bytes);
 }

@@ -28,6 +28,7 @@ class RecordFile {
   // For a dispatcher, on a descriptor of its own.
   void dismiss_keeper() const;
   [[nodiscard]] bool keeper_lives() const;
+  [[nodiscard]] bool is_whole() const;
   // Nothing if no command was ever started. Throws if the record is damaged.
   [[nodiscard]] std::optional<KeeperRecord> read() const;
 

@@ -33,7 +33,13 @@ std::vector<KeeperRecords::Location> KeeperRecords::find_deleted() const {
 std::vector<KeeperRecords::Inherited> KeeperRecords::inherit() {
   std::vector<Location> locations = find_deleted();
   for (const std::string& name : list_folder(folder_.keepers())) {
-    locations.push_back({path_under(folder_.keepers(), name)});
+    const std::string path = path_under(folder_.keepers(), name);
+    // The count tells whether such a file was still being made, or has been cut short since.
+    if (const RecordFile file(open_file(path, O_RDWR)); !file.is_whole() && !file.keeper_lives()) {
+      unlink(path.c_str());
+      continue;
+    }
+    locations.push_back({path});
     ++present_;
   }
   // One more than there are, so that a file that has just been made counts nothing as complete.

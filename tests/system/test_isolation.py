@@ -4,7 +4,10 @@ import ctypes
 import os
 import shutil
 import signal
+import sqlite3
 import subprocess
+from contextlib import closing
+from pathlib import Path
 
 import pytest
 
@@ -125,6 +128,24 @@ def test_a_command_whose_record_was_emptied_does_not_start_twice(herd):
         os.truncate(record, 0)
     assert herd.wait(1, code=1)[0]["state"] == "lost" and not is_alive(command)
     assert (herd / "runs").read_text() == "ran\n"
+
+
+def test_a_record_that_was_still_being_made_costs_no_job(herd):
+    herd.call("pause")
+    herd.submit("true")
+    herd.call("stop")
+    # As if the dispatcher had been killed just after it had stored the start.
+    with closing(sqlite3.connect(herd.home / "queue.db")) as database, database:
+        database.execute("UPDATE jobs SET state = 1, attempts = 1")
+        database.execute(
+            "INSERT INTO attempts VALUES "
+            "(1, 1, 1, '', 1, 0, ?, 0, 0, NULL, NULL, 0, NULL, '', '', '', '')",
+            [Path("/proc/sys/kernel/random/boot_id").read_text().strip()],
+        )
+    (herd.home / "keepers").mkdir(exist_ok=True)
+    (herd.home / "keepers/new").touch()
+    herd.call("resume")
+    assert herd.wait(1)[0]["attempts"] == 1
 
 
 def test_a_deleted_state_folder_frees_no_device_and_is_no_success(herd):
