@@ -51,7 +51,8 @@ bool Connection::await_news(bool is_due, int interrupt) const {
   using Clock = std::chrono::steady_clock;
   constexpr std::chrono::seconds kPatience{5};
   std::array<pollfd, 2> events{{{channel.fd(), POLLIN, 0}, {interrupt, POLLIN, 0}}};
-  if (is_due && on_silence != nullptr && !poll_until(events, Clock::now() + kPatience)) {
+  if (is_due && on_silence != nullptr) {
+    if (poll_until(events, Clock::now() + kPatience)) return events[0].revents != 0;
     const pid_t pid = own_peer(channel.fd()).value_or(0);
     on_silence(fmt::format(
         "the dispatcher (pid {0}) does not answer; still waiting, as a slow GPU driver may be the "
