@@ -131,6 +131,21 @@ TEST(Balance, ATimeLimitDoesNotRunBehindAnotherJobsTile) {
   EXPECT_EQ(simulator.outcome(brief).closing.outcome, JobState::succeeded);
 }
 
+TEST(Faults, CancellingAJobBehindAnothersLongTileDoesNotRestartThatTile) {
+  Card stalling = card(1000, 1e9);
+  stalling.stalling_tiles = 1;
+  stalling.stall_seconds = 60;
+  Simulator simulator({stalling});
+  const WorkId slow = simulator.submit(1000);
+  const WorkId behind = simulator.submit(1000);
+  simulator.run_until(0.001);
+  ASSERT_EQ(simulator.worker(0).tiles().size(), 2U);
+  simulator.apply(Cancelled{behind});
+  simulator.run_until(kNever);
+  EXPECT_EQ(simulator.outcome(behind).closing.outcome, JobState::cancelled);
+  EXPECT_NEAR(simulator.outcome(slow).finished_at, 60, 1) << "a second try would not stall";
+}
+
 TEST(Faults, EveryRowIsDoneExactlyOnceWhateverDies) {
   expect_property([] {
     std::vector<Card> cards(any_between<std::size_t>(1, 5));

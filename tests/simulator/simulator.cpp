@@ -136,6 +136,7 @@ void Simulator::carry_out(const WorkerEffect& effect) {
 }
 
 void Simulator::carry_out(JobEffect& effect) {
+  if (std::holds_alternative<Abort>(effect.action)) return;
   auto& close = std::get<Close>(effect.action);
   apply(AttemptEnded{effect.attempt, close.outcome, close.reason});
   Outcome& outcome = outcomes_[effect.attempt.work];
