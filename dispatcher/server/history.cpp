@@ -75,8 +75,12 @@ Sliced<JobRanges> History::clean(JobRanges jobs, std::function<JobRanges()> spar
         std::erase_if(ids, [&, needed = spared()](JobId job) {
           return any_contains(needed, job) || jobs_.queue().work_of(job) != WorkId{};
         });
-        only_logs ? remove_logs(ids) : remove(ids, Removal::cleaned);
-        if (!only_logs) std::ranges::copy(to_ranges(ids), std::back_inserter(removed));
+        if (only_logs) {
+          remove_logs(ids);
+        } else {
+          remove(ids, Removal::cleaned);
+          std::ranges::copy(to_ranges(ids), std::back_inserter(removed));
+        }
         co_await slices.step(1 + found);
       }
     }

@@ -9,8 +9,11 @@ namespace gpuherd {
 void Ledger::add(JobChange change) {
   const auto [entry, is_new] = pending_.try_emplace(change.job, Pending{change.from});
   Pending& pending = entry->second;
-  change.status.state > JobState::succeeded ? void(pending_unsuccessful_.insert(change.job))
-                                            : void(pending_unsuccessful_.erase(change.job));
+  if (change.status.state > JobState::succeeded) {
+    pending_unsuccessful_.insert(change.job);
+  } else {
+    pending_unsuccessful_.erase(change.job);
+  }
   // A running job's memory is noted again and again.
   const bool supersedes = !is_new && change.attempt && pending.latest->attempt &&
                           pending.latest->attempt->number == change.attempt->number;

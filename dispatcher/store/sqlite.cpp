@@ -105,7 +105,11 @@ bool Database::shrink() {
   // A checkpoint cuts the file short, and to cut off much at once takes long.
   constexpr std::uint64_t kPagesPerCut = 1000;
   if (free_pages % kPagesPerCut < kPagesPerStep) checkpoint();
-  if (free_pages > 0 && (shrinks() || (use_reserve(), shrinks()))) return true;
+  if (free_pages > 0) {
+    if (shrinks()) return true;
+    use_reserve();
+    if (shrinks()) return true;
+  }
   empty_log();
   keep_reserve();
   return false;
