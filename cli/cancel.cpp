@@ -8,14 +8,19 @@ int cancel_command(CommandLine& line) {
   std::vector<std::string> names;
   bool all = false;
   bool json = false;
-  line.jobs(names).flag("--all", all, "Every unfinished job").json(json).parse();
+  bool no_wait = false;
+  line.jobs(names)
+      .flag("--all", all, "Every unfinished job")
+      .flag("--no-wait", no_wait, "Return before the jobs have ended")
+      .json(json)
+      .parse();
 
   if (names.empty() != all) fail("either name the jobs to cancel, or give --all");
   Queue queue;
   const JobRanges chosen = queue.select(names, Select::Scope::unfinished);
   const JobRanges cancelled = queue.cancel(chosen);
   // So that their devices are free when this returns.
-  queue.wait(cancelled, {.only_cancelled = true});
+  if (!no_wait) queue.wait(cancelled, {.only_cancelled = true});
   report_change(queue, json ? chosen : cancelled, "cancelled", json);
   return 0;
 }

@@ -60,11 +60,22 @@ void write_arguments(JsonWriter& json, const KernelWork& work) {
   }
 }
 
+void write_program(JsonWriter& json, const CommandWork& work) {
+  if (!work.call) {
+    json.member("command", work.arguments);
+    json.member("shell", work.uses_default_shell() ? "bash" : work.shell);
+    return;
+  }
+  json.member("call", work.call->function);
+  json.member("init", unless_empty(work.call->init));
+  json.key("kwargs").embed(work.call->kwargs);
+  json.member("python", work.arguments[0]);
+}
+
 void write_job(JsonWriter& json, const JobSpec& job) {
   json.member("name", job.name);
   if (const auto* command = std::get_if<CommandWork>(&job.work)) {
-    json.member("command", command->arguments);
-    json.member("shell", command->uses_default_shell() ? "bash" : command->shell);
+    write_program(json, *command);
     json.key("env").object([&] {
       std::map<std::string, std::string> variables;
       for (const std::string& entry : command->variables.entries) {

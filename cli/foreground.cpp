@@ -8,6 +8,7 @@
 #include <fmt/core.h>
 
 #include "gpuherd/cli/interrupts.hpp"
+#include "gpuherd/cli/log_reader.hpp"
 #include "gpuherd/cli/outcome.hpp"
 #include "gpuherd/cli/output/json_reports.hpp"
 #include "gpuherd/cli/output/terminal.hpp"
@@ -17,6 +18,7 @@
 #include "gpuherd/common/posix/file.hpp"
 #include "gpuherd/common/posix/poll.hpp"
 #include "gpuherd/common/posix/process.hpp"
+#include "gpuherd/common/text/escape.hpp"
 
 namespace gpuherd {
 namespace {
@@ -92,8 +94,8 @@ Ending run(Queue& queue, JobSpec command, int output) {
   }
 }
 
-int exit_status_of(const JobReport& job) {
-  for (const std::string& warning : job.warnings) tell("the command " + warning);
+int exit_status_of(const JobReport& job, const char* subject = "the command ") {
+  for (const std::string& warning : job.warnings) tell(subject + warning);
   if (job.state == JobState::succeeded) return 0;
   // Like a shell, it has nothing to add to an exit code or a broken pipe.
   if (job.exit_code && job.reason == describe_exit(W_EXITCODE(*job.exit_code, 0)))
@@ -112,6 +114,25 @@ int run_in_foreground(Queue& queue, JobSpec command, bool json) {
   const Ending ending = run(queue, std::move(command), json ? STDERR_FILENO : STDOUT_FILENO);
   if (json) print_job_json(ending.job);
   return ending.signal != 0 ? kExitForSignal + ending.signal : exit_status_of(ending.job);
+}
+
+int run_one_call(Queue& queue, Submission call, bool json) {
+  Interrupts interrupts;
+  const JobRanges jobs{queue.submit(std::move(call))};
+  LogReader log(queue.folder().log_of(jobs[0].first));
+  const auto show_news = [&](const Progress& /*progress*/) {
+    for (std::string text = log.read_more(); !text.empty(); text = log.read_more())
+      std::fwrite(text.data(), 1, text.size(), stderr);
+  };
+  const int signal = wait_or_cancel(queue, jobs, interrupts, {show_news}).signal;
+  show_news({});
+  const JobReport job = queue.reports(jobs).at(0);
+  if (json) {
+    print_job_json(job);
+  } else if (!job.result.empty()) {
+    print(printable(job.result) + '\n');
+  }
+  return signal != 0 ? kExitForSignal + signal : exit_status_of(job, "the call ");
 }
 
 }  // namespace gpuherd

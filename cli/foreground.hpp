@@ -8,4 +8,7 @@ namespace gpuherd {
 // Returns the exit status that a shell would give.
 int run_in_foreground(Queue& queue, JobSpec command, bool json);
 
+// Shows a call's log on standard error while it runs, and then prints its result.
+int run_one_call(Queue& queue, Submission call, bool json);
+
 }  // namespace gpuherd

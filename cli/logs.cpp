@@ -24,8 +24,8 @@ void print_log(Queue& queue, JobReport job, bool follow) {
   if (log.exists()) return;
   const bool ran = job.attempts > 0 && job.reason.empty();
   tell(fmt::format("job {} has no log: {}", job.id.value,
-                   ran ? "kernel jobs write none, and nor do commands in the foreground; any "
-                         "other's has been removed"
+                   ran ? "kernel jobs write none, and nor do commands in the foreground or calls "
+                         "that print nothing; any other's has been removed"
                        : name_of(job.state) + (job.reason.empty() ? "" : "; " + job.reason)));
 }
 

@@ -32,8 +32,11 @@ void tell_passed_over(Queue& queue, const std::vector<std::string>& names) {
 
 WaitResult wait_or_cancel(Queue& queue, const JobRanges& jobs, Interrupts& interrupts,
                           WaitOptions options) {
-  ProgressLine line(!options.attach);
-  options.on_progress = [&](const Progress& progress) { line.show(progress); };
+  ProgressLine line(!options.attach && !options.on_progress);
+  options.on_progress = [&line, also = options.on_progress](const Progress& progress) {
+    if (also) also(progress);
+    line.show(progress);
+  };
   options.interrupt = interrupts.fd();
   try {
     if (const std::optional<Tally> tally = queue.wait(jobs, options)) return {tally};

@@ -13,9 +13,10 @@ int run_command(CommandLine& line) {
   Submission submission = read_submission(options);
   Queue queue;
   if (submission.jobs.empty()) return report_outcome(queue, {}, {}, options.json);
-  if (!options.command || queue.started_dispatcher()) tell_notices(queue);
+  if ((!options.command && !options.call) || queue.started_dispatcher()) tell_notices(queue);
   tell_if_paused(queue);
   if (options.command) return run_in_foreground(queue, std::move(submission.jobs[0]), options.json);
+  if (options.call) return run_one_call(queue, std::move(submission), options.json);
 
   Interrupts interrupts;
   const JobRanges jobs{queue.submit(std::move(submission))};

@@ -23,6 +23,8 @@ std::string memory_cell(const DeviceStatus& status) {
 
 std::string use_cell(const DeviceStatus& status) {
   std::vector<std::string> parts{format_ids(status.jobs)};
+  if (status.warm_processes > 0)
+    parts.push_back(fmt::format("{} kept warm", status.warm_processes));
   if (status.foreign_bytes > 0)
     parts.push_back("others hold " + format_size(status.foreign_bytes.value_or(0)));
   std::erase(parts, "");
@@ -66,6 +68,7 @@ void write_device(JsonWriter& json, const DeviceStatus& status) {
   json.key("jobs").list([&] {
     for (const JobId job : status.jobs) json.value(job.value);
   });
+  json.member("warm_processes", status.warm_processes);
   json.member("reserved_bytes", status.reserved_bytes);
   json.member("our_bytes", status.our_bytes);
   json.member("foreign_bytes", status.foreign_bytes);

@@ -31,7 +31,28 @@ Submission one_command(const std::vector<std::string>& words,
   return {{{name, CommandWork{.arguments = words, .folder = current_folder()}}}, {{name, 1}}};
 }
 
+Submission one_call(const JobOptions& options) {
+  PythonCall call{checked_function_name(*options.call)};
+  if (options.kwargs) {
+    const JsonDocument document("--kwargs", *options.kwargs);
+    try {
+      call.kwargs = read_keywords(document.root());
+    } catch (const JsonError& error) {
+      throw document.explain(error);
+    }
+  }
+  Submission submission = one_command(
+      {kDefaultPython}, options.name.value_or(shortened(call.name(), kLongestDefaultName)));
+  std::get<CommandWork>(submission.jobs[0].work).call = std::move(call);
+  return submission;
+}
+
 void apply_to_command(const JobOptions& options, CommandWork& command) {
+  if (command.call && options.init) command.call->init = checked_function_name(*options.init);
+  if (command.call && options.python) {
+    const bool is_path = options.python->find('/') != std::string::npos;
+    command.arguments = {is_path ? path_under(current_folder(), *options.python) : *options.python};
+  }
   if (options.gpus)
     command.gpus =
         static_cast<std::uint32_t>(parse_option("--gpus", *options.gpus, 0, kMaxDevices));
@@ -62,14 +83,7 @@ void apply(const JobOptions& options, JobSpec& job) {
 // Its `after` may also name jobs in the queue.
 Submission read_job_file(const std::string& path) {
   Queue queue;
-  return load_job_file(path, [&](const std::string& name) {
-    queue.dispatcher();  // A failure to start one is no answer about the name.
-    try {
-      return !queue.select({name}).empty();
-    } catch (const Error&) {
-      return false;
-    }
-  });
+  return load_job_file(path, [&](const std::string& name) { return queue.has_job(name); });
 }
 
 // A script or a list of commands is easily given where a job file belongs.
@@ -107,6 +121,10 @@ JobOptions parse_job_options(CommandLine& line, bool takes_command) {
   JobOptions job;
   line.file(job.file, "A job file; - is standard input")
       .value("--lines", "FILE", job.lines, "One shell command per line; - is standard input")
+      .value("--call", "FILE.py:FUNCTION", job.call, "A Python function, run in a warm process")
+      .value("--init", "FILE.py:FUNCTION", job.init, "What that process runs once, at its start")
+      .value("--kwargs", "JSON", job.kwargs, "The call's keyword arguments")
+      .value("--python", "PROGRAM", job.python, "The call's interpreter; python3 by default")
       .value("--name", "NAME", job.name, "What to call the job")
       .value("--gpus", "N", job.gpus, "Devices that a command gets: 1 by default, 0 for none")
       .value("--memory", "SIZE", job.memory, "GPU memory per device; with it, jobs share a card")
@@ -123,7 +141,8 @@ JobOptions parse_job_options(CommandLine& line, bool takes_command) {
   if (takes_command) {
     line.command(job.command)
         .footer(
-            "Give a job file, --lines, or a command after \"--\":\n  gpuherd run --memory 20GiB -- "
+            "Give a job file, --lines, --call, or a command after \"--\":\n  gpuherd run --memory "
+            "20GiB -- "
             "python train.py");
   }
   line.parse();
@@ -131,9 +150,13 @@ JobOptions parse_job_options(CommandLine& line, bool takes_command) {
 }
 
 Submission read_submission(const JobOptions& options) {
-  const std::size_t sources =
-      (options.file ? 1 : 0) + (options.lines ? 1 : 0) + (options.command ? 1 : 0);
-  if (sources != 1) fail("give one job file, or --lines FILE, or a command after \"--\"");
+  const std::size_t sources = (options.file ? 1 : 0) + (options.lines ? 1 : 0) +
+                              (options.command ? 1 : 0) + (options.call ? 1 : 0);
+  if (sources != 1)
+    fail("give one job file, or --lines FILE, or --call FUNCTION, or a command after \"--\"");
+  if (options.kwargs && !options.call) fail("--kwargs is for --call");
+  if ((options.init || options.python) && !options.call && !options.file)
+    fail("--init and --python are for --call, and for the calls of a job file");
   if (options.name && (options.name->empty() || options.name->size() > kMaxNameBytes)) {
     fail("a name has 1 to {} bytes", kMaxNameBytes);
   }
@@ -147,6 +170,7 @@ Submission read_submission(const JobOptions& options) {
 
   Submission submission =
       options.command ? one_command(*options.command, options.name) : Submission();
+  if (options.call) submission = one_call(options);
   if (options.lines) submission = load_lines(*options.lines, options.name);
   if (options.file) submission = read_operand(*options.file);
   SizeBudget budget;

@@ -11,6 +11,10 @@ struct JobOptions {
   std::optional<std::string> file;
   std::optional<std::string> lines;
   std::optional<std::vector<std::string>> command;
+  std::optional<std::string> call;
+  std::optional<std::string> init;
+  std::optional<std::string> kwargs;
+  std::optional<std::string> python;
   std::optional<std::string> name;
   std::optional<std::string> gpus;
   std::optional<std::string> memory;

@@ -1,8 +1,5 @@
 #include "gpuherd/client/client.hpp"
 
-#include <fcntl.h>
-#include <sys/mman.h>
-
 #include <algorithm>
 #include <array>
 #include <atomic>
@@ -10,6 +7,7 @@
 #include "gpuherd/client/exchange.hpp"
 #include "gpuherd/common/fail.hpp"
 #include "gpuherd/common/limits.hpp"
+#include "gpuherd/common/posix/file.hpp"
 #include "gpuherd/common/posix/mapping.hpp"
 #include "gpuherd/common/text/units.hpp"
 
@@ -79,20 +77,15 @@ Client::Client(const StateFolder& folder)
 
 std::shared_ptr<const SharedMemory> Client::allocate_bytes(std::size_t count,
                                                            std::size_t element_bytes) {
-  // Shared memory is handed out unchecked, and would bring the OOM killer at first touch instead.
-  const auto machine_bytes =
-      static_cast<std::uint64_t>(sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE));
-  if (count > machine_bytes / element_bytes) {
+  if (count > machine_memory_bytes() / element_bytes) {
     fail("a buffer of {} elements is larger than this machine's {} of memory", count,
-         format_size(machine_bytes));
+         format_size(machine_memory_bytes()));
   }
-  const std::size_t bytes = count * element_bytes;
-  const Fd memfd(memfd_create("gpuherd-buffer", MFD_CLOEXEC | MFD_ALLOW_SEALING));
-  if (!memfd || ftruncate(memfd.get(), static_cast<off_t>(bytes)) != 0 ||
-      fcntl(memfd.get(), F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) != 0) {
-    fail_errno("cannot allocate a buffer of {}", format_size(bytes));
-  }
-  const auto allocation = std::make_shared<Allocation>(exchange_, memfd.get(), bytes);
+  return share(create_shared_memory(count * element_bytes).get());
+}
+
+std::shared_ptr<const SharedMemory> Client::share(int memfd) {
+  const auto allocation = std::make_shared<Allocation>(exchange_, memfd, inspect(memfd).st_size);
   return {allocation, &allocation->memory()};
 }
 

@@ -64,6 +64,9 @@ class Client {
     return Buffer<T>(allocate_bytes(count, sizeof(T)));
   }
 
+  // For memory of your own: a memfd whose size is sealed.
+  std::shared_ptr<const SharedMemory> share(int memfd);
+
   // See load_kernel in kernel_source.hpp. Compile errors come with the first job.
   KernelHandle load(const KernelSource& source);
 

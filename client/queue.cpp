@@ -97,14 +97,26 @@ JobRange Queue::submit(Submission submission, Submitter submitter, bool foregrou
       .jobs.at(0);
 }
 
-JobId Queue::submit_foreground(JobSpec command) {
+JobId Queue::submit_foreground(JobSpec command, Submitter submitter) {
   Submission submission{.groups = {{command.name, 1}}};
   submission.jobs.push_back(std::move(command));
-  return submit(std::move(submission), Submitter::this_process(), true).first;
+  return submit(std::move(submission), std::move(submitter), true).first;
+}
+
+std::uint32_t Queue::count_devices(JobSpec command) {
+  return call<DeviceCount>(CountDevices{std::move(command)}).count;
 }
 
 JobRanges Queue::select(const std::vector<std::string>& names, Select::Scope without_names) {
   return call<Affected>(Select{names, without_names}).jobs;
+}
+
+bool Queue::has_job(const std::string& name) {
+  try {
+    return !select({name}).empty();
+  } catch (const Refusal&) {
+    return false;
+  }
 }
 
 JobRanges Queue::passed_over(const std::vector<std::string>& names) {
@@ -124,7 +136,7 @@ std::optional<Tally> Queue::wait(const JobRanges& jobs, const WaitOptions& optio
 std::optional<Tally> Queue::watch(const JobRanges& jobs, const WaitOptions& options) {
   // The answer to either also marks the end of what an earlier wait left in the stream.
   if (options.attach) {
-    exchange<Affected>(Attach{*options.attach}, options.streams);
+    exchange<Affected>(Attach{*options.attach, options.is_idle}, options.streams);
   } else {
     exchange<JobPage>(GetJobs{});
   }
@@ -168,8 +180,8 @@ TileHistory Queue::recent_tiles() {
   return call<TileHistory>(GetTiles{});
 }
 
-JobRanges Queue::cancel(const JobRanges& jobs) {
-  return call<Affected>(Cancel{jobs}).jobs;
+JobRanges Queue::cancel(const JobRanges& jobs, bool only_queued) {
+  return call<Affected>(Cancel{jobs, only_queued}).jobs;
 }
 
 JobRanges Queue::retry(const JobRanges& jobs) {

@@ -38,6 +38,8 @@ struct WaitOptions {
   std::vector<int> streams{0, 1, 2};
   // Only for those jobs that have been cancelled and are still ending.
   bool only_cancelled = false;
+  // Of an attached job that gives way.
+  bool is_idle = false;
 };
 
 // Every call starts a dispatcher if none runs, and carries on with the next one if it dies. A
@@ -58,11 +60,15 @@ class Queue {
 
   // Once this returns, the jobs are stored. They are accepted all or none, and never twice.
   JobRange submit(Submission submission, Submitter submitter = Submitter::this_process());
-  JobId submit_foreground(JobSpec command);
+  JobId submit_foreground(JobSpec command, Submitter submitter = Submitter::this_process());
+  // How many devices the command could be given. Refused if it could never run.
+  std::uint32_t count_devices(JobSpec command);
 
   // Each name is an id, a range such as "3-9", or a job's name.
   JobRanges select(const std::vector<std::string>& names,
                    Select::Scope without_names = Select::Scope::all);
+  // Whether the name selects any; for the `after` of a job file.
+  bool has_job(const std::string& name);
   // The failed and lost jobs of earlier submissions that bear one of these names.
   JobRanges passed_over(const std::vector<std::string>& names);
 
@@ -74,7 +80,7 @@ class Queue {
   TileHistory recent_tiles();
 
   // Each returns the jobs that it applied to.
-  JobRanges cancel(const JobRanges& jobs);
+  JobRanges cancel(const JobRanges& jobs, bool only_queued = false);
   JobRanges retry(const JobRanges& jobs);
   JobRanges clean(const JobRanges& jobs);
   void set_paused(bool paused, const std::vector<std::string>& devices = {});

@@ -124,14 +124,15 @@ class Task {
     return *this;
   }
 
-  [[nodiscard]] const RunOnBuffers& request() const { return request_; }
-
- private:
+  // For an argument whose type is known only at run time.
   Task& add(const BoundArgument& argument) {
     request_.launch.arguments.push_back(argument);
     return *this;
   }
 
+  [[nodiscard]] const RunOnBuffers& request() const { return request_; }
+
+ private:
   RunOnBuffers request_;
 };
 

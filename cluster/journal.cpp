@@ -25,9 +25,11 @@ constexpr std::size_t kColumns = 8;
 // Spelled out, and not encoded, so that a later version gives the same job the same fingerprint.
 std::string what_it_does(const JobSpec& job) {
   if (const auto* command = std::get_if<CommandWork>(&job.work)) {
-    return fmt::format("{}\n{}\n{}\n{}", shell_line(command->arguments),
-                       shell_line(command->variables.entries), shell_word(command->folder),
-                       command->gpus);
+    std::vector<std::string> words = command->arguments;
+    if (const std::optional<PythonCall>& call = command->call)
+      words.insert(words.end(), {"--call", call->function, call->init, call->kwargs});
+    return fmt::format("{}\n{}\n{}\n{}", shell_line(words), shell_line(command->variables.entries),
+                       shell_word(command->folder), command->gpus);
   }
   const auto& work = std::get<KernelWork>(job.work);
   std::vector<std::string> words{work.kernel};
@@ -114,6 +116,7 @@ void Journal::read_earlier(const std::string& path) {
     if (cells.size() < kColumns || cells[1] != name_of(JobState::succeeded)) continue;
     JobReport report{.state = JobState::succeeded,
                      .attempts = static_cast<std::uint32_t>(parse_digits(cells[3]).value_or(1))};
+    if (cells.size() > kColumns) report.result = cells[kColumns];
     if (!cells[5].empty()) report.devices = split(cells[5], ',');
     successes_[cells[0]] = {std::move(report), cells[4],
                             cells[6].empty() ? "" : path_under(logs(), cells[6]), true};
@@ -134,9 +137,10 @@ std::size_t Journal::outdated() const {
 void Journal::record(const ClusterOutcome& outcome) {
   const JobReport& report = outcome.report;
   const std::string line =
-      fmt::format("{}\t{}\t{}\t{}\t{}\t{}\t{}\t{}\n", fingerprints_[report.id.value - 1],
+      fmt::format("{}\t{}\t{}\t{}\t{}\t{}\t{}\t{}{}\n", fingerprints_[report.id.value - 1],
                   name_of(report.state), report.id.value, report.attempts, printable(outcome.host),
-                  join(report.devices, ","), file_name_of(outcome.log), printable(report.name));
+                  join(report.devices, ","), file_name_of(outcome.log), printable(report.name),
+                  report.result.empty() ? "" : "\t" + report.result);
   write_at(file_.get(), std::as_bytes(std::span(line)), size_, folder_ + "/outcomes.tsv");
   size_ += line.size();
 }

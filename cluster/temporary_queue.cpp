@@ -11,6 +11,7 @@
 #include "gpuherd/common/posix/file.hpp"
 #include "gpuherd/common/posix/socket.hpp"
 #include "gpuherd/common/text/strings.hpp"
+#include "gpuherd/common/posix/process.hpp"
 
 namespace gpuherd {
 namespace {
@@ -21,7 +22,7 @@ namespace {
   prctl(PR_SET_NAME, "gpuherd-cleaner");
   std::signal(SIGTERM, SIG_IGN);
   dup2(lifeline, STDIN_FILENO);
-  closefrom(STDOUT_FILENO);
+  close_descriptors_from(STDOUT_FILENO);
   try {
     read_to_end(STDIN_FILENO, "the lifeline", 1);
     Queue(folder).stop(Stop::Mode::cancel);

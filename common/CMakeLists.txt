@@ -15,7 +15,7 @@ gpuherd_library(gpuherd_common
   places.cpp settings.cpp version.cpp)
 target_include_directories(gpuherd_common SYSTEM PRIVATE ${BOOST_HEADERS} ${RAPIDJSON_HEADERS})
 target_link_libraries(gpuherd_common
-  PUBLIC fmt::fmt Threads::Threads ${CMAKE_DL_LIBS}
+  PUBLIC ${GPUHERD_FMT} Threads::Threads ${CMAKE_DL_LIBS}
   PRIVATE $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)
 
 set(back_ends OpenCL)

@@ -20,6 +20,9 @@ inline constexpr std::size_t kMaxNameBytes = 1024;
 inline constexpr std::uint32_t kMaxRetries = 1000;
 inline constexpr std::chrono::milliseconds kMaxDuration = std::chrono::days(3650);
 inline constexpr std::size_t kMaxDevices = 256;
+inline constexpr std::size_t kMaxResultBytes = kMiB;
+// For a call's imports and `init`, unless its own timeout is longer.
+inline constexpr std::chrono::milliseconds kMaxStartUp = std::chrono::minutes(10);
 
 inline constexpr std::size_t kMaxNpyHeaderBytes = kMiB;
 inline constexpr std::size_t kMaxDimensions = 64;

@@ -15,6 +15,12 @@
 namespace gpuherd {
 namespace {
 
+std::string& known_helper_folder() {
+  // Never freed, since threads may still look while the process exits.
+  static auto* const kFolder = new std::string;
+  return *kFolder;
+}
+
 std::string user_folder(const char* xdg_variable, std::string_view under_home) {
   if (const auto folder = environment_variable(xdg_variable)) return *folder + "/gpuherd";
   std::optional<std::string> home = environment_variable("HOME");
@@ -88,7 +94,12 @@ std::string host_name() {
   return name.data();
 }
 
+void look_for_helpers_in(std::string folder) {
+  known_helper_folder() = std::move(folder);
+}
+
 std::string helper_program(std::string_view name) {
+  if (!known_helper_folder().empty()) return path_under(known_helper_folder(), name);
   // A user's program that links the library is not beside the helpers, but `gpuherd` is.
   std::vector<std::string> folders{parent_of(real_path("/proc/self/exe"))};
 #ifdef GPUHERD_SUBPROJECT_PROGRAMS

@@ -42,6 +42,8 @@ std::string batch_allocation();
 
 std::string host_name();
 
+// For a library that knows where its own are. Call it before any thread starts.
+void look_for_helpers_in(std::string folder);
 // The path of a program such as "gpuherd-worker".
 std::string helper_program(std::string_view name);
 

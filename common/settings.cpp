@@ -24,6 +24,7 @@ Settings read_settings(const JsonValue& root) {
   take("desktop_memory", settings.desktop_memory, read_size);
   take("fsync", settings.fsync, read_bool);
   take("idle_exit", settings.idle_exit, read_duration);
+  take("keep_warm", settings.keep_warm, read_duration);
   take("kill_grace", settings.kill_grace, read_duration);
   take("hang_timeout", settings.hang_timeout, read_duration);
   take("probe_timeout", settings.probe_timeout, read_duration);

@@ -18,6 +18,7 @@ struct Settings {
   std::uint64_t desktop_memory = kGiB;
   bool fsync = false;
   std::chrono::milliseconds idle_exit = std::chrono::minutes(10);
+  std::chrono::milliseconds keep_warm = std::chrono::minutes(1);
   std::chrono::milliseconds kill_grace = std::chrono::seconds(5);
   std::chrono::milliseconds hang_timeout = std::chrono::seconds(10);
   std::chrono::milliseconds probe_timeout = std::chrono::seconds(20);

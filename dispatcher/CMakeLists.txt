@@ -1,7 +1,7 @@
 # Pure: no I/O and no clock.
 gpuherd_library(gpuherd_queue
   placement/command_scheduler.cpp placement/device_booking.cpp placement/device_choice.cpp
-  placement/eligibility.cpp placement/kernel_queue.cpp placement/node_scheduler.cpp
+  placement/eligibility.cpp placement/giving_way.cpp placement/kernel_queue.cpp placement/node_scheduler.cpp
   placement/placement.cpp placement/rate_book.cpp placement/tile_events.cpp
   placement/tile_handout.cpp placement/tile_sizing.cpp placement/usage.cpp
   placement/waiting_line.cpp placement/worker_track.cpp
@@ -30,7 +30,8 @@ gpuherd_program(gpuherd-dispatcher
 target_include_directories(gpuherd-dispatcher SYSTEM PRIVATE ${BOOST_HEADERS})
 target_link_libraries(gpuherd-dispatcher PRIVATE gpuherd_job_loop)
 
-gpuherd_program(gpuherd-keeper keeper/command.cpp keeper/job_log.cpp keeper/keeper.cpp keeper/main.cpp)
+gpuherd_program(gpuherd-keeper
+  keeper/call_process.cpp keeper/calls.cpp keeper/command.cpp keeper/job_log.cpp keeper/keeper.cpp keeper/main.cpp)
 gpuherd_publish_headers(gpuherd-keeper)
 target_link_libraries(gpuherd-keeper PRIVATE gpuherd_common)
 

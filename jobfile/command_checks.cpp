@@ -57,6 +57,10 @@ class CommandChecker {
   explicit CommandChecker(const Environment& submitter) : submitter_(submitter) {}
 
   void check(const JobSpec& job, const CommandWork& work) {
+    if (work.call) {
+      check_source(job, work, work.call->source());
+      check_source(job, work, PythonCall{work.call->init}.source());
+    }
     if (!work.shell || !is_bourne_shell(*work.shell)) {
       check_masks(job, work, work.arguments);
       return check_program(job, work, work.arguments.at(0));
@@ -142,6 +146,13 @@ class CommandChecker {
       warn(Kind::program, job, path + " does not exist");
   }
 
+  void check_source(const JobSpec& job, const CommandWork& work, const std::string& source) {
+    if (job.after.empty() && source.ends_with(".py") && !source.starts_with('~') &&
+        sources_.emplace(path_under(work.folder, source)).second &&
+        !file_exists(path_under(work.folder, source)))
+      warn(Kind::program, job, source + " does not exist");
+  }
+
   void check_program(const JobSpec& job, const CommandWork& work, const std::string& program) {
     // An earlier job may make it.
     if (!job.after.empty()) return;
@@ -165,6 +176,7 @@ class CommandChecker {
   const CommandWork* previous_ = nullptr;
   std::string previous_program_;
   std::set<std::tuple<std::string, std::string, std::vector<std::string>>> checked_;
+  std::set<std::string> sources_;
   std::map<Kind, std::size_t> counts_;
   std::map<Kind, std::size_t> last_example_;
   std::vector<std::string> warnings_;

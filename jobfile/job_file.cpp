@@ -1,6 +1,7 @@
 #include "gpuherd/jobfile/job_file.hpp"
 
 #include <algorithm>
+#include <ranges>
 #include <set>
 #include <unordered_map>
 
@@ -27,13 +28,9 @@ bool has_key(const JsonValue& object, const std::string& key) {
   return std::ranges::find(object.items, key, &JsonValue::key) != object.items.end();
 }
 
-bool is_among(const std::vector<std::string>& keys, const std::string& key) {
-  return std::ranges::find(keys, key) != keys.end();
-}
-
 // A job takes only those defaults that its sort can use.
-bool default_applies(const JsonValue& job, const std::string& key, bool is_command) {
-  if (is_among(is_command ? kernel_job_keys() : command_job_keys(), key)) return false;
+bool default_applies(const JsonValue& job, const std::string& key, JobSort sort) {
+  if (!takes_key(sort, key)) return false;
   const JsonValue* kernel = find_member(job, "kernel");
   const JsonValue* input = find_member(job, "input");
   if (key == "count") return input == nullptr;
@@ -45,15 +42,18 @@ bool default_applies(const JsonValue& job, const std::string& key, bool is_comma
 
 JsonValue with_defaults(JsonValue job, const JsonValue* defaults) {
   if (defaults == nullptr) return job;
-  const bool is_command =
-      has_key(job, "command") || (!has_key(job, "kernel") && has_key(*defaults, "command"));
+  const JobSort sort = sort_of(job).value_or(sort_of(*defaults).value_or(JobSort::kernel));
   for (const JsonValue& member : defaults->items) {
     const auto own = std::ranges::find(job.items, member.key, &JsonValue::key);
     if (own == job.items.end()) {
-      if (default_applies(job, member.key, is_command)) job.items.push_back(member);
+      if (default_applies(job, member.key, sort)) job.items.push_back(member);
     } else if (member.key == "env" && own->kind == Kind::object) {
       // Later variables win.
       own->items.insert(own->items.begin(), member.items.begin(), member.items.end());
+    } else if (member.key == "kwargs" && own->kind == Kind::object) {
+      for (const JsonValue& keyword : member.items) {
+        if (!has_key(*own, keyword.key)) own->items.push_back(keyword);
+      }
     }
   }
   return job;
@@ -73,9 +73,12 @@ class Expander {
  public:
   Expander(const std::string& folder, const QueueLookup& in_queue)
       : reader_(folder), in_queue_(in_queue) {
-    for (const auto* keys : {&kernel_job_keys(), &command_job_keys(), &shared_job_keys()}) {
-      job_keys_.insert(job_keys_.end(), keys->begin(), keys->end());
+    for (const JobSort sort : std::views::reverse(kJobSorts)) {
+      for (const std::string& key : keys_of(sort)) {
+        if (std::ranges::count(job_keys_, key) == 0) job_keys_.push_back(key);
+      }
     }
+    std::ranges::copy(shared_job_keys(), std::back_inserter(job_keys_));
   }
 
   Submission expand(const JsonValue& root) {
@@ -105,7 +108,7 @@ class Expander {
         fail_at(*version, "this gpuherd reads job files of version 1; upgrade it to read this one");
       }
     }
-    if (has_key(root, "kernel") || has_key(root, "command")) {
+    if (sort_of(root)) {
       fail_at(root, "a job file is a list of jobs; put [ and ] around this one");
     }
     check_keys(root, "a job file", {"jobs", "defaults", "version", "name", "$schema"});
@@ -133,7 +136,8 @@ class Expander {
     const std::size_t first = submission_.jobs.size();
     if (name != nullptr) claim_name(*name, group.name, {first, first + group.size - 1});
 
-    if (submission_.warnings.size() < kMostWarnings) {
+    const bool is_call = sort_of(pattern) == JobSort::call;
+    if (!is_call && submission_.warnings.size() < kMostWarnings) {
       const JsonValue* command = find_member(pattern, "command");
       if (find_member(entry, "shell") != nullptr && command != nullptr &&
           command->kind == Kind::list)
@@ -144,7 +148,9 @@ class Expander {
         submission_.warnings.push_back(fmt::format("job \"{}\": {}", group.name, unused));
     }
     for (std::uint64_t combination = 0; combination < sweep.size(); ++combination) {
-      JobSpec job = reader_.read(sweep.fill(pattern, combination));
+      JsonValue filled = sweep.fill(pattern, combination);
+      if (is_call) sweep.pass_as_keywords(filled, combination);
+      JobSpec job = reader_.read(filled);
       if (name != nullptr && job.name != group.name) {
         claim_name(*name, job.name, {first + combination, first + combination});
       } else {

@@ -19,6 +19,22 @@ void refuse_keys(const JsonValue& job, const std::vector<std::string>& keys, std
   }
 }
 
+void refuse_keys_of_other_sorts(const JsonValue& job, JobSort sort) {
+  constexpr std::array kNames{"commands", "calls", "kernel jobs"};
+  for (const JsonValue& member : job.items) {
+    if (member.kind == Kind::null || takes_key(sort, member.key)) continue;
+    const auto* const owner = std::ranges::find_if(
+        kJobSorts, [&](JobSort other) { return takes_key(other, member.key); });
+    throw JsonError(member.key_offset,
+                    fmt::format(R"("{}" is for {}, and this job has a "{}")", member.key,
+                                kNames.at(owner - kJobSorts.begin()), keys_of(sort).front()));
+  }
+}
+
+std::string read_function_name(const JsonValue& value) {
+  return blaming(value, [&] { return checked_function_name(read_string(value)); });
+}
+
 Environment read_variables(const JsonValue& object) {
   if (object.kind != Kind::object) fail_type(object, R"(an object such as {"NAME": "value"})");
   Environment variables;
@@ -53,15 +69,30 @@ const std::vector<std::string>& shared_job_keys() {
   return keys;
 }
 
-const std::vector<std::string>& command_job_keys() {
-  static const std::vector<std::string> keys{"command", "shell", "env", "cwd", "gpus", "memory"};
-  return keys;
+const std::vector<std::string>& keys_of(JobSort sort) {
+  // The first of each names the sort.
+  static const std::array<std::vector<std::string>, kJobSorts.size()> keys{{
+      {"command", "shell", "env", "cwd", "gpus", "memory"},
+      {"call", "init", "kwargs", "python", "env", "cwd", "gpus", "memory"},
+      {"kernel", "input", "output", "count", "dtype", "args", "backend"},
+  }};
+  return keys.at(static_cast<std::size_t>(sort));
 }
 
-const std::vector<std::string>& kernel_job_keys() {
-  static const std::vector<std::string> keys{"kernel", "input", "output", "count",
-                                             "dtype",  "args",  "backend"};
-  return keys;
+bool takes_key(JobSort sort, const std::string& key) {
+  return std::ranges::count(keys_of(sort), key) + std::ranges::count(shared_job_keys(), key) > 0;
+}
+
+std::optional<JobSort> sort_of(const JsonValue& job) {
+  for (const JobSort sort : kJobSorts) {
+    if (find_member(job, keys_of(sort).front()) != nullptr) return sort;
+  }
+  return std::nullopt;
+}
+
+std::string read_keywords(const JsonValue& object) {
+  if (object.kind != Kind::object) fail_type(object, R"(an object such as {"batch": 64})");
+  return json_text(object);
 }
 
 std::uint64_t checked_memory_claim(std::uint64_t bytes) {
@@ -72,15 +103,15 @@ std::uint64_t checked_memory_claim(std::uint64_t bytes) {
 }
 
 JobSpec JobReader::read(const JsonValue& job) {
+  const std::optional<JobSort> sort = sort_of(job);
+  if (!sort) fail_at(job, R"(this job needs a "command", a "call", or a "kernel" such as "sqrt")");
+  refuse_keys_of_other_sorts(job, *sort);
+  const JsonValue& work = *find_member(job, keys_of(*sort).front());
   JobSpec spec;
-  if (const JsonValue* command = find_member(job, "command")) {
-    refuse_keys(job, kernel_job_keys(), "is for kernel jobs, and this job has a \"command\"");
-    spec.work = read_command(job, *command);
-  } else if (const JsonValue* kernel = find_member(job, "kernel")) {
-    refuse_keys(job, command_job_keys(), "is for commands, and this job has a \"kernel\"");
-    spec.work = read_kernel_job(job, *kernel);
+  if (sort == JobSort::kernel) {
+    spec.work = read_kernel_job(job, work);
   } else {
-    fail_at(job, R"(this job needs a "command", or a "kernel" such as "sqrt")");
+    spec.work = sort == JobSort::call ? read_call(job, work) : read_command(job, work);
   }
 
   if (const JsonValue* name = find_member(job, "name")) spec.name = read_word(*name);
@@ -110,6 +141,7 @@ std::string JobReader::default_name(const JsonValue& job) {
     const std::string& start = command->items.empty() ? command->text : command->items[0].text;
     return file_name_of(split(trim(start), ' ').front());
   }
+  if (const JsonValue* call = find_member(job, "call")) return PythonCall{call->text}.name();
   const JsonValue* kernel = find_member(job, "kernel");
   const JsonValue* entry = kernel != nullptr ? find_member(*kernel, "entry") : nullptr;
   if (entry != nullptr) return entry->text;
@@ -117,7 +149,7 @@ std::string JobReader::default_name(const JsonValue& job) {
 }
 
 CommandWork JobReader::read_command(const JsonValue& job, const JsonValue& command) const {
-  CommandWork work{.folder = folder_};
+  CommandWork work = read_process(job);
   if (command.kind == Kind::string) {
     const JsonValue* shell = find_member(job, "shell");
     work.set_text(read_string(command), shell != nullptr ? read_string(*shell) : "");
@@ -127,6 +159,24 @@ CommandWork JobReader::read_command(const JsonValue& job, const JsonValue& comma
   } else {
     fail_type(command, "a string for the shell, or a list of a program and its arguments");
   }
+  return work;
+}
+
+CommandWork JobReader::read_call(const JsonValue& job, const JsonValue& function) const {
+  CommandWork work = read_process(job);
+  PythonCall& call = work.call.emplace(PythonCall{read_function_name(function)});
+  if (const JsonValue* init = find_member(job, "init")) call.init = read_function_name(*init);
+  if (const JsonValue* keywords = find_member(job, "kwargs"))
+    call.kwargs = read_keywords(*keywords);
+  const JsonValue* python = find_member(job, "python");
+  work.arguments = {python != nullptr ? read_string(*python) : kDefaultPython};
+  if (work.arguments[0].find('/') != std::string::npos)
+    work.arguments[0] = read_path(*python, folder_);
+  return work;
+}
+
+CommandWork JobReader::read_process(const JsonValue& job) const {
+  CommandWork work{.folder = folder_};
   if (const JsonValue* variables = find_member(job, "env"))
     work.variables = read_variables(*variables);
   if (const JsonValue* cwd = find_member(job, "cwd")) work.folder = read_path(*cwd, folder_);

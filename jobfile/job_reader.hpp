@@ -1,6 +1,8 @@
 #pragma once
 
+#include <array>
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -11,10 +13,18 @@ namespace gpuherd {
 
 inline constexpr std::size_t kLongestDefaultName = 64;
 
-// The keys of every job, and those of only one sort.
+inline constexpr const char* kDefaultPython = "python3";
+
+enum class JobSort : std::uint8_t { command, call, kernel };
+inline constexpr std::array kJobSorts{JobSort::command, JobSort::call, JobSort::kernel};
+
+// The keys of every job, and those that only some sorts have.
 const std::vector<std::string>& shared_job_keys();
-const std::vector<std::string>& command_job_keys();
-const std::vector<std::string>& kernel_job_keys();
+const std::vector<std::string>& keys_of(JobSort sort);
+// Whether a job of that sort may have this key.
+bool takes_key(JobSort sort, const std::string& key);
+// By which of the keys "command", "call" and "kernel" it has.
+std::optional<JobSort> sort_of(const JsonValue& job);
 
 // Reads single jobs whose defaults and sweep values have been filled in.
 class JobReader {
@@ -29,6 +39,9 @@ class JobReader {
 
  private:
   [[nodiscard]] CommandWork read_command(const JsonValue& job, const JsonValue& command) const;
+  [[nodiscard]] CommandWork read_call(const JsonValue& job, const JsonValue& function) const;
+  // What commands and calls have in common.
+  [[nodiscard]] CommandWork read_process(const JsonValue& job) const;
   KernelWork read_kernel_job(const JsonValue& job, const JsonValue& kernel);
   std::string read_kernel(const JsonValue& kernel);
 
@@ -36,6 +49,9 @@ class JobReader {
   std::vector<KernelSource> kernels_;
   std::map<KernelFiles, std::string> kernel_ids_;
 };
+
+// As a PythonCall holds them.
+std::string read_keywords(const JsonValue& object);
 
 // Refuses a claim so small that its unit must have been forgotten.
 std::uint64_t checked_memory_claim(std::uint64_t bytes);

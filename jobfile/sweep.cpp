@@ -113,6 +113,16 @@ JsonValue Sweep::fill(const JsonValue& job, std::uint64_t combination) const {
   return filled;
 }
 
+void Sweep::pass_as_keywords(JsonValue& job, std::uint64_t combination) const {
+  auto keywords = std::ranges::find(job.items, "kwargs", &JsonValue::key);
+  if (keywords == job.items.end()) keywords = job.items.insert(keywords, {.key = "kwargs"});
+  if (keywords->kind == Kind::null) keywords->kind = Kind::object;
+  for (const Axis& axis : axes_) {
+    if (std::ranges::count(keywords->items, axis.name, &JsonValue::key) == 0)
+      keywords->items.emplace_back(value_of(axis, combination)).key = axis.name;
+  }
+}
+
 std::vector<std::string> Sweep::describe_unused_names(const JsonValue& job) const {
   std::set<std::string> braced;
   if (!axes_.empty()) collect_braced(job, braced);

@@ -25,6 +25,8 @@ class Sweep {
   // the value's type, and the values in a shell command are quoted.
   [[nodiscard]] JsonValue fill(const JsonValue& job, std::uint64_t combination) const;
 
+  // Adds the values to the "kwargs" of a call, apart from those whose names it has.
+  void pass_as_keywords(JsonValue& job, std::uint64_t combination) const;
   // A warning for each name that no placeholder in `job` uses.
   [[nodiscard]] std::vector<std::string> describe_unused_names(const JsonValue& job) const;
 

@@ -3,11 +3,7 @@ include(CMakePackageConfigHelpers)
 
 # gpuherd looks for its helpers in ../libexec/gpuherd, wherever the tree is moved to.
 install(TARGETS gpuherd DESTINATION bin)
-foreach(helper bind cluster cluster-mpich dispatcher keeper monitor top worker)
-  if(TARGET gpuherd-${helper})
-    install(TARGETS gpuherd-${helper} DESTINATION libexec/gpuherd)
-  endif()
-endforeach()
+gpuherd_install_helpers(libexec/gpuherd)
 
 foreach(library binding client common jobfile topology)
   set_target_properties(gpuherd_${library} PROPERTIES EXPORT_NAME ${library})

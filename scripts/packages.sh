@@ -8,9 +8,17 @@ BUILD_PACKAGES=(
   rapidjson-dev
 )
 TEST_PACKAGES=(
-  libgtest-dev libgmock-dev librapidcheck-dev python3-pytest python3-pytest-timeout python3-numpy
-  python3-jsonschema libopenmpi-dev openmpi-bin mpich libmpich-dev iproute2 tmux zsh
+  libgtest-dev libgmock-dev librapidcheck-dev python3-dev python3-venv
+  libopenmpi-dev openmpi-bin mpich libmpich-dev iproute2 tmux zsh
 )
+
+# Makes the virtual environment $1 from the requirements file $2, unless it has been made from that.
+make_venv() {
+  if cmp -s "$2" "$1/requirements.txt"; then return 0; fi
+  "${PYTHON:-/usr/bin/python3}" -m venv "$1"
+  "$1/bin/python" -m pip install --quiet --disable-pip-version-check --no-compile --requirement "$2"
+  cp "$2" "$1/requirements.txt"
+}
 
 install_missing() {
   if ! command -v dpkg-query >/dev/null || ! command -v apt-get >/dev/null; then

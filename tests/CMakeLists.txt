@@ -45,10 +45,9 @@ foreach(fake device_cgroup drivers opencl_driver)
   set_target_properties(fake_${fake} PROPERTIES LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/fakes")
 endforeach()
 
-# The distribution's interpreter is the one that has its packages.
-find_program(GPUHERD_TEST_PYTHON python3 HINTS /usr/bin REQUIRED)
+find_program(Python_EXECUTABLE python3 REQUIRED)
 add_test(NAME units COMMAND gpuherd-tests --gtest_brief=1)
-add_test(NAME system COMMAND ${GPUHERD_TEST_PYTHON} -B -m pytest WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+add_test(NAME system COMMAND ${Python_EXECUTABLE} -m pytest WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
 set_property(TEST system PROPERTY ENVIRONMENT "GPUHERD_TEST_BUILD=${PROJECT_BINARY_DIR}"
   # For the test that builds a program against the installed library.
   "CXX=${CMAKE_CXX_COMPILER}" "CXXFLAGS=${CMAKE_CXX_FLAGS}" "LDFLAGS=${CMAKE_EXE_LINKER_FLAGS}")

@@ -31,6 +31,7 @@ void write_job_members(JsonWriter& json, const JobReport& job) {
   json.member("exit_code", job.exit_code);
   json.member("signal", job.signal);
   json.member("reason", unless_empty(job.reason));
+  json.key("result").embed(job.result);
   json.member("devices", job.devices);
   json.key("shares").object([&] {
     for (const Share& share : job.shares) json.member(share.device, share.rows);

@@ -1,5 +1,7 @@
 #include "gpuherd/cli/output/json_writer.hpp"
 
+#include <algorithm>
+
 #include <fmt/core.h>
 #include <nlohmann/json.hpp>
 
@@ -14,6 +16,14 @@ JsonWriter& JsonWriter::key(std::string_view name) {
 
 void JsonWriter::value(std::string_view text) {
   word(nlohmann::json(text).dump(-1, ' ', true, nlohmann::json::error_handler_t::replace));
+}
+
+// It is not written anew where it can stay, since that would round very large integers.
+void JsonWriter::embed(std::string_view json) {
+  if (json.empty() || !nlohmann::json::accept(json)) return word("null");
+  const auto is_plain = [](char letter) { return letter >= ' ' && letter <= '~'; };
+  if (std::ranges::all_of(json, is_plain)) return word(json);
+  word(nlohmann::ordered_json::parse(json).dump(-1, ' ', true));
 }
 
 void JsonWriter::value(double number) {

@@ -49,6 +49,9 @@ class JsonWriter {
     });
   }
 
+  // A value that is JSON already. Anything else, such as an empty text, becomes null.
+  void embed(std::string_view json);
+
   template <class T>
   void member(std::string_view name, const T& content) {
     key(name).value(content);

@@ -10,6 +10,7 @@
 #include <curses.h>
 #include <poll.h>
 #include <unistd.h>
+#include <cstdlib>
 
 namespace gpuherd {
 namespace {
@@ -33,6 +34,10 @@ attr_t attributes_of(Style style) {
 Screen::Screen() {
   // All that is drawn is UTF-8, whatever the locale says.
   std::setlocale(LC_CTYPE, "C.UTF-8");
+#ifdef GPUHERD_SELF_CONTAINED
+  // The wheel's ncurses would look only where it was built.
+  setenv("TERMINFO_DIRS", "/etc/terminfo:/lib/terminfo:/usr/share/terminfo", 0);
+#endif
   initscr();
   cbreak();
   noecho();

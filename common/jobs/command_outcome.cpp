@@ -15,6 +15,7 @@ Verdict judge_attempt(const std::optional<CommandEnded>& outcome, JobReport& rep
   report.finished_at = outcome->finished_at;
   report.warnings.insert(report.warnings.end(), outcome->warnings.begin(), outcome->warnings.end());
   report.command_timed_out = outcome->cause == Cause::timed_out;
+  report.result = outcome->result;
   const int status = outcome->wait_status;
   if (WIFSIGNALED(status)) {
     report.signal = WTERMSIG(status);

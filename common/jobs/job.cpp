@@ -2,6 +2,9 @@
 
 #include <sys/stat.h>
 
+#include <algorithm>
+#include <cctype>
+
 #include <fmt/core.h>
 
 #include "gpuherd/common/fail.hpp"
@@ -28,6 +31,19 @@ void CommandWork::set_text(std::string text, const std::string& shell_to_use) {
   arguments.push_back(std::move(text));
 }
 
+const std::string& checked_function_name(const std::string& text) {
+  const PythonCall call{text};
+  const auto is_plain = [](unsigned char letter) {
+    return std::isalnum(letter) != 0 || letter == '_' || letter == '.' || letter >= 0x80;
+  };
+  if (text.find(':') == std::string::npos || call.source().empty() || call.name().empty() ||
+      !std::ranges::all_of(call.name(), is_plain)) {
+    fail("\"{}\" names no function; write file.py:function or module:function, without arguments",
+         shortened(text, 200));
+  }
+  return text;
+}
+
 void check_timeout(std::optional<std::chrono::milliseconds> timeout) {
   if (timeout && (timeout->count() <= 0 || *timeout > kMaxDuration)) {
     fail("a timeout must be above zero and at most ten years; leave it out for none");
@@ -36,6 +52,8 @@ void check_timeout(std::optional<std::chrono::milliseconds> timeout) {
 
 std::string describe(const JobSpec& job) {
   if (const auto* command = std::get_if<CommandWork>(&job.work)) {
+    if (const std::optional<PythonCall>& call = command->call)
+      return call->function + (call->kwargs == "{}" ? "" : " " + call->kwargs);
     const std::vector<std::string>& words = command->arguments;
     const bool shell = words.size() == 3 && words[0] == "/bin/sh" && words[1] == "-c";
     return shell || command->shell ? words.back() : shell_line(words);

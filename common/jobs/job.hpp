@@ -38,6 +38,22 @@ struct BatchIdentity {
   static auto fields(auto& self) { return std::tie(self.job, self.attempt, self.log); }
 };
 
+// A Python function, which runs in a process that stays for the next call like it.
+struct PythonCall {
+  std::string function;       // "module:name" or "file.py:name"
+  std::string init;           // the same, or empty
+  std::string kwargs = "{}";  // a JSON object on one line
+
+  // What stands on each side of the function's last colon.
+  [[nodiscard]] std::string source() const { return function.substr(0, function.rfind(':')); }
+  [[nodiscard]] std::string name() const { return function.substr(function.rfind(':') + 1); }
+
+  static auto fields(auto& self) { return std::tie(self.function, self.init, self.kwargs); }
+};
+
+// Throws unless `text` has the form of a PythonCall's `function`.
+const std::string& checked_function_name(const std::string& text);
+
 struct CommandWork {
   std::vector<std::string> arguments;
   Environment variables;  // on top of the submitter's
@@ -47,13 +63,16 @@ struct CommandWork {
   std::optional<BatchIdentity> on_behalf_of;
   // Given if the last argument is a command string: what runs it, or empty for the default.
   std::optional<std::string> shell;
+  std::optional<PythonCall> call;  // then the one argument is the interpreter
+  // A process of a Python pool. Its client is told when others need its devices, and ends it.
+  bool gives_way = false;
 
   void set_text(std::string text, const std::string& shell_to_use);
   [[nodiscard]] bool uses_default_shell() const { return shell && shell->empty(); }
 
   static auto fields(auto& self) {
     return std::tie(self.arguments, self.variables, self.folder, self.gpus, self.memory,
-                    self.on_behalf_of, self.shell);
+                    self.on_behalf_of, self.shell, self.call, self.gives_way);
   }
 };
 

@@ -32,12 +32,14 @@ std::string job_key_in(const Environment& environment) {
   return environment.get(kKey).value_or("");
 }
 
-void mark_as_job(Environment& job, const Environment& submitter, const StateFolder& queue,
-                 const std::string& key, JobId id, std::uint32_t attempt) {
-  job.set(kQueue, queue.path());
+void name_attempt(Environment& job, const std::string& key, JobId id, std::uint32_t attempt) {
   job.set(kKey, key);
   job.set("GPUHERD_JOB_ID", std::to_string(id.value));
   job.set("GPUHERD_ATTEMPT", std::to_string(attempt));
+}
+
+void mark_as_job(Environment& job, const Environment& submitter, const StateFolder& queue) {
+  job.set(kQueue, queue.path());
   job.set(kDepth, std::to_string(nesting_depth(submitter, queue) + 1));
   job.set(kOwnMask, digest(mask_as_text(job)));
   job.set(kSubmittersMask, mask_as_text(submitter));

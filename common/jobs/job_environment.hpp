@@ -11,10 +11,10 @@ namespace gpuherd {
 std::string job_key(JobId job, const std::string& submission_token);
 std::string job_key_in(const Environment& environment);
 
-// Marks the variables of a job that has been given its own mask in place of `submitter`'s. `id` and
-// `attempt` are what the job is told, which in a cluster's batch are not the queue's own.
-void mark_as_job(Environment& job, const Environment& submitter, const StateFolder& queue,
-                 const std::string& key, JobId id, std::uint32_t attempt);
+// Marks the variables of a job that has been given its own mask in place of `submitter`'s.
+void mark_as_job(Environment& job, const Environment& submitter, const StateFolder& queue);
+// `id` and `attempt` are what the job is told, which in a cluster's batch are not the queue's own.
+void name_attempt(Environment& job, const std::string& key, JobId id, std::uint32_t attempt);
 
 // The job of this queue that a process with these variables is a part of, or 0.
 JobId enclosing_job(const Environment& environment, const StateFolder& queue);

@@ -34,9 +34,10 @@ struct Progress {
   Tally tally;
   std::uint64_t thousandths_running = 0;  // the finished part of the running kernel jobs, summed
   std::string obstacle;                   // why a job waits, while none of them runs
+  bool asked_to_leave = false;  // the attached job gives way, and others now need its devices
 
   static auto fields(auto& self) {
-    return std::tie(self.tally, self.thousandths_running, self.obstacle);
+    return std::tie(self.tally, self.thousandths_running, self.obstacle, self.asked_to_leave);
   }
 };
 
@@ -52,6 +53,7 @@ struct DeviceStatus {
   std::optional<std::uint64_t> foreign_bytes;
   std::optional<std::uint32_t> load_percent;
   std::optional<std::uint32_t> celsius;
+  std::uint32_t warm_processes = 0;  // that wait for another call
 
   [[nodiscard]] std::string state() const {
     if (!set_aside.empty()) return "set aside";
@@ -62,7 +64,7 @@ struct DeviceStatus {
   static auto fields(auto& self) {
     return std::tie(self.device, self.worker_pid, self.paused, self.set_aside, self.jobs,
                     self.reserved_bytes, self.our_bytes, self.foreign_bytes, self.load_percent,
-                    self.celsius);
+                    self.celsius, self.warm_processes);
   }
 };
 

@@ -5,13 +5,14 @@
 #include <utility>
 
 #include "gpuherd/common/fail.hpp"
+#include "gpuherd/common/limits.hpp"
 #include "gpuherd/common/posix/file.hpp"
 #include "gpuherd/common/wire/codec.hpp"
 
 namespace gpuherd {
 namespace {
 
-// One page, so that no death can cut a write in half.
+// One page, so that no death can cut a write in half. Only a call's result can need more.
 constexpr std::size_t kFileBytes = 4096;
 constexpr std::size_t kDismissedAt = 0;
 constexpr std::size_t kRecordAt = 1;
@@ -57,7 +58,12 @@ bool RecordFile::note_start(const KeeperRecord& record) const {
 }
 
 void RecordFile::write(const KeeperRecord& record) const {
-  write_text(fd(), encode(record), kRecordAt);
+  // The first page comes last, since it says how long the record is.
+  constexpr std::size_t kOnFirstPage = kFileBytes - kRecordAt;
+  const std::string bytes = encode(record);
+  const std::string_view text = bytes;
+  if (text.size() > kOnFirstPage) write_text(fd(), text.substr(kOnFirstPage), kFileBytes);
+  write_text(fd(), text.substr(0, kOnFirstPage), kRecordAt);
 }
 
 void RecordFile::dismiss_keeper() const {
@@ -77,7 +83,8 @@ bool RecordFile::is_whole() const {
 }
 
 std::optional<KeeperRecord> RecordFile::read() const {
-  const std::string bytes = read_text_at(fd(), kFileBytes, kRecordAt, kName);
+  const std::string bytes =
+      read_text_at(fd(), kFileBytes + (2 * kMaxResultBytes), kRecordAt, kName);
   if (!is_whole()) throw DecodeError("a keeper's record is cut short");
   if (bytes.find_first_not_of('\0') == std::string::npos) return std::nullopt;
   return decode<KeeperRecord>(bytes);

@@ -55,6 +55,7 @@ struct JobReport {
   std::int64_t finished_at = 0;
   bool command_timed_out = false;
   std::string description;  // its command or its files; filled in for clients, not stored
+  std::string result;       // what a call has returned, as JSON; empty for none
 
   // Of a kernel job's rows, from 0 to 1.
   [[nodiscard]] double part_done() const;
@@ -63,7 +64,7 @@ struct JobReport {
     return std::tie(self.id, self.name, self.state, self.attempts, self.exit_code, self.signal,
                     self.reason, self.output_tail, self.devices, self.shares, self.rows,
                     self.peak_memory, self.warnings, self.submitted_at, self.started_at,
-                    self.finished_at, self.command_timed_out, self.description);
+                    self.finished_at, self.command_timed_out, self.description, self.result);
   }
 };
 

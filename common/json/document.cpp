@@ -188,6 +188,24 @@ class TreeBuilder final : public nlohmann::json::json_sax_t {
 
 }  // namespace
 
+std::string json_text(const JsonValue& value) {
+  using Kind = JsonValue::Kind;
+  const auto quoted = [](const std::string& text) {
+    return nlohmann::json(text).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
+  };
+  if (value.kind == Kind::null) return "null";
+  if (value.kind == Kind::string) return quoted(value.text);
+  if (value.kind != Kind::list && value.kind != Kind::object) return value.text;
+  const bool is_object = value.kind == Kind::object;
+  std::string text = is_object ? "{" : "[";
+  for (const JsonValue& item : value.items) {
+    if (text.size() > 1) text += ", ";
+    if (is_object) text += quoted(item.key) + ": ";
+    text += json_text(item);
+  }
+  return text + (is_object ? "}" : "]");
+}
+
 JsonDocument::JsonDocument(std::string name, std::string text)
     : name_(std::move(name)), text_(std::move(text)) {
   try {

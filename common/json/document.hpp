@@ -22,6 +22,9 @@ struct JsonValue {
   std::vector<JsonValue> items;
 };
 
+// Strict JSON, on one line.
+std::string json_text(const JsonValue& value);
+
 // A fault at a place in the text. JsonDocument::explain turns the offset into a line and column.
 class JsonError : public Error {
  public:

@@ -1,10 +1,17 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <span>
 #include <utility>
 
+#include "gpuherd/common/posix/fd.hpp"
+
 namespace gpuherd {
+
+// A memfd of zeros whose size is sealed. It takes no room in /dev/shm.
+Fd create_shared_memory(std::size_t bytes);
+std::uint64_t machine_memory_bytes();
 
 // Writable memory with an inaccessible fence on both sides, so that a kernel that runs past either
 // end faults instead of damaging a neighbour.
@@ -12,6 +19,10 @@ class Mapping {
  public:
   static Mapping anonymous(std::size_t bytes) { return {-1, bytes}; }
   static Mapping shared(int fd, std::size_t bytes) { return {fd, bytes}; }
+  // What is written to it stays in this process.
+  static Mapping copy_on_write(int fd, std::size_t bytes, std::uint64_t offset) {
+    return {fd, bytes, offset, true};
+  }
 
   Mapping(Mapping&& other) noexcept : bytes_(std::exchange(other.bytes_, {})) {}
   Mapping& operator=(Mapping&& other) noexcept {
@@ -23,7 +34,7 @@ class Mapping {
   [[nodiscard]] std::span<std::byte> bytes() const { return bytes_; }
 
  private:
-  Mapping(int fd, std::size_t bytes);
+  Mapping(int fd, std::size_t bytes, std::uint64_t offset = 0, bool is_private = false);
 
   std::span<std::byte> bytes_;
 };

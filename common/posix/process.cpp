@@ -9,6 +9,8 @@
 #include <array>
 #include <csignal>
 #include <cstring>
+#include <dirent.h>
+#include <utility>
 
 #include "gpuherd/common/fail.hpp"
 #include "gpuherd/common/posix/file.hpp"
@@ -18,6 +20,11 @@
 
 namespace gpuherd {
 namespace {
+
+// The same on all architectures. The headers of glibc 2.28's time lack them.
+constexpr long kPidfdSendSignal = 424;
+constexpr long kPidfdOpen = 434;
+constexpr long kCloseRange = 436;
 
 std::vector<char*> c_strings(const std::vector<std::string>& strings) {
   std::vector<char*> pointers;
@@ -119,7 +126,7 @@ class SpawnPlan {
     }
     if (reports != count_ && dup3(reports, count_, O_CLOEXEC) < 0) return false;
     reports = count_;
-    closefrom(count_ + 1);
+    close_descriptors_from(count_ + 1);
     if (!request_.folder.empty() && chdir(request_.folder.c_str()) != 0) return false;
     if (request_.group == SpawnRequest::Group::own_group) return setpgid(0, 0) == 0;
     return request_.group != SpawnRequest::Group::own_session || setsid() >= 0;
@@ -134,7 +141,7 @@ class SpawnPlan {
 };
 
 Fd open_pidfd(pid_t pid) {
-  return Fd(static_cast<int>(syscall(SYS_pidfd_open, pid, 0)));
+  return Fd(static_cast<int>(syscall(kPidfdOpen, pid, 0)));
 }
 
 bool is_program(const std::string& path) {
@@ -195,6 +202,22 @@ std::string why_not_runnable(const std::string& name, const Environment& environ
   return fmt::format("{} needs {}, which does not exist", shown, interpreter);
 }
 
+void close_descriptors_from(int first) noexcept {
+  if (syscall(kCloseRange, first, ~0U, 0) == 0) return;
+  // Before Linux 5.9. To try every number could take minutes, as a limit may be a billion.
+  const int folder = open("/proc/self/fd", O_RDONLY | O_DIRECTORY);
+  alignas(dirent64) std::array<char, 4096> entries{};
+  for (long got = 0; (got = syscall(SYS_getdents64, folder, entries.data(), entries.size())) > 0;) {
+    for (long at = 0; at < got;) {
+      const auto* entry = reinterpret_cast<const dirent64*>(entries.data() + at);
+      const int number = std::atoi(entry->d_name);
+      if (number >= first && number != folder) close(number);
+      at += entry->d_reclen;
+    }
+  }
+  close(folder);
+}
+
 std::uint32_t allowed_cpu_count() {
   cpu_set_t allowed;
   if (sched_getaffinity(0, sizeof allowed, &allowed) == 0) return CPU_COUNT(&allowed);
@@ -202,8 +225,13 @@ std::uint32_t allowed_cpu_count() {
 }
 
 std::string signal_name(int signal) {
-  const char* name = sigabbrev_np(signal);
-  return name != nullptr ? fmt::format("SIG{}", name) : fmt::format("signal {}", signal);
+  // As x86 and Arm number them. Only glibc 2.32 could tell.
+  static const std::vector<std::string> kNames = split(
+      "HUP INT QUIT ILL TRAP ABRT BUS FPE KILL USR1 SEGV USR2 PIPE ALRM TERM STKFLT CHLD CONT STOP "
+      "TSTP TTIN TTOU URG XCPU XFSZ VTALRM PROF WINCH POLL PWR SYS",
+      ' ');
+  const bool has_name = signal > 0 && std::cmp_less_equal(signal, kNames.size());
+  return has_name ? "SIG" + kNames[signal - 1] : fmt::format("signal {}", signal);
 }
 
 std::string describe_exit(int wait_status) {
@@ -216,7 +244,7 @@ Process::Process(pid_t pid) : pid_(pid), handle_(open_pidfd(pid)) {
 }
 
 void Process::signal(int number) const {
-  syscall(SYS_pidfd_send_signal, handle_.get(), number, nullptr, 0);
+  syscall(kPidfdSendSignal, handle_.get(), number, nullptr, 0);
 }
 
 int Process::reap() const {

@@ -60,6 +60,9 @@ std::optional<std::string> find_program(const std::string& name, const Environme
 std::string why_not_runnable(const std::string& name, const Environment& environment,
                              const std::string& folder);
 
+// Allocates nothing, so a child may call it before it execs.
+void close_descriptors_from(int first) noexcept;
+
 // How many CPUs this process may run on.
 std::uint32_t allowed_cpu_count();
 
@@ -72,6 +75,8 @@ std::string describe_exit(int wait_status);
 class Process {
  public:
   explicit Process(pid_t pid);
+  // From a pidfd that another process has passed, whose pid is not known.
+  explicit Process(Fd handle) : pid_(0), handle_(std::move(handle)) {}
 
   [[nodiscard]] pid_t pid() const { return pid_; }
   [[nodiscard]] int fd() const { return handle_.get(); }

@@ -57,8 +57,14 @@ struct Stopped {
   static auto fields(auto& self) { return std::tie(self.left); }
 };
 
+struct DeviceCount {
+  std::uint32_t count = 0;
+
+  static auto fields(auto& self) { return std::tie(self.count); }
+};
+
 using Reply = std::variant<Welcome, Refused, Affected, Progress, JobPage, Overview, BufferJobEnded,
-                           Stopped, TileHistory>;
+                           Stopped, TileHistory, DeviceCount>;
 
 // Requests
 
@@ -85,8 +91,9 @@ struct Submit {
 // this connection closes.
 struct Attach {
   JobId job;
+  bool is_idle = false;  // a job that gives way then does so to any other
 
-  static auto fields(auto& self) { return std::tie(self.job); }
+  static auto fields(auto& self) { return std::tie(self.job, self.is_idle); }
 };
 
 // Answered by Progress, the last of which has no unfinished jobs.
@@ -177,9 +184,16 @@ struct SelectPassedOver {
   static auto fields(auto& self) { return std::tie(self.names); }
 };
 
+// How many devices this command could be given, under the mask of Hello.
+struct CountDevices {
+  JobSpec command;
+
+  static auto fields(auto& self) { return std::tie(self.command); }
+};
+
 using Request =
     std::variant<Hello, Submit, Attach, Select, WatchJobs, GetJobs, GetOverview, Cancel, Retry,
                  Clean, SetPaused, Stop, ShareBuffer, ReleaseBuffer, DefineKernel, RunOnBuffers,
-                 CancelTicket, GetTiles, Follow, SelectPassedOver>;
+                 CancelTicket, GetTiles, Follow, SelectPassedOver, CountDevices>;
 
 }  // namespace gpuherd

@@ -27,6 +27,20 @@ struct Attempt {
 
 struct KeeperRecord;
 
+// The command is then a Python process, which stays after the call.
+struct CallOrder {
+  std::string function;
+  std::string kwargs;
+  // The process of the keeper's last call may take this one. The order then has no arguments, and
+  // only the variables that differ.
+  bool reuses_process = false;
+  bool log_may_be_absent = false;  // if it prints nothing
+
+  static auto fields(auto& self) {
+    return std::tie(self.function, self.kwargs, self.reuses_process, self.log_may_be_absent);
+  }
+};
+
 struct RunCommand {
   Attempt attempt;
   std::vector<std::string> arguments;
@@ -43,6 +57,7 @@ struct RunCommand {
   std::int32_t caller_pid = 0;    // the command is ended when this process ends
   std::string job_key;
   std::vector<std::string> devices;
+  std::optional<CallOrder> call;
 
   [[nodiscard]] KeeperRecord record_for(std::int32_t keeper, std::chrono::milliseconds now) const;
 
@@ -50,7 +65,7 @@ struct RunCommand {
     return std::tie(self.attempt, self.arguments, self.environment, self.folder, self.umask,
                     self.log, self.most_log_bytes, self.timeout, self.kill_grace,
                     self.most_open_files, self.limits, self.awaits_leftovers, self.caller_pid,
-                    self.job_key, self.devices);
+                    self.job_key, self.devices, self.call);
   }
 };
 
@@ -63,9 +78,9 @@ struct EndCommand {
 
 using KeeperOrder = std::variant<RunCommand, EndCommand>;
 
-// Sent once the whole process tree is gone. A command that is `not_started` is at fault itself; one
-// that is `postponed` found the machine short of something; one that is `interrupted` was ended
-// with its keeper, as at a shutdown.
+// Sent once the whole process tree is gone, unless it `stays_warm`. A command that is `not_started`
+// is at fault itself; one that is `postponed` found the machine short of something; one that is
+// `interrupted` was ended with its keeper, as at a shutdown.
 struct CommandEnded {
   enum class Cause : std::uint8_t {
     own_accord,
@@ -84,10 +99,12 @@ struct CommandEnded {
   std::uint64_t log_bytes = 0;
   std::string output_tail;
   std::vector<std::string> warnings;
+  bool stays_warm = false;  // the call's process lives on, until the keeper is told to leave
+  std::string result;
 
   static auto fields(auto& self) {
     return std::tie(self.attempt, self.cause, self.wait_status, self.problem, self.finished_at,
-                    self.log_bytes, self.output_tail, self.warnings);
+                    self.log_bytes, self.output_tail, self.warnings, self.stays_warm, self.result);
   }
 };
 
@@ -98,11 +115,16 @@ struct KeeperRecord {
   std::optional<CommandEnded> outcome;
   std::chrono::milliseconds started{};  // since the machine booted
   std::string job_key;
-  std::vector<std::string> devices;  // until there is an outcome, which needs the room
+  std::vector<std::string> devices;                     // while it holds them
+  std::optional<std::chrono::milliseconds> warm_since;  // of a process that an earlier call began
+
+  [[nodiscard]] bool holds_devices() const {
+    return keeper_pid != 0 && (!outcome || outcome->stays_warm);
+  }
 
   static auto fields(auto& self) {
     return std::tie(self.keeper_pid, self.attempt, self.outcome, self.started, self.job_key,
-                    self.devices);
+                    self.devices, self.warm_since);
   }
 };
 

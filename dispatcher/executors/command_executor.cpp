@@ -21,23 +21,31 @@ constexpr Seconds kPauseAfterProblem{1};
 CommandExecutor::CommandExecutor(const Setup& setup, EventLoop& loop, EventSink& events)
     : setup_(setup),
       events_(events),
-      keepers_(setup, loop, events,
-               [this](Attempt attempt, const auto& outcome) { on_ended(attempt, outcome); }),
+      keepers_(
+          setup, loop, events,
+          [this](Attempt attempt, const auto& outcome) { on_ended(attempt, outcome); },
+          [this](WorkId holder) { on_vacated(holder); }),
       hold_timer_(loop) {}
 
 void CommandExecutor::start(AttemptId attempt, const Start& order, JobDescription job) {
+  if (order.warm_process != WorkId{}) {
+    const auto warm = warm_.find(order.warm_process);
+    if (warm == warm_.end() || keepers_.warm_process_of(warm->second.keeper_pid) != warm->first)
+      return events_.report(AttemptEnded{attempt, JobState::queued});
+    warm_.erase(warm);
+  }
   RunCommand command = prepare({job.id, attempt.number}, order, job);
   std::vector<int> streams;
   if (const auto caller = callers_.find(job.id); caller != callers_.end()) {
     for (const Fd& stream : caller->second.streams) streams.push_back(stream.get());
     command.log.clear();
     command.caller_pid = caller->second.pid;
-  } else if (!command.environment.get("PYTHONUNBUFFERED")) {
+  } else if (order.warm_process == WorkId{} && !command.environment.get("PYTHONUNBUFFERED")) {
     // Or its prints would appear in blocks, and the last block be lost in a cancel.
     command.environment.set("PYTHONUNBUFFERED", "1");
   }
   try {
-    const pid_t keeper = keepers_.run(std::move(command), streams);
+    const pid_t keeper = keepers_.run(std::move(command), streams, order.warm_process);
     running_[job.id] = {{job.id, attempt.number},
                         keeper,
                         order.devices,
@@ -54,8 +62,10 @@ void CommandExecutor::resume(AttemptId attempt, const Resume& order, JobDescript
   const KeeperRecord wanted{.attempt = named,
                             .job_key = job_key(job.id, job.origin->token),
                             .devices = ids_of(order.devices)};
-  running_[job.id] = {named, keepers_.take_over(wanted, job.spec.timeout, order.rebooted),
-                      order.devices, std::get<CommandWork>(job.spec.work).memory, attempt.work};
+  const auto& work = std::get<CommandWork>(job.spec.work);
+  const pid_t keeper =
+      keepers_.take_over(wanted, {job.spec.timeout, work.call.has_value()}, order.rebooted);
+  running_[job.id] = {named, keeper, order.devices, work.memory, attempt.work};
 }
 
 std::vector<std::string> CommandExecutor::ids_of(const std::vector<DeviceIndex>& devices) const {
@@ -65,13 +75,9 @@ std::vector<std::string> CommandExecutor::ids_of(const std::vector<DeviceIndex>&
   return ids;
 }
 
-RunCommand CommandExecutor::prepare(Attempt attempt, const Start& order,
-                                    const JobDescription& job) const {
-  const Setup& setup = setup_;
-  const JobSpec& spec = job.spec;
-  const auto& work = std::get<CommandWork>(spec.work);
-  const SubmissionRecord* origin = job.origin.get();
-  Environment environment = origin->submitter.environment;
+Environment CommandExecutor::environment_for(const Start& order, const JobDescription& job) const {
+  const auto& work = std::get<CommandWork>(job.spec.work);
+  Environment environment = job.origin->submitter.environment;
   environment.set("PWD", work.folder);
   for (const std::string& entry : work.variables.entries) {
     const std::size_t equals = entry.find('=');
@@ -79,37 +85,58 @@ RunCommand CommandExecutor::prepare(Attempt attempt, const Start& order,
   }
   std::vector<const Device*> devices(order.devices.size());
   std::ranges::transform(order.devices, devices.begin(),
-                         [&](DeviceIndex device) { return &setup.devices[device]; });
-  show_only(environment, devices, setup.settings.device_uuids);
-
+                         [&](DeviceIndex device) { return &setup_.devices[device]; });
+  show_only(environment, devices, setup_.settings.device_uuids);
   environment.set("GPUHERD_DEVICES", join(ids_of(order.devices), ","));
-  const std::string key = job_key(job.id, origin->token);
+  mark_as_job(environment, job.origin->submitter.environment, setup_.folder);
+  return environment;
+}
+
+RunCommand CommandExecutor::prepare(Attempt attempt, const Start& order,
+                                    const JobDescription& job) const {
+  const auto& work = std::get<CommandWork>(job.spec.work);
+  const Submitter& submitter = job.origin->submitter;
   const BatchIdentity identity = work.on_behalf_of.value_or(
-      BatchIdentity{job.id, attempt.number, setup.folder.log_of(job.id)});
-  mark_as_job(environment, origin->submitter.environment, setup.folder, key, identity.job,
-              identity.attempt);
-  ShellCall call = call_for(work);
-  return {.attempt = attempt,
-          .arguments = std::move(call.arguments),
-          .environment = std::move(environment),
-          .folder = work.folder,
-          .umask = origin->submitter.umask,
-          .log = identity.log,
-          .most_log_bytes = setup.settings.log_size,
-          .timeout = spec.timeout,
-          .kill_grace = setup.settings.kill_grace,
-          .limits = origin->submitter.limits.value_or(setup.inherited_limits),
-          .awaits_leftovers = call.awaits_leftovers,
-          .job_key = key,
-          .devices = ids_of(order.devices)};
+      BatchIdentity{job.id, attempt.number, setup_.folder.log_of(job.id)});
+  RunCommand command{.attempt = attempt,
+                     .log = identity.log,
+                     .most_log_bytes = setup_.settings.log_size,
+                     .timeout = job.spec.timeout,
+                     .kill_grace = setup_.settings.kill_grace,
+                     .job_key = job_key(job.id, job.origin->token),
+                     .devices = ids_of(order.devices)};
+  const bool is_warm = order.warm_process != WorkId{};
+  if (work.call) command.call = {work.call->name(), work.call->kwargs, is_warm, !work.on_behalf_of};
+  if (!is_warm) {
+    ShellCall call = work.call ? ShellCall{{work.arguments[0], helper_program("gpuherd-call"),
+                                            work.call->source(), work.call->init}}
+                               : call_for(work);
+    command.arguments = std::move(call.arguments);
+    command.awaits_leftovers = call.awaits_leftovers;
+    command.environment = environment_for(order, job);
+    command.folder = work.folder;
+    command.umask = submitter.umask;
+    command.limits = submitter.limits.value_or(setup_.inherited_limits);
+  }
+  name_attempt(command.environment, command.job_key, identity.job, identity.attempt);
+  return command;
 }
 
 void CommandExecutor::abort(AttemptId attempt) {
+  if (attempt.number == 0) {
+    return warm_.contains(attempt.work) ? keepers_.end_warm_process(attempt.work)
+                                        : on_vacated(attempt.work);
+  }
   const auto found = std::ranges::find(running_, attempt.work,
                                        [](const auto& entry) { return entry.second.work; });
   // Otherwise its start is still waiting for a commit, or it has just ended.
   found != running_.end() ? keepers_.end(found->second.attempt)
                           : events_.report(AttemptEnded{attempt, JobState::queued});
+}
+
+void CommandExecutor::on_vacated(WorkId holder) {
+  warm_.erase(holder);
+  events_.report(DevicesOccupied{holder});
 }
 
 void CommandExecutor::hold_commands(const std::string& problem) {
@@ -121,20 +148,26 @@ void CommandExecutor::hold_commands(const std::string& problem) {
 }
 
 void CommandExecutor::on_ended(Attempt attempt, const std::optional<CommandEnded>& outcome) {
-  const AttemptId id{running_.extract(attempt.job).mapped().work, attempt.number};
+  RunningCommand command = std::move(running_.extract(attempt.job).mapped());
+  const AttemptId id{command.work, attempt.number};
   if (outcome && outcome->cause == Cause::postponed) {
     events_.report(AttemptEnded{id, JobState::queued});
     return hold_commands(outcome->problem);
   }
+  const WorkId warm =
+      outcome && outcome->stays_warm ? keepers_.warm_process_of(command.keeper_pid) : WorkId{};
+  if (warm != WorkId{}) warm_[warm] = std::move(command);
+
   JobReport found;
   Verdict verdict = judge_attempt(outcome, found);
-  events_.report(
-      AttemptEnded{id,
-                   verdict.state,
-                   std::move(verdict.reason),
-                   {found.finished_at, found.exit_code, found.signal, found.command_timed_out,
-                    std::move(found.output_tail), std::move(found.warnings)},
-                   outcome ? std::optional(outcome->log_bytes) : std::nullopt});
+  events_.report(AttemptEnded{
+      id,
+      verdict.state,
+      std::move(verdict.reason),
+      {found.finished_at, found.exit_code, found.signal, found.command_timed_out,
+       std::move(found.output_tail), std::move(found.warnings), std::move(found.result)},
+      outcome ? std::optional(outcome->log_bytes) : std::nullopt,
+      warm});
 }
 
 }  // namespace gpuherd

@@ -10,7 +10,7 @@
 
 namespace gpuherd {
 
-// Commands, each under a keeper.
+// Commands and calls, each under a keeper.
 class CommandExecutor final : public Executor {
  public:
   // The client of a foreground job.
@@ -33,10 +33,14 @@ class CommandExecutor final : public Executor {
   bool detach(JobId job) { return callers_.erase(job) > 0; }
 
   [[nodiscard]] const std::map<JobId, RunningCommand>& running() const { return running_; }
+  // Each with the last call that it ran.
+  [[nodiscard]] const std::map<WorkId, RunningCommand>& warm_processes() const { return warm_; }
 
  private:
   [[nodiscard]] RunCommand prepare(Attempt attempt, const Start& order,
                                    const JobDescription& job) const;
+  [[nodiscard]] Environment environment_for(const Start& order, const JobDescription& job) const;
+  void on_vacated(WorkId holder);
   [[nodiscard]] std::vector<std::string> ids_of(const std::vector<DeviceIndex>& devices) const;
   void on_ended(Attempt attempt, const std::optional<CommandEnded>& outcome);
   void hold_commands(const std::string& problem);
@@ -45,6 +49,7 @@ class CommandExecutor final : public Executor {
   EventSink& events_;
   Keepers keepers_;
   std::map<JobId, RunningCommand> running_;
+  std::map<WorkId, RunningCommand> warm_;
   std::unordered_map<JobId, Caller> callers_;
   std::string logged_problem_;
   Timer hold_timer_;

@@ -6,6 +6,7 @@
 #include <csignal>
 
 #include "gpuherd/common/fail.hpp"
+#include "gpuherd/common/limits.hpp"
 #include "gpuherd/common/posix/file.hpp"
 #include "gpuherd/common/text/strings.hpp"
 #include "gpuherd/common/text/units.hpp"
@@ -23,11 +24,13 @@ constexpr std::chrono::seconds kTimeToDie{5};
 
 }  // namespace
 
-Keepers::Keepers(const Setup& setup, EventLoop& loop, EventSink& events, OnEnded on_ended)
+Keepers::Keepers(const Setup& setup, EventLoop& loop, EventSink& events, OnEnded on_ended,
+                 OnVacated on_vacated)
     : setup_(setup),
       loop_(loop),
       events_(events),
       on_ended_(std::move(on_ended)),
+      on_vacated_(std::move(on_vacated)),
       records_(setup.folder),
       supervision_timer_(loop) {}
 
@@ -55,10 +58,13 @@ void Keepers::supervise() {
 void Keepers::set_time_limit(Keeper& keeper, Timeout timeout, Seconds elapsed) {
   keeper.overrule_at = Time::max();
   supervise();
-  if (!timeout) return;
-  keeper.overrule_at = EventLoop::now() + std::max<Seconds>(*timeout - elapsed, {}) + patience();
+  if (!timeout.limit) return;
+  const Seconds limit =
+      *timeout.limit +
+      (timeout.is_for_call ? std::max<Seconds>(*timeout.limit, kMaxStartUp) : Seconds());
+  keeper.overrule_at = EventLoop::now() + std::max<Seconds>(limit - elapsed, {}) + patience();
   keeper.verdict = {.cause = Cause::timed_out,
-                    .problem = "timed out after " + format_duration(*timeout)};
+                    .problem = "timed out after " + format_duration(*timeout.limit)};
 }
 
 Keepers::Handle Keepers::spawn() {
@@ -82,13 +88,15 @@ Keepers::Handle Keepers::spawn() {
 }
 
 // Commands start only after a commit, so an idle keeper's last outcome is stored by now.
-pid_t Keepers::run(RunCommand command, std::span<const int> streams) {
-  auto keeper = std::ranges::find_if(keepers_, [](const Keeper& candidate) {
-    return candidate.helper && !candidate.attempt && !candidate.is_spent;
+pid_t Keepers::run(RunCommand command, std::span<const int> streams, WorkId warm_process) {
+  auto keeper = std::ranges::find_if(keepers_, [&](const Keeper& candidate) {
+    return candidate.helper && !candidate.attempt && !candidate.is_spent &&
+           candidate.occupation == warm_process;
   });
   if (keeper == keepers_.end()) keeper = spawn();
+  keeper->occupation = {};
   keeper->command = command.record_for(keeper->helper->process().pid(), time_since_boot());
-  set_time_limit(*keeper, command.timeout, {});
+  set_time_limit(*keeper, {command.timeout, command.call.has_value()}, {});
   keeper->helper->link().send(KeeperOrder(std::move(command)), streams);
   keeper->attempt = keeper->command.attempt;
   return keeper->command.keeper_pid;
@@ -103,10 +111,28 @@ void Keepers::end(Attempt attempt) {
   keeper->verdict = {.cause = Cause::cancelled};
 }
 
+WorkId Keepers::warm_process_of(pid_t keeper) const {
+  const auto found = std::ranges::find_if(keepers_, [&](const Keeper& candidate) {
+    return candidate.helper && !candidate.is_spent && candidate.command.keeper_pid == keeper;
+  });
+  return found != keepers_.end() ? found->occupation : WorkId{};
+}
+
+// The keeper leaves too, and that is how its end is known.
+void Keepers::end_warm_process(WorkId process) {
+  const auto keeper = std::ranges::find(keepers_, process, &Keeper::occupation);
+  if (keeper == keepers_.end()) return;
+  keeper->is_spent = true;
+  for (const int signal : {SIGTERM, SIGCONT}) keeper->helper->process().signal(signal);
+}
+
 void Keepers::on_reported(Keeper& keeper, const CommandEnded& outcome) {
   if (keeper.attempt != outcome.attempt) return;
   keeper.attempt.reset();
-  if (std::ranges::count(keepers_, std::optional<Attempt>(), &Keeper::attempt) > kMostIdleKeepers) {
+  if (outcome.stays_warm) {
+    keeper.occupation = events_.new_work_ids(1);
+  } else if (std::ranges::count(keepers_, std::optional<Attempt>(), &Keeper::attempt) >
+             kMostIdleKeepers) {
     keeper.helper->process().signal(SIGKILL);
     keeper.is_spent = true;
   }
@@ -134,10 +160,10 @@ void Keepers::on_exited(Handle keeper) {
     on_ended_(attempt,
               CommandEnded{.cause = Cause::postponed,
                            .problem = "a keeper process ended before it started its command"});
-  } else if (record->outcome) {
+  } else if (!record->holds_devices()) {
     on_ended_(attempt, record->outcome);
   } else {
-    return end_without(*keeper, std::nullopt);
+    return end_without(*keeper, record->outcome);
   }
   remove_record(keeper->location);
 }
@@ -158,7 +184,7 @@ void Keepers::end_without(Keeper& keeper, const std::optional<CommandEnded>& out
               if (!strays->are_gone()) strays->kill_all(std::chrono::milliseconds::max());
             },
             [=, this](const std::exception_ptr& /*error*/) {
-              events_.report(DevicesOccupied{occupation});
+              on_vacated_(occupation);
               remove_record(location);
             });
       });
@@ -182,15 +208,14 @@ void Keepers::inherit() {
     Keeper& keeper = inherited_.emplace_back();
     keeper.location = std::move(location);
     keeper.command = std::move(record);
-    if (keeper.command.keeper_pid != 0 && !keeper.command.outcome)
-      keeper.occupation = occupy(keeper.command);
+    if (keeper.command.holds_devices()) keeper.occupation = occupy(keeper.command);
   }
 }
 
 void Keepers::adopt(Handle keeper) {
   keepers_.splice(keepers_.end(), inherited_, keeper);
   const auto lives = [&] {
-    return keeper->command.keeper_pid != 0 && !keeper->command.outcome &&
+    return keeper->command.holds_devices() &&
            RecordFile(open_file(keeper->location.path, O_RDWR)).keeper_lives();
   };
   try {

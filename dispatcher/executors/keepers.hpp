@@ -18,13 +18,23 @@ class Keepers {
   // Nothing if the outcome cannot be known. No process of the command is left by then, except one
   // that cannot be killed; its devices then stay occupied.
   using OnEnded = std::function<void(Attempt, const std::optional<CommandEnded>&)>;
-  using Timeout = std::optional<std::chrono::milliseconds>;
+  // Processes that held devices in place of a job have gone.
+  using OnVacated = std::function<void(WorkId)>;
+  struct Timeout {
+    std::optional<std::chrono::milliseconds> limit;
+    bool is_for_call = false;  // whose process may first have to start
+  };
 
-  Keepers(const Setup& setup, EventLoop& loop, EventSink& events, OnEnded on_ended);
+  Keepers(const Setup& setup, EventLoop& loop, EventSink& events, OnEnded on_ended,
+          OnVacated on_vacated);
 
   // Returns the keeper's pid.
-  pid_t run(RunCommand command, std::span<const int> streams);
+  pid_t run(RunCommand command, std::span<const int> streams, WorkId warm_process);
   void end(Attempt attempt);
+
+  // The id of the process that this keeper has kept from its last call, or 0.
+  [[nodiscard]] WorkId warm_process_of(pid_t keeper) const;
+  void end_warm_process(WorkId process);
 
   // These three are called in this order, before the loop's first turn.
   void inherit();
@@ -66,6 +76,7 @@ class Keepers {
   EventLoop& loop_;
   EventSink& events_;
   OnEnded on_ended_;
+  OnVacated on_vacated_;
   KeeperRecords records_;
   bool has_job_without_record_ = false;
   Timer supervision_timer_;

@@ -29,14 +29,15 @@ Environment variables_of(pid_t pid) {
 
 void Strays::find_by_marks() {
   bool session_is_the_jobs = !died_unseen_;
+  const milliseconds began = record_.warm_since.value_or(record_.started);
   for (const ProcessEntry& process : list_processes()) {
-    if (process.started + kTimeToSpawn < record_.started) continue;
+    if (process.started + kTimeToSpawn < began) continue;
     const Environment variables = variables_of(process.pid);
     const bool bears_key = !record_.job_key.empty() && job_key_in(variables) == record_.job_key;
     if (bears_key && process.pid != getpid()) known_[process.pid] = process.started;
     if (process.session != record_.keeper_pid) continue;
     session_is_the_jobs =
-        session_is_the_jobs || process.started < record_.started + kTimeToSpawn ||
+        session_is_the_jobs || process.started < began + kTimeToSpawn ||
         variables.get("GPUHERD_JOB_ID") == std::to_string(record_.attempt.job.value);
   }
   if (!session_is_the_jobs) record_.keeper_pid = 0;

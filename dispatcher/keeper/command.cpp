@@ -1,6 +1,9 @@
 #include "gpuherd/dispatcher/keeper/command.hpp"
 
+#include <fcntl.h>
 #include <sys/resource.h>
+
+#include <array>
 
 #include "gpuherd/common/fail.hpp"
 #include "gpuherd/common/posix/file.hpp"
@@ -15,6 +18,15 @@ bool StartFailure::is_shortage() const {
 
 int StartFailure::exit_code() const {
   return cause_ == ENOENT ? 127 : 126;
+}
+
+Pipe::Pipe() {
+  std::array<int, 2> ends{};
+  if (pipe2(ends.data(), O_CLOEXEC) != 0)
+    throw StartFailure("cannot create a pipe: " + errno_text(errno), EMFILE);
+  outlet = Fd(ends[0]);
+  inlet = Fd(ends[1]);
+  fcntl(outlet.get(), F_SETFL, O_NONBLOCK);
 }
 
 Spawned start_command(const RunCommand& command, std::span<const int> streams) {

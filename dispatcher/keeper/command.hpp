@@ -15,6 +15,7 @@ class StartFailure : public Error {
 
   // Whether the machine was short of something, and the command itself not at fault.
   [[nodiscard]] bool is_shortage() const;
+  [[nodiscard]] int cause() const { return cause_; }
   // As a shell would give it.
   [[nodiscard]] int exit_code() const;
 
@@ -22,7 +23,15 @@ class StartFailure : public Error {
   int cause_;
 };
 
-// In a process group of its own, with these three standard streams.
+// For a command's output. Its outlet does not block.
+struct Pipe {
+  Pipe();
+
+  Fd outlet;
+  Fd inlet;
+};
+
+// In a process group of its own, with these descriptors, of which the first three are its streams.
 Spawned start_command(const RunCommand& command, std::span<const int> streams);
 
 }  // namespace gpuherd

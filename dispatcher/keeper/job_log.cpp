@@ -42,23 +42,23 @@ std::string last_lines(std::string_view output) {
 
 }  // namespace
 
-JobLog::JobLog(const RunCommand& command)
-    : file_(open_log(command.log)), most_bytes_(command.most_log_bytes) {
-  std::array<int, 2> ends{};
-  if (pipe2(ends.data(), O_CLOEXEC) != 0)
-    throw StartFailure("cannot create a pipe: " + errno_text(errno), EMFILE);
-  outlet_ = Fd(ends[0]);
-  inlet_ = Fd(ends[1]);
-  fcntl(outlet_.get(), F_SETFL, O_NONBLOCK);
+JobLog::JobLog(const RunCommand& command, Fd& outlet)
+    : path_(command.log),
+      attempt_(command.environment.get("GPUHERD_ATTEMPT").value_or("")),
+      outlet_(outlet),
+      most_bytes_(command.most_log_bytes) {
+  // To make a file takes about as long as a short call.
+  if (!command.call || !command.call->log_may_be_absent || file_exists(path_)) open();
+}
 
+void JobLog::open() {
+  file_ = open_log(path_);
   // Ids start over when a queue is lost, and then this is some other job's output.
-  if (command.environment.get("GPUHERD_ATTEMPT") == "1" && inspect(file_.get()).st_size > 0)
-    std::ignore = ftruncate(file_.get(), 0);
+  if (attempt_ == "1" && inspect(file_.get()).st_size > 0) std::ignore = ftruncate(file_.get(), 0);
   const off_t size = inspect(file_.get()).st_size;
   char last = '\n';
   if (size == 0 || pread(file_.get(), &last, 1, size - 1) < 0) return;
-  append(fmt::format("{}[gpuherd: attempt {}]\n", last == '\n' ? "" : "\n",
-                     command.environment.get("GPUHERD_ATTEMPT").value_or("")));
+  append(fmt::format("{}[gpuherd: attempt {}]\n", last == '\n' ? "" : "\n", attempt_));
 }
 
 bool JobLog::copy_some() {
@@ -76,6 +76,12 @@ bool JobLog::copy_some() {
 }
 
 void JobLog::append(std::string_view bytes) {
+  try {
+    if (!file_) open();
+  } catch (const StartFailure& failure) {
+    write_error_ = failure.cause();
+    return;
+  }
   while (!bytes.empty()) {
     const ssize_t put = write(file_.get(), bytes.data(), bytes.size());
     if (put < 0) {
@@ -88,6 +94,7 @@ void JobLog::append(std::string_view bytes) {
 
 std::uint64_t JobLog::keep_within_limit() {
   bytes_since_check_ = 0;
+  if (!file_) return 0;
   const struct stat status = inspect(file_.get());
   const std::uint64_t size = status.st_size;
   if (size <= most_bytes_) return size;

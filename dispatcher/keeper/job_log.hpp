@@ -11,10 +11,8 @@ namespace gpuherd {
 // it would empty by opening /dev/stdout.
 class JobLog {
  public:
-  explicit JobLog(const RunCommand& command);
-
-  // For the command to write to. This process must not keep it.
-  Fd take_inlet() { return std::move(inlet_); }
+  // `outlet` is the pipe's, which a warm process keeps for longer. It is closed at the pipe's end.
+  JobLog(const RunCommand& command, Fd& outlet);
 
   // Readable when `copy_some` has work; -1 once every writer has gone.
   [[nodiscard]] int fd() const { return outlet_.get(); }
@@ -25,13 +23,15 @@ class JobLog {
   void finish(CommandEnded& outcome);
 
  private:
+  void open();
   void append(std::string_view bytes);
   // Frees the middle of a log that has grown too large. Returns the bytes that it takes.
   std::uint64_t keep_within_limit();
 
+  std::string path_;
+  std::string attempt_;
   Fd file_;
-  Fd outlet_;
-  Fd inlet_;
+  Fd& outlet_;
   std::uint64_t most_bytes_;
   std::uint64_t bytes_since_check_ = 0;
   std::string latest_;

@@ -27,8 +27,6 @@ using Cause = CommandEnded::Cause;
 constexpr std::chrono::milliseconds kTimeToFollow{1000};
 // A process may fork between being listed and being killed.
 constexpr std::chrono::milliseconds kKillAgainAfter{50};
-// The record is one page.
-constexpr std::size_t kLongestProblem = 600;
 
 void signal_tree(int signal) {
   for (const pid_t pid : descendants_of(getpid())) kill(pid, signal);
@@ -47,6 +45,7 @@ Keeper::Keeper(Fd channel, Fd record) : channel_(std::move(channel)), record_(st
 }
 
 void Keeper::serve() {
+  KeeperRecord record;
   while (channel_ && !terminated_) {
     const std::optional<KeeperOrder> order = channel_->next<KeeperOrder>();
     if (!order) {
@@ -58,15 +57,63 @@ void Keeper::serve() {
     std::vector<Fd> attached(command->log.empty() ? 3 : 0);
     for (Fd& stream : attached) stream = channel_->take_descriptor();
 
-    KeeperRecord record = command->record_for(getpid(), time_since_boot());
-    if (!record_.note_start(record)) return;
+    KeeperRecord next = command->record_for(getpid(), time_since_boot());
+    if (warm_) next.warm_since = warm_->started();
+    if (!record_.note_start(next)) break;
+    record = std::move(next);
     record.outcome = run(*command, std::move(attached));
-    record.outcome->finished_at = microseconds_now();
+    note_outcome(record);
+    try {
+      // A keeper that is leaving must not look idle; its record is read once it has gone.
+      if (channel_ && !terminated_) channel_->send(*record.outcome);
+    } catch (const Disconnected&) {
+      break;
+    }
+  }
+  if (!warm_) return;
+  end_warm_process();
+  record.outcome->stays_warm = false;
+  record_.write(record);
+}
+
+void Keeper::note_outcome(KeeperRecord& record) {
+  CommandEnded& outcome = *record.outcome;
+  outcome.finished_at = microseconds_now();
+  if (!record.holds_devices()) record.devices.clear();
+  try {
+    record_.write(record);
+  } catch (const Error& error) {
+    outcome.result.clear();
+    outcome.wait_status = W_EXITCODE(1, 0);
+    outcome.problem = fmt::format("its result cannot be stored: {}", error.what());
     record.devices.clear();
     record_.write(record);
-    // A keeper that is leaving must not look idle; its record is read once it has gone.
-    if (channel_ && !terminated_) channel_->send(*record.outcome);
   }
+}
+
+void Keeper::note_denials(const Spawned& child, CommandEnded& outcome) {
+  const std::vector<std::string> denied = names_of(child.denials);
+  if (denied.empty()) return;
+  outcome.warnings.push_back(
+      fmt::format("did not get its submitter's {}, as the dispatcher was started with less; "
+                  "`gpuherd stop` has the next command start another",
+                  join(denied, ", ")));
+}
+
+void Keeper::run_command(const RunCommand& command, std::vector<Fd> attached,
+                         CommandEnded& outcome) {
+  if (attached.empty()) {
+    Pipe pipe;
+    output_ = std::move(pipe.outlet);
+    attached.push_back(std::move(pipe.inlet));
+    log_.emplace(command, output_);
+  }
+  std::array streams{kNullDevice, attached[0].get(), attached[0].get()};
+  if (!log_) std::ranges::transform(attached, streams.begin(), &Fd::get);
+  const Spawned child = start_command(command, streams);
+  attached.clear();
+  note_denials(child, outcome);
+  supervise(command, child.pid, outcome);
 }
 
 CommandEnded Keeper::run(const RunCommand& command, std::vector<Fd> attached) {
@@ -78,25 +125,16 @@ CommandEnded Keeper::run(const RunCommand& command, std::vector<Fd> attached) {
     caller_.reset();
   }
   try {
-    if (attached.empty()) attached.push_back(log_.emplace(command).take_inlet());
-    std::array streams{kNullDevice, attached[0].get(), attached[0].get()};
-    if (!log_) std::ranges::transform(attached, streams.begin(), &Fd::get);
-    const Spawned child = start_command(command, streams);
-    attached.clear();
-    if (const std::vector<std::string> denied = names_of(child.denials); !denied.empty()) {
-      outcome.warnings.push_back(
-          fmt::format("did not get its submitter's {}, as the dispatcher was started with less; "
-                      "`gpuherd stop` has the next command start another",
-                      join(denied, ", ")));
-    }
-    supervise(command, child.pid, outcome);
+    command.call ? run_call(command, outcome) : run_command(command, std::move(attached), outcome);
   } catch (const StartFailure& failure) {
+    end_warm_process();
     outcome.cause = failure.is_shortage() ? Cause::postponed : Cause::not_started;
     outcome.wait_status = W_EXITCODE(failure.exit_code(), 0);
     outcome.problem = shortened(failure.what(), kLongestProblem);
   }
   if (log_) log_->finish(outcome);
   log_.reset();
+  if (!warm_) output_.reset();
   caller_.reset();
   return outcome;
 }
@@ -182,10 +220,11 @@ bool Keeper::wait_for_event(Clock::time_point deadline, Attempt attempt) {
   };
   if (asked_to_end()) return true;
 
-  std::array<pollfd, 4> events{{{signals_.get(), POLLIN, 0},
+  std::array<pollfd, 5> events{{{signals_.get(), POLLIN, 0},
                                 {channel_ ? channel_->fd() : -1, POLLIN, 0},
                                 {log_ ? log_->fd() : -1, POLLIN, 0},
-                                {caller_ ? caller_->fd() : -1, POLLIN, 0}}};
+                                {caller_ ? caller_->fd() : -1, POLLIN, 0},
+                                is_awaiting_answer_ ? warm_->interest() : pollfd{-1, 0, 0}}};
   poll_until(events, deadline);
   if (events[2].revents != 0) log_->copy_some();
   bool signalled_to_end = events[3].revents != 0;

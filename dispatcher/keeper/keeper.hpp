@@ -6,12 +6,14 @@
 #include "gpuherd/common/jobs/record_file.hpp"
 #include "gpuherd/common/posix/process.hpp"
 #include "gpuherd/common/wire/channel.hpp"
+#include "gpuherd/dispatcher/keeper/call_process.hpp"
 #include "gpuherd/dispatcher/keeper/job_log.hpp"
 
 namespace gpuherd {
 
-// The parent of one command at a time. It outlives the dispatcher, since only a parent learns an
-// exit code, and as a subreaper it knows when the last process of the command has gone.
+// The parent of one command, or of one warm process, at a time. It outlives the dispatcher, since
+// only a parent learns an exit code, and as a subreaper it knows when the last process of the
+// command has gone.
 class Keeper {
  public:
   Keeper(Fd channel, Fd record);
@@ -22,7 +24,20 @@ class Keeper {
  private:
   using Clock = std::chrono::steady_clock;
 
+  // The record is one page.
+  static constexpr std::size_t kLongestProblem = 600;
+
   CommandEnded run(const RunCommand& command, std::vector<Fd> attached);
+  void note_outcome(KeeperRecord& record);
+  static void note_denials(const Spawned& child, CommandEnded& outcome);
+
+  void run_call(const RunCommand& command, CommandEnded& outcome);
+  void start_warm_process(const RunCommand& command, CommandEnded& outcome);
+  // Nothing if the process has ended, or must be ended for the cause that `outcome` then has.
+  std::optional<CallProcess::Answer> await_answer(const RunCommand& command, CommandEnded& outcome);
+  void end_warm_process();
+
+  void run_command(const RunCommand& command, std::vector<Fd> attached, CommandEnded& outcome);
   void supervise(const RunCommand& command, pid_t child, CommandEnded& outcome);
   // For a command that has exited. Whether any of its processes is still left after a moment.
   bool await_leftovers(const RunCommand& command, pid_t child, CommandEnded& outcome);
@@ -37,9 +52,13 @@ class Keeper {
   Fd signals_;
   bool terminated_ = false;
   std::optional<Process> caller_;  // of a command in the foreground, while it lives
-  std::optional<JobLog> log_;      // of a command that is not in the foreground
-  std::optional<int> status_;      // of the command itself
-  int orphans_failure_ = 0;        // the status of the first other process that failed
+  std::optional<CallProcess> warm_;
+  RunCommand launch_;  // how that is started
+  Fd output_;
+  bool is_awaiting_answer_ = false;
+  std::optional<JobLog> log_;  // of a command that is not in the foreground
+  std::optional<int> status_;  // of the command itself
+  int orphans_failure_ = 0;    // the status of the first other process that failed
 };
 
 }  // namespace gpuherd

@@ -12,6 +12,8 @@ namespace {
 
 CommandRequest line_of(CommandRequest request) {
   if (request.memory) request.memory = 0;
+  request.process = 0;
+  request.gives_way = false;
   return request;
 }
 
@@ -25,10 +27,11 @@ CommandScheduler::CommandScheduler(const std::vector<DeviceSpec>& devices, Sched
 
 void CommandScheduler::add(WorkId job, Rank rank, const CommandRequest& request) {
   if (request.gpus == 0) {
-    pools_[request.depth].waiting.emplace(rank, job);
+    pools_[request.depth].waiting.emplace(rank, Waiting{rank, job, request});
     return;
   }
-  lines_[line_of(request)].insert({rank, job, request.memory.value_or(0)});
+  lines_[line_of(request)].insert(
+      {rank, job, request.memory.value_or(0), request.process, request.gives_way});
 }
 
 void CommandScheduler::withdraw(Rank rank, const CommandRequest& request) {
@@ -41,23 +44,25 @@ void CommandScheduler::withdraw(Rank rank, const CommandRequest& request) {
   if (line->second.empty()) lines_.erase(line);
 }
 
-void CommandScheduler::adopt(WorkId job, const CommandRequest& request,
+void CommandScheduler::adopt(WorkId job, Rank rank, const CommandRequest& request,
                              const std::vector<DeviceIndex>& devices) {
   for (const DeviceIndex device : devices) bookings_[device].book(request.memory);
   if (devices.empty()) ++pools_[request.depth].running;
-  grants_[job] = {devices, request.memory, request.depth};
+  grants_[job] = {devices, request.memory, request.depth, rank, request.process};
+  if (request.gives_way) giving_way_.insert(job);
 }
 
 void CommandScheduler::release(WorkId job) {
   const Grant grant = std::move(grants_.extract(job).mapped());
   for (const DeviceIndex device : grant.devices) bookings_[device].release(grant.memory);
   if (grant.devices.empty()) --pools_[grant.depth].running;
+  giving_way_.erase(job);
 }
 
-void CommandScheduler::start(WorkId job, const CommandRequest& request,
-                             std::vector<DeviceIndex> devices) {
-  adopt(job, request, devices);
-  decisions_.emplace_back(StartCommand{job, std::move(devices)});
+void CommandScheduler::start(const Waiting& next, Choice choice) {
+  adopt(next.job, next.rank, next.request, choice.devices);
+  if (choice.warm_process != WorkId{}) release(choice.warm_process);
+  decisions_.emplace_back(StartCommand{next.job, std::move(choice.devices), choice.warm_process});
 }
 
 void CommandScheduler::start_without_devices() {
@@ -65,8 +70,15 @@ void CommandScheduler::start_without_devices() {
     return entry.second.waiting.empty() && entry.second.running == 0;
   });
   for (auto& [depth, pool] : pools_) {
-    while (!pool.waiting.empty() && pool.running < limits_.jobs_without_device)
-      start(pool.waiting.extract(pool.waiting.begin()).mapped(), {.gpus = 0, .depth = depth}, {});
+    for (; !pool.waiting.empty(); pool.waiting.erase(pool.waiting.begin())) {
+      const Waiting& next = pool.waiting.begin()->second;
+      const WorkId warm = find_warm_process(next.request, {});
+      if (warm == WorkId{} && pool.running >= limits_.jobs_without_device) {
+        make_room_on_cores(next);
+        break;
+      }
+      start(next, {.warm_process = warm});
+    }
   }
 }
 
@@ -102,9 +114,9 @@ void CommandScheduler::place(KernelAccess& access, bool may_start,
     std::vector<DeviceIndex> offered = request.devices;
     std::erase_if(offered,
                   [&](DeviceIndex device) { return !is_offered(device, next->request.memory); });
-    Choice choice = choose(request, std::move(offered));
+    Choice choice = choose(*next, std::move(offered));
     if (choice.ready && may_start) {
-      start(job, request, std::move(choice.devices));
+      start(*next, std::move(choice));
       withdraw(rank, request);
     } else {
       for (const DeviceIndex device : choice.devices) {
@@ -131,14 +143,21 @@ std::optional<CommandScheduler::Waiting> CommandScheduler::next_with_devices(
     if (!entry || (next && next->rank < entry->rank)) continue;
     next = {entry->rank, entry->job, request};
     next->request.memory = as_asked(entry->claim);
+    next->request.process = entry->process;
+    next->request.gives_way = entry->gives_way;
   }
   return next;
 }
 
-CommandScheduler::Choice CommandScheduler::choose(const CommandRequest& request,
+CommandScheduler::Choice CommandScheduler::choose(const Waiting& next,
                                                   std::vector<DeviceIndex> offered) {
+  const CommandRequest& request = next.request;
+  if (const WorkId warm = find_warm_process(request, offered); warm != WorkId{})
+    return {grants_.at(warm).devices, true, warm};
   const auto fits = [&](DeviceIndex device) { return bookings_[device].fits_now(request.memory); };
   if (std::cmp_less(std::ranges::count_if(offered, fits), request.gpus)) {
+    if (std::vector<DeviceIndex> cleared = make_room(next, offered); !cleared.empty())
+      return {std::move(cleared), false};
     // Those that are nearest to free; as they take no new jobs, the choice stays with them.
     std::ranges::stable_sort(offered, {}, [&](DeviceIndex device) {
       return std::tuple(!fits(device), bookings_[device].jobs(),
@@ -184,10 +203,10 @@ CommandScheduler::Room CommandScheduler::room_beside(const std::set<WorkId>& run
   for (const WorkId job : running) {
     const auto grant = grants_.find(job);
     if (grant == grants_.end()) continue;
-    const auto& [devices, memory, depth] = grant->second;
-    for (const DeviceIndex device : devices) room.devices[device].book(memory);
-    if (devices.empty() && ++cores_taken[depth] >= limits_.jobs_without_device)
-      room.full_depths.insert(depth);
+    const Grant& held = grant->second;
+    for (const DeviceIndex device : held.devices) room.devices[device].book(held.memory);
+    if (held.devices.empty() && ++cores_taken[held.depth] >= limits_.jobs_without_device)
+      room.full_depths.insert(held.depth);
   }
   return room;
 }

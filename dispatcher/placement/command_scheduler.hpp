@@ -24,8 +24,22 @@ class CommandScheduler {
   void add(WorkId job, Rank rank, const CommandRequest& request);
   void withdraw(Rank rank, const CommandRequest& request);
   // For a command that an earlier dispatcher started.
-  void adopt(WorkId job, const CommandRequest& request, const std::vector<DeviceIndex>& devices);
+  void adopt(WorkId job, Rank rank, const CommandRequest& request,
+             const std::vector<DeviceIndex>& devices);
   void release(WorkId job);
+
+  // Some processes give way: those of Python pools, and the warm ones of calls. One that is idle
+  // does so to any job, and one that is busy to a job that outranks it.
+
+  // What a call has held stays booked as `process`, for the next call like it.
+  void keep_warm(WorkId job, WorkId process, Time now);
+  void set_idle(WorkId job, bool is_idle);
+  void ask_to_leave(WorkId holder);
+  [[nodiscard]] bool is_asked_to_leave(WorkId job) const;
+  // Those on `paused` devices, and the warm ones whose time is up. All if the queue is paused.
+  void dismiss_idle(const DeviceSet& paused, Time now);
+  void make_room_for_kernels(const KernelAccess& access);
+  [[nodiscard]] std::optional<Time> next_deadline() const;
 
   void set_usage(DeviceIndex device, const DeviceUsage& usage) {
     bookings_[device].set_usage(usage);
@@ -55,19 +69,15 @@ class CommandScheduler {
     std::vector<DeviceIndex> devices;
     std::optional<std::uint64_t> memory;
     std::uint32_t depth = 0;
-  };
+    Rank rank;
+    std::uint64_t process = 0;
+    bool is_idle = false;
+    bool is_asked_to_leave = false;
+    std::optional<Time> warm_until;
 
-  // Commands without devices. Each depth has cores of its own, so that those that wait for jobs
-  // that they have submitted cannot keep them from starting.
-  struct Pool {
-    std::map<Rank, WorkId> waiting;
-    std::uint32_t running = 0;
-  };
-
-  // The devices for a command, and whether they are ready for it.
-  struct Choice {
-    std::vector<DeviceIndex> devices;
-    bool ready = false;
+    [[nodiscard]] bool gives_way_to(Rank other) const {
+      return is_idle || is_asked_to_leave || other < rank;
+    }
   };
 
   struct Waiting {
@@ -75,13 +85,48 @@ class CommandScheduler {
     WorkId job;
     CommandRequest request;
   };
+
+  // Who would have to leave a device.
+  struct Clearing {
+    DeviceIndex device = 0;
+    std::vector<WorkId> leavers;
+    std::pair<int, int> cost;  // how many of them are busy, and how many have not been asked yet
+  };
+
+  // Commands without devices. Each depth has cores of its own, so that those that wait for jobs
+  // that they have submitted cannot keep them from starting.
+  struct Pool {
+    std::map<Rank, Waiting> waiting;
+    std::uint32_t running = 0;
+  };
+
+  // The devices for a command, and whether they are ready for it.
+  struct Choice {
+    std::vector<DeviceIndex> devices;
+    bool ready = false;
+    WorkId warm_process;
+  };
   using IsOffered = std::function<bool(DeviceIndex, std::optional<std::uint64_t> memory)>;
 
   // The first command that is offered as many devices as it needs.
   [[nodiscard]] std::optional<Waiting> next_with_devices(std::optional<Rank> after,
                                                          const IsOffered& is_offered) const;
-  Choice choose(const CommandRequest& request, std::vector<DeviceIndex> offered);
-  void start(WorkId job, const CommandRequest& request, std::vector<DeviceIndex> devices);
+  Choice choose(const Waiting& next, std::vector<DeviceIndex> offered);
+  void start(const Waiting& next, Choice choice);
+
+  // 0 unless one waits for such a call, on no other devices than `offered`.
+  [[nodiscard]] WorkId find_warm_process(const CommandRequest& request,
+                                         const std::vector<DeviceIndex>& offered) const;
+  // Those that give way to `rank` and that `holds` accepts, the least missed first.
+  [[nodiscard]] std::vector<WorkId> leavers_for(
+      Rank rank, const std::function<bool(const Grant&)>& holds) const;
+  [[nodiscard]] std::optional<Clearing> plan_clearing(
+      DeviceIndex device, Rank rank, const std::function<bool(const DeviceBooking&)>& fits) const;
+  // Carries out the cheapest `count` of the plans, and returns their devices. None if they are
+  // fewer.
+  std::vector<DeviceIndex> clear(std::vector<Clearing> plans, std::size_t count);
+  std::vector<DeviceIndex> make_room(const Waiting& next, const std::vector<DeviceIndex>& offered);
+  void make_room_on_cores(const Waiting& next);
 
   const std::vector<DeviceSpec>& devices_;
   SchedulerLimits limits_;
@@ -93,6 +138,7 @@ class CommandScheduler {
   std::map<CommandRequest, WaitingLine> lines_;  // by the request, with any claim as 0
   std::map<std::uint32_t, Pool> pools_;
   std::unordered_map<WorkId, Grant> grants_;
+  std::set<WorkId> giving_way_;
 };
 
 }  // namespace gpuherd

@@ -5,6 +5,7 @@
 #include "gpuherd/common/fail.hpp"
 #include "gpuherd/common/text/strings.hpp"
 #include "gpuherd/common/text/units.hpp"
+#include "gpuherd/common/wire/codec.hpp"
 
 namespace gpuherd {
 namespace {
@@ -17,7 +18,25 @@ std::uint64_t mix(std::uint64_t hash, std::uint64_t value) {
   return (hash ^ value) * 0x100000001b3;
 }
 
+std::uint64_t process_of(const CommandWork& work, const SubmissionRecord& origin) {
+  if (!work.call) return 0;
+  const SubmissionRecord submitter{.submitter = origin.submitter};
+  return std::hash<std::string>()(process_terms(work) + encode(submitter)) | 1U;
+}
+
 }  // namespace
+
+std::string process_terms(const CommandWork& work) {
+  if (!work.call) return "";
+  return encode(JobSpec{.work = CommandWork{work.arguments,
+                                            work.variables,
+                                            work.folder,
+                                            work.gpus,
+                                            work.memory,
+                                            {},
+                                            {},
+                                            PythonCall{work.call->source(), work.call->init}}});
+}
 
 std::vector<DeviceSpec> specs_of(const std::vector<Device>& devices) {
   std::vector<DeviceSpec> specs;
@@ -66,10 +85,19 @@ std::vector<DeviceIndex> allowed_devices(const std::vector<Device>& devices,
 CommandRequest command_request(const std::vector<Device>& devices, const JobSpec& job,
                                const SubmissionRecord& origin) {
   const auto& work = std::get<CommandWork>(job.work);
-  if (work.gpus == 0) return {.gpus = 0, .depth = origin.depth};
+  if (work.gpus == 0)
+    return {.gpus = 0,
+            .depth = origin.depth,
+            .process = process_of(work, origin),
+            .gives_way = work.gives_way};
   CommandRequest request{
       allowed_devices(devices, job.devices, origin.visible_devices, Purpose::programs),
-      !is_open_choice(job.devices), work.gpus, work.memory};
+      !is_open_choice(job.devices),
+      work.gpus,
+      work.memory,
+      0,
+      process_of(work, origin),
+      work.gives_way};
   if (request.devices.size() < work.gpus) {
     fail("it needs {}, and only {} can be used for it", counted(work.gpus, "device"),
          request.devices.size());

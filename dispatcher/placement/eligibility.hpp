@@ -29,6 +29,9 @@ std::vector<DeviceIndex> allowed_devices(const std::vector<Device>& devices,
                                          const VisibleDevices& visible,
                                          Purpose purpose = Purpose::kernels);
 
+// The same for calls of one submitter that may share a warm process. Empty for a command.
+std::string process_terms(const CommandWork& work);
+
 CommandRequest command_request(const std::vector<Device>& devices, const JobSpec& job,
                                const SubmissionRecord& origin);
 

@@ -44,9 +44,11 @@ void Placement::set_paused(bool whole_queue, const DeviceSet& devices) {
 void Placement::decide(Time now, Hold hold, const std::set<WorkId>& waiters, Decisions& decisions) {
   kernels_.act_on_deadlines(now);
   KernelAccess access{.paused = paused_devices_};
+  commands_.dismiss_idle(paused_devices_, now);
   if (!queue_paused_ && hold != Hold::all_commands) commands_.start_without_devices();
   commands_.place(access, hold == Hold::none, waiters);
   commands_.bar_kernels(access);
+  commands_.make_room_for_kernels(access);
   kernels_.hand_out(access, now);
   nodes_.place(now);
   decisions.clear();

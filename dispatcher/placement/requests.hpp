@@ -35,6 +35,7 @@ struct SchedulerLimits {
   std::uint32_t jobs_without_device = 1;
   std::size_t jobs_with_open_files = 64;
   std::size_t slice = 400;  // the jobs that one turn of the loop changes for one cause
+  Seconds keep_warm{60};
 };
 
 // The smaller goes first.
@@ -64,7 +65,9 @@ struct CommandRequest {
   bool in_order_of_preference = false;
   std::uint32_t gpus = 1;
   std::optional<std::uint64_t> memory;
-  std::uint32_t depth = 0;  // of one without devices; see JobTerms
+  std::uint32_t depth = 0;    // of one without devices; see JobTerms
+  std::uint64_t process = 0;  // the same for calls that may share a warm process; else 0
+  bool gives_way = false;
 
   auto operator<=>(const CommandRequest&) const = default;
 };
@@ -117,6 +120,11 @@ struct Obstacle {
 struct StartCommand {
   WorkId job;
   std::vector<DeviceIndex> devices;
+  WorkId warm_process;  // whose place it takes, or 0
+};
+
+struct EndWarmProcess {
+  WorkId process;
 };
 
 struct StartOnNode {
@@ -164,8 +172,8 @@ struct KillWorker {
   DeviceIndex device = 0;
 };
 
-using Decision = std::variant<StartCommand, StartOnNode, OpenFiles, CloseKernelJob, SendTile,
-                              DropTiles, StartWorker, KillWorker>;
+using Decision = std::variant<StartCommand, EndWarmProcess, StartOnNode, OpenFiles, CloseKernelJob,
+                              SendTile, DropTiles, StartWorker, KillWorker>;
 using Decisions = std::vector<Decision>;
 
 }  // namespace gpuherd

@@ -49,7 +49,7 @@ class Accountant {
         return contains(process.lineage, command.keeper_pid);
       });
       if (owner != commands.end()) {
-        account_.bytes_by_job[owner->attempt.job] += process.bytes;
+        account_.bytes_by_keeper[owner->keeper_pid] += process.bytes;
       } else if (process.pid == worker_pid) {
         usage().worker_bytes += process.bytes;
       } else if (process.lineage.empty() && does_work(process)) {
@@ -63,16 +63,16 @@ class Accountant {
   }
 
   // `claim` is 0 for a job that was not given the device.
-  void add_job(JobId job, std::uint64_t claim) {
-    const auto seen = account_.bytes_by_job.find(job);
-    if (seen == account_.bytes_by_job.end()) {
+  void add_job(const RunningCommand& command, std::uint64_t claim) {
+    const auto seen = account_.bytes_by_keeper.find(command.keeper_pid);
+    if (seen == account_.bytes_by_keeper.end()) {
       unseen_ += claim;
       return;
     }
     account_.our_bytes += seen->second;
     usage().excess_bytes += beyond(seen->second, claim);
     if (claim == 0 && !std::exchange(usage().in_use, true))
-      usage().occupant = fmt::format("job {}, which was not given it", job.value);
+      usage().occupant = fmt::format("job {}, which was not given it", command.attempt.job.value);
   }
 
   // Memory whose owner cannot be seen is taken for ours, as far as ours is unaccounted for.
@@ -139,9 +139,8 @@ Account account_for(DeviceIndex device, std::uint64_t memory_bytes, const Device
   Accountant accountant(sample, settings);
   accountant.add_processes(commands, worker_pid);
   for (const RunningCommand& command : commands) {
-    accountant.add_job(command.attempt.job, contains(command.devices, device)
-                                                ? command.memory.value_or(memory_bytes)
-                                                : 0);
+    accountant.add_job(
+        command, contains(command.devices, device) ? command.memory.value_or(memory_bytes) : 0);
   }
   return std::move(accountant).close(memory_bytes);
 }

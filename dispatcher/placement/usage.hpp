@@ -14,7 +14,8 @@
 
 namespace gpuherd {
 
-// A running command. Every process below its keeper is its own.
+// A running command, or the warm process of a call that has ended. Every process below its keeper
+// is its own.
 struct RunningCommand {
   Attempt attempt;
   std::int32_t keeper_pid = 0;
@@ -26,7 +27,7 @@ struct RunningCommand {
 struct Account {
   DeviceUsage usage;
   std::uint64_t our_bytes = 0;
-  std::map<JobId, std::uint64_t> bytes_by_job;
+  std::map<std::int32_t, std::uint64_t> bytes_by_keeper;
 };
 
 // `worker_pid` is given if the device's worker has a context.

@@ -8,14 +8,16 @@
 
 namespace gpuherd {
 
-// Commands that differ only in their claims of memory, in order of rank. It finds the first whose
-// claim is small enough without looking at those before it.
+// Commands that can use the same devices but for their claims of memory, in order of rank. It finds
+// the first whose claim is small enough without looking at those before it.
 class WaitingLine {
  public:
   struct Entry {
     Rank rank;
     WorkId job;
     std::uint64_t claim = 0;
+    std::uint64_t process = 0;
+    bool gives_way = false;
   };
 
   void insert(const Entry& entry);

@@ -40,6 +40,30 @@ void JobQueue::start(WorkId work, const std::vector<DeviceIndex>& devices, Start
   effects_.once_stored.push_back(effect_for(job, std::move(order)));
 }
 
+void JobQueue::follow(const StartCommand& decision) {
+  warm_processes_.erase(decision.warm_process);
+  jobs_.at(decision.job).warm_process = decision.warm_process;
+  start(decision.job, decision.devices, {decision.devices, decision.warm_process});
+}
+
+void JobQueue::follow(const EndWarmProcess& decision) {
+  // It may have gone by itself since the decision.
+  const auto process = warm_processes_.find(decision.process);
+  if (process != warm_processes_.end())
+    effects_.at_once.emplace_back(JobEffect{process->second, {}, {decision.process}, Abort{}});
+}
+
+void JobQueue::release_devices(Job& job, const AttemptEnded& event) {
+  const bool began = event.outcome != JobState::queued;
+  const WorkId given = std::exchange(job.warm_process, {});
+  const WorkId process = began ? event.warm_process : given;
+  if (process == WorkId{}) return placement_.release(job.work, job.terms.needs, began, now_.steady);
+  warm_processes_[process] = job.terms.executor;
+  placement_.commands().keep_warm(job.work, process, now_.steady);
+  // Only its executor knows whether it is still there.
+  if (!began) placement_.commands().ask_to_leave(process);
+}
+
 // A command would hold its devices meanwhile, and seem to run.
 void JobQueue::handle(const StartNotStored& event) {
   const Job* job = find_running(event.attempt);
@@ -101,7 +125,7 @@ void JobQueue::handle(const MemorySeen& event) {
 void JobQueue::handle(AttemptEnded& event) {
   Job* job = find_running(event.attempt);
   if (job == nullptr) return;
-  placement_.release(job->work, job->terms.needs, event.outcome != JobState::queued, now_.steady);
+  release_devices(*job, event);
 
   JobStatus& status = job->status;
   const JobState outcome = event.outcome;

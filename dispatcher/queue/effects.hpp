@@ -9,6 +9,7 @@ namespace gpuherd {
 
 struct Start {
   std::vector<DeviceIndex> devices;  // or its node; none for a job whose tiles are placed later
+  WorkId warm_process;               // the one that is to take the call, or 0
 };
 
 // Go on from what is stored: after a restart, or once a seal is.
@@ -18,6 +19,7 @@ struct Resume {
   bool rebooted = false;
 };
 
+// With the attempt number 0, it is for a warm process.
 struct Abort {};
 
 // No worker touches the job's arrays any more.

@@ -94,9 +94,11 @@ struct AttemptEnded {
   std::string reason;
   AttemptResult result;
   std::optional<std::uint64_t> log_bytes;
+  WorkId warm_process;  // a new id if the process of a call lives on, and still holds its devices
 };
 
-// Processes that belong to no job any more hold these devices; with none, no longer.
+// Processes that belong to no job any more hold these devices. With none they no longer do, which
+// is also how the end of a warm process is told.
 struct DevicesOccupied {
   WorkId occupation;
   std::vector<std::string> devices;
@@ -146,9 +148,15 @@ struct WaitChanged {
   JobRanges jobs;
 };
 
+// Of a job that gives way.
+struct IdlenessChanged {
+  WorkId work;
+  bool is_idle = false;
+};
+
 using Event = std::variant<Admitted, Released, BearersFound, NodesJoined, Cancelled, StartNotStored,
                            FilesOpened, SealChanged, MemorySeen, AttemptEnded, DevicesOccupied,
                            TileReported, WorkerHung, WorkerExited, UsageMeasured, DistancesMeasured,
-                           PausesChanged, HoldChanged, WaitChanged>;
+                           PausesChanged, HoldChanged, WaitChanged, IdlenessChanged>;
 
 }  // namespace gpuherd

@@ -61,9 +61,10 @@ void JobQueue::decide(Moment now, Effects& effects) {
 
 std::optional<Time> JobQueue::next_deadline() const {
   if (dependencies_.has_freed()) return now_.steady;
-  const std::optional<Time> next = placement_.kernels().next_deadline();
-  if (attach_by_.empty()) return next;
-  return std::min(attach_by_.begin()->second, next.value_or(Time::max()));
+  const Time next = std::min({placement_.kernels().next_deadline().value_or(Time::max()),
+                              placement_.commands().next_deadline().value_or(Time::max()),
+                              attach_by_.empty() ? Time::max() : attach_by_.begin()->second});
+  return next != Time::max() ? std::optional(next) : std::nullopt;
 }
 
 void JobQueue::move_to(Job& job, JobState state, std::int64_t log_growth) {
@@ -128,10 +129,11 @@ std::vector<DeviceIndex> JobQueue::indices_of(const std::vector<std::string>& de
 }
 
 void JobQueue::handle(DevicesOccupied& event) {
-  if (occupations_.erase(event.occupation) > 0) placement_.commands().release(event.occupation);
+  if (occupations_.erase(event.occupation) + warm_processes_.erase(event.occupation) > 0)
+    placement_.commands().release(event.occupation);
   const std::vector<DeviceIndex> devices = indices_of(event.devices);
   if (devices.empty()) return;
-  placement_.commands().adopt(event.occupation, {}, devices);
+  placement_.commands().adopt(event.occupation, {}, {}, devices);
   occupations_[event.occupation] = std::move(event.explanation);
 }
 
@@ -141,7 +143,7 @@ void JobQueue::resume(Job& job) {
   Resume order{{}, job.attempt->sealed, job.attempt->boot != boot_};
   if (const CommandRequest* command = job.command()) {
     order.devices = indices_of(job.attempt->devices);
-    placement_.commands().adopt(job.work, *command, order.devices);
+    placement_.commands().adopt(job.work, job.rank(), *command, order.devices);
   }
   effects_.at_once.emplace_back(effect_for(job, std::move(order)));
   if (job.status.cancelled) effects_.at_once.emplace_back(effect_for(job, Abort{}));

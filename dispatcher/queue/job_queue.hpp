@@ -78,6 +78,7 @@ class JobQueue {
     Phase phase = Phase::held;
     bool awaits_client = false;              // in the foreground, and its client has not come yet
     std::unique_ptr<AttemptRecord> attempt;  // of a stored job that is running
+    WorkId warm_process;                     // the one that its attempt has been given, or 0
     std::vector<std::shared_ptr<const Dependencies::Gate>> gates;  // the last is not open yet
 
     [[nodiscard]] Rank rank() const { return {terms.priority, work.value}; }
@@ -112,10 +113,12 @@ class JobQueue {
   void handle(const PausesChanged& event);
   void handle(HoldChanged& event);
   void handle(WaitChanged& event);
-
-  void follow(const StartCommand& decision) {
-    start(decision.job, decision.devices, {decision.devices});
+  void handle(const IdlenessChanged& event) {
+    placement_.commands().set_idle(event.work, event.is_idle);
   }
+
+  void follow(const StartCommand& decision);
+  void follow(const EndWarmProcess& decision);
   void follow(const OpenFiles& decision) { start(decision.job, {}, {}); }
   void follow(const StartOnNode& decision) { start(decision.job, {}, {{decision.node}}); }
   void follow(CloseKernelJob& decision);
@@ -129,6 +132,7 @@ class JobQueue {
   void begin_attempt(Job& job, const std::vector<DeviceIndex>& devices);
   void start(WorkId work, const std::vector<DeviceIndex>& devices, Start order);
   void resume(Job& job);
+  void release_devices(Job& job, const AttemptEnded& event);
   void finish(Job& job, JobState state, std::string reason, std::int64_t log_growth = 0);
   [[nodiscard]] std::vector<DeviceIndex> indices_of(const std::vector<std::string>& devices) const;
   Job* find_running(AttemptId attempt);
@@ -153,6 +157,7 @@ class JobQueue {
   std::map<WorkId, Time> attach_by_;  // foreground jobs whose client has not come yet
   std::array<std::string, 3> holds_;
   std::map<WorkId, std::string> occupations_;
+  std::map<WorkId, ExecutorId> warm_processes_;
   std::map<std::uint64_t, WaitChanged> waits_;
   Decisions decisions_;  // kept only to spare allocations
   Effects effects_;

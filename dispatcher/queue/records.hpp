@@ -39,6 +39,7 @@ struct AttemptResult {
   bool timed_out = false;
   std::string output_tail;
   std::vector<std::string> warnings;
+  std::string result;
 };
 
 struct AttemptRecord : AttemptResult {

@@ -37,7 +37,16 @@ bool have_same_terms(const JobSpec& one, const JobSpec& other) {
   return command != nullptr && others != nullptr &&
          std::tie(command->gpus, command->memory, one.devices, one.after, one.priority,
                   one.retries) == std::tie(others->gpus, others->memory, other.devices, other.after,
-                                           other.priority, other.retries);
+                                           other.priority, other.retries) &&
+         command->gives_way == others->gives_way &&
+         process_terms(*command) == process_terms(*others);
+}
+
+void check_call(const PythonCall& call) {
+  checked_function_name(call.function);
+  if (!call.init.empty()) checked_function_name(call.init);
+  if (!call.kwargs.starts_with('{') || call.kwargs.find('\n') != std::string::npos)
+    fail("the keyword arguments of a call must be a JSON object on one line");
 }
 
 // What a job waits for in its own submission and in the queue, as it is stored.
@@ -73,8 +82,11 @@ void check_shape(const Submit& request) {
   for (const JobSpec& job : submission.jobs) {
     const auto* command = std::get_if<CommandWork>(&job.work);
     if (command != nullptr && command->arguments.empty()) fail("a command needs a program");
-    if (request.foreground && (command == nullptr || count > 1))
+    if (command != nullptr && command->call) check_call(*command->call);
+    if (request.foreground && (command == nullptr || command->call || count > 1))
       fail("only one command can run in the foreground");
+    if (command != nullptr && command->gives_way && !request.foreground)
+      fail("only a command in the foreground can give way");
     if (job.name.size() > kMaxNameBytes) fail("a name has at most {} bytes", kMaxNameBytes);
     check_timeout(job.timeout);
     if (job.retries > kMaxRetries) fail("a job has at most {} retries", kMaxRetries);

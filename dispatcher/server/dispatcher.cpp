@@ -20,7 +20,8 @@ SchedulerLimits limits_of(const Settings& settings) {
   // Kernel jobs' files must leave most descriptors to everything else.
   const auto open_jobs = std::clamp<std::size_t>(sysconf(_SC_OPEN_MAX) / 32, 1,
                                                  SchedulerLimits{}.jobs_with_open_files);
-  return {settings.jobs_per_device, allowed_cpu_count(), open_jobs};
+  return {settings.jobs_per_device, allowed_cpu_count(), open_jobs, SchedulerLimits{}.slice,
+          settings.keep_warm};
 }
 
 }  // namespace
@@ -145,12 +146,23 @@ Sliced<JobRanges> Dispatcher::submit(std::shared_ptr<Submit> request, VisibleDev
   }
 }
 
-Sliced<JobRanges> Dispatcher::attach(JobId job, CommandExecutor::Caller caller) {
+Sliced<JobRanges> Dispatcher::attach(JobId job, CommandExecutor::Caller caller, bool is_idle) {
   const JobStatus status = jobs_.ledger().job(job).status;
   if (!status.foreground || is_finished(status.state)) co_return JobRanges();
   commands_.attach(job, std::move(caller));
+  jobs_.report(IdlenessChanged{queue().work_of(job), is_idle});
   co_await admission_.release(job);
   co_return JobRanges(1, {job, job});
+}
+
+DeviceCount Dispatcher::count_devices(JobSpec command, const VisibleDevices& visible) const try {
+  if (!std::holds_alternative<CommandWork>(command.work)) fail("that is no command");
+  command.devices = identities_of(setup_.devices, command.devices);
+  const CommandRequest request =
+      command_request(setup_.devices, command, {.visible_devices = visible});
+  return {static_cast<std::uint32_t>(request.devices.size())};
+} catch (const Error& refusal) {
+  throw Error(setup_.explain(refusal));
 }
 
 void Dispatcher::cancel_if_attached(JobId job) {

@@ -37,7 +37,12 @@ class Dispatcher {
   }
   Sliced<JobRanges> submit(std::shared_ptr<Submit> request, VisibleDevices visible);
   // Gives the job if it is still to run in the foreground.
-  Sliced<JobRanges> attach(JobId job, CommandExecutor::Caller caller);
+  Sliced<JobRanges> attach(JobId job, CommandExecutor::Caller caller, bool is_idle);
+  [[nodiscard]] bool is_asked_to_leave(JobId job) const {
+    return queue().placement().commands().is_asked_to_leave(queue().work_of(job));
+  }
+  // Refused if the command could never run.
+  [[nodiscard]] DeviceCount count_devices(JobSpec command, const VisibleDevices& visible) const;
   void cancel_if_attached(JobId job);
   Sliced<JobRanges> cancel(JobRanges jobs) { return jobs_.cancel(std::move(jobs)); }
   Sliced<JobRanges> retry(JobRanges jobs);

@@ -72,6 +72,7 @@ void GpuMonitor::ask() {
   }
   sampled_commands_.clear();
   for (const auto& [job, command] : commands_.running()) sampled_commands_.push_back(command);
+  for (const auto& [id, process] : commands_.warm_processes()) sampled_commands_.push_back(process);
   try {
     if (!helper_) {
       helper_.emplace(loop_, Helper::Options{"gpuherd-monitor", {"serve"}, setup_.environment},
@@ -123,8 +124,8 @@ void GpuMonitor::on_sample(const Sample& sample) {
     jobs_.report(UsageMeasured{device, account.usage});
     if (seen) readings_[device] = {*seen, account};
     for (const RunningCommand& command : sampled_commands_) {
-      const auto used = account.bytes_by_job.find(command.attempt.job);
-      if (used != account.bytes_by_job.end())
+      const auto used = account.bytes_by_keeper.find(command.keeper_pid);
+      if (used != account.bytes_by_keeper.end())
         jobs_.report(MemorySeen{{command.work, command.attempt.number}, device, used->second});
     }
   }

@@ -44,12 +44,13 @@ JobReport Reports::complete(JobReport report) const {
 
 JobPage Reports::page(JobRanges jobs) const {
   JobPage page;
+  std::size_t result_bytes = 0;
   auto range = jobs.begin();
   for (; range != jobs.end(); ++range) {
     for (const StoredJob& job : ledger_.jobs(*range, kPageJobs - page.jobs.size())) {
-      page.jobs.push_back(complete(job.report()));
+      result_bytes += page.jobs.emplace_back(complete(job.report())).result.size();
     }
-    if (page.jobs.size() < kPageJobs) continue;
+    if (page.jobs.size() < kPageJobs && result_bytes < kResultBytesAtOnce) continue;
     range->first = {page.jobs.back().id.value + 1};
     break;
   }
@@ -64,6 +65,9 @@ DeviceStatus Reports::device_status(DeviceIndex device) const {
   for (const auto& [job, command] : commands_.running()) {
     if (std::ranges::count(command.devices, device) > 0) status.jobs.push_back(job);
   }
+  for (const auto& [id, process] : commands_.warm_processes())
+    status.warm_processes +=
+        static_cast<std::uint32_t>(std::ranges::count(process.devices, device));
   for (const SentTile& sent : worker.tiles()) {
     const JobId job = queue_.job_of(sent.job);
     if (job != JobId{} && std::ranges::count(status.jobs, job) == 0) status.jobs.push_back(job);
@@ -77,7 +81,10 @@ GroupStatus Reports::group_status(const Store::Group& group, const Tally& tally,
                                   std::uint64_t most_listed) const {
   GroupStatus status{group.jobs, group.name, tally};
   if (group.jobs.size() <= most_listed) {
-    status.examples = page({group.jobs}).jobs;
+    for (const JobId job : store_.ids_within(group.jobs, most_listed)) {
+      // Nobody shows them here, and they may be large.
+      status.examples.emplace_back(complete(ledger_.job(job).report())).result = std::string();
+    }
     return status;
   }
   for (const JobState state : kJobStates) {

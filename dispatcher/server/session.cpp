@@ -167,6 +167,7 @@ void Session::handle(const Hello& request) {
                                                           const std::string& /*problem*/) {
         if (alive.expired()) return;
         greeted_ = true;
+        visible_ = visible;
         buffers_.introduce(visible, caller_);
         reply(dispatcher_.welcome());
       });
@@ -197,7 +198,7 @@ void Session::follow(JobRange jobs) {
 void Session::handle(const Attach& request, Channel& channel) {
   std::vector<Fd> streams(3);
   for (Fd& stream : streams) stream = channel.take_descriptor();
-  answer_when_done(dispatcher_.attach(request.job, {std::move(streams), peer_}),
+  answer_when_done(dispatcher_.attach(request.job, {std::move(streams), peer_}, request.is_idle),
                    [this](const JobRanges& jobs) {
                      if (!jobs.empty()) attached_ = jobs[0].first;
                    });
@@ -237,7 +238,9 @@ void Session::handle(WatchJobs& request) {
 
 void Session::report_progress() {
   try {
-    reply(dispatcher_.reports().progress(watched_, watched_tally_));
+    Progress progress = dispatcher_.reports().progress(watched_, watched_tally_);
+    progress.asked_to_leave = attached_ && dispatcher_.is_asked_to_leave(*attached_);
+    reply(progress);
   } catch (const Error& error) {
     reply(Progress{watched_tally_, 0, error.what()});
   }

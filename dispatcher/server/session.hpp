@@ -72,6 +72,9 @@ class Session {
   void handle(const Stop& request) const { hooks_.stop(request.mode); }
   void handle(const GetTiles& /*request*/) { reply(dispatcher_.recent_tiles()); }
   void handle(const Follow& request);
+  void handle(const CountDevices& request) {
+    answer_with([&] { return dispatcher_.count_devices(request.command, visible_); });
+  }
   void handle(const ShareBuffer& request, Channel& channel) {
     dispatcher_.buffers().share(buffers_, request.buffer, channel.take_descriptor());
   }
@@ -96,6 +99,7 @@ class Session {
   bool greeted_ = false;
   JobId caller_;  // the job that the client is a part of, or 0
 
+  VisibleDevices visible_;
   bool follows_ = false;
   JobSet followed_;
   std::vector<JobId> ended_;

@@ -53,6 +53,7 @@ AttemptRecord read_attempt(Cells& cells) {
   for (std::size_t i = 0; i < std::min(rows.size(), attempt.devices.size()); ++i)
     attempt.shares.push_back({attempt.devices[i], parse_digits(rows[i]).value_or(0)});
   attempt.warnings = items_of(cells.text(), '\0');
+  attempt.result = cells.text();
   return attempt;
 }
 
@@ -77,6 +78,7 @@ JobReport StoredJob::report() const {
                    latest.started_at,
                    status.finished_at,
                    latest.timed_out};
+  report.result = latest.result;
   if (log_removed)
     report.warnings.emplace_back("its log was removed to keep all logs within \"all_logs_size\"");
   return report;
@@ -102,6 +104,8 @@ void write_attempt(Database& database, JobId job, const AttemptRecord& attempt) 
                attempt.signal, attempt.timed_out, attempt.peak_memory, attempt.output_tail,
                join(attempt.devices, ","), join(rows, ","),
                join(attempt.warnings, std::string(1, '\0')));
+  if (!attempt.result.empty())
+    database.run("REPLACE INTO results VALUES (?, ?)", job, attempt.result);
 }
 
 std::vector<StoredJob> read_jobs(Database& database, JobRange range, std::uint64_t most) {
@@ -110,18 +114,20 @@ std::vector<StoredJob> read_jobs(Database& database, JobRange range, std::uint64
       "last_attempt, jobs.finished_at, log_bytes, jobs.reason, skipped_for, "
       "number, latest.state, latest.reason, started_at, latest.finished_at, boot, sealed, "
       "row_count, exit_code, signal, timed_out, peak_memory, output_tail, "
-      "devices, rows_by_device, warnings FROM jobs LEFT JOIN attempts AS latest ON job = id AND "
-      "number = attempts WHERE id BETWEEN ? AND ? ORDER BY id",
+      "devices, rows_by_device, warnings, json FROM jobs LEFT JOIN attempts AS latest ON "
+      "latest.job = id AND "
+      "number = attempts LEFT JOIN results ON results.job = id WHERE id BETWEEN ? AND ? ORDER BY "
+      "id",
       range);
   std::vector<StoredJob> jobs;
-  while (jobs.size() < most && rows.next()) {
+  for (std::size_t bytes = 0; jobs.size() < most && bytes < kResultBytesAtOnce && rows.next();) {
     StoredJob& job = jobs.emplace_back();
     JobStatus& status = job.status;
     Cells cells(rows);
     cells.take(job.id, job.name, job.submitted_at, job.log_removed, status.state, status.cancelled,
                status.foreground, status.attempts, status.last_attempt, status.finished_at,
                status.log_bytes, status.reason, status.skipped_for);
-    if (!cells.is_null()) job.attempt = read_attempt(cells);
+    if (!cells.is_null()) bytes += job.attempt.emplace(read_attempt(cells)).result.size();
   }
   return jobs;
 }

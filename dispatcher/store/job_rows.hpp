@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "gpuherd/common/jobs/job_record.hpp"
+#include "gpuherd/common/limits.hpp"
 #include "gpuherd/dispatcher/queue/records.hpp"
 #include "gpuherd/dispatcher/store/sqlite.hpp"
 
@@ -25,6 +26,8 @@ struct StoredJob {
 void write_status(Database& database, JobId job, const JobStatus& status);
 // Removes one that never began.
 void write_attempt(Database& database, JobId job, const AttemptRecord& attempt);
+// It also stops once their results take this much.
+inline constexpr std::size_t kResultBytesAtOnce = 4 * kMiB;
 std::vector<StoredJob> read_jobs(Database& database, JobRange range, std::uint64_t most);
 
 // Returns the id of the submitter's environment, which is stored once however many share it, and

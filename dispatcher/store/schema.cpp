@@ -84,8 +84,10 @@ constexpr const char* kFormat2 = R"sql(
     timed_out INTEGER NOT NULL, peak_memory INTEGER, output_tail BLOB NOT NULL,
     devices BLOB NOT NULL, rows_by_device BLOB NOT NULL, warnings BLOB NOT NULL,
     PRIMARY KEY (job, number)) WITHOUT ROWID;
+  CREATE TABLE results (job INTEGER PRIMARY KEY, json BLOB NOT NULL);
   CREATE TRIGGER attempts_removed AFTER DELETE ON jobs BEGIN
     DELETE FROM attempts WHERE job = old.id;
+    DELETE FROM results WHERE job = old.id;
   END;
 
   CREATE TABLE environments (id INTEGER PRIMARY KEY, digest BLOB NOT NULL UNIQUE, variables BLOB NOT NULL);

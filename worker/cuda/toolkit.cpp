@@ -29,6 +29,8 @@ SharedLibrary find_nvrtc() {
   if (SharedLibrary library(name); library) return library;
 
   std::vector<std::string> prefixes{environment_variable("CUDA_HOME").value_or("/usr/local/cuda")};
+  // Where pip has put this helper into libexec/gpuherd.
+  prefixes.push_back(parent_of(parent_of(parent_of(real_path("/proc/self/exe")))));
   if (const auto python = find_program("python3", Environment::current(), "/"))
     prefixes.push_back(parent_of(parent_of(*python)));
   if (const auto home = environment_variable("HOME")) prefixes.push_back(*home + "/.local");

@@ -1,0 +1,107 @@
+// Keeper: a call, in the warm process or in a new one.
+#include <sys/wait.h>
+
+#include "gpuherd/common/fail.hpp"
+#include "gpuherd/common/limits.hpp"
+#include "gpuherd/common/text/escape.hpp"
+#include "gpuherd/common/text/units.hpp"
+#include "gpuherd/dispatcher/keeper/command.hpp"
+#include "gpuherd/dispatcher/keeper/keeper.hpp"
+
+namespace gpuherd {
+
+using Cause = CommandEnded::Cause;
+
+void Keeper::run_call(const RunCommand& command, CommandEnded& outcome) {
+  if (!command.call->reuses_process) launch_ = command;
+  if (warm_ && (!reap(warm_->child().pid) || status_)) end_warm_process();
+  log_.emplace(command, output_);
+
+  std::optional<CallProcess::Answer> answer = await_answer(command, outcome);
+  // Its source has changed, and it has not begun the call.
+  while (answer && answer->kind == "stale") {
+    end_warm_process();
+    answer = await_answer(command, outcome);
+  }
+
+  if (!answer) {
+    end_tree(command, warm_->child().pid);
+    warm_.reset();
+    outcome.wait_status = status_.value_or(0);
+    if (terminated_) outcome.cause = Cause::interrupted;
+    if (outcome.cause != Cause::own_accord) return;
+    outcome.problem =
+        fmt::format("its process {} before the call returned", describe_exit(outcome.wait_status));
+    if (outcome.wait_status == 0) outcome.wait_status = W_EXITCODE(1, 0);
+  } else if (answer->kind == "returned") {
+    outcome.result = std::move(answer->text);
+  } else {
+    outcome.wait_status = W_EXITCODE(1, 0);
+    outcome.problem = shortened(answer->text, kLongestProblem);
+    if (answer->kind != "raised") end_warm_process();
+  }
+  outcome.stays_warm = warm_.has_value();
+}
+
+void Keeper::start_warm_process(const RunCommand& command, CommandEnded& outcome) {
+  for (const std::string& entry : command.environment.entries) {
+    const std::size_t equals = entry.find('=');
+    launch_.environment.set(entry.substr(0, equals), entry.substr(equals + 1));
+  }
+  Pipe pipe;
+  status_.reset();
+  warm_.emplace(launch_, pipe.inlet.get());
+  output_ = std::move(pipe.outlet);
+  note_denials(warm_->child(), outcome);
+}
+
+std::optional<CallProcess::Answer> Keeper::await_answer(const RunCommand& command,
+                                                        CommandEnded& outcome) {
+  bool is_starting = !warm_;
+  if (is_starting) start_warm_process(command, outcome);
+  warm_->ask(command);
+
+  const auto limit = [&] {
+    return is_starting ? std::max(*command.timeout, kMaxStartUp) : *command.timeout;
+  };
+  const auto from_now = [&] {
+    return command.timeout ? Clock::now() + limit() : Clock::time_point::max();
+  };
+  for (Clock::time_point deadline = from_now(); !status_;) {
+    is_awaiting_answer_ = true;
+    const bool cancelled = wait_for_event(deadline, command.attempt);
+    is_awaiting_answer_ = false;
+    reap(warm_->child().pid);
+    warm_->exchange();
+    while (std::optional<CallProcess::Answer> answer = warm_->take_answer()) {
+      if (answer->kind == "warning") {
+        outcome.warnings.push_back(shortened(answer->text, kLongestProblem));
+        continue;
+      }
+      if (answer->kind != "ready") return answer;
+      is_starting = false;
+      deadline = from_now();
+    }
+    if (cancelled) {
+      outcome.cause = Cause::cancelled;
+    } else if (Clock::now() >= deadline) {
+      outcome.cause = Cause::timed_out;
+      outcome.problem = fmt::format("timed out after {}{}", format_duration(limit()),
+                                    is_starting ? ", while its process was starting" : "");
+    }
+    if (outcome.cause != Cause::own_accord) break;
+  }
+  return std::nullopt;
+}
+
+void Keeper::end_warm_process() {
+  if (!warm_) return;
+  const pid_t child = warm_->child().pid;
+  warm_->hang_up();
+  const Clock::time_point deadline = Clock::now() + launch_.kill_grace;
+  while (reap(child) && !status_ && Clock::now() < deadline) wait_for_event(deadline, {});
+  if (reap(child)) end_tree(launch_, child);
+  warm_.reset();
+}
+
+}  // namespace gpuherd

@@ -1,0 +1,25 @@
+# What pip installs. The programs lie in bin/ and libexec/ of the environment, as in any other
+# installation, so `gpuherd` starts without Python.
+set(helpers ${SKBUILD_DATA_DIR}/libexec/gpuherd)
+install(TARGETS _native DESTINATION gpuherd)
+install(TARGETS gpuherd DESTINATION ${SKBUILD_SCRIPTS_DIR})
+
+if(NOT GPUHERD_SELF_CONTAINED)
+  gpuherd_install_helpers(${helpers})
+  return()
+endif()
+
+gpuherd_install_helpers(${helpers} RUNTIME_DEPENDENCY_SET libraries)
+install(RUNTIME_DEPENDENCY_SET libraries DESTINATION ${helpers}/lib
+  DIRECTORIES ${CMAKE_PREFIX_PATH}/lib
+  PRE_EXCLUDE_REGEXES "^(ld-linux.*|lib(c|m|dl|rt|pthread|util|gcc_s))\\.so")
+# A wheel has no links, so each library stays only under the name that programs ask for.
+install(CODE "
+  file(GLOB libraries \"${helpers}/lib/*\")
+  foreach(library IN LISTS libraries)
+    if(IS_SYMLINK \${library})
+      file(REAL_PATH \${library} target)
+      file(RENAME \${target} \${library})
+    endif()
+  endforeach()")
+install(DIRECTORY ${GPUHERD_LICENCES}/ DESTINATION ${SKBUILD_METADATA_DIR}/licenses)

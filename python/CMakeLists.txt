@@ -1,0 +1,34 @@
+# In the build, the package lies beside the helpers: PYTHONPATH=build/bin/python finds it.
+file(GLOB sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} gpuherd/*.py gpuherd/*.pyi gpuherd/py.typed)
+set(staged ${PROJECT_BINARY_DIR}/bin/python)
+file(MAKE_DIRECTORY ${staged}/gpuherd)
+foreach(file IN LISTS sources ITEMS hydra_plugins)
+  file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/${file} ${staged}/${file} SYMBOLIC)
+endforeach()
+file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/start_calls.py ${PROJECT_BINARY_DIR}/bin/gpuherd-call SYMBOLIC)
+
+if(NOT GPUHERD_PYTHON)
+  return()
+endif()
+
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module ${SKBUILD_SABI_COMPONENT})
+execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
+  OUTPUT_VARIABLE nanobind_folder OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
+unset(nanobind_DIR CACHE)
+find_package(nanobind CONFIG REQUIRED PATHS ${nanobind_folder} NO_DEFAULT_PATH)
+
+gpuherd_library(gpuherd_pool
+  native/call_source.cpp native/calls.cpp native/peer.cpp native/pool.cpp native/pool_job.cpp
+  native/pool_process.cpp native/pool_size.cpp native/shared_memory.cpp)
+target_link_libraries(gpuherd_pool PUBLIC gpuherd_client)
+
+nanobind_add_module(_native STABLE_ABI NB_SUPPRESS_WARNINGS NOMINSIZE
+  native/bind_kernels.cpp native/bind_memory.cpp native/bind_pool.cpp native/bind_queue.cpp
+  native/module.cpp)
+target_compile_options(_native PRIVATE ${GPUHERD_WARNINGS})
+target_link_libraries(_native PRIVATE gpuherd_cli gpuherd_pool)
+# Other modules in the process may have another fmt or C++ library.
+target_link_options(_native PRIVATE LINKER:--exclude-libs,ALL)
+set_target_properties(_native PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${staged}/gpuherd)
+set_target_properties(_native PROPERTIES INSTALL_RPATH "")
+add_dependencies(_native gpuherd)

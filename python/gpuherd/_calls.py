@@ -1,0 +1,121 @@
+"""The warm process of durable calls. It needs only Python 3.9, and none of the compiled package.
+
+Its keeper may be of another version, so this stays as it is. Each call is a line on descriptor 3:
+
+    JOB_ID ATTEMPT JOB_KEY FUNCTION KWARGS
+
+The process answers with lines that begin with one of these words:
+
+    ready            `init` has returned; sent once
+    warning TEXT     the call goes on
+    returned JSON    JSON is empty for None
+    raised TEXT      the call has failed
+    broken TEXT      the same, and the process leaves
+    stale            the source has changed; the call has not begun, and the process leaves
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import sys
+import time
+
+from gpuherd._results import as_json
+from gpuherd._sources import Sources, function_in
+from gpuherd._warm import CudaWatch, flush_streams, set_state
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+_KEEPER = 3
+_LONGEST_TEXT = 500
+
+
+def _tell(kind: str, text: str = "") -> None:
+    flush_streams()
+    line = memoryview(f"{kind} {text}\n".encode(errors="backslashreplace"))
+    while line:
+        line = line[os.write(_KEEPER, line) :]
+
+
+def _report(error: BaseException) -> str:
+    """Prints the user's part of the traceback, and returns one line for the job's reason."""
+    import traceback
+
+    frames = error.__traceback__
+    while frames and frames.tb_frame.f_globals.get("__package__") in ("gpuherd", "importlib"):
+        frames = frames.tb_next
+    flush_streams()
+    traceback.print_exception(type(error), error, frames)
+    lines = traceback.format_exception_only(type(error), error)
+    summary = next((line for line in lines if not line.startswith(" ")), lines[0])
+    return summary.partition("\n")[0][:_LONGEST_TEXT]
+
+
+def _call(function: Callable[..., object], keywords: dict[str, Any]) -> object:
+    try:
+        value = function(**keywords)
+        if type(value).__name__ != "coroutine":
+            return value
+        import asyncio
+
+        return asyncio.run(value)  # type: ignore[arg-type]
+    except SystemExit as end:
+        # As a script's main function ends.
+        if end.code not in (0, None):
+            raise
+        return None
+
+
+class _Process:
+    def __init__(self, source: str, init: str) -> None:
+        self._pid = os.getpid()
+        self._cuda = CudaWatch()
+        self.sources = Sources()
+        self._module = self.sources.load(source)
+        init_source, _, name = init.rpartition(":")
+        set_state(_call(function_in(self.sources.load(init_source), name), {}) if init else None)
+        self._cuda.fault_after(float("inf"))
+
+    def answer(self, name: str, keywords: bytes) -> tuple[str, str]:
+        began = time.monotonic()
+        try:
+            text, warning = as_json(_call(function_in(self._module, name), json.loads(keywords)))
+            kind = "returned"
+        except BaseException as error:
+            kind, text, warning = "raised", _report(error), ""
+        # A child that the call has forked must not answer too.
+        if os.getpid() != self._pid:
+            os._exit(0 if kind == "returned" else 1)
+        if warning:
+            _tell("warning", warning)
+        self.sources.note_imports()
+        if fault := self._cuda.fault_after(time.monotonic() - began):
+            return "broken", text if kind == "raised" else fault
+        return kind, text
+
+
+def serve(source: str, init: str) -> None:
+    os.set_inheritable(_KEEPER, False)
+    sys.argv = [source]
+    try:
+        process = _Process(source, init)
+    except BaseException as error:
+        return _tell("broken", "its process could not start: " + _report(error))
+    _tell("ready")
+    with open(_KEEPER, "rb", closefd=False) as keeper:
+        for calls_before, line in enumerate(keeper):
+            if calls_before > 0 and process.sources.have_changed():
+                return _tell("stale")
+            job, attempt, key, name, keywords = line.split(b" ", 4)
+            os.environb[b"GPUHERD_JOB_ID"] = job
+            os.environb[b"GPUHERD_ATTEMPT"] = attempt
+            os.environb[b"GPUHERD_JOB_KEY"] = key
+            kind, text = process.answer(name.decode(), keywords)
+            _tell(kind, text)
+            if kind == "broken":
+                return None
+    return None

@@ -1,0 +1,129 @@
+"""The durable queue."""
+
+import json
+import os
+import threading
+import warnings
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, cast
+
+from gpuherd import _native
+from gpuherd._errors import Error, JobFailed
+from gpuherd._terms import job_file_text
+
+# What `gpuherd status --json` has for a job.
+Status = dict[str, Any]
+# An id, a name, a range such as "3-9", a status, or several of those.
+Job = int | str | Mapping[str, Any]
+Jobs = Job | Iterable[Job]
+_Ranges = list[tuple[int, int]]
+
+
+def _ids(ranges: _Ranges) -> list[int]:
+    return [job for first, last in ranges for job in range(first, last + 1)]
+
+
+def _each(jobs: Jobs) -> Iterator[int | str]:
+    is_one = isinstance(jobs, str | Mapping) or not isinstance(jobs, Iterable)
+    for job in cast(Iterable[Job], [jobs] if is_one else jobs):
+        yield job if isinstance(job, str) else int(job["id"] if isinstance(job, Mapping) else job)
+
+
+def _numbers(jobs: Jobs) -> set[int]:
+    return {job for job in _each(jobs) if isinstance(job, int)}
+
+
+def _names(jobs: Jobs) -> list[str]:
+    """With consecutive ids as ranges, since a sweep may have a million."""
+    names: list[str] = []
+    runs: list[list[int]] = []
+    for job in _each(jobs):
+        if isinstance(job, str):
+            names.append(job)
+        elif runs and runs[-1][1] + 1 == job:
+            runs[-1][1] = job
+        else:
+            runs.append([job, job])
+    return names + [f"{first}-{last}" if first < last else str(first) for first, last in runs]
+
+
+class Queue:
+    """The queue that the `gpuherd` command uses. Its jobs outlive this program.
+
+    A method takes ids, names or ranges such as "3-9", alone or in a list, and answers in the order
+    of the ids. Any thread may call it.
+    """
+
+    __module__ = "gpuherd"
+
+    def __init__(self) -> None:
+        self._folder = _native.state_folder()
+        self._local = threading.local()
+
+    @property
+    def _queue(self) -> _native.Queue:
+        if getattr(self._local, "pid", None) != os.getpid():
+            self._local.pid, self._local.queue = os.getpid(), _native.Queue(self._folder)
+        queue: _native.Queue = self._local.queue
+        return queue
+
+    def _select(self, jobs: Jobs) -> _Ranges:
+        names = _names(jobs)
+        return self._queue.select(names) if names else []
+
+    def _status(self, ranges: _Ranges) -> list[Status]:
+        statuses: list[Status] = json.loads(self._queue.status(ranges))
+        return statuses
+
+    def submit(
+        self, jobs: str | os.PathLike[str] | Mapping[str, Any] | Iterable[Mapping[str, Any]]
+    ) -> list[int]:
+        """Takes what a job file holds, or one job, or a job file's path. Returns the ids."""
+        if isinstance(jobs, str | os.PathLike):
+            ranges, doubts = self._queue.submit(os.fsencode(jobs), True)
+        else:
+            is_one_job = isinstance(jobs, Mapping) and "jobs" not in jobs
+            ranges, doubts = self._queue.submit(job_file_text([jobs] if is_one_job else jobs), False)
+        for doubt in doubts:
+            warnings.warn(os.fsdecode(doubt), stacklevel=2)
+        return _ids(ranges)
+
+    def status(self, jobs: Jobs | None = None) -> list[Status]:
+        """Of all jobs by default."""
+        return self._status(self._queue.select([]) if jobs is None else self._select(jobs))
+
+    def wait(self, jobs: Jobs | None = None, timeout: float | None = None) -> list[Status]:
+        """Until they have ended, in whatever way; by default, all that have not yet.
+
+        Raises TimeoutError after `timeout` seconds. Neither that nor Ctrl-C cancels the jobs.
+        """
+        ranges = self._queue.select_awaitable([]) if jobs is None else self._select(jobs)
+        if not self._queue.wait(ranges, timeout, False):
+            raise TimeoutError(f"the jobs have not ended within {timeout} seconds")
+        return self._status(ranges)
+
+    def results(self, jobs: Jobs, timeout: float | None = None) -> list[Any]:
+        """Waits, and gives what each call has returned. Raises JobFailed unless all succeed."""
+        given = list(jobs) if isinstance(jobs, Iterator) else jobs
+        statuses = self.wait(given, timeout)
+        if missing := _numbers(given) - {status["id"] for status in statuses}:
+            raise Error(f"job {min(missing)} is no longer in the queue, and nor is its result")
+        for status in statuses:
+            if status["state"] != "succeeded":
+                raise JobFailed(status)
+        return [status["result"] for status in statuses]
+
+    def logs(self, jobs: Jobs) -> str:
+        """What they have printed so far, one job after the other."""
+        logs = map(self._queue.read_log, _ids(self._select(jobs)))
+        return b"".join(logs).decode(errors="replace")
+
+    def cancel(self, jobs: Jobs) -> list[int]:
+        """Returns those that were unfinished, once they have ended."""
+        ranges = self._queue.cancel(self._select(jobs))
+        self._queue.wait(ranges, None, True)
+        return _ids(ranges)
+
+    def retry(self, jobs: Jobs) -> list[int]:
+        """Queues those again that did not succeed, and what was skipped because of them."""
+        return _ids(self._queue.retry(self._select(jobs)))

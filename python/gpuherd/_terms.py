@@ -1,0 +1,41 @@
+"""Python's values as a job file has them."""
+
+import datetime
+import json
+import os
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+Duration = float | str | datetime.timedelta
+Devices = str | int | Iterable[str | int]
+
+
+def duration_text(duration: Duration) -> str:
+    if isinstance(duration, datetime.timedelta):
+        duration = duration.total_seconds()
+    return duration if isinstance(duration, str) else f"{duration:f}"
+
+
+def device_names(devices: Devices) -> list[str]:
+    given = [devices] if isinstance(devices, str | int) else devices
+    return [name for device in given for name in str(device).split(",")]
+
+
+def _plain(value: Any) -> object:
+    if isinstance(value, os.PathLike):
+        return os.fsdecode(value)
+    if isinstance(value, datetime.timedelta):
+        return duration_text(value)
+    if isinstance(value, Mapping):
+        return dict(value)
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    if isinstance(value, Iterable) and not isinstance(value, bytes):
+        return list(value)
+    advice = '; name a function as "file.py:function"' if callable(value) else ""
+    raise TypeError(f"a job cannot hold a {type(value).__name__}{advice}")
+
+
+def job_file_text(jobs: object) -> bytes:
+    """With a line for each key, since an error shows its line."""
+    return json.dumps(jobs, default=_plain, allow_nan=False, indent=1).encode()

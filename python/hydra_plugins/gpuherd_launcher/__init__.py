@@ -1,0 +1,48 @@
+"""hydra/launcher=gpuherd. Every Hydra program imports this, so it imports little itself."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from hydra.core.config_store import ConfigStore
+from hydra.core.utils import JobReturn
+from hydra.plugins.launcher import Launcher
+from hydra.types import HydraContext, TaskFunction
+from omegaconf import DictConfig
+
+
+@dataclass
+class Options:
+    """Those of gpuherd.Executor."""
+
+    _target_: str = "hydra_plugins.gpuherd_launcher.GpuherdLauncher"
+    max_workers: Any = None
+    gpus: int = 1
+    memory: Any = None
+    devices: Any = None
+    priority: int = 0
+    retries: int = 0
+    timeout: Any = None
+    name: Any = None
+    # A process for each run, so that none finds the memory or the state of another.
+    max_tasks_per_child: Any = 1
+
+
+ConfigStore.instance().store(group="hydra/launcher", name="gpuherd", node=Options, provider="gpuherd")
+
+
+class GpuherdLauncher(Launcher):
+    def __init__(self, **options: Any) -> None:
+        self._options = options
+
+    def setup(
+        self, *, hydra_context: HydraContext, task_function: TaskFunction, config: DictConfig
+    ) -> None:
+        self._app = hydra_context, task_function, config
+
+    def launch(
+        self, job_overrides: Sequence[Sequence[str]], initial_job_idx: int
+    ) -> Sequence[JobReturn]:
+        from gpuherd._hydra import launch
+
+        return launch(*self._app, dict(enumerate(job_overrides, initial_job_idx)), self._options)

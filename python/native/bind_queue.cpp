@@ -1,0 +1,124 @@
+// Reports cross as the JSON that the `gpuherd` command prints, so that there is one form of them.
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include "gpuherd/cli/log_reader.hpp"
+#include "gpuherd/cli/output/json_reports.hpp"
+#include "gpuherd/client/queue.hpp"
+#include "gpuherd/common/posix/file.hpp"
+#include "gpuherd/jobfile/command_checks.hpp"
+#include "gpuherd/jobfile/job_file.hpp"
+#include "gpuherd/python/native/binding.hpp"
+
+namespace gpuherd::python {
+namespace {
+
+using Ranges = std::vector<std::pair<std::uint64_t, std::uint64_t>>;
+
+Ranges as_pairs(const JobRanges& jobs) {
+  Ranges pairs;
+  for (const JobRange& range : jobs) pairs.emplace_back(range.first.value, range.last.value);
+  return pairs;
+}
+
+JobRanges as_jobs(const Ranges& pairs) {
+  JobRanges jobs;
+  for (const auto& [first, last] : pairs) jobs.push_back({{first}, {last}});
+  return jobs;
+}
+
+// Returns the jobs, and the warnings that they deserve.
+nb::tuple submit(Queue& queue, const nb::bytes& given, bool is_path) {
+  const std::string source = as_text(given);
+  Submitter submitter = Submitter::this_process();
+  JobRanges jobs;
+  std::vector<std::string> warnings;
+  {
+    const nb::gil_scoped_release unlocked;
+    const QueueLookup in_queue = [&](const std::string& name) { return queue.has_job(name); };
+    Submission submission = is_path ? load_job_file(source, in_queue)
+                                    : parse_job_file("jobs", source, current_folder(), in_queue);
+    warnings = std::move(submission.warnings);
+    std::ranges::move(check_commands(submission.jobs, submitter.environment),
+                      std::back_inserter(warnings));
+    if (!submission.jobs.empty())
+      jobs.push_back(queue.submit(std::move(submission), std::move(submitter)));
+  }
+  nb::list texts;
+  for (const std::string& warning : warnings) texts.append(as_bytes(warning));
+  return nb::make_tuple(as_pairs(jobs), texts);
+}
+
+// Whether they have all ended in time.
+bool wait(Queue& queue, const Ranges& jobs, std::optional<double> seconds, bool only_cancelled) {
+  struct TimeIsUp {};
+  const auto start = std::chrono::steady_clock::now();
+  const auto on_progress = [&](const Progress& /*progress*/) {
+    check_signals();
+    const std::chrono::duration<double> waited = std::chrono::steady_clock::now() - start;
+    if (seconds && waited.count() >= *seconds) throw TimeIsUp();
+  };
+  try {
+    return queue.wait(as_jobs(jobs), {.on_progress = on_progress, .only_cancelled = only_cancelled})
+        .has_value();
+  } catch (const TimeIsUp&) {
+    return false;
+  }
+}
+
+std::string status(Queue& queue, const Ranges& jobs) {
+  JsonWriter json;
+  json.list([&] {
+    queue.for_each_job(as_jobs(jobs), [&](const JobReport& job) {
+      json.object([&] { write_job_members(json, job); });
+    });
+  });
+  return json.take();
+}
+
+nb::bytes read_log(const Queue& queue, std::uint64_t job) {
+  std::string log;
+  {
+    const nb::gil_scoped_release unlocked;
+    LogReader reader(queue.folder().log_of({job}));
+    for (std::string more = reader.read_more(); !more.empty(); more = reader.read_more())
+      log += more;
+  }
+  return as_bytes(log);
+}
+
+}  // namespace
+
+void bind_queue(nb::module_& module) {
+  using Scope = Select::Scope;
+  const auto select = [](Scope scope) {
+    return [scope](Queue& queue, const std::vector<std::string>& names) {
+      return as_pairs(queue.select(names, scope));
+    };
+  };
+  module.def("state_folder", [] { return as_bytes(StateFolder::from_environment().path()); });
+  nb::class_<Queue>(module, "Queue")
+      .def("__init__",
+           [](Queue* queue, const nb::bytes& folder) {
+             new (queue) Queue(StateFolder(as_text(folder)));
+           })
+      .def("submit", submit)
+      .def("select", select(Scope::all), WithoutGil())
+      .def("select_awaitable", select(Scope::awaitable), WithoutGil())
+      .def("wait", wait, nb::arg("jobs"), nb::arg("seconds").none(), nb::arg("only_cancelled"),
+           WithoutGil())
+      .def("status", status, WithoutGil())
+      .def("read_log", read_log)
+      .def(
+          "cancel",
+          [](Queue& queue, const Ranges& jobs) { return as_pairs(queue.cancel(as_jobs(jobs))); },
+          WithoutGil())
+      .def(
+          "retry",
+          [](Queue& queue, const Ranges& jobs) { return as_pairs(queue.retry(as_jobs(jobs))); },
+          WithoutGil());
+}
+
+}  // namespace gpuherd::python

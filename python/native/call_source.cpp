@@ -1,0 +1,81 @@
+#include "gpuherd/python/native/call_source.hpp"
+
+#include "gpuherd/common/fail.hpp"
+#include "gpuherd/common/posix/poll.hpp"
+
+namespace gpuherd::python {
+
+CallSource::CallSource(Fd socket) : pool_(std::move(socket)) {
+  Channel& channel = pool_.channel();
+  if (!receive()) throw Disconnected("this process belongs to a pool that has gone");
+  program_.emplace(channel.take_descriptor());
+  board_memory_ = Mapping::shared(channel.take_descriptor().get(), sizeof(Board));
+  board_ = reinterpret_cast<Board*>(board_memory_->bytes().data());
+  channel.send(PoolMessage(Greeting{}), std::array{Process(getpid()).fd()});
+}
+
+// The socket may stay open when the program ends, in a child that it has forked.
+std::optional<PoolMessage> CallSource::receive() try {
+  Channel& channel = pool_.channel();
+  while (true) {
+    if (std::optional<PoolMessage> message = pool_.next()) return message;
+    std::array<pollfd, 2> events{
+        {{channel.fd(), POLLIN, 0}, {program_ ? program_->fd() : -1, POLLIN, 0}}};
+    if (!poll_until(events, std::chrono::steady_clock::now() + kTimeToReuse)) {
+      pool_.queue_releases();
+      channel.flush(Channel::Wait::yes);
+      free_spare_memory(kTimeToReuse);
+    }
+    if (events[1].revents != 0) return std::nullopt;
+    if (events[0].revents != 0) channel.fill(Channel::Wait::no);
+  }
+} catch (const Disconnected&) {
+  return std::nullopt;
+}
+
+bool CallSource::await_batch() {
+  std::optional<PoolMessage> message = receive();
+  Batch* const batch = message ? std::get_if<Batch>(&*message) : nullptr;
+  if (batch == nullptr) {
+    free_spare_memory({});
+    return false;
+  }
+  forgotten_ = std::move(batch->forgotten);
+  for (const ConstantId id : forgotten_) constants_.erase(id);
+  for (SentPayload& sent : batch->constants) {
+    const ConstantId id = sent.subject;
+    constants_[id] = pool_.borrow(std::move(sent));
+  }
+  for (SentPayload& sent : batch->calls) {
+    const ConstantId routine = sent.subject;
+    calls_.push_back({routine, pool_.borrow(std::move(sent))});
+  }
+  return true;
+}
+
+std::optional<CallSource::Call> CallSource::begin_call() {
+  if (calls_.empty()) return std::nullopt;
+  if (!board_->begin_call()) {
+    end_batch(std::nullopt);
+    return std::nullopt;
+  }
+  Call call = std::move(calls_.front());
+  calls_.pop_front();
+  return call;
+}
+
+void CallSource::end_call(Outcome outcome, const Payload& value) {
+  const bool goes_on = outcome != Outcome::broke_context && value.pieces.empty() &&
+                       board_->has_more_calls() && board_->write(outcome, value.pickle);
+  if (!goes_on) end_batch(pool_.lend(static_cast<std::uint64_t>(outcome), value));
+}
+
+void CallSource::end_batch(std::optional<SentPayload> last) try {
+  calls_.clear();
+  pool_.queue_releases();
+  pool_.channel().send(PoolMessage(BatchEnded{std::move(last)}));
+} catch (const Disconnected&) {
+  return;  // `await_batch` finds that too.
+}
+
+}  // namespace gpuherd::python

@@ -1,0 +1,43 @@
+#include "gpuherd/python/native/calls.hpp"
+
+#include <algorithm>
+
+#include "gpuherd/common/limits.hpp"
+
+namespace gpuherd::python {
+
+void WaitingCalls::add(Call call) {
+  bytes_ += call.arguments.bytes();
+  const CallId id = call.id;
+  calls_.emplace_hint(calls_.end(), id, std::move(call));
+}
+
+std::size_t WaitingCalls::remove(CallId first, CallId last) {
+  const std::size_t before = calls_.size();
+  for (auto call = calls_.lower_bound(first); call != calls_.end() && call->first <= last;) {
+    bytes_ -= call->second.arguments.bytes();
+    call = calls_.erase(call);
+  }
+  return before - calls_.size();
+}
+
+std::vector<Call> WaitingCalls::take_batch(std::size_t processes, std::size_t most_calls) {
+  constexpr Clock::duration kBatchTime = std::chrono::milliseconds(4);
+  constexpr std::size_t kBatchBytes = 128 * kKiB;
+  const Constant* const routine = calls_.begin()->second.routine.get();
+  // Half of its share at most, so that batches shrink towards the end and all finish together.
+  const std::size_t count =
+      std::min<std::size_t>({most_calls, calls_.size() / (2 * processes),
+                             static_cast<std::size_t>(kBatchTime / routine->call_time)});
+  std::vector<Call> batch;
+  std::size_t bytes = 0;
+  do {
+    batch.push_back(std::move(calls_.extract(calls_.begin()).mapped()));
+    bytes += batch.back().arguments.bytes();
+  } while (batch.size() < count && bytes < kBatchBytes &&
+           calls_.begin()->second.routine.get() == routine);
+  bytes_ -= bytes;
+  return batch;
+}
+
+}  // namespace gpuherd::python

@@ -1,0 +1,79 @@
+// The calls of a pool, and what its program hears of them.
+#pragma once
+
+#include <chrono>
+#include <map>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "gpuherd/python/native/peer.hpp"
+
+namespace gpuherd::python {
+
+using Clock = std::chrono::steady_clock;
+
+// An object that a process is sent once, and keeps for as long as this exists.
+struct Constant {
+  ConstantId id = 0;
+  Payload payload;
+  std::vector<std::shared_ptr<Constant>> needs;
+  // Of a routine: how long its latest calls took, each. The pool's mutex guards it.
+  Clock::duration call_time = Clock::duration::max();
+};
+
+// A process's first call, which runs the initializer.
+inline constexpr CallId kInitializer = 0;
+
+struct Call {
+  CallId id = 0;
+  std::shared_ptr<Constant> routine;  // the function, with all that it refers to
+  Payload arguments;
+  std::uint32_t failed_attempts = 0;
+};
+
+struct Answer {
+  CallId call = 0;
+  Outcome outcome = Outcome::returned;
+  Payload value;  // a reason in place of the pickle, if it was lost or timed out
+};
+
+struct Output {
+  std::uint64_t process = 0;
+  bool is_error = false;
+  std::string bytes;
+};
+
+struct PoolNews {
+  std::vector<Output> output;  // which was written before the answers
+  // One for kInitializer says that the pool is broken. No other follows it.
+  std::vector<Answer> answers;
+  std::string notice;
+  bool has_room = false;
+  bool is_last = false;
+
+  [[nodiscard]] bool empty() const {
+    return output.empty() && answers.empty() && notice.empty() && !has_room && !is_last;
+  }
+};
+
+// Those that no process has, in the order of their ids.
+class WaitingCalls {
+ public:
+  void add(Call call);
+  // How many there were.
+  std::size_t remove(CallId first, CallId last);
+  // The next batch for one of that many processes: about as much as makes its round trip
+  // negligible.
+  std::vector<Call> take_batch(std::size_t processes, std::size_t most_calls);
+
+  [[nodiscard]] bool empty() const { return calls_.empty(); }
+  [[nodiscard]] std::size_t size() const { return calls_.size(); }
+  [[nodiscard]] std::size_t bytes() const { return bytes_; }
+
+ private:
+  std::map<CallId, Call> calls_;
+  std::size_t bytes_ = 0;
+};
+
+}  // namespace gpuherd::python

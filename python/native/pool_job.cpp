@@ -1,0 +1,124 @@
+#include "gpuherd/python/native/pool_job.hpp"
+
+#include "gpuherd/common/posix/poll.hpp"
+
+namespace gpuherd::python {
+
+class PoolJob::Follower {
+ public:
+  Follower(std::shared_ptr<const JobOrder> order, std::array<Fd, 3> streams,
+           std::shared_ptr<const WakeUp> on_news)
+      : order_(std::move(order)), streams_(std::move(streams)), on_news_(std::move(on_news)) {}
+
+  void run() {
+    JobReport end{.state = JobState::skipped};
+    try {
+      end = follow();
+    } catch (const std::exception& error) {
+      end.reason = error.what();
+    }
+    const std::scoped_lock lock(mutex);
+    news.end = std::move(end);
+    on_news_->ring();
+  }
+
+  std::mutex mutex;
+  News news;
+  Wish wish = Wish::run;
+  bool is_idle = false;
+  WakeUp changed;
+
+ private:
+  JobReport follow() {
+    constexpr std::chrono::milliseconds kTimeToLookAgain{200};
+    Queue queue(order_->folder);
+    const JobId job = queue.submit_foreground(order_->command, order_->submitter);
+    while (true) {
+      try {
+        if (std::optional<JobReport> end = wait_for_change(queue, job)) return std::move(*end);
+        continue;
+      } catch (const Refusal&) {
+        throw;
+      } catch (const DispatcherStopped&) {
+        queue = Queue(order_->folder);
+        queue.never_start_dispatcher();
+        note({.obstacle = "the dispatcher was stopped; `gpuherd status` starts another"}, false);
+      } catch (const Error& error) {
+        note({.obstacle = error.what()}, false);
+      }
+      pollfd wake{changed.fd(), POLLIN, 0};
+      poll_until({&wake, 1}, std::chrono::steady_clock::now() + kTimeToLookAgain);
+    }
+  }
+
+  std::optional<JobReport> wait_for_change(Queue& queue, JobId job) {
+    changed.clear();
+    std::unique_lock lock(mutex);
+    const Wish wished = wish;
+    const bool idle = is_idle;
+    lock.unlock();
+    if (wished == Wish::abandon) return JobReport{};
+
+    const JobRanges jobs{{job, job}};
+    const JobReport report = look_up(queue, jobs);
+    if (is_finished(report.state)) return report;
+    if (wished != Wish::run) queue.cancel(jobs, wished == Wish::withdraw_if_queued);
+    const WaitOptions options{
+        .on_progress = [&](const Progress& progress) { note(progress, idle); },
+        .interrupt = changed.fd(),
+        .attach = job,
+        .streams = {streams_[0].get(), streams_[1].get(), streams_[2].get()},
+        .is_idle = idle};
+    return queue.wait(jobs, options) ? std::optional(look_up(queue, jobs)) : std::nullopt;
+  }
+
+  // Ids start over when a queue is removed, and another's job must not be cancelled.
+  JobReport look_up(Queue& queue, const JobRanges& jobs) {
+    const std::vector<JobReport> found = queue.reports(jobs);
+    if (!found.empty() && submitted_at_ == 0) submitted_at_ = found[0].submitted_at;
+    if (!found.empty() && found[0].submitted_at == submitted_at_) return found[0];
+    return {.state = JobState::lost, .reason = "is no longer in the queue"};
+  }
+
+  void note(const Progress& progress, bool told_idle) {
+    const std::scoped_lock lock(mutex);
+    const News before = std::exchange(news, {news.is_asked_to_leave || progress.asked_to_leave,
+                                             is_idle || told_idle, progress.obstacle});
+    if (before.is_asked_to_leave != news.is_asked_to_leave ||
+        before.counts_as_idle != news.counts_as_idle)
+      on_news_->ring();
+  }
+
+  std::shared_ptr<const JobOrder> order_;
+  std::array<Fd, 3> streams_;
+  std::shared_ptr<const WakeUp> on_news_;
+  std::int64_t submitted_at_ = 0;
+};
+
+PoolJob::PoolJob(std::shared_ptr<const JobOrder> order, std::array<Fd, 3> streams,
+                 std::shared_ptr<const WakeUp> on_news)
+    : follower_(
+          std::make_shared<Follower>(std::move(order), std::move(streams), std::move(on_news))) {
+  start_thread([follower = follower_] { follower->run(); });
+}
+
+PoolJob::News PoolJob::news() const {
+  const std::scoped_lock lock(follower_->mutex);
+  return follower_->news;
+}
+
+void PoolJob::wish(Wish wish) {
+  const std::scoped_lock lock(follower_->mutex);
+  if (wish <= follower_->wish) return;
+  follower_->wish = wish;
+  follower_->changed.ring();
+}
+
+void PoolJob::set_idle(bool is_idle) {
+  const std::scoped_lock lock(follower_->mutex);
+  if (std::exchange(follower_->is_idle, is_idle) == is_idle) return;
+  follower_->news.counts_as_idle = true;
+  follower_->changed.ring();
+}
+
+}  // namespace gpuherd::python

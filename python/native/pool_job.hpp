@@ -1,0 +1,51 @@
+#pragma once
+
+#include <array>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <string>
+
+#include "gpuherd/client/queue.hpp"
+#include "gpuherd/python/native/wake_up.hpp"
+
+namespace gpuherd::python {
+
+struct JobOrder {
+  StateFolder folder;
+  JobSpec command;
+  Submitter submitter;
+};
+
+// A pool's process as a job of the queue. It is a command in the foreground, so it ends with this
+// program. A thread of its own talks to the dispatcher, and to the next if that one goes.
+class PoolJob {
+ public:
+  // Each includes those before it.
+  enum class Wish : std::uint8_t { run, withdraw_if_queued, cancel, abandon };
+
+  struct News {
+    bool is_asked_to_leave = false;
+    bool counts_as_idle = false;  // as far as the dispatcher may know
+    std::string obstacle;
+    std::optional<JobReport> end;  // a refusal is `skipped`
+  };
+
+  // `streams` become the process's 0, 1 and 2. `on_news` is rung whenever there is any.
+  PoolJob(std::shared_ptr<const JobOrder> order, std::array<Fd, 3> streams,
+          std::shared_ptr<const WakeUp> on_news);
+  PoolJob(const PoolJob&) = delete;
+  PoolJob& operator=(const PoolJob&) = delete;
+  ~PoolJob() { wish(Wish::abandon); }
+
+  [[nodiscard]] News news() const;
+  void wish(Wish wish);
+  void set_idle(bool is_idle);
+
+ private:
+  class Follower;
+
+  std::shared_ptr<Follower> follower_;
+};
+
+}  // namespace gpuherd::python

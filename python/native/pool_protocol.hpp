@@ -1,0 +1,80 @@
+// What a pool and one of its processes say to each other. Both are always of the same version.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <tuple>
+#include <variant>
+#include <vector>
+
+namespace gpuherd::python {
+
+using CallId = std::uint64_t;
+using ConstantId = std::uint64_t;
+
+struct SentPiece {
+  std::uint64_t region = 0;
+  std::uint64_t offset = 0;
+  std::uint64_t bytes = 0;
+  std::uint64_t loan = 0;  // 0 for a part of a shared array, which is never given back
+
+  static auto fields(auto& self) {
+    return std::tie(self.region, self.offset, self.bytes, self.loan);
+  }
+};
+
+struct SentPayload {
+  std::uint64_t subject = 0;  // a constant's id, a call's routine, or an Outcome
+  std::string pickle;
+  std::vector<SentPiece> pieces;
+
+  static auto fields(auto& self) { return std::tie(self.subject, self.pickle, self.pieces); }
+};
+
+// With `broke_context`, the process leaves. The last two come from the pool itself.
+enum class Outcome : std::uint8_t { returned, raised, broke_context, lost, timed_out };
+
+// Either side
+
+// Comes with its memfd.
+struct NewRegion {
+  std::uint64_t id = 0;
+
+  static auto fields(auto& self) { return std::tie(self.id); }
+};
+
+struct Released {
+  std::vector<std::uint64_t> loans;    // the receiver's
+  std::vector<std::uint64_t> regions;  // the sender's
+
+  static auto fields(auto& self) { return std::tie(self.loans, self.regions); }
+};
+
+// The first message. It comes with the sender's pidfd, and from the pool also with the Board.
+struct Greeting {};
+
+// From the pool
+
+struct Batch {
+  std::vector<ConstantId> forgotten;
+  std::vector<SentPayload> constants;
+  std::vector<SentPayload> calls;
+
+  static auto fields(auto& self) { return std::tie(self.forgotten, self.constants, self.calls); }
+};
+
+struct Leave {};
+
+// From the process
+
+// It starts no more calls of this batch. The outcomes before `last` are on the Board.
+struct BatchEnded {
+  std::optional<SentPayload> last;
+
+  static auto fields(auto& self) { return std::tie(self.last); }
+};
+
+using PoolMessage = std::variant<NewRegion, Released, Greeting, Batch, Leave, BatchEnded>;
+
+}  // namespace gpuherd::python
