@@ -5,7 +5,7 @@
 #include <system_error>
 #include <utility>
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "gpuherd/common/error.hpp"
 

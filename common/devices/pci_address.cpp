@@ -1,6 +1,6 @@
 #include "gpuherd/common/devices/pci_address.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "gpuherd/common/text/strings.hpp"
 

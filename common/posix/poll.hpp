@@ -1,6 +1,7 @@
 #pragma once
 
 #include <poll.h>
+#include <sched.h>
 
 #include <algorithm>
 #include <cerrno>
@@ -20,5 +21,27 @@ inline bool poll_until(std::span<pollfd> events, std::chrono::steady_clock::time
     if (ready >= 0 || errno != EINTR) return ready > 0;
   }
 }
+
+// For answers that often come within microseconds, where to wake a sleeping core would take longer
+// than the work. While that has been so, it stays awake for a moment, and lets others have the
+// core.
+class EagerPoll {
+ public:
+  bool until(std::span<pollfd> events, std::chrono::steady_clock::time_point deadline) {
+    using Clock = std::chrono::steady_clock;
+    constexpr std::chrono::microseconds kMoment{300};
+    const Clock::time_point start = Clock::now();
+    while (was_quick_ && Clock::now() < start + kMoment) {
+      if (poll(events.data(), events.size(), 0) > 0) return true;
+      sched_yield();
+    }
+    const bool happened = poll_until(events, deadline);
+    was_quick_ = happened && Clock::now() < start + (2 * kMoment);
+    return happened;
+  }
+
+ private:
+  bool was_quick_ = false;
+};
 
 }  // namespace gpuherd

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include <boost/locale/utf.hpp>
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 namespace gpuherd {
 namespace {

@@ -225,7 +225,7 @@ bool Keeper::wait_for_event(Clock::time_point deadline, Attempt attempt) {
                                 {log_ ? log_->fd() : -1, POLLIN, 0},
                                 {caller_ ? caller_->fd() : -1, POLLIN, 0},
                                 is_awaiting_answer_ ? warm_->interest() : pollfd{-1, 0, 0}}};
-  poll_until(events, deadline);
+  warm_ ? between_calls_.until(events, deadline) : poll_until(events, deadline);
   if (events[2].revents != 0) log_->copy_some();
   bool signalled_to_end = events[3].revents != 0;
   if (signalled_to_end) caller_.reset();

@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "gpuherd/common/jobs/record_file.hpp"
+#include "gpuherd/common/posix/poll.hpp"
 #include "gpuherd/common/posix/process.hpp"
 #include "gpuherd/common/wire/channel.hpp"
 #include "gpuherd/dispatcher/keeper/call_process.hpp"
@@ -56,6 +57,7 @@ class Keeper {
   RunCommand launch_;  // how that is started
   Fd output_;
   bool is_awaiting_answer_ = false;
+  EagerPoll between_calls_;
   std::optional<JobLog> log_;  // of a command that is not in the foreground
   std::optional<int> status_;  // of the command itself
   int orphans_failure_ = 0;    // the status of the first other process that failed

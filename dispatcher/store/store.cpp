@@ -3,7 +3,7 @@
 
 #include <algorithm>
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "gpuherd/common/error.hpp"
 #include "gpuherd/common/fail.hpp"

@@ -1,7 +1,6 @@
 #include "gpuherd/python/native/call_source.hpp"
 
 #include "gpuherd/common/fail.hpp"
-#include "gpuherd/common/posix/poll.hpp"
 
 namespace gpuherd::python {
 
@@ -21,7 +20,7 @@ std::optional<PoolMessage> CallSource::receive() try {
     if (std::optional<PoolMessage> message = pool_.next()) return message;
     std::array<pollfd, 2> events{
         {{channel.fd(), POLLIN, 0}, {program_ ? program_->fd() : -1, POLLIN, 0}}};
-    if (!poll_until(events, std::chrono::steady_clock::now() + kTimeToReuse)) {
+    if (!poll_.until(events, std::chrono::steady_clock::now() + kTimeToReuse)) {
       pool_.queue_releases();
       channel.flush(Channel::Wait::yes);
       free_spare_memory(kTimeToReuse);

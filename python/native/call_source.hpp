@@ -4,6 +4,7 @@
 #include <optional>
 #include <unordered_map>
 
+#include "gpuherd/common/posix/poll.hpp"
 #include "gpuherd/common/posix/process.hpp"
 #include "gpuherd/python/native/board.hpp"
 #include "gpuherd/python/native/peer.hpp"
@@ -34,6 +35,7 @@ class CallSource {
   void end_batch(std::optional<SentPayload> last);
 
   Peer pool_;
+  EagerPoll poll_;
   std::optional<Process> program_;
   std::optional<Mapping> board_memory_;
   Board* board_ = nullptr;
