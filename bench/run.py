@@ -8,13 +8,15 @@ from collections.abc import Callable
 from pathlib import Path
 
 from harness import Bench, Figures
-from suites import balance, cluster, commands, files, large, memory, soak
+from suites import balance, cluster, commands, files, large, memory, python, soak
 
 SUITES: dict[str, Callable[[Bench], Figures]] = {
     "memory": memory.square_roots,
     "files": files.square_roots,
     "kernels": memory.mandelbrot,
     "bind": cluster.bind,
+    "resnet": python.resnet,
+    "python": python.beside_peers,
     "simulated": balance.simulated,
     "balance": balance.on_pocl,
     "commands": commands.beside_peers,
@@ -28,7 +30,7 @@ SUITES: dict[str, Callable[[Bench], Figures]] = {
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
-        "suites", nargs="+", choices=SUITES, help="the first four need an NVIDIA GPU"
+        "suites", nargs="+", choices=SUITES, help="the first five need an NVIDIA GPU"
     )
     parser.add_argument("--json", type=Path, help="add the figures to this file")
     parser.add_argument("--scratch", type=Path, help="a folder with 25 GiB free, for `files`")

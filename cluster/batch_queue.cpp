@@ -40,7 +40,9 @@ const KernelSource* BatchQueue::kernel_of(const JobSpec& job) const {
 void BatchQueue::begin(const std::string& record_folder, bool resume) {
   journal_ = std::make_unique<Journal>(record_folder, submission_, resume);
   // A job's position may change between runs, and must not lead it to another job's log.
-  run_name_ = fmt::format("{:%Y%m%d-%H%M%S}", fmt::localtime(std::time(nullptr)));
+  const std::time_t time = std::time(nullptr);
+  std::tm local{};
+  run_name_ = fmt::format("{:%Y%m%d-%H%M%S}", *localtime_r(&time, &local));
   for (JobId id; const JobSpec& job : submission_.jobs) {
     const ClusterOutcome* earlier = journal_->earlier_success(++id);
     JobReport& report =

@@ -1,11 +1,15 @@
+import os
 import shutil
 import subprocess
+import sys
 
 import pytest
 
 from fake_machine import FakeMachine, card
-from herd import HAS_GPU, Herd
+from herd import HAS_GPU, PACKAGE, Herd
 from terminal import Terminal
+
+sys.path.insert(0, str(PACKAGE))
 
 
 def pytest_generate_tests(metafunc):
@@ -35,6 +39,17 @@ def herd(request, tmp_path):
         own.ids = [d["id"] for d in own.json("devices")["devices"] if d["kind"] == "gpu"]
     yield own
     own.close()
+
+
+@pytest.fixture
+def inside(herd, monkeypatch):
+    """The herd, as the queue of this very process."""
+    for name in os.environ.keys() - herd.env.keys():
+        monkeypatch.delenv(name)
+    for name, value in herd.env.items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.chdir(herd.folder)
+    return herd
 
 
 @pytest.fixture

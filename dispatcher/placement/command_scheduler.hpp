@@ -84,6 +84,11 @@ class CommandScheduler {
     Rank rank;
     WorkId job;
     CommandRequest request;
+
+    // A pool's processes arrive in any order, and must not drive each other out.
+    [[nodiscard]] Rank rank_to_displace() const {
+      return request.gives_way ? Rank{rank.priority, UINT64_MAX} : rank;
+    }
   };
 
   // Who would have to leave a device.

@@ -116,13 +116,14 @@ std::vector<DeviceIndex> CommandScheduler::make_room(const Waiting& next,
   };
   std::vector<Clearing> plans;
   for (const DeviceIndex device : offered) {
-    if (auto plan = plan_clearing(device, next.rank, fits)) plans.push_back(std::move(*plan));
+    if (auto plan = plan_clearing(device, next.rank_to_displace(), fits))
+      plans.push_back(std::move(*plan));
   }
   return clear(std::move(plans), next.request.gpus);
 }
 
 void CommandScheduler::make_room_on_cores(const Waiting& next) {
-  const std::vector<WorkId> leavers = leavers_for(next.rank, [&](const Grant& grant) {
+  const std::vector<WorkId> leavers = leavers_for(next.rank_to_displace(), [&](const Grant& grant) {
     return grant.devices.empty() && grant.depth == next.request.depth;
   });
   if (!leavers.empty()) ask_to_leave(leavers.front());

@@ -11,9 +11,7 @@ from numpy.typing import DTypeLike, NDArray
 from gpuherd import _native
 
 
-def empty(
-    shape: SupportsIndex | Sequence[SupportsIndex], dtype: DTypeLike = float
-) -> NDArray[Any]:
+def empty(shape: SupportsIndex | Sequence[SupportsIndex], dtype: DTypeLike = float) -> NDArray[Any]:
     """Like numpy.empty, but in memory that calls and kernels use without a copy.
 
     What a call writes to it, the caller sees.

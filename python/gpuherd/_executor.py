@@ -81,8 +81,8 @@ class Executor(concurrent.futures.Executor):
     """Like ProcessPoolExecutor, but each process is a job of the queue, with GPUs of its own.
 
     By default there is a process for each device. With `memory`, such as "8GiB", processes share
-    cards with each other and with other jobs. `initializer` runs once in each, and `gpuherd.state()`
-    gives a call what it has returned. A call whose process dies, or that takes longer than
+    cards with each other and with other jobs. `initializer` runs once in each, and a call gets what
+    it has returned from `gpuherd.state()`. A call whose process dies, or that takes longer than
     `timeout`, is run again up to `retries` times. `mp_context` is ignored.
     """
 
@@ -124,7 +124,7 @@ class Executor(concurrent.futures.Executor):
         # Dask and others read it under this name.
         self._max_workers = native.most_processes
         self._pool = Pool(native, initializer, arguments)
-        weakref.finalize(self, self._pool.close).atexit = False
+        weakref.finalize(self, self._pool.close).atexit = False  # type: ignore[misc]
 
     @property
     def max_workers(self) -> int:
@@ -161,8 +161,14 @@ class Executor(concurrent.futures.Executor):
         sizes = [len(items) for items in iterables if isinstance(items, Sized)]
         total = min(sizes, default=0) if len(sizes) == len(iterables) else None
         arguments = zip(*iterables, strict=False)
-        mapping = Mapping(self._pool, fn, arguments, timeout, _at_least_one("buffersize", buffersize))
-        return _keeping(self, mapping.start(progress, total)) if buffersize else mapping.start(progress, total)
+        mapping = Mapping(
+            self._pool, fn, arguments, timeout, _at_least_one("buffersize", buffersize)
+        )
+        return (
+            _keeping(self, mapping.start(progress, total))
+            if buffersize
+            else mapping.start(progress, total)
+        )
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
         self._pool.close(cancel=cancel_futures)

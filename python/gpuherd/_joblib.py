@@ -24,7 +24,8 @@ class Backend(ParallelBackendBase):  # type: ignore[misc]
         self._options = options
         self._executor: tuple[int | None, Executor] | None = None
         self._devices: int | None = None
-        def _workers(self, n_jobs: int | None) -> int:
+
+    def _workers(self, n_jobs: int | None) -> int:
         if n_jobs == 0:
             raise ValueError("n_jobs == 0 in Parallel has no meaning")
         if n_jobs is not None and n_jobs > 0:

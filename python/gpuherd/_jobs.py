@@ -83,7 +83,9 @@ class Queue:
             ranges, doubts = self._queue.submit(os.fsencode(jobs), True)
         else:
             is_one_job = isinstance(jobs, Mapping) and "jobs" not in jobs
-            ranges, doubts = self._queue.submit(job_file_text([jobs] if is_one_job else jobs), False)
+            ranges, doubts = self._queue.submit(
+                job_file_text([jobs] if is_one_job else jobs), False
+            )
         for doubt in doubts:
             warnings.warn(os.fsdecode(doubt), stacklevel=2)
         return _ids(ranges)

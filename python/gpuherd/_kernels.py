@@ -74,7 +74,9 @@ class _Array:
         part = shared_part(array)
         # An array without elements lies nowhere.
         self._memory = part[0] if part else _native.allocate_array(0)
-        rows, width = (len(array), math.prod(array.shape[1:])) if self._has_rows else (array.size, 1)
+        rows, width = (
+            (len(array), math.prod(array.shape[1:])) if self._has_rows else (array.size, 1)
+        )
         runner.add_array(task, self.role, self._memory, array.dtype.name, rows, width)
 
     def copy_back(self) -> None:

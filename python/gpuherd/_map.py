@@ -89,7 +89,9 @@ class Mapping:
                 for call in self._unread[0]:
                     yield value_of(self._await(call))
                     self._count -= 1
-                    if self._arguments is not None and self._count + step <= (self._buffersize or 0):
+                    if self._arguments is not None and self._count + step <= (
+                        self._buffersize or 0
+                    ):
                         self._submit(self._take(step))
                 self._unread.popleft()
             if self._input_error:

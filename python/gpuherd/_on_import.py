@@ -1,4 +1,4 @@
-"""joblib does not look for plug-ins, and to import it in case it is used takes a tenth of a second."""
+"""joblib does not look for plug-ins, and to import it just in case takes a tenth of a second."""
 
 from __future__ import annotations
 

@@ -77,7 +77,9 @@ class Packer(cloudpickle.Pickler):  # type: ignore[misc]
             buffers.append(view)
             return False
 
-        super().__init__(self._file, PROTOCOL, buffer_callback=stays_inside if shares_memory else None)
+        super().__init__(
+            self._file, PROTOCOL, buffer_callback=stays_inside if shares_memory else None
+        )
 
     def dumps(self, value: object) -> bytes:
         self.dump(value)

@@ -19,6 +19,8 @@ struct Wish {
   std::int32_t priority = 0;
   std::uint32_t retries = 0;
   std::vector<Awaited> after;
+  std::uint64_t process = 0;
+  bool gives_way = false;
 };
 
 // Cards of 96 GiB. Decisions come back as text, so that a test also shows that there were no
@@ -31,7 +33,8 @@ class Machine {
   }
 
   void submit(const Wish& wish = {}) {
-    CommandRequest request{wish.devices, !wish.devices.empty(), wish.gpus};
+    CommandRequest request{wish.devices, !wish.devices.empty(), wish.gpus, {}, 0,
+                           wish.process, wish.gives_way};
     for (DeviceIndex device = 0; wish.devices.empty() && device < cards_; ++device)
       request.devices.push_back(device);
     if (wish.gib) request.memory = *wish.gib * kGiB;
@@ -69,6 +72,13 @@ class Machine {
     return decide();
   }
 
+  // Its process is called 100 plus the job's number.
+  std::string end_warm(std::uint64_t job) {
+    apply(AttemptEnded{.attempt = running_.extract({job}).mapped().attempt,
+                       .warm_process = {100 + job}});
+    return decide();
+  }
+
   std::string finish_tile() {
     apply(TileReported{0, {last_tile_}});
     return decide();
@@ -91,13 +101,15 @@ class Machine {
 
   std::string text_of(const JobEffect& effect) {
     if (std::holds_alternative<Abort>(effect.action))
-      return fmt::format("stop {}", effect.job.value);
+      return fmt::format("stop {}", effect.attempt.work.value);
     const auto* start = std::get_if<Start>(&effect.action);
     if (start == nullptr) return "close";
     running_[effect.job] = {effect.attempt, start->devices};
     std::string text = fmt::format("start {} on", effect.job.value);
     for (const DeviceIndex device : start->devices) text += fmt::format(" {}", device);
-    return text;
+    return start->warm_process == WorkId{}
+               ? text
+               : fmt::format("{} in {}", text, start->warm_process.value);
   }
 
   std::string text_of(const WorkerEffect& effect) {
@@ -128,6 +140,66 @@ TEST(Placement, WithoutAClaimAJobHasItsCardAlone) {
   EXPECT_EQ(machine.decide(), "start 1 on 0, start 2 on 1");
   EXPECT_EQ(machine->why_waiting({3}), "needs a device; all are taken");
   EXPECT_EQ(machine.end(2), "2 succeeded, start 3 on 1");
+}
+
+TEST(Placement, AWarmProcessTakesItsOwnCallsAndLeavesOnlyWhenItsCardIsNeeded) {
+  Machine machine(2);
+  machine.submit({.process = 7});
+  machine.decide();
+  EXPECT_EQ(machine.end_warm(1), "1 succeeded");
+  machine.submit({.process = 8});
+  machine.submit({.process = 7});
+  EXPECT_EQ(machine.decide(), "start 2 on 1, start 3 on 0 in 101");
+  machine.submit();
+  EXPECT_EQ(machine.end_warm(2), "2 succeeded, stop 102");
+  EXPECT_EQ(machine.end_warm(3), "3 succeeded");
+  machine.apply(DevicesOccupied{{102}});
+  EXPECT_EQ(machine.decide(), "start 4 on 1");
+}
+
+TEST(Placement, AWarmProcessWhoseCallNeverBeganKeepsItsCardUntilItHasGone) {
+  Machine machine(1);
+  machine.submit({.process = 7});
+  machine.submit({.process = 7});
+  machine.decide();
+  EXPECT_EQ(machine.end_warm(1), "1 succeeded, start 2 on 0 in 101");
+  EXPECT_EQ(machine.end(2, JobState::queued), "2 queued, stop 101");
+  machine.apply(DevicesOccupied{{101}});
+  EXPECT_EQ(machine.decide(), "start 2 on 0");
+}
+
+TEST(Placement, OnlyAsManyOfAPoolsProcessesAreAskedToLeaveAsAJobNeedsAndTheIdleFirst) {
+  Machine machine(4);
+  for (int process = 0; process < 3; ++process) machine.submit({.gives_way = true});
+  machine.submit();
+  const auto asked = [&] {
+    machine.decide();
+    std::string jobs;
+    for (const std::uint64_t job : {1, 2, 3})
+      jobs += machine->placement().commands().is_asked_to_leave({job}) ? std::to_string(job) : "";
+    return jobs;
+  };
+  machine.submit({.gpus = 2});
+  EXPECT_EQ(asked(), "");
+  machine.apply(IdlenessChanged{{3}, true});
+  EXPECT_EQ(asked(), "");
+  machine.submit({.priority = 1});
+  EXPECT_EQ(asked(), "3");
+  machine.submit({.priority = 1});
+  EXPECT_EQ(asked(), "13");
+}
+
+TEST(Placement, AnEarlierJobOutranksAPoolsProcessUnlessItIsOneItself) {
+  for (const bool gives_way : {false, true}) {
+    Machine machine(1);
+    const CommandRequest request{.devices = {0}, .gives_way = gives_way};
+    machine.apply(Admitted{{0}, {9}, {.needs = request}});
+    machine.submit({.gives_way = true});
+    EXPECT_EQ(machine.decide(), "start 1 on 0");
+    machine.apply(Released{{9}});
+    machine.decide();
+    EXPECT_EQ(machine->placement().commands().is_asked_to_leave({1}), !gives_way);
+  }
 }
 
 TEST(Placement, ClaimsArePackedByBytesUpToTheCap) {

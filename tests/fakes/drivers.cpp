@@ -1,6 +1,7 @@
 // Stands in for libcuda.so.1 and libnvidia-ml.so.1, as far as listing and watching devices goes.
 // Creating a context is missing, so a worker finds such a device unusable.
 #include <algorithm>
+#include <cstdlib>
 #include <cstring>
 #include <sstream>
 
@@ -98,6 +99,12 @@ extern "C" {
 int cuInit(unsigned /*flags*/) {
   misbehave_as_told(fake_machine("cuda"));
   return fake_machine("cuda").value("error", visible_cards().empty() ? 100 : 0);
+}
+
+// A process breaks its context by setting this variable.
+int cuCtxSynchronize() {
+  constexpr int kIllegalAddress = 700;
+  return std::getenv("FAKE_ILLEGAL_ADDRESS") != nullptr ? kIllegalAddress : 0;
 }
 
 int cuGetErrorString(int /*error*/, const char** text) {

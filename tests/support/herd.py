@@ -5,6 +5,8 @@ import os
 import shutil
 import signal
 import subprocess
+import sys
+import textwrap
 import time
 from pathlib import Path
 
@@ -13,6 +15,7 @@ import numpy as np
 SOURCE = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("GPUHERD_TEST_BUILD", SOURCE / "build"))
 GPUHERD = str(BUILD / "bin/gpuherd")
+PACKAGE = BUILD / "bin/python"
 HAS_GPU = shutil.which("nvidia-smi") is not None
 GIB = 1 << 30
 # How often the stress tests kill; the figures in the docs come from 1000.
@@ -80,7 +83,7 @@ class Herd:
         shutil.copy("/etc/OpenCL/vendors/pocl.icd", folder / "vendors")
         self.env = {
             **os.environ,
-            "PATH": f"{BUILD / 'bin'}:{os.environ['PATH']}",
+            "PATH": f"{BUILD / 'bin'}:{Path(sys.executable).parent}:{os.environ['PATH']}",
             "GPUHERD_HOME": str(self.home),
             "OCL_ICD_VENDORS": str(folder / "vendors"),
             "POCL_DEVICES": "pthread pthread basic",
@@ -136,6 +139,21 @@ class Herd:
         self.children.remove(process)
         assert code in (None, process.returncode), f"{process.returncode}: {out}{err}"
         return subprocess.CompletedProcess(words, process.returncode, out, err)
+
+    def write(self, name, text):
+        (self / name).write_text(textwrap.dedent(text))
+        return name
+
+    def start_script(self, text, *words, **options):
+        script = self.write("script.py", text)
+        env = {"PYTHONPATH": str(PACKAGE)}
+        return self.start(script, *words, program=sys.executable, env=env, **options)
+
+    def run_script(self, text, *words, code=0):
+        """As a user's program, whose functions are in __main__."""
+        script = self.write("script.py", text)
+        env = {"PYTHONPATH": str(PACKAGE)}
+        return self.call(script, *words, program=sys.executable, env=env, code=code)
 
     def json(self, command, *words, **options):
         return json.loads(self.call(command, "--json", *words, **options).stdout)

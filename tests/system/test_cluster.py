@@ -157,3 +157,14 @@ def test_a_node_whose_cards_are_filled_by_others_gives_its_jobs_back(cluster, he
     )
     assert {job["host"] for job in jobs[1:7]} <= set(cluster.hosts.names[:2])
     assert {job["attempts"] for job in jobs} == {1}
+
+
+def test_calls_run_warm_on_the_nodes_and_resume_keeps_their_results(herd, cluster):
+    herd.write("work.py", "import os\ndef square(n):\n    return n * n, os.getpid()")
+    jobs = [{"call": "work.py:square", "sweep": {"n": {"from": 1, "to": 60}}}]
+    results = [job["result"] for job in cluster.run(jobs)]
+    assert [square for square, _ in results] == [n * n for n in range(1, 61)]
+    assert len({pid for _, pid in results}) <= 6
+    jobs[0]["sweep"]["n"]["to"] = 61
+    *resumed, new = cluster.run(jobs, "--resume")
+    assert [job["result"] for job in resumed] == results and new["result"][0] == 61 * 61

@@ -22,6 +22,26 @@ def test_the_examples_run(herd, language, text):
         herd.call("-ec", text, program="sh")
 
 
+@pytest.mark.parametrize(
+    "text, printed",
+    zip(
+        blocks(SOURCE / "docs/python.md", "python"),
+        ["[3, 7]\n", "6000.0\n", "greet[who=a] succeeded hello a\n", "7.0\n"],
+        strict=True,
+    ),
+    ids=["pool", "empty", "queue", "kernels"],
+)
+def test_the_python_examples_run(herd, text, printed):
+    shutil.copytree(SOURCE / "configs/kernels", herd / "kernels")
+    assert herd.run_script(text).stdout.startswith(printed)
+
+
+def test_the_readmes_python_example_runs(herd):
+    (text,) = blocks(SOURCE / "README.md", "python")
+    yours = "import types\nshards = 'ab'\nModel = lambda: types.SimpleNamespace(cuda=lambda: len)\n"
+    assert herd.run_script(f"{yours}{text.replace('8GiB', '1GiB')}print(vectors)").stdout == "[1, 1]\n"
+
+
 def test_the_readmes_commands_run(herd):
     """test_top.py and test_bind.py have its other two, which need a terminal and a launcher."""
     shutil.copytree(SOURCE / "configs", herd / "configs")

@@ -28,7 +28,9 @@ class Options:
     max_tasks_per_child: Any = 1
 
 
-ConfigStore.instance().store(group="hydra/launcher", name="gpuherd", node=Options, provider="gpuherd")
+ConfigStore.instance().store(
+    group="hydra/launcher", name="gpuherd", node=Options, provider="gpuherd"
+)
 
 
 class GpuherdLauncher(Launcher):

@@ -1,0 +1,102 @@
+"""A pool beside other jobs."""
+
+import os
+
+import numpy as np
+import pytest
+
+import gpuherd
+from fake_machine import card
+from herd import GIB, PACKAGE, gate, is_alive, until
+from work import device, held_at, same
+
+
+def states(herd):
+    return [job["state"] for job in herd.json("status")["jobs"]]
+
+
+def test_it_starts_with_the_first_free_device_and_grows(inside):
+    inside.submit(gate("other"), "--gpus", 2)
+    inside.await_start("other")
+    with gpuherd.Executor() as pool:
+        results = pool.map(held_at, "abc")
+        inside.await_start("a")
+        until(lambda: sorted(states(inside)) == ["queued"] * 2 + ["running"] * 2)
+        inside.open_gate("other")
+        inside.await_start("b"), inside.await_start("c")
+        for name in "abc":
+            inside.open_gate(name)
+        assert sorted(results) == inside.ids
+
+
+def test_with_memory_processes_share_a_device(inside):
+    with gpuherd.Executor(2, memory="1GiB", devices="cpu1", name="embed") as pool:
+        results = pool.map(held_at, "ab")
+        inside.await_start("a"), inside.await_start("b")
+        assert inside.devices()[1]["reserved_bytes"] == 2 * GIB
+        assert "embed" in inside.call("status").stdout
+        inside.open_gate("a"), inside.open_gate("b")
+        assert list(results) == ["cpu1", "cpu1"]
+
+
+def test_a_process_may_have_several_devices_or_none(inside):
+    with gpuherd.Executor(gpus=2) as pairs, gpuherd.Executor(gpus=0) as plain:
+        assert pairs.max_workers == 1 and pairs.submit(device).result().count(",") == 1
+        assert plain.submit(device).result() == ""
+
+
+@pytest.mark.on_every_machine
+def test_an_idle_process_gives_its_device_to_a_job_and_comes_back(inside):
+    with gpuherd.Executor(devices=inside.ids[0]) as pool:
+        first = pool.submit(os.getpid).result()
+        inside.call("run", "--priority", -5, "--devices", inside.ids[0], "--", "true")
+        assert not is_alive(first) and pool.submit(os.getpid).result() != first
+
+
+def test_an_idle_process_gives_way_to_a_kernel_and_to_a_drain(inside):
+    with gpuherd.Executor(devices="cpu0") as pool:
+        pool.submit(same, 1).result()
+        assert gpuherd.sqrt(np.float32(4), devices="cpu0") == 2
+        pid = pool.submit(os.getpid).result()
+        inside.call("stop", "--drain")
+        assert not is_alive(pid)
+
+
+def test_a_busy_pool_gives_way_between_calls_and_only_to_what_outranks_it(inside):
+    with gpuherd.Executor(devices="cpu0") as pool:
+        pids = pool.map(lambda _: os.getpid(), iter(int, 1), buffersize=1000)
+        first = next(pids)
+        later = inside.submit("touch later", "--devices", "cpu0")
+        inside.submit("touch urgent", "--devices", "cpu0", "--priority", 1)
+        # Its new process is behind both.
+        next(pid for pid in pids if pid != first)
+        pids.close()
+    urgent, later = inside.job(later + 1), inside.job(later)
+    assert urgent["finished_at"] <= later["started_at"] and later["state"] == "succeeded"
+
+
+def test_jobs_that_it_no_longer_needs_leave_the_queue(inside):
+    with gpuherd.Executor(3, devices="cpu0") as pool:
+        pids = set(pool.map(lambda _: os.getpid(), range(3)))
+        until(lambda: sorted(states(inside)) == ["cancelled", "cancelled", "running"])
+        assert set(pool.map(lambda _: os.getpid(), range(3))) == pids
+
+
+def test_it_waits_for_another_program_and_says_so(herd, machine):
+    machine.update(card(1, compute=[[1, 8 * GIB]]))
+    program = herd.start_script("""
+        import gpuherd
+        print(gpuherd.Executor().submit(abs, -1).result())
+    """)
+    assert "gpuherd: waiting: needs a device; 0000:01:00.0 is in use" in program.stderr.readline()
+    machine.cards[0]["compute"] = []
+    machine.update()
+    assert program.communicate()[0] == "1\n"
+
+
+@pytest.mark.parametrize("gpus, code, words", [(0, 0, "1"), (3, 1, "--gpus 0")])
+def test_inside_a_job_it_runs_or_says_why_it_never_could(herd, gpus, code, words):
+    herd.write("s.py", "import gpuherd; print(gpuherd.Executor().submit(abs, -1).result())")
+    options = ["--gpus", gpus, "--env", f"PYTHONPATH={PACKAGE}"]
+    ended = herd.call("run", *options, "--", "python3", "s.py", code=code)
+    assert words in ended.stdout + ended.stderr

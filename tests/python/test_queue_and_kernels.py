@@ -1,0 +1,127 @@
+"""Queue, devices, sqrt and Kernel."""
+
+import os
+import signal
+import threading
+
+import numpy as np
+import pytest
+
+import gpuherd
+from herd import SOURCE, assert_same_bits, gate, random_bits, until
+
+KERNELS = SOURCE / "configs/kernels"
+SPINS = """kernel void spin(global volatile int* x, ulong first, ulong count) {
+    while (true) x[0] = 1; }"""
+
+
+def test_the_queue_is_the_commands(inside):
+    inside.write("work.py", "def square(n):\n    print('at', n)\n    return n * n")
+    queue = gpuherd.Queue()
+    ids = queue.submit({"name": "sq", "call": "work:square", "sweep": {"n": np.arange(3)}})
+    assert ids == [1, 2, 3] and queue.results("sq") == [0, 1, 4]
+    assert queue.status() == inside.json("status")["jobs"] == queue.wait(ids)
+    assert queue.logs([3, "1-1"]) == "at 0\nat 2\n"
+    assert queue.status([]) == queue.wait([]) == queue.cancel([]) == queue.submit([]) == []
+
+    path = inside / inside.job_file([{"command": "test -e there", "after": "sq"}])
+    (failing,) = queue.submit(path)
+    with pytest.raises(gpuherd.JobFailed, match="job 4 .* exited with code 1") as failure:
+        queue.results(failing)
+    (inside / "there").touch()
+    assert queue.retry(failure.value.job) == [4] and queue.results(4) == [None]
+    inside.call("clean", 2)
+    with pytest.raises(gpuherd.Error, match="job 2"):
+        queue.results(ids)
+
+
+def test_a_wait_lets_other_threads_run_and_can_be_ended(inside):
+    queue = gpuherd.Queue()
+    ids = queue.submit([{"command": gate("a")}])
+    with pytest.raises(TimeoutError):
+        queue.wait(ids, timeout=0)
+    with pytest.raises(KeyboardInterrupt):
+        threading.Timer(0.2, os.kill, [os.getpid(), signal.SIGINT]).start()
+        queue.wait(ids)
+    threading.Timer(0.2, queue.cancel, [ids]).start()
+    assert queue.wait(ids)[0]["state"] == "cancelled"
+
+
+def test_bad_jobs_are_refused_and_doubtful_ones_warned_of(inside):
+    queue = gpuherd.Queue()
+    with pytest.raises(gpuherd.Error, match='did you mean "command"'):
+        queue.submit([{"comand": "true"}])
+    with pytest.raises(TypeError, match="file.py:function"):
+        queue.submit({"call": print})
+    with pytest.raises(gpuherd.Error, match="no job"):
+        queue.status("nothing")
+    with pytest.warns(UserWarning, match="missing.py does not exist"):
+        queue.submit({"call": "missing.py:f"})
+
+
+def test_devices_are_those_of_the_command(inside):
+    assert [device["id"] for device in gpuherd.devices()] == inside.ids
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_sqrt_is_exact_for_every_layout(any_backend, inside, dtype):
+    x = random_bits(60_000, dtype).reshape(300, 200)
+    shared = gpuherd.empty(x.shape, dtype)
+    shared[:] = x
+    for given in [x, x.T, x[::3, 5:], x[0, 0], x[:0], shared, shared[7:], shared[:, 1]]:
+        roots = gpuherd.sqrt(given, backend=any_backend.backend)
+        assert_same_bits(roots, np.asarray(np.sqrt(given)))
+    plain = np.zeros((200, 300), dtype).T
+    assert gpuherd.sqrt(x, out=plain) is plain and gpuherd.sqrt(shared, out=shared) is shared
+    assert_same_bits(plain, np.sqrt(x))
+    assert_same_bits(shared, np.sqrt(x))
+
+
+def test_sqrt_takes_what_numpy_does_and_survives_the_dispatcher(inside):
+    assert gpuherd.sqrt([1, 4, 9]).tolist() == [1, 2, 3]
+    inside.kill_dispatcher()
+    assert gpuherd.sqrt(np.array([16], ">f4")).tolist() == [4]
+    with pytest.raises(TypeError, match="complex"):
+        gpuherd.sqrt([1j])
+    with pytest.raises(ValueError, match="shape"):
+        gpuherd.sqrt([1.0], out=np.zeros(2))
+    with pytest.raises(gpuherd.Error, match="cpu9"):
+        gpuherd.sqrt([1.0], devices="cpu9")
+
+
+def test_a_kernel_runs_on_arrays(any_backend, inside):
+    axpy = gpuherd.Kernel(
+        "axpy", cuda=KERNELS / "axpy.cu", opencl=(KERNELS / "axpy.cl").read_text()
+    )
+    x, y = np.arange(100_000, dtype="float32"), np.ones(100_000, "float32")
+    backend = any_backend.backend
+    z = axpy(np.float32(2), x, y, out=np.empty_like(x), backend=backend)
+    assert np.array_equal(z, 2 * x + 1)
+    assert axpy({"float32": -1}, {"in": x}, z, {"out": z}, backend=backend) is z
+    assert np.array_equal(z, x + 1)
+
+
+def test_a_kernels_faults_are_exceptions(inside):
+    axpy = gpuherd.Kernel("axpy", opencl=KERNELS / "axpy.cl")
+    x = np.ones(10, "float32")
+    with pytest.raises(TypeError, match="np.float32"):
+        axpy(2.0, x, x, out=x)
+    with pytest.raises(TypeError, match="needs an output"):
+        axpy(np.float32(2), x, x, x)
+    with pytest.raises(gpuherd.Error, match="rows"):
+        axpy(np.float32(2), x, x[1:], out=x)
+    with pytest.raises(gpuherd.Error, match="undeclared"):
+        gpuherd.Kernel("f", opencl="kernel void f() { x; }")(out=x)
+    with pytest.raises(gpuherd.Error, match="missing.cl"):
+        gpuherd.Kernel("f", opencl="missing.cl")
+
+
+def test_ctrl_c_ends_a_kernel(inside):
+    def interrupt():
+        until(lambda: any(device["worker_pid"] for device in inside.devices()))
+        os.kill(os.getpid(), signal.SIGINT)
+
+    with pytest.raises(KeyboardInterrupt):
+        threading.Thread(target=interrupt).start()
+        gpuherd.Kernel("spin", opencl=SPINS)(out=np.zeros(1, "int32"))
+    assert gpuherd.sqrt([4.0]) == 2

@@ -1,0 +1,126 @@
+"""The plug-ins and the recipes of the manual, with the real packages."""
+
+import importlib.util
+import os
+import shutil
+import signal
+import sys
+
+import joblib
+import numpy as np
+import pytest
+
+import gpuherd
+from herd import HAS_GPU, PACKAGE, SOURCE, gate, is_alive, until
+from manual import blocks
+from work import device, die
+
+PAGE = SOURCE / "docs/python-tools.md"
+HYDRA_APP = """
+    import logging, os, pathlib, hydra
+    from hydra.core.hydra_config import HydraConfig
+
+    @hydra.main(version_base=None, config_path=".", config_name="config")
+    def main(config):
+        folder = pathlib.Path(HydraConfig.get().runtime.output_dir)
+        logging.info("training with %s", config.lr)
+        (folder / "seen").write_text(f"{config.lr} {os.environ['GPUHERD_DEVICES']} {os.getpid()}")
+        if config.lr == "crash":
+            os.abort()
+        return 1 / config.lr
+
+    main()
+"""
+
+
+@pytest.mark.parametrize(
+    "tool, shown", [("sklearn", "{'C': "), ("dask", "16000000.0"), ("optuna", "{'rate': ")]
+)
+def test_the_recipes_run_in_the_queue(herd, tool, shown):
+    pytest.importorskip(tool)
+    (recipe,) = (text for text in blocks(PAGE, "python") if f" {tool}" in text)
+    assert herd.run_script(recipe).stdout.startswith(shown)
+    assert "succeeded" in {job["state"] for job in herd.json("status")["jobs"]}
+
+
+def test_joblib_knows_the_back_end_whichever_is_imported_first(herd):
+    use = "\nwith joblib.parallel_config(backend='gpuherd'): print(joblib.effective_n_jobs())"
+    for imports in ("import joblib, gpuherd", "import gpuherd, joblib"):
+        assert herd.run_script(imports + use).stdout == "3\n"
+
+
+def test_joblib_keeps_one_process_warm_and_gets_over_a_crash(inside):
+    def run(function, *arguments):
+        return set(joblib.Parallel()(joblib.delayed(function)(*arguments) for _ in range(20)))
+
+    with joblib.parallel_config(backend="gpuherd", devices="cpu1"):
+        assert run(device) == {"cpu1"}
+        assert run(os.getpid) == run(os.getpid) != {os.getpid()}
+        with pytest.raises(gpuherd.WorkerLost):
+            run(die, 1)
+        assert run(device) == {"cpu1"}
+    until(lambda: all(job["finished_at"] for job in inside.json("status")["jobs"]))
+
+
+def test_hydra_gives_each_run_a_process_and_a_folder(herd):
+    pytest.importorskip("hydra")
+    herd.write("config.yaml", "lr: 1")
+    (command,) = (text for text in blocks(PAGE, "console") if "hydra" in text)
+    herd.run_script(HYDRA_APP, *command.split()[3:])
+    seen = [path.read_text().split() for path in sorted(herd.folder.glob("multirun/*/*/*/seen"))]
+    rates, devices, pids = zip(*seen, strict=True)
+    assert rates == ("0.1", "0.01", "0.001") and set(devices) <= set(herd.ids)
+    assert len(set(pids)) == 3
+    assert "training with 0.01" in next(herd.folder.glob("multirun/*/*/1/script.log")).read_text()
+
+    for bad, words in [("0", "ZeroDivisionError"), ("crash", "SIGABRT")]:
+        options = ["-m", "hydra/launcher=gpuherd", f"hydra.sweep.dir=after{bad}", f"lr={bad},2"]
+        assert words in herd.run_script(HYDRA_APP, *options, code=1).stderr
+        assert (herd / f"after{bad}/1/seen").exists()
+
+
+@pytest.fixture
+def snakemake(herd):
+    pytest.importorskip("snakemake_executor_plugin_cluster_generic")
+    shutil.copytree(SOURCE / "examples/snakemake", herd / "profile")
+    (command,) = (text for text in blocks(PAGE, "console") if "snakemake" in text)
+    variables = {"XDG_CACHE_HOME": str(herd / "cache")}
+    words = command.removeprefix("$ ").replace(" snakemake ", " exec snakemake ").strip()
+    return lambda: herd.start(
+        "-c", f"{words} --seconds-between-status-checks 1", program="sh", env=variables
+    )
+
+
+def test_snakemake_runs_its_steps_as_jobs(herd, snakemake):
+    herd.write("Snakefile", blocks(PAGE, "snakemake")[0])
+    workflow = snakemake()
+    assert "3 of 3 steps" in workflow.communicate()[1] and workflow.returncode == 0
+    assert {(herd / name).read_text().strip() for name in ("a.txt", "b.txt")} <= set(herd.ids)
+    assert [job["name"] for job in herd.wait("1-2")] == ["train", "train"]
+
+
+def test_snakemake_cancels_a_job_that_is_slow_to_end(herd, snakemake):
+    herd.configure(kill_grace="1h")
+    herd.write("Snakefile", f"rule slow:\n  output: 'x'\n  shell: \"trap '' TERM; {gate('a')}\"")
+    workflow = snakemake()
+    shell = herd.await_start("a")
+    workflow.send_signal(signal.SIGINT)
+    assert "cluster-cancel failed" not in "".join(workflow.communicate()) and is_alive(shell)
+    herd.open_gate("a")
+    assert herd.wait(1, code=1)[0]["state"] == "cancelled"
+    assert herd.call(1, program=herd / "profile/snakemake-status").stdout == "failed\n"
+
+
+def test_the_example_embeds_texts_with_a_real_model(herd):
+    if not importlib.util.find_spec("sentence_transformers"):
+        pytest.skip("needs sentence-transformers")
+    if HAS_GPU:
+        herd.use_gpu()
+    texts = ["A cat sits on the mat.", "The kitten lies on a rug.", "Interest rates rose."] * 200
+    herd.write("texts.txt", "\n".join(texts) + "\n")
+    model = os.environ.get("GPUHERD_TEST_MODEL", "").split()
+    words = [SOURCE / "examples/embed_texts.py", "texts.txt", "vectors.npy", *model]
+    herd.call(*words, program=sys.executable, env={"PYTHONPATH": str(PACKAGE)})
+    cat, kitten, rates, *others = vectors = np.load(herd / "vectors.npy")
+    assert vectors.shape == (600, 384) and cat @ kitten > cat @ rates + 0.3
+    assert np.allclose(others[-3], cat, atol=1e-3)
