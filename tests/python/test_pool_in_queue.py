@@ -88,7 +88,7 @@ def test_it_waits_for_another_program_and_says_so(herd, machine):
         import gpuherd
         print(gpuherd.Executor().submit(abs, -1).result())
     """)
-    assert "gpuherd: waiting: needs a device; 0000:01:00.0 is in use" in program.stderr.readline()
+    assert "waiting: job 1: needs a device; 0000:01:00.0 is in use" in program.stderr.readline()
     machine.cards[0]["compute"] = []
     machine.update()
     assert program.communicate()[0] == "1\n"
