@@ -65,6 +65,8 @@ if(GPUHERD_SELF_CONTAINED)
   set(GPUHERD_FMT fmt::fmt-header-only)
   add_compile_definitions(GPUHERD_SELF_CONTAINED)
   add_link_options(-static-libstdc++ -static-libgcc)
+  # Or the libraries that go into the wheel would be the system's.
+  set(CMAKE_BUILD_RPATH ${CMAKE_PREFIX_PATH}/lib)
   set(CMAKE_INSTALL_RPATH "$ORIGIN/lib")
 endif()
 

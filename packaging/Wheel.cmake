@@ -11,7 +11,6 @@ endif()
 
 gpuherd_install_helpers(${helpers} RUNTIME_DEPENDENCY_SET libraries)
 install(RUNTIME_DEPENDENCY_SET libraries DESTINATION ${helpers}/lib
-  DIRECTORIES ${CMAKE_PREFIX_PATH}/lib
   PRE_EXCLUDE_REGEXES "^(ld-linux.*|lib(c|m|dl|rt|pthread|util|gcc_s))\\.so")
 # A wheel has no links, so each library stays only under the name that programs ask for.
 install(CODE "
@@ -22,4 +21,6 @@ install(CODE "
       file(RENAME \${target} \${library})
     endif()
   endforeach()")
+file(GLOB nanobind_licence ${nanobind_DIR}/../../nanobind-*.dist-info/licenses/LICENSE)
+install(FILES ${nanobind_licence} DESTINATION ${SKBUILD_METADATA_DIR}/licenses/nanobind)
 install(DIRECTORY ${GPUHERD_LICENCES}/ DESTINATION ${SKBUILD_METADATA_DIR}/licenses)

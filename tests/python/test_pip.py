@@ -41,7 +41,7 @@ def check_installed(herd, environment):
     assert command.read_bytes().startswith(b"\x7fELF")
     herd.call("stop", program=command)
     herd.call("run", SOURCE / "configs/sweep.json", program=command)
-    herd.call("bind", "--plan", "2", program=command)
+    herd.call("bind", "--plan", "--ranks", "2", program=command)
 
 
 @pytest.mark.timeout(1200)
