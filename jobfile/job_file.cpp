@@ -40,9 +40,14 @@ bool default_applies(const JsonValue& job, const std::string& key, JobSort sort)
   return key != "dtype" || (!has_key(job, "args") && (kernel == nullptr || kernel->items.empty()));
 }
 
+JobSort sort_with(const JsonValue& job, const JsonValue* defaults) {
+  const std::optional<JobSort> usual = defaults != nullptr ? sort_of(*defaults) : std::nullopt;
+  return sort_of(job).value_or(usual.value_or(JobSort::kernel));
+}
+
 JsonValue with_defaults(JsonValue job, const JsonValue* defaults) {
   if (defaults == nullptr) return job;
-  const JobSort sort = sort_of(job).value_or(sort_of(*defaults).value_or(JobSort::kernel));
+  const JobSort sort = sort_with(job, defaults);
   for (const JsonValue& member : defaults->items) {
     const auto own = std::ranges::find(job.items, member.key, &JsonValue::key);
     if (own == job.items.end()) {
@@ -121,7 +126,8 @@ class Expander {
 
   [[nodiscard]] Sweep sweep_of(const JsonValue& entry) const {
     const bool own = has_key(entry, "sweep") || defaults_ == nullptr;
-    return Sweep(find_member(own ? entry : *defaults_, "sweep"));
+    return {find_member(own ? entry : *defaults_, "sweep"),
+            sort_with(entry, defaults_) == JobSort::call};
   }
 
   void add_group(const JsonValue& entry) {

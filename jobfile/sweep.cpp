@@ -40,12 +40,13 @@ std::string near_miss(const std::string& name, const std::set<std::string>& brac
 
 }  // namespace
 
-Sweep::Sweep(const JsonValue* description) {
+Sweep::Sweep(const JsonValue* description, bool is_for_call) {
   if (description == nullptr) return;
   if (description->kind != Kind::object || description->items.size() > kMaxAxes) {
     fail_type(*description, fmt::format("an object of up to {} names with their values", kMaxAxes));
   }
-  for (const JsonValue& member : description->items) axes_.push_back(read_axis(member));
+  for (const JsonValue& member : description->items)
+    axes_.push_back(read_axis(member, is_for_call));
   for (Axis& axis : std::views::reverse(axes_)) {
     if (axis.size > kMaxJobsPerFile / size_) {
       fail_at(*description, "this sweep has more than the limit of {} jobs",
@@ -56,13 +57,14 @@ Sweep::Sweep(const JsonValue* description) {
   }
 }
 
-Sweep::Axis Sweep::read_axis(const JsonValue& description) {
+Sweep::Axis Sweep::read_axis(const JsonValue& description, bool is_for_call) {
   Axis axis{description.key};
   if (description.kind == Kind::list) {
     if (description.items.empty())
       fail_at(description, "\"{}\" needs at least one value", axis.name);
-    for (const JsonValue& value : description.items) read_word(value);
     axis.listed = description.items;
+    for (JsonValue& value : axis.listed)
+      value.text = is_for_call && value.kind != Kind::string ? json_text(value) : read_word(value);
     axis.size = axis.listed.size();
     return axis;
   }
@@ -164,7 +166,10 @@ void Sweep::fill_value(JsonValue& value, std::uint64_t combination,
     const JsonValue filling = value_of(*axis, combination);
     value.text += shell ? blaming(value, [&] { return shell->quote(filling.text); }) : filling.text;
     if (value.text.size() > kMaxJobFileBytes) fail_at(value, "this is too long once filled in");
-    if (!shell && pattern.size() == axis->name.size() + 2) value.kind = filling.kind;
+    if (!shell && pattern.size() == axis->name.size() + 2) {
+      value.kind = filling.kind;
+      value.items = filling.items;
+    }
     at += axis->name.size() + 1;
   }
 }

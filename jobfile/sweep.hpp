@@ -15,7 +15,8 @@ namespace gpuherd {
 class Sweep {
  public:
   // Null gives the sweep of one job, with nothing to fill in.
-  explicit Sweep(const JsonValue* description);
+  // The values of a call's sweep may be any JSON, and others' only words.
+  Sweep(const JsonValue* description, bool is_for_call);
 
   [[nodiscard]] std::uint64_t size() const { return size_; }
   // "lr=0.1,seed=3".
@@ -40,7 +41,7 @@ class Sweep {
     std::uint64_t stride = 1;
   };
 
-  static Axis read_axis(const JsonValue& description);
+  static Axis read_axis(const JsonValue& description, bool is_for_call);
   static JsonValue value_of(const Axis& axis, std::uint64_t combination);
   [[nodiscard]] const Axis* placeholder_at(std::string_view text, std::size_t at) const;
   void fill_value(JsonValue& value, std::uint64_t combination,

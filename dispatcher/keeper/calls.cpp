@@ -25,7 +25,7 @@ void Keeper::run_call(const RunCommand& command, CommandEnded& outcome) {
   }
 
   if (!answer) {
-    end_tree(command, warm_->child().pid);
+    if (warm_) end_tree(command, warm_->child().pid);
     warm_.reset();
     outcome.wait_status = status_.value_or(0);
     if (terminated_) outcome.cause = Cause::interrupted;
@@ -57,6 +57,11 @@ void Keeper::start_warm_process(const RunCommand& command, CommandEnded& outcome
 
 std::optional<CallProcess::Answer> Keeper::await_answer(const RunCommand& command,
                                                         CommandEnded& outcome) {
+  // While the old process was leaving.
+  if (is_cancelled_) {
+    outcome.cause = Cause::cancelled;
+    return std::nullopt;
+  }
   bool is_starting = !warm_;
   if (is_starting) start_warm_process(command, outcome);
   warm_->ask(command);
@@ -69,7 +74,7 @@ std::optional<CallProcess::Answer> Keeper::await_answer(const RunCommand& comman
   };
   for (Clock::time_point deadline = from_now(); !status_;) {
     is_awaiting_answer_ = true;
-    const bool cancelled = wait_for_event(deadline, command.attempt);
+    wait_for_event(deadline);
     is_awaiting_answer_ = false;
     reap(warm_->child().pid);
     warm_->exchange();
@@ -82,7 +87,7 @@ std::optional<CallProcess::Answer> Keeper::await_answer(const RunCommand& comman
       is_starting = false;
       deadline = from_now();
     }
-    if (cancelled) {
+    if (is_cancelled_) {
       outcome.cause = Cause::cancelled;
     } else if (Clock::now() >= deadline) {
       outcome.cause = Cause::timed_out;
@@ -99,7 +104,7 @@ void Keeper::end_warm_process() {
   const pid_t child = warm_->child().pid;
   warm_->hang_up();
   const Clock::time_point deadline = Clock::now() + launch_.kill_grace;
-  while (reap(child) && !status_ && Clock::now() < deadline) wait_for_event(deadline, {});
+  while (reap(child) && !status_ && Clock::now() < deadline) wait_for_event(deadline);
   if (reap(child)) end_tree(launch_, child);
   warm_.reset();
 }

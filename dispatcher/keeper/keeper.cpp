@@ -49,7 +49,7 @@ void Keeper::serve() {
   while (channel_ && !terminated_) {
     const std::optional<KeeperOrder> order = channel_->next<KeeperOrder>();
     if (!order) {
-      wait_for_event(Clock::time_point::max(), {});
+      wait_for_event(Clock::time_point::max());
       continue;
     }
     const auto* command = std::get_if<RunCommand>(&*order);
@@ -118,6 +118,8 @@ void Keeper::run_command(const RunCommand& command, std::vector<Fd> attached,
 
 CommandEnded Keeper::run(const RunCommand& command, std::vector<Fd> attached) {
   CommandEnded outcome{command.attempt};
+  attempt_ = command.attempt;
+  is_cancelled_ = false;
   try {
     // The dispatcher would notice too, but there may be none by then.
     if (command.caller_pid > 0) caller_.emplace(command.caller_pid);
@@ -135,6 +137,7 @@ CommandEnded Keeper::run(const RunCommand& command, std::vector<Fd> attached) {
   if (log_) log_->finish(outcome);
   log_.reset();
   if (!warm_) output_.reset();
+  attempt_ = {};
   caller_.reset();
   return outcome;
 }
@@ -148,10 +151,10 @@ void Keeper::supervise(const RunCommand& command, pid_t child, CommandEnded& out
   bool processes_left = true;
   const auto has_ended = [&] { return status_ && !(command.awaits_leftovers && processes_left); };
   while (outcome.cause == Cause::own_accord) {
-    const bool cancelled = wait_for_event(deadline, command.attempt);
+    wait_for_event(deadline);
     processes_left = reap(child);
     if (has_ended()) break;
-    if (cancelled) {
+    if (is_cancelled_) {
       outcome.cause = Cause::cancelled;
     } else if (command.timeout && Clock::now() >= deadline) {
       outcome.cause = Cause::timed_out;
@@ -169,8 +172,8 @@ void Keeper::supervise(const RunCommand& command, pid_t child, CommandEnded& out
 
 bool Keeper::await_leftovers(const RunCommand& command, pid_t child, CommandEnded& outcome) {
   const Clock::time_point deadline = Clock::now() + std::min(kTimeToFollow, command.kill_grace);
-  for (bool cancelled = false; !cancelled && Clock::now() < deadline;) {
-    cancelled = wait_for_event(deadline, command.attempt);
+  while (!is_cancelled_ && Clock::now() < deadline) {
+    wait_for_event(deadline);
     if (!reap(child)) return false;
   }
   const std::vector<pid_t> left = descendants_of(getpid());
@@ -191,7 +194,7 @@ void Keeper::end_tree(const RunCommand& command, pid_t child) {
       signal_tree(SIGKILL);
       kill_at = Clock::now() + kKillAgainAfter;
     }
-    wait_for_event(kill_at, command.attempt);
+    wait_for_event(kill_at);
   }
 }
 
@@ -206,19 +209,21 @@ bool Keeper::reap(pid_t child) {
   }
 }
 
-bool Keeper::wait_for_event(Clock::time_point deadline, Attempt attempt) {
-  // During a command, the only order there can be is one to end some attempt.
-  const auto asked_to_end = [&] {
-    bool asked = false;
-    while (channel_ && attempt.number > 0) {
-      const std::optional<KeeperOrder> order = channel_->next<KeeperOrder>();
-      if (!order) break;
-      const auto* end = std::get_if<EndCommand>(&*order);
-      asked = asked || (end != nullptr && end->attempt == attempt);
-    }
-    return asked;
-  };
-  if (asked_to_end()) return true;
+// During a command, the only order there can be is one to end some attempt.
+bool Keeper::take_orders_to_end() {
+  bool asked = false;
+  while (channel_ && attempt_.number > 0) {
+    const std::optional<KeeperOrder> order = channel_->next<KeeperOrder>();
+    if (!order) break;
+    const auto* end = std::get_if<EndCommand>(&*order);
+    asked = asked || (end != nullptr && end->attempt == attempt_);
+  }
+  is_cancelled_ = is_cancelled_ || asked;
+  return asked;
+}
+
+void Keeper::wait_for_event(Clock::time_point deadline) {
+  if (take_orders_to_end()) return;
 
   std::array<pollfd, 5> events{{{signals_.get(), POLLIN, 0},
                                 {channel_ ? channel_->fd() : -1, POLLIN, 0},
@@ -239,7 +244,8 @@ bool Keeper::wait_for_event(Clock::time_point deadline, Attempt attempt) {
   } catch (const Disconnected&) {
     channel_.reset();
   }
-  return asked_to_end() || signalled_to_end;
+  take_orders_to_end();
+  is_cancelled_ = is_cancelled_ || signalled_to_end;
 }
 
 }  // namespace gpuherd

@@ -45,13 +45,17 @@ class Keeper {
   void end_tree(const RunCommand& command, pid_t child);
   // Whether any process is left.
   bool reap(pid_t child);
-  // Until something happens. Whether that was a request to end `attempt`.
-  bool wait_for_event(Clock::time_point deadline, Attempt attempt);
+  // Until something happens.
+  void wait_for_event(Clock::time_point deadline);
+  // Whether any of those that have been read is a new one to end the attempt.
+  bool take_orders_to_end();
 
   std::optional<Channel> channel_;  // none once the dispatcher has gone
   RecordFile record_;
   Fd signals_;
   bool terminated_ = false;
+  Attempt attempt_;  // number 0 between commands
+  bool is_cancelled_ = false;
   std::optional<Process> caller_;  // of a command in the foreground, while it lives
   std::optional<CallProcess> warm_;
   RunCommand launch_;  // how that is started

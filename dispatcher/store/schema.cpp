@@ -84,10 +84,8 @@ constexpr const char* kFormat2 = R"sql(
     timed_out INTEGER NOT NULL, peak_memory INTEGER, output_tail BLOB NOT NULL,
     devices BLOB NOT NULL, rows_by_device BLOB NOT NULL, warnings BLOB NOT NULL,
     PRIMARY KEY (job, number)) WITHOUT ROWID;
-  CREATE TABLE results (job INTEGER PRIMARY KEY, json BLOB NOT NULL);
   CREATE TRIGGER attempts_removed AFTER DELETE ON jobs BEGIN
     DELETE FROM attempts WHERE job = old.id;
-    DELETE FROM results WHERE job = old.id;
   END;
 
   CREATE TABLE environments (id INTEGER PRIMARY KEY, digest BLOB NOT NULL UNIQUE, variables BLOB NOT NULL);
@@ -100,6 +98,14 @@ constexpr const char* kFormat2 = R"sql(
       AND NOT EXISTS (SELECT 1 FROM submissions WHERE environment = old.environment);
   END;
   PRAGMA user_version = 2;
+)sql";
+
+constexpr const char* kFormat3 = R"sql(
+  CREATE TABLE results (job INTEGER PRIMARY KEY, json BLOB NOT NULL);
+  CREATE TRIGGER result_removed AFTER DELETE ON jobs BEGIN
+    DELETE FROM results WHERE job = old.id;
+  END;
+  PRAGMA user_version = 3;
 )sql";
 
 // Format 1 has only the latest attempt of each job.
@@ -170,8 +176,9 @@ void migrate_to_format_2(Database& database) {
 }
 
 // Entry n leads from format n to format n + 1. Entries are only ever added.
-constexpr std::array<void (*)(Database&), 2> kMigrations{
-    [](Database& database) { database.run_script(kFormat1); }, migrate_to_format_2};
+constexpr std::array<void (*)(Database&), 3> kMigrations{
+    [](Database& database) { database.run_script(kFormat1); }, migrate_to_format_2,
+    [](Database& database) { database.run_script(kFormat3); }};
 
 }  // namespace
 

@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from typing import Any
 
 _KEEPER = 3
+_JOB_VARIABLES = b"GPUHERD_JOB_ID", b"GPUHERD_ATTEMPT", b"GPUHERD_JOB_KEY"
 _LONGEST_TEXT = 500
 
 
@@ -70,6 +71,27 @@ def _call(function: Callable[..., object], keywords: dict[str, Any]) -> object:
         return None
 
 
+class _Surroundings:
+    """What `init` has left, and each call finds again."""
+
+    def __init__(self) -> None:
+        self._folder = os.getcwd()
+        self._streams = sys.stdout, sys.stderr
+        self._variables = dict(os.environb)
+
+    def restore(self, job: dict[bytes, bytes]) -> None:
+        # By its name, which another folder may have taken.
+        os.chdir(self._folder)
+        sys.stdout, sys.stderr = self._streams
+        # Through its interface, this would take longer than all the rest of a short call.
+        if os.environb._data != self._variables:  # type: ignore[attr-defined]
+            os.environb.clear()
+            os.environb.update(self._variables)
+        self._variables.update(job)
+        for name, value in job.items():
+            os.environb[name] = value
+
+
 class _Process:
     def __init__(self, source: str, init: str) -> None:
         self._pid = os.getpid()
@@ -79,14 +101,17 @@ class _Process:
         init_source, _, name = init.rpartition(":")
         set_state(_call(function_in(self.sources.load(init_source), name), {}) if init else None)
         self._cuda.fault_after(float("inf"))
+        self._surroundings = _Surroundings()
 
-    def answer(self, name: str, keywords: bytes) -> tuple[str, str]:
+    def answer(self, job: dict[bytes, bytes], name: str, keywords: bytes) -> tuple[str, str]:
         began = time.monotonic()
         try:
+            self._surroundings.restore(job)
             text, warning = as_json(_call(function_in(self._module, name), json.loads(keywords)))
             kind = "returned"
         except BaseException as error:
             kind, text, warning = "raised", _report(error), ""
+        flush_streams()
         # A child that the call has forked must not answer too.
         if os.getpid() != self._pid:
             os._exit(0 if kind == "returned" else 1)
@@ -110,11 +135,8 @@ def serve(source: str, init: str) -> None:
         for calls_before, line in enumerate(keeper):
             if calls_before > 0 and process.sources.have_changed():
                 return _tell("stale")
-            job, attempt, key, name, keywords = line.split(b" ", 4)
-            os.environb[b"GPUHERD_JOB_ID"] = job
-            os.environb[b"GPUHERD_ATTEMPT"] = attempt
-            os.environb[b"GPUHERD_JOB_KEY"] = key
-            kind, text = process.answer(name.decode(), keywords)
+            *job, name, keywords = line.split(b" ", 4)
+            kind, text = process.answer(dict(zip(_JOB_VARIABLES, job)), name.decode(), keywords)  # noqa: B905
             _tell(kind, text)
             if kind == "broken":
                 return None

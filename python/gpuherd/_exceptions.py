@@ -1,5 +1,7 @@
 """Takes an exception from a pool's process to the caller, with its type and its traceback."""
 
+import linecache
+import re
 import traceback
 from typing import Any
 
@@ -40,6 +42,12 @@ def pack_exception(error: BaseException) -> Packed:
     return pack_atoms((text, _inline(error), _inline(parts)))
 
 
+def _with_source(frame: re.Match[str]) -> str:
+    """A notebook's cells are known only in the caller."""
+    source = linecache.getline(frame[1], int(frame[2])).strip()
+    return f"{frame[0]}    {source}\n" if source else frame[0]
+
+
 def unpack_exception(packed: Packed) -> BaseException:
     text, whole, parts = unpack(packed)
     error: BaseException
@@ -50,5 +58,6 @@ def unpack_exception(packed: Packed) -> BaseException:
             error = _rebuild(*unpack(parts))
         except Exception:
             error = Error(text.rstrip().rpartition("\n")[2])
+    text = re.sub(r'(?m)^  File "(.*)", line (\d+), in .*\n(?!    )', _with_source, text)
     error.__cause__ = RemoteTraceback(f'\n"""\n{text}"""')
     return error

@@ -19,6 +19,7 @@ Options = str | Sequence[str]
 
 _ROLES = ("in", "out", "whole")
 _MOST_DISPATCHERS = 3
+_WORTH_SHARING = 16 << 20
 
 
 class Placement(TypedDict, total=False):
@@ -152,7 +153,8 @@ def sqrt(
     if dtype not in (np.float32, np.float64):
         raise TypeError(f"sqrt takes float32, float64 or integers, not {given.dtype}")
     if out is None:
-        out = empty(given.shape, dtype)
+        # Each shared array takes a descriptor, and programs keep small results by the thousand.
+        out = (empty if given.nbytes >= _WORTH_SHARING else np.empty)(given.shape, dtype)
     output = _Array("out", out, has_rows=False)
     if (out.shape, out.dtype.newbyteorder("=")) != (given.shape, dtype):
         raise ValueError(f"out must be {dtype} of shape {given.shape}, not {out.dtype} {out.shape}")

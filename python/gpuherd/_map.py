@@ -1,6 +1,7 @@
 """The results of Executor.map, in order, without a Future for each."""
 
 import collections
+import contextlib
 import itertools
 import queue
 import time
@@ -48,9 +49,10 @@ class Mapping:
 
     def deliver(self, answer: Answer) -> None:
         if self._bar is not None:
-            self._bar.update()
-            if self._bar.n == self._bar.total:
-                self._bar.close()
+            with contextlib.suppress(OSError, ValueError):
+                self._bar.update()
+                if self._bar.n == self._bar.total:
+                    self._bar.close()
         self._arrived.put(answer)
 
     def _take(self, count: int | None) -> list[tuple[Any, ...]]:

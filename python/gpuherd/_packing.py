@@ -1,8 +1,11 @@
 """Objects to payloads and back: a pickle, with large arrays beside it in shared memory."""
 
+import functools
 import io
+import marshal
 import pickle
 import sys
+import types
 from collections.abc import Sequence
 from typing import Any
 
@@ -85,7 +88,7 @@ class Packer(cloudpickle.Pickler):  # type: ignore[misc]
         self.dump(value)
         return self._file.getvalue()
 
-    def pack(self, value: object, earlier: Packed = b"") -> Packed:
+    def pack(self, value: object, earlier: Packed | None = None) -> Packed:
         """Pieces of `earlier` are used again where they hold the same bytes."""
         data = self.dumps(value)
         if len(data) >= LARGE:
@@ -93,13 +96,16 @@ class Packer(cloudpickle.Pickler):  # type: ignore[misc]
             data = b""
         if not self._buffers:
             return data
-        old = [] if isinstance(earlier, bytes) else earlier[1]
+        old = earlier[1] if isinstance(earlier, tuple) else []
         return data, [_piece_for(view, old[at : at + 1]) for at, view in enumerate(self._buffers)]
 
     def reducer_override(self, value: Any) -> Any:
         kind = type(value)
-        if kind.__name__ == "ndarray" and kind.__module__ == "numpy":
+        if kind.__name__ in ("ndarray", "memmap") and kind.__module__ == "numpy":
             return _reduce_array(value)
+        # cloudpickle drops the file's name, which tracebacks and `inspect` need.
+        if kind is types.CodeType:
+            return marshal.loads, (_marshalled(value, value.co_filename),)
         if kind.__name__ == "Tensor" and kind.__module__ == "torch":
             return _reduce_tensor(value)
         return super().reducer_override(value)
@@ -115,26 +121,20 @@ def _piece_for(view: memoryview, candidates: Sequence[_native.Piece]) -> _native
 
 
 def _reduce_array(array: Any) -> Any:
-    # One from `empty` always has a base.
     if array.base is not None:
-        from gpuherd._arrays import shared_part
+        from gpuherd._arrays import reduce_shared
 
-        if part := shared_part(array):
-            layout = (array.shape, array.dtype, part[1], array.strides, array.flags.writeable)
-            return _view_array, (pickle.PickleBuffer(part[0]), *layout)
+        if (reduced := reduce_shared(array)) is not NotImplemented:
+            return reduced
     if array.nbytes >= LARGE and not array.flags.forc:
         return array.copy().__reduce_ex__(PROTOCOL)
     return NotImplemented
 
 
-def _view_array(
-    memory: Any, shape: Any, dtype: Any, offset: int, strides: Any, is_writeable: bool
-) -> Any:
-    import numpy as np
-
-    array: Any = np.ndarray(shape, dtype, memory, offset, strides)
-    array.flags.writeable = is_writeable
-    return array
+# marshal may write the same code in different ways, which would look like a change.
+@functools.lru_cache(maxsize=4096)
+def _marshalled(code: types.CodeType, _file: str) -> bytes:
+    return marshal.dumps(code)
 
 
 # PyTorch's own way copies the whole storage of a slice, and does so several times.
@@ -145,11 +145,15 @@ def _reduce_tensor(tensor: Any) -> Any:
         return NotImplemented
     # NumPy lacks some types, such as bfloat16.
     same_size = getattr(torch, f"int{8 * tensor.element_size()}")
-    array = tensor.detach().resolve_neg().view(same_size).numpy()
-    return _view_tensor, (array, str(tensor.dtype).removeprefix("torch."), tensor.requires_grad)
+    # In the order of its memory, which so stays channels-last.
+    axes = sorted(range(tensor.dim()), key=lambda axis: -tensor.stride(axis))
+    array = tensor.detach().resolve_neg().permute(axes).view(same_size).numpy()
+    dtype = str(tensor.dtype).removeprefix("torch.")
+    return _view_tensor, (array, axes, dtype, tensor.requires_grad)
 
 
-def _view_tensor(array: Any, dtype: str, requires_grad: bool) -> Any:
+def _view_tensor(array: Any, axes: list[int], dtype: str, requires_grad: bool) -> Any:
     import torch
 
+    array = array.transpose([axes.index(axis) for axis in range(len(axes))])
     return torch.from_numpy(array).view(getattr(torch, dtype)).requires_grad_(requires_grad)

@@ -13,11 +13,13 @@ from concurrent.futures.process import BrokenProcessPool
 from typing import Any, Protocol
 
 from gpuherd import _native
+from gpuherd._constants import Constants
 from gpuherd._errors import CallTimeout, Error, WorkerLost
 from gpuherd._exceptions import unpack_exception
+from gpuherd._inherited import logging_setup
 from gpuherd._packing import Packed, size_of, unpack
 from gpuherd._pool_process import initialize
-from gpuherd._shipping import Shipment, Shipper
+from gpuherd._shipping import Shipment
 
 # A call's id, its outcome, and a payload. With FAILED_HERE, an exception in place of that.
 Answer = tuple[int, int, Any]
@@ -67,14 +69,17 @@ class Pool:
         self._native = native
         self._pid = os.getpid()
         self._lock = threading.RLock()
-        self._shipper = Shipper()
-        self._initializer: tuple[Any, ...] | None = (sys.argv, initializer, initargs)
+        self._constants = Constants()
+        self._initializer: tuple[Any, ...] | None = (initializer, initargs)
         self._held: collections.deque[_Held] = collections.deque()
         self._recipients: dict[int, Recipient] = {}
         self._last_id = self._last_sent = _native.INITIALIZER
         self._is_closed = False
+        self._is_sending = False
         self._breakage: Answer | None = None
         self._decoders: dict[tuple[int, bool], codecs.IncrementalDecoder] = {}
+        # Python takes a thread for ended once a `join` of it has been interrupted.
+        self._has_ended = threading.Event()
         self._collector = threading.Thread(target=self._collect, name="gpuherd", daemon=True)
         self._collector.start()
         _open_pools.add(self)
@@ -87,11 +92,12 @@ class Pool:
         with self._lock:
             # Only now, so that it finds the globals that the first call finds.
             if self._initializer is not None:
-                start = Shipment(self._shipper, initialize)
-                arguments = start.pack(self._initializer, None)
+                start = Shipment(self._constants, initialize)
+                arguments = start.pack((sys.argv, logging_setup(), *self._initializer), None)
+                start.hand_over_globals()
                 self._native.set_initializer(start.routine(), arguments)
                 self._initializer = None
-            return Shipment(self._shipper, function)
+            return Shipment(self._constants, function)
 
     def check_open(self) -> None:
         if not self.is_own():
@@ -122,12 +128,21 @@ class Pool:
         failures: list[Answer] = []
         try:
             with self._lock:
-                while self._held and self._native.has_room():
-                    self._send_some(self._held[0], failures)
-                if self._is_closed and not self._held:
-                    self._native.close()
+                # A finalizer or a __reduce__ may lead here again.
+                if not self._is_sending:
+                    self._send_while_room(failures)
         finally:
             self._deliver(failures)
+
+    def _send_while_room(self, failures: list[Answer]) -> None:
+        self._is_sending = True
+        try:
+            while self._held and self._native.has_room():
+                self._send_some(self._held[0], failures)
+        finally:
+            self._is_sending = False
+        if self._is_closed and not self._held:
+            self._native.close()
 
     def _send_some(self, held: _Held, failures: list[Answer]) -> None:
         packed: dict[int, Packed] = {}
@@ -194,7 +209,7 @@ class Pool:
         if not self.is_own() or threading.current_thread() is self._collector:
             return
         try:
-            self._collector.join()
+            self._has_ended.wait()
         except KeyboardInterrupt:
             self.terminate()
             raise
@@ -210,15 +225,25 @@ class Pool:
                 self._fail_the_rest()
 
     def _collect(self) -> None:
-        while not self._collect_once():
-            continue
+        is_last = False
+        while not is_last:
+            try:
+                output, answers, notice, is_last = self._native.take_news()
+                self._pass_on(output, answers, notice)
+                del output, answers
+            except BaseException as error:
+                # Such as SystemExit from a callback. Nobody must be left waiting.
+                self._breakage = self._breakage or (0, _native.LOST, repr(error).encode())
+                self._native.terminate()
         self._fail_the_rest()
-        self._shipper = Shipper()
+        self._constants = Constants()
         _native.free_spare_memory()
         _open_pools.discard(self)
+        self._has_ended.set()
 
-    def _collect_once(self) -> bool:
-        output, answers, notice, is_last = self._native.take_news()
+    def _pass_on(
+        self, output: list[tuple[int, bool, bytes]], answers: list[Answer], notice: bytes
+    ) -> None:
         for process, is_error, data in output:
             self._show(process, is_error, data)
         if notice:
@@ -226,7 +251,6 @@ class Pool:
         self._deliver(answers)
         if self._held:
             self._send_held()
-        return is_last
 
     def _show(self, process: int, is_error: bool, data: bytes) -> None:
         decoder = self._decoders.pop((process, is_error), None)

@@ -10,15 +10,20 @@ from typing import Any
 
 from gpuherd import _native
 from gpuherd._exceptions import pack_exception
+from gpuherd._inherited import LoggingSetup, set_up_logging
 from gpuherd._packing import ATOMS, Packed, pack_atoms, unpack
 from gpuherd._receiving import Receiver, ResultPacker
 from gpuherd._warm import CudaWatch, flush_streams, set_state
 
 
 def initialize(
-    argv: list[str], initializer: Callable[..., object] | None, arguments: tuple[Any, ...]
+    argv: list[str],
+    logging: LoggingSetup,
+    initializer: Callable[..., object] | None,
+    arguments: tuple[Any, ...],
 ) -> None:
     sys.argv = argv
+    set_up_logging(logging)
     set_state(initializer(*arguments) if initializer else None)
 
 

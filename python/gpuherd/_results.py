@@ -14,6 +14,8 @@ _ADVICE = "save it to a file, and return the path"
 
 
 def _plain(value: Any) -> object:
+    if type(value).__module__.startswith("pandas") and hasattr(value, "to_dict"):
+        return _with_plain_keys(value.to_dict())
     if hasattr(value, "tolist"):
         count = value.numel() if hasattr(value, "numel") else getattr(value, "size", 0)
         if count > MOST_BYTES:
@@ -26,7 +28,26 @@ def _plain(value: Any) -> object:
     raise TypeError(f"the result holds a {type(value).__name__}, which JSON cannot; {_ADVICE}")
 
 
-_encode = json.JSONEncoder(default=_plain).encode
+def _with_plain_keys(value: Any) -> Any:
+    if isinstance(value, (list, tuple)):  # noqa: UP038
+        return [_with_plain_keys(item) for item in value]
+    if not isinstance(value, dict):
+        return value
+    return {
+        key.item() if hasattr(key, "item") else key: _with_plain_keys(item)
+        for key, item in value.items()
+    }
+
+
+_encoder = json.JSONEncoder(default=_plain)
+
+
+def _encode(value: object) -> str:
+    try:
+        return _encoder.encode(value)
+    except TypeError:
+        # Keys do not go through `default`.
+        return _encoder.encode(_with_plain_keys(value))
 
 
 def as_json(value: object) -> tuple[str, str]:

@@ -102,7 +102,7 @@ void bind_kernels(nb::module_& module) {
   nb::class_<KernelRunner>(module, "KernelRunner")
       .def("__init__",
            [](KernelRunner* runner) {
-             const nb::gil_scoped_release unlocked;
+             const Unlocked unlocked;
              new (runner) KernelRunner();
            })
       .def("task", &KernelRunner::task, nb::arg("source").none())

@@ -31,14 +31,14 @@ void bind_memory(nb::module_& module) {
            })
       .def("equals", [](const Piece& piece, nb::handle buffer) {
         const BufferView other(buffer);
-        const nb::gil_scoped_release unlocked;
+        const Unlocked unlocked;
         return piece.bytes.size() == other.bytes().size() &&
                std::memcmp(piece.bytes.data(), other.bytes().data(), piece.bytes.size()) == 0;
       });
 
   module.def("copy_to_shared_memory", [](nb::handle buffer) {
     const BufferView view(buffer);
-    const nb::gil_scoped_release unlocked;
+    const Unlocked unlocked;
     return copy_to_shared_memory(view.bytes());
   });
   module.def("allocate_array", allocate_array);

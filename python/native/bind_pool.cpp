@@ -43,7 +43,7 @@ std::shared_ptr<Pool> start_pool(const nb::bytes& job, std::optional<std::size_t
   JobOrder order{StateFolder::from_environment(),
                  parse_job_file("Executor", as_text(job), current_folder()).jobs.at(0),
                  Submitter::this_process()};
-  const nb::gil_scoped_release unlocked;
+  const Unlocked unlocked;
   auto& work = std::get<CommandWork>(order.command.work);
   work.gives_way = true;
   const std::uint32_t devices = Queue(order.folder).count_devices(order.command);
@@ -65,7 +65,7 @@ void submit(Pool& pool, const ConstantHandle& routine, const nb::dict& arguments
 nb::tuple take_news(Pool& pool) {
   PoolNews news;
   {
-    const nb::gil_scoped_release unlocked;
+    const Unlocked unlocked;
     news = pool.take_news();
   }
   nb::list output;

@@ -36,7 +36,7 @@ nb::tuple submit(Queue& queue, const nb::bytes& given, bool is_path) {
   JobRanges jobs;
   std::vector<std::string> warnings;
   {
-    const nb::gil_scoped_release unlocked;
+    const Unlocked unlocked;
     const QueueLookup in_queue = [&](const std::string& name) { return queue.has_job(name); };
     Submission submission = is_path ? load_job_file(source, in_queue)
                                     : parse_job_file("jobs", source, current_folder(), in_queue);
@@ -81,7 +81,7 @@ std::string status(Queue& queue, const Ranges& jobs) {
 nb::bytes read_log(const Queue& queue, std::uint64_t job) {
   std::string log;
   {
-    const nb::gil_scoped_release unlocked;
+    const Unlocked unlocked;
     LogReader reader(queue.folder().log_of({job}));
     for (std::string more = reader.read_more(); !more.empty(); more = reader.read_more())
       log += more;

@@ -20,6 +20,9 @@ class CallSource {
   };
 
   explicit CallSource(Fd socket);
+  CallSource(const CallSource&) = delete;
+  CallSource& operator=(const CallSource&) = delete;
+  ~CallSource() { pool_.write_off_loans(); }
 
   // Blocks until there are calls, or constants to forget. False if the process is to leave.
   bool await_batch();

@@ -19,6 +19,15 @@ std::size_t Payload::bytes() const {
 Peer::~Peer() {
   const std::scoped_lock lock(returns_->mutex);
   returns_->has_lender = false;
+  // Results keep them mapped, and a program may hold those of thousands of processes.
+  for (const auto& [id, region] : its_regions_) {
+    if (!its_arrays_.contains(id)) region->close_descriptor();
+  }
+}
+
+void Peer::write_off_loans() {
+  static auto* const kWrittenOff = new std::vector<Piece>;
+  for (auto& [loan, piece] : std::exchange(loans_, {})) kWrittenOff->push_back(std::move(piece));
 }
 
 SentPayload Peer::lend(std::uint64_t subject, const Payload& payload) {
@@ -45,7 +54,7 @@ Piece Peer::borrow(const SentPiece& sent) {
   const std::shared_ptr<Region>& region = its_regions_.at(sent.region);
   const std::span<std::byte> bytes = region->bytes().subspan(sent.offset, sent.bytes);
   if (sent.loan == 0) {
-    note_array(region);
+    if (its_arrays_.insert(sent.region).second) note_array(region);
     return {region, bytes, true};
   }
   const auto give_back = [returns = returns_, bytes,
@@ -78,7 +87,10 @@ std::optional<PoolMessage> Peer::next() {
       its_regions_[region->id] = std::make_shared<Region>(channel_.take_descriptor());
     } else if (const auto* released = std::get_if<Released>(&*message)) {
       for (const std::uint64_t loan : released->loans) loans_.erase(loan);
-      for (const std::uint64_t id : released->regions) its_regions_.erase(id);
+      for (const std::uint64_t id : released->regions) {
+        its_regions_.erase(id);
+        its_arrays_.erase(id);
+      }
     } else {
       return message;
     }

@@ -3,6 +3,7 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <set>
 #include <string>
 #include <unordered_map>
 #include <vector>
@@ -35,6 +36,9 @@ class Peer {
   Payload borrow(SentPayload sent);
   // Queues word of what this side no longer needs, if there is any.
   void queue_releases();
+  // For a process that leaves: what it has lent is the borrower's now, and must never be freed
+  // here.
+  void write_off_loans();
   // The next message among what has been read, other than those about memory.
   std::optional<PoolMessage> next();
 
@@ -54,6 +58,7 @@ class Peer {
   std::unordered_map<std::uint64_t, Piece> loans_;
   std::uint64_t last_loan_ = 0;
   std::map<std::uint64_t, std::shared_ptr<Region>> its_regions_;
+  std::set<std::uint64_t> its_arrays_;  // among those
   std::shared_ptr<Returns> returns_ = std::make_shared<Returns>();
 };
 

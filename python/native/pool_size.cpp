@@ -86,12 +86,13 @@ bool Pool::account_for_end(PoolProcess& process) {
           Outcome::lost,
           {state == JobState::skipped ? end->reason : "its last process " + how_it_ended(end)});
     }
-  } else if (!was_in_call && !process.has_been_ready()) {
-    // SIGKILL comes from outside, and may not come again.
-    const bool was_killed = state == JobState::lost || end->signal == SIGKILL;
-    if (!was_killed || ++failed_starts_ > options_.most_processes + 1) {
+  } else if (!was_in_call && process.calls_done() == 0) {
+    // These causes come from outside, and may not come again.
+    const bool may_pass =
+        process.has_been_ready() || state == JobState::lost || end->signal == SIGKILL;
+    if (!may_pass || ++failed_starts_ > options_.most_processes + 1) {
       const bool has_own_reason = state == JobState::failed && !process.has_greeted();
-      break_down(Outcome::lost, {"a process did not get through its start: it " +
+      break_down(Outcome::lost, {"its processes do not get as far as a call: the last " +
                                  (has_own_reason ? end->reason : how_it_ended(end))});
     }
   }

@@ -25,6 +25,7 @@ class Region : public std::enable_shared_from_this<Region> {
   [[nodiscard]] std::uint64_t id() const { return id_; }
   [[nodiscard]] int fd() const { return memfd_.get(); }
   [[nodiscard]] std::span<std::byte> bytes() const { return mapping_.bytes(); }
+  void close_descriptor() { memfd_.reset(); }
   // Frees those pages for every process that maps them. Does nothing in a forked child.
   void discard(std::span<const std::byte> pages) const;
   // Grows whenever a region goes.

@@ -1,5 +1,6 @@
 """Arrays on their way through shared memory."""
 
+import atexit
 import os
 from pathlib import Path
 
@@ -7,18 +8,19 @@ import numpy as np
 import pytest
 
 import gpuherd
-from herd import PACKAGE, until
-from work import count_run, die, fill, held_at, mapped_from, same
+from herd import PACKAGE, proc_status
+from work import count_run, die, fill, free_spare_memory, held_at, mapped_from, same
 
 MIB = 1 << 20
 
 
-def shared_bytes():
-    """Of all the shared memory that this process has a descriptor for."""
+def shared_descriptors():
     links = [link for link in Path("/proc/self/fd").iterdir() if link.is_symlink()]
-    return sum(
-        512 * link.stat().st_blocks for link in links if "gpuherd-buffer" in str(link.resolve())
-    )
+    return {link for link in links if "gpuherd-buffer" in str(link.resolve())}
+
+
+def shared_bytes():
+    return sum(512 * link.stat().st_blocks for link in shared_descriptors())
 
 
 @pytest.fixture
@@ -58,12 +60,21 @@ def test_memory_is_reused_but_not_while_anything_refers_to_it(pool):
 
 
 def test_results_outlive_their_pool_and_its_memory_is_freed(inside):
-    before = shared_bytes()
-    with gpuherd.Executor(1) as pool:
-        kept, *_ = pool.map(np.ones, [MIB] * 8)
-        del _
-    assert kept.sum() == MIB
-    until(lambda: shared_bytes() <= before + 9 * MIB)
+    # As happens by itself past a sixteenth of the machine's memory.
+    frees_all = {"initializer": atexit.register, "initargs": [free_spare_memory]}
+    with gpuherd.Executor(1, **frees_all) as pool:
+        kept, *others = pool.map(np.ones, [MIB] * 8)
+    assert kept.all() and all(other.all() for other in others)
+    before = proc_status(os.getpid(), "RssShmem")
+    del others
+    assert 1024 * (before - proc_status(os.getpid(), "RssShmem")) >= 7 * kept.nbytes
+
+
+def test_results_of_processes_that_have_gone_hold_no_descriptors(inside):
+    before = shared_descriptors()
+    with gpuherd.Executor(1, max_tasks_per_child=1) as pool:
+        results = list(pool.map(np.ones, [MIB] * 4))
+    assert shared_descriptors() <= before and all(result.all() for result in results)
 
 
 def test_waiting_calls_take_bounded_memory(inside):
@@ -90,6 +101,17 @@ def test_an_array_from_empty_is_the_same_memory_everywhere(pool):
     made_there = pool.submit(gpuherd.empty, 3).result()
     pool.submit(fill, made_there, 6).result()
     assert made_there.tolist() == [6, 6, 6]
+
+
+def test_a_memmap_is_shared_through_its_file(pool):
+    table = np.lib.format.open_memmap("table.npy", "w+", "int16", (3, 4))
+    list(pool.map(fill, [table[0], np.asarray(table)[1:, ::-2]], [1, 2]))
+    pool.submit(lambda: (table[2].__iadd__(1), table.flush())[1]).result()
+    assert np.load("table.npy").tolist() == [[1] * 4, [0, 2, 0, 2], [1, 3, 1, 3]]
+    assert not pool.submit(same, np.load("table.npy", "r")).result().flags.writeable
+    private = np.load("table.npy", "c")
+    private[:] = 9
+    assert pool.submit(np.min, private).result() == 9
 
 
 def test_arrays_from_empty_give_their_descriptors_back(pool):
@@ -150,6 +172,8 @@ def test_tensors_travel_like_arrays(pool):
         assert (type(back), back.dtype) == (type(tensor), tensor.dtype)
         assert torch.equal(back, tensor) and back.requires_grad == tensor.requires_grad
     assert "gpuherd-buffer" in pool.submit(lambda x: mapped_from(x.numpy()), base).result()[-1]
+    images = torch.randn(2, 3, 90, 90).to(memory_format=torch.channels_last)
+    assert pool.submit(same, images).result().stride() == images.stride()
     shared = torch.from_numpy(gpuherd.empty(5, "float32"))
     pool.submit(fill, shared, 3).result()
     assert shared.tolist() == [3] * 5

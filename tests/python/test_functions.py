@@ -72,7 +72,7 @@ def test_a_large_captured_object_is_sent_once(check, captured):
         def __setstate__(self, state):
             count_run("loaded")
             vars(self).update(state)
-    def closure(large): return [call(lambda: large.words[i]) for i in range(5)]
+    def closure(large): return [call(lambda: large.words[i[0]]) for i in ([n] for n in range(5))]
     def global_(_): return [call(lambda: large.words[i]) for i in range(5)]
     large = Large()
     assert {captured.replace("global", "global_")}(large) == list("01234")
@@ -126,6 +126,114 @@ def test_recursion_and_shared_variables_survive(check):
     """)
 
 
+@pytest.mark.parametrize("size", [1, 100_000])
+def test_closures_behave_the_same_whatever_their_size(check, size):
+    check(f"""
+    def counter(start=0):
+        state = np.full({size}, start)
+        def count():
+            state[0] += 1
+            return state[0]
+        return count
+    def through_an_alias():
+        weights = np.zeros({size})
+        optimizer = dict(weights=weights)
+        return lambda: (optimizer["weights"].fill(1), weights[0])[1]
+    apply = lambda function: function()
+    assert list(pool.map(apply, map(counter, range(16)), buffersize=2)) == list(range(1, 17))
+    assert list(pool.map(apply, [counter()] * 3)) == [1, 1, 1]
+    assert [call(counter()) for _ in range(3)] == [1, 1, 1]
+    assert call(through_an_alias()) == 1
+    """)
+
+
+def test_what_the_initializer_did_to_a_class_or_an_instance_stays(check):
+    check("""
+    class Engine:
+        model, made = None, 0
+        def __init__(self): Engine.made += 1
+        def run(self): return self.model, engine.loaded, self.made
+    engine = Engine()
+    def load(): Engine.model, engine.loaded = "model", True
+    with gpuherd.Executor(1, initializer=load) as warm:
+        for made in (2, 3):
+            assert warm.submit(Engine().run).result() == ("model", True, made)
+    """)
+
+
+def test_the_callers_changes_do_not_undo_the_initializers(check):
+    check("""
+    class Settings(dict):
+        def describe(self): return self["device"], phase
+    settings, phase = Settings(), None
+    def load(): settings["device"] = "cuda"
+    with gpuherd.Executor(1, initializer=load) as warm:
+        for phase in range(3):
+            settings["epoch"] = phase
+            assert warm.submit(lambda: settings.describe()).result() == ("cuda", phase)
+    """)
+
+
+def test_sentinels_and_second_names_keep_their_identity(check):
+    check("""
+    MISSING = object()
+    first = second = []
+    def work(value=MISSING): return value is MISSING, first is second, value
+    assert call(work) == call(work, MISSING) == (True, True, MISSING)
+    """)
+
+
+def test_a_call_can_save_the_scripts_objects_and_use_its_registry(check):
+    check("""
+    import pickle
+    MODELS = {}
+    class Base:
+        def __init_subclass__(cls, *, name): MODELS[name] = cls
+    class Net(Base, name="net"): pass
+    assert type(pickle.loads(call(pickle.dumps, Net()))) is Net
+    def grow():
+        class Own(Base, name="own"): pass
+        return list(MODELS)
+    assert call(lambda: MODELS["net"]) is Net and call(grow) == ["net", "own"]
+    """)
+
+
+def test_logging_and_a_managers_proxies_work_as_after_a_fork(check):
+    ended = check("""
+    import logging, multiprocessing
+    logging.basicConfig(level=logging.INFO, format="%(levelname)s: %(message)s")
+    logging.getLogger().addHandler(logging.FileHandler("log"))
+    with multiprocessing.Manager() as manager:
+        seen = manager.list()
+        call(lambda own: (logging.info("hello"), own.append(1)), seen)
+        assert list(seen) == [1] and open("log").read() == "hello\\n"
+    """)
+    assert ended.stderr == "INFO: hello\n"
+
+
+def test_a_local_class_lives_until_its_instances_are_back(check):
+    check("""
+    import gc
+    def make(n):
+        class Local:
+            tag = n
+        return Local()
+    futures = [(pool.submit(lambda x: x, make(n)), gc.collect())[0] for n in range(5)]
+    assert [future.result().tag for future in futures] == list(range(5))
+    """)
+
+
+def test_a_global_may_be_defined_late_and_deleted(check):
+    check("""
+    def work(): return late
+    assert isinstance(pool.submit(work).exception(), NameError)
+    late = 1
+    assert call(work) == 1
+    del late
+    assert isinstance(pool.submit(work).exception(), NameError)
+    """)
+
+
 def test_a_global_that_cannot_be_pickled_is_named(check):
     check("""
     import threading
@@ -158,7 +266,7 @@ def test_exceptions_keep_their_type_and_their_traceback(check):
     def deep(error): raise error()
     for make, kind in [(lambda: Odd(code=3), Odd), (SystemExit, SystemExit), (KeyError, KeyError)]:
         error = pool.submit(deep, make).exception()
-        assert type(error) is kind and "in deep" in str(error.__cause__), error
+        assert type(error) is kind and "def deep(error): raise" in str(error.__cause__), error
     assert pool.submit(deep, lambda: Odd(code=3)).exception().code == 3
     """)
 

@@ -2,7 +2,9 @@
 
 import ctypes
 import os
+import resource
 import signal
+import sys
 import time
 from concurrent.futures.process import BrokenProcessPool
 
@@ -125,6 +127,20 @@ def test_the_pool_outlives_its_dispatcher(inside, how):
     assert [job["state"] for job in inside.wait("1-2", code=1)] == ["failed", "succeeded"]
 
 
+def test_processes_that_never_get_to_a_call_are_not_replaced_for_ever(inside):
+    no_descriptors = [resource.RLIMIT_NOFILE, (4, 4)]
+    with gpuherd.Executor(1, initializer=resource.setrlimit, initargs=no_descriptors) as pool:
+        assert isinstance(pool.submit(len, b"x" * 100_000).exception(), BrokenProcessPool)
+
+
+def test_a_callback_that_exits_leaves_nobody_waiting(inside):
+    with gpuherd.Executor(1) as pool:
+        pool.submit(held_at, "a").add_done_callback(sys.exit)
+        waiting = pool.submit(held_at, "never")
+        inside.open_gate("a")
+        assert "SystemExit" in str(waiting.exception())
+
+
 def test_a_pool_shuts_down_without_a_dispatcher_and_starts_none(inside):
     with gpuherd.Executor(1) as pool:
         pid = pool.submit(os.getpid).result()
@@ -147,6 +163,24 @@ def test_nothing_is_left_when_the_program_ends(herd, ending):
     jobs = herd.wait(*(ended if "dispatcher" in ending else ["1-4"]), code=1)
     assert {job["state"] for job in jobs} == {"cancelled"}
     assert not (herd / "d.started").exists()
+
+
+def test_a_program_exits_cleanly_after_ctrl_c_with_threads_still_waiting(herd):
+    herd.submit("sleep 600", "--gpus", 0)
+    herd.run_script("""
+        import os, signal, threading, time, gpuherd
+        threading.Thread(target=gpuherd.Queue().wait, args=[1], daemon=True).start()
+        class SlowToGo:
+            def __del__(self, sleep=time.sleep): sleep(0.3)
+        lingers = SlowToGo()
+        try:
+            with gpuherd.Executor() as pool:
+                pool.submit(time.sleep, 600)
+                threading.Timer(0.5, os.kill, [os.getpid(), signal.SIGINT]).start()
+        except KeyboardInterrupt:
+            pass
+    """)
+    assert herd.wait(2, code=1)[0]["state"] == "cancelled"
 
 
 def test_a_program_that_ends_without_a_shutdown_gets_its_calls_done(herd):

@@ -1,5 +1,6 @@
 """The plug-ins and the recipes of the manual, with the real packages."""
 
+import gc
 import importlib.util
 import os
 import shutil
@@ -59,6 +60,7 @@ def test_joblib_keeps_one_process_warm_and_gets_over_a_crash(inside):
         with pytest.raises(gpuherd.WorkerLost):
             run(die, 1)
         assert run(device) == {"cpu1"}
+    gc.collect()
     until(lambda: all(job["finished_at"] for job in inside.json("status")["jobs"]))
 
 

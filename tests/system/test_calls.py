@@ -98,6 +98,7 @@ def test_keywords_keep_their_types_and_text(herd):
         ("__import__('numpy').arange(2), pathlib.Path('a')", [[0, 1], "a"], None),
         ("{'loss': float('nan')}", {"loss": None}, None),
         ("'\\udcff'", "?", None),
+        ("[{__import__('numpy').int64(1): 2}]", [{"1": 2}], None),
         ("sys.exit(0)", None, None),
         ("__import__('asyncio').sleep(0, 5)", 5, None),
         ("sys.exit(3)", None, "SystemExit: 3"),
@@ -199,6 +200,36 @@ def test_a_warm_process_goes(herd, cause):
     until(lambda: not is_alive(process))
     until(lambda: herd.devices()[0]["reserved_bytes"] == 0)
     assert cause == "killed keeper" or (herd / "unflushed").read_text() == "all"
+
+
+def test_a_call_leaves_its_folder_variables_and_streams_to_no_other(herd):
+    mess = "os.chdir('/'), os.environ.update(A='1'), setattr(sys, 'stdout', open(os.devnull, 'w'))"
+    call(herd, "evaluate", text=mess)
+    job = call(herd, "evaluate", text="os.getcwd(), os.getenv('A'), print('seen')")
+    assert job["result"] == [str(herd.folder), None, None]
+    assert herd.call("logs", job["id"]).stdout == "seen\n"
+
+
+def test_a_calls_sweep_may_hold_any_json(herd):
+    herd.write("echo.py", "def echo(layers, again):\n    return layers, again")
+    values = [[64, 64], None, {"a": "{b}"}]
+    jobs = herd.run(
+        {"call": "echo:echo", "kwargs": {"again": "{layers}"}, "sweep": {"layers": values}}
+    )
+    assert [job["result"] for job in jobs] == [[value, value] for value in values]
+    assert jobs[0]["name"] == "echo[layers=[64, 64]]"
+
+
+def test_a_call_is_cancelled_while_a_stale_process_leaves(herd):
+    herd.configure(kill_grace="1h")
+    call(herd, "evaluate", text="bool(__import__('atexit').register(held_at, 'exit'))")
+    herd.write("calls.py", WORK)
+    job = submit(herd, "count_run", name="cancelled")
+    herd.await_start("exit")
+    herd.call("cancel", "--no-wait", job)
+    herd.open_gate("exit")
+    assert herd.wait(job, code=1)[0]["state"] == "cancelled"
+    assert not (herd / "cancelled.runs").exists()
 
 
 def test_a_warm_process_that_has_died_costs_no_attempt(herd):

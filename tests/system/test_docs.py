@@ -39,7 +39,9 @@ def test_the_python_examples_run(herd, text, printed):
 def test_the_readmes_python_example_runs(herd):
     (text,) = blocks(SOURCE / "README.md", "python")
     yours = "import types\nshards = 'ab'\nModel = lambda: types.SimpleNamespace(cuda=lambda: len)\n"
-    assert herd.run_script(f"{yours}{text.replace('8GiB', '1GiB')}print(vectors)").stdout == "[1, 1]\n"
+    assert (
+        herd.run_script(f"{yours}{text.replace('8GiB', '1GiB')}print(vectors)").stdout == "[1, 1]\n"
+    )
 
 
 def test_the_readmes_commands_run(herd):
