@@ -31,7 +31,7 @@ void CommandWork::set_text(std::string text, const std::string& shell_to_use) {
   arguments.push_back(std::move(text));
 }
 
-const std::string& checked_function_name(const std::string& text) {
+std::string checked_function_name(const std::string& text) {
   const PythonCall call{text};
   const auto is_plain = [](unsigned char letter) {
     return std::isalnum(letter) != 0 || letter == '_' || letter == '.' || letter >= 0x80;

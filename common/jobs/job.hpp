@@ -52,7 +52,7 @@ struct PythonCall {
 };
 
 // Throws unless `text` has the form of a PythonCall's `function`.
-const std::string& checked_function_name(const std::string& text);
+std::string checked_function_name(const std::string& text);
 
 struct CommandWork {
   std::vector<std::string> arguments;

@@ -42,7 +42,11 @@ bool have_same_terms(const JobSpec& one, const JobSpec& other) {
          process_terms(*command) == process_terms(*others);
 }
 
-void check_call(const PythonCall& call) {
+void check_command(const CommandWork& command, bool foreground) {
+  if (command.arguments.empty()) fail("a command needs a program");
+  if (command.gives_way && !foreground) fail("only a command in the foreground can give way");
+  if (!command.call) return;
+  const PythonCall& call = *command.call;
   checked_function_name(call.function);
   if (!call.init.empty()) checked_function_name(call.init);
   if (!call.kwargs.starts_with('{') || call.kwargs.find('\n') != std::string::npos)
@@ -81,12 +85,10 @@ void check_shape(const Submit& request) {
   if (covered != count) fail("the groups of a submission must cover its jobs");
   for (const JobSpec& job : submission.jobs) {
     const auto* command = std::get_if<CommandWork>(&job.work);
-    if (command != nullptr && command->arguments.empty()) fail("a command needs a program");
-    if (command != nullptr && command->call) check_call(*command->call);
+    if (command != nullptr) check_command(*command, request.foreground);
     if (request.foreground && (command == nullptr || command->call || count > 1))
       fail("only one command can run in the foreground");
-    if (command != nullptr && command->gives_way && !request.foreground)
-      fail("only a command in the foreground can give way");
+
     if (job.name.size() > kMaxNameBytes) fail("a name has at most {} bytes", kMaxNameBytes);
     check_timeout(job.timeout);
     if (job.retries > kMaxRetries) fail("a job has at most {} retries", kMaxRetries);

@@ -26,7 +26,7 @@ std::vector<Call> WaitingCalls::take_batch(std::size_t processes, std::size_t mo
   constexpr std::size_t kBatchBytes = 128 * kKiB;
   const Constant* const routine = calls_.begin()->second.routine.get();
   // Half of its share at most, so that batches shrink towards the end and all finish together.
-  const std::size_t count =
+  const auto count =
       std::min<std::size_t>({most_calls, calls_.size() / (2 * processes),
                              static_cast<std::size_t>(kBatchTime / routine->call_time)});
   std::vector<Call> batch;

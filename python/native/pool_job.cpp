@@ -60,7 +60,7 @@ class PoolJob::Follower {
     if (wished == Wish::abandon) return JobReport{};
 
     const JobRanges jobs{{job, job}};
-    const JobReport report = look_up(queue, jobs);
+    JobReport report = look_up(queue, jobs);
     if (is_finished(report.state)) return report;
     if (wished != Wish::run) queue.cancel(jobs, wished == Wish::withdraw_if_queued);
     const WaitOptions options{

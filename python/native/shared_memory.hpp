@@ -63,8 +63,9 @@ template <class Released>
 std::shared_ptr<Region> with_release(std::shared_ptr<Region> region, Released released) {
   Region* const pointer = region.get();
   // A weak_ptr keeps the deleter, which must not keep the region.
-  return {pointer,
-          [region = std::move(region), released](Region*) mutable { released(std::move(region)); }};
+  return {pointer, [region = std::move(region), released = std::move(released)](Region*) mutable {
+            released(std::move(region));
+          }};
 }
 
 // All of these may be called from any thread. Memory that is given back is kept for reuse, since
