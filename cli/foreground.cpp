@@ -5,7 +5,7 @@
 
 #include <csignal>
 
-#include <fmt/format.h>
+#include <fmt/core.h>
 
 #include "gpuherd/cli/interrupts.hpp"
 #include "gpuherd/cli/log_reader.hpp"

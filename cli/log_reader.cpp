@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include <fmt/format.h>
+#include <fmt/core.h>
 
 #include "gpuherd/common/limits.hpp"
 #include "gpuherd/common/posix/file.hpp"

@@ -1,6 +1,6 @@
 #include "gpuherd/cli/outcome.hpp"
 
-#include <fmt/format.h>
+#include <fmt/core.h>
 
 #include "gpuherd/cli/output/job_table.hpp"
 #include "gpuherd/cli/output/json_reports.hpp"

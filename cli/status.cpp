@@ -1,4 +1,4 @@
-#include <fmt/format.h>
+#include <fmt/core.h>
 
 #include "gpuherd/cli/commands.hpp"
 #include "gpuherd/cli/outcome.hpp"

@@ -18,6 +18,9 @@ target_link_libraries(gpuherd_common
   PUBLIC ${GPUHERD_FMT} Threads::Threads ${CMAKE_DL_LIBS}
   PRIVATE $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)
 
+# From fmt 12 on, core.h has fmt::format only with this. Before, it compiles faster than format.h.
+target_compile_definitions(gpuherd_common PUBLIC $<$<VERSION_GREATER_EQUAL:${fmt_VERSION},12>:FMT_DEPRECATED_HEAVY_CORE>)
+
 set(back_ends OpenCL)
 if(GPUHERD_HAS_CUDA)
   set(back_ends "CUDA ${CUDAToolkit_VERSION_MAJOR}.${CUDAToolkit_VERSION_MINOR}, OpenCL")

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include <fmt/format.h>
+#include <fmt/core.h>
 
 #include "gpuherd/cli/output/columns.hpp"
 #include "gpuherd/common/text/escape.hpp"

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include <fmt/format.h>
+#include <fmt/core.h>
 
 #include "gpuherd/cli/output/columns.hpp"
 #include "gpuherd/cli/output/terminal.hpp"

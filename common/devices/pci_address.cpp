@@ -1,6 +1,6 @@
 #include "gpuherd/common/devices/pci_address.hpp"
 
-#include <fmt/format.h>
+#include <fmt/core.h>
 
 #include "gpuherd/common/text/strings.hpp"
 

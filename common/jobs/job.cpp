@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <cctype>
 
-#include <fmt/format.h>
+#include <fmt/core.h>
 
 #include "gpuherd/common/fail.hpp"
 #include "gpuherd/common/jobs/built_in.hpp"

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include <boost/locale/utf.hpp>
-#include <fmt/format.h>
+#include <fmt/core.h>
 
 namespace gpuherd {
 namespace {

@@ -95,6 +95,7 @@ pid_t Keepers::run(RunCommand command, std::span<const int> streams, WorkId warm
   });
   if (keeper == keepers_.end()) keeper = spawn();
   keeper->occupation = {};
+  if (warm_process != WorkId{}) loop_.stay_awake_briefly();
   keeper->command = command.record_for(keeper->helper->process().pid(), time_since_boot());
   set_time_limit(*keeper, {command.timeout, command.call.has_value()}, {});
   keeper->helper->link().send(KeeperOrder(std::move(command)), streams);

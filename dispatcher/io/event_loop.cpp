@@ -1,5 +1,7 @@
 #include "gpuherd/dispatcher/io/event_loop.hpp"
 
+#include <sched.h>
+
 #include <csignal>
 #include <thread>
 #include <utility>
@@ -26,6 +28,16 @@ constexpr std::size_t kMostThreads = 256;
 }  // namespace
 
 struct EventLoop::State {
+  // Whether a callback has run.
+  bool poll_while_awake() {
+    while (std::chrono::steady_clock::now() < awake_until) {
+      if (context.poll_one() > 0) return true;
+      sched_yield();
+    }
+    return false;
+  }
+
+  std::chrono::steady_clock::time_point awake_until;
   asio::io_context context{1};
   asio::signal_set signals{context, SIGINT, SIGTERM, SIGHUP};
   std::vector<Callback> after_turn;
@@ -64,9 +76,13 @@ void EventLoop::run(const Callback& end_of_turn) {
     due.swap(state_->after_turn);
     for (const Callback& callback : due) callback();
     due.clear();
-    state_->context.run_one();
+    if (!state_->poll_while_awake()) state_->context.run_one();
     for (int i = 1; i < kMostCallbacksPerTurn && state_->context.poll_one() > 0;) ++i;
   }
+}
+
+void EventLoop::stay_awake_briefly() {
+  state_->awake_until = std::chrono::steady_clock::now() + std::chrono::microseconds(300);
 }
 
 void EventLoop::stop() {

@@ -26,6 +26,8 @@ class EventLoop {
   // Runs in a later turn.
   void post(Callback callback);
   void after_turn(Callback callback);
+  // The next event may come within microseconds, which is less than it takes to wake a core.
+  void stay_awake_briefly();
   // For work that may block. `done` runs on the loop, with what `work` threw, if anything.
   void in_background(Callback work, std::function<void(const std::exception_ptr&)> done);
   // SIGINT, SIGTERM or SIGHUP.

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include <fmt/format.h>
+#include <fmt/core.h>
 
 #include "gpuherd/common/text/strings.hpp"
 #include "gpuherd/common/text/units.hpp"

@@ -2,7 +2,7 @@
 #include <algorithm>
 #include <utility>
 
-#include <fmt/format.h>
+#include <fmt/core.h>
 
 #include "gpuherd/common/text/units.hpp"
 #include "gpuherd/dispatcher/placement/tile_scheduler.hpp"

@@ -3,7 +3,7 @@
 
 #include <algorithm>
 
-#include <fmt/format.h>
+#include <fmt/core.h>
 
 #include "gpuherd/common/error.hpp"
 #include "gpuherd/common/fail.hpp"

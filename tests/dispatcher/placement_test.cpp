@@ -1,6 +1,6 @@
 #include <map>
 
-#include <fmt/format.h>
+#include <fmt/core.h>
 
 #include "gpuherd/common/overloaded.hpp"
 #include "gpuherd/common/text/strings.hpp"

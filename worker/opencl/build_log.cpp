@@ -1,6 +1,6 @@
 #include "gpuherd/worker/opencl/build_log.hpp"
 
-#include <fmt/format.h>
+#include <fmt/core.h>
 
 #include "gpuherd/common/text/strings.hpp"
 
