@@ -143,11 +143,14 @@ std::optional<Tally> Queue::watch(const JobRanges& jobs, const WaitOptions& opti
   Channel& channel = connection().channel;
   channel.send(
       Request(WatchJobs{jobs, static_cast<bool>(options.on_progress), options.only_cancelled}));
+  bool asked_to_leave = false;
   while (true) {
-    while (const std::optional<Reply> reply = channel.next<Reply>()) {
+    while (std::optional<Reply> reply = channel.next<Reply>()) {
       throw_if_bad_news(*reply);
-      const auto* progress = std::get_if<Progress>(&*reply);
+      asked_to_leave = asked_to_leave || std::holds_alternative<AskedToLeave>(*reply);
+      auto* progress = std::get_if<Progress>(&*reply);
       if (progress == nullptr) continue;
+      progress->asked_to_leave = asked_to_leave;
       if (progress->tally.unfinished() == 0) return progress->tally;
       if (options.on_progress) options.on_progress(*progress);
     }

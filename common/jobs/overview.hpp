@@ -34,10 +34,10 @@ struct Progress {
   Tally tally;
   std::uint64_t thousandths_running = 0;  // the finished part of the running kernel jobs, summed
   std::string obstacle;                   // why a job waits, while none of them runs
-  bool asked_to_leave = false;  // the attached job gives way, and others now need its devices
+  bool asked_to_leave = false;            // the client notes it here, from a message of its own
 
   static auto fields(auto& self) {
-    return std::tie(self.tally, self.thousandths_running, self.obstacle, self.asked_to_leave);
+    return std::tie(self.tally, self.thousandths_running, self.obstacle);
   }
 };
 

@@ -63,8 +63,11 @@ struct DeviceCount {
   static auto fields(auto& self) { return std::tie(self.count); }
 };
 
+// Comes before a Progress. The attached job gives way, and others now need its devices.
+struct AskedToLeave {};
+
 using Reply = std::variant<Welcome, Refused, Affected, Progress, JobPage, Overview, BufferJobEnded,
-                           Stopped, TileHistory, DeviceCount>;
+                           Stopped, TileHistory, DeviceCount, AskedToLeave>;
 
 // Requests
 

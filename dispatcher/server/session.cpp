@@ -238,9 +238,8 @@ void Session::handle(WatchJobs& request) {
 
 void Session::report_progress() {
   try {
-    Progress progress = dispatcher_.reports().progress(watched_, watched_tally_);
-    progress.asked_to_leave = attached_ && dispatcher_.is_asked_to_leave(*attached_);
-    reply(progress);
+    if (attached_ && dispatcher_.is_asked_to_leave(*attached_)) reply(AskedToLeave{});
+    reply(dispatcher_.reports().progress(watched_, watched_tally_));
   } catch (const Error& error) {
     reply(Progress{watched_tally_, 0, error.what()});
   }

@@ -24,10 +24,12 @@ def test_the_examples_run(herd, language, text):
 
 @pytest.mark.parametrize(
     "text, printed",
-    zip(
-        blocks(SOURCE / "docs/python.md", "python"),
-        ["[3, 7]\n", "6000.0\n", "greet[who=a] succeeded hello a\n", "7.0\n"],
-        strict=True,
+    list(
+        zip(
+            blocks(SOURCE / "docs/python.md", "python"),
+            ["[3, 7]\n", "6000.0\n", "greet[who=a] succeeded hello a\n", "7.0\n"],
+            strict=True,
+        )
     ),
     ids=["pool", "empty", "queue", "kernels"],
 )
