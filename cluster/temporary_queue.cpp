@@ -9,9 +9,9 @@
 #include "gpuherd/client/queue.hpp"
 #include "gpuherd/common/fail.hpp"
 #include "gpuherd/common/posix/file.hpp"
+#include "gpuherd/common/posix/process.hpp"
 #include "gpuherd/common/posix/socket.hpp"
 #include "gpuherd/common/text/strings.hpp"
-#include "gpuherd/common/posix/process.hpp"
 
 namespace gpuherd {
 namespace {

@@ -10,6 +10,7 @@
 #include <curses.h>
 #include <poll.h>
 #include <unistd.h>
+
 #include <cstdlib>
 
 namespace gpuherd {

@@ -1,5 +1,6 @@
 #include "gpuherd/common/posix/process.hpp"
 
+#include <dirent.h>
 #include <fcntl.h>
 #include <pthread.h>
 #include <sched.h>
@@ -9,7 +10,6 @@
 #include <array>
 #include <csignal>
 #include <cstring>
-#include <dirent.h>
 #include <utility>
 
 #include "gpuherd/common/fail.hpp"
