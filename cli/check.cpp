@@ -6,6 +6,7 @@
 #include "gpuherd/cli/output/json_writer.hpp"
 #include "gpuherd/cli/submission.hpp"
 #include "gpuherd/common/fail.hpp"
+#include "gpuherd/common/overloaded.hpp"
 #include "gpuherd/common/text/strings.hpp"
 #include "gpuherd/common/text/units.hpp"
 
@@ -41,23 +42,74 @@ std::string terms_of(const JobSpec& job) {
   return join(terms, "; ");
 }
 
-void write_arguments(JsonWriter& json, const KernelWork& work) {
-  constexpr std::array kRoles{"in", "out", "whole"};
-  for (const Argument& argument : work.arguments) {
-    json.object([&] {
-      if (const auto* file = std::get_if<FileArray>(&argument)) {
-        json.member(kRoles.at(static_cast<std::size_t>(file->role)), file->path);
-        if (file->dtype) json.member("dtype", name_of(*file->dtype));
-        if (file->shape) json.member("shape", *file->shape);
-      } else if (const auto* sequence = std::get_if<Sequence>(&argument)) {
-        json.member("count", sequence->count);
-        json.member("dtype", name_of(sequence->dtype));
-      } else {
-        json.member("dtype", name_of(std::get<Scalar>(argument).dtype));
-        json.member("bits", std::get<Scalar>(argument).bits);
-      }
-    });
-  }
+void write_use(JsonWriter& json, Role role, const ArrayUse& use) {
+  if (use.halo != 0) json.member("halo", use.halo);
+  if (use.rows_per_block != 0) json.member("rows_per_block", use.rows_per_block);
+  if (role == Role::reduce) json.member("op", name_of(use.op));
+}
+
+// For a KernelWork, or the KernelCall of a step. `names` are those of the steps' arrays.
+void write_call(JsonWriter& json, const auto& call, const std::vector<std::string>& names) {
+  const Overloaded write{
+      [&](const FileArray& file) {
+        json.member(name_of(file.role), unless_empty(file.path));
+        if (file.dtype) json.member("dtype", name_of(*file.dtype));
+        if (file.shape) json.member("shape", *file.shape);
+        if (file.offset) json.member("offset", *file.offset);
+        if (file.like) json.member("like", names.at(*file.like));
+        if (!file.to.empty()) json.member("to", file.to);
+        write_use(json, file.role, file.use);
+      },
+      [&](const BoundArray& named) {
+        json.member(name_of(named.role), names.at(named.share.value));
+        if (named.rows != 0) json.member("shape", Shape{named.rows, named.row_elements});
+        write_use(json, named.role, named.use);
+      },
+      [&](const Sequence& sequence) {
+        json.member("count", sequence.count);
+        json.member("dtype", name_of(sequence.dtype));
+      },
+      [&](const Scalar& scalar) {
+        json.member("dtype", name_of(scalar.dtype));
+        json.member("bits", scalar.bits);
+        const std::vector<std::uint8_t> bytes(scalar.wide.begin(), scalar.wide.end());
+        if (!bytes.empty()) json.member("bytes", Shape(bytes.begin(), bytes.end()));
+        if (scalar.is_step) json.member("step", true);
+      },
+      [&](const LocalMemory& local) { json.member("local", local.bytes); },
+  };
+  json.member("kernel", unless_empty(call.kernel));
+  json.key("args").list([&] {
+    for (const auto& argument : call.arguments) json.object([&] { std::visit(write, argument); });
+  });
+  const Geometry& geometry = call.geometry;
+  if (geometry.has_grid()) json.member("grid", geometry.grid);
+  if (!geometry.block.empty()) json.member("block", geometry.block);
+  if (geometry.rows_per_block != 0) json.member("rows_per_block", geometry.rows_per_block);
+  if (geometry.shared_bytes != 0) json.member("shared_bytes", geometry.shared_bytes);
+  if (!geometry.split) json.member("split", false);
+}
+
+void write_kernel_work(JsonWriter& json, const KernelWork& work) {
+  write_call(json, work, work.steps ? work.steps->names : std::vector<std::string>());
+  if (work.verify) json.member("verify", true);
+  if (!work.steps) return;
+  const StepList& list = *work.steps;
+  const Overloaded write{[&](const KernelCall& call) { write_call(json, call, list.names); },
+                         [&](const Swap& swap) {
+                           json.member("swap",
+                                       std::vector{list.names[swap.one], list.names[swap.other]});
+                         }};
+  json.member("arrays", list.names);
+  json.key("steps").list([&] {
+    for (const Step& step : list.steps) json.object([&] { std::visit(write, step); });
+  });
+  json.member("repeat", list.repeat);
+  if (!list.until) return;
+  json.key("until").object([&, until = *list.until] {
+    json.member("array", list.names[until.array]);
+    json.member("below", until.below());
+  });
 }
 
 void write_program(JsonWriter& json, const CommandWork& work) {
@@ -87,9 +139,7 @@ void write_job(JsonWriter& json, const JobSpec& job) {
     json.member("gpus", command->gpus);
     json.member("memory_bytes", command->memory);
   } else {
-    const auto& work = std::get<KernelWork>(job.work);
-    json.member("kernel", work.kernel);
-    json.key("args").list([&] { write_arguments(json, work); });
+    write_kernel_work(json, std::get<KernelWork>(job.work));
   }
   json.member("devices", job.devices);
   json.member("after", dependencies_of(job));

@@ -95,6 +95,22 @@ KernelHandle Client::load(const KernelSource& source) {
   return handle;
 }
 
+Ticket Client::enqueue(const Task& task, std::shared_ptr<Result> result) {
+  RunOnBuffers request = task.request();
+  if (!request.launch.is_plain()) exchange_->refuse_if_older();
+  // The dispatcher keeps them for as long as the job needs them.
+  std::vector<std::shared_ptr<const SharedMemory>> copies;
+  for (const auto& [position, bytes] : task.inout_bytes_) {
+    auto& array = std::get<BoundArray>(request.launch.arguments[position]);
+    if (array.role != Role::inout || !array.overlaps(array.as_written())) continue;
+    const SharedMemory& copy = *copies.emplace_back(allocate_bytes(bytes.size(), 1));
+    std::ranges::copy(bytes, copy.bytes.begin());
+    array.share = copy.id;
+    array.offset = 0;
+  }
+  return exchange_->enqueue(std::move(request), std::move(result));
+}
+
 Future Client::submit(const Task& task) {
   return std::move(submit(std::span(&task, 1)).front());
 }
@@ -106,7 +122,7 @@ std::vector<Future> Client::submit(std::span<const Task> tasks) {
   futures.reserve(tasks.size());
   for (const Task& task : tasks) {
     const auto result = std::make_shared<Result>();
-    futures.push_back({exchange_, exchange_->enqueue(task.request(), result), result});
+    futures.push_back({exchange_, enqueue(task, result), result});
     if (futures.size() % kTasksPerWrite == 0) exchange_->flush();
   }
   exchange_->flush();

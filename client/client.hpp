@@ -14,6 +14,7 @@
 #include <string>
 #include <vector>
 
+#include "gpuherd/client/steps.hpp"
 #include "gpuherd/client/task.hpp"
 #include "gpuherd/common/places.hpp"
 
@@ -25,6 +26,7 @@ struct Result {
   JobState state = JobState::queued;  // `lost` if the dispatcher has gone
   std::string reason;
   std::vector<Share> shares;
+  StepsSummary steps;  // of steps that have succeeded
 };
 
 // Once a job has ended, in whatever way, no worker touches its buffers any more.
@@ -59,7 +61,7 @@ class Client {
   explicit Client(const StateFolder& folder = StateFolder::from_environment());
 
   // Zeroed. A buffer is registered with a GPU at its first use, so reuse it.
-  template <Number T>
+  template <Element T>
   Buffer<T> allocate(std::size_t count) {
     return Buffer<T>(allocate_bytes(count, sizeof(T)));
   }
@@ -76,6 +78,7 @@ class Client {
 
  private:
   std::shared_ptr<const SharedMemory> allocate_bytes(std::size_t count, std::size_t element_bytes);
+  Ticket enqueue(const Task& task, std::shared_ptr<Result> result);
 
   std::shared_ptr<Exchange> exchange_;
 };

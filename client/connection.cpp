@@ -84,7 +84,7 @@ void Connection::refuse_other_devices() const {
       listed(welcome.denied_nodes), listed(denied));
 }
 
-void Connection::refuse_if_older() const {
+void Connection::refuse_if_older(const Welcome& welcome) {
   if (welcome.protocol >= kProtocolVersion) return;
   fail(
       "the running dispatcher is gpuherd {0}, too old for this client, {1}. Run `gpuherd stop`: it "
@@ -133,7 +133,7 @@ Connection Connection::open(const StateFolder& folder, const Environment& enviro
   const bool inside_job = enclosing_job(environment, folder) != JobId{};
   for (int tries = 0; tries < kMostTries; ++tries) {
     if (std::optional<Connection> connection = open_if_running(folder)) {
-      connection->refuse_if_older();
+      refuse_if_older(connection->welcome);
       connection->started_it = tries > 0;
       return std::move(*connection);
     }

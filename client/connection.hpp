@@ -33,7 +33,7 @@ struct Connection {
   void refuse_other_devices() const;
 
   // An older one would skip what it does not know of a request, and do other than was asked.
-  void refuse_if_older() const;
+  static void refuse_if_older(const Welcome& welcome);
 };
 
 }  // namespace gpuherd

@@ -16,6 +16,7 @@ namespace gpuherd {
 
 Exchange::Exchange(Connection connection)
     : channel_(std::move(connection.channel)),
+      welcome_(std::move(connection.welcome)),
       dispatcher_(own_peer(channel_.fd()).value_or(0)),
       dispatcher_started_(look_up_process(dispatcher_).value_or(ProcessEntry{}).started) {}
 
@@ -92,7 +93,7 @@ bool Exchange::read_until(std::unique_lock<std::mutex>& lock, const std::functio
     }
     reading_ = true;
     lock.unlock();
-    std::vector<BufferJobEnded> replies;
+    std::vector<Reply> replies;
     try {
       if (break_.empty()) replies = read_replies(deadline);
     } catch (const Error& error) {
@@ -102,9 +103,14 @@ bool Exchange::read_until(std::unique_lock<std::mutex>& lock, const std::functio
     const std::string loss = !break_.empty() && await_workers(deadline) ? break_ : "";
     lock.lock();
     reading_ = false;
-    for (BufferJobEnded& reply : replies) {
-      if (const auto job = pending_.extract(reply.ticket)) {
-        *job.mapped() = {reply.state, std::move(reply.reason), std::move(reply.shares)};
+    for (Reply& reply : replies) {
+      if (const auto* steps = std::get_if<StepsEnded>(&reply)) {
+        if (const auto job = pending_.find(steps->ticket); job != pending_.end())
+          job->second->steps = steps->summary;
+      } else if (auto* ended = std::get_if<BufferJobEnded>(&reply)) {
+        if (const auto job = pending_.extract(ended->ticket))
+          *job.mapped() = {ended->state, std::move(ended->reason), std::move(ended->shares),
+                           job.mapped()->steps};
       }
     }
     if (!loss.empty()) {
@@ -117,7 +123,7 @@ bool Exchange::read_until(std::unique_lock<std::mutex>& lock, const std::functio
   return done();
 }
 
-std::vector<BufferJobEnded> Exchange::read_replies(Clock::time_point deadline) {
+std::vector<Reply> Exchange::read_replies(Clock::time_point deadline) {
   if (deadline == Clock::time_point::max()) {
     channel_.fill(Channel::Wait::yes);
   } else {
@@ -125,10 +131,10 @@ std::vector<BufferJobEnded> Exchange::read_replies(Clock::time_point deadline) {
     poll_until({&readable, 1}, deadline);
     channel_.fill(Channel::Wait::no);
   }
-  std::vector<BufferJobEnded> replies;
+  std::vector<Reply> replies;
   while (std::optional<Reply> reply = channel_.next<Reply>()) {
-    if (auto* ended = std::get_if<BufferJobEnded>(&*reply)) replies.push_back(std::move(*ended));
     if (const auto* refused = std::get_if<Refused>(&*reply)) throw Error(refused->reason);
+    replies.push_back(std::move(*reply));
   }
   return replies;
 }

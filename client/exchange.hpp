@@ -30,15 +30,17 @@ class Exchange {
   // Both throw past the dispatcher's limit, which would cost the connection.
   void count_buffers(int change);
   void define_kernel(const std::string& id, const KernelSource& source);
+  void refuse_if_older() const { Connection::refuse_if_older(welcome_); }
 
  private:
   bool read_until(std::unique_lock<std::mutex>& lock, const std::function<bool()>& done,
                   Clock::time_point deadline);
-  std::vector<BufferJobEnded> read_replies(Clock::time_point deadline);
+  std::vector<Reply> read_replies(Clock::time_point deadline);
 
   [[nodiscard]] bool await_workers(Clock::time_point deadline) const;
 
   Channel channel_;
+  Welcome welcome_;
   pid_t dispatcher_;
   // For the thread that reads: why and when the connection broke.
   std::string break_;

@@ -47,7 +47,7 @@ Connection& Queue::connection() {
   std::optional<Connection> opened =
       may_start_ ? Connection::open(folder_) : Connection::open_if_running(folder_);
   if (!opened) throw DispatcherStopped("no dispatcher is running");
-  opened->refuse_if_older();
+  Connection::refuse_if_older(opened->welcome);
   connection_ = std::make_unique<Connection>(std::move(*opened));
   return *connection_;
 }

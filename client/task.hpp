@@ -1,78 +1,21 @@
-// A kernel job on shared buffers, and the pieces that it is put together from.
+// A kernel job on shared buffers.
 #pragma once
 
 #include <chrono>
-#include <cstring>
-#include <memory>
-#include <span>
+#include <map>
 #include <string>
-#include <type_traits>
 #include <vector>
 
-#include "gpuherd/common/error.hpp"
+#include "gpuherd/client/buffer.hpp"
 #include "gpuherd/common/jobs/job.hpp"
 #include "gpuherd/common/jobs/launch.hpp"
 #include "gpuherd/common/jobs/overview.hpp"
 
 namespace gpuherd {
 
-template <class T>
-concept Number = std::is_arithmetic_v<T> && !std::is_same_v<T, bool> && sizeof(T) <= 8;
-
-template <Number T>
-Dtype dtype_for() {
-  const char integer_kind = std::is_signed_v<T> ? 'i' : 'u';
-  return dtype_of(std::is_floating_point_v<T> ? 'f' : integer_kind, sizeof(T)).value_or(Dtype{});
-}
-
-// Memory that this process and the workers both see. It is released with its last Buffer.
-struct SharedMemory {
-  ShareId id;
-  std::span<std::byte> bytes;
-};
-
-// Elements in shared memory; copies and slices refer to the same ones.
-template <Number T>
-class Buffer {
- public:
-  Buffer() = default;
-  explicit Buffer(std::shared_ptr<const SharedMemory> memory)
-      : memory_(std::move(memory)),
-        values_(reinterpret_cast<T*>(memory_->bytes.data()), memory_->bytes.size() / sizeof(T)) {}
-
-  [[nodiscard]] T* data() const { return values_.data(); }
-  [[nodiscard]] std::size_t size() const { return values_.size(); }
-  [[nodiscard]] auto begin() const { return values_.begin(); }
-  [[nodiscard]] auto end() const { return values_.end(); }
-  T& operator[](std::size_t index) const { return values_[index]; }
-
-  [[nodiscard]] Buffer slice(std::size_t first, std::size_t count) const {
-    if (first > size() || count > size() - first) throw Error("the slice lies outside its buffer");
-    Buffer part = *this;
-    part.values_ = values_.subspan(first, count);
-    return part;
-  }
-
-  // As rows of `row_elements` each.
-  [[nodiscard]] BoundArray as_argument(Role role, std::size_t row_elements) const {
-    if (!memory_) throw Error("the buffer has not been allocated");
-    if (row_elements == 0 || size() % row_elements != 0)
-      throw Error("the buffer is not a whole number of rows");
-    const auto offset =
-        static_cast<std::uint64_t>(std::as_bytes(values_).data() - memory_->bytes.data());
-    return {role,
-            BoundArray::Storage::buffer,
-            memory_->id,
-            offset,
-            size() / row_elements,
-            row_elements,
-            dtype_for<T>(),
-            dtype_for<T>()};
-  }
-
- private:
-  std::shared_ptr<const SharedMemory> memory_;
-  std::span<T> values_;
+// One of the arrays of Steps.
+struct NamedArray {
+  std::uint32_t position = 0;
 };
 
 // A kernel that a Client has loaded.
@@ -87,42 +30,69 @@ class Task {
  public:
   explicit Task(const KernelHandle& kernel) { request_.launch.kernel = kernel.id; }
 
-  template <Number T>
+  template <Element T>
   Task& scalar(T value) {
-    Scalar argument{dtype_for<T>()};
-    std::memcpy(&argument.bits, &value, sizeof value);
-    return add(argument);
+    return add(Scalar::of(dtype_for<T>(), std::as_bytes(std::span(&value, 1))));
   }
-  template <Number T>
-  Task& in(const Buffer<T>& buffer, std::size_t row_elements = 1) {
-    return add(buffer.as_argument(Role::in, row_elements));
+  Task& local(std::uint32_t bytes) { return add(LocalMemory{bytes}); }
+  template <Element T>
+  Task& in(const Buffer<T>& buffer, std::size_t row_elements = 1, const ArrayUse& use = {}) {
+    return add(buffer.as_argument(Role::in, row_elements, use));
   }
-  template <Number T>
-  Task& out(const Buffer<T>& buffer, std::size_t row_elements = 1) {
-    return add(buffer.as_argument(Role::out, row_elements));
+  template <Element T>
+  Task& out(const Buffer<T>& buffer, std::size_t row_elements = 1, const ArrayUse& use = {}) {
+    return add(buffer.as_argument(Role::out, row_elements, use));
   }
-  template <Number T>
+  // `submit` copies it, for a tile that is run again.
+  template <Element T>
+  Task& inout(const Buffer<T>& buffer, std::size_t row_elements = 1, const ArrayUse& use = {}) {
+    return inout(buffer, buffer, row_elements, use);
+  }
+  // That copy is spared if `to` is another buffer.
+  template <Element T>
+  Task& inout(const Buffer<T>& from, const Buffer<T>& to, std::size_t row_elements = 1,
+              const ArrayUse& use = {}) {
+    BoundArray array = from.as_argument(Role::inout, row_elements, use);
+    to.receive(array);
+    inout_bytes_[request_.launch.arguments.size()] = from.bytes();
+    return add(array);
+  }
+  template <Element T>
   Task& whole(const Buffer<T>& buffer) {
     return add(buffer.as_argument(Role::whole, 1));
   }
+  template <Element T>
+  Task& reduce(const Buffer<T>& buffer, Reduction op) {
+    return add(buffer.as_argument(Role::reduce, 1, {.op = op}));
+  }
+
+  // The same for a step; see Steps.
+  Task& in(NamedArray array, const ArrayUse& use = {}) { return add(Role::in, array, use); }
+  Task& out(NamedArray array, const ArrayUse& use = {}) { return add(Role::out, array, use); }
+  Task& inout(NamedArray array, const ArrayUse& use = {}) { return add(Role::inout, array, use); }
+  Task& whole(NamedArray array) { return add(Role::whole, array, {}); }
+  Task& reduce(NamedArray array, Reduction op) { return add(Role::reduce, array, {.op = op}); }
+  // The number of the repeat.
+  template <Number T>
+  Task& step() {
+    return add(Scalar{.dtype = dtype_for<T>(), .is_step = true});
+  }
 
   // These mean what they do in a job file.
-  Task& devices(std::vector<std::string> names) {
-    request_.devices = std::move(names);
-    return *this;
+  Task& grid(Shape threads) { return set(request_.launch.geometry.grid, std::move(threads)); }
+  Task& block(Shape threads) { return set(request_.launch.geometry.block, std::move(threads)); }
+  Task& rows_per_block(std::uint64_t rows) {
+    return set(request_.launch.geometry.rows_per_block, rows);
   }
-  Task& backend(Api api) {
-    request_.api = api;
-    return *this;
+  Task& shared_bytes(std::uint32_t bytes) {
+    return set(request_.launch.geometry.shared_bytes, bytes);
   }
-  Task& priority(std::int32_t level) {
-    request_.priority = level;
-    return *this;
-  }
-  Task& timeout(std::chrono::milliseconds limit) {
-    request_.timeout = limit;
-    return *this;
-  }
+  Task& split(bool may_split) { return set(request_.launch.geometry.split, may_split); }
+  Task& verify(bool compares = true) { return set(request_.launch.verify, compares); }
+  Task& devices(std::vector<std::string> names) { return set(request_.devices, std::move(names)); }
+  Task& backend(Api api) { return set(request_.api, api); }
+  Task& priority(std::int32_t level) { return set(request_.priority, level); }
+  Task& timeout(std::chrono::milliseconds limit) { return set(request_.timeout, limit); }
 
   // For an argument whose type is known only at run time.
   Task& add(const BoundArgument& argument) {
@@ -130,10 +100,27 @@ class Task {
     return *this;
   }
 
+  Task& add(Role role, NamedArray array, const ArrayUse& use) {
+    return add(BoundArray{.role = role,
+                          .storage = BoundArray::Storage::named,
+                          .share = {array.position},
+                          .use = use});
+  }
+
   [[nodiscard]] const RunOnBuffers& request() const { return request_; }
+  Launch& launch() { return request_.launch; }
 
  private:
+  friend class Client;
+  friend class Steps;
+
+  Task& set(auto& member, auto value) {
+    member = std::move(value);
+    return *this;
+  }
+
   RunOnBuffers request_;
+  std::map<std::size_t, Bytes> inout_bytes_;  // what those arguments are read from
 };
 
 template <std::floating_point T>

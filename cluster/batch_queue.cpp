@@ -23,18 +23,23 @@ JobRange ids_of(const Siblings& siblings) {
 
 BatchQueue::BatchQueue(Submission submission, std::vector<NodeOffer> nodes, Send send)
     : submission_(std::move(submission)), nodes_(std::move(nodes)), send_(std::move(send)) {
-  for (const KernelSource& source : submission_.kernels) kernels_[source.id()] = &source;
+  for (const KernelSource& source : submission_.kernels)
+    kernels_[source.id()] = std::make_shared<KernelSource>(source);
   for (const JobSpec& job : submission_.jobs)
-    demand_of_.push_back(&*demands_.insert(demand_of(job, kernel_of(job), nodes_)).first);
+    demand_of_.push_back(&*demands_.insert(demand_of(job, kernels_of(job), nodes_)).first);
   NodesJoined joined;
   for (const NodeOffer& node : nodes_) joined.nodes.push_back({node.devices.size(), node.cpus});
   queue_.apply(std::move(joined), now());
 }
 
-const KernelSource* BatchQueue::kernel_of(const JobSpec& job) const {
-  const auto* work = std::get_if<KernelWork>(&job.work);
-  const auto kernel = work != nullptr ? kernels_.find(work->kernel) : kernels_.end();
-  return kernel != kernels_.end() ? kernel->second : nullptr;
+KernelSources BatchQueue::kernels_of(const JobSpec& job) const {
+  KernelSources sources;
+  if (const auto* work = std::get_if<KernelWork>(&job.work)) {
+    for (const std::string& id : work->kernels()) {
+      if (const auto known = kernels_.find(id); known != kernels_.end()) sources.insert(*known);
+    }
+  }
+  return sources;
 }
 
 void BatchQueue::begin(const std::string& record_folder, bool resume) {
@@ -95,8 +100,8 @@ void BatchQueue::assign(JobId job, std::uint32_t attempt, std::size_t node) {
   const std::vector<std::uint32_t>& weights = demand_of_[job.value - 1]->weights;
   Assignment assignment{
       job, {.groups = {{spec.name, 1}}}, weights.size() - std::ranges::count(weights, 0) > 1};
-  if (const KernelSource* kernel = kernel_of(spec))
-    assignment.submission.kernels.push_back(*kernel);
+  for (const auto& [id, source] : kernels_of(spec))
+    assignment.submission.kernels.push_back(*source);
   assignment.submission.jobs.push_back(std::move(spec));
   send_(node, std::move(assignment));
 }

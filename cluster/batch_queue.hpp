@@ -33,13 +33,13 @@ class BatchQueue {
   void release(JobId job, SiblingIndex& siblings, std::set<std::string>& known_names);
   void assign(JobId job, std::uint32_t attempt, std::size_t node);
   void note(const JobChange& change);
-  // Null for a command, and for a built-in kernel.
-  [[nodiscard]] const KernelSource* kernel_of(const JobSpec& job) const;
+  // None for a command, and for a built-in kernel.
+  [[nodiscard]] KernelSources kernels_of(const JobSpec& job) const;
 
   Submission submission_;
   std::vector<NodeOffer> nodes_;
   Send send_;
-  std::map<std::string, const KernelSource*> kernels_;
+  KernelSources kernels_;
   std::set<NodeDemand> demands_;
   std::vector<const NodeDemand*> demand_of_;
   JobQueue queue_{{}, {}};

@@ -22,6 +22,66 @@ namespace {
 constexpr std::string_view kHeading = "gpuherd outcomes 1\n";
 constexpr std::size_t kColumns = 8;
 
+// What the first release did not have adds nothing unless it is used.
+std::string spelled(const ArrayUse& use) {
+  return use == ArrayUse{}
+             ? ""
+             : fmt::format(" halo {} rows {} {}", use.halo, use.rows_per_block, name_of(use.op));
+}
+
+std::string spelled(const Scalar& scalar) {
+  return fmt::format("{} {}{}{}", name_of(scalar.dtype), scalar.bits,
+                     scalar.wide.empty() ? "" : " " + digest(scalar.wide),
+                     scalar.is_step ? " step" : "");
+}
+
+std::string spelled(const Sequence& sequence) {
+  return fmt::format("count {} {}", name_of(sequence.dtype), sequence.count);
+}
+
+std::string spelled(const LocalMemory& local) {
+  return fmt::format("local {}", local.bytes);
+}
+
+std::string spelled(const FileArray& file) {
+  return fmt::format("{} {} {} {}{}{}{}{}", static_cast<int>(file.role),
+                     file.dtype ? name_of(*file.dtype) : "",
+                     file.shape ? format_shape(*file.shape) : "", file.path, spelled(file.use),
+                     file.offset ? fmt::format(" offset {}", *file.offset) : "",
+                     file.to.empty() ? "" : " to " + file.to,
+                     file.like ? fmt::format(" like {}", *file.like) : "");
+}
+
+std::string spelled(const BoundArray& named) {
+  return fmt::format("{} {} {}{}", name_of(named.role), named.share.value, named.rows,
+                     spelled(named.use));
+}
+
+// For a KernelWork, or the KernelCall of a step.
+void spell_call(const auto& call, std::vector<std::string>& words) {
+  words.push_back(call.kernel);
+  for (const auto& argument : call.arguments)
+    words.push_back(std::visit([](const auto& held) { return spelled(held); }, argument));
+  if (const Geometry& geometry = call.geometry; geometry != Geometry{}) {
+    words.push_back(fmt::format("grid {} {} {} {} {}", format_shape(geometry.grid),
+                                format_shape(geometry.block), geometry.rows_per_block,
+                                geometry.shared_bytes, geometry.split));
+  }
+}
+
+void spell_steps(const StepList& list, std::vector<std::string>& words) {
+  for (const Step& step : list.steps) {
+    std::visit(Overloaded{[&](const KernelCall& call) { spell_call(call, words); },
+                          [&](const Swap& swap) {
+                            words.push_back(fmt::format("swap {} {}", swap.one, swap.other));
+                          }},
+               step);
+  }
+  words.push_back(fmt::format("repeat {}", list.repeat));
+  if (list.until)
+    words.push_back(fmt::format("until {} {}", list.until->array, list.until->below_bits));
+}
+
 // Spelled out, and not encoded, so that a later version gives the same job the same fingerprint.
 std::string what_it_does(const JobSpec& job) {
   if (const auto* command = std::get_if<CommandWork>(&job.work)) {
@@ -32,24 +92,10 @@ std::string what_it_does(const JobSpec& job) {
                        shell_word(command->folder), command->gpus);
   }
   const auto& work = std::get<KernelWork>(job.work);
-  std::vector<std::string> words{work.kernel};
-  for (const Argument& argument : work.arguments) {
-    words.push_back(
-        std::visit(Overloaded{
-                       [](const Scalar& scalar) {
-                         return fmt::format("{} {}", name_of(scalar.dtype), scalar.bits);
-                       },
-                       [](const Sequence& sequence) {
-                         return fmt::format("count {} {}", name_of(sequence.dtype), sequence.count);
-                       },
-                       [](const FileArray& file) {
-                         return fmt::format("{} {} {} {}", static_cast<int>(file.role),
-                                            file.dtype ? name_of(*file.dtype) : "",
-                                            file.shape ? format_shape(*file.shape) : "", file.path);
-                       },
-                   },
-                   argument));
-  }
+  std::vector<std::string> words;
+  spell_call(work, words);
+  if (work.steps) spell_steps(*work.steps, words);
+  if (work.verify) words.emplace_back("verify");
   return shell_line(words);
 }
 

@@ -27,12 +27,14 @@ std::uint32_t command_weight(const CommandWork& command, std::vector<const Devic
   return command.gpus * std::max(kLeastShare, static_cast<std::uint32_t>(kWhole / per_device));
 }
 
-std::uint32_t kernel_weight(const KernelWork& work, const KernelSource* source,
+std::uint32_t kernel_weight(const KernelWork& work, const KernelSources& sources,
                             const std::vector<const Device*>& devices) {
-  const KernelNeeds needs = KernelNeeds::of(source, work.api);
+  const KernelNeeds needs = KernelNeeds::of(sources, work.api);
   const auto able = static_cast<std::uint32_t>(std::ranges::count_if(
       devices, [&](const Device* device) { return needs.view_on(*device) != nullptr; }));
-  return kWhole * (work.size_hint > kSmallKernelBytes ? able : std::min(able, 1U));
+  return kWhole * (work.steps || (work.size_hint > kSmallKernelBytes && work.geometry.split)
+                       ? able
+                       : std::min(able, 1U));
 }
 
 }  // namespace
@@ -59,7 +61,7 @@ std::vector<const Device*> devices_for(const NodeOffer& node, const JobSpec& job
   return found;
 }
 
-NodeDemand demand_of(const JobSpec& job, const KernelSource* kernel,
+NodeDemand demand_of(const JobSpec& job, const KernelSources& kernels,
                      const std::vector<NodeOffer>& nodes) {
   const auto* command = std::get_if<CommandWork>(&job.work);
   NodeDemand demand{command != nullptr && command->gpus == 0};
@@ -67,7 +69,7 @@ NodeDemand demand_of(const JobSpec& job, const KernelSource* kernel,
     const std::vector<const Device*> devices = devices_for(node, job);
     demand.weights.push_back(command != nullptr
                                  ? command_weight(*command, devices)
-                                 : kernel_weight(std::get<KernelWork>(job.work), kernel, devices));
+                                 : kernel_weight(std::get<KernelWork>(job.work), kernels, devices));
   }
   if (std::ranges::max(demand.weights) == 0)
     fail("job \"{}\": no node has the devices that it needs", job.name);

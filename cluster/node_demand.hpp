@@ -10,7 +10,7 @@ namespace gpuherd {
 std::vector<const Device*> devices_for(const NodeOffer& node, const JobSpec& job);
 
 // Throws for a job that no node could run.
-NodeDemand demand_of(const JobSpec& job, const KernelSource* kernel,
+NodeDemand demand_of(const JobSpec& job, const KernelSources& kernels,
                      const std::vector<NodeOffer>& nodes);
 
 }  // namespace gpuherd

@@ -29,6 +29,14 @@ inline constexpr std::size_t kMaxDimensions = 64;
 inline constexpr std::uint64_t kMaxArrayBytes = std::uint64_t{1} << 60;
 inline constexpr std::uint64_t kMaxRowBytes = 256 * kMiB;
 inline constexpr std::size_t kMaxKernelArguments = 64;
+inline constexpr std::size_t kMaxScalarBytes = 1024;
+inline constexpr std::uint32_t kMaxBlockThreads = 8192;
+inline constexpr std::uint64_t kMaxBlocksPerAxis = INT32_MAX;
+inline constexpr std::uint32_t kMaxLocalBytes = 16 * kMiB;
+inline constexpr std::uint64_t kMaxReducedBytes = 64 * kMiB;
+inline constexpr std::size_t kMaxSteps = 128;
+inline constexpr std::uint64_t kMaxRepeats = 1'000'000'000;
+inline constexpr std::size_t kMaxTeam = 64;
 inline constexpr std::size_t kMaxKernelSourceBytes = 16 * kMiB;
 
 inline constexpr std::size_t kMaxBufferJobsPerClient = 4096;

@@ -2,7 +2,7 @@
 gpuherd_library(gpuherd_queue
   placement/command_scheduler.cpp placement/device_booking.cpp placement/device_choice.cpp
   placement/eligibility.cpp placement/giving_way.cpp placement/kernel_queue.cpp placement/node_scheduler.cpp
-  placement/placement.cpp placement/rate_book.cpp placement/tile_events.cpp
+  placement/placement.cpp placement/rate_book.cpp placement/team_handout.cpp placement/tile_events.cpp
   placement/tile_handout.cpp placement/tile_sizing.cpp placement/usage.cpp
   placement/waiting_line.cpp placement/worker_track.cpp
   queue/attempts.cpp queue/dependencies.cpp queue/job_queue.cpp queue/job_set.cpp

@@ -1,6 +1,6 @@
 gpuherd_library(gpuherd_jobfile
-  argument_reader.cpp command_checks.cpp file_checks.cpp job_file.cpp job_reader.cpp lines_file.cpp
-  sweep.cpp)
+  argument_reader.cpp command_checks.cpp file_checks.cpp job_file.cpp job_reader.cpp
+  kernel_reader.cpp lines_file.cpp sweep.cpp)
 target_link_libraries(gpuherd_jobfile PUBLIC gpuherd_common)
 
 # Programs written for 0.1.0 include it from there.

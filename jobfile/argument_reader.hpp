@@ -1,11 +1,13 @@
 // The arguments of kernel jobs. Relative paths start at `folder`.
 #pragma once
 
+#include <functional>
 #include <string>
 #include <vector>
 
 #include "gpuherd/common/jobs/argument.hpp"
 #include "gpuherd/common/jobs/built_in.hpp"
+#include "gpuherd/common/jobs/job.hpp"
 #include "gpuherd/common/json/document.hpp"
 
 namespace gpuherd {
@@ -15,6 +17,15 @@ std::vector<Argument> read_built_in_arguments(const BuiltInKernel& kernel, const
                                               const std::string& folder);
 // From "args".
 std::vector<Argument> read_kernel_arguments(const JsonValue& job, const std::string& folder);
+// The same for a step, whose arrays go by the names that `position_of` knows.
+std::vector<BoundArgument> read_step_arguments(
+    const JsonValue& step, const std::function<std::uint32_t(const JsonValue&)>& position_of);
+
+// From "dtype", "shape" and "offset".
+void read_layout(const JsonValue& object, FileArray& array);
+// A number, or a list of them.
+Shape read_lengths(const JsonValue& value, std::uint64_t least, std::size_t most_axes);
+double read_real(const JsonValue& value);
 
 // "~/" is the user's home.
 std::string read_path(const JsonValue& value, const std::string& folder);

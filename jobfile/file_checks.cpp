@@ -45,7 +45,7 @@ class FileChecker {
  private:
   void note_outputs(std::size_t job) {
     for (const FileArray* file : files_of(jobs_[job])) {
-      if (file->role == Role::out) writers_[real_path(file->path)].push_back(job);
+      if (!file->written_to().empty()) writers_[real_path(file->written_to())].push_back(job);
     }
   }
 
@@ -94,19 +94,18 @@ class FileChecker {
       return;
     }
     for (const FileArray* file : files_of(jobs_[job])) {
-      if (file->role == Role::out) {
-        check_output_path(file->path);
-      } else if (is_made_before(job, file->path)) {
+      if (!file->written_to().empty()) check_output_path(file->written_to());
+      if (file->read_from().empty()) continue;
+      if (is_made_before(job, file->path)) {
         inputs_come_later = true;
       } else if (!ordering_.follows_unknown_work(job)) {
         if (!file_exists(file->path)) fail_missing(file->path);
-        open_input(file->path, file->dtype, file->shape);
+        open_input(file->path, file->dtype, file->shape, file->offset);
       }
     }
     if (inputs_come_later) return;
     auto& work = std::get<KernelWork>(jobs_[job].work);
-    const Launch launch = plan_files(work).launch;
-    work.size_hint = launch.rows() * launch.row_bytes();
+    work.size_hint = plan_files(work).launch.bytes();
   }
 
   [[noreturn]] static void fail_missing(const std::string& path) {
@@ -117,7 +116,9 @@ class FileChecker {
 
   [[nodiscard]] std::string path_named_in(std::size_t job, std::string_view message) const {
     for (const FileArray* file : files_of(jobs_[job])) {
-      if (message.find(file->path) != std::string_view::npos) return file->path;
+      for (const std::string& path : {file->path, file->to}) {
+        if (!path.empty() && message.find(path) != std::string_view::npos) return path;
+      }
     }
     return "";
   }

@@ -33,6 +33,9 @@ bool default_applies(const JsonValue& job, const std::string& key, JobSort sort)
   if (!takes_key(sort, key)) return false;
   const JsonValue* kernel = find_member(job, "kernel");
   const JsonValue* input = find_member(job, "input");
+  const bool is_built_in = kernel != nullptr && kernel->kind == Kind::string;
+  if (key == "grid" || key == "rows_per_block" || key == "split" || key == "verify")
+    return !is_built_in;
   if (key == "count") return input == nullptr;
   if (key == "input") return !has_key(job, "count");
   // A .npy file names its own type.

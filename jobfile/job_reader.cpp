@@ -11,23 +11,18 @@ namespace {
 
 using Kind = JsonValue::Kind;
 
-void refuse_keys(const JsonValue& job, const std::vector<std::string>& keys, std::string_view why) {
-  for (const std::string& key : keys) {
-    if (const JsonValue* value = find_member(job, key)) {
-      throw JsonError(value->key_offset, fmt::format("\"{}\" {}", key, why));
-    }
-  }
-}
-
 void refuse_keys_of_other_sorts(const JsonValue& job, JobSort sort) {
-  constexpr std::array kNames{"commands", "calls", "kernel jobs"};
+  constexpr std::array kNames{"commands", "calls", "jobs of steps", "kernel jobs"};
   for (const JsonValue& member : job.items) {
     if (member.kind == Kind::null || takes_key(sort, member.key)) continue;
-    const auto* const owner = std::ranges::find_if(
+    const auto* owner = std::ranges::find_if(
         kJobSorts, [&](JobSort other) { return takes_key(other, member.key); });
+    if (takes_key(JobSort::kernel, member.key))
+      owner = std::ranges::find(kJobSorts, JobSort::kernel);
     throw JsonError(member.key_offset,
-                    fmt::format(R"("{}" is for {}, and this job has a "{}")", member.key,
-                                kNames.at(owner - kJobSorts.begin()), keys_of(sort).front()));
+                    fmt::format(R"("{}" is for {}, and this job has {}"{}")", member.key,
+                                kNames.at(owner - kJobSorts.begin()),
+                                sort == JobSort::steps ? "" : "a ", keys_of(sort).front()));
   }
 }
 
@@ -47,20 +42,6 @@ Environment read_variables(const JsonValue& object) {
   return variables;
 }
 
-std::vector<std::string> read_options(const JsonValue* value) {
-  if (value == nullptr) return {};
-  std::vector<std::string> options =
-      value->kind == Kind::string ? split(value->text, ' ') : read_words(*value);
-  std::erase(options, "");
-  return options;
-}
-
-Api read_api(const JsonValue& value) {
-  const std::string name = to_lower(read_string(value));
-  if (name != "cuda" && name != "opencl") fail_type(value, R"("cuda" or "opencl")");
-  return name == "cuda" ? Api::cuda : Api::opencl;
-}
-
 }  // namespace
 
 const std::vector<std::string>& shared_job_keys() {
@@ -74,7 +55,9 @@ const std::vector<std::string>& keys_of(JobSort sort) {
   static const std::array<std::vector<std::string>, kJobSorts.size()> keys{{
       {"command", "shell", "env", "cwd", "gpus", "memory"},
       {"call", "init", "kwargs", "python", "env", "cwd", "gpus", "memory"},
-      {"kernel", "input", "output", "count", "dtype", "args", "backend"},
+      {"steps", "arrays", "repeat", "until", "save", "verify", "backend"},
+      {"kernel", "input", "output", "count", "dtype", "args", "backend", "grid", "rows_per_block",
+       "split", "verify"},
   }};
   return keys.at(static_cast<std::size_t>(sort));
 }
@@ -104,12 +87,15 @@ std::uint64_t checked_memory_claim(std::uint64_t bytes) {
 
 JobSpec JobReader::read(const JsonValue& job) {
   const std::optional<JobSort> sort = sort_of(job);
-  if (!sort) fail_at(job, R"(this job needs a "command", a "call", or a "kernel" such as "sqrt")");
+  if (!sort)
+    fail_at(job, R"(this job needs a "command", a "call", "steps", or a "kernel" such as "sqrt")");
   refuse_keys_of_other_sorts(job, *sort);
   const JsonValue& work = *find_member(job, keys_of(*sort).front());
   JobSpec spec;
   if (sort == JobSort::kernel) {
-    spec.work = read_kernel_job(job, work);
+    spec.work = kernels_.read_kernel_job(job, work);
+  } else if (sort == JobSort::steps) {
+    spec.work = kernels_.read_steps_job(job, work);
   } else {
     spec.work = sort == JobSort::call ? read_call(job, work) : read_command(job, work);
   }
@@ -142,6 +128,11 @@ std::string JobReader::default_name(const JsonValue& job) {
     return file_name_of(split(trim(start), ' ').front());
   }
   if (const JsonValue* call = find_member(job, "call")) return PythonCall{call->text}.name();
+  if (const JsonValue* steps = find_member(job, "steps")) {
+    const auto first = std::ranges::find_if(
+        steps->items, [](const JsonValue& step) { return find_member(step, "kernel") != nullptr; });
+    return first != steps->items.end() ? default_name(*first) : "steps";
+  }
   const JsonValue* kernel = find_member(job, "kernel");
   const JsonValue* entry = kernel != nullptr ? find_member(*kernel, "entry") : nullptr;
   if (entry != nullptr) return entry->text;
@@ -187,53 +178,6 @@ CommandWork JobReader::read_process(const JsonValue& job) const {
     work.memory = blaming(*memory, [&] { return checked_memory_claim(read_size(*memory)); });
   }
   return work;
-}
-
-KernelWork JobReader::read_kernel_job(const JsonValue& job, const JsonValue& kernel) {
-  KernelWork work;
-  if (kernel.kind == Kind::object) {
-    refuse_keys(job, {"input", "output", "count", "dtype"},
-                R"(is for "sqrt"; your own kernel takes "args")");
-    work.kernel = read_kernel(kernel);
-    work.arguments = read_kernel_arguments(job, folder_);
-  } else if (const BuiltInKernel* built_in = find_built_in(to_lower(kernel.text))) {
-    refuse_keys(job, {"args"}, R"(is for your own kernels; "sqrt" takes "input" and "output")");
-    work.kernel = built_in->name;
-    work.arguments = read_built_in_arguments(*built_in, job, folder_);
-  } else {
-    fail_type(kernel, R"("sqrt", or an object such as {"entry": "axpy", "cuda": "axpy.cu"})");
-  }
-  if (const JsonValue* backend = find_member(job, "backend")) work.api = read_api(*backend);
-  return work;
-}
-
-std::string JobReader::read_kernel(const JsonValue& kernel) {
-  constexpr std::int64_t kLargestBlock = 8192;
-  check_keys(kernel, "a kernel", {"entry", "cuda", "opencl", "block", "options"});
-  const JsonValue* entry = find_member(kernel, "entry");
-  if (entry == nullptr) fail_at(kernel, "this kernel lacks \"entry\", the name of its function");
-
-  KernelFiles files{read_string(*entry)};
-  if (const JsonValue* path = find_member(kernel, "cuda")) files.cuda = read_path(*path, folder_);
-  if (const JsonValue* path = find_member(kernel, "opencl"))
-    files.opencl = read_path(*path, folder_);
-  if (const JsonValue* block = find_member(kernel, "block")) {
-    files.block = static_cast<std::uint32_t>(read_integer(*block, 1, kLargestBlock));
-  }
-  if (const JsonValue* options = find_member(kernel, "options")) {
-    const bool separate = options->kind == Kind::object;
-    if (separate) check_keys(*options, "the options", {"cuda", "opencl"});
-    files.cuda_options = read_options(separate ? find_member(*options, "cuda") : options);
-    files.opencl_options = read_options(separate ? find_member(*options, "opencl") : options);
-  }
-
-  // The jobs of a sweep share one reading of the files.
-  std::string& id = kernel_ids_[files];
-  if (id.empty()) {
-    kernels_.push_back(blaming(kernel, [&] { return load_kernel(files, folder_); }));
-    id = kernels_.back().id();
-  }
-  return id;
 }
 
 }  // namespace gpuherd

@@ -1,13 +1,13 @@
 #pragma once
 
 #include <array>
-#include <map>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "gpuherd/common/jobs/job.hpp"
 #include "gpuherd/common/json/document.hpp"
+#include "gpuherd/jobfile/kernel_reader.hpp"
 
 namespace gpuherd {
 
@@ -15,25 +15,26 @@ inline constexpr std::size_t kLongestDefaultName = 64;
 
 inline constexpr const char* kDefaultPython = "python3";
 
-enum class JobSort : std::uint8_t { command, call, kernel };
-inline constexpr std::array kJobSorts{JobSort::command, JobSort::call, JobSort::kernel};
+enum class JobSort : std::uint8_t { command, call, steps, kernel };
+inline constexpr std::array kJobSorts{JobSort::command, JobSort::call, JobSort::steps,
+                                      JobSort::kernel};
 
 // The keys of every job, and those that only some sorts have.
 const std::vector<std::string>& shared_job_keys();
 const std::vector<std::string>& keys_of(JobSort sort);
 // Whether a job of that sort may have this key.
 bool takes_key(JobSort sort, const std::string& key);
-// By which of the keys "command", "call" and "kernel" it has.
+// By which of the keys "command", "call", "steps" and "kernel" it has.
 std::optional<JobSort> sort_of(const JsonValue& job);
 
 // Reads single jobs whose defaults and sweep values have been filled in.
 class JobReader {
  public:
-  explicit JobReader(std::string folder) : folder_(std::move(folder)) {}
+  explicit JobReader(std::string folder) : folder_(std::move(folder)), kernels_(folder_) {}
 
   // Leaves the name empty if the job gives none, and each of `after` a string.
   JobSpec read(const JsonValue& job);
-  std::vector<KernelSource> take_kernels() { return std::move(kernels_); }
+  std::vector<KernelSource> take_kernels() { return kernels_.take_kernels(); }
   // What to call a job without a name.
   [[nodiscard]] static std::string default_name(const JsonValue& job);
 
@@ -42,12 +43,9 @@ class JobReader {
   [[nodiscard]] CommandWork read_call(const JsonValue& job, const JsonValue& function) const;
   // What commands and calls have in common.
   [[nodiscard]] CommandWork read_process(const JsonValue& job) const;
-  KernelWork read_kernel_job(const JsonValue& job, const JsonValue& kernel);
-  std::string read_kernel(const JsonValue& kernel);
 
   std::string folder_;
-  std::vector<KernelSource> kernels_;
-  std::map<KernelFiles, std::string> kernel_ids_;
+  KernelReader kernels_;
 };
 
 // As a PythonCall holds them.

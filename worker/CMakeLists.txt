@@ -1,14 +1,18 @@
 gpuherd_library(gpuherd_worker
   array_io.cpp backend.cpp engine.cpp kernel_cache.cpp kernel_library.cpp lane.cpp pipeline.cpp
-  pulse.cpp route_trial.cpp shared_object.cpp signature.cpp tile.cpp worker.cpp
-  opencl/backend.cpp opencl/build_log.cpp opencl/probe.cpp)
+  mover.cpp pulse.cpp reach_probe.cpp route_trial.cpp shared_object.cpp signature.cpp
+  source_tokens.cpp stage.cpp tile.cpp verification.cpp window.cpp worker.cpp
+  opencl/backend.cpp opencl/build_log.cpp opencl/cut_source.cpp opencl/probe.cpp
+  steps/courier.cpp steps/division.cpp steps/holdings.cpp steps/resident_arrays.cpp
+  steps/steps_run.cpp steps/steps_thread.cpp steps/team.cpp)
 target_include_directories(gpuherd_worker SYSTEM PRIVATE ${BOOST_HEADERS})
 target_link_libraries(gpuherd_worker
   PUBLIC gpuherd_common gpuherd_kernels
   PRIVATE gpuherd_topology OpenCL::OpenCL)
 
 if(GPUHERD_HAS_CUDA)
-  target_sources(gpuherd_worker PRIVATE cuda/backend.cpp cuda/driver.cpp cuda/nvrtc.cpp cuda/probe.cpp
+  target_sources(gpuherd_worker PRIVATE cuda/backend.cpp cuda/context.cpp cuda/device_source.cpp
+                                        cuda/driver.cpp cuda/memory.cpp cuda/nvrtc.cpp cuda/probe.cpp
     cuda/toolkit.cpp)
   target_compile_definitions(gpuherd_worker PUBLIC GPUHERD_HAS_CUDA)
   target_include_directories(gpuherd_worker SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})

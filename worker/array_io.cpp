@@ -1,41 +1,15 @@
 #include "gpuherd/worker/array_io.hpp"
 
-#include <cstring>
+#include <algorithm>
 
 #include <boost/endian/conversion.hpp>
 
+#include "gpuherd/common/arrays/elements.hpp"
 #include "gpuherd/common/fail.hpp"
 #include "gpuherd/common/posix/file.hpp"
 
 namespace gpuherd {
 namespace {
-
-template <class Value>
-Value load(std::span<const std::byte> bytes, std::size_t index) {
-  Value value{};
-  std::memcpy(&value, &bytes[index * sizeof value], sizeof value);
-  return value;
-}
-
-template <class Value>
-void store(std::span<std::byte> bytes, std::size_t index, Value value) {
-  std::memcpy(&bytes[index * sizeof value], &value, sizeof value);
-}
-
-// Calls `use` with an integer of that size and signedness.
-template <class Use>
-void with_integer(std::size_t bytes, bool is_signed, Use use) {
-  switch (bytes) {
-    case 1:
-      return is_signed ? use(std::int8_t{}) : use(std::uint8_t{});
-    case 2:
-      return is_signed ? use(std::int16_t{}) : use(std::uint16_t{});
-    case 4:
-      return is_signed ? use(std::int32_t{}) : use(std::uint32_t{});
-    default:
-      return is_signed ? use(std::int64_t{}) : use(std::uint64_t{});
-  }
-}
 
 template <class Real>
 void count_from(std::uint64_t first, std::span<std::byte> values) {
@@ -45,7 +19,7 @@ void count_from(std::uint64_t first, std::span<std::byte> values) {
 }
 
 void swap_bytes(Dtype dtype, std::span<std::byte> values) {
-  with_integer(size_of(dtype), false, [&]<class Word>(Word) {
+  with_integer(size_of(part_of(dtype)), false, [&]<class Word>(Word) {
     for (std::size_t i = 0; i < values.size() / sizeof(Word); ++i) {
       store(values, i, boost::endian::endian_reverse(load<Word>(values, i)));
     }
@@ -63,26 +37,32 @@ void widen_to_float64(Dtype stored, std::span<std::byte> values) {
 
 }  // namespace
 
-void read_elements(const BoundArray& array, const SharedObject* file, std::uint64_t first,
-                   std::span<std::byte> values) {
-  if (file == nullptr) {
+void ArrayHome::read(std::uint64_t position, std::span<std::byte> values) const {
+  const std::uint64_t first = position / size_of(array.dtype);
+  if (array.storage == BoundArray::Storage::sequence) {
     array.dtype == Dtype::float32 ? count_from<float>(first, values)
                                   : count_from<double>(first, values);
     return;
   }
+  if (is_buffer()) {
+    std::ranges::copy(span({position, position + values.size()}), values.begin());
+    return;
+  }
   const std::size_t width = size_of(array.stored);
   const std::span<std::byte> raw = values.first(values.size() / size_of(array.dtype) * width);
-  if (read_at(file->fd(), raw, array.offset + (first * width), file->path()) != raw.size()) {
-    fail("{} was truncated while it was being read", file->path());
-  }
+  if (read_at(object->fd(), raw, array.offset + (first * width), object->path()) != raw.size())
+    fail("{} was truncated while it was being read", object->path());
   if (array.big_endian) swap_bytes(array.stored, raw);
   if (array.stored != array.dtype) widen_to_float64(array.stored, values);
 }
 
-void write_elements(const BoundArray& array, const SharedObject& file, std::uint64_t first,
-                    std::span<const std::byte> values) {
+void ArrayHome::write(std::uint64_t position, Bytes values) const {
+  if (is_buffer()) {
+    std::ranges::copy(values, span({position, position + values.size()}).begin());
+    return;
+  }
   // Not through a mapping: its faults are several times slower on some kernels and file systems.
-  write_at(file.fd(), values, array.offset + (first * size_of(array.dtype)), file.path());
+  write_at(object->fd(), values, array.offset + position, object->path());
 }
 
 }  // namespace gpuherd

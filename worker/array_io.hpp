@@ -1,19 +1,26 @@
-// Moves rows between an array's file and the memory that a kernel uses.
+// Moves bytes between an array's home and the memory that a kernel uses.
 #pragma once
 
-#include <cstdint>
-#include <span>
+#include <memory>
 
-#include "gpuherd/common/jobs/argument.hpp"
+#include "gpuherd/common/jobs/kernel_call.hpp"
 #include "gpuherd/worker/shared_object.hpp"
 
 namespace gpuherd {
 
-// Fills `values` from element `first` on, in the kernel's type and byte order. `file` is null for a
-// sequence.
-void read_elements(const BoundArray& array, const SharedObject* file, std::uint64_t first,
-                   std::span<std::byte> values);
-void write_elements(const BoundArray& array, const SharedObject& file, std::uint64_t first,
-                    std::span<const std::byte> values);
+// Where an array lies on the host. Positions count bytes as the kernel sees them.
+struct ArrayHome {
+  BoundArray array;
+  std::shared_ptr<SharedObject> object;  // null for a sequence, or zeros
+
+  [[nodiscard]] bool is_buffer() const { return array.storage == BoundArray::Storage::buffer; }
+  // Of a buffer.
+  [[nodiscard]] std::span<std::byte> span(Interval bytes) const {
+    return object->bytes().subspan(array.offset + bytes.begin, bytes.size());
+  }
+  // In the kernel's type and byte order.
+  void read(std::uint64_t position, std::span<std::byte> values) const;
+  void write(std::uint64_t position, Bytes values) const;
+};
 
 }  // namespace gpuherd

@@ -5,8 +5,10 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
+#include <string_view>
 #include <variant>
 #include <vector>
 
@@ -63,7 +65,17 @@ struct HostArray {
   bool written = false;
 };
 
-using KernelArgument = std::variant<Scalar, HostArray, const DeviceMemory*>;
+// The kernel's index 0 lies at `origin` bytes into the memory, which may be before its start. Only
+// a kernel that was compiled to be cut takes an origin other than 0.
+struct DeviceArray {
+  const DeviceMemory* memory = nullptr;
+  std::int64_t origin = 0;
+};
+
+using KernelArgument = std::variant<Scalar, HostArray, DeviceArray, LocalMemory>;
+
+// A kernel that is compiled for one takes some of a grid's blocks on that axis for all of them.
+using CutAxis = std::optional<std::size_t>;
 
 // Work is done in order, and not necessarily before `wait`.
 class Stream : public Resource {
@@ -73,9 +85,11 @@ class Stream : public Resource {
   virtual void download(std::span<std::byte> to, const DeviceMemory& from, std::size_t offset) = 0;
   virtual void fill(const DeviceMemory& memory, std::size_t offset, std::size_t bytes,
                     std::byte value) = 0;
-  // The kernel gets `first` and `count` after its arguments.
+  virtual void copy(const DeviceMemory& to, std::size_t to_offset, const DeviceMemory& from,
+                    std::size_t from_offset, std::size_t bytes) = 0;
+  // Without a grid, the kernel gets the first of the rows and their count after its arguments.
   virtual void launch(const Kernel& kernel, std::span<const KernelArgument> arguments,
-                      std::uint64_t first, std::uint64_t count) = 0;
+                      const Geometry& geometry, Interval rows) = 0;
   virtual void wait() = 0;
 };
 
@@ -91,13 +105,20 @@ class Backend : public Resource {
 
   // Names the compiler and its target: whatever else decides what `compile` gives.
   virtual std::string compiler_identity() = 0;
-  virtual CompiledKernel compile(const KernelSource& source) = 0;
+  virtual CompiledKernel compile(const KernelSource& source, CutAxis axis) = 0;
   // `block` 0 leaves the size of a block to the back end.
   virtual std::unique_ptr<Kernel> load(const CompiledKernel& compiled, std::uint32_t block) = 0;
   virtual std::unique_ptr<Kernel> load_built_in(const std::string& name, Dtype dtype) = 0;
 
   virtual std::unique_ptr<Stream> make_stream() = 0;
-  virtual std::unique_ptr<DeviceMemory> allocate(std::size_t bytes) = 0;
+  // Where it can, it leaves `fence` bytes on both sides unmapped, so that an access there faults.
+  virtual std::unique_ptr<DeviceMemory> allocate(std::size_t bytes, std::size_t fence) = 0;
+  // By which another process may open memory that has no fence. Empty if none can.
+  virtual std::string export_memory(const DeviceMemory& /*memory*/) { return ""; }
+  // Null if this device cannot reach it.
+  virtual std::unique_ptr<DeviceMemory> import_memory(std::string_view /*handle*/) {
+    return nullptr;
+  }
   virtual std::unique_ptr<PinnedMemory> allocate_pinned(std::size_t bytes) = 0;
   // Null if it cannot be done; copies to and from such memory still work.
   virtual std::unique_ptr<HostRegistration> register_host(std::span<std::byte> bytes) = 0;

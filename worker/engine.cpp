@@ -25,12 +25,14 @@ Engine::Engine(std::unique_ptr<Backend> backend, const DeviceView& device, Pulse
         report(result);
       }),
       kernels_(*backend_, pulse, cache_folder),
-      stream_(backend_->make_stream()),
-      pipeline_(*backend_, pulse, device, report_) {}
+      mover_(*backend_),
+      pipeline_(*backend_, pulse, device, report_),
+      steps_(*backend_, device, report_) {}
 
 void Engine::run(RunTile order, const SharedObjects& objects, const KernelSources& sources) {
   const TileId id = order.tile;
   try {
+    if (order.launch.steps) return run_steps(std::move(order), objects, sources);
     // A user's kernel may write anywhere, so it never runs beside another job's chunks.
     const bool user_kernel = !order.launch.is_built_in();
     if (order.job != pipeline_job_ && (user_kernel || pipeline_has_user_kernel_)) {
@@ -44,7 +46,7 @@ void Engine::run(RunTile order, const SharedObjects& objects, const KernelSource
           routes_.should_copy(id, tile.order.count * tile.order.launch.row_bytes());
     }
     if (tile.order.count == 0) {
-      report_({.tile = id, .block = tile.kernel->shape().block_rows()});
+      report_({.tile = id, .block = tile.block_rows()});
     } else if (can_launch_directly(tile)) {
       launch_directly(std::move(tile));
     } else {
@@ -61,55 +63,61 @@ void Engine::run(RunTile order, const SharedObjects& objects, const KernelSource
   }
 }
 
+void Engine::run_steps(RunTile order, const SharedObjects& objects, const KernelSources& sources) {
+  drain();
+  StepsJob job{.order = std::move(order)};
+  const Launch& launch = job.order.launch;
+  const bool is_alone = job.order.team.members.size() == 1;
+  for (const Step& step : job.list().steps) {
+    StepsJob::Kernels& kernels = job.kernels.emplace_back();
+    const auto* call = std::get_if<KernelCall>(&step);
+    if (call == nullptr) continue;
+    KernelCall unsplit = *call;
+    unsplit.geometry.split = false;
+    blaming_step(job.kernels.size() - 1, [&] {
+      kernels.used = kernels_.find(is_alone ? unsplit : *call, sources);
+      if (launch.verify) kernels.unsplit = kernels_.find(unsplit, sources);
+    });
+  }
+  job.bindings = bind_arrays(launch, objects, *backend_);
+  if (!is_alone) {
+    job.table = objects.at(job.order.team.table);
+    job.table->prepare_buffer(*backend_);
+  }
+  steps_.start(std::move(job));
+}
+
 Tile Engine::bind(RunTile order, const SharedObjects& objects, const KernelSources& sources) {
   Tile tile{std::move(order)};
-  const Launch& launch = tile.order.launch;
-  const KernelLibrary::Entry& entry = kernels_.find(launch, sources);
-  tile.kernel = entry.kernel;
+  Launch& launch = tile.order.launch;
+  if (tile.order.closing) launch.geometry.split = false;
+  const bool runs_kernel = !tile.order.closing || launch.verify;
+  if (runs_kernel) {
+    KernelLibrary::Found found = kernels_.find(launch, sources);
+    tile.kernel = std::move(found.kernel);
+    tile.unprotected = std::move(found.unprotected);
+  }
   if (tile.order.count == 0) return tile;
-  const LaunchShape& shape = tile.kernel->shape();
-  if (shape.needs_whole_blocks() && tile.order.first % shape.block_rows() != 0)
+  if (runs_kernel && tile.order.first % tile.cut_down_to(1) != 0)
     fail("the kernel's blocks differ in size between devices; give it a \"block\"");
-  tile.bindings.resize(launch.arguments.size());
-  for (std::size_t i = 0; i < launch.arguments.size(); ++i) {
-    const auto* array = std::get_if<BoundArray>(&launch.arguments[i]);
-    if (array == nullptr || array->storage == BoundArray::Storage::sequence) continue;
-    tile.bindings[i].watched =
-        array->role != Role::out && entry.signature && entry.signature->may_write(i);
-    tile.bindings[i].source = objects.at(array->share);
-    if (array->storage == BoundArray::Storage::buffer)
-      tile.bindings[i].source->prepare_buffer(*backend_);
-    if (array->role != Role::whole) continue;
-    std::shared_ptr<const Tile::Table>& table = tables_[tile.order.job][i];
+
+  tile.bindings = bind_arrays(launch, objects, *backend_);
+  launch.for_each_array_at([&](std::size_t i, const BoundArray& array) {
+    if (array.role != Role::whole || !runs_kernel) return;
+    std::shared_ptr<const DeviceMemory>& table = tables_[tile.order.job][i];
     if (!table) table = upload_table(tile, i);
     tile.bindings[i].table = table;
-  }
+  });
   return tile;
 }
 
-std::shared_ptr<const Tile::Table> Engine::upload_table(const Tile& tile, std::size_t argument) {
-  constexpr std::uint64_t kPiece = 8 * kMiB;
-  constexpr std::uint64_t kWatchedBytes = kMiB;
+std::shared_ptr<const DeviceMemory> Engine::upload_table(const Tile& tile, std::size_t argument) {
   flush();
-  const auto& array = std::get<BoundArray>(tile.order.launch.arguments[argument]);
-  const bool in_buffer = array.storage == BoundArray::Storage::buffer;
+  const ArrayHome& home = tile.bindings[argument].source;
+  const BoundArray& array = home.array;
   try {
-    auto table = std::make_shared<Tile::Table>(Tile::Table{backend_->allocate(array.bytes())});
-    std::vector<std::byte> staging(in_buffer ? 0 : std::min(kPiece, array.bytes()));
-    for (std::uint64_t offset = 0; offset < array.bytes(); offset += kPiece) {
-      const std::uint64_t bytes = std::min(kPiece, array.bytes() - offset);
-      const std::span<std::byte> piece =
-          in_buffer ? tile.buffer_rows(argument, 0, array.rows).subspan(offset, bytes)
-                    : std::span(staging).first(bytes);
-      if (!in_buffer) {
-        read_elements(array, tile.bindings[argument].source.get(), offset / size_of(array.dtype),
-                      piece);
-      }
-      if (offset == 0 && tile.bindings[argument].watched)
-        table->start.assign(piece.data(), piece.data() + std::min(kWatchedBytes, bytes));
-      stream_->upload(*table->memory, offset, piece);
-      stream_->wait();
-    }
+    std::shared_ptr<const DeviceMemory> table = backend_->allocate(array.bytes(), 0);
+    mover_.complete([&] { mover_.load({table.get(), 0, {0, array.bytes()}}, home); });
     return table;
   } catch (const OutOfMemory&) {
     fail("argument {}, a \"whole\" array of {}, does not fit into the device's free memory",
@@ -121,8 +129,9 @@ bool Engine::can_launch_directly(const Tile& tile) const {
   const Launch& launch = tile.order.launch;
   const bool short_or_trusted =
       launch.is_built_in() || launch.rows() * launch.row_bytes() <= kMostBytesPerWait;
-  const bool watches_table = std::ranges::any_of(
-      tile.bindings, [](const Tile::Binding& binding) { return binding.watched && binding.table; });
+  bool watches_table = false;
+  for (std::size_t i = 0; i < tile.bindings.size(); ++i)
+    watches_table |= tile.is_watched(i) && tile.bindings[i].table;
   return !launch.uses_files() && short_or_trusted && !watches_table &&
          tile.runs_in_place(backend_->host_access());
 }
@@ -133,24 +142,18 @@ void Engine::launch_directly(Tile tile) {
   // Short jobs ahead of a long tile must not wait for it to be reported.
   if (bytes >= kMostBytesPerWait) flush();
   InputWatch watch;
-  std::vector<KernelArgument> arguments;
-  arguments.reserve(tile.bindings.size());
-  for (std::size_t i = 0; i < tile.bindings.size(); ++i) {
-    if (const auto* scalar = std::get_if<Scalar>(&order.launch.arguments[i])) {
-      arguments.emplace_back(*scalar);
-    } else if (tile.bindings[i].table) {
-      arguments.emplace_back(tile.bindings[i].table->memory.get());
-    } else {
-      const bool written = std::get<BoundArray>(order.launch.arguments[i]).role == Role::out;
-      const std::span<std::byte> rows = tile.buffer_rows(i, order.first, order.count);
-      arguments.emplace_back(HostArray{rows, written});
-      if (tile.bindings[i].watched) watch.watch_in_place(i, rows);
-    }
-  }
+  std::vector<KernelArgument> arguments = tile.arguments();
+  order.launch.for_each_array_at([&](std::size_t i, const BoundArray& array) {
+    if (array.role == Role::whole) return;
+    const std::span<std::byte> rows =
+        tile.bindings[i].source.span(order.launch.own_bytes(array, tile.rows()));
+    arguments[i] = HostArray{rows, array.role == Role::out};
+    if (tile.is_watched(i)) watch.watch(i, rows);
+  });
   if (launched_.empty()) first_launched_at_ = std::chrono::steady_clock::now();
   {
     const Pulse::Deadline deadline = pulse_.expect_result(order.launch.is_built_in());
-    stream_->launch(*tile.kernel, arguments, order.first, order.count);
+    mover_.stream().launch(*tile.kernel, arguments, order.launch.geometry, tile.rows());
   }
   launched_.push_back(std::move(tile));
   watches_.push_back(std::move(watch));
@@ -164,7 +167,7 @@ void Engine::flush() {
   try {
     const Pulse::Deadline deadline = pulse_.expect_result(std::ranges::all_of(
         launched_, [](const Tile& tile) { return tile.order.launch.is_built_in(); }));
-    stream_->wait();
+    mover_.finish();
   } catch (const std::exception&) {
     error = std::current_exception();
   }
@@ -209,6 +212,7 @@ void Engine::drain() {
 
 void Engine::forget(WorkId job) {
   pipeline_.drop(job);
+  steps_.drop(job);
   tables_.erase(job);
 }
 

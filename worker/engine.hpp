@@ -6,16 +6,18 @@
 #include <unordered_map>
 #include <vector>
 
+#include "gpuherd/worker/input_watch.hpp"
 #include "gpuherd/worker/kernel_library.hpp"
+#include "gpuherd/worker/mover.hpp"
 #include "gpuherd/worker/pipeline.hpp"
 #include "gpuherd/worker/route_trial.hpp"
+#include "gpuherd/worker/steps/steps_thread.hpp"
 
 namespace gpuherd {
 
-using SharedObjects = std::unordered_map<ShareId, std::shared_ptr<SharedObject>>;
-
 // Runs tiles on one back end. Those that need no copies are launched straight from the calling
-// thread, many behind one wait; the others go through the pipeline.
+// thread, many behind one wait; the others go through the pipeline. Steps have a thread of their
+// own.
 class Engine {
  public:
   Engine(std::unique_ptr<Backend> backend, const DeviceView& device, Pulse& pulse,
@@ -32,7 +34,8 @@ class Engine {
 
  private:
   Tile bind(RunTile order, const SharedObjects& objects, const KernelSources& sources);
-  std::shared_ptr<const Tile::Table> upload_table(const Tile& tile, std::size_t argument);
+  void run_steps(RunTile order, const SharedObjects& objects, const KernelSources& sources);
+  std::shared_ptr<const DeviceMemory> upload_table(const Tile& tile, std::size_t argument);
   [[nodiscard]] bool can_launch_directly(const Tile& tile) const;
   void launch_directly(Tile tile);
   void verify_inputs(std::size_t launch) const;
@@ -42,8 +45,8 @@ class Engine {
   RouteTrial routes_;
   ReportTile report_;
   KernelLibrary kernels_;
-  std::unique_ptr<Stream> stream_;
-  std::map<WorkId, std::map<std::size_t, std::shared_ptr<const Tile::Table>>> tables_;
+  Mover mover_;
+  std::map<WorkId, std::map<std::size_t, std::shared_ptr<const DeviceMemory>>> tables_;
 
   std::vector<Tile> launched_;
   std::vector<InputWatch> watches_;  // one for each of those
@@ -53,6 +56,7 @@ class Engine {
   WorkId pipeline_job_;
   bool pipeline_has_user_kernel_ = false;
   Pipeline pipeline_;
+  StepsThread steps_;
 };
 
 }  // namespace gpuherd

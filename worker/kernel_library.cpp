@@ -1,48 +1,51 @@
 #include "gpuherd/worker/kernel_library.hpp"
 
+#include "gpuherd/common/fail.hpp"
 #include "gpuherd/common/text/strings.hpp"
+#include "gpuherd/common/version.hpp"
 
 namespace gpuherd {
 
-const KernelLibrary::Entry& KernelLibrary::find(const Launch& launch,
-                                                const KernelSources& sources) {
-  if (launch.is_built_in()) return built_in(launch.kernel, launch.element_type());
-  auto known = users_.find(launch.kernel);
-  if (known == users_.end()) {
-    known = users_.emplace(launch.kernel, build(launch.kernel, sources.at(launch.kernel))).first;
-  }
-  known->second.signature->check(launch.arguments);
-  return known->second;
+KernelLibrary::Found KernelLibrary::find(const KernelCall& call, const KernelSources& sources) {
+  if (call.is_built_in()) return {built_in(call.kernel, call.element_type())};
+  const CutAxis axis =
+      call.geometry.is_cut() ? CutAxis(call.geometry.grid.size() - 1) : std::nullopt;
+  std::map<CutAxis, Entry>& variants = users_[call.kernel];
+  auto known = variants.find(axis);
+  if (known == variants.end())
+    known = variants.emplace(axis, build(call.kernel, *sources.at(call.kernel), axis)).first;
+  return {known->second.kernel, known->second.signature.check(call)};
 }
 
-const KernelLibrary::Entry& KernelLibrary::built_in(const std::string& name, Dtype dtype) {
-  Entry& entry = built_ins_[dtype][name];
-  if (entry.kernel) return entry;
+const std::shared_ptr<const Kernel>& KernelLibrary::built_in(const std::string& name, Dtype dtype) {
+  std::shared_ptr<const Kernel>& kernel = built_ins_[dtype][name];
+  if (kernel) return kernel;
   try {
     const Pulse::Deadline deadline = pulse_.expect_start();
     std::unique_ptr<Kernel> loaded = backend_.load_built_in(name, dtype);
     // A launch of no rows shows that the device works, and some drivers compile only then.
-    const std::unique_ptr<DeviceMemory> nothing = backend_.allocate(1);
+    const std::unique_ptr<DeviceMemory> nothing = backend_.allocate(1, 0);
     const std::unique_ptr<Stream> stream = backend_.make_stream();
-    stream->launch(*loaded, std::vector<KernelArgument>(2, nothing.get()), 0, 0);
+    stream->launch(*loaded, std::vector<KernelArgument>(2, DeviceArray{nothing.get()}), {}, {});
     stream->wait();
-    entry.kernel = std::move(loaded);
-    return entry;
+    return kernel = std::move(loaded);
   } catch (const Error& error) {
     throw DeviceUnusable(error.what());
   }
 }
 
-KernelLibrary::Entry KernelLibrary::build(const std::string& id, const KernelSource& source) {
+KernelLibrary::Entry KernelLibrary::build(const std::string& id, const KernelSource& source,
+                                          CutAxis axis) {
   const Pulse::Deadline deadline = pulse_.expect_start();
-  const std::string key = digest(backend_.compiler_identity() + '\n' + id);
+  // What gpuherd adds to a source may differ between its versions.
+  const std::string key = digest(fmt::format("{}\n{}\n{} {}", backend_.compiler_identity(), id,
+                                             version(), axis ? *axis + 1 : 0));
   std::optional<CompiledKernel> compiled = cache_.find(key);
   if (!compiled) {
-    compiled = backend_.compile(source);
+    compiled = backend_.compile(source, axis);
     cache_.store(key, *compiled);
   }
-  return {backend_.load(*compiled, source.block),
-          Signature(source.entry, compiled->parameter_types)};
+  return {backend_.load(*compiled, source.block), Signature(source.entry, *compiled)};
 }
 
 }  // namespace gpuherd

@@ -1,204 +1,199 @@
 #include "gpuherd/worker/lane.hpp"
 
 #include <algorithm>
-#include <bit>
+#include <cstring>
+#include <utility>
 
 #include "gpuherd/common/fail.hpp"
-#include "gpuherd/common/limits.hpp"
-#include "gpuherd/kernels/grid.hpp"
-#include "gpuherd/worker/array_io.hpp"
+#include "gpuherd/common/text/units.hpp"
+#include "gpuherd/worker/input_watch.hpp"
+#include "gpuherd/worker/reach_probe.hpp"
+#include "gpuherd/worker/verification.hpp"
 
 namespace gpuherd {
 namespace {
 
-constexpr std::size_t kAlignment = 256;
-constexpr std::size_t kGuardBytes = 4 * kKiB;
-constexpr std::byte kGuardPattern{0xa5};
+constexpr std::size_t kMostKeptBytes = 80 * kMiB;
+constexpr std::uint64_t kWatchedTableBytes = kMiB;
 
-bool is_buffer(const BoundArray& array) {
-  return array.storage == BoundArray::Storage::buffer;
-}
-
-// Sizes come in few steps, so that chunks of slowly growing size do not allocate each time.
-std::size_t generous(std::size_t bytes) {
-  const std::size_t step = std::max<std::size_t>(std::bit_floor(bytes) / 4, kAlignment);
-  return divide_rounding_up(std::max<std::size_t>(bytes, 1), step) * step;
+// What passes through pinned memory for these rows.
+std::size_t staged_bytes(const Tile& tile, Interval rows) {
+  const Launch& launch = tile.order.launch;
+  std::size_t total = 0;
+  launch.for_each_array_at([&](std::size_t i, const BoundArray& array) {
+    if (array.role == Role::whole) return;
+    const bool is_staged = !tile.bindings[i].source.is_buffer() || array.role == Role::reduce;
+    total += is_staged ? aligned(launch.held_bytes(array, rows).size()) *
+                             (array.role == Role::inout ? 2 : 1)
+                       : 0;
+    total += is_written(array.role) && !launch.is_built_in() ? 3 * kGuardBytes : 0;
+  });
+  return total;
 }
 
 }  // namespace
 
-void Lane::run(const Tile& tile, std::uint64_t first, std::uint64_t count) {
+Totals Lane::run(const Tile& tile, Interval rows) {
+  const Launch& launch = tile.order.launch;
+  Totals totals;
+  if (tile.order.closing) {
+    close_job(tile);
+    if (!launch.verify) return totals;
+  }
   if (tile.order.job != cramped_job_) most_rows_ = UINT64_MAX;
-  for (std::uint64_t done = 0; done < count;) {
-    const std::uint64_t rows = std::min(most_rows_, count - done);
+  while (!rows.empty()) {
+    const Interval piece{
+        rows.begin,
+        rows.begin + std::min(launch.geometry.split ? most_rows_ : UINT64_MAX, rows.size())};
     try {
-      run_piece(tile, first + done, rows);
-      done += rows;
+      if (launch.geometry.is_cut() && piece.begin == 0 && piece.end < launch.rows()) probe(tile);
+      if (tile.runs_in_place(backend_.host_access())) {
+        run_in_place(tile, piece);
+      } else {
+        add_to_totals(launch, totals, run_on_copies(tile, piece));
+      }
+      rows.begin = piece.end;
     } catch (const OutOfMemory& error) {
-      if (stream_) stream_->wait();
-      scratch_.clear();
-      staging_.reset();
-      if (rows <= tile.cut_down_to(1))
-        fail<OutOfMemory>("{}, even for a single {}", error.what(), rows == 1 ? "row" : "block");
-      most_rows_ = tile.cut_down_to(rows / 2);
+      stage_.shrink(0);
+      mover_.release_memory();
+      if (!launch.geometry.split)
+        fail<OutOfMemory>("{}; unsplit, the arrays need {} at once", error.what(),
+                          format_size(launch.bytes()));
+      if (piece.size() <= tile.cut_down_to(1))
+        fail<OutOfMemory>("{}, even for a single {}", error.what(),
+                          piece.size() == 1 ? "row" : "block");
+      most_rows_ = tile.cut_down_to(piece.size() / 2);
       cramped_job_ = tile.order.job;
+    } catch (const KernelFault&) {
+      throw;
+    } catch (const Error&) {
+      stage_.shrink(kMostKeptBytes);
+      throw;
     }
   }
+  stage_.shrink(kMostKeptBytes);
+  return totals;
 }
 
-void Lane::run_piece(const Tile& tile, std::uint64_t first, std::uint64_t count) {
-  if (!stream_) stream_ = backend_.make_stream();
-  const bool in_place = tile.runs_in_place(backend_.host_access());
-  std::vector<Slice> slices = lay_out(tile, first, count, in_place);
-  if (!in_place) provide_device_memory(slices);
-  for (const Slice& slice : slices) bring_in(tile, slice, first);
-  compute(tile, slices, first, count);
-  for (const Slice& slice : slices) bring_out(tile, slice, first);
+void Lane::close_job(const Tile& tile) {
+  const Totals& totals = tile.order.closing.value_or(Totals{});
+  tile.order.launch.for_each_array_at([&](std::size_t i, const BoundArray& array) {
+    if (array.role == Role::reduce) tile.bindings[i].destination.write(0, bytes_of(totals.at(i)));
+  });
 }
 
-std::vector<Lane::Slice> Lane::lay_out(const Tile& tile, std::uint64_t first, std::uint64_t count,
-                                       bool in_place) {
-  struct Place {
-    std::size_t offset;
-    std::size_t data_bytes;
-    std::size_t guard_bytes;
+Stage::Load Lane::loader_for(const Tile& tile) {
+  return [this, &tile](std::size_t i, const DeviceRange& to) {
+    mover_.load(to, tile.bindings[i].source);
   };
-  std::vector<Slice> slices;
-  std::vector<Place> places;
-  std::size_t total = 0;
-  for (std::size_t i = 0; i < tile.bindings.size(); ++i) {
-    const auto* array = std::get_if<BoundArray>(&tile.order.launch.arguments[i]);
-    if (array == nullptr || array->role == Role::whole) continue;
-    const bool guarded = array->role == Role::out && !tile.order.launch.is_built_in() &&
-                         !(in_place && is_buffer(*array));
-    const Place place{total, is_buffer(*array) ? 0 : count * array->row_bytes(),
-                      guarded ? kGuardBytes : 0};
-    total += divide_rounding_up(place.data_bytes + place.guard_bytes, kAlignment) * kAlignment;
-    slices.push_back({i, array});
-    places.push_back(place);
-  }
-  if (!staging_ || staging_->bytes().size() < total) {
-    staging_.reset();
-    staging_ = backend_.allocate_pinned(generous(total));
-  }
-  for (std::size_t i = 0; i < slices.size(); ++i) {
-    const std::span<std::byte> own = staging_->bytes().subspan(places[i].offset);
-    slices[i].host = is_buffer(*slices[i].array)
-                         ? tile.buffer_rows(slices[i].argument, first, count)
-                         : own.first(places[i].data_bytes);
-    slices[i].guard = own.subspan(places[i].data_bytes, places[i].guard_bytes);
-  }
-  return slices;
 }
 
-void Lane::provide_device_memory(std::vector<Slice>& slices) {
-  const auto needed = [&](std::size_t i) { return slices[i].host.size() + slices[i].guard.size(); };
-  bool fits = scratch_.size() >= slices.size();
-  for (std::size_t i = 0; fits && i < slices.size(); ++i) fits = scratch_[i].bytes >= needed(i);
-  if (!fits) {
-    scratch_.clear();
-    for (std::size_t i = 0; i < slices.size(); ++i) {
-      scratch_.push_back({backend_.allocate(generous(needed(i))), generous(needed(i))});
+void Lane::probe(const Tile& tile) {
+  const Launch& launch = tile.order.launch;
+  probe_reach(mover_, stage_,
+              {launch, *tile.kernel, tile.arguments(), tile.unprotected, loader_for(tile)},
+              {0, launch.rows()});
+}
+
+void Lane::run_in_place(const Tile& tile, Interval rows) {
+  const Launch& launch = tile.order.launch;
+  struct Slice {
+    std::size_t argument;
+    std::span<std::byte> values;
+    std::span<std::byte> guard;  // follows a user kernel's output, to show an overrun
+  };
+  std::vector<Slice> outputs;
+  std::vector<KernelArgument> arguments = tile.arguments();
+  std::span<std::byte> free = mover_.lend(staged_bytes(tile, rows));
+  const bool watching = is_due_for_watching(tile, rows);
+  InputWatch watch;
+  launch.for_each_array_at([&](std::size_t i, const BoundArray& array) {
+    if (array.role == Role::whole) return;
+    const ArrayHome& home = tile.bindings[i].source;
+    const Interval bytes = launch.own_bytes(array, rows);
+    const std::span<std::byte> values =
+        home.is_buffer() ? home.span(bytes) : free.first(bytes.size());
+    arguments[i] = HostArray{values, array.role == Role::out};
+    if (!home.is_buffer()) {
+      const bool is_guarded = array.role == Role::out && !launch.is_built_in();
+      const std::span<std::byte> guard = free.subspan(values.size(), is_guarded ? kGuardBytes : 0);
+      free = free.subspan(aligned(values.size() + guard.size()));
+      array.role == Role::in ? home.read(bytes.begin, values)
+                             : outputs.push_back({i, values, guard});
+      if (is_guarded) std::ranges::fill(values, std::byte{0});
+      std::ranges::fill(guard, kPoisons[0]);
     }
+    if (watching && tile.is_watched(i)) watch.watch(i, values);
+  });
+  {
+    const Pulse::Deadline deadline = pulse_.expect_result(launch.is_built_in());
+    mover_.complete(
+        [&] { mover_.stream().launch(*tile.kernel, arguments, launch.geometry, rows); });
   }
-  for (std::size_t i = 0; i < slices.size(); ++i) slices[i].device = scratch_[i].memory.get();
+  watch.verify();
+  for (const auto& [i, values, guard] : outputs) {
+    if (std::ranges::count(guard, kPoisons[0]) != std::ssize(guard))
+      fail_on_stray_write(argument_name(i), true, false);
+    const ArrayHome& home = tile.bindings[i].destination;
+    home.write(launch.own_bytes(home.array, rows).begin, values);
+  }
+  // Last, since it takes the memory that the outputs lay in.
+  if (watching) mover_.complete([&] { watch_copies(tile, {}); });
 }
 
-void Lane::bring_in(const Tile& tile, const Slice& slice, std::uint64_t first) {
-  const BoundArray& array = *slice.array;
-  if (array.role == Role::in && !is_buffer(array)) {
-    read_elements(array, tile.bindings[slice.argument].source.get(), first * array.row_elements,
-                  slice.host);
-  }
-  // What a user's kernel leaves unwritten is zero, never another job's data.
-  if (!slice.guard.empty() && slice.device == nullptr) {
-    std::ranges::fill(slice.host, std::byte{0});
-    std::ranges::fill(slice.guard, kGuardPattern);
-  }
+Totals Lane::run_on_copies(const Tile& tile, Interval rows) {
+  const Launch& launch = tile.order.launch;
+  std::vector<KernelArgument> arguments = tile.arguments();
+  stage_.set_up(launch, rows, kGuardBytes, arguments);
+  mover_.expect(staged_bytes(tile, rows));
+  Totals totals(launch.has(Role::reduce) && !tile.order.closing ? arguments.size() : 0);
+  mover_.complete([&] {
+    stage_.fill(mover_, launch, loader_for(tile));
+    const Pulse::Deadline deadline = pulse_.expect_result(launch.is_built_in());
+    mover_.stream().launch(*tile.kernel, arguments, launch.geometry, rows);
+    stage_.check_guards(mover_, launch);
+    if (is_due_for_watching(tile, rows)) watch_copies(tile, rows);
+    launch.for_each_array_at([&](std::size_t i, const BoundArray& array) {
+      if (!is_written(array.role)) return;
+      const DeviceRange own = stage_[i].part(launch.own_bytes(array, rows));
+      const ArrayHome& home = tile.bindings[i].destination;
+      const bool is_reduced = array.role == Role::reduce;
+      if (tile.order.closing) return verify_array(mover_, own, home, argument_name(i), is_reduced);
+      is_reduced ? mover_.fetch(own, totals[i]) : mover_.store(own, home);
+    });
+    // A slow disk is no hung device, so the writing comes after the deadline.
+    mover_.stream().wait();
+  });
+  return totals;
 }
 
 // Fetching an input back costs as much as sending it, so a long job is only sampled.
-bool Lane::is_due_for_watching(const Tile& tile, std::uint64_t count) {
+bool Lane::is_due_for_watching(const Tile& tile, Interval rows) {
   constexpr std::uint64_t kAlwaysWatchedBytes = 16 * kMiB;
   constexpr std::uint64_t kSampleEvery = 8;
+  if (std::ranges::count(tile.unprotected, true) == 0) return false;
   if (std::exchange(watched_job_, tile.order.job) != tile.order.job) pieces_run_ = bytes_run_ = 0;
   const bool due = pieces_run_++ % kSampleEvery == 0 || bytes_run_ < kAlwaysWatchedBytes;
-  bytes_run_ += count * tile.order.launch.row_bytes();
+  bytes_run_ += rows.size() * tile.order.launch.row_bytes();
   return due;
 }
 
-void Lane::fetch_watched(const Tile& tile, const std::vector<Slice>& slices, InputWatch& watch) {
-  const auto fetch = [&](std::size_t argument, const DeviceMemory& memory,
-                         std::span<const std::byte> original) {
-    if (tile.bindings[argument].watched && !original.empty())
-      stream_->download(watch.watch_copy(argument, original), memory, 0);
-  };
-  for (const Slice& slice : slices) {
-    if (slice.device != nullptr) fetch(slice.argument, *slice.device, slice.host);
-  }
-  for (std::size_t i = 0; i < tile.bindings.size(); ++i) {
-    if (const auto& table = tile.bindings[i].table) fetch(i, *table->memory, table->start);
-  }
-}
-
-void Lane::compute(const Tile& tile, const std::vector<Slice>& slices, std::uint64_t first,
-                   std::uint64_t count) {
-  const Pulse::Deadline deadline = pulse_.expect_result(tile.order.launch.is_built_in());
-  const bool watching = is_due_for_watching(tile, count);
-  InputWatch watch;
-  std::vector<KernelArgument> arguments(tile.bindings.size());
-  for (std::size_t i = 0; i < tile.bindings.size(); ++i) {
-    if (const auto* scalar = std::get_if<Scalar>(&tile.order.launch.arguments[i]))
-      arguments[i] = *scalar;
-    if (tile.bindings[i].table) arguments[i] = tile.bindings[i].table->memory.get();
-  }
-  for (const Slice& slice : slices) {
-    const bool written = slice.array->role == Role::out;
-    arguments[slice.argument] = HostArray{slice.host, written};
-    if (slice.device != nullptr) {
-      arguments[slice.argument] = slice.device;
-      send_to_device(slice);
-    } else if (watching && tile.bindings[slice.argument].watched) {
-      watch.watch_in_place(slice.argument, slice.host);
-    }
-  }
-  try {
-    stream_->launch(*tile.kernel, arguments, first, count);
-    for (const Slice& slice : slices) {
-      if (slice.device == nullptr || slice.array->role != Role::out) continue;
-      if (!slice.host.empty()) stream_->download(slice.host, *slice.device, 0);
-      if (!slice.guard.empty()) stream_->download(slice.guard, *slice.device, slice.host.size());
-    }
-    if (watching) fetch_watched(tile, slices, watch);
-  } catch (const Error&) {
-    // Copies that are under way must not outlive the tile's claim on its buffers.
-    stream_->wait();
-    throw;
-  }
-  stream_->wait();
-  watch.verify();
-}
-
-void Lane::send_to_device(const Slice& slice) {
-  if (slice.array->role != Role::out && !slice.host.empty())
-    stream_->upload(*slice.device, 0, slice.host);
-  if (slice.guard.empty()) return;
-  if (!slice.host.empty()) stream_->fill(*slice.device, 0, slice.host.size(), std::byte{0});
-  stream_->fill(*slice.device, slice.host.size(), slice.guard.size(), kGuardPattern);
-}
-
-void Lane::bring_out(const Tile& tile, const Slice& slice, std::uint64_t first) {
-  if (std::ranges::any_of(slice.guard, [](std::byte byte) { return byte != kGuardPattern; })) {
-    fail<KernelFault>(
-        "the kernel wrote out of bounds, past the end of argument {}; a thread whose "
-        "number is `count` or more must do nothing",
-        slice.argument + 1);
-  }
-  const BoundArray& array = *slice.array;
-  if (array.role == Role::out && !is_buffer(array)) {
-    write_elements(array, *tile.bindings[slice.argument].source, first * array.row_elements,
-                   slice.host);
-  }
+// The tables, and the windows of these rows.
+void Lane::watch_copies(const Tile& tile, Interval rows) {
+  tile.order.launch.for_each_array_at([&](std::size_t i, const BoundArray& array) {
+    const Tile::Binding& binding = tile.bindings[i];
+    if (!tile.is_watched(i) || (!binding.table && rows.empty())) return;
+    const DeviceRange copy =
+        binding.table
+            ? DeviceRange{binding.table.get(), 0, {0, std::min(array.bytes(), kWatchedTableBytes)}}
+            : stage_[i].all();
+    mover_.fetch(copy, [i, &binding](Bytes piece, std::uint64_t at) {
+      std::vector<std::byte> original(piece.size());
+      binding.source.read(at, original);
+      if (std::memcmp(piece.data(), original.data(), piece.size()) != 0)
+        fail_on_write_to_input(i, Role::in);
+    });
+  });
 }
 
 }  // namespace gpuherd

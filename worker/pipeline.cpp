@@ -16,6 +16,10 @@ constexpr std::uint64_t kUsualChunk = 8 * kMiB;
 constexpr std::uint64_t kLargestChunk = 32 * kMiB;
 // Keeps chunks aligned for wide accesses.
 constexpr std::uint64_t kRowMultiple = 1024;
+// So that a small job on one device is really split before it is compared.
+constexpr std::uint64_t kLeastVerifiedChunks = 4;
+
+}  // namespace
 
 std::size_t lanes_for(const DeviceView& device) {
   // A CPU device may compute in the thread that calls it, and must not get more cores that way.
@@ -23,8 +27,6 @@ std::size_t lanes_for(const DeviceView& device) {
     return std::clamp<std::size_t>(device.multiprocessors, 1, kMostLanes);
   return std::clamp<std::size_t>(allowed_cpu_count(), 3, kMostLanes);
 }
-
-}  // namespace
 
 Pipeline::Pipeline(Backend& backend, Pulse& pulse, const DeviceView& device, ReportTile report)
     : backend_(backend),
@@ -40,14 +42,26 @@ Pipeline::~Pipeline() {
 }
 
 std::uint64_t Pipeline::chunk_rows_for(const Tile& tile) const {
-  const std::uint64_t row_bytes = std::max<std::uint64_t>(tile.order.launch.row_bytes(), 1);
+  const Launch& launch = tile.order.launch;
+  if (!launch.geometry.split) return tile.order.count;
+  const std::uint64_t row_bytes = std::max<std::uint64_t>(launch.row_bytes(), 1);
   const std::uint64_t even_share = divide_rounding_up(tile.order.count, lane_count_);
   std::uint64_t rows = std::clamp(even_share, kSmallestChunk / row_bytes, kUsualChunk / row_bytes);
   // Wide rows need larger chunks for the lanes together to fill the device.
-  rows = std::max(rows, std::min(resident_threads_ / lane_count_, kLargestChunk / row_bytes));
+  rows =
+      std::max(rows, std::min(resident_threads_ / lane_count_ / launch.geometry.threads_per_row(),
+                              kLargestChunk / row_bytes));
+  // Each chunk moves its halos and its reductions once more.
+  std::uint64_t repeated_bytes = launch.bytes_in(Role::reduce);
+  launch.for_each_array([&](const BoundArray& array) {
+    repeated_bytes += std::min(2 * array.use.halo, array.rows) * array.row_bytes();
+  });
+  rows = std::max(rows, std::min(4 * repeated_bytes, kLargestChunk) / row_bytes);
   if (rows > kRowMultiple) rows = divide_rounding_up(rows, kRowMultiple) * kRowMultiple;
-  const std::uint64_t block = tile.kernel->shape().block_rows();
+  const std::uint64_t block = tile.block_rows();
   if (block * row_bytes <= kLargestChunk) rows = std::max(rows, block);
+  if (launch.geometry.grid.size() > 1) rows = std::min(rows, block * UINT16_MAX);
+  if (launch.verify) rows = std::min(rows, launch.rows() / kLeastVerifiedChunks);
   return tile.cut_down_to(std::max<std::uint64_t>(rows, 1));
 }
 
@@ -103,14 +117,16 @@ void Pipeline::work(std::size_t lane_number) {
 
     lock.unlock();
     std::exception_ptr error;
+    Totals totals;
     try {
-      lane.run(entry->tile, first, count);
+      totals = lane.run(entry->tile, {first, first + count});
     } catch (const std::exception&) {
       error = std::current_exception();
     }
     lock.lock();
 
     --entry->lanes_at_work;
+    if (!totals.empty()) add_to_totals(order.launch, entry->result.totals, std::move(totals));
     if (error) {
       entry->rows_taken = order.count;
       entry->result = failure_of(order.tile, error);

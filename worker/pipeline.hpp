@@ -12,8 +12,8 @@
 
 namespace gpuherd {
 
-// May be called from any thread.
-using ReportTile = std::function<void(const TileEnded&)>;
+// How many threads may read, compute and write side by side.
+std::size_t lanes_for(const DeviceView& device);
 
 // Cuts tiles into chunks for several lanes, each with a thread of its own. While one lane waits for
 // the device, the others read and write, and memory stays the same for any size of array.

@@ -5,14 +5,14 @@
 namespace gpuherd {
 
 bool Tile::runs_in_place(HostAccess access) const {
+  if (!order.launch.is_plain()) return false;
   if (access != HostAccess::over_the_bus) return access == HostAccess::native;
   if (prefers_copies) return false;
   for (std::size_t i = 0; i < bindings.size(); ++i) {
     const auto* array = std::get_if<BoundArray>(&order.launch.arguments[i]);
     if (array == nullptr) continue;
     if (array->role == Role::whole) return false;
-    if (array->storage == BoundArray::Storage::buffer && !bindings[i].source->is_registered())
-      return false;
+    if (bindings[i].source.is_buffer() && !bindings[i].source.object->is_registered()) return false;
   }
   // The square root touches each byte once, which is all that a copy would do. A user's kernel may
   // cross the bus any number of times, so it does so only where two copies would double its
@@ -22,17 +22,48 @@ bool Tile::runs_in_place(HostAccess access) const {
          (!order.launch.uses_files() && order.launch.rows() * order.launch.row_bytes() <= kSmall);
 }
 
-std::uint64_t Tile::cut_down_to(std::uint64_t rows) const {
-  const LaunchShape& shape = kernel->shape();
-  if (rows >= shape.block_rows()) return rows - (rows % shape.block_rows());
-  return shape.needs_whole_blocks() ? shape.block_rows() : rows;
+std::uint64_t Tile::block_rows() const {
+  const Geometry& geometry = order.launch.geometry;
+  return geometry.has_grid() ? geometry.block.back() : kernel->shape().block_rows();
 }
 
-std::span<std::byte> Tile::buffer_rows(std::size_t argument, std::uint64_t first,
-                                       std::uint64_t count) const {
-  const auto& array = std::get<BoundArray>(order.launch.arguments[argument]);
-  return bindings[argument].source->bytes().subspan(array.offset + (first * array.row_bytes()),
-                                                    count * array.row_bytes());
+std::uint64_t Tile::cut_down_to(std::uint64_t rows) const {
+  const Launch& launch = order.launch;
+  if (!launch.geometry.split) return order.count;
+  if (rows >= block_rows()) return rows - (rows % block_rows());
+  return kernel->shape().needs_whole_blocks() || !launch.is_plain() ? block_rows() : rows;
+}
+
+std::vector<KernelArgument> Tile::arguments() const {
+  std::vector<KernelArgument> all = arguments_without_arrays(order.launch);
+  for (std::size_t i = 0; i < bindings.size(); ++i) {
+    if (bindings[i].table) all[i] = DeviceArray{bindings[i].table.get()};
+  }
+  return all;
+}
+
+std::vector<KernelArgument> arguments_without_arrays(const KernelCall& call) {
+  std::vector<KernelArgument> arguments(call.arguments.size());
+  for (std::size_t i = 0; i < arguments.size(); ++i) {
+    if (const auto* scalar = std::get_if<Scalar>(&call.arguments[i])) arguments[i] = *scalar;
+    if (const auto* local = std::get_if<LocalMemory>(&call.arguments[i])) arguments[i] = *local;
+  }
+  return arguments;
+}
+
+std::vector<Tile::Binding> bind_arrays(const KernelCall& call, const SharedObjects& objects,
+                                       Backend& backend) {
+  const auto home_of = [&](const BoundArray& array) {
+    ArrayHome home{array, array.is_shared() ? objects.at(array.share) : nullptr};
+    if (home.is_buffer()) home.object->prepare_buffer(backend);
+    return home;
+  };
+  std::vector<Tile::Binding> bindings(call.arguments.size());
+  call.for_each_array_at([&](std::size_t i, const BoundArray& array) {
+    bindings[i].source = home_of(array);
+    if (is_written(array.role)) bindings[i].destination = home_of(array.as_written());
+  });
+  return bindings;
 }
 
 TileEnded failure_of(TileId tile, const std::exception_ptr& error) {

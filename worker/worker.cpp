@@ -68,7 +68,9 @@ class Worker {
 
   void handle(const RemoveShare& order) { objects_.erase(order.share); }
 
-  void handle(const DefineKernel& order) { sources_[order.source.id()] = order.source; }
+  void handle(const DefineKernel& order) {
+    sources_[order.source.id()] = std::make_shared<KernelSource>(order.source);
+  }
 
   void handle(const RemoveKernel& order) {
     sources_.erase(order.kernel);

@@ -16,7 +16,7 @@ struct Traits {
 };
 
 // "float" and "int" are left out: they mean 32 bits in C and 64 in NumPy.
-constexpr std::array<Traits, 11> kTraits{{
+constexpr std::array<Traits, 16> kTraits{{
     {Dtype::int8, 'i', 1, "int8"},
     {Dtype::uint8, 'u', 1, "uint8"},
     {Dtype::int16, 'i', 2, "int16"},
@@ -28,6 +28,11 @@ constexpr std::array<Traits, 11> kTraits{{
     {Dtype::float16, 'f', 2, "float16", "half"},
     {Dtype::float32, 'f', 4, "float32", "single"},
     {Dtype::float64, 'f', 8, "float64", "double"},
+    {Dtype::boolean, 'b', 1, "bool"},
+    {Dtype::bfloat16, 'V', 2, "bfloat16", "bf16"},
+    {Dtype::complex64, 'c', 8, "complex64"},
+    {Dtype::complex128, 'c', 16, "complex128"},
+    {Dtype::record, 'V', 1, "record"},
 }};
 
 const Traits& traits_of(Dtype dtype) {
@@ -46,6 +51,11 @@ std::size_t size_of(Dtype dtype) {
 
 char kind_of(Dtype dtype) {
   return traits_of(dtype).kind;
+}
+
+Dtype part_of(Dtype dtype) {
+  if (kind_of(dtype) != 'c') return dtype;
+  return dtype == Dtype::complex64 ? Dtype::float32 : Dtype::float64;
 }
 
 std::optional<Dtype> dtype_of(char kind, std::size_t bytes) {

@@ -21,12 +21,19 @@ enum class Dtype : std::uint8_t {
   float16,
   float32,
   float64,
+  boolean,
+  bfloat16,
+  complex64,
+  complex128,
+  record,  // counted in bytes, which only the kernel can make sense of
 };
 
 std::string name_of(Dtype dtype);
 std::size_t size_of(Dtype dtype);
-// NumPy's letter: 'i', 'u' or 'f'.
+// NumPy's letter: 'i', 'u', 'f', 'b', 'c', or 'V' for a type that it does not know.
 char kind_of(Dtype dtype);
+// Of a complex type's two halves; any other type is its own.
+Dtype part_of(Dtype dtype);
 
 std::optional<Dtype> dtype_of(char kind, std::size_t bytes);
 // In any letter case; "double", "half" and "f32" work too.

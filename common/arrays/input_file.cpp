@@ -28,9 +28,17 @@ ArrayLayout npy_layout(int fd, std::string_view start, std::uint64_t file_bytes)
   return layout;
 }
 
-ArrayLayout raw_layout(Dtype dtype, const std::optional<Shape>& shape, std::uint64_t file_bytes) {
+ArrayLayout raw_layout(Dtype dtype, const std::optional<Shape>& shape,
+                       std::optional<std::uint64_t> offset, std::uint64_t file_bytes) {
+  if (offset > file_bytes)
+    fail("\"offset\" is {}, but it holds {}", with_commas(offset.value_or(0)),
+         counted(file_bytes, "byte"));
+  file_bytes -= offset.value_or(0);
   ArrayLayout layout{dtype, shape.value_or(Shape{file_bytes / size_of(dtype)})};
-  if (layout.bytes() == file_bytes) return layout;
+  layout.data_offset = offset.value_or(0);
+  // With both, the job has picked a part of the file.
+  if (layout.bytes() == file_bytes || (shape && offset && layout.bytes() < file_bytes))
+    return layout;
   if (shape) {
     fail("shape {} of {} needs {}, but the file holds {}", format_shape(*shape), name_of(dtype),
          counted(layout.bytes(), "byte"), with_commas(file_bytes));
@@ -40,7 +48,7 @@ ArrayLayout raw_layout(Dtype dtype, const std::optional<Shape>& shape, std::uint
 }
 
 ArrayLayout read_layout(int fd, const std::string& path, std::optional<Dtype> dtype,
-                        const std::optional<Shape>& shape) {
+                        const std::optional<Shape>& shape, std::optional<std::uint64_t> offset) {
   const struct stat status = inspect(fd);
   if (!S_ISREG(status.st_mode)) {
     fail("it is {}, not a file", S_ISDIR(status.st_mode) ? "a folder" : "a pipe or device");
@@ -49,18 +57,21 @@ ArrayLayout read_layout(int fd, const std::string& path, std::optional<Dtype> dt
   if (!start.starts_with(kNpyMagic)) {
     if (!has_npy_name(path)) {
       // Any file is a row of bytes.
-      if (size_of(dtype.value_or(Dtype::float32)) > 1) refuse_other_contents(path, start);
-      return raw_layout(dtype.value_or(Dtype::float32), shape, status.st_size);
+      if (size_of(dtype.value_or(Dtype::float32)) > 1 && !offset)
+        refuse_other_contents(path, start);
+      return raw_layout(dtype.value_or(Dtype::float32), shape, offset, status.st_size);
     }
     if (kNpyMagic.starts_with(start)) fail("the file is truncated: it has no .npy header");
     fail("it is not in .npy format; write it with numpy.save, or rename it if it is raw values");
   }
+  if (offset.value_or(0) != 0)
+    fail("\"offset\" is for raw files; a .npy file says where its data begin");
   ArrayLayout layout = npy_layout(fd, start, status.st_size);
   if (dtype && *dtype != layout.dtype) {
     fail("it holds {}, but the job says {}; leave \"dtype\" out, a .npy file names its own",
          name_of(layout.dtype), name_of(*dtype));
   }
-  if (shape && *shape != layout.shape) {
+  if (shape && ArrayLayout{layout.dtype, *shape}.elements() != layout.elements()) {
     fail("its shape is {}, but the job says {}", format_shape(layout.shape), format_shape(*shape));
   }
   return layout;
@@ -69,13 +80,15 @@ ArrayLayout read_layout(int fd, const std::string& path, std::optional<Dtype> dt
 }  // namespace
 
 InputFile open_input(const std::string& path, std::optional<Dtype> dtype,
-                     const std::optional<Shape>& shape) {
-  refuse_other_formats(path);
+                     const std::optional<Shape>& shape, std::optional<std::uint64_t> offset) {
+  if (!offset) refuse_other_formats(path);
   // Without O_NONBLOCK, opening a pipe would wait for its writer.
   InputFile input{open_file(path, O_RDONLY | O_NONBLOCK)};
   try {
     input.version = version_of(input.fd.get());
-    input.layout = read_layout(input.fd.get(), path, dtype, shape);
+    input.layout = read_layout(input.fd.get(), path, dtype, shape, offset);
+    input.own_shape = input.layout.shape;
+    input.layout.shape = shape.value_or(input.own_shape);
   } catch (const Error& error) {
     fail("{}: {}", path, error.what());
   }

@@ -17,12 +17,13 @@ struct InputFile {
   Fd fd;
   ArrayLayout layout;
   FileVersion version{};
+  Shape own_shape;  // before the job viewed it in another
 };
 
 // Opens a .npy or raw file and checks that all of it is there. A raw file takes `dtype` and `shape`
-// from the job; a .npy file must agree with them.
+// from the job, and starts at `offset`. A .npy file must have that type and as many elements.
 InputFile open_input(const std::string& path, std::optional<Dtype> dtype,
-                     const std::optional<Shape>& shape);
+                     const std::optional<Shape>& shape, std::optional<std::uint64_t> offset = {});
 
 bool has_npy_name(std::string_view path);
 FileVersion version_of(int fd);

@@ -19,7 +19,7 @@ std::uint64_t ArrayLayout::elements() const {
   if (std::ranges::find(shape, 0) != shape.end()) return 0;
   std::uint64_t product = 1;
   for (const std::uint64_t length : shape) {
-    if (length > kMaxArrayBytes / size_of(dtype) / product) {
+    if (length > kMaxArrayBytes / element_bytes() / product) {
       fail("an array of shape {} is larger than the limit of {}", format_shape(shape),
            format_size(kMaxArrayBytes));
     }

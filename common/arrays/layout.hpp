@@ -20,10 +20,18 @@ struct ArrayLayout {
   bool fortran_order = false;
   bool big_endian = false;
   std::uint64_t data_offset = 0;
+  // Of records: their size, and their type as a .npy header spells it.
+  std::uint64_t record_bytes = 1;
+  std::string record_type;
+  bool has_utf8_names = false;  // or else Latin-1
+
+  [[nodiscard]] std::uint64_t element_bytes() const {
+    return dtype == Dtype::record ? record_bytes : size_of(dtype);
+  }
 
   // Both throw for an array past kMaxArrayBytes.
   [[nodiscard]] std::uint64_t elements() const;
-  [[nodiscard]] std::uint64_t bytes() const { return elements() * size_of(dtype); }
+  [[nodiscard]] std::uint64_t bytes() const { return elements() * element_bytes(); }
 
   bool operator==(const ArrayLayout&) const = default;
 };

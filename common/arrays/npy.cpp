@@ -99,30 +99,83 @@ class DictionaryReader {
     return lengths;
   }
 
+  // "<f4" is little-endian, of kind 'f', and has 4 bytes.
+  struct TypeCode {
+    explicit TypeCode(std::string_view descr)
+        : code(descr.substr(std::min(descr.find_first_not_of("<>|="), descr.size()))),
+          kind(code.empty() ? '?' : code[0]),
+          bytes(code.empty() ? 0 : parse_digits(code.substr(1)).value_or(0)),
+          big_endian(descr.starts_with('>') && bytes > 1) {}
+
+    std::string_view code;
+    char kind;
+    std::uint64_t bytes;
+    bool big_endian;
+  };
+
   void read_type(ArrayLayout& layout) {
-    if (accept("[")) fail("it holds records; save the field you need as an array of its own");
-    const std::string_view descr = quoted();
-    const std::string_view code =
-        descr.substr(std::min(descr.find_first_not_of("<>|="), descr.size()));
-    const auto dtype =
-        code.empty() ? std::nullopt : dtype_of(code[0], parse_digits(code.substr(1)).value_or(0));
-    if (code == "c8" || code == "c16") {
-      fail(
-          "it holds complex numbers, which are not supported; for a kernel of your own, save "
-          ".view(\"float{}\") of it, which has the real and imaginary parts in turn",
-          code == "c8" ? 32 : 64);
+    const std::string_view start = rest_;
+    if (accept("[")) {
+      layout.record_bytes = record_bytes(0);
+    } else {
+      const std::string_view descr = quoted();
+      const TypeCode type(descr);
+      const auto dtype = dtype_of(type.kind, type.bytes);
+      if (!dtype && type.kind != 'V') {
+        fail("it holds {} ('{}'), which are not supported; convert it with .astype(\"{}\")",
+             describe_values(type.code), shortened(descr, 20),
+             type.kind == 'c' ? "complex128" : "float32");
+      }
+      layout.dtype = dtype.value_or(Dtype::record);
+      layout.big_endian = type.big_endian;
+      if (layout.dtype != Dtype::record) return;
+      layout.record_bytes = type.bytes;
     }
-    if (!dtype) {
-      fail("it holds {} ('{}'), which are not supported; convert it with .astype(\"{}\")",
-           describe_values(code), shortened(descr, 20),
-           code.starts_with('c') ? "complex128" : "float32");
+    if (layout.record_bytes == 0) fail("its records are empty");
+    layout.dtype = Dtype::record;
+    layout.record_type = trim(start.substr(0, start.size() - rest_.size()));
+  }
+
+  // From "('x', '<f4'), ('v', '<f4', (3,))]". NumPy lists padding as fields without a name.
+  std::uint64_t record_bytes(std::size_t depth) {
+    if (depth == kMaxJsonDepth) damaged("its records are nested too deeply");
+    ArrayLayout field{Dtype::record};
+    std::uint64_t total = 0;
+    while (!accept("]")) {
+      expect("(");
+      skip_field_name();
+      expect(",");
+      field.record_bytes =
+          std::max<std::uint64_t>(accept("[") ? record_bytes(depth + 1) : field_bytes(quoted()), 1);
+      field.shape = accept(",") ? shape() : Shape{};
+      total += field.bytes();
+      if (total > kMaxRowBytes) fail("a record is larger than {}", format_size(kMaxRowBytes));
+      expect(")");
+      accept(",");
     }
-    layout.dtype = *dtype;
-    layout.big_endian = descr[0] == '>' && size_of(*dtype) > 1;
+    return total;
+  }
+
+  void skip_field_name() {
+    const bool has_title = accept("(");
+    quoted();
+    if (!has_title) return;
+    expect(",");
+    quoted();
+    expect(")");
+  }
+
+  static std::uint64_t field_bytes(std::string_view descr) {
+    const TypeCode type(descr.substr(0, descr.find('[')));
+    if (type.big_endian) {
+      fail("its records are big-endian; save a.astype(a.dtype.newbyteorder(\"<\")) of the array a");
+    }
+    if (type.bytes == 0 || type.bytes > kMaxRowBytes)
+      fail("its records hold {}, which kernels cannot read", describe_values(type.code));
+    return type.kind == 'U' ? 4 * type.bytes : type.bytes;
   }
 
   static std::string_view describe_values(std::string_view code) {
-    if (code.starts_with('b')) return "booleans";
     if (code.starts_with('f') || code.starts_with('c')) return "extended-precision numbers";
     if (code.starts_with('O')) return "Python objects";
     if (code.starts_with('S') || code.starts_with('U')) return "strings";
@@ -153,20 +206,29 @@ ArrayLayout parse_npy_header(std::string_view start) {
   const std::size_t begin = kLengthAt + length_field_bytes(start);
   ArrayLayout layout = DictionaryReader(start.substr(begin, end - begin)).read();
   layout.data_offset = end;
+  layout.has_utf8_names = start[kVersionAt] == 3;
   return layout;
 }
 
 std::string format_npy_header(const ArrayLayout& layout) {
   constexpr std::size_t kAlignment = 64;
   const char multibyte_order = layout.big_endian ? '>' : '<';
-  std::string dictionary = fmt::format(
-      "{{'descr': '{}{}{}', 'fortran_order': {}, 'shape': {}, }}",
-      size_of(layout.dtype) == 1 ? '|' : multibyte_order, kind_of(layout.dtype),
-      size_of(layout.dtype), layout.fortran_order ? "True" : "False", format_shape(layout.shape));
-  while ((kLengthAt + 2 + dictionary.size() + 1) % kAlignment != 0) dictionary += ' ';
+  const std::string type =
+      !layout.record_type.empty() && layout.dtype == Dtype::record
+          ? layout.record_type
+          : fmt::format("'{}{}{}'", size_of(layout.dtype) == 1 ? '|' : multibyte_order,
+                        kind_of(layout.dtype), size_of(layout.dtype));
+  std::string dictionary =
+      fmt::format("{{'descr': {}, 'fortran_order': {}, 'shape': {}, }}", type,
+                  layout.fortran_order ? "True" : "False", format_shape(layout.shape));
+  char version = dictionary.size() > UINT16_MAX - kAlignment ? 2 : 1;
+  if (layout.dtype == Dtype::record && layout.has_utf8_names) version = 3;
+  const std::size_t field = version == 1 ? 2 : 4;
+  while ((kLengthAt + field + dictionary.size() + 1) % kAlignment != 0) dictionary += ' ';
   dictionary += '\n';
-  return std::string(kNpyMagic) + '\1' + '\0' + static_cast<char>(dictionary.size() & 0xffU) +
-         static_cast<char>(dictionary.size() >> 8U) + dictionary;
+  std::string header = std::string(kNpyMagic) + version + '\0';
+  for (std::size_t i = 0; i < field; ++i) header += static_cast<char>(dictionary.size() >> (8 * i));
+  return header + dictionary;
 }
 
 }  // namespace gpuherd

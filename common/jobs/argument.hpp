@@ -1,13 +1,17 @@
 // What a kernel is called with.
 #pragma once
 
+#include <algorithm>
+#include <array>
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <tuple>
 #include <variant>
 
 #include "gpuherd/common/arrays/layout.hpp"
+#include "gpuherd/common/arrays/values.hpp"
 #include "gpuherd/common/ids.hpp"
 
 namespace gpuherd {
@@ -16,11 +20,61 @@ struct Scalar {
   Dtype dtype = Dtype::float32;
   std::uint64_t bits = 0;  // the value is in the low bytes
 
-  static auto fields(auto& self) { return std::tie(self.dtype, self.bits); }
+  std::string wide;      // in its place, for a vector, a struct or a complex128
+  bool is_step = false;  // the number of the repeat, among steps
+
+  [[nodiscard]] Bytes bytes() const {
+    return wide.empty() ? std::as_bytes(std::span(&bits, 1)).first(size_of(dtype)) : bytes_of(wide);
+  }
+  static Scalar of(Dtype dtype, Bytes value) {
+    Scalar scalar{dtype};
+    if (value.size() != size_of(dtype) || value.size() > sizeof bits)
+      scalar.wide.resize(value.size());
+    std::ranges::copy(value, scalar.wide.empty() ? reinterpret_cast<std::byte*>(&scalar.bits)
+                                                 : writable_bytes_of(scalar.wide).data());
+    return scalar;
+  }
+
+  static auto fields(auto& self) {
+    return std::tie(self.dtype, self.bits, self.wide, self.is_step);
+  }
 };
 
-// `in` and `out` arrays are split by rows; every device gets all of a `whole` one.
-enum class Role : std::uint8_t { in, out, whole };
+// For an OpenCL `local` parameter.
+struct LocalMemory {
+  std::uint32_t bytes = 0;
+
+  static auto fields(auto& self) { return std::tie(self.bytes); }
+};
+
+// `in`, `out` and `inout` arrays are split by rows; every device has all of the others.
+enum class Role : std::uint8_t { in, out, whole, inout, reduce };
+
+inline constexpr std::array<std::string_view, 5> kRoleNames{"in", "out", "whole", "inout",
+                                                            "reduce"};
+
+inline std::string name_of(Role role) {
+  return std::string(kRoleNames.at(static_cast<std::size_t>(role)));
+}
+inline bool is_split(Role role) {
+  return role != Role::whole && role != Role::reduce;
+}
+inline bool is_read(Role role) {
+  return role != Role::out && role != Role::reduce;
+}
+inline bool is_written(Role role) {
+  return role != Role::in && role != Role::whole;
+}
+
+// What a job says of an array beside its role.
+struct ArrayUse {
+  std::uint64_t halo = 0;
+  std::uint64_t rows_per_block = 0;  // 0 for that of the job
+  Reduction op = Reduction::sum;
+
+  bool operator==(const ArrayUse&) const = default;
+  static auto fields(auto& self) { return std::tie(self.halo, self.rows_per_block, self.op); }
+};
 
 struct FileArray {
   Role role = Role::in;
@@ -28,7 +82,22 @@ struct FileArray {
   std::optional<Dtype> dtype;
   std::optional<Shape> shape;
 
-  static auto fields(auto& self) { return std::tie(self.role, self.path, self.dtype, self.shape); }
+  ArrayUse use;
+  std::optional<std::uint64_t> offset;
+  std::string to;                     // where an `inout` array is written, if not back
+  std::optional<std::uint32_t> like;  // the earlier argument that gives it its shape and type
+
+  // Either may be empty. An `in` array without a path is zeros.
+  [[nodiscard]] std::string read_from() const { return is_read(role) ? path : ""; }
+  [[nodiscard]] std::string written_to() const {
+    if (!is_written(role)) return "";
+    return to.empty() ? path : to;
+  }
+
+  static auto fields(auto& self) {
+    return std::tie(self.role, self.path, self.dtype, self.shape, self.use, self.offset, self.to,
+                    self.like);
+  }
 };
 
 // An input that is computed, not read: element i is i.
@@ -39,11 +108,18 @@ struct Sequence {
   static auto fields(auto& self) { return std::tie(self.count, self.dtype); }
 };
 
-using Argument = std::variant<Scalar, FileArray, Sequence>;
+using Argument = std::variant<Scalar, FileArray, Sequence, LocalMemory>;
 
 // An array by its place in something that has been shared: all that a worker knows of it.
 struct BoundArray {
-  enum class Storage : std::uint8_t { buffer, file, sequence };
+  enum class Storage : std::uint8_t {
+    buffer,
+    file,
+    sequence,
+    zeros,
+    named,  // in a step: `share` is its position among the job's arrays, and no rows stand for its
+            // own
+  };
 
   Role role = Role::in;
   Storage storage = Storage::buffer;
@@ -54,6 +130,16 @@ struct BoundArray {
   Dtype dtype = Dtype::float32;   // as the kernel sees it
   Dtype stored = Dtype::float32;  // as a file holds it
   bool big_endian = false;
+  ArrayUse use;
+  // Where an `inout` array is written. What it is read from stays, for a tile that is run again.
+  ShareId to_share;
+  std::uint64_t to_offset = 0;
+
+  [[nodiscard]] bool is_shared() const { return storage <= Storage::file; }
+  [[nodiscard]] BoundArray as_written() const {
+    if (role != Role::inout) return *this;
+    return {Role::out, storage, to_share, to_offset, rows, row_elements, dtype, dtype};
+  }
 
   [[nodiscard]] std::uint64_t row_bytes() const { return row_elements * size_of(dtype); }
   [[nodiscard]] std::uint64_t bytes() const { return rows * row_bytes(); }
@@ -64,10 +150,11 @@ struct BoundArray {
 
   static auto fields(auto& self) {
     return std::tie(self.role, self.storage, self.share, self.offset, self.rows, self.row_elements,
-                    self.dtype, self.stored, self.big_endian);
+                    self.dtype, self.stored, self.big_endian, self.use, self.to_share,
+                    self.to_offset);
   }
 };
 
-using BoundArgument = std::variant<Scalar, BoundArray>;
+using BoundArgument = std::variant<Scalar, BoundArray, LocalMemory>;
 
 }  // namespace gpuherd

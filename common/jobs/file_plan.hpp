@@ -13,7 +13,7 @@ namespace gpuherd {
 
 struct PlannedFile {
   std::size_t argument = 0;
-  Role role = Role::in;
+  bool is_output = false;  // an `inout` array has one file of each kind
   std::string path;
   ArrayLayout layout;
   Fd fd;  // open for an input

@@ -63,13 +63,15 @@ std::string describe(const JobSpec& job) {
   std::vector<std::string> outputs;
   for (const Argument& argument : work.arguments) {
     if (const auto* file = std::get_if<FileArray>(&argument)) {
-      (file->role == Role::out ? outputs : inputs).push_back(file_name_of(file->path));
+      if (!file->read_from().empty()) inputs.push_back(file_name_of(file->read_from()));
+      if (!file->written_to().empty()) outputs.push_back(file_name_of(file->written_to()));
     } else if (const auto* sequence = std::get_if<Sequence>(&argument)) {
       inputs.push_back(counted(sequence->count, "number"));
     }
   }
-  return fmt::format("{}({}) -> {}", find_built_in(work.kernel) != nullptr ? work.kernel : "kernel",
-                     join(inputs, ", "), join(outputs, ", "));
+  std::string what = find_built_in(work.kernel) != nullptr ? work.kernel : "kernel";
+  if (work.steps) what = with_commas(work.steps->repeat) + " x steps";
+  return fmt::format("{}({}) -> {}", what, join(inputs, ", "), join(outputs, ", "));
 }
 
 }  // namespace gpuherd

@@ -13,6 +13,7 @@
 #include "gpuherd/common/ids.hpp"
 #include "gpuherd/common/jobs/argument.hpp"
 #include "gpuherd/common/jobs/kernel_source.hpp"
+#include "gpuherd/common/jobs/steps.hpp"
 #include "gpuherd/common/posix/environment.hpp"
 #include "gpuherd/common/posix/process_limits.hpp"
 
@@ -23,9 +24,16 @@ struct KernelWork {
   std::vector<Argument> arguments;
   std::optional<Api> api;
   std::uint64_t size_hint = 0;  // bytes, where known at submission
+  // As in a Launch.
+  Geometry geometry;
+  bool verify = false;
+  std::optional<StepList> steps;
+
+  [[nodiscard]] std::vector<std::string> kernels() const { return users_kernels(kernel, steps); }
 
   static auto fields(auto& self) {
-    return std::tie(self.kernel, self.arguments, self.api, self.size_hint);
+    return std::tie(self.kernel, self.arguments, self.api, self.size_hint, self.geometry,
+                    self.verify, self.steps);
   }
 };
 

@@ -2,17 +2,19 @@
 
 namespace gpuherd {
 
-KernelNeeds KernelNeeds::of(const KernelSource* source, std::optional<Api> api) {
+KernelNeeds KernelNeeds::of(const KernelSources& sources, std::optional<Api> api) {
   const auto has = [&](Api language) {
     return api.value_or(language) == language &&
-           (source == nullptr || !source->code(language).text.empty());
+           std::ranges::none_of(sources, [&](const auto& source) {
+             return source.second->code(language).text.empty();
+           });
   };
   return {has(Api::cuda), has(Api::opencl)};
 }
 
-KernelNeeds KernelNeeds::of(const Launch& launch, const KernelSource* source,
+KernelNeeds KernelNeeds::of(const Launch& launch, const KernelSources& sources,
                             std::optional<Api> api) {
-  KernelNeeds needs = of(source, api);
+  KernelNeeds needs = of(sources, api);
   if (launch.is_built_in()) needs.computes_in = launch.element_type();
   return needs;
 }

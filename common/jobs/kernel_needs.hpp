@@ -13,9 +13,9 @@ struct KernelNeeds {
   bool opencl = true;
   std::optional<Dtype> computes_in;  // known of a built-in kernel only
 
-  // `source` is null for a built-in kernel. The first is for a job whose arrays are not known yet.
-  static KernelNeeds of(const KernelSource* source, std::optional<Api> api);
-  static KernelNeeds of(const Launch& launch, const KernelSource* source, std::optional<Api> api);
+  // `sources` are the job's own. The first is for a job whose arrays are not known yet.
+  static KernelNeeds of(const KernelSources& sources, std::optional<Api> api);
+  static KernelNeeds of(const Launch& launch, const KernelSources& sources, std::optional<Api> api);
 
   // Null if the kernel cannot run there.
   [[nodiscard]] const DeviceView* view_on(const Device& device) const;

@@ -2,6 +2,8 @@
 
 #include <compare>
 #include <cstdint>
+#include <map>
+#include <memory>
 #include <string>
 #include <string_view>
 #include <tuple>
@@ -36,6 +38,9 @@ struct KernelSource {
     return std::tie(self.entry, self.cuda, self.opencl, self.block);
   }
 };
+
+// By id.
+using KernelSources = std::map<std::string, std::shared_ptr<const KernelSource>>;
 
 struct KernelFiles {
   std::string entry;

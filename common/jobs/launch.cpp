@@ -1,86 +1,51 @@
 #include "gpuherd/common/jobs/launch.hpp"
 
 #include "gpuherd/common/fail.hpp"
-#include "gpuherd/common/limits.hpp"
-#include "gpuherd/common/text/strings.hpp"
-#include "gpuherd/common/text/units.hpp"
+#include "gpuherd/common/jobs/call_checks.hpp"
 
 namespace gpuherd {
-namespace {
 
-const BoundArray& first_split_array(const Launch& launch) {
-  for (const BoundArgument& argument : launch.arguments) {
+std::uint64_t Launch::rows_of_work() const {
+  if (!steps) return rows();
+  return steps->repeat * std::min<std::uint64_t>(steps->widest_call().rows(), UINT32_MAX);
+}
+
+bool Launch::is_plain() const {
+  const auto is_plain_argument = [](const BoundArgument& argument) {
+    if (const auto* scalar = std::get_if<Scalar>(&argument))
+      return scalar->wide.empty() && scalar->dtype <= Dtype::float64;
     const auto* array = std::get_if<BoundArray>(&argument);
-    if (array != nullptr && array->role != Role::whole) return *array;
-  }
-  fail("a kernel needs at least one \"out\" array");
-}
-
-void check_built_in(const Launch& launch) {
-  const Dtype dtype = launch.element_type();
-  const auto fits = [&](std::size_t position, Role role) {
-    const auto* array = std::get_if<BoundArray>(&launch.arguments[position]);
-    return array != nullptr && array->role == role && array->dtype == dtype &&
-           array->row_elements == 1;
+    return array != nullptr && array->role <= Role::whole && array->use == ArrayUse{} &&
+           array->dtype <= Dtype::float64;
   };
-  if (launch.arguments.size() != 2 || !fits(0, Role::in) || !fits(1, Role::out) ||
-      (dtype != Dtype::float32 && dtype != Dtype::float64)) {
-    fail("{} takes one input and one output, both float32 or both float64", launch.kernel);
+  return !verify && !steps && geometry == Geometry{} &&
+         std::ranges::all_of(arguments, is_plain_argument);
+}
+
+void complete_launch(Launch& launch) {
+  if (launch.steps) {
+    launch.kernel.clear();
+    launch.geometry = {};
+    return complete_steps(*launch.steps, launch.arguments);
+  }
+  complete_call(launch);
+  for (const BoundArgument& argument : launch.arguments) {
+    const auto* scalar = std::get_if<Scalar>(&argument);
+    if (scalar != nullptr && scalar->is_step) fail(R"("{{step}}" is for a kernel among "steps")");
   }
 }
 
-}  // namespace
-
-std::uint64_t Launch::rows() const {
-  return first_split_array(*this).rows;
-}
-
-Dtype Launch::element_type() const {
-  return first_split_array(*this).dtype;
-}
-
-std::uint64_t Launch::row_bytes() const {
-  std::uint64_t bytes = 0;
-  for_each_array([&](const BoundArray& array) {
-    if (array.role != Role::whole) bytes += array.row_bytes();
+void add_to_totals(const KernelCall& call, Totals& totals, Totals more) {
+  if (totals.empty()) {
+    totals = std::move(more);
+    return;
+  }
+  call.for_each_array_at([&](std::size_t i, const BoundArray& array) {
+    if (array.role != Role::reduce) return;
+    if (more.size() != totals.size() || more[i].size() != totals[i].size())
+      fail("a tile's reductions are damaged");
+    combine(array.dtype, array.use.op, writable_bytes_of(totals[i]), bytes_of(more[i]));
   });
-  return bytes;
-}
-
-bool Launch::uses_files() const {
-  bool found = false;
-  for_each_array(
-      [&](const BoundArray& array) { found |= array.storage != BoundArray::Storage::buffer; });
-  return found;
-}
-
-void check_launch(const Launch& launch) {
-  if (launch.arguments.size() > kMaxKernelArguments) {
-    fail("a kernel takes at most {} arguments", kMaxKernelArguments);
-  }
-  const std::uint64_t rows = launch.rows();
-  bool writes = false;
-  for (std::size_t i = 0; i < launch.arguments.size(); ++i) {
-    const auto* array = std::get_if<BoundArray>(&launch.arguments[i]);
-    if (array == nullptr) continue;
-    writes |= array->role == Role::out;
-    if (array->row_elements > kMaxArrayBytes / sizeof(double) ||
-        (array->rows > 0 && array->row_bytes() > kMaxArrayBytes / array->rows)) {
-      fail("argument {} is larger than the limit of {}", i + 1, format_size(kMaxArrayBytes));
-    }
-    if (array->role == Role::whole) continue;
-    if (array->rows != rows) {
-      fail(
-          "argument {} has {}, but the first split array has {}; \"in\" and \"out\" arrays need "
-          "equal rows, and a table that every row reads is \"whole\"",
-          i + 1, counted(array->rows, "row"), with_commas(rows));
-    }
-    if (array->row_bytes() > kMaxRowBytes || launch.row_bytes() > kMaxRowBytes) {
-      fail("one row of the split arrays is larger than the limit of {}", format_size(kMaxRowBytes));
-    }
-  }
-  if (!writes) fail("a kernel needs at least one \"out\" array");
-  if (launch.is_built_in()) check_built_in(launch);
 }
 
 }  // namespace gpuherd

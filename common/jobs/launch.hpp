@@ -7,37 +7,38 @@
 #include <tuple>
 #include <vector>
 
-#include "gpuherd/common/jobs/argument.hpp"
-#include "gpuherd/common/jobs/built_in.hpp"
+#include "gpuherd/common/jobs/kernel_call.hpp"
 #include "gpuherd/common/jobs/kernel_source.hpp"
+#include "gpuherd/common/jobs/steps.hpp"
 
 namespace gpuherd {
 
-// A kernel with its arguments, whether those lie in files or in shared buffers.
-struct Launch {
-  std::string kernel;  // a built-in kernel's name, or the id of a KernelSource
-  std::vector<BoundArgument> arguments;
+// A kernel job, whether its arrays lie in files or in shared buffers. With steps it has no kernel
+// of its own, and its arguments are the arrays that they name: read at the start, written at the
+// end.
+struct Launch : KernelCall {
+  bool verify = false;
+  std::optional<StepList> steps;
 
-  [[nodiscard]] bool is_built_in() const { return find_built_in(kernel) != nullptr; }
-  // Both take the first array that is split.
-  [[nodiscard]] std::uint64_t rows() const;
-  [[nodiscard]] Dtype element_type() const;
-  // Of all split arrays together.
-  [[nodiscard]] std::uint64_t row_bytes() const;
-  [[nodiscard]] bool uses_files() const;
+  // What its progress is counted in.
+  [[nodiscard]] std::uint64_t rows_of_work() const;
+  // Whether the first release could run it, whose kernels may use the host's memory in place.
+  [[nodiscard]] bool is_plain() const;
+  // Whether one more tile follows all rows, to write the reductions and to verify.
+  [[nodiscard]] bool needs_closing() const { return !steps && (verify || has(Role::reduce)); }
 
-  template <class Visit>
-  void for_each_array(Visit visit) const {
-    for (const BoundArgument& argument : arguments) {
-      if (const auto* array = std::get_if<BoundArray>(&argument)) visit(*array);
-    }
+  static auto fields(auto& self) {
+    return std::tie(self.kernel, self.arguments, self.geometry, self.verify, self.steps);
   }
-
-  static auto fields(auto& self) { return std::tie(self.kernel, self.arguments); }
 };
 
-// Throws unless the arrays can be split into tiles together.
-void check_launch(const Launch& launch);
+// Fills in what a job may leave out, and throws unless it can be run.
+void complete_launch(Launch& launch);
+
+// The `reduce` arrays of some rows, one for each argument. Empty before the first are added.
+using Totals = std::vector<std::string>;
+
+void add_to_totals(const KernelCall& call, Totals& totals, Totals more);
 
 struct RunOnBuffers {
   Ticket ticket;

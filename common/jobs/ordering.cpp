@@ -50,11 +50,11 @@ Ordering::Ordering(const Submission& submission)
 
 // Depth first with a stack of its own, since a chain may be a million jobs long.
 void Ordering::rank_from(std::size_t start, const std::vector<JobSpec>& jobs) {
-  struct Step {
+  struct Visit {
     std::size_t node;
     std::size_t edges_done;
   };
-  std::vector<Step> path{{start, 0}};
+  std::vector<Visit> path{{start, 0}};
   while (!path.empty()) {
     const auto [node, edges_done] = path.back();
     ranks_[node] = kOnPath;
@@ -67,7 +67,7 @@ void Ordering::rank_from(std::size_t start, const std::vector<JobSpec>& jobs) {
     if (ranks_[needed] == kUnseen) {
       path.push_back({needed, 0});
     } else if (ranks_[needed] == kOnPath) {
-      for (auto step = std::ranges::find(path, needed, &Step::node); step != path.end(); ++step) {
+      for (auto step = std::ranges::find(path, needed, &Visit::node); step != path.end(); ++step) {
         if (step->node < jobs.size()) cycle_.push_back(step->node);
       }
       return;

@@ -32,17 +32,19 @@ Fd create_shared_memory(std::size_t bytes) {
   return memfd;
 }
 
-Mapping::Mapping(int fd, std::size_t bytes, std::uint64_t offset, bool is_private) {
-  void* fenced = mmap(nullptr, bytes + (2 * kFenceBytes), PROT_NONE,
+Mapping::Mapping(int fd, std::size_t bytes, std::uint64_t offset, bool is_private,
+                 std::size_t least_fence)
+    : fence_(((least_fence / kFenceBytes) + 1) * kFenceBytes) {
+  void* fenced = mmap(nullptr, bytes + (2 * fence_), PROT_NONE,
                       MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
   if (fenced == MAP_FAILED) fail_errno("cannot map {} of memory", format_size(bytes));
-  bytes_ = {static_cast<std::byte*>(fenced) + kFenceBytes, bytes};
+  bytes_ = {static_cast<std::byte*>(fenced) + fence_, bytes};
   const int flags =
       MAP_FIXED | (fd < 0 ? MAP_ANONYMOUS : 0) | (fd < 0 || is_private ? MAP_PRIVATE : MAP_SHARED);
   if (bytes > 0 && mmap(bytes_.data(), bytes, PROT_READ | PROT_WRITE, flags, fd,
                         static_cast<off_t>(offset)) == MAP_FAILED) {
     const int cause = errno;
-    munmap(fenced, bytes + (2 * kFenceBytes));
+    munmap(fenced, bytes + (2 * fence_));
     fail("cannot map {} of memory: {}", format_size(bytes), errno_text(cause));
   }
   madvise(bytes_.data(), bytes, MADV_HUGEPAGE);
@@ -50,7 +52,7 @@ Mapping::Mapping(int fd, std::size_t bytes, std::uint64_t offset, bool is_privat
 
 Mapping::~Mapping() {
   if (bytes_.data() != nullptr) {
-    munmap(bytes_.data() - kFenceBytes, bytes_.size() + (2 * kFenceBytes));
+    munmap(bytes_.data() - fence_, bytes_.size() + (2 * fence_));
   }
 }
 

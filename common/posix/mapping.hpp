@@ -17,16 +17,20 @@ std::uint64_t machine_memory_bytes();
 // end faults instead of damaging a neighbour.
 class Mapping {
  public:
-  static Mapping anonymous(std::size_t bytes) { return {-1, bytes}; }
+  static Mapping anonymous(std::size_t bytes, std::size_t least_fence = 0) {
+    return {-1, bytes, 0, true, least_fence};
+  }
   static Mapping shared(int fd, std::size_t bytes) { return {fd, bytes}; }
   // What is written to it stays in this process.
   static Mapping copy_on_write(int fd, std::size_t bytes, std::uint64_t offset) {
     return {fd, bytes, offset, true};
   }
 
-  Mapping(Mapping&& other) noexcept : bytes_(std::exchange(other.bytes_, {})) {}
+  Mapping(Mapping&& other) noexcept
+      : bytes_(std::exchange(other.bytes_, {})), fence_(other.fence_) {}
   Mapping& operator=(Mapping&& other) noexcept {
     std::swap(bytes_, other.bytes_);
+    std::swap(fence_, other.fence_);
     return *this;
   }
   ~Mapping();
@@ -34,9 +38,11 @@ class Mapping {
   [[nodiscard]] std::span<std::byte> bytes() const { return bytes_; }
 
  private:
-  Mapping(int fd, std::size_t bytes, std::uint64_t offset = 0, bool is_private = false);
+  Mapping(int fd, std::size_t bytes, std::uint64_t offset = 0, bool is_private = false,
+          std::size_t least_fence = 0);
 
   std::span<std::byte> bytes_;
+  std::size_t fence_;
 };
 
 }  // namespace gpuherd

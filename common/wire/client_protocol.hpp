@@ -66,8 +66,16 @@ struct DeviceCount {
 // Comes before a Progress. The attached job gives way, and others now need its devices.
 struct AskedToLeave {};
 
+// Comes before the BufferJobEnded of steps that have succeeded.
+struct StepsEnded {
+  Ticket ticket;
+  StepsSummary summary;
+
+  static auto fields(auto& self) { return std::tie(self.ticket, self.summary); }
+};
+
 using Reply = std::variant<Welcome, Refused, Affected, Progress, JobPage, Overview, BufferJobEnded,
-                           Stopped, TileHistory, DeviceCount, AskedToLeave>;
+                           Stopped, TileHistory, DeviceCount, AskedToLeave, StepsEnded>;
 
 // Requests
 

@@ -23,15 +23,16 @@ inline constexpr auto kLastValue = std::nullopt;
 
 // clang-format off
 template <> inline constexpr auto kLastValue<Api> = Api::opencl;
-template <> inline constexpr auto kLastValue<BoundArray::Storage> = BoundArray::Storage::sequence;
+template <> inline constexpr auto kLastValue<BoundArray::Storage> = BoundArray::Storage::named;
 template <> inline constexpr auto kLastValue<CommandEnded::Cause> = CommandEnded::Cause::interrupted;
 template <> inline constexpr auto kLastValue<DeviceKind> = DeviceKind::accelerator;
-template <> inline constexpr auto kLastValue<Dtype> = Dtype::float64;
+template <> inline constexpr auto kLastValue<Dtype> = Dtype::record;
 template <> inline constexpr auto kLastValue<JobState> = JobState::lost;
-template <> inline constexpr auto kLastValue<Role> = Role::whole;
+template <> inline constexpr auto kLastValue<Reduction> = Reduction::max;
+template <> inline constexpr auto kLastValue<Role> = Role::reduce;
 template <> inline constexpr auto kLastValue<Select::Scope> = Select::Scope::awaitable;
 template <> inline constexpr auto kLastValue<Stop::Mode> = Stop::Mode::cancel;
-template <> inline constexpr auto kLastValue<TileOutcome> = TileOutcome::device_error;
+template <> inline constexpr auto kLastValue<TileOutcome> = TileOutcome::under_way;
 template <> inline constexpr auto kLastValue<Vendor> = Vendor::intel;
 // clang-format on
 

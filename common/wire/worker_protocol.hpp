@@ -10,6 +10,7 @@
 
 #include "gpuherd/common/devices/device.hpp"
 #include "gpuherd/common/jobs/launch.hpp"
+#include "gpuherd/common/limits.hpp"
 #include "gpuherd/common/wire/client_protocol.hpp"
 #include "gpuherd/common/wire/helper_descriptors.hpp"
 
@@ -47,6 +48,25 @@ struct RemoveKernel {
   static auto fields(auto& self) { return std::tie(self.kernel); }
 };
 
+// One of the workers that run a job of steps together.
+struct TeamMember {
+  std::uint64_t speed = 1;  // on paper, in any unit
+  std::uint64_t room = 0;   // the device memory that is booked for it
+
+  static auto fields(auto& self) { return std::tie(self.speed, self.room); }
+};
+
+// The memfd through which a team talks has this much for each member.
+inline constexpr std::uint64_t kTeamSeatBytes = (8 * kMiB) + (64 * kKiB);
+
+struct TeamPlace {
+  std::vector<TeamMember> members;
+  std::uint32_t member = 0;
+  ShareId table;  // that memfd; a team of one has none
+
+  static auto fields(auto& self) { return std::tie(self.members, self.member, self.table); }
+};
+
 // With no rows, it only gets the kernel ready.
 struct RunTile {
   TileId tile;
@@ -55,9 +75,12 @@ struct RunTile {
   std::uint64_t first = 0;
   std::uint64_t count = 0;
   Launch launch;
+  TeamPlace team;                 // for steps
+  std::optional<Totals> closing;  // for the tile that follows all others
 
   static auto fields(auto& self) {
-    return std::tie(self.tile, self.job, self.api, self.first, self.count, self.launch);
+    return std::tie(self.tile, self.job, self.api, self.first, self.count, self.launch, self.team,
+                    self.closing);
   }
 };
 
@@ -77,6 +100,7 @@ enum class TileOutcome : std::uint8_t {
   job_error,     // the job's own fault; the worker is fine
   fault,         // some kernel has damaged the worker, which must be replaced
   device_error,  // the device cannot be used
+  under_way,     // no end yet, only news of how far its steps have come
 };
 
 struct TileEnded {
@@ -85,9 +109,13 @@ struct TileEnded {
   std::chrono::nanoseconds busy{};
   std::string message;
   std::uint64_t block = 1;  // after getting a kernel ready: its tiles begin at multiples of this
+  Totals totals;
+  std::uint64_t rows_done = 0;          // of steps, since its last report
+  std::optional<StepsSummary> summary;  // from one of their team
 
   static auto fields(auto& self) {
-    return std::tie(self.tile, self.outcome, self.busy, self.message, self.block);
+    return std::tie(self.tile, self.outcome, self.busy, self.message, self.block, self.totals,
+                    self.rows_done, self.summary);
   }
 };
 

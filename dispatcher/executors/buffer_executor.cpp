@@ -11,12 +11,22 @@ namespace {
 
 constexpr std::size_t kLongestReason = 4000;
 
+// A kernel's source may give its block as one number.
+void adopt_block(KernelCall& call, const KernelSources& sources) {
+  const auto source = sources.find(call.kernel);
+  if (source != sources.end() && source->second->block != 0 && call.geometry.block.empty())
+    call.geometry.block = {source->second->block};
+}
+
 // A tile that is run again must find its input as it was.
 void refuse_overlaps(const Launch& launch) {
-  launch.for_each_array([&](const BoundArray& output) {
-    if (output.role != Role::out) return;
+  launch.for_each_array([&](const BoundArray& array) {
+    if (!is_written(array.role)) return;
+    const BoundArray output = array.as_written();
     launch.for_each_array([&](const BoundArray& other) {
-      if (&other != &output && other.overlaps(output)) {
+      if (!other.is_shared()) return;
+      if ((is_read(other.role) && other.overlaps(output)) ||
+          (&other != &array && other.as_written().overlaps(output))) {
         fail("an output overlaps another argument; give it a range of its own");
       }
     });
@@ -44,33 +54,44 @@ void BufferExecutor::define(Client& client, KernelSource source) {
   client.kernels_[id] = std::make_shared<KernelSource>(std::move(source));
 }
 
+ShareId BufferExecutor::share_of(const Client& client, const BoundArray& array, KernelRun& run) {
+  const auto buffer = client.buffers_.find(array.share);
+  if (array.storage != BoundArray::Storage::buffer || buffer == client.buffers_.end()) {
+    fail("an argument lies in a buffer that has been released, or that is another client's");
+  }
+  const std::uint64_t size = buffer->second.bytes;
+  if (array.offset > size || array.bytes() > size - array.offset) {
+    fail("an argument of {} bytes at offset {} lies outside its buffer of {} bytes", array.bytes(),
+         array.offset, size);
+  }
+  if (array.offset % size_of(part_of(array.dtype)) != 0)
+    fail("an argument is not aligned for {}", name_of(array.dtype));
+  return run.files.emplace_back(buffer->second.file)->id;
+}
+
 KernelRun BufferExecutor::bind(const Client& client, RunOnBuffers& request) {
   KernelRun run{.launch = std::move(request.launch)};
-  check_launch(run.launch);
-  for (BoundArgument& argument : run.launch.arguments) {
-    auto* array = std::get_if<BoundArray>(&argument);
-    if (array == nullptr) continue;
-    const auto buffer = client.buffers_.find(array->share);
-    if (array->storage != BoundArray::Storage::buffer || buffer == client.buffers_.end()) {
-      fail("an argument lies in a buffer that has been released, or that is another client's");
-    }
-    const std::uint64_t size = buffer->second.bytes;
-    if (array->offset > size || array->bytes() > size - array->offset) {
-      fail("an argument of {} bytes at offset {} lies outside its buffer of {} bytes",
-           array->bytes(), array->offset, size);
-    }
-    if (array->offset % size_of(array->dtype) != 0)
-      fail("an argument is not aligned for {}", name_of(array->dtype));
-    array->share = run.files.emplace_back(buffer->second.file)->id;
-  }
-  refuse_overlaps(run.launch);
-
-  if (!run.launch.is_built_in()) {
-    const auto kernel = client.kernels_.find(run.launch.kernel);
+  Launch& launch = run.launch;
+  for (const std::string& id : users_kernels(launch.kernel, launch.steps)) {
+    const auto kernel = client.kernels_.find(id);
     if (kernel == client.kernels_.end()) fail("the kernel has not been loaded by this client");
-    run.source = kernel->second;
+    run.sources.insert(*kernel);
   }
-  run.needs = KernelNeeds::of(run.launch, run.source.get(), request.api);
+  if (launch.geometry.has_grid()) adopt_block(launch, run.sources);
+  for (Step& step : launch.steps ? std::span(launch.steps->steps) : std::span<Step>()) {
+    if (auto* call = std::get_if<KernelCall>(&step)) adopt_block(*call, run.sources);
+  }
+  complete_launch(launch);
+  for (BoundArgument& argument : launch.arguments) {
+    auto* array = std::get_if<BoundArray>(&argument);
+    if (array == nullptr ||
+        (array->storage == BoundArray::Storage::zeros && array->role == Role::in))
+      continue;
+    if (array->role == Role::inout) array->to_share = share_of(client, array->as_written(), run);
+    array->share = share_of(client, *array, run);
+  }
+  refuse_overlaps(launch);
+  run.needs = KernelNeeds::of(launch, run.sources, request.api);
   return run;
 }
 
@@ -85,8 +106,8 @@ void BufferExecutor::run(Client& client, RunOnBuffers request) {
     const std::vector<Device>& devices = setup_.devices;
     const std::vector<DeviceIndex> allowed =
         allowed_devices(devices, identities_of(devices, request.devices), client.visible_);
-    const KernelRequest work = kernel_request(
-        run.launch, run.needs, kernel_devices(devices, allowed, run.needs), request.timeout);
+    const KernelRequest work = kernel_request(devices, kernel_devices(devices, allowed, run.needs),
+                                              run.launch, run.needs, request.timeout);
 
     const WorkId id = events_.new_work_ids(1);
     workers_.add_job(
@@ -119,6 +140,8 @@ void BufferExecutor::close(AttemptId attempt, Close order) {
   const Job& job = node.mapped();
   if (job.client == nullptr) return;
   job.client->jobs_.erase(job.ticket);
+  if (job.run.summary && order.outcome == JobState::succeeded)
+    job.client->reply_(StepsEnded{job.ticket, *job.run.summary});
   job.client->reply_(BufferJobEnded{
       job.ticket, order.outcome, shortened(order.reason, kLongestReason), std::move(order.shares)});
 }

@@ -36,7 +36,7 @@ class BufferExecutor final : public Executor {
     VisibleDevices visible_;
     JobId caller_;
     std::unordered_map<ShareId, Buffer> buffers_;
-    std::map<std::string, std::shared_ptr<const KernelSource>> kernels_;
+    KernelSources kernels_;
     std::unordered_map<Ticket, WorkId> jobs_;
   };
 
@@ -64,6 +64,7 @@ class BufferExecutor final : public Executor {
     KernelRun run;
   };
 
+  static ShareId share_of(const Client& client, const BoundArray& array, KernelRun& run);
   static KernelRun bind(const Client& client, RunOnBuffers& request);
 
   const Setup& setup_;

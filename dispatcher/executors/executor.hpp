@@ -15,7 +15,7 @@ struct JobDescription {
   JobId id;
   JobSpec spec;
   std::shared_ptr<const SubmissionRecord> origin;
-  std::shared_ptr<const KernelSource> kernel;  // of a user's kernel
+  KernelSources kernels;  // the user's own
 };
 
 class Executor {

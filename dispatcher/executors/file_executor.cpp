@@ -2,6 +2,7 @@
 
 #include "gpuherd/common/arrays/output_file.hpp"
 #include "gpuherd/common/fail.hpp"
+#include "gpuherd/common/text/strings.hpp"
 
 namespace gpuherd {
 namespace {
@@ -18,7 +19,7 @@ std::string draft_tag(const JobDescription& job) {
 void check_inputs_unchanged(const FilePlan& plan, const KernelRun& run) {
   for (std::size_t i = 0; i < plan.files.size(); ++i) {
     const PlannedFile& file = plan.files[i];
-    if (file.role != Role::out && version_of(run.files[i]->fd.get()) != file.version)
+    if (!file.is_output && version_of(run.files[i]->fd.get()) != file.version)
       fail("{} was changed while the job was reading it", file.path);
   }
 }
@@ -27,9 +28,26 @@ std::vector<std::string> outputs_of(const JobDescription& job) {
   std::vector<std::string> paths;
   for (const Argument& argument : std::get<KernelWork>(job.spec.work).arguments) {
     const auto* file = std::get_if<FileArray>(&argument);
-    if (file != nullptr && file->role == Role::out) paths.push_back(file->path);
+    if (file != nullptr && !file->written_to().empty()) paths.push_back(file->written_to());
   }
   return paths;
+}
+
+AttemptResult result_of(const KernelRun& run) {
+  AttemptResult result;
+  if (!run.summary || !run.launch.steps) return result;
+  const StepsSummary& summary = *run.summary;
+  const StepList& list = *run.launch.steps;
+  result.result = fmt::format(
+      R"({{"repeats":{},"reached_until":{},"exchanged_bytes":{},"divisions":{},"direct":{}}})",
+      summary.repeats, summary.reached_until, summary.exchanged_bytes, summary.divisions,
+      summary.direct);
+  if (list.until && !summary.reached_until) {
+    result.warnings.push_back(fmt::format("\"{}\" was not yet below {} after {}",
+                                          list.names[list.until->array], list.until->below(),
+                                          counted(summary.repeats, "repeat")));
+  }
+  return result;
 }
 
 }  // namespace
@@ -55,7 +73,7 @@ void FileExecutor::open_files(const Handle& job, const std::weak_ptr<Job>& earli
         const JobDescription& described = job->description;
         job->plan = plan_files(std::get<KernelWork>(described.spec.work));
         for (PlannedFile& file : job->plan.files) {
-          if (file.role == Role::out)
+          if (file.is_output)
             file.fd = create_draft(file.path, draft_tag(described), file.layout,
                                    described.origin->submitter.umask);
         }
@@ -74,21 +92,23 @@ void FileExecutor::open_files(const Handle& job, const std::weak_ptr<Job>& earli
 void FileExecutor::on_opened(const Handle& job) {
   const JobDescription& described = job->description;
   KernelRun& run =
-      job->run = {.job = described.id, .launch = job->plan.launch, .source = described.kernel};
+      job->run = {.job = described.id, .launch = job->plan.launch, .sources = described.kernels};
   for (PlannedFile& file : job->plan.files) {
     auto& array = std::get<BoundArray>(run.launch.arguments[file.argument]);
-    array.share = run.files.emplace_back(workers_.share(std::move(file.fd), file.path))->id;
-    array.offset = file.layout.data_offset;
+    const bool is_second = file.is_output && array.role == Role::inout;
+    (is_second ? array.to_share : array.share) =
+        run.files.emplace_back(workers_.share(std::move(file.fd), file.path))->id;
+    (is_second ? array.to_offset : array.offset) = file.layout.data_offset;
   }
   run.needs =
-      KernelNeeds::of(run.launch, run.source.get(), std::get<KernelWork>(described.spec.work).api);
+      KernelNeeds::of(run.launch, run.sources, std::get<KernelWork>(described.spec.work).api);
 
   const std::vector<Device>& devices = setup_.devices;
   const DeviceSet able = kernel_devices(
       devices, allowed_devices(devices, described.spec.devices, described.origin->visible_devices),
       run.needs);
   FilesOpened opened{job->attempt,
-                     kernel_request(run.launch, run.needs, able, described.spec.timeout)};
+                     kernel_request(devices, able, run.launch, run.needs, described.spec.timeout)};
   for (DeviceIndex device = 0; device < devices.size(); ++device) {
     if (able[device] && !run.needs.is_exact_on(devices[device]))
       opened.warnings.push_back(fmt::format("{} cannot round float32 {} correctly",
@@ -118,7 +138,7 @@ void FileExecutor::seal(const Handle& job) {
         check_inputs_unchanged(job->plan, job->run);
         for (std::size_t i = 0; i < job->plan.files.size(); ++i) {
           const SharedFile& file = *job->run.files[i];
-          if (job->plan.files[i].role == Role::out)
+          if (job->plan.files[i].is_output)
             seal_draft(file.fd.get(), file.path, draft_tag(job->description), sync);
         }
       },
@@ -196,7 +216,9 @@ void FileExecutor::end_after(Seconds time, const Handle& job, JobState outcome,
 
 void FileExecutor::end(const Handle& job, JobState outcome, const std::string& reason) {
   if (std::exchange(job->stage, Stage::ended) == Stage::ended) return;
-  events_.report(AttemptEnded{job->attempt, outcome, reason});
+  events_.report(
+      AttemptEnded{job->attempt, outcome, reason,
+                   outcome == JobState::succeeded ? result_of(job->run) : AttemptResult{}});
   jobs_.erase(job->attempt.work);
   std::erase_if(ended_, [](const auto& entry) { return entry.second.expired(); });
   ended_.try_emplace(job->description.id, job);

@@ -9,6 +9,7 @@
 
 #include "gpuherd/common/devices/discovery.hpp"
 #include "gpuherd/common/devices/visibility.hpp"
+#include "gpuherd/common/posix/mapping.hpp"
 #include "gpuherd/common/posix/socket.hpp"
 #include "gpuherd/dispatcher/io/log.hpp"
 
@@ -109,20 +110,26 @@ void Workers::on_exited(DeviceIndex device, const Worker* worker, int status) {
   workers_[device].reset();
 }
 
-void Workers::on_tile_ended(DeviceIndex device, const TileEnded& report) {
+void Workers::on_tile_ended(DeviceIndex device, TileEnded report) {
   workers_[device]->has_answered = true;
+  if (report.outcome == TileOutcome::under_way)
+    return events_.report(TileReported{device, std::move(report)});
   if (report.outcome >= TileOutcome::fault)
     log("{}: {}", setup_.devices[device].id, report.message);
   const auto sent = workers_[device]->tiles.extract(report.tile);
   const auto run = sent ? runs_.find(sent.mapped().job) : runs_.end();
   if (run != runs_.end() && sent.mapped().count > 0 && report.outcome == TileOutcome::done) {
+    KernelRun& done = *run->second;
+    if (report.summary) done.summary = report.summary;
+    if (!report.totals.empty() && done.counted_tiles.insert(sent.mapped().first).second)
+      add_to_totals(done.launch, done.totals, std::exchange(report.totals, {}));
     if (history_.size() == kMostPastTiles) history_.pop_front();
     const std::int64_t now = microseconds_now();
     history_.push_back({run->second->job, device, sent.mapped().first, sent.mapped().count,
                         now - std::chrono::ceil<std::chrono::microseconds>(report.busy).count(),
                         now});
   }
-  events_.report(TileReported{device, report});
+  events_.report(TileReported{device, std::move(report)});
 }
 
 std::shared_ptr<const SharedFile> Workers::share(Fd fd, std::string path) {
@@ -136,32 +143,54 @@ std::shared_ptr<const SharedFile> Workers::share(Fd fd, std::string path) {
   return {new SharedFile{++last_share_, std::move(fd), std::move(path)}, withdraw};
 }
 
+void Workers::introduce(Worker& worker, const SharedFile& file) {
+  if (worker.shares.contains(file.id)) return;
+  worker.helper->link().send(WorkerOrder(AddShare{file.id, file.path}), std::array{file.fd.get()});
+  worker.shares.insert(file.id);
+}
+
 void Workers::introduce(Worker& worker, const KernelRun& run) {
+  for (const auto& file : run.files) introduce(worker, *file);
+  if (run.team_table) introduce(worker, *run.team_table);
   Link& link = worker.helper->link();
-  for (const auto& file : run.files) {
-    if (worker.shares.contains(file->id)) continue;
-    link.send(WorkerOrder(AddShare{file->id, file->path}), std::array{file->fd.get()});
-    worker.shares.insert(file->id);
+  for (const auto& [id, source] : run.sources) {
+    // To the front either way, so that a job's later kernels do not push out its earlier ones.
+    if (const auto known = std::ranges::find(worker.kernels, id); known != worker.kernels.end()) {
+      std::rotate(worker.kernels.begin(), known, known + 1);
+      continue;
+    }
+    if (worker.kernels.size() == kMostKernelsPerWorker) {
+      link.send(WorkerOrder(RemoveKernel{worker.kernels.back()}));
+      worker.kernels.pop_back();
+    }
+    link.send(WorkerOrder(DefineKernel{*source}));
+    worker.kernels.push_front(id);
   }
-  if (!run.source || std::ranges::find(worker.kernels, run.launch.kernel) != worker.kernels.end())
-    return;
-  if (worker.kernels.size() == kMostKernelsPerWorker) {
-    link.send(WorkerOrder(RemoveKernel{worker.kernels.back()}));
-    worker.kernels.pop_back();
+}
+
+RunTile Workers::order_for(const SendTile& tile, KernelRun& run) {
+  const Api api = run.needs.view_on(setup_.devices[tile.device])->api;
+  RunTile order{tile.tile, tile.job, api, tile.first, tile.count, run.launch};
+  if (tile.is_closing) order.closing = run.totals;
+  if (!tile.team) return order;
+  if (run.team != tile.team) {
+    const std::size_t members = tile.team->size();
+    run.team_table =
+        members > 1 ? share(create_shared_memory(members * kTeamSeatBytes), "") : nullptr;
+    run.team = tile.team;
   }
-  link.send(WorkerOrder(DefineKernel{*run.source}));
-  worker.kernels.push_front(run.launch.kernel);
+  order.team = {*tile.team, tile.member, run.team_table ? run.team_table->id : ShareId{}};
+  return order;
 }
 
 void Workers::handle(const SendTile& tile) {
   Worker* worker = workers_[tile.device].get();
   if (worker == nullptr) return;
-  const KernelRun& run = *runs_.at(tile.job);
+  KernelRun& run = *runs_.at(tile.job);
   try {
+    const WorkerOrder order = order_for(tile, run);
     introduce(*worker, run);
-    const Api api = run.needs.view_on(setup_.devices[tile.device])->api;
-    worker->helper->link().send(
-        WorkerOrder(RunTile{tile.tile, tile.job, api, tile.first, tile.count, run.launch}));
+    worker->helper->link().send(order);
     worker->tiles.emplace_hint(worker->tiles.end(), tile.tile, tile);
   } catch (const Error& error) {
     events_.report(
@@ -181,9 +210,7 @@ void Workers::handle(const DropTiles& tiles) {
 void Workers::remove_job(WorkId job) {
   const auto run = runs_.extract(job);
   if (!run) return;
-  bool has_tables = false;
-  run.mapped()->launch.for_each_array(
-      [&](const BoundArray& array) { has_tables |= array.role == Role::whole; });
+  const bool has_tables = run.mapped()->launch.has(Role::whole);
   for (DeviceIndex device = 0; has_tables && device < workers_.size(); ++device)
     handle(DropTiles{device, job});
 }

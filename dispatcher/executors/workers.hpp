@@ -4,6 +4,7 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <set>
 #include <string>
 #include <unordered_map>
 #include <unordered_set>
@@ -28,8 +29,17 @@ struct KernelRun {
   JobId job;  // 0 for one that is not stored
   Launch launch;
   KernelNeeds needs;
-  std::shared_ptr<const KernelSource> source;  // null for the built-in kernel
+  KernelSources sources;
   std::vector<std::shared_ptr<const SharedFile>> files;
+
+  // What its tiles have given. One that is run again has the same first row, and counts once.
+  Totals totals;
+  std::set<std::uint64_t> counted_tiles;
+  std::optional<StepsSummary> summary;
+
+  // The team that it was last given to, and the memory through which that talks.
+  std::shared_ptr<const std::vector<TeamMember>> team;
+  std::shared_ptr<const SharedFile> team_table;
 };
 
 // The worker processes: carries out the queue's effects on them, and reports what they do.
@@ -43,7 +53,7 @@ class Workers {
 
   std::shared_ptr<const SharedFile> share(Fd fd, std::string path);
   // `run` must last from before the job's first tile until it is removed.
-  void add_job(WorkId job, const KernelRun& run) { runs_[job] = &run; }
+  void add_job(WorkId job, KernelRun& run) { runs_[job] = &run; }
   void remove_job(WorkId job);
 
   [[nodiscard]] std::optional<std::int32_t> pid_of(DeviceIndex device) const;
@@ -76,8 +86,10 @@ class Workers {
   void handle(const KillWorker& order);
   void handle(const SendTile& tile);
   void handle(const DropTiles& tiles);
+  RunTile order_for(const SendTile& tile, KernelRun& run);
   static void introduce(Worker& worker, const KernelRun& run);
-  void on_tile_ended(DeviceIndex device, const TileEnded& report);
+  static void introduce(Worker& worker, const SharedFile& file);
+  void on_tile_ended(DeviceIndex device, TileEnded report);
   void on_exited(DeviceIndex device, const Worker* worker, int status);
   void check_pulses();
 
@@ -86,7 +98,7 @@ class Workers {
   EventSink& events_;
   std::vector<std::unique_ptr<Worker>> workers_;
   std::vector<std::unique_ptr<Worker>> undying_;  // killed, but stuck in the system
-  std::unordered_map<WorkId, const KernelRun*> runs_;
+  std::unordered_map<WorkId, KernelRun*> runs_;
   ShareId last_share_;
   Timer pulse_timer_;
   std::deque<PastTile> history_;

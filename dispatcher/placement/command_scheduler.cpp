@@ -20,10 +20,13 @@ CommandRequest line_of(CommandRequest request) {
 }  // namespace
 
 CommandScheduler::CommandScheduler(const std::vector<DeviceSpec>& devices, SchedulerLimits limits,
-                                   TileScheduler& kernels, Decisions& decisions)
-    : devices_(devices), limits_(limits), kernels_(kernels), decisions_(decisions) {
-  for (const DeviceSpec& device : devices) bookings_.emplace_back(device, limits.jobs_per_device);
-}
+                                   std::vector<DeviceBooking>& bookings, TileScheduler& kernels,
+                                   Decisions& decisions)
+    : devices_(devices),
+      limits_(limits),
+      kernels_(kernels),
+      decisions_(decisions),
+      bookings_(bookings) {}
 
 void CommandScheduler::add(WorkId job, Rank rank, const CommandRequest& request) {
   if (request.gpus == 0) {
@@ -218,6 +221,12 @@ bool CommandScheduler::Room::admits(const CommandRequest& request) const {
 }
 
 bool CommandScheduler::Room::admits(const KernelRequest& request) const {
+  if (request.team) {
+    std::vector<std::uint64_t> rooms;
+    for (DeviceIndex device = 0; device < devices.size(); ++device)
+      rooms.push_back(request.devices[device] ? devices[device].room_for_team() : 0);
+    return request.team->fits(rooms);
+  }
   for (DeviceIndex device = 0; device < devices.size(); ++device) {
     if (request.devices[device] && devices[device].has_room_for_worker()) return true;
   }

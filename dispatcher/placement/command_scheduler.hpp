@@ -19,7 +19,8 @@ namespace gpuherd {
 class CommandScheduler {
  public:
   CommandScheduler(const std::vector<DeviceSpec>& devices, SchedulerLimits limits,
-                   TileScheduler& kernels, Decisions& decisions);
+                   std::vector<DeviceBooking>& bookings, TileScheduler& kernels,
+                   Decisions& decisions);
 
   void add(WorkId job, Rank rank, const CommandRequest& request);
   void withdraw(Rank rank, const CommandRequest& request);
@@ -137,7 +138,7 @@ class CommandScheduler {
   SchedulerLimits limits_;
   TileScheduler& kernels_;
   Decisions& decisions_;
-  std::vector<DeviceBooking> bookings_;
+  std::vector<DeviceBooking>& bookings_;
   Distances distances_;
 
   std::map<CommandRequest, WaitingLine> lines_;  // by the request, with any claim as 0

@@ -40,7 +40,20 @@ std::uint64_t DeviceBooking::free_bytes() const {
 }
 
 std::uint64_t DeviceBooking::worker_bytes() const {
-  return std::max(kWorkerBytes, usage_.worker_bytes);
+  return std::max(kWorkerBytes, usage_.worker_bytes - std::min(usage_.worker_bytes, team_bytes_));
+}
+
+std::uint64_t room_beside_worker(std::uint64_t free_bytes, std::uint64_t device_bytes) {
+  return free_bytes - std::min({free_bytes, kWorkerBytes, device_bytes / 8});
+}
+
+std::uint64_t DeviceBooking::room_for_team() const {
+  return fits_now(0) ? room_beside_worker(free_bytes(), device_->memory_bytes) : 0;
+}
+
+std::uint64_t DeviceBooking::room_for_team_in_time() const {
+  const std::uint64_t all = device_->memory_bytes;
+  return fits_in_time(0) ? room_beside_worker(all - std::min(all, usage_.foreign_bytes), all) : 0;
 }
 
 bool DeviceBooking::fits_now(std::optional<std::uint64_t> memory) const {

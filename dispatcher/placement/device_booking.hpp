@@ -3,10 +3,14 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <utility>
 
 #include "gpuherd/dispatcher/placement/requests.hpp"
 
 namespace gpuherd {
+
+// What a worker leaves of that much memory for a job's arrays.
+std::uint64_t room_beside_worker(std::uint64_t free_bytes, std::uint64_t device_bytes);
 
 // The commands on one device, and whether another would fit. `memory` is a command's claim; one
 // without a claim has the device alone.
@@ -17,6 +21,9 @@ class DeviceBooking {
 
   void book(std::optional<std::uint64_t> memory);
   void release(std::optional<std::uint64_t> memory);
+  // For the arrays of steps, which lie in our worker.
+  void book_team(std::uint64_t bytes) { book(team_bytes_ = bytes); }
+  void release_team() { release(std::exchange(team_bytes_, 0)); }
   void set_usage(const DeviceUsage& usage) { usage_ = usage; }
 
   // The same device with nobody on it.
@@ -40,6 +47,9 @@ class DeviceBooking {
     return !is_held_alone() && (jobs_ == 0 || free_bytes() >= worker_bytes());
   }
 
+  // What a team's arrays may take now, and once our own jobs have ended.
+  [[nodiscard]] std::uint64_t room_for_team() const;
+  [[nodiscard]] std::uint64_t room_for_team_in_time() const;
   // For a command that does not fit now.
   [[nodiscard]] Obstacle obstacle(std::optional<std::uint64_t> memory) const;
 
@@ -55,6 +65,7 @@ class DeviceBooking {
   std::uint32_t jobs_ = 0;
   std::uint32_t held_alone_ = 0;  // by two, while a job's devices pass to its strays
   std::uint64_t reserved_ = 0;
+  std::uint64_t team_bytes_ = 0;  // a part of that
   DeviceUsage usage_;
 };
 

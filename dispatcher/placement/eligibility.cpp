@@ -1,11 +1,14 @@
 #include "gpuherd/dispatcher/placement/eligibility.hpp"
 
 #include <algorithm>
+#include <cmath>
 
+#include "gpuherd/common/arrays/elements.hpp"
 #include "gpuherd/common/fail.hpp"
 #include "gpuherd/common/text/strings.hpp"
 #include "gpuherd/common/text/units.hpp"
 #include "gpuherd/common/wire/codec.hpp"
+#include "gpuherd/dispatcher/placement/device_booking.hpp"
 
 namespace gpuherd {
 namespace {
@@ -16,6 +19,84 @@ bool is_open_choice(const std::vector<std::string>& wanted) {
 
 std::uint64_t mix(std::uint64_t hash, std::uint64_t value) {
   return (hash ^ value) * 0x100000001b3;
+}
+
+std::uint64_t room_on(const Device& device) {
+  return room_beside_worker(device.view().memory_bytes, device.view().memory_bytes);
+}
+
+std::string list_rooms(const std::vector<Device>& devices, const DeviceSet& able) {
+  std::vector<std::string> rooms;
+  for (DeviceIndex device = 0; device < devices.size(); ++device) {
+    if (able[device])
+      rooms.push_back(
+          fmt::format("{} on {}", format_size(room_on(devices[device])), devices[device].id));
+  }
+  return join(rooms, ", ");
+}
+
+DeviceSet with_room_for_all(const std::vector<Device>& devices, const DeviceSet& able,
+                            std::uint64_t bytes) {
+  DeviceSet roomy = able;
+  for (DeviceIndex device = 0; device < devices.size(); ++device) {
+    if (room_on(devices[device]) < bytes) roomy.reset(device);
+  }
+  if (roomy.none()) {
+    fail("to run unsplit, its arrays need {} on one device, and there is room for {}",
+         format_size(bytes), list_rooms(devices, able));
+  }
+  return roomy;
+}
+
+// Another model or compiler may round otherwise, which `verify` would take for a fault.
+DeviceSet like_the_fastest(const std::vector<Device>& devices, DeviceSet able,
+                           const KernelNeeds& needs) {
+  const DeviceView* fastest = nullptr;
+  for (DeviceIndex device = 0; device < devices.size(); ++device) {
+    const DeviceView* view = able[device] ? needs.view_on(devices[device]) : nullptr;
+    if (view != nullptr && (fastest == nullptr || view->peak_gflops() > fastest->peak_gflops()))
+      fastest = view;
+  }
+  for (DeviceIndex device = 0; fastest != nullptr && device < devices.size(); ++device) {
+    const DeviceView* view = needs.view_on(devices[device]);
+    if (view == nullptr || view->name != fastest->name || view->api != fastest->api)
+      able.reset(device);
+  }
+  return able;
+}
+
+// A scalar such as a count of iterations may decide the cost of a row, but only by its rough size.
+std::uint64_t magnitude_of(const Scalar& scalar) {
+  std::uint64_t magnitude = 0;
+  with_number(scalar.dtype, [&]<class Number>(Number) {
+    for (std::size_t i = 0; i < scalar.bytes().size() / sizeof(Number); ++i)
+      magnitude = mix(magnitude, static_cast<std::uint64_t>(std::ilogb(
+                                     static_cast<double>(load<Number>(scalar.bytes(), i)))));
+  });
+  return magnitude;
+}
+
+std::uint64_t profile_of(const Launch& launch, std::uint64_t kernel) {
+  std::uint64_t profile = mix(kernel, launch.geometry.threads_per_row());
+  for (const BoundArgument& argument : launch.arguments) {
+    if (const auto* scalar = std::get_if<Scalar>(&argument))
+      profile = mix(profile, magnitude_of(*scalar));
+    if (const auto* array = std::get_if<BoundArray>(&argument)) {
+      profile = mix(mix(profile, static_cast<std::uint64_t>(array->storage)),
+                    is_split(array->role) ? array->row_bytes() : array->bytes());
+    }
+  }
+  return profile;
+}
+
+TeamRequest team_request(const StepList& list, const Launch& launch) {
+  const KernelCall& widest = list.widest_call();
+  const Geometry& geometry = widest.geometry;
+  TeamRequest team{TeamMemory::of(list, launch.arguments),
+                   geometry.split ? geometry.blocks(geometry.grid.size() - 1) : 1,
+                   std::min<std::uint64_t>(widest.rows(), UINT32_MAX) * geometry.threads_per_row()};
+  if (launch.verify) team.memory.fixed = team.memory.everything;
+  return team;
 }
 
 std::uint64_t process_of(const CommandWork& work, const SubmissionRecord& origin) {
@@ -133,26 +214,52 @@ DeviceSet kernel_devices(const std::vector<Device>& devices,
        needs.computes_in == Dtype::float64 ? " on float64" : "");
 }
 
-KernelRequest kernel_request(const Launch& launch, const KernelNeeds& needs,
-                             const DeviceSet& devices,
+void check_team_fits(const std::vector<Device>& devices, const DeviceSet& able,
+                     const TeamMemory& memory) {
+  std::vector<std::uint64_t> rooms;
+  for (DeviceIndex device = 0; device < devices.size() && rooms.size() < kMaxTeam; ++device) {
+    if (able[device]) rooms.push_back(room_on(devices[device]));
+  }
+  if (TeamRequest{memory}.fits(rooms)) return;
+  fail("its arrays need {}{}, and there is room for {}", format_size(memory.everything),
+       memory.fixed > memory.everything / 100
+           ? fmt::format(", {} of it on every device",
+                         format_size(std::min(memory.fixed, memory.everything)))
+           : "",
+       list_rooms(devices, able));
+}
+
+KernelRequest kernel_request(const std::vector<Device>& devices, DeviceSet able,
+                             const Launch& launch, const KernelNeeds& needs,
                              std::optional<std::chrono::milliseconds> timeout) {
-  const BuiltInKernel* built_in = find_built_in(launch.kernel);
-  std::uint64_t kernel = std::hash<std::string>()(launch.kernel);
-  kernel = mix(mix(kernel, needs.cuda ? 1 : 0),
-               static_cast<std::uint64_t>(needs.computes_in.value_or(Dtype{})));
-  std::uint64_t profile = kernel;
-  launch.for_each_array([&](const BoundArray& array) {
-    profile = mix(mix(profile, static_cast<std::uint64_t>(array.storage)),
-                  array.role == Role::whole ? array.bytes() : array.row_bytes());
-  });
-  return {devices,
-          kernel,
-          profile,
-          launch.rows() * launch.row_bytes(),
-          launch.rows(),
-          built_in != nullptr ? built_in->least_rows : 1,
-          built_in != nullptr,
-          timeout};
+  const Geometry& geometry = launch.geometry;
+  if (launch.verify || (!launch.steps && !geometry.split))
+    able = with_room_for_all(
+        devices, able,
+        launch.bytes() + launch.bytes_in(Role::whole) + launch.bytes_in(Role::reduce));
+  if (launch.verify) able = like_the_fastest(devices, able, needs);
+  KernelRequest request{
+      .devices = able, .bytes = launch.bytes(), .rows = launch.rows_of_work(), .timeout = timeout};
+  if (launch.steps) {
+    check_team_fits(devices, able,
+                    request.team.emplace(team_request(*launch.steps, launch)).memory);
+    request.is_cut = true;
+    return request;
+  }
+  request.kernel = mix(mix(std::hash<std::string>()(launch.kernel), needs.cuda ? 1 : 0),
+                       static_cast<std::uint64_t>(needs.computes_in.value_or(Dtype{})));
+  request.kernel = mix(mix(request.kernel, geometry.grid.size()), geometry.split ? 1 : 0);
+  if (geometry.has_grid()) request.kernel = mix(request.kernel, geometry.block.back());
+  request.profile = profile_of(launch, request.kernel);
+  if (const BuiltInKernel* built_in = find_built_in(launch.kernel)) {
+    request.least_rows = built_in->least_rows;
+    request.built_in = true;
+  }
+  if (!geometry.split) request.least_rows = launch.rows();
+  request.threads_per_row = geometry.threads_per_row();
+  request.is_cut = geometry.is_cut();
+  request.needs_closing = launch.needs_closing();
+  return request;
 }
 
 }  // namespace gpuherd

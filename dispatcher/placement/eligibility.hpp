@@ -39,8 +39,13 @@ CommandRequest command_request(const std::vector<Device>& devices, const JobSpec
 DeviceSet kernel_devices(const std::vector<Device>& devices,
                          const std::vector<DeviceIndex>& allowed, const KernelNeeds& needs);
 
-KernelRequest kernel_request(const Launch& launch, const KernelNeeds& needs,
-                             const DeviceSet& devices,
+// Throws, with the sizes, if the arrays of steps would not fit on these devices even if they were
+// idle.
+void check_team_fits(const std::vector<Device>& devices, const DeviceSet& able,
+                     const TeamMemory& memory);
+
+KernelRequest kernel_request(const std::vector<Device>& devices, DeviceSet able,
+                             const Launch& launch, const KernelNeeds& needs,
                              std::optional<std::chrono::milliseconds> timeout);
 
 }  // namespace gpuherd

@@ -133,6 +133,13 @@ void CommandScheduler::make_room_on_cores(const Waiting& next) {
 void CommandScheduler::make_room_for_kernels(const KernelAccess& access) {
   if (giving_way_.empty()) return;
   const std::vector<std::optional<Rank>> demand = kernels_.demand();
+  if (const std::optional<KernelQueue::Entry> team = kernels_.team_short_of_memory()) {
+    const auto is_in_its_way = [&](const Grant& grant) {
+      return std::ranges::any_of(grant.devices,
+                                 [&](DeviceIndex device) { return team->devices[device]; });
+    };
+    for (const WorkId holder : leavers_for(team->rank, is_in_its_way)) ask_to_leave(holder);
+  }
   std::vector<Clearing> plans;
   for (DeviceIndex device = 0; device < devices_.size(); ++device) {
     if (!demand[device] || access.paused[device]) continue;

@@ -13,8 +13,10 @@ using Cause = Obstacle::Cause;
 
 Placement::Placement(std::vector<DeviceSpec> devices, SchedulerLimits limits)
     : devices_(std::move(devices)),
-      kernels_(devices_, limits.jobs_with_open_files, decisions_),
-      commands_(devices_, limits, kernels_, decisions_) {}
+      kernels_(devices_, limits.jobs_with_open_files, bookings_, decisions_),
+      commands_(devices_, limits, bookings_, kernels_, decisions_) {
+  for (const DeviceSpec& device : devices_) bookings_.emplace_back(device, limits.jobs_per_device);
+}
 
 void Placement::add(WorkId job, Rank rank, const Needs& needs) {
   std::visit(Overloaded{[&](const KernelRequest& request) { kernels_.add(job, rank, request); },
@@ -43,7 +45,7 @@ void Placement::set_paused(bool whole_queue, const DeviceSet& devices) {
 
 void Placement::decide(Time now, Hold hold, const std::set<WorkId>& waiters, Decisions& decisions) {
   kernels_.act_on_deadlines(now);
-  KernelAccess access{.paused = paused_devices_};
+  KernelAccess access{.paused = paused_devices_, .may_book = hold == Hold::none};
   commands_.dismiss_idle(paused_devices_, now);
   if (!queue_paused_ && hold != Hold::all_commands) commands_.start_without_devices();
   commands_.place(access, hold == Hold::none, waiters);
@@ -74,7 +76,7 @@ std::optional<Obstacle> Placement::obstacle(const Needs& needs, bool has_begun,
   if (paused_devices_[device] && !has_begun) return {{Cause::paused, id + " is paused"}};
   if (const auto* command = std::get_if<CommandRequest>(&needs)) {
     if (!booking.fits_now(command->memory)) return booking.obstacle(command->memory);
-  } else if (!booking.has_room_for_worker() && !worker.has_context()) {
+  } else if (worker.is_in_team() || (!booking.has_room_for_worker() && !worker.has_context())) {
     return booking.jobs() > 0 ? Obstacle{Cause::taken, id + " is taken"} : booking.obstacle({});
   }
   return std::nullopt;

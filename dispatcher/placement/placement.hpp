@@ -48,6 +48,7 @@ class Placement {
 
   std::vector<DeviceSpec> devices_;
   Decisions decisions_;
+  std::vector<DeviceBooking> bookings_;
   TileScheduler kernels_;
   CommandScheduler commands_;
   NodeScheduler nodes_{decisions_};

@@ -5,6 +5,7 @@
 #include <chrono>
 #include <compare>
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <string>
 #include <variant>
@@ -13,6 +14,7 @@
 #include "gpuherd/common/ids.hpp"
 #include "gpuherd/common/jobs/report.hpp"
 #include "gpuherd/common/limits.hpp"
+#include "gpuherd/common/wire/worker_protocol.hpp"
 
 namespace gpuherd {
 
@@ -49,6 +51,20 @@ struct Rank {
   bool operator==(const Rank&) const = default;
 };
 
+// For steps, which some workers run together in memory that is booked for them.
+struct TeamRequest {
+  TeamMemory memory;
+  std::uint64_t blocks = 1;   // on the last axis, of the widest step
+  std::uint64_t threads = 1;  // of that step
+
+  // By the room on each device.
+  [[nodiscard]] bool fits(const std::vector<std::uint64_t>& rooms) const {
+    double share = 0;
+    for (const std::uint64_t room : rooms) share += memory.share_within(room);
+    return share >= 1;
+  }
+};
+
 struct KernelRequest {
   DeviceSet devices;
   std::uint64_t kernel = 0;   // the same for jobs that need the same code loaded
@@ -58,6 +74,10 @@ struct KernelRequest {
   std::uint64_t least_rows = 1;       // a smaller tile is not worth sending
   bool built_in = false;
   std::optional<Seconds> timeout;
+  std::uint64_t threads_per_row = 1;
+  bool is_cut = false;         // its kernel indexes whole arrays, of which a device has a part
+  bool needs_closing = false;  // see Launch
+  std::optional<TeamRequest> team;
 };
 
 struct CommandRequest {
@@ -143,6 +163,9 @@ struct SendTile {
   WorkId job;
   std::uint64_t first = 0;
   std::uint64_t count = 0;
+  bool is_closing = false;
+  std::shared_ptr<const std::vector<TeamMember>> team;  // the same object for all of one team
+  std::uint32_t member = 0;
 };
 
 struct DropTiles {

@@ -15,6 +15,9 @@ using Cause = WorkerExit::Cause;
 constexpr int kMostCrashes = 3;
 // Far more, since a kill from outside is seldom the job's doing; but the OOM killer's may be.
 constexpr int kMostDeaths = 10;
+constexpr const char* kHintAtHalo =
+    ". A device has only its own rows of an array: if the kernel reaches further, give the array a "
+    "\"halo\", pass it as \"whole\", or use \"split\": false";
 
 // Whether that was one too many.
 bool count_death(Piece& piece, bool crashed) {
@@ -31,8 +34,12 @@ void add_share(std::vector<RowsOnDevice>& shares, DeviceIndex device, std::uint6
 }  // namespace
 
 TileScheduler::TileScheduler(const std::vector<DeviceSpec>& devices, std::size_t most_open,
-                             Decisions& decisions)
-    : devices_(devices), decisions_(decisions), rates_(devices), most_open_(most_open) {
+                             std::vector<DeviceBooking>& bookings, Decisions& decisions)
+    : devices_(devices),
+      bookings_(bookings),
+      decisions_(decisions),
+      rates_(devices),
+      most_open_(most_open) {
   for (DeviceIndex device = 0; device < devices.size(); ++device) workers_.emplace_back(device);
 }
 
@@ -51,13 +58,27 @@ void TileScheduler::add(WorkId id, Rank rank, const KernelRequest& request) {
 }
 
 void TileScheduler::dequeue(Job& job) {
-  if (std::exchange(job.queued, false)) queue_.erase(job.entry());
+  if (!std::exchange(job.queued, false)) return;
+  if (waiting_teams_.erase(job.rank) == 0) queue_.erase(job.entry());
 }
 
 void TileScheduler::settle(Job& job) {
-  const bool rows_left = !job.request.rows || job.next_row < *job.request.rows || !job.lost.empty();
+  const std::uint64_t rows = job.request.rows.value_or(0);
+  if (job.request.team && job.next_row < rows) job.lost.push_back({0, job.next_row = rows});
+  const bool are_rows_done = job.next_row == rows && job.lost.empty() && job.tiles_out == 0;
+  if (job.request.needs_closing && rows > 0 && are_rows_done &&
+      !std::exchange(job.is_closing, true))
+    job.lost.push_back({.count = rows, .is_closing = true});
+
+  const bool rows_left = !job.request.rows || job.next_row < rows || !job.lost.empty();
   if (rows_left && job.outcome == JobState::succeeded && !job.opening) {
-    if (!std::exchange(job.queued, true)) queue_.insert(job.entry());
+    // What is left of a team must end first.
+    if ((job.request.team && job.tiles_out > 0) || std::exchange(job.queued, true)) return;
+    if (job.request.team) {
+      waiting_teams_.emplace(job.rank, job.id);
+    } else {
+      queue_.insert(job.entry());
+    }
     return;
   }
   dequeue(job);
@@ -115,21 +136,33 @@ void TileScheduler::on_tile_ended(DeviceIndex device, const TileEnded& report, T
                  report.message});
     return;
   }
+  if (report.outcome == TileOutcome::under_way) {
+    const WorkerTrack& worker = workers_[device];
+    if (worker.is_in_team() && worker.tiles().back().tile == report.tile)
+      add_share(jobs_.at(worker.tiles().back().job).shares, device, report.rows_done);
+    return;
+  }
   const std::optional<SentTile> sent = workers_[device].finish(report.tile, now);
   if (!sent) return;
+  if (sent->team) bookings_[device].release_team();
   start_clock(device, now);
   if (sent->abandoned) return;
   if (report.outcome == TileOutcome::done) {
     workers_[device].note_success(*sent, report.block);
     if (sent->is_warm_up()) return;
-    rates_.record(sent->profile, device, sent->piece.count, report.busy);
-    on_piece_done(device, *sent, now);
+    if (sent->team) {
+      add_share(jobs_.at(sent->job).shares, device, report.rows_done);
+    } else if (!sent->piece.is_closing) {
+      rates_.record(sent->profile, device, sent->piece.count, report.busy);
+      on_piece_done(device, *sent, now);
+    }
   } else if (report.outcome == TileOutcome::job_error) {
     stop(sent->job, JobState::failed, report.message, now);
   }
   if (sent->is_warm_up()) return;
   Job& job = jobs_.at(sent->job);
-  if (report.outcome == TileOutcome::dropped) job.lost.push_back(sent->piece);
+  if (report.outcome == TileOutcome::dropped)
+    sent->team ? on_member_lost(job, sent->piece, now) : job.lost.push_back(sent->piece);
   --job.tiles_out;
   settle(job);
 }
@@ -171,6 +204,7 @@ void TileScheduler::on_worker_exited(DeviceIndex device, WorkerExit exit, Time n
 
 void TileScheduler::recover(const SentTile& sent, DeviceIndex device, const WorkerExit& exit,
                             bool was_alone, Time now) {
+  if (sent.team) bookings_[device].release_team();
   Job* job = find(sent.job);
   if (job == nullptr || sent.abandoned) return;
   const bool crashed = exit.cause == Cause::crashed;
@@ -189,12 +223,19 @@ void TileScheduler::recover(const SentTile& sent, DeviceIndex device, const Work
     piece.died_on = device;
     if (count_death(piece, crashed)) {
       stop(job->id, JobState::failed,
-           fmt::format("{} (rows {} to {}; {} tries, the last on {})", exit.what, piece.first,
-                       piece.first + piece.count - 1, piece.deaths, devices_[device].id),
+           fmt::format("{} ({}{} tries, the last on {}){}", exit.what,
+                       sent.team ? ""
+                                 : fmt::format("rows {} to {}; ", piece.first,
+                                               piece.first + piece.count - 1),
+                       piece.deaths, devices_[device].id,
+                       crashed && job->request.is_cut && !piece.is_closing &&
+                               !exit.what.starts_with("the kernel wrote")
+                           ? kHintAtHalo
+                           : ""),
            now);
     }
   }
-  job->lost.push_back(piece);
+  sent.team ? on_member_lost(*job, piece, now) : job->lost.push_back(piece);
   --job->tiles_out;
   settle(*job);
 }

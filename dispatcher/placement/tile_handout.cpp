@@ -1,6 +1,7 @@
 // TileScheduler: which job's rows go to which device next.
 #include <algorithm>
 #include <numeric>
+#include <ranges>
 
 #include "gpuherd/dispatcher/placement/tile_scheduler.hpp"
 
@@ -16,6 +17,14 @@ constexpr std::uint64_t kSmallJobBytes = 16 * kMiB;
 }  // namespace
 
 void TileScheduler::hand_out(const KernelAccess& access, Time now) {
+  short_of_memory_.reset();
+  if (waiting_teams_.empty()) return serve_queue(access, now);
+  KernelAccess left = access;
+  form_teams(left, now);
+  serve_queue(left, now);
+}
+
+void TileScheduler::serve_queue(const KernelAccess& access, Time now) {
   for (bool served = true; served && queue_.size() > 0;) {
     served = false;
     DeviceSet open;
@@ -59,7 +68,8 @@ std::optional<Time> TileScheduler::when_to_overtake(DeviceIndex slow,
   const WorkerTrack& straggler = workers_[slow];
   if (!rates_.is_lesser(slow) || !straggler.is_up() || straggler.tiles().empty()) return {};
   const SentTile& sent = straggler.tiles().front();
-  if (sent.built_in || sent.is_warm_up() || sent.dropped) return {};
+  if (sent.built_in || sent.is_warm_up() || sent.dropped || sent.team || sent.piece.is_closing)
+    return {};
 
   DeviceSet usable = usable_for(jobs_.at(sent.job).entry(), access);
   if (sent.piece.died_on) usable.reset(*sent.piece.died_on);
@@ -85,7 +95,7 @@ DeviceSet TileScheduler::usable_for(const KernelQueue::Entry& head,
     if (rank < head.rank) usable.reset(device);
   }
   for (DeviceIndex device = 0; device < workers_.size(); ++device) {
-    if (!workers_[device].is_up()) usable.reset(device);
+    if (!workers_[device].is_up() || workers_[device].is_in_team()) usable.reset(device);
   }
   return usable;
 }
@@ -210,7 +220,8 @@ void TileScheduler::send(Job& job, const Piece& piece, const Cut& cut, Time now)
 }
 
 std::uint64_t TileScheduler::least_rows(const Job& job, DeviceIndex device) const {
-  return std::max(job.request.least_rows, devices_[device].resident_threads);
+  return std::max(job.request.least_rows,
+                  devices_[device].resident_threads / job.request.threads_per_row);
 }
 
 std::vector<std::optional<Rank>> TileScheduler::demand() const {
@@ -222,6 +233,11 @@ std::vector<std::optional<Rank>> TileScheduler::demand() const {
   };
   queue_.for_each_line(add);
   for (const KernelQueue::Entry& entry : opening_) add(entry.devices, entry.rank);
+  // A team that other people's programs keep out claims nothing, like such a command.
+  for (const auto& waiting : waiting_teams_ | std::views::take(most_open_)) {
+    if (const Job& job = jobs_.at(waiting.second); may_fit_in_time(job))
+      add(job.request.devices, job.rank);
+  }
   return first;
 }
 

@@ -1,11 +1,13 @@
 #pragma once
 
+#include <map>
 #include <set>
 #include <string>
 #include <unordered_map>
 #include <vector>
 
 #include "gpuherd/common/wire/worker_protocol.hpp"
+#include "gpuherd/dispatcher/placement/device_booking.hpp"
 #include "gpuherd/dispatcher/placement/kernel_queue.hpp"
 #include "gpuherd/dispatcher/placement/rate_book.hpp"
 #include "gpuherd/dispatcher/placement/tile_sizing.hpp"
@@ -18,6 +20,7 @@ struct KernelAccess {
   DeviceSet barred;
   DeviceSet paused;  // still open to a job that has begun and has no other
   std::vector<std::pair<DeviceIndex, Rank>> claims;  // closed to jobs behind that rank
+  bool may_book = true;  // false while nobody knows how much memory is free
 };
 
 // Runs one attempt of each kernel job it is given, in tiles over the workers, and decides whose
@@ -25,7 +28,7 @@ struct KernelAccess {
 class TileScheduler {
  public:
   TileScheduler(const std::vector<DeviceSpec>& devices, std::size_t most_open,
-                Decisions& decisions);
+                std::vector<DeviceBooking>& bookings, Decisions& decisions);
 
   void add(WorkId id, Rank rank, const KernelRequest& request);
   void on_opened(WorkId id, const KernelRequest& request);
@@ -47,8 +50,15 @@ class TileScheduler {
 
   [[nodiscard]] const WorkerTrack& worker(DeviceIndex device) const { return workers_[device]; }
   [[nodiscard]] bool has_tiles_out() const;
+  [[nodiscard]] bool has_waiting_teams() const { return !waiting_teams_.empty(); }
   // For each device, the first in rank of the jobs that could use it.
   [[nodiscard]] std::vector<std::optional<Rank>> demand() const;
+  // The first job of steps that waits for memory.
+  [[nodiscard]] std::optional<KernelQueue::Entry> team_short_of_memory() const {
+    return short_of_memory_;
+  }
+  // Empty while its team runs. Nothing for a job that is not known to have steps.
+  [[nodiscard]] std::optional<std::string> why_team_waits(WorkId id) const;
   // Null once the job is being closed.
   [[nodiscard]] const std::vector<RowsOnDevice>* shares_of(WorkId id) const;
 
@@ -61,6 +71,7 @@ class TileScheduler {
     bool opening = false;
     bool has_files = false;
     bool queued = false;
+    bool is_closing = false;
     std::uint64_t next_row = 0;
     std::vector<Piece> lost;
     std::size_t tiles_out = 0;
@@ -94,17 +105,31 @@ class TileScheduler {
   void list_candidates(const Job& job, const DeviceSet& usable, const DeviceSet& open, Time now);
   std::uint64_t keep_aligned_candidates(const Job& job, std::uint64_t first_row);
   void send(Job& job, const Piece& piece, const Cut& cut, Time now);
+  using Room = std::uint64_t (DeviceBooking::*)() const;
+  [[nodiscard]] std::vector<std::uint64_t> rooms_on(const DeviceSet& devices, Room room) const;
+  [[nodiscard]] bool may_fit_in_time(const Job& job) const;
+  [[nodiscard]] std::vector<DeviceIndex> choose_team(const TeamRequest& request,
+                                                     const DeviceSet& usable) const;
+  // Adds the devices that teams wait for to the claims.
+  void form_teams(KernelAccess& access, Time now);
+  void start_team(Job& job, const std::vector<DeviceIndex>& members, Time now);
+  void on_member_lost(Job& job, const Piece& piece, Time now);
+
+  void serve_queue(const KernelAccess& access, Time now);
   void overtake_stragglers(const KernelAccess& access, Time now);
   [[nodiscard]] std::optional<Time> when_to_overtake(DeviceIndex slow,
                                                      const KernelAccess& access) const;
   [[nodiscard]] std::uint64_t least_rows(const Job& job, DeviceIndex device) const;
 
   const std::vector<DeviceSpec>& devices_;
+  std::vector<DeviceBooking>& bookings_;
   Decisions& decisions_;
   std::vector<WorkerTrack> workers_;
   RateBook rates_;
   std::unordered_map<WorkId, Job> jobs_;
   KernelQueue queue_;
+  std::map<Rank, WorkId> waiting_teams_;
+  std::optional<KernelQueue::Entry> short_of_memory_;
   // The jobs whose files are being opened, as long as there is hope that that will soon be done.
   struct Opening : KernelQueue::Entry {
     Time overdue_at;

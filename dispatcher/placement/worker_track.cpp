@@ -25,7 +25,8 @@ constexpr Seconds kHealthyLife{60};
 }  // namespace
 
 bool WorkerTrack::must_run_alone() const {
-  return !tiles_.empty() && (on_probation_ || tiles_.back().piece.suspect || is_warming_up());
+  return !tiles_.empty() &&
+         (on_probation_ || tiles_.back().piece.suspect || is_warming_up() || is_in_team());
 }
 
 bool WorkerTrack::has_room_for_part() const {
@@ -50,8 +51,8 @@ void WorkerTrack::send(const SentTile& sent, Time now, Decisions& decisions) {
   queued_work_ += sent.estimate;
   has_context_ = true;
   look_again_at_ = now + kShortestLook;
-  decisions.emplace_back(
-      SendTile{device_, sent.tile, sent.job, sent.piece.first, sent.piece.count});
+  decisions.emplace_back(SendTile{device_, sent.tile, sent.job, sent.piece.first, sent.piece.count,
+                                  sent.piece.is_closing, sent.team, sent.member});
 }
 
 std::optional<SentTile> WorkerTrack::finish(TileId tile, Time now) {

@@ -18,6 +18,7 @@ struct Piece {
   int crashes = 0;  // and those among them that were not killed from outside
   std::optional<DeviceIndex> died_on;
   bool suspect = false;  // runs alone, so that the next death has one possible cause
+  bool is_closing = false;
 };
 
 struct SentTile {
@@ -30,6 +31,8 @@ struct SentTile {
   Seconds estimate{};
   bool abandoned = false;  // its job has been closed without it
   bool dropped = false;
+  std::shared_ptr<const std::vector<TeamMember>> team;
+  std::uint32_t member = 0;
 
   [[nodiscard]] bool is_warm_up() const { return piece.count == 0; }
 };
@@ -63,6 +66,8 @@ class WorkerTrack {
   // Empty unless the device is set aside.
   [[nodiscard]] const std::string& set_aside_reason() const { return set_aside_; }
 
+  // It then takes nothing else, whose crash would cost the team all that it has done.
+  [[nodiscard]] bool is_in_team() const { return !tiles_.empty() && tiles_.back().team; }
   [[nodiscard]] bool has_room_for_part() const;
   [[nodiscard]] bool has_room_for_small_job() const;
   [[nodiscard]] bool is_warming_up() const { return !tiles_.empty() && tiles_.back().is_warm_up(); }

@@ -109,7 +109,7 @@ Sliced<JobRange> Admission::submit(SubmissionRecord origin, std::shared_ptr<Subm
   std::vector<JobSpec>& jobs = request->submission.jobs;
   Batch batch;
   for (const KernelSource& source : request->submission.kernels)
-    batch.kernels[source.id()] = source;
+    batch.kernels[source.id()] = std::make_shared<KernelSource>(source);
   co_await resolve_names(batch, origin, request->submission);
   JobRanges awaited;
   for (const auto& named : batch.names)
@@ -160,9 +160,9 @@ Sliced<> Admission::resolve_names(Batch& batch, const SubmissionRecord& origin,
       continue;
     try {
       const auto* work = std::get_if<KernelWork>(&job.work);
-      if (work != nullptr && find_built_in(work->kernel) == nullptr &&
-          !batch.kernels.contains(work->kernel))
-        fail("its kernel is not part of the submission");
+      for (const std::string& id : work != nullptr ? work->kernels() : std::vector<std::string>()) {
+        if (!batch.kernels.contains(id)) fail("its kernel is not part of the submission");
+      }
       job.devices = identities_of(devices_, job.devices);
       for (Dependency& dependency : job.after) {
         if (const auto* range = std::get_if<JobRange>(&dependency))
@@ -183,15 +183,16 @@ Needs Admission::needs_of(const JobSpec& job, const SubmissionRecord& origin, Ba
   const auto* work = std::get_if<KernelWork>(&job.work);
   if (work == nullptr) return command_request(devices_, job, origin);
 
-  const KernelSource* source = nullptr;
-  if (find_built_in(work->kernel) == nullptr) {
-    if (!batch.kernels.contains(work->kernel))
-      batch.kernels[work->kernel] = store_.kernel(work->kernel);
-    source = &batch.kernels[work->kernel];
+  KernelSources sources;
+  for (const std::string& id : work->kernels()) {
+    if (!batch.kernels.contains(id))
+      batch.kernels[id] = std::make_shared<KernelSource>(store_.kernel(id));
+    sources[id] = batch.kernels[id];
   }
   const DeviceSet able =
       kernel_devices(devices_, allowed_devices(devices_, job.devices, origin.visible_devices),
-                     KernelNeeds::of(source, work->api));
+                     KernelNeeds::of(sources, work->api));
+  if (work->steps) check_team_fits(devices_, able, {work->size_hint, 0, work->size_hint});
   return KernelRequest{.devices = able, .bytes = work->size_hint, .timeout = job.timeout};
 }
 

@@ -42,7 +42,7 @@ class Admission {
     std::uint64_t jobs = 0;
   };
   struct Batch {
-    std::map<std::string, KernelSource> kernels;
+    KernelSources kernels;
     std::map<std::string, std::vector<Awaited>> names;
     // By priority, since the first may start before the last is released.
     std::map<std::int32_t, std::deque<Held>, std::greater<>> held;

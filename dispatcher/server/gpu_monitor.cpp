@@ -32,6 +32,7 @@ bool GpuMonitor::is_fresh() const {
 bool GpuMonitor::is_wanted() const {
   const CommandScheduler& placement = jobs_.queue().placement().commands();
   if (placement.has_commands_for_devices() || !commands_.running().empty()) return true;
+  if (jobs_.queue().placement().kernels().has_waiting_teams()) return true;
   // Another program on a card in exclusive mode keeps kernels off it too.
   for (DeviceIndex device = 0; jobs_.queue().unfinished_jobs() > 0 && device < readings_.size();
        ++device) {

@@ -98,9 +98,10 @@ Sliced<JobRanges> JobLoop::cancel(JobRanges jobs) {
 
 JobDescription JobLoop::describe(JobId job) const {
   JobDescription description{job, store_.spec(job), store_.submission_of(job)};
-  const auto* work = std::get_if<KernelWork>(&description.spec.work);
-  if (work != nullptr && find_built_in(work->kernel) == nullptr)
-    description.kernel = std::make_shared<KernelSource>(store_.kernel(work->kernel));
+  if (const auto* work = std::get_if<KernelWork>(&description.spec.work)) {
+    for (const std::string& id : work->kernels())
+      description.kernels[id] = std::make_shared<KernelSource>(store_.kernel(id));
+  }
   return description;
 }
 

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from gpuherd._jobs import Queue
     from gpuherd._kernels import Kernel, sqrt
     from gpuherd._native import __version__ as __version__
+    from gpuherd._steps import run_steps
 
 __all__ = [
     "CallTimeout",
@@ -29,6 +30,7 @@ __all__ = [
     "WorkerLost",
     "devices",
     "empty",
+    "run_steps",
     "sqrt",
     "state",
 ]
@@ -45,6 +47,7 @@ _HOMES = {
     "__version__": "_native",
     "devices": "_devices",
     "empty": "_arrays",
+    "run_steps": "_steps",
     "sqrt": "_kernels",
 }
 

@@ -3,21 +3,30 @@
 import math
 import os
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, Literal, TypedDict, Unpack
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from gpuherd import _native
-from gpuherd._arrays import empty, shared_part
+from gpuherd._arrays import empty
 from gpuherd._errors import Error
+from gpuherd._kernel_arguments import (
+    Argument,
+    Array,
+    Lengths,
+    Named,
+    count_of,
+    lengths_of,
+    read_argument,
+)
 from gpuherd._terms import Devices, Duration, device_names, duration_text
 
 Source = str | os.PathLike[str]
 Options = str | Sequence[str]
 
-_ROLES = ("in", "out", "whole")
 _MOST_DISPATCHERS = 3
 _WORTH_SHARING = 16 << 20
 
@@ -46,64 +55,6 @@ class _Connection:
             return cls._current[1]
 
 
-class _Array:
-    """An argument, and the shared memory that stands in for it unless it lies there already."""
-
-    def __init__(self, role: str, given: Any, *, has_rows: bool = True) -> None:
-        if role == "out" and not (isinstance(given, np.ndarray) and given.flags.writeable):
-            raise TypeError("a kernel's output must be a NumPy array that can be written to")
-        self.role = role
-        self.given: NDArray[Any] = np.asarray(given)
-        self.shared = self.given
-        self._has_rows = has_rows and role != "whole" and self.given.ndim > 0
-
-    def share(self, others: list["_Array"]) -> None:
-        given = self.given
-        is_plain = given.flags.c_contiguous and given.flags.aligned and given.dtype.isnative
-        # A tile may be run again, so it must not write to what any reads.
-        overlaps = self.role == "out" and any(
-            np.may_share_memory(given, other.given) for other in others if other is not self
-        )
-        if is_plain and not overlaps and shared_part(given):
-            return
-        self.shared = empty(given.shape, given.dtype.newbyteorder("="))
-        if self.role != "out":
-            np.copyto(self.shared, given)
-
-    def add_to(self, task: _native.Task, runner: _native.KernelRunner) -> None:
-        array = self.shared
-        part = shared_part(array)
-        # An array without elements lies nowhere.
-        self._memory = part[0] if part else _native.allocate_array(0)
-        rows, width = (
-            (len(array), math.prod(array.shape[1:])) if self._has_rows else (array.size, 1)
-        )
-        runner.add_array(task, self.role, self._memory, array.dtype.name, rows, width)
-
-    def copy_back(self) -> None:
-        if self.role == "out" and self.shared is not self.given:
-            np.copyto(self.given, self.shared)
-
-
-def _argument(given: object) -> _Array | np.generic:
-    if isinstance(given, np.generic):
-        return given
-    if isinstance(given, np.ndarray):
-        return _Array("in", given)
-    if isinstance(given, Mapping) and len(given) == 1:
-        ((key, value),) = given.items()
-        if key in _ROLES:
-            return _Array(key, value)
-        scalar: np.generic = np.dtype(key).type(value)
-        if isinstance(scalar, np.integer) and scalar != value:
-            raise ValueError(f"{value!r} is no {key}")
-        return scalar
-    raise TypeError(
-        f"a kernel takes no {type(given).__name__}: give a number its type, as in "
-        'np.float32(2.5), and an array as it is or as {"in": x}, {"out": x} or {"whole": x}'
-    )
-
-
 def _place(task: _native.Task, placement: Placement) -> None:
     if unknown := placement.keys() - Placement.__annotations__.keys():
         raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
@@ -118,28 +69,59 @@ def _place(task: _native.Task, placement: Placement) -> None:
     task.set_priority(placement.get("priority", 0))
 
 
-def _run(
-    source: _native.KernelSource | None, arguments: list[_Array | np.generic], placement: Placement
-) -> None:
-    arrays = [argument for argument in arguments if isinstance(argument, _Array)]
+def run_task(
+    make_task: Callable[[_native.KernelRunner], _native.Task],
+    arrays: Sequence[Array],
+    placement: Placement,
+) -> _native.StepsSummary:
+    """Runs it again if the dispatcher dies."""
     for array in arrays:
         array.share(arrays)
     runner = None
     for _ in range(_MOST_DISPATCHERS):
         runner = _Connection.get(instead_of=runner)
-        task = runner.task(source)
+        task = make_task(runner)
         _place(task, placement)
-        for argument in arguments:
-            if isinstance(argument, _Array):
-                argument.add_to(task, runner)
-            else:
-                bits = int.from_bytes(argument.tobytes()[:8], "little")
-                task.add_scalar(argument.dtype.name, bits)
-        if runner.run(task):
+        if (summary := runner.run(task)) is not None:
             for array in arrays:
                 array.copy_back()
-            return
+            return summary
     raise Error("the dispatcher keeps dying while it runs this kernel")
+
+
+def new_result(shape: Sequence[int], dtype: np.dtype[Any]) -> NDArray[Any]:
+    # Each shared array takes a descriptor, and programs keep small results by the thousand.
+    is_large = math.prod(shape) * dtype.itemsize >= _WORTH_SHARING
+    return (empty if is_large else np.empty)(shape, dtype)
+
+
+@dataclass(frozen=True)
+class Step:
+    """One call of a kernel."""
+
+    source: _native.KernelSource | None
+    arguments: Sequence[Argument]
+    geometry: tuple[list[int], list[int], int, int, bool] | None = None
+
+    def task_for(self, runner: _native.KernelRunner) -> _native.Task:
+        """Still without its arguments."""
+        task = runner.task(self.source)
+        if self.geometry is not None:
+            task.set_geometry(*self.geometry)
+        return task
+
+
+def _run(call: Step, placement: Placement, *, verify: bool = False) -> None:
+    def make_task(runner: _native.KernelRunner) -> _native.Task:
+        task = call.task_for(runner)
+        for argument in call.arguments:
+            if isinstance(argument, Named):
+                raise TypeError(f"{argument.name!r} is no array; only steps take arrays by name")
+            argument.add_to(task, runner)
+        task.set_verify(verify)
+        return task
+
+    run_task(make_task, [each for each in call.arguments if isinstance(each, Array)], placement)
 
 
 def sqrt(
@@ -153,13 +135,12 @@ def sqrt(
     if dtype not in (np.float32, np.float64):
         raise TypeError(f"sqrt takes float32, float64 or integers, not {given.dtype}")
     if out is None:
-        # Each shared array takes a descriptor, and programs keep small results by the thousand.
-        out = (empty if given.nbytes >= _WORTH_SHARING else np.empty)(given.shape, dtype)
-    output = _Array("out", out, has_rows=False)
+        out = new_result(given.shape, dtype)
+    output = Array.of("out", {"out": out, "shape": -1})
     if (out.shape, out.dtype.newbyteorder("=")) != (given.shape, dtype):
         raise ValueError(f"out must be {dtype} of shape {given.shape}, not {out.dtype} {out.shape}")
     if given.size:
-        _run(None, [_Array("in", given, has_rows=False), output], placement)
+        _run(Step(None, [Array.of("in", {"in": given, "shape": -1}), output]), placement)
     return out
 
 
@@ -184,28 +165,58 @@ class Kernel:
         cuda: Source | None = None,
         opencl: Source | None = None,
         *,
-        block: int | None = None,
+        block: Lengths | None = None,
+        shared_bytes: int = 0,
         options: Options | Mapping[str, Options] = (),
     ) -> None:
         each = options if isinstance(options, Mapping) else {"cuda": options, "opencl": options}
+        self._block = [] if block is None else lengths_of(block, "block")
+        self._shared_bytes = min(count_of(shared_bytes, "shared_bytes"), (1 << 31) - 1)
         self._source = _native.KernelSource(
             entry,
             _code(cuda, each.get("cuda", ())),
             _code(opencl, each.get("opencl", ())),
-            block or 0,
+            self._block[0] if len(self._block) == 1 else 0,
         )
 
-    def __call__(
-        self, *arguments: object, out: NDArray[Any] | None = None, **placement: Unpack[Placement]
-    ) -> Any:
-        """Runs it on all devices, and returns its output, or a tuple of several.
+    def step(
+        self,
+        *arguments: object,
+        grid: Lengths | None = None,
+        rows_per_block: int = 0,
+        split: bool = True,
+    ) -> Step:
+        """A call for `run_steps`, whose arrays go by their names: {"in": "t", "halo": 1}."""
+        geometry = (
+            [] if grid is None else lengths_of(grid, "grid"),
+            self._block if len(self._block) > 1 else [],
+            count_of(rows_per_block, "rows_per_block"),
+            self._shared_bytes,
+            split,
+        )
+        return Step(self._source, [*map(read_argument, arguments)], geometry)
 
-        The arguments are the kernel's before `first` and `count`. An array is an input unless it is
-        given as {"out": array} or {"whole": array}. `out` is one more output, after the others.
+    def __call__(
+        self,
+        *arguments: object,
+        out: NDArray[Any] | None = None,
+        grid: Lengths | None = None,
+        rows_per_block: int = 0,
+        split: bool = True,
+        verify: bool = False,
+        **placement: Unpack[Placement],
+    ) -> Any:
+        """Runs it on all devices, and returns the array that it has written, or a tuple of several.
+
+        The arguments are the kernel's; without a `grid`, those before `first` and `count`. An array
+        is an input unless it is given as in a job file, such as {"out": array} or
+        {"in": array, "halo": 1}. `out` is one more output, after the others.
         """
-        given = [*map(_argument, arguments), *([] if out is None else [_Array("out", out)])]
-        outputs = [each.given for each in given if isinstance(each, _Array) and each.role == "out"]
+        given = arguments if out is None else (*arguments, {"out": out})
+        call = self.step(*given, grid=grid, rows_per_block=rows_per_block, split=split)
+        arrays = [each for each in call.arguments if isinstance(each, Array)]
+        outputs = [each.result for each in arrays if each.result is not None]
         if not outputs:
             raise TypeError('a kernel needs an output: pass out=array, or {"out": array}')
-        _run(self._source, given, placement)
+        _run(call, placement, verify=verify)
         return outputs[0] if len(outputs) == 1 else tuple(outputs)

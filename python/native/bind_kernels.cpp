@@ -23,6 +23,27 @@ Dtype dtype_named(const std::string& name) {
   return *dtype;
 }
 
+Role role_named(const std::string& name) {
+  const auto* found = std::ranges::find(kRoleNames, name);
+  if (found == kRoleNames.end()) fail("an array cannot be \"{}\"", name);
+  return static_cast<Role>(found - kRoleNames.begin());
+}
+
+// Its halo, rows per block and reduction.
+using Use = std::tuple<std::uint64_t, std::uint64_t, std::string>;
+
+ArrayUse use_of(const Use& use) {
+  const auto& [halo, rows_per_block, op] = use;
+  const std::optional<Reduction> reduction = parse_reduction(op);
+  if (!reduction) fail(R"(op must be "sum", "min" or "max", not "{}")", op);
+  return {halo, rows_per_block, *reduction};
+}
+
+StepList& steps_of(Task& task) {
+  std::optional<StepList>& steps = task.launch().steps;
+  return steps ? *steps : steps.emplace();
+}
+
 using Words = std::vector<std::string>;
 // A path, or else the source itself, and its compiler's options.
 using Code = std::tuple<nb::bytes, std::string, Words>;
@@ -49,21 +70,35 @@ class KernelRunner {
     return Task(source != nullptr ? client_.load(*source) : KernelHandle{std::string(kSquareRoot)});
   }
 
-  void add_array(Task& task, const std::string& role_name, const Piece& piece,
-                 const std::string& dtype_name, std::uint64_t rows, std::uint64_t row_elements) {
-    std::unique_ptr<Region::Share>& share = piece.region->share;
-    if (!share || share->connection != number_)
-      share = std::make_unique<Region::Share>(
-          Region::Share{number_, client_.share(piece.region->fd())});
-    Role role = role_name == "in" ? Role::in : Role::whole;
-    if (role_name == "out") role = Role::out;
+  // With neither piece it is zeros.
+  void add_array(Task& task, const std::string& role, const Piece* from, const Piece* to,
+                 const std::string& dtype_name, std::uint64_t rows, std::uint64_t row_elements,
+                 const Use& use) {
     const Dtype dtype = dtype_named(dtype_name);
-    task.add(BoundArray{role, BoundArray::Storage::buffer, share->memory->id, piece.offset(), rows,
-                        row_elements, dtype, dtype});
+    BoundArray array{role_named(role),
+                     BoundArray::Storage::zeros,
+                     {},
+                     0,
+                     rows,
+                     row_elements,
+                     dtype,
+                     dtype,
+                     false,
+                     use_of(use)};
+    if (const Piece* first = from != nullptr ? from : to) {
+      array.storage = BoundArray::Storage::buffer;
+      array.share = id_of(*first);
+      array.offset = first->offset();
+    }
+    if (from != nullptr && to != nullptr) {
+      array.to_share = id_of(*to);
+      array.to_offset = to->offset();
+    }
+    task.add(array);
   }
 
-  // False if the dispatcher has gone. However this ends, no worker touches the arrays afterwards.
-  bool run(const Task& task) {
+  // Nothing if the dispatcher has gone. However this ends, no worker touches the arrays afterwards.
+  std::optional<StepsSummary> run(const Task& task) {
     constexpr std::chrono::milliseconds kTimeBetweenLooks{100};
     const Future future = client_.submit(task);
     try {
@@ -73,12 +108,20 @@ class KernelRunner {
       std::ignore = future.wait();
       throw;
     }
-    if (future.wait().state == JobState::lost) return false;
+    if (future.wait().state == JobState::lost) return std::nullopt;
     future.get();
-    return true;
+    return future.wait().steps;
   }
 
  private:
+  ShareId id_of(const Piece& piece) {
+    std::unique_ptr<Region::Share>& share = piece.region->share;
+    if (!share || share->connection != number_)
+      share = std::make_unique<Region::Share>(
+          Region::Share{number_, client_.share(piece.region->fd())});
+    return share->memory->id;
+  }
+
   static inline std::atomic<std::uint64_t> runners_made{0};
 
   std::uint64_t number_;
@@ -91,13 +134,50 @@ void bind_kernels(nb::module_& module) {
   nb::class_<KernelSource>(module, "KernelSource").def("__init__", make_source);
 
   nb::class_<Task>(module, "Task")
-      .def("add_scalar", [](Task& task, const std::string& dtype,
-                            std::uint64_t bits) { task.add(Scalar{dtype_named(dtype), bits}); })
+      .def("add_scalar",
+           [](Task& task, const std::string& dtype, const nb::bytes& value, bool is_step) {
+             Scalar scalar = Scalar::of(dtype_named(dtype), bytes_of(as_text(value)));
+             scalar.is_step = is_step;
+             task.add(scalar);
+           })
+      .def("add_local", [](Task& task, std::uint32_t bytes) { task.local(bytes); })
+      .def("add_named",
+           [](Task& task, const std::string& role, std::uint32_t position, const Use& use,
+              const std::optional<Shape>& shape) {
+             task.add(role_named(role), {position}, use_of(use));
+             if (shape) view_as(std::get<BoundArray>(task.launch().arguments.back()), *shape);
+           })
+      .def("set_geometry",
+           [](Task& task, const Shape& grid, const Shape& block, std::uint64_t rows_per_block,
+              std::uint32_t shared_bytes, bool split) {
+             task.launch().geometry = {grid, block, rows_per_block, shared_bytes, split};
+           })
+      .def("add_step",
+           [](Task& task, Task& step) {
+             steps_of(task).steps.emplace_back(static_cast<KernelCall&>(step.launch()));
+           })
+      .def("add_swap",
+           [](Task& task, std::uint32_t one, std::uint32_t other) {
+             steps_of(task).steps.emplace_back(Swap{one, other});
+           })
+      .def("set_repeats",
+           [](Task& task, const Words& names, std::uint64_t repeat) {
+             steps_of(task).names = names;
+             steps_of(task).repeat = repeat;
+           })
+      .def("set_until", [](Task& task, std::uint32_t array,
+                           double below) { steps_of(task).until = Until::of(array, below); })
+      .def("set_verify", [](Task& task, bool verify) { task.verify(verify); })
       .def("set_devices", [](Task& task, const Words& devices) { task.devices(devices); })
       .def("set_cuda", [](Task& task, bool cuda) { task.backend(cuda ? Api::cuda : Api::opencl); })
       .def("set_priority", [](Task& task, std::int32_t level) { task.priority(level); })
       .def("set_timeout",
            [](Task& task, const std::string& limit) { task.timeout(parse_duration(limit)); });
+
+  nb::class_<StepsSummary>(module, "StepsSummary")
+      .def_ro("repeats", &StepsSummary::repeats)
+      .def_ro("reached_until", &StepsSummary::reached_until)
+      .def_ro("exchanged_bytes", &StepsSummary::exchanged_bytes);
 
   nb::class_<KernelRunner>(module, "KernelRunner")
       .def("__init__",
@@ -106,7 +186,8 @@ void bind_kernels(nb::module_& module) {
              new (runner) KernelRunner();
            })
       .def("task", &KernelRunner::task, nb::arg("source").none())
-      .def("add_array", &KernelRunner::add_array)
+      .def("add_array", &KernelRunner::add_array, nb::arg(), nb::arg(), nb::arg().none(),
+           nb::arg().none(), nb::arg(), nb::arg(), nb::arg(), nb::arg())
       .def("run", &KernelRunner::run, WithoutGil());
 }
 

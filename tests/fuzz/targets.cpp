@@ -51,7 +51,11 @@ Message decode_stably(std::string_view bytes) {
 
 void read_request(std::string_view bytes) {
   const auto request = decode_stably<Request>(bytes);
-  if (const auto* run = std::get_if<RunOnBuffers>(&request)) check_launch(run->launch);
+  if (const auto* run = std::get_if<RunOnBuffers>(&request)) {
+    Launch launch = run->launch;
+    complete_launch(launch);
+    if (launch.steps) std::ignore = TeamMemory::of(*launch.steps, launch.arguments);
+  }
 }
 
 void read_frames(std::string_view bytes) {

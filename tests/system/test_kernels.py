@@ -1,14 +1,11 @@
-import json
 import os
-import shutil
 import signal
 
 import numpy as np
 import pytest
 
-from herd import SOURCE, random_bits, sqrt_job, until
-
-CONFIGS = SOURCE / "configs"
+from herd import random_bits, sqrt_job, until
+from kernels import run_example
 
 
 def kernel(herd, name, parameters, body, **more):
@@ -34,12 +31,6 @@ def kernel(herd, name, parameters, body, **more):
 
 def out(name, rows, dtype="float32"):
     return {"out": f"{name}.npy", "dtype": dtype, "shape": [rows]}
-
-
-def run_example(herd, name):
-    shutil.copytree(CONFIGS / "kernels", herd / "kernels")
-    herd.run(*json.loads((CONFIGS / f"{name}.json").read_text())["jobs"])
-    return lambda output: np.load(herd / f"out/{output}.npy")
 
 
 def test_the_axpy_example(any_backend):

@@ -69,12 +69,14 @@ class BackendTest : public testing::TestWithParam<Target> {
   template <class In, class Out>
   std::vector<Out> run(const Kernel& kernel, const std::vector<In>& input, std::vector<Out> output,
                        std::uint64_t first = 0) {
-    const auto in = backend_->allocate(sizeof(In) * input.size());
-    const auto out = backend_->allocate(sizeof(Out) * output.size());
+    const auto in = backend_->allocate(sizeof(In) * input.size(), 0);
+    const auto out = backend_->allocate(sizeof(Out) * output.size(), 0);
     const auto stream = backend_->make_stream();
     stream->upload(*in, 0, std::as_bytes(std::span(input)));
     stream->upload(*out, 0, std::as_bytes(std::span(output)));
-    stream->launch(kernel, std::vector<KernelArgument>{in.get(), out.get()}, first, input.size());
+    stream->launch(kernel,
+                   std::vector<KernelArgument>{DeviceArray{in.get()}, DeviceArray{out.get()}}, {},
+                   {first, first + input.size()});
     stream->download(std::as_writable_bytes(std::span(output)), *out, 0);
     stream->wait();
     return output;
@@ -94,6 +96,8 @@ class BackendTest : public testing::TestWithParam<Target> {
     return {"f", {"#line 1 \"mine.cu\"\n" + cuda}, {"#line 1 \"mine.cl\"\n" + opencl}};
   }
 
+  CompiledKernel compile(const KernelSource& source) { return backend_->compile(source, {}); }
+
   DeviceView view_;
   std::unique_ptr<Backend> backend_;
 };
@@ -106,13 +110,12 @@ TEST_P(BackendTest, SquareRootsAreExactAtEverySize) {
 }
 
 TEST_P(BackendTest, AWiderLaunchMayFollowOneThatStillRunsOnAnotherStream) {
-  const auto kernel =
-      backend_->load(backend_->compile(source(
-                         "__global__ void f(volatile int* y, size_t first, size_t count) { if "
-                         "(blockIdx.x + threadIdx.x == 0) while (*y < first) *y = *y + 1; }",
-                         "kernel void f(global volatile int* y, ulong first, ulong count) { if "
-                         "(get_global_id(0) == 0) while (*y < first) *y = *y + 1; }")),
-                     0);
+  const auto kernel = backend_->load(
+      compile(source("__global__ void f(volatile int* y, size_t first, size_t count) { if "
+                     "(blockIdx.x + threadIdx.x == 0) while (*y < first) *y = *y + 1; }",
+                     "kernel void f(global volatile int* y, ulong first, ulong count) { if "
+                     "(get_global_id(0) == 0) while (*y < first) *y = *y + 1; }")),
+      0);
   struct Launched {
     std::unique_ptr<DeviceMemory> counter;
     std::unique_ptr<Stream> stream;
@@ -121,12 +124,13 @@ TEST_P(BackendTest, AWiderLaunchMayFollowOneThatStillRunsOnAnotherStream) {
   std::vector<Launched> launches;
   for (const int blocks : {1, 2, 3}) {
     const int steps = blocks * (GetParam().kind == DeviceKind::cpu ? 20'000'000 : 1000);
-    launches.push_back({backend_->allocate(sizeof(int)), backend_->make_stream(), steps});
+    launches.push_back({backend_->allocate(sizeof(int), 0), backend_->make_stream(), steps});
   }
   std::uint64_t rows = 0;
   for (const auto& [counter, stream, steps] : launches) {
     stream->fill(*counter, 0, sizeof(int), {});
-    stream->launch(*kernel, std::vector<KernelArgument>{counter.get()}, steps, rows += 256);
+    stream->launch(*kernel, std::vector<KernelArgument>{DeviceArray{counter.get()}}, {},
+                   {static_cast<std::uint64_t>(steps), steps + (rows += 256)});
   }
   for (const auto& [counter, stream, steps] : launches) {
     int counted = 0;
@@ -160,14 +164,14 @@ TEST_P(BackendTest, WorksInHostMemoryAtAnyOffset) {
     stream->launch(*kernel,
                    std::vector<KernelArgument>{HostArray{std::as_writable_bytes(input)},
                                                HostArray{std::as_writable_bytes(output), true}},
-                   0, kCount);
+                   {}, {0, kCount});
     stream->wait();
     EXPECT_EQ(wrong_roots<float>(input, output), 0U);
   }
 }
 
 TEST_P(BackendTest, AUsersKernelGetsAll64BitsOfFirst) {
-  const CompiledKernel compiled = backend_->compile(
+  const CompiledKernel compiled = compile(
       source("#include <stdint.h>\n__global__ void f(const int* in, uint64_t* out, uint64_t first, "
              "size_t count) {"
              "size_t i = blockIdx.x * blockDim.x + threadIdx.x; if (i < count) out[i] = first + i "
@@ -179,19 +183,20 @@ TEST_P(BackendTest, AUsersKernelGetsAll64BitsOfFirst) {
                   kFirst),
               ElementsAre(kFirst + 10, kFirst + 21, 0));
 
-  const Signature signature("f", compiled.parameter_types);
+  const Signature signature("f", compiled);
+  const auto check = [&](std::vector<BoundArgument> arguments) {
+    return signature.check({"f", std::move(arguments)});
+  };
   const BoundArray in{.dtype = Dtype::int32};
   const BoundArray out{.role = Role::out, .dtype = Dtype::uint64};
-  signature.check({in, out});
-  EXPECT_THAT(error_of([&] { signature.check({BoundArray{}, out}); }),
+  check({in, out});
+  EXPECT_THAT(error_of([&] { check({BoundArray{}, out}); }),
               HasSubstr("argument 1 is an array of float32"));
-  EXPECT_THAT(error_of([&] { signature.check({Scalar{Dtype::int32}, out}); }),
+  EXPECT_THAT(error_of([&] { check({Scalar{Dtype::int32}, out}); }),
               HasSubstr("a scalar of int32"));
-  EXPECT_THAT(error_of([&] {
-                signature.check({BoundArray{.role = Role::out, .dtype = Dtype::int32}, out});
-              }),
+  EXPECT_THAT(error_of([&] { check({BoundArray{.role = Role::out, .dtype = Dtype::int32}, out}); }),
               HasSubstr("an \"out\" array"));
-  EXPECT_THAT(error_of([&] { signature.check({out}); }),
+  EXPECT_THAT(error_of([&] { check({out}); }),
               HasSubstr("has 4 parameters, but it is called with 3"));
   EXPECT_THAT(error_of([&] { return backend_->load(compiled, 100'000); }),
               HasSubstr("\"block\" is 100000"));
@@ -199,19 +204,19 @@ TEST_P(BackendTest, AUsersKernelGetsAll64BitsOfFirst) {
 
 TEST_P(BackendTest, CompileErrorsPointAtTheUsersLine) {
   EXPECT_THAT(error_of([&] {
-                return backend_->compile(
+                return compile(
                     source("\n\n__global__ void f() { oops; }", "\n\nkernel void f() { oops; }"));
               }),
               testing::AllOf(testing::ContainsRegex("mine.c[ul].3"), HasSubstr("oops")));
   EXPECT_THAT(error_of([&] {
-                return backend_->compile(
+                return compile(
                     source("__global__ void g() {}", "kernel void g(global int* x) { *x = 1; }"));
               }),
               HasSubstr("called \"f\""));
 }
 
 TEST_P(BackendTest, TooMuchMemoryIsAnErrorThatItRecoversFrom) {
-  EXPECT_THROW(backend_->allocate(std::size_t{1} << 50U), OutOfMemory);
+  EXPECT_THROW(backend_->allocate(std::size_t{1} << 50U, 0), OutOfMemory);
   expect_exact_roots<float>(100);
 }
 

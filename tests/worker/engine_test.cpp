@@ -19,9 +19,9 @@ class CrampedBackend final : public Backend {
 
   [[nodiscard]] HostAccess host_access() const override { return HostAccess::none; }
   std::string compiler_identity() override { return real_->compiler_identity(); }
-  CompiledKernel compile(const KernelSource& source) override {
+  CompiledKernel compile(const KernelSource& source, CutAxis axis) override {
     ++compilations_;
-    return real_->compile(source);
+    return real_->compile(source, axis);
   }
   std::unique_ptr<Kernel> load(const CompiledKernel& compiled, std::uint32_t block) override {
     return real_->load(compiled, block);
@@ -30,9 +30,9 @@ class CrampedBackend final : public Backend {
     return real_->load_built_in(name, dtype);
   }
   std::unique_ptr<Stream> make_stream() override { return real_->make_stream(); }
-  std::unique_ptr<DeviceMemory> allocate(std::size_t bytes) override {
+  std::unique_ptr<DeviceMemory> allocate(std::size_t bytes, std::size_t fence) override {
     if (bytes > most_bytes_) throw OutOfMemory("out of memory");
-    return real_->allocate(bytes);
+    return real_->allocate(bytes, fence);
   }
   std::unique_ptr<PinnedMemory> allocate_pinned(std::size_t bytes) override {
     return real_->allocate_pinned(bytes);
@@ -64,7 +64,7 @@ class EngineTest : public testing::Test {
                         {BoundArray{Role::in, BoundArray::Storage::sequence, {}, 0, kRows},
                          BoundArray{Role::out, BoundArray::Storage::file, {1}, 0, kRows}}};
     KernelSources sources;
-    if (source != nullptr) sources[launch.kernel] = *source;
+    if (source != nullptr) sources[launch.kernel] = std::make_shared<KernelSource>(*source);
 
     TileEnded result{.outcome = TileOutcome::dropped};
     Pulse pulse(std::chrono::seconds(10));

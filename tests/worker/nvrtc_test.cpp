@@ -9,7 +9,7 @@ namespace {
 
 CompiledKernel compile(const std::string& entry, const std::string& text, int architecture = 80) {
   return cuda::Nvrtc(architecture)
-      .compile({entry, {"#line 1 \"mine.cu\"\n" + text, {"-DSCALE=2"}}});
+      .compile({entry, {"#line 1 \"mine.cu\"\n" + text, {"-DSCALE=2"}}}, {});
 }
 
 TEST(Nvrtc, FindsAnEntryHoweverItIsDeclared) {
@@ -80,11 +80,64 @@ TEST(Nvrtc, ErrorsNameTheUsersFileOrTheMissingEntry) {
               HasSubstr("function called \"f\""));
 }
 
+TEST(Nvrtc, GivesTheSizesOfParameters) {
+  EXPECT_THAT(compile("f", "struct S { char c[21]; }; __global__ void f(S, float2, int*, bool) {}")
+                  .parameter_bytes,
+              ElementsAre(21, 8, 8, 1));
+}
+
+constexpr const char* kWholeProgram = R"(#include <iostream>
+#include "helper_of_mine.h"
+#define BOTH __host__ __device__
+using namespace std;
+BOTH int twice(int x) { return 2 * x; }
+int on_the_host(int* x);
+namespace mine {
+struct Pair { int a, b; };
+template <int N> __global__ void f(int* x) { x[blockIdx.x] = twice(Pair{N, '}'}.a) * OOPS; }
+template <class T> void start(T* x) { f<1><<<1, 1>>>(x); /* } */ }
+template void start<int>(int* x);
+}
+int main() {
+#if 1
+  cout << "{" << endl;
+#endif
+})";
+
+TEST(Nvrtc, LeavesOutTheHostsPartOfAWholeProgram) {
+  EXPECT_THAT(
+      compile("mine::f<3>", std::string("#define OOPS 1\n") + kWholeProgram).parameter_types,
+      ElementsAre("int*"));
+  EXPECT_THAT(
+      error_of([] { return compile("mine::f<3>", kWholeProgram); }),
+      testing::AllOf(HasSubstr("mine.cu(9): error"), HasSubstr("iostream, helper_of_mine.h")));
+  EXPECT_THAT(error_of([] { return compile("f", "#include \"typo.h\"\n__global__ void f() {}"); }),
+              HasSubstr("open source file \"typo.h\""));
+}
+
+TEST(Nvrtc, ACutKernelMayUseTheToolkitsLibrariesButNotAssemblyForItsId) {
+  const auto cut = [](const std::string& text) {
+    return cuda::Nvrtc(80).compile({"f", {text}}, 1);
+  };
+  EXPECT_EQ(
+      cut("#include <cooperative_groups.h>\n#include <cub/cub.cuh>\n#include <curand_kernel.h>\n"
+          "__global__ void f(int* x) { dim3 g = gridDim, b = blockIdx;"
+          "x[cooperative_groups::this_grid().thread_rank()] = g.y + b.y; }")
+          .cut_axis,
+      1U);
+  EXPECT_THAT(
+      error_of([&] {
+        return cut(R"(__global__ void f(int* x) { asm("mov.u32 %0, %%ctaid.y;" : "=r"(*x)); })");
+      }),
+      HasSubstr("\"split\": false"));
+}
+
 TEST(Nvrtc, CompilesTheExamples) {
-  for (const auto& [file, entry] :
-       {std::pair{"axpy.cu", "axpy"}, {"mandelbrot.cu", "mandelbrot"}, {"nearest.cu", "nearest"}}) {
-    const KernelSource source = load_kernel({entry, file}, GPUHERD_SOURCE "/configs/kernels");
-    EXPECT_THAT(cuda::Nvrtc(80).compile(source).symbol, HasSubstr(entry));
+  for (const std::string name :
+       {"axpy", "mandelbrot", "nearest", "heat", "matmul", "histogram", "noise"}) {
+    const KernelSource source =
+        load_kernel({name, name + ".cu"}, GPUHERD_SOURCE "/configs/kernels");
+    EXPECT_THAT(cuda::Nvrtc(80).compile(source, 0).symbol, HasSubstr(name));
   }
 }
 

@@ -2,110 +2,78 @@
 
 #include <chrono>
 #include <functional>
+#include <map>
+#include <mutex>
 #include <optional>
 
 #include "gpuherd/common/overloaded.hpp"
+#include "gpuherd/worker/cuda/context.hpp"
+#include "gpuherd/worker/cuda/device_source.hpp"
+#include "gpuherd/worker/cuda/memory.hpp"
 #include "gpuherd/worker/cuda/nvrtc.hpp"
-#include "gpuherd/worker/cuda/probe.hpp"
 #include "gpuherd/worker/launch_shape.hpp"
 
 namespace gpuherd::cuda {
 namespace {
 
-// The driver with one device's context, which `enter` makes the calling thread's current one.
-class Context {
- public:
-  explicit Context(const DeviceView& wanted) : driver_{{load_driver()}} {
-    driver_.check(driver_.cuInit(0), "start CUDA");
-    const std::vector<DeviceView> views = list_devices(driver_);
-    const auto found = std::ranges::find_if(views, [&](const DeviceView& view) {
-      return view.uuid == wanted.uuid && view.pci == wanted.pci;
-    });
-    if (found == views.end()) fail("CUDA no longer lists this device");
-    driver_.check(driver_.cuDeviceGet(&device_, static_cast<int>(found->ordinal)),
-                  "find the device");
-    driver_.check(driver_.cuDevicePrimaryCtxRetain(&context_, device_), "create a context");
-  }
-  Context(const Context&) = delete;
-  Context& operator=(const Context&) = delete;
-  ~Context() { driver_.cuDevicePrimaryCtxRelease(device_); }
+constexpr std::uint64_t kDeepestBlock = 64;
 
-  [[nodiscard]] const Driver& enter() const {
-    driver_.cuCtxSetCurrent(context_);
-    return driver_;
+// A kernel, loaded once.
+class Module {
+ public:
+  Module(const Context& context, const char* image, const std::string& symbol)
+      : context_(context), module_(context) {
+    const Driver& driver = context.enter();
+    context.check(driver.cuModuleLoadData(module_.receive(), image), "load the kernel");
+    context.check(driver.cuModuleGetFunction(&function_, module_.get(), symbol.c_str()),
+                  "find the kernel");
   }
-  void check(CUresult result, std::string_view doing) const { driver_.check(result, doing); }
-  [[nodiscard]] std::uint64_t attribute(CUdevice_attribute which) const {
-    return driver_.attribute(device_, which);
+
+  [[nodiscard]] CUfunction function() const { return function_; }
+
+  [[nodiscard]] int attribute(CUfunction_attribute which) const {
+    int value = 0;
+    context_.check(context_.enter().cuFuncGetAttribute(&value, which, function_),
+                   "inspect the kernel");
+    return value;
+  }
+
+  // Beyond 48 KiB, a kernel has to ask.
+  void allow_shared_bytes(std::uint32_t bytes) {
+    if (bytes <= allowed_shared_bytes_) return;
+    if (context_.enter().cuFuncSetAttribute(function_,
+                                            CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
+                                            static_cast<int>(bytes)) != CUDA_SUCCESS)
+      fail("\"shared_bytes\" is {}, more than this kernel can have on this device", bytes);
+    allowed_shared_bytes_ = bytes;
+  }
+
+  void place_in_grid(const Blocks& blocks, CUstream stream) {
+    std::array<unsigned, 3> size{};
+    std::ranges::copy(blocks.counts, size.begin());
+    size.at(blocks.axes - 1) = static_cast<unsigned>(blocks.total);
+    const auto first = static_cast<unsigned>(blocks.first);
+    if (std::exchange(first_block_, first) != first) set(kFirstBlockSymbol, &first, stream);
+    if (std::exchange(grid_size_, size) != size) set(kGridSizeSymbol, size.data(), stream);
   }
 
  private:
-  static SharedLibrary load_driver() {
-    SharedLibrary library(kDriverLibrary);
-    if (!library) fail("cannot load the CUDA driver: {}", library.problem());
-    return library;
+  // A copy from memory that is not pinned has read it when the call returns.
+  void set(const char* symbol, const void* value, CUstream stream) const {
+    const Driver& driver = context_.enter();
+    CUdeviceptr address = 0;
+    std::size_t bytes = 0;
+    context_.check(driver.cuModuleGetGlobal(&address, &bytes, module_.get(), symbol),
+                   "launch the kernel");
+    context_.check(driver.cuMemcpyHtoDAsync(address, value, bytes, stream), "launch the kernel");
   }
 
-  Driver driver_;
-  CUdevice device_ = 0;
-  CUcontext context_ = nullptr;
-};
-
-// A driver handle, released by the driver function that `Release` points at.
-template <class Handle, auto Release>
-class Owned {
- public:
-  explicit Owned(const Context& context, Handle handle = {}) : context_(context), handle_(handle) {}
-  Owned(const Owned&) = delete;
-  Owned& operator=(const Owned&) = delete;
-  ~Owned() {
-    if (handle_) (context_.enter().*Release)(handle_);
-  }
-
-  [[nodiscard]] Handle get() const { return handle_; }
-  Handle* receive() { return &handle_; }
-
- private:
   const Context& context_;
-  Handle handle_;
-};
-
-class CudaMemory final : public DeviceMemory {
- public:
-  CudaMemory(const Context& context, std::size_t bytes) : address_(context) {
-    context.check(context.enter().cuMemAlloc(address_.receive(), std::max<std::size_t>(bytes, 1)),
-                  "allocate GPU memory");
-  }
-  static CUdeviceptr address_of(const DeviceMemory& memory) {
-    return static_cast<const CudaMemory&>(memory).address_.get();
-  }
-
- private:
-  Owned<CUdeviceptr, &Driver::cuMemFree> address_;
-};
-
-class CudaPinnedMemory final : public PinnedMemory {
- public:
-  CudaPinnedMemory(const Context& context, std::size_t bytes) : address_(context), size_(bytes) {
-    context.check(
-        context.enter().cuMemHostAlloc(address_.receive(), bytes, CU_MEMHOSTALLOC_DEVICEMAP),
-        "allocate pinned memory");
-  }
-  [[nodiscard]] std::span<std::byte> bytes() const override {
-    return {static_cast<std::byte*>(address_.get()), size_};
-  }
-
- private:
-  Owned<void*, &Driver::cuMemFreeHost> address_;
-  std::size_t size_;
-};
-
-class CudaRegistration final : public HostRegistration {
- public:
-  CudaRegistration(const Context& context, void* address) : address_(context, address) {}
-
- private:
-  Owned<void*, &Driver::cuMemHostUnregister> address_;
+  Owned<CUmodule, &Driver::cuModuleUnload> module_;
+  CUfunction function_ = nullptr;
+  std::uint32_t allowed_shared_bytes_ = 0;
+  unsigned first_block_ = 0;
+  std::array<unsigned, 3> grid_size_{};
 };
 
 class CudaKernel final : public Kernel {
@@ -113,28 +81,33 @@ class CudaKernel final : public Kernel {
   // `shape_for` gets the largest block that the kernel can run with, and its shared bytes.
   CudaKernel(const Context& context, const char* image, const std::string& symbol,
              const std::function<LaunchShape(std::uint64_t, int)>& shape_for)
-      : module_(context), shape_(std::apply(shape_for, load(context, image, symbol))) {}
+      : context_(context),
+        module_(context, image, symbol),
+        shape_(shape_for(module_.attribute(CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK),
+                         module_.attribute(CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES))) {}
 
-  [[nodiscard]] CUfunction function() const { return function_; }
+  void mark_as_cut(CompiledKernel compiled) { cut_ = std::move(compiled); }
+
   [[nodiscard]] const LaunchShape& shape() const override { return shape_; }
 
- private:
-  std::pair<int, int> load(const Context& context, const char* image, const std::string& symbol) {
-    const Driver& driver = context.enter();
-    context.check(driver.cuModuleLoadData(module_.receive(), image), "load the kernel");
-    context.check(driver.cuModuleGetFunction(&function_, module_.get(), symbol.c_str()),
-                  "find the kernel");
-    const auto attribute = [&](CUfunction_attribute which) {
-      int value = 0;
-      context.check(driver.cuFuncGetAttribute(&value, which, function_), "inspect the kernel");
-      return value;
-    };
-    return {attribute(CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK),
-            attribute(CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES)};
+  // The constants of a cut kernel belong to its module, so each stream has one of its own.
+  CUfunction prepare(const Blocks& blocks, std::uint32_t shared_bytes, CUstream stream) const {
+    const std::scoped_lock lock(mutex_);
+    Module& module = cut_
+                         ? copies_.try_emplace(stream, context_, cut_->binary.c_str(), cut_->symbol)
+                               .first->second
+                         : module_;
+    module.allow_shared_bytes(shared_bytes);
+    if (cut_) module.place_in_grid(blocks, stream);
+    return module.function();
   }
 
-  Owned<CUmodule, &Driver::cuModuleUnload> module_;
-  CUfunction function_ = nullptr;
+ private:
+  const Context& context_;
+  mutable std::mutex mutex_;
+  mutable Module module_;
+  std::optional<CompiledKernel> cut_;
+  mutable std::map<CUstream, Module> copies_;
   LaunchShape shape_;
 };
 
@@ -152,51 +125,68 @@ class CudaStream final : public Stream {
 
   void upload(const DeviceMemory& to, std::size_t offset,
               std::span<const std::byte> from) override {
-    context_.check(context_.enter().cuMemcpyHtoDAsync(CudaMemory::address_of(to) + offset,
-                                                      from.data(), from.size(), stream_.get()),
+    context_.check(context_.enter().cuMemcpyHtoDAsync(address_of(to) + offset, from.data(),
+                                                      from.size(), stream_.get()),
                    "copy to the GPU");
   }
 
   void download(std::span<std::byte> to, const DeviceMemory& from, std::size_t offset) override {
-    context_.check(context_.enter().cuMemcpyDtoHAsync(
-                       to.data(), CudaMemory::address_of(from) + offset, to.size(), stream_.get()),
+    context_.check(context_.enter().cuMemcpyDtoHAsync(to.data(), address_of(from) + offset,
+                                                      to.size(), stream_.get()),
                    "finish the kernel");
   }
 
   void fill(const DeviceMemory& memory, std::size_t offset, std::size_t bytes,
             std::byte value) override {
     context_.check(
-        context_.enter().cuMemsetD8Async(CudaMemory::address_of(memory) + offset,
+        context_.enter().cuMemsetD8Async(address_of(memory) + offset,
                                          static_cast<unsigned char>(value), bytes, stream_.get()),
         "clear GPU memory");
   }
 
+  void copy(const DeviceMemory& to, std::size_t to_offset, const DeviceMemory& from,
+            std::size_t from_offset, std::size_t bytes) override {
+    context_.check(
+        context_.enter().cuMemcpyDtoDAsync(address_of(to) + to_offset,
+                                           address_of(from) + from_offset, bytes, stream_.get()),
+        "copy on the GPU");
+  }
+
   void launch(const Kernel& any_kernel, std::span<const KernelArgument> arguments,
-              std::uint64_t first, std::uint64_t count) override {
-    // Every parameter fits a little-endian word, of which the driver takes as much as it needs.
+              const Geometry& geometry, Interval rows) override {
     words_.clear();
-    for (const KernelArgument& argument : arguments) {
-      words_.push_back(std::visit(Overloaded{
-                                      [](const Scalar& scalar) { return scalar.bits; },
-                                      [](const HostArray& array) {
-                                        return reinterpret_cast<std::uint64_t>(array.bytes.data());
-                                      },
-                                      [](const DeviceMemory* memory) -> std::uint64_t {
-                                        return CudaMemory::address_of(*memory);
-                                      },
-                                  },
-                                  argument));
-    }
-    words_.insert(words_.end(), {first, count});
+    words_.reserve(arguments.size() + 2);
     parameters_.clear();
-    for (std::uint64_t& word : words_) parameters_.push_back(&word);
+    const auto pass = [&](std::uint64_t word) {
+      parameters_.push_back(&words_.emplace_back(word));
+    };
+    const Overloaded add{
+        // NOLINTNEXTLINE(cppcoreguidelines-pro-type-const-cast): the driver only reads it
+        [&](const Scalar& scalar) {
+          parameters_.push_back(const_cast<std::byte*>(scalar.bytes().data()));
+        },
+        [&](const HostArray& array) { pass(reinterpret_cast<std::uint64_t>(array.bytes.data())); },
+        [&](const DeviceArray& array) { pass(address_of(*array.memory) + array.origin); },
+        [](const LocalMemory& /*for_opencl*/) {},
+    };
+    for (const KernelArgument& argument : arguments) std::visit(add, argument);
+    if (!geometry.has_grid()) {
+      pass(rows.begin);
+      pass(rows.size());
+    }
 
     const auto& kernel = static_cast<const CudaKernel&>(any_kernel);
-    const Grid grid = kernel.shape().grid_for(count);
-    context_.check(context_.enter().cuLaunchKernel(kernel.function(), static_cast<unsigned>(grid.x),
-                                                   static_cast<unsigned>(grid.y), 1,
-                                                   static_cast<unsigned>(grid.block), 1, 1, 0,
-                                                   stream_.get(), parameters_.data(), nullptr),
+    const Blocks blocks = kernel.shape().blocks_for(geometry, rows);
+    const auto [x, y, z] = blocks.counts;
+    if (std::max(y, z) > UINT16_MAX || blocks.threads[2] > kDeepestBlock)
+      fail("CUDA takes at most 65,535 blocks on y and z, and {} threads on a block's z",
+           kDeepestBlock);
+    const auto narrow = [](std::uint64_t number) { return static_cast<unsigned>(number); };
+    CUfunction function = kernel.prepare(blocks, geometry.shared_bytes, stream_.get());
+    context_.check(context_.enter().cuLaunchKernel(
+                       function, narrow(x), narrow(y), narrow(z), narrow(blocks.threads[0]),
+                       narrow(blocks.threads[1]), narrow(blocks.threads[2]), geometry.shared_bytes,
+                       stream_.get(), parameters_.data(), nullptr),
                    "launch the kernel");
   }
 
@@ -239,14 +229,18 @@ class CudaBackend final : public Backend {
   }
 
   std::string compiler_identity() override { return compiler().identity(); }
-  CompiledKernel compile(const KernelSource& source) override { return compiler().compile(source); }
+  CompiledKernel compile(const KernelSource& source, CutAxis axis) override {
+    return compiler().compile(source, axis);
+  }
 
   std::unique_ptr<Kernel> load(const CompiledKernel& compiled, std::uint32_t block) override {
-    return std::make_unique<CudaKernel>(context_, compiled.binary.c_str(), compiled.symbol,
-                                        [&](std::uint64_t largest, int shared_bytes) {
-                                          return LaunchShape::of_user_kernel(
-                                              block, {largest, most_x_, most_y_}, shared_bytes > 0);
-                                        });
+    auto kernel = std::make_unique<CudaKernel>(
+        context_, compiled.binary.c_str(), compiled.symbol,
+        [&](std::uint64_t largest, int shared_bytes) {
+          return LaunchShape::of_user_kernel(block, {largest, most_x_, most_y_}, shared_bytes > 0);
+        });
+    if (compiled.cut_axis) kernel->mark_as_cut(compiled);
+    return kernel;
   }
 
   std::unique_ptr<Kernel> load_built_in(const std::string& name, Dtype dtype) override {
@@ -259,19 +253,20 @@ class CudaBackend final : public Backend {
 
   std::unique_ptr<Stream> make_stream() override { return std::make_unique<CudaStream>(context_); }
 
-  std::unique_ptr<DeviceMemory> allocate(std::size_t bytes) override {
-    return std::make_unique<CudaMemory>(context_, bytes);
+  std::unique_ptr<DeviceMemory> allocate(std::size_t bytes, std::size_t fence) override {
+    return cuda::allocate(context_, bytes, fence);
   }
-
+  std::string export_memory(const DeviceMemory& memory) override {
+    return cuda::export_memory(context_, memory);
+  }
+  std::unique_ptr<DeviceMemory> import_memory(std::string_view handle) override {
+    return cuda::import_memory(context_, handle);
+  }
   std::unique_ptr<PinnedMemory> allocate_pinned(std::size_t bytes) override {
-    return std::make_unique<CudaPinnedMemory>(context_, bytes);
+    return cuda::allocate_pinned(context_, bytes);
   }
-
   std::unique_ptr<HostRegistration> register_host(std::span<std::byte> bytes) override {
-    const CUresult result = context_.enter().cuMemHostRegister(bytes.data(), bytes.size(),
-                                                               CU_MEMHOSTREGISTER_DEVICEMAP);
-    return result == CUDA_SUCCESS ? std::make_unique<CudaRegistration>(context_, bytes.data())
-                                  : nullptr;
+    return cuda::register_host(context_, bytes);
   }
 
  private:

@@ -8,6 +8,7 @@
 
 #include "gpuherd/common/posix/file.hpp"
 #include "gpuherd/common/text/strings.hpp"
+#include "gpuherd/worker/cuda/device_source.hpp"
 #include "gpuherd/worker/cuda/driver.hpp"
 #include "gpuherd/worker/cuda/standard_headers.hpp"
 #include "gpuherd/worker/cuda/toolkit.hpp"
@@ -15,9 +16,23 @@
 namespace gpuherd::cuda {
 namespace {
 
-// Its instantiation's mangled name spells out the parameters of the entry.
-constexpr const char* kSignatureKernel =
-    "\ntemplate <class> __global__ void gpuherd_signature() {}\n";
+// The mangled names of its instantiations spell out the parameters of the entry, and their sizes.
+constexpr const char* kSignatureKernel = R"(
+template <class> __global__ void gpuherd_signature() {}
+template <class> struct gpuherd_sizes { typedef void type; };
+template <class... Ts> struct gpuherd_sizes<void (*)(Ts...)> { typedef void (*type)(char (*...)[sizeof(Ts)]); };
+)";
+
+constexpr std::size_t kMostAbsentHeaders = 32;
+
+// Empty unless that is what the compiler has stopped at.
+std::string absent_header(const std::string& log) {
+  constexpr std::string_view kWords = "open source file \"";
+  const std::size_t found = log.find(kWords);
+  if (found == std::string::npos) return "";
+  const std::size_t start = found + kWords.size();
+  return log.substr(start, log.find('"', start) - start);
+}
 
 // From "void gpuherd_signature<void (*)(float, float const*)>()".
 std::vector<std::string> parameter_types(const char* mangled) {
@@ -110,19 +125,59 @@ std::string Nvrtc::identity() const {
                      target_);
 }
 
-CompiledKernel Nvrtc::compile(const KernelSource& source) const {
-  std::array<const char*, kStandInHeaders.size()> names{};
-  std::array<const char*, kStandInHeaders.size()> texts{};
-  std::ranges::transform(kStandInHeaders, names.begin(), &StandInHeader::name);
-  std::ranges::transform(kStandInHeaders, texts.begin(), &StandInHeader::text);
+CompiledKernel Nvrtc::compile(const KernelSource& source,
+                              std::optional<std::size_t> cut_axis) const {
+  std::vector<std::string> absent;
+  const auto attempt_with = [&](const std::string& text) {
+    return attempt(source, cut_axis ? cut_on_axis(text, *cut_axis) : text, absent);
+  };
+  auto result = attempt_with(source.cuda.text);
+  // A whole program also has functions for the host, and the headers that those need.
+  const std::string bare = result.index() != 0 ? without_host_code(source.cuda.text) : "";
+  while (result.index() != 0 && bare != source.cuda.text && absent.size() < kMostAbsentHeaders) {
+    result = attempt_with(bare);
+    const std::string header =
+        result.index() != 0 ? absent_header(std::get<std::string>(result)) : "";
+    if (header.empty()) break;
+    absent.push_back(header);
+  }
+  if (auto* compiled = std::get_if<CompiledKernel>(&result)) {
+    compiled->cut_axis = cut_axis;
+    return std::move(*compiled);
+  }
+  const std::string& log = std::get<std::string>(result);
+  // Errors in NVRTC's own map of names are about the entry, not about the user's file.
+  const std::size_t own = log.find("__nv_name_map");
+  if (own != std::string::npos && log.find("error") >= own)
+    fail("the CUDA source has no single __global__ function called \"{}\"", source.entry);
+  fail(
+      "the CUDA kernel does not compile{}:\n{}",
+      absent.empty() ? "" : fmt::format(" (not found, and taken as empty: {})", join(absent, ", ")),
+      trim(log.substr(0, own)));
+}
+
+std::variant<CompiledKernel, std::string> Nvrtc::attempt(
+    const KernelSource& source, const std::string& text,
+    const std::vector<std::string>& absent) const {
+  std::vector<const char*> names;
+  std::vector<const char*> texts;
+  for (const StandInHeader& header : kStandInHeaders) {
+    names.push_back(header.name);
+    texts.push_back(header.text);
+  }
+  for (const std::string& name : absent) names.push_back(name.c_str());
+  texts.resize(names.size(), "");
   nvrtcProgram program = nullptr;
-  nvrtc_->check(nvrtc_->nvrtcCreateProgram(&program, (source.cuda.text + kSignatureKernel).c_str(),
-                                           "kernel.cu", texts.size(), texts.data(), names.data()));
+  nvrtc_->check(nvrtc_->nvrtcCreateProgram(&program, (text + kSignatureKernel).c_str(), "kernel.cu",
+                                           static_cast<int>(texts.size()), texts.data(),
+                                           names.data()));
   const std::unique_ptr<nvrtcProgram, decltype(nvrtc_->nvrtcDestroyProgram)> owner(
       &program, nvrtc_->nvrtcDestroyProgram);
   const std::string signature = fmt::format("gpuherd_signature<decltype(&{})>", source.entry);
-  nvrtc_->check(nvrtc_->nvrtcAddNameExpression(program, source.entry.c_str()));
-  nvrtc_->check(nvrtc_->nvrtcAddNameExpression(program, signature.c_str()));
+  const std::string sizes =
+      fmt::format("gpuherd_signature<gpuherd_sizes<decltype(&{})>::type>", source.entry);
+  for (const std::string* expression : {&source.entry, &signature, &sizes})
+    nvrtc_->check(nvrtc_->nvrtcAddNameExpression(program, expression->c_str()));
 
   std::vector<std::string> options{"--gpu-architecture=" + target_};
   for (const std::string& folder : include_folders(nvrtc_->folder()))
@@ -135,12 +190,7 @@ CompiledKernel Nvrtc::compile(const KernelSource& source) const {
     std::string log =
         nvrtc_->fetch(program, nvrtc_->nvrtcGetProgramLogSize, nvrtc_->nvrtcGetProgramLog);
     std::erase(log, '\0');
-    // Errors in NVRTC's own map of names are about the entry, not about the user's file.
-    const std::size_t own = log.find("__nv_name_map");
-    if (own != std::string::npos && log.find("error") >= own) {
-      fail("the CUDA source has no single __global__ function called \"{}\"", source.entry);
-    }
-    fail("the CUDA kernel does not compile:\n{}", trim(log.substr(0, own)));
+    return log;
   }
 
   const auto lowered = [&](const std::string& expression) {
@@ -148,10 +198,15 @@ CompiledKernel Nvrtc::compile(const KernelSource& source) const {
     nvrtc_->check(nvrtc_->nvrtcGetLoweredName(program, expression.c_str(), &name));
     return name;
   };
-  return {target_.starts_with("sm_")
-              ? nvrtc_->fetch(program, nvrtc_->nvrtcGetCUBINSize, nvrtc_->nvrtcGetCUBIN)
-              : nvrtc_->fetch(program, nvrtc_->nvrtcGetPTXSize, nvrtc_->nvrtcGetPTX),
-          lowered(source.entry), parameter_types(lowered(signature))};
+  CompiledKernel compiled{
+      target_.starts_with("sm_")
+          ? nvrtc_->fetch(program, nvrtc_->nvrtcGetCUBINSize, nvrtc_->nvrtcGetCUBIN)
+          : nvrtc_->fetch(program, nvrtc_->nvrtcGetPTXSize, nvrtc_->nvrtcGetPTX),
+      lowered(source.entry), parameter_types(lowered(signature))};
+  // Each is spelled as "char (*) [8]".
+  for (const std::string& type : parameter_types(lowered(sizes)))
+    compiled.parameter_bytes.push_back(std::stoull(type.substr(type.find('[') + 1)));
+  return compiled;
 }
 
 }  // namespace gpuherd::cuda

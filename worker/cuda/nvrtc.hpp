@@ -1,7 +1,10 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <string>
+#include <variant>
+#include <vector>
 
 #include "gpuherd/common/jobs/kernel_source.hpp"
 #include "gpuherd/worker/compiled_kernel.hpp"
@@ -16,10 +19,16 @@ class Nvrtc {
 
   [[nodiscard]] std::string identity() const;
   // A failure carries the compiler's own lines.
-  [[nodiscard]] CompiledKernel compile(const KernelSource& source) const;
+  [[nodiscard]] CompiledKernel compile(const KernelSource& source,
+                                       std::optional<std::size_t> cut_axis) const;
 
  private:
   struct Functions;
+
+  // The compiler's log if it fails. `absent` headers are taken to be empty.
+  [[nodiscard]] std::variant<CompiledKernel, std::string> attempt(
+      const KernelSource& source, const std::string& text,
+      const std::vector<std::string>& absent) const;
 
   std::shared_ptr<const Functions> nvrtc_;
   std::string target_;  // "sm_90", or "compute_90" for a device newer than the compiler

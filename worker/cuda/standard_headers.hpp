@@ -65,6 +65,7 @@ inline constexpr auto kStandInHeaders = std::to_array<StandInHeader>({
     {"cassert"},
     {"cuda.h"},
     {"cuda_runtime.h"},
+    {"device_launch_parameters.h"},
     {"cub/cub.cuh", kCubForKernels},
 });
 

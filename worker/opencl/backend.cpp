@@ -1,13 +1,17 @@
 #include "gpuherd/worker/opencl/backend.hpp"
 
+#include <map>
 #include <mutex>
+#include <optional>
 
 #include "gpuherd/common/overloaded.hpp"
 #include "gpuherd/common/posix/mapping.hpp"
 #include "gpuherd/common/text/strings.hpp"
 #include "gpuherd/worker/launch_shape.hpp"
 #include "gpuherd/worker/opencl/build_log.hpp"
+#include "gpuherd/worker/opencl/cut_source.hpp"
 #include "gpuherd/worker/opencl/devices.hpp"
+#include "gpuherd/common/text/units.hpp"
 
 namespace gpuherd::opencl {
 namespace {
@@ -16,6 +20,11 @@ cl::Buffer make_buffer(const cl::Context& context, cl_mem_flags flags, std::size
                        void* host) {
   cl_int result = CL_SUCCESS;
   cl::Buffer buffer(context, flags, std::max<std::size_t>(bytes, 1), host, &result);
+  if (result == CL_INVALID_BUFFER_SIZE) {
+    const cl::Device device = context.getInfo<CL_CONTEXT_DEVICES>().at(0);
+    fail<OutOfMemory>("cannot allocate {}: the OpenCL driver allows {} in one piece", format_size(bytes),
+                      format_size(device.getInfo<CL_DEVICE_MAX_MEM_ALLOC_SIZE>()));
+  }
   check(result, "allocate device memory");
   return buffer;
 }
@@ -30,11 +39,17 @@ cl::CommandQueue make_queue(const cl::Context& context, const cl::Device& device
 class OpenClMemory final : public DeviceMemory {
  public:
   explicit OpenClMemory(cl::Buffer buffer) : buffer_(std::move(buffer)) {}
+  // For a CPU.
+  OpenClMemory(const cl::Context& context, Mapping fenced)
+      : fenced_(std::move(fenced)),
+        buffer_(make_buffer(context, CL_MEM_USE_HOST_PTR, fenced_->bytes().size(),
+                            fenced_->bytes().data())) {}
   static const cl::Buffer& buffer_of(const DeviceMemory& memory) {
     return static_cast<const OpenClMemory&>(memory).buffer_;
   }
 
  private:
+  std::optional<Mapping> fenced_;
   cl::Buffer buffer_;
 };
 
@@ -78,9 +93,11 @@ struct OpenClKernel final : Kernel {
   // The arguments are part of the kernel object until it has been enqueued.
   mutable std::mutex mutex;
   mutable cl::Kernel kernel;
-  mutable std::uint64_t widest_launch = 0;
+  mutable std::map<std::array<std::uint64_t, 3>, std::uint64_t> widest_launch;  // by its block
   mutable std::vector<cl::CommandQueue> queues;  // on a CPU: those that have launched it
   LaunchShape launch_shape;
+  bool is_cut = false;
+  std::uint64_t spare_local_bytes = 0;
 };
 
 class OpenClStream final : public Stream {
@@ -108,18 +125,35 @@ class OpenClStream final : public Stream {
           "clear device memory");
   }
 
+  void copy(const DeviceMemory& to, std::size_t to_offset, const DeviceMemory& from,
+            std::size_t from_offset, std::size_t bytes) override {
+    check(queue_.enqueueCopyBuffer(OpenClMemory::buffer_of(from), OpenClMemory::buffer_of(to),
+                                   from_offset, to_offset, bytes),
+          "copy on the device");
+  }
+
   void launch(const Kernel& any_kernel, std::span<const KernelArgument> arguments,
-              std::uint64_t first, std::uint64_t count) override {
+              const Geometry& geometry, Interval rows) override {
     const auto& kernel = static_cast<const OpenClKernel&>(any_kernel);
+    check_local_memory(kernel, arguments);
     const std::size_t earlier_wrappers = wrappers_.size();
     {
       const std::scoped_lock lock(kernel.mutex);
       cl_uint position = 0;
+      const auto pass_word = [&](std::uint64_t word) {
+        pass(kernel.kernel, position++, Scalar{Dtype::uint64, word});
+      };
       for (const KernelArgument& argument : arguments) pass(kernel.kernel, position++, argument);
-      pass(kernel.kernel, position++, Scalar{Dtype::uint64, first});
-      pass(kernel.kernel, position++, Scalar{Dtype::uint64, count});
-      const Grid grid = kernel.shape().grid_for(count);
-      on_cpu_ ? enqueue_on_cpu(kernel, grid) : enqueue(kernel, grid);
+      if (!geometry.has_grid()) {
+        pass_word(rows.begin);
+        pass_word(rows.size());
+      }
+      for (const KernelArgument& argument : arguments) {
+        const auto* array = std::get_if<DeviceArray>(&argument);
+        if (kernel.is_cut && array != nullptr) pass_word(array->origin);
+      }
+      const Blocks blocks = kernel.shape().blocks_for(geometry, rows);
+      on_cpu_ ? enqueue_on_cpu(kernel, blocks) : enqueue(kernel, blocks);
     }
     // Reading a wrapper into its own memory is free, and what makes the result certain to be there.
     for (const auto& [buffer, array] : std::span(wrappers_).subspan(earlier_wrappers)) {
@@ -134,24 +168,50 @@ class OpenClStream final : public Stream {
   }
 
  private:
-  void enqueue(const OpenClKernel& kernel, const Grid& grid) {
-    check(queue_.enqueueNDRangeKernel(kernel.kernel, cl::NullRange, {grid.x * grid.block, grid.y},
-                                      {grid.block, 1}),
-          "launch the kernel");
+  void enqueue(const OpenClKernel& kernel, const Blocks& blocks) {
+    const std::array<std::size_t, 3> place{blocks.first, blocks.total, 0};
+    std::array<std::size_t, 3> threads{};
+    std::ranges::transform(blocks.counts, blocks.threads, threads.begin(), std::multiplies());
+    const cl_int result = clEnqueueNDRangeKernel(
+        queue_(), kernel.kernel(), static_cast<cl_uint>(kernel.is_cut ? place.size() : blocks.axes),
+        kernel.is_cut ? place.data() : nullptr, threads.data(), blocks.threads.data(), 0, nullptr,
+        nullptr);
+    if (result == CL_INVALID_WORK_GROUP_SIZE || result == CL_INVALID_WORK_ITEM_SIZE) {
+      fail("the kernel or the device takes no \"block\" of [{}, {}, {}]", blocks.threads[0],
+           blocks.threads[1], blocks.threads[2]);
+    }
+    check(result, "launch the kernel");
+    // Or a driver may hold it back while this thread waits for another queue.
+    if (kernel.is_cut) check(queue_.flush(), "launch the kernel");
+  }
+
+  // Some drivers abort on too much.
+  static void check_local_memory(const OpenClKernel& kernel,
+                                 std::span<const KernelArgument> arguments) {
+    std::uint64_t bytes = 0;
+    for (const KernelArgument& argument : arguments) {
+      if (const auto* local = std::get_if<LocalMemory>(&argument)) bytes += local->bytes;
+    }
+    if (bytes > kernel.spare_local_bytes)
+      fail("\"local\" asks for {} bytes, and this kernel has {} left on this device", bytes,
+           kernel.spare_local_bytes);
   }
 
   // PoCL loads a kernel anew for each grid that is wider than all before, and aborts if a narrower
   // launch runs beside that one.
-  void enqueue_on_cpu(const OpenClKernel& kernel, const Grid& grid) {
+  void enqueue_on_cpu(const OpenClKernel& kernel, const Blocks& blocks) {
     if (std::ranges::count(kernel.queues, queue_(),
                            [](const cl::CommandQueue& queue) { return queue(); }) == 0)
       kernel.queues.push_back(queue_);
-    const std::uint64_t width = std::max(grid.x * grid.block, grid.y);
-    if (width <= kernel.widest_launch) return enqueue(kernel, grid);
+    std::uint64_t width = 0;
+    for (std::size_t axis = 0; axis < blocks.axes; ++axis)
+      width = std::max(width, blocks.counts.at(axis) * blocks.threads.at(axis));
+    std::uint64_t& widest = kernel.widest_launch[blocks.threads];
+    if (width <= widest) return enqueue(kernel, blocks);
     for (const cl::CommandQueue& queue : kernel.queues) check(queue.finish(), "finish the kernel");
-    enqueue(kernel, grid);
+    enqueue(kernel, blocks);
     check(queue_.finish(), "finish the kernel");
-    kernel.widest_launch = width;
+    widest = width;
   }
 
   void read_back(const cl::Buffer& from, std::size_t offset, std::span<std::byte> to) {
@@ -162,11 +222,12 @@ class OpenClStream final : public Stream {
   void pass(cl::Kernel& kernel, cl_uint position, const KernelArgument& argument) {
     const Overloaded set{
         [&](const Scalar& scalar) {
-          return kernel.setArg(position, size_of(scalar.dtype), &scalar.bits);
+          return kernel.setArg(position, scalar.bytes().size(), scalar.bytes().data());
         },
-        [&](const DeviceMemory* memory) {
-          return kernel.setArg(position, OpenClMemory::buffer_of(*memory));
+        [&](const DeviceArray& array) {
+          return kernel.setArg(position, OpenClMemory::buffer_of(*array.memory));
         },
+        [&](const LocalMemory& local) { return kernel.setArg(position, cl::Local(local.bytes)); },
         [&](const HostArray& array) {
           const bool empty = array.bytes.empty();
           wrappers_.emplace_back(
@@ -216,21 +277,36 @@ class OpenClBackend final : public Backend {
                        device_.handle.getInfo<CL_DRIVER_VERSION>(), device_.view.name);
   }
 
-  CompiledKernel compile(const KernelSource& source) override {
-    const cl::Program program(context_, source.opencl.text);
-    build(program, "-cl-kernel-arg-info " + join(source.opencl.options, " "));
+  CompiledKernel compile(const KernelSource& source, CutAxis axis) override {
+    const std::string options = "-cl-kernel-arg-info " + join(source.opencl.options, " ");
+    cl::Program program(context_, source.opencl.text);
+    build(program, options);
     const cl::Kernel kernel = entry_of(program, source.entry);
-    CompiledKernel compiled{.symbol = source.entry};
+    CompiledKernel compiled{.symbol = source.entry, .cut_axis = axis};
+    std::vector<ArrayParameter> arrays;
     for (cl_uint i = 0; i < kernel.getInfo<CL_KERNEL_NUM_ARGS>(); ++i) {
-      if (kernel.getArgInfo<CL_KERNEL_ARG_ADDRESS_QUALIFIER>(i) == CL_KERNEL_ARG_ADDRESS_LOCAL) {
-        fail("parameter {} of {} is in local memory; declare that inside the kernel", i + 1,
-             source.entry);
+      const auto space = kernel.getArgInfo<CL_KERNEL_ARG_ADDRESS_QUALIFIER>(i);
+      const bool is_constant = space == CL_KERNEL_ARG_ADDRESS_CONSTANT;
+      const bool is_const = is_constant || (kernel.getArgInfo<CL_KERNEL_ARG_TYPE_QUALIFIER>(i) &
+                                            CL_KERNEL_ARG_TYPE_CONST) != 0;
+      compiled.parameter_types.push_back(fmt::format(
+          "{}{}{}", space == CL_KERNEL_ARG_ADDRESS_LOCAL ? "local " : "", is_const ? "const " : "",
+          kernel.getArgInfo<CL_KERNEL_ARG_TYPE_NAME>(i).c_str()));
+      if ((is_constant || space == CL_KERNEL_ARG_ADDRESS_GLOBAL) &&
+          compiled.parameter_types.back().ends_with('*')) {
+        const std::string name = kernel.getArgInfo<CL_KERNEL_ARG_NAME>(i);
+        arrays.push_back(
+            {name.substr(0, name.find('\0')), is_constant ? "__constant" : "__global"});
       }
-      const bool is_const =
-          (kernel.getArgInfo<CL_KERNEL_ARG_TYPE_QUALIFIER>(i) & CL_KERNEL_ARG_TYPE_CONST) != 0;
-      const std::string type = kernel.getArgInfo<CL_KERNEL_ARG_TYPE_NAME>(i);
-      compiled.parameter_types.push_back((is_const ? "const " : "") +
-                                         type.substr(0, type.find('\0')));
+    }
+    if (axis) {
+      program = cl::Program(context_, cut_on_axis(source.opencl.text, source.entry, arrays, *axis));
+      try {
+        build(program, options);
+      } catch (const Error& error) {
+        fail("gpuherd cannot split {}; use \"split\": false. Changed for that, {}", source.entry,
+             error.what());
+      }
     }
     const auto binaries = program.getInfo<CL_PROGRAM_BINARIES>();
     if (binaries.empty()) fail("the OpenCL driver gives no binary of the kernel");
@@ -248,10 +324,14 @@ class OpenClBackend final : public Backend {
     const auto required =
         kernel.getWorkGroupInfo<CL_KERNEL_COMPILE_WORK_GROUP_SIZE>(device_.handle);
     // NVIDIA's driver counts a byte for a kernel that has no local memory.
-    const bool shares = kernel.getWorkGroupInfo<CL_KERNEL_LOCAL_MEM_SIZE>(device_.handle) > 1;
-    return std::make_unique<OpenClKernel>(
-        kernel,
-        LaunchShape::of_user_kernel(block != 0 ? block : required[0], limits_of(kernel), shares));
+    const std::uint64_t local = kernel.getWorkGroupInfo<CL_KERNEL_LOCAL_MEM_SIZE>(device_.handle);
+    auto loaded = std::make_unique<OpenClKernel>(
+        kernel, LaunchShape::of_user_kernel(block != 0 ? block : required[0], limits_of(kernel),
+                                            local > 1));
+    loaded->is_cut = compiled.cut_axis.has_value();
+    const std::uint64_t most_local = device_.handle.getInfo<CL_DEVICE_LOCAL_MEM_SIZE>();
+    loaded->spare_local_bytes = most_local - std::min(local, most_local);
+    return loaded;
   }
 
   std::unique_ptr<Kernel> load_built_in(const std::string& name, Dtype dtype) override {
@@ -269,9 +349,12 @@ class OpenClBackend final : public Backend {
     return std::make_unique<OpenClStream>(context_, device_.handle);
   }
 
-  std::unique_ptr<DeviceMemory> allocate(std::size_t bytes) override {
+  std::unique_ptr<DeviceMemory> allocate(std::size_t bytes, std::size_t fence) override {
     // Some drivers promise any size, and fail at its first use.
     if (bytes > device_.view.memory_bytes) check(CL_INVALID_BUFFER_SIZE, "allocate device memory");
+    if (host_access() == HostAccess::native)
+      return std::make_unique<OpenClMemory>(
+          context_, Mapping::anonymous(std::max<std::size_t>(bytes, 1), fence));
     return std::make_unique<OpenClMemory>(make_buffer(context_, CL_MEM_READ_WRITE, bytes, nullptr));
   }
 

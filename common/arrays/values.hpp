@@ -1,0 +1,50 @@
+// Arithmetic on the host, for arrays whose type is known only at run time.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string>
+
+#include "gpuherd/common/arrays/dtype.hpp"
+
+namespace gpuherd {
+
+using Bytes = std::span<const std::byte>;
+
+inline Bytes bytes_of(const std::string& values) {
+  return std::as_bytes(std::span(values));
+}
+inline std::span<std::byte> writable_bytes_of(std::string& values) {
+  return std::as_writable_bytes(std::span(values));
+}
+
+enum class Reduction : std::uint8_t { sum, min, max };
+
+std::string name_of(Reduction op);
+std::optional<Reduction> parse_reduction(std::string_view name);
+
+// Integers, float32 and float64.
+bool is_plain_number(Dtype dtype);
+
+// These take plain numbers, and complex ones by their parts. Sums of integers wrap around.
+void fill_with_identity(Dtype dtype, Reduction op, std::span<std::byte> values);
+void combine(Dtype dtype, Reduction op, std::span<std::byte> totals, Bytes more);
+bool are_all_below(Dtype dtype, Bytes values, double limit);
+// As the low bytes of a word.
+std::uint64_t bits_of_number(Dtype dtype, std::uint64_t number);
+
+// How far floats may be from these after their sums were made in another order. 0 for other types.
+double tolerance_of(Dtype dtype, Bytes values);
+
+struct Difference {
+  std::uint64_t element = 0;
+  std::string one;
+  std::string other;
+};
+
+// For any type. A NaN equals any other NaN.
+std::optional<Difference> first_difference(Dtype dtype, Bytes one, Bytes other, double tolerance);
+
+}  // namespace gpuherd

@@ -1,0 +1,13 @@
+#pragma once
+
+#include "gpuherd/common/jobs/kernel_call.hpp"
+
+namespace gpuherd {
+
+// Gives a grid its block, and throws unless the arrays can be split into tiles together.
+void complete_call(KernelCall& call);
+
+// Throws past the limit for one array.
+void check_size(const BoundArray& array);
+
+}  // namespace gpuherd

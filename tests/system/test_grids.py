@@ -1,0 +1,254 @@
+"""Kernels that were written for one GPU."""
+
+import os
+import signal
+
+import numpy as np
+import pytest
+
+from herd import until
+from kernels import grid_kernel, noise, run_example
+
+ARRAYS = "PTR const float* a, PTR float* b"
+A_TO_B = [{"in": "a.npy"}, {"out": "b.npy"}]
+# Enough for several chunks on any device.
+ROWS, WIDTH = 2048, 512
+
+
+def failure(herd, job):
+    return herd.run(job, code=1)[0]["reason"]
+
+
+def on_rows(herd, body, args=A_TO_B, parameters=ARRAYS, **keys):
+    """A job on a.npy, in which i is the thread's element."""
+    np.save(herd / "a.npy", noise(ROWS, WIDTH))
+    start = f"const long n = {ROWS}, w = {WIDTH}, i = y * w + x;"
+    source = grid_kernel(herd, parameters, start + body)
+    return {"kernel": source, "grid": [WIDTH, ROWS], "args": args, **keys}
+
+
+def test_the_matrix_product_example(any_backend):
+    load = run_example(any_backend, "matmul")
+    a, b = (load(f"noise{seed}").reshape(600, 600).astype(float) for seed in (1, 2))
+    assert a.std() > 0.28
+    np.testing.assert_allclose(load("product"), a @ b, rtol=1e-5)
+
+
+def test_the_histogram_example(any_backend):
+    load = run_example(any_backend, "histogram")
+    np.testing.assert_array_equal(load("histogram"), np.histogram(load("noise"), 64, (0, 1))[0])
+
+
+@pytest.mark.parametrize(
+    ("grid", "block"),
+    [([300_001], [96]), ([301, 1003], [8, 4]), ([13, 21, 1001], [4, 2, 3]), ([70_000, 1, 1], None)],
+)
+def test_ids_and_sizes_are_those_of_the_whole_grid(any_backend, grid, block):
+    herd = any_backend
+    w, h, d = [*grid, 1, 1][:3]
+    body = f"""if (x < {w} && y < {h} && z < {d}) for (int axis = 0; axis < 3; ++axis) {{
+        PTR int* own = ids + 12 * ((z * {h} + y) * {w} + x) + 4 * axis;
+        own[0] = get_global_id(axis); own[1] = get_group_id(axis);
+        own[2] = get_global_size(axis); own[3] = get_num_groups(axis); }}"""
+    shape = [*(length for length in grid[::-1] if length > 1), 3, 4]
+    source = grid_kernel(herd, "PTR int* const ids", body, block=block)
+    args = [{"out": "ids.npy", "shape": shape, "dtype": "int32"}]
+    herd.run({"kernel": source, "grid": grid, "args": args})
+    ids = np.load(herd / "ids.npy").reshape(d, h, w, 3, 4)
+    for axis, (threads, each) in enumerate(zip((w, h, d), [*(block or [256]), 1, 1], strict=False)):
+        own, blocks = np.indices((d, h, w))[2 - axis], -(-threads // each)
+        for column, expected in enumerate([own, own // each, blocks * each, blocks]):
+            np.testing.assert_array_equal(ids[..., axis, column], expected)
+
+
+def test_a_halo_and_inout_in_place_and_elsewhere(any_backend):
+    herd = any_backend
+    body = "b[i] += (y > 1 ? a[i - 2 * w] : 0) + (y < n - 2 ? a[i + 2 * w] : 0); c[i] *= 2;"
+    args = [{"in": "a.npy", "halo": 2}, {"inout": "b.npy"}, {"inout": "a.npy", "to": "c.npy"}]
+    np.save(herd / "b.npy", np.ones((ROWS, WIDTH), ">f4"))
+    herd.run(on_rows(herd, body, args, ARRAYS + ", PTR float* c", verify=True))
+    a = np.load(herd / "a.npy")
+    padded = np.pad(a, [(2, 2), (0, 0)])
+    np.testing.assert_array_equal(np.load(herd / "b.npy"), 1 + (padded[:-4] + padded[4:]))
+    np.testing.assert_array_equal(np.load(herd / "c.npy"), 2 * a)
+
+
+def test_rows_per_block_a_view_and_a_part_of_a_raw_file(any_backend):
+    herd = any_backend
+    values = noise(1_200_000, dtype="int32")
+    (herd / "a.bin").write_bytes(b"P5 head" + values.tobytes() + b"tail")
+    body = "atomic_add(&b[get_group_id(0)], a[3 * x] + a[3 * x + 1] + a[3 * x + 2]);"
+    source = grid_kernel(herd, "PTR const int* a, PTR int* b", body, block=100)
+    part = {"in": "a.bin", "dtype": "int32", "offset": 7, "shape": [1_200_000]}
+    sums = {"out": "b.npy", "shape": [4000], "rows_per_block": 1}
+    herd.run({"kernel": source, "grid": 400_000, "rows_per_block": 300, "args": [part, sums]})
+    np.testing.assert_array_equal(np.load(herd / "b.npy"), values.reshape(4000, 300).sum(axis=1))
+
+
+def test_each_reduction_starts_at_its_identity(any_backend):
+    herd = any_backend
+    args = [{"in": "a.npy"}] + [
+        {"reduce": f"{op}.npy", "op": op, "shape": [3], "dtype": "int32"}
+        for op in ("sum", "min", "max")
+    ]
+    parameters = "PTR const float* a, PTR int* s, PTR int* low, PTR int* high"
+    body = "int v = a[i]; atomic_add(s, v); atomic_min(low, v + 5); atomic_max(high, -v - 5);"
+    herd.run(on_rows(herd, body, args, parameters, verify=True))
+    total, limits = np.load(herd / "a.npy").astype(int).sum(), np.iinfo("int32")
+    assert np.load(herd / "sum.npy").tolist() == [total, 0, 0]
+    assert np.load(herd / "min.npy").tolist() == [5, limits.max, limits.max]
+    assert np.load(herd / "max.npy").tolist() == [-5, limits.min, limits.min]
+
+
+def test_tiles_that_are_run_again_count_once(herd):
+    slow = "float v = a[i]; for (int k = 0; k < 600; ++k) v = sqrt(v + k);"
+    args = [{"inout": "a.npy"}, {"reduce": "n.npy", "op": "sum", "shape": 1, "dtype": "int32"}]
+    body = slow + "a[i] += 1; atomic_add(total, v > 0);"
+    job = on_rows(herd, body, args, "PTR float* a, PTR int* total")
+    before = np.load(herd / "a.npy")
+    herd.call("submit", herd.job_file([job]))
+    herd.await_rows()
+    for device in herd.devices():
+        os.kill(device["worker_pid"], signal.SIGKILL)
+    assert herd.job(1)["state"] == "running"
+    assert len(herd.wait(1)[0]["shares"]) > 1
+    np.testing.assert_array_equal(np.load(herd / "a.npy"), before + 1)
+    assert np.load(herd / "n.npy").tolist() == [ROWS * WIDTH]
+
+
+def test_a_grid_stride_loop_is_refused_unless_it_is_unsplit(any_backend):
+    herd = any_backend
+    job = on_rows(herd, "for (long k = x; k < n * w; k += get_global_size(0)) b[k] = -a[k];")
+    job["grid"] = 1024
+    said = herd.refusal(job)
+    for part in ("argument 1 has 2,048 rows", '"whole"', '"rows_per_block"', '"split": false'):
+        assert part in said
+    assert len(herd.run({**job, "split": False})[0]["shares"]) == 1
+    np.testing.assert_array_equal(np.load(herd / "b.npy"), -np.load(herd / "a.npy"))
+
+
+@pytest.mark.parametrize(
+    "read",
+    [
+        "y > 0 ? a[i - w] : 0",
+        "y < n - 1 ? fmax(a[i], a[i + w]) : 0",
+        "y < n - 1 ? fmin(a[i], a[i + w]) : 0",
+        "a[(i + 1) % (n * w)] > 0",
+        "a[x]",
+        "a[(n - 1 - y) * w + x]",
+    ],
+)
+def test_a_read_past_the_rows_fails_and_suggests_a_halo(any_backend, read):
+    assert '"halo"' in failure(any_backend, on_rows(any_backend, f"b[i] = {read};"))
+    assert not (any_backend / "b.npy").exists()
+
+
+def test_a_halo_that_is_too_small_names_its_array(any_backend):
+    args = [{"in": "a.npy"}, {"in": "a.npy", "halo": 1}, {"out": "b.npy"}]
+    body = "b[i] = c[i] + (y > 1 ? a[i - 2 * w] : 0);"
+    job = on_rows(any_backend, body, args, "PTR const float* c, " + ARRAYS)
+    assert "outside its rows of argument 2," in failure(any_backend, job)
+
+
+@pytest.mark.parametrize(
+    ("args", "body", "said"),
+    [
+        (A_TO_B, "if (y > 0) b[i - w] = a[i];", "rows of argument 2 that belong to other blocks"),
+        (A_TO_B, "a[i] = b[i] = 1;", "wrote to argument 1, which it may only read"),
+        (
+            [{"inout": "a.npy", "halo": 1}, {"out": "b.npy"}],
+            "if (y > 0) a[i - w] = 1;",
+            'wrote to the "halo" of argument 1',
+        ),
+    ],
+)
+def test_a_write_to_other_rows_fails(any_backend, args, body, said):
+    job = on_rows(any_backend, body, args, "PTR float* a, PTR float* b")
+    assert said in failure(any_backend, job)
+
+
+def test_verify_names_the_first_difference(any_backend):
+    herd = any_backend
+    # Far from the blocks that are probed, and too near to fault.
+    body = "b[i] = y > 64 && y < 900 && x == 7 ? a[i - w] : 1;"
+    said = failure(herd, on_rows(herd, body, verify=True))
+    assert '"verify" found that argument 2 differs first at row' in said
+    assert "element 7" in said
+    assert not (herd / "b.npy").exists()
+
+
+RECORD = np.dtype([("id", "u2"), ("größe", "f4", (2,)), ("in", [("ok", "?")])], align=True)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "element", "size"),
+    [("c8", "float", 8), (">c16", "double", 16), ("?", "uchar", 1), ("V2", "ushort", 2)]
+    + [(RECORD, "uchar", RECORD.itemsize)],
+)
+def test_other_types_pass_through(any_backend, dtype, element, size):
+    herd = any_backend
+    is_complex = np.dtype(dtype).kind == "c"
+    raw = noise(9001 * size, dtype="u1") % (2 if dtype == "?" else 99)
+    a = (noise(9001) * (1 + 2j)).astype(dtype) if is_complex else raw.view(dtype)
+    np.save(herd / "a.npy", a)
+    body = f"const int n = {size} / sizeof *a;"
+    body += "if (x < 9001) for (int k = 0; k < n; ++k) b[n * x + k] = a[n * x + k];"
+    source = grid_kernel(herd, f"PTR const {element}* a, PTR {element}* b", body)
+    herd.run({"kernel": source, "grid": 9001, "args": A_TO_B, "verify": True})
+    b = np.load(herd / "b.npy")
+    assert b.dtype == a.dtype.newbyteorder("=")
+    assert b.tobytes() == (a.astype(b.dtype) if is_complex else a).tobytes()
+
+
+def test_vector_scalars_must_have_the_size_of_their_parameters(any_backend):
+    herd = any_backend
+    source = grid_kernel(herd, "uint2 v, float2 c, PTR float* b", "b[x] = v.x * v.y + c.x * c.y;")
+    rest = [{"complex64": [0.5, 3]}, {"out": "b.npy", "dtype": "float32"}]
+    job = {"kernel": source, "grid": 256, "args": [{"uint32": [6, 7]}, *rest]}
+    herd.run(job)
+    np.testing.assert_array_equal(np.load(herd / "b.npy"), np.full(256, 43.5))
+    assert "a scalar" in failure(herd, {**job, "args": [{"uint32": 6}, *rest]})
+
+
+def test_a_kernel_with_first_and_count_may_reduce_and_work_in_place(any_backend):
+    herd = any_backend
+    np.save(herd / "a.npy", np.arange(1_000_003, dtype="int32") % 7)
+    parameters = "PTR int* a, PTR int* total, ulong first, ulong count"
+    source = grid_kernel(herd, parameters, "if (x < count) atomic_add(total, ++a[x]);")
+    args = [{"inout": "a.npy"}, {"reduce": "n.npy", "op": "sum", "shape": [], "dtype": "int32"}]
+    herd.run({"kernel": source, "args": args, "verify": True})
+    np.testing.assert_array_equal(np.load(herd / "a.npy"), np.arange(1_000_003) % 7 + 1)
+    assert np.load(herd / "n.npy") == np.load(herd / "a.npy").sum()
+
+
+def test_an_array_may_be_larger_than_a_device_unless_it_is_unsplit(herd):
+    herd.env["POCL_MEMORY_LIMIT"] = "1"
+    rows = 300_000
+    with open(herd / "a.bin", "wb") as file:
+        file.truncate(rows * 4096)
+        file.seek(rows * 4096 - 4096)
+        file.write(b"\7")
+    source = grid_kernel(herd, "PTR const uchar* a, PTR uchar* b", "b[x] = a[4096 * x];", block=100)
+    args = [
+        {"in": "a.bin", "dtype": "uint8", "shape": [rows, 4096]},
+        {"out": "b.npy", "shape": rows},
+    ]
+    job = {"kernel": source, "grid": rows, "args": args}
+    herd.run(job)
+    assert np.flatnonzero(np.load(herd / "b.npy")).tolist() == [rows - 1]
+    assert "need 1.1 GiB on one device" in failure(herd, {**job, "split": False})
+
+
+def test_a_cheap_run_does_not_keep_an_expensive_one_on_one_device(herd):
+    body = "float v = x; for (int k = 0; k < n; ++k) v = sqrt(v + k); b[x] = v;"
+    source = grid_kernel(herd, "int n, PTR float* b", body)
+
+    def shares(steps):
+        args = [{"int32": steps}, {"out": "b.npy", "dtype": "float32"}]
+        return herd.run({"kernel": source, "grid": 65536, "args": args})[0]["shares"]
+
+    # So that all have compiled it.
+    until(lambda: len(shares(500)) == 3)
+    for _ in range(5):
+        shares(1)
+    assert len(shares(4000)) > 1

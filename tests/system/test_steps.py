@@ -1,0 +1,239 @@
+"""Jobs whose arrays stay on the devices."""
+
+import os
+import shutil
+import signal
+
+import numpy as np
+import pytest
+
+from herd import gate, sqrt_job, until
+from kernels import CONFIGS, diffused, grid_kernel, noise, run_example
+
+HEAT = {"entry": "heat", "cuda": "heat.cu", "opencl": "heat.cl"}
+
+
+def heat_job(herd, n=512, halo=1, **keys):
+    for ending in ("cu", "cl"):
+        shutil.copy(CONFIGS / f"kernels/heat.{ending}", herd.folder)
+    np.save(herd / "start.npy", noise(n, n))
+    args = [{"in": "t", "halo": halo}, {"out": "u"}, {"int32": n}]
+    return {
+        "arrays": {"t": "start.npy", "u": {"like": "t"}},
+        "steps": [{"kernel": HEAT, "grid": [n, n], "args": args}, {"swap": ["t", "u"]}],
+        "save": {"t": "end.npy"},
+        **keys,
+    }
+
+
+def assert_diffused(herd, steps):
+    np.testing.assert_array_equal(
+        np.load(herd / "end.npy"), diffused(np.load(herd / "start.npy"), steps)
+    )
+
+
+def test_the_heat_example(any_backend):
+    load = run_example(any_backend, "heat")
+    assert load("start").max() == 100
+    np.testing.assert_allclose(load("end"), diffused(load("start"), 1000), atol=1e-30)
+
+
+def test_the_k_means_example(any_backend):
+    load = run_example(any_backend, "kmeans")
+    result = load.jobs[-1]["result"]
+    assert result["reached_until"]
+    assert 3 < result["repeats"] < 500
+    points, centres = load("noise100000").reshape(-1, 2), load("centres").reshape(4, 2)
+    nearest = np.linalg.norm(points[:, None] - centres, axis=2).argmin(axis=1)
+    assert np.mean(nearest == load("labels")) > 0.999
+    means = [points[load("labels") == label].mean(axis=0) for label in range(4)]
+    np.testing.assert_allclose(centres, means, atol=3e-4)
+
+
+def test_only_the_halos_move(herd):
+    (job,) = herd.run(heat_job(herd, n=1000, repeat=3, verify=True))
+    assert_diffused(herd, 3)
+    assert len(job["shares"]) == 3
+    # A row each way over two borders, before every step but the first.
+    assert job["result"]["exchanged_bytes"] == 2 * 2 * 2 * 1000 * 4
+
+
+def test_whole_arrays_move_only_when_they_have_changed(herd):
+    n = 3 << 20
+    np.save(herd / "a.npy", noise(n, dtype="int32"))
+    body = f"b[x] = a[{n} - 1 - x] + fixed[x / 2] + step;"
+    parameters = "PTR const int* a, PTR const int* fixed, PTR int* b, int step"
+    args = [{"whole": "a"}, {"whole": "fixed"}, {"out": "b"}, {"int32": "{step}"}]
+    step = {"kernel": grid_kernel(herd, parameters, body), "grid": n, "args": args}
+    arrays = {"a": "a.npy", "fixed": "a.npy", "b": {"like": "a"}}
+    steps = [step, {"swap": ["a", "b"]}]
+    (job,) = herd.run({"arrays": arrays, "steps": steps, "repeat": 3, "save": {"a": "end.npy"}})
+    a = fixed = np.load(herd / "a.npy")
+    for number in range(3):
+        a = a[::-1] + fixed[np.arange(n) // 2] + number
+    np.testing.assert_array_equal(np.load(herd / "end.npy"), a)
+    assert job["result"]["exchanged_bytes"] == 2 * 2 * a.nbytes
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_steps_of_other_shapes_and_blocks_see_each_others_rows(any_backend, seed):
+    herd = any_backend
+    random = np.random.default_rng(seed)
+    h, w, halo = random.integers(150, 400), random.integers(100, 300), random.integers(1, 40)
+    h, w, halo = int(h), int(w), int(halo)
+    np.save(herd / "a.npy", noise(h, w, dtype="uint32"))
+    down = f"if (x < {w} && y < {h}) b[y * {w} + x] += y < {halo} ? 1 : a[(y - {halo}) * {w} + x];"
+    flat = f"if (x < {h * w}) {{ a[x] = 3 * a[x] + b[x]; atomic_max(top, a[x]); }}"
+    rows = f"if (x < count) a[x * {w}] ^= *top + first + x;"
+    block = [int(random.integers(1, 17)), int(random.integers(1, 17))]
+    steps = [
+        {
+            "kernel": grid_kernel(
+                herd, "PTR const uint* a, PTR uint* b", down, "down", block=block
+            ),
+            "grid": [w, h],
+            "args": [{"in": "a", "halo": halo}, {"inout": "b"}],
+        },
+        {
+            "kernel": grid_kernel(herd, "PTR uint* a, PTR const uint* b, PTR uint* top", flat),
+            "grid": h * w,
+            "args": [
+                {"inout": "a", "shape": h * w},
+                {"in": "b", "shape": h * w},
+                {"reduce": "top", "op": "max"},
+            ],
+        },
+        {
+            "kernel": grid_kernel(
+                herd, "PTR uint* a, PTR const uint* top, ulong first, ulong count", rows, "rows"
+            ),
+            "args": [{"inout": "a"}, {"whole": "top"}],
+            "split": seed % 2 == 0,
+        },
+    ]
+    arrays = {"a": "a.npy", "b": {"like": "a"}, "top": {"like": "a", "shape": 1}, "idle": "a.npy"}
+    a = start = np.load(herd / "a.npy")
+    save = {"a": "a.npy", "b": "b.npy", "idle": "idle.npy"}
+    herd.run({"arrays": arrays, "steps": steps, "repeat": 20, "save": save})
+    b = np.zeros_like(a)
+    for _ in range(20):
+        b += np.pad(a[:-halo], [(halo, 0), (0, 0)], constant_values=1)
+        a = 3 * a + b
+        a[:, 0] ^= a.max() + np.arange(h, dtype="uint32")
+    for name, expected in {"a": a, "b": b, "idle": start}.items():
+        np.testing.assert_array_equal(np.load(herd / f"{name}.npy"), expected)
+
+
+def test_a_missing_halo_fails(herd):
+    said = herd.run(heat_job(herd, halo=0, repeat=2), code=1)[0]["reason"]
+    assert "step 1: the kernel reads outside its rows of argument 1" in said
+    assert '"halo"' in said
+
+
+def test_an_until_that_is_never_reached_is_a_warning(any_backend):
+    job = heat_job(any_backend, repeat=4, until={"array": "t", "below": 1})
+    (report,) = any_backend.run(job)
+    assert report["warnings"] == ['"t" was not yet below 1 after 4 repeats']
+    assert_diffused(any_backend, 4)
+
+
+def test_rows_that_cost_more_are_divided_again(herd):
+    herd.env["POCL_DEVICES"] = "basic basic"
+    n = 1 << 16
+    body = f"""float v = x; for (int k = 0; k < (x < {n // 2} ? 200 : 0); ++k) v = sqrt(v + k);
+        b[x] = (x > 0 ? a[x - 1] : 7) + (v >= 0);"""
+    source = grid_kernel(herd, "PTR const int* a, PTR int* b", body)
+    np.save(herd / "a.npy", noise(n, dtype="int32"))
+    step = {"kernel": source, "grid": n, "args": [{"in": "a", "halo": 1}, {"out": "b"}]}
+    arrays = {"a": "a.npy", "b": {"like": "a"}}
+    steps = [step, {"swap": ["a", "b"]}]
+    (job,) = herd.run({"arrays": arrays, "steps": steps, "repeat": 40, "save": {"a": "end.npy"}})
+    expected = np.concatenate([7 + np.arange(1, 41), np.load(herd / "a.npy")[:-40] + 40])
+    np.testing.assert_array_equal(np.load(herd / "end.npy"), expected)
+    assert job["result"]["divisions"] > 1
+    rows = job["shares"]
+    assert rows["cpu0"] != rows["cpu1"]
+    assert sum(rows.values()) == 40 * n
+
+
+def test_it_starts_again_when_a_worker_dies(any_backend):
+    herd = any_backend
+    repeat = 4000 if herd.env["POCL_DEVICES"] != "pthread" else 600_000
+    body = "b[x] = 5 * a[x] + (x > 0 ? a[x - 1] : 1);"
+    source = grid_kernel(herd, "PTR const uint* a, PTR uint* b", body)
+    step = {"kernel": source, "grid": 1 << 18, "args": [{"in": "a", "halo": 1}, {"out": "b"}]}
+    arrays = {"a": {"shape": 1 << 18, "dtype": "uint32"}, "b": {"like": "a"}}
+    job = {"arrays": arrays, "steps": [step, {"swap": ["a", "b"]}], "repeat": repeat}
+    herd.run({**job, "save": {"a": "calm.npy"}})
+    herd.call("submit", herd.job_file([{**job, "save": {"a": "killed.npy"}}]))
+    herd.await_rows()
+    busy = [device for device in herd.devices() if device["reserved_bytes"]]
+    os.kill(busy[-1]["worker_pid"], signal.SIGKILL)
+    assert herd.wait(2)[0]["attempts"] == 1
+    assert np.load(herd / "calm.npy").any()
+    np.testing.assert_array_equal(np.load(herd / "killed.npy"), np.load(herd / "calm.npy"))
+
+
+def test_it_books_its_memory_shows_progress_and_can_be_cancelled(any_backend):
+    herd = any_backend
+    herd.call("submit", herd.job_file([heat_job(herd, repeat=1e9, devices=0)]))
+    herd.await_rows()
+    (rows,) = herd.job(1)["shares"].values()
+    until(lambda: sum(herd.job(1)["shares"].values()) > rows)
+    device = herd.devices()[0]
+    assert device["reserved_bytes"] == 2 * 512 * 512 * 4
+    alone = herd.submit("true", "--devices", "0")
+    until(lambda: "needs a device" in herd.job(alone)["reason"])
+    herd.call("cancel", alone, 1)
+    assert herd.wait(1, code=1)[0]["state"] == "cancelled"
+    after = herd.devices()[0]
+    assert (after["reserved_bytes"], after["worker_pid"]) == (0, device["worker_pid"])
+    assert not (herd / "end.npy").exists()
+
+
+def large_job(herd, rows):
+    """Four arrays, with rows of 1 KiB."""
+    source = grid_kernel(herd, "PTR int* a, PTR int* n", "atomic_add(n, ++a[256 * x]);")
+    arrays = {name: {"shape": [rows, 256], "dtype": "int32"} for name in "abcd"}
+    arrays["n"] = {"like": "a", "shape": 1}
+    steps = [
+        {"kernel": source, "grid": rows, "args": [{"inout": name}, {"reduce": "n", "op": "sum"}]}
+        for name in "abcd"
+    ]
+    return {"arrays": arrays, "steps": steps, "repeat": 2, "save": {"n": "n.npy"}}
+
+
+def test_arrays_beyond_one_device_wait_for_memory_and_hold_up_no_small_job(herd):
+    herd.env["POCL_MEMORY_LIMIT"] = "1"
+    herd.submit(gate("go"), "--gpus", "2")
+    herd.await_start("go")
+    herd.call("submit", herd.job_file([large_job(herd, 1 << 18)]))
+    until(lambda: "its arrays need 1 GiB; its devices have 896 MiB free" in herd.job(2)["reason"])
+    herd.run(sqrt_job(count=10))
+    herd.open_gate("go")
+    assert len(herd.wait(2)[0]["shares"]) > 1
+    assert np.load(herd / "n.npy").tolist() == [2 << 18]
+
+
+def test_arrays_that_fit_nowhere_are_refused_with_the_sizes(herd):
+    herd.env["POCL_MEMORY_LIMIT"] = "1"
+    said = herd.refusal(large_job(herd, 1 << 20))
+    assert "its arrays need 4 GiB, and there is room for 896 MiB on cpu0, 896 MiB on cpu1" in said
+
+
+@pytest.mark.parametrize(
+    ("change", "said"),
+    [
+        ({"save": {"v": "x.npy"}}, '"arrays" has none called "v"'),
+        ({"save": {}}, '"save" an array'),
+        ({"until": {"array": "t", "below": 1}}, '"until" needs "repeat"'),
+        ({"steps": []}, "at least one kernel"),
+        ({"steps": [{"swap": ["t"]}]}, "two arrays"),
+        ({"arrays": {"t": "start.npy", "u": {"like": "u"}}}, '"like" must name'),
+        ({"arrays": {"t": "start.npy", "u": {"like": "t", "dtype": "int32"}}}, "step 2:"),
+        ({"arrays": {"t": "start.npy", "u": {"like": "t", "shape": 9}}}, "step 1: argument 2 has"),
+        ({"grid": [1]}, '"grid" is for kernel jobs'),
+    ],
+)
+def test_a_wrong_description_is_refused(herd, change, said):
+    assert said in herd.refusal(heat_job(herd, **change))

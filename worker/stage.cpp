@@ -1,0 +1,72 @@
+#include "gpuherd/worker/stage.hpp"
+
+#include "gpuherd/common/fail.hpp"
+
+namespace gpuherd {
+namespace {
+
+// Larger windows get no room to grow.
+constexpr std::uint64_t kMostReusedBytes = 64 * kMiB;
+
+}  // namespace
+
+void Stage::set_up(const KernelCall& call, Interval rows, std::size_t guard,
+                   std::vector<KernelArgument>& arguments) {
+  windows_.resize(call.arguments.size());
+  call.for_each_array_at([&](std::size_t i, const BoundArray& array) {
+    if (array.role == Role::whole) return;
+    const Interval bytes = call.held_bytes(array, rows);
+    const bool is_guarded =
+        !call.is_built_in() && (is_written(array.role) || call.geometry.is_cut());
+    windows_[i].place(backend_, {bytes, array.bytes(), is_guarded ? guard : 0,
+                                 call.geometry.has_grid(), bytes.size() <= kMostReusedBytes});
+    arguments[i] = windows_[i].argument();
+  });
+}
+
+void Stage::fill(Mover& mover, const KernelCall& call, const Load& load) const {
+  call.for_each_array_at([&](std::size_t i, const BoundArray& array) {
+    if (array.role == Role::whole) return;
+    const Window& window = windows_[i];
+    window.poison(mover, kPoisons[0]);
+    if (array.role == Role::reduce) return mover.fill_with_identity(window.all(), array);
+    if (is_read(array.role)) return load(i, window.all());
+    // What a user's kernel leaves unwritten is zero, never another job's data.
+    if (!call.is_built_in()) mover.fill(window.all(), {});
+  });
+}
+
+void Stage::check_guards(Mover& mover, const KernelCall& call) const {
+  call.for_each_array_at([&](std::size_t i, const BoundArray& array) {
+    if (!is_written(array.role)) return;
+    windows_[i].check_guards(mover, kPoisons[0],
+                             [i, has_grid = call.geometry.has_grid()](bool is_past_end) {
+                               fail_on_stray_write(argument_name(i), is_past_end, has_grid);
+                             });
+  });
+}
+
+void Stage::shrink(std::size_t most_bytes) {
+  for (Window& window : windows_) {
+    if (window.capacity() > most_bytes) window = {};
+  }
+}
+
+std::string argument_name(std::size_t position) {
+  return fmt::format("argument {}", position + 1);
+}
+
+void fail_on_write_to_input(std::size_t position, Role role) {
+  if (role == Role::inout) {
+    fail(
+        "the kernel wrote to the \"halo\" of {}, whose rows belong to other blocks; use \"split\": "
+        "false",
+        argument_name(position));
+  }
+  fail(
+      "the kernel wrote to {}, which it may only read: writes to an \"in\" or \"whole\" array are "
+      "lost. Write to an \"out\" array instead, or make it \"inout\" or \"reduce\"",
+      argument_name(position));
+}
+
+}  // namespace gpuherd

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <vector>
+
+#include "gpuherd/worker/window.hpp"
+
+namespace gpuherd {
+
+// The device memory for some rows of one call: a window for each array but the `whole` ones.
+class Stage {
+ public:
+  // Fills a range of the argument at that position with what it holds before the call.
+  using Load = std::function<void(std::size_t, const DeviceRange&)>;
+
+  explicit Stage(Backend& backend) : backend_(backend) {}
+
+  // Puts the windows among `arguments`.
+  void set_up(const KernelCall& call, Interval rows, std::size_t guard,
+              std::vector<KernelArgument>& arguments);
+  // With guards of the first poison.
+  void fill(Mover& mover, const KernelCall& call, const Load& load) const;
+  void check_guards(Mover& mover, const KernelCall& call) const;
+
+  const Window& operator[](std::size_t argument) const { return windows_[argument]; }
+  // Leaves the windows of at most that size, for the next rows.
+  void shrink(std::size_t most_bytes);
+
+ private:
+  Backend& backend_;
+  std::vector<Window> windows_;
+};
+
+std::string argument_name(std::size_t position);
+
+// For an array, or the halo of one, that the job says is only read.
+[[noreturn]] void fail_on_write_to_input(std::size_t position, Role role);
+
+}  // namespace gpuherd

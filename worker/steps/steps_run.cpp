@@ -1,0 +1,231 @@
+#include "gpuherd/worker/steps/steps_run.hpp"
+
+#include "gpuherd/worker/reach_probe.hpp"
+
+namespace gpuherd {
+
+StepsRun::StepsRun(StepsTools& tools, const StepsJob& job,
+                   KernelLibrary::Found StepsJob::Kernels::* kernels, Team& team, Shares shares)
+    : tools_(tools),
+      job_(job),
+      kernels_(kernels),
+      team_(team),
+      division_(Division::of(job.list(), job.order.launch.arguments, std::move(shares))),
+      arrays_(tools, job, team, division_) {
+  for (const Step& step : job.list().steps) {
+    const auto* call = std::get_if<KernelCall>(&step);
+    arguments_.push_back(call != nullptr ? arguments_without_arrays(*call)
+                                         : std::vector<KernelArgument>());
+  }
+  if (team.is_alone()) return;
+  if (!tools.outbox) tools.outbox = tools.backend.allocate(Courier::kOutboxBytes, 0);
+  summary_.direct =
+      courier_.emplace(tools.backend, team, tools.exchanges, *tools.outbox).is_direct();
+}
+
+// Kernels must not outlive their arrays. A fault that shows only now shows again at the next use.
+StepsRun::~StepsRun() {
+  try {
+    tools_.kernels.abandon();
+  } catch (const Error&) {
+    return;
+  }
+}
+
+void StepsRun::repeat(Times* times) {
+  const StepList& list = job_.list();
+  for (std::size_t step = 0; step < list.steps.size(); ++step) {
+    team_.throw_if_dropped();
+    if (const auto* swap = std::get_if<Swap>(&list.steps[step])) {
+      arrays_.swap(*swap);
+    } else {
+      blaming_step(step, [&] { run_call(step, std::get<KernelCall>(list.steps[step]), times); });
+    }
+  }
+  ++summary_.repeats;
+  summary_.reached_until = list.until && has_reached(*list.until);
+}
+
+void StepsRun::run_call(std::size_t step, const KernelCall& call, Times* times) {
+  const Interval rows = division_.rows[step][team_.me()];
+  prepare(step, call);
+  if (team_.is_alone()) return launch(step, call, rows);
+
+  const std::vector<Transfer> transfers = transfers_for(step, call);
+  const bool is_probed = summary_.repeats == 0 && !rows.empty() && rows.size() < call.rows();
+  const Interval interior =
+      times != nullptr || is_probed ? Interval{} : interior_of(call, rows, transfers);
+  exchange(transfers, [&] { launch(step, call, interior); });
+  if (is_probed) probe(step, call, rows);
+  if (times != nullptr) {
+    finish();
+    const auto start = std::chrono::steady_clock::now();
+    launch(step, call, rows);
+    finish();
+    (call.geometry.split ? times->split : times->unsplit) +=
+        std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+  } else if (interior.empty()) {
+    launch(step, call, rows);
+  } else {
+    launch(step, call, {rows.begin, interior.begin});
+    launch(step, call, {interior.end, rows.end});
+  }
+  share_results(step, call);
+}
+
+void StepsRun::prepare(std::size_t step, const KernelCall& call) {
+  for (std::size_t i = 0; i < call.arguments.size(); ++i) {
+    if (const BoundArray* array = call.array_at(i)) {
+      const Window& window = arrays_.window(array->share.value);
+      arguments_[step][i] = window.argument();
+      // Only a member that has no part in an unsplit step may lack some of it.
+      if (array->role == Role::reduce && window.bytes().size() == array->bytes())
+        tools_.kernels.fill_with_identity(window.all(), *array);
+    } else if (auto* scalar = std::get_if<Scalar>(&arguments_[step][i]);
+               scalar != nullptr && scalar->is_step) {
+      scalar->bits = bits_of_number(scalar->dtype, summary_.repeats);
+    }
+  }
+}
+
+void StepsRun::launch(std::size_t step, const KernelCall& call, Interval rows) {
+  if (rows.empty()) return;
+  tools_.kernels.stream().launch(*(job_.kernels[step].*kernels_).kernel, arguments_[step],
+                                 call.geometry, rows);
+}
+
+std::vector<Transfer> StepsRun::transfers_for(std::size_t step, const KernelCall& call) {
+  std::vector<Transfer> transfers;
+  std::vector<Interval> needs(team_.size());
+  call.for_each_array([&](const BoundArray& array) {
+    if (array.role == Role::reduce) return;
+    std::ranges::transform(division_.rows[step], needs.begin(),
+                           [&](Interval rows) { return call.held_bytes(array, rows); });
+    arrays_.holdings(array.share.value).bring(needs, array.share.value, transfers);
+  });
+  return transfers;
+}
+
+void StepsRun::exchange(const std::vector<Transfer>& transfers,
+                        const std::function<void()>& meanwhile) {
+  if (transfers.empty() || !courier_) return;
+  finish();
+  const Courier::WindowOf window = [&](std::size_t array) -> const Window& {
+    return arrays_.window(array);
+  };
+  courier_->exchange(transfers, window, window, meanwhile);
+  for (const Transfer& transfer : transfers)
+    summary_.exchanged_bytes += transfer.bytes.size() * transfer.to.count();
+}
+
+// The rows that can run while the transfers are under way. None if there are no transfers.
+Interval StepsRun::interior_of(const KernelCall& call, Interval rows,
+                               const std::vector<Transfer>& transfers) const {
+  std::uint64_t edge = 0;
+  call.for_each_array([&](const BoundArray& array) {
+    edge = std::max(edge, divide_rounding_up(array.use.halo, call.rows_per_block(array)) *
+                              call.geometry.block.back());
+  });
+  if (transfers.empty() || rows.size() <= 2 * edge) return {};
+  const Interval interior{rows.begin > 0 ? rows.begin + edge : 0,
+                          rows.end < call.rows() ? rows.end - edge : rows.end};
+  bool is_apart = true;
+  call.for_each_array([&](const BoundArray& array) {
+    for (const Transfer& transfer : transfers) {
+      const bool clashes =
+          transfer.to[team_.me()] || (transfer.from == team_.me() && is_written(array.role));
+      is_apart &= transfer.array != array.share.value || !clashes ||
+                  call.held_bytes(array, interior).within(transfer.bytes).empty();
+    }
+  });
+  return is_apart ? interior : Interval{};
+}
+
+void StepsRun::probe(std::size_t step, const KernelCall& call, Interval rows) {
+  const KernelLibrary::Found& found = job_.kernels[step].*kernels_;
+  Mover& mover = tools_.kernels;
+  const auto window_at = [&](std::size_t i) -> const Window& {
+    return arrays_.window(call.array_at(i)->share.value);
+  };
+  // Each member has its own copy of a `whole` array, and would see only its own writes to it.
+  const auto start_of_tables = [&] {
+    std::vector<std::string> starts(call.arguments.size());
+    mover.complete([&] {
+      call.for_each_array_at([&](std::size_t i, const BoundArray& array) {
+        if (array.role == Role::whole && found.unprotected[i])
+          mover.fetch(window_at(i).part({0, std::min(array.bytes(), kMiB)}), starts[i]);
+      });
+    });
+    return starts;
+  };
+  const std::vector<std::string> before = start_of_tables();
+  Stage stage(tools_.backend);
+  const Stage::Load load = [&](std::size_t i, const DeviceRange& to) {
+    const DeviceRange from = window_at(i).part(to.bytes);
+    if (!to.bytes.empty())
+      mover.stream().copy(*to.memory, to.offset, *from.memory, from.offset, to.bytes.size());
+  };
+  probe_reach(mover, stage, {call, *found.kernel, arguments_[step], found.unprotected, load}, rows);
+  const std::vector<std::string> after = start_of_tables();
+  const auto changed = std::ranges::mismatch(before, after).in1;
+  if (changed != before.end()) fail_on_write_to_input(changed - before.begin(), Role::whole);
+}
+
+void StepsRun::share_results(std::size_t step, const KernelCall& call) {
+  std::vector<Interval> written(team_.size());
+  call.for_each_array([&](const BoundArray& array) {
+    if (!is_written(array.role)) return;
+    if (array.role == Role::reduce && call.geometry.split) return combine_copies(array);
+    std::ranges::transform(division_.rows[step], written.begin(),
+                           [&](Interval rows) { return call.own_bytes(array, rows); });
+    arrays_.holdings(array.share.value).reset(written);
+  });
+}
+
+// All members do it in the same order, and so get the same bits.
+void StepsRun::combine_copies(const BoundArray& array) {
+  Mover& mover = tools_.kernels;
+  const DeviceRange all = arrays_.window(array.share.value).all();
+  std::string own;
+  mover.complete([&] { mover.fetch(all, own); });
+  std::vector<std::string> copies = team_.gather(own);
+  for (const std::string& copy : std::span(copies).subspan(1))
+    combine(array.dtype, array.use.op, writable_bytes_of(copies[0]), bytes_of(copy));
+  mover.send(all, [&](std::span<std::byte> piece, std::uint64_t at) {
+    std::ranges::copy(bytes_of(copies[0]).subspan(at, piece.size()), piece.begin());
+  });
+  arrays_.holdings(array.share.value).reset(division_.everywhere(array.bytes()));
+  summary_.exchanged_bytes += array.bytes() * copies.size() * (copies.size() - 1);
+}
+
+bool StepsRun::has_reached(const Until& until) {
+  const BoundArray& array = job_.bindings[until.array].source.array;
+  std::vector<Transfer> transfers;
+  if (!team_.is_alone())
+    arrays_.holdings(until.array)
+        .bring(division_.everywhere(array.bytes()), until.array, transfers);
+  exchange(transfers, {});
+  bool all_below = true;
+  tools_.kernels.complete([&] {
+    tools_.kernels.fetch(
+        arrays_.window(until.array).all(), [&](Bytes values, std::uint64_t /*at*/) {
+          all_below = all_below && are_all_below(array.dtype, values, until.below());
+        });
+  });
+  return all_below;
+}
+
+void StepsRun::divide_again(Shares shares) {
+  if (!courier_) return;
+  finish();
+  division_ = Division::of(job_.list(), job_.order.launch.arguments, std::move(shares));
+  arrays_.move_to(division_, *courier_);
+  // One that leaves may use its outbox for another job.
+  team_.meet();
+  for (std::size_t member = 0; member < team_.size(); ++member) {
+    if (division_.shares[member] == 0) team_.remove(member);
+  }
+  ++summary_.divisions;
+}
+
+}  // namespace gpuherd
