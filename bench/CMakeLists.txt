@@ -15,6 +15,7 @@ if(GPUHERD_HAS_CUDA)
             -arch=${GPUHERD_BENCH_ARCHITECTURE} -Xcompiler -fno-math-errno -o "${program}"
             "${CMAKE_CURRENT_SOURCE_DIR}/cuda_by_hand.cu"
     DEPENDS cuda_by_hand.cu measure.hpp ../kernels/square_root.cu ../configs/kernels/mandelbrot.cu
+            ../configs/kernels/heat.cu ../configs/kernels/matmul.cu
     VERBATIM)
   add_custom_target(bench_by_hand ALL DEPENDS "${program}")
 endif()

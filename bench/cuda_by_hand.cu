@@ -4,7 +4,9 @@
 #include <array>
 #include <thread>
 
+#include "../configs/kernels/heat.cu"
 #include "../configs/kernels/mandelbrot.cu"
+#include "../configs/kernels/matmul.cu"
 #include "../kernels/square_root.cu"
 #include "measure.hpp"
 
@@ -133,16 +135,52 @@ void measure_mandelbrot(const Streams& streams) {
   report("checksum", checksum(out, picture.pixels()));
 }
 
+void measure_heat(const Plate& size, cudaStream_t stream) {
+  const int n = size.side;
+  const std::size_t count = std::size_t(n) * n;
+  float* start = pinned<float>(count);
+  float* end = pinned<float>(count);
+  float* t = on_device<float>(count);
+  float* u = on_device<float>(count);
+  fill_with_pattern(start, count);
+  report_further_steps(size, end, [&](int steps) {
+    copy(t, start, count * sizeof(float), stream);
+    for (int step = 0; step < steps; ++step) {
+      heat<<<dim3(n / 32, n / 8), dim3(32, 8), 0, stream>>>(t, u, n);
+      std::swap(t, u);
+    }
+    copy(end, t, count * sizeof(float), stream);
+    check(cudaStreamSynchronize(stream));
+  });
+}
+
+void measure_matmul() {
+  constexpr int kSide = kLargeSide;
+  constexpr std::size_t kCells = std::size_t{kSide} * kSide;
+  float* host = pinned<float>(3 * kCells);
+  float* device = on_device<float>(3 * kCells);
+  fill_with_pattern(host, 2 * kCells);
+  report("ms", 1e3 * gpu_seconds(7, [&] {
+                 copy(device, host, 2 * kCells * sizeof(float));
+                 matmul<<<dim3(kSide / 16, kSide / 16), dim3(16, 16)>>>(kSide, device, device + kCells, device + 2 * kCells);
+                 copy(host + 2 * kCells, device + 2 * kCells, kCells * sizeof(float));
+               }));
+  report("checksum", checksum(host + 2 * kCells, kCells));
+}
+
 }  // namespace
 
 int main(int argc, char** argv) {
   Streams streams;
   for (cudaStream_t& stream : streams)
     check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking));
-  if (argc > 1 && std::string(argv[1]) == "mandelbrot") {
-    measure_mandelbrot(streams);
-    return 0;
+  const std::string part = argc > 1 ? argv[1] : "";
+  if (part == "mandelbrot") measure_mandelbrot(streams);
+  if (part == "matmul") measure_matmul();
+  for (const Plate& size : kPlates) {
+    if (part == "heat") measure_heat(size, streams[0]);
   }
+  if (!part.empty()) return 0;
   float* in = pinned<float>(kCount);
   fill_randomly(in, kCount);
   measure_on_gpu(in, pinned<float>(kCount), streams);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <chrono>
 #include <cmath>
 #include <cstdio>
@@ -23,6 +24,19 @@ struct Picture {
   [[nodiscard]] std::size_t pixels() const { return std::size_t{width} * height; }
 };
 inline constexpr Picture kGpuPicture{8192, 6144, 16'384};
+
+inline constexpr int kLargeSide = 8192;
+
+// A plate, and how many steps its shorter run has. The longer has eleven times as many.
+struct Plate {
+  int side;
+  int steps;
+};
+inline constexpr std::array kPlates{Plate{kLargeSide, 100}, Plate{512, 10'000}};
+
+inline void fill_with_pattern(float* values, std::size_t count) {
+  for (std::size_t i = 0; i < count; ++i) values[i] = static_cast<float>(i % 251);
+}
 
 inline void report(const std::string& name, double value) {
   std::printf("%s\t%.17g\n", name.c_str(), value);
@@ -65,10 +79,22 @@ inline void check_roots(const float* input, float* output, std::size_t count) {
 }
 
 // Lets the results of different programs be compared.
-inline double checksum(const unsigned* steps, std::size_t count) {
+template <class Value>
+double checksum(const Value* values, std::size_t count) {
   double sum = 0;
-  for (std::size_t i = 0; i < count; ++i) sum += static_cast<double>(steps[i] * (1 + (i % 7)));
+  for (std::size_t i = 0; i < count; ++i)
+    sum += static_cast<double>(values[i]) * static_cast<double>(1 + (i % 7));
   return sum;
+}
+
+// `run` diffuses heat for that many steps, and leaves the plate in `result`.
+template <class Run>
+void report_further_steps(const Plate& plate, const float* result, Run run) {
+  const double few = median_of(5, [&] { run(plate.steps); });
+  const double many = median_of(5, [&] { run(11 * plate.steps); });
+  const std::string side = std::to_string(plate.side);
+  report(side + " us", 1e6 * (many - few) / (10 * plate.steps));
+  report(side + " checksum", checksum(result, static_cast<std::size_t>(plate.side) * plate.side));
 }
 
 }  // namespace bench

@@ -8,17 +8,19 @@ from collections.abc import Callable
 from pathlib import Path
 
 from harness import Bench, Figures
-from suites import balance, cluster, commands, files, large, memory, python, soak
+from suites import balance, cluster, commands, files, large, memory, python, soak, steps
 
 SUITES: dict[str, Callable[[Bench], Figures]] = {
     "memory": memory.square_roots,
     "files": files.square_roots,
     "kernels": memory.mandelbrot,
+    "steps": steps.on_gpu,
     "bind": cluster.bind,
     "resnet": python.resnet,
     "python": python.beside_peers,
     "simulated": balance.simulated,
     "balance": balance.on_pocl,
+    "team": steps.on_pocl,
     "commands": commands.beside_peers,
     "million": large.million,
     "crashes": large.crashes,
@@ -30,7 +32,7 @@ SUITES: dict[str, Callable[[Bench], Figures]] = {
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
-        "suites", nargs="+", choices=SUITES, help="the first five need an NVIDIA GPU"
+        "suites", nargs="+", choices=SUITES, help="the first six need an NVIDIA GPU"
     )
     parser.add_argument("--json", type=Path, help="add the figures to this file")
     parser.add_argument("--scratch", type=Path, help="a folder with 25 GiB free, for `files`")

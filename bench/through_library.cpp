@@ -69,6 +69,40 @@ class Benchmark {
     report("checksum", checksum(steps.data(), steps.size()));
   }
 
+  void heat(const Plate& plate) {
+    const std::size_t n = plate.side;
+    const auto start = client_.allocate<float>(n * n);
+    const auto end = client_.allocate<float>(n * n);
+    fill_with_pattern(start.data(), start.size());
+    Steps steps;
+    const NamedArray t = steps.array("t", start, n);
+    const NamedArray u = steps.like("u", t);
+    steps.add(Task(load("heat"))
+                  .grid({n, n})
+                  .block({32, 8})
+                  .in(t, {.halo = 1})
+                  .out(u)
+                  .scalar(plate.side));
+    steps.swap(t, u).save(t, end);
+    report_further_steps(plate, end.data(), [&](int count) { run(steps.repeat(count).task()); });
+  }
+
+  void matmul() {
+    constexpr std::size_t kSide = kLargeSide;
+    constexpr std::size_t kCells = kSide * kSide;
+    const auto all = client_.allocate<float>(3 * kCells);
+    fill_with_pattern(all.data(), 2 * kCells);
+    const Buffer<float> product = all.slice(2 * kCells, kCells);
+    const Task task = Task(load("matmul"))
+                          .grid({kSide, kSide})
+                          .scalar(kLargeSide)
+                          .in(all.slice(0, kCells), kSide)
+                          .whole(all.slice(kCells, kCells))
+                          .out(product, kSide);
+    report("ms", 1e3 * median_of(7, [&] { run(task); }));
+    report("checksum", checksum(product.data(), kCells));
+  }
+
  private:
   std::pair<Buffer<float>, Buffer<float>> random_and_empty(std::size_t count) {
     const Buffer<float> x = client_.allocate<float>(count);
@@ -98,6 +132,10 @@ int main(int argc, char** argv) try {
                       {argv + 4, argv + argc});
   if (part == "large") benchmark.large();
   if (part == "small") benchmark.small();
+  if (part == "matmul") benchmark.matmul();
+  for (const Plate& plate : kPlates) {
+    if (part == "heat") benchmark.heat(plate);
+  }
   if (part == "mandelbrot") benchmark.mandelbrot(kGpuPicture, 7);
   if (part == "mandelbrot-once") benchmark.mandelbrot(kGpuPicture, 1);
   if (part == "mandelbrot-small") benchmark.mandelbrot(kCpuPicture, 5);

@@ -55,7 +55,23 @@ def mandelbrot(kernels: Path) -> Figures:
     return {"ms": median_ms(7, draw), "checksum": (out * (1 + np.arange(out.size) % 7)).sum()}
 
 
+def heat(kernels: Path) -> Figures:
+    """From start.npy to cupy.npy, in the current folder."""
+    kernel = cupy.RawKernel('extern "C"\n' + (kernels / "heat.cu").read_text(), "heat")
+
+    def diffuse() -> None:
+        t = cupy.asarray(np.load("start.npy"))
+        u, n = cupy.empty_like(t), len(t)
+        for _ in range(100):
+            kernel((n // 32, n // 8), (32, 8), (t, u, np.int32(n)))
+            t, u = u, t
+        np.save("cupy.npy", t.get())
+
+    return {"ms": median_ms(7, diffuse, lambda: Path("cupy.npy").unlink(missing_ok=True))}
+
+
 if __name__ == "__main__":
-    measured = square_roots() if sys.argv[1] == "sqrt" else mandelbrot(Path(sys.argv[2]))
+    with_kernel = {"mandelbrot": mandelbrot, "heat": heat}.get(sys.argv[1])
+    measured = with_kernel(Path(sys.argv[2])) if with_kernel else square_roots()
     for name, value in measured.items():
         print(f"{name}\t{value}")

@@ -13,7 +13,9 @@ endforeach()
 set(headers ${CMAKE_INSTALL_INCLUDEDIR}/gpuherd)
 install(FILES ../client/gpuherd.hpp DESTINATION ${headers})
 foreach(header
-    client/client client/queue client/task cluster/binding cluster/rank_plan jobfile/job_file
+    client/buffer client/client client/queue client/steps client/task
+    common/arrays/values common/jobs/kernel_call common/jobs/steps
+    cluster/binding cluster/rank_plan jobfile/job_file
     common/arrays/dtype common/arrays/layout common/devices/api common/devices/device
     common/devices/pci_address common/error common/ids common/jobs/argument common/jobs/built_in
     common/jobs/job common/jobs/kernel_source common/jobs/launch common/jobs/overview

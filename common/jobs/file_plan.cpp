@@ -103,10 +103,10 @@ class Planner {
     const bool elementwise = plan_.launch.is_built_in();
     if (elementwise) {
       if (!is_plain_number(layout.dtype)) {
-        fail(
-            "{} holds {}, and {} takes float32, float64 or integers; convert it with "
-            ".astype(\"float32\")",
-            name, name_of(layout.dtype), plan_.launch.kernel);
+        const bool converts = layout.dtype == Dtype::float16 || layout.dtype == Dtype::boolean;
+        fail("{} holds {}, and {} takes float32, float64 or integers{}", name,
+             name_of(layout.dtype), plan_.launch.kernel,
+             converts ? "; convert it with .astype(\"float32\")" : "");
       }
       if (kind_of(layout.dtype) != 'f') array.dtype = Dtype::float64;
     } else {

@@ -129,9 +129,13 @@ class Array:
             self._shared_result = _stand_in_for(result)
 
     def add_to(self, task: _native.Task, runner: _native.KernelRunner) -> None:
-        self._pieces = _piece_of(self._shared_source), _piece_of(self._shared_result)
-        layout = self._type, self._rows, self._width, self._use
-        runner.add_array(task, self.role, *self._pieces, *layout)
+        source, result = self._pieces = (
+            _piece_of(self._shared_source),
+            _piece_of(self._shared_result),
+        )
+        runner.add_array(
+            task, self.role, source, result, self._type, self._rows, self._width, self._use
+        )
 
     def copy_back(self) -> None:
         if self.result is not None and self._shared_result is not self.result:

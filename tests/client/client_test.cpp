@@ -65,6 +65,55 @@ TEST_F(ClientTest, ALargeJobIsExactAndItsSharesAddUp) {
   client_.submit(square_root(client_.allocate<double>(0), client_.allocate<double>(0))).get();
 }
 
+TEST_F(ClientTest, AGridOnRecordsInPlaceWithAReduction) {
+  struct Particle {
+    std::complex<float> place;
+    std::int32_t hits;
+  };
+  constexpr std::size_t kCount = 1 << 20;
+  const KernelHandle kernel = client_.load(
+      {"f",
+       {"struct P { float x, y; int hits; }; __global__ void f(P* p, P add, int* most) { P& own = "
+        "p[blockIdx.x * "
+        "blockDim.x + threadIdx.x]; own.y += add.y; atomicMax(most, own.hits += add.hits); }"},
+       {"typedef struct { float x, y; int hits; } P; kernel void f(global P* p, P add, global int* "
+        "most) { global P* own "
+        "= p + get_global_id(0); own->y += add.y; atomic_max(most, own->hits += add.hits); }"},
+       64});
+  const auto particles = client_.allocate<Particle>(kCount);
+  const auto most = client_.allocate<std::int32_t>(1);
+  particles[kCount / 3].hits = 10;
+  const Task task = Task(kernel)
+                        .grid({kCount})
+                        .inout(particles)
+                        .scalar(Particle{{0, 2}, 1})
+                        .reduce(most, Reduction::max)
+                        .verify();
+  for (int time = 0; time < 2; ++time) client_.submit(task).get();
+  EXPECT_EQ(std::ranges::count(particles, std::complex(0.0F, 4.0F), &Particle::place), kCount);
+  EXPECT_EQ(most[0], 12);
+}
+
+TEST_F(ClientTest, StepsMaySaveToTheBufferThatTheyStartFrom) {
+  constexpr std::size_t kSide = 64;
+  const KernelHandle heat =
+      client_.load(load_kernel({"heat", "heat.cu", "heat.cl"}, GPUHERD_SOURCE "/configs/kernels"));
+  const auto plate = client_.allocate<float>(kSide * kSide);
+  const auto before_last = client_.allocate<float>(kSide * kSide);
+  const std::size_t middle = (kSide + 1) * kSide / 2;
+  plate[middle] = 25;
+  Steps steps;
+  const NamedArray t = steps.array("t", plate, kSide);
+  const NamedArray u = steps.like("u", t);
+  steps.add(Task(heat).grid({kSide, kSide}).in(t, {.halo = 1}).out(u).scalar(int{kSide}));
+  steps.swap(t, u).repeat(99).until(t, 4.9).save(t, plate).save(u, before_last);
+  const Result result = client_.submit(steps.task()).wait();
+  ASSERT_EQ(result.state, JobState::succeeded) << result.reason;
+  EXPECT_EQ(result.steps.repeats, 3U);
+  EXPECT_FLOAT_EQ(before_last[middle], 5);
+  EXPECT_FLOAT_EQ(plate[middle], 2.6F);
+}
+
 TEST_F(ClientTest, AKernelThatWritesToItsInputFails) {
   const std::string rest = "size_t first, size_t count) { y[0] = ++x[0]; }";
   const KernelHandle kernel = client_.load({"f",

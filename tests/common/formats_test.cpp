@@ -44,8 +44,9 @@ TEST(Npy, NamesWhatItCannotRead) {
   const auto with = [](const std::string& descr, const std::string& shape) {
     return npy("{'descr': " + descr + ", 'fortran_order': False, 'shape': " + shape + "}");
   };
-  EXPECT_THAT(refusal(with("'<c8'", "(1,)")), HasSubstr("complex numbers"));
-  EXPECT_THAT(refusal(with("[('a', '<f4')]", "(1,)")), HasSubstr("records"));
+  EXPECT_THAT(refusal(with("'<c32'", "(1,)")), HasSubstr("extended-precision"));
+  EXPECT_THAT(refusal(with("[('a', '>f4')]", "(1,)")), HasSubstr("big-endian"));
+  EXPECT_THAT(refusal(with("[('a', '<f4'), ('b', '|O')]", "(1,)")), HasSubstr("Python objects"));
   EXPECT_THAT(refusal(with("''", "(1,)")), HasSubstr("unknown type"));
   EXPECT_THAT(refusal(with("'<f4'", "(-1,)")), HasSubstr("its shape"));
   EXPECT_THAT(refusal(with("'<f4'", "(4294967296, 4294967296)")),

@@ -50,6 +50,13 @@ class Machine {
     apply(Admitted{.work = {(++last_).value}, .terms = {KernelRequest{.devices = 1, .rows = 1}}});
   }
 
+  void submit_steps(std::uint64_t gib) {
+    const TeamRequest team{{gib * kGiB, 0, gib * kGiB}, 100, 100};
+    apply(
+        Admitted{.work = {(++last_).value},
+                 .terms = {KernelRequest{.devices = (1U << cards_) - 1, .rows = 1, .team = team}}});
+  }
+
   void apply(Event event) { queue_.apply(std::move(event), {}); }
 
   std::string decide() {
@@ -131,6 +138,20 @@ class Machine {
   TileId last_tile_;
   std::map<JobId, Running> running_;
 };
+
+TEST(Placement, StepsWaitForMemoryInTheirTurnAndStartAgainTogether) {
+  Machine machine(2);
+  machine.submit({.gib = 60});
+  EXPECT_EQ(machine.decide(), "start 1 on 0");
+  machine.submit_steps(150);
+  machine.submit({.gib = 1});
+  EXPECT_EQ(machine.decide(), "");
+  EXPECT_EQ(machine.end(1), "1 succeeded, tile 1, tile 2");
+  machine.apply(WorkerExited{1, {WorkerExit::Cause::killed}});
+  EXPECT_EQ(machine.decide(), "drop, start worker 1, start 3 on 1");
+  machine.apply(TileReported{0, {{1}, TileOutcome::dropped}});
+  EXPECT_EQ(machine.decide(), "tile 3, tile 4");
+}
 
 TEST(Placement, WithoutAClaimAJobHasItsCardAlone) {
   Machine machine(2);

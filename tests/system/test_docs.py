@@ -27,7 +27,7 @@ def test_the_examples_run(herd, language, text):
     list(
         zip(
             blocks(SOURCE / "docs/python.md", "python"),
-            ["[3, 7]\n", "6000.0\n", "greet[who=a] succeeded hello a\n", "7.0\n"],
+            ["[3, 7]\n", "6000.0\n", "greet[who=a] succeeded hello a\n", "7.0 100\n"],
             strict=True,
         )
     ),

@@ -64,8 +64,8 @@ def test_a_large_job_is_shared_and_streams_through_little_memory(herd):
 @pytest.mark.parametrize(
     "array, cut, message",
     [
-        (np.ones(4, "complex64"), 0, "complex numbers"),
-        (np.ones(4, "bool"), 0, "booleans"),
+        (np.ones(4, "complex64"), 0, "holds complex64"),
+        (np.ones(4, "bool"), 0, "holds bool"),
         (np.ones(4, "float16"), 0, "float16"),
         (np.array(["a"]), 0, "strings"),
         (np.ones(4), 1, "truncated: shape (4,) needs 32 bytes"),
@@ -146,4 +146,4 @@ def test_another_format_is_not_taken_for_raw_values(herd, name, start, kind):
 def test_complex_numbers_are_not_to_lose_their_imaginary_parts(herd):
     np.save(herd / "x.npy", np.ones(4, "complex128"))
     said = herd.refusal(sqrt_job())
-    assert '.view("float64")' in said and "astype" not in said
+    assert "holds complex128" in said and "astype" not in said

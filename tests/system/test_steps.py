@@ -51,6 +51,7 @@ def test_the_k_means_example(any_backend):
 
 
 def test_only_the_halos_move(herd):
+    herd.env["POCL_DEVICES"] = "basic basic basic"
     (job,) = herd.run(heat_job(herd, n=1000, repeat=3, verify=True))
     assert_diffused(herd, 3)
     assert len(job["shares"]) == 3

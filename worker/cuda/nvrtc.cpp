@@ -19,8 +19,9 @@ namespace {
 // The mangled names of its instantiations spell out the parameters of the entry, and their sizes.
 constexpr const char* kSignatureKernel = R"(
 template <class> __global__ void gpuherd_signature() {}
+template <int> struct gpuherd_bytes;
 template <class> struct gpuherd_sizes { typedef void type; };
-template <class... Ts> struct gpuherd_sizes<void (*)(Ts...)> { typedef void (*type)(char (*...)[sizeof(Ts)]); };
+template <class... Ts> struct gpuherd_sizes<void (*)(Ts...)> { typedef void (*type)(gpuherd_bytes<sizeof(Ts)>*...); };
 )";
 
 constexpr std::size_t kMostAbsentHeaders = 32;
@@ -203,9 +204,9 @@ std::variant<CompiledKernel, std::string> Nvrtc::attempt(
           ? nvrtc_->fetch(program, nvrtc_->nvrtcGetCUBINSize, nvrtc_->nvrtcGetCUBIN)
           : nvrtc_->fetch(program, nvrtc_->nvrtcGetPTXSize, nvrtc_->nvrtcGetPTX),
       lowered(source.entry), parameter_types(lowered(signature))};
-  // Each is spelled as "char (*) [8]".
+  // Each is spelled as "gpuherd_bytes<8>*".
   for (const std::string& type : parameter_types(lowered(sizes)))
-    compiled.parameter_bytes.push_back(std::stoull(type.substr(type.find('[') + 1)));
+    compiled.parameter_bytes.push_back(std::stoull(type.substr(type.find('<') + 1)));
   return compiled;
 }
 
