@@ -60,6 +60,7 @@ def test_only_the_halos_move(herd):
 
 
 def test_whole_arrays_move_only_when_they_have_changed(herd):
+    herd.env["POCL_DEVICES"] = "basic basic basic"
     n = 3 << 20
     np.save(herd / "a.npy", noise(n, dtype="int32"))
     body = f"b[x] = a[{n} - 1 - x] + fixed[x / 2] + step;"

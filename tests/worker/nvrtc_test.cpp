@@ -88,6 +88,7 @@ TEST(Nvrtc, GivesTheSizesOfParameters) {
 
 constexpr const char* kWholeProgram = R"(#include <iostream>
 #include "helper_of_mine.h"
+#include <cuda_profiler_api.h>
 #define BOTH __host__ __device__
 using namespace std;
 BOTH int twice(int x) { return 2 * x; }
@@ -110,7 +111,7 @@ TEST(Nvrtc, LeavesOutTheHostsPartOfAWholeProgram) {
       ElementsAre("int*"));
   EXPECT_THAT(
       error_of([] { return compile("mine::f<3>", kWholeProgram); }),
-      testing::AllOf(HasSubstr("mine.cu(9): error"), HasSubstr("iostream, helper_of_mine.h")));
+      testing::AllOf(HasSubstr("mine.cu(10): error"), HasSubstr("iostream, helper_of_mine.h")));
   EXPECT_THAT(error_of([] { return compile("f", "#include \"typo.h\"\n__global__ void f() {}"); }),
               HasSubstr("open source file \"typo.h\""));
 }

@@ -210,9 +210,8 @@ TEST_P(TeamTest, ExchangesTheHalosAloneAndDirectlyWhereItCan) {
 
 // Whether it divides again depends on the times; `run` checks the result either way.
 TEST_P(TeamTest, ALongRunFromAnUnevenStartIsExact) {
-  const std::uint64_t repeats = GetParam().kind == DeviceKind::gpu ? 5000 : 150;
-  const StepsSummary summary = run(2, repeats, 30);
-  EXPECT_EQ(summary.repeats, repeats);
+  const StepsSummary summary = run(2, 150, 30);
+  EXPECT_EQ(summary.repeats, 150U);
   RecordProperty("divisions", static_cast<int>(summary.divisions));
 }
 

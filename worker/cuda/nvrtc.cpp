@@ -26,13 +26,22 @@ template <class... Ts> struct gpuherd_sizes<void (*)(Ts...)> { typedef void (*ty
 
 constexpr std::size_t kMostAbsentHeaders = 32;
 
-// Empty unless that is what the compiler has stopped at.
-std::string absent_header(const std::string& log) {
-  constexpr std::string_view kWords = "open source file \"";
-  const std::size_t found = log.find(kWords);
-  if (found == std::string::npos) return "";
-  const std::size_t start = found + kWords.size();
-  return log.substr(start, log.find('"', start) - start);
+// The header that the compiler cannot find, or one of the toolkit's that is for the host. Else
+// empty.
+std::string header_to_leave_out(const std::string& log) {
+  constexpr std::string_view kNotFound = "open source file \"";
+  constexpr std::string_view kToolkit = "/include/";
+  for (const std::string& line : split(log, '\n')) {
+    const auto between = [&](std::string_view before, char after) {
+      const std::size_t start = line.rfind(before) + before.size();
+      return line.substr(start, line.find(after, start) - start);
+    };
+    if (line.find(kNotFound) != std::string::npos) return between(kNotFound, '"');
+    if (line.find(kToolkit) != std::string::npos &&
+        line.find("allowed in JIT mode") != std::string::npos)
+      return between(kToolkit, '(');
+  }
+  return "";
 }
 
 // From "void gpuherd_signature<void (*)(float, float const*)>()".
@@ -138,8 +147,8 @@ CompiledKernel Nvrtc::compile(const KernelSource& source,
   while (result.index() != 0 && bare != source.cuda.text && absent.size() < kMostAbsentHeaders) {
     result = attempt_with(bare);
     const std::string header =
-        result.index() != 0 ? absent_header(std::get<std::string>(result)) : "";
-    if (header.empty()) break;
+        result.index() != 0 ? header_to_leave_out(std::get<std::string>(result)) : "";
+    if (header.empty() || std::ranges::count(absent, header) > 0) break;
     absent.push_back(header);
   }
   if (auto* compiled = std::get_if<CompiledKernel>(&result)) {
@@ -151,10 +160,9 @@ CompiledKernel Nvrtc::compile(const KernelSource& source,
   const std::size_t own = log.find("__nv_name_map");
   if (own != std::string::npos && log.find("error") >= own)
     fail("the CUDA source has no single __global__ function called \"{}\"", source.entry);
-  fail(
-      "the CUDA kernel does not compile{}:\n{}",
-      absent.empty() ? "" : fmt::format(" (not found, and taken as empty: {})", join(absent, ", ")),
-      trim(log.substr(0, own)));
+  fail("the CUDA kernel does not compile{}:\n{}",
+       absent.empty() ? "" : fmt::format(" (taken as empty: {})", join(absent, ", ")),
+       trim(log.substr(0, own)));
 }
 
 std::variant<CompiledKernel, std::string> Nvrtc::attempt(
