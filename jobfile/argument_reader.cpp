@@ -45,7 +45,10 @@ std::uint64_t float_bits(const JsonValue& value) {
 
 Scalar read_number(Dtype dtype, const JsonValue& value) {
   if (dtype == Dtype::boolean) return {dtype, read_bool(value) ? 1U : 0U};
-  if (value.kind != Kind::number) fail_type(value, "a number");
+  if (value.kind != Kind::number)
+    fail_type(value, value.text.find('{') == std::string::npos
+                         ? "a number"
+                         : R"(a number, or only "{step}" or a name of the sweep in braces)");
   if (dtype == Dtype::float32) return {dtype, float_bits<float, std::uint32_t>(value)};
   if (dtype == Dtype::float64) return {dtype, float_bits<double, std::uint64_t>(value)};
 
@@ -127,6 +130,9 @@ AnyArgument read_argument(const JsonValue& argument, const auto& read_array) {
   }
   const JsonValue& first = argument.items.front();
   const auto dtype = parse_dtype(first.key);
+  if (first.key == "int" || first.key == "float")
+    throw JsonError(first.key_offset,
+                    fmt::format(R"(say how wide it is; a kernel's {0} is "{0}32")", first.key));
   const bool is_known = dtype || first.key == "local";
   std::vector<std::string> keys = is_known ? std::vector{first.key} : dtype_names();
   if (!is_known) {

@@ -146,6 +146,9 @@ class Expander {
     if (name != nullptr) claim_name(*name, group.name, {first, first + group.size - 1});
 
     const bool is_call = sort_of(pattern) == JobSort::call;
+    if (sort_of(pattern) == JobSort::steps && sweep.has("step"))
+      fail_at(entry,
+              "among steps, {{step}} is the number of the repeat; give the sweep another name");
     if (!is_call && submission_.warnings.size() < kMostWarnings) {
       const JsonValue* command = find_member(pattern, "command");
       if (find_member(entry, "shell") != nullptr && command != nullptr &&

@@ -175,7 +175,7 @@ FileArray KernelReader::read_array(const JsonValue& value, const StepList& list)
   refuse_keys(value, {"offset"}, "needs a \"path\"");
   if (const JsonValue* like = find_member(value, "like")) array.like = position_of(list, *like);
   if (!array.like && (!array.shape || !array.dtype))
-    fail_type(value, R"(a path, {"like": NAME}, or an object with "shape" and "dtype")");
+    fail_at(value, R"(this array needs a "path", a "like", or both "shape" and "dtype")");
   return array;
 }
 
@@ -186,6 +186,7 @@ Step KernelReader::read_step(const JsonValue& step, const StepList& list) {
       fail_type(*swap, "a list of two arrays' names");
     return Swap{position_of(list, swap->items[0]), position_of(list, swap->items[1])};
   }
+  refuse_keys(step, {"block", "shared_bytes"}, "belongs inside \"kernel\"");
   check_keys(step, "a step", {"kernel", "grid", "args", "rows_per_block", "split", "swap"});
   const JsonValue* kernel = find_member(step, "kernel");
   if (kernel == nullptr) fail_at(step, R"(a step needs a "kernel" or a "swap")");

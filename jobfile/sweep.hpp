@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -18,6 +19,9 @@ class Sweep {
   // The values of a call's sweep may be any JSON, and others' only words.
   Sweep(const JsonValue* description, bool is_for_call);
 
+  [[nodiscard]] bool has(const std::string& name) const {
+    return std::ranges::count(axes_, name, &Axis::name) > 0;
+  }
   [[nodiscard]] std::uint64_t size() const { return size_; }
   // "lr=0.1,seed=3".
   [[nodiscard]] std::string label(std::uint64_t combination) const;

@@ -102,6 +102,9 @@ enum class HostAccess : std::uint8_t {
 class Backend : public Resource {
  public:
   [[nodiscard]] virtual HostAccess host_access() const = 0;
+  // Whether its memory is plain addresses: it then has fences, and several streams may write to
+  // parts of it at once.
+  [[nodiscard]] virtual bool has_flat_memory() const = 0;
 
   // Names the compiler and its target: whatever else decides what `compile` gives.
   virtual std::string compiler_identity() = 0;
@@ -111,7 +114,8 @@ class Backend : public Resource {
   virtual std::unique_ptr<Kernel> load_built_in(const std::string& name, Dtype dtype) = 0;
 
   virtual std::unique_ptr<Stream> make_stream() = 0;
-  // Where it can, it leaves `fence` bytes on both sides unmapped, so that an access there faults.
+  // Where memory is flat, it leaves `fence` bytes on both sides unmapped, so that an access there
+  // faults.
   virtual std::unique_ptr<DeviceMemory> allocate(std::size_t bytes, std::size_t fence) = 0;
   // By which another process may open memory that has no fence. Empty if none can.
   virtual std::string export_memory(const DeviceMemory& /*memory*/) { return ""; }

@@ -6,6 +6,7 @@
 #include "gpuherd/common/limits.hpp"
 #include "gpuherd/common/text/units.hpp"
 #include "gpuherd/worker/array_io.hpp"
+#include "gpuherd/worker/reach_probe.hpp"
 
 namespace gpuherd {
 namespace {
@@ -75,7 +76,7 @@ void Engine::run_steps(RunTile order, const SharedObjects& objects, const Kernel
     KernelCall unsplit = *call;
     unsplit.geometry.split = false;
     blaming_step(job.kernels.size() - 1, [&] {
-      kernels.used = kernels_.find(is_alone ? unsplit : *call, sources);
+      kernels.used = kernels_.find(is_alone && !launch.verify ? unsplit : *call, sources);
       if (launch.verify) kernels.unsplit = kernels_.find(unsplit, sources);
     });
   }
@@ -91,6 +92,7 @@ Tile Engine::bind(RunTile order, const SharedObjects& objects, const KernelSourc
   Tile tile{std::move(order)};
   Launch& launch = tile.order.launch;
   if (tile.order.closing) launch.geometry.split = false;
+  tile.holds_all_inputs = !launch.verify && hold_inputs_instead_of_probing(launch);
   const bool runs_kernel = !tile.order.closing || launch.verify;
   if (runs_kernel) {
     KernelLibrary::Found found = kernels_.find(launch, sources);

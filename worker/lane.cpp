@@ -46,7 +46,9 @@ Totals Lane::run(const Tile& tile, Interval rows) {
         rows.begin,
         rows.begin + std::min(launch.geometry.split ? most_rows_ : UINT64_MAX, rows.size())};
     try {
-      if (launch.geometry.is_cut() && piece.begin == 0 && piece.end < launch.rows()) probe(tile);
+      if (launch.geometry.is_cut() && piece.begin == 0 && piece.end < launch.rows() &&
+          !tile.holds_all_inputs)
+        probe(tile);
       if (tile.runs_in_place(backend_.host_access())) {
         run_in_place(tile, piece);
       } else {
@@ -144,7 +146,8 @@ void Lane::run_in_place(const Tile& tile, Interval rows) {
 Totals Lane::run_on_copies(const Tile& tile, Interval rows) {
   const Launch& launch = tile.order.launch;
   std::vector<KernelArgument> arguments = tile.arguments();
-  stage_.set_up(launch, rows, kGuardBytes, arguments);
+  stage_.set_up(launch, rows,
+                tile.holds_all_inputs ? Stage::Guards::thorough : Stage::Guards::narrow, arguments);
   mover_.expect(staged_bytes(tile, rows));
   Totals totals(launch.has(Role::reduce) && !tile.order.closing ? arguments.size() : 0);
   mover_.complete([&] {
@@ -158,7 +161,8 @@ Totals Lane::run_on_copies(const Tile& tile, Interval rows) {
       const DeviceRange own = stage_[i].part(launch.own_bytes(array, rows));
       const ArrayHome& home = tile.bindings[i].destination;
       const bool is_reduced = array.role == Role::reduce;
-      if (tile.order.closing) return verify_array(mover_, own, home, argument_name(i), is_reduced);
+      if (tile.order.closing)
+        return verify_array(mover_, own, home, argument_name(i), is_rounded(array));
       is_reduced ? mover_.fetch(own, totals[i]) : mover_.store(own, home);
     });
     // A slow disk is no hung device, so the writing comes after the deadline.

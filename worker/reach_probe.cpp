@@ -8,8 +8,12 @@
 namespace gpuherd {
 namespace {
 
-// The slack of a window, up to where its fence begins.
-constexpr std::size_t kProbeGuardBytes = 2 * kMiB;
+// A poison, or else the array's own values.
+using Filling = std::optional<std::byte>;
+
+constexpr std::array<Filling, 4> kFillings{kPoisons[0], kPoisons[1], kPoisons[2], std::nullopt};
+constexpr std::uint64_t kRunsOfAProbe = 3 * kFillings.size();
+constexpr std::uint64_t kMostHeldInputs = 256 * kMiB;
 
 class Probe {
  public:
@@ -17,21 +21,29 @@ class Probe {
       : mover_(mover), stage_(stage), probed_(probed), call_(probed.call), rows_(rows) {}
 
   void run() {
-    stage_.set_up(call_, rows_, kProbeGuardBytes, probed_.arguments);
+    stage_.set_up(call_, rows_, Stage::Guards::thorough, probed_.arguments);
     const Results usual = run_with(kPoisons[0], std::nullopt);
-    for (const std::byte poison : std::span(kPoisons).subspan(1)) {
-      const Results other = run_with(poison, std::nullopt);
+    if (!call_.has(Role::in) && !call_.has(Role::inout)) return;
+    for (const Filling filling : std::span(kFillings).subspan(1)) {
+      const Results other = run_with(filling, std::nullopt);
       // Atomics may give another result each time, whatever the guards hold.
-      if (differ(usual, other) && repeats(usual, kPoisons[0]) && repeats(other, poison))
-        blame(usual, poison);
+      if (differ(usual, other) && repeats(usual, kPoisons[0]) && repeats(other, filling))
+        blame(usual, filling);
     }
   }
 
  private:
   using Results = std::vector<std::string>;
 
-  // With the poison around one argument, or around all.
-  Results run_with(std::byte poison, std::optional<std::size_t> only) {
+  void surround(std::size_t i, const BoundArray& array, Filling filling) {
+    if (filling) return stage_[i].poison(mover_, *filling);
+    for (const DeviceRange& range : stage_[i].neighbours()) {
+      if (is_read(array.role)) probed_.load(i, range);
+    }
+  }
+
+  // With the filling around one argument, or around all.
+  Results run_with(Filling filling, std::optional<std::size_t> only) {
     Results before(call_.arguments.size());
     Results after(call_.arguments.size());
     const bool is_first = std::exchange(is_first_run_, false);
@@ -42,8 +54,8 @@ class Probe {
     mover_.complete([&] {
       stage_.fill(mover_, call_, probed_.load);
       call_.for_each_array_at([&](std::size_t i, const BoundArray& array) {
-        if (is_split(array.role) && only.value_or(i) == i && poison != kPoisons[0])
-          stage_[i].poison(mover_, poison);
+        if (is_split(array.role) && only.value_or(i) == i && filling != kPoisons[0])
+          surround(i, array, filling);
         if (is_watched(i, array)) mover_.fetch(stage_[i].all(), before[i]);
       });
       mover_.stream().launch(probed_.kernel, probed_.arguments, call_.geometry, rows_);
@@ -82,24 +94,27 @@ class Probe {
     return found;
   }
 
-  bool repeats(const Results& results, std::byte poison) {
+  bool repeats(const Results& results, Filling filling) {
     constexpr int kTimes = 4;
     for (int time = 0; time < kTimes; ++time) {
-      if (differ(results, run_with(poison, std::nullopt))) return false;
+      if (differ(results, run_with(filling, std::nullopt))) return false;
     }
     return true;
   }
 
-  [[noreturn]] void blame(const Results& usual, std::byte poison) {
+  [[noreturn]] void blame(const Results& usual, Filling filling) {
     std::vector<std::string> names;
     call_.for_each_array_at([&](std::size_t i, const BoundArray& array) {
-      if (is_split(array.role) && differ(usual, run_with(poison, i)))
-        names.push_back(argument_name(i));
+      if (!is_split(array.role) || !differ(usual, run_with(filling, i))) return;
+      names.push_back(
+          argument_name(i) +
+          (array.use.halo > 0 ? fmt::format(", whose \"halo\" is only {}", array.use.halo) : ""));
     });
     fail(
         "the kernel reads outside its rows of {}, in the blocks at row {}. If it reads "
         "neighbouring "
-        "rows, give the array a \"halo\" of that many; if it may read any, pass the array as "
+        "rows, give the array a \"halo\" of that many; if it may read any, or wraps around, pass "
+        "the array as "
         "\"whole\", or use \"split\": false",
         names.empty() ? "its arrays" : join(names, " and "), with_commas(rows_.begin));
   }
@@ -113,6 +128,18 @@ class Probe {
 };
 
 }  // namespace
+
+bool hold_inputs_instead_of_probing(KernelCall& call) {
+  const Geometry& geometry = call.geometry;
+  if (!geometry.is_cut() || geometry.blocks(geometry.grid.size() - 1) > kRunsOfAProbe ||
+      call.has(Role::inout) || call.bytes_in(Role::in) > kMostHeldInputs)
+    return false;
+  for (BoundArgument& argument : call.arguments) {
+    auto* array = std::get_if<BoundArray>(&argument);
+    if (array != nullptr && array->role == Role::in) array->use.halo = array->rows;
+  }
+  return true;
+}
 
 void probe_reach(Mover& mover, Stage& stage, ProbedCall probed, Interval rows) {
   const std::uint64_t block = probed.call.geometry.block.back();

@@ -51,7 +51,9 @@ bool is_local(const BoundArgument& argument) {
 }
 
 std::string element_of(std::string type) {
-  return type.erase(type.find_last_not_of("0123456789") + 1);
+  const std::size_t digits = type.find_last_not_of("0123456789") + 1;
+  constexpr std::array<std::string_view, 5> kWidths{"2", "3", "4", "8", "16"};
+  return std::ranges::count(kWidths, type.substr(digits)) > 0 ? type.erase(digits) : type;
 }
 
 }  // namespace
@@ -70,22 +72,23 @@ Signature::Parameter Signature::parse(const std::string& spelling) {
   const bool is_const = std::erase(words, "const") > 0;
   const bool in_local = std::erase(words, "local") > 0;
   std::erase_if(words, [](const std::string& word) { return word.empty() || word == "volatile"; });
-  // A pointer to float4 reads an array of floats, and a float4 is a list of them.
-  return {spelling, star != std::string::npos, is_const, dtype_named(element_of(join(words, " "))),
-          in_local};
+  const std::string type = join(words, " ");
+  return {spelling,          star != std::string::npos,     is_const,
+          dtype_named(type), dtype_named(element_of(type)), in_local};
 }
 
 std::string Signature::mismatch(const Parameter& parameter, const BoundArgument& argument) {
   if (is_local(argument)) return parameter.is_local ? "" : "\"local\"";
   if (const auto* scalar = std::get_if<Scalar>(&argument)) {
     const std::size_t bytes = scalar->bytes().size();
-    if (!parameter.is_pointer && stands_for(parameter.dtype, scalar->dtype))
+    if (!parameter.is_pointer &&
+        stands_for(scalar->wide.empty() ? parameter.dtype : parameter.element, scalar->dtype))
       return parameter.bytes.value_or(bytes) == bytes ? ""
                                                       : "a scalar of " + counted(bytes, "byte");
     return fmt::format("a scalar of {}", name_of(scalar->dtype));
   }
   const auto& array = std::get<BoundArray>(argument);
-  if (!parameter.is_pointer || parameter.is_local || !stands_for(parameter.dtype, array.dtype))
+  if (!parameter.is_pointer || parameter.is_local || !stands_for(parameter.element, array.dtype))
     return fmt::format("an array of {}", name_of(array.dtype));
   if (!is_written(array.role) || !parameter.is_const) return "";
   return fmt::format("{} \"{}\" array", array.role == Role::reduce ? "a" : "an",

@@ -23,7 +23,8 @@ class Signature {
     std::string spelling;
     bool is_pointer = false;
     bool is_const = false;
-    std::optional<Dtype> dtype;  // nothing for a struct, void or a name of the user's own
+    std::optional<Dtype> dtype;    // nothing for a struct, void or a name of the user's own
+    std::optional<Dtype> element;  // the same, or that of a vector such as float4
     bool is_local = false;
     std::optional<std::uint64_t> bytes;
   };

@@ -7,10 +7,14 @@ namespace {
 
 // Larger windows get no room to grow.
 constexpr std::uint64_t kMostReusedBytes = 64 * kMiB;
+// A near miss should get a clear message, not a fault.
+constexpr std::size_t kThoroughGuard = 2 * kMiB;
+// Where there are no fences. Guards that are only read need not be fetched, and cost little.
+constexpr std::size_t kUnfencedReadGuard = 64 * kMiB;
 
 }  // namespace
 
-void Stage::set_up(const KernelCall& call, Interval rows, std::size_t guard,
+void Stage::set_up(const KernelCall& call, Interval rows, Guards guards,
                    std::vector<KernelArgument>& arguments) {
   windows_.resize(call.arguments.size());
   call.for_each_array_at([&](std::size_t i, const BoundArray& array) {
@@ -18,8 +22,13 @@ void Stage::set_up(const KernelCall& call, Interval rows, std::size_t guard,
     const Interval bytes = call.held_bytes(array, rows);
     const bool is_guarded =
         !call.is_built_in() && (is_written(array.role) || call.geometry.is_cut());
-    windows_[i].place(backend_, {bytes, array.bytes(), is_guarded ? guard : 0,
-                                 call.geometry.has_grid(), bytes.size() <= kMostReusedBytes});
+    const bool is_thorough = guards == Guards::thorough;
+    std::size_t guard = is_guarded ? kGuardBytes : 0;
+    if (is_thorough)
+      guard = backend_.has_flat_memory() || is_written(array.role) ? kThoroughGuard
+                                                                   : kUnfencedReadGuard;
+    windows_[i].place(backend_, {bytes, array.bytes(), guard, call.geometry.has_grid(),
+                                 bytes.size() <= kMostReusedBytes, is_thorough});
     arguments[i] = windows_[i].argument();
   });
 }

@@ -14,8 +14,11 @@ class Stage {
 
   explicit Stage(Backend& backend) : backend_(backend) {}
 
+  // Thorough ones leave nothing unguarded up to the fences, and take longer to check.
+  enum class Guards : std::uint8_t { narrow, thorough };
+
   // Puts the windows among `arguments`.
-  void set_up(const KernelCall& call, Interval rows, std::size_t guard,
+  void set_up(const KernelCall& call, Interval rows, Guards guards,
               std::vector<KernelArgument>& arguments);
   // With guards of the first poison.
   void fill(Mover& mover, const KernelCall& call, const Load& load) const;

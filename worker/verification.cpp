@@ -21,8 +21,8 @@ double tolerance_for(const ArrayHome& written) {
 }  // namespace
 
 void verify_array(Mover& mover, const DeviceRange& unsplit, const ArrayHome& written,
-                  const std::string& name, bool is_rounded) {
-  const double tolerance = is_rounded ? tolerance_for(written) : 0;
+                  const std::string& name, bool may_be_off) {
+  const double tolerance = may_be_off ? tolerance_for(written) : 0;
   mover.fetch(unsplit, [&written, name, tolerance](Bytes expected, std::uint64_t at) {
     const BoundArray& array = written.array;
     std::string got(expected.size(), '\0');
@@ -32,13 +32,14 @@ void verify_array(Mover& mover, const DeviceRange& unsplit, const ArrayHome& wri
     const std::uint64_t element = (at / size_of(array.dtype)) + difference->element;
     fail(
         "\"verify\" found that {} differs first at row {}{}: it is {} when split, and {} when not. "
-        "The kernel may need a \"halo\" or a \"whole\" array, or its blocks depend on each other",
+        "{}he kernel may need a \"halo\" or a \"whole\" array, or its blocks depend on each other",
         name, element / array.row_elements,
         array.row_elements > 1
             ? fmt::format(", {} {}", array.dtype == Dtype::record ? "byte" : "element",
                           element % array.row_elements)
             : "",
-        difference->one, difference->other);
+        difference->one, difference->other,
+        array.role == Role::reduce ? "Its \"op\" may not be what the kernel does. Or t" : "T");
   });
 }
 

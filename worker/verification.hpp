@@ -5,9 +5,15 @@
 
 namespace gpuherd {
 
-// `is_rounded` if the order of float sums went into it. Throws an Error that names the first
+// Whether its value depends on the order of the blocks.
+inline bool is_rounded(const BoundArray& array) {
+  return array.role == Role::reduce && array.use.op == Reduction::sum &&
+         kind_of(part_of(array.dtype)) == 'f';
+}
+
+// `may_be_off` if such an array went into it. Throws an Error that names the first
 // difference, by the mover's next `finish`.
 void verify_array(Mover& mover, const DeviceRange& unsplit, const ArrayHome& written,
-                  const std::string& name, bool is_rounded);
+                  const std::string& name, bool may_be_off);
 
 }  // namespace gpuherd

@@ -21,6 +21,7 @@ class Window {
     std::size_t guard = 0;
     bool has_whole_indices = true;  // or else the kernel counts from the window's start
     bool is_reused = false;
+    bool guards_all_slack = false;  // so that nothing lies between the guards and the fence
   };
 
   // Keeps its memory if that will do. Nothing may be under way in it.
@@ -33,6 +34,9 @@ class Window {
     return {memory_.get(), front_ + (bytes.begin - bytes_.begin), bytes};
   }
   [[nodiscard]] DeviceRange all() const { return part(bytes_); }
+
+  // The nearest parts of the guards, as the bytes of the array that would lie there.
+  [[nodiscard]] std::array<DeviceRange, 2> neighbours() const;
 
   void poison(Mover& mover, std::byte value) const;
   // `on_damage` is told whether the guard lies past the end of the whole array.
@@ -49,7 +53,7 @@ class Window {
   std::size_t front_ = 0;
   std::size_t back_ = 0;
   std::int64_t origin_ = 0;
-  bool reaches_end_ = false;
+  std::uint64_t array_bytes_ = 0;
 };
 
 // `array` is such as "argument 2".

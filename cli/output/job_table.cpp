@@ -48,7 +48,8 @@ std::string job_detail(const JobReport& job) {
   if (job.rows > 0 && job.state == JobState::running) {
     parts.push_back(fmt::format("{:.0f}% of {}", 100 * job.part_done(), counted(job.rows, "row")));
   } else if (job.rows > 0 && job.state == JobState::succeeded) {
-    parts.push_back(counted(job.rows, "row"));
+    // Steps may end early.
+    parts.push_back(counted(job.shares.empty() ? job.rows : job.rows_done(), "row"));
   }
   if (job.attempts > 1 && job.state != JobState::queued)
     parts.push_back(fmt::format("attempt {}", job.attempts));

@@ -157,4 +157,9 @@ struct BoundArray {
 
 using BoundArgument = std::variant<Scalar, BoundArray, LocalMemory>;
 
+inline bool is_step_number(const BoundArgument& argument) {
+  const auto* scalar = std::get_if<Scalar>(&argument);
+  return scalar != nullptr && scalar->is_step;
+}
+
 }  // namespace gpuherd

@@ -70,12 +70,22 @@ void check_rows_fit_grid(const KernelCall& call, const BoundArray& array) {
   if (blocks_for(array.rows) >= blocks &&
       blocks_for(array.rows - std::min(array.rows, array.use.halo)) <= blocks)
     return;
+  const Shape& grid = call.geometry.grid;
+  std::string hint;
+  if (grid.size() > 1 && array.rows == grid[0])
+    hint = " A grid starts with x, and a shape ends with it.";
+  if (grid.size() > 1 && array.row_elements == 1)
+    hint = " A flat array needs a \"shape\" with rows.";
   fail(
-      "it has {}, but the grid's last axis has {} of {} each. If every block may read any of it, "
-      "pass it as \"whole\". If a block covers more or fewer rows, say how many with "
-      "\"rows_per_block\", or give the array a \"shape\" that fits. If the blocks do not keep to "
-      "rows of their own, as in a grid-stride loop, use \"split\": false",
-      counted(array.rows, "row"), counted(blocks, "block"), counted(each, "row"));
+      "it has {}, but the last axis of the grid {} has {} of {} each.{} If a block covers more or "
+      "fewer "
+      "rows, say how many with \"rows_per_block\". If any block may {} any of it, {}. If the "
+      "blocks do "
+      "not keep to rows of their own, as in a grid-stride loop, use \"split\": false",
+      counted(array.rows, "row"), format_shape(grid), counted(blocks, "block"),
+      counted(each, "row"), hint, is_written(array.role) ? "add to" : "read",
+      is_written(array.role) ? R"(make it a "reduce"; "whole" is only for reading)"
+                             : R"(pass it as "whole")");
 }
 
 void check_equal_rows(const KernelCall& call, const BoundArray& array) {

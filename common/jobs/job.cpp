@@ -70,7 +70,9 @@ std::string describe(const JobSpec& job) {
     }
   }
   std::string what = find_built_in(work.kernel) != nullptr ? work.kernel : "kernel";
-  if (work.steps) what = with_commas(work.steps->repeat) + " x steps";
+  if (work.steps)
+    what = fmt::format("{}{} x steps", work.steps->until ? "up to " : "",
+                       with_commas(work.steps->repeat));
   return fmt::format("{}({}) -> {}", what, join(inputs, ", "), join(outputs, ", "));
 }
 

@@ -29,10 +29,8 @@ void complete_launch(Launch& launch) {
     return complete_steps(*launch.steps, launch.arguments);
   }
   complete_call(launch);
-  for (const BoundArgument& argument : launch.arguments) {
-    const auto* scalar = std::get_if<Scalar>(&argument);
-    if (scalar != nullptr && scalar->is_step) fail(R"("{{step}}" is for a kernel among "steps")");
-  }
+  if (std::ranges::any_of(launch.arguments, is_step_number))
+    fail(R"("{{step}}" is for a kernel among "steps")");
 }
 
 void add_to_totals(const KernelCall& call, Totals& totals, Totals more) {

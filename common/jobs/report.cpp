@@ -19,10 +19,14 @@ std::int64_t microseconds_now() {
   return std::chrono::duration_cast<std::chrono::microseconds>(now).count();
 }
 
-double JobReport::part_done() const {
+std::uint64_t JobReport::rows_done() const {
   std::uint64_t done = 0;
   for (const Share& share : shares) done += share.rows;
-  return rows > 0 ? static_cast<double>(done) / static_cast<double>(rows) : 0;
+  return done;
+}
+
+double JobReport::part_done() const {
+  return rows > 0 ? static_cast<double>(rows_done()) / static_cast<double>(rows) : 0;
 }
 
 Tally& Tally::operator+=(const Tally& other) {

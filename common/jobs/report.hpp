@@ -57,6 +57,7 @@ struct JobReport {
   std::string description;  // its command or its files; filled in for clients, not stored
   std::string result;       // what a call has returned, as JSON; empty for none
 
+  [[nodiscard]] std::uint64_t rows_done() const;
   // Of a kernel job's rows, from 0 to 1.
   [[nodiscard]] double part_done() const;
 

@@ -161,8 +161,18 @@ void complete_steps(StepList& list, const std::vector<BoundArgument>& arrays) {
     }
   }
   std::ignore = list.widest_call();
-  if (list.until && !is_plain_number(checker.array(list.until->array).dtype))
+  if (!list.until) return;
+  const std::uint32_t watched = list.until->array;
+  if (!is_plain_number(checker.array(watched).dtype))
     fail("\"until\" needs an array of integers, float32 or float64");
+  const std::vector<std::size_t> groups = list.swap_groups();
+  bool changes = false;
+  list.for_each_call([&](const KernelCall& call) {
+    call.for_each_array([&](const BoundArray& array) {
+      changes |= is_written(array.role) && groups[array.share.value] == groups[watched];
+    });
+  });
+  if (!changes) fail(R"("until" looks at "{}", which no step writes)", list.names[watched]);
 }
 
 TeamMemory TeamMemory::of(const StepList& list, const std::vector<BoundArgument>& arrays) {

@@ -31,6 +31,13 @@ void Environment::set(std::string_view name, std::string_view value) {
   entries.emplace_back(name).append("=").append(value);
 }
 
+void Environment::set_all(const Environment& others) {
+  for (const std::string& entry : others.entries) {
+    const std::size_t equals = entry.find('=');
+    set(entry.substr(0, equals), entry.substr(equals + 1));
+  }
+}
+
 void Environment::unset(std::string_view name) {
   std::erase_if(entries, [&](const std::string& entry) { return defines(entry, name); });
 }

@@ -16,6 +16,7 @@ struct Environment {
 
   [[nodiscard]] std::optional<std::string> get(std::string_view name) const;
   void set(std::string_view name, std::string_view value);
+  void set_all(const Environment& others);
   void unset(std::string_view name);
 
   bool operator==(const Environment&) const = default;

@@ -85,7 +85,7 @@ KernelRun BufferExecutor::bind(const Client& client, RunOnBuffers& request) {
   for (BoundArgument& argument : launch.arguments) {
     auto* array = std::get_if<BoundArray>(&argument);
     if (array == nullptr ||
-        (array->storage == BoundArray::Storage::zeros && array->role == Role::in))
+        (launch.steps && array->storage == BoundArray::Storage::zeros && array->role == Role::in))
       continue;
     if (array->role == Role::inout) array->to_share = share_of(client, array->as_written(), run);
     array->share = share_of(client, *array, run);

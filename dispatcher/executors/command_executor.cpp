@@ -79,10 +79,7 @@ Environment CommandExecutor::environment_for(const Start& order, const JobDescri
   const auto& work = std::get<CommandWork>(job.spec.work);
   Environment environment = job.origin->submitter.environment;
   environment.set("PWD", work.folder);
-  for (const std::string& entry : work.variables.entries) {
-    const std::size_t equals = entry.find('=');
-    environment.set(entry.substr(0, equals), entry.substr(equals + 1));
-  }
+  environment.set_all(work.variables);
   std::vector<const Device*> devices(order.devices.size());
   std::ranges::transform(order.devices, devices.begin(),
                          [&](DeviceIndex device) { return &setup_.devices[device]; });

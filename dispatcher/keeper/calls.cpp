@@ -44,10 +44,7 @@ void Keeper::run_call(const RunCommand& command, CommandEnded& outcome) {
 }
 
 void Keeper::start_warm_process(const RunCommand& command, CommandEnded& outcome) {
-  for (const std::string& entry : command.environment.entries) {
-    const std::size_t equals = entry.find('=');
-    launch_.environment.set(entry.substr(0, equals), entry.substr(equals + 1));
-  }
+  launch_.environment.set_all(command.environment);
   Pipe pipe;
   status_.reset();
   warm_.emplace(launch_, pipe.inlet.get());

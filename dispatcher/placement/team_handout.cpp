@@ -58,6 +58,17 @@ std::vector<DeviceIndex> TileScheduler::choose_team(const TeamRequest& request,
   return request.fits(their_rooms) ? members : std::vector<DeviceIndex>();
 }
 
+// After a crash, without that device. But a team does not shrink to one for that, on which a kernel
+// that reaches too far would pass.
+std::vector<DeviceIndex> TileScheduler::choose_team_for(const Job& job, DeviceSet usable) const {
+  const TeamRequest request = job.request.team.value_or(TeamRequest{});
+  std::vector<DeviceIndex> members = choose_team(request, usable);
+  const Piece& piece = job.lost.back();
+  if (piece.crashes == 0 || !piece.died_on) return members;
+  std::vector<DeviceIndex> others = choose_team(request, usable.reset(*piece.died_on));
+  return others.size() >= std::min<std::size_t>(members.size(), 2) ? others : members;
+}
+
 void TileScheduler::form_teams(KernelAccess& access, Time now) {
   DeviceSet unclaimed;
   for (DeviceIndex device = 0; device < workers_.size(); ++device)
@@ -66,7 +77,7 @@ void TileScheduler::form_teams(KernelAccess& access, Time now) {
     Job& job = jobs_.at((next++)->second);
     if (!job.request.team) continue;
     const std::vector<DeviceIndex> members =
-        choose_team(*job.request.team, usable_for(job.entry(), access) & unclaimed);
+        choose_team_for(job, usable_for(job.entry(), access) & unclaimed);
     if (members.empty()) {
       const bool is_short =
           !job.request.team->fits(rooms_on(job.request.devices, &DeviceBooking::room_for_team));

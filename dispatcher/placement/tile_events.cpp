@@ -16,8 +16,10 @@ constexpr int kMostCrashes = 3;
 // Far more, since a kill from outside is seldom the job's doing; but the OOM killer's may be.
 constexpr int kMostDeaths = 10;
 constexpr const char* kHintAtHalo =
-    ". A device has only its own rows of an array: if the kernel reaches further, give the array a "
-    "\"halo\", pass it as \"whole\", or use \"split\": false";
+    ". A device has only its own rows of an array. If the kernel reads the next ones, give the "
+    "array a "
+    "\"halo\"; if it reads any, or wraps around, pass it as \"whole\"; if it writes to others, use "
+    "\"split\": false";
 
 // Whether that was one too many.
 bool count_death(Piece& piece, bool crashed) {

@@ -110,6 +110,7 @@ class TileScheduler {
   [[nodiscard]] bool may_fit_in_time(const Job& job) const;
   [[nodiscard]] std::vector<DeviceIndex> choose_team(const TeamRequest& request,
                                                      const DeviceSet& usable) const;
+  [[nodiscard]] std::vector<DeviceIndex> choose_team_for(const Job& job, DeviceSet usable) const;
   // Adds the devices that teams wait for to the claims.
   void form_teams(KernelAccess& access, Time now);
   void start_team(Job& job, const std::vector<DeviceIndex>& members, Time now);

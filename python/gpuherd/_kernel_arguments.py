@@ -24,6 +24,8 @@ _KEYS_BESIDE = {
 
 
 def count_of(given: Any, what: str) -> int:
+    if not isinstance(given, SupportsIndex):
+        raise TypeError(f"{what} takes whole numbers, not {given!r}")
     count = operator.index(given)
     if not 0 <= count < 1 << 60:
         raise ValueError(f"{what} cannot be {count}")

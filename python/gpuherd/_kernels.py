@@ -147,7 +147,7 @@ def sqrt(
 def _code(source: Source | None, options: Options) -> tuple[bytes, str, list[str]]:
     words = options.split() if isinstance(options, str) else list(options)
     if isinstance(source, str) and "{" in source and "(" in source:
-        return b"", source, words
+        return b"", source.removeprefix("\ufeff"), words
     return os.fsencode(source or ""), "", words
 
 
@@ -182,6 +182,7 @@ class Kernel:
     def step(
         self,
         *arguments: object,
+        out: object = None,
         grid: Lengths | None = None,
         rows_per_block: int = 0,
         split: bool = True,
@@ -194,7 +195,8 @@ class Kernel:
             self._shared_bytes,
             split,
         )
-        return Step(self._source, [*map(read_argument, arguments)], geometry)
+        given = arguments if out is None else (*arguments, {"out": out})
+        return Step(self._source, [*map(read_argument, given)], geometry)
 
     def __call__(
         self,
@@ -212,8 +214,7 @@ class Kernel:
         is an input unless it is given as in a job file, such as {"out": array} or
         {"in": array, "halo": 1}. `out` is one more output, after the others.
         """
-        given = arguments if out is None else (*arguments, {"out": out})
-        call = self.step(*given, grid=grid, rows_per_block=rows_per_block, split=split)
+        call = self.step(*arguments, out=out, grid=grid, rows_per_block=rows_per_block, split=split)
         arrays = [each for each in call.arguments if isinstance(each, Array)]
         outputs = [each.result for each in arrays if each.result is not None]
         if not outputs:

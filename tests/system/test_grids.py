@@ -134,6 +134,7 @@ def test_a_grid_stride_loop_is_refused_unless_it_is_unsplit(any_backend):
         "y < n - 1 ? fmax(a[i], a[i + w]) : 0",
         "y < n - 1 ? fmin(a[i], a[i + w]) : 0",
         "a[(i + 1) % (n * w)] > 0",
+        "y > 0 && a[i - w] > 1 && a[i - w] < 99",
         "a[x]",
         "a[(n - 1 - y) * w + x]",
     ],
@@ -143,11 +144,51 @@ def test_a_read_past_the_rows_fails_and_suggests_a_halo(any_backend, read):
     assert not (any_backend / "b.npy").exists()
 
 
+@pytest.mark.parametrize("distance", [1, 3000, 100_000, 600_000, 1_100_000, 3_000_000])
+@pytest.mark.parametrize("access", ["b[x] = a[far]", "b[far] = a[x]"])
+def test_no_distance_escapes_the_guards(any_backend, distance, access):
+    herd, n = any_backend, 1 << 22
+    np.save(herd / "a.npy", noise(n))
+    # This leaves large windows behind.
+    herd.run({"kernel": grid_kernel(herd, ARRAYS, "b[x] = 1;"), "grid": n, "args": A_TO_B})
+    source = grid_kernel(herd, ARRAYS, f"long far = x + {distance}; if (far < {n}) {access};")
+    assert '"halo"' in failure(herd, {"kernel": source, "grid": n, "args": A_TO_B})
+
+
+def test_a_grid_of_few_block_rows_is_given_all_of_its_inputs(any_backend):
+    herd = any_backend
+    np.save(herd / "a.npy", noise(4, 1 << 21))
+    source = grid_kernel(herd, ARRAYS, "b[(y << 21) + x] = a[((3 - y) << 21) + x];", block=[256, 1])
+    herd.run({"kernel": source, "grid": [1 << 21, 4], "args": A_TO_B})
+    np.testing.assert_array_equal(np.load(herd / "b.npy"), np.load(herd / "a.npy")[::-1])
+
+
+def test_an_opencl_entry_may_have_a_prototype_and_a_caller(herd):
+    text = """kernel void f(global int* const b, constant int* a);
+        kernel void g(global int* b, constant int* a) { if (b) f(b, a); }
+        kernel __attribute__((reqd_work_group_size(64, 1, 1))) void
+        f(global int* const b /* ) { */, constant int* a) { b[get_global_id(0)] = *a; }"""
+    np.save(herd / "a.npy", np.int32([7]))
+    source = {"entry": "f", "opencl": herd.write("k.cl", text)}
+    job = {"grid": 6400, "args": [{"out": "b.npy", "dtype": "int32"}, {"whole": "a.npy"}]}
+    assert 'requires a "block" of [64, 1, 1]' in failure(herd, {"kernel": source, **job})
+    herd.run({"kernel": {**source, "block": 64}, "verify": True, **job})
+    assert np.load(herd / "b.npy").tolist() == [7] * 6400
+
+
+def test_a_type_of_the_users_own_may_end_in_digits(herd):
+    text = """typedef ulong uint64; typedef double float64;
+        kernel void f(float64 v, global float64* b, uint64 first, uint64 count) { *b = v; }"""
+    args = [{"float64": 2.5}, {"out": "b.npy", "shape": 1, "dtype": "float64"}]
+    herd.run({"kernel": {"entry": "f", "opencl": herd.write("k.cl", text)}, "args": args})
+    assert np.load(herd / "b.npy").tolist() == [2.5]
+
+
 def test_a_halo_that_is_too_small_names_its_array(any_backend):
     args = [{"in": "a.npy"}, {"in": "a.npy", "halo": 1}, {"out": "b.npy"}]
     body = "b[i] = c[i] + (y > 1 ? a[i - 2 * w] : 0);"
     job = on_rows(any_backend, body, args, "PTR const float* c, " + ARRAYS)
-    assert "outside its rows of argument 2," in failure(any_backend, job)
+    assert 'rows of argument 2, whose "halo" is only 1,' in failure(any_backend, job)
 
 
 @pytest.mark.parametrize(

@@ -126,10 +126,30 @@ def test_steps_of_other_shapes_and_blocks_see_each_others_rows(any_backend, seed
         np.testing.assert_array_equal(np.load(herd / f"{name}.npy"), expected)
 
 
-def test_a_missing_halo_fails(herd):
-    said = herd.run(heat_job(herd, halo=0, repeat=2), code=1)[0]["reason"]
+@pytest.mark.parametrize("keys", [{}, {"devices": 0, "verify": True}])
+def test_a_missing_halo_fails(herd, keys):
+    said = herd.run(heat_job(herd, halo=0, repeat=2, **keys), code=1)[0]["reason"]
     assert "step 1: the kernel reads outside its rows of argument 1" in said
     assert '"halo"' in said
+
+
+@pytest.mark.parametrize(
+    ("reach", "keys", "said"),
+    [
+        ("1 << step", {"repeat": 8}, "reads outside its rows"),
+        # In a repeat that is not probed.
+        ("step == 35 ? 2 : 1", {"repeat": 40, "verify": True}, '"verify" found that "a" differs'),
+    ],
+)
+def test_a_reach_that_changes_with_the_step_fails(herd, reach, keys, said):
+    herd.env["POCL_DEVICES"] = "basic basic"
+    np.save(herd / "a.npy", noise(1 << 16, dtype="int32"))
+    body = f"int d = {reach}; b[x] = a[x] + (x >= d ? a[x - d] : 0);"
+    source = grid_kernel(herd, "PTR const int* a, PTR int* b, int step", body)
+    args = [{"in": "a", "halo": 1}, {"out": "b"}, {"int32": "{step}"}]
+    steps = [{"kernel": source, "grid": 1 << 16, "args": args}, {"swap": ["a", "b"]}]
+    job = {"arrays": {"a": "a.npy", "b": {"like": "a"}}, "steps": steps, "save": {"a": "end.npy"}}
+    assert said in herd.run({**job, **keys}, code=1)[0]["reason"]
 
 
 def test_an_until_that_is_never_reached_is_a_warning(any_backend):
@@ -234,6 +254,15 @@ def test_arrays_that_fit_nowhere_are_refused_with_the_sizes(herd):
         ({"arrays": {"t": "start.npy", "u": {"like": "u"}}}, '"like" must name'),
         ({"arrays": {"t": "start.npy", "u": {"like": "t", "dtype": "int32"}}}, "step 2:"),
         ({"arrays": {"t": "start.npy", "u": {"like": "t", "shape": 9}}}, "step 1: argument 2 has"),
+        ({"sweep": {"step": [1]}}, "give the sweep another name"),
+        (
+            {
+                "arrays": {"t": "start.npy", "u": {"like": "t"}, "v": {"like": "t"}},
+                "until": {"array": "v", "below": 1},
+                "repeat": 2,
+            },
+            "which no step writes",
+        ),
         ({"grid": [1]}, '"grid" is for kernel jobs'),
     ],
 )

@@ -18,6 +18,7 @@ class CrampedBackend final : public Backend {
       : real_(open_backend(view)), most_bytes_(most_bytes), compilations_(compilations) {}
 
   [[nodiscard]] HostAccess host_access() const override { return HostAccess::none; }
+  [[nodiscard]] bool has_flat_memory() const override { return false; }
   std::string compiler_identity() override { return real_->compiler_identity(); }
   CompiledKernel compile(const KernelSource& source, CutAxis axis) override {
     ++compilations_;

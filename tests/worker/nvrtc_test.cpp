@@ -94,8 +94,8 @@ using namespace std;
 BOTH int twice(int x) { return 2 * x; }
 int on_the_host(int* x);
 namespace mine {
-struct Pair { int a, b; };
-template <int N> __global__ void f(int* x) { x[blockIdx.x] = twice(Pair{N, '}'}.a) * OOPS; }
+const int kOne = sizeof(char); struct __attribute__((aligned(8))) Pair { int a, b; };
+template <int N> __global__ void f(int* x) { x[blockIdx.x] = twice(Pair{N * kOne, '}'}.a) * OOPS; }
 template <class T> void start(T* x) { f<1><<<1, 1>>>(x); /* } */ }
 template void start<int>(int* x);
 }

@@ -1,5 +1,6 @@
 // How a team divides its rows and moves its data.
 
+#include <cmath>
 #include <csignal>
 #include <deque>
 #include <numeric>
@@ -40,6 +41,11 @@ TEST(Division, LeavesOutWhoWouldMakeTheJobLaterUnlessItsMemoryIsNeeded) {
               Optional(ElementsAre(1, 0)));
   EXPECT_THAT(better_division({0.5, 0.5}, {{100, 1}}, {1, 0.75}, 10, 0),
               Optional(ElementsAre(0.25, 0.75)));
+}
+
+TEST(Division, LeavesOutAMemberWithoutRows) {
+  EXPECT_THAT(better_division({0.9, 0.1}, {{1, INFINITY}}, {1, 1}, 10, 0),
+              Optional(ElementsAre(1, 0)));
 }
 
 TEST(Holdings, MoveOnlyWhatIsMissing) {

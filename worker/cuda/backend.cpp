@@ -228,6 +228,8 @@ class CudaBackend final : public Backend {
     return shares_addresses_ ? HostAccess::over_the_bus : HostAccess::none;
   }
 
+  [[nodiscard]] bool has_flat_memory() const override { return true; }
+
   std::string compiler_identity() override { return compiler().identity(); }
   CompiledKernel compile(const KernelSource& source, CutAxis axis) override {
     return compiler().compile(source, axis);

@@ -67,7 +67,13 @@ class HostCodeRemover {
   [[nodiscard]] bool is_for_host(std::span<const Token> head) const {
     const bool uses_std =
         !head.empty() && head[0] == "using" && std::ranges::count(head, "std") > 0;
-    return uses_std || (std::ranges::count(head, "(") > 0 && !is_marked(head));
+    const auto opening = std::ranges::find(head, "(");
+    if (uses_std || opening == head.end() || is_marked(head)) return uses_std;
+    // Neither "struct __attribute__((aligned(16))) P" nor "const int kTile = (1 << 4)" is a
+    // function.
+    if (opening - head.begin() == 2 && head[0] == "struct") return false;
+    return head[0] == "template" || std::ranges::count(head, "operator") > 0 ||
+           std::find(head.begin(), opening, "=") == opening;
   }
 
   void blank(std::size_t first, std::size_t last) {

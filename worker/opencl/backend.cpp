@@ -7,11 +7,11 @@
 #include "gpuherd/common/overloaded.hpp"
 #include "gpuherd/common/posix/mapping.hpp"
 #include "gpuherd/common/text/strings.hpp"
+#include "gpuherd/common/text/units.hpp"
 #include "gpuherd/worker/launch_shape.hpp"
 #include "gpuherd/worker/opencl/build_log.hpp"
 #include "gpuherd/worker/opencl/cut_source.hpp"
 #include "gpuherd/worker/opencl/devices.hpp"
-#include "gpuherd/common/text/units.hpp"
 
 namespace gpuherd::opencl {
 namespace {
@@ -22,7 +22,8 @@ cl::Buffer make_buffer(const cl::Context& context, cl_mem_flags flags, std::size
   cl::Buffer buffer(context, flags, std::max<std::size_t>(bytes, 1), host, &result);
   if (result == CL_INVALID_BUFFER_SIZE) {
     const cl::Device device = context.getInfo<CL_CONTEXT_DEVICES>().at(0);
-    fail<OutOfMemory>("cannot allocate {}: the OpenCL driver allows {} in one piece", format_size(bytes),
+    fail<OutOfMemory>("cannot allocate {}: the OpenCL driver allows {} in one piece",
+                      format_size(bytes),
                       format_size(device.getInfo<CL_DEVICE_MAX_MEM_ALLOC_SIZE>()));
   }
   check(result, "allocate device memory");
@@ -177,8 +178,13 @@ class OpenClStream final : public Stream {
         kernel.is_cut ? place.data() : nullptr, threads.data(), blocks.threads.data(), 0, nullptr,
         nullptr);
     if (result == CL_INVALID_WORK_GROUP_SIZE || result == CL_INVALID_WORK_ITEM_SIZE) {
-      fail("the kernel or the device takes no \"block\" of [{}, {}, {}]", blocks.threads[0],
-           blocks.threads[1], blocks.threads[2]);
+      const auto required = kernel.kernel.getWorkGroupInfo<CL_KERNEL_COMPILE_WORK_GROUP_SIZE>(
+          queue_.getInfo<CL_QUEUE_DEVICE>());
+      if (required[0] != 0)
+        fail("the kernel requires a \"block\" of [{}, {}, {}]", required[0], required[1],
+             required[2]);
+      fail("the device takes no \"block\" of [{}, {}, {}]", blocks.threads[0], blocks.threads[1],
+           blocks.threads[2]);
     }
     check(result, "launch the kernel");
     // Or a driver may hold it back while this thread waits for another queue.
@@ -272,6 +278,10 @@ class OpenClBackend final : public Backend {
     return device_.view.kind == DeviceKind::cpu ? HostAccess::native : HostAccess::none;
   }
 
+  [[nodiscard]] bool has_flat_memory() const override {
+    return host_access() == HostAccess::native;
+  }
+
   std::string compiler_identity() override {
     return fmt::format("{} {} for {}", device_.handle.getInfo<CL_DEVICE_VERSION>(),
                        device_.handle.getInfo<CL_DRIVER_VERSION>(), device_.view.name);
@@ -352,7 +362,7 @@ class OpenClBackend final : public Backend {
   std::unique_ptr<DeviceMemory> allocate(std::size_t bytes, std::size_t fence) override {
     // Some drivers promise any size, and fail at its first use.
     if (bytes > device_.view.memory_bytes) check(CL_INVALID_BUFFER_SIZE, "allocate device memory");
-    if (host_access() == HostAccess::native)
+    if (has_flat_memory())
       return std::make_unique<OpenClMemory>(
           context_, Mapping::anonymous(std::max<std::size_t>(bytes, 1), fence));
     return std::make_unique<OpenClMemory>(make_buffer(context_, CL_MEM_READ_WRITE, bytes, nullptr));

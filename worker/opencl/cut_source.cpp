@@ -41,6 +41,14 @@ class EntryRewriter {
           std::find_if(tokens_.begin() + static_cast<std::ptrdiff_t>(closing), tokens_.end(),
                        [](Token token) { return token == "{" || token == ";"; });
       if (end == tokens_.end()) continue;
+      if (tokens_[i - 1] != "void" && tokens_[closing + 1] != "{" &&
+          tokens_[closing + 1] != "__attribute__") {
+        // Another kernel calls it, and is not the one that runs.
+        copy_up_to(tokens_[closing].data());
+        for (std::size_t array = 0; array < arrays_.size(); ++array) result_ += ", 0";
+        i = closing;
+        continue;
+      }
       rewrite_parameters(i + 1, closing);
       if (*end == "{") pending_body_ = *end;
       has_body |= *end == "{";

@@ -104,6 +104,10 @@ std::optional<Shares> better_division(const Shares& current, const Timing& timin
                       (std::min(moved, 1.0) * static_cast<double>(divided_bytes) / kBytesPerSecond);
   const double now = seconds_with(current, timing);
   const double gain = now - seconds_with(*best, timing);
+  // One whose share rounds to no rows only holds up the exchange.
+  for (std::size_t member = 0; member < current.size(); ++member) {
+    if (current[member] > 0 && !std::isfinite(timing.alone[member])) return best;
+  }
   return gain > kLeastGain * now && gain * static_cast<double>(repeats_left) > cost ? best
                                                                                     : std::nullopt;
 }

@@ -17,7 +17,7 @@ std::optional<Shares> divide(const std::vector<double>& speeds, const Shares& mo
 
 // In seconds for one repeat.
 struct Timing {
-  std::vector<double> alone;  // what each member would take for all rows
+  std::vector<double> alone;  // what each member would take for all rows; infinite if it has none
   double exchange = 0;        // what working together adds
 };
 

@@ -107,17 +107,15 @@ void ResidentArrays::save() {
 
 void ResidentArrays::verify() {
   // The rounding of a sum is carried into whatever is computed from it.
-  bool is_rounded = false;
+  bool may_be_off = false;
   job_.list().for_each_call([&](const KernelCall& call) {
-    call.for_each_array([&](const BoundArray& array) {
-      is_rounded |= array.role == Role::reduce && kind_of(part_of(array.dtype)) == 'f';
-    });
+    call.for_each_array([&](const BoundArray& array) { may_be_off |= is_rounded(array); });
   });
   Mover& mover = tools_.loaders[0];
   job_.order.launch.for_each_array_at([&](std::size_t i, const BoundArray& array) {
     if (!is_written(array.role)) return;
     mover.complete([&] {
-      verify_array(mover, window(i).all(), job_.bindings[i].destination, name_of(i), is_rounded);
+      verify_array(mover, window(i).all(), job_.bindings[i].destination, name_of(i), may_be_off);
     });
   });
 }

@@ -1,8 +1,20 @@
 #include "gpuherd/worker/steps/steps_run.hpp"
 
+#include <bit>
+
 #include "gpuherd/worker/reach_probe.hpp"
 
 namespace gpuherd {
+
+namespace {
+
+double seconds_for(const auto& work) {
+  const auto start = std::chrono::steady_clock::now();
+  work();
+  return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+}
+
+}  // namespace
 
 StepsRun::StepsRun(StepsTools& tools, const StepsJob& job,
                    KernelLibrary::Found StepsJob::Kernels::* kernels, Team& team, Shares shares)
@@ -19,8 +31,8 @@ StepsRun::StepsRun(StepsTools& tools, const StepsJob& job,
   }
   if (team.is_alone()) return;
   if (!tools.outbox) tools.outbox = tools.backend.allocate(Courier::kOutboxBytes, 0);
-  summary_.direct =
-      courier_.emplace(tools.backend, team, tools.exchanges, *tools.outbox).is_direct();
+  Mover& mover = tools.backend.has_flat_memory() ? tools.exchanges : tools.kernels;
+  summary_.direct = courier_.emplace(tools.backend, team, mover, *tools.outbox).is_direct();
 }
 
 // Kernels must not outlive their arrays. A fault that shows only now shows again at the next use.
@@ -49,21 +61,23 @@ void StepsRun::repeat(Times* times) {
 void StepsRun::run_call(std::size_t step, const KernelCall& call, Times* times) {
   const Interval rows = division_.rows[step][team_.me()];
   prepare(step, call);
-  if (team_.is_alone()) return launch(step, call, rows);
+  const bool is_probed = is_due_for_probing(call, rows);
+  if (team_.is_alone()) {
+    if (is_probed) probe(step, call, rows);
+    return launch(step, call, rows);
+  }
 
   const std::vector<Transfer> transfers = transfers_for(step, call);
-  const bool is_probed = summary_.repeats == 0 && !rows.empty() && rows.size() < call.rows();
   const Interval interior =
       times != nullptr || is_probed ? Interval{} : interior_of(call, rows, transfers);
   exchange(transfers, [&] { launch(step, call, interior); });
-  if (is_probed) probe(step, call, rows);
+  if (is_probed) probing_seconds_ += seconds_for([&] { probe(step, call, rows); });
   if (times != nullptr) {
     finish();
-    const auto start = std::chrono::steady_clock::now();
-    launch(step, call, rows);
-    finish();
-    (call.geometry.split ? times->split : times->unsplit) +=
-        std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+    (call.geometry.split ? times->split : times->unsplit) += seconds_for([&] {
+      launch(step, call, rows);
+      finish();
+    });
   } else if (interior.empty()) {
     launch(step, call, rows);
   } else {
@@ -71,6 +85,18 @@ void StepsRun::run_call(std::size_t step, const KernelCall& call, Times* times) 
     launch(step, call, {interior.end, rows.end});
   }
   share_results(step, call);
+}
+
+// A kernel that knows the repeat may reach further each time, as a scan does.
+bool StepsRun::is_due_for_probing(const KernelCall& call, Interval rows) const {
+  const bool is_verified = job_.order.launch.verify && kernels_ == &StepsJob::Kernels::used;
+  if (!call.geometry.split || rows.empty() || (rows.size() == call.rows() && !is_verified))
+    return false;
+  constexpr std::uint64_t kFirstRepeats = 32;
+  const std::uint64_t repeat = summary_.repeats;
+  const bool may_change = is_verified || std::ranges::any_of(call.arguments, is_step_number);
+  return repeat == 0 || (may_change && (repeat < kFirstRepeats || std::has_single_bit(repeat) ||
+                                        repeat + 1 == job_.list().repeat));
 }
 
 void StepsRun::prepare(std::size_t step, const KernelCall& call) {
@@ -161,9 +187,11 @@ void StepsRun::probe(std::size_t step, const KernelCall& call, Interval rows) {
   const std::vector<std::string> before = start_of_tables();
   Stage stage(tools_.backend);
   const Stage::Load load = [&](std::size_t i, const DeviceRange& to) {
-    const DeviceRange from = window_at(i).part(to.bytes);
-    if (!to.bytes.empty())
-      mover.stream().copy(*to.memory, to.offset, *from.memory, from.offset, to.bytes.size());
+    // The probe also asks for neighbours, which may be another member's.
+    const DeviceRange from = window_at(i).part(to.bytes.within(window_at(i).bytes()));
+    if (from.bytes.empty()) return;
+    mover.stream().copy(*to.memory, to.offset + (from.bytes.begin - to.bytes.begin), *from.memory,
+                        from.offset, from.bytes.size());
   };
   probe_reach(mover, stage, {call, *found.kernel, arguments_[step], found.unprotected, load}, rows);
   const std::vector<std::string> after = start_of_tables();

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <chrono>
+#include <utility>
 
 #include "gpuherd/worker/stage.hpp"
 #include "gpuherd/worker/steps/resident_arrays.hpp"
@@ -35,6 +36,8 @@ class StepsRun {
   [[nodiscard]] const Division& division() const { return division_; }
   [[nodiscard]] const StepsSummary& summary() const { return summary_; }
   ResidentArrays& arrays() { return arrays_; }
+  // Since it was last asked.
+  double take_probing_seconds() { return std::exchange(probing_seconds_, 0); }
 
  private:
   void run_call(std::size_t step, const KernelCall& call, Times* times);
@@ -42,6 +45,7 @@ class StepsRun {
   void exchange(const std::vector<Transfer>& transfers, const std::function<void()>& meanwhile);
   [[nodiscard]] Interval interior_of(const KernelCall& call, Interval rows,
                                      const std::vector<Transfer>& transfers) const;
+  [[nodiscard]] bool is_due_for_probing(const KernelCall& call, Interval rows) const;
   void prepare(std::size_t step, const KernelCall& call);
   void probe(std::size_t step, const KernelCall& call, Interval rows);
   void launch(std::size_t step, const KernelCall& call, Interval rows);
@@ -58,6 +62,7 @@ class StepsRun {
   std::optional<Courier> courier_;
   std::vector<std::vector<KernelArgument>> arguments_;  // by step
   StepsSummary summary_;
+  double probing_seconds_ = 0;
 };
 
 }  // namespace gpuherd

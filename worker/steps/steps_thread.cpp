@@ -15,6 +15,8 @@ using Clock = std::chrono::steady_clock;
 // Between two looks at the time, which is also how long a cancel may wait for queued kernels.
 constexpr double kLapSeconds = 0.2;
 constexpr std::uint64_t kLongestLap = 8192;
+// A shorter lap is mostly noise, and a member that has left does not come back.
+constexpr double kTellingSeconds = 0.03;
 constexpr std::chrono::milliseconds kTimeBetweenReports{100};
 
 // What a member tells the others after a lap.
@@ -93,14 +95,17 @@ class Member {
       run.repeat(i == length ? &lap.last_repeat : nullptr);
     run.finish();
     const std::uint64_t repeats = run.summary().repeats - first;
+    const std::chrono::duration<double> taken = Clock::now() - start;
     lap.seconds_per_repeat =
-        std::chrono::duration<double>(Clock::now() - start).count() / static_cast<double>(repeats);
+        (taken.count() - run.take_probing_seconds()) / static_cast<double>(repeats);
     note_progress(run.division(), repeats);
 
     const std::uint64_t growth = team_.is_alone() ? 8 : 2;
     const std::vector<Lap> laps = gather(lap);
     // The first repeat pays for whatever a driver does lazily.
-    if (first > 0 && !team_.is_alone() && !run.is_over()) consider_division(run, laps);
+    const bool is_telling =
+        first > 0 && laps[0].seconds_per_repeat * static_cast<double>(repeats) >= kTellingSeconds;
+    if (is_telling && !team_.is_alone() && !run.is_over()) consider_division(run, laps);
     const double fitting =
         std::min(kLapSeconds / laps[0].seconds_per_repeat, static_cast<double>(kLongestLap));
     return std::clamp<std::uint64_t>(static_cast<std::uint64_t>(fitting), 1,
@@ -180,7 +185,8 @@ class Member {
 
 StepsThread::StepsThread(Backend& backend, const DeviceView& device, ReportTile report)
     : tools_{backend, Mover(backend), Mover(backend)}, report_(std::move(report)) {
-  while (tools_.loaders.size() < lanes_for(device)) tools_.loaders.emplace_back(backend);
+  while (tools_.loaders.size() < (backend.has_flat_memory() ? lanes_for(device) : 1))
+    tools_.loaders.emplace_back(backend);
 }
 
 void StepsThread::start(StepsJob job) {
