@@ -162,7 +162,8 @@ void measure_matmul() {
   fill_with_pattern(host, 2 * kCells);
   report("ms", 1e3 * gpu_seconds(7, [&] {
                  copy(device, host, 2 * kCells * sizeof(float));
-                 matmul<<<dim3(kSide / 16, kSide / 16), dim3(16, 16)>>>(kSide, device, device + kCells, device + 2 * kCells);
+                 matmul<<<dim3(kSide / 16, kSide / 16), dim3(16, 16)>>>(
+                     kSide, device, device + kCells, device + 2 * kCells);
                  copy(host + 2 * kCells, device + 2 * kCells, kCells * sizeof(float));
                }));
   report("checksum", checksum(host + 2 * kCells, kCells));

@@ -30,12 +30,10 @@ void Window::place(Backend& backend, const Plan& plan) {
   const std::size_t fence = is_part ? std::min(plan.array_bytes, kWidestFence) : 0;
   // A stray access to the slack of a part does not fault.
   const bool is_too_slack = is_part && capacity_ > 2 * (needed + kLargestPage);
-  const bool hides_slack = is_part && plan.guards_all_slack && capacity_ % kLargestPage != 0;
-  if (!memory_ || needed > capacity_ || fence > fence_ || is_too_slack || hides_slack) {
+  if (!memory_ || needed > capacity_ || fence > fence_ || is_too_slack) {
     memory_.reset();
     capacity_ = plan.is_reused ? generous(needed) : needed;
-    if (is_part && plan.guards_all_slack)
-      capacity_ = divide_rounding_up(capacity_, kLargestPage) * kLargestPage;
+    if (is_part) capacity_ = divide_rounding_up(capacity_, kLargestPage) * kLargestPage;
     fence_ = fence;
     memory_ = backend.allocate(capacity_, fence_);
   }

@@ -2,8 +2,8 @@
 // that the result is the same however the points are divided.
 
 // Gives each point its nearest centre, and adds it to that centre's x, y and count.
-__global__ void assign(const float2* points, unsigned count, const float2* centres, int k, int* labels,
-                       unsigned* sums) {
+__global__ void assign(const float2* points, unsigned count, const float2* centres, int k,
+                       int* labels, unsigned* sums) {
   const unsigned i = blockIdx.x * blockDim.x + threadIdx.x;
   if (i >= count) return;
   const float2 point = points[i];
@@ -23,7 +23,8 @@ __global__ void assign(const float2* points, unsigned count, const float2* centr
 __global__ void recentre(const unsigned* sums, float2* centres, float* moved) {
   const int c = threadIdx.x;
   const float scale = 4096.0f * sums[3 * c + 2];
-  const float2 mean = scale > 0 ? make_float2(sums[3 * c] / scale, sums[3 * c + 1] / scale) : centres[c];
+  const float2 mean =
+      scale > 0 ? make_float2(sums[3 * c] / scale, sums[3 * c + 1] / scale) : centres[c];
   moved[c] = hypotf(mean.x - centres[c].x, mean.y - centres[c].y);
   centres[c] = mean;
 }

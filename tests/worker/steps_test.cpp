@@ -3,8 +3,10 @@
 #include <cmath>
 #include <csignal>
 #include <deque>
+#include <future>
 #include <numeric>
 
+#include "gpuherd/common/devices/probes.hpp"
 #include "gpuherd/common/posix/mapping.hpp"
 #include "gpuherd/common/posix/process.hpp"
 #include "gpuherd/common/posix/socket.hpp"
@@ -65,7 +67,7 @@ TEST(Holdings, MoveOnlyWhatIsMissing) {
 class WorkerProcess {
  public:
   WorkerProcess(const DeviceView& view, const std::string& cache)
-      : WorkerProcess(socket_pair(), socket_pair()) {
+      : WorkerProcess(environment_for(view), socket_pair(), socket_pair()) {
     send(AssignDevice{.device = {.id = "twin", .views = {view}},
                       .cache_folder = cache,
                       .hang_timeout = std::chrono::minutes(1)});
@@ -73,9 +75,11 @@ class WorkerProcess {
   WorkerProcess(const WorkerProcess&) = delete;
   WorkerProcess& operator=(const WorkerProcess&) = delete;
   ~WorkerProcess() {
-    process_.signal(SIGKILL);
+    kill();
     process_.reap();
   }
+
+  void kill() const { process_.signal(SIGKILL); }
 
   void send(const WorkerOrder& order, const std::vector<int>& descriptors = {}) {
     channel_.send(order, descriptors);
@@ -88,12 +92,18 @@ class WorkerProcess {
   }
 
  private:
-  WorkerProcess(std::pair<Fd, Fd> orders, std::pair<Fd, Fd> pulse)
+  static Environment environment_for(const DeviceView& view) {
+    Environment environment = Environment::current();
+    if (view.vendor == Vendor::nvidia) use_only_opencl_driver(environment, "libnvidia-opencl.so.1");
+    return environment;
+  }
+
+  WorkerProcess(const Environment& environment, std::pair<Fd, Fd> orders, std::pair<Fd, Fd> pulse)
       : channel_(std::move(orders.first)),
         pulse_(std::move(pulse.first)),
         process_(start_child({GPUHERD_PROGRAMS "/gpuherd-worker",
                               {"gpuherd-worker", "serve", "twin"},
-                              Environment::current(),
+                              environment,
                               {kNullDevice, 1, 2, orders.second.get(), pulse.second.get()}})) {}
 
   Channel channel_;
@@ -178,11 +188,16 @@ class TeamTest : public testing::TestWithParam<Pairing> {
                                     {{{first_speed, kGiB}, {1, kGiB}}, member, {2}}});
     }
     StepsSummary summary;
-    for (WorkerProcess& worker : workers_) {
-      const TileEnded report = worker.await_end();
-      if (report.outcome != TileOutcome::done) throw Error(report.message);
-      summary = report.summary.value_or(summary);
-    }
+    // One that fails leaves the other waiting, as long as nobody drops it.
+    const auto await_end = [&](std::size_t member) {
+      TileEnded report = workers_[member].await_end();
+      if (report.outcome != TileOutcome::done) workers_[1 - member].kill();
+      EXPECT_EQ(report.outcome, TileOutcome::done) << report.message;
+      return report.summary;
+    };
+    auto second = std::async(std::launch::async, await_end, 1);
+    const std::optional<StepsSummary> first = await_end(0);
+    summary = second.get().value_or(first.value_or(summary));
     expect_column(values, halo, repeat, 0);
     expect_column(values, halo, repeat, kWidth - 1);
     return summary;
