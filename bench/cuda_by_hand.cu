@@ -175,13 +175,13 @@ int main(int argc, char** argv) {
   Streams streams;
   for (cudaStream_t& stream : streams)
     check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking));
-  const std::string part = argc > 1 ? argv[1] : "";
+  const std::string part = argc > 1 ? argv[1] : "sqrt";
   if (part == "mandelbrot") measure_mandelbrot(streams);
   if (part == "matmul") measure_matmul();
   for (const Plate& size : kPlates) {
     if (part == "heat") measure_heat(size, streams[0]);
   }
-  if (!part.empty()) return 0;
+  if (part != "sqrt") return 0;
   float* in = pinned<float>(kCount);
   fill_randomly(in, kCount);
   measure_on_gpu(in, pinned<float>(kCount), streams);

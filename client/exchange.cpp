@@ -103,16 +103,7 @@ bool Exchange::read_until(std::unique_lock<std::mutex>& lock, const std::functio
     const std::string loss = !break_.empty() && await_workers(deadline) ? break_ : "";
     lock.lock();
     reading_ = false;
-    for (Reply& reply : replies) {
-      if (const auto* steps = std::get_if<StepsEnded>(&reply)) {
-        if (const auto job = pending_.find(steps->ticket); job != pending_.end())
-          job->second->steps = steps->summary;
-      } else if (auto* ended = std::get_if<BufferJobEnded>(&reply)) {
-        if (const auto job = pending_.extract(ended->ticket))
-          *job.mapped() = {ended->state, std::move(ended->reason), std::move(ended->shares),
-                           job.mapped()->steps};
-      }
-    }
+    for (Reply& reply : replies) note(reply);
     if (!loss.empty()) {
       loss_ = loss;
       for (const auto& [ticket, result] : std::exchange(pending_, {}))
@@ -121,6 +112,17 @@ bool Exchange::read_until(std::unique_lock<std::mutex>& lock, const std::functio
     changed_.notify_all();
   }
   return done();
+}
+
+void Exchange::note(Reply& reply) {
+  if (const auto* steps = std::get_if<StepsEnded>(&reply)) {
+    if (const auto job = pending_.find(steps->ticket); job != pending_.end())
+      job->second->steps = steps->summary;
+  } else if (auto* ended = std::get_if<BufferJobEnded>(&reply)) {
+    if (const auto job = pending_.extract(ended->ticket))
+      *job.mapped() = {ended->state, std::move(ended->reason), std::move(ended->shares),
+                       job.mapped()->steps};
+  }
 }
 
 std::vector<Reply> Exchange::read_replies(Clock::time_point deadline) {

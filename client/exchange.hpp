@@ -35,6 +35,7 @@ class Exchange {
  private:
   bool read_until(std::unique_lock<std::mutex>& lock, const std::function<bool()>& done,
                   Clock::time_point deadline);
+  void note(Reply& reply);
   std::vector<Reply> read_replies(Clock::time_point deadline);
 
   [[nodiscard]] bool await_workers(Clock::time_point deadline) const;

@@ -16,6 +16,12 @@ namespace {
 constexpr std::size_t kMostKeptBytes = 80 * kMiB;
 constexpr std::uint64_t kWatchedTableBytes = kMiB;
 
+void write_totals(const Tile& tile, const Totals& totals) {
+  tile.order.launch.for_each_array_at([&](std::size_t i, const BoundArray& array) {
+    if (array.role == Role::reduce) tile.bindings[i].destination.write(0, bytes_of(totals.at(i)));
+  });
+}
+
 // What passes through pinned memory for these rows.
 std::size_t staged_bytes(const Tile& tile, Interval rows) {
   const Launch& launch = tile.order.launch;
@@ -37,7 +43,7 @@ Totals Lane::run(const Tile& tile, Interval rows) {
   const Launch& launch = tile.order.launch;
   Totals totals;
   if (tile.order.closing) {
-    close_job(tile);
+    write_totals(tile, *tile.order.closing);
     if (!launch.verify) return totals;
   }
   if (tile.order.job != cramped_job_) most_rows_ = UINT64_MAX;
@@ -75,13 +81,6 @@ Totals Lane::run(const Tile& tile, Interval rows) {
   }
   stage_.shrink(kMostKeptBytes);
   return totals;
-}
-
-void Lane::close_job(const Tile& tile) {
-  const Totals& totals = tile.order.closing.value_or(Totals{});
-  tile.order.launch.for_each_array_at([&](std::size_t i, const BoundArray& array) {
-    if (array.role == Role::reduce) tile.bindings[i].destination.write(0, bytes_of(totals.at(i)));
-  });
 }
 
 Stage::Load Lane::loader_for(const Tile& tile) {

@@ -17,7 +17,6 @@ class Lane {
   Totals run(const Tile& tile, Interval rows);
 
  private:
-  void close_job(const Tile& tile);
   void probe(const Tile& tile);
   void run_in_place(const Tile& tile, Interval rows);
   Totals run_on_copies(const Tile& tile, Interval rows);

@@ -222,10 +222,7 @@ bool CommandScheduler::Room::admits(const CommandRequest& request) const {
 
 bool CommandScheduler::Room::admits(const KernelRequest& request) const {
   if (request.team) {
-    std::vector<std::uint64_t> rooms;
-    for (DeviceIndex device = 0; device < devices.size(); ++device)
-      rooms.push_back(request.devices[device] ? devices[device].room_for_team() : 0);
-    return request.team->fits(rooms);
+    return request.team->fits(rooms_on(devices, request.devices, &DeviceBooking::room_for_team));
   }
   for (DeviceIndex device = 0; device < devices.size(); ++device) {
     if (request.devices[device] && devices[device].has_room_for_worker()) return true;

@@ -70,6 +70,15 @@ bool DeviceBooking::fits_in_time(std::optional<std::uint64_t> memory) const {
   return !memory || *memory + usage_.foreign_bytes <= device_->memory_bytes;
 }
 
+std::vector<std::uint64_t> rooms_on(const std::vector<DeviceBooking>& bookings,
+                                    const DeviceSet& devices,
+                                    std::uint64_t (DeviceBooking::*room)() const) {
+  std::vector<std::uint64_t> rooms(bookings.size());
+  for (DeviceIndex device = 0; device < rooms.size(); ++device)
+    rooms[device] = devices[device] ? (bookings[device].*room)() : 0;
+  return rooms;
+}
+
 Obstacle DeviceBooking::obstacle(std::optional<std::uint64_t> memory) const {
   using Cause = Obstacle::Cause;
   const std::string& id = device_->id;

@@ -69,4 +69,9 @@ class DeviceBooking {
   DeviceUsage usage_;
 };
 
+// By device, from one of the two methods for teams. 0 for those that are not among `devices`.
+std::vector<std::uint64_t> rooms_on(const std::vector<DeviceBooking>& bookings,
+                                    const DeviceSet& devices,
+                                    std::uint64_t (DeviceBooking::*room)() const);
+
 }  // namespace gpuherd

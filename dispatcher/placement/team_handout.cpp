@@ -17,13 +17,6 @@ constexpr double kLeastUsefulSpeed = 0.1;
 
 }  // namespace
 
-std::vector<std::uint64_t> TileScheduler::rooms_on(const DeviceSet& devices, Room room) const {
-  std::vector<std::uint64_t> rooms(bookings_.size());
-  for (DeviceIndex device = 0; device < rooms.size(); ++device)
-    rooms[device] = devices[device] ? (bookings_[device].*room)() : 0;
-  return rooms;
-}
-
 bool TileScheduler::may_fit_in_time(const Job& job) const {
   return job.request.team && job.request.team->fits(rooms_on(
                                  job.request.devices, &DeviceBooking::room_for_team_in_time));
@@ -33,7 +26,8 @@ bool TileScheduler::may_fit_in_time(const Job& job) const {
 // not fit.
 std::vector<DeviceIndex> TileScheduler::choose_team(const TeamRequest& request,
                                                     const DeviceSet& usable) const {
-  const std::vector<std::uint64_t> rooms = rooms_on(usable, &DeviceBooking::room_for_team);
+  const std::vector<std::uint64_t> rooms =
+      rooms_on(bookings_, usable, &DeviceBooking::room_for_team);
   std::vector<DeviceIndex> candidates;
   for (DeviceIndex device = 0; device < rooms.size(); ++device) {
     if (rooms[device] > 0 && request.memory.share_within(rooms[device]) > 0)
@@ -79,8 +73,8 @@ void TileScheduler::form_teams(KernelAccess& access, Time now) {
     const std::vector<DeviceIndex> members =
         choose_team_for(job, usable_for(job.entry(), access) & unclaimed);
     if (members.empty()) {
-      const bool is_short =
-          !job.request.team->fits(rooms_on(job.request.devices, &DeviceBooking::room_for_team));
+      const bool is_short = !job.request.team->fits(
+          rooms_on(bookings_, job.request.devices, &DeviceBooking::room_for_team));
       if (is_short && !short_of_memory_) short_of_memory_ = job.entry();
       if (may_fit_in_time(job)) unclaimed &= ~job.request.devices;
       continue;
@@ -135,7 +129,7 @@ std::optional<std::string> TileScheduler::why_team_waits(WorkId id) const {
   if (!job.request.team) return std::nullopt;
   if (!job.queued) return "";
   const std::vector<std::uint64_t> rooms =
-      rooms_on(job.request.devices, &DeviceBooking::room_for_team);
+      rooms_on(bookings_, job.request.devices, &DeviceBooking::room_for_team);
   if (job.request.team->fits(rooms)) return "waits for its turn";
   return fmt::format("its arrays need {}; its devices have {} free{}",
                      format_size(job.request.team->memory.everything),

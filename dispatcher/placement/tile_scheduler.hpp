@@ -105,8 +105,6 @@ class TileScheduler {
   void list_candidates(const Job& job, const DeviceSet& usable, const DeviceSet& open, Time now);
   std::uint64_t keep_aligned_candidates(const Job& job, std::uint64_t first_row);
   void send(Job& job, const Piece& piece, const Cut& cut, Time now);
-  using Room = std::uint64_t (DeviceBooking::*)() const;
-  [[nodiscard]] std::vector<std::uint64_t> rooms_on(const DeviceSet& devices, Room room) const;
   [[nodiscard]] bool may_fit_in_time(const Job& job) const;
   [[nodiscard]] std::vector<DeviceIndex> choose_team(const TeamRequest& request,
                                                      const DeviceSet& usable) const;

@@ -58,7 +58,7 @@ void WorkerTrack::send(const SentTile& sent, Time now, Decisions& decisions) {
 std::optional<SentTile> WorkerTrack::finish(TileId tile, Time now) {
   const auto found = std::ranges::find(tiles_, tile, &SentTile::tile);
   if (!is_up() || found == tiles_.end()) return std::nullopt;
-  const SentTile sent = *found;
+  SentTile sent = std::move(*found);
   if (found == tiles_.begin()) {
     front_since_ = now;
     drop_deadline_.reset();

@@ -56,6 +56,7 @@ TEST(Holdings, MoveOnlyWhatIsMissing) {
   std::vector<Transfer> transfers;
   for (int time = 0; time < 2; ++time) holdings.bring({{0, 12}, {}, {9, 30}}, 7, transfers);
   std::vector<std::string> said;
+  said.reserve(transfers.size());
   for (const auto& [array, bytes, from, to] : transfers)
     said.push_back(
         fmt::format("{}-{} from {} to {:03b}", bytes.begin, bytes.end, from, to.to_ulong()));
@@ -94,6 +95,7 @@ class WorkerProcess {
  private:
   static Environment environment_for(const DeviceView& view) {
     Environment environment = Environment::current();
+    // This process's OpenCL loader may have cut up the list of drivers in its environment.
     if (view.vendor == Vendor::nvidia) use_only_opencl_driver(environment, "libnvidia-opencl.so.1");
     return environment;
   }
@@ -224,7 +226,7 @@ TEST_P(TeamTest, ExchangesTheHalosAloneAndDirectlyWhereItCan) {
   // The wider takes several rounds.
   for (const std::uint64_t halo : {1, 1500}) {
     const StepsSummary summary = run(halo, 3);
-    EXPECT_EQ(summary.exchanged_bytes, 2 * 2 * halo * kWidth * sizeof(std::uint32_t));
+    EXPECT_EQ(summary.exchanged_bytes, halo * 2 * 2 * kWidth * sizeof(std::uint32_t));
     EXPECT_EQ(summary.direct, GetParam().apis[1] == Api::cuda);
   }
 }

@@ -1,7 +1,8 @@
 #include "gpuherd/worker/opencl/cut_source.hpp"
 
 #include <algorithm>
-#include <utility>
+#include <map>
+#include <set>
 
 #include "gpuherd/common/fail.hpp"
 #include "gpuherd/worker/source_tokens.hpp"
@@ -31,74 +32,66 @@ class EntryRewriter {
   EntryRewriter(const std::string& source, const std::vector<ArrayParameter>& arrays)
       : source_(source), arrays_(arrays), tokens_(tokens_of(source)) {}
 
-  // Branches of an #if may each have the entry, and so may a prototype.
+  // Branches of an #if may each have the entry, and so may a prototype or a call.
   std::string run(const std::string& entry) && {
-    bool has_body = false;
+    std::set<std::size_t> bodies;
     for (std::size_t i = 1; i + 1 < tokens_.size(); ++i) {
       if (tokens_[i] != entry || tokens_[i + 1] != "(") continue;
       const std::size_t closing = closing_of(tokens_, i + 1);
-      const auto end =
-          std::find_if(tokens_.begin() + static_cast<std::ptrdiff_t>(closing), tokens_.end(),
-                       [](Token token) { return token == "{" || token == ";"; });
-      if (end == tokens_.end()) continue;
-      if (tokens_[i - 1] != "void" && tokens_[closing + 1] != "{" &&
-          tokens_[closing + 1] != "__attribute__") {
+      std::size_t end = closing;
+      while (end < tokens_.size() && tokens_[end] != "{" && tokens_[end] != ";") ++end;
+      if (end == tokens_.size()) continue;
+      const Token next = tokens_[closing + 1];
+      if (tokens_[i - 1] == "void" || next == "{" || next == "__attribute__") {
+        rewrite_parameters(i + 1, closing);
+        if (tokens_[end] == "{") bodies.insert(end);
+      } else {
         // Another kernel calls it, and is not the one that runs.
-        copy_up_to(tokens_[closing].data());
-        for (std::size_t array = 0; array < arrays_.size(); ++array) result_ += ", 0";
-        i = closing;
-        continue;
+        for (std::size_t array = 0; array < arrays_.size(); ++array) before(closing) += ", 0";
       }
-      rewrite_parameters(i + 1, closing);
-      if (*end == "{") pending_body_ = *end;
-      has_body |= *end == "{";
-      i = closing;
     }
-    if (!has_body) {
+    if (bodies.empty()) {
       fail(
           "gpuherd cannot split {}, since a macro makes it or its parameters; use \"split\": false",
           entry);
     }
-    copy_up_to(source_.data() + source_.size());
-    return std::move(result_);
+    for (const std::size_t opening : bodies) shift_pointers(opening);
+    std::string result = source_;
+    for (auto edit = insertions_.rbegin(); edit != insertions_.rend(); ++edit)
+      result.insert(edit->first, edit->second);
+    return result;
   }
 
  private:
+  [[nodiscard]] std::size_t place_of(std::size_t token) const {
+    return &tokens_[token].front() - source_.data();
+  }
+  std::string& before(std::size_t token) { return insertions_[place_of(token)]; }
+
   void rewrite_parameters(std::size_t opening, std::size_t closing) {
     for (std::size_t i = opening; i < closing; ++i) {
-      if (std::ranges::count(arrays_, tokens_[i], &ArrayParameter::name) == 0 ||
-          tokens_[i - 1] == "struct")
-        continue;
-      copy_up_to(tokens_[i].data());
-      result_ += "gpuherd_";
+      if (std::ranges::count(arrays_, tokens_[i], &ArrayParameter::name) > 0 &&
+          tokens_[i - 1] != "struct")
+        before(i) += "gpuherd_";
     }
-    copy_up_to(tokens_[closing].data());
     for (std::size_t i = 0; i < arrays_.size(); ++i)
-      result_ += fmt::format(", long gpuherd{}_shift", i);
+      before(closing) += fmt::format(", long gpuherd{}_shift", i);
   }
 
-  // The pointers are declared anew, since they may be const.
-  void copy_up_to(const char* place) {
-    if (!pending_body_.empty() && pending_body_.data() < place) {
-      copy_up_to(std::exchange(pending_body_, {}).data() + 1);
-      for (std::size_t i = 0; i < arrays_.size(); ++i) {
-        result_ += fmt::format(
-            " __typeof__(gpuherd_{0}) {0} = (__typeof__(gpuherd_{0}))(({1} char*)gpuherd_{0} + "
-            "gpuherd{2}_shift);",
-            arrays_[i].name, arrays_[i].address_space, i);
-      }
+  // They are declared anew, since they may be const.
+  void shift_pointers(std::size_t body) {
+    for (std::size_t i = 0; i < arrays_.size(); ++i) {
+      insertions_[place_of(body) + 1] += fmt::format(
+          " __typeof__(gpuherd_{0}) {0} = (__typeof__(gpuherd_{0}))(({1} char*)gpuherd_{0} + "
+          "gpuherd{2}_shift);",
+          arrays_[i].name, arrays_[i].address_space, i);
     }
-    const std::size_t end = place - source_.data();
-    result_ += source_.substr(copied_, end - copied_);
-    copied_ = end;
   }
 
   const std::string& source_;
   const std::vector<ArrayParameter>& arrays_;
   std::vector<Token> tokens_;
-  std::string result_;
-  std::size_t copied_ = 0;
-  Token pending_body_;  // its opening brace
+  std::map<std::size_t, std::string> insertions_;  // by their places in the source
 };
 
 }  // namespace

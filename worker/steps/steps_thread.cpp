@@ -69,6 +69,7 @@ class Member {
 
   [[nodiscard]] Shares first_shares() const {
     std::vector<double> speeds;
+    speeds.reserve(team_.size());
     for (const TeamMember& member : job_.order.team.members)
       speeds.push_back(static_cast<double>(member.speed));
     const std::optional<Shares> shares = divide(speeds, most_shares(memory_));
