@@ -18,8 +18,9 @@ constexpr double kLeastUsefulSpeed = 0.1;
 }  // namespace
 
 bool TileScheduler::may_fit_in_time(const Job& job) const {
-  return job.request.team && job.request.team->fits(rooms_on(
-                                 job.request.devices, &DeviceBooking::room_for_team_in_time));
+  return job.request.team &&
+         job.request.team->fits(
+             rooms_on(bookings_, job.request.devices, &DeviceBooking::room_for_team_in_time));
 }
 
 // The fastest that the widest step can fill, and as many more as its arrays need. None if they do
