@@ -241,8 +241,8 @@ KernelRequest kernel_request(const std::vector<Device>& devices, DeviceSet able,
   KernelRequest request{
       .devices = able, .bytes = launch.bytes(), .rows = launch.rows_of_work(), .timeout = timeout};
   if (launch.steps) {
-    check_team_fits(devices, able,
-                    request.team.emplace(team_request(*launch.steps, launch)).memory);
+    request.team = std::make_shared<TeamRequest>(team_request(*launch.steps, launch));
+    check_team_fits(devices, able, request.team->memory);
     request.is_cut = true;
     return request;
   }

@@ -77,7 +77,8 @@ struct KernelRequest {
   std::uint64_t threads_per_row = 1;
   bool is_cut = false;         // its kernel indexes whole arrays, of which a device has a part
   bool needs_closing = false;  // see Launch
-  std::optional<TeamRequest> team;
+  std::shared_ptr<const TeamRequest>
+      team;  // by pointer, since every job in the queue has room for this
 };
 
 struct CommandRequest {

@@ -18,9 +18,8 @@ constexpr double kLeastUsefulSpeed = 0.1;
 }  // namespace
 
 bool TileScheduler::may_fit_in_time(const Job& job) const {
-  return job.request.team &&
-         job.request.team->fits(
-             rooms_on(bookings_, job.request.devices, &DeviceBooking::room_for_team_in_time));
+  return job.request.team->fits(
+      rooms_on(bookings_, job.request.devices, &DeviceBooking::room_for_team_in_time));
 }
 
 // The fastest that the widest step can fill, and as many more as its arrays need. None if they do
@@ -56,7 +55,7 @@ std::vector<DeviceIndex> TileScheduler::choose_team(const TeamRequest& request,
 // After a crash, without that device. But a team does not shrink to one for that, on which a kernel
 // that reaches too far would pass.
 std::vector<DeviceIndex> TileScheduler::choose_team_for(const Job& job, DeviceSet usable) const {
-  const TeamRequest request = job.request.team.value_or(TeamRequest{});
+  const TeamRequest& request = *job.request.team;
   std::vector<DeviceIndex> members = choose_team(request, usable);
   const Piece& piece = job.lost.back();
   if (piece.crashes == 0 || !piece.died_on) return members;
@@ -70,7 +69,6 @@ void TileScheduler::form_teams(KernelAccess& access, Time now) {
     unclaimed[device] = !workers_[device].is_in_team();
   for (auto next = waiting_teams_.begin(); next != waiting_teams_.end() && unclaimed.any();) {
     Job& job = jobs_.at((next++)->second);
-    if (!job.request.team) continue;
     const std::vector<DeviceIndex> members =
         choose_team_for(job, usable_for(job.entry(), access) & unclaimed);
     if (members.empty()) {
@@ -95,7 +93,7 @@ void TileScheduler::form_teams(KernelAccess& access, Time now) {
 
 // Each books room for all rows if it has that, so that they can be divided in any way.
 void TileScheduler::start_team(Job& job, const std::vector<DeviceIndex>& members, Time now) {
-  const TeamMemory memory = job.request.team.value_or(TeamRequest{}).memory;
+  const TeamMemory& memory = job.request.team->memory;
   const std::uint64_t wanted = memory.everything + (members.size() > 1 ? memory.largest : 0);
   const auto team = std::make_shared<std::vector<TeamMember>>();
   for (const DeviceIndex device : members) {

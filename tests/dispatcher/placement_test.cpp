@@ -51,7 +51,8 @@ class Machine {
   }
 
   void submit_steps(std::uint64_t gib) {
-    const TeamRequest team{{gib * kGiB, 0, gib * kGiB}, 100, 100};
+    const auto team =
+        std::make_shared<TeamRequest>(TeamRequest{{gib * kGiB, 0, gib * kGiB}, 100, 100});
     apply(
         Admitted{.work = {(++last_).value},
                  .terms = {KernelRequest{.devices = (1U << cards_) - 1, .rows = 1, .team = team}}});
