@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <ranges>
 #include <set>
 
 #include "gpuherd/common/fail.hpp"
@@ -57,8 +58,7 @@ class EntryRewriter {
     }
     for (const std::size_t opening : bodies) shift_pointers(opening);
     std::string result = source_;
-    for (auto edit = insertions_.rbegin(); edit != insertions_.rend(); ++edit)
-      result.insert(edit->first, edit->second);
+    for (const auto& [place, text] : std::views::reverse(insertions_)) result.insert(place, text);
     return result;
   }
 
