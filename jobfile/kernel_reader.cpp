@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "gpuherd/common/jobs/call_checks.hpp"
 #include "gpuherd/common/json/reading.hpp"
 #include "gpuherd/common/limits.hpp"
 #include "gpuherd/common/text/strings.hpp"
@@ -11,8 +12,6 @@ namespace gpuherd {
 namespace {
 
 using Kind = JsonValue::Kind;
-
-constexpr std::size_t kMostAxes = 3;
 
 void refuse_keys(const JsonValue& job, const std::vector<std::string>& keys, std::string_view why) {
   for (const std::string& key : keys) {

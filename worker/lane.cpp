@@ -14,7 +14,6 @@ namespace gpuherd {
 namespace {
 
 constexpr std::size_t kMostKeptBytes = 80 * kMiB;
-constexpr std::uint64_t kWatchedTableBytes = kMiB;
 
 void write_totals(const Tile& tile, const Totals& totals) {
   tile.order.launch.for_each_array_at([&](std::size_t i, const BoundArray& array) {

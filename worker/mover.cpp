@@ -88,6 +88,13 @@ void Mover::store(const DeviceRange& from, const ArrayHome& home) {
   fetch(from, [&home](Bytes piece, std::uint64_t at) { home.write(at, piece); });
 }
 
+void Mover::copy(const DeviceRange& to, const DeviceRange& from) {
+  const Interval both = to.bytes.within(from.bytes);
+  if (both.empty()) return;
+  stream().copy(*to.memory, to.offset + (both.begin - to.bytes.begin), *from.memory,
+                from.offset + (both.begin - from.bytes.begin), both.size());
+}
+
 void Mover::fill(const DeviceRange& range, std::byte value) {
   if (!range.bytes.empty()) stream().fill(*range.memory, range.offset, range.bytes.size(), value);
 }

@@ -37,6 +37,8 @@ class Mover {
   void fetch(const DeviceRange& from, std::string& into);
   void load(const DeviceRange& to, const ArrayHome& home);
   void store(const DeviceRange& from, const ArrayHome& home);
+  // The bytes of the array that both have.
+  void copy(const DeviceRange& to, const DeviceRange& from);
   void fill(const DeviceRange& range, std::byte value);
   void fill_with_identity(const DeviceRange& range, const BoundArray& array);
 

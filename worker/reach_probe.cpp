@@ -112,10 +112,8 @@ class Probe {
     });
     fail(
         "the kernel reads outside its rows of {}, in the blocks at row {}. If it reads "
-        "neighbouring "
-        "rows, give the array a \"halo\" of that many; if it may read any, or wraps around, pass "
-        "the array as "
-        "\"whole\", or use \"split\": false",
+        "neighbouring rows, give the array a \"halo\" of that many; if it may read any, or wraps "
+        "around, pass the array as \"whole\", or use \"split\": false",
         names.empty() ? "its arrays" : join(names, " and "), with_commas(rows_.begin));
   }
 

@@ -35,6 +35,9 @@ class Stage {
 
 std::string argument_name(std::size_t position);
 
+// How much of a `whole` array is compared, to see a write to it.
+inline constexpr std::uint64_t kWatchedTableBytes = kMiB;
+
 // For an array, or the halo of one, that the job says is only read.
 [[noreturn]] void fail_on_write_to_input(std::size_t position, Role role);
 

@@ -8,8 +8,6 @@
 namespace gpuherd {
 namespace {
 
-constexpr std::size_t kMostAxes = 3;
-
 void check_built_in(const KernelCall& call) {
   const Dtype dtype = call.element_type();
   const auto fits = [&](std::size_t position, Role role) {
@@ -78,10 +76,8 @@ void check_rows_fit_grid(const KernelCall& call, const BoundArray& array) {
     hint = " A flat array needs a \"shape\" with rows.";
   fail(
       "it has {}, but the last axis of the grid {} has {} of {} each.{} If a block covers more or "
-      "fewer "
-      "rows, say how many with \"rows_per_block\". If any block may {} any of it, {}. If the "
-      "blocks do "
-      "not keep to rows of their own, as in a grid-stride loop, use \"split\": false",
+      "fewer rows, say how many with \"rows_per_block\". If any block may {} any of it, {}. If the "
+      "blocks do not keep to rows of their own, as in a grid-stride loop, use \"split\": false",
       counted(array.rows, "row"), format_shape(grid), counted(blocks, "block"),
       counted(each, "row"), hint, is_written(array.role) ? "add to" : "read",
       is_written(array.role) ? R"(make it a "reduce"; "whole" is only for reading)"

@@ -4,6 +4,8 @@
 
 namespace gpuherd {
 
+inline constexpr std::size_t kMostAxes = 3;
+
 // Gives a grid its block, and throws unless the arrays can be split into tiles together.
 void complete_call(KernelCall& call);
 

@@ -68,11 +68,9 @@ void ResidentArrays::move_to(const Division& division, Courier& courier) {
     Resident& array = arrays_[i];
     const Interval extent = division.extents[i][team_.me()];
     std::optional<Window> moved;
-    if (extent != array.window.bytes()) moved = make_window(i, extent);
-    if (const Interval kept = extent.within(array.window.bytes()); moved && !kept.empty()) {
-      const DeviceRange to = moved->part(kept);
-      const DeviceRange from = array.window.part(kept);
-      tools_.exchanges.stream().copy(*to.memory, to.offset, *from.memory, from.offset, kept.size());
+    if (extent != array.window.bytes()) {
+      moved = make_window(i, extent);
+      tools_.exchanges.copy(moved->all(), array.window.all());
       tools_.exchanges.finish();
     }
     std::vector<Transfer> transfers;

@@ -179,7 +179,8 @@ void StepsRun::probe(std::size_t step, const KernelCall& call, Interval rows) {
     mover.complete([&] {
       call.for_each_array_at([&](std::size_t i, const BoundArray& array) {
         if (array.role == Role::whole && found.unprotected[i])
-          mover.fetch(window_at(i).part({0, std::min(array.bytes(), kMiB)}), starts[i]);
+          mover.fetch(window_at(i).part({0, std::min(array.bytes(), kWatchedTableBytes)}),
+                      starts[i]);
       });
     });
     return starts;
@@ -187,11 +188,7 @@ void StepsRun::probe(std::size_t step, const KernelCall& call, Interval rows) {
   const std::vector<std::string> before = start_of_tables();
   Stage stage(tools_.backend);
   const Stage::Load load = [&](std::size_t i, const DeviceRange& to) {
-    // The probe also asks for neighbours, which may be another member's.
-    const DeviceRange from = window_at(i).part(to.bytes.within(window_at(i).bytes()));
-    if (from.bytes.empty()) return;
-    mover.stream().copy(*to.memory, to.offset + (from.bytes.begin - to.bytes.begin), *from.memory,
-                        from.offset, from.bytes.size());
+    mover.copy(to, window_at(i).all());
   };
   probe_reach(mover, stage, {call, *found.kernel, arguments_[step], found.unprotected, load}, rows);
   const std::vector<std::string> after = start_of_tables();
