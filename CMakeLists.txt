@@ -39,6 +39,10 @@ if(boost_version LESS 107400)
   message(FATAL_ERROR "gpuherd needs Boost 1.74 or later")
 endif()
 find_path(RAPIDJSON_HEADERS rapidjson/encodedstream.h REQUIRED)
+find_path(CSV_HEADERS csv.h REQUIRED)
+find_library(csv_link csv REQUIRED)
+# Users of the installed library then need only the package that gpuherd itself needs.
+file(REAL_PATH "${csv_link}" CSV_LIBRARY)
 pkg_check_modules(HWLOC REQUIRED IMPORTED_TARGET hwloc>=2.1)
 pkg_check_modules(NCURSES REQUIRED IMPORTED_TARGET ncursesw)
 

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from harness import Bench, Figures
-from suites import balance, cluster, commands, files, large, memory, python, soak, steps
+from suites import balance, cluster, commands, files, large, memory, python, soak, steps, tables
 
 SUITES: dict[str, Callable[[Bench], Figures]] = {
     "memory": memory.square_roots,
@@ -22,6 +22,7 @@ SUITES: dict[str, Callable[[Bench], Figures]] = {
     "balance": balance.on_pocl,
     "team": steps.on_pocl,
     "commands": commands.beside_peers,
+    "tables": tables.in_and_out,
     "million": large.million,
     "crashes": large.crashes,
     "cluster": cluster.four_hosts,

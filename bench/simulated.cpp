@@ -1,6 +1,7 @@
 // The real scheduler on simulated devices. Only the cost of its decisions is real time.
 #include "gpuherd/common/text/strings.hpp"
 #include "measure.hpp"
+#include "simulator/mixed_load.hpp"
 #include "simulator/simulator.hpp"
 
 namespace {
@@ -40,9 +41,23 @@ double microseconds_per_command(std::uint64_t depth) {
          });
 }
 
+void report_mixed_load(const MixedLoad& load, bool plans_ahead) {
+  const MixedLoad::Outcome outcome = load.run(plans_ahead, 50);
+  const std::string prefix = load.name + (plans_ahead ? ", planning: " : ", in order: ");
+  bench::report(prefix + "last end, h", outcome.hours);
+  bench::report(prefix + "mean wait, min", outcome.mean_wait_minutes);
+  for (std::size_t kind = 0; kind < load.kinds.size(); ++kind)
+    bench::report(prefix + "wait of " + load.kinds[kind].name + ", min",
+                  outcome.wait_minutes[kind]);
+}
+
 }  // namespace
 
 int main() {
+  for (const MixedLoad& load : mixed_loads()) {
+    report_mixed_load(load, false);
+    report_mixed_load(load, true);
+  }
   constexpr std::size_t kRoundRobinTiles = 4096;
   for (const Scenario& scenario : scenarios()) {
     const double ideal = scenario.ideal_seconds();

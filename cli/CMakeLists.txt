@@ -1,13 +1,30 @@
 gpuherd_library(gpuherd_cli
-  log_reader.cpp program.cpp output/columns.cpp output/job_table.cpp output/json_reports.cpp
-  output/json_writer.cpp output/progress_line.cpp output/table.cpp output/terminal.cpp)
+  interrupts.cpp log_reader.cpp program.cpp output/columns.cpp output/job_request.cpp
+  output/job_table.cpp output/json_reports.cpp output/json_writer.cpp output/progress_line.cpp
+  output/result_table.cpp output/table.cpp output/terminal.cpp)
 target_include_directories(gpuherd_cli SYSTEM PRIVATE ${BOOST_HEADERS})
 target_link_libraries(gpuherd_cli PUBLIC gpuherd_client PRIVATE CLI11::CLI11 nlohmann_json::nlohmann_json)
 
+# The report's page goes into the program as one text.
+set(page_scripts format.js timeline.js plot.js table.js page.js)
+set(page_files report/page.html report/page.css)
+foreach(name IN LISTS page_scripts)
+  file(READ report/${name} script)
+  string(APPEND REPORT_SCRIPT "${script}")
+  list(APPEND page_files report/${name})
+endforeach()
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${page_files})
+file(READ report/page.css REPORT_STYLE)
+file(READ report/page.html REPORT_PAGE)
+string(CONFIGURE "${REPORT_PAGE}" REPORT_PAGE @ONLY)
+configure_file(report/report_page.hpp.in report_page.hpp @ONLY)
+
 gpuherd_program(gpuherd
-  foreground.cpp interrupts.cpp main.cpp outcome.cpp submission.cpp
-  cancel.cpp check.cpp clean.cpp devices.cpp logs.cpp pause.cpp retry.cpp run.cpp serve.cpp
-  status.cpp stop.cpp submit.cpp trace.cpp wait.cpp)
+  foreground.cpp main.cpp outcome.cpp submission.cpp sweep_option.cpp term_options.cpp
+  cancel.cpp check.cpp clean.cpp devices.cpp hold.cpp logs.cpp metrics.cpp pause.cpp report.cpp
+  results.cpp retry.cpp run.cpp serve.cpp show.cpp status.cpp stop.cpp submit.cpp trace.cpp
+  update.cpp wait.cpp)
+target_include_directories(gpuherd PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 target_link_libraries(gpuherd PRIVATE gpuherd_cli)
 add_dependencies(gpuherd gpuherd-bind gpuherd-dispatcher gpuherd-keeper gpuherd-monitor gpuherd-worker)
 

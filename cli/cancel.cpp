@@ -1,5 +1,6 @@
 #include "gpuherd/cli/commands.hpp"
 #include "gpuherd/cli/outcome.hpp"
+#include "gpuherd/cli/queue_choice.hpp"
 #include "gpuherd/common/fail.hpp"
 
 namespace gpuherd {
@@ -9,6 +10,7 @@ int cancel_command(CommandLine& line) {
   bool all = false;
   bool json = false;
   bool no_wait = false;
+  QueueChoice choice(line);
   line.jobs(names)
       .flag("--all", all, "Every unfinished job")
       .flag("--no-wait", no_wait, "Return before the jobs have ended")
@@ -16,7 +18,7 @@ int cancel_command(CommandLine& line) {
       .parse();
 
   if (names.empty() != all) fail("either name the jobs to cancel, or give --all");
-  Queue queue;
+  Queue queue = choice.open();
   const JobRanges chosen = queue.select(names, Select::Scope::unfinished);
   const JobRanges cancelled = queue.cancel(chosen);
   // So that their devices are free when this returns.

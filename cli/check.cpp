@@ -1,180 +1,54 @@
-#include <array>
-#include <map>
-
 #include "gpuherd/cli/commands.hpp"
-#include "gpuherd/cli/output/job_table.hpp"
-#include "gpuherd/cli/output/json_writer.hpp"
+#include "gpuherd/cli/output/job_request.hpp"
+#include "gpuherd/cli/output/table.hpp"
 #include "gpuherd/cli/submission.hpp"
-#include "gpuherd/common/fail.hpp"
-#include "gpuherd/common/overloaded.hpp"
 #include "gpuherd/common/text/strings.hpp"
-#include "gpuherd/common/text/units.hpp"
 
 namespace gpuherd {
 namespace {
 
-// Jobs of the file by their positions, and others by the names that it gives them.
-std::vector<std::string> dependencies_of(const JobSpec& job) {
-  std::vector<std::string> names;
-  for (const Dependency& dependency : job.after) {
-    const auto* own = std::get_if<Siblings>(&dependency);
-    if (own == nullptr) {
-      names.push_back(std::get<std::string>(dependency));
-    } else {
-      names.push_back(own->name.empty() ? "#" + format_range({{own->first + 1}, {own->last + 1}})
-                                        : own->name);
-    }
+void for_each_job(const Submission& submission, const auto& visit) {
+  auto job = submission.jobs.begin();
+  for (const JobGroup& group : submission.groups) {
+    for (std::uint64_t done = 0; done < group.size; ++done) visit(*job++, group.terms);
   }
-  return names;
 }
 
-std::string terms_of(const JobSpec& job) {
-  std::vector<std::string> terms;
-  if (const auto* command = std::get_if<CommandWork>(&job.work)) {
-    if (command->gpus != 1) terms.push_back(counted(command->gpus, "GPU"));
-    if (command->memory) terms.push_back(format_size(*command->memory));
-  }
-  if (!job.devices.empty()) terms.push_back("on " + join(job.devices, ","));
-  if (!job.after.empty()) terms.push_back("after " + join(dependencies_of(job), ","));
-  if (job.priority != 0) terms.push_back(fmt::format("priority {}", job.priority));
-  if (job.retries != 0) terms.push_back(fmt::format("retries {}", job.retries));
-  if (job.timeout) terms.push_back("timeout " + format_duration(*job.timeout));
-  return join(terms, "; ");
-}
-
-void write_use(JsonWriter& json, Role role, const ArrayUse& use) {
-  if (use.halo != 0) json.member("halo", use.halo);
-  if (use.rows_per_block != 0) json.member("rows_per_block", use.rows_per_block);
-  if (role == Role::reduce) json.member("op", name_of(use.op));
-}
-
-// For a KernelWork, or the KernelCall of a step. `names` are those of the steps' arrays.
-void write_call(JsonWriter& json, const auto& call, const std::vector<std::string>& names) {
-  const Overloaded write{
-      [&](const FileArray& file) {
-        json.member(name_of(file.role), unless_empty(file.path));
-        if (file.dtype) json.member("dtype", name_of(*file.dtype));
-        if (file.shape) json.member("shape", *file.shape);
-        if (file.offset) json.member("offset", *file.offset);
-        if (file.like) json.member("like", names.at(*file.like));
-        if (!file.to.empty()) json.member("to", file.to);
-        write_use(json, file.role, file.use);
-      },
-      [&](const BoundArray& named) {
-        json.member(name_of(named.role), names.at(named.share.value));
-        if (named.rows != 0) json.member("shape", Shape{named.rows, named.row_elements});
-        write_use(json, named.role, named.use);
-      },
-      [&](const Sequence& sequence) {
-        json.member("count", sequence.count);
-        json.member("dtype", name_of(sequence.dtype));
-      },
-      [&](const Scalar& scalar) {
-        json.member("dtype", name_of(scalar.dtype));
-        json.member("bits", scalar.bits);
-        const std::vector<std::uint8_t> bytes(scalar.wide.begin(), scalar.wide.end());
-        if (!bytes.empty()) json.member("bytes", Shape(bytes.begin(), bytes.end()));
-        if (scalar.is_step) json.member("step", true);
-      },
-      [&](const LocalMemory& local) { json.member("local", local.bytes); },
-  };
-  json.member("kernel", unless_empty(call.kernel));
-  json.key("args").list([&] {
-    for (const auto& argument : call.arguments) json.object([&] { std::visit(write, argument); });
-  });
-  const Geometry& geometry = call.geometry;
-  if (geometry.has_grid()) json.member("grid", geometry.grid);
-  if (!geometry.block.empty()) json.member("block", geometry.block);
-  if (geometry.rows_per_block != 0) json.member("rows_per_block", geometry.rows_per_block);
-  if (geometry.shared_bytes != 0) json.member("shared_bytes", geometry.shared_bytes);
-  if (!geometry.split) json.member("split", false);
-}
-
-void write_kernel_work(JsonWriter& json, const KernelWork& work) {
-  write_call(json, work, work.steps ? work.steps->names : std::vector<std::string>());
-  if (work.verify) json.member("verify", true);
-  if (!work.steps) return;
-  const StepList& list = *work.steps;
-  const Overloaded write{[&](const KernelCall& call) { write_call(json, call, list.names); },
-                         [&](const Swap& swap) {
-                           json.member("swap",
-                                       std::vector{list.names[swap.one], list.names[swap.other]});
-                         }};
-  json.member("arrays", list.names);
-  json.key("steps").list([&] {
-    for (const Step& step : list.steps) json.object([&] { std::visit(write, step); });
-  });
-  json.member("repeat", list.repeat);
-  if (!list.until) return;
-  json.key("until").object([&, until = *list.until] {
-    json.member("array", list.names[until.array]);
-    json.member("below", until.below());
-  });
-}
-
-void write_program(JsonWriter& json, const CommandWork& work) {
-  if (!work.call) {
-    json.member("command", work.arguments);
-    json.member("shell", work.uses_default_shell() ? "bash" : work.shell);
-    return;
-  }
-  json.member("call", work.call->function);
-  json.member("init", unless_empty(work.call->init));
-  json.key("kwargs").embed(work.call->kwargs);
-  json.member("python", work.arguments[0]);
-}
-
-void write_job(JsonWriter& json, const JobSpec& job) {
-  json.member("name", job.name);
-  if (const auto* command = std::get_if<CommandWork>(&job.work)) {
-    write_program(json, *command);
-    json.key("env").object([&] {
-      std::map<std::string, std::string> variables;
-      for (const std::string& entry : command->variables.entries) {
-        variables[entry.substr(0, entry.find('='))] = entry.substr(entry.find('=') + 1);
-      }
-      for (const auto& [name, value] : variables) json.member(name, value);
+void print_json(const Submission& submission) {
+  JsonWriter json;
+  json.object([&] {
+    json.key("jobs").list([&] {
+      for_each_job(submission, [&](const JobSpec& job, const SweepTerms& sweep) {
+        json.object([&] {
+          write_request_members(json, job, sweep);
+          json.member("held", job.held);
+        });
+        print(json.take());
+      });
     });
-    json.member("cwd", command->folder);
-    json.member("gpus", command->gpus);
-    json.member("memory_bytes", command->memory);
-  } else {
-    write_kernel_work(json, std::get<KernelWork>(job.work));
-  }
-  json.member("devices", job.devices);
-  json.member("after", dependencies_of(job));
-  json.member("priority", job.priority);
-  json.member("retries", job.retries);
-  json.member("timeout_seconds",
-              job.timeout ? std::optional(std::chrono::duration<double>(*job.timeout).count())
-                          : std::nullopt);
+  });
+  print(json.take());
 }
 
 }  // namespace
 
 int check_command(CommandLine& line) {
-  const JobOptions options = parse_job_options(line, false);
-
-  if (options.file.has_value() == options.lines.has_value())
-    fail("give one job file to check, or --lines FILE");
-  const Submission submission = read_submission(options);
+  SubmitOptions options(line);
+  line.parse();
+  Queue queue;
+  const Submission submission = read_submission(options, queue);
   if (options.json) {
-    JsonWriter json;
-    json.object([&] {
-      json.key("jobs").list([&] {
-        for (const JobSpec& job : submission.jobs) {
-          json.object([&] { write_job(json, job); });
-          print(json.take());
-        }
-      });
-    });
-    print(json.take());
+    print_json(submission);
     return 0;
   }
+
   Table table({">#", "NAME", "DOES", ""});
   std::size_t position = 0;
-  for (const JobSpec& job : submission.jobs)
-    table.add({std::to_string(++position), job.name, describe(job), terms_of(job)});
+  for_each_job(submission, [&](const JobSpec& job, const SweepTerms& sweep) {
+    std::vector<std::string> terms = terms_of(job, sweep);
+    if (job.held) terms.emplace_back("held");
+    table.add({std::to_string(++position), job.name, describe(job), join(terms, "; ")});
+  });
   print((table.empty() ? "" : table.text()) + counted(submission.jobs.size(), "job") + '\n');
   return 0;
 }

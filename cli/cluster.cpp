@@ -1,11 +1,12 @@
 // The program gpuherd-cluster.
-#include <algorithm>
 
+#include "gpuherd/cli/interrupts.hpp"
 #include "gpuherd/cli/output/job_table.hpp"
 #include "gpuherd/cli/output/json_reports.hpp"
 #include "gpuherd/cli/output/progress_line.hpp"
 #include "gpuherd/cli/program.hpp"
 #include "gpuherd/cluster/batch.hpp"
+#include "gpuherd/cluster/launcher.hpp"
 #include "gpuherd/common/fail.hpp"
 #include "gpuherd/common/posix/file.hpp"
 
@@ -27,34 +28,22 @@ std::function<void(const Tally&)> progress_reporter(ProgressLine& line) {
       };
 }
 
-void print_json(const std::vector<ClusterOutcome>& outcomes) {
-  JsonWriter json;
-  json.object([&] {
-    json.key("jobs").list([&] {
-      for (const ClusterOutcome& outcome : outcomes) {
-        json.object([&] {
-          write_job_members(json, outcome.report);
-          json.member("host", unless_empty(outcome.host));
-          json.member("log", unless_empty(outcome.log));
-          json.member("resumed", outcome.from_earlier_run);
-        });
-      }
-    });
-  });
-  print(json.take());
-}
-
-void print_summary(const std::vector<ClusterOutcome>& outcomes) {
-  Summary summary(outcomes.size());
-  for (const ClusterOutcome& outcome : outcomes) {
-    JobReport job = outcome.report;
-    for (std::string& device : job.devices) device.insert(0, outcome.host + " ");
-    for (Share& share : job.shares) share.device.insert(0, outcome.host + " ");
-    if (job.devices.empty() && !outcome.host.empty()) job.devices.push_back(outcome.host);
-    if (outcome.from_earlier_run) job.reason = "done in an earlier run";
+// Whether all has succeeded, apart from added jobs that were cancelled in an earlier run.
+bool print_outcome(const std::string& record, bool json) {
+  Queue batch = Queue::of_batch(record);
+  const JobRanges jobs = batch.select({});
+  Summary summary(count_jobs(jobs));
+  bool has_succeeded = true;
+  bool was_cut_short = false;
+  batch.for_each_job(jobs, [&](const JobReport& job) {
     summary.add(job);
-  }
-  print(summary.text());
+    has_succeeded = has_succeeded && (job.state == JobState::succeeded || job.from_earlier_run);
+    was_cut_short = was_cut_short || job.state == JobState::queued || job.state == JobState::lost;
+  });
+  json ? print_jobs_json(batch, jobs) : print(summary.text());
+  tell(fmt::format("outcomes and logs are in {}{}", record,
+                   was_cut_short ? "; --resume carries on" : ""));
+  return has_succeeded;
 }
 
 int cluster_command(CommandLine& command_line) {
@@ -73,19 +62,19 @@ int cluster_command(CommandLine& command_line) {
 
   if (!file || file == "-") fail("give one job file, on a file system that all nodes share");
   const std::string folder = path_under(current_folder(), record.value_or(*file + ".run"));
-  std::optional<std::vector<ClusterOutcome>> outcomes;
-  {
-    ProgressLine line(true);
-    outcomes = take_part_in_batch({*file, folder, resume, tell, progress_reporter(line)},
-                                  split_commas(devices));
-  }
-  if (!outcomes) return 0;
-  json ? print_json(*outcomes) : print_summary(*outcomes);
-  tell("outcomes and logs are in " + folder);
-  const auto succeeded = [](const ClusterOutcome& outcome) {
-    return outcome.report.state == JobState::succeeded;
-  };
-  return std::ranges::all_of(*outcomes, succeeded) ? 0 : kExitJobFailed;
+  // Open MPI gives its ranks a terminal, wherever its own output goes.
+  if (find_local_rank(Environment::current())) distrust_terminals();
+
+  Interrupts interrupts;
+  std::optional<ProgressLine> line(true);
+  bool has_succeeded = true;
+  take_part_in_batch({*file, folder, resume, tell, progress_reporter(*line), interrupts.fd()},
+                     split_commas(devices), [&] {
+                       line.reset();
+                       has_succeeded = print_outcome(folder, json);
+                     });
+  if (const int signal = interrupts.take(); signal != 0) return kExitForSignal + signal;
+  return has_succeeded ? 0 : kExitJobFailed;
 }
 
 }  // namespace

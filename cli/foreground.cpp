@@ -23,7 +23,6 @@
 namespace gpuherd {
 namespace {
 
-constexpr int kExitForSignal = 128;
 constexpr int kExitTimedOut = 124;
 
 struct Ending {
@@ -119,7 +118,7 @@ int run_in_foreground(Queue& queue, JobSpec command, bool json) {
 int run_one_call(Queue& queue, Submission call, bool json) {
   Interrupts interrupts;
   const JobRanges jobs{queue.submit(std::move(call))};
-  LogReader log(queue.folder().log_of(jobs[0].first));
+  LogReader log(queue.reports(jobs).at(0).log);
   const auto show_news = [&](const Progress& /*progress*/) {
     for (std::string text = log.read_more(); !text.empty(); text = log.read_more())
       std::fwrite(text.data(), 1, text.size(), stderr);

@@ -15,6 +15,7 @@ class LogReader {
   // Empty when there is no more for now.
   std::string read_more();
   void skip_to_last(std::uint64_t bytes);
+  void skip_to_last_lines(std::uint64_t lines);
   bool exists();
 
  private:

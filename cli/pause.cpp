@@ -1,9 +1,13 @@
 // `pause` and `resume`.
+#include <algorithm>
+
 #include "gpuherd/cli/commands.hpp"
 #include "gpuherd/cli/output/json_writer.hpp"
 #include "gpuherd/cli/output/terminal.hpp"
 #include "gpuherd/cli/program.hpp"
 #include "gpuherd/client/queue.hpp"
+#include "gpuherd/common/fail.hpp"
+#include "gpuherd/common/text/escape.hpp"
 #include "gpuherd/common/text/strings.hpp"
 
 namespace gpuherd {
@@ -17,7 +21,20 @@ int set_paused(CommandLine& line, bool paused) {
       .parse();
 
   Queue queue;
-  queue.set_paused(paused, split_commas(names));
+  // A device's index is easily taken for a job's id.
+  const auto number = std::ranges::find_if(
+      names, [](const std::string& name) { return parse_range(name).has_value(); });
+  try {
+    queue.set_paused(paused, split_commas(names));
+  } catch (const Refusal& refusal) {
+    if (names.size() != 1 || !queue.has_job(names[0])) throw;
+    fail("{}\nThis command is for devices; for that job, use `gpuherd {} {}`.", refusal.what(),
+         paused ? "hold" : "release", shell_word(names[0]));
+  }
+  if (paused && number != names.end())
+    tell(fmt::format(
+        "paused the device {0}; to keep the job {0} from starting, use `gpuherd hold {0}`",
+        *number));
   const Overview overview = queue.overview({}, 0);
   std::vector<std::string> devices;
   for (const DeviceStatus& status : overview.devices) {

@@ -7,6 +7,7 @@ namespace gpuherd {
 
 inline constexpr int kExitJobFailed = 1;
 inline constexpr int kExitBadCall = 2;
+inline constexpr int kExitForSignal = 128;  // plus its number
 
 struct Command {
   const char* name;

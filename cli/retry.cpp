@@ -1,6 +1,7 @@
 #include "gpuherd/cli/commands.hpp"
 #include "gpuherd/cli/outcome.hpp"
 #include "gpuherd/cli/output/terminal.hpp"
+#include "gpuherd/cli/term_options.hpp"
 #include "gpuherd/common/fail.hpp"
 #include "gpuherd/common/text/strings.hpp"
 
@@ -10,17 +11,22 @@ int retry_command(CommandLine& line) {
   std::vector<std::string> names;
   bool failed = false;
   bool json = false;
+  bool front = false;
   line.jobs(names)
       .flag("--failed", failed, "Every failed or lost job that was not run in the foreground")
-      .json(json)
-      .parse();
+      .flag("--front", front, "Run them before all others");
+  TermOptions terms(line);
+  line.json(json).parse();
+  const std::optional<JobEdit> edit = terms.edit();
 
   if (names.empty() && !failed) fail("name the jobs to retry, or give --failed");
   Queue queue;
   tell_passed_over(queue, names);
-  const JobRanges retried = queue.retry(queue.select(names, Select::Scope::failed_in_background));
+  const JobRanges retried =
+      queue.retry(queue.select(names, Select::Scope::failed_in_background), edit, front);
   if (retried.empty() && !failed)
-    fail("there is nothing to retry: those jobs have succeeded or are not finished");
+    fail("there is nothing to retry: those jobs have succeeded or are not finished{}",
+         edit || front ? "; `gpuherd update` changes those that wait" : "");
   report_change(queue, retried, "queued again", json);
   if (retried.empty()) return 0;
   const std::uint64_t skipped = queue.overview(retried, 0).tally[JobState::skipped];

@@ -8,15 +8,17 @@
 namespace gpuherd {
 
 int run_command(CommandLine& line) {
-  const JobOptions options = parse_job_options(line, true);
-
-  Submission submission = read_submission(options);
+  SubmitOptions options(line);
+  line.parse();
   Queue queue;
+  Submission submission = read_submission(options, queue);
+  const bool is_single = (options.command || options.call) && !options.makes_sweep();
   if (submission.jobs.empty()) return report_outcome(queue, {}, {}, options.json);
-  if ((!options.command && !options.call) || queue.started_dispatcher()) tell_notices(queue);
+  if (!is_single || queue.started_dispatcher()) tell_notices(queue);
   tell_if_paused(queue);
-  if (options.command) return run_in_foreground(queue, std::move(submission.jobs[0]), options.json);
-  if (options.call) return run_one_call(queue, std::move(submission), options.json);
+  if (is_single && options.command)
+    return run_in_foreground(queue, std::move(submission.jobs[0]), options.json);
+  if (is_single) return run_one_call(queue, std::move(submission), options.json);
 
   Interrupts interrupts;
   const JobRanges jobs{queue.submit(std::move(submission))};

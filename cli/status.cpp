@@ -5,6 +5,7 @@
 #include "gpuherd/cli/output/columns.hpp"
 #include "gpuherd/cli/output/job_table.hpp"
 #include "gpuherd/cli/output/json_reports.hpp"
+#include "gpuherd/cli/queue_choice.hpp"
 #include "gpuherd/common/text/strings.hpp"
 #include "gpuherd/common/text/units.hpp"
 
@@ -49,7 +50,7 @@ std::string device_table(const std::vector<DeviceStatus>& devices) {
   Table table({"DEVICE", "NAME", "STATE", "MEMORY", "JOBS"});
   for (const DeviceStatus& status : devices) {
     const bool held = status.paused || !status.set_aside.empty();
-    table.add({status.device.id,
+    table.add({on_host(status.host, status.device.id),
                status.device.view().name,
                {status.state(), held ? Style::yellow : Style::plain},
                memory_cell(status),
@@ -61,6 +62,7 @@ std::string device_table(const std::vector<DeviceStatus>& devices) {
 
 void write_device(JsonWriter& json, const DeviceStatus& status) {
   write_device_members(json, status.device);
+  json.member("host", unless_empty(status.host));
   json.member("worker_pid", status.worker_pid);
   json.member("state", status.state());
   json.member("paused", status.paused);
@@ -83,7 +85,7 @@ void print_json(Queue& queue, const JobRanges& jobs) {
     json.key("dispatcher").object([&] {
       json.member("pid", queue.dispatcher().pid);
       json.member("version", queue.dispatcher().version);
-      json.member("folder", queue.folder().path());
+      json.member("folder", queue.record().empty() ? queue.folder().path() : queue.record());
       json.member("paused", overview.paused);
       json.member("notices", queue.dispatcher().notices);
       json.member("problems", overview.problems);
@@ -103,9 +105,10 @@ int status_command(CommandLine& line) {
   std::vector<std::string> names;
   bool failed = false;
   bool json = false;
+  QueueChoice choice(line);
   line.jobs(names).flag("--failed", failed, "Only the failed and lost jobs").json(json).parse();
 
-  Queue queue;
+  Queue queue = choice.open();
   const bool general = names.empty() && !failed;
 
   const auto chosen = [&] { return failed ? failed_jobs(queue, names) : queue.select(names); };
@@ -126,10 +129,8 @@ int status_command(CommandLine& line) {
 
   Table jobs = job_table();
   std::uint64_t shown = 0;
-  for (const GroupStatus& group : overview.groups) {
-    add_group(jobs, group);
-    shown += group.tally.total();
-  }
+  for (const GroupStatus& group : overview.groups) shown += group.tally.total();
+  add_groups(jobs, std::move(overview.groups));
   if (!jobs.empty()) print(jobs.text_within(terminal_width(stdout)) + '\n');
   std::string total = overview.tally.text();
   if (shown < overview.tally.total())

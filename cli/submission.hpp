@@ -1,37 +1,34 @@
-// What `run` and `submit` were asked to run.
 #pragma once
 
-#include "gpuherd/cli/commands.hpp"
-#include "gpuherd/common/jobs/job.hpp"
+// What `run`, `submit` and `check` were asked to run.
+
+#include "gpuherd/cli/term_options.hpp"
+#include "gpuherd/client/queue.hpp"
 
 namespace gpuherd {
 
 // As they were typed.
-struct JobOptions {
+struct SubmitOptions {
+  explicit SubmitOptions(CommandLine& line);
+
+  [[nodiscard]] bool makes_sweep() const { return each || !globs.empty() || !sweeps.empty(); }
+
   std::optional<std::string> file;
   std::optional<std::string> lines;
   std::optional<std::vector<std::string>> command;
   std::optional<std::string> call;
-  std::optional<std::string> init;
   std::optional<std::string> kwargs;
-  std::optional<std::string> python;
   std::optional<std::string> name;
-  std::optional<std::string> gpus;
-  std::optional<std::string> memory;
-  std::optional<std::string> timeout;
-  std::optional<std::string> retries;
-  std::optional<std::string> priority;
-  std::optional<std::string> folder;
-  std::optional<std::string> shell;
-  std::vector<std::string> after;
-  std::vector<std::string> devices;
-  std::vector<std::string> variables;
+  std::optional<std::string> each;
+  std::vector<std::string> globs;
+  std::vector<std::string> sweeps;
+  bool held = false;
   bool json = false;
+  std::optional<TermOptions> terms;  // made last, for the order in --help
 };
 
-JobOptions parse_job_options(CommandLine& line, bool takes_command);
-
-// The options override what a job file says. Prints the warnings that the jobs deserve.
-Submission read_submission(const JobOptions& options);
+// The options override what a job file says. Prints the warnings that the jobs deserve. `queue` is
+// asked only for the jobs that they wait for.
+Submission read_submission(const SubmitOptions& options, Queue& queue);
 
 }  // namespace gpuherd

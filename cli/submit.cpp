@@ -2,15 +2,17 @@
 #include "gpuherd/cli/outcome.hpp"
 #include "gpuherd/cli/output/json_reports.hpp"
 #include "gpuherd/cli/output/terminal.hpp"
+#include "gpuherd/cli/queue_choice.hpp"
 #include "gpuherd/cli/submission.hpp"
 
 namespace gpuherd {
 
 int submit_command(CommandLine& line) {
-  const JobOptions options = parse_job_options(line, true);
-
-  Submission submission = read_submission(options);
-  Queue queue;
+  SubmitOptions options(line);
+  QueueChoice choice(line);
+  line.parse();
+  Queue queue = choice.open();
+  Submission submission = read_submission(options, queue);
   JobRanges jobs;
   if (!submission.jobs.empty()) {
     if (queue.started_dispatcher()) tell_notices(queue);

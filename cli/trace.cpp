@@ -112,8 +112,7 @@ int trace_command(CommandLine& line) {
       for (auto& [device, spans] : tracks) write_track(json, device, spans, ++track);
     });
   });
-  if (*output != "-" && std::freopen(output->c_str(), "w", stdout) == nullptr)
-    fail_errno("cannot write {}", *output);
+  print_to(*output);
   print(json.take());
   return 0;
 }

@@ -2,6 +2,7 @@
 #include "gpuherd/cli/outcome.hpp"
 #include "gpuherd/cli/output/progress_line.hpp"
 #include "gpuherd/cli/output/terminal.hpp"
+#include "gpuherd/cli/queue_choice.hpp"
 
 namespace gpuherd {
 namespace {
@@ -17,9 +18,10 @@ Tally wait_showing_progress(Queue& queue, const JobRanges& jobs) {
 int wait_command(CommandLine& line) {
   std::vector<std::string> names;
   bool json = false;
+  QueueChoice choice(line);
   line.jobs(names).json(json).parse();
 
-  Queue queue;
+  Queue queue = choice.open();
   const JobRanges jobs = queue.select(names, Select::Scope::awaitable);
   tell_passed_over(queue, names);
   if (jobs.empty() && !json) {

@@ -2,6 +2,7 @@
 
 #include <array>
 
+#include "gpuherd/client/batch_link.hpp"
 #include "gpuherd/client/connection.hpp"
 #include "gpuherd/common/fail.hpp"
 #include "gpuherd/common/jobs/job_environment.hpp"
@@ -42,6 +43,16 @@ Queue::Queue(Queue&&) noexcept = default;
 Queue& Queue::operator=(Queue&&) noexcept = default;
 Queue::~Queue() = default;
 
+Queue Queue::of_batch(const std::string& record) {
+  Queue queue;
+  queue.batch_ = std::make_unique<BatchLink>(record);
+  return queue;
+}
+
+std::string Queue::record() const {
+  return batch_ ? batch_->view().folder().path : "";
+}
+
 Connection& Queue::connection() {
   if (connection_) return *connection_;
   std::optional<Connection> opened =
@@ -53,11 +64,11 @@ Connection& Queue::connection() {
 }
 
 const Welcome& Queue::dispatcher() {
-  return connection().welcome;
+  return batch_ ? batch_->view().pulse().head : connection().welcome;
 }
 
 bool Queue::started_dispatcher() {
-  return connection().started_it;
+  return !batch_ && connection().started_it;
 }
 
 template <class Answer, class Asked>
@@ -75,6 +86,11 @@ Answer Queue::exchange(const Asked& request, const std::vector<int>& descriptors
 template <class Answer, class Asked>
 Answer Queue::call(Asked asked) {
   const Request request(std::move(asked));
+  if (batch_) {
+    Reply reply = batch_->answer(request);
+    throw_if_bad_news(reply);
+    return std::get<Answer>(std::move(reply));
+  }
   for (int tries = 0; tries < kMostDispatchersPerCall; ++tries) {
     try {
       return exchange<Answer>(request);
@@ -90,6 +106,10 @@ JobRange Queue::submit(Submission submission, Submitter submitter) {
 }
 
 JobRange Queue::submit(Submission submission, Submitter submitter, bool foreground) {
+  // A batch's jobs get their nodes' environment, so the submitter's stays off the shared disk.
+  if (batch_)
+    return call<Affected>(Submit{.submission = std::move(submission), .foreground = foreground})
+        .jobs.at(0);
   connection().refuse_other_devices();
   submitter.environment = with_submitters_mask(std::move(submitter.environment), folder_);
   return call<Affected>(
@@ -124,6 +144,7 @@ JobRanges Queue::passed_over(const std::vector<std::string>& names) {
 }
 
 std::optional<Tally> Queue::wait(const JobRanges& jobs, const WaitOptions& options) {
+  if (batch_) return batch_->wait(jobs, options);
   while (true) {
     try {
       return watch(jobs, options);
@@ -169,6 +190,15 @@ void Queue::for_each_job(const JobRanges& jobs,
   }
 }
 
+void Queue::for_each_job_in_detail(
+    const JobRanges& jobs, const std::function<void(const JobReport&, const JobDetails&)>& visit) {
+  for (JobRanges remaining = jobs; !remaining.empty();) {
+    auto page = call<JobPage>(GetJobs{std::move(remaining), true});
+    for (std::size_t i = 0; i < page.jobs.size(); ++i) visit(page.jobs[i], page.details.at(i));
+    remaining = std::move(page.remaining);
+  }
+}
+
 std::vector<JobReport> Queue::reports(const JobRanges& jobs) {
   std::vector<JobReport> all;
   for_each_job(jobs, [&](const JobReport& report) { all.push_back(report); });
@@ -187,8 +217,16 @@ JobRanges Queue::cancel(const JobRanges& jobs, bool only_queued) {
   return call<Affected>(Cancel{jobs, only_queued}).jobs;
 }
 
-JobRanges Queue::retry(const JobRanges& jobs) {
-  return call<Affected>(Retry{jobs}).jobs;
+JobRanges Queue::retry(const JobRanges& jobs, std::optional<JobEdit> edit, bool to_front) {
+  return call<Affected>(Retry{jobs, std::move(edit), to_front}).jobs;
+}
+
+JobRanges Queue::update(const JobRanges& jobs, JobEdit edit, bool to_front) {
+  return call<Affected>(Update{jobs, std::move(edit), to_front}).jobs;
+}
+
+JobRanges Queue::set_held(const JobRanges& jobs, bool held) {
+  return call<Affected>(SetHeld{jobs, held}).jobs;
 }
 
 JobRanges Queue::clean(const JobRanges& jobs) {
@@ -200,6 +238,7 @@ void Queue::set_paused(bool paused, const std::vector<std::string>& devices) {
 }
 
 std::optional<Tally> Queue::stop(Stop::Mode mode) {
+  if (batch_) fail<Refusal>("a cluster's batch ends with its jobs, or with its allocation");
   connection_.reset();
   std::optional<Connection> running = mode == Stop::Mode::leave_running
                                           ? Connection::open_if_running(folder_)

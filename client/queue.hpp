@@ -9,12 +9,15 @@
 
 #include "gpuherd/common/error.hpp"
 #include "gpuherd/common/jobs/job.hpp"
+#include "gpuherd/common/jobs/job_details.hpp"
+#include "gpuherd/common/jobs/job_edit.hpp"
 #include "gpuherd/common/jobs/overview.hpp"
 #include "gpuherd/common/places.hpp"
 
 namespace gpuherd {
 
 struct Connection;
+class BatchLink;
 
 // The dispatcher was ended with `gpuherd stop` during a call.
 class DispatcherStopped : public Error {
@@ -51,6 +54,12 @@ class Queue {
   Queue& operator=(Queue&&) noexcept;
   ~Queue();
 
+  // The batch of `gpuherd cluster` that has this record folder, from any host that sees it. Its
+  // jobs can be read, awaited, added, cancelled, held and released.
+  static Queue of_batch(const std::string& record);
+  // Empty unless it is a batch.
+  [[nodiscard]] std::string record() const;
+
   // From now on a call that finds no dispatcher throws DispatcherStopped, and starts none.
   void never_start_dispatcher() { may_start_ = false; }
   [[nodiscard]] const StateFolder& folder() const { return folder_; }
@@ -75,13 +84,18 @@ class Queue {
   // Nothing if it was interrupted. Inside a job, a wait that could never end is refused.
   std::optional<Tally> wait(const JobRanges& jobs, const WaitOptions& options = {});
   void for_each_job(const JobRanges& jobs, const std::function<void(const JobReport&)>& visit);
+  void for_each_job_in_detail(
+      const JobRanges& jobs, const std::function<void(const JobReport&, const JobDetails&)>& visit);
   std::vector<JobReport> reports(const JobRanges& jobs);
   Overview overview(const JobRanges& jobs, std::uint32_t most_groups);
   TileHistory recent_tiles();
 
   // Each returns the jobs that it applied to.
   JobRanges cancel(const JobRanges& jobs, bool only_queued = false);
-  JobRanges retry(const JobRanges& jobs);
+  JobRanges retry(const JobRanges& jobs, std::optional<JobEdit> edit = {}, bool to_front = false);
+  // For those that have not started. It is refused, and changes none, if one could not run so.
+  JobRanges update(const JobRanges& jobs, JobEdit edit, bool to_front = false);
+  JobRanges set_held(const JobRanges& jobs, bool held);
   JobRanges clean(const JobRanges& jobs);
   void set_paused(bool paused, const std::vector<std::string>& devices = {});
 
@@ -99,6 +113,7 @@ class Queue {
 
   StateFolder folder_;
   std::unique_ptr<Connection> connection_;
+  std::unique_ptr<BatchLink> batch_;
   bool may_start_ = true;
 };
 

@@ -45,17 +45,10 @@ void Head::begin() {
   std::ranges::for_each(submission.warnings, options_.on_notice);
   std::ranges::for_each(check_commands(submission.jobs, Environment::current()),
                         options_.on_notice);
-  auto queue = std::make_unique<BatchQueue>(std::move(submission), nodes_,
-                                            [this](std::size_t node, Assignment assignment) {
-                                              world_.send(leaders_[node], std::move(assignment));
-                                            });
-  queue->begin(options_.record_folder, options_.resume);
-  queue_ = std::move(queue);
-  if (options_.resume) {
-    options_.on_notice(fmt::format("resuming: {} done already; {} changed since",
-                                   counted(queue_->tally()[JobState::succeeded], "job"),
-                                   with_commas(queue_->outdated())));
-  }
+  queue_ = std::make_unique<BatchQueue>(std::move(submission), nodes_, options_, submitter_,
+                                        [this](std::size_t node, const ClusterMessage& message) {
+                                          world_.send(leaders_[node], message);
+                                        });
   for (std::size_t node = 0; node < nodes_.size(); ++node) {
     Lead lead;
     for (const Device& device : nodes_[node].devices) lead.devices.push_back(device.identity());
@@ -63,24 +56,27 @@ void Head::begin() {
   }
 }
 
-void Head::on_report(int rank, JobReport report) {
-  queue_->on_report(std::ranges::lower_bound(leaders_, rank) - leaders_.begin(), std::move(report));
+std::size_t Head::node_of(int rank) const {
+  return std::ranges::lower_bound(leaders_, rank) - leaders_.begin();
 }
 
 void Head::advance() {
+  if (finished_) return;
   bool done = !refusal_.empty();
   if (queue_) {
     queue_->advance();
-    done = queue_->tally().unfinished() == 0;
+    done = queue_->is_done();
     if (!done) options_.on_progress(queue_->tally());
   }
-  if (!done || std::exchange(finished_, true)) return;
+  if (!done) return;
+  finished_ = true;
+  if (queue_) queue_->end();
   for (int rank = 0; rank < world_.size(); ++rank) world_.send(rank, Finish{});
 }
 
-std::vector<ClusterOutcome> Head::take_outcomes() {
-  if (!queue_) throw Error(refusal_);
-  return queue_->take_outcomes();
+void Head::end() {
+  if (!queue_) throw Error(refusal_.empty() ? "the batch was ended before it began" : refusal_);
+  if (!std::exchange(finished_, true)) queue_->end();
 }
 
 }  // namespace gpuherd

@@ -5,44 +5,38 @@
 #include <unordered_map>
 #include <vector>
 
-#include "gpuherd/common/jobs/job.hpp"
-#include "gpuherd/common/jobs/report.hpp"
+#include "gpuherd/client/batch_record.hpp"
 #include "gpuherd/common/posix/fd.hpp"
 
 namespace gpuherd {
 
-struct ClusterOutcome {
-  JobReport report;
-  std::string host;
-  std::string log;
-  bool from_earlier_run = false;
-};
+// The reason of a job that a user has cancelled.
+inline constexpr std::string_view kCancelledByUser = "cancelled with `gpuherd cancel`";
 
-// A batch's outcomes, one line each as they arrive, and its logs; docs/clusters.md has the format.
-// A job is known by a fingerprint of what it does and of what it waits for, so that one that has
-// changed, and all that follow it, count as not done.
+// What `--resume` goes by: a batch's outcomes, one line each as they arrive, and the jobs that were
+// added to it. docs/clusters.md has the format.
 class Journal {
  public:
-  // Without `resume`, an earlier record is moved aside.
-  Journal(const std::string& folder, const Submission& submission, bool resume);
+  // Locks the folder. Without `resume`, an earlier record is moved aside.
+  Journal(RecordFolder folder, bool resume);
 
-  // Null unless an earlier run finished this very job.
-  [[nodiscard]] const ClusterOutcome* earlier_success(JobId job) const;
-  // Successes of jobs that the file no longer has in that form.
-  [[nodiscard]] std::size_t outdated() const;
+  // Null unless an earlier run had this very job succeed, or a user cancel it.
+  [[nodiscard]] const JobReport* earlier_outcome(const std::string& fingerprint) const;
+  // Successes of jobs that the batch no longer has in that form.
+  [[nodiscard]] std::size_t outdated(const std::vector<std::string>& fingerprints) const;
 
-  void record(const ClusterOutcome& outcome);
+  void record(const std::string& fingerprint, const JobReport& report);
   // Gets the lines off this node's page cache, at most once a second unless `now`.
   void sync(bool now);
 
-  [[nodiscard]] std::string logs() const { return folder_ + "/logs"; }
+  void keep(const AddedJobs& added) const;
+  [[nodiscard]] std::vector<AddedJobs> added_earlier() const;
 
  private:
   void read_earlier(const std::string& path);
 
-  std::string folder_;
-  std::vector<std::string> fingerprints_;
-  std::unordered_map<std::string, ClusterOutcome> successes_;
+  RecordFolder folder_;
+  std::unordered_map<std::string, JobReport> earlier_;
   Fd lock_;
   Fd file_;
   std::uint64_t size_ = 0;

@@ -1,5 +1,5 @@
 // What the ranks of `gpuherd cluster` say to each other. A job's id is its position in the file,
-// counted from 1.
+// counted from 1, and those that are added follow.
 #pragma once
 
 #include <string>
@@ -9,6 +9,7 @@
 
 #include "gpuherd/common/devices/device.hpp"
 #include "gpuherd/common/jobs/job.hpp"
+#include "gpuherd/common/jobs/overview.hpp"
 #include "gpuherd/common/jobs/report.hpp"
 
 namespace gpuherd {
@@ -19,9 +20,10 @@ struct NodeOffer {
   std::vector<Device> devices;
   std::uint32_t cpus = 1;
   std::vector<std::string> notices;
+  std::uint64_t ram = 0;
 
   static auto fields(auto& self) {
-    return std::tie(self.host, self.devices, self.cpus, self.notices);
+    return std::tie(self.host, self.devices, self.cpus, self.notices, self.ram);
   }
 };
 
@@ -44,7 +46,23 @@ struct Assignment {
 
 struct Finish {};
 
+// The job has been cancelled.
+struct Recall {
+  JobId job;
+
+  static auto fields(auto& self) { return std::tie(self.job); }
+};
+
+// About once a second, with the batch's ids.
+struct NodeStatus {
+  std::vector<DeviceStatus> devices;
+  std::vector<JobReport> jobs;  // the unfinished
+
+  static auto fields(auto& self) { return std::tie(self.devices, self.jobs); }
+};
+
 // A JobReport in the state `queued` gives the job back.
-using ClusterMessage = std::variant<NodeOffer, Lead, Assignment, JobReport, Finish>;
+using ClusterMessage =
+    std::variant<NodeOffer, Lead, Assignment, JobReport, Finish, Recall, NodeStatus>;
 
 }  // namespace gpuherd

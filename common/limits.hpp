@@ -21,6 +21,10 @@ inline constexpr std::uint32_t kMaxRetries = 1000;
 inline constexpr std::chrono::milliseconds kMaxDuration = std::chrono::days(3650);
 inline constexpr std::size_t kMaxDevices = 256;
 inline constexpr std::size_t kMaxResultBytes = kMiB;
+inline constexpr std::size_t kMaxColumns = 1000;
+inline constexpr std::size_t kMaxReportedJobs = 200'000;
+inline constexpr std::uint32_t kMaxCpus = 1024;
+inline constexpr std::chrono::seconds kMaxEndHookTime = std::chrono::minutes(10);
 // For a call's imports and `init`, unless its own timeout is longer.
 inline constexpr std::chrono::milliseconds kMaxStartUp = std::chrono::minutes(10);
 

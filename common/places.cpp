@@ -69,8 +69,8 @@ void StateFolder::remove() const {
   rmdir(path_.c_str());
 }
 
-std::string StateFolder::log_of(JobId job) const {
-  return fmt::format("{}/{}.log", logs(), job.value);
+std::string StateFolder::file_of(JobId job, std::string_view ending) const {
+  return fmt::format("{}/{}.{}", logs(), job.value, ending);
 }
 
 std::string StateFolder::settings() const {

@@ -29,11 +29,16 @@ class StateFolder {
   [[nodiscard]] std::string keeper_count() const { return path_ + "/keepers.count"; }
   [[nodiscard]] std::string kernel_cache() const { return path_ + "/kernels"; }
   [[nodiscard]] std::string logs() const { return path_ + "/logs"; }
-  [[nodiscard]] std::string log_of(JobId job) const;
+  [[nodiscard]] std::string log_of(JobId job) const { return file_of(job, "log"); }
+  [[nodiscard]] std::string end_hook_log_of(JobId job) const { return file_of(job, "on_end.log"); }
+  // Only while the job runs.
+  [[nodiscard]] std::string result_file_of(JobId job) const { return file_of(job, "result.json"); }
   // The folder's own settings.json if it has one, else the user's; it need not exist.
   [[nodiscard]] std::string settings() const;
 
  private:
+  [[nodiscard]] std::string file_of(JobId job, std::string_view ending) const;
+
   std::string path_;
 };
 

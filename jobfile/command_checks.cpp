@@ -57,6 +57,13 @@ class CommandChecker {
   explicit CommandChecker(const Environment& submitter) : submitter_(submitter) {}
 
   void check(const JobSpec& job, const CommandWork& work) {
+    if (!work.log.empty() && work.log.find(kIdPlaceholder) == std::string::npos &&
+        !logs_.insert(work.log).second)
+      warn(
+          Kind::shared_log, job,
+          fmt::format(
+              "another job also writes to the log {}; put {{id}} or a sweep's value into that name",
+              work.log));
     if (work.call) {
       check_source(job, work, work.call->source());
       check_source(job, work, PythonCall{work.call->init}.source());
@@ -105,7 +112,7 @@ class CommandChecker {
   }
 
  private:
-  enum class Kind : std::uint8_t { no_effect, mask, program };
+  enum class Kind : std::uint8_t { no_effect, mask, program, shared_log };
 
   void warn(Kind kind, const JobSpec& job, const std::string& text) {
     if (++counts_[kind] > kExamplesPerKind) return;
@@ -141,13 +148,13 @@ class CommandChecker {
 
   // bash goes on without it, and the rest would run in the wrong environment.
   void check_sourced(const JobSpec& job, const CommandWork& work, const std::string& path) {
-    if (job.after.empty() && shell_word(path) == path && path.find('/') != std::string::npos &&
-        !file_exists(path_under(work.folder, path)))
+    if (!job.has_dependencies() && shell_word(path) == path &&
+        path.find('/') != std::string::npos && !file_exists(path_under(work.folder, path)))
       warn(Kind::program, job, path + " does not exist");
   }
 
   void check_source(const JobSpec& job, const CommandWork& work, const std::string& source) {
-    if (job.after.empty() && source.ends_with(".py") && !source.starts_with('~') &&
+    if (!job.has_dependencies() && source.ends_with(".py") && !source.starts_with('~') &&
         sources_.emplace(path_under(work.folder, source)).second &&
         !file_exists(path_under(work.folder, source)))
       warn(Kind::program, job, source + " does not exist");
@@ -155,7 +162,7 @@ class CommandChecker {
 
   void check_program(const JobSpec& job, const CommandWork& work, const std::string& program) {
     // An earlier job may make it.
-    if (!job.after.empty()) return;
+    if (job.has_dependencies()) return;
     // Most jobs of a sweep are like the one before.
     if (previous_ != nullptr && program == previous_program_ && work.folder == previous_->folder &&
         work.variables.entries == previous_->variables.entries)
@@ -177,6 +184,7 @@ class CommandChecker {
   std::string previous_program_;
   std::set<std::tuple<std::string, std::string, std::vector<std::string>>> checked_;
   std::set<std::string> sources_;
+  std::set<std::string> logs_;
   std::map<Kind, std::size_t> counts_;
   std::map<Kind, std::size_t> last_example_;
   std::vector<std::string> warnings_;

@@ -87,7 +87,7 @@ class FileChecker {
   void check_job(std::size_t job) {
     bool inputs_come_later = ordering_.follows_unknown_work(job);
     if (const auto* command = std::get_if<CommandWork>(&jobs_[job].work)) {
-      if (!jobs_[job].after.empty() || command->folder == known_folder_) return;
+      if (jobs_[job].has_dependencies() || command->folder == known_folder_) return;
       if (!file_exists(command->folder + "/."))
         fail("the folder {} does not exist", command->folder);
       known_folder_ = command->folder;

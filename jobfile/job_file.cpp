@@ -2,10 +2,8 @@
 
 #include <algorithm>
 #include <ranges>
-#include <set>
 #include <unordered_map>
 
-#include "gpuherd/common/jobs/sibling_index.hpp"
 #include "gpuherd/common/json/reading.hpp"
 #include "gpuherd/common/limits.hpp"
 #include "gpuherd/common/posix/file.hpp"
@@ -13,7 +11,12 @@
 #include "gpuherd/common/text/escape.hpp"
 #include "gpuherd/common/text/strings.hpp"
 #include "gpuherd/jobfile/file_checks.hpp"
+#include "gpuherd/jobfile/job_defaults.hpp"
+#include "gpuherd/jobfile/job_options.hpp"
 #include "gpuherd/jobfile/job_reader.hpp"
+#include "gpuherd/jobfile/job_terms.hpp"
+#include "gpuherd/jobfile/placeholders.hpp"
+#include "gpuherd/jobfile/sibling_names.hpp"
 #include "gpuherd/jobfile/size_budget.hpp"
 #include "gpuherd/jobfile/sweep.hpp"
 
@@ -23,49 +26,6 @@ namespace {
 using Kind = JsonValue::Kind;
 
 constexpr std::size_t kMostWarnings = 10;
-
-bool has_key(const JsonValue& object, const std::string& key) {
-  return std::ranges::find(object.items, key, &JsonValue::key) != object.items.end();
-}
-
-// A job takes only those defaults that its sort can use.
-bool default_applies(const JsonValue& job, const std::string& key, JobSort sort) {
-  if (!takes_key(sort, key)) return false;
-  const JsonValue* kernel = find_member(job, "kernel");
-  const JsonValue* input = find_member(job, "input");
-  const bool is_built_in = kernel != nullptr && kernel->kind == Kind::string;
-  if (key == "grid" || key == "rows_per_block" || key == "split" || key == "verify")
-    return !is_built_in;
-  if (key == "count") return input == nullptr;
-  if (key == "input") return !has_key(job, "count");
-  // A .npy file names its own type.
-  if (key == "dtype" && input != nullptr && to_lower(input->text).ends_with(".npy")) return false;
-  return key != "dtype" || (!has_key(job, "args") && (kernel == nullptr || kernel->items.empty()));
-}
-
-JobSort sort_with(const JsonValue& job, const JsonValue* defaults) {
-  const std::optional<JobSort> usual = defaults != nullptr ? sort_of(*defaults) : std::nullopt;
-  return sort_of(job).value_or(usual.value_or(JobSort::kernel));
-}
-
-JsonValue with_defaults(JsonValue job, const JsonValue* defaults) {
-  if (defaults == nullptr) return job;
-  const JobSort sort = sort_with(job, defaults);
-  for (const JsonValue& member : defaults->items) {
-    const auto own = std::ranges::find(job.items, member.key, &JsonValue::key);
-    if (own == job.items.end()) {
-      if (default_applies(job, member.key, sort)) job.items.push_back(member);
-    } else if (member.key == "env" && own->kind == Kind::object) {
-      // Later variables win.
-      own->items.insert(own->items.begin(), member.items.begin(), member.items.end());
-    } else if (member.key == "kwargs" && own->kind == Kind::object) {
-      for (const JsonValue& keyword : member.items) {
-        if (!has_key(*own, keyword.key)) own->items.push_back(keyword);
-      }
-    }
-  }
-  return job;
-}
 
 // The value in `job` that names `path`, if one does.
 const JsonValue* place_of_path(const JsonValue& job, const std::string& path) {
@@ -77,10 +37,34 @@ const JsonValue* place_of_path(const JsonValue& job, const std::string& path) {
   return nullptr;
 }
 
+JsonValue without_axes(JsonValue job) {
+  std::erase_if(job.items, [](const JsonValue& member) { return is_axis_key(member.key); });
+  return job;
+}
+
+bool has_axes(const JsonValue* job) {
+  return job != nullptr && std::ranges::any_of(job->items, is_axis_key, &JsonValue::key);
+}
+
+// An `on_end` that has a value of the sweep in it is each job's own.
+void give_terms(JobEdit edit, const JsonValue& pattern, JobSpec& job, JobGroup& group) {
+  const JsonValue* hook = find_member(pattern, "on_end");
+  edit.on_end_is_per_job =
+      edit.on_end_is_per_job ||
+      (hook != nullptr && edit.on_end && (group.size == 1 || edit.on_end->command != hook->text));
+  edit.apply_to(job);
+  edit.apply_to(group.terms);
+}
+
 class Expander {
  public:
-  Expander(const std::string& folder, const QueueLookup& in_queue)
-      : reader_(folder), in_queue_(in_queue) {
+  Expander(const std::string& folder, const QueueLookup& in_queue, const GivenOptions& options)
+      : folder_(folder),
+        options_(options),
+        option_terms_(without_axes(options.keys)),
+        option_folder_(options.keys.items.empty() ? folder : current_folder()),
+        reader_(folder),
+        names_(submission_, in_queue) {
     for (const JobSort sort : std::views::reverse(kJobSorts)) {
       for (const std::string& key : keys_of(sort)) {
         if (std::ranges::count(job_keys_, key) == 0) job_keys_.push_back(key);
@@ -91,17 +75,25 @@ class Expander {
 
   Submission expand(const JsonValue& root) {
     const std::vector<JsonValue>& entries = read_outline(root);
+    for (const JsonValue& entry : entries) check_keys(entry, "a job", job_keys_);
+    read_option_axes(entries);
     std::uint64_t total = 0;
     for (const JsonValue& entry : entries) {
-      check_keys(entry, "a job", job_keys_);
-      total += sweep_of(entry).size();
+      if (has_axes(&entry) || has_axes(defaults_) || !option_axes_.empty())
+        sweeps_[&entry] = sweep_of(entry, entries.size() == 1);
+      total += sweeps_.contains(&entry) ? sweeps_[&entry].size() : 1;
       if (total > kMaxJobsPerFile) {
         fail_at(entry, "the file has more than the limit of {} jobs", with_commas(kMaxJobsPerFile));
       }
     }
+    for (const auto& axis : option_axes_) {
+      if (axis.use_count() == 1)
+        fail("no job of the file uses {{{}}}, which an option gives values", axis->names[0]);
+    }
+
     submission_.jobs.reserve(total);
     for (const JsonValue& entry : entries) add_group(entry);
-    name_scattered_bearers();
+    names_.finish();
     resolve_dependencies();
     check_order_and_files();
     submission_.kernels = reader_.take_kernels();
@@ -127,44 +119,83 @@ class Expander {
     return read_list(*jobs);
   }
 
-  [[nodiscard]] Sweep sweep_of(const JsonValue& entry) const {
-    const bool own = has_key(entry, "sweep") || defaults_ == nullptr;
-    return {find_member(own ? entry : *defaults_, "sweep"),
-            sort_with(entry, defaults_) == JobSort::call};
+  void add_use(const JsonValue& job, AxisUse& use) const {
+    collect_placeholders(without_axes(job), use.placeholders);
+    collect_placeholders(option_terms_, use.placeholders);
+    use.is_for_call = use.is_for_call || sort_of(job) == JobSort::call;
+    use.runs_elsewhere = use.runs_elsewhere || find_member(job, "cwd") != nullptr ||
+                         find_member(option_terms_, "cwd") != nullptr;
+  }
+
+  void read_option_axes(const std::vector<JsonValue>& entries) {
+    if (!has_axes(&options_.keys)) return;
+    AxisUse use{.runs_elsewhere = folder_ != option_folder_};
+    for (const JsonValue& entry : entries) add_use(with_defaults(entry, defaults_), use);
+    for (Axis& axis :
+         GivenOptions::blamed([&] { return read_axes(options_.keys, option_folder_, use); })) {
+      if (axis.source == Axis::Source::sweep_key) axis.source = Axis::Source::sweep_option;
+      option_axes_.push_back(std::make_shared<Axis>(std::move(axis)));
+    }
+  }
+
+  // An option's axis is for the jobs that use it, and takes the place of their own of that name.
+  [[nodiscard]] Sweep sweep_of(const JsonValue& entry, bool is_only_job) const {
+    JsonValue job = with_defaults(entry, defaults_);
+    AxisUse use;
+    add_use(job, use);
+    const bool had_table =
+        find_member(options_.keys, "each") != nullptr &&
+        std::erase_if(job.items, [](const JsonValue& member) { return member.key == "each"; }) > 0;
+    Sweep::Axes axes;
+    for (Axis& axis : read_axes(job, folder_, use))
+      axes.push_back(std::make_shared<Axis>(std::move(axis)));
+
+    for (const auto& given : option_axes_) {
+      const bool is_table = given->source == Axis::Source::table;
+      const auto own = std::ranges::find(axes, given->names, &Axis::names);
+      const auto is_used = [&](const std::string& name) { return use.placeholders.contains(name); };
+      if (own != axes.end() && !is_table) {
+        *own = given;
+      } else if (is_only_job || (is_table && had_table) ||
+                 std::ranges::any_of(given->names, is_used)) {
+        axes.insert(is_table ? axes.begin() : axes.end(), given);
+      }
+    }
+    const auto place = std::ranges::find_if(job.items, is_axis_key, &JsonValue::key);
+    return blaming(place != job.items.end() ? *place : entry,
+                   [&] { return Sweep(std::move(axes), use); });
+  }
+
+  void warn(const JobGroup& group, const std::string& warning) {
+    if (submission_.warnings.size() < kMostWarnings)
+      submission_.warnings.push_back(fmt::format("job \"{}\": {}", group.name, warning));
   }
 
   void add_group(const JsonValue& entry) {
-    const Sweep sweep = sweep_of(entry);
-    JsonValue pattern = with_defaults(entry, defaults_);
-    std::erase_if(pattern.items, [](const JsonValue& member) { return member.key == "sweep"; });
+    const auto own_sweep = sweeps_.extract(&entry);
+    const Sweep sweep = own_sweep ? std::move(own_sweep.mapped()) : Sweep();
+    const JsonValue pattern = without_axes(with_defaults(entry, defaults_));
     const JsonValue* name = find_member(pattern, "name");
-    const JobGroup group{name != nullptr
-                             ? read_word(*name)
-                             : shortened(JobReader::default_name(pattern), kLongestDefaultName),
-                         sweep.size()};
+    JobGroup group{name != nullptr
+                       ? read_word(*name)
+                       : shortened(JobReader::default_name(pattern), kLongestDefaultName),
+                   sweep.size()};
     const std::size_t first = submission_.jobs.size();
-    if (name != nullptr) claim_name(*name, group.name, {first, first + group.size - 1});
+    if (name != nullptr)
+      blaming(*name, [&] { names_.claim(group.name, {first, first + group.size - 1}); });
 
-    const bool is_call = sort_of(pattern) == JobSort::call;
     if (sort_of(pattern) == JobSort::steps && sweep.has("step"))
       fail_at(entry,
               "among steps, {{step}} is the number of the repeat; give the sweep another name");
-    if (!is_call && submission_.warnings.size() < kMostWarnings) {
-      const JsonValue* command = find_member(pattern, "command");
-      if (find_member(entry, "shell") != nullptr && command != nullptr &&
-          command->kind == Kind::list)
-        submission_.warnings.push_back(
-            fmt::format("job \"{}\": \"shell\" is for a command string, and a list is run as it is",
-                        group.name));
-      for (const std::string& unused : sweep.describe_unused_names(pattern))
-        submission_.warnings.push_back(fmt::format("job \"{}\": {}", group.name, unused));
-    }
+    const JsonValue* command = find_member(pattern, "command");
+    if (find_member(entry, "shell") != nullptr && command != nullptr && command->kind == Kind::list)
+      warn(group, "\"shell\" is for a command string, and a list is run as it is");
+    for (const std::string& warning : sweep.warnings()) warn(group, warning);
+
     for (std::uint64_t combination = 0; combination < sweep.size(); ++combination) {
-      JsonValue filled = sweep.fill(pattern, combination);
-      if (is_call) sweep.pass_as_keywords(filled, combination);
-      JobSpec job = reader_.read(filled);
+      JobSpec job = read_job(entry, pattern, sweep, combination, group);
       if (name != nullptr && job.name != group.name) {
-        claim_name(*name, job.name, {first + combination, first + combination});
+        blaming(*name, [&] { names_.claim(job.name, {first + combination, first + combination}); });
       } else {
         const std::string label = shortened(sweep.label(combination), 200);
         job.name = label.empty() ? group.name : fmt::format("{}[{}]", group.name, label);
@@ -173,64 +204,46 @@ class Expander {
         fail_at(entry, "with its sweep's values, the name is longer than {} bytes", kMaxNameBytes);
       blaming(entry, [&] { budget_.charge(job); });
       submission_.jobs.push_back(std::move(job));
-      entries_.push_back(&entry);
     }
-    submission_.groups.push_back(group);
+    submission_.groups.push_back(std::move(group));
   }
 
-  // Jobs may share a name, which then stands for all of them.
-  void claim_name(const JsonValue& place, const std::string& name, const Siblings& jobs) {
-    if (name.empty() || name.size() > kMaxNameBytes) {
-      fail_at(place, "a name has 1 to {} bytes", kMaxNameBytes);
-    }
-    add_run(names_[name], jobs);
-  }
+  JobSpec read_job(const JsonValue& entry, const JsonValue& pattern, const Sweep& sweep,
+                   std::uint64_t combination, JobGroup& group) {
+    JsonValue filled = sweep.fill(pattern, combination);
+    if (sort_of(pattern) == JobSort::call) sweep.pass_as_keywords(filled, combination);
+    JobSpec job = reader_.read(filled);
+    job.parameters = sweep.parameters(combination);
+    give_terms(read_terms(filled, folder_), pattern, job, group);
+    origins_.push_back({&entry, {job.after.size(), job.after_any.size()}});
+    if (option_terms_.items.empty()) return job;
 
-  // Or each of many jobs that wait for many scattered ones would list them all.
-  void name_scattered_bearers() {
-    constexpr std::size_t kMostListed = 16;
-    SiblingIndex index(submission_);
-    for (auto& [name, bearers] : names_) {
-      const Siblings named{bearers.front().first, bearers.back().last, name};
-      // A job that was given no name may have got the same one from its command.
-      if (bearers.size() > kMostListed && index.runs_of(named) == bearers) bearers = {named};
-    }
-  }
-
-  // Null for a job that the queue has.
-  const std::vector<Siblings>* find_bearers(const std::string& name, const JsonValue& entry) {
-    // The names that sweeps make up are many and seldom wanted, so they are listed only now.
-    if (!names_.contains(name) && name.ends_with(']') &&
-        !std::exchange(lists_made_up_names_, true)) {
-      for (std::size_t job = 0; job < submission_.jobs.size(); ++job) {
-        names_.try_emplace(submission_.jobs[job].name, std::vector<Siblings>{{job, job}});
-      }
-    }
-    if (const auto bearers = names_.find(name); bearers != names_.end()) return &bearers->second;
-    if (queued_names_.contains(name) || (in_queue_ && in_queue_(name))) {
-      queued_names_.insert(name);
-      return nullptr;
-    }
-    std::vector<std::string> known(submission_.groups.size());
-    std::ranges::transform(submission_.groups, known.begin(), &JobGroup::name);
-    std::erase_if(known, [&](const std::string& group) { return !names_.contains(group); });
-    const JsonValue* after = find_member(entry, "after");
-    fail_at(after != nullptr ? *after : entry, "there is no job called \"{}\" to wait for{}", name,
-            suggest(name, known));
+    give_terms(GivenOptions::blamed([&] {
+                 return read_terms(sweep.fill(option_terms_, combination), option_folder_);
+               }),
+               option_terms_, job, group);
+    job.held = job.held || find_member(option_terms_, "held") != nullptr;
+    return job;
   }
 
   void resolve_dependencies() {
-    for (std::size_t position = 0; position < entries_.size(); ++position) {
+    constexpr std::array kKeys{"after", "after_any"};
+    for (std::size_t position = 0; position < origins_.size(); ++position) {
       JobSpec& job = submission_.jobs[position];
-      for (Dependency& dependency : std::exchange(job.after, {})) {
-        const std::vector<Siblings>* bearers =
-            find_bearers(std::get<std::string>(dependency), *entries_[position]);
-        if (bearers == nullptr) {
-          job.after.push_back(std::move(dependency));
-          continue;
+      const auto& [entry, own_dependencies] = origins_[position];
+      for (std::size_t list = 0; list < kKeys.size(); ++list) {
+        std::vector<Dependency>& resolved = *job.dependencies().at(list);
+        const JsonValue* place = find_member(*entry, kKeys.at(list));
+        for (std::size_t done = 0; const Dependency& dependency : std::exchange(resolved, {})) {
+          const auto& name = std::get<std::string>(dependency);
+          if (done++ < own_dependencies.at(list)) {
+            blaming(place != nullptr ? *place : *entry,
+                    [&] { names_.resolve(name, job, resolved); });
+          } else {
+            resolved.emplace_back(with_own_values(name, job));
+          }
         }
-        job.after.insert(job.after.end(), bearers->begin(), bearers->end());
-        budget_.charge(bearers->size() * sizeof(JobRange), "dependencies");
+        budget_.charge(resolved.size() * sizeof(JobRange), "dependencies");
       }
     }
   }
@@ -243,48 +256,75 @@ class Expander {
       for (std::size_t i = 0; i < std::min(cycle.size(), kMostShown); ++i) {
         ring += submission_.jobs[cycle[i]].name + " -> ";
       }
-      fail_at(*entries_[cycle[0]], "\"after\" forms a cycle, so none of these could start: {}{}{}",
-              ring, cycle.size() > kMostShown ? "… -> " : "", submission_.jobs[cycle[0]].name);
+      fail_at(*origins_[cycle[0]].entry,
+              "\"after\" forms a cycle, so none of these could start: {}{}{}", ring,
+              cycle.size() > kMostShown ? "… -> " : "", submission_.jobs[cycle[0]].name);
     }
     try {
       check_files(submission_.jobs, ordering);
     } catch (const JobFileFault& fault) {
-      const JsonValue* place = place_of_path(*entries_[fault.job()], fault.path());
-      fail_at(place != nullptr ? *place : *entries_[fault.job()], "{}", fault.what());
+      const JsonValue& entry = *origins_[fault.job()].entry;
+      const JsonValue* place = place_of_path(entry, fault.path());
+      fail_at(place != nullptr ? *place : entry, "{}", fault.what());
     }
   }
 
+  struct Origin {
+    const JsonValue* entry;
+    std::array<std::size_t, 2> own_dependencies;  // in each list, before those of the options
+  };
+
+  const std::string& folder_;
+  const GivenOptions& options_;
+  JsonValue option_terms_;
+  std::string option_folder_;
+  Sweep::Axes option_axes_;
   JobReader reader_;
-  const QueueLookup& in_queue_;
-  std::set<std::string> queued_names_;
-  bool lists_made_up_names_ = false;
   std::vector<std::string> job_keys_;
   const JsonValue* defaults_ = nullptr;
+  std::unordered_map<const JsonValue*, Sweep> sweeps_;
   Submission submission_;
-  std::vector<const JsonValue*> entries_;  // where each job came from
-  std::unordered_map<std::string, std::vector<Siblings>> names_;
+  std::vector<Origin> origins_;
+  SiblingNames names_;
   SizeBudget budget_;
 };
+
+Submission expand_text(const std::string& name, std::string text, const std::string& folder,
+                       const QueueLookup& in_queue, const GivenOptions& options) {
+  const JsonDocument document(name, std::move(text));
+  try {
+    return Expander(folder, in_queue, options).expand(document.root());
+  } catch (const JsonError& error) {
+    throw document.explain(error);
+  }
+}
 
 }  // namespace
 
 Submission load_job_file(const std::string& path, const QueueLookup& in_queue) {
+  return load_job_file(path, in_queue, {});
+}
+
+Submission load_job_file(const std::string& path, const QueueLookup& in_queue,
+                         const GivenOptions& options) {
   std::string text = read_text_file(path, kMaxJobFileBytes);
   const bool piped = path == "-" || path.starts_with("/dev/fd/") || path == "/dev/stdin";
   const std::string folder = piped ? "." : parent_of(path);
-  return parse_job_file(
+  return expand_text(
       path == "-" ? "standard input" : path, std::move(text),
-      real_path(folder.starts_with('/') ? folder : path_under(current_folder(), folder)), in_queue);
+      real_path(folder.starts_with('/') ? folder : path_under(current_folder(), folder)), in_queue,
+      options);
 }
 
 Submission parse_job_file(const std::string& name, std::string text, const std::string& folder,
                           const QueueLookup& in_queue) {
-  const JsonDocument document(name, std::move(text));
-  try {
-    return Expander(folder, in_queue).expand(document.root());
-  } catch (const JsonError& error) {
-    throw document.explain(error);
-  }
+  return expand_text(name, std::move(text), folder, in_queue, {});
+}
+
+Submission expand_job(const JsonValue& job, const GivenOptions& options) {
+  return GivenOptions::blamed([&] {
+    return Expander(current_folder(), {}, options).expand({.kind = Kind::list, .items = {job}});
+  });
 }
 
 }  // namespace gpuherd

@@ -1,10 +1,9 @@
 #include "gpuherd/jobfile/job_reader.hpp"
 
 #include "gpuherd/common/json/reading.hpp"
-#include "gpuherd/common/limits.hpp"
 #include "gpuherd/common/posix/file.hpp"
 #include "gpuherd/common/text/strings.hpp"
-#include "gpuherd/jobfile/argument_reader.hpp"
+#include "gpuherd/jobfile/job_terms.hpp"
 
 namespace gpuherd {
 namespace {
@@ -26,35 +25,26 @@ void refuse_keys_of_other_sorts(const JsonValue& job, JobSort sort) {
   }
 }
 
-std::string read_function_name(const JsonValue& value) {
-  return blaming(value, [&] { return checked_function_name(read_string(value)); });
-}
-
-Environment read_variables(const JsonValue& object) {
-  if (object.kind != Kind::object) fail_type(object, R"(an object such as {"NAME": "value"})");
-  Environment variables;
-  for (const JsonValue& member : object.items) {
-    if (member.key.empty() || member.key.find('=') != std::string::npos) {
-      throw JsonError(member.key_offset, "a variable's name cannot be empty or hold a =");
-    }
-    variables.entries.push_back(member.key + "=" + read_word(member));
-  }
-  return variables;
+std::string read_keywords(const JsonValue& object) {
+  if (object.kind != Kind::object) fail_type(object, R"(an object such as {"batch": 64})");
+  return json_text(object);
 }
 
 }  // namespace
 
 const std::vector<std::string>& shared_job_keys() {
-  static const std::vector<std::string> keys{"name",     "devices", "sweep",  "after",
-                                             "priority", "retries", "timeout"};
+  static const std::vector<std::string> keys{
+      "name", "devices",   "sweep", "after", "priority",    "retries",      "timeout", "each",
+      "glob", "after_any", "group", "model", "max_running", "max_failures", "on_end",  "held"};
   return keys;
 }
 
 const std::vector<std::string>& keys_of(JobSort sort) {
   // The first of each names the sort.
   static const std::array<std::vector<std::string>, kJobSorts.size()> keys{{
-      {"command", "shell", "env", "cwd", "gpus", "memory"},
-      {"call", "init", "kwargs", "python", "env", "cwd", "gpus", "memory"},
+      {"command", "shell", "env", "cwd", "gpus", "memory", "cpus", "ram", "grace", "log"},
+      {"call", "init", "kwargs", "python", "env", "cwd", "gpus", "memory", "cpus", "ram", "grace",
+       "log"},
       {"steps", "arrays", "repeat", "until", "save", "verify", "backend"},
       {"kernel", "input", "output", "count", "dtype", "args", "backend", "grid", "rows_per_block",
        "split", "verify"},
@@ -73,18 +63,6 @@ std::optional<JobSort> sort_of(const JsonValue& job) {
   return std::nullopt;
 }
 
-std::string read_keywords(const JsonValue& object) {
-  if (object.kind != Kind::object) fail_type(object, R"(an object such as {"batch": 64})");
-  return json_text(object);
-}
-
-std::uint64_t checked_memory_claim(std::uint64_t bytes) {
-  if (bytes < kMiB) {
-    fail("{} of GPU memory is less than 1MiB; give a unit, as in 20GiB", counted(bytes, "byte"));
-  }
-  return bytes;
-}
-
 JobSpec JobReader::read(const JsonValue& job) {
   const std::optional<JobSort> sort = sort_of(job);
   if (!sort)
@@ -97,28 +75,11 @@ JobSpec JobReader::read(const JsonValue& job) {
   } else if (sort == JobSort::steps) {
     spec.work = kernels_.read_steps_job(job, work);
   } else {
-    spec.work = sort == JobSort::call ? read_call(job, work) : read_command(job, work);
+    spec.work = sort == JobSort::call ? read_call(job, work) : read_command(work);
   }
 
   if (const JsonValue* name = find_member(job, "name")) spec.name = read_word(*name);
-  if (const JsonValue* devices = find_member(job, "devices")) {
-    for (const std::string& word : read_words(*devices)) {
-      for (std::string& device : split(word, ',')) spec.devices.push_back(std::move(device));
-    }
-    if (spec.devices.empty())
-      fail_at(*devices, "\"devices\" is empty; leave it out for any device");
-  }
-  if (const JsonValue* after = find_member(job, "after")) {
-    for (std::string& name : read_words(*after)) spec.after.emplace_back(std::move(name));
-  }
-  if (const JsonValue* priority = find_member(job, "priority")) {
-    spec.priority = static_cast<std::int32_t>(read_integer(*priority, INT32_MIN, INT32_MAX));
-  }
-  if (const JsonValue* retries = find_member(job, "retries")) {
-    spec.retries = static_cast<std::uint32_t>(read_integer(*retries, 0, kMaxRetries));
-  }
-  if (const JsonValue* timeout = find_member(job, "timeout"))
-    spec.timeout = read_duration(*timeout);
+  if (const JsonValue* held = find_member(job, "held")) spec.held = read_bool(*held);
   return spec;
 }
 
@@ -139,11 +100,10 @@ std::string JobReader::default_name(const JsonValue& job) {
   return kernel != nullptr ? to_lower(kernel->text) : "";
 }
 
-CommandWork JobReader::read_command(const JsonValue& job, const JsonValue& command) const {
-  CommandWork work = read_process(job);
+CommandWork JobReader::read_command(const JsonValue& command) const {
+  CommandWork work{.folder = folder_};
   if (command.kind == Kind::string) {
-    const JsonValue* shell = find_member(job, "shell");
-    work.set_text(read_string(command), shell != nullptr ? read_string(*shell) : "");
+    work.set_text(read_string(command), "");
   } else if (command.kind == Kind::list && !command.items.empty()) {
     read_string(command.items[0]);
     work.arguments = read_words(command);
@@ -154,30 +114,10 @@ CommandWork JobReader::read_command(const JsonValue& job, const JsonValue& comma
 }
 
 CommandWork JobReader::read_call(const JsonValue& job, const JsonValue& function) const {
-  CommandWork work = read_process(job);
-  PythonCall& call = work.call.emplace(PythonCall{read_function_name(function)});
-  if (const JsonValue* init = find_member(job, "init")) call.init = read_function_name(*init);
+  PythonCall call{read_function_name(function)};
   if (const JsonValue* keywords = find_member(job, "kwargs"))
     call.kwargs = read_keywords(*keywords);
-  const JsonValue* python = find_member(job, "python");
-  work.arguments = {python != nullptr ? read_string(*python) : kDefaultPython};
-  if (work.arguments[0].find('/') != std::string::npos)
-    work.arguments[0] = read_path(*python, folder_);
-  return work;
-}
-
-CommandWork JobReader::read_process(const JsonValue& job) const {
-  CommandWork work{.folder = folder_};
-  if (const JsonValue* variables = find_member(job, "env"))
-    work.variables = read_variables(*variables);
-  if (const JsonValue* cwd = find_member(job, "cwd")) work.folder = read_path(*cwd, folder_);
-  if (const JsonValue* gpus = find_member(job, "gpus")) {
-    work.gpus = static_cast<std::uint32_t>(read_integer(*gpus, 0, kMaxDevices));
-  }
-  if (const JsonValue* memory = find_member(job, "memory")) {
-    work.memory = blaming(*memory, [&] { return checked_memory_claim(read_size(*memory)); });
-  }
-  return work;
+  return {.arguments = {kDefaultPython}, .folder = folder_, .call = std::move(call)};
 }
 
 }  // namespace gpuherd

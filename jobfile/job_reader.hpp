@@ -27,31 +27,24 @@ bool takes_key(JobSort sort, const std::string& key);
 // By which of the keys "command", "call", "steps" and "kernel" it has.
 std::optional<JobSort> sort_of(const JsonValue& job);
 
-// Reads single jobs whose defaults and sweep values have been filled in.
+// Reads what single jobs do, once their defaults and sweep values have been filled in. How they run
+// is left to `read_terms`.
 class JobReader {
  public:
   explicit JobReader(std::string folder) : folder_(std::move(folder)), kernels_(folder_) {}
 
-  // Leaves the name empty if the job gives none, and each of `after` a string.
+  // Leaves the name empty if the job gives none.
   JobSpec read(const JsonValue& job);
   std::vector<KernelSource> take_kernels() { return kernels_.take_kernels(); }
   // What to call a job without a name.
   [[nodiscard]] static std::string default_name(const JsonValue& job);
 
  private:
-  [[nodiscard]] CommandWork read_command(const JsonValue& job, const JsonValue& command) const;
+  [[nodiscard]] CommandWork read_command(const JsonValue& command) const;
   [[nodiscard]] CommandWork read_call(const JsonValue& job, const JsonValue& function) const;
-  // What commands and calls have in common.
-  [[nodiscard]] CommandWork read_process(const JsonValue& job) const;
 
   std::string folder_;
   KernelReader kernels_;
 };
-
-// As a PythonCall holds them.
-std::string read_keywords(const JsonValue& object);
-
-// Refuses a claim so small that its unit must have been forgotten.
-std::uint64_t checked_memory_claim(std::uint64_t bytes);
 
 }  // namespace gpuherd

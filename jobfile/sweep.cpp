@@ -1,37 +1,22 @@
 #include "gpuherd/jobfile/sweep.hpp"
 
 #include <algorithm>
-#include <ranges>
-#include <set>
+#include <span>
 
 #include "gpuherd/common/json/reading.hpp"
 #include "gpuherd/common/limits.hpp"
 #include "gpuherd/common/shell/shell_text.hpp"
 #include "gpuherd/common/text/strings.hpp"
+#include "gpuherd/jobfile/placeholders.hpp"
 
 namespace gpuherd {
 namespace {
 
 using Kind = JsonValue::Kind;
 
-constexpr std::size_t kMaxAxes = 64;
-
-// What stands between braces anywhere in `value`; "$name" for the shell's own ${name}.
-void collect_braced(const JsonValue& value, std::set<std::string>& found) {
-  for (const JsonValue& item : value.items) collect_braced(item, found);
-  const std::string& text = value.text;
-  for (std::size_t open = text.find('{'); open != std::string::npos;
-       open = text.find('{', open + 1)) {
-    const std::size_t close = text.find_first_of("{}", open + 1);
-    if (close == std::string::npos || text[close] != '}') continue;
-    found.insert((open > 0 && text[open - 1] == '$' ? "$" : "") +
-                 text.substr(open + 1, close - open - 1));
-  }
-}
-
-std::string near_miss(const std::string& name, const std::set<std::string>& braced) {
-  if (braced.contains("$" + name)) return fmt::format("; ${{{}}} is left to the shell", name);
-  for (const std::string& other : braced) {
+std::string near_miss(const std::string& name, const std::set<std::string>& placeholders) {
+  if (placeholders.contains("$" + name)) return fmt::format("; ${{{}}} is left to the shell", name);
+  for (const std::string& other : placeholders) {
     if (other.starts_with(name + ":") || suggest(trim(other), {name}).ends_with('?'))
       return fmt::format("; did you mean {{{}}} where it says {{{}}}?", name, other);
   }
@@ -40,137 +25,152 @@ std::string near_miss(const std::string& name, const std::set<std::string>& brac
 
 }  // namespace
 
-Sweep::Sweep(const JsonValue* description, bool is_for_call) {
-  if (description == nullptr) return;
-  if (description->kind != Kind::object || description->items.size() > kMaxAxes) {
-    fail_type(*description, fmt::format("an object of up to {} names with their values", kMaxAxes));
+Sweep::Sweep(Axes axes, const AxisUse& use) : axes_(std::move(axes)) {
+  for (const auto& axis : axes_) {
+    if (axis->size > kMaxJobsPerFile / size_)
+      fail("this sweep has more than the limit of {} jobs", with_commas(kMaxJobsPerFile));
+    size_ *= axis->size;
   }
-  for (const JsonValue& member : description->items)
-    axes_.push_back(read_axis(member, is_for_call));
-  for (Axis& axis : std::views::reverse(axes_)) {
-    if (axis.size > kMaxJobsPerFile / size_) {
-      fail_at(*description, "this sweep has more than the limit of {} jobs",
-              with_commas(kMaxJobsPerFile));
+  for (std::uint64_t stride = size_; const auto& axis : axes_) {
+    stride /= axis->size;
+    for (std::size_t position = 0; const std::string& name : axis->names) {
+      if (!positions_.emplace(name, columns_.size()).second)
+        fail("\"{}\" gets its values from two places; give one of them another name", name);
+      columns_.push_back(
+          {axis.get(), position++, stride, axis->source != Axis::Source::table || use.takes(name)});
     }
-    axis.stride = size_;
-    size_ *= axis.size;
+    warnings_.insert(warnings_.end(), axis->warnings.begin(), axis->warnings.end());
   }
+  if (!axes_.empty() && axes_[0]->source == Axis::Source::table) refuse_unknown_names(use);
+  warn_of_unused_names(use);
 }
 
-Sweep::Axis Sweep::read_axis(const JsonValue& description, bool is_for_call) {
-  Axis axis{description.key};
-  if (description.kind == Kind::list) {
-    if (description.items.empty())
-      fail_at(description, "\"{}\" needs at least one value", axis.name);
-    axis.listed = description.items;
-    for (JsonValue& value : axis.listed)
-      value.text = is_for_call && value.kind != Kind::string ? json_text(value) : read_word(value);
-    axis.size = axis.listed.size();
-    return axis;
+// A table is another file, in which a column is easily renamed.
+void Sweep::refuse_unknown_names(const AxisUse& use) const {
+  const std::vector<std::string>& columns = axes_[0]->names;
+  for (const std::string& name : use.placeholders) {
+    if (has(name) || !is_identifier(name) || name == "id" || name == "step") continue;
+    const std::string hint = suggest(name, columns);
+    fail("the table has no column \"{}\"{}{}", name, hint,
+         hint.ends_with('?')
+             ? ""
+             : fmt::format("; to keep such braces as they are, write {{ {} }}", name));
   }
-  if (description.kind != Kind::object) {
-    fail_type(description, R"(a list of values or a range such as {"from": 1, "to": 5})");
-  }
-  check_keys(description, "a range", {"from", "to", "step"});
-  constexpr std::int64_t kLargest = INT64_MAX / 4;
-  const auto number = [&](const char* key, bool optional) -> std::int64_t {
-    const JsonValue* value = find_member(description, key);
-    if (value == nullptr && !optional) fail_at(description, "this range lacks \"{}\"", key);
-    return value != nullptr ? read_integer(*value, -kLargest, kLargest) : 1;
-  };
-  axis.from = number("from", false);
-  axis.step = number("step", true);
-  const std::int64_t span = number("to", false) - axis.from;
-  if (axis.step == 0 || (span != 0 && (span < 0) != (axis.step < 0))) {
-    fail_at(description, "\"step\" {} never leads from \"from\" to \"to\"", axis.step);
-  }
-  axis.size = (span / axis.step) + 1;
-  return axis;
+  if (std::ranges::none_of(columns, [&](const std::string& name) { return use.takes(name); }))
+    fail("the job uses no column of its table; write {{{}}} where that value belongs", columns[0]);
 }
 
-JsonValue Sweep::value_of(const Axis& axis, std::uint64_t combination) {
-  const std::uint64_t position = combination / axis.stride % axis.size;
-  if (!axis.listed.empty()) return axis.listed[position];
-  const std::int64_t number = axis.from + (axis.step * static_cast<std::int64_t>(position));
-  return {.kind = Kind::number, .text = std::to_string(number)};
+void Sweep::warn_of_unused_names(const AxisUse& use) {
+  std::set<std::string> unknown = use.placeholders;
+  std::erase_if(unknown, [&](const std::string& name) { return has(name); });
+  for (const Column& column : columns_) {
+    if (use.takes(column.name()) || column.axis->source == Axis::Source::table) continue;
+    warnings_.push_back(
+        fmt::format("no {{{0}}} uses the sweep's \"{0}\", so its values all give the same job{1}",
+                    column.name(), near_miss(column.name(), unknown)));
+  }
 }
 
 std::string Sweep::label(std::uint64_t combination) const {
   std::vector<std::string> parts;
-  parts.reserve(axes_.size());
-  for (const Axis& axis : axes_)
-    parts.push_back(axis.name + "=" + value_of(axis, combination).text);
+  for (const Column& column : columns_) {
+    if (column.is_in_label) parts.push_back(column.name() + "=" + column.value(combination).text);
+  }
   return join(parts, ",");
+}
+
+std::vector<Parameter> Sweep::parameters(std::uint64_t combination) const {
+  std::vector<Parameter> parameters;
+  parameters.reserve(columns_.size());
+  for (const Column& column : columns_) {
+    JsonValue value = column.value(combination);
+    parameters.push_back({column.name(), std::move(value.text), value.kind != Kind::string});
+  }
+  return parameters;
 }
 
 JsonValue Sweep::fill(const JsonValue& job, std::uint64_t combination) const {
   JsonValue filled = job;
   if (axes_.empty()) return filled;
   const JsonValue* shell = find_member(job, "shell");
-  const ShellContext context(shell == nullptr || is_bourne_shell(shell->text));
   for (JsonValue& member : filled.items) {
-    const bool in_shell = member.key == "command" && member.kind == Kind::string;
-    fill_value(member, combination, in_shell ? std::optional(context) : std::nullopt);
+    if (member.key == "command" && member.kind == Kind::list) {
+      fill_words(member, combination);
+    } else if (member.key == "command") {
+      fill_value(member, combination,
+                 {ShellContext(shell == nullptr || is_bourne_shell(shell->text))});
+    } else if (member.key == "on_end") {
+      fill_value(member, combination, {.shell = ShellContext()});
+    } else {
+      fill_value(member, combination,
+                 {.takes_null = member.kind == Kind::string || member.key == "kwargs"});
+    }
   }
   return filled;
+}
+
+void Sweep::fill_words(JsonValue& command, std::uint64_t combination) const {
+  bool has_shell = false;
+  bool is_script = false;
+  for (JsonValue& word : command.items) {
+    fill_value(word, combination, {is_script ? std::optional(ShellContext()) : std::nullopt, true});
+    const std::string& text = word.text;
+    const bool is_option = text.starts_with('-');
+    is_script = has_shell && is_option &&
+                (is_script || (!text.starts_with("--") && text.find('c') != std::string::npos));
+    has_shell = has_shell || (!text.empty() && !text.ends_with('/') && is_bourne_shell(text));
+  }
 }
 
 void Sweep::pass_as_keywords(JsonValue& job, std::uint64_t combination) const {
   auto keywords = std::ranges::find(job.items, "kwargs", &JsonValue::key);
   if (keywords == job.items.end()) keywords = job.items.insert(keywords, {.key = "kwargs"});
   if (keywords->kind == Kind::null) keywords->kind = Kind::object;
-  for (const Axis& axis : axes_) {
-    if (std::ranges::count(keywords->items, axis.name, &JsonValue::key) == 0)
-      keywords->items.emplace_back(value_of(axis, combination)).key = axis.name;
+  const std::size_t own = keywords->items.size();
+  for (const Column& column : columns_) {
+    JsonValue value = column.value(combination);
+    if (value.kind == Kind::null && value.text.empty()) continue;
+    if (std::ranges::count(std::span(keywords->items).first(own), column.name(), &JsonValue::key) ==
+        0)
+      keywords->items.emplace_back(std::move(value)).key = column.name();
   }
 }
 
-std::vector<std::string> Sweep::describe_unused_names(const JsonValue& job) const {
-  std::set<std::string> braced;
-  if (!axes_.empty()) collect_braced(job, braced);
-  std::vector<std::string> unused;
-  for (const Axis& axis : axes_) {
-    if (braced.erase(axis.name) == 0) unused.push_back(axis.name);
-  }
-  for (std::string& name : unused) {
-    name =
-        fmt::format("no {{{0}}} uses the sweep's \"{0}\", so its values all give the same job{1}",
-                    name, near_miss(name, braced));
-  }
-  return unused;
-}
-
-const Sweep::Axis* Sweep::placeholder_at(std::string_view text, std::size_t at) const {
-  if (text[at] != '{' || (at > 0 && text[at - 1] == '$')) return nullptr;
-  const std::string_view rest = text.substr(at + 1);
-  const auto axis = std::ranges::find_if(axes_, [&](const Axis& candidate) {
-    return rest.starts_with(candidate.name) && rest.substr(candidate.name.size()).starts_with('}');
-  });
-  return axis != axes_.end() ? &*axis : nullptr;
-}
-
-void Sweep::fill_value(JsonValue& value, std::uint64_t combination,
-                       std::optional<ShellContext> shell) const {
-  for (JsonValue& item : value.items) fill_value(item, combination, std::nullopt);
+void Sweep::fill_value(JsonValue& value, std::uint64_t combination, Setting setting) const {
+  for (JsonValue& item : value.items)
+    fill_value(item, combination, {.takes_null = setting.takes_null});
   if (value.kind != Kind::string || value.text.find('{') == std::string::npos) return;
 
   const std::string pattern = std::exchange(value.text, {});
-
   for (std::size_t at = 0; at < pattern.size(); ++at) {
-    const Axis* axis = placeholder_at(pattern, at);
-    if (axis == nullptr) {
+    const std::optional<std::string_view> braced = braced_at(pattern, at);
+    const Placeholder placeholder = !braced || positions_.contains(*braced)
+                                        ? Placeholder{braced.value_or("")}
+                                        : Placeholder::of(*braced);
+    const auto position = braced ? positions_.find(placeholder.name) : positions_.end();
+    if (position == positions_.end()) {
       value.text += pattern[at];
-      if (shell) shell->pass(pattern[at]);
+      if (setting.shell) setting.shell->pass(pattern[at]);
       continue;
     }
-    const JsonValue filling = value_of(*axis, combination);
-    value.text += shell ? blaming(value, [&] { return shell->quote(filling.text); }) : filling.text;
+    const Column& column = columns_[position->second];
+    const JsonValue filling = column.value(combination);
+    // Since the first release, the values of a job file's "sweep" go into a list as they are.
+    const bool is_quoted =
+        setting.shell && (!setting.is_in_list || column.axis->source != Axis::Source::sweep_key);
+    value.text += blaming(value, [&] {
+      const std::string text = placeholder.filled_with(filling.text);
+      return is_quoted ? setting.shell->quote(text) : text;
+    });
     if (value.text.size() > kMaxJobFileBytes) fail_at(value, "this is too long once filled in");
-    if (!shell && pattern.size() == axis->name.size() + 2) {
+
+    const bool stands_alone = !setting.shell && pattern.size() == placeholder.name.size() + 2;
+    const bool is_word = setting.is_in_list || (filling.text.empty() && !setting.takes_null);
+    if (stands_alone && !is_word) {
       value.kind = filling.kind;
       value.items = filling.items;
     }
-    at += axis->name.size() + 1;
+    at += braced->size() + 1;
   }
 }
 

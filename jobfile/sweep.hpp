@@ -1,58 +1,73 @@
 #pragma once
 
-#include <algorithm>
 #include <cstdint>
+#include <map>
+#include <memory>
 #include <optional>
 #include <string>
-#include <string_view>
 #include <vector>
 
-#include "gpuherd/common/json/document.hpp"
+#include "gpuherd/common/jobs/parameter.hpp"
 #include "gpuherd/common/shell/shell_context.hpp"
+#include "gpuherd/jobfile/axis.hpp"
 
 namespace gpuherd {
 
-// Every combination of some named values. The last name varies fastest.
+// Every combination of the rows of some axes. The last axis varies fastest.
 class Sweep {
  public:
-  // Null gives the sweep of one job, with nothing to fill in.
-  // The values of a call's sweep may be any JSON, and others' only words.
-  Sweep(const JsonValue* description, bool is_for_call);
+  using Axes = std::vector<std::shared_ptr<const Axis>>;
 
-  [[nodiscard]] bool has(const std::string& name) const {
-    return std::ranges::count(axes_, name, &Axis::name) > 0;
-  }
+  // Without axes it has one job, and nothing to fill in.
+  Sweep() = default;
+  // Throws if they clash, or if a table lacks what the job uses.
+  Sweep(Axes axes, const AxisUse& use);
+
+  [[nodiscard]] bool has(const std::string& name) const { return positions_.contains(name); }
   [[nodiscard]] std::uint64_t size() const { return size_; }
-  // "lr=0.1,seed=3".
-  [[nodiscard]] std::string label(std::uint64_t combination) const;
+  [[nodiscard]] const std::vector<std::string>& warnings() const { return warnings_; }
 
-  // A copy of `job` with every {name} replaced. A string that is nothing but a placeholder takes
-  // the value's type, and the values in a shell command are quoted.
+  // "lr=0.1,seed=3", without the columns that the job does not use.
+  [[nodiscard]] std::string label(std::uint64_t combination) const;
+  [[nodiscard]] std::vector<Parameter> parameters(std::uint64_t combination) const;
+
+  // A copy of `job` with every placeholder replaced. A string that is nothing but a placeholder
+  // takes the value's type, and the values in a shell command are quoted.
   [[nodiscard]] JsonValue fill(const JsonValue& job, std::uint64_t combination) const;
 
-  // Adds the values to the "kwargs" of a call, apart from those whose names it has.
+  // Adds the values to the "kwargs" of a call, apart from empty cells and the names that it has.
   void pass_as_keywords(JsonValue& job, std::uint64_t combination) const;
-  // A warning for each name that no placeholder in `job` uses.
-  [[nodiscard]] std::vector<std::string> describe_unused_names(const JsonValue& job) const;
 
  private:
-  struct Axis {
-    std::string name;
-    std::vector<JsonValue> listed;  // or else a range
-    std::int64_t from = 0;
-    std::int64_t step = 1;
-    std::uint64_t size = 0;
+  struct Column {
+    const Axis* axis = nullptr;
+    std::size_t position = 0;
     std::uint64_t stride = 1;
+    bool is_in_label = true;
+
+    [[nodiscard]] const std::string& name() const { return axis->names[position]; }
+    [[nodiscard]] JsonValue value(std::uint64_t combination) const {
+      return axis->value(combination / stride % axis->size, position);
+    }
   };
 
-  static Axis read_axis(const JsonValue& description, bool is_for_call);
-  static JsonValue value_of(const Axis& axis, std::uint64_t combination);
-  [[nodiscard]] const Axis* placeholder_at(std::string_view text, std::size_t at) const;
-  void fill_value(JsonValue& value, std::uint64_t combination,
-                  std::optional<ShellContext> shell) const;
+  // Where a string stands.
+  struct Setting {
+    std::optional<ShellContext> shell;
+    bool is_in_list = false;  // as the script of `sh -c`
+    bool takes_null = false;  // for an empty cell
+  };
 
-  std::vector<Axis> axes_;
+  void refuse_unknown_names(const AxisUse& use) const;
+  void warn_of_unused_names(const AxisUse& use);
+  void fill_words(JsonValue& command, std::uint64_t combination) const;
+  void fill_value(JsonValue& value, std::uint64_t combination, Setting setting) const;
+
+  Axes axes_;
+  std::vector<Column> columns_;
+  std::map<std::string, std::size_t, std::less<>> positions_;
   std::uint64_t size_ = 1;
+  std::vector<std::string> warnings_;
 };
 
 }  // namespace gpuherd

@@ -18,7 +18,8 @@ foreach(header
     cluster/binding cluster/rank_plan jobfile/job_file
     common/arrays/dtype common/arrays/layout common/devices/api common/devices/device
     common/devices/pci_address common/error common/ids common/jobs/argument common/jobs/built_in
-    common/jobs/job common/jobs/kernel_source common/jobs/launch common/jobs/overview
+    common/jobs/job common/jobs/job_details common/jobs/job_edit common/jobs/parameter
+    common/jobs/kernel_source common/jobs/launch common/jobs/overview
     common/jobs/ranges common/jobs/report common/places common/posix/environment
     common/posix/process_limits common/topology/topology)
   get_filename_component(folder ${header} DIRECTORY)

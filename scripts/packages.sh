@@ -5,11 +5,11 @@
 BUILD_PACKAGES=(
   g++ cmake ninja-build ccache pkg-config libboost-dev nlohmann-json3-dev libcli11-dev libfmt-dev
   libsqlite3-dev libhwloc-dev libncurses-dev ocl-icd-opencl-dev opencl-clhpp-headers pocl-opencl-icd
-  rapidjson-dev
+  rapidjson-dev libcsv-dev
 )
 TEST_PACKAGES=(
   libgtest-dev libgmock-dev librapidcheck-dev python3-dev python3-venv
-  libopenmpi-dev openmpi-bin mpich libmpich-dev iproute2 tmux zsh
+  libopenmpi-dev openmpi-bin mpich libmpich-dev iproute2 tmux zsh chromium chromium-driver
 )
 
 # Makes the virtual environment $1 from the requirements file $2, unless it has been made from that.
@@ -18,6 +18,14 @@ make_venv() {
   "${PYTHON:-/usr/bin/python3}" -m venv "$1"
   "$1/bin/python" -m pip install --quiet --disable-pip-version-check --no-compile --requirement "$2"
   cp "$2" "$1/requirements.txt"
+}
+
+# Unpacks Debian's promtool under $1. To install its package would start a server.
+fetch_promtool() {
+  if [[ -x $1/usr/bin/promtool ]] || command -v promtool >/dev/null || ! command -v apt-get >/dev/null; then return 0; fi
+  mkdir -p "$1"
+  (cd "$1" && apt-get download -qq prometheus && dpkg-deb --extract prometheus_*.deb . && rm prometheus_*.deb) >&2 ||
+    echo "Without promtool, the test of \`gpuherd metrics\` is skipped." >&2
 }
 
 install_missing() {

@@ -18,17 +18,12 @@ constexpr std::size_t kLongestShownDescription = 60;
 
 std::string devices_cell(const JobReport& job) {
   const std::string list = join(job.devices, ",");
-  return job.devices.size() > 1 && list.size() > kLongestDeviceList
-             ? counted(job.devices.size(), "device")
-             : list;
+  return on_host(job.host, job.devices.size() > 1 && list.size() > kLongestDeviceList
+                               ? counted(job.devices.size(), "device")
+                               : list);
 }
 
 }  // namespace
-
-std::string format_range(JobRange jobs) {
-  return jobs.size() == 1 ? std::to_string(jobs.first.value)
-                          : fmt::format("{}-{}", jobs.first.value, jobs.last.value);
-}
 
 std::string format_ids(const std::vector<JobId>& jobs) {
   std::string text;
@@ -36,14 +31,17 @@ std::string format_ids(const std::vector<JobId>& jobs) {
   return text;
 }
 
-std::optional<std::chrono::microseconds> run_time(const JobReport& job) {
-  if (job.started_at == 0 || job.state == JobState::queued) return std::nullopt;
-  const std::int64_t end = is_finished(job.state) ? job.finished_at : microseconds_now();
-  return std::chrono::microseconds(std::max<std::int64_t>(end - job.started_at, 0));
+std::string on_host(const std::string& host, const std::string& device) {
+  return host.empty() || device.empty() ? host + device : host + " " + device;
 }
 
 std::string job_detail(const JobReport& job) {
   std::vector<std::string> parts;
+  if (job.from_earlier_run) parts.emplace_back("done in an earlier run");
+  if (const std::chrono::microseconds left(job.expected_start - microseconds_now());
+      job.expected_start != 0)
+    parts.push_back("starts in about " + format_duration(std::max<std::chrono::microseconds>(
+                                             left, std::chrono::seconds(1))));
   if (!job.reason.empty()) parts.push_back(job.reason.substr(0, job.reason.find('\n')));
   if (job.rows > 0 && job.state == JobState::running) {
     parts.push_back(fmt::format("{:.0f}% of {}", 100 * job.part_done(), counted(job.rows, "row")));
@@ -91,26 +89,55 @@ void add_job(Table& table, const JobReport& job) {
   if (job.state == JobState::failed) table.add_note(job.output_tail);
 }
 
-void add_group(Table& table, const GroupStatus& group) {
-  if (is_folded(group)) {
-    const JobState state = leading_state(group.tally);
-    table.add({format_range(group.jobs),
-               shortened(group.name, kLongestName),
-               {name_of(state), style_of(state)},
-               "",
-               "",
-               group.tally.text()});
+std::uint32_t place_in_line(const GroupStatus& group) {
+  std::uint32_t place = UINT32_MAX;
+  for (const JobReport& job : group.examples) {
+    if (job.place > 0) place = std::min(place, job.place);
   }
-  for (const JobReport& job : group.examples) add_job(table, job);
+  return place;
+}
+
+void add_groups(Table& table, std::vector<GroupStatus> groups) {
+  // Jobs that are all listed each take their own place.
+  std::vector<GroupStatus> parts;
+  for (GroupStatus& group : groups) {
+    if (is_folded(group)) {
+      parts.push_back(std::move(group));
+      continue;
+    }
+    for (const JobReport& job : group.examples)
+      ++parts.emplace_back(GroupStatus{.examples = {job}}).tally[job.state];
+  }
+  std::ranges::stable_sort(parts, {}, [](const GroupStatus& part) {
+    return part.tally[JobState::queued] > 0 ? place_in_line(part) : 0;
+  });
+
+  for (const GroupStatus& part : parts) {
+    if (is_folded(part)) {
+      const JobState state = leading_state(part.tally);
+      table.add({format_range(part.jobs),
+                 shortened(part.name, kLongestName),
+                 {name_of(state), style_of(state)},
+                 "",
+                 "",
+                 part.tally.text()});
+    }
+    for (const JobReport& job : part.examples) add_job(table, job);
+  }
 }
 
 void Summary::add(const JobReport& job) {
   ++tally_[job.state];
-  if (lists_all_ || job.state != JobState::succeeded || !job.warnings.empty()) {
+  // Of many that a batch has left behind, the count says enough.
+  if (lists_all_ || (job.state != JobState::succeeded && job.state != JobState::queued) ||
+      !job.warnings.empty()) {
     listed_++ < kMostListed ? add_job(jobs_, job) : void(++left_out_);
   }
-  for (const std::string& device : job.devices) ++devices_[device].jobs;
-  for (const Share& share : job.shares) devices_[share.device].rows += share.rows;
+  for (const std::string& device : job.devices) ++devices_[on_host(job.host, device)].jobs;
+  if (job.devices.empty() && !job.host.empty()) ++devices_[job.host].jobs;
+  for (const Share& share : job.shares)
+    devices_[on_host(job.host, share.device)].rows += share.rows;
+  if (job.from_earlier_run) return;
   if (job.started_at != 0) first_start_ = std::min(first_start_, job.started_at);
   last_finish_ = std::max(last_finish_, job.finished_at);
 }

@@ -1,19 +1,31 @@
 #pragma once
 
+#include <algorithm>
 #include <chrono>
 #include <map>
 #include <string>
 
 #include "gpuherd/cli/output/table.hpp"
+#include "gpuherd/common/jobs/ranges.hpp"
 #include "gpuherd/common/wire/client_protocol.hpp"
 
 namespace gpuherd {
 
-// "7" or "3-9".
-std::string format_range(JobRange jobs);
 std::string format_ids(const std::vector<JobId>& jobs);
-// So far, for a job that is running; nothing for one that never started.
-std::optional<std::chrono::microseconds> run_time(const JobReport& job);
+// Of a job or an attempt. So far, for one that is running; nothing for one that never started.
+std::optional<std::chrono::microseconds> run_time(const auto& job) {
+  if (job.started_at == 0 || job.state == JobState::queued) return std::nullopt;
+  const std::int64_t end = is_finished(job.state) ? job.finished_at : microseconds_now();
+  return std::chrono::microseconds(std::max<std::int64_t>(end - job.started_at, 0));
+}
+
+std::optional<double> run_seconds(const auto& job) {
+  const std::optional<std::chrono::microseconds> time = run_time(job);
+  return time ? std::optional(std::chrono::duration<double>(*time).count()) : std::nullopt;
+}
+
+// In a cluster's batch, with its host in front.
+std::string on_host(const std::string& host, const std::string& device);
 // The first line of why it waits or failed, or how far it is, what else is notable, and what it
 // does.
 std::string job_detail(const JobReport& job);
@@ -25,8 +37,12 @@ JobState leading_state(const Tally& tally);
 
 Table job_table();
 void add_job(Table& table, const JobReport& job);
-// One line for a large group, followed by its examples.
-void add_group(Table& table, const GroupStatus& group);
+// A large group has one line, followed by its examples. Jobs that wait come last, in the order in
+// which they will start.
+void add_groups(Table& table, std::vector<GroupStatus> groups);
+
+// Of the group's next job to start; after all others if none is in line.
+std::uint32_t place_in_line(const GroupStatus& group);
 
 // What `run` and `wait` end with: the jobs, or of many only those that went wrong, and each
 // device's part.

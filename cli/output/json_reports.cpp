@@ -1,5 +1,7 @@
 #include "gpuherd/cli/output/json_reports.hpp"
 
+#include "gpuherd/cli/output/job_request.hpp"
+#include "gpuherd/cli/output/job_table.hpp"
 #include "gpuherd/cli/output/terminal.hpp"
 
 namespace gpuherd {
@@ -42,6 +44,44 @@ void write_job_members(JsonWriter& json, const JobReport& job) {
   json.member("submitted_at", seconds_since_1970(job.submitted_at));
   json.member("started_at", seconds_since_1970(job.started_at));
   json.member("finished_at", seconds_since_1970(is_finished(job.state) ? job.finished_at : 0));
+  json.member("seconds", run_seconds(job));
+  write_parameters(json, job.parameters);
+  json.member("group", unless_empty(job.group));
+  json.member("held", job.held);
+  json.member("place", job.place > 0 ? std::optional(job.place) : std::nullopt);
+  json.member("expected_start", seconds_since_1970(job.expected_start));
+  json.member("log", unless_empty(job.log));
+  json.member("host", unless_empty(job.host));
+  json.member("resumed", job.from_earlier_run);
+}
+
+void write_parameters(JsonWriter& json, const std::vector<Parameter>& parameters) {
+  json.key("parameters").object([&] {
+    for (const Parameter& parameter : parameters)
+      parameter.is_json ? json.key(parameter.name).embed(parameter.value)
+                        : json.member(parameter.name, parameter.value);
+  });
+}
+
+void write_detailed_members(JsonWriter& json, const JobReport& job, const JobDetails& details) {
+  write_job_members(json, job);
+  json.key("request").object([&] { write_request_members(json, details.spec, details.sweep); });
+  json.key("history").list([&] {
+    for (const AttemptReport& attempt : details.attempts) {
+      json.object([&] {
+        json.member("attempt", attempt.number);
+        json.member("state", name_of(attempt.state));
+        json.member("reason", unless_empty(attempt.reason));
+        json.member("host", unless_empty(attempt.host));
+        json.member("devices", attempt.devices);
+        json.member("cpus", attempt.cpus);
+        json.member("started_at", seconds_since_1970(attempt.started_at));
+        json.member("finished_at", seconds_since_1970(attempt.finished_at));
+        json.member("seconds", run_seconds(attempt));
+        json.member("peak_memory_bytes", attempt.peak_memory);
+      });
+    }
+  });
 }
 
 void print_jobs_member(JsonWriter& json, Queue& queue, const JobRanges& jobs) {

@@ -11,6 +11,16 @@
 
 namespace gpuherd {
 
+namespace {
+
+bool trusts_terminals = true;
+
+}  // namespace
+
+void distrust_terminals() {
+  trusts_terminals = false;
+}
+
 Style style_of(JobState state) {
   switch (state) {
     case JobState::queued:
@@ -28,7 +38,7 @@ Style style_of(JobState state) {
 }
 
 bool is_terminal(std::FILE* stream) {
-  return isatty(fileno(stream)) != 0 && environment_variable("TERM") != "dumb";
+  return trusts_terminals && isatty(fileno(stream)) != 0 && environment_variable("TERM") != "dumb";
 }
 
 std::size_t terminal_width(std::FILE* stream) {
@@ -46,6 +56,11 @@ std::string styled(std::string_view text, Style style, std::FILE* stream) {
 void print(std::string_view text) {
   if (std::fwrite(text.data(), 1, text.size(), stdout) != text.size())
     fail_errno("cannot write the output");
+}
+
+void print_to(const std::string& path) {
+  if (path != "-" && std::freopen(path.c_str(), "w", stdout) == nullptr)
+    fail_errno("cannot write {}", path);
 }
 
 void tell(std::string_view message) {

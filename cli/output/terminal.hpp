@@ -15,12 +15,16 @@ Style style_of(JobState state);
 
 // Whether colour and animation belong on this stream.
 bool is_terminal(std::FILE* stream);
+// From now on no stream counts as one.
+void distrust_terminals();
 std::size_t terminal_width(std::FILE* stream);
 // `text` as it is, unless the stream is a terminal and NO_COLOR is unset.
 std::string styled(std::string_view text, Style style, std::FILE* stream);
 
 // Results go to standard output, as they are.
 void print(std::string_view text);
+// From now on they go to that file instead, unless it is "-".
+void print_to(const std::string& path);
 // Messages go to standard error, made printable.
 void tell(std::string_view message);
 

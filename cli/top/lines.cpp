@@ -57,7 +57,7 @@ std::vector<Line> device_lines(const std::vector<DeviceStatus>& devices, std::si
     const std::string doing =
         fmt::format("{} {}{}", status.state(), format_ids(status.jobs), status.set_aside);
     const Style style = status.paused || !status.set_aside.empty() ? Style::yellow : Style::bold;
-    lines.push_back({fmt::format("{}  {}  {}", status.device.id,
+    lines.push_back({fmt::format("{}  {}  {}", on_host(status.host, status.device.id),
                                  roomy ? status.device.view().name : gauges(status), doing),
                      style});
     if (roomy) lines.push_back({"  " + gauges(status)});
@@ -84,7 +84,7 @@ Line QueueLines::job_line(const JobReport& job) const {
   if (const double done = job.part_done(); job.state == JobState::running && time && done > 0) {
     detail = progress(done, *time * (1 - done) / done);
   } else if (job.state == JobState::running) {
-    detail = join(job.devices, ",") + "  " + detail;
+    detail = on_host(job.host, join(job.devices, ",")) + "  " + detail;
   }
   return {columns(std::to_string(job.id.value), job.name, name_of(job.state),
                   time ? format_duration(*time) : "", detail),
@@ -118,7 +118,9 @@ std::vector<Line> QueueLines::of(std::vector<GroupStatus> groups, std::size_t sc
   std::ranges::sort(groups, {}, [](const GroupStatus& group) {
     const bool finished = group.tally.unfinished() == 0;
     const std::uint64_t id = group.jobs.first.value;
-    return std::tuple(group.tally[JobState::running] == 0, finished, finished ? ~id : id);
+    return std::tuple(group.tally[JobState::running] == 0, finished,
+                      group.tally[JobState::running] == 0 ? place_in_line(group) : 0,
+                      finished ? ~id : id);
   });
   std::size_t longest = 4;
   for (GroupStatus& group : groups) {

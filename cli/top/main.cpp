@@ -5,6 +5,7 @@
 #include "gpuherd/cli/output/columns.hpp"
 #include "gpuherd/cli/output/job_table.hpp"
 #include "gpuherd/cli/program.hpp"
+#include "gpuherd/cli/queue_choice.hpp"
 #include "gpuherd/cli/top/lines.hpp"
 #include "gpuherd/cli/top/screen.hpp"
 #include "gpuherd/client/queue.hpp"
@@ -72,6 +73,13 @@ class Top {
     return {.problems = {"no dispatcher is running; any other gpuherd command starts one"}};
   }
 
+  std::string log_of(JobId job) try {
+    const std::vector<JobReport> reports = queue_.reports({{job, job}});
+    return reports.empty() ? "" : reports[0].log;
+  } catch (const DispatcherStopped&) {
+    return queue_.folder().log_of(job);
+  }
+
   void draw(const std::string& footer) {
     Overview overview = look();
     screen_.begin_frame();
@@ -113,7 +121,7 @@ class Top {
     for (Key key = Key::none; key != Key::back && key != Key::quit && key != Key::open;
          key = screen_.show(kPeriod)) {
       screen_.begin_frame();
-      LogReader log(queue_.folder().log_of(job));
+      LogReader log(log_of(job));
       const std::vector<std::string> lines = last_lines(log, screen_.columns());
       const std::size_t room = std::min<std::size_t>(std::max(screen_.rows() - 2, 0), lines.size());
       const std::size_t hidden = lines.size() - room;
@@ -136,10 +144,11 @@ class Top {
 };
 
 int top_command(CommandLine& line) {
+  QueueChoice choice(line);
   line.parse();
   if (!is_terminal(stdin) || !is_terminal(stdout))
     fail("top needs a terminal; scripts can use `gpuherd status --json`");
-  Queue queue;
+  Queue queue = choice.open();
   queue.dispatcher();
   // An open view must not undo `gpuherd stop`.
   queue.never_start_dispatcher();

@@ -1,6 +1,7 @@
 #include "gpuherd/common/devices/selection.hpp"
 
 #include <algorithm>
+#include <cctype>
 
 #include "gpuherd/common/devices/identity.hpp"
 #include "gpuherd/common/fail.hpp"
@@ -69,6 +70,20 @@ std::vector<DeviceIndex> find_devices(const std::vector<Device>& devices,
     }
   }
   return found;
+}
+
+bool is_of_model(const Device& device, std::string_view model) {
+  if (model.empty()) return true;
+  const std::string name = " " + to_lower(device.view().name) + " ";
+  const std::string part = to_lower(model);
+  const auto are_digits = [](unsigned char one, unsigned char other) {
+    return std::isdigit(one) != 0 && std::isdigit(other) != 0;
+  };
+  for (std::size_t at = name.find(part, 1); at != std::string::npos; at = name.find(part, at + 1)) {
+    if (!are_digits(name[at - 1], part.front()) && !are_digits(part.back(), name[at + part.size()]))
+      return true;
+  }
+  return false;
 }
 
 std::vector<DeviceIndex> first_choices(const std::vector<Device>& devices,

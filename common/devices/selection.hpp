@@ -18,6 +18,9 @@ DeviceIndex find_device(const std::vector<Device>& devices, std::string_view nam
 std::vector<DeviceIndex> find_devices(const std::vector<Device>& devices,
                                       const std::vector<std::string>& names);
 
+// Whether that is a part of its name, in any case. A number counts whole: an A100 is no "A10".
+bool is_of_model(const Device& device, std::string_view model);
+
 enum class Purpose : std::uint8_t { kernels, programs };
 
 // Those of `candidates` that work gets when it names no device. A CPU stands back for any GPU. For

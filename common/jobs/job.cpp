@@ -50,6 +50,12 @@ void check_timeout(std::optional<std::chrono::milliseconds> timeout) {
   }
 }
 
+std::string with_job_id(std::string text, JobId job) {
+  for (std::size_t at = 0; (at = text.find(kIdPlaceholder, at)) != std::string::npos;)
+    text.replace(at, kIdPlaceholder.size(), std::to_string(job.value));
+  return text;
+}
+
 std::string describe(const JobSpec& job) {
   if (const auto* command = std::get_if<CommandWork>(&job.work)) {
     if (const std::optional<PythonCall>& call = command->call)

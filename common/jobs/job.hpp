@@ -1,6 +1,7 @@
 // What users ask for.
 #pragma once
 
+#include <array>
 #include <chrono>
 #include <cstdint>
 #include <optional>
@@ -13,6 +14,7 @@
 #include "gpuherd/common/ids.hpp"
 #include "gpuherd/common/jobs/argument.hpp"
 #include "gpuherd/common/jobs/kernel_source.hpp"
+#include "gpuherd/common/jobs/parameter.hpp"
 #include "gpuherd/common/jobs/steps.hpp"
 #include "gpuherd/common/posix/environment.hpp"
 #include "gpuherd/common/posix/process_limits.hpp"
@@ -62,6 +64,16 @@ struct PythonCall {
 // Throws unless `text` has the form of a PythonCall's `function`.
 std::string checked_function_name(const std::string& text);
 
+// What a job books beside its devices.
+struct HostNeeds {
+  std::uint32_t cpus = 0;
+  std::uint64_t ram = 0;
+
+  [[nodiscard]] bool any() const { return cpus > 0 || ram > 0; }
+  auto operator<=>(const HostNeeds&) const = default;
+  static auto fields(auto& self) { return std::tie(self.cpus, self.ram); }
+};
+
 struct CommandWork {
   std::vector<std::string> arguments;
   Environment variables;  // on top of the submitter's
@@ -74,13 +86,17 @@ struct CommandWork {
   std::optional<PythonCall> call;  // then the one argument is the interpreter
   // A process of a Python pool. Its client is told when others need its devices, and ends it.
   bool gives_way = false;
+  HostNeeds host;
+  std::optional<std::chrono::milliseconds> grace;  // from SIGTERM to SIGKILL
+  std::string log;                                 // the user's own; see `with_job_id`
 
   void set_text(std::string text, const std::string& shell_to_use);
   [[nodiscard]] bool uses_default_shell() const { return shell && shell->empty(); }
 
   static auto fields(auto& self) {
     return std::tie(self.arguments, self.variables, self.folder, self.gpus, self.memory,
-                    self.on_behalf_of, self.shell, self.call, self.gives_way);
+                    self.on_behalf_of, self.shell, self.call, self.gives_way, self.host, self.grace,
+                    self.log);
   }
 };
 
@@ -98,6 +114,14 @@ struct Siblings {
 // JobRanges, and Siblings that have a name and count in ids.
 using Dependency = std::variant<Siblings, std::string, JobRange>;
 
+// A shell command that runs once a job, or a whole sweep, has ended. It may be empty.
+struct EndHook {
+  std::string command;
+  std::string folder;
+
+  static auto fields(auto& self) { return std::tie(self.command, self.folder); }
+};
+
 struct JobSpec {
   std::string name;
   std::variant<KernelWork, CommandWork> work;
@@ -106,10 +130,36 @@ struct JobSpec {
   std::int32_t priority = 0;
   std::uint32_t retries = 0;
   std::optional<std::chrono::milliseconds> timeout;
+  std::vector<Dependency> after_any;  // these may end in any way
+  std::vector<Parameter> parameters;
+  std::string group;  // stands for all jobs that have it, of any submission
+  std::string model;  // a part of the name of the devices that it may use
+  EndHook on_end;
+  bool held = false;  // at first
+
+  // Both lists.
+  auto dependencies() { return std::array{&after, &after_any}; }
+  [[nodiscard]] auto dependencies() const { return std::array{&after, &after_any}; }
+  [[nodiscard]] bool has_dependencies() const { return !after.empty() || !after_any.empty(); }
 
   static auto fields(auto& self) {
     return std::tie(self.name, self.work, self.devices, self.after, self.priority, self.retries,
-                    self.timeout);
+                    self.timeout, self.after_any, self.parameters, self.group, self.model,
+                    self.on_end, self.held);
+  }
+};
+
+// What holds for the jobs of a JobGroup together. A limit of 0 is none.
+struct SweepTerms {
+  std::uint32_t max_running = 0;
+  std::uint32_t max_failures = 0;
+  EndHook on_end;
+
+  [[nodiscard]] bool any() const {
+    return max_running > 0 || max_failures > 0 || !on_end.command.empty();
+  }
+  static auto fields(auto& self) {
+    return std::tie(self.max_running, self.max_failures, self.on_end);
   }
 };
 
@@ -117,8 +167,9 @@ struct JobSpec {
 struct JobGroup {
   std::string name;
   std::uint64_t size = 1;
+  SweepTerms terms;
 
-  static auto fields(auto& self) { return std::tie(self.name, self.size); }
+  static auto fields(auto& self) { return std::tie(self.name, self.size, self.terms); }
 };
 
 // What jobs inherit from the process that submitted them.
@@ -143,6 +194,10 @@ struct Submission {
 
 // For one that was not read from text, whose parser has the same bounds.
 void check_timeout(std::optional<std::chrono::milliseconds> timeout);
+
+// In a `log` and an `on_end`, this stands for the id, which a job gets only when it is queued.
+inline constexpr std::string_view kIdPlaceholder = "{id}";
+std::string with_job_id(std::string text, JobId job);
 
 // One line that says what the job does.
 std::string describe(const JobSpec& job);

@@ -32,12 +32,15 @@ Ordering::Ordering(const Submission& submission)
     return node->second;
   };
   for (std::size_t job = 0; job < jobs.size(); ++job) {
-    for (const Dependency& dependency : jobs[job].after) {
-      if (const auto* siblings = std::get_if<Siblings>(&dependency)) {
+    for (const std::vector<Dependency>* list : jobs[job].dependencies()) {
+      for (const Dependency& dependency : *list) {
+        const auto* siblings = std::get_if<Siblings>(&dependency);
+        if (siblings == nullptr) {
+          follows_unknown_[job] = true;
+          continue;
+        }
         const std::size_t node = node_for(*siblings);
         needs_[job].push_back(node);
-      } else {
-        follows_unknown_[job] = true;
       }
     }
   }

@@ -14,7 +14,7 @@
 namespace gpuherd {
 
 // Raised when a client comes to rely on something that earlier dispatchers lack.
-inline constexpr std::uint32_t kProtocolVersion = 3;
+inline constexpr std::uint32_t kProtocolVersion = 4;
 
 struct Welcome {
   std::uint32_t protocol = kProtocolVersion;
@@ -54,6 +54,7 @@ struct DeviceStatus {
   std::optional<std::uint32_t> load_percent;
   std::optional<std::uint32_t> celsius;
   std::uint32_t warm_processes = 0;  // that wait for another call
+  std::string host;                  // in a cluster's batch
 
   [[nodiscard]] std::string state() const {
     if (!set_aside.empty()) return "set aside";
@@ -64,9 +65,13 @@ struct DeviceStatus {
   static auto fields(auto& self) {
     return std::tie(self.device, self.worker_pid, self.paused, self.set_aside, self.jobs,
                     self.reserved_bytes, self.our_bytes, self.foreign_bytes, self.load_percent,
-                    self.celsius, self.warm_processes);
+                    self.celsius, self.warm_processes, self.host);
   }
 };
+
+// A larger group is folded: sooner in the general view than when it is asked for by name.
+inline constexpr std::uint64_t kSmallGroup = 4;
+inline constexpr std::uint64_t kSmallNamedGroup = 50;
 
 struct GroupStatus {
   JobRange jobs;

@@ -2,7 +2,24 @@
 
 #include <algorithm>
 
+#include <fmt/core.h>
+
+#include "gpuherd/common/text/strings.hpp"
+
 namespace gpuherd {
+
+std::string format_range(JobRange jobs) {
+  return jobs.size() == 1 ? std::to_string(jobs.first.value)
+                          : fmt::format("{}-{}", jobs.first.value, jobs.last.value);
+}
+
+std::optional<JobRange> parse_range(const std::string& text) {
+  const std::vector<std::string> ends = split(text, '-');
+  const auto first = parse_digits(ends.front());
+  const auto last = parse_digits(ends.back());
+  if (ends.size() > 2 || !first || !last) return std::nullopt;
+  return JobRange{{*first}, {*last}};
+}
 
 JobRanges merge_ranges(JobRanges ranges) {
   std::ranges::sort(ranges);

@@ -2,6 +2,8 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
+#include <string>
 #include <vector>
 
 #include "gpuherd/common/ids.hpp"
@@ -9,6 +11,10 @@
 namespace gpuherd {
 
 using JobRanges = std::vector<JobRange>;
+
+// "7" or "3-9".
+std::string format_range(JobRange jobs);
+std::optional<JobRange> parse_range(const std::string& text);
 
 // Sorted, with ranges that touch or overlap joined.
 JobRanges merge_ranges(JobRanges ranges);

@@ -14,6 +14,11 @@ std::string name_of(JobState state) {
   return kNames.at(static_cast<std::size_t>(state));
 }
 
+AttemptReport latest_attempt(const JobReport& job) {
+  return {job.attempts, job.state, job.reason,      job.started_at, job.finished_at,
+          job.devices,  {},        job.peak_memory, job.host};
+}
+
 std::int64_t microseconds_now() {
   const auto now = std::chrono::system_clock::now().time_since_epoch();
   return std::chrono::duration_cast<std::chrono::microseconds>(now).count();

@@ -8,6 +8,7 @@
 #include <tuple>
 #include <vector>
 
+#include "gpuherd/common/jobs/parameter.hpp"
 #include "gpuherd/common/jobs/ranges.hpp"
 
 namespace gpuherd {
@@ -54,8 +55,17 @@ struct JobReport {
   std::int64_t started_at = 0;
   std::int64_t finished_at = 0;
   bool command_timed_out = false;
-  std::string description;  // its command or its files; filled in for clients, not stored
-  std::string result;       // what a call has returned, as JSON; empty for none
+  std::string description;  // its command or its files
+  std::string result;       // as JSON; empty for none
+  std::vector<Parameter> parameters;
+  std::string group;
+  std::string log;  // empty for a kernel job
+  bool held = false;
+  std::uint32_t place = 0;          // 1 if it is the next to start; 0 if that is not known
+  std::int64_t expected_start = 0;  // going by like jobs; 0 if there are none
+  // In a cluster's batch.
+  std::string host;
+  bool from_earlier_run = false;
 
   [[nodiscard]] std::uint64_t rows_done() const;
   // Of a kernel job's rows, from 0 to 1.
@@ -65,9 +75,30 @@ struct JobReport {
     return std::tie(self.id, self.name, self.state, self.attempts, self.exit_code, self.signal,
                     self.reason, self.output_tail, self.devices, self.shares, self.rows,
                     self.peak_memory, self.warnings, self.submitted_at, self.started_at,
-                    self.finished_at, self.command_timed_out, self.description, self.result);
+                    self.finished_at, self.command_timed_out, self.description, self.result,
+                    self.parameters, self.group, self.log, self.held, self.place,
+                    self.expected_start, self.host, self.from_earlier_run);
   }
 };
+
+struct AttemptReport {
+  std::uint32_t number = 0;
+  JobState state = JobState::running;
+  std::string reason;
+  std::int64_t started_at = 0;
+  std::int64_t finished_at = 0;
+  std::vector<std::string> devices;
+  std::vector<std::uint32_t> cpus;  // those that it had booked
+  std::optional<std::uint64_t> peak_memory;
+  std::string host;  // in a cluster's batch
+
+  static auto fields(auto& self) {
+    return std::tie(self.number, self.state, self.reason, self.started_at, self.finished_at,
+                    self.devices, self.cpus, self.peak_memory, self.host);
+  }
+};
+
+AttemptReport latest_attempt(const JobReport& job);
 
 // The clock of a JobReport.
 std::int64_t microseconds_now();

@@ -1,6 +1,7 @@
 #include "gpuherd/common/json/document.hpp"
 
 #include <algorithm>
+#include <tuple>
 #include <unordered_set>
 
 #include <fmt/core.h>
@@ -204,6 +205,28 @@ std::string json_text(const JsonValue& value) {
     text += json_text(item);
   }
   return text + (is_object ? "}" : "]");
+}
+
+bool is_json_number(std::string_view text) {
+  return text.find_first_not_of("0123456789+-.eE") == std::string_view::npos &&
+         nlohmann::json::accept(text);
+}
+
+bool replace_non_finite(std::string& text) {
+  std::string plain;
+  bool found = false;
+  for (std::string_view rest = text; !rest.empty();) {
+    std::size_t length = rest[0] == '"' ? end_of_string(rest, 0) : 1;
+    std::string_view kept = rest.substr(0, length);
+    for (const std::string_view word : {"NaN", "Infinity", "-Infinity"}) {
+      if (rest.starts_with(word))
+        std::tie(kept, length, found) = std::tuple("null", word.size(), true);
+    }
+    plain += kept;
+    rest.remove_prefix(length);
+  }
+  text = std::move(plain);
+  return found;
 }
 
 JsonDocument::JsonDocument(std::string name, std::string text)

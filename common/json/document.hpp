@@ -25,6 +25,13 @@ struct JsonValue {
 // Strict JSON, on one line.
 std::string json_text(const JsonValue& value);
 
+// Whether JSON could have exactly this as a number, and a double could hold it.
+bool is_json_number(std::string_view text);
+
+// Python writes NaN and Infinity, which JSON lacks. Puts null in their place, and returns whether
+// there were any.
+bool replace_non_finite(std::string& text);
+
 // A fault at a place in the text. JsonDocument::explain turns the offset into a line and column.
 class JsonError : public Error {
  public:

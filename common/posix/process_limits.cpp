@@ -2,9 +2,12 @@
 
 #include <sched.h>
 #include <sys/resource.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <array>
+#include <filesystem>
+#include <fstream>
 #include <utility>
 
 namespace gpuherd {
@@ -70,6 +73,21 @@ ProcessLimits::Denials ProcessLimits::impose() const noexcept {
   denials.niceness = setpriority(PRIO_PROCESS, 0, niceness) != 0;
   denials.cpus = !cpus.empty() && !impose_cpus(cpus);
   return denials;
+}
+
+std::uint64_t host_memory_bytes() {
+  std::uint64_t bytes = static_cast<std::uint64_t>(sysconf(_SC_PHYS_PAGES)) * sysconf(_SC_PAGESIZE);
+  std::ifstream cgroups("/proc/self/cgroup");
+  for (std::string line; std::getline(cgroups, line);) {
+    if (!line.starts_with("0::/")) continue;
+    std::filesystem::path group = "/sys/fs";
+    for (const auto& part : std::filesystem::path("cgroup" + line.substr(3))) {
+      group /= part;
+      if (std::uint64_t limit = 0; std::ifstream(group / "memory.max") >> limit)
+        bytes = std::min(bytes, limit);
+    }
+  }
+  return bytes;
 }
 
 std::vector<std::string> names_of(const ProcessLimits::Denials& denials) {

@@ -35,6 +35,9 @@ struct ProcessLimits {
   static auto fields(auto& self) { return std::tie(self.resources, self.niceness, self.cpus); }
 };
 
+// The machine's, or what this process's cgroup allows if that is less.
+std::uint64_t host_memory_bytes();
+
 // "niceness", "ulimit -n".
 std::vector<std::string> names_of(const ProcessLimits::Denials& denials);
 

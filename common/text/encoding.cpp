@@ -7,6 +7,8 @@
 
 #include <string_view>
 
+#include <boost/locale/utf.hpp>
+
 #include "gpuherd/common/fail.hpp"
 #include "gpuherd/common/posix/file.hpp"
 
@@ -47,6 +49,16 @@ std::string normalize_text(std::string bytes) {
   }
   bytes.resize(to);
   return bytes;
+}
+
+std::optional<std::size_t> find_invalid_utf8(std::string_view text) {
+  for (const char* next = text.begin(); next != text.end();) {
+    const auto at = static_cast<std::size_t>(next - text.begin());
+    if (!boost::locale::utf::is_valid_codepoint(
+            boost::locale::utf::utf_traits<char>::decode(next, text.end())))
+      return at;
+  }
+  return std::nullopt;
 }
 
 std::string read_text_file(const std::string& path, std::size_t most_bytes) {

@@ -94,7 +94,7 @@ std::string counted(std::uint64_t count, std::string_view noun) {
 
 std::string suggest(std::string_view word, const std::vector<std::string>& choices) {
   constexpr std::size_t kLongestCompared = 64;
-  constexpr std::size_t kMostListed = 40;
+  constexpr std::size_t kMostListed = 64;
   const std::string lower = to_lower(word.substr(0, kLongestCompared));
   const std::string* closest = nullptr;
   // In half edits, so that an abbreviation comes before a slip of one letter.

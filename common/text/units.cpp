@@ -124,6 +124,14 @@ std::optional<std::int64_t> parse_integer_within(std::string_view text, std::int
   return least <= number && number <= most ? std::optional(number) : std::nullopt;
 }
 
+std::optional<double> parse_number(std::string_view text) {
+  if (text.starts_with('+') && !text.starts_with("+-")) text.remove_prefix(1);
+  double number = 0;
+  const auto [end, fault] = std::from_chars(text.begin(), text.end(), number);
+  return fault == std::errc() && end == text.end() && std::isfinite(number) ? std::optional(number)
+                                                                            : std::nullopt;
+}
+
 std::uint64_t parse_size(std::string_view text) {
   std::string_view rest = trim(text);
   const auto quantity = take_quantity(rest);

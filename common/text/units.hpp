@@ -19,6 +19,9 @@ std::optional<Integer> parse_integer(std::string_view text);
 std::optional<std::int64_t> parse_integer_within(std::string_view text, std::int64_t least,
                                                  std::int64_t most);
 
+// "0.1", "-.5" or "3e-4". Nothing for any other text, "nan" and "inf" included.
+std::optional<double> parse_number(std::string_view text);
+
 // "20GiB", "1.5 gb", "512M" or plain bytes. A lone letter is binary, as in Slurm.
 std::uint64_t parse_size(std::string_view text);
 // "90s", "1h30m", "2 hours", "01:30:00" or plain seconds.

@@ -10,6 +10,8 @@
 #include <vector>
 
 #include "gpuherd/common/jobs/job.hpp"
+#include "gpuherd/common/jobs/job_details.hpp"
+#include "gpuherd/common/jobs/job_edit.hpp"
 #include "gpuherd/common/jobs/launch.hpp"
 #include "gpuherd/common/jobs/overview.hpp"
 #include "gpuherd/common/jobs/report.hpp"
@@ -35,8 +37,9 @@ struct Affected {
 struct JobPage {
   std::vector<JobReport> jobs;
   JobRanges remaining;
+  std::vector<JobDetails> details;  // of each, if they were asked for
 
-  static auto fields(auto& self) { return std::tie(self.jobs, self.remaining); }
+  static auto fields(auto& self) { return std::tie(self.jobs, self.remaining, self.details); }
 };
 
 struct BufferJobEnded {
@@ -120,8 +123,9 @@ struct WatchJobs {
 
 struct GetJobs {
   JobRanges jobs;
+  bool with_details = false;
 
-  static auto fields(auto& self) { return std::tie(self.jobs); }
+  static auto fields(auto& self) { return std::tie(self.jobs, self.with_details); }
 };
 
 struct GetOverview {
@@ -140,8 +144,26 @@ struct Cancel {
 
 struct Retry {
   JobRanges jobs;
+  std::optional<JobEdit> edit;  // not for the jobs that were skipped because of them
+  bool to_front = false;
 
-  static auto fields(auto& self) { return std::tie(self.jobs); }
+  static auto fields(auto& self) { return std::tie(self.jobs, self.edit, self.to_front); }
+};
+
+// Changes those of the jobs that are queued: all of them, or none.
+struct Update {
+  JobRanges jobs;
+  JobEdit edit;
+  bool to_front = false;
+
+  static auto fields(auto& self) { return std::tie(self.jobs, self.edit, self.to_front); }
+};
+
+struct SetHeld {
+  JobRanges jobs;
+  bool held = true;
+
+  static auto fields(auto& self) { return std::tie(self.jobs, self.held); }
 };
 
 struct Clean {
@@ -205,6 +227,6 @@ struct CountDevices {
 using Request =
     std::variant<Hello, Submit, Attach, Select, WatchJobs, GetJobs, GetOverview, Cancel, Retry,
                  Clean, SetPaused, Stop, ShareBuffer, ReleaseBuffer, DefineKernel, RunOnBuffers,
-                 CancelTicket, GetTiles, Follow, SelectPassedOver, CountDevices>;
+                 CancelTicket, GetTiles, Follow, SelectPassedOver, CountDevices, Update, SetHeld>;
 
 }  // namespace gpuherd

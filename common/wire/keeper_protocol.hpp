@@ -58,6 +58,8 @@ struct RunCommand {
   std::string job_key;
   std::vector<std::string> devices;
   std::optional<CallOrder> call;
+  bool log_is_users = false;  // so it is only ever added to
+  std::string result_file;    // where a command may leave its result
 
   [[nodiscard]] KeeperRecord record_for(std::int32_t keeper, std::chrono::milliseconds now) const;
 
@@ -65,7 +67,7 @@ struct RunCommand {
     return std::tie(self.attempt, self.arguments, self.environment, self.folder, self.umask,
                     self.log, self.most_log_bytes, self.timeout, self.kill_grace,
                     self.most_open_files, self.limits, self.awaits_leftovers, self.caller_pid,
-                    self.job_key, self.devices, self.call);
+                    self.job_key, self.devices, self.call, self.log_is_users, self.result_file);
   }
 };
 

@@ -59,11 +59,15 @@ struct DeviceSample {
 // Between each two devices; smaller is closer.
 using Distances = std::vector<std::vector<std::uint32_t>>;
 
+// For each device, with the threads of a core side by side.
+using NearCpus = std::vector<std::vector<std::uint32_t>>;
+
 struct Sample {
   std::vector<std::optional<DeviceSample>> devices;  // nothing for those that NVML does not know
   Distances distances;
+  NearCpus near_cpus;  // comes with the distances
 
-  static auto fields(auto& self) { return std::tie(self.devices, self.distances); }
+  static auto fields(auto& self) { return std::tie(self.devices, self.distances, self.near_cpus); }
 };
 
 }  // namespace gpuherd

@@ -36,10 +36,11 @@ void CommandExecutor::start(AttemptId attempt, const Start& order, JobDescriptio
   }
   RunCommand command = prepare({job.id, attempt.number}, order, job);
   std::vector<int> streams;
-  if (const auto caller = callers_.find(job.id); caller != callers_.end()) {
+  const auto caller = callers_.find(job.id);
+  if (caller != callers_.end()) command.caller_pid = caller->second.pid;
+  if (caller != callers_.end() && !command.log_is_users) {
     for (const Fd& stream : caller->second.streams) streams.push_back(stream.get());
     command.log.clear();
-    command.caller_pid = caller->second.pid;
   } else if (order.warm_process == WorkId{} && !command.environment.get("PYTHONUNBUFFERED")) {
     // Or its prints would appear in blocks, and the last block be lost in a cancel.
     command.environment.set("PYTHONUNBUFFERED", "1");
@@ -63,8 +64,10 @@ void CommandExecutor::resume(AttemptId attempt, const Resume& order, JobDescript
                             .job_key = job_key(job.id, job.origin->token),
                             .devices = ids_of(order.devices)};
   const auto& work = std::get<CommandWork>(job.spec.work);
-  const pid_t keeper =
-      keepers_.take_over(wanted, {job.spec.timeout, work.call.has_value()}, order.rebooted);
+  const pid_t keeper = keepers_.take_over(
+      wanted,
+      {job.spec.timeout, work.call.has_value(), work.grace.value_or(setup_.settings.kill_grace)},
+      order.rebooted);
   running_[job.id] = {named, keeper, order.devices, work.memory, attempt.work};
 }
 
@@ -79,6 +82,10 @@ Environment CommandExecutor::environment_for(const Start& order, const JobDescri
   const auto& work = std::get<CommandWork>(job.spec.work);
   Environment environment = job.origin->submitter.environment;
   environment.set("PWD", work.folder);
+  environment.unset("GPUHERD_RESULT");
+  if (!work.call) environment.set("GPUHERD_RESULT", setup_.folder.result_file_of(job.id));
+  // Many libraries count the machine's cores, and not those that they may use.
+  if (work.host.cpus > 0) environment.set("OMP_NUM_THREADS", std::to_string(work.host.cpus));
   environment.set_all(work.variables);
   std::vector<const Device*> devices(order.devices.size());
   std::ranges::transform(order.devices, devices.begin(),
@@ -96,14 +103,18 @@ RunCommand CommandExecutor::prepare(Attempt attempt, const Start& order,
   const BatchIdentity identity = work.on_behalf_of.value_or(
       BatchIdentity{job.id, attempt.number, setup_.folder.log_of(job.id)});
   RunCommand command{.attempt = attempt,
-                     .log = identity.log,
+                     .log = work.log.empty() ? identity.log : with_job_id(work.log, identity.job),
                      .most_log_bytes = setup_.settings.log_size,
                      .timeout = job.spec.timeout,
-                     .kill_grace = setup_.settings.kill_grace,
+                     .kill_grace = work.grace.value_or(setup_.settings.kill_grace),
                      .job_key = job_key(job.id, job.origin->token),
-                     .devices = ids_of(order.devices)};
+                     .devices = ids_of(order.devices),
+                     .log_is_users = !work.log.empty(),
+                     .result_file = setup_.folder.result_file_of(job.id)};
   const bool is_warm = order.warm_process != WorkId{};
-  if (work.call) command.call = {work.call->name(), work.call->kwargs, is_warm, !work.on_behalf_of};
+  if (work.call)
+    command.call = {work.call->name(), work.call->kwargs, is_warm,
+                    !work.on_behalf_of && work.log.empty()};
   if (!is_warm) {
     ShellCall call = work.call ? ShellCall{{work.arguments[0], helper_program("gpuherd-call"),
                                             work.call->source(), work.call->init}}
@@ -114,6 +125,7 @@ RunCommand CommandExecutor::prepare(Attempt attempt, const Start& order,
     command.folder = work.folder;
     command.umask = submitter.umask;
     command.limits = submitter.limits.value_or(setup_.inherited_limits);
+    if (!order.cpus.empty()) command.limits->cpus = order.cpus;
   }
   name_attempt(command.environment, command.job_key, identity.job, identity.attempt);
   return command;

@@ -104,9 +104,11 @@ void FileExecutor::on_opened(const Handle& job) {
       KernelNeeds::of(run.launch, run.sources, std::get<KernelWork>(described.spec.work).api);
 
   const std::vector<Device>& devices = setup_.devices;
-  const DeviceSet able = kernel_devices(
-      devices, allowed_devices(devices, described.spec.devices, described.origin->visible_devices),
-      run.needs);
+  const DeviceSet able =
+      kernel_devices(devices,
+                     allowed_devices(devices, described.spec.devices,
+                                     described.origin->visible_devices, described.spec.model),
+                     run.needs);
   FilesOpened opened{job->attempt,
                      kernel_request(devices, able, run.launch, run.needs, described.spec.timeout)};
   for (DeviceIndex device = 0; device < devices.size(); ++device) {

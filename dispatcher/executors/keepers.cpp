@@ -34,10 +34,6 @@ Keepers::Keepers(const Setup& setup, EventLoop& loop, EventSink& events, OnEnded
       records_(setup.folder),
       supervision_timer_(loop) {}
 
-Seconds Keepers::patience() const {
-  return setup_.settings.kill_grace + kTimeToDie;
-}
-
 // A keeper that is stopped, or stuck in a file system, would neither time nor end its command.
 void Keepers::supervise() {
   if (supervision_timer_.is_set()) return;
@@ -57,12 +53,13 @@ void Keepers::supervise() {
 
 void Keepers::set_time_limit(Keeper& keeper, Timeout timeout, Seconds elapsed) {
   keeper.overrule_at = Time::max();
+  keeper.patience = timeout.grace + kTimeToDie;
   supervise();
   if (!timeout.limit) return;
   const Seconds limit =
       *timeout.limit +
       (timeout.is_for_call ? std::max<Seconds>(*timeout.limit, kMaxStartUp) : Seconds());
-  keeper.overrule_at = EventLoop::now() + std::max<Seconds>(limit - elapsed, {}) + patience();
+  keeper.overrule_at = EventLoop::now() + std::max<Seconds>(limit - elapsed, {}) + keeper.patience;
   keeper.verdict = {.cause = Cause::timed_out,
                     .problem = "timed out after " + format_duration(*timeout.limit)};
 }
@@ -97,7 +94,7 @@ pid_t Keepers::run(RunCommand command, std::span<const int> streams, WorkId warm
   keeper->occupation = {};
   if (warm_process != WorkId{}) loop_.stay_awake_briefly();
   keeper->command = command.record_for(keeper->helper->process().pid(), time_since_boot());
-  set_time_limit(*keeper, {command.timeout, command.call.has_value()}, {});
+  set_time_limit(*keeper, {command.timeout, command.call.has_value(), command.kill_grace}, {});
   keeper->helper->link().send(KeeperOrder(std::move(command)), streams);
   keeper->attempt = keeper->command.attempt;
   return keeper->command.keeper_pid;
@@ -108,7 +105,7 @@ void Keepers::end(Attempt attempt) {
   if (keeper == keepers_.end()) return;
   if (keeper->helper) keeper->helper->link().send(KeeperOrder(EndCommand{attempt}));
   if (keeper->adopted) keeper->adopted->signal(SIGUSR1);
-  keeper->overrule_at = std::min(keeper->overrule_at, EventLoop::now() + patience());
+  keeper->overrule_at = std::min(keeper->overrule_at, EventLoop::now() + keeper->patience);
   keeper->verdict = {.cause = Cause::cancelled};
 }
 

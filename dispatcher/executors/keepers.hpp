@@ -23,6 +23,7 @@ class Keepers {
   struct Timeout {
     std::optional<std::chrono::milliseconds> limit;
     bool is_for_call = false;  // whose process may first have to start
+    std::chrono::milliseconds grace{};
   };
 
   Keepers(const Setup& setup, EventLoop& loop, EventSink& events, OnEnded on_ended,
@@ -55,6 +56,7 @@ class Keepers {
     // When it has had its chance to end the command, and what the outcome is then.
     Time overrule_at = Time::max();
     CommandEnded verdict;
+    Seconds patience{};
     std::optional<Helper> helper;
     std::optional<Process> adopted;
     std::optional<Watch> adopted_watch;
@@ -70,7 +72,6 @@ class Keepers {
   void end_without(Keeper& keeper, const std::optional<CommandEnded>& outcome);
   WorkId occupy(const KeeperRecord& command);
   void remove_record(const KeeperRecords::Location& location);
-  [[nodiscard]] Seconds patience() const;
 
   const Setup& setup_;
   EventLoop& loop_;

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 
 #include <array>
+#include <filesystem>
 
 #include "gpuherd/common/fail.hpp"
 #include "gpuherd/common/limits.hpp"
@@ -16,11 +17,14 @@ namespace {
 
 constexpr std::size_t kPipeBytes = 64 * kKiB;
 
-Fd open_log(const std::string& path) {
+Fd open_log(const std::string& path, mode_t mode) {
   constexpr int kFlags = O_RDWR | O_CREAT | O_APPEND | O_CLOEXEC;
-  Fd log(open(path.c_str(), kFlags, 0600));
-  if (!log && errno == ENOENT && mkdir(parent_of(path).c_str(), 0700) == 0)
-    log = Fd(open(path.c_str(), kFlags, 0600));
+  Fd log(open(path.c_str(), kFlags, mode));
+  if (std::error_code in_errno; !log && errno == ENOENT) {
+    std::filesystem::create_directories(parent_of(path), in_errno);
+    errno = in_errno.value();
+    if (!in_errno) log = Fd(open(path.c_str(), kFlags, mode));
+  }
   if (!log) {
     const int cause = errno;
     throw StartFailure(fmt::format("cannot open its log {}: {}", path, errno_text(cause)), cause);
@@ -45,6 +49,8 @@ std::string last_lines(std::string_view output) {
 JobLog::JobLog(const RunCommand& command, Fd& outlet)
     : path_(command.log),
       attempt_(command.environment.get("GPUHERD_ATTEMPT").value_or("")),
+      job_(command.environment.get("GPUHERD_JOB_ID").value_or("")),
+      users_umask_(command.log_is_users ? std::optional(command.umask) : std::nullopt),
       outlet_(outlet),
       most_bytes_(command.most_log_bytes) {
   // To make a file takes about as long as a short call.
@@ -52,13 +58,16 @@ JobLog::JobLog(const RunCommand& command, Fd& outlet)
 }
 
 void JobLog::open() {
-  file_ = open_log(path_);
+  umask(users_umask_.value_or(077));
+  file_ = open_log(path_, 0666);
   // Ids start over when a queue is lost, and then this is some other job's output.
-  if (attempt_ == "1" && inspect(file_.get()).st_size > 0) std::ignore = ftruncate(file_.get(), 0);
+  if (!users_umask_ && attempt_ == "1" && inspect(file_.get()).st_size > 0)
+    std::ignore = ftruncate(file_.get(), 0);
   const off_t size = inspect(file_.get()).st_size;
   char last = '\n';
   if (size == 0 || pread(file_.get(), &last, 1, size - 1) < 0) return;
-  append(fmt::format("{}[gpuherd: attempt {}]\n", last == '\n' ? "" : "\n", attempt_));
+  append(fmt::format("{}[gpuherd: {}attempt {}]\n", last == '\n' ? "" : "\n",
+                     users_umask_ ? "job " + job_ + ", " : "", attempt_));
 }
 
 bool JobLog::copy_some() {
@@ -94,7 +103,7 @@ void JobLog::append(std::string_view bytes) {
 
 std::uint64_t JobLog::keep_within_limit() {
   bytes_since_check_ = 0;
-  if (!file_) return 0;
+  if (!file_ || users_umask_) return 0;
   const struct stat status = inspect(file_.get());
   const std::uint64_t size = status.st_size;
   if (size <= most_bytes_) return size;

@@ -24,12 +24,15 @@ class JobLog {
 
  private:
   void open();
+
   void append(std::string_view bytes);
   // Frees the middle of a log that has grown too large. Returns the bytes that it takes.
   std::uint64_t keep_within_limit();
 
   std::string path_;
   std::string attempt_;
+  std::string job_;
+  std::optional<std::uint32_t> users_umask_;  // of a log that is the user's own
   Fd file_;
   Fd& outlet_;
   std::uint64_t most_bytes_;

@@ -17,6 +17,7 @@
 #include "gpuherd/common/text/strings.hpp"
 #include "gpuherd/common/text/units.hpp"
 #include "gpuherd/dispatcher/keeper/command.hpp"
+#include "gpuherd/dispatcher/keeper/result_file.hpp"
 
 namespace gpuherd {
 namespace {
@@ -62,7 +63,7 @@ void Keeper::serve() {
     if (!record_.note_start(next)) break;
     record = std::move(next);
     record.outcome = run(*command, std::move(attached));
-    note_outcome(record);
+    note_outcome(record, command->call.has_value());
     try {
       // A keeper that is leaving must not look idle; its record is read once it has gone.
       if (channel_ && !terminated_) channel_->send(*record.outcome);
@@ -76,7 +77,7 @@ void Keeper::serve() {
   record_.write(record);
 }
 
-void Keeper::note_outcome(KeeperRecord& record) {
+void Keeper::note_outcome(KeeperRecord& record, bool is_call) {
   CommandEnded& outcome = *record.outcome;
   outcome.finished_at = microseconds_now();
   if (!record.holds_devices()) record.devices.clear();
@@ -84,8 +85,10 @@ void Keeper::note_outcome(KeeperRecord& record) {
     record_.write(record);
   } catch (const Error& error) {
     outcome.result.clear();
-    outcome.wait_status = W_EXITCODE(1, 0);
-    outcome.problem = fmt::format("its result cannot be stored: {}", error.what());
+    const std::string problem = fmt::format("its result cannot be stored: {}", error.what());
+    // A call's result is its work.
+    if (is_call) outcome.wait_status = W_EXITCODE(1, 0);
+    (is_call ? outcome.problem : outcome.warnings.emplace_back()) = problem;
     record.devices.clear();
     record_.write(record);
   }
@@ -110,10 +113,13 @@ void Keeper::run_command(const RunCommand& command, std::vector<Fd> attached,
   }
   std::array streams{kNullDevice, attached[0].get(), attached[0].get()};
   if (!log_) std::ranges::transform(attached, streams.begin(), &Fd::get);
+  // One that a lost attempt has left.
+  unlink(command.result_file.c_str());
   const Spawned child = start_command(command, streams);
   attached.clear();
   note_denials(child, outcome);
   supervise(command, child.pid, outcome);
+  take_result(command.result_file, outcome);
 }
 
 CommandEnded Keeper::run(const RunCommand& command, std::vector<Fd> attached) {

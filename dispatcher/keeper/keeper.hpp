@@ -29,7 +29,7 @@ class Keeper {
   static constexpr std::size_t kLongestProblem = 600;
 
   CommandEnded run(const RunCommand& command, std::vector<Fd> attached);
-  void note_outcome(KeeperRecord& record);
+  void note_outcome(KeeperRecord& record, bool is_call);
   static void note_denials(const Spawned& child, CommandEnded& outcome);
 
   void run_call(const RunCommand& command, CommandEnded& outcome);

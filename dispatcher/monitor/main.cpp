@@ -11,11 +11,12 @@
 namespace gpuherd {
 namespace {
 
-Distances measure_distances(const Nvml& nvml, const std::vector<MonitoredDevice>& devices) {
+Distances measure_distances(const Nvml& nvml, const Topology& topology,
+                            const std::vector<MonitoredDevice>& devices) {
   // More than any distance over PCIe, so that NVLink decides first.
   constexpr std::uint32_t kWithoutNvLink = 1000;
   if (devices.size() < 3) return {};
-  const Topology topology = Topology::of_this_machine();
+
   Distances distances(devices.size(), std::vector<std::uint32_t>(devices.size()));
   for (std::size_t a = 0; a < devices.size(); ++a) {
     for (std::size_t b = 0; b < a; ++b) {
@@ -27,12 +28,27 @@ Distances measure_distances(const Nvml& nvml, const std::vector<MonitoredDevice>
   return distances;
 }
 
+NearCpus find_near_cpus(const Topology& topology, const std::vector<MonitoredDevice>& devices) {
+  NearCpus near;
+  for (const MonitoredDevice& device : devices) {
+    std::vector<std::uint32_t>& cpus = near.emplace_back();
+    for (const CpuSet& core :
+         topology.cores_of(topology.cpus_near({.pci = device.pci, .views = {{.pci = device.pci}}})))
+      cpus.insert(cpus.end(), core.begin(), core.end());
+  }
+  return near;
+}
+
 [[noreturn]] void serve(Channel channel) {
   const Nvml nvml;
   while (true) {
     const auto request = channel.receive<SampleRequest>();
     Sample sample;
-    if (request.with_distances) sample.distances = measure_distances(nvml, request.devices);
+    if (request.with_distances) {
+      const Topology topology = Topology::of_this_machine();
+      sample.distances = measure_distances(nvml, topology, request.devices);
+      sample.near_cpus = find_near_cpus(topology, request.devices);
+    }
     for (const MonitoredDevice& device : request.devices)
       sample.devices.push_back(nvml.sample(device));
     channel.send(sample);

@@ -14,6 +14,8 @@ CommandRequest line_of(CommandRequest request) {
   if (request.memory) request.memory = 0;
   request.process = 0;
   request.gives_way = false;
+  request.host.ram = std::min<std::uint64_t>(request.host.ram, 1);
+  request.longest = Seconds::max();
   return request;
 }
 
@@ -26,15 +28,20 @@ CommandScheduler::CommandScheduler(const std::vector<DeviceSpec>& devices, Sched
       limits_(limits),
       kernels_(kernels),
       decisions_(decisions),
-      bookings_(bookings) {}
+      bookings_(bookings),
+      holders_(devices.size()) {}
 
 void CommandScheduler::add(WorkId job, Rank rank, const CommandRequest& request) {
   if (request.gpus == 0) {
     pools_[request.depth].waiting.emplace(rank, Waiting{rank, job, request});
     return;
   }
-  lines_[line_of(request)].insert(
-      {rank, job, request.memory.value_or(0), request.process, request.gives_way});
+  lines_[line_of(request)].insert({rank,
+                                   job,
+                                   {request.memory.value_or(0), request.longest},
+                                   request.host.ram,
+                                   request.process,
+                                   request.gives_way});
 }
 
 void CommandScheduler::withdraw(Rank rank, const CommandRequest& request) {
@@ -47,105 +54,220 @@ void CommandScheduler::withdraw(Rank rank, const CommandRequest& request) {
   if (line->second.empty()) lines_.erase(line);
 }
 
+void CommandScheduler::list_first(std::size_t most, std::map<Rank, WorkId>& jobs) const {
+  // Whether later jobs of the same line may still be among the first.
+  const auto add = [&](Rank rank, WorkId job) {
+    jobs.emplace(rank, job);
+    return jobs.size() <= most || jobs.extract(std::prev(jobs.end())).key() != rank;
+  };
+  for (const auto& [request, line] : lines_) {
+    std::optional<WaitingLine::Entry> entry;
+    do {
+      entry = line.first(entry ? std::optional(entry->rank) : std::nullopt,
+                         [](const WaitingLine::Size& /*size*/) { return true; });
+    } while (entry && add(entry->rank, entry->job));
+  }
+  for (const auto& [depth, pool] : pools_) {
+    for (const auto& [rank, waiting] : pool.waiting) {
+      if (!add(rank, waiting.job)) break;
+    }
+  }
+}
+
 void CommandScheduler::adopt(WorkId job, Rank rank, const CommandRequest& request,
-                             const std::vector<DeviceIndex>& devices) {
-  for (const DeviceIndex device : devices) bookings_[device].book(request.memory);
-  if (devices.empty()) ++pools_[request.depth].running;
-  grants_[job] = {devices, request.memory, request.depth, rank, request.process};
+                             Holding holding) {
+  for (const DeviceIndex device : holding.devices) {
+    bookings_[device].book(request.memory);
+    holders_[device].push_back(job);
+  }
+  if (holding.devices.empty()) ++pools_[request.depth].running;
+  host_.book(holding.cpus, request.host.ram);
+  grants_[job] = {
+      std::move(holding.devices),
+      request.memory,
+      request.depth,
+      rank,
+      request.process,
+      std::move(holding.cpus),
+      request.host.ram,
+      request.longest == Seconds::max() ? Time::max() : holding.since + request.longest};
   if (request.gives_way) giving_way_.insert(job);
 }
 
 void CommandScheduler::release(WorkId job) {
   const Grant grant = std::move(grants_.extract(job).mapped());
-  for (const DeviceIndex device : grant.devices) bookings_[device].release(grant.memory);
+  for (const DeviceIndex device : grant.devices) {
+    bookings_[device].release(grant.memory);
+    std::erase(holders_[device], job);
+  }
   if (grant.devices.empty()) --pools_[grant.depth].running;
+  host_.release(grant.cpus, grant.ram);
   giving_way_.erase(job);
 }
 
-void CommandScheduler::start(const Waiting& next, Choice choice) {
-  adopt(next.job, next.rank, next.request, choice.devices);
-  if (choice.warm_process != WorkId{}) release(choice.warm_process);
-  decisions_.emplace_back(StartCommand{next.job, std::move(choice.devices), choice.warm_process});
+void CommandScheduler::start(const Waiting& next, Choice choice, Time now) {
+  const bool is_warm = choice.warm_process != WorkId{};
+  HostBooking::Cpus cpus = is_warm ? grants_.at(choice.warm_process).cpus
+                                   : host_.choose_cpus(next.request.host.cpus, choice.devices);
+  if (is_warm) release(choice.warm_process);
+  adopt(next.job, next.rank, next.request, {choice.devices, cpus, now});
+  decisions_.emplace_back(
+      StartCommand{next.job, std::move(choice.devices), choice.warm_process, std::move(cpus)});
 }
 
-void CommandScheduler::start_without_devices() {
+void CommandScheduler::place(KernelAccess& access, Hold hold, const std::set<WorkId>& waiters,
+                             Time now) {
   std::erase_if(pools_, [](const auto& entry) {
     return entry.second.waiting.empty() && entry.second.running == 0;
   });
+  if (lines_.empty() && pools_.empty()) return;
+  Round round{now, waiters.empty() ? std::nullopt : std::optional(room_beside(waiters))};
+  for (const auto& [depth, pool] : pools_) {
+    if (pool.waiting.empty()) continue;
+    const Waiting& first = pool.waiting.begin()->second;
+    if (round.may_claim(first.request.host)) round.host_claims[first.rank] = first.request.host;
+  }
+  if (!lines_.empty()) place_on_devices(round, access, hold == Hold::none);
+  if (hold != Hold::all_commands) start_without_devices(round);
+}
+
+HostNeeds CommandScheduler::host_room_for(const Round& round, Rank rank) const {
+  HostNeeds room = host_.free();
+  for (auto claim = round.host_claims.begin(); claim != round.host_claims.lower_bound(rank);
+       ++claim)
+    room = minus(room, claim->second);
+  return room;
+}
+
+void CommandScheduler::start_without_devices(Round& round) {
   for (auto& [depth, pool] : pools_) {
-    for (; !pool.waiting.empty(); pool.waiting.erase(pool.waiting.begin())) {
-      const Waiting& next = pool.waiting.begin()->second;
+    for (auto entry = pool.waiting.begin(); entry != pool.waiting.end();) {
+      const Waiting& next = entry->second;
       const WorkId warm = find_warm_process(next.request, {});
       if (warm == WorkId{} && pool.running >= limits_.jobs_without_device) {
         make_room_on_cores(next);
         break;
       }
-      start(next, {.warm_process = warm});
+      if (warm != WorkId{} || secure_host(round, next)) {
+        round.host_claims.erase(next.rank);
+        start(next, {.warm_process = warm}, round.now);
+        entry = pool.waiting.erase(entry);
+      } else if (round.may_claim(next.request.host)) {
+        break;
+      } else {
+        ++entry;
+      }
     }
   }
 }
 
-void CommandScheduler::place(KernelAccess& access, bool may_start,
-                             const std::set<WorkId>& waiters) {
-  if (lines_.empty()) return;
-  const std::optional<Room> room =
-      waiters.empty() ? std::nullopt : std::optional(room_beside(waiters));
-  const std::vector<std::optional<Rank>> kernel_demand = kernels_.demand();
-  DeviceSet unclaimed;
-  for (DeviceIndex device = 0; device < devices_.size(); ++device) {
-    unclaimed[device] =
-        !access.paused[device] && kernels_.worker(device).set_aside_reason().empty();
+bool CommandScheduler::secure_host(Round& round, const Waiting& next) {
+  const HostNeeds& needs = next.request.host;
+  if (!needs.any()) return true;
+  const HostNeeds room = host_room_for(round, next.rank);
+  if (fits_within(needs, room)) return true;
+  if (!round.may_claim(needs)) return false;
+  round.host_claims[next.rank] = needs;
+  round.has_cpus = round.has_cpus && needs.cpus <= room.cpus;
+  round.has_ram = round.has_ram && needs.ram <= room.ram;
+  make_room_on_host(next, room);
+  return false;
+}
+
+// A device that other people's programs fill may never be free, and is not claimed. Nor is a
+// waiter's: to wait for that, and claim others meanwhile, could keep it waiting for ever.
+bool CommandScheduler::is_offered(const Round& round, DeviceIndex device,
+                                  std::optional<std::uint64_t> memory, Seconds longest) const {
+  if (round.unclaimed[device]) {
+    return bookings_[device].fits_in_time(memory) &&
+           (!round.beside_waiters || round.beside_waiters->devices[device].fits_now(memory));
   }
+  const auto loan = round.lent_until.find(device);
+  return loan != round.lent_until.end() && longest <= loan->second - round.now &&
+         bookings_[device].fits_now(memory);
+}
 
-  // A device that other people's programs fill may never be free, and is not claimed. Nor is a
-  // waiter's: to wait for that, and claim others meanwhile, could keep it waiting for ever.
-  const auto is_offered = [&](DeviceIndex device, std::optional<std::uint64_t> memory) {
-    return unclaimed[device] && bookings_[device].fits_in_time(memory) &&
-           (!room || room->devices[device].fits_now(memory));
-  };
+void CommandScheduler::claim(Round& round, const Waiting& next,
+                             const std::vector<DeviceIndex>& devices) const {
+  if (next.request.host.any() && round.may_claim(next.request.host))
+    round.host_claims[next.rank] = next.request.host;
+  Time starts_by = round.now;
+  for (const DeviceIndex device : devices)
+    starts_by = std::max(starts_by, free_by(device, next.request.memory));
+  for (const DeviceIndex device : devices) {
+    const bool was_unclaimed = round.unclaimed[device];
+    round.unclaimed.reset(device);
+    if (!limits_.plans_ahead || starts_by == Time::max() || !bookings_[device].fits_now(0)) {
+      round.lent_until.erase(device);
+    } else {
+      Time& until = round.lent_until[device];
+      until = was_unclaimed ? starts_by : std::min(until, starts_by);
+    }
+  }
+}
 
-  for (std::optional<Rank> passed; unclaimed.any();) {
-    const std::optional<Waiting> next = next_with_devices(passed, is_offered);
+void CommandScheduler::place_on_devices(Round& round, KernelAccess& access, bool may_start) {
+  const std::vector<std::optional<Rank>> kernel_demand = kernels_.demand();
+  for (DeviceIndex device = 0; device < devices_.size(); ++device)
+    round.unclaimed[device] =
+        !access.paused[device] && kernels_.worker(device).set_aside_reason().empty();
+
+  for (std::optional<Rank> passed; round.unclaimed.any() || !round.lent_until.empty();) {
+    const std::optional<Waiting> next = next_with_devices(round, passed);
     if (!next) return;
     const auto& [rank, job, request] = *next;
-    const DeviceSet before_kernels = unclaimed;
+    bool yields_to_kernels = false;
     for (DeviceIndex device = 0; device < devices_.size(); ++device) {
-      if (kernel_demand[device].value_or(rank) < rank) unclaimed.reset(device);
+      if (kernel_demand[device].value_or(rank) >= rank) continue;
+      yields_to_kernels |= round.lent_until.erase(device) > 0 || round.unclaimed[device];
+      round.unclaimed.reset(device);
     }
-    if (unclaimed != before_kernels) continue;
+    if (yields_to_kernels) continue;
+    passed = rank;
 
     std::vector<DeviceIndex> offered = request.devices;
-    std::erase_if(offered,
-                  [&](DeviceIndex device) { return !is_offered(device, next->request.memory); });
-    Choice choice = choose(*next, std::move(offered));
+    std::erase_if(offered, [&](DeviceIndex device) {
+      return !is_offered(round, device, next->request.memory, next->request.longest);
+    });
+    Choice choice{.warm_process = find_warm_process(request, offered)};
+    if (choice.warm_process != WorkId{}) {
+      choice = {grants_.at(choice.warm_process).devices, true, choice.warm_process};
+    } else if (secure_host(round, *next)) {
+      choice = choose(*next, std::move(offered));
+    } else {
+      continue;
+    }
     if (choice.ready && may_start) {
-      start(*next, std::move(choice));
+      start(*next, std::move(choice), round.now);
       withdraw(rank, request);
     } else {
-      for (const DeviceIndex device : choice.devices) {
-        unclaimed.reset(device);
-        access.claims.emplace_back(device, rank);
-      }
+      claim(round, *next, choice.devices);
+      for (const DeviceIndex device : choice.devices) access.claims.emplace_back(device, rank);
     }
-    passed = rank;
   }
 }
 
 std::optional<CommandScheduler::Waiting> CommandScheduler::next_with_devices(
-    std::optional<Rank> after, const IsOffered& is_offered) const {
+    const Round& round, std::optional<Rank> after) const {
   std::optional<Waiting> next;
   for (const auto& line : lines_) {
     const CommandRequest& request = line.first;
+    if ((request.host.cpus > 0 && !round.has_cpus) || (request.host.ram > 0 && !round.has_ram))
+      continue;
     const auto as_asked = [&](std::uint64_t claim) {
       return request.memory ? std::optional(claim) : std::nullopt;
     };
-    const auto entry = line.second.first(after, [&](std::uint64_t claim) {
-      const auto offered = [&](DeviceIndex device) { return is_offered(device, as_asked(claim)); };
+    const auto entry = line.second.first(after, [&](const WaitingLine::Size& size) {
+      const auto offered = [&](DeviceIndex device) {
+        return is_offered(round, device, as_asked(size.claim), size.longest);
+      };
       return std::cmp_greater_equal(std::ranges::count_if(request.devices, offered), request.gpus);
     });
     if (!entry || (next && next->rank < entry->rank)) continue;
     next = {entry->rank, entry->job, request};
-    next->request.memory = as_asked(entry->claim);
+    next->request.memory = as_asked(entry->size.claim);
+    next->request.longest = entry->size.longest;
+    next->request.host.ram = entry->ram;
     next->request.process = entry->process;
     next->request.gives_way = entry->gives_way;
   }
@@ -155,15 +277,16 @@ std::optional<CommandScheduler::Waiting> CommandScheduler::next_with_devices(
 CommandScheduler::Choice CommandScheduler::choose(const Waiting& next,
                                                   std::vector<DeviceIndex> offered) {
   const CommandRequest& request = next.request;
-  if (const WorkId warm = find_warm_process(request, offered); warm != WorkId{})
-    return {grants_.at(warm).devices, true, warm};
   const auto fits = [&](DeviceIndex device) { return bookings_[device].fits_now(request.memory); };
   if (std::cmp_less(std::ranges::count_if(offered, fits), request.gpus)) {
     if (std::vector<DeviceIndex> cleared = make_room(next, offered); !cleared.empty())
       return {std::move(cleared), false};
     // Those that are nearest to free; as they take no new jobs, the choice stays with them.
+    std::vector<Time> free_at(devices_.size());
+    for (const DeviceIndex device : offered)
+      free_at[device] = limits_.plans_ahead ? free_by(device, request.memory) : Time::max();
     std::ranges::stable_sort(offered, {}, [&](DeviceIndex device) {
-      return std::tuple(!fits(device), bookings_[device].jobs(),
+      return std::tuple(!fits(device), bookings_[device].jobs(), free_at[device],
                         !bookings_[device].is_held_alone());
     });
     offered.resize(request.gpus);
@@ -172,12 +295,7 @@ CommandScheduler::Choice CommandScheduler::choose(const Waiting& next,
 
   std::erase_if(offered, std::not_fn(fits));
   if (!request.in_order_of_preference) {
-    std::ranges::stable_sort(offered, {}, [&](DeviceIndex device) {
-      const std::uint64_t foreign = bookings_[device].foreign_bytes();
-      return std::tuple(bookings_[device].jobs(), foreign > devices_[device].memory_bytes / 4,
-                        -devices_[device].peak_gflops, foreign / (256 * kMiB),
-                        kernels_.worker(device).has_context());
-    });
+    sort_best_first(request, offered);
     offered = closest_devices(offered, request.gpus, distances_);
   }
   offered.resize(request.gpus);
@@ -202,11 +320,13 @@ void CommandScheduler::bar_kernels(KernelAccess& access) const {
 CommandScheduler::Room CommandScheduler::room_beside(const std::set<WorkId>& running) const {
   Room room;
   for (const DeviceBooking& booking : bookings_) room.devices.push_back(booking.vacated());
+  room.host = HostBooking(limits_.host).free();
   std::map<std::uint32_t, std::uint32_t> cores_taken;
   for (const WorkId job : running) {
     const auto grant = grants_.find(job);
     if (grant == grants_.end()) continue;
     const Grant& held = grant->second;
+    room.host = minus(room.host, {static_cast<std::uint32_t>(held.cpus.size()), held.ram});
     for (const DeviceIndex device : held.devices) room.devices[device].book(held.memory);
     if (held.devices.empty() && ++cores_taken[held.depth] >= limits_.jobs_without_device)
       room.full_depths.insert(held.depth);
@@ -215,6 +335,7 @@ CommandScheduler::Room CommandScheduler::room_beside(const std::set<WorkId>& run
 }
 
 bool CommandScheduler::Room::admits(const CommandRequest& request) const {
+  if (!fits_within(request.host, host)) return false;
   if (request.gpus == 0) return !full_depths.contains(request.depth);
   const auto fits = [&](DeviceIndex device) { return devices[device].fits_now(request.memory); };
   return std::cmp_greater_equal(std::ranges::count_if(request.devices, fits), request.gpus);

@@ -8,14 +8,15 @@
 
 #include "gpuherd/common/wire/monitor_protocol.hpp"
 #include "gpuherd/dispatcher/placement/device_booking.hpp"
+#include "gpuherd/dispatcher/placement/host_booking.hpp"
 #include "gpuherd/dispatcher/placement/tile_scheduler.hpp"
 #include "gpuherd/dispatcher/placement/waiting_line.hpp"
 
 namespace gpuherd {
 
-// Places commands on devices in order of rank. One that does not fit claims the devices that it is
-// waiting for, so that later jobs cannot starve it, and leaves them all others. Commands
-// that could neither start nor claim anything are never looked at.
+// Places commands on devices in order of rank. One that does not fit claims the devices, cores and
+// memory that it is waiting for, so that later jobs cannot starve it, and leaves them all else.
+// Commands that could neither start nor claim anything are never looked at.
 class CommandScheduler {
  public:
   CommandScheduler(const std::vector<DeviceSpec>& devices, SchedulerLimits limits,
@@ -24,9 +25,14 @@ class CommandScheduler {
 
   void add(WorkId job, Rank rank, const CommandRequest& request);
   void withdraw(Rank rank, const CommandRequest& request);
+  // What a command has been given.
+  struct Holding {
+    std::vector<DeviceIndex> devices;
+    HostBooking::Cpus cpus;
+    Time since{};
+  };
   // For a command that an earlier dispatcher started.
-  void adopt(WorkId job, Rank rank, const CommandRequest& request,
-             const std::vector<DeviceIndex>& devices);
+  void adopt(WorkId job, Rank rank, const CommandRequest& request, Holding holding);
   void release(WorkId job);
 
   // Some processes give way: those of Python pools, and the warm ones of calls. One that is idle
@@ -47,18 +53,25 @@ class CommandScheduler {
   }
   void set_distances(Distances distances) { distances_ = std::move(distances); }
 
-  void start_without_devices();
-  // With `may_start` false, commands only keep their places. `waiters` are running commands that
-  // wait for other jobs.
-  void place(KernelAccess& access, bool may_start, const std::set<WorkId>& waiters);
+  void set_near_cpus(NearCpus near) { host_.set_near_cpus(std::move(near)); }
+  // Commands that are held keep their places but do not start.
+  enum class Hold : std::uint8_t { none, commands_for_devices, all_commands };
+  // `waiters` are running commands that wait for other jobs.
+  void place(KernelAccess& access, Hold hold, const std::set<WorkId>& waiters, Time now);
   void bar_kernels(KernelAccess& access) const;
 
   [[nodiscard]] bool has_commands_for_devices() const { return !lines_.empty(); }
   [[nodiscard]] const DeviceBooking& booking(DeviceIndex device) const { return bookings_[device]; }
+  [[nodiscard]] const HostBooking& host() const { return host_; }
+  [[nodiscard]] const SchedulerLimits& limits() const { return limits_; }
+  // Adds at least the first `most` of the waiting commands.
+  void list_first(std::size_t most, std::map<Rank, WorkId>& jobs) const;
+
   // What is left for others for as long as some commands run.
   struct Room {
     std::vector<DeviceBooking> devices;
     std::set<std::uint32_t> full_depths;
+    HostNeeds host;
 
     [[nodiscard]] bool admits(const CommandRequest& request) const;
     [[nodiscard]] bool admits(const KernelRequest& request) const;
@@ -72,6 +85,9 @@ class CommandScheduler {
     std::uint32_t depth = 0;
     Rank rank;
     std::uint64_t process = 0;
+    HostBooking::Cpus cpus;
+    std::uint64_t ram = 0;
+    Time ends_by = Time::max();
     bool is_idle = false;
     bool is_asked_to_leave = false;
     std::optional<Time> warm_until;
@@ -112,13 +128,48 @@ class CommandScheduler {
     bool ready = false;
     WorkId warm_process;
   };
-  using IsOffered = std::function<bool(DeviceIndex, std::optional<std::uint64_t> memory)>;
+  // What the commands that have been passed over leave to the later ones, in one decision.
+  struct Round {
+    Time now{};
+    std::optional<Room> beside_waiters;
+    DeviceSet unclaimed;
+    // A claimed device is lent to a command that is sure to have ended by this time.
+    std::map<DeviceIndex, Time> lent_until;
+    std::map<Rank, HostNeeds> host_claims;
+    bool has_cpus = true;
+    bool has_ram = true;
 
+    // What a waiter holds is not claimed: that could keep the jobs that it waits for from starting.
+    [[nodiscard]] bool may_claim(const HostNeeds& needs) const {
+      return !beside_waiters || fits_within(needs, beside_waiters->host);
+    }
+  };
+
+  void place_on_devices(Round& round, KernelAccess& access, bool may_start);
+  void start_without_devices(Round& round);
+  [[nodiscard]] bool is_offered(const Round& round, DeviceIndex device,
+                                std::optional<std::uint64_t> memory, Seconds longest) const;
   // The first command that is offered as many devices as it needs.
-  [[nodiscard]] std::optional<Waiting> next_with_devices(std::optional<Rank> after,
-                                                         const IsOffered& is_offered) const;
+  [[nodiscard]] std::optional<Waiting> next_with_devices(const Round& round,
+                                                         std::optional<Rank> after) const;
+  [[nodiscard]] HostNeeds host_room_for(const Round& round, Rank rank) const;
+  // Whether it can have its cores and memory now. If not, it claims them.
+  bool secure_host(Round& round, const Waiting& next);
+  void claim(Round& round, const Waiting& next, const std::vector<DeviceIndex>& devices) const;
   Choice choose(const Waiting& next, std::vector<DeviceIndex> offered);
-  void start(const Waiting& next, Choice choice);
+  void start(const Waiting& next, Choice choice, Time now);
+
+  // The latest time at which that claim will fit the device, going by the time limits of its jobs.
+  [[nodiscard]] Time free_by(DeviceIndex device, std::optional<std::uint64_t> memory) const;
+  // How much the waiting commands would miss one of `choices` if `request` took it.
+  struct Regret {
+    std::uint32_t choosier_lines = 0;  // that can use it, and not all of the others
+    bool spoils_empty_device = false;
+  };
+  [[nodiscard]] std::vector<Regret> regrets(const CommandRequest& request,
+                                            const std::vector<DeviceIndex>& choices) const;
+  [[nodiscard]] bool is_last_of_the_largest(DeviceIndex device) const;
+  void sort_best_first(const CommandRequest& request, std::vector<DeviceIndex>& devices) const;
 
   // 0 unless one waits for such a call, on no other devices than `offered`.
   [[nodiscard]] WorkId find_warm_process(const CommandRequest& request,
@@ -133,6 +184,7 @@ class CommandScheduler {
   std::vector<DeviceIndex> clear(std::vector<Clearing> plans, std::size_t count);
   std::vector<DeviceIndex> make_room(const Waiting& next, const std::vector<DeviceIndex>& offered);
   void make_room_on_cores(const Waiting& next);
+  void make_room_on_host(const Waiting& next, HostNeeds room);
 
   const std::vector<DeviceSpec>& devices_;
   SchedulerLimits limits_;
@@ -140,8 +192,10 @@ class CommandScheduler {
   Decisions& decisions_;
   std::vector<DeviceBooking>& bookings_;
   Distances distances_;
+  HostBooking host_{limits_.host};
+  std::vector<std::vector<WorkId>> holders_;  // of each device
 
-  std::map<CommandRequest, WaitingLine> lines_;  // by the request, with any claim as 0
+  std::map<CommandRequest, WaitingLine> lines_;  // by the request without its sizes
   std::map<std::uint32_t, Pool> pools_;
   std::unordered_map<WorkId, Grant> grants_;
   std::set<WorkId> giving_way_;

@@ -2,9 +2,11 @@
 
 #include <algorithm>
 #include <cmath>
+#include <set>
 
 #include "gpuherd/common/arrays/elements.hpp"
 #include "gpuherd/common/fail.hpp"
+#include "gpuherd/common/limits.hpp"
 #include "gpuherd/common/text/strings.hpp"
 #include "gpuherd/common/text/units.hpp"
 #include "gpuherd/common/wire/codec.hpp"
@@ -116,7 +118,9 @@ std::string process_terms(const CommandWork& work) {
                                             work.memory,
                                             {},
                                             {},
-                                            PythonCall{work.call->source(), work.call->init}}});
+                                            PythonCall{work.call->source(), work.call->init},
+                                            false,
+                                            work.host}});
 }
 
 std::vector<DeviceSpec> specs_of(const std::vector<Device>& devices) {
@@ -141,7 +145,8 @@ std::vector<std::string> identities_of(const std::vector<Device>& devices,
 
 std::vector<DeviceIndex> allowed_devices(const std::vector<Device>& devices,
                                          const std::vector<std::string>& wanted,
-                                         const VisibleDevices& visible, Purpose purpose) {
+                                         const VisibleDevices& visible, const std::string& model,
+                                         Purpose purpose) {
   if (devices.empty()) fail("the dispatcher has no devices");
   std::vector<DeviceIndex> allowed;
   for (DeviceIndex device = 0; is_open_choice(wanted) && device < devices.size(); ++device)
@@ -160,25 +165,51 @@ std::vector<DeviceIndex> allowed_devices(const std::vector<Device>& devices,
         "none of {}",
         is_open_choice(wanted) ? "the dispatcher's devices" : "the devices that it names");
   }
+  std::set<std::string> other_models;
+  std::erase_if(allowed, [&](DeviceIndex device) {
+    return !is_of_model(devices[device], model) &&
+           (other_models.insert(devices[device].view().name), true);
+  });
+  if (allowed.empty()) {
+    fail("none of the devices that it may use has \"{}\" in its name; they are: {}", model,
+         join({other_models.begin(), other_models.end()}, ", "));
+  }
   return wanted.empty() ? first_choices(devices, std::move(allowed), purpose) : allowed;
 }
 
-CommandRequest command_request(const std::vector<Device>& devices, const JobSpec& job,
-                               const SubmissionRecord& origin) {
+CommandRequest holdings_of(const JobSpec& job, const SubmissionRecord& origin,
+                           std::chrono::milliseconds usual_grace) {
   const auto& work = std::get<CommandWork>(job.work);
-  if (work.gpus == 0)
-    return {.gpus = 0,
-            .depth = origin.depth,
-            .process = process_of(work, origin),
-            .gives_way = work.gives_way};
-  CommandRequest request{
-      allowed_devices(devices, job.devices, origin.visible_devices, Purpose::programs),
-      !is_open_choice(job.devices),
-      work.gpus,
-      work.memory,
-      0,
-      process_of(work, origin),
-      work.gives_way};
+  CommandRequest request{.gpus = work.gpus,
+                         .process = process_of(work, origin),
+                         .gives_way = work.gives_way,
+                         .host = work.host};
+  if (work.gpus == 0) {
+    request.depth = origin.depth;
+  } else {
+    request.memory = work.memory;
+  }
+  if (job.timeout) {
+    request.longest = *job.timeout + work.grace.value_or(usual_grace);
+    if (work.call) request.longest += std::max(*job.timeout, kMaxStartUp);
+  }
+  return request;
+}
+
+CommandRequest command_request(const std::vector<Device>& devices, const HostSpec& host,
+                               const JobSpec& job, const SubmissionRecord& origin,
+                               std::chrono::milliseconds usual_grace) {
+  const auto& work = std::get<CommandWork>(job.work);
+  if (work.host.cpus > host.cpus.size())
+    fail("it needs {}, and this machine has {}", counted(work.host.cpus, "core"), host.cpus.size());
+  if (work.host.ram > host.ram)
+    fail("it needs {} of host memory, and this machine has {}", format_size(work.host.ram),
+         format_size(host.ram));
+  CommandRequest request = holdings_of(job, origin, usual_grace);
+  if (work.gpus == 0) return request;
+  request.devices =
+      allowed_devices(devices, job.devices, origin.visible_devices, job.model, Purpose::programs);
+  request.in_order_of_preference = !is_open_choice(job.devices);
   if (request.devices.size() < work.gpus) {
     fail("it needs {}, and only {} can be used for it", counted(work.gpus, "device"),
          request.devices.size());

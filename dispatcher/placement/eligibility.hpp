@@ -23,17 +23,23 @@ std::vector<DeviceSpec> specs_of(const std::vector<Device>& devices);
 std::vector<std::string> identities_of(const std::vector<Device>& devices,
                                        const std::vector<std::string>& names);
 
-// Those among `wanted` (none for the usual ones) that are here and visible.
+// Those among `wanted` (none for the usual ones) that are here, visible and of that model.
 std::vector<DeviceIndex> allowed_devices(const std::vector<Device>& devices,
                                          const std::vector<std::string>& wanted,
                                          const VisibleDevices& visible,
+                                         const std::string& model = "",
                                          Purpose purpose = Purpose::kernels);
 
 // The same for calls of one submitter that may share a warm process. Empty for a command.
 std::string process_terms(const CommandWork& work);
 
-CommandRequest command_request(const std::vector<Device>& devices, const JobSpec& job,
-                               const SubmissionRecord& origin);
+// What it holds while it runs, whether or not it could be given that now.
+CommandRequest holdings_of(const JobSpec& job, const SubmissionRecord& origin,
+                           std::chrono::milliseconds usual_grace);
+// Adds the devices that it may use.
+CommandRequest command_request(const std::vector<Device>& devices, const HostSpec& host,
+                               const JobSpec& job, const SubmissionRecord& origin,
+                               std::chrono::milliseconds usual_grace);
 
 // Devices that cannot round correctly are used only where there is no other.
 DeviceSet kernel_devices(const std::vector<Device>& devices,

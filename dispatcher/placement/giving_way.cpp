@@ -11,6 +11,9 @@ void CommandScheduler::keep_warm(WorkId job, WorkId process, Time now) {
   grant.key() = process;
   grant.mapped().is_idle = true;
   grant.mapped().warm_until = now + limits_.keep_warm;
+  grant.mapped().ends_by = Time::max();
+  for (const DeviceIndex device : grant.mapped().devices)
+    std::ranges::replace(holders_[device], job, process);
   grants_.insert(std::move(grant));
   giving_way_.insert(process);
 }
@@ -127,6 +130,20 @@ void CommandScheduler::make_room_on_cores(const Waiting& next) {
     return grant.devices.empty() && grant.depth == next.request.depth;
   });
   if (!leavers.empty()) ask_to_leave(leavers.front());
+}
+
+void CommandScheduler::make_room_on_host(const Waiting& next, HostNeeds room) {
+  const HostNeeds& needs = next.request.host;
+  const auto holds_some = [&](const Grant& grant) {
+    return (needs.cpus > room.cpus && !grant.cpus.empty()) ||
+           (needs.ram > room.ram && grant.ram > 0);
+  };
+  for (const WorkId holder : leavers_for(next.rank_to_displace(), holds_some)) {
+    if (fits_within(needs, room)) return;
+    room.cpus += static_cast<std::uint32_t>(grants_.at(holder).cpus.size());
+    room.ram += grants_.at(holder).ram;
+    ask_to_leave(holder);
+  }
 }
 
 // One device is enough for a kernel job, and one that has room costs nothing.

@@ -1,6 +1,7 @@
 #include "gpuherd/dispatcher/placement/kernel_queue.hpp"
 
 #include <algorithm>
+#include <ranges>
 
 #include "gpuherd/dispatcher/placement/tile_sizing.hpp"
 
@@ -52,6 +53,14 @@ void KernelQueue::list_heads(std::vector<Entry>& heads) const {
   std::ranges::sort(heads, [&](const Entry& a, const Entry& b) {
     return smallest_first_ ? size_key(a) < size_key(b) : a.rank < b.rank;
   });
+}
+
+void KernelQueue::list_first(std::size_t most, std::map<Rank, WorkId>& jobs) const {
+  for (const Line& line : lines_) {
+    for (const auto& [rank, job] :
+         std::views::take(line.by_age, line.begun ? 0 : static_cast<std::ptrdiff_t>(most)))
+      jobs.emplace(rank, job.first);
+  }
 }
 
 void KernelQueue::charge(Seconds work) {

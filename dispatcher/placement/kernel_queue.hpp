@@ -28,6 +28,8 @@ class KernelQueue {
 
   // The next job of each line, in the order in which they are to be served.
   void list_heads(std::vector<Entry>& heads) const;
+  // Adds the first `most` of each line whose jobs have not begun.
+  void list_first(std::size_t most, std::map<Rank, WorkId>& jobs) const;
   // Counts work that was handed out toward the current turn.
   void charge(Seconds work);
 

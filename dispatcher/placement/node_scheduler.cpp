@@ -1,6 +1,7 @@
 #include "gpuherd/dispatcher/placement/node_scheduler.hpp"
 
 #include <algorithm>
+#include <ranges>
 #include <set>
 
 namespace gpuherd {
@@ -23,6 +24,19 @@ void NodeScheduler::withdraw(Rank rank, NodeRequest request) {
   const auto line = lines_.find(request.demand);
   line->second.erase(rank);
   if (line->second.empty()) lines_.erase(line);
+}
+
+void NodeScheduler::list_first(std::size_t most, std::map<Rank, WorkId>& jobs) const {
+  for (const auto& [demand, line] : lines_) {
+    for (const auto& job : std::views::take(line, static_cast<std::ptrdiff_t>(most)))
+      jobs.insert(job);
+  }
+}
+
+std::uint64_t NodeScheduler::capacity_for(const NodeDemand& demand) const {
+  std::uint64_t capacity = 0;
+  for (const Pool& pool : demand.on_cores ? cores_ : devices_) capacity += pool.capacity;
+  return capacity;
 }
 
 void NodeScheduler::release(WorkId job, NodeRequest request, bool began, Time now) {

@@ -23,6 +23,10 @@ class NodeScheduler {
   void place(Time now) {
     while (start_next(now)) continue;
   }
+  // Adds the first `most` of each line.
+  void list_first(std::size_t most, std::map<Rank, WorkId>& jobs) const;
+  // Of all nodes together.
+  [[nodiscard]] std::uint64_t capacity_for(const NodeDemand& demand) const;
 
  private:
   struct Pool {

@@ -25,10 +25,14 @@ void Placement::add(WorkId job, Rank rank, const Needs& needs) {
              needs);
 }
 
-void Placement::withdraw(Rank rank, const Needs& needs) {
-  const auto* command = std::get_if<CommandRequest>(&needs);
-  command != nullptr ? commands_.withdraw(rank, *command)
-                     : nodes_.withdraw(rank, std::get<NodeRequest>(needs));
+void Placement::withdraw(WorkId job, Rank rank, const Needs& needs, Time now) {
+  std::visit(Overloaded{[&](const KernelRequest& /*request*/) {
+                          kernels_.stop(job, JobState::cancelled, "", now);
+                          kernels_.forget(job);
+                        },
+                        [&](const CommandRequest& request) { commands_.withdraw(rank, request); },
+                        [&](NodeRequest request) { nodes_.withdraw(rank, request); }},
+             needs);
 }
 
 void Placement::release(WorkId job, const Needs& needs, bool began, Time now) {
@@ -47,8 +51,7 @@ void Placement::decide(Time now, Hold hold, const std::set<WorkId>& waiters, Dec
   kernels_.act_on_deadlines(now);
   KernelAccess access{.paused = paused_devices_, .may_book = hold == Hold::none};
   commands_.dismiss_idle(paused_devices_, now);
-  if (!queue_paused_ && hold != Hold::all_commands) commands_.start_without_devices();
-  commands_.place(access, hold == Hold::none, waiters);
+  commands_.place(access, queue_paused_ ? Hold::all_commands : hold, waiters, now);
   commands_.bar_kernels(access);
   commands_.make_room_for_kernels(access);
   kernels_.hand_out(access, now);
@@ -57,10 +60,31 @@ void Placement::decide(Time now, Hold hold, const std::set<WorkId>& waiters, Dec
   decisions.swap(decisions_);
 }
 
+std::vector<WorkId> Placement::first_in_line(std::size_t most) const {
+  std::map<Rank, WorkId> jobs;
+  commands_.list_first(most, jobs);
+  kernels_.list_first(most, jobs);
+  nodes_.list_first(most, jobs);
+  std::vector<WorkId> first;
+  for (auto job = jobs.begin(); job != jobs.end() && first.size() < most; ++job)
+    first.push_back(job->second);
+  return first;
+}
+
+bool Placement::is_in_prospect(DeviceIndex device, std::optional<std::uint64_t> memory) const {
+  return (queue_paused_ || !paused_devices_[device]) && bookings_[device].fits_in_time(memory) &&
+         kernels_.worker(device).set_aside_reason().empty();
+}
+
 std::string Placement::why_waiting(const Needs& needs, bool has_begun) const {
   const auto* command = std::get_if<CommandRequest>(&needs);
-  if (has_begun) return command != nullptr ? "" : why_no_device(needs, true);
+  if (has_begun)
+    return std::holds_alternative<KernelRequest>(needs) ? why_no_device(needs, true) : "";
   if (queue_paused_) return "the queue is paused";
+  if (std::holds_alternative<NodeRequest>(needs)) return "waits for a node";
+  if (std::string why = command != nullptr ? commands_.host().obstacle(command->host) : "";
+      !why.empty())
+    return why;
   if (command != nullptr && command->gpus == 0) return "waits for a free core";
   const std::string why = why_no_device(needs, false);
   return why.empty() ? "waits for its turn" : why;

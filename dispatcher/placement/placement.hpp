@@ -14,8 +14,7 @@ namespace gpuherd {
 // ready to run, and nothing of their lives.
 class Placement {
  public:
-  // Commands that are held keep their places but do not start.
-  enum class Hold : std::uint8_t { none, commands_for_devices, all_commands };
+  using Hold = CommandScheduler::Hold;
 
   Placement(std::vector<DeviceSpec> devices, SchedulerLimits limits);
   Placement(const Placement&) = delete;
@@ -23,23 +22,29 @@ class Placement {
   ~Placement() = default;
 
   void add(WorkId job, Rank rank, const Needs& needs);
-  // A job that has not started, and is not a kernel's.
-  void withdraw(Rank rank, const Needs& needs);
+  // A job that has not started.
+  void withdraw(WorkId job, Rank rank, const Needs& needs, Time now);
   void release(WorkId job, const Needs& needs, bool began, Time now);
   void set_paused(bool whole_queue, const DeviceSet& devices);
 
   // `waiters` are running commands that wait for other jobs. Replaces what `decisions` holds.
   void decide(Time now, Hold hold, const std::set<WorkId>& waiters, Decisions& decisions);
 
+  // The first in rank of those that wait.
+  [[nodiscard]] std::vector<WorkId> first_in_line(std::size_t most) const;
+  // Whether a command could have it once our own jobs have left it.
+  [[nodiscard]] bool is_in_prospect(DeviceIndex device, std::optional<std::uint64_t> memory) const;
   // Empty if nothing keeps it from the devices.
   [[nodiscard]] std::string why_waiting(const Needs& needs, bool has_begun) const;
 
+  [[nodiscard]] bool is_paused() const { return queue_paused_; }
   [[nodiscard]] const std::vector<DeviceSpec>& devices() const { return devices_; }
   TileScheduler& kernels() { return kernels_; }
   CommandScheduler& commands() { return commands_; }
   NodeScheduler& nodes() { return nodes_; }
   [[nodiscard]] const TileScheduler& kernels() const { return kernels_; }
   [[nodiscard]] const CommandScheduler& commands() const { return commands_; }
+  [[nodiscard]] const NodeScheduler& nodes() const { return nodes_; }
 
  private:
   [[nodiscard]] std::optional<Obstacle> obstacle(const Needs& needs, bool has_begun,

@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "gpuherd/common/ids.hpp"
+#include "gpuherd/common/jobs/job.hpp"
 #include "gpuherd/common/jobs/report.hpp"
 #include "gpuherd/common/limits.hpp"
 #include "gpuherd/common/wire/worker_protocol.hpp"
@@ -32,12 +33,21 @@ struct DeviceSpec {
   bool exclusive = false;  // takes one process at a time
 };
 
+struct HostSpec {
+  std::vector<std::uint32_t> cpus;
+  std::uint64_t ram = 0;
+};
+
 struct SchedulerLimits {
   std::uint32_t jobs_per_device = 16;
   std::uint32_t jobs_without_device = 1;
   std::size_t jobs_with_open_files = 64;
   std::size_t slice = 400;  // the jobs that one turn of the loop changes for one cause
   Seconds keep_warm{60};
+  HostSpec host;
+  // Off only to measure what it gains: jobs then take their devices without regard for later ones,
+  // and none uses a device that another has claimed.
+  bool plans_ahead = true;
 };
 
 // The smaller goes first.
@@ -89,6 +99,8 @@ struct CommandRequest {
   std::uint32_t depth = 0;    // of one without devices; see JobTerms
   std::uint64_t process = 0;  // the same for calls that may share a warm process; else 0
   bool gives_way = false;
+  HostNeeds host;
+  Seconds longest = Seconds::max();  // that it can hold its devices for
 
   auto operator<=>(const CommandRequest&) const = default;
 };
@@ -142,6 +154,7 @@ struct StartCommand {
   WorkId job;
   std::vector<DeviceIndex> devices;
   WorkId warm_process;  // whose place it takes, or 0
+  std::vector<std::uint32_t> cpus;
 };
 
 struct EndWarmProcess {

@@ -49,6 +49,9 @@ class TileScheduler {
   [[nodiscard]] std::optional<Time> next_deadline() const;
 
   [[nodiscard]] const WorkerTrack& worker(DeviceIndex device) const { return workers_[device]; }
+  void list_first(std::size_t most, std::map<Rank, WorkId>& jobs) const {
+    queue_.list_first(most, jobs);
+  }
   [[nodiscard]] bool has_tiles_out() const;
   [[nodiscard]] bool has_waiting_teams() const { return !waiting_teams_.empty(); }
   // For each device, the first in rank of the jobs that could use it.

@@ -14,9 +14,14 @@ std::uint64_t height_of(Rank rank) {
 }  // namespace
 
 WaitingLine::Tree WaitingLine::updated(Tree tree) {
-  tree->least_claim =
-      std::min({tree->entry.claim, tree->earlier ? tree->earlier->least_claim : UINT64_MAX,
-                tree->later ? tree->later->least_claim : UINT64_MAX});
+  tree->least = tree->entry.size;
+  tree->largest_claim = tree->entry.size.claim;
+  for (const Node* side : {tree->earlier.get(), tree->later.get()}) {
+    if (side == nullptr) continue;
+    tree->least = {std::min(tree->least.claim, side->least.claim),
+                   std::min(tree->least.longest, side->least.longest)};
+    tree->largest_claim = std::max(tree->largest_claim, side->largest_claim);
+  }
   return tree;
 }
 
@@ -51,33 +56,36 @@ WaitingLine::Tree WaitingLine::without(Tree tree, Rank rank) {
 
 void WaitingLine::insert(const Entry& entry) {
   auto [earlier, later] = split(std::move(root_), entry.rank);
-  root_ = join(join(std::move(earlier), std::make_unique<Node>(Node{entry, entry.claim})),
-               std::move(later));
+  root_ = join(
+      join(std::move(earlier), std::make_unique<Node>(Node{entry, entry.size, entry.size.claim})),
+      std::move(later));
 }
 
 void WaitingLine::erase(Rank rank) {
   root_ = without(std::move(root_), rank);
 }
 
-template <class Fits>
+template <class Test>
 const WaitingLine::Node* WaitingLine::first_in(const Node* tree, std::optional<Rank> after,
-                                               Fits& fits) {
-  if (tree == nullptr || !fits(tree->least_claim)) return nullptr;
+                                               Test& fits) {
+  if (tree == nullptr || !fits(tree->least)) return nullptr;
   if (tree->entry.rank > after) {
     if (const Node* found = first_in(tree->earlier.get(), after, fits)) return found;
-    if (fits(tree->entry.claim)) return tree;
+    if (fits(tree->entry.size)) return tree;
   }
   return first_in(tree->later.get(), after, fits);
 }
 
-std::optional<WaitingLine::Entry> WaitingLine::first(
-    std::optional<Rank> after, const std::function<bool(std::uint64_t)>& fits) const {
-  std::optional<std::uint64_t> largest_fit;
-  const auto fits_by_memory = [&](std::uint64_t claim) {
-    if (claim > largest_fit && fits(claim)) largest_fit = claim;
-    return claim <= largest_fit;
+std::optional<WaitingLine::Entry> WaitingLine::first(std::optional<Rank> after,
+                                                     const Fits& fits) const {
+  std::optional<Size> last_fit;
+  const auto remembering = [&](const Size& size) {
+    if (last_fit && size.claim <= last_fit->claim && size.longest <= last_fit->longest) return true;
+    if (!fits(size)) return false;
+    last_fit = size;
+    return true;
   };
-  const Node* found = first_in(root_.get(), after, fits_by_memory);
+  const Node* found = first_in(root_.get(), after, remembering);
   return found != nullptr ? std::optional(found->entry) : std::nullopt;
 }
 

@@ -8,24 +8,30 @@
 
 namespace gpuherd {
 
-// Commands that can use the same devices but for their claims of memory, in order of rank. It finds
-// the first whose claim is small enough without looking at those before it.
+// Commands that can use the same devices but for their sizes, in order of rank. It finds the first
+// that is small enough without looking at those before it.
 class WaitingLine {
  public:
+  struct Size {
+    std::uint64_t claim = 0;
+    Seconds longest = Seconds::max();
+  };
   struct Entry {
     Rank rank;
     WorkId job;
-    std::uint64_t claim = 0;
+    Size size;
+    std::uint64_t ram = 0;
     std::uint64_t process = 0;
     bool gives_way = false;
   };
+  // What it accepts, it must accept of every smaller size too.
+  using Fits = std::function<bool(const Size&)>;
 
   void insert(const Entry& entry);
   void erase(Rank rank);
   [[nodiscard]] bool empty() const { return !root_; }
-  // What `fits` accepts, it must accept of every smaller claim too.
-  [[nodiscard]] std::optional<Entry> first(std::optional<Rank> after,
-                                           const std::function<bool(std::uint64_t)>& fits) const;
+  [[nodiscard]] std::uint64_t largest_claim() const { return root_->largest_claim; }
+  [[nodiscard]] std::optional<Entry> first(std::optional<Rank> after, const Fits& fits) const;
 
  private:
   // A treap: a search tree by rank, and a heap by a hash of the rank.
@@ -33,7 +39,9 @@ class WaitingLine {
   using Tree = std::unique_ptr<Node>;
   struct Node {
     Entry entry;
-    std::uint64_t least_claim = 0;  // here and below
+    // Both here and below.
+    Size least;
+    std::uint64_t largest_claim = 0;
     Tree earlier;
     Tree later;
   };
@@ -43,8 +51,8 @@ class WaitingLine {
   // The second part begins at `rank`.
   static std::pair<Tree, Tree> split(Tree tree, Rank rank);
   static Tree without(Tree tree, Rank rank);
-  template <class Fits>
-  static const Node* first_in(const Node* tree, std::optional<Rank> after, Fits& fits);
+  template <class Test>
+  static const Node* first_in(const Node* tree, std::optional<Rank> after, Test& fits);
 
   Tree root_;
 };

@@ -21,13 +21,16 @@ JobQueue::Job* JobQueue::find_running(AttemptId attempt) {
   return is_current(attempt) ? &jobs_.at(attempt.work) : nullptr;
 }
 
-void JobQueue::begin_attempt(Job& job, const std::vector<DeviceIndex>& devices) {
+void JobQueue::begin_attempt(Job& job, const std::vector<DeviceIndex>& devices,
+                             const std::vector<std::uint32_t>& cpus) {
   job.phase = Phase::running;
   ++job.status.attempts;
   job.status.reason.clear();
   if (job.is_stored()) {
-    job.attempt = std::make_unique<AttemptRecord>(AttemptRecord{
-        .number = job.status.attempts, .started_at = now_.microseconds, .boot = boot_});
+    job.attempt = std::make_unique<AttemptRecord>(AttemptRecord{.number = job.status.attempts,
+                                                                .started_at = now_.microseconds,
+                                                                .boot = boot_,
+                                                                .cpus = cpus});
     for (const DeviceIndex device : devices)
       job.attempt->devices.push_back(placement_.devices()[device].id);
   }
@@ -36,14 +39,14 @@ void JobQueue::begin_attempt(Job& job, const std::vector<DeviceIndex>& devices) 
 
 void JobQueue::start(WorkId work, const std::vector<DeviceIndex>& devices, Start order) {
   Job& job = jobs_.at(work);
-  begin_attempt(job, devices);
+  begin_attempt(job, devices, order.cpus);
   effects_.once_stored.push_back(effect_for(job, std::move(order)));
 }
 
 void JobQueue::follow(const StartCommand& decision) {
   warm_processes_.erase(decision.warm_process);
   jobs_.at(decision.job).warm_process = decision.warm_process;
-  start(decision.job, decision.devices, {decision.devices, decision.warm_process});
+  start(decision.job, decision.devices, {decision.devices, decision.warm_process, decision.cpus});
 }
 
 void JobQueue::follow(const EndWarmProcess& decision) {
@@ -129,6 +132,8 @@ void JobQueue::handle(AttemptEnded& event) {
 
   JobStatus& status = job->status;
   const JobState outcome = event.outcome;
+  if (status.cancelled && event.reason.empty() && outcome != JobState::succeeded)
+    event.reason = status.reason;
   if (AttemptRecord* attempt = job->attempt.get()) {
     event.result.warnings.insert(event.result.warnings.begin(), attempt->warnings.begin(),
                                  attempt->warnings.end());

@@ -40,7 +40,7 @@ JobId Dependencies::bearers_unknown_from(const std::string& name) const {
 }
 
 bool Dependencies::has_gate(const Awaited& awaited) const {
-  return family(awaited.name).gates.contains(awaited.jobs);
+  return family(awaited.name).on_success.by_range.contains(awaited.jobs);
 }
 
 std::shared_ptr<const Dependencies::Gate> Dependencies::wait(WorkId waiter,
@@ -48,11 +48,12 @@ std::shared_ptr<const Dependencies::Gate> Dependencies::wait(WorkId waiter,
   Family& family = awaited.name.empty() ? all_ : named_[awaited.name];
   const std::optional<JobId> last = family.unfinished.last_within(awaited.jobs);
   if (!last) return nullptr;
-  std::shared_ptr<Gate>& gate = family.gates[awaited.jobs];
+  Gates& gates = awaited.in_any_way ? family.on_any_end : family.on_success;
+  std::shared_ptr<Gate>& gate = gates.by_range[awaited.jobs];
   if (!gate) {
     gate = std::make_shared<Gate>(Gate{awaited});
-    family.index.insert(awaited.jobs);
-    family.watched[*last].insert(awaited.jobs);
+    gates.index.insert(awaited.jobs);
+    gates.watched[*last].insert(awaited.jobs);
   }
   gate->waiters.push_back(waiter);
   return gate;
@@ -68,30 +69,36 @@ void Dependencies::on_ended(JobId job, bool succeeded) {
 void Dependencies::on_ended(Family& family, JobId job, bool succeeded) {
   family.unfinished.erase(job);
   if (!succeeded) {
-    for (const JobRange& range : family.index.take_those_with(job)) decide(family, range, job);
+    for (const JobRange& range : family.on_success.index.take_those_with(job))
+      decide(family.on_success, range, job);
   }
-  const auto watchers = family.watched.extract(job);
+  watch_another(family.on_success, family.unfinished, job);
+  watch_another(family.on_any_end, family.unfinished, job);
+}
+
+void Dependencies::watch_another(Gates& gates, const JobSet& unfinished, JobId job) {
+  const auto watchers = gates.watched.extract(job);
   if (!watchers) return;
   std::set<JobRange>& ranges = watchers.mapped();
-  const JobId previous = family.unfinished.last_within({{}, job}).value_or(JobId{});
+  const JobId previous = unfinished.last_within({{}, job}).value_or(JobId{});
   while (!ranges.empty() && ranges.rbegin()->first > previous) {
     const JobRange range = ranges.extract(std::prev(ranges.end())).value();
-    if (const std::optional<JobId> retried = family.unfinished.last_within(range)) {
-      family.watched[*retried].insert(range);
+    if (const std::optional<JobId> retried = unfinished.last_within(range)) {
+      gates.watched[*retried].insert(range);
     } else {
-      family.index.erase(range);
-      decide(family, range, {});
+      gates.index.erase(range);
+      decide(gates, range, {});
     }
   }
   if (ranges.empty()) return;
   // The smaller set moves, so that no gate moves often.
-  std::set<JobRange>& others = family.watched[previous];
+  std::set<JobRange>& others = gates.watched[previous];
   if (others.size() < ranges.size()) others.swap(ranges);
   others.merge(ranges);
 }
 
-void Dependencies::decide(Family& family, JobRange range, JobId failed) {
-  const auto gate = family.gates.extract(range);
+void Dependencies::decide(Gates& gates, JobRange range, JobId failed) {
+  const auto gate = gates.by_range.extract(range);
   if (!gate) return;
   gate.mapped()->is_open = failed == JobId{};
   gate.mapped()->failed = failed;
@@ -111,14 +118,16 @@ std::optional<Dependencies::Freed> Dependencies::take_freed() {
 
 void Dependencies::add_followers(std::set<JobId>& jobs,
                                  const std::function<JobId(WorkId)>& job_of) const {
-  std::map<const Family*, RangeIndex> unseen;
+  std::map<const Gates*, RangeIndex> unseen;
   std::vector<JobId> open(jobs.begin(), jobs.end());
   const auto follow = [&](const Family& family, JobId job) {
-    RangeIndex& index = unseen.try_emplace(&family, family.index).first->second;
-    for (const JobRange& range : index.take_those_with(job)) {
-      for (const WorkId waiter : family.gates.at(range)->waiters) {
-        const JobId follower = job_of(waiter);
-        if (follower != JobId{} && jobs.insert(follower).second) open.push_back(follower);
+    for (const Gates* gates : {&family.on_success, &family.on_any_end}) {
+      RangeIndex& index = unseen.try_emplace(gates, gates->index).first->second;
+      for (const JobRange& range : index.take_those_with(job)) {
+        for (const WorkId waiter : gates->by_range.at(range)->waiters) {
+          const JobId follower = job_of(waiter);
+          if (follower != JobId{} && jobs.insert(follower).second) open.push_back(follower);
+        }
       }
     }
   };

@@ -52,18 +52,23 @@ class Dependencies {
   void add_followers(std::set<JobId>& jobs, const std::function<JobId(WorkId)>& job_of) const;
 
  private:
+  struct Gates {
+    std::map<JobRange, std::shared_ptr<Gate>> by_range;
+    RangeIndex index;
+    std::map<JobId, std::set<JobRange>> watched;  // may still list gates that are gone
+  };
   // The jobs of one name, or all jobs.
   struct Family {
     JobSet unfinished;
     JobId unknown_from;
-    std::map<JobRange, std::shared_ptr<Gate>> gates;
-    RangeIndex index;
-    std::map<JobId, std::set<JobRange>> watched;  // may still list gates that are gone
+    Gates on_success;
+    Gates on_any_end;
   };
 
   [[nodiscard]] const Family& family(const std::string& name) const;
   void on_ended(Family& family, JobId job, bool succeeded);
-  void decide(Family& family, JobRange range, JobId failed);
+  void watch_another(Gates& gates, const JobSet& unfinished, JobId job);
+  void decide(Gates& gates, JobRange range, JobId failed);
 
   Family all_;
   std::map<std::string, Family> named_;

@@ -10,6 +10,7 @@ namespace gpuherd {
 struct Start {
   std::vector<DeviceIndex> devices;  // or its node; none for a job whose tiles are placed later
   WorkId warm_process;               // the one that is to take the call, or 0
+  std::vector<std::uint32_t> cpus;   // if it has booked some
 };
 
 // Go on from what is stored: after a restart, or once a seal is.

@@ -26,6 +26,7 @@ struct JobTerms {
   std::int32_t priority = 0;
   std::uint32_t retries = 0;
   std::uint32_t depth = 0;  // 1 if it was submitted from inside a job, 2 if that one was too…
+  bool has_on_end = false;
 };
 
 // A job enters the queue: new, retried, or as an earlier dispatcher left it. Its status says which.
@@ -47,6 +48,27 @@ struct Released {
   std::string doom;            // any other reason why it must be skipped
 };
 
+// Of a job that has not started. It then needs another `Released`, unless it awaits its client.
+struct Updated {
+  JobId job;
+  JobTerms terms;
+  bool renews_retries = false;
+};
+
+struct HeldByUser {
+  JobId job;
+  bool held = true;
+};
+
+// Once its jobs have been admitted. A limit of 0 is none.
+struct SweepChanged {
+  JobRange jobs;
+  std::uint32_t max_running = 0;
+  std::uint32_t max_failures = 0;
+  bool has_on_end = false;
+  std::uint64_t failures = 0;  // so far
+};
+
 // Before a job waits for a name: its bearers since the last such event, up to `unknown_from`.
 struct BearersFound {
   std::string name;
@@ -61,6 +83,7 @@ struct NodesJoined {
 
 struct Cancelled {
   WorkId work;
+  std::string reason;
 };
 
 // The disk is full, so its `Start` has to wait.
@@ -126,6 +149,7 @@ struct UsageMeasured {
 
 struct DistancesMeasured {
   Distances distances;
+  NearCpus near_cpus;
 };
 
 struct PausesChanged {
@@ -154,9 +178,10 @@ struct IdlenessChanged {
   bool is_idle = false;
 };
 
-using Event = std::variant<Admitted, Released, BearersFound, NodesJoined, Cancelled, StartNotStored,
-                           FilesOpened, SealChanged, MemorySeen, AttemptEnded, DevicesOccupied,
-                           TileReported, WorkerHung, WorkerExited, UsageMeasured, DistancesMeasured,
-                           PausesChanged, HoldChanged, WaitChanged, IdlenessChanged>;
+using Event =
+    std::variant<Admitted, Released, BearersFound, NodesJoined, Cancelled, StartNotStored,
+                 FilesOpened, SealChanged, MemorySeen, AttemptEnded, DevicesOccupied, TileReported,
+                 WorkerHung, WorkerExited, UsageMeasured, DistancesMeasured, PausesChanged,
+                 HoldChanged, WaitChanged, IdlenessChanged, Updated, HeldByUser, SweepChanged>;
 
 }  // namespace gpuherd

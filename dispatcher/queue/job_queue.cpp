@@ -36,13 +36,15 @@ void JobQueue::decide(Moment now, Effects& effects) {
   while (!attach_by_.empty() && attach_by_.begin()->second <= now.steady)
     handle(Cancelled{attach_by_.extract(attach_by_.begin()).key()});
 
+  cancel_failed_sweeps();
   wake_waiters();
-
   using Cause = HoldChanged::Cause;
   using Hold = Placement::Hold;
   Hold held = hold(Cause::stale_usage).empty() ? Hold::none : Hold::commands_for_devices;
   if (!hold(Cause::shortage).empty() || !hold(Cause::store).empty()) held = Hold::all_commands;
-  placement_.decide(now.steady, held, work_of(waiters()), decisions_);
+  // Nothing starts that is about to be cancelled.
+  decisions_.clear();
+  if (failed_sweeps_.empty()) placement_.decide(now.steady, held, work_of(waiters()), decisions_);
   for (Decision& decision : decisions_) {
     std::visit(
         [this](auto& made) {
@@ -60,7 +62,7 @@ void JobQueue::decide(Moment now, Effects& effects) {
 }
 
 std::optional<Time> JobQueue::next_deadline() const {
-  if (dependencies_.has_freed()) return now_.steady;
+  if (dependencies_.has_freed() || !failed_sweeps_.empty()) return now_.steady;
   const Time next = std::min({placement_.kernels().next_deadline().value_or(Time::max()),
                               placement_.commands().next_deadline().value_or(Time::max()),
                               attach_by_.empty() ? Time::max() : attach_by_.begin()->second});
@@ -83,6 +85,7 @@ void JobQueue::move_to(Job& job, JobState state, std::int64_t log_growth) {
 
 void JobQueue::handle(Admitted& event) {
   if (stored_.contains(event.job)) return;
+  highest_priority_ = std::max(jobs_.empty() ? 0 : highest_priority_, event.terms.priority);
   Job& job = jobs_
                  .emplace(event.work, Job{event.work, event.job, std::move(event.terms),
                                           std::move(event.status)})
@@ -133,7 +136,7 @@ void JobQueue::handle(DevicesOccupied& event) {
     placement_.commands().release(event.occupation);
   const std::vector<DeviceIndex> devices = indices_of(event.devices);
   if (devices.empty()) return;
-  placement_.commands().adopt(event.occupation, {}, {}, devices);
+  placement_.commands().adopt(event.occupation, {}, {}, {devices});
   occupations_[event.occupation] = std::move(event.explanation);
 }
 
@@ -143,7 +146,9 @@ void JobQueue::resume(Job& job) {
   Resume order{{}, job.attempt->sealed, job.attempt->boot != boot_};
   if (const CommandRequest* command = job.command()) {
     order.devices = indices_of(job.attempt->devices);
-    placement_.commands().adopt(job.work, job.rank(), *command, order.devices);
+    const std::chrono::microseconds so_far(now_.microseconds - job.attempt->started_at);
+    placement_.commands().adopt(job.work, job.rank(), *command,
+                                {order.devices, job.attempt->cpus, now_.steady - so_far});
   }
   effects_.at_once.emplace_back(effect_for(job, std::move(order)));
   if (job.status.cancelled) effects_.at_once.emplace_back(effect_for(job, Abort{}));
@@ -154,7 +159,7 @@ void JobQueue::handle(const Released& event) {
   if (found == jobs_.end()) return;
   Job& job = found->second;
   job.awaits_client = false;
-  if (job.phase != Phase::held || unplaceable_.contains(job.work)) return;
+  if (job.phase != Phase::admitted || unplaceable_.contains(job.work)) return;
   attach_by_.erase(job.work);
   if (event.failed != JobId{}) return skip(job, event.failed);
   if (!event.doom.empty()) return finish(job, JobState::skipped, event.doom);
@@ -162,7 +167,7 @@ void JobQueue::handle(const Released& event) {
     if (auto gate = dependencies_.wait(job.work, awaited)) job.gates.push_back(std::move(gate));
   }
   job.phase = Phase::blocked;
-  if (job.gates.empty()) make_ready(job);
+  job.gates.empty() ? make_ready(job) : leave_throttle(job);
 }
 
 // Only some in each turn, since one job's end may free or skip a million.
@@ -190,12 +195,17 @@ void JobQueue::skip(Job& job, JobId failed) {
 }
 
 void JobQueue::make_ready(Job& job) {
-  job.phase = Phase::held;
+  job.phase = Phase::admitted;
   if (unplaceable_.contains(job.work)) return;
   if (job.awaits_client) {
     attach_by_[job.work] = now_.steady + kAttachPatience;
     return;
   }
+  if (job.status.held) {
+    job.phase = Phase::held;
+    return;
+  }
+  if (!passes_throttle(job)) return;
   job.phase = Phase::ready;
   placement_.add(job.work, job.rank(), job.terms.needs);
   // A kernel job whose rows are known has no files to open, and so nothing to start.
@@ -206,12 +216,13 @@ void JobQueue::handle(const Cancelled& event) {
   const auto found = jobs_.find(event.work);
   if (found == jobs_.end() || std::exchange(found->second.status.cancelled, true)) return;
   Job& job = found->second;
-  if (job.kernel() != nullptr) {
-    placement_.kernels().stop(job.work, JobState::cancelled, "", now_.steady);
-  } else if (job.phase == Phase::ready) {
-    placement_.withdraw(job.rank(), job.terms.needs);
+  if (job.phase != Phase::running) {
+    withdraw(job);
+    return finish(job, JobState::cancelled, event.reason);
   }
-  if (job.phase != Phase::running) return finish(job, JobState::cancelled, "");
+  if (job.kernel() != nullptr)
+    placement_.kernels().stop(job.work, JobState::cancelled, "", now_.steady);
+  job.status.reason = event.reason;
   note(job);
   effects_.at_once.emplace_back(effect_for(job, Abort{}));
 }
@@ -220,8 +231,14 @@ void JobQueue::finish(Job& job, JobState state, std::string reason, std::int64_t
   const bool has_own_time = job.attempt && state != JobState::cancelled;
   job.status.finished_at = has_own_time ? job.attempt->finished_at : now_.microseconds;
   job.status.reason = std::move(reason);
+  job.status.held = false;
   move_to(job, state, log_growth);
-  if (stored_.erase(job.id) > 0) dependencies_.on_ended(job.id, state == JobState::succeeded);
+  if (stored_.erase(job.id) > 0) {
+    dependencies_.on_ended(job.id, state == JobState::succeeded);
+    changes_.back().calls_own_hook = job.terms.has_on_end;
+    leave_throttle(job);
+    changes_.back().ended_sweep = note_end_in_sweep(job.id, state);
+  }
   const WorkId work = job.work;
   unplaceable_.erase(work);
   attach_by_.erase(work);
@@ -247,6 +264,7 @@ void JobQueue::handle(const UsageMeasured& event) {
 
 void JobQueue::handle(DistancesMeasured& event) {
   placement_.commands().set_distances(std::move(event.distances));
+  placement_.commands().set_near_cpus(std::move(event.near_cpus));
 }
 
 void JobQueue::handle(const PausesChanged& event) {
@@ -288,31 +306,6 @@ JobId JobQueue::job_of(WorkId work) const {
 const JobQueue::Job* JobQueue::find(JobId job) const {
   const auto found = jobs_.find(work_of(job));
   return found != jobs_.end() ? &found->second : nullptr;
-}
-
-std::string JobQueue::why_waiting(JobId id) const {
-  const Job* job = find(id);
-  if (job == nullptr) return "";
-  if (!hold(HoldChanged::Cause::store).empty()) return hold(HoldChanged::Cause::store);
-  if (job->phase == Phase::held) {
-    const auto why = unplaceable_.find(job->work);
-    if (why == unplaceable_.end())
-      return job->awaits_client ? "waits for the client that runs it in the foreground"
-                                : "is being queued with many others";
-    return why->second + "; once that is mended, `gpuherd stop` has the next command look again";
-  }
-  if (job->phase == Phase::blocked) {
-    const auto& [awaited, name] = job->gates.back()->awaited;
-    return awaited.size() == 1 ? fmt::format("waits for job {}", awaited.first.value)
-                               : fmt::format("waits for {}jobs {}-{}",
-                                             name.empty() ? "" : "each \"" + name + "\" among ",
-                                             awaited.first.value, awaited.last.value);
-  }
-  const std::string& shortage = hold(HoldChanged::Cause::shortage);
-  if (job->phase == Phase::ready && job->command() != nullptr && !shortage.empty())
-    return "commands are on hold: " + shortage;
-  if (auto why = placement_.kernels().why_team_waits(job->work)) return std::move(*why);
-  return placement_.why_waiting(job->terms.needs, job->phase == Phase::running);
 }
 
 }  // namespace gpuherd

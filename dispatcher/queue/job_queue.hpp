@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <functional>
 #include <map>
 #include <set>
 #include <unordered_map>
@@ -54,6 +55,28 @@ class JobQueue {
 
   [[nodiscard]] const std::map<WorkId, std::string>& occupations() const { return occupations_; }
 
+  // Whether it is in the queue and has not started.
+  [[nodiscard]] bool is_waiting(JobId job) const;
+  [[nodiscard]] bool awaits_client(JobId job) const {
+    return is_waiting(job) && find(job)->awaits_client;
+  }
+  [[nodiscard]] bool is_held(JobId job) const { return is_waiting(job) && find(job)->status.held; }
+  // A priority that puts a job ahead of all others.
+  [[nodiscard]] std::int32_t front_priority() const {
+    return std::min(highest_priority_, INT32_MAX - 1) + 1;
+  }
+
+  struct Turn {
+    std::uint32_t place = 0;
+    std::int64_t expected_start = 0;  // 0 if that is not known
+  };
+  // How long jobs like this one have taken, if any have run.
+  using UsualTime = std::function<std::optional<Seconds>(JobId)>;
+  // The jobs that `forecast` covers.
+  [[nodiscard]] std::vector<JobId> next_in_line() const;
+  [[nodiscard]] std::map<JobId, Turn> forecast(const std::vector<JobId>& running,
+                                               const UsualTime& usual_time,
+                                               std::int64_t microseconds) const;
   // Empty for a job that is under way.
   [[nodiscard]] std::string why_waiting(JobId id) const;
   // The rows that a kernel job has done so far.
@@ -68,14 +91,15 @@ class JobQueue {
 
  private:
   // A finer view of the states `queued` and `running`.
-  enum class Phase : std::uint8_t { held, blocked, ready, running };
+  enum class Phase : std::uint8_t { admitted, blocked, held, throttled, ready, running };
 
   struct Job {
     WorkId work;
     JobId id;
     JobTerms terms;
     JobStatus status;
-    Phase phase = Phase::held;
+    Phase phase = Phase::admitted;
+    bool counts_as_running = false;          // toward its sweep's `max_running`
     bool awaits_client = false;              // in the foreground, and its client has not come yet
     std::unique_ptr<AttemptRecord> attempt;  // of a stored job that is running
     WorkId warm_process;                     // the one that its attempt has been given, or 0
@@ -91,6 +115,12 @@ class JobQueue {
     [[nodiscard]] bool is_stored() const { return id != JobId{}; }
   };
 
+  // One with terms of its own, for as long as it has unfinished jobs.
+  struct Sweep : SweepChanged {
+    std::uint32_t counted_as_running = 0;
+    std::map<Rank, WorkId> throttled;
+  };
+
   void handle(Admitted& event);
   void handle(const Released& event);
   void handle(const BearersFound& event) {
@@ -99,6 +129,9 @@ class JobQueue {
 
   void handle(const NodesJoined& event) { placement_.nodes().set_nodes(event.nodes); }
   void handle(const Cancelled& event);
+  void handle(Updated& event);
+  void handle(const HeldByUser& event);
+  void handle(const SweepChanged& event);
   void handle(const StartNotStored& event);
   void handle(FilesOpened& event);
   void handle(const SealChanged& event);
@@ -127,9 +160,20 @@ class JobQueue {
   void move_to(Job& job, JobState state, std::int64_t log_growth = 0);
   void note(Job& job) { move_to(job, job.status.state); }
   void make_ready(Job& job);
+  // Undoes that, for a job that has not started.
+  void withdraw(Job& job);
+  Sweep* sweep_of(JobId job);
+  // Whether the job may go on to the placement. If not, it is throttled.
+  bool passes_throttle(Job& job);
+  void leave_throttle(Job& job);
+  void fill_throttle(Sweep& sweep);
+  // After `finish`. Returns the sweep's first job if that has made its `on_end` due.
+  JobId note_end_in_sweep(JobId job, JobState state);
+  void cancel_failed_sweeps();
   void skip(Job& job, JobId failed);
   void wake_waiters();
-  void begin_attempt(Job& job, const std::vector<DeviceIndex>& devices);
+  void begin_attempt(Job& job, const std::vector<DeviceIndex>& devices,
+                     const std::vector<std::uint32_t>& cpus = {});
   void start(WorkId work, const std::vector<DeviceIndex>& devices, Start order);
   void resume(Job& job);
   void release_devices(Job& job, const AttemptEnded& event);
@@ -153,6 +197,9 @@ class JobQueue {
   std::unordered_map<JobId, WorkId> stored_;
   std::size_t running_ = 0;
   Dependencies dependencies_;
+  std::map<JobId, Sweep> sweeps_;            // by their last jobs
+  std::vector<SweepChanged> failed_sweeps_;  // their ranges shrink as the jobs are cancelled
+  std::int32_t highest_priority_ = 0;        // since the queue was last empty
   std::unordered_map<WorkId, std::string> unplaceable_;
   std::map<WorkId, Time> attach_by_;  // foreground jobs whose client has not come yet
   std::array<std::string, 3> holds_;

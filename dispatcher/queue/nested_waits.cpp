@@ -30,7 +30,7 @@ std::string JobQueue::why_endless(JobId caller, const JobRanges& jobs) const {
   if (stuck == caller) return fmt::format("job {} would wait for itself for ever", caller.value);
   const Phase phase = find(*stuck)->phase;
   return fmt::format("job {} would wait for ever: job {} {}", caller.value, stuck->value,
-                     phase == Phase::blocked || phase == Phase::running
+                     phase == Phase::blocked || phase == Phase::throttled || phase == Phase::running
                          ? "cannot end before it does"
                          : "needs what it holds, alone or with other jobs that wait. Give a job "
                            "that drives others --gpus 0");
@@ -83,6 +83,12 @@ std::set<JobId> JobQueue::stuck_behind(JobId caller) const {
       if (job.is_stored() && !has_its_place && !job.status.cancelled &&
           !std::visit(admitted, job.terms.needs))
         stuck.insert(job.id);
+    }
+    for (const auto& [last, sweep] : sweeps_) {
+      const auto inside =
+          std::distance(holders.lower_bound(sweep.jobs.first), holders.upper_bound(last));
+      if (std::cmp_less(inside, sweep.max_running)) continue;
+      for (const auto& [rank, work] : sweep.throttled) stuck.insert(job_of(work));
     }
     dependencies_.add_followers(stuck, [this](WorkId work) { return job_of(work); });
     std::set<JobId> still_held{caller};

@@ -10,10 +10,11 @@
 
 namespace gpuherd {
 
-// Jobs that must all succeed.
+// Jobs that must all succeed, or only end.
 struct Awaited {
   JobRange jobs;
   std::string name;  // if given, only those that have this name or are in a group of this name
+  bool in_any_way = false;
 
   auto operator<=>(const Awaited&) const = default;
 };
@@ -29,6 +30,7 @@ struct JobStatus {
   std::uint64_t log_bytes = 0;
   std::string reason;
   JobId skipped_for;  // the job that did not succeed, or 0
+  bool held = false;
 };
 
 // What an executor finds out about an attempt by its end.
@@ -53,6 +55,7 @@ struct AttemptRecord : AttemptResult {
   std::vector<Share> shares;
   std::uint64_t rows = 0;
   std::optional<std::uint64_t> peak_memory;
+  std::vector<std::uint32_t> cpus;
 };
 
 struct JobChange {
@@ -61,6 +64,9 @@ struct JobChange {
   JobStatus status;
   std::unique_ptr<AttemptRecord> attempt;  // if that has changed too
   std::int64_t log_growth = 0;
+  // Which `on_end` commands are due.
+  bool calls_own_hook = false;
+  JobId ended_sweep;  // its first job, or 0
 };
 
 }  // namespace gpuherd

@@ -5,101 +5,65 @@
 #include <set>
 
 #include "gpuherd/common/fail.hpp"
-#include "gpuherd/common/jobs/ordering.hpp"
-#include "gpuherd/common/text/strings.hpp"
-#include "gpuherd/dispatcher/queue/range_index.hpp"
 #include "gpuherd/dispatcher/server/job_lookup.hpp"
 
 namespace gpuherd {
 namespace {
 
-using AwaitedByName = std::map<std::string, std::vector<Awaited>>;
-
-JobTerms terms_of(const JobSpec& job, const SubmissionRecord& origin, Needs needs) {
-  return {std::move(needs), static_cast<ExecutorId>(job.work.index()), job.priority, job.retries,
-          origin.depth};
-}
-
-std::vector<Awaited> awaited_by(const JobSpec& stored) {
-  std::vector<Awaited> awaited;
-  for (const Dependency& dependency : stored.after) {
-    if (const auto* range = std::get_if<JobRange>(&dependency)) awaited.push_back({*range});
-    if (const auto* named = std::get_if<Siblings>(&dependency))
-      awaited.push_back({{{named->first}, {named->last}}, named->name});
-  }
-  return awaited;
-}
-
 // As most jobs of a sweep have, so that what is worked out for one holds for the next.
 bool have_same_terms(const JobSpec& one, const JobSpec& other) {
   const auto* command = std::get_if<CommandWork>(&one.work);
   const auto* others = std::get_if<CommandWork>(&other.work);
-  return command != nullptr && others != nullptr &&
-         std::tie(command->gpus, command->memory, one.devices, one.after, one.priority,
-                  one.retries) == std::tie(others->gpus, others->memory, other.devices, other.after,
-                                           other.priority, other.retries) &&
-         command->gives_way == others->gives_way &&
+  const auto terms = [](const JobSpec& job, const CommandWork& work) {
+    return std::tie(work.gpus, work.memory, work.host, work.grace, work.gives_way, job.devices,
+                    job.model, job.after, job.after_any, job.priority, job.retries, job.timeout,
+                    job.held);
+  };
+  return command != nullptr && others != nullptr && terms(one, *command) == terms(other, *others) &&
+         one.on_end.command.empty() == other.on_end.command.empty() &&
          process_terms(*command) == process_terms(*others);
 }
 
-void check_command(const CommandWork& command, bool foreground) {
-  if (command.arguments.empty()) fail("a command needs a program");
-  if (command.gives_way && !foreground) fail("only a command in the foreground can give way");
-  if (!command.call) return;
-  const PythonCall& call = *command.call;
-  checked_function_name(call.function);
-  if (!call.init.empty()) checked_function_name(call.init);
-  if (!call.kwargs.starts_with('{') || call.kwargs.find('\n') != std::string::npos)
-    fail("the keyword arguments of a call must be a JSON object on one line");
+}  // namespace
+
+JobTerms Admission::terms_of(const JobSpec& job, const SubmissionRecord& origin, Needs needs) {
+  return {std::move(needs), static_cast<ExecutorId>(job.work.index()),
+          job.priority,     job.retries,
+          origin.depth,     !job.on_end.command.empty()};
 }
 
-// What a job waits for in its own submission and in the queue, as it is stored.
-void turn_into_ids(JobSpec& job, JobId first_sibling, const AwaitedByName& names) {
+std::vector<Awaited> Admission::awaited_by(const JobSpec& stored) {
+  std::vector<Awaited> awaited;
+  for (const std::vector<Dependency>* list : stored.dependencies()) {
+    const bool in_any_way = list == &stored.after_any;
+    for (const Dependency& dependency : *list) {
+      if (const auto* range = std::get_if<JobRange>(&dependency))
+        awaited.push_back({*range, "", in_any_way});
+      if (const auto* named = std::get_if<Siblings>(&dependency))
+        awaited.push_back({{{named->first}, {named->last}}, named->name, in_any_way});
+    }
+  }
+  return awaited;
+}
+
+void Admission::turn_into_ids(std::vector<Dependency>& list, JobId first_sibling,
+                              const Batch& batch) {
+  if (list.empty()) return;
   JobRanges plain;
   std::vector<Dependency> stored;
   const auto add = [&](const Awaited& piece) {
     if (piece.name.empty()) return plain.push_back(piece.jobs);
     stored.emplace_back(Siblings{piece.jobs.first.value, piece.jobs.last.value, piece.name});
   };
-  for (const Dependency& dependency : job.after) {
+  for (const Dependency& dependency : list) {
     if (const auto* own = std::get_if<Siblings>(&dependency)) {
       add({{{first_sibling.value + own->first}, {first_sibling.value + own->last}}, own->name});
     } else {
-      std::ranges::for_each(names.at(std::get<std::string>(dependency)), add);
+      std::ranges::for_each(batch.names.at(std::get<std::string>(dependency)), add);
     }
   }
   std::ranges::copy(merge_ranges(std::move(plain)), std::back_inserter(stored));
-  job.after = std::move(stored);
-}
-
-}  // namespace
-
-void check_shape(const Submit& request) {
-  const Submission& submission = request.submission;
-  const std::size_t count = submission.jobs.size();
-  if (count == 0 || count > kMaxJobsPerFile)
-    fail("a submission has 1 to {} jobs", with_commas(kMaxJobsPerFile));
-  std::uint64_t covered = 0;
-  for (const JobGroup& group : submission.groups)
-    covered += group.size > 0 && group.size <= count ? group.size : count + 1;
-  if (covered != count) fail("the groups of a submission must cover its jobs");
-  for (const JobSpec& job : submission.jobs) {
-    const auto* command = std::get_if<CommandWork>(&job.work);
-    if (command != nullptr) check_command(*command, request.foreground);
-    if (request.foreground && (command == nullptr || command->call || count > 1))
-      fail("only one command can run in the foreground");
-
-    if (job.name.size() > kMaxNameBytes) fail("a name has at most {} bytes", kMaxNameBytes);
-    check_timeout(job.timeout);
-    if (job.retries > kMaxRetries) fail("a job has at most {} retries", kMaxRetries);
-    for (const Dependency& dependency : job.after) {
-      const auto* siblings = std::get_if<Siblings>(&dependency);
-      if (siblings != nullptr && (siblings->first > siblings->last || siblings->last >= count)) {
-        fail("a job waits for one that is not in its submission");
-      }
-    }
-  }
-  if (!Ordering(submission).cycle().empty()) fail("the jobs wait for each other in a cycle");
+  list = std::move(stored);
 }
 
 Sliced<JobRange> Admission::submit(SubmissionRecord origin, std::shared_ptr<Submit> request) {
@@ -123,9 +87,11 @@ Sliced<JobRange> Admission::submit(SubmissionRecord origin, std::shared_ptr<Subm
     const std::size_t count = std::min(slices.size(), jobs.size() - arrival.stored);
     co_await slices.step(count);
     for (JobSpec& job : std::span(jobs).subspan(arrival.stored, count)) {
-      turn_into_ids(job, arrival.ids.first, batch.names);
+      for (std::vector<Dependency>* list : job.dependencies())
+        turn_into_ids(*list, arrival.ids.first, batch);
       if (runs.empty() || !have_same_terms(job, *std::prev(&job)))
-        runs.push_back({terms_of(job, origin, needs_of(job, origin, batch)), awaited_by(job)});
+        runs.push_back(
+            {terms_of(job, origin, needs_of(job, origin, batch)), awaited_by(job), job.held});
       ++runs.back().jobs;
     }
     store_.add(arrival, origin, request->submission, count);
@@ -141,9 +107,15 @@ Sliced<JobRange> Admission::submit(SubmissionRecord origin, std::shared_ptr<Subm
     jobs_.report(Admitted{jobs_.new_work_ids(1),
                           id,
                           terms,
-                          {.foreground = request->foreground, .last_attempt = terms.retries + 1}});
+                          {.foreground = request->foreground,
+                           .last_attempt = terms.retries + 1,
+                           .held = runs.front().held}});
     if (!request->foreground) batch.held[terms.priority].push_back({id, runs.front().after});
     if (--runs.front().jobs == 0) runs.pop_front();
+  }
+  for (JobId first = arrival.ids.first; const JobGroup& group : request->submission.groups) {
+    if (group.terms.any()) announce({{first, {first.value + group.size - 1}}, group.terms});
+    first.value += group.size;
   }
   store_.reveal(arrival.ids);
   co_await release(batch);
@@ -155,7 +127,7 @@ Sliced<> Admission::resolve_names(Batch& batch, const SubmissionRecord& origin,
                                   Submission& submission) {
   for (JobSpec& job : submission.jobs) {
     co_await jobs_.slices().step();
-    if (&job != submission.jobs.data() && job.after.empty() &&
+    if (&job != submission.jobs.data() && !job.has_dependencies() &&
         have_same_terms(job, *std::prev(&job)))
       continue;
     try {
@@ -163,15 +135,9 @@ Sliced<> Admission::resolve_names(Batch& batch, const SubmissionRecord& origin,
       for (const std::string& id : work != nullptr ? work->kernels() : std::vector<std::string>()) {
         if (!batch.kernels.contains(id)) fail("its kernel is not part of the submission");
       }
-      job.devices = identities_of(devices_, job.devices);
-      for (Dependency& dependency : job.after) {
-        if (const auto* range = std::get_if<JobRange>(&dependency))
-          dependency = fmt::format("{}-{}", range->first.value, range->last.value);
-        const auto* name = std::get_if<std::string>(&dependency);
-        if (name == nullptr || batch.names.contains(*name)) continue;
-        std::vector<Awaited> awaited = co_await lookup_.awaited(*name);
-        batch.names[*name] = std::move(awaited);
-      }
+      job.devices = identities_of(setup_.devices, job.devices);
+      co_await look_up(job.after, batch);
+      co_await look_up(job.after_any, batch);
       needs_of(job, origin, batch);
     } catch (const Error& error) {
       fail("job \"{}\": {}", job.name, error.what());
@@ -179,9 +145,35 @@ Sliced<> Admission::resolve_names(Batch& batch, const SubmissionRecord& origin,
   }
 }
 
+Sliced<> Admission::look_up(std::vector<Dependency>& list, Batch& batch) {
+  for (Dependency& dependency : list) {
+    if (const auto* range = std::get_if<JobRange>(&dependency))
+      dependency = fmt::format("{}-{}", range->first.value, range->last.value);
+    const auto* name = std::get_if<std::string>(&dependency);
+    if (name == nullptr || batch.names.contains(*name)) continue;
+    std::vector<Awaited> awaited = co_await lookup_.awaited(*name);
+    batch.names[*name] = std::move(awaited);
+  }
+}
+
+void Admission::announce(const Store::Sweep& sweep) {
+  jobs_.take_changes();
+  const SweepTerms& terms = sweep.terms;
+  const Tally tally = terms.max_failures > 0 ? jobs_.ledger().tally(sweep.jobs) : Tally{};
+  jobs_.report(SweepChanged{sweep.jobs, terms.max_running, terms.max_failures,
+                            !terms.on_end.command.empty(),
+                            tally[JobState::failed] + tally[JobState::lost]});
+}
+
+CommandRequest Admission::request_of(const JobSpec& job, const SubmissionRecord& origin) const {
+  return command_request(setup_.devices, jobs_.queue().placement().commands().limits().host, job,
+                         origin, setup_.settings.kill_grace);
+}
+
 Needs Admission::needs_of(const JobSpec& job, const SubmissionRecord& origin, Batch& batch) {
   const auto* work = std::get_if<KernelWork>(&job.work);
-  if (work == nullptr) return command_request(devices_, job, origin);
+  if (work == nullptr) return request_of(job, origin);
+  const std::vector<Device>& devices = setup_.devices;
 
   KernelSources sources;
   for (const std::string& id : work->kernels()) {
@@ -189,10 +181,10 @@ Needs Admission::needs_of(const JobSpec& job, const SubmissionRecord& origin, Ba
       batch.kernels[id] = std::make_shared<KernelSource>(store_.kernel(id));
     sources[id] = batch.kernels[id];
   }
-  const DeviceSet able =
-      kernel_devices(devices_, allowed_devices(devices_, job.devices, origin.visible_devices),
-                     KernelNeeds::of(sources, work->api));
-  if (work->steps) check_team_fits(devices_, able, {work->size_hint, 0, work->size_hint});
+  const DeviceSet able = kernel_devices(
+      devices, allowed_devices(devices, job.devices, origin.visible_devices, job.model),
+      KernelNeeds::of(sources, work->api));
+  if (work->steps) check_team_fits(devices, able, {work->size_hint, 0, work->size_hint});
   return KernelRequest{.devices = able, .bytes = work->size_hint, .timeout = job.timeout};
 }
 
@@ -227,7 +219,8 @@ Sliced<> Admission::release(Batch& batch) {
 Released Admission::judge(Held held, Verdicts& verdicts) {
   if (verdicts.slice != jobs_.slices().number()) verdicts = {jobs_.slices().number()};
   for (const Awaited& awaited : held.after) {
-    if (jobs_.queue().dependencies().has_gate(awaited) || verdicts.unharmed.contains(awaited))
+    if (awaited.in_any_way || jobs_.queue().dependencies().has_gate(awaited) ||
+        verdicts.unharmed.contains(awaited))
       continue;
     if (!verdicts.doomed.contains(awaited)) {
       jobs_.take_changes();
@@ -248,36 +241,6 @@ Released Admission::judge(Held held, Verdicts& verdicts) {
     return doomed;
   }
   return {held.job, std::move(held.after)};
-}
-
-Sliced<JobRanges> Admission::retry(JobRanges jobs) {
-  const auto history = jobs_.keep_history();
-  const auto turn = co_await jobs_.take_turn(jobs);
-  const JobRanges asked = co_await lookup_.jobs_in(kUnsuccessfulStates, jobs);
-  // What is about to be skipped because of them has to be retried too.
-  while (jobs_.queue().dependencies().has_freed()) co_await std::suspend_always();
-  jobs_.store_changes();
-  const JobRanges chosen = co_await with_skipped_followers(asked);
-  co_await admit_stored(chosen);
-  jobs_.store_changes();
-  co_return chosen;
-}
-
-Sliced<JobRanges> Admission::with_skipped_followers(JobRanges jobs) {
-  Slices& slices = jobs_.slices();
-  JobSet chosen;
-  for (std::deque<JobRange> open(jobs.begin(), jobs.end()); !open.empty(); open.pop_front()) {
-    for (JobId job = open.front().first; job <= open.front().last; ++job) {
-      for (JobId from; from != JobId{} || chosen.insert(job);) {
-        const std::vector<JobId> followers = store_.skipped_for(job, from, slices.size());
-        std::ranges::copy(to_ranges(followers), std::back_inserter(open));
-        co_await slices.step(1 + followers.size());
-        if (followers.size() < slices.size()) break;
-        from = {followers.back().value + 1};
-      }
-    }
-  }
-  co_return chosen.within({kAllJobs});
 }
 
 void Admission::recover() {
@@ -307,6 +270,13 @@ Sliced<> Admission::admit_stored(JobRanges jobs) {
       }
     }
   }
+  JobId announced;
+  for (const JobRange& range : jobs) {
+    if (range.last <= announced) continue;
+    for (const Store::Sweep& sweep : store_.sweeps_within(range)) {
+      if (std::exchange(announced, sweep.jobs.last) != sweep.jobs.last) announce(sweep);
+    }
+  }
   co_await release(batch);
 }
 
@@ -320,11 +290,10 @@ void Admission::admit_stored(StoredJob stored, WorkId work, Batch& batch) {
     const JobSpec spec = store_.spec(stored.id);
     const std::shared_ptr<const SubmissionRecord> origin = store_.submission_of(stored.id);
     // One that is running holds its devices even if it could not be given them again.
-    const auto* command = std::get_if<CommandWork>(&spec.work);
+    const bool is_command = std::holds_alternative<CommandWork>(spec.work);
     event.terms = terms_of(
         spec, *origin,
-        command != nullptr ? Needs(CommandRequest{.gpus = command->gpus, .memory = command->memory})
-                           : Needs());
+        is_command ? Needs(holdings_of(spec, *origin, setup_.settings.kill_grace)) : Needs());
     event.terms.needs = needs_of(spec, *origin, batch);
     if (!running && (!event.status.foreground || is_finished(event.status.state)))
       batch.held[spec.priority].push_front({stored.id, awaited_by(spec)});

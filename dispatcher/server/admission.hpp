@@ -7,24 +7,25 @@
 
 #include "gpuherd/dispatcher/placement/eligibility.hpp"
 #include "gpuherd/dispatcher/server/job_lookup.hpp"
+#include "gpuherd/dispatcher/setup/setup.hpp"
 
 namespace gpuherd {
 
-// A library's user builds these by hand, so nothing that a job file's reader checks is assumed.
-// Throws. It needs nothing else, and so can run on any thread.
-void check_shape(const Submit& request);
-
 // Turns stored jobs into the events by which they enter the queue: when they are submitted, when
-// they are retried, and when a dispatcher starts.
+// they are changed or retried, and when a dispatcher starts.
 class Admission {
  public:
-  Admission(const std::vector<Device>& devices, Store& store, JobLoop& jobs)
-      : devices_(devices), store_(store), jobs_(jobs), lookup_(store, jobs) {}
+  Admission(const Setup& setup, Store& store, JobLoop& jobs)
+      : setup_(setup), store_(store), jobs_(jobs), lookup_(store, jobs) {}
 
   // All or none, after `check_shape`. Throws for a job that no device could ever run.
   Sliced<JobRange> submit(SubmissionRecord origin, std::shared_ptr<Submit> request);
   // Queues again those that did not succeed, and the jobs that were skipped because of them.
-  Sliced<JobRanges> retry(JobRanges jobs);
+  Sliced<JobRanges> retry(Retry request);
+  // Returns those that had not started. If the change suits any of them ill, none gets it.
+  Sliced<JobRanges> update(Update request);
+  // For a command. Throws if it could never run.
+  [[nodiscard]] CommandRequest request_of(const JobSpec& job, const SubmissionRecord& origin) const;
   void recover();
   // Lets a foreground job start, once its client has attached.
   Sliced<> release(JobId job);
@@ -39,6 +40,7 @@ class Admission {
   struct Run {
     JobTerms terms;
     std::vector<Awaited> after;
+    bool held = false;
     std::uint64_t jobs = 0;
   };
   struct Batch {
@@ -55,7 +57,28 @@ class Admission {
     std::map<Awaited, Released> doomed;
   };
 
+  // A JobEdit on its way to some jobs.
+  struct Editing {
+    JobEdit edit;
+    JobRanges jobs;
+    bool are_finished = false;
+    Batch batch;
+  };
+
+  static JobTerms terms_of(const JobSpec& job, const SubmissionRecord& origin, Needs needs);
+  static std::vector<Awaited> awaited_by(const JobSpec& stored);
+  // What a job waits for in its own submission and in the queue, as it is stored.
+  static void turn_into_ids(std::vector<Dependency>& list, JobId first_sibling, const Batch& batch);
   Sliced<> resolve_names(Batch& batch, const SubmissionRecord& origin, Submission& submission);
+  Sliced<> look_up(std::vector<Dependency>& list, Batch& batch);
+  void announce(const Store::Sweep& sweep);
+
+  // `followers` are jobs that will wait for the edited ones, beside those that do so now.
+  Sliced<> prepare(Editing& editing, bool to_front, JobRanges followers);
+  Sliced<> refuse_cycles(const JobEdit& edit, const JobRanges& jobs);
+  [[nodiscard]] bool applies_to(const Editing& editing, JobId job) const;
+  Sliced<JobRanges> carry_out(Editing& editing);
+  Sliced<> change_sweeps(const Editing& editing);
   Needs needs_of(const JobSpec& job, const SubmissionRecord& origin, Batch& batch);
   Sliced<JobRanges> with_skipped_followers(JobRanges jobs);
   Sliced<> admit_stored(JobRanges jobs);
@@ -63,7 +86,7 @@ class Admission {
   Sliced<> release(Batch& batch);
   Released judge(Held held, Verdicts& verdicts);
 
-  const std::vector<Device>& devices_;
+  const Setup& setup_;
   Store& store_;
   JobLoop& jobs_;
   JobLookup lookup_;

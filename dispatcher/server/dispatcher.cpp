@@ -20,8 +20,12 @@ SchedulerLimits limits_of(const Settings& settings) {
   // Kernel jobs' files must leave most descriptors to everything else.
   const auto open_jobs = std::clamp<std::size_t>(sysconf(_SC_OPEN_MAX) / 32, 1,
                                                  SchedulerLimits{}.jobs_with_open_files);
-  return {settings.jobs_per_device, allowed_cpu_count(), open_jobs, SchedulerLimits{}.slice,
-          settings.keep_warm};
+  return {settings.jobs_per_device,
+          allowed_cpu_count(),
+          open_jobs,
+          SchedulerLimits{}.slice,
+          settings.keep_warm,
+          {ProcessLimits::current().cpus, host_memory_bytes()}};
 }
 
 }  // namespace
@@ -40,7 +44,7 @@ Dispatcher::Dispatcher(const Setup& setup, EventLoop& loop,
       history_(setup, store_, jobs_),
       pauses_(setup, store_, jobs_),
       masks_(setup, loop),
-      admission_(setup.devices, store_, jobs_),
+      admission_(setup, store_, jobs_),
       reports_(setup, store_, jobs_, commands_, workers_, monitor_, pauses_),
       alarm_(loop) {
   jobs_.connect({
@@ -50,6 +54,7 @@ Dispatcher::Dispatcher(const Setup& setup, EventLoop& loop,
       .on_change =
           [this, on_change](const JobChange& change) {
             history_.on_change(change);
+            end_hooks_.on_change(change);
             if (change.status.foreground && is_finished(change.status.state))
               commands_.detach(change.job);
             on_change(change);
@@ -70,6 +75,7 @@ void Dispatcher::settle() {
     logged_problem_ = problem;
     log("{}", problem.empty() ? "the queue can be written again" : problem);
   }
+  if (jobs_.ledger().is_clean()) end_hooks_.start_due();
   set_alarm();
 }
 
@@ -103,7 +109,8 @@ void Dispatcher::tidy_store(const std::function<JobRanges()>& awaited) {
     });
   }
   try {
-    if (jobs_.ledger().is_clean() && history_.is_trim_due()) history_.trim(awaited());
+    if (jobs_.ledger().is_clean() && history_.is_trim_due())
+      history_.trim(end_hooks_.with_needed(awaited()));
   } catch (const Error& error) {
     log("cannot trim the history: {}", error.what());
   }
@@ -158,8 +165,7 @@ Sliced<JobRanges> Dispatcher::attach(JobId job, CommandExecutor::Caller caller, 
 DeviceCount Dispatcher::count_devices(JobSpec command, const VisibleDevices& visible) const try {
   if (!std::holds_alternative<CommandWork>(command.work)) fail("that is no command");
   command.devices = identities_of(setup_.devices, command.devices);
-  const CommandRequest request =
-      command_request(setup_.devices, command, {.visible_devices = visible});
+  const CommandRequest request = admission_.request_of(command, {.visible_devices = visible});
   return {static_cast<std::uint32_t>(request.devices.size())};
 } catch (const Error& refusal) {
   throw Error(setup_.explain(refusal));
@@ -169,9 +175,19 @@ void Dispatcher::cancel_if_attached(JobId job) {
   if (commands_.detach(job)) jobs_.report(Cancelled{queue().work_of(job)});
 }
 
-Sliced<JobRanges> Dispatcher::retry(JobRanges jobs) {
+Sliced<JobRanges> Dispatcher::retry(Retry request) {
   refuse_if_store_is_full();
-  co_return co_await admission_.retry(jobs);
+  co_return co_await admission_.retry(request);
+}
+
+Sliced<JobRanges> Dispatcher::update(Update request) {
+  refuse_if_store_is_full();
+  co_return co_await admission_.update(request);
+}
+
+Sliced<JobRanges> Dispatcher::set_held(JobRanges jobs, bool held) {
+  refuse_if_store_is_full();
+  co_return co_await jobs_.set_held(jobs, held);
 }
 
 JobRanges Dispatcher::tidy(JobRanges jobs) const {

@@ -3,6 +3,7 @@
 #include "gpuherd/dispatcher/executors/buffer_executor.hpp"
 #include "gpuherd/dispatcher/executors/file_executor.hpp"
 #include "gpuherd/dispatcher/server/admission.hpp"
+#include "gpuherd/dispatcher/server/end_hooks.hpp"
 #include "gpuherd/dispatcher/server/history.hpp"
 #include "gpuherd/dispatcher/server/masks.hpp"
 #include "gpuherd/dispatcher/server/reports.hpp"
@@ -45,9 +46,12 @@ class Dispatcher {
   [[nodiscard]] DeviceCount count_devices(JobSpec command, const VisibleDevices& visible) const;
   void cancel_if_attached(JobId job);
   Sliced<JobRanges> cancel(JobRanges jobs) { return jobs_.cancel(std::move(jobs)); }
-  Sliced<JobRanges> retry(JobRanges jobs);
-  Sliced<JobRanges> clean(JobRanges jobs, std::function<JobRanges()> awaited) {
-    return history_.clean(std::move(jobs), std::move(awaited));
+  Sliced<JobRanges> retry(Retry request);
+  Sliced<JobRanges> update(Update request);
+  Sliced<JobRanges> set_held(JobRanges jobs, bool held);
+  Sliced<JobRanges> clean(JobRanges jobs, const std::function<JobRanges()>& awaited) {
+    return history_.clean(std::move(jobs),
+                          [this, awaited] { return end_hooks_.with_needed(awaited()); });
   }
   JobLookup& lookup() { return lookup_; }
   // In order, and without jobs that are still being stored.
@@ -62,7 +66,8 @@ class Dispatcher {
 
   [[nodiscard]] bool has_requests_under_way() { return !jobs_.slices().is_idle(); }
   [[nodiscard]] bool is_idle() {
-    return queue().unfinished_jobs() == 0 && jobs_.ledger().is_clean() && !has_requests_under_way();
+    return queue().unfinished_jobs() == 0 && jobs_.ledger().is_clean() &&
+           !has_requests_under_way() && end_hooks_.is_idle();
   }
   [[nodiscard]] const JobQueue& queue() const { return jobs_.queue(); }
   [[nodiscard]] const Reports& reports() const { return reports_; }
@@ -90,6 +95,7 @@ class Dispatcher {
   Admission admission_;
   JobLookup lookup_{store_, jobs_};
   Reports reports_;
+  EndHooks end_hooks_{setup_, loop_, store_, reports_};
   Timer alarm_;
   std::optional<Time> alarm_at_;
   Time heard_at_{};

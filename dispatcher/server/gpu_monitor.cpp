@@ -110,7 +110,7 @@ void GpuMonitor::on_failure(const std::string& what) {
 void GpuMonitor::on_sample(const Sample& sample) {
   if (!asking_ || sample.devices.size() != readings_.size()) return;
   if (!std::exchange(has_distances_, true)) {
-    jobs_.report(DistancesMeasured{sample.distances});
+    jobs_.report(DistancesMeasured{sample.distances, sample.near_cpus});
     useful_ =
         std::ranges::any_of(sample.devices, [](const auto& known) { return known.has_value(); });
     if (!useful_ && helper_) helper_->process().signal(SIGKILL);

@@ -94,7 +94,10 @@ Sliced<> History::shrink() {
 }
 
 void History::remove_logs(const std::vector<JobId>& jobs) const {
-  for (const JobId job : jobs) unlink(setup_.folder.log_of(job).c_str());
+  for (const JobId job : jobs) {
+    unlink(setup_.folder.log_of(job).c_str());
+    unlink(setup_.folder.end_hook_log_of(job).c_str());
+  }
 }
 
 void History::remove(const std::vector<JobId>& jobs, Removal removal) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "gpuherd/common/fail.hpp"
+#include "gpuherd/common/jobs/value_filter.hpp"
 #include "gpuherd/common/text/strings.hpp"
 
 namespace gpuherd {
@@ -14,18 +15,10 @@ constexpr std::size_t kFewRuns = 16;
 // Reading an id is that much less work than changing a job.
 constexpr std::size_t kIdsPerStep = 16;
 
-std::optional<JobRange> parse_ids(const std::string& text) {
-  const std::vector<std::string> ends = split(text, '-');
-  const auto first = parse_digits(ends.front());
-  const auto last = parse_digits(ends.back());
-  if (ends.size() > 2 || !first || !last) return std::nullopt;
-  return JobRange{{*first}, {*last}};
-}
-
 }  // namespace
 
 std::optional<JobRanges> JobLookup::by_id(const std::string& text) {
-  const std::optional<JobRange> ids = parse_ids(text);
+  const std::optional<JobRange> ids = parse_range(text);
   if (!ids || store_.ids_within(*ids, 1).empty()) return std::nullopt;
   return store_.visible({{ids->first, std::min(ids->last, {store_.next_id().value - 1})}});
 }
@@ -35,17 +28,59 @@ JobId JobLookup::first_unfinished_submission() {
   return first ? store_.submission_start(*first) : store_.next_id();
 }
 
-JobLookup::Bearers JobLookup::bearers_of(const std::string& name) {
+std::optional<JobLookup::Bearers> JobLookup::bearers_of(const std::string& name) {
   const std::optional<JobRange> span = store_.span_of(name);
   if (!span) {
-    if (parse_ids(name)) fail("there is no job {}", name);
+    if (!store_.gathered_in(name, {}, 1).empty()) return std::nullopt;
+    if (parse_range(name)) fail("there is no job {}", name);
     std::vector<std::string> names;
     for (Store::Group& group : store_.latest_groups(200)) names.push_back(std::move(group.name));
     const std::string hint = suggest(name, names);
     fail("there is no job called \"{}\"{}", name, hint.ends_with('?') ? hint : "");
   }
   const JobId latest = store_.submission_start(span->last);
-  return {{first_unfinished_submission(), {latest.value - 1}}, {latest, span->last}};
+  return Bearers{{first_unfinished_submission(), {latest.value - 1}}, {latest, span->last}};
+}
+
+Sliced<JobRanges> JobLookup::gathered_in(std::string group) {
+  const std::size_t most = jobs_.slices().size() * kIdsPerStep;
+  JobRanges found;
+  for (JobId from;;) {
+    const std::vector<JobId> ids = store_.gathered_in(group, from, most);
+    std::ranges::copy(to_ranges(ids), std::back_inserter(found));
+    if (ids.size() < most) co_return store_.visible(merge_ranges(std::move(found)));
+    from = {ids.back().value + 1};
+    co_await jobs_.slices().step(jobs_.slices().size());
+  }
+}
+
+Sliced<JobRanges> JobLookup::by_values(std::string text) {
+  const std::optional<ValueFilter> filter = ValueFilter::parse(text);
+  if (!filter || !filter->key() || store_.span_of(text) || !store_.span_of(filter->sweep))
+    co_return JobRanges();
+  const Select whole{std::vector(1, filter->sweep)};
+  ValueIndex index{filter->kind()};
+  index.sweep = co_await select(whole);
+  if (index.kind != by_values_.kind || index.sweep != by_values_.sweep) {
+    for (JobRange left : index.sweep) {
+      for (std::vector<JobId> ids;
+           !(ids = store_.ids_within(left, jobs_.slices().size())).empty();) {
+        for (const JobId job : ids) {
+          if (auto key = filter->key_of(store_.spec(job).parameters))
+            index.jobs.emplace(std::move(*key), job);
+        }
+        left.first = {ids.back().value + 1};
+        co_await jobs_.slices().step(ids.size());
+      }
+    }
+    by_values_ = std::move(index);
+  }
+  std::vector<JobId> found;
+  for (auto [entry, end] = by_values_.jobs.equal_range(*filter->key()); entry != end; ++entry) {
+    if (!store_.ids_within({entry->second, entry->second}, 1).empty())
+      found.push_back(entry->second);
+  }
+  co_return to_ranges(found);
 }
 
 Sliced<JobRanges> JobLookup::named(std::string name, JobRange range) {
@@ -83,14 +118,18 @@ Sliced<JobRanges> JobLookup::select(Select request) {
   using Scope = Select::Scope;
   JobRanges found;
   for (const std::string& text : request.names) {
-    std::optional<JobRanges> jobs = by_id(text);
-    if (!jobs) {
-      const Bearers bearers = bearers_of(text);
-      const JobRanges earlier = co_await named(text, bearers.earlier);
-      std::ranges::copy(jobs_.queue().unfinished_within(earlier), std::back_inserter(found));
-      jobs = co_await named(text, bearers.latest);
+    JobRanges jobs = by_id(text).value_or(JobRanges());
+    if (jobs.empty()) jobs = co_await by_values(text);
+    if (jobs.empty()) {
+      jobs = co_await gathered_in(text);
+      if (const std::optional<Bearers> bearers = bearers_of(text)) {
+        const JobRanges earlier = co_await named(text, bearers->earlier);
+        std::ranges::copy(jobs_.queue().unfinished_within(earlier), std::back_inserter(found));
+        const JobRanges latest = co_await named(text, bearers->latest);
+        std::ranges::copy(latest, std::back_inserter(found));
+      }
     }
-    std::ranges::copy(*jobs, std::back_inserter(found));
+    std::ranges::copy(jobs, std::back_inserter(found));
   }
   if (!request.names.empty()) co_return merge_ranges(std::move(found));
 
@@ -115,7 +154,7 @@ Sliced<JobRanges> JobLookup::select(SelectPassedOver request) {
   JobRanges found;
   for (const std::string& name : request.names) {
     const std::optional<JobRange> span = store_.span_of(name);
-    if (!span || by_id(name)) continue;
+    if (!span || by_id(name) || !store_.gathered_in(name, {}, 1).empty()) continue;
     const JobRanges earlier{{span->first, {store_.submission_start(span->last).value - 1}}};
     const JobRanges failed = co_await jobs_in(kFailedStates, earlier, name);
     std::ranges::copy(failed, std::back_inserter(found));
@@ -128,11 +167,15 @@ Sliced<std::vector<Awaited>> JobLookup::awaited(std::string text) {
   const auto add = [&](const JobRanges& ranges, const std::string& name) {
     for (const JobRange& range : ranges) pieces.push_back({range, name});
   };
-  if (const std::optional<JobRanges> jobs = by_id(text)) {
-    add(*jobs, "");
-    co_return pieces;
-  }
-  const Bearers bearers = bearers_of(text);
+  JobRanges plain = by_id(text).value_or(JobRanges());
+  if (plain.empty()) plain = co_await by_values(text);
+  add(plain, "");
+  if (!plain.empty()) co_return pieces;
+  plain = co_await gathered_in(text);
+  add(plain, "");
+  const std::optional<Bearers> known = bearers_of(text);
+  if (!known) co_return pieces;
+  const Bearers bearers = *known;
   if (const JobRanges few = store_.named(text, bearers.earlier, kFewRuns); few.size() < kFewRuns) {
     add(store_.visible(jobs_.queue().unfinished_within(merge_ranges(few))), "");
   } else {

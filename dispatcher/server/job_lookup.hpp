@@ -2,6 +2,7 @@
 
 #include <span>
 #include <string>
+#include <unordered_map>
 
 #include "gpuherd/common/wire/client_protocol.hpp"
 #include "gpuherd/dispatcher/server/job_loop.hpp"
@@ -9,8 +10,8 @@
 namespace gpuherd {
 
 // From what users type to jobs: an id, a range "3-9" or a name. A name stands for its bearers in
-// the latest submission that has one, and for all others that are unfinished. Throws if nothing
-// matches.
+// the latest submission that has one, for all others that are unfinished, and for all jobs that
+// have it as their "group". Throws if nothing matches.
 class JobLookup {
  public:
   JobLookup(Store& store, JobLoop& jobs) : store_(store), jobs_(jobs) {}
@@ -35,12 +36,24 @@ class JobLookup {
   };
 
   std::optional<JobRanges> by_id(const std::string& text);
-  Bearers bearers_of(const std::string& name);
+  // Nothing if only a "group" has that name.
+  std::optional<Bearers> bearers_of(const std::string& name);
+  Sliced<JobRanges> gathered_in(std::string group);
+  // For `train[seed=2]`: the jobs of `train` that have that value. None if `text` is no such name.
+  Sliced<JobRanges> by_values(std::string text);
   Sliced<JobRanges> named(std::string name, JobRange range);
   JobId first_unfinished_submission();
 
   Store& store_;
   JobLoop& jobs_;
+
+  // Of the sweep that was last asked for by values, since each job of another sweep may do so.
+  struct ValueIndex {
+    std::string kind;
+    JobRanges sweep;
+    std::unordered_multimap<std::string, JobId> jobs;
+  };
+  ValueIndex by_values_;
 };
 
 }  // namespace gpuherd

@@ -5,6 +5,7 @@
 #include "gpuherd/common/fail.hpp"
 #include "gpuherd/common/jobs/built_in.hpp"
 #include "gpuherd/common/overloaded.hpp"
+#include "gpuherd/dispatcher/queue/job_set.hpp"
 
 namespace gpuherd {
 
@@ -94,6 +95,22 @@ Sliced<JobRanges> JobLoop::cancel(JobRanges jobs) {
          ledger_.problem());
   }
   co_return unfinished;
+}
+
+Sliced<JobRanges> JobLoop::set_held(JobRanges jobs, bool held) {
+  const auto turn = co_await take_turn(jobs);
+  const JobRanges unfinished = store_.visible(queue_.unfinished_within(jobs));
+  JobSet changed;
+  for (const JobRange& range : unfinished) {
+    for (JobId job = range.first; job <= range.last; ++job) {
+      co_await slices_.step();
+      if (!queue_.is_waiting(job) || queue_.is_held(job) == held) continue;
+      report(HeldByUser{job, held});
+      changed.insert(job);
+    }
+  }
+  store_changes();
+  co_return changed.within({kAllJobs});
 }
 
 JobDescription JobLoop::describe(JobId job) const {

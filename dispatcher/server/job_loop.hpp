@@ -51,6 +51,8 @@ class JobLoop final : public EventSink {
   }
   // Returns those that were unfinished, once it is stored that they are to end.
   Sliced<JobRanges> cancel(JobRanges jobs);
+  // Returns those that it has changed, once that is stored.
+  Sliced<JobRanges> set_held(JobRanges jobs, bool held);
 
   // Waits for earlier requests on any of these jobs, so that none sees half of another. Later ones
   // wait for as long as the result is kept.

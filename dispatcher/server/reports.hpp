@@ -20,18 +20,24 @@ class Reports {
         monitor_(monitor),
         pauses_(pauses) {}
 
-  [[nodiscard]] JobPage page(JobRanges jobs) const;
+  [[nodiscard]] JobPage page(JobRanges jobs, bool with_details = false) const;
   // Costs the same however many jobs there are, unless it names some.
   [[nodiscard]] Overview overview(const GetOverview& request) const;
   [[nodiscard]] Progress progress(const JobRanges& jobs, const Tally& tally) const;
 
  private:
-  [[nodiscard]] std::string description_of(JobId job) const;
+  using Turns = std::map<JobId, JobQueue::Turn>;
+
+  [[nodiscard]] Turns forecast() const;
+  // The median of the latest jobs of its sweep, or of earlier ones that are like it.
+  [[nodiscard]] std::optional<Seconds> usual_time(const Store::Group& group, JobId job) const;
+  [[nodiscard]] JobDetails details_of(JobId job) const;
   [[nodiscard]] JobReport complete(JobReport report) const;
   [[nodiscard]] DeviceStatus device_status(DeviceIndex device) const;
-  [[nodiscard]] std::vector<GroupStatus> current_groups(std::uint64_t most) const;
+  [[nodiscard]] std::vector<GroupStatus> current_groups(std::uint64_t most,
+                                                        const Turns& turns) const;
   [[nodiscard]] GroupStatus group_status(const Store::Group& group, const Tally& tally,
-                                         std::uint64_t most_listed) const;
+                                         std::uint64_t most_listed, const Turns& turns) const;
 
   const Setup& setup_;
   Store& store_;

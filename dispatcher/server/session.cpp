@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "gpuherd/common/fail.hpp"
+#include "gpuherd/common/jobs/submission_checks.hpp"
 #include "gpuherd/common/posix/socket.hpp"
 #include "gpuherd/dispatcher/io/log.hpp"
 
@@ -275,8 +276,10 @@ void Session::end_turn() {
 }
 
 void Session::handle(GetJobs& request) {
-  answer_with(
-      [&] { return dispatcher_.reports().page(dispatcher_.tidy(std::move(request.jobs))); });
+  answer_with([&] {
+    return dispatcher_.reports().page(dispatcher_.tidy(std::move(request.jobs)),
+                                      request.with_details);
+  });
 }
 
 void Session::handle(GetOverview& request) {
@@ -297,8 +300,18 @@ void Session::handle(const Cancel& request) {
   answer_when_done(dispatcher_.cancel(std::move(jobs)));
 }
 
-void Session::handle(const Retry& request) {
-  answer_when_done(dispatcher_.retry(dispatcher_.tidy(request.jobs)));
+void Session::handle(Retry& request) {
+  request.jobs = dispatcher_.tidy(std::move(request.jobs));
+  answer_when_done(dispatcher_.retry(std::move(request)));
+}
+
+void Session::handle(Update& request) {
+  request.jobs = dispatcher_.tidy(std::move(request.jobs));
+  answer_when_done(dispatcher_.update(std::move(request)));
+}
+
+void Session::handle(const SetHeld& request) {
+  answer_when_done(dispatcher_.set_held(dispatcher_.tidy(request.jobs), request.held));
 }
 
 void Session::handle(const Clean& request) {

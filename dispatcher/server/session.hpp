@@ -66,7 +66,9 @@ class Session {
   void handle(GetJobs& request);
   void handle(GetOverview& request);
   void handle(const Cancel& request);
-  void handle(const Retry& request);
+  void handle(Retry& request);
+  void handle(Update& request);
+  void handle(const SetHeld& request);
   void handle(const Clean& request);
   void handle(const SetPaused& request);
   void handle(const Stop& request) const { hooks_.stop(request.mode); }

@@ -1,5 +1,7 @@
 #include "gpuherd/dispatcher/store/job_rows.hpp"
 
+#include <fmt/ranges.h>
+
 #include "gpuherd/common/text/strings.hpp"
 #include "gpuherd/common/wire/codec.hpp"
 
@@ -8,6 +10,13 @@ namespace {
 
 std::vector<std::string> items_of(std::string_view list, char separator) {
   return list.empty() ? std::vector<std::string>() : split(list, separator);
+}
+
+std::vector<std::uint32_t> cpus_in(std::string_view list) {
+  std::vector<std::uint32_t> cpus;
+  for (const std::string& cpu : items_of(list, ','))
+    cpus.push_back(static_cast<std::uint32_t>(parse_digits(cpu).value_or(0)));
+  return cpus;
 }
 
 // Reads a row's columns from left to right.
@@ -54,6 +63,7 @@ AttemptRecord read_attempt(Cells& cells) {
     attempt.shares.push_back({attempt.devices[i], parse_digits(rows[i]).value_or(0)});
   attempt.warnings = items_of(cells.text(), '\0');
   attempt.result = cells.text();
+  attempt.cpus = cpus_in(cells.text());
   return attempt;
 }
 
@@ -79,6 +89,8 @@ JobReport StoredJob::report() const {
                    status.finished_at,
                    latest.timed_out};
   report.result = latest.result;
+  report.held = status.held;
+  if (!hook_warning.empty()) report.warnings.push_back(hook_warning);
   if (log_removed)
     report.warnings.emplace_back("its log was removed to keep all logs within \"all_logs_size\"");
   return report;
@@ -87,9 +99,9 @@ JobReport StoredJob::report() const {
 void write_status(Database& database, JobId job, const JobStatus& status) {
   database.run(
       "UPDATE jobs SET state = ?, cancelled = ?, foreground = ?, attempts = ?, last_attempt = ?, "
-      "finished_at = ?, log_bytes = ?, reason = ?, skipped_for = ? WHERE id = ?",
+      "finished_at = ?, log_bytes = ?, reason = ?, skipped_for = ?, held = ? WHERE id = ?",
       status.state, status.cancelled, status.foreground, status.attempts, status.last_attempt,
-      status.finished_at, status.log_bytes, status.reason, status.skipped_for, job);
+      status.finished_at, status.log_bytes, status.reason, status.skipped_for, status.held, job);
 }
 
 void write_attempt(Database& database, JobId job, const AttemptRecord& attempt) {
@@ -98,38 +110,60 @@ void write_attempt(Database& database, JobId job, const AttemptRecord& attempt) 
   std::vector<std::string> rows;
   rows.reserve(attempt.shares.size());
   for (const Share& share : attempt.shares) rows.push_back(std::to_string(share.rows));
-  database.run("REPLACE INTO attempts VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
-               job, attempt.number, attempt.state, attempt.reason, attempt.started_at,
-               attempt.finished_at, attempt.boot, attempt.sealed, attempt.rows, attempt.exit_code,
-               attempt.signal, attempt.timed_out, attempt.peak_memory, attempt.output_tail,
-               join(attempt.devices, ","), join(rows, ","),
-               join(attempt.warnings, std::string(1, '\0')));
-  if (!attempt.result.empty())
+  database.run(
+      "REPLACE INTO attempts VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", job,
+      attempt.number, attempt.state, attempt.reason, attempt.started_at, attempt.finished_at,
+      attempt.boot, attempt.sealed, attempt.rows, attempt.exit_code, attempt.signal,
+      attempt.timed_out, attempt.peak_memory, attempt.output_tail, join(attempt.devices, ","),
+      join(rows, ","), join(attempt.warnings, std::string(1, '\0')),
+      fmt::format("{}", fmt::join(attempt.cpus, ",")));
+  if (!attempt.result.empty()) {
     database.run("REPLACE INTO results VALUES (?, ?)", job, attempt.result);
+  } else if (attempt.number > 1) {
+    database.run("DELETE FROM results WHERE job = ?", job);
+  }
 }
 
 std::vector<StoredJob> read_jobs(Database& database, JobRange range, std::uint64_t most) {
   Rows rows = database.query(
-      "SELECT id, name, submitted_at, log_removed, jobs.state, cancelled, foreground, attempts, "
-      "last_attempt, jobs.finished_at, log_bytes, jobs.reason, skipped_for, "
+      "SELECT id, name, submitted_at, log_removed, hook_warning, jobs.state, cancelled, "
+      "foreground, "
+      "attempts, last_attempt, jobs.finished_at, log_bytes, jobs.reason, skipped_for, held, "
       "number, latest.state, latest.reason, started_at, latest.finished_at, boot, sealed, "
       "row_count, exit_code, signal, timed_out, peak_memory, output_tail, "
-      "devices, rows_by_device, warnings, json FROM jobs LEFT JOIN attempts AS latest ON "
-      "latest.job = id AND "
-      "number = attempts LEFT JOIN results ON results.job = id WHERE id BETWEEN ? AND ? ORDER BY "
-      "id",
+      "devices, rows_by_device, warnings, json, cpus FROM jobs "
+      "LEFT JOIN attempts AS latest ON latest.job = id AND number = attempts "
+      "LEFT JOIN results ON results.job = id WHERE id BETWEEN ? AND ? ORDER BY id",
       range);
   std::vector<StoredJob> jobs;
   for (std::size_t bytes = 0; jobs.size() < most && bytes < kResultBytesAtOnce && rows.next();) {
     StoredJob& job = jobs.emplace_back();
     JobStatus& status = job.status;
     Cells cells(rows);
-    cells.take(job.id, job.name, job.submitted_at, job.log_removed, status.state, status.cancelled,
-               status.foreground, status.attempts, status.last_attempt, status.finished_at,
-               status.log_bytes, status.reason, status.skipped_for);
+    cells.take(job.id, job.name, job.submitted_at, job.log_removed, job.hook_warning, status.state,
+               status.cancelled, status.foreground, status.attempts, status.last_attempt,
+               status.finished_at, status.log_bytes, status.reason, status.skipped_for,
+               status.held);
     if (!cells.is_null()) bytes += job.attempt.emplace(read_attempt(cells)).result.size();
   }
   return jobs;
+}
+
+std::vector<AttemptReport> read_attempts(Database& database, JobId job) {
+  Rows rows = database.query(
+      "SELECT number, state, reason, started_at, finished_at, peak_memory, devices, cpus "
+      "FROM attempts WHERE job = ? ORDER BY number",
+      job);
+  std::vector<AttemptReport> attempts;
+  while (rows.next()) {
+    AttemptReport& attempt = attempts.emplace_back();
+    Cells cells(rows);
+    cells.take(attempt.number, attempt.state, attempt.reason, attempt.started_at,
+               attempt.finished_at, attempt.peak_memory);
+    attempt.devices = items_of(cells.text(), ',');
+    attempt.cpus = cpus_in(cells.text());
+  }
+  return attempts;
 }
 
 std::uint64_t move_environment(Database& database, SubmissionRecord& record) {

@@ -17,6 +17,7 @@ struct StoredJob {
   std::string name;
   std::int64_t submitted_at = 0;
   bool log_removed = false;
+  std::string hook_warning;
   JobStatus status;
   std::optional<AttemptRecord> attempt;  // the latest
 
@@ -29,6 +30,8 @@ void write_attempt(Database& database, JobId job, const AttemptRecord& attempt);
 // It also stops once their results take this much.
 inline constexpr std::size_t kResultBytesAtOnce = 4 * kMiB;
 std::vector<StoredJob> read_jobs(Database& database, JobRange range, std::uint64_t most);
+
+std::vector<AttemptReport> read_attempts(Database& database, JobId job);
 
 // Returns the id of the submitter's environment, which is stored once however many share it, and
 // takes it out of `record`.

@@ -159,6 +159,15 @@ bool Store::bears(JobId job, std::string_view name) {
              name, job) != 0;
 }
 
+std::vector<JobId> Store::gathered_in(std::string_view group, JobId from, std::uint64_t most) {
+  std::vector<JobId> ids;
+  read_ids(database_.query("SELECT id FROM jobs INDEXED BY jobs_by_gathering WHERE gathered_in = ? "
+                           "AND id >= ? ORDER BY id LIMIT ?",
+                           group, from, most),
+           ids);
+  return ids;
+}
+
 std::optional<JobRange> Store::span_of(std::string_view name) {
   std::optional<JobRange> span;
   for (const JobRange& part : visible({kAllJobs})) {
@@ -264,6 +273,59 @@ std::vector<Store::Group> Store::groups_within(JobRange range, std::uint64_t mos
                       "FROM groups WHERE id <= ?1), 0) "
                       "AND id <= ?2 AND last_job >= ?1 ORDER BY id LIMIT ?3",
                       range, most));
+}
+
+Store::Group Store::group_of(JobId job) {
+  std::vector<Group> groups = groups_within({job, job}, 1);
+  if (groups.empty()) fail("there is no job {}", job.value);
+  return std::move(groups.front());
+}
+
+std::vector<Store::Group> Store::latest_successful_groups(std::string_view name,
+                                                          std::uint64_t most) {
+  // From the last success down, or a long queue of that name would be read each time.
+  return read_groups(
+      database_.query("SELECT id, last_job, name FROM groups INDEXED BY groups_by_name CROSS JOIN "
+                      "tallies ON state = ?1 AND in_group = id "
+                      "WHERE name = ?2 AND id <= (SELECT max(in_group) FROM tallies WHERE state = "
+                      "?1) ORDER BY id DESC LIMIT ?3",
+                      JobState::succeeded, name, most));
+}
+
+std::vector<Store::Sweep> Store::sweeps_within(JobRange range) {
+  Rows rows = database_.query(
+      "SELECT id, last_job, terms FROM groups WHERE terms IS NOT NULL AND id <= ?2 AND last_job >= "
+      "?1 "
+      "AND id >= coalesce((SELECT max(id) FROM groups WHERE id <= ?1), 0) ORDER BY id",
+      range);
+  std::vector<Sweep> sweeps;
+  while (rows.next()) {
+    try {
+      sweeps.push_back({{rows.job(0), rows.job(1)}, decode<SweepTerms>(rows.bytes(2))});
+    } catch (const DecodeError&) {
+      continue;  // Its jobs can still run.
+    }
+  }
+  return sweeps;
+}
+
+std::vector<std::uint64_t> Store::latest_run_times(JobRange range, std::uint64_t most) {
+  Rows rows = database_.query(
+      "SELECT max(latest.finished_at - started_at, 0) FROM jobs INDEXED BY jobs_by_state "
+      "CROSS JOIN attempts AS latest ON job = id AND number = attempts "
+      "WHERE jobs.state = ? AND id BETWEEN ? AND ? ORDER BY id DESC LIMIT ?",
+      JobState::succeeded, range, most);
+  std::vector<std::uint64_t> times;
+  while (rows.next()) times.push_back(rows.number(0));
+  return times;
+}
+
+std::vector<Store::DueHook> Store::hooks_after(std::uint64_t hook, std::uint64_t most) {
+  Rows rows = database_.query(
+      "SELECT id, job, of_sweep FROM hooks WHERE id > ? ORDER BY id LIMIT ?", hook, most);
+  std::vector<DueHook> hooks;
+  while (rows.next()) hooks.push_back({rows.number(0), rows.job(1), rows.number(2) != 0});
+  return hooks;
 }
 
 std::uint64_t Store::total_log_bytes() {

@@ -108,6 +108,19 @@ constexpr const char* kFormat3 = R"sql(
   PRAGMA user_version = 3;
 )sql";
 
+constexpr const char* kFormat4 = R"sql(
+ALTER TABLE jobs ADD held INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE jobs ADD hook_warning BLOB NOT NULL DEFAULT x'';
+-- The "group" that users give, which has nothing to do with the table `groups`.
+ALTER TABLE jobs ADD gathered_in BLOB;
+CREATE INDEX jobs_by_gathering ON jobs (gathered_in) WHERE gathered_in IS NOT NULL;
+ALTER TABLE attempts ADD cpus BLOB NOT NULL DEFAULT x'';
+ALTER TABLE groups ADD terms BLOB;
+-- The `on_end` commands that are due or running: a job's own, or that of the sweep that it begins.
+CREATE TABLE hooks (id INTEGER PRIMARY KEY AUTOINCREMENT, job INTEGER NOT NULL, of_sweep INTEGER NOT NULL);
+PRAGMA user_version = 4;
+)sql";
+
 // Format 1 has only the latest attempt of each job.
 void spread_into_columns(Database& database, JobId job, JobState state, std::string_view bytes) {
   JobRecord record;
@@ -146,8 +159,8 @@ void spread_into_columns(Database& database, JobId job, JobState state, std::str
                  old.peak_memory});
 }
 
-void migrate_to_format_2(Database& database) {
-  database.run_script(kFormat2);
+// Into the current tables.
+void convert_records_of_format_1(Database& database) {
   // Row by row, since a table must not be changed under a query of it.
   for (JobId job;
        (job.value = database.number("SELECT min(id) FROM jobs WHERE id > ?", job)) != 0;) {
@@ -176,9 +189,7 @@ void migrate_to_format_2(Database& database) {
 }
 
 // Entry n leads from format n to format n + 1. Entries are only ever added.
-constexpr std::array<void (*)(Database&), 3> kMigrations{
-    [](Database& database) { database.run_script(kFormat1); }, migrate_to_format_2,
-    [](Database& database) { database.run_script(kFormat3); }};
+constexpr std::array kMigrations{kFormat1, kFormat2, kFormat3, kFormat4};
 
 }  // namespace
 
@@ -196,9 +207,12 @@ void prepare_queue(Database& database, bool fsync) {
   database.run_script("PRAGMA journal_mode = WAL; PRAGMA journal_size_limit = 33554432");
   database.run_script("PRAGMA temp_store = MEMORY");
   database.run_script(fsync ? "PRAGMA synchronous = FULL" : "PRAGMA synchronous = NORMAL");
-  for (std::size_t step = format; step < kMigrations.size(); ++step) {
-    database.transaction([&] { kMigrations.at(step)(database); });
-  }
+  if (format == kMigrations.size()) return;
+  database.transaction([&] {
+    for (std::size_t step = format; step < kMigrations.size(); ++step)
+      database.run_script(kMigrations.at(step));
+    if (format == 1) convert_records_of_format_1(database);
+  });
   // Only that turns auto_vacuum on in an old file. The queue works without.
   if (format == 1) database.try_script("VACUUM");
 }

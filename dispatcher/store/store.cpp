@@ -24,6 +24,14 @@ struct InsertSql {
   std::string many;
 };
 
+std::optional<std::string> encoded_if_any(const SweepTerms& terms) {
+  return terms.any() ? std::optional(encode(terms)) : std::nullopt;
+}
+
+std::optional<std::string_view> group_or_null(const JobSpec& job) {
+  return job.group.empty() ? std::nullopt : std::optional<std::string_view>(job.group);
+}
+
 }  // namespace
 
 Store::Store(const std::string& path, bool fsync) : database_(path) {
@@ -72,8 +80,9 @@ void Store::insert_jobs(const Arrival& arrival, JobId first, std::span<const Job
   constexpr std::size_t kManyRows = 50;
   static const InsertSql kSpecs("specs", "(?, ?)", kManyRows);
   static const InsertSql kJobs(
-      "jobs (id, in_group, name, state, log_bytes, record, submitted_at, last_attempt, foreground)",
-      "(?, ?, ?, 0, 0, x'', ?, ?, ?)", kManyRows);
+      "jobs (id, in_group, name, state, log_bytes, record, submitted_at, last_attempt, foreground, "
+      "held, gathered_in)",
+      "(?, ?, ?, 0, 0, x'', ?, ?, ?, ?, ?)", kManyRows);
   for (JobId id = first; !jobs.empty();) {
     const bool many = jobs.size() >= kManyRows;
     Rows specs = database_.query((many ? kSpecs.many : kSpecs.one).c_str());
@@ -84,7 +93,7 @@ void Store::insert_jobs(const Arrival& arrival, JobId first, std::span<const Job
       bytes = encode(job);
       specs.bind_all(id, bytes);
       rows.bind_all(id, arrival.group.first, job.name, arrival.time, job.retries + 1,
-                    arrival.foreground);
+                    arrival.foreground, job.held, group_or_null(job));
       jobs = jobs.subspan(1);
       ++id;
     }
@@ -103,7 +112,8 @@ void Store::add(Arrival& arrival, const SubmissionRecord& origin, const Submissi
       if (id > arrival.group.last) {
         const JobGroup& group = submission.groups[arrival.groups_stored++];
         arrival.group = {id, {id.value + group.size - 1}};
-        database_.run("INSERT INTO groups VALUES (?, ?, ?)", arrival.group, group.name);
+        database_.run("INSERT INTO groups VALUES (?, ?, ?, ?)", arrival.group, group.name,
+                      encoded_if_any(group.terms));
       }
       const JobRange members{id, std::min(last, arrival.group.last)};
       add_to_tally(arrival.group.first, members.size());
@@ -144,7 +154,35 @@ void Store::update(const std::vector<const JobChange*>& changes) {
     for (const JobChange* change : changes) {
       write_status(database_, change->job, change->status);
       if (change->attempt) write_attempt(database_, change->job, *change->attempt);
+      if (change->calls_own_hook)
+        database_.run("INSERT INTO hooks VALUES (NULL, ?, 0)", change->job);
+      if (change->ended_sweep != JobId{})
+        database_.run("INSERT INTO hooks VALUES (NULL, ?, 1)", change->ended_sweep);
     }
+  });
+}
+
+void Store::rewrite(const std::vector<std::pair<JobId, JobSpec>>& jobs) {
+  database_.transaction([&] {
+    for (const auto& [id, job] : jobs) {
+      database_.run("UPDATE specs SET spec = ? WHERE id = ?", encode(job), id);
+      database_.run("UPDATE jobs SET gathered_in = ? WHERE id = ?", group_or_null(job), id);
+    }
+  });
+}
+
+void Store::rewrite(const Sweep& sweep) {
+  database_.transaction([&] {
+    database_.run("UPDATE groups SET terms = ? WHERE id = ?", encoded_if_any(sweep.terms),
+                  sweep.jobs.first);
+  });
+}
+
+void Store::end_hook(std::uint64_t hook, JobId job, std::string_view warning) {
+  database_.transaction([&] {
+    database_.run("UPDATE jobs SET hook_warning = ?1 WHERE id = ?2 AND hook_warning != ?1", warning,
+                  job);
+    database_.run("DELETE FROM hooks WHERE id = ?", hook);
   });
 }
 

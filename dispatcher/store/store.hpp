@@ -28,6 +28,16 @@ class Store {
     std::uint64_t bytes = 0;
   };
 
+  // A group that has terms of its own.
+  struct Sweep {
+    JobRange jobs;
+    SweepTerms terms;
+  };
+  struct DueHook {
+    std::uint64_t id = 0;
+    JobId job;
+    bool of_sweep = false;
+  };
   // A submission on its way in.
   struct Arrival {
     JobRange ids;
@@ -54,6 +64,11 @@ class Store {
   void remove_abandoned_jobs(std::uint64_t most);
   void update(const std::vector<const JobChange*>& changes);
   void note_log_removed(JobId job);
+  // For jobs that are not running.
+  void rewrite(const std::vector<std::pair<JobId, JobSpec>>& jobs);
+  void rewrite(const Sweep& sweep);
+  // The warning goes to `job`, in place of an earlier one.
+  void end_hook(std::uint64_t hook, JobId job, std::string_view warning);
   // Also removes the groups, submissions and kernels that are left without jobs. Returns the size
   // of their logs. It is remembered that `failures` among them did not succeed.
   std::uint64_t remove(const std::vector<JobId>& jobs, const JobRanges& failures = {},
@@ -82,6 +97,8 @@ class Store {
   JobRanges named(std::string_view name, JobRange range, std::uint64_t most = UINT64_MAX);
 
   bool bears(JobId job, std::string_view name);
+  // Those that users have put into this "group".
+  std::vector<JobId> gathered_in(std::string_view group, JobId from, std::uint64_t most);
   // From its first bearer to its last; nothing if it has none.
   std::optional<JobRange> span_of(std::string_view name);
   // The first job of the submission that `job` came with.
@@ -94,6 +111,13 @@ class Store {
   std::vector<Group> latest_groups(std::uint64_t most);
   std::vector<Group> groups_within(JobRange range, std::uint64_t most);
   Tally tally(const Group& group);
+  Group group_of(JobId job);
+  std::vector<Group> latest_successful_groups(std::string_view name, std::uint64_t most);
+  std::vector<Sweep> sweeps_within(JobRange range);
+  // The times that the latest successes took, in microseconds.
+  std::vector<std::uint64_t> latest_run_times(JobRange range, std::uint64_t most);
+  std::vector<AttemptReport> attempts(JobId job) { return read_attempts(database_, job); }
+  std::vector<DueHook> hooks_after(std::uint64_t hook, std::uint64_t most);
 
   std::uint64_t total_log_bytes();
   std::vector<LogSize> oldest_logs(std::uint64_t most);

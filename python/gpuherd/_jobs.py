@@ -52,18 +52,26 @@ class Queue:
 
     A method takes ids, names or ranges such as "3-9", alone or in a list, and answers in the order
     of the ids. Any thread may call it.
+
+    With `cluster`, it is the batch of `gpuherd cluster` that has this record folder.
     """
 
     __module__ = "gpuherd"
 
-    def __init__(self) -> None:
+    def __init__(self, *, cluster: str | os.PathLike[str] | None = None) -> None:
+        self._record = None if cluster is None else os.fsencode(os.path.abspath(cluster))
         self._folder = _native.state_folder()
         self._local = threading.local()
 
     @property
     def _queue(self) -> _native.Queue:
         if getattr(self._local, "pid", None) != os.getpid():
-            self._local.pid, self._local.queue = os.getpid(), _native.Queue(self._folder)
+            self._local.queue = (
+                _native.Queue.of_batch(self._record)
+                if self._record
+                else _native.Queue(self._folder)
+            )
+            self._local.pid = os.getpid()
         queue: _native.Queue = self._local.queue
         return queue
 
@@ -94,6 +102,23 @@ class Queue:
         """Of all jobs by default."""
         return self._status(self._queue.select([]) if jobs is None else self._select(jobs))
 
+    def show(self, job: Job) -> Status:
+        """One job's status, with its "request" and the "history" of its attempts."""
+        ranges = self._select(job)
+        if (count := sum(last + 1 - first for first, last in ranges)) != 1:
+            raise Error(f"show() is for one job, and {job!r} stands for {count}")
+        details: Status = json.loads(self._queue.details(ranges))[0]
+        return details
+
+    def table(
+        self, jobs: Jobs | None = None, sort: str | Iterable[str] = ()
+    ) -> list[dict[str, Any]]:
+        """The rows of `gpuherd results`, as pandas.DataFrame takes them. It does not wait."""
+        ranges = self._queue.select([]) if jobs is None else self._select(jobs)
+        columns = [sort] if isinstance(sort, str) else list(sort)
+        rows: list[dict[str, Any]] = json.loads(self._queue.table(ranges, columns))
+        return rows
+
     def wait(self, jobs: Jobs | None = None, timeout: float | None = None) -> list[Status]:
         """Until they have ended, in whatever way; by default, all that have not yet.
 
@@ -105,7 +130,7 @@ class Queue:
         return self._status(ranges)
 
     def results(self, jobs: Jobs, timeout: float | None = None) -> list[Any]:
-        """Waits, and gives what each call has returned. Raises JobFailed unless all succeed."""
+        """Waits, and gives the result of each. Raises JobFailed unless all succeed."""
         given = list(jobs) if isinstance(jobs, Iterator) else jobs
         statuses = self.wait(given, timeout)
         if missing := _numbers(given) - {status["id"] for status in statuses}:
@@ -115,10 +140,11 @@ class Queue:
                 raise JobFailed(status)
         return [status["result"] for status in statuses]
 
-    def logs(self, jobs: Jobs) -> str:
-        """What they have printed so far, one job after the other."""
-        logs = map(self._queue.read_log, _ids(self._select(jobs)))
-        return b"".join(logs).decode(errors="replace")
+    def logs(self, jobs: Jobs, tail: int | None = None) -> str:
+        """What they have printed so far, one job after the other; or the last `tail` lines."""
+        if tail is not None and tail < 0:
+            raise ValueError("tail is a number of lines, and cannot be negative")
+        return self._queue.read_logs(self._select(jobs), tail).decode(errors="replace")
 
     def cancel(self, jobs: Jobs) -> list[int]:
         """Returns those that were unfinished, once they have ended."""
@@ -126,6 +152,24 @@ class Queue:
         self._queue.wait(ranges, None, True)
         return _ids(ranges)
 
-    def retry(self, jobs: Jobs) -> list[int]:
-        """Queues those again that did not succeed, and what was skipped because of them."""
-        return _ids(self._queue.retry(self._select(jobs)))
+    def retry(self, jobs: Jobs, *, front: bool = False, **terms: Any) -> list[int]:
+        """Queues those again that did not succeed, and what was skipped because of them.
+
+        Takes new terms as `update` does.
+        """
+        return _ids(self._queue.change(self._select(jobs), job_file_text(terms), front, True))
+
+    def update(self, jobs: Jobs, *, front: bool = False, **terms: Any) -> list[int]:
+        """Changes those that have not started, and returns them.
+
+        The terms are keys of a job file, such as memory="40GiB", and None takes one away.
+        """
+        return _ids(self._queue.change(self._select(jobs), job_file_text(terms), front, False))
+
+    def hold(self, jobs: Jobs) -> list[int]:
+        """Keeps those that wait from starting, and returns them."""
+        return _ids(self._queue.set_held(self._select(jobs), True))
+
+    def release(self, jobs: Jobs) -> list[int]:
+        """Lets those start that were held, and returns them."""
+        return _ids(self._queue.set_held(self._select(jobs), False))

@@ -28,6 +28,9 @@ def _plain(value: Any) -> object:
         return duration_text(value)
     if isinstance(value, Mapping):
         return dict(value)
+    if hasattr(value, "columns") and hasattr(value, "to_dict"):
+        # A pandas DataFrame, for "each".
+        return value.astype(object).where(value.notna(), None).to_dict("records")
     if hasattr(value, "tolist"):
         return value.tolist()
     if isinstance(value, Iterable) and not isinstance(value, bytes):

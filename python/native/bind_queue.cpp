@@ -6,10 +6,13 @@
 
 #include "gpuherd/cli/log_reader.hpp"
 #include "gpuherd/cli/output/json_reports.hpp"
+#include "gpuherd/cli/output/result_table.hpp"
 #include "gpuherd/client/queue.hpp"
+#include "gpuherd/common/json/reading.hpp"
 #include "gpuherd/common/posix/file.hpp"
 #include "gpuherd/jobfile/command_checks.hpp"
 #include "gpuherd/jobfile/job_file.hpp"
+#include "gpuherd/jobfile/job_terms.hpp"
 #include "gpuherd/python/native/binding.hpp"
 
 namespace gpuherd::python {
@@ -78,13 +81,50 @@ std::string status(Queue& queue, const Ranges& jobs) {
   return json.take();
 }
 
-nb::bytes read_log(const Queue& queue, std::uint64_t job) {
+std::string details(Queue& queue, const Ranges& jobs) {
+  JsonWriter json;
+  json.list([&] {
+    queue.for_each_job_in_detail(as_jobs(jobs), [&](const JobReport& job, const JobDetails& more) {
+      json.object([&] { write_detailed_members(json, job, more); });
+    });
+  });
+  return json.take();
+}
+
+std::string table(Queue& queue, const Ranges& jobs, const std::vector<std::string>& sort) {
+  ResultTable results;
+  queue.for_each_job(as_jobs(jobs), [&](const JobReport& job) { results.add(job); });
+  const std::vector<ResultTable::Column> columns = results.columns();
+  JsonWriter json;
+  json.list([&] {
+    for (const std::size_t row : results.sorted_by(sort)) results.write_row(json, row, columns);
+  });
+  return json.take();
+}
+
+// `terms` is an object with some of a job's keys.
+Ranges change(Queue& queue, const Ranges& jobs, const nb::bytes& terms, bool to_front,
+              bool is_retry) {
+  const JsonDocument document("the terms", as_text(terms));
+  const Unlocked unlocked;
+  check_keys(document.root(), "a job's terms", term_keys());
+  JobEdit edit = read_terms(document.root(), current_folder());
+  if (!is_retry) return as_pairs(queue.update(as_jobs(jobs), std::move(edit), to_front));
+  return as_pairs(queue.retry(
+      as_jobs(jobs), document.root().items.empty() ? std::nullopt : std::optional(std::move(edit)),
+      to_front));
+}
+
+nb::bytes read_logs(Queue& queue, const Ranges& jobs, std::optional<std::uint64_t> last_lines) {
   std::string log;
   {
     const Unlocked unlocked;
-    LogReader reader(queue.folder().log_of({job}));
-    for (std::string more = reader.read_more(); !more.empty(); more = reader.read_more())
-      log += more;
+    queue.for_each_job(as_jobs(jobs), [&](const JobReport& job) {
+      LogReader reader(job.log);
+      if (last_lines) reader.skip_to_last_lines(*last_lines);
+      for (std::string more = reader.read_more(); !more.empty(); more = reader.read_more())
+        log += more;
+    });
   }
   return as_bytes(log);
 }
@@ -104,20 +144,28 @@ void bind_queue(nb::module_& module) {
            [](Queue* queue, const nb::bytes& folder) {
              new (queue) Queue(StateFolder(as_text(folder)));
            })
+      .def_static("of_batch",
+                  [](const nb::bytes& record) { return Queue::of_batch(as_text(record)); })
       .def("submit", submit)
       .def("select", select(Scope::all), WithoutGil())
       .def("select_awaitable", select(Scope::awaitable), WithoutGil())
       .def("wait", wait, nb::arg("jobs"), nb::arg("seconds").none(), nb::arg("only_cancelled"),
            WithoutGil())
       .def("status", status, WithoutGil())
-      .def("read_log", read_log)
+      .def("details", details, WithoutGil())
+      .def("table", table, WithoutGil())
+      .def("read_logs", read_logs, nb::arg("jobs"), nb::arg("last_lines").none())
+      .def("change", change, nb::arg("jobs"), nb::arg("terms"), nb::arg("to_front"),
+           nb::arg("is_retry"))
       .def(
           "cancel",
           [](Queue& queue, const Ranges& jobs) { return as_pairs(queue.cancel(as_jobs(jobs))); },
           WithoutGil())
       .def(
-          "retry",
-          [](Queue& queue, const Ranges& jobs) { return as_pairs(queue.retry(as_jobs(jobs))); },
+          "set_held",
+          [](Queue& queue, const Ranges& jobs, bool held) {
+            return as_pairs(queue.set_held(as_jobs(jobs), held));
+          },
           WithoutGil());
 }
 

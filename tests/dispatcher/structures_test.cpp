@@ -90,15 +90,15 @@ TEST(WaitingLine, FindsTheFirstClaimThatFits) {
     std::map<Rank, std::uint64_t> plain;
     for (std::uint64_t arrival = 1; arrival <= 40; ++arrival) {
       const Rank rank{any_between(0, 2), arrival};
-      line.insert({rank, {arrival}, plain[rank] = any_between<std::uint64_t>(1, 100)});
+      line.insert({rank, {arrival}, {plain[rank] = any_between<std::uint64_t>(1, 100)}});
       if (any_between(0, 3) == 0) line.erase(plain.extract(plain.begin()).key());
     }
-    const auto fits = [room = any_between<std::uint64_t>(0, 100)](std::uint64_t claim) {
-      return claim <= room;
+    const auto fits = [room = any_between<std::uint64_t>(0, 100)](const WaitingLine::Size& size) {
+      return size.claim <= room;
     };
     const Rank after{any_between(0, 3), any_job().value};
     const auto expected = std::find_if(plain.upper_bound(after), plain.end(),
-                                       [&](const auto& entry) { return fits(entry.second); });
+                                       [&](const auto& entry) { return fits({entry.second}); });
     RC_ASSERT(line.first(after, fits).value_or(WaitingLine::Entry{}).job.value ==
               (expected == plain.end() ? 0 : expected->first.arrival));
   });

@@ -11,6 +11,7 @@
 #include "gpuherd/common/limits.hpp"
 #include "gpuherd/common/posix/file.hpp"
 #include "gpuherd/common/posix/socket.hpp"
+#include "gpuherd/common/shell/shell_text.hpp"
 #include "gpuherd/common/text/encoding.hpp"
 #include "gpuherd/common/text/escape.hpp"
 #include "gpuherd/common/wire/channel.hpp"
@@ -18,7 +19,9 @@
 #include "gpuherd/common/wire/keeper_protocol.hpp"
 #include "gpuherd/common/wire/monitor_protocol.hpp"
 #include "gpuherd/common/wire/worker_protocol.hpp"
+#include "gpuherd/jobfile/delimited_table.hpp"
 #include "gpuherd/jobfile/job_file.hpp"
+#include "gpuherd/jobfile/sweep.hpp"
 
 namespace gpuherd {
 namespace {
@@ -112,6 +115,22 @@ void parse_jobs(std::string_view input) {
   }
 }
 
+void parse_table(std::string_view input) {
+  const std::string text = normalize_text(std::string(input));
+  const AxisUse use{{"a", "b"}, text.size() % 2 == 0};
+  const auto table = std::make_shared<Axis>(read_delimited_table("table.csv", text, use));
+  require(table->size > 0 && table->cells.size() == table->size * table->names.size(),
+          "a table has gaps");
+  const Sweep sweep({table}, use);
+  for (std::uint64_t row = 0; row < sweep.size(); ++row) {
+    const JsonValue job = sweep.fill({.items = {{.kind = JsonValue::Kind::string,
+                                                 .key = "command",
+                                                 .text = "echo {a} \"{b:>3}\""}}},
+                                     row);
+    require(ShellText(job.items[0].text).commands().size() == 1, "a value becomes a command");
+  }
+}
+
 void parse_npy(std::string_view input) {
   ArrayLayout layout = parse_npy_header(input);
   require(layout.data_offset <= input.size(), "the data starts past the header");
@@ -151,7 +170,9 @@ std::vector<std::string> job_files() {
       {"name": "b{n}", "kernel": "sqrt", "count": "{n}", "output": "{n}.npy", "after": "a",
        "sweep": {"n": [1, 2]}, "devices": "0,1", "backend": "cuda", "priority": -1},
       {"kernel": "sqrt", "input": "1.npy", "output": "~/x.bin", "after": ["b1", "a[x=true,y=1]"]},
-      {"command": ["ls"], "cwd": "kernels", "timeout": "01:00:00",}]})"};
+{"name": "c", "command": "cp {f} {f:stem}-{n:03d}", "each": [{"n": 1}, {"n": 2}], "glob": {"f": "kernels/a*.cu"},
+   "after_any": "a[y=1]", "group": "g", "cpus": 2, "ram": "1G", "max_running": 2, "on_end": "echo {id}"},
+  {"command": ["ls"], "cwd": "kernels", "timeout": "01:00:00",}]})"};
   for (const char* name : {"axpy", "mandelbrot", "nearest", "sqrt", "sweep"}) {
     files.push_back(read_file(kExamples + "/"s + name + ".json", kMiB));
   }
@@ -188,6 +209,10 @@ std::vector<FuzzTarget> fuzz_targets() {
   return {
       {"messages", parse_message, messages()},
       {"job-files", parse_jobs, job_files()},
+      {"tables",
+       parse_table,
+       {"a,b\n1,x y\n2,\"q,\"\"r\"\"\n\"\n", "Title;;\n\n;a;b\n0;0,5;$(x)\n;;\n",
+        "sep=|\na|b\n5\" disk|true", "a\tb\tc\n\t\t1\n"}},
       {"npy-headers",
        parse_npy,
        {format_npy_header({Dtype::float32, {}}),

@@ -5,6 +5,7 @@ import signal
 import threading
 
 import numpy as np
+import pandas
 import pytest
 
 import gpuherd
@@ -125,3 +126,21 @@ def test_ctrl_c_ends_a_kernel(inside):
         threading.Thread(target=interrupt).start()
         gpuherd.Kernel("spin", opencl=SPINS)(out=np.zeros(1, "int32"))
     assert gpuherd.sqrt([4.0]) == 2
+
+
+def test_an_experiment_from_a_data_frame_to_a_data_frame(inside):
+    queue = gpuherd.Queue()
+    runs = pandas.DataFrame({"lr": [0.5, 2.0], "limit": ["1h", None]})
+    script = """seq 5; echo '{"loss": {lr}}' > $GPUHERD_RESULT; test $OK"""
+    ids = queue.submit({"command": script, "each": runs, "timeout": "{limit}", "held": True})
+    assert [queue.show(job)["request"]["timeout_seconds"] for job in ids] == [3600, None]
+    assert queue.update(ids, timeout=None, env={"OK": ""}, group="exp") == ids
+    assert queue.hold("exp") == [] and queue.release("exp") == ids
+    assert [job["state"] for job in queue.wait("exp")] == ["failed"] * 2
+
+    assert queue.retry("exp", env={"OK": "1"}, front=True) == ids
+    assert queue.results(ids) == [{"loss": 0.5}, {"loss": 2}]
+    assert pandas.DataFrame(queue.table("exp", sort="-loss"))["lr"].tolist() == [2, 0.5]
+    assert len(queue.show(ids[0])["history"]) == 2 and queue.logs(ids, tail=1) == "5\n5\n"
+    with pytest.raises(gpuherd.Error, match='did you mean "memory"'):
+        queue.update(ids, memroy="1GiB")

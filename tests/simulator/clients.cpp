@@ -2,6 +2,7 @@
 
 #include "gpuherd/common/error.hpp"
 #include "gpuherd/common/jobs/built_in.hpp"
+#include "gpuherd/common/jobs/submission_checks.hpp"
 
 namespace gpuherd::simulation {
 namespace {
@@ -26,7 +27,39 @@ void Clients::ask_anything(FakeDispatcher& dispatcher) {
   const std::uint64_t first = end - 1 - world_.below(std::min<std::uint64_t>(end - 1, 50));
   const JobRange jobs{{first}, {first + world_.below(12)}};
   if (world_.one_in(8)) return clean(dispatcher, jobs);
+  if (world_.one_in(4)) return set_held(dispatcher, jobs, world_.one_in(2));
+  if (world_.one_in(4)) {
+    return ask(dispatcher, dispatcher.admission.update({{jobs}, any_edit({end}), world_.one_in(4)}),
+               [](const JobRanges& /*changed*/) {});
+  }
   world_.one_in(2) ? cancel(dispatcher, jobs) : retry(dispatcher, jobs);
+}
+
+JobEdit Clients::any_edit(JobId end) {
+  JobEdit edit;
+  if (world_.one_in(2)) edit.priority = world_.below(3);
+  if (world_.one_in(2)) edit.process.memory = world_.below(7) * kGiB;
+  if (world_.one_in(4)) edit.process.cpus = world_.below(kCores + 1);
+  if (world_.one_in(4)) edit.retries = world_.below(3);
+  // It may close a cycle, and must be refused then.
+  if (world_.one_in(3))
+    (world_.one_in(2) ? edit.after : edit.after_any)
+        .emplace_back(std::to_string(end.value - 1 -
+                                     world_.below(std::min<std::uint64_t>(end.value - 1, 50))));
+  return edit;
+}
+
+void Clients::set_held(FakeDispatcher& dispatcher, JobRange jobs, bool held) {
+  if (!held) {
+    ++releases_asked_;
+    for (TrueJob* job : known_among({jobs})) job->hold_confirmed = false;
+  }
+  ask(dispatcher, dispatcher.loop.set_held({jobs}, held),
+      [this, held, asked_at = now_, releases = releases_asked_](const JobRanges& chosen) {
+        if (!held || releases != releases_asked_) return;
+        for (TrueJob* job : known_among(chosen))
+          job->hold_confirmed |= job->requeued_at <= asked_at;
+      });
 }
 
 JobSpec Clients::any_job() {
@@ -37,6 +70,10 @@ JobSpec Clients::any_job() {
   if (world_.one_in(4)) return job;
   CommandWork command{.gpus = static_cast<std::uint32_t>(world_.below(kCards))};
   if (world_.one_in(2)) command.memory = (1 + world_.below(6)) * kGiB;
+  if (world_.one_in(4))
+    command.host = {static_cast<std::uint32_t>(world_.below(kCores + 1)), world_.below(4) * kGiB};
+  if (world_.one_in(3)) job.timeout = std::chrono::seconds(1 + world_.below(100));
+  job.held = world_.one_in(20);
   job.work = command;
   return job;
 }
@@ -73,8 +110,17 @@ void Clients::submit(FakeDispatcher& dispatcher) {
   submission.jobs.resize(1 + world_.below(10));
   submission.groups = {{"group-" + sent.request.token, submission.jobs.size()}};
   for (JobSpec& job : submission.jobs) sent.jobs.push_back(&world_.invent(job = any_job()));
+  SweepTerms& terms = submission.groups[0].terms;
+  if (world_.one_in(4)) terms.max_running = static_cast<std::uint32_t>(1 + world_.below(3));
+  if (world_.one_in(8)) terms.max_failures = static_cast<std::uint32_t>(1 + world_.below(2));
   for (std::size_t position = 0; position < sent.jobs.size(); ++position) {
+    JobSpec& job = submission.jobs[position];
+    sent.jobs[position]->sweep = sent.jobs[0];
+    sent.jobs[position]->max_running = terms.max_running;
     while (world_.one_in(4)) add_dependency(sent, position);
+    if (!world_.one_in(5)) continue;
+    job.after_any = std::exchange(job.after, {});
+    sent.jobs[position]->after.clear();
   }
   check_shape(sent.request);
   send(dispatcher, std::prev(unanswered_.end()));
@@ -123,9 +169,13 @@ void Clients::cancel(FakeDispatcher& dispatcher, JobRange jobs) {
 }
 
 void Clients::retry(FakeDispatcher& dispatcher, JobRange jobs) {
-  ask(dispatcher, dispatcher.admission.retry({jobs}), [this](const JobRanges& chosen) {
-    for (TrueJob* job : known_among(chosen)) job->end_undone_by_retry = job->end_before_requeue;
-  });
+  ask(dispatcher,
+      dispatcher.admission.retry(
+          {{jobs},
+           world_.one_in(3) ? std::optional(any_edit(dispatcher.store.next_id())) : std::nullopt}),
+      [this](const JobRanges& chosen) {
+        for (TrueJob* job : known_among(chosen)) job->end_undone_by_retry = job->end_before_requeue;
+      });
 }
 
 void Clients::clean(FakeDispatcher& dispatcher, JobRange jobs) {
@@ -145,7 +195,7 @@ void Clients::on_change(const JobChange& change, std::int64_t now) {
     require(change.status.state != JobState::succeeded || job->work_done,
             "job {} has succeeded without doing its work", change.job.value);
     if (is_finished(change.from)) {
-      job->cancel_confirmed = false;
+      job->cancel_confirmed = job->hold_confirmed = false;
       job->requeued_at = now;
       job->end_before_requeue = world_.last_seen[change.job].finished_at;
     }

@@ -20,7 +20,7 @@ struct FakeDispatcher {
         files(world, loop, mail, workers),
         commands(world, loop, mail, workers),
         history(setup, store, loop),
-        admission(setup.devices, store, loop) {}
+        admission(setup, store, loop) {}
 
   Store store;
   JobLoop loop;
@@ -37,6 +37,7 @@ class Clients {
   Clients(World& world, CrashCounts& counts) : world_(world), counts_(counts) {}
 
   void ask_anything(FakeDispatcher& dispatcher);
+  void set_held(FakeDispatcher& dispatcher, JobRange jobs, bool held);
   // A submission that had no answer is sent again, with the same token.
   void reconnect(FakeDispatcher& dispatcher);
   void on_change(const JobChange& change, std::int64_t now);
@@ -55,6 +56,7 @@ class Clients {
   void cancel(FakeDispatcher& dispatcher, JobRange jobs);
   void retry(FakeDispatcher& dispatcher, JobRange jobs);
   void clean(FakeDispatcher& dispatcher, JobRange jobs);
+  JobEdit any_edit(JobId end);
   [[nodiscard]] std::vector<TrueJob*> known_among(const JobRanges& jobs) const;
 
   World& world_;
@@ -62,6 +64,7 @@ class Clients {
   std::list<Sent> unanswered_;
   std::vector<Sent> accepted_;
   std::int64_t now_ = 0;
+  std::uint64_t releases_asked_ = 0;
 };
 
 }  // namespace gpuherd::simulation

@@ -41,6 +41,7 @@ class Run {
     for (int steps = 0; !is_over(); ++steps) {
       require(steps < kMostCalmSteps, "job {} never ends: {}", first_unfinished().value,
               queue().why_waiting(first_unfinished()));
+      if (steps % 50 == 0) clients_.set_held(*dispatcher_, kAllJobs, false);
       step();
     }
     dispatcher_->loop.settle();
@@ -85,7 +86,9 @@ class Run {
 
   void start_dispatcher() {
     dispatcher_ = std::make_unique<FakeDispatcher>(
-        setup_, world_, SchedulerLimits{4, 2, 3, /*slice=*/1 + world_.below(6)});
+        setup_, world_,
+        SchedulerLimits{
+            4, 2, 3, /*slice=*/1 + world_.below(6), Seconds(60), {{0, 1, 2, 3}, 6 * kGiB}});
     FakeDispatcher& made = *dispatcher_;
     made.loop.connect({
         .now = [this] { return now(); },
@@ -193,7 +196,8 @@ class Run {
       bool is_true = !why.empty() && !why.starts_with("is being queued");
       if (why == "the queue is paused") is_true = is_paused_;
       if (why.starts_with("waits for job "))
-        is_true = queue().work_of(JobId{std::stoull(why.substr(why.rfind(' ')))}) != WorkId{};
+        is_true = queue().work_of(
+                      JobId{std::stoull(why.substr(why.find_first_of("0123456789")))}) != WorkId{};
       if (why.ends_with("taken") || why.ends_with("free core"))
         is_true = queue().running_jobs() > 0;
       require(is_true, "job {} is queued for the wrong reason \"{}\"", id.value, why);

@@ -30,6 +30,13 @@ void World::begin_work(const TrueJob& job) const {
   const std::uint64_t id = job.id.value;
   require(!job.refused, "job {} runs, though its submission was refused", id);
   require(!job.cancel_confirmed, "job {} starts after its cancel was confirmed", id);
+  require(!job.hold_confirmed, "job {} starts while it is held", id);
+  const auto is_of_its_sweep = [&](const auto& process) {
+    return by_id.at(process.first)->sweep == job.sweep;
+  };
+  require(
+      job.max_running == 0 || std::ranges::count_if(processes, is_of_its_sweep) < job.max_running,
+      "job {} starts beyond its sweep's limit", id);
   require(!job.work_done, "job {} starts after it has done its work", id);
   require(!processes.contains(job.id), "job {} starts while it still runs", id);
   for (const TrueJob* awaited : job.after) {

@@ -19,6 +19,7 @@
 namespace gpuherd::simulation {
 
 inline constexpr std::size_t kCards = 3;
+inline constexpr std::uint32_t kCores = 4;
 inline constexpr std::uint64_t kCardMemory = 8 * kGiB;
 
 // Not a std::exception, so that no handler of the dispatcher takes it for an error.
@@ -43,6 +44,10 @@ struct TrueJob {
   bool work_done = false;
   bool may_be_cleaned = false;
   bool cancel_confirmed = false;
+  bool hold_confirmed = false;
+  // Of the jobs that have the same first one.
+  const TrueJob* sweep = nullptr;
+  std::uint32_t max_running = 0;
   std::map<std::uint32_t, std::optional<JobState>> attempts;  // of a command, as keepers note them
 
   std::int64_t requeued_at = 0;

@@ -158,6 +158,9 @@ class Herd:
     def json(self, command, *words, **options):
         return json.loads(self.call(command, "--json", *words, **options).stdout)
 
+    def jobs(self, *words, **options):
+        return self.json(*words, **options)["jobs"]
+
     def job_file(self, jobs, name="jobs.json"):
         if self.avoids_cuda:
             jobs = {"defaults": {"backend": "opencl"}, "jobs": jobs}

@@ -18,11 +18,10 @@ class Cluster:
         self.herd, self.hosts, self.launcher = herd, hosts, launcher
         (herd / "tmp").mkdir()
 
-    def start(self, jobs, *options, ranks_per_host=1):
+    def start(self, jobs, *options, ranks_per_host=1, as_json=True):
         (self.herd / "jobs.json").write_text(json.dumps(jobs))
-        command = (
-            f"env TMPDIR={self.herd / 'tmp'} {GPUHERD} cluster --json jobs.json {' '.join(options)}"
-        )
+        flags = " ".join([*options, *["--json"] * as_json])
+        command = f"env TMPDIR={self.herd / 'tmp'} {GPUHERD} cluster jobs.json {flags}"
         program, *words = self.hosts.launch(self.launcher, ranks_per_host, command)
         return self.herd.start(*words, program=program, stdin=subprocess.DEVNULL)
 
@@ -32,6 +31,13 @@ class Cluster:
         assert process.returncode == code, out + err
         self.expect_nothing_left()
         return json.JSONDecoder().raw_decode(out)[0]["jobs"] if code < 2 else err
+
+    def ranks(self):
+        return [
+            pid
+            for pid in self.hosts.pids()
+            if is_alive(pid) and "gpuherd-cluster" in Path(f"/proc/{pid}/comm").read_text()
+        ]
 
     def expect_nothing_left(self):
         until(lambda: not any(map(is_alive, self.hosts.pids())))
@@ -99,12 +105,7 @@ def test_after_a_killed_rank_resume_runs_only_the_rest_and_what_changed(cluster,
     ]
     launcher = cluster.start(jobs)
     slow = herd.await_start("a")
-    ranks = [
-        pid
-        for pid in cluster.hosts.pids()
-        if is_alive(pid) and "gpuherd-cluster" in Path(f"/proc/{pid}/comm").read_text()
-    ]
-    os.kill(ranks[-1], signal.SIGKILL)
+    os.kill(cluster.ranks()[-1], signal.SIGKILL)
     assert launcher.wait() != 0
     cluster.expect_nothing_left()
     assert not is_alive(slow)
@@ -168,3 +169,22 @@ def test_calls_run_warm_on_the_nodes_and_resume_keeps_their_results(herd, cluste
     jobs[0]["sweep"]["n"]["to"] = 61
     *resumed, new = cluster.run(jobs, "--resume")
     assert [job["result"] for job in resumed] == results and new["result"][0] == 61 * 61
+
+
+def test_a_login_node_cancels_and_adds_and_a_time_limit_leaves_a_plain_summary(cluster, herd):
+    """This process is in none of the hosts' networks."""
+    record = ["--cluster", "jobs.json.run"]
+    wide = {"command": gate("a"), "gpus": 3}
+    launcher = cluster.start([wide, {"command": gate("b"), "gpus": 2}], as_json=False)
+    herd.await_files("a.started", "b.started")
+    until(lambda: all(job["devices"] for job in herd.jobs("status", *record)))
+    assert herd.jobs("cancel", *record, 1)[0]["host"] == cluster.hosts.names[2]
+    herd.call("submit", *record, "--gpus", 3, "--", "hostname")
+    herd.call("wait", *record, 3)
+    assert herd.call("logs", *record, 3).stdout == cluster.hosts.names[2] + "\n"
+
+    for rank in cluster.ranks():
+        os.kill(rank, signal.SIGTERM)
+    out = launcher.communicate()[0]
+    assert "1 succeeded, 1 cancelled, 1 lost" in out and "\x1b" not in out
+    cluster.expect_nothing_left()

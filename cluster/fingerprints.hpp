@@ -1,0 +1,31 @@
+#pragma once
+
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include "gpuherd/common/jobs/ranges.hpp"
+#include "gpuherd/common/jobs/sibling_index.hpp"
+
+namespace gpuherd {
+
+// Between the runs of a batch, a job is known by what it does and by what it waits for. So one that
+// has changed, and all that follow it, count as not done.
+class Fingerprints {
+ public:
+  // Its jobs get the next ids. In `order`, each position comes after those that it waits for.
+  void add(const Submission& submission, const std::vector<std::size_t>& order);
+
+  [[nodiscard]] const std::string& of(JobId job) const { return prints_[job.value - 1]; }
+  [[nodiscard]] const std::vector<std::string>& all() const { return prints_; }
+
+ private:
+  std::vector<std::string> prints_;
+  // Jobs that do the same are told apart by their order.
+  std::unordered_map<std::string, std::size_t> twins_;
+};
+
+// For ids, or for siblings in a submission whose ids start at `first`.
+JobRanges ids_of(const Dependency& dependency, SiblingIndex& siblings, JobId first);
+
+}  // namespace gpuherd

@@ -1,0 +1,16 @@
+#include "gpuherd/common/jobs/job_details.hpp"
+
+#include "gpuherd/common/text/escape.hpp"
+
+namespace gpuherd {
+
+void describe_in(JobReport& report, const JobSpec& spec) {
+  report.description = shortened(describe(spec), kLongestDescription);
+  report.parameters = spec.parameters;
+  report.group = spec.group;
+  const auto* command = std::get_if<CommandWork>(&spec.work);
+  if (command != nullptr && !command->log.empty())
+    report.log = with_job_id(command->log, report.id);
+}
+
+}  // namespace gpuherd

@@ -1,0 +1,126 @@
+// JobQueue: jobs that have not started. Changes to them, why they wait, and for how long.
+#include <algorithm>
+
+#include <fmt/format.h>
+
+#include "gpuherd/dispatcher/placement/forecast.hpp"
+#include "gpuherd/dispatcher/queue/job_queue.hpp"
+
+namespace gpuherd {
+namespace {
+
+constexpr std::size_t kMostForecast = 200;
+
+Seconds from_microseconds(std::int64_t count) {
+  return std::chrono::microseconds(count);
+}
+
+}  // namespace
+
+bool JobQueue::is_waiting(JobId job) const {
+  const Job* found = find(job);
+  return found != nullptr && found->phase != Phase::running;
+}
+
+void JobQueue::withdraw(Job& job) {
+  if (job.phase == Phase::ready)
+    placement_.withdraw(job.work, job.rank(), job.terms.needs, now_.steady);
+  job.phase = Phase::admitted;
+  leave_throttle(job);
+}
+
+void JobQueue::handle(Updated& event) {
+  if (!is_waiting(event.job)) return;
+  Job& job = jobs_.at(work_of(event.job));
+  // It keeps its turn among the jobs of its sweep.
+  const bool counted = std::exchange(job.counts_as_running, false);
+  withdraw(job);
+  job.counts_as_running = counted;
+  job.gates.clear();
+  unplaceable_.erase(job.work);
+  job.terms = std::move(event.terms);
+  highest_priority_ = std::max(highest_priority_, job.terms.priority);
+  if (!event.renews_retries) return;
+  job.status.last_attempt = job.status.attempts + job.terms.retries + 1;
+  note(job);
+}
+
+void JobQueue::handle(const HeldByUser& event) {
+  if (!is_waiting(event.job)) return;
+  Job& job = jobs_.at(work_of(event.job));
+  if (std::exchange(job.status.held, event.held) == event.held) return;
+  note(job);
+  if (job.phase == Phase::admitted || job.phase == Phase::blocked) return;
+  withdraw(job);
+  make_ready(job);
+}
+
+std::string JobQueue::why_waiting(JobId id) const {
+  const Job* job = find(id);
+  if (job == nullptr) return "";
+  if (!hold(HoldChanged::Cause::store).empty()) return hold(HoldChanged::Cause::store);
+  if (job->status.held) return "held until `gpuherd release`";
+  if (job->phase == Phase::admitted) {
+    const auto why = unplaceable_.find(job->work);
+    if (why == unplaceable_.end())
+      return job->awaits_client ? "waits for the client that runs it in the foreground"
+                                : "is being queued with many others";
+    return why->second + "; once that is mended, `gpuherd stop` has the next command look again";
+  }
+  if (job->phase == Phase::blocked) {
+    const auto& [awaited, name, in_any_way] = job->gates.back()->awaited;
+    const std::string jobs =
+        awaited.size() == 1 ? "job" : (name.empty() ? "" : "each \"" + name + "\" among ") + "jobs";
+    return fmt::format("waits for {} {}{}", jobs, format_range(awaited),
+                       in_any_way ? " to end" : "");
+  }
+  if (job->phase == Phase::throttled)
+    return fmt::format("waits for others of its sweep; \"max_running\" is {}",
+                       sweeps_.lower_bound(id)->second.max_running);
+  const std::string& shortage = hold(HoldChanged::Cause::shortage);
+  if (job->phase == Phase::ready && job->command() != nullptr && !shortage.empty())
+    return "commands are on hold: " + shortage;
+  if (auto why = placement_.kernels().why_team_waits(job->work)) return std::move(*why);
+  return placement_.why_waiting(job->terms.needs, job->phase == Phase::running);
+}
+
+std::vector<JobId> JobQueue::next_in_line() const {
+  std::vector<JobId> next;
+  for (const WorkId work : placement_.first_in_line(kMostForecast)) {
+    if (is_waiting(job_of(work))) next.push_back(job_of(work));
+  }
+  return next;
+}
+
+std::map<JobId, JobQueue::Turn> JobQueue::forecast(const std::vector<JobId>& running,
+                                                   const UsualTime& usual_time,
+                                                   std::int64_t microseconds) const {
+  Forecast forecast(placement_);
+  for (const JobId id : running) {
+    const Job* job = find(id);
+    if (job == nullptr || !job->attempt) continue;
+    const Seconds usual = usual_time(id).value_or(Forecast::kUnknown);
+    const Seconds so_far = from_microseconds(microseconds - job->attempt->started_at);
+    // One that is long overdue is not like the others after all.
+    forecast.add_running(job->terms.needs, indices_of(job->attempt->devices),
+                         so_far > (2 * usual) + Seconds(5) ? Forecast::kUnknown
+                                                           : std::max(usual - so_far, Seconds()));
+  }
+  std::multimap<Seconds, JobId> starts;
+  for (const JobId id : next_in_line()) {
+    const Seconds duration = usual_time(id).value_or(Forecast::kUnknown);
+    if (const std::optional<Seconds> start = forecast.add_waiting(find(id)->terms.needs, duration))
+      starts.emplace(*start, id);
+  }
+  std::map<JobId, Turn> turns;
+  for (const auto& [start, id] : starts) {
+    const bool is_known = start > Seconds() && start < Forecast::kUnknown / 2 &&
+                          !placement_.is_paused() && find(id)->kernel() == nullptr;
+    const auto place = static_cast<std::uint32_t>(turns.size() + 1);
+    turns[id] = {place,
+                 is_known ? microseconds + static_cast<std::int64_t>(start.count() * 1e6) : 0};
+  }
+  return turns;
+}
+
+}  // namespace gpuherd

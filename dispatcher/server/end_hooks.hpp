@@ -1,0 +1,47 @@
+#pragma once
+
+#include <list>
+
+#include "gpuherd/common/jobs/end_hook.hpp"
+#include "gpuherd/dispatcher/io/event_loop.hpp"
+#include "gpuherd/dispatcher/server/reports.hpp"
+
+namespace gpuherd {
+
+// Runs the `on_end` commands that the store has as due. Each starts once, whatever becomes of the
+// dispatcher, and no job waits for one.
+class EndHooks {
+ public:
+  EndHooks(const Setup& setup, EventLoop& loop, Store& store, const Reports& reports);
+
+  void on_change(const JobChange& change);
+  // Right after a commit.
+  void start_due();
+  [[nodiscard]] bool is_idle() const { return !may_have_due_ && running_.empty(); }
+  // Adds the jobs that hooks may still ask about.
+  [[nodiscard]] JobRanges with_needed(JobRanges jobs) const;
+
+ private:
+  struct Running {
+    Running(EventLoop& loop, Process started)
+        : process(std::move(started)), watch(loop, process.fd()) {}
+    Process process;
+    Watch watch;
+  };
+
+  void note_needed(JobRange jobs);
+  [[nodiscard]] EndHookCall call_for(const Store::DueHook& due) const;
+  void start(const Store::DueHook& due);
+  void end(const Store::DueHook& due, const EndHookCall& call, const std::string& warning);
+
+  const Setup& setup_;
+  EventLoop& loop_;
+  Store& store_;
+  const Reports& reports_;
+  std::list<Running> running_;
+  std::uint64_t last_started_ = 0;
+  bool may_have_due_ = true;
+  std::optional<JobRange> needed_;
+};
+
+}  // namespace gpuherd

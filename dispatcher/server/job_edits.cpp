@@ -1,0 +1,183 @@
+// Admission: jobs that get another chance, or other terms.
+#include <algorithm>
+
+#include "gpuherd/common/fail.hpp"
+#include "gpuherd/common/jobs/submission_checks.hpp"
+#include "gpuherd/dispatcher/server/admission.hpp"
+
+namespace gpuherd {
+namespace {
+
+// A request that is repeated after a crash must not add the same again.
+template <class Item>
+void drop_repeats(std::vector<Item>& items) {
+  std::set<Item> seen;
+  std::ranges::reverse(items);
+  std::erase_if(items, [&](const Item& item) { return !seen.insert(item).second; });
+  std::ranges::reverse(items);
+}
+
+JobSpec edited(JobSpec job, const JobEdit& edit) {
+  edit.apply_to(job);
+  for (std::vector<Dependency>* list : job.dependencies()) drop_repeats(*list);
+  if (auto* command = std::get_if<CommandWork>(&job.work)) drop_repeats(command->variables.entries);
+  return job;
+}
+
+}  // namespace
+
+Sliced<JobRanges> Admission::retry(Retry request) {
+  const auto history = jobs_.keep_history();
+  const auto turn = co_await jobs_.take_turn(request.jobs);
+  const JobRanges asked = co_await lookup_.jobs_in(kUnsuccessfulStates, request.jobs);
+  // What is about to be skipped because of them has to be retried too.
+  while (jobs_.queue().dependencies().has_freed()) co_await std::suspend_always();
+  jobs_.store_changes();
+  const JobRanges chosen = co_await with_skipped_followers(asked);
+  if (request.edit || request.to_front) {
+    Editing editing{request.edit.value_or(JobEdit{}), asked, true};
+    co_await prepare(editing, request.to_front, chosen);
+    co_await carry_out(editing);
+  }
+  co_await admit_stored(chosen);
+  jobs_.store_changes();
+  co_return chosen;
+}
+
+Sliced<JobRanges> Admission::with_skipped_followers(JobRanges jobs) {
+  Slices& slices = jobs_.slices();
+  JobSet chosen;
+  for (std::deque<JobRange> open(jobs.begin(), jobs.end()); !open.empty(); open.pop_front()) {
+    for (JobId job = open.front().first; job <= open.front().last; ++job) {
+      for (JobId from; from != JobId{} || chosen.insert(job);) {
+        const std::vector<JobId> followers = store_.skipped_for(job, from, slices.size());
+        std::ranges::copy(to_ranges(followers), std::back_inserter(open));
+        co_await slices.step(1 + followers.size());
+        if (followers.size() < slices.size()) break;
+        from = {followers.back().value + 1};
+      }
+    }
+  }
+  co_return chosen.within({kAllJobs});
+}
+
+Sliced<JobRanges> Admission::update(Update request) {
+  const auto history = jobs_.keep_history();
+  const bool adds_dependencies = !request.edit.after.empty() || !request.edit.after_any.empty();
+  // Two updates of different jobs could close a cycle between them.
+  const JobRanges guarded = adds_dependencies ? JobRanges(1, kAllJobs) : request.jobs;
+  const auto turn = co_await jobs_.take_turn(guarded);
+  Editing editing{std::move(request.edit), jobs_.queue().unfinished_within(request.jobs)};
+  co_await prepare(editing, request.to_front, editing.jobs);
+  const JobRanges changed = co_await carry_out(editing);
+  jobs_.store_changes();
+  co_return changed;
+}
+
+bool Admission::applies_to(const Editing& editing, JobId job) const {
+  return editing.are_finished ? jobs_.queue().work_of(job) == WorkId{}
+                              : jobs_.queue().is_waiting(job);
+}
+
+// Leaves the edit with identities and ids, and throws unless every job could run with it.
+Sliced<> Admission::prepare(Editing& editing, bool to_front, JobRanges followers) {
+  JobEdit& edit = editing.edit;
+  if (to_front) edit.priority = jobs_.queue().front_priority();
+  if (edit.devices) edit.devices = identities_of(setup_.devices, *edit.devices);
+  co_await look_up(edit.after, editing.batch);
+  co_await look_up(edit.after_any, editing.batch);
+  co_await refuse_cycles(edit, followers);
+  turn_into_ids(edit.after, {}, editing.batch);
+  turn_into_ids(edit.after_any, {}, editing.batch);
+
+  bool has_kernel_job = false;
+  bool has_process = false;
+  for (const JobRange& range : editing.jobs) {
+    for (JobId id = range.first; id <= range.last; ++id) {
+      co_await jobs_.slices().step();
+      if (!applies_to(editing, id)) continue;
+      try {
+        const JobSpec job = edited(store_.spec(id), edit);
+        (std::holds_alternative<CommandWork>(job.work) ? has_process : has_kernel_job) = true;
+        check_job(job, true);
+        needs_of(job, *store_.submission_of(id), editing.batch);
+      } catch (const Error& error) {
+        fail("job {}: {}; nothing was changed", id.value, error.what());
+      }
+    }
+  }
+  if (has_kernel_job && !has_process && edit.process != JobEdit::Process{})
+    fail(
+        "those are kernel jobs, and options such as --gpus, --memory and --env are for commands "
+        "and calls");
+}
+
+Sliced<> Admission::refuse_cycles(const JobEdit& edit, const JobRanges& jobs) {
+  Select awaited;
+  for (const std::vector<Dependency>* list : {&edit.after, &edit.after_any}) {
+    for (const Dependency& dependency : *list) {
+      const auto* name = std::get_if<std::string>(&dependency);
+      if (name == nullptr) fail("a job in the queue can only be made to wait for ids and names");
+      awaited.names.push_back(*name);
+    }
+  }
+  if (awaited.names.empty()) co_return;
+  const JobRanges earlier = co_await lookup_.select(awaited);
+  std::set<JobId> later;
+  for (const JobRange& range : jobs) {
+    for (JobId id = range.first; id <= range.last; ++id) later.insert(later.end(), id);
+  }
+  const JobQueue& queue = jobs_.queue();
+  queue.dependencies().add_followers(later, [&](WorkId work) { return queue.job_of(work); });
+  const auto both =
+      std::ranges::find_if(later, [&](JobId job) { return any_contains(earlier, job); });
+  if (both != later.end())
+    fail("job {} would wait for itself, directly or through others; nothing was changed",
+         both->value);
+}
+
+Sliced<JobRanges> Admission::carry_out(Editing& editing) {
+  co_await change_sweeps(editing);
+  Slices& slices = jobs_.slices();
+  JobRanges changed;
+  for (const JobRange& range : editing.jobs) {
+    for (JobId id = range.first; id <= range.last;) {
+      co_await slices.step(std::min<std::uint64_t>(range.last.value - id.value + 1, slices.size()));
+      // Without a pause from here, in which one of them could start.
+      std::vector<std::pair<JobId, JobSpec>> jobs;
+      for (; id <= range.last && jobs.size() < slices.size(); ++id) {
+        if (applies_to(editing, id)) jobs.emplace_back(id, edited(store_.spec(id), editing.edit));
+      }
+      store_.rewrite(jobs);
+      if (editing.are_finished) continue;
+      for (const auto& [job, spec] : jobs) {
+        const std::shared_ptr<const SubmissionRecord> origin = store_.submission_of(job);
+        jobs_.report(Updated{job, terms_of(spec, *origin, needs_of(spec, *origin, editing.batch)),
+                             editing.edit.retries.has_value()});
+        if (!jobs_.queue().awaits_client(job))
+          editing.batch.held[spec.priority].push_back({job, awaited_by(spec)});
+        changed.push_back({job, job});
+      }
+      co_await release(editing.batch);
+    }
+  }
+  co_return merge_ranges(std::move(changed));
+}
+
+Sliced<> Admission::change_sweeps(const Editing& editing) {
+  if (!editing.edit.changes_sweeps()) co_return;
+  JobId next;
+  for (const JobRange& range : editing.jobs) {
+    for (next = std::max(next, range.first); next <= range.last; ++next) {
+      co_await jobs_.slices().step();
+      const std::vector<Store::Sweep> known = store_.sweeps_within({next, next});
+      Store::Sweep sweep = known.empty() ? Store::Sweep{store_.group_of(next).jobs} : known.front();
+      editing.edit.apply_to(sweep.terms);
+      store_.rewrite(sweep);
+      announce(sweep);
+      next = sweep.jobs.last;
+    }
+  }
+}
+
+}  // namespace gpuherd

@@ -1,0 +1,19 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "gpuherd/common/jobs/job_edit.hpp"
+#include "gpuherd/common/json/document.hpp"
+
+namespace gpuherd {
+
+// The keys of a job that say how it runs, and not what. Options and `update` give the same ones.
+// A null takes a term away, and relative paths start at `folder`. Dependencies are strings.
+JobEdit read_terms(const JsonValue& job, const std::string& folder);
+
+const std::vector<std::string>& term_keys();
+
+std::string read_function_name(const JsonValue& value);
+
+}  // namespace gpuherd

@@ -1,0 +1,184 @@
+"""A cluster's batch through its record folder. test_cluster.py has it on several hosts."""
+
+import os
+import shutil
+import signal
+from pathlib import Path
+
+import pytest
+from herd import GPUHERD, SOURCE, gate, is_alive, sqrt_job, until
+
+RECORD = ["--cluster", "jobs.json.run"]
+
+
+class Batch:
+    """One rank without a launcher."""
+
+    def __init__(self, herd):
+        self.herd = herd
+
+    def start(self, *jobs, resume=False):
+        self.herd.job_file(list(jobs))
+        self.rank = self.herd.start("cluster", "jobs.json", *["--resume"] * resume)
+        until((self.herd / "jobs.json.run/pulse").exists)
+
+    def run(self, *jobs, code=0):
+        return self.herd.jobs("cluster", "--resume", self.herd.job_file(list(jobs)), code=code)
+
+    def call(self, command, *words, **options):
+        return self.herd.call(command, *RECORD, *words, **options)
+
+    def jobs(self, command, *words, **options):
+        return self.herd.jobs(command, *RECORD, *words, **options)
+
+    def await_states(self, *states):
+        until(lambda: [job["state"] for job in self.jobs("status")] == list(states))
+
+
+@pytest.fixture
+def batch(herd):
+    if not Path(f"{GPUHERD}-cluster").exists():
+        pytest.skip("needs a build with MPI")
+    yield Batch(herd)
+    assert not (herd.home / "socket").exists(), "a command has started the everyday dispatcher"
+
+
+def test_a_running_batch_is_watched_changed_and_added_to(batch, herd):
+    script = f"echo hello {{i}}; {gate('g{i}')}; echo '{{\"x\": {{i}}}}' > $GPUHERD_RESULT"
+    batch.start({"name": "a", "command": script, "sweep": {"i": [1, 2, 3, 4]}, "max_running": 2})
+    second = herd.await_start("g2")
+    batch.await_states("running", "running", "queued", "queued")
+    assert "max_running" in batch.jobs("status", 3)[0]["reason"]
+    until(lambda: sum(len(d["jobs"]) for d in herd.json("status", *RECORD)["devices"]) == 2)
+    until(lambda: batch.call("logs", "a[i=2]").stdout == "hello 2\n")
+
+    assert batch.call("hold", 3).stdout == "held 1 job\n"
+    assert batch.call("cancel", 2).stdout == "cancelled 1 job\n" and not is_alive(second)
+    assert batch.call("submit", "--after", 1, "--", "sh", "-c", "echo $GPUHERD_JOB_ID").stdout == (
+        "5\n"
+    )
+    assert batch.call("submit", "--after", "a", "--", "true").stdout == "6\n"
+    assert "no node has" in batch.call("submit", "--gpus", 9, "--", "true", code=2).stderr
+    assert "no job called" in batch.call("submit", "--after", "b", "--", "true", code=2).stderr
+    for name in ("g1", "g3", "g4"):
+        herd.open_gate(name)
+    batch.await_states("succeeded", "cancelled", "queued", "succeeded", "succeeded", "skipped")
+    batch.call("release", 3)
+    batch.call("wait", 3)
+    assert batch.rank.wait() == 1
+
+    assert batch.call("logs", "--tail", 1, 5).stdout == "5\n"
+    results = batch.jobs("results", "a", "--sort", "-x")
+    assert [job["result"] for job in results] == [{"x": 4}, {"x": 3}, {"x": 1}, None]
+    assert batch.jobs("show", 1)[0]["history"][0]["host"] == os.uname().nodename
+    assert "has ended" in batch.call("submit", "--", "true", code=2).stderr
+    batch.call("wait", code=1)
+
+
+def test_a_batch_at_its_time_limit_prints_its_summary_and_resumes_with_what_was_added(batch, herd):
+    jobs = [
+        {"name": "quick", "command": "echo once >> runs"},
+        {"name": "slow", "command": gate("a"), "after": "quick"},
+    ]
+    batch.start(*jobs)
+    slow = herd.await_start("a")
+    batch.call("submit", "--after", "slow", "--", "touch", "added")
+    batch.call("submit", "--held", "--", "touch", "unwanted")
+    batch.call("cancel", 4)
+    batch.rank.terminate()
+    out, err = batch.rank.communicate()
+    assert batch.rank.returncode == 128 + signal.SIGTERM and "--resume" in err
+    assert "1 queued, 1 succeeded, 1 cancelled, 1 lost" in out and not is_alive(slow)
+    assert [job["state"] for job in batch.jobs("wait", "2-3", code=1)] == ["lost", "queued"]
+
+    herd.open_gate("a")
+    first, *_ = batch.run(*jobs)
+    assert first["resumed"] and first["seconds"] > 0 and (herd / "runs").read_text() == "once\n"
+    assert (herd / "added").exists() and not (herd / "unwanted").exists()
+    assert len(herd.jobs("cluster", "jobs.json")) == 2
+
+
+def test_readers_notice_a_batch_that_was_killed(batch, herd):
+    batch.start({"command": gate("a")})
+    batch.await_states("running")
+    batch.rank.kill()
+    batch.rank.wait()
+    assert "nothing was changed" in batch.call("submit", "--", "true", code=2).stderr
+    assert batch.jobs("wait", code=1)[0]["state"] == "lost"
+
+
+def test_resume_makes_a_lost_output_again_and_what_followed_a_failure(batch, herd):
+    jobs = [
+        sqrt_job(count=5),
+        sqrt_job(count=6, output="z.npy"),
+        {"name": "flaky", "command": "test -e mended"},
+        {"name": "sum", "command": "true", "after_any": "flaky"},
+        {"command": "true", "after": "sum"},
+    ]
+    batch.run(*jobs, code=1)
+    (herd / "y.npy").unlink()
+    (herd / "mended").touch()
+    assert [job["resumed"] for job in batch.run(*jobs)] == [False, True, False, False, False]
+    assert (herd / "y.npy").exists()
+
+
+def test_a_record_of_the_first_release_resumes(batch, herd):
+    (herd / "jobs.json.run").mkdir()
+    shutil.copy(SOURCE / "tests/system/outcomes-format-1.tsv", herd / "jobs.json.run/outcomes.tsv")
+    assert "--resume" in batch.call("status", code=2).stderr
+    jobs = batch.run(
+        {"name": "a", "command": "true {i}", "sweep": {"i": [1, 2]}, "cwd": "/"},
+        {"name": "b", "command": ["true"], "after": "a", "env": {"A": "b"}, "cwd": "/"},
+        {"name": "c", "command": "false", "cwd": "/"},
+        code=1,
+    )
+    assert [job["resumed"] for job in jobs] == [True, True, True, False]
+
+
+def test_the_terms_of_a_job_hold_in_a_batch_and_no_on_end_runs_twice(batch, herd):
+    jobs = [
+        {"command": "exit {i}", "sweep": {"i": [1, 0]}, "max_running": 1, "max_failures": 1},
+        {"command": "nproc", "cpus": 1, "ram": "2MiB", "log": "logs/{id}.txt", "group": "g"},
+        {"command": "true {i}", "sweep": {"i": [1, 2]}, "after": "g"},
+    ]
+    jobs[1]["on_end"] = "echo {id} $GPUHERD_STATE >> hooks; false"
+    jobs[2]["on_end"] = "echo $GPUHERD_JOB_ID $GPUHERD_SUMMARY >> hooks"
+    reports = batch.run(*jobs, code=1)
+    assert [job["state"] for job in reports[:2]] == ["failed", "cancelled"]
+    assert reports[2]["warnings"] == ["on_end exited with code 1"]
+    assert (herd / "logs/3.txt").read_text() == batch.call("logs", "g").stdout == "1\n"
+    batch.run(*jobs, code=1)
+    assert sorted((herd / "hooks").read_text().splitlines()) == ["3 succeeded", "4-5 2 succeeded"]
+    refusal = herd.call("cluster", herd.job_file([{"command": "true", "model": "H100"}]), code=2)
+    assert "no node has" in refusal.stderr
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="needs the right to give a file away")
+def test_rank_0_takes_no_request_of_another_user_and_survives_garbage(batch, herd):
+    batch.start({"command": gate("a")})
+    requests = herd / "jobs.json.run/requests"
+    batch.rank.send_signal(signal.SIGSTOP)
+    client = herd.start("submit", *RECORD, "--", "touch", "ran")
+    (request,) = until(lambda: list(requests.glob("*.request")))
+    os.chown(request, 12345, 12345)
+    request.with_suffix(".garbage.request").write_bytes(b"\xff" * 99)
+    batch.rank.send_signal(signal.SIGCONT)
+    assert "does not belong" in client.communicate()[1]
+    herd.open_gate("a")
+    assert batch.rank.wait() == 0 and not (herd / "ran").exists()
+
+
+def test_top_and_python_see_a_batch(batch, herd, terminal):
+    batch.start({"name": "watched", "command": "echo in the log; " + gate("a")})
+    batch.await_states("running")
+    terminal.open("gpuherd top --cluster jobs.json")
+    terminal.shows("watched")
+    terminal.type("Enter")
+    terminal.shows("in the log")
+    script = """
+        import gpuherd
+        queue = gpuherd.Queue(cluster="jobs.json.run")
+        ids = queue.submit({"command": "echo {n} > $GPUHERD_RESULT", "sweep": {"n": [4, 5]}})
+        print(queue.results(ids), queue.cancel("watched"))
+    """
+    assert herd.run_script(script).stdout == "[4, 5] [1]\n"
