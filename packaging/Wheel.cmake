@@ -21,6 +21,11 @@ install(CODE "
       file(RENAME \${target} \${library})
     endif()
   endforeach()")
+# The command and the module read tables, and lie apart from the helpers.
+install(FILES ${CSV_LIBRARY} DESTINATION gpuherd RENAME libcsv.so.3)
+install(FILES ${CSV_LIBRARY} DESTINATION ${helpers}/lib RENAME libcsv.so.3)
+set_target_properties(_native PROPERTIES INSTALL_RPATH "$ORIGIN")
+set_target_properties(gpuherd PROPERTIES INSTALL_RPATH "$ORIGIN/../libexec/gpuherd/lib")
 file(GLOB nanobind_licence ${nanobind_DIR}/../../nanobind-*.dist-info/licenses/LICENSE)
 install(FILES ${nanobind_licence} DESTINATION ${SKBUILD_METADATA_DIR}/licenses/nanobind)
 install(DIRECTORY ${GPUHERD_LICENCES}/ DESTINATION ${SKBUILD_METADATA_DIR}/licenses)

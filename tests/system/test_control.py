@@ -4,6 +4,7 @@ import os
 import signal
 
 import pytest
+
 from fake_machine import card
 from herd import GIB, gate, until
 

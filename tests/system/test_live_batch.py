@@ -6,6 +6,7 @@ import signal
 from pathlib import Path
 
 import pytest
+
 from herd import GPUHERD, SOURCE, gate, is_alive, sqrt_job, until
 
 RECORD = ["--cluster", "jobs.json.run"]

@@ -33,7 +33,8 @@ class Page:
         script = """
             const colour = arguments[1];
             return [...document.querySelectorAll(arguments[0])].some((canvas) => {
-              const { data } = canvas.getContext("2d").getImageData(0, 0, canvas.width, canvas.height);
+              const { width, height } = canvas;
+              const { data } = canvas.getContext("2d").getImageData(0, 0, width, height);
               return data.some((_, at) => at % 4 === 0 && data[at + 3] > 0 &&
                 colour.every((part, i) => Math.abs(data[at + i] - part) < 4));
             });"""

@@ -7,6 +7,7 @@ import subprocess
 
 import pandas
 import pytest
+
 from fake_machine import card
 from herd import BUILD, GIB, gate, until
 
