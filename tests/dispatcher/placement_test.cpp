@@ -120,7 +120,7 @@ TEST(Placement, ALargeJobIsNotStarvedAndHoldsUpNoOtherCard) {
   machine.submit({.devices = {1}});
   machine.submit();
   machine.submit({.gpus = 0});
-  EXPECT_EQ(machine.decide(), "start 5 on, start 1 on 0, start 4 on 2");
+  EXPECT_EQ(machine.decide(), "start 1 on 0, start 4 on 2, start 5 on");
   EXPECT_EQ(machine.end(1), "1 succeeded, start 2 on 0 1");
 }
 

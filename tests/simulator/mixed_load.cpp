@@ -27,6 +27,8 @@ std::vector<Job> invent_jobs(const MixedLoad& load, std::uint32_t seed) {
                       Seconds(60 * load.kinds[kind].minutes * (0.5 + fraction()))});
   }
   std::ranges::sort(jobs, {}, &Job::arrival);
+  for (std::size_t job = 0; job < jobs.size(); ++job)
+    jobs[job].arrival = jobs[job - (job % load.jobs_per_file)].arrival;
   return jobs;
 }
 
@@ -60,6 +62,7 @@ Seconds play(const MixedLoad& load, std::vector<Job>& jobs, bool plans_ahead) {
       ++next;
       queue.apply(Admitted{{next.value}, next, {request}}, moment);
       queue.apply(Released{next}, moment);
+      if (next.value < jobs.size() && jobs[next.value].arrival == now) continue;
     } else {
       queue.apply(AttemptEnded{ends.extract(ends.begin()).mapped()}, moment);
     }
@@ -100,8 +103,7 @@ std::vector<MixedLoad> mixed_loads() {
        24},
       {"shared and whole cards",
        {40, 40, 40, 40},
-       {{"4 GiB", 200, 30, 1, 4}, {"whole", 40, 60, 1, {}}},
-       24},
+       {{"4 GiB", 200, 30, 1, 4}, {"whole", 40, 60, 1, {}}}, 24, 12},
       {"wide jobs and short ones",
        {80, 80, 80, 80},
        {{"4 GPUs", 6, 60, 4, {}, true},

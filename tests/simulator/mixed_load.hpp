@@ -29,6 +29,7 @@ struct MixedLoad {
   std::vector<std::uint64_t> cards_gib;  // a larger card is a faster one
   std::vector<Kind> kinds;
   double hours_of_arrivals = 0;
+  std::size_t jobs_per_file = 1;  // which arrive together
 
   // The mean over as many seeds. With or without planning ahead, a seed gives the same jobs.
   [[nodiscard]] Outcome run(bool plans_ahead, std::uint32_t seeds) const;
