@@ -31,8 +31,10 @@ void BatchJobs::apply(JobsAdded news) {
   if (news.first != next_id())
     fail("the batch's record is damaged: job {} is missing", next_id().value);
   for (std::uint64_t first = news.first.value; JobGroup & group : news.submission.groups) {
-    groups_.push_back(
-        {{{first}, {first + group.size - 1}}, std::move(group.name), std::move(group.terms)});
+    groups_.push_back({{{first}, {first + group.size - 1}},
+                       std::move(group.name),
+                       std::move(group.terms),
+                       news.first});
     first += group.size;
   }
   for (JobSpec& spec : news.submission.jobs) {
@@ -100,12 +102,34 @@ const JobRanges* BatchJobs::find_by_values(const std::string& name) {
   return found != index->second.end() ? &found->second : nullptr;
 }
 
+JobRanges BatchJobs::superseded(const JobRanges& jobs, const std::string& group) const {
+  JobRanges found;
+  for (const JobRange& range :
+       without(jobs, {{group_of(jobs.back().last).submission, next_id()}})) {
+    for (JobId job = range.first; job <= range.last; ++job) {
+      const JobState outcome = state(job).state;
+      if (is_finished(outcome) && outcome != JobState::succeeded && spec(job).group != group)
+        add_job(found, job);
+    }
+  }
+  return found;
+}
+
 JobRanges BatchJobs::select(const std::string& name) {
+  const Bearers bearers = bearers_of(name);
+  return without(bearers.all, bearers.left_out);
+}
+
+BatchJobs::Bearers BatchJobs::bearers_of(const std::string& name) {
   const std::optional<JobRange> ids = parse_range(name);
-  if (ids && ids->first < next_id() && ids->last != JobId{})
-    return {{std::max(ids->first, JobId{1}), std::min(ids->last, JobId{jobs_.size()})}};
-  if (const JobRanges* jobs = find_by_name(name)) return *jobs;
-  if (const JobRanges* jobs = find_by_values(name)) return *jobs;
+  if (ids && ids->first < next_id() && ids->last != JobId{}) return {existing({*ids})};
+  const JobRanges* named = find_by_name(name);
+  // A job of that very name is meant, unless the sweep has been submitted again since.
+  const JobRanges* valued = find_by_values(name);
+  if (valued != nullptr &&
+      (named == nullptr || named->back().last < group_of(valued->back().last).submission))
+    return {*valued, superseded(*valued, name.substr(0, name.find('[')))};
+  if (named != nullptr) return {*named, superseded(*named, name)};
   if (ids) fail("the batch has no job {}", name);
 
   std::vector<std::string> known(groups_.size());

@@ -16,6 +16,11 @@ class BatchJobs {
     JobRange jobs;
     std::string name;
     SweepTerms terms;
+    JobId submission;  // its first job
+  };
+  struct Bearers {
+    JobRanges all;
+    JobRanges left_out;  // of earlier submissions, and ended without success
   };
 
   void apply(JobsAdded news);
@@ -36,7 +41,9 @@ class BatchJobs {
   [[nodiscard]] const Group& group_of(JobId job) const;
   [[nodiscard]] const Tally& tally() const { return tally_; }
 
-  // An id, a range, or a name or group, which stands for all that have it. Throws if there is none.
+  // Of an id, a range, a name or a group. Throws if there are none.
+  Bearers bearers_of(const std::string& name);
+  // Unlike the queue it keeps earlier successes, so that a job waits for the same after a resume.
   JobRanges select(const std::string& name);
 
  private:
@@ -49,6 +56,7 @@ class BatchJobs {
 
   const JobRanges* find_by_name(const std::string& name);
   const JobRanges* find_by_values(const std::string& name);
+  [[nodiscard]] JobRanges superseded(const JobRanges& jobs, const std::string& group) const;
 
   std::deque<Job> jobs_;
   std::vector<Group> groups_;

@@ -68,13 +68,28 @@ BatchPulse BatchView::read_pulse_and_judge() const {
   return later;
 }
 
-void BatchView::refresh() try {
+void BatchView::read_record() {
   BatchPulse pulse = read_pulse_and_judge();
   if (pulse.run != pulse_.run) std::tie(jobs_, news_read_) = std::pair(BatchJobs(), 0);
   pulse_ = std::move(pulse);
   unfinished_.clear();
   for (JobReport& job : pulse_.unfinished) unfinished_[job.id] = std::move(job);
   if (news_read_ < pulse_.news_bytes) read_news();
+}
+
+// Rank 0 replaces its files, and over NFS one that is replaced while it is read is gone.
+void BatchView::refresh() try {
+  constexpr int kMostTries = 30;
+  for (int tries = 1;; ++tries) {
+    try {
+      return read_record();
+    } catch (const DecodeError&) {
+      throw;
+    } catch (const Error&) {
+      if (tries == kMostTries) throw;
+    }
+    std::this_thread::sleep_for(std::chrono::milliseconds(100));
+  }
 } catch (const DecodeError& error) {
   fail("the record in {} is damaged: {}", folder_.path, error.what());
 } catch (const std::out_of_range&) {
@@ -158,6 +173,19 @@ JobRanges BatchView::select(const Select& request) {
     if (request.scope == Select::Scope::failed)
       is_chosen = state == JobState::failed || state == JobState::lost;
     if (is_chosen) found.push_back({job, job});
+  }
+  return merge_ranges(std::move(found));
+}
+
+JobRanges BatchView::select(const SelectPassedOver& request) {
+  JobRanges found;
+  for (const std::string& name : request.names) {
+    for (const JobRange& range : jobs_.bearers_of(name).left_out) {
+      for (JobId job = range.first; job <= range.last; ++job) {
+        if (state_of(job) == JobState::failed || state_of(job) == JobState::lost)
+          found.push_back({job, job});
+      }
+    }
   }
   return merge_ranges(std::move(found));
 }

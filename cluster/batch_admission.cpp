@@ -35,10 +35,10 @@ bool lacks_an_output(const JobSpec& job) {
 struct BatchQueue::Arrival {
   const Submission& submission;
   JobId first;
-  bool is_added = false;
+  Source source;
   SiblingIndex siblings{submission};
   std::set<std::string> known_names;
-  std::set<JobId> outdated;  // done, but with what an `after_any` left at that time
+  std::set<JobId> outdated;  // done once, but what they read or wrote has changed since
 
   [[nodiscard]] JobId id_of(std::size_t position) const { return {first.value + position}; }
 
@@ -74,6 +74,7 @@ std::vector<const NodeDemand*> BatchQueue::weigh(const Submission& submission) {
 
 JobRange BatchQueue::add(AddedJobs added, bool is_new) {
   Submission submission = added.submission;
+  std::map<std::string, JobRanges> named;
   for (JobSpec& job : submission.jobs) {
     for (std::vector<Dependency>* list : job.dependencies()) {
       for (const Dependency& dependency : std::exchange(*list, {})) {
@@ -86,13 +87,15 @@ JobRange BatchQueue::add(AddedJobs added, bool is_new) {
         }
         if (added.first != jobs_.next_id() && parse_range(*name))
           fail("they wait for job {}, and the ids have changed with the job file", *name);
-        std::ranges::copy(jobs_.select(*name), std::back_inserter(*list));
+        if (!named.contains(*name)) named[*name] = jobs_.select(*name);
+        std::ranges::copy(named[*name], std::back_inserter(*list));
       }
     }
   }
   const std::vector<const NodeDemand*> demands = weigh(submission);
   if (is_new) journal_->keep(added);
-  return admit(std::move(submission), demands, true);
+  return admit(std::move(submission), demands,
+               is_new ? Source::new_addition : Source::earlier_addition);
 }
 
 void BatchQueue::add_earlier_additions() {
@@ -109,12 +112,12 @@ void BatchQueue::add_earlier_additions() {
 }
 
 JobRange BatchQueue::admit(Submission submission, const std::vector<const NodeDemand*>& demands,
-                           bool is_added) {
+                           Source source) {
   const std::vector<std::size_t> order = in_order(submission);
   fingerprints_.add(submission, order);
   demand_of_.insert(demand_of_.end(), demands.begin(), demands.end());
   submission.kernels.clear();
-  Arrival arrival{submission, jobs_.next_id(), is_added};
+  Arrival arrival{submission, jobs_.next_id(), source};
   BatchNews news = JobsAdded{arrival.first, submission, microseconds_now()};
   desk_->post(news);
   jobs_.apply(std::get<JobsAdded>(std::move(news)));
@@ -122,7 +125,7 @@ JobRange BatchQueue::admit(Submission submission, const std::vector<const NodeDe
   for (const std::size_t position : order) admit_job(arrival, position);
   for (JobId first = arrival.first; first < jobs_.next_id();
        first = {jobs_.group_of(first).jobs.last.value + 1}) {
-    const auto& [jobs, name, terms] = jobs_.group_of(first);
+    const auto& [jobs, name, terms, submitted_with] = jobs_.group_of(first);
     const bool has_hook = !terms.on_end.command.empty();
     if (has_hook && queue_.unfinished_within({jobs}).empty()) {
       call_hook(terms.on_end, jobs, true);
@@ -149,6 +152,9 @@ void BatchQueue::admit_job(Arrival& arrival, std::size_t position) {
     if (has_hook) call_hook(job.on_end, {id, id}, false);
     return;
   }
+  // Or the next run would go by that outcome again, should this one end early.
+  if (journal_->earlier_outcome(fingerprints_.of(id)) != nullptr)
+    journal_->record(fingerprints_.of(id), jobs_.report(id));
   if (has_hook) unlink(hook_marker(id, false).c_str());
   const JobTerms terms{.needs = NodeRequest{demand_of_[id.value - 1]},
                        .priority = job.priority,
@@ -160,10 +166,11 @@ void BatchQueue::admit_job(Arrival& arrival, std::size_t position) {
 const JobReport* BatchQueue::outcome_that_stands(Arrival& arrival, std::size_t position) const {
   const JobId id = arrival.id_of(position);
   const JobReport* earlier = journal_->earlier_outcome(fingerprints_.of(id));
-  if (earlier == nullptr) return nullptr;
+  if (earlier == nullptr || arrival.source == Source::new_addition) return nullptr;
   // A job of the file is taken out by editing the file, but one that was added only by cancelling
   // it.
-  if (earlier->state != JobState::succeeded) return arrival.is_added ? earlier : nullptr;
+  if (earlier->state != JobState::succeeded)
+    return arrival.source != Source::file ? earlier : nullptr;
 
   const JobSpec& job = arrival.submission.jobs[position];
   const auto runs_again = [&](const Dependency& awaited) {
@@ -173,11 +180,11 @@ const JobReport* BatchQueue::outcome_that_stands(Arrival& arrival, std::size_t p
     return arrival.first_among(arrival.outdated, awaited) != JobId{};
   };
   if (std::ranges::any_of(job.after_any, runs_again) ||
-      std::ranges::any_of(job.after, is_outdated)) {
+      std::ranges::any_of(job.after, is_outdated) || lacks_an_output(job)) {
     arrival.outdated.insert(id);
     return nullptr;
   }
-  return lacks_an_output(job) ? nullptr : earlier;
+  return earlier;
 }
 
 void BatchQueue::release(Arrival& arrival, std::size_t position) {

@@ -61,7 +61,7 @@ BatchQueue::BatchQueue(Submission submission, std::vector<NodeOffer> nodes,
 
   journal_.emplace(folder_, options.resume);
   desk_.emplace(folder_);
-  admit(std::move(submission), demands, false);
+  admit(std::move(submission), demands, Source::file);
   add_earlier_additions();
   if (options.resume) {
     options.on_notice(fmt::format("resuming: {} done already; {} changed since",

@@ -46,13 +46,14 @@ class BatchQueue {
  private:
   // A submission on its way in.
   struct Arrival;
+  enum class Source : std::uint8_t { file, earlier_addition, new_addition };
 
   // batch_admission.cpp
   std::vector<const NodeDemand*> weigh(const Submission& submission);
   JobRange add(AddedJobs added, bool is_new);
   void add_earlier_additions();
   JobRange admit(Submission submission, const std::vector<const NodeDemand*>& demands,
-                 bool is_added);
+                 Source source);
   void admit_job(Arrival& arrival, std::size_t position);
   [[nodiscard]] const JobReport* outcome_that_stands(Arrival& arrival, std::size_t position) const;
   void release(Arrival& arrival, std::size_t position);

@@ -137,8 +137,10 @@ void Journal::sync(bool now) {
 
 void Journal::keep(const AddedJobs& added) const {
   make_folder(folder_.added(), 0700);
-  replace_file(fmt::format("{}/{:08}.jobs", folder_.added(), list_folder(folder_.added()).size()),
-               encode(added));
+  std::uint64_t next = 0;
+  for (const std::string& name : list_folder(folder_.added()))
+    next = std::max(next, parse_digits(name.substr(0, name.find('.'))).value_or(0) + 1);
+  replace_file(fmt::format("{}/{:08}.jobs", folder_.added(), next), encode(added));
 }
 
 std::vector<AddedJobs> Journal::added_earlier() const {

@@ -14,6 +14,31 @@ namespace {
 
 using Kind = JsonValue::Kind;
 
+// Follows a list of words, to tell which one is the script of a shell's -c.
+class ScriptFinder {
+ public:
+  [[nodiscard]] bool expects_script() const { return has_c_ && option_values_ == 0; }
+
+  void pass(const std::string& word) {
+    if (option_values_ > 0) {
+      --option_values_;
+    } else if (in_options_ && word.starts_with("--")) {
+      option_values_ = word == "--rcfile" || word == "--init-file" ? 1 : 0;
+    } else if (in_options_ && (word.starts_with('-') || word.starts_with('+'))) {
+      has_c_ = has_c_ || word.find('c') != std::string::npos;
+      option_values_ = std::ranges::count(word, 'o') + std::ranges::count(word, 'O');
+    } else {
+      has_c_ = false;
+      in_options_ = !word.empty() && !word.ends_with('/') && is_bourne_shell(word);
+    }
+  }
+
+ private:
+  bool in_options_ = false;
+  bool has_c_ = false;
+  std::ptrdiff_t option_values_ = 0;
+};
+
 std::string near_miss(const std::string& name, const std::set<std::string>& placeholders) {
   if (placeholders.contains("$" + name)) return fmt::format("; ${{{}}} is left to the shell", name);
   for (const std::string& other : placeholders) {
@@ -110,15 +135,11 @@ JsonValue Sweep::fill(const JsonValue& job, std::uint64_t combination) const {
 }
 
 void Sweep::fill_words(JsonValue& command, std::uint64_t combination) const {
-  bool has_shell = false;
-  bool is_script = false;
+  ScriptFinder finder;
   for (JsonValue& word : command.items) {
-    fill_value(word, combination, {is_script ? std::optional(ShellContext()) : std::nullopt, true});
-    const std::string& text = word.text;
-    const bool is_option = text.starts_with('-');
-    is_script = has_shell && is_option &&
-                (is_script || (!text.starts_with("--") && text.find('c') != std::string::npos));
-    has_shell = has_shell || (!text.empty() && !text.ends_with('/') && is_bourne_shell(text));
+    fill_value(word, combination,
+               {finder.expects_script() ? std::optional(ShellContext()) : std::nullopt, true});
+    finder.pass(word.text);
   }
 }
 

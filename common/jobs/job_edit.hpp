@@ -44,7 +44,10 @@ struct JobEdit {
   bool on_end_is_per_job = false;
 
   void apply_to(JobSpec& job) const;
-  void apply_to(SweepTerms& sweep) const;
+  // An `on_end` for each job takes the place of the sweep's only if all its jobs are named.
+  void apply_to(SweepTerms& sweep, bool names_all = true) const;
+  // For a job that is in the queue already, whose values nobody fills in.
+  void refuse_placeholders(const std::vector<Parameter>& parameters) const;
   [[nodiscard]] bool changes_sweeps() const { return max_running || max_failures || on_end; }
 
   static auto fields(auto& self) {

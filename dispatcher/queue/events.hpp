@@ -67,6 +67,8 @@ struct SweepChanged {
   std::uint32_t max_failures = 0;
   bool has_on_end = false;
   std::uint64_t failures = 0;  // so far
+  // Then those failures may be too many already. Not so after a `retry`, which is to run.
+  bool has_new_max_failures = false;
 };
 
 // Before a job waits for a name: its bearers since the last such event, up to `unknown_from`.

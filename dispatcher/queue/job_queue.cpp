@@ -167,7 +167,7 @@ void JobQueue::handle(const Released& event) {
     if (auto gate = dependencies_.wait(job.work, awaited)) job.gates.push_back(std::move(gate));
   }
   job.phase = Phase::blocked;
-  job.gates.empty() ? make_ready(job) : leave_throttle(job);
+  if (job.gates.empty()) make_ready(job);
 }
 
 // Only some in each turn, since one job's end may free or skip a million.

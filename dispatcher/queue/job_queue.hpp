@@ -47,6 +47,8 @@ class JobQueue {
   [[nodiscard]] JobRanges unfinished_within(const JobRanges& jobs) const {
     return dependencies_.unfinished("").within(jobs);
   }
+  // Unfinished sweeps whose `on_end` or `max_failures` depends on how their jobs have ended.
+  [[nodiscard]] JobRanges sweeps_that_count() const;
   // Those that are to end, and have not yet.
   [[nodiscard]] JobRanges cancelled_within(const JobRanges& jobs) const;
   [[nodiscard]] const std::string& hold(HoldChanged::Cause cause) const {
@@ -99,7 +101,6 @@ class JobQueue {
     JobTerms terms;
     JobStatus status;
     Phase phase = Phase::admitted;
-    bool counts_as_running = false;          // toward its sweep's `max_running`
     bool awaits_client = false;              // in the foreground, and its client has not come yet
     std::unique_ptr<AttemptRecord> attempt;  // of a stored job that is running
     WorkId warm_process;                     // the one that its attempt has been given, or 0
@@ -117,7 +118,7 @@ class JobQueue {
 
   // One with terms of its own, for as long as it has unfinished jobs.
   struct Sweep : SweepChanged {
-    std::uint32_t counted_as_running = 0;
+    std::map<Rank, WorkId> let_through;  // ready or running, under `max_running`
     std::map<Rank, WorkId> throttled;
   };
 
@@ -165,6 +166,7 @@ class JobQueue {
   Sweep* sweep_of(JobId job);
   // Whether the job may go on to the placement. If not, it is throttled.
   bool passes_throttle(Job& job);
+  void throttle(Job& job, Sweep& sweep);
   void leave_throttle(Job& job);
   void fill_throttle(Sweep& sweep);
   // After `finish`. Returns the sweep's first job if that has made its `on_end` due.

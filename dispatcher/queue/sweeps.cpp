@@ -1,4 +1,7 @@
 // JobQueue: the limits that the jobs of a sweep have together.
+#include <algorithm>
+#include <ranges>
+
 #include <fmt/format.h>
 
 #include "gpuherd/common/text/strings.hpp"
@@ -11,54 +14,67 @@ JobQueue::Sweep* JobQueue::sweep_of(JobId job) {
   return sweep != sweeps_.end() && sweep->second.jobs.contains(job) ? &sweep->second : nullptr;
 }
 
+JobRanges JobQueue::sweeps_that_count() const {
+  JobRanges ranges;
+  for (const auto& [last, sweep] : sweeps_) {
+    if (sweep.jobs.size() > 1 && (sweep.has_on_end || sweep.max_failures > 0))
+      ranges.push_back(sweep.jobs);
+  }
+  return ranges;
+}
+
 void JobQueue::handle(const SweepChanged& event) {
   const JobRanges unfinished = unfinished_within({event.jobs});
   if (unfinished.empty()) return;
   Sweep& sweep = sweeps_[event.jobs.last];
   const bool has_new_limit = sweep.max_running != event.max_running;
   static_cast<SweepChanged&>(sweep) = event;
+  if (event.has_new_max_failures && event.max_failures > 0 && event.failures >= event.max_failures)
+    failed_sweeps_.push_back(event);
   if (!has_new_limit) return;
-
-  sweep.counted_as_running = 0;
-  for (const JobRange& range : unfinished) {
+  sweep.let_through.clear();
+  for (const JobRange& range : sweep.max_running > 0 ? unfinished : JobRanges()) {
     for (JobId id = range.first; id <= range.last; ++id) {
       Job& job = jobs_.at(work_of(id));
-      job.counts_as_running = job.phase == Phase::running && sweep.max_running > 0;
-      sweep.counted_as_running += job.counts_as_running ? 1 : 0;
-      if (job.phase != Phase::ready || sweep.max_running == 0) continue;
-      placement_.withdraw(job.work, job.rank(), job.terms.needs, now_.steady);
-      job.phase = Phase::throttled;
-      sweep.throttled.emplace(job.rank(), job.work);
+      if (job.phase == Phase::running) sweep.let_through.emplace(job.rank(), job.work);
+      if (job.phase == Phase::ready) throttle(job, sweep);
     }
   }
   fill_throttle(sweep);
 }
 
+void JobQueue::throttle(Job& job, Sweep& sweep) {
+  if (job.phase == Phase::ready)
+    placement_.withdraw(job.work, job.rank(), job.terms.needs, now_.steady);
+  job.phase = Phase::throttled;
+  sweep.let_through.erase(job.rank());
+  sweep.throttled.emplace(job.rank(), job.work);
+}
+
 bool JobQueue::passes_throttle(Job& job) {
   Sweep* sweep = sweep_of(job.id);
-  if (sweep == nullptr || sweep->max_running == 0 || job.counts_as_running) return true;
-  if (sweep->counted_as_running >= sweep->max_running) {
-    job.phase = Phase::throttled;
-    sweep->throttled.emplace(job.rank(), job.work);
-    return false;
-  }
-  ++sweep->counted_as_running;
-  job.counts_as_running = true;
-  return true;
+  if (sweep == nullptr || sweep->max_running == 0) return true;
+  std::map<Rank, WorkId>& through = sweep->let_through;
+  if (!through.emplace(job.rank(), job.work).second || through.size() <= sweep->max_running)
+    return true;
+  // The last in rank that has not started gives way, which may be this very job.
+  const auto last = std::ranges::find_if(std::views::reverse(through), [&](const auto& entry) {
+    return jobs_.at(entry.second).phase != Phase::running;
+  });
+  throttle(jobs_.at(last->second), *sweep);
+  return job.phase != Phase::throttled;
 }
 
 void JobQueue::leave_throttle(Job& job) {
   Sweep* sweep = sweep_of(job.id);
   if (sweep == nullptr) return;
   sweep->throttled.erase(job.rank());
-  if (!std::exchange(job.counts_as_running, false)) return;
-  --sweep->counted_as_running;
-  fill_throttle(*sweep);
+  if (sweep->let_through.erase(job.rank()) > 0) fill_throttle(*sweep);
 }
 
 void JobQueue::fill_throttle(Sweep& sweep) {
   while (!sweep.throttled.empty() &&
-         (sweep.max_running == 0 || sweep.counted_as_running < sweep.max_running))
+         (sweep.max_running == 0 || sweep.let_through.size() < sweep.max_running))
     make_ready(jobs_.at(sweep.throttled.extract(sweep.throttled.begin()).mapped()));
 }
 

@@ -32,10 +32,7 @@ void JobQueue::withdraw(Job& job) {
 void JobQueue::handle(Updated& event) {
   if (!is_waiting(event.job)) return;
   Job& job = jobs_.at(work_of(event.job));
-  // It keeps its turn among the jobs of its sweep.
-  const bool counted = std::exchange(job.counts_as_running, false);
   withdraw(job);
-  job.counts_as_running = counted;
   job.gates.clear();
   unplaceable_.erase(job.work);
   job.terms = std::move(event.terms);

@@ -156,13 +156,13 @@ Sliced<> Admission::look_up(std::vector<Dependency>& list, Batch& batch) {
   }
 }
 
-void Admission::announce(const Store::Sweep& sweep) {
+void Admission::announce(const Store::Sweep& sweep, bool has_new_max_failures) {
   jobs_.take_changes();
   const SweepTerms& terms = sweep.terms;
   const Tally tally = terms.max_failures > 0 ? jobs_.ledger().tally(sweep.jobs) : Tally{};
   jobs_.report(SweepChanged{sweep.jobs, terms.max_running, terms.max_failures,
                             !terms.on_end.command.empty(),
-                            tally[JobState::failed] + tally[JobState::lost]});
+                            tally[JobState::failed] + tally[JobState::lost], has_new_max_failures});
 }
 
 CommandRequest Admission::request_of(const JobSpec& job, const SubmissionRecord& origin) const {

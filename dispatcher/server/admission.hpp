@@ -60,7 +60,8 @@ class Admission {
   // A JobEdit on its way to some jobs.
   struct Editing {
     JobEdit edit;
-    JobRanges jobs;
+    JobRanges named;
+    JobRanges jobs;  // those of them that are in a state for it
     bool are_finished = false;
     Batch batch;
   };
@@ -71,11 +72,10 @@ class Admission {
   static void turn_into_ids(std::vector<Dependency>& list, JobId first_sibling, const Batch& batch);
   Sliced<> resolve_names(Batch& batch, const SubmissionRecord& origin, Submission& submission);
   Sliced<> look_up(std::vector<Dependency>& list, Batch& batch);
-  void announce(const Store::Sweep& sweep);
+  void announce(const Store::Sweep& sweep, bool has_new_max_failures = false);
 
-  // `followers` are jobs that will wait for the edited ones, beside those that do so now.
-  Sliced<> prepare(Editing& editing, bool to_front, JobRanges followers);
-  Sliced<> refuse_cycles(const JobEdit& edit, const JobRanges& jobs);
+  Sliced<> prepare(Editing& editing, bool to_front);
+  Sliced<> refuse_cycles(const Editing& editing);
   [[nodiscard]] bool applies_to(const Editing& editing, JobId job) const;
   Sliced<JobRanges> carry_out(Editing& editing);
   Sliced<> change_sweeps(const Editing& editing);

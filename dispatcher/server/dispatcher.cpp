@@ -109,8 +109,7 @@ void Dispatcher::tidy_store(const std::function<JobRanges()>& awaited) {
     });
   }
   try {
-    if (jobs_.ledger().is_clean() && history_.is_trim_due())
-      history_.trim(end_hooks_.with_needed(awaited()));
+    if (jobs_.ledger().is_clean() && history_.is_trim_due()) history_.trim(with_needed(awaited()));
   } catch (const Error& error) {
     log("cannot trim the history: {}", error.what());
   }
@@ -188,6 +187,12 @@ Sliced<JobRanges> Dispatcher::update(Update request) {
 Sliced<JobRanges> Dispatcher::set_held(JobRanges jobs, bool held) {
   refuse_if_store_is_full();
   co_return co_await jobs_.set_held(jobs, held);
+}
+
+JobRanges Dispatcher::with_needed(JobRanges jobs) {
+  jobs_.take_changes();
+  std::ranges::copy(jobs_.queue().sweeps_that_count(), std::back_inserter(jobs));
+  return end_hooks_.with_needed(std::move(jobs));
 }
 
 JobRanges Dispatcher::tidy(JobRanges jobs) const {

@@ -50,8 +50,7 @@ class Dispatcher {
   Sliced<JobRanges> update(Update request);
   Sliced<JobRanges> set_held(JobRanges jobs, bool held);
   Sliced<JobRanges> clean(JobRanges jobs, const std::function<JobRanges()>& awaited) {
-    return history_.clean(std::move(jobs),
-                          [this, awaited] { return end_hooks_.with_needed(awaited()); });
+    return history_.clean(std::move(jobs), [this, awaited] { return with_needed(awaited()); });
   }
   JobLookup& lookup() { return lookup_; }
   // In order, and without jobs that are still being stored.
@@ -77,6 +76,8 @@ class Dispatcher {
   BufferExecutor& buffers() { return buffers_; }
 
  private:
+  // Adds the finished jobs that a sweep's terms or an `on_end` still go by.
+  JobRanges with_needed(JobRanges jobs);
   void refuse_if_store_is_full() const;
   void set_alarm();
 

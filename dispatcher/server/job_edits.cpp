@@ -35,8 +35,8 @@ Sliced<JobRanges> Admission::retry(Retry request) {
   jobs_.store_changes();
   const JobRanges chosen = co_await with_skipped_followers(asked);
   if (request.edit || request.to_front) {
-    Editing editing{request.edit.value_or(JobEdit{}), asked, true};
-    co_await prepare(editing, request.to_front, chosen);
+    Editing editing{request.edit.value_or(JobEdit{}), request.jobs, asked, true};
+    co_await prepare(editing, request.to_front);
     co_await carry_out(editing);
   }
   co_await admit_stored(chosen);
@@ -67,8 +67,9 @@ Sliced<JobRanges> Admission::update(Update request) {
   // Two updates of different jobs could close a cycle between them.
   const JobRanges guarded = adds_dependencies ? JobRanges(1, kAllJobs) : request.jobs;
   const auto turn = co_await jobs_.take_turn(guarded);
-  Editing editing{std::move(request.edit), jobs_.queue().unfinished_within(request.jobs)};
-  co_await prepare(editing, request.to_front, editing.jobs);
+  Editing editing{std::move(request.edit), request.jobs,
+                  jobs_.queue().unfinished_within(request.jobs)};
+  co_await prepare(editing, request.to_front);
   const JobRanges changed = co_await carry_out(editing);
   jobs_.store_changes();
   co_return changed;
@@ -80,13 +81,19 @@ bool Admission::applies_to(const Editing& editing, JobId job) const {
 }
 
 // Leaves the edit with identities and ids, and throws unless every job could run with it.
-Sliced<> Admission::prepare(Editing& editing, bool to_front, JobRanges followers) {
+Sliced<> Admission::prepare(Editing& editing, bool to_front) {
   JobEdit& edit = editing.edit;
+  const auto is_sibling = [](const Dependency& one) {
+    return std::holds_alternative<Siblings>(one);
+  };
+  if (std::ranges::any_of(edit.after, is_sibling) ||
+      std::ranges::any_of(edit.after_any, is_sibling))
+    fail("a job in the queue can only be made to wait for ids and names");
   if (to_front) edit.priority = jobs_.queue().front_priority();
   if (edit.devices) edit.devices = identities_of(setup_.devices, *edit.devices);
   co_await look_up(edit.after, editing.batch);
   co_await look_up(edit.after_any, editing.batch);
-  co_await refuse_cycles(edit, followers);
+  co_await refuse_cycles(editing);
   turn_into_ids(edit.after, {}, editing.batch);
   turn_into_ids(edit.after_any, {}, editing.batch);
 
@@ -99,6 +106,7 @@ Sliced<> Admission::prepare(Editing& editing, bool to_front, JobRanges followers
       try {
         const JobSpec job = edited(store_.spec(id), edit);
         (std::holds_alternative<CommandWork>(job.work) ? has_process : has_kernel_job) = true;
+        edit.refuse_placeholders(job.parameters);
         check_job(job, true);
         needs_of(job, *store_.submission_of(id), editing.batch);
       } catch (const Error& error) {
@@ -112,28 +120,31 @@ Sliced<> Admission::prepare(Editing& editing, bool to_front, JobRanges followers
         "and calls");
 }
 
-Sliced<> Admission::refuse_cycles(const JobEdit& edit, const JobRanges& jobs) {
-  Select awaited;
-  for (const std::vector<Dependency>* list : {&edit.after, &edit.after_any}) {
-    for (const Dependency& dependency : *list) {
-      const auto* name = std::get_if<std::string>(&dependency);
-      if (name == nullptr) fail("a job in the queue can only be made to wait for ids and names");
-      awaited.names.push_back(*name);
+// Also through jobs that have failed or been cancelled, since a retry makes them wait again.
+Sliced<> Admission::refuse_cycles(const Editing& editing) {
+  std::vector<Awaited> open;
+  for (const auto& [name, pieces] : editing.batch.names)
+    open.insert(open.end(), pieces.begin(), pieces.end());
+  std::map<std::string, JobSet> seen;
+  while (!open.empty()) {
+    const Awaited awaited = std::move(open.back());
+    open.pop_back();
+    const JobRanges all(1, awaited.jobs);
+    const JobRanges unseen = without(all, seen[awaited.name].within(all));
+    for (const JobRange& range : unseen) {
+      for (JobId id = range.first; id <= range.last; ++id) {
+        co_await jobs_.slices().step();
+        seen[awaited.name].insert(id);
+        const std::vector<StoredJob> job = store_.jobs({id, id}, 1);
+        if (job.empty() || job[0].status.state == JobState::succeeded) continue;
+        if (!awaited.name.empty() && !store_.bears(id, awaited.name)) continue;
+        if (any_contains(editing.jobs, id))
+          fail("job {} would wait for itself, directly or through others; nothing was changed",
+               id.value);
+        std::ranges::move(awaited_by(store_.spec(id)), std::back_inserter(open));
+      }
     }
   }
-  if (awaited.names.empty()) co_return;
-  const JobRanges earlier = co_await lookup_.select(awaited);
-  std::set<JobId> later;
-  for (const JobRange& range : jobs) {
-    for (JobId id = range.first; id <= range.last; ++id) later.insert(later.end(), id);
-  }
-  const JobQueue& queue = jobs_.queue();
-  queue.dependencies().add_followers(later, [&](WorkId work) { return queue.job_of(work); });
-  const auto both =
-      std::ranges::find_if(later, [&](JobId job) { return any_contains(earlier, job); });
-  if (both != later.end())
-    fail("job {} would wait for itself, directly or through others; nothing was changed",
-         both->value);
 }
 
 Sliced<JobRanges> Admission::carry_out(Editing& editing) {
@@ -170,11 +181,12 @@ Sliced<> Admission::change_sweeps(const Editing& editing) {
   for (const JobRange& range : editing.jobs) {
     for (next = std::max(next, range.first); next <= range.last; ++next) {
       co_await jobs_.slices().step();
+      if (!applies_to(editing, next)) continue;
       const std::vector<Store::Sweep> known = store_.sweeps_within({next, next});
       Store::Sweep sweep = known.empty() ? Store::Sweep{store_.group_of(next).jobs} : known.front();
-      editing.edit.apply_to(sweep.terms);
+      editing.edit.apply_to(sweep.terms, without({sweep.jobs}, editing.named).empty());
       store_.rewrite(sweep);
-      announce(sweep);
+      announce(sweep, editing.edit.max_failures && !editing.are_finished);
       next = sweep.jobs.last;
     }
   }

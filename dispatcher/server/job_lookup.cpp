@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "gpuherd/common/fail.hpp"
-#include "gpuherd/common/jobs/value_filter.hpp"
 #include "gpuherd/common/text/strings.hpp"
 
 namespace gpuherd {
@@ -14,6 +13,7 @@ constexpr std::array kFailedStates{JobState::failed, JobState::lost};
 constexpr std::size_t kFewRuns = 16;
 // Reading an id is that much less work than changing a job.
 constexpr std::size_t kIdsPerStep = 16;
+constexpr std::size_t kMostValueIndexes = 8;
 
 }  // namespace
 
@@ -43,42 +43,62 @@ std::optional<JobLookup::Bearers> JobLookup::bearers_of(const std::string& name)
 }
 
 Sliced<JobRanges> JobLookup::gathered_in(std::string group) {
+  const std::uint64_t revision = store_.revision();
+  if (std::exchange(groups_revision_, revision) != revision) groups_.clear();
+  if (groups_.contains(group)) co_return groups_.at(group);
+
   const std::size_t most = jobs_.slices().size() * kIdsPerStep;
   JobRanges found;
   for (JobId from;;) {
     const std::vector<JobId> ids = store_.gathered_in(group, from, most);
     std::ranges::copy(to_ranges(ids), std::back_inserter(found));
-    if (ids.size() < most) co_return store_.visible(merge_ranges(std::move(found)));
+    if (ids.size() < most) break;
     from = {ids.back().value + 1};
     co_await jobs_.slices().step(jobs_.slices().size());
   }
+  found = store_.visible(merge_ranges(std::move(found)));
+  if (!found.empty() && store_.revision() == revision) groups_[group] = found;
+  co_return found;
+}
+
+Sliced<JobLookup::ValueIndex> JobLookup::index_values(ValueFilter filter, JobRanges sweep) {
+  ValueIndex index{std::move(sweep)};
+  for (JobRange left : index.covered) {
+    for (std::vector<JobId> ids; !(ids = store_.ids_within(left, jobs_.slices().size())).empty();) {
+      for (const JobId job : ids) {
+        if (auto key = filter.key_of(store_.spec(job).parameters))
+          index.jobs.emplace(std::move(*key), job);
+      }
+      left.first = {ids.back().value + 1};
+      co_await jobs_.slices().step(ids.size());
+    }
+  }
+  co_return index;
 }
 
 Sliced<JobRanges> JobLookup::by_values(std::string text) {
   const std::optional<ValueFilter> filter = ValueFilter::parse(text);
-  if (!filter || !filter->key() || store_.span_of(text) || !store_.span_of(filter->sweep))
+  if (!filter || !filter->key()) co_return JobRanges();
+  const std::optional<JobRange> span = store_.span_of(filter->sweep);
+  if (!span && store_.gathered_in(filter->sweep, {}, 1).empty()) co_return JobRanges();
+  // A job of that very name is meant, unless the sweep has been submitted again since.
+  const std::optional<JobRange> namesakes = store_.span_of(text);
+  if (namesakes && (!span || namesakes->last >= store_.submission_start(span->last)))
     co_return JobRanges();
+
   const Select whole{std::vector(1, filter->sweep)};
-  ValueIndex index{filter->kind()};
-  index.sweep = co_await select(whole);
-  if (index.kind != by_values_.kind || index.sweep != by_values_.sweep) {
-    for (JobRange left : index.sweep) {
-      for (std::vector<JobId> ids;
-           !(ids = store_.ids_within(left, jobs_.slices().size())).empty();) {
-        for (const JobId job : ids) {
-          if (auto key = filter->key_of(store_.spec(job).parameters))
-            index.jobs.emplace(std::move(*key), job);
-        }
-        left.first = {ids.back().value + 1};
-        co_await jobs_.slices().step(ids.size());
-      }
-    }
-    by_values_ = std::move(index);
+  const JobRanges sweep = co_await select(whole);
+  const std::string kind = filter->kind();
+  if (!by_values_.contains(kind) || !without(sweep, by_values_.at(kind).covered).empty()) {
+    ValueIndex index = co_await index_values(*filter, sweep);
+    if (by_values_.size() >= kMostValueIndexes) by_values_.clear();
+    by_values_[kind] = std::move(index);
   }
   std::vector<JobId> found;
-  for (auto [entry, end] = by_values_.jobs.equal_range(*filter->key()); entry != end; ++entry) {
-    if (!store_.ids_within({entry->second, entry->second}, 1).empty())
-      found.push_back(entry->second);
+  for (auto [entry, end] = by_values_[kind].jobs.equal_range(*filter->key()); entry != end;
+       ++entry) {
+    const JobId job = entry->second;
+    if (any_contains(sweep, job) && !store_.ids_within({job, job}, 1).empty()) found.push_back(job);
   }
   co_return to_ranges(found);
 }

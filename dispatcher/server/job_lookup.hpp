@@ -1,9 +1,11 @@
 #pragma once
 
+#include <map>
 #include <span>
 #include <string>
 #include <unordered_map>
 
+#include "gpuherd/common/jobs/value_filter.hpp"
 #include "gpuherd/common/wire/client_protocol.hpp"
 #include "gpuherd/dispatcher/server/job_loop.hpp"
 
@@ -35,25 +37,28 @@ class JobLookup {
     JobRange latest;   // from the start of their submission
   };
 
+  struct ValueIndex {
+    JobRanges covered;
+    std::unordered_multimap<std::string, JobId> jobs;
+  };
+
   std::optional<JobRanges> by_id(const std::string& text);
   // Nothing if only a "group" has that name.
   std::optional<Bearers> bearers_of(const std::string& name);
   Sliced<JobRanges> gathered_in(std::string group);
   // For `train[seed=2]`: the jobs of `train` that have that value. None if `text` is no such name.
   Sliced<JobRanges> by_values(std::string text);
+  Sliced<ValueIndex> index_values(ValueFilter filter, JobRanges sweep);
   Sliced<JobRanges> named(std::string name, JobRange range);
   JobId first_unfinished_submission();
 
   Store& store_;
   JobLoop& jobs_;
 
-  // Of the sweep that was last asked for by values, since each job of another sweep may do so.
-  struct ValueIndex {
-    std::string kind;
-    JobRanges sweep;
-    std::unordered_multimap<std::string, JobId> jobs;
-  };
-  ValueIndex by_values_;
+  // Both are kept since each job of another sweep may ask for the same.
+  std::map<std::string, ValueIndex> by_values_;  // by the filter's kind
+  std::map<std::string, JobRanges> groups_;
+  std::uint64_t groups_revision_ = 0;
 };
 
 }  // namespace gpuherd

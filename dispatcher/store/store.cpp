@@ -163,6 +163,7 @@ void Store::update(const std::vector<const JobChange*>& changes) {
 }
 
 void Store::rewrite(const std::vector<std::pair<JobId, JobSpec>>& jobs) {
+  ++revision_;
   database_.transaction([&] {
     for (const auto& [id, job] : jobs) {
       database_.run("UPDATE specs SET spec = ? WHERE id = ?", encode(job), id);
@@ -193,6 +194,7 @@ void Store::note_log_removed(JobId job) {
 std::uint64_t Store::remove(const std::vector<JobId>& jobs, const JobRanges& failures,
                             Removal removal) {
   if (jobs.empty()) return 0;
+  ++revision_;
   const auto [lowest, highest] = std::ranges::minmax(jobs);
   const JobRange groups{{database_.number("SELECT max(id) FROM groups WHERE id <= ?", lowest)},
                         highest};

@@ -58,7 +58,12 @@ class Store {
   // throws, it is abandoned.
   void add(Arrival& arrival, const SubmissionRecord& origin, const Submission& submission,
            std::size_t count);
-  void reveal(JobRange ids) { hidden_.erase(ids); }
+  void reveal(JobRange ids) {
+    hidden_.erase(ids);
+    ++revision_;
+  }
+  // Changes whenever jobs come, go or get other terms.
+  [[nodiscard]] std::uint64_t revision() const { return revision_; }
   [[nodiscard]] JobRanges visible(const JobRanges& jobs) const;
   [[nodiscard]] bool has_abandoned_jobs() const { return !abandoned_.empty(); }
   void remove_abandoned_jobs(std::uint64_t most);
@@ -135,6 +140,7 @@ class Store {
 
   Database database_;
   JobId last_id_;
+  std::uint64_t revision_ = 0;
   std::map<JobRange, std::uint64_t> hidden_;  // with how many of their jobs are stored
   JobRanges abandoned_;
   JobRange cached_range_;

@@ -207,3 +207,54 @@ def test_a_slow_or_failing_on_end_holds_up_nothing(herd):
     os.kill(hook, signal.SIGKILL)
     (warning,) = until(lambda: herd.job(job)["warnings"])
     assert warning.startswith("on_end") and states(herd, job) == ["succeeded"]
+
+
+def test_a_part_of_a_sweep_is_looked_for_in_its_latest_submission_or_group(herd):
+    herd.call("run", "--name", "train", "--sweep", "seed=1..3", "--", "true", "{seed}")
+    again = ["--sweep", "lr=1,2", "--sweep", "seed=1..2", "--group", "exp", "--held"]
+    herd.call("submit", "--name", "train", *again, "--", "true", "{lr}", "{seed}")
+    for name, ids in {"train[seed=1]": [4, 6], "exp[seed=2]": [5, 7], "train[seed=3]": [3]}.items():
+        assert [job["id"] for job in herd.jobs("status", name)] == ids
+    herd.call("update", 5, "--group", "none")
+    assert [job["id"] for job in herd.jobs("status", "exp[seed=2]")] == [7]
+
+
+def test_a_job_at_the_front_is_the_first_that_max_running_lets_through(herd):
+    limits = ["--max-running", 1, "--held"]
+    herd.call("submit", "--sweep", "i=1..3", *limits, "--", "sh", "-c", "echo {i} >> order")
+    herd.call("update", 3, "--front")
+    herd.call("release", "--all")
+    herd.wait("1-3")
+    assert (herd / "order").read_text() == "3\n1\n2\n"
+
+
+def test_a_new_max_failures_counts_the_failures_so_far(herd):
+    herd.call("submit", "--sweep", "i=1..3", "--held", "--", "false", "{i}")
+    herd.call("release", "1-2")
+    herd.wait("1-2", code=1)
+    herd.call("update", 3, "--max-failures", 2)
+    assert herd.wait(3, code=1)[0]["state"] == "cancelled"
+
+
+def test_update_refuses_a_placeholder_and_a_cycle_through_a_cancelled_job(herd):
+    herd.call("submit", "--sweep", "seed=1", "--held", "--", "true", "{seed}")
+    for option in (["--log", "{seed:02d}.txt"], ["--env", "S={seed}"], ["--on-end", "x {seed}"]):
+        assert "{seed} is filled in only" in herd.call("update", 1, *option, code=2).stderr
+    herd.call("update", 1, "--log", "{id}.txt", "--on-end", "echo ${seed} {other}")
+    herd.call("cancel", herd.submit("true", "--after", 1))
+    assert "wait for itself" in herd.call("update", 1, "--after-any", 2, code=2).stderr
+
+
+def test_the_on_end_of_a_sweep_outlasts_clean_and_changes_to_some_of_its_jobs(herd):
+    hook = ["--on-end", "echo $GPUHERD_SUMMARY >> whole", "--held"]
+    herd.call("submit", "--sweep", "i=1,0,0", *hook, "--", "sh", "-c", gate("a") + "; exit {i}")
+    herd.call("release", 1)
+    herd.await_start("a")
+    herd.call("update", 1, "--on-end", "true", code=2)
+    herd.call("update", 2, "--on-end", "echo {id} >> each")
+    herd.open_gate("a")
+    herd.wait(1, code=1)
+    herd.call("clean")
+    herd.call("release", "--all")
+    assert lines_of(herd, "whole", 1) == ["2 succeeded, 1 failed"]
+    assert lines_of(herd, "each", 1) == ["2"]

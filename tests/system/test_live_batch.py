@@ -110,17 +110,73 @@ def test_readers_notice_a_batch_that_was_killed(batch, herd):
 
 def test_resume_makes_a_lost_output_again_and_what_followed_a_failure(batch, herd):
     jobs = [
-        sqrt_job(count=5),
+        sqrt_job(count=5, name="root"),
         sqrt_job(count=6, output="z.npy"),
         {"name": "flaky", "command": "test -e mended"},
         {"name": "sum", "command": "true", "after_any": "flaky"},
         {"command": "true", "after": "sum"},
+        {"command": "true", "after": "root"},
     ]
     batch.run(*jobs, code=1)
     (herd / "y.npy").unlink()
     (herd / "mended").touch()
-    assert [job["resumed"] for job in batch.run(*jobs)] == [False, True, False, False, False]
+    assert [job["resumed"] for job in batch.run(*jobs)] == [False, True, *[False] * 4]
     assert (herd / "y.npy").exists()
+
+
+def test_a_job_that_had_to_run_again_still_has_to_after_another_time_limit(batch, herd):
+    jobs = [
+        {"name": "flaky", "command": "test -e mended"},
+        {"command": f"test ! -e mended || {{ {gate('a')}; }}", "after_any": "flaky"},
+    ]
+    batch.run(*jobs, code=1)
+    (herd / "mended").touch()
+    batch.start(*jobs, resume=True)
+    herd.await_start("a")
+    batch.rank.terminate()
+    batch.rank.wait()
+    herd.open_gate("a")
+    assert [job["resumed"] for job in batch.run(*jobs)] == [True, False]
+
+
+def test_a_job_that_is_submitted_again_runs_and_takes_over_its_name(batch, herd):
+    train = {"name": "train", "command": ["test", "-e", "mended"], "group": "exp"}
+    batch.start(train, {"command": gate("a")})
+    batch.await_states("failed", "running")
+    (herd / "mended").touch()
+    batch.call("submit", "--name", "train", "--group", "exp", "--", *train["command"])
+    assert 'job 1, an earlier "train", failed' in batch.call("wait", "train").stderr
+    batch.call("submit", "--after", "train", "--", "true")
+    batch.call("submit", "--after", "exp", "--", "true")
+    batch.await_states("failed", "running", "succeeded", "succeeded", "skipped")
+
+
+def test_a_new_addition_overwrites_no_other_and_is_not_taken_for_a_cancelled_job(batch, herd):
+    keeper = {"command": gate("a")}
+    batch.start(keeper)
+    for name in ("x", "y"):
+        batch.call("submit", "--held", "--", "touch", name)
+    batch.call("cancel", 2)
+    batch.rank.terminate()
+    batch.rank.wait()
+    min((herd / "jobs.json.run/added").iterdir()).unlink()
+    batch.start(keeper, resume=True)
+    batch.await_states("running", "queued")
+    batch.call("submit", "--", "touch", "x")
+    batch.call("wait", 3)
+    assert len(list((herd / "jobs.json.run/added").iterdir())) == 2
+
+
+def test_a_reader_outlasts_a_file_that_is_gone_for_a_moment(batch, herd):
+    batch.start({"command": "echo begun; " + gate("a")})
+    reader = herd.start("logs", *RECORD, "--follow", 1)
+    assert reader.stdout.readline() == "begun\n"
+    pulse = herd / "jobs.json.run/pulse"
+    for _ in range(2):
+        pulse.unlink()
+        until(pulse.exists)
+    herd.open_gate("a")
+    assert reader.wait() == 0
 
 
 def test_a_record_of_the_first_release_resumes(batch, herd):

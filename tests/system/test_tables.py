@@ -89,6 +89,24 @@ def test_values_reach_every_shell_quoted(herd):
     assert not (herd / "hit").exists()
 
 
+@pytest.mark.parametrize(
+    ("words", "is_script"),
+    [
+        ("bash -ceo pipefail", True),
+        ("bash -o pipefail -c", True),
+        ("bash --norc -c --", True),
+        ("srun sh -c -x", True),
+        ("bash train.sh -c", False),
+        ("bash train.sh -ckpt", False),
+        ("bash -c true sh", False),
+        ("python -c", False),
+    ],
+)
+def test_only_the_script_of_a_shell_has_its_values_quoted(herd, words, is_script):
+    (command,) = commands(herd, *table(herd, "v\na b\n"), "--", *words.split(), "x {v}")
+    assert command[-1] == ("x 'a b'" if is_script else "x a b")
+
+
 def test_a_call_gets_the_columns_as_arguments(herd):
     herd.write("work.py", "def f(lr, tag, fast=None):\n    return [lr, tag, fast]")
     each = table(herd, "Runs\nlr;tag;fast\n0.5;007;true\n2;12;\n")
