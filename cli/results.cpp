@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "gpuherd/cli/commands.hpp"
+#include "gpuherd/cli/outcome.hpp"
 #include "gpuherd/cli/output/columns.hpp"
 #include "gpuherd/cli/output/json_reports.hpp"
 #include "gpuherd/cli/output/result_table.hpp"
@@ -119,6 +120,7 @@ int results_command(CommandLine& line) {
   if (csv && json) fail("give either --csv or --json");
 
   Queue queue = choice.open();
+  tell_passed_over(queue, names);
   ResultTable results;
   std::vector<JobReport> jobs;
   std::vector<std::string> warnings;

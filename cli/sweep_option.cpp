@@ -10,8 +10,6 @@
 namespace gpuherd {
 namespace {
 
-using Kind = JsonValue::Kind;
-
 // A comma stays in its value inside brackets, and after a backslash.
 std::vector<std::string> split_values(const std::string& list) {
   std::vector<std::string> values;
@@ -87,13 +85,6 @@ JsonValue sweep_member(const std::vector<std::string>& entries) {
       ends.empty() ? values.push_back(value) : add_range(value, ends, values);
     }
     axis = list_member(axis.key, values);
-    const bool has_numbers =
-        std::ranges::all_of(values, [](const std::string& value) { return is_json_number(value); });
-    const bool has_flags = std::ranges::all_of(
-        values, [](const std::string& value) { return value == "true" || value == "false"; });
-    for (JsonValue& value : axis.items) {
-      if (has_numbers || has_flags) value.kind = has_numbers ? Kind::number : Kind::boolean;
-    }
   }
   return sweep;
 }

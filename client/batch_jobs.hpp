@@ -43,7 +43,7 @@ class BatchJobs {
 
   // Of an id, a range, a name or a group. Throws if there are none.
   Bearers bearers_of(const std::string& name);
-  // Unlike the queue it keeps earlier successes, so that a job waits for the same after a resume.
+  // Unlike the queue it keeps earlier successes, since a batch is one experiment.
   JobRanges select(const std::string& name);
 
  private:

@@ -43,8 +43,10 @@ struct JobsAdded {
 struct AddedJobs {
   JobId first;
   Submission submission;
+  // Each is a fingerprint, a space and a name: a job that the name did not stand for at the time.
+  std::vector<std::string> left_out;
 
-  static auto fields(auto& self) { return std::tie(self.first, self.submission); }
+  static auto fields(auto& self) { return std::tie(self.first, self.submission, self.left_out); }
 };
 
 // Without what the job's specification has.

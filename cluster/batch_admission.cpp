@@ -72,6 +72,22 @@ std::vector<const NodeDemand*> BatchQueue::weigh(const Submission& submission) {
   return demands;
 }
 
+// In every later run it is the same jobs, however those have fared by then.
+JobRanges BatchQueue::awaited_as(const std::string& name, AddedJobs& added, bool is_new) {
+  const BatchJobs::Bearers bearers = jobs_.bearers_of(name);
+  if (!is_new && added.left_out.empty()) return bearers.all;
+  JobRanges left_out;
+  for (const JobRange& range : is_new ? bearers.left_out : bearers.all) {
+    for (JobId job = range.first; job <= range.last; ++job) {
+      const std::string entry = fingerprints_.of(job) + " " + name;
+      if (is_new) added.left_out.push_back(entry);
+      if (is_new || std::ranges::binary_search(added.left_out, entry))
+        left_out.push_back({job, job});
+    }
+  }
+  return without(bearers.all, merge_ranges(std::move(left_out)));
+}
+
 JobRange BatchQueue::add(AddedJobs added, bool is_new) {
   Submission submission = added.submission;
   std::map<std::string, JobRanges> named;
@@ -87,12 +103,13 @@ JobRange BatchQueue::add(AddedJobs added, bool is_new) {
         }
         if (added.first != jobs_.next_id() && parse_range(*name))
           fail("they wait for job {}, and the ids have changed with the job file", *name);
-        if (!named.contains(*name)) named[*name] = jobs_.select(*name);
+        if (!named.contains(*name)) named[*name] = awaited_as(*name, added, is_new);
         std::ranges::copy(named[*name], std::back_inserter(*list));
       }
     }
   }
   const std::vector<const NodeDemand*> demands = weigh(submission);
+  std::ranges::sort(added.left_out);
   if (is_new) journal_->keep(added);
   return admit(std::move(submission), demands,
                is_new ? Source::new_addition : Source::earlier_addition);
@@ -160,7 +177,11 @@ void BatchQueue::admit_job(Arrival& arrival, std::size_t position) {
                        .priority = job.priority,
                        .retries = job.retries,
                        .has_on_end = has_hook};
+  const bool held = arrival.source == Source::new_addition
+                        ? job.held
+                        : journal_->earlier_hold(fingerprints_.of(id)).value_or(job.held);
   apply(Admitted{WorkId{id.value}, id, terms, {.last_attempt = job.retries + 1, .held = job.held}});
+  if (held != job.held) apply(HeldByUser{id, held});
 }
 
 const JobReport* BatchQueue::outcome_that_stands(Arrival& arrival, std::size_t position) const {

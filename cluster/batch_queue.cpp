@@ -201,6 +201,9 @@ Reply BatchQueue::answer(Request request) {
     fail("this batch does not know that request; it runs another version of gpuherd");
   return Affected{tell_queue(hold->jobs, [&](JobId job) -> std::optional<Event> {
     if (!queue_.is_waiting(job) || queue_.is_held(job) == hold->held) return std::nullopt;
+    JobReport report = jobs_.report(job);
+    report.reason = hold->held ? kHeldByUser : kReleasedByUser;
+    journal_->record(fingerprints_.of(job), report);
     return HeldByUser{job, hold->held};
   })};
 }

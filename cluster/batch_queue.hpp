@@ -51,6 +51,7 @@ class BatchQueue {
   // batch_admission.cpp
   std::vector<const NodeDemand*> weigh(const Submission& submission);
   JobRange add(AddedJobs added, bool is_new);
+  JobRanges awaited_as(const std::string& name, AddedJobs& added, bool is_new);
   void add_earlier_additions();
   JobRange admit(Submission submission, const std::vector<const NodeDemand*>& demands,
                  Source source);

@@ -91,8 +91,11 @@ void Journal::read_earlier(const std::string& path) {
   for (const std::string& line : split(text, '\n')) {
     const std::vector<std::string> cells = split(line, '\t');
     if (cells.size() <= kName) continue;
-    const bool counts = cells[kState] == name_of(JobState::succeeded) ||
-                        (cells.size() > kReason && cells[kReason] == kCancelledByUser);
+    const std::string reason = cells.size() > kReason ? cells[kReason] : "";
+    if (reason == kHeldByUser || reason == kReleasedByUser)
+      holds_[cells[kFingerprint]] = reason == kHeldByUser;
+    if (reason == kCancelledByUser) holds_.erase(cells[kFingerprint]);
+    const bool counts = cells[kState] == name_of(JobState::succeeded) || reason == kCancelledByUser;
     counts ? void(earlier_[cells[kFingerprint]] = read_outcome(cells, folder_.logs()))
            : void(earlier_.erase(cells[kFingerprint]));
   }
@@ -101,6 +104,11 @@ void Journal::read_earlier(const std::string& path) {
 const JobReport* Journal::earlier_outcome(const std::string& fingerprint) const {
   const auto outcome = earlier_.find(fingerprint);
   return outcome != earlier_.end() ? &outcome->second : nullptr;
+}
+
+std::optional<bool> Journal::earlier_hold(const std::string& fingerprint) const {
+  const auto hold = holds_.find(fingerprint);
+  return hold != holds_.end() ? std::optional(hold->second) : std::nullopt;
 }
 
 std::size_t Journal::outdated(const std::vector<std::string>& fingerprints) const {

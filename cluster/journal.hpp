@@ -10,7 +10,9 @@
 
 namespace gpuherd {
 
-// The reason of a job that a user has cancelled.
+// The reasons by which a later run knows what users have done.
+inline constexpr std::string_view kHeldByUser = "held";
+inline constexpr std::string_view kReleasedByUser = "released";
 inline constexpr std::string_view kCancelledByUser = "cancelled with `gpuherd cancel`";
 
 // What `--resume` goes by: a batch's outcomes, one line each as they arrive, and the jobs that were
@@ -22,6 +24,8 @@ class Journal {
 
   // Null unless an earlier run had this very job succeed, or a user cancel it.
   [[nodiscard]] const JobReport* earlier_outcome(const std::string& fingerprint) const;
+  // Whether it is held, if a user has changed that.
+  [[nodiscard]] std::optional<bool> earlier_hold(const std::string& fingerprint) const;
   // Successes of jobs that the batch no longer has in that form.
   [[nodiscard]] std::size_t outdated(const std::vector<std::string>& fingerprints) const;
 
@@ -37,6 +41,7 @@ class Journal {
 
   RecordFolder folder_;
   std::unordered_map<std::string, JobReport> earlier_;
+  std::unordered_map<std::string, bool> holds_;
   Fd lock_;
   Fd file_;
   std::uint64_t size_ = 0;

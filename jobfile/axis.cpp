@@ -1,7 +1,12 @@
 #include "gpuherd/jobfile/axis.hpp"
 
+#include <map>
+
 #include "gpuherd/common/json/reading.hpp"
 #include "gpuherd/common/posix/file.hpp"
+#include "gpuherd/common/text/escape.hpp"
+#include "gpuherd/common/text/strings.hpp"
+#include "gpuherd/common/text/units.hpp"
 #include "gpuherd/jobfile/argument_reader.hpp"
 #include "gpuherd/jobfile/path_pattern.hpp"
 #include "gpuherd/jobfile/table.hpp"
@@ -18,6 +23,18 @@ const std::vector<JsonValue>& named_members(const JsonValue* object, std::string
   if (object->kind != Kind::object || object->items.size() > kMaxAxes)
     fail_type(*object, fmt::format("an object of up to {} names with their {}", kMaxAxes, what));
   return object->items;
+}
+
+// As spreadsheets, Python and people write numbers and truth values.
+JsonValue as_json(const std::string& text) {
+  if (const std::string lower = to_lower(text); lower == "true" || lower == "false")
+    return {.kind = Kind::boolean, .text = lower};
+  std::string number = text;
+  const std::size_t start = number.starts_with('-') ? 1 : 0;
+  if (number.find('.') == start) number.insert(start, "0");
+  if (number.ends_with('.') && parse_number(text)) number += '0';
+  return is_json_number(number) ? JsonValue{.kind = Kind::number, .text = number}
+                                : JsonValue{.kind = Kind::string, .text = text};
 }
 
 Axis read_range(const JsonValue& range) {
@@ -82,6 +99,31 @@ JsonValue Axis::value(std::uint64_t row, std::size_t column) const {
   if (!cells.empty()) return cells[(row * names.size()) + column];
   return {.kind = Kind::number,
           .text = std::to_string(from + (step * static_cast<std::int64_t>(row)))};
+}
+
+JsonValue Axis::argument(std::uint64_t row, std::size_t column) const {
+  const JsonValue cell = value(row, column);
+  return respelled.contains(column) && cell.kind == Kind::string ? as_json(cell.text) : cell;
+}
+
+void Axis::recognize_values(std::size_t column, const AxisUse& use) {
+  std::map<Kind, std::string> examples;
+  bool is_json = true;
+  for (std::size_t at = column; at < cells.size(); at += names.size()) {
+    if (cells[at].kind == Kind::null) continue;
+    const JsonValue read = as_json(cells[at].text);
+    examples.try_emplace(read.kind, cells[at].text);
+    is_json = is_json && read.text == cells[at].text;
+  }
+  if (examples.size() > 1 && use.is_for_call)
+    warnings.push_back(fmt::format("a call gets all of \"{}\" as text, since it has both {} and {}",
+                                   names[column], shortened(examples.begin()->second, 40),
+                                   shortened(examples.rbegin()->second, 40)));
+  if (examples.size() != 1) return;
+  if (!is_json) respelled.insert(column);
+  for (std::size_t at = column; is_json && at < cells.size(); at += names.size()) {
+    if (cells[at].kind != Kind::null) cells[at].kind = examples.begin()->first;
+  }
 }
 
 std::vector<Axis> read_axes(const JsonValue& job, const std::string& folder, const AxisUse& use) {

@@ -9,6 +9,17 @@
 
 namespace gpuherd {
 
+// What the job that an axis is read for will do with it.
+struct AxisUse {
+  std::set<std::string> placeholders;
+  bool is_for_call = false;     // which gets all values, and they may be any JSON
+  bool runs_elsewhere = false;  // than in the folder where the axis's paths start
+
+  [[nodiscard]] bool takes(const std::string& name) const {
+    return is_for_call || placeholders.contains(name);
+  }
+};
+
 // One direction of a sweep: a name with its values, or the columns of a table with their rows.
 struct Axis {
   enum class Source : std::uint8_t { sweep_key, sweep_option, glob, table };
@@ -23,18 +34,13 @@ struct Axis {
   std::uint64_t size = 0;
   std::vector<std::string> warnings;
 
+  std::set<std::size_t> respelled;  // columns whose TRUE or .5 a call gets as true or 0.5
+
   [[nodiscard]] JsonValue value(std::uint64_t row, std::size_t column) const;
-};
-
-// What the job that an axis is read for will do with it.
-struct AxisUse {
-  std::set<std::string> placeholders;
-  bool is_for_call = false;     // which gets all values, and they may be any JSON
-  bool runs_elsewhere = false;  // than in the folder where the axis's paths start
-
-  [[nodiscard]] bool takes(const std::string& name) const {
-    return is_for_call || placeholders.contains(name);
-  }
+  [[nodiscard]] JsonValue argument(std::uint64_t row, std::size_t column) const;
+  // For a column of plain text. Its values count as numbers only if all are, so that one of names
+  // such as 007 and 12 stays text.
+  void recognize_values(std::size_t column, const AxisUse& use);
 };
 
 // Those of the keys "each", "glob" and "sweep", in that order.

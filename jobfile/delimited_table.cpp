@@ -5,6 +5,7 @@
 
 #include "gpuherd/common/fail.hpp"
 #include "gpuherd/common/limits.hpp"
+#include "gpuherd/common/shell/shell_text.hpp"
 #include "gpuherd/common/text/escape.hpp"
 #include "gpuherd/common/text/strings.hpp"
 #include "gpuherd/jobfile/csv_records.hpp"
@@ -38,6 +39,10 @@ bool has_decimal_comma(std::string cell) {
   return comma != std::string::npos && is_json_number(cell.replace(comma, 1, "."));
 }
 
+bool is_spreadsheet_error(const std::string& cell) {
+  return is_among(cell, {"#N/A", "#REF!", "#VALUE!", "#DIV/0!", "#NAME?", "#NUM!"});
+}
+
 class DelimitedTable {
  public:
   DelimitedTable(const std::string& name, std::string_view text, const AxisUse& use)
@@ -51,6 +56,9 @@ class DelimitedTable {
     std::vector<CsvRecord> rows = read_rows();
     if (rows.empty()) refuse(header_.record, "the header has no rows under it");
     for (const CsvRecord& row : rows) check_row(row);
+    for (std::size_t row = 1; row < rows.size(); ++row) {
+      if (rows[row].line > rows[row - 1].line + 1) warn_of_second_table(rows[row]);
+    }
 
     table_.size = rows.size();
     table_.cells.resize(rows.size() * positions_.size());
@@ -186,8 +194,17 @@ class DelimitedTable {
       refuse(row, "this row repeats the header; remove it");
   }
 
-  // Its values count as numbers only if all are, so that a column of names such as 007 and 12 stays
-  // text.
+  void warn_of_second_table(const CsvRecord& row) {
+    const auto own = std::ranges::find_if(positions_, [&](std::size_t position) {
+      return row.cells[position] == header_.record.cells[position];
+    });
+    if (own != positions_.end() && table_.warnings.empty())
+      table_.warnings.push_back(
+          fmt::format("{}:{}: this row has the heading \"{}\" as a value; if another table starts "
+                      "here, give it a file of its own",
+                      name_, row.line, row.cells[*own]));
+  }
+
   void take_column(std::size_t column, std::span<CsvRecord> rows) {
     const std::string& name = table_.names[column];
     const std::size_t position = positions_[column];
@@ -196,13 +213,6 @@ class DelimitedTable {
           rows, [&](const CsvRecord& other) { return test(other.cells[position]); });
       return row != rows.end() ? &*row : nullptr;
     };
-    const bool has_numbers = first_where([](const std::string& cell) {
-                               return !cell.empty() && !is_json_number(cell);
-                             }) == nullptr;
-    const bool has_flags = first_where([](const std::string& cell) {
-                             return !cell.empty() && cell != "true" && cell != "false";
-                           }) == nullptr;
-
     const CsvRecord* gap = first_where([](const std::string& cell) { return cell.empty(); });
     if (gap != nullptr && use_.placeholders.contains(name))
       table_.warnings.push_back(fmt::format("{}:{}: \"{}\" has no value, so {{{}}} is empty there",
@@ -215,13 +225,18 @@ class DelimitedTable {
                       "programs need a decimal point",
                       name_, comma->line, name, comma->cells[position]));
 
-    Kind kind = has_flags ? Kind::boolean : Kind::string;
-    if (has_numbers) kind = Kind::number;
+    const CsvRecord* failure = use_.takes(name) ? first_where(is_spreadsheet_error) : nullptr;
+    if (failure != nullptr)
+      table_.warnings.push_back(fmt::format(
+          "{}:{}: \"{}\" is {}, which is how a spreadsheet shows a formula that has failed", name_,
+          failure->line, name, failure->cells[position]));
+
     for (std::size_t at = column; CsvRecord & row : rows) {
       std::string& text = row.cells[position];
-      if (!text.empty()) table_.cells[at] = {.kind = kind, .text = std::move(text)};
+      if (!text.empty()) table_.cells[at] = {.kind = Kind::string, .text = std::move(text)};
       at += positions_.size();
     }
+    table_.recognize_values(column, use_);
   }
 
   [[noreturn]] void refuse(const CsvRecord& record, const std::string& fault) const {

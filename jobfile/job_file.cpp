@@ -133,7 +133,10 @@ class Expander {
     for (const JsonValue& entry : entries) add_use(with_defaults(entry, defaults_), use);
     for (Axis& axis :
          GivenOptions::blamed([&] { return read_axes(options_.keys, option_folder_, use); })) {
-      if (axis.source == Axis::Source::sweep_key) axis.source = Axis::Source::sweep_option;
+      if (axis.source == Axis::Source::sweep_key) {
+        axis.source = Axis::Source::sweep_option;
+        axis.recognize_values(0, use);
+      }
       option_axes_.push_back(std::make_shared<Axis>(std::move(axis)));
     }
   }

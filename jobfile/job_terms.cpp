@@ -5,6 +5,7 @@
 #include "gpuherd/common/jobs/ranges.hpp"
 #include "gpuherd/common/json/reading.hpp"
 #include "gpuherd/common/limits.hpp"
+#include "gpuherd/common/posix/file.hpp"
 #include "gpuherd/common/text/strings.hpp"
 #include "gpuherd/jobfile/argument_reader.hpp"
 #include "gpuherd/jobfile/job_reader.hpp"
@@ -107,6 +108,8 @@ class TermReader {
       edit.folder = read_path(*folder, folder_);
     take("log", edit.log, [&](const JsonValue& value) {
       JsonValue file = value;
+      if (!file.text.ends_with('/') && file_exists(read_path(value, folder_) + "/."))
+        file.text += '/';
       if (file.text.ends_with('/')) file.text += fmt::format("{}.log", kIdPlaceholder);
       return read_path(file, folder_);
     });

@@ -85,15 +85,20 @@ void SiblingNames::resolve(const std::string& name, const JobSpec& waiter,
 }
 
 void SiblingNames::refuse(const std::string& name, const JobSpec& waiter) const {
-  if (const std::optional<ValueFilter> filter = ValueFilter::parse(name);
-      filter && names_.contains(filter->sweep)) {
-    if (filter->key())
-      fail("no job of \"{}\" has the values that \"{}\" waits for: {}", filter->sweep, waiter.name,
+  const ValueFilter filter = ValueFilter::parse(name).value_or(ValueFilter());
+  for (const auto& [key, value] : filter.values) {
+    if (!value && !waiter.parameters.empty() && find_parameter(waiter.parameters, key) == nullptr)
+      fail("\"{}\" has no \"{}\" of its own to fill into {}; write {}=VALUE, or leave it out",
+           waiter.name, key, name, key);
+  }
+  if (names_.contains(filter.sweep)) {
+    if (filter.key())
+      fail("no job of \"{}\" has the values that \"{}\" waits for: {}", filter.sweep, waiter.name,
            name);
     fail(
         "there is no job called \"{0}\" to wait for; write {1}[NAME=VALUE], or {1}[NAME] for the "
         "job that has the same value as this one",
-        name, filter->sweep);
+        name, filter.sweep);
   }
   std::vector<std::string> known(groups_.begin(), groups_.end());
   for (const JobGroup& group : submission_.groups) {

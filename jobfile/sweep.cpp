@@ -39,6 +39,20 @@ class ScriptFinder {
   std::ptrdiff_t option_values_ = 0;
 };
 
+bool could_be_a_heading(std::string name) {
+  if (trim(name) != name || name.find("..") != std::string::npos || name.find_first_of(".-") == 0)
+    return false;
+  std::ranges::replace_if(
+      name, [](char letter) { return letter == ' ' || letter == '-' || letter == '.'; }, '_');
+  return is_identifier(name);
+}
+
+// As {lr:.3} and {lr!r} have, but not a script's {lr: 3}.
+bool has_unknown_format(const std::string& braced, const std::string& name) {
+  return (braced.starts_with(name + ":") || braced.starts_with(name + "!")) &&
+         braced.find(' ', name.size()) == std::string::npos;
+}
+
 std::string near_miss(const std::string& name, const std::set<std::string>& placeholders) {
   if (placeholders.contains("$" + name)) return fmt::format("; ${{{}}} is left to the shell", name);
   for (const std::string& other : placeholders) {
@@ -71,11 +85,17 @@ Sweep::Sweep(Axes axes, const AxisUse& use) : axes_(std::move(axes)) {
 }
 
 // A table is another file, in which a column is easily renamed.
-void Sweep::refuse_unknown_names(const AxisUse& use) const {
+void Sweep::refuse_unknown_names(const AxisUse& use) {
   const std::vector<std::string>& columns = axes_[0]->names;
   for (const std::string& name : use.placeholders) {
-    if (has(name) || !is_identifier(name) || name == "id" || name == "step") continue;
+    if (has(name) || name == "id" || name == "step" || !could_be_a_heading(name)) continue;
     const std::string hint = suggest(name, columns);
+    // Scripts have such words in braces too.
+    if (!is_identifier(name) && !hint.ends_with('?')) {
+      warnings_.push_back(
+          fmt::format("the table has no column \"{0}\", so {{{0}}} stays as it is", name));
+      continue;
+    }
     fail("the table has no column \"{}\"{}{}", name, hint,
          hint.ends_with('?')
              ? ""
@@ -89,6 +109,14 @@ void Sweep::warn_of_unused_names(const AxisUse& use) {
   std::set<std::string> unknown = use.placeholders;
   std::erase_if(unknown, [&](const std::string& name) { return has(name); });
   for (const Column& column : columns_) {
+    const auto odd = std::ranges::find_if(unknown, [&](const std::string& braced) {
+      return has_unknown_format(braced, column.name());
+    });
+    if (odd != unknown.end() && use.takes(column.name()))
+      warnings_.push_back(
+          fmt::format("{{{}}} stays as it is; formats look like :03d, :.2f, :.3g, :>5, :name, "
+                      ":stem and :folder",
+                      *odd));
     if (use.takes(column.name()) || column.axis->source == Axis::Source::table) continue;
     warnings_.push_back(
         fmt::format("no {{{0}}} uses the sweep's \"{0}\", so its values all give the same job{1}",
@@ -149,7 +177,7 @@ void Sweep::pass_as_keywords(JsonValue& job, std::uint64_t combination) const {
   if (keywords->kind == Kind::null) keywords->kind = Kind::object;
   const std::size_t own = keywords->items.size();
   for (const Column& column : columns_) {
-    JsonValue value = column.value(combination);
+    JsonValue value = column.axis->argument(column.row(combination), column.position);
     if (value.kind == Kind::null && value.text.empty()) continue;
     if (std::ranges::count(std::span(keywords->items).first(own), column.name(), &JsonValue::key) ==
         0)

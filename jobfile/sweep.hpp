@@ -46,8 +46,11 @@ class Sweep {
     bool is_in_label = true;
 
     [[nodiscard]] const std::string& name() const { return axis->names[position]; }
+    [[nodiscard]] std::uint64_t row(std::uint64_t combination) const {
+      return combination / stride % axis->size;
+    }
     [[nodiscard]] JsonValue value(std::uint64_t combination) const {
-      return axis->value(combination / stride % axis->size, position);
+      return axis->value(row(combination), position);
     }
   };
 
@@ -58,7 +61,7 @@ class Sweep {
     bool takes_null = false;  // for an empty cell
   };
 
-  void refuse_unknown_names(const AxisUse& use) const;
+  void refuse_unknown_names(const AxisUse& use);
   void warn_of_unused_names(const AxisUse& use);
   void fill_words(JsonValue& command, std::uint64_t combination) const;
   void fill_value(JsonValue& value, std::uint64_t combination, Setting setting) const;

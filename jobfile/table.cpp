@@ -70,6 +70,7 @@ Axis table_of_objects(const JsonValue& list, const AxisUse& use) {
     fail_at(list, "a table has at most {} cells", with_commas(kMaxJsonValues));
 
   table.cells.resize(table.size * columns.size());
+  std::set<std::string> with_gaps;
   for (std::size_t first = 0; const JsonValue& row : list.items) {
     for (const JsonValue& member : row.items) {
       JsonValue& cell = table.cells[first + columns[member.key]] = member;
@@ -77,11 +78,14 @@ Axis table_of_objects(const JsonValue& list, const AxisUse& use) {
     }
     for (const auto& [column, position] : columns) {
       JsonValue& cell = table.cells[first + position];
-      if (cell.kind != Kind::null || (use.is_for_call && !use.placeholders.contains(column)))
-        continue;
-      if (cell.text.empty() && use.takes(column))
-        fail_at(row, "this row lacks \"{}\", which the job uses", column);
-      cell.text.clear();
+      if (cell.kind != Kind::null) continue;
+      const bool is_absent = std::exchange(cell.text, {}).empty();
+      if (!use.placeholders.contains(column)) continue;
+      if (is_absent) fail_at(row, "this row lacks \"{}\", which the job uses", column);
+      if (with_gaps.insert(column).second)
+        table.warnings.push_back(
+            fmt::format("row {0} has no value for \"{1}\", so {{{1}}} is empty there",
+                        (first / columns.size()) + 1, column));
     }
     first += columns.size();
   }

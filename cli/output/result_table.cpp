@@ -45,6 +45,10 @@ void ResultTable::put(Role role, const std::string& name, std::string text, bool
   }
   const auto [slot, is_new] = slots.try_emplace(name, columns_.size());
   if (is_new) columns_.push_back({name, role, true, slot->second});
+  // As when a result has both "val.acc" and "val": {"acc"}.
+  if (!is_new && role == Role::result && columns_[slot->second].filled_rows == rows_.size())
+    return put(role, "result." + name, std::move(text), is_json);
+  columns_[slot->second].filled_rows = rows_.size();
   if (is_json && (text.empty() || text == "null")) return;
 
   // A parameter such as .5 or 007 is text to JSON, but is sorted and plotted as the number.
@@ -114,7 +118,9 @@ std::vector<std::size_t> ResultTable::sorted_by(const std::vector<std::string>& 
     const bool descends =
         given.starts_with('-') && std::ranges::count(all, given, &Column::name) == 0;
     const std::string name = given.substr(descends ? 1 : 0);
-    const auto column = std::ranges::find(all, name, &Column::name);
+    auto column = std::ranges::find(all, name, &Column::name);
+    if (column == all.end() && name == "peak memory")
+      column = std::ranges::find(all, "peak_memory_bytes", &Column::name);
     if (column == all.end()) {
       std::vector<std::string> known(all.size());
       std::ranges::transform(all, known.begin(), &Column::name);

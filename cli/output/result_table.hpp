@@ -24,6 +24,7 @@ class ResultTable {
     Role role = Role::identity;
     bool has_only_numbers = true;
     std::size_t slot = 0;
+    std::size_t filled_rows = 0;  // up to the last that has this column
   };
 
   struct Cell {

@@ -72,6 +72,8 @@ std::string likely_fix(std::string_view rest, std::string_view complaint) {
   if (rest.starts_with("True") || rest.starts_with("False") || rest.starts_with("None")) {
     return "write true, false or null in lower case";
   }
+  if (mentions("; expected end of input"))
+    return "the file holds one value, and this comes after it";
   if (mentions("end of input")) return "the file ends too early: a ] or } is missing";
   if (mentions("UTF-8")) return "this is not UTF-8; save the file as UTF-8";
   if (mentions("backslash")) return "a backslash in a string must be doubled";

@@ -59,26 +59,32 @@ Forecast::Parts Forecast::parts_of(const Needs& needs, const std::vector<DeviceI
   return parts;
 }
 
-void Forecast::add_running(const Needs& needs, const std::vector<DeviceIndex>& devices,
+void Forecast::add_running(const Needs& needs, Limit limit, const std::vector<DeviceIndex>& devices,
                            Seconds left) {
   for (const auto& [resource, part] : parts_of(needs, devices)) resource->take(part, {}, left);
+  if (limit.max_running > 0) sweeps_[limit.sweep].take(ratio(1, limit.max_running), {}, left);
 }
 
-std::optional<Seconds> Forecast::add_waiting(const Needs& needs, Seconds duration) {
+std::optional<Seconds> Forecast::add_waiting(const Needs& needs, Limit limit, Seconds duration) {
   // Kernel jobs share the devices in tiles, so they only keep their places.
   if (std::holds_alternative<KernelRequest>(needs)) return last_start_;
+  const double slot = ratio(1, limit.max_running);
+  const Seconds earliest = limit.max_running > 0 ? sweeps_[limit.sweep].free_at(slot) : Seconds();
   std::vector<DeviceIndex> devices;
   if (const auto* command = std::get_if<CommandRequest>(&needs)) {
-    std::multimap<Seconds, DeviceIndex> by_time;
+    // Of the devices that are free in time, those that would idle least.
+    std::multimap<std::pair<Seconds, Seconds>, DeviceIndex> by_time;
     for (const DeviceIndex device : command->devices) {
+      const Seconds free = devices_[device].free_at(part_of(device, *command));
       if (placement_.is_in_prospect(device, command->memory))
-        by_time.emplace(devices_[device].free_at(part_of(device, *command)), device);
+        by_time.emplace(std::pair(std::max(free, earliest), -free), device);
     }
     if (by_time.size() < command->gpus) return std::nullopt;
     for (auto next = by_time.begin(); devices.size() < command->gpus; ++next)
       devices.push_back(next->second);
   }
-  const Parts parts = parts_of(needs, devices);
+  Parts parts = parts_of(needs, devices);
+  if (limit.max_running > 0) parts.emplace_back(&sweeps_[limit.sweep], slot);
   last_start_ = {};
   for (const auto& [resource, part] : parts)
     last_start_ = std::max(last_start_, resource->free_at(part));

@@ -14,9 +14,16 @@ class Forecast {
 
   explicit Forecast(const Placement& placement);
 
-  void add_running(const Needs& needs, const std::vector<DeviceIndex>& devices, Seconds left);
+  // A sweep's `max_running`, or 0.
+  struct Limit {
+    JobId sweep;
+    std::uint32_t max_running;
+  };
+
+  void add_running(const Needs& needs, Limit limit, const std::vector<DeviceIndex>& devices,
+                   Seconds left);
   // In order of rank. Returns its start, or nothing if its devices are out of reach.
-  std::optional<Seconds> add_waiting(const Needs& needs, Seconds duration);
+  std::optional<Seconds> add_waiting(const Needs& needs, Limit limit, Seconds duration);
 
  private:
   // Something that jobs take parts of, in their order.
@@ -41,6 +48,7 @@ class Forecast {
   Resource cpus_;
   Resource ram_;
   Resource nodes_;
+  std::map<JobId, Resource> sweeps_;
   Seconds last_start_{};
 };
 

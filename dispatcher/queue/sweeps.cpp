@@ -104,6 +104,7 @@ void JobQueue::cancel_failed_sweeps() {
       continue;
     }
     sweep.jobs.last = {job->value - 1};
+    if (!is_waiting(*job)) continue;
     handle(Cancelled{work_of(*job),
                      fmt::format("its sweep has had {}, and \"max_failures\" is {}",
                                  counted(sweep.failures, "failure"), sweep.max_failures)});

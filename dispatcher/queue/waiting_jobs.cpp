@@ -82,10 +82,21 @@ std::string JobQueue::why_waiting(JobId id) const {
 }
 
 std::vector<JobId> JobQueue::next_in_line() const {
-  std::vector<JobId> next;
-  for (const WorkId work : placement_.first_in_line(kMostForecast)) {
-    if (is_waiting(job_of(work))) next.push_back(job_of(work));
+  std::map<Rank, WorkId> line;
+  for (const auto& [last, sweep] : sweeps_) {
+    for (const auto& entry : sweep.throttled) {
+      if (line.size() == kMostForecast && line.rbegin()->first < entry.first) break;
+      line.insert(entry);
+      if (line.size() > kMostForecast) line.erase(std::prev(line.end()));
+    }
   }
+  // These count apart, since they may all start before the second of a throttled sweep.
+  for (const WorkId work : placement_.first_in_line(kMostForecast)) {
+    if (is_waiting(job_of(work))) line.emplace(jobs_.at(work).rank(), work);
+  }
+  std::vector<JobId> next;
+  next.reserve(line.size());
+  for (const auto& [rank, work] : line) next.push_back(job_of(work));
   return next;
 }
 
@@ -93,20 +104,27 @@ std::map<JobId, JobQueue::Turn> JobQueue::forecast(const std::vector<JobId>& run
                                                    const UsualTime& usual_time,
                                                    std::int64_t microseconds) const {
   Forecast forecast(placement_);
+  const auto limit_of = [&](JobId job) {
+    const auto sweep = sweeps_.lower_bound(job);
+    return sweep != sweeps_.end() && sweep->second.jobs.contains(job)
+               ? Forecast::Limit{sweep->first, sweep->second.max_running}
+               : Forecast::Limit{};
+  };
   for (const JobId id : running) {
     const Job* job = find(id);
     if (job == nullptr || !job->attempt) continue;
     const Seconds usual = usual_time(id).value_or(Forecast::kUnknown);
     const Seconds so_far = from_microseconds(microseconds - job->attempt->started_at);
     // One that is long overdue is not like the others after all.
-    forecast.add_running(job->terms.needs, indices_of(job->attempt->devices),
+    forecast.add_running(job->terms.needs, limit_of(id), indices_of(job->attempt->devices),
                          so_far > (2 * usual) + Seconds(5) ? Forecast::kUnknown
                                                            : std::max(usual - so_far, Seconds()));
   }
   std::multimap<Seconds, JobId> starts;
   for (const JobId id : next_in_line()) {
     const Seconds duration = usual_time(id).value_or(Forecast::kUnknown);
-    if (const std::optional<Seconds> start = forecast.add_waiting(find(id)->terms.needs, duration))
+    if (const std::optional<Seconds> start =
+            forecast.add_waiting(find(id)->terms.needs, limit_of(id), duration))
       starts.emplace(*start, id);
   }
   std::map<JobId, Turn> turns;

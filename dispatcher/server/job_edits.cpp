@@ -89,6 +89,7 @@ Sliced<> Admission::prepare(Editing& editing, bool to_front) {
   if (std::ranges::any_of(edit.after, is_sibling) ||
       std::ranges::any_of(edit.after_any, is_sibling))
     fail("a job in the queue can only be made to wait for ids and names");
+  if (to_front && edit.priority) fail("the front is a priority too; give only one of the two");
   if (to_front) edit.priority = jobs_.queue().front_priority();
   if (edit.devices) edit.devices = identities_of(setup_.devices, *edit.devices);
   co_await look_up(edit.after, editing.batch);

@@ -88,7 +88,7 @@ JobReport StoredJob::report() const {
                    latest.started_at,
                    status.finished_at,
                    latest.timed_out};
-  report.result = latest.result;
+  if (status.state != JobState::queued) report.result = latest.result;
   report.held = status.held;
   if (!hook_warning.empty()) report.warnings.push_back(hook_warning);
   if (log_removed)

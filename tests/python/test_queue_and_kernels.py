@@ -132,7 +132,8 @@ def test_an_experiment_from_a_data_frame_to_a_data_frame(inside):
     queue = gpuherd.Queue()
     runs = pandas.DataFrame({"lr": [0.5, 2.0], "limit": ["1h", None]})
     script = """seq 5; echo '{"loss": {lr}}' > $GPUHERD_RESULT; test $OK"""
-    ids = queue.submit({"command": script, "each": runs, "timeout": "{limit}", "held": True})
+    with pytest.warns(match='row 2 has no value for "limit"'):
+        ids = queue.submit({"command": script, "each": runs, "timeout": "{limit}", "held": True})
     assert [queue.show(job)["request"]["timeout_seconds"] for job in ids] == [3600, None]
     assert queue.update(ids, timeout=None, env={"OK": ""}, group="exp") == ids
     assert queue.hold("exp") == [] and queue.release("exp") == ids

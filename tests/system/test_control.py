@@ -258,3 +258,25 @@ def test_the_on_end_of_a_sweep_outlasts_clean_and_changes_to_some_of_its_jobs(he
     herd.call("release", "--all")
     assert lines_of(herd, "whole", 1) == ["2 succeeded, 1 failed"]
     assert lines_of(herd, "each", 1) == ["2"]
+
+
+def test_max_failures_lets_running_jobs_finish(herd):
+    script = f"test {{i}} = 1 && {{ {gate('a')}; }}"
+    limits = ["--max-running", 2, "--max-failures", 1]
+    herd.call("submit", "--sweep", "i=1..3", *limits, "--", "sh", "-c", script)
+    herd.wait("2-3", code=1)
+    herd.open_gate("a")
+    assert [job["state"] for job in herd.wait("1-3", code=1)] == [
+        "succeeded",
+        "failed",
+        "cancelled",
+    ]
+
+
+def test_the_order_of_waiting_jobs_follows_max_running(herd):
+    step = ["--name", "step", "--devices", "cpu0,cpu1"]
+    herd.wait(herd.submit("sleep 0.1", *step))
+    herd.call("pause")
+    herd.submit("sleep {i}", *step, "--sweep", "i=1..3", "--max-running", 1)
+    herd.submit("sleep {i}", *step, "--sweep", "i=1..3")
+    assert [job["place"] for job in herd.jobs("status", "2-7")] == [1, 3, 5, 2, 4, 6]

@@ -44,13 +44,13 @@ def test_a_submission_that_fills_the_disk_halfway_stores_nothing(herd, small_dis
 def test_clean_clears_a_full_disk_and_gives_the_room_back(herd, small_disk):
     herd.env["GPUHERD_HOME"] = str(small_disk)
     herd.call("pause")
-    herd.call("submit", herd.job_file([sweep(3000)]))
+    herd.call("submit", herd.job_file([sweep(2500)]))
     herd.call("cancel", "--all")
     herd.call("stop")
     before = (small_disk / "queue.db").stat().st_size
     herd.pid()
     fill(small_disk)
-    assert herd.json("clean") == {"removed": 3000}
+    assert herd.json("clean") == {"removed": 2500}
     assert (small_disk / "queue.db").stat().st_size < before / 2
     herd.submit("true")
 

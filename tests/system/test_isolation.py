@@ -139,7 +139,7 @@ def test_a_record_that_was_still_being_made_costs_no_job(herd):
         database.execute("UPDATE jobs SET state = 1, attempts = 1")
         database.execute(
             "INSERT INTO attempts VALUES "
-            "(1, 1, 1, '', 1, 0, ?, 0, 0, NULL, NULL, 0, NULL, '', '', '', '')",
+            "(1, 1, 1, '', 1, 0, ?, 0, 0, NULL, NULL, 0, NULL, '', '', '', '', '')",
             [Path("/proc/sys/kernel/random/boot_id").read_text().strip()],
         )
     (herd.home / "keepers").mkdir(exist_ok=True)

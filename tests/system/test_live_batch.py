@@ -150,6 +150,27 @@ def test_a_job_that_is_submitted_again_runs_and_takes_over_its_name(batch, herd)
     batch.call("submit", "--after", "exp", "--", "true")
     batch.await_states("failed", "running", "succeeded", "succeeded", "skipped")
 
+    batch.rank.terminate()
+    batch.rank.wait()
+    (herd / "mended").unlink()
+    herd.open_gate("a")
+    again = batch.run(train, {"command": gate("a")}, code=1)
+    assert [job["resumed"] for job in again] == [False, False, True, True, False]
+
+
+def test_holds_and_releases_outlast_a_resume(batch, herd):
+    jobs = [{"name": "a", "command": gate("a"), "held": True}, {"command": "true", "after": "a"}]
+    batch.start(*jobs)
+    batch.call("hold", 2)
+    batch.call("release", 1)
+    herd.await_start("a")
+    batch.rank.terminate()
+    batch.rank.wait()
+    herd.open_gate("a")
+    batch.start(*jobs, resume=True)
+    batch.await_states("succeeded", "queued")
+    assert batch.jobs("status", 2)[0]["held"]
+
 
 def test_a_new_addition_overwrites_no_other_and_is_not_taken_for_a_cancelled_job(batch, herd):
     keeper = {"command": gate("a")}

@@ -94,11 +94,11 @@ def test_a_small_report_shows_everything_and_all_text_as_text(herd, browser):
     assert page.column("loss")[0] == "10" and page.column("loss")[9] == ""
 
     assert page.one("#plot").get_attribute("aria-label") == "loss against lr, 9 jobs"
-    assert page.has_colour("#plot", [0xE0, 0x81, 0x2B])
     Select(page.one("#plot-y")).select_by_visible_text("acc")
     Select(page.one("#plot-x")).select_by_visible_text("seed")
     page.one("#filter").send_keys("lr=10,")
     assert page.one("#plot").get_attribute("aria-label") == "acc against seed, 3 jobs"
+    assert page.has_colour("#plot", [0xE0, 0x81, 0x2B])
 
 
 def test_a_report_of_ten_thousand_jobs_shows_a_page_at_a_time(herd, browser):

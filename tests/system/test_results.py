@@ -140,3 +140,18 @@ def test_metrics_pass_promtool_and_have_the_labels_of_dcgm(herd, machine):
     if not shutil.which(promtool):
         pytest.skip("needs promtool")
     subprocess.run([promtool, "check", "metrics"], input=text, text=True, check=True)
+
+
+def test_no_member_of_a_result_hides_another_and_lines_are_named_as_such(herd):
+    jobs = herd.run(giving('{"val": {"acc": 9}, "val.acc": 5}'), giving("{}\n{}\n"))
+    assert [read_csv(herd)[0][name] for name in ("val.acc", "result.val.acc")] == ["9", "5"]
+    assert "holds one value" in jobs[1]["warnings"][0]
+
+
+def test_a_log_that_is_a_folder_gets_a_file_in_it_and_a_retry_drops_the_old_result(herd):
+    (herd / "logs").mkdir()
+    herd.run({"command": "echo 1 | tee $GPUHERD_RESULT; false", "log": "logs"}, code=1)
+    assert (herd / "logs/1.log").read_text() == "1\n"
+    herd.call("pause")
+    herd.call("retry", 1)
+    assert herd.job(1)["result"] is None

@@ -73,6 +73,42 @@ def test_values_stay_as_typed_and_doubtful_ones_get_a_warning(herd):
     assert "decimal point" in warnings and 'runs.csv:3: "prompt" has no value' in warnings
 
 
+@pytest.mark.parametrize(
+    "text, word, warning",
+    [
+        ("lr\n#N/A\n", "", "a formula that has failed"),
+        ("lr,a\n1,2\n\nlr,b\n3,4\n", "", "runs.csv:4: this row has the heading"),
+        ("lr\n1\n", "{batch size}", 'no column "batch size"'),
+        ("lr\n1\n", "{lr:.3}", "{lr:.3} stays as it is"),
+        ("lr\n1\n", "{lr!r}", "{lr!r} stays as it is"),
+        ("lr\n1\n", "{lr: 3} { batch size } {1..3} {a,b} {print $1}", ""),
+    ],
+)
+def test_what_may_be_a_slip_gets_a_warning(herd, text, word, warning):
+    told = herd.call("check", *table(herd, text), "--", "echo", "{lr}", word).stderr
+    assert warning in told if warning else told == ""
+
+
+def test_a_column_that_is_nearly_there_is_refused_whatever_its_name(herd):
+    each = table(herd, "lr,batch-size\n1,2\n")
+    refusal = herd.call("check", *each, "--", "echo", "{lr}", "{batch size}", code=2).stderr
+    assert 'did you mean "batch-size"?' in refusal
+
+
+def test_a_call_gets_truth_values_and_numbers_however_they_are_spelled(herd):
+    herd.write("work.py", "def f(amp, lr=7):\n    return [amp, lr]")
+
+    def results(*words):
+        return [job["result"] for job in herd.jobs("run", *words, "--call", "work.py:f")]
+
+    assert results(*table(herd, "amp,lr\nTRUE,.5\nFALSE,2.\n")) == [[True, 0.5], [False, 2]]
+    assert results("--sweep", "amp=False", "--sweep", "lr=-.5") == [[False, -0.5]]
+    assert results(*table(herd, '{"amp": true, "lr": null}\n', "a.jsonl")) == [[True, 7]]
+    mixed = herd.call("check", "--sweep", "amp=1,None", "--call", "work.py:f").stderr
+    assert 'all of "amp" as text' in mixed
+    assert commands(herd, "--sweep", "amp=TRUE", "--", "echo", "{amp}") == [["echo", "TRUE"]]
+
+
 def test_a_single_column_keeps_its_commas(herd):
     each = table(herd, "prompt\na cat, sitting; still\n")
     assert commands(herd, *each, "--", "x", "{prompt}") == [["x", "a cat, sitting; still"]]
