@@ -60,6 +60,7 @@ class DelimitedTable {
       if (rows[row].line > rows[row - 1].line + 1) warn_of_second_table(rows[row]);
     }
 
+    warn_of_totals(rows.back());
     table_.size = rows.size();
     table_.cells.resize(rows.size() * positions_.size());
     for (std::size_t column = 0; column < positions_.size(); ++column) take_column(column, rows);
@@ -192,6 +193,12 @@ class DelimitedTable {
     if (std::ranges::equal(positions_, table_.names, {},
                            [&](std::size_t position) { return row.cells[position]; }))
       refuse(row, "this row repeats the header; remove it");
+  }
+
+  void warn_of_totals(const CsvRecord& last) {
+    if (is_among(to_lower(last.cells[positions_[0]]), {"total", "totals", "grand total"}))
+      table_.warnings.push_back(
+          fmt::format("{}:{}: this row of totals makes a job too", name_, last.line));
   }
 
   void warn_of_second_table(const CsvRecord& row) {

@@ -1,4 +1,4 @@
-"""What only a real NVIDIA GPU can show. Needs 20 GiB of disk, and PyTorch for the last test."""
+"""What only a real NVIDIA GPU can show. Needs 20 GiB of disk, and PyTorch for some tests."""
 
 import subprocess
 import sys
@@ -180,3 +180,26 @@ def test_a_pytorch_sweep_packs_waits_and_survives(gpu):
         ).stdout
         == ""
     )
+
+
+def test_an_experiment_with_pytorch_from_its_table_to_its_metrics(gpu):
+    gpu.write(
+        "fill.py",
+        """
+        import json, os, sys, time, torch
+        ones = torch.ones(int(sys.argv[1]) << 28, device="cuda")
+        time.sleep(3)
+        with open(os.environ["GPUHERD_RESULT"], "w") as result:
+            json.dump({"sum": ones.sum().item(), "cores": len(os.sched_getaffinity(0))}, result)
+        """,
+    )
+    (gpu / "runs.csv").write_text("gib;memory\n1;3GiB\n2;4GiB\n")
+    uuid, name = smi("--query-gpu=uuid,name")[0]
+    terms = ["--each", "runs.csv", "--memory", "{memory}", "--cpus", 1, "--held"]
+    gpu.call("submit", *terms, "--", sys.executable, "fill.py", "{gib}")
+    gpu.call("update", "1-2", "--cpus", 2, "--model", name.split()[1], "--devices", uuid)
+    gpu.call("release", "--all")
+    until(lambda: gpu.call("metrics").stdout.count(f'job_info{{gpu="0",UUID="{uuid}"') == 2)
+    for gib, job in enumerate(gpu.wait("1-2"), 1):
+        assert job["result"] == {"sum": gib << 28, "cores": 2}
+        assert gib * GIB < job["peak_memory_bytes"] < (gib + 1) * GIB

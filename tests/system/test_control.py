@@ -275,8 +275,8 @@ def test_max_failures_lets_running_jobs_finish(herd):
 
 def test_the_order_of_waiting_jobs_follows_max_running(herd):
     step = ["--name", "step", "--devices", "cpu0,cpu1"]
-    herd.wait(herd.submit("sleep 0.1", *step))
+    herd.call("run", *step, "--", "sleep", 0.1)
     herd.call("pause")
-    herd.submit("sleep {i}", *step, "--sweep", "i=1..3", "--max-running", 1)
-    herd.submit("sleep {i}", *step, "--sweep", "i=1..3")
+    for limit in (1, "none"):
+        herd.call("submit", *step, "--sweep", "i=1..3", "--max-running", limit, "--", "true", "{i}")
     assert [job["place"] for job in herd.jobs("status", "2-7")] == [1, 3, 5, 2, 4, 6]

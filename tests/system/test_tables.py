@@ -77,6 +77,7 @@ def test_values_stay_as_typed_and_doubtful_ones_get_a_warning(herd):
     "text, word, warning",
     [
         ("lr\n#N/A\n", "", "a formula that has failed"),
+        ("name,lr\na,1\nTotal,1\n", "", "runs.csv:3: this row of totals"),
         ("lr,a\n1,2\n\nlr,b\n3,4\n", "", "runs.csv:4: this row has the heading"),
         ("lr\n1\n", "{batch size}", 'no column "batch size"'),
         ("lr\n1\n", "{lr:.3}", "{lr:.3} stays as it is"),

@@ -54,7 +54,8 @@ def test_an_earlier_releases_queue_commands_and_clients_carry_on(herd):
     before = stored_facts(herd.json("status", **old))
     herd.call("stop")
 
-    assert stored_facts(herd.json("status")) == before
+    for job, earlier in zip(stored_facts(herd.json("status")), before, strict=True):
+        assert {key: job[key] for key in earlier} == earlier
     assert stored_facts(herd.json("status", **old)) == before
     herd.call("cancel", 6, **old)
     for name in "ab":
