@@ -60,7 +60,7 @@ void add_range(const std::string& text, const std::vector<std::string>& parts,
   const std::int64_t span = *number(parts[1]) - from;
   const std::int64_t step =
       std::abs(parts.size() == 3 ? *number(parts[2]) : 1) * (span < 0 ? -1 : 1);
-  if (std::cmp_greater_equal(span / step + static_cast<std::int64_t>(values.size()),
+  if (std::cmp_greater_equal((span / step) + static_cast<std::int64_t>(values.size()),
                              kMaxJobsPerFile))
     fail("this sweep has more than the limit of {} jobs", with_commas(kMaxJobsPerFile));
   const auto is_padded = [](const std::string& part) { return part.size() > 1 && part[0] == '0'; };

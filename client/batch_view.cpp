@@ -228,9 +228,9 @@ Overview BatchView::overview(const GetOverview& request) const {
   if (has_ended()) {
     for (DeviceStatus& status : overview.devices)
       status = {.device = status.device, .host = status.host};
-    overview.problems.push_back(jobs_.tally().unfinished() > 0
-                                    ? "the batch was ended before its jobs were done"
-                                    : "the batch has ended");
+    overview.problems.emplace_back(jobs_.tally().unfinished() > 0
+                                       ? "the batch was ended before its jobs were done"
+                                       : "the batch has ended");
   }
   if (request.most_groups == 0) return overview;
 

@@ -35,7 +35,7 @@ std::uint32_t with_host_needs(std::uint32_t weight, const CommandWork& command,
   const std::uint64_t capacity = kWhole * (command.gpus == 0 ? node.cpus : node.devices.size());
   const std::uint64_t for_ram = needs.ram == 0 ? 0 : capacity / (node.ram / needs.ram);
   return static_cast<std::uint32_t>(
-      std::max<std::uint64_t>({weight, capacity * needs.cpus / node.cpus, for_ram}));
+      std::max({std::uint64_t{weight}, capacity * needs.cpus / node.cpus, for_ram}));
 }
 
 std::uint32_t kernel_weight(const KernelWork& work, const KernelSources& sources,

@@ -37,8 +37,8 @@ struct Collector {
 }  // namespace
 
 std::size_t CsvRecord::filled_width() const {
-  return cells.rend() - std::find_if(cells.rbegin(), cells.rend(),
-                                     [](const std::string& cell) { return !cell.empty(); });
+  return cells.rend() - std::ranges::find_if(cells.rbegin(), cells.rend(),
+                                             [](const std::string& cell) { return !cell.empty(); });
 }
 
 CsvRecords parse_csv(std::string_view text, const CsvDialect& dialect, std::size_t most) {

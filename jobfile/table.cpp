@@ -22,6 +22,21 @@ std::string lines_as_list(std::string_view lines) {
   return list + "]";
 }
 
+// With their positions.
+std::map<std::string, std::size_t> find_columns(const JsonValue& list) {
+  std::map<std::string, std::size_t> columns;
+  for (const JsonValue& row : list.items) {
+    if (row.kind != Kind::object) fail_type(row, R"(a row such as {"lr": 0.1, "seed": 1})");
+    for (const JsonValue& member : row.items) columns.emplace(member.key, columns.size());
+    if (columns.size() > kMaxColumns)
+      fail_at(row, "a table has at most {} columns", with_commas(kMaxColumns));
+  }
+  if (columns.empty()) fail_at(list, "this table has no rows with values");
+  if (list.items.size() * columns.size() > kMaxJsonValues)
+    fail_at(list, "a table has at most {} cells", with_commas(kMaxJsonValues));
+  return columns;
+}
+
 void refuse_unless_text(const std::string& name, std::string_view text) {
   if (text.starts_with("PK\3\4") || text.starts_with("\xd0\xcf\x11\xe0"))
     fail("{} is in a spreadsheet's own format; save it as CSV", name);
@@ -56,18 +71,9 @@ Axis load_table(const std::string& path, const AxisUse& use) {
 
 Axis table_of_objects(const JsonValue& list, const AxisUse& use) {
   Axis table{.source = Axis::Source::table, .size = read_list(list).size()};
-  std::map<std::string, std::size_t> columns;
-  for (const JsonValue& row : list.items) {
-    if (row.kind != Kind::object) fail_type(row, R"(a row such as {"lr": 0.1, "seed": 1})");
-    for (const JsonValue& member : row.items) {
-      if (columns.emplace(member.key, columns.size()).second) table.names.push_back(member.key);
-    }
-    if (columns.size() > kMaxColumns)
-      fail_at(row, "a table has at most {} columns", with_commas(kMaxColumns));
-  }
-  if (columns.empty()) fail_at(list, "this table has no rows with values");
-  if (table.size * columns.size() > kMaxJsonValues)
-    fail_at(list, "a table has at most {} cells", with_commas(kMaxJsonValues));
+  std::map<std::string, std::size_t> columns = find_columns(list);
+  table.names.resize(columns.size());
+  for (const auto& [column, position] : columns) table.names[position] = column;
 
   table.cells.resize(table.size * columns.size());
   std::set<std::string> with_gaps;

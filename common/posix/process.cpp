@@ -8,6 +8,7 @@
 #include <sys/wait.h>
 
 #include <array>
+#include <charconv>
 #include <csignal>
 #include <cstring>
 #include <utility>
@@ -210,7 +211,8 @@ void close_descriptors_from(int first) noexcept {
   for (long got = 0; (got = syscall(SYS_getdents64, folder, entries.data(), entries.size())) > 0;) {
     for (long at = 0; at < got;) {
       const auto* entry = reinterpret_cast<const dirent64*>(entries.data() + at);
-      const int number = std::atoi(entry->d_name);
+      int number = -1;  // stays so for "." and ".."
+      std::from_chars(entry->d_name, entry->d_name + std::strlen(entry->d_name), number);
       if (number >= first && number != folder) close(number);
       at += entry->d_reclen;
     }

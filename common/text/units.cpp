@@ -156,7 +156,7 @@ std::string format_size(std::uint64_t bytes) {
   if (bytes < kKiB) return counted(bytes, "byte");
   double amount = static_cast<double>(bytes) / kKiB;
   std::string_view prefixes = "KMGTPE";
-  for (; amount >= kKiB; amount /= kKiB) prefixes.remove_prefix(1);
+  for (; amount >= kKiB; prefixes.remove_prefix(1)) amount /= kKiB;
   std::string number = fmt::format("{:.1f}", amount);
   if (number.ends_with(".0")) number.resize(number.size() - 2);
   return fmt::format("{} {}iB", number, prefixes[0]);

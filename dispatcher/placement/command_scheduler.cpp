@@ -25,7 +25,7 @@ CommandScheduler::CommandScheduler(const std::vector<DeviceSpec>& devices, Sched
                                    std::vector<DeviceBooking>& bookings, TileScheduler& kernels,
                                    Decisions& decisions)
     : devices_(devices),
-      limits_(limits),
+      limits_(std::move(limits)),
       kernels_(kernels),
       decisions_(decisions),
       bookings_(bookings),

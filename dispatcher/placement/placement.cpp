@@ -11,7 +11,7 @@ namespace gpuherd {
 
 using Cause = Obstacle::Cause;
 
-Placement::Placement(std::vector<DeviceSpec> devices, SchedulerLimits limits)
+Placement::Placement(std::vector<DeviceSpec> devices, const SchedulerLimits& limits)
     : devices_(std::move(devices)),
       kernels_(devices_, limits.jobs_with_open_files, bookings_, decisions_),
       commands_(devices_, limits, bookings_, kernels_, decisions_) {

@@ -16,7 +16,7 @@ class Placement {
  public:
   using Hold = CommandScheduler::Hold;
 
-  Placement(std::vector<DeviceSpec> devices, SchedulerLimits limits);
+  Placement(std::vector<DeviceSpec> devices, const SchedulerLimits& limits);
   Placement(const Placement&) = delete;
   Placement& operator=(const Placement&) = delete;
   ~Placement() = default;

@@ -15,7 +15,7 @@ constexpr Seconds kAttachPatience{30};
 
 }  // namespace
 
-JobQueue::JobQueue(std::vector<DeviceSpec> devices, SchedulerLimits limits, std::string boot)
+JobQueue::JobQueue(std::vector<DeviceSpec> devices, const SchedulerLimits& limits, std::string boot)
     : placement_(std::move(devices), limits), slice_(limits.slice), boot_(std::move(boot)) {}
 
 void JobQueue::apply(Event event, Moment now) {

@@ -23,7 +23,7 @@ struct Moment {
 class JobQueue {
  public:
   // `boot` differs after every reboot.
-  JobQueue(std::vector<DeviceSpec> devices, SchedulerLimits limits, std::string boot = "");
+  JobQueue(std::vector<DeviceSpec> devices, const SchedulerLimits& limits, std::string boot = "");
 
   void apply(Event event, Moment now);
   // Places what can be placed. Replaces `effects` with all that is to be done since the last call.

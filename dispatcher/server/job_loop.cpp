@@ -9,7 +9,7 @@
 
 namespace gpuherd {
 
-JobLoop::JobLoop(Store& store, std::vector<DeviceSpec> devices, SchedulerLimits limits,
+JobLoop::JobLoop(Store& store, std::vector<DeviceSpec> devices, const SchedulerLimits& limits,
                  std::string boot)
     : store_(store),
       ledger_(store),

@@ -23,7 +23,8 @@ class JobLoop final : public EventSink {
     std::function<void()> before_deciding;
   };
 
-  JobLoop(Store& store, std::vector<DeviceSpec> devices, SchedulerLimits limits, std::string boot);
+  JobLoop(Store& store, std::vector<DeviceSpec> devices, const SchedulerLimits& limits,
+          std::string boot);
   // Before the first event. Executors need the loop in order to be made.
   void connect(Surroundings surroundings) { around_ = std::move(surroundings); }
 

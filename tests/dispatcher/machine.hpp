@@ -29,10 +29,10 @@ struct Wish {
 // were no others.
 class Machine {
  public:
-  explicit Machine(std::size_t cards, SchedulerLimits limits = {4, 2})
-      : Machine(std::vector<std::uint64_t>(cards, 96), std::move(limits)) {}
-  Machine(const std::vector<std::uint64_t>& gib, SchedulerLimits limits)
-      : cards_(gib.size()), queue_(specs(gib), std::move(limits)) {
+  explicit Machine(std::size_t cards, const SchedulerLimits& limits = {4, 2})
+      : Machine(std::vector<std::uint64_t>(cards, 96), limits) {}
+  Machine(const std::vector<std::uint64_t>& gib, const SchedulerLimits& limits)
+      : cards_(gib.size()), queue_(specs(gib), limits) {
     decide();
   }
 

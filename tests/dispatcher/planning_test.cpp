@@ -10,11 +10,13 @@ namespace {
 
 using namespace std::chrono_literals;
 
-const std::vector<std::uint64_t> kMixedCards{80, 80, 16, 16};
+std::vector<std::uint64_t> mixed_cards() {
+  return {80, 80, 16, 16};
+}
 
 TEST(Planning, SmallJobsLeaveTheLargeCardsToThoseThatNeedThem) {
   for (const bool plans_ahead : {false, true}) {
-    Machine machine(kMixedCards, {.plans_ahead = plans_ahead});
+    Machine machine(mixed_cards(), {.plans_ahead = plans_ahead});
     for (const std::uint64_t gib : {2, 2, 79, 79}) machine.submit({.gib = gib});
     EXPECT_EQ(machine.decide(), plans_ahead
                                     ? "start 1 on 2, start 2 on 3, start 3 on 0, start 4 on 1"
@@ -23,7 +25,7 @@ TEST(Planning, SmallJobsLeaveTheLargeCardsToThoseThatNeedThem) {
 }
 
 TEST(Planning, TheLastLargeCardIsKeptForAJobThatHasNotComeYet) {
-  Machine machine(kMixedCards, {});
+  Machine machine(mixed_cards(), {});
   machine.submit({.gib = 2});
   machine.submit({.gib = 2});
   EXPECT_EQ(machine.decide(), "start 1 on 0, start 2 on 2");

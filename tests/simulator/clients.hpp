@@ -13,7 +13,7 @@ namespace gpuherd::simulation {
 
 // All that a crash destroys.
 struct FakeDispatcher {
-  FakeDispatcher(const Setup& setup, World& world, SchedulerLimits limits)
+  FakeDispatcher(const Setup& setup, World& world, const SchedulerLimits& limits)
       : store(setup.folder.database(), false),
         loop(store, specs_of(setup.devices), limits, std::to_string(world.boots)),
         workers(world, loop, mail),
