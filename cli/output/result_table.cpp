@@ -18,11 +18,18 @@ namespace {
 using Kind = JsonValue::Kind;
 using Cell = ResultTable::Cell;
 
+// Side by side in memory, unlike the cells.
+struct SortKey {
+  std::optional<double> number;
+  const char* text = nullptr;  // null for an empty cell
+  std::size_t row = 0;
+};
+
 // Numbers come before text.
-std::partial_ordering compare(const Cell& one, const Cell& other) {
+std::partial_ordering compare(const SortKey& one, const SortKey& other) {
   if (one.number && other.number) return *one.number <=> *other.number;
   if (one.number || other.number) return other.number.has_value() <=> one.number.has_value();
-  return strverscmp(one.text.c_str(), other.text.c_str()) <=> 0;
+  return strverscmp(one.text, other.text) <=> 0;
 }
 
 }  // namespace
@@ -126,13 +133,17 @@ std::vector<std::size_t> ResultTable::sorted_by(const std::vector<std::string>& 
       std::ranges::transform(all, known.begin(), &Column::name);
       fail("there is no column \"{}\" to sort by{}", name, suggest(name, known));
     }
-    std::ranges::stable_sort(
-        order,
-        [&](const Cell& one, const Cell& other) {
-          if (one.is_missing() || other.is_missing()) return !one.is_missing();
-          return descends ? std::is_gt(compare(one, other)) : std::is_lt(compare(one, other));
-        },
-        [&](std::size_t row) -> const Cell& { return cell(row, *column); });
+    std::vector<SortKey> keys;
+    keys.reserve(order.size());
+    for (const std::size_t row : order) {
+      const Cell& value = cell(row, *column);
+      keys.push_back({value.number, value.is_missing() ? nullptr : value.text.c_str(), row});
+    }
+    std::ranges::stable_sort(keys, [&](const SortKey& one, const SortKey& other) {
+      if (one.text == nullptr || other.text == nullptr) return one.text != nullptr;
+      return descends ? std::is_gt(compare(one, other)) : std::is_lt(compare(one, other));
+    });
+    std::ranges::transform(keys, order.begin(), &SortKey::row);
   }
   return order;
 }
