@@ -92,7 +92,7 @@ void print_job(const JobReport& job, const JobDetails& details) {
                                ? ""
                                : ", to start at about " + local_time(job.expected_start)));
   print_request(job, details);
-  print_fact("log", job.log + (job.log.empty() || file_exists(job.log) ? "" : "  (not there)"));
+  print_fact("log", job.log + (job.log.empty() || file_exists(job.log) ? "" : "  (nothing in it)"));
   print_fact("submitted", local_time(job.submitted_at));
   if (is_finished(job.state)) print_fact("finished", local_time(job.finished_at));
   print_fact("result", shortened(job.result, kLongestResult));

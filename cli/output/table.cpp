@@ -47,6 +47,9 @@ std::string Table::row_text(const Row& row, const std::vector<std::size_t>& widt
     const Cell& cell = row.cells[column];
     if (cell.text.empty()) continue;
     if (column + 1 == widths.size() && due + columns_of(cell.text) > columns) {
+      // A heading over nothing is not worth a line of its own.
+      const auto is_full = [&](const Row& other) { return other.cells.size() == widths.size(); };
+      if (&row == rows_.data() && std::ranges::count_if(rows_, is_full) == 1) break;
       for (const std::string_view line : wrapped(cell.text, columns - kIndent.size()))
         text.append("\n").append(kIndent).append(styled(line, cell.style, stdout));
       break;

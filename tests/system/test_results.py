@@ -99,6 +99,8 @@ def test_show_has_the_request_and_each_attempt(herd, machine):
     assert (first["reason"], first["devices"]) == ("exited with code 3", ["0000:01:00.0"])
     assert second["peak_memory_bytes"] == 2 * GIB and second["seconds"] > 0
     assert "2 GiB" in text.splitlines()[-1]
+    plain = herd.call("show", herd.run({"command": "true"})[0]["id"]).stdout
+    assert plain.splitlines()[-2].startswith("ATTEMPT")
 
 
 @pytest.mark.parametrize("ending", ["\n", ""])
