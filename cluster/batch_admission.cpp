@@ -75,17 +75,22 @@ std::vector<const NodeDemand*> BatchQueue::weigh(const Submission& submission) {
 // In every later run it is the same jobs, however those have fared by then.
 JobRanges BatchQueue::awaited_as(const std::string& name, AddedJobs& added, bool is_new) {
   const BatchJobs::Bearers bearers = jobs_.bearers_of(name);
-  if (!is_new && added.left_out.empty()) return bearers.all;
-  JobRanges left_out;
-  for (const JobRange& range : is_new ? bearers.left_out : bearers.all) {
+  const auto entry_of = [&](JobId job) { return fingerprints_.of(job) + " " + name; };
+  if (is_new) {
+    for (const JobRange& range : bearers.left_out) {
+      for (JobId job = range.first; job <= range.last; ++job)
+        added.left_out.push_back(entry_of(job));
+    }
+    return without(bearers.all, bearers.left_out);
+  }
+  if (added.left_out.empty()) return bearers.all;
+  std::vector<JobId> awaited;
+  for (const JobRange& range : bearers.all) {
     for (JobId job = range.first; job <= range.last; ++job) {
-      const std::string entry = fingerprints_.of(job) + " " + name;
-      if (is_new) added.left_out.push_back(entry);
-      if (is_new || std::ranges::binary_search(added.left_out, entry))
-        left_out.push_back({job, job});
+      if (!std::ranges::binary_search(added.left_out, entry_of(job))) awaited.push_back(job);
     }
   }
-  return without(bearers.all, merge_ranges(std::move(left_out)));
+  return to_ranges(awaited);
 }
 
 JobRange BatchQueue::add(AddedJobs added, bool is_new) {

@@ -5,7 +5,6 @@
 
 #include "gpuherd/common/fail.hpp"
 #include "gpuherd/common/limits.hpp"
-#include "gpuherd/common/shell/shell_text.hpp"
 #include "gpuherd/common/text/escape.hpp"
 #include "gpuherd/common/text/strings.hpp"
 #include "gpuherd/jobfile/csv_records.hpp"

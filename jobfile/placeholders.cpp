@@ -6,8 +6,8 @@
 #include <fmt/format.h>
 
 #include "gpuherd/common/fail.hpp"
-#include "gpuherd/common/shell/shell_text.hpp"
 #include "gpuherd/common/text/escape.hpp"
+#include "gpuherd/common/text/strings.hpp"
 #include "gpuherd/common/text/units.hpp"
 
 namespace gpuherd {

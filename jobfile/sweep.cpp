@@ -80,12 +80,12 @@ Sweep::Sweep(Axes axes, const AxisUse& use) : axes_(std::move(axes)) {
     }
     warnings_.insert(warnings_.end(), axis->warnings.begin(), axis->warnings.end());
   }
-  if (!axes_.empty() && axes_[0]->source == Axis::Source::table) refuse_unknown_names(use);
+  if (!axes_.empty() && axes_[0]->source == Axis::Source::table) check_names_against_table(use);
   warn_of_unused_names(use);
 }
 
 // A table is another file, in which a column is easily renamed.
-void Sweep::refuse_unknown_names(const AxisUse& use) {
+void Sweep::check_names_against_table(const AxisUse& use) {
   const std::vector<std::string>& columns = axes_[0]->names;
   for (const std::string& name : use.placeholders) {
     if (has(name) || name == "id" || name == "step" || !could_be_a_heading(name)) continue;

@@ -61,7 +61,7 @@ class Sweep {
     bool takes_null = false;  // for an empty cell
   };
 
-  void refuse_unknown_names(const AxisUse& use);
+  void check_names_against_table(const AxisUse& use);
   void warn_of_unused_names(const AxisUse& use);
   void fill_words(JsonValue& command, std::uint64_t combination) const;
   void fill_value(JsonValue& value, std::uint64_t combination, Setting setting) const;

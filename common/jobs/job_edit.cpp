@@ -1,8 +1,5 @@
 #include "gpuherd/common/jobs/job_edit.hpp"
 
-#include "gpuherd/common/fail.hpp"
-#include "gpuherd/common/jobs/value_filter.hpp"
-
 namespace gpuherd {
 namespace {
 
@@ -58,24 +55,22 @@ void JobEdit::apply_to(SweepTerms& sweep, bool names_all) const {
   if (on_end && on_end_is_per_job && names_all) sweep.on_end = {};
 }
 
-void JobEdit::refuse_placeholders(const std::vector<Parameter>& parameters) const {
+std::vector<std::string> JobEdit::placeholders() const {
   std::vector<std::string> texts = process.variables.entries;
   for (const std::optional<std::string>* text : {&process.folder, &process.log, &process.shell,
                                                  &process.init, &process.python, &model, &group})
     texts.push_back(text->value_or(""));
   if (on_end) texts.push_back(on_end->command);
+  std::vector<std::string> names;
   for (const std::string& text : texts) {
     for (std::size_t at = 0; (at = text.find('{', at)) != std::string::npos; ++at) {
       const std::size_t end = text.find_first_of(":}", at);
       if (end == std::string::npos || (at > 0 && text[at - 1] == '$')) continue;
-      const std::string name = text.substr(at + 1, end - at - 1);
-      if (name != "id" && find_parameter(parameters, name) != nullptr)
-        fail(
-            "{{{}}} is filled in only when a job is submitted; write its value, or use {{id}} in a "
-            "log or on_end",
-            name);
+      std::string name = text.substr(at + 1, end - at - 1);
+      if (name != "id") names.push_back(std::move(name));
     }
   }
+  return names;
 }
 
 }  // namespace gpuherd

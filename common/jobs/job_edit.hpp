@@ -46,8 +46,8 @@ struct JobEdit {
   void apply_to(JobSpec& job) const;
   // An `on_end` for each job takes the place of the sweep's only if all its jobs are named.
   void apply_to(SweepTerms& sweep, bool names_all = true) const;
-  // For a job that is in the queue already, whose values nobody fills in.
-  void refuse_placeholders(const std::vector<Parameter>& parameters) const;
+  // The names in braces in its texts, other than {id}.
+  [[nodiscard]] std::vector<std::string> placeholders() const;
   [[nodiscard]] bool changes_sweeps() const { return max_running || max_failures || on_end; }
 
   static auto fields(auto& self) {

@@ -25,10 +25,6 @@ bool is_assignment(std::string_view word) {
 
 }  // namespace
 
-bool is_among(std::string_view word, std::initializer_list<std::string_view> words) {
-  return std::ranges::find(words, word) != words.end();
-}
-
 bool closes_compound(std::string_view word) {
   return is_among(word.substr(0, word.find_first_of("<>&)")), {"fi", "done", "esac", "}"});
 }

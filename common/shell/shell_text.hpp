@@ -49,8 +49,6 @@ class ShellText {
   int open_compounds_ = 0;
 };
 
-bool is_among(std::string_view word, std::initializer_list<std::string_view> words);
-
 // `done`, `fi` and the like.
 bool closes_compound(std::string_view word);
 

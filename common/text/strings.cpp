@@ -92,6 +92,10 @@ std::string counted(std::uint64_t count, std::string_view noun) {
   return fmt::format("{} {}{}", with_commas(count), noun, count == 1 ? "" : "s");
 }
 
+bool is_among(std::string_view word, std::initializer_list<std::string_view> words) {
+  return std::ranges::find(words, word) != words.end();
+}
+
 std::string suggest(std::string_view word, const std::vector<std::string>& choices) {
   constexpr std::size_t kLongestCompared = 64;
   constexpr std::size_t kMostListed = 64;

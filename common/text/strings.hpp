@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <initializer_list>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -10,6 +11,7 @@ namespace gpuherd {
 
 std::string to_lower(std::string_view text);
 std::string_view trim(std::string_view text);
+bool is_among(std::string_view word, std::initializer_list<std::string_view> words);
 std::vector<std::string> split(std::string_view text, char separator);
 std::string join(const std::vector<std::string>& parts, std::string_view separator);
 

@@ -163,7 +163,8 @@ class JobQueue {
   void make_ready(Job& job);
   // Undoes that, for a job that has not started.
   void withdraw(Job& job);
-  Sweep* sweep_of(JobId job);
+  [[nodiscard]] const Sweep* sweep_of(JobId job) const;
+  Sweep* sweep_of(JobId job) { return const_cast<Sweep*>(std::as_const(*this).sweep_of(job)); }
   // Whether the job may go on to the placement. If not, it is throttled.
   bool passes_throttle(Job& job);
   void throttle(Job& job, Sweep& sweep);

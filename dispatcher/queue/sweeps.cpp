@@ -9,7 +9,7 @@
 
 namespace gpuherd {
 
-JobQueue::Sweep* JobQueue::sweep_of(JobId job) {
+const JobQueue::Sweep* JobQueue::sweep_of(JobId job) const {
   const auto sweep = sweeps_.lower_bound(job);
   return sweep != sweeps_.end() && sweep->second.jobs.contains(job) ? &sweep->second : nullptr;
 }

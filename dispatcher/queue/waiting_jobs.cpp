@@ -73,7 +73,7 @@ std::string JobQueue::why_waiting(JobId id) const {
   }
   if (job->phase == Phase::throttled)
     return fmt::format("waits for others of its sweep; \"max_running\" is {}",
-                       sweeps_.lower_bound(id)->second.max_running);
+                       sweep_of(id)->max_running);
   const std::string& shortage = hold(HoldChanged::Cause::shortage);
   if (job->phase == Phase::ready && job->command() != nullptr && !shortage.empty())
     return "commands are on hold: " + shortage;
@@ -105,10 +105,9 @@ std::map<JobId, JobQueue::Turn> JobQueue::forecast(const std::vector<JobId>& run
                                                    std::int64_t microseconds) const {
   Forecast forecast(placement_);
   const auto limit_of = [&](JobId job) {
-    const auto sweep = sweeps_.lower_bound(job);
-    return sweep != sweeps_.end() && sweep->second.jobs.contains(job)
-               ? Forecast::Limit{sweep->first, sweep->second.max_running}
-               : Forecast::Limit{};
+    const Sweep* sweep = sweep_of(job);
+    return sweep != nullptr ? Forecast::Limit{sweep->jobs.last, sweep->max_running}
+                            : Forecast::Limit{};
   };
   for (const JobId id : running) {
     const Job* job = find(id);

@@ -3,6 +3,7 @@
 
 #include "gpuherd/common/fail.hpp"
 #include "gpuherd/common/jobs/submission_checks.hpp"
+#include "gpuherd/common/jobs/value_filter.hpp"
 #include "gpuherd/dispatcher/server/admission.hpp"
 
 namespace gpuherd {
@@ -15,6 +16,16 @@ void drop_repeats(std::vector<Item>& items) {
   std::ranges::reverse(items);
   std::erase_if(items, [&](const Item& item) { return !seen.insert(item).second; });
   std::ranges::reverse(items);
+}
+
+void refuse_placeholders(const std::vector<std::string>& names, const JobSpec& job) {
+  for (const std::string& name : names) {
+    if (find_parameter(job.parameters, name) != nullptr)
+      fail(
+          "{{{}}} is filled in only when a job is submitted; write its value, or use {{id}} in a "
+          "log or on_end",
+          name);
+  }
 }
 
 JobSpec edited(JobSpec job, const JobEdit& edit) {
@@ -98,6 +109,7 @@ Sliced<> Admission::prepare(Editing& editing, bool to_front) {
   turn_into_ids(edit.after, {}, editing.batch);
   turn_into_ids(edit.after_any, {}, editing.batch);
 
+  const std::vector<std::string> placeholders = edit.placeholders();
   bool has_kernel_job = false;
   bool has_process = false;
   for (const JobRange& range : editing.jobs) {
@@ -107,7 +119,7 @@ Sliced<> Admission::prepare(Editing& editing, bool to_front) {
       try {
         const JobSpec job = edited(store_.spec(id), edit);
         (std::holds_alternative<CommandWork>(job.work) ? has_process : has_kernel_job) = true;
-        edit.refuse_placeholders(job.parameters);
+        refuse_placeholders(placeholders, job);
         check_job(job, true);
         needs_of(job, *store_.submission_of(id), editing.batch);
       } catch (const Error& error) {
