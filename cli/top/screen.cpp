@@ -9,6 +9,7 @@
 #define NCURSES_NOMACROS
 #include <curses.h>
 #include <poll.h>
+#include <sys/ioctl.h>
 #include <unistd.h>
 
 #include <cstdlib>
@@ -57,6 +58,10 @@ Screen::~Screen() {
 }
 
 void Screen::begin_frame() {
+  // ncurses forgets a SIGWINCH that comes while it is handling the one before.
+  winsize size{};
+  if (ioctl(STDOUT_FILENO, TIOCGWINSZ, &size) == 0 && is_term_resized(size.ws_row, size.ws_col))
+    resizeterm(size.ws_row, size.ws_col);
   rows_ = getmaxy(stdscr);
   columns_ = getmaxx(stdscr);
   erase();

@@ -2,7 +2,7 @@ import os
 import pty
 
 from fake_machine import card
-from herd import GIB, gate
+from herd import GIB, gate, until
 
 
 def test_top_shows_a_large_queue_a_log_and_cancels(herd, machine, terminal):
@@ -61,3 +61,10 @@ def test_top_ends_when_its_terminal_goes(herd):
     os.read(ours, 1)
     os.close(ours)
     assert top.wait(60) in (0, 2)
+
+
+def test_top_follows_the_terminals_size_without_the_signal(herd, terminal):
+    terminal.open("env --block-signal=WINCH gpuherd top")
+    terminal.shows("q quit")
+    terminal.resize(60, 30)
+    until(lambda: "q quit" in terminal.shows("q quit").splitlines()[-1])
