@@ -84,6 +84,7 @@ class OwnRank {
                    [&](Assignment& assignment) { node_.value().start(std::move(assignment)); },
                    [&](const Recall& recall) { node_.value().cancel(recall.job); },
                    [&](const Finish& /*finish*/) { finished_ = true; },
+                   [](const Goodbye& /*counted_by_the_world*/) {},
                },
                received.message);
   }

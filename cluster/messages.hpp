@@ -61,8 +61,11 @@ struct NodeStatus {
   static auto fields(auto& self) { return std::tie(self.devices, self.jobs); }
 };
 
+// A rank's last message to rank 0, and the answer once all have sent theirs.
+struct Goodbye {};
+
 // A JobReport in the state `queued` gives the job back.
 using ClusterMessage =
-    std::variant<NodeOffer, Lead, Assignment, JobReport, Finish, Recall, NodeStatus>;
+    std::variant<NodeOffer, Lead, Assignment, JobReport, Finish, Recall, NodeStatus, Goodbye>;
 
 }  // namespace gpuherd

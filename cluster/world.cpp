@@ -64,15 +64,24 @@ std::optional<World::Received> World::try_receive() {
   MPI_Get_count(&status, MPI_BYTE, &size);
   std::string bytes(size, '\0');
   MPI_Recv(bytes.data(), size, MPI_BYTE, status.MPI_SOURCE, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
-  return Received{status.MPI_SOURCE, decode<ClusterMessage>(bytes)};
+  Received received{status.MPI_SOURCE, decode<ClusterMessage>(bytes)};
+  if (std::holds_alternative<Goodbye>(received.message)) ++goodbyes_;
+  return received;
 }
 
+// A large message leaves only when it is received, and a node may have sent one while the end of
+// the batch was on its way there. So rank 0 reads on until every rank has said goodbye.
 void World::finish() {
+  send(0, Goodbye{});
+  while (goodbyes_ < (rank_ == 0 ? size_ : 1)) {
+    if (!try_receive()) std::this_thread::sleep_for(std::chrono::milliseconds(1));
+  }
+  for (int other = 1; rank_ == 0 && other < size_; ++other) send(other, Goodbye{});
   for (Outbox::Parcel& parcel : outbox_->parcels) MPI_Wait(&parcel.request, MPI_STATUS_IGNORE);
 #ifdef MPICH
-  // Over UCX and TCP, MPI_Finalize hangs in a rank that has answered another's goodbye before
-  // sending its own. So all stop talking together, a while before the first says goodbye.
-  MPI_Barrier(MPI_COMM_WORLD);
+  // Over UCX and TCP, MPI_Finalize hangs in a rank that calls it after another is through with it.
+  // So all stop talking a while before, and to nobody but rank 0: MPI_Ibarrier brings the hang
+  // back.
   std::this_thread::sleep_for(std::chrono::milliseconds(200));
 #endif
   MPI_Finalize();

@@ -36,6 +36,7 @@ class World {
   std::unique_ptr<Outbox> outbox_;
   int rank_ = 0;
   int size_ = 1;
+  int goodbyes_ = 0;
 };
 
 }  // namespace gpuherd

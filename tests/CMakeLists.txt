@@ -38,6 +38,11 @@ if(CMAKE_CXX_FLAGS MATCHES fuzzer-no-link)
   target_link_libraries(gpuherd-fuzz PRIVATE gpuherd_jobfile -fsanitize=fuzzer)
 endif()
 
+if(MPI_FOUND)
+  gpuherd_program(test-late-report cluster/late_report.cpp ../cluster/world.cpp)
+  target_link_libraries(test-late-report PRIVATE gpuherd_cluster MPI::MPI_C)
+endif()
+
 foreach(fake device_cgroup drivers opencl_driver)
   add_library(fake_${fake} MODULE fakes/${fake}.cpp)
   target_include_directories(fake_${fake} PRIVATE .)

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from herd import GPUHERD, gate, is_alive, sqrt_job, until
+from herd import BUILD, GPUHERD, gate, is_alive, sqrt_job, until
 from hosts import Hosts
 
 
@@ -188,3 +188,11 @@ def test_a_login_node_cancels_and_adds_and_a_time_limit_leaves_a_plain_summary(c
     out = launcher.communicate()[0]
     assert "1 succeeded, 1 cancelled, 1 lost" in out and "\x1b" not in out
     cluster.expect_nothing_left()
+
+
+@pytest.mark.parametrize("cluster", ["openmpi"], indirect=True)
+def test_a_report_that_crosses_the_end_of_the_batch_does_not_hang_it(cluster, herd):
+    late_report = BUILD / "bin/test-late-report"
+    assert herd.start(program=late_report).wait(60) == 0
+    program, *words = cluster.hosts.launch(cluster.launcher, 1, late_report)
+    assert herd.start(*words, program=program, stdin=subprocess.DEVNULL).wait(60) == 0
