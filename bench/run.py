@@ -8,7 +8,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from harness import Bench, Figures
-from suites import balance, cluster, commands, files, large, memory, python, soak, steps, tables
+from suites import balance, cluster, commands, files, large, memory, python, sharing, soak, steps, tables
 
 SUITES: dict[str, Callable[[Bench], Figures]] = {
     "memory": memory.square_roots,
@@ -17,11 +17,15 @@ SUITES: dict[str, Callable[[Bench], Figures]] = {
     "steps": steps.on_gpu,
     "bind": cluster.bind,
     "resnet": python.resnet,
+    "preemption": sharing.preemption,
+    "auto": sharing.learned_memory,
     "python": python.beside_peers,
     "simulated": balance.simulated,
     "balance": balance.on_pocl,
     "team": steps.on_pocl,
     "commands": commands.beside_peers,
+    "lab": sharing.simulated,
+    "arbiter": sharing.short_commands,
     "tables": tables.in_and_out,
     "million": large.million,
     "crashes": large.crashes,
@@ -33,7 +37,7 @@ SUITES: dict[str, Callable[[Bench], Figures]] = {
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
-        "suites", nargs="+", choices=SUITES, help="the first six need an NVIDIA GPU"
+        "suites", nargs="+", choices=SUITES, help="the first eight need an NVIDIA GPU"
     )
     parser.add_argument("--json", type=Path, help="add the figures to this file")
     parser.add_argument("--scratch", type=Path, help="a folder with 25 GiB free, for `files`")

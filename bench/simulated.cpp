@@ -1,6 +1,7 @@
 // The real scheduler on simulated devices. Only the cost of its decisions is real time.
 #include "gpuherd/common/text/strings.hpp"
 #include "measure.hpp"
+#include "simulator/lab.hpp"
 #include "simulator/mixed_load.hpp"
 #include "simulator/simulator.hpp"
 
@@ -51,9 +52,31 @@ void report_mixed_load(const MixedLoad& load, bool plans_ahead) {
                   outcome.wait_minutes[kind]);
 }
 
+void report_lab(const std::string& name, LabPlan plan) {
+  constexpr int kSeeds = 10;
+  LabOutcome worst{.busy = 1};
+  for (plan.seed = 1; plan.seed <= kSeeds; ++plan.seed) {
+    const LabOutcome month = simulate(plan);
+    worst.worst_share_error = std::max(worst.worst_share_error, month.worst_share_error);
+    worst.busy = std::min(worst.busy, month.busy);
+    worst.mean_wait_of_occasional_user =
+        std::max(worst.mean_wait_of_occasional_user, month.mean_wait_of_occasional_user);
+  }
+  bench::report(name + ": worst share's error, % (target 5)", 100 * worst.worst_share_error);
+  bench::report(name + ": cards busy, % (target 98)", 100 * worst.busy);
+  bench::report(name + ": an occasional user's wait, min",
+                worst.mean_wait_of_occasional_user.count() / 60);
+}
+
 }  // namespace
 
-int main() {
+int main(int argc, char** argv) {
+  if (argc == 2 && std::string_view(argv[1]) == "lab") {
+    report_lab("one card each", {.users = twenty_users()});
+    report_lab("3% on 2-4 cards", {.users = twenty_users(), .wide = 0.03});
+    report_lab("half preemptible", {.users = twenty_users(), .preemptible = 0.5});
+    return 0;
+  }
   for (const MixedLoad& load : mixed_loads()) {
     report_mixed_load(load, false);
     report_mixed_load(load, true);

@@ -1,5 +1,5 @@
 gpuherd_library(gpuherd_cli
-  interrupts.cpp log_reader.cpp program.cpp output/columns.cpp output/job_request.cpp
+  all_users.cpp interrupts.cpp log_reader.cpp program.cpp output/columns.cpp output/job_request.cpp
   output/job_table.cpp output/json_reports.cpp output/json_writer.cpp output/progress_line.cpp
   output/result_table.cpp output/table.cpp output/terminal.cpp)
 target_include_directories(gpuherd_cli SYSTEM PRIVATE ${BOOST_HEADERS})
@@ -20,13 +20,15 @@ string(CONFIGURE "${REPORT_PAGE}" REPORT_PAGE @ONLY)
 configure_file(report/report_page.hpp.in report_page.hpp @ONLY)
 
 gpuherd_program(gpuherd
-  foreground.cpp main.cpp outcome.cpp submission.cpp sweep_option.cpp term_options.cpp
+  foreground.cpp main.cpp outcome.cpp shell_clock.cpp submission.cpp sweep_option.cpp term_options.cpp
+  terminal_relay.cpp
   cancel.cpp check.cpp clean.cpp devices.cpp hold.cpp logs.cpp metrics.cpp pause.cpp report.cpp
-  results.cpp retry.cpp run.cpp serve.cpp show.cpp status.cpp stop.cpp submit.cpp trace.cpp
-  update.cpp wait.cpp)
+  results.cpp retry.cpp run.cpp serve.cpp shell.cpp show.cpp status.cpp stop.cpp submit.cpp
+  suspend.cpp trace.cpp update.cpp usage.cpp wait.cpp)
 target_include_directories(gpuherd PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 target_link_libraries(gpuherd PRIVATE gpuherd_cli)
-add_dependencies(gpuherd gpuherd-bind gpuherd-dispatcher gpuherd-keeper gpuherd-monitor gpuherd-worker)
+add_dependencies(gpuherd
+  gpuherd-arbiter gpuherd-bind gpuherd-checkpoint gpuherd-dispatcher gpuherd-keeper gpuherd-monitor gpuherd-worker)
 
 gpuherd_program(gpuherd-bind bind.cpp)
 target_link_libraries(gpuherd-bind PRIVATE gpuherd_cli gpuherd_binding)

@@ -13,6 +13,7 @@
 #include "gpuherd/cli/output/json_reports.hpp"
 #include "gpuherd/cli/output/terminal.hpp"
 #include "gpuherd/cli/program.hpp"
+#include "gpuherd/cli/shell_clock.hpp"
 #include "gpuherd/common/jobs/command_outcome.hpp"
 #include "gpuherd/common/jobs/record_file.hpp"
 #include "gpuherd/common/posix/file.hpp"
@@ -69,17 +70,46 @@ std::optional<Ending> await_keeper(const StateFolder& folder, JobReport job,
   return Ending{std::move(job), signal};
 }
 
-Ending run(Queue& queue, JobSpec command, int output) {
+// A program that is killed cannot put the terminal back as it was.
+class KeptModes {
+ public:
+  KeptModes()
+      : is_known_(tcgetpgrp(STDIN_FILENO) == getpgrp() && tcgetattr(STDIN_FILENO, &modes_) == 0) {}
+
+  void restore() const {
+    if (is_known_ && tcgetpgrp(STDIN_FILENO) == getpgrp())
+      tcsetattr(STDIN_FILENO, TCSADRAIN, &modes_);
+  }
+
+ private:
+  termios modes_{};
+  bool is_known_;
+};
+
+// Without `output`, it gets a terminal.
+Ending run(Queue& queue, JobSpec command, std::optional<int> output) {
   Interrupts interrupts;
+  const KeptModes modes;
+  std::optional<TerminalRelay> relay;
+  if (!output) relay.emplace();
+  const std::optional<std::chrono::milliseconds> time_limit = command.timeout;
   const std::uint32_t retries = command.retries;
   JobReport submitted{.name = command.name};
   submitted.id = queue.submit_foreground(std::move(command));
   const JobRanges jobs{{submitted.id, submitted.id}};
   try {
-    const WaitOptions options{.attach = submitted.id,
-                              .streams = {STDIN_FILENO, output, STDERR_FILENO}};
+    WaitOptions options{.attach = submitted.id, .is_terminal = relay.has_value()};
+    options.streams = relay ? std::vector(3, relay->jobs_end())
+                            : std::vector{STDIN_FILENO, *output, STDERR_FILENO};
+    std::optional<ShellClock> clock;
+    if (relay) {
+      clock.emplace(queue.folder(), *relay, submitted.id, time_limit);
+      options.on_progress = [&](const Progress& /*progress*/) { clock->tick(); };
+    }
     const int signal = wait_or_cancel(queue, jobs, interrupts, options).signal;
-    return {queue.reports(jobs).at(0), signal};
+    Ending ending{queue.reports(jobs).at(0), signal};
+    if (signal != 0 || ending.job.signal) modes.restore();
+    return ending;
   } catch (const DispatcherStopped&) {
     std::optional<Ending> ending = await_keeper(queue.folder(), std::move(submitted), interrupts);
     if (!ending)
@@ -112,6 +142,11 @@ int run_in_foreground(Queue& queue, JobSpec command, bool json) {
   // With --json, standard output is the one object.
   const Ending ending = run(queue, std::move(command), json ? STDERR_FILENO : STDOUT_FILENO);
   if (json) print_job_json(ending.job);
+  return ending.signal != 0 ? kExitForSignal + ending.signal : exit_status_of(ending.job);
+}
+
+int run_in_terminal(Queue& queue, JobSpec command) {
+  const Ending ending = run(queue, std::move(command), std::nullopt);
   return ending.signal != 0 ? kExitForSignal + ending.signal : exit_status_of(ending.job);
 }
 

@@ -16,7 +16,7 @@ int set_held(CommandLine& line, bool held) {
   bool json = false;
   QueueChoice choice(line);
   line.jobs(names)
-      .flag("--all", all, held ? "Every job that waits" : "Every held job")
+      .flag("--all", all, held ? "Every job that waits" : "Every held or suspended job")
       .json(json)
       .parse();
   if (names.empty() != all)

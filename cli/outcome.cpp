@@ -46,6 +46,8 @@ WaitResult wait_or_cancel(Queue& queue, const JobRanges& jobs, Interrupts& inter
   }
   const int signal = interrupts.take();
   queue.cancel(jobs);
+  if (options.attach && is_terminal(stderr))
+    tell(fmt::format("cancelling job {}", options.attach->value));
   return {queue.wait(jobs, options), signal};
 }
 

@@ -1,6 +1,7 @@
 // `pause` and `resume`.
 #include <algorithm>
 
+#include "gpuherd/cli/all_users.hpp"
 #include "gpuherd/cli/commands.hpp"
 #include "gpuherd/cli/output/json_writer.hpp"
 #include "gpuherd/cli/output/terminal.hpp"
@@ -13,12 +14,43 @@
 namespace gpuherd {
 namespace {
 
+void report(bool is_all, const std::vector<std::string>& devices, const char* whole, bool as_json) {
+  if (as_json) {
+    JsonWriter json;
+    json.object([&] {
+      json.member("paused", is_all);
+      json.member("paused_devices", devices);
+    });
+    print(json.take());
+  } else if (is_all) {
+    print(fmt::format("the {} is paused; running jobs go on\n", whole));
+  } else {
+    print(devices.empty() ? "nothing is paused\n" : "paused: " + join(devices, ", ") + '\n');
+  }
+}
+
+int set_paused_for_all(const PauseForAll& request, bool as_json) {
+  const MachineStatus machine = ask_arbiter(request);
+  std::vector<std::string> devices;
+  for (const SharedDevice& device : machine.devices) {
+    if (device.pause_reason) devices.push_back(device.id);
+  }
+  report(devices.size() == machine.devices.size(), devices, "machine", as_json);
+  return 0;
+}
+
 int set_paused(CommandLine& line, bool paused) {
   std::vector<std::string> names;
+  std::optional<std::string> reason;
+  bool all_users = false;
   bool as_json = false;
   line.operands("DEVICE", names, "An id, a UUID or an index; without any, the whole queue")
-      .json(as_json)
-      .parse();
+      .flag("--all-users", all_users, "For the whole machine, as an administrator");
+  if (paused) line.value("--reason", "TEXT", reason, "With --all-users: what everyone is told");
+  line.json(as_json).parse();
+  if (all_users)
+    return set_paused_for_all({paused, split_commas(names), reason.value_or("")}, as_json);
+  if (reason) fail("--reason is for --all-users");
 
   Queue queue;
   // A device's index is easily taken for a job's id.
@@ -40,18 +72,7 @@ int set_paused(CommandLine& line, bool paused) {
   for (const DeviceStatus& status : overview.devices) {
     if (status.paused) devices.push_back(status.device.id);
   }
-  if (as_json) {
-    JsonWriter json;
-    json.object([&] {
-      json.member("paused", overview.paused);
-      json.member("paused_devices", devices);
-    });
-    print(json.take());
-  } else if (overview.paused) {
-    print("the queue is paused; running jobs go on\n");
-  } else {
-    print(devices.empty() ? "nothing is paused\n" : "paused: " + join(devices, ", ") + '\n');
-  }
+  report(overview.paused, devices, "queue", as_json);
   return 0;
 }
 

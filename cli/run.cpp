@@ -4,8 +4,27 @@
 #include "gpuherd/cli/outcome.hpp"
 #include "gpuherd/cli/output/terminal.hpp"
 #include "gpuherd/cli/submission.hpp"
+#include "gpuherd/cli/terminal_relay.hpp"
+#include "gpuherd/common/posix/file.hpp"
+#include "gpuherd/common/text/strings.hpp"
 
 namespace gpuherd {
+
+namespace {
+
+// A shell or an interpreter without a script, to which Ctrl-C means something else than to end.
+bool opens_a_prompt(const JobSpec& job) {
+  const auto& work = std::get<CommandWork>(job.work);
+  std::string program = file_name_of(work.arguments[0]);
+  program.erase(program.find_last_not_of("0123456789.") + 1);
+  return work.log.empty() &&
+         is_among(program, {"bash", "sh", "dash", "zsh", "fish", "ksh", "csh", "tcsh", "python",
+                            "ipython", "julia", "R"}) &&
+         std::all_of(work.arguments.begin() + 1, work.arguments.end(),
+                     [](const std::string& word) { return word.starts_with('-'); });
+}
+
+}  // namespace
 
 int run_command(CommandLine& line) {
   SubmitOptions options(line);
@@ -16,6 +35,9 @@ int run_command(CommandLine& line) {
   if (submission.jobs.empty()) return report_outcome(queue, {}, {}, options.json);
   if (!is_single || queue.started_dispatcher()) tell_notices(queue);
   tell_if_paused(queue);
+  if (is_single && options.command && !options.json && opens_a_prompt(submission.jobs[0]) &&
+      TerminalRelay::is_possible())
+    return run_in_terminal(queue, std::move(submission.jobs[0]));
   if (is_single && options.command)
     return run_in_foreground(queue, std::move(submission.jobs[0]), options.json);
   if (is_single) return run_one_call(queue, std::move(submission), options.json);

@@ -1,5 +1,6 @@
 #include <fmt/core.h>
 
+#include "gpuherd/cli/all_users.hpp"
 #include "gpuherd/cli/commands.hpp"
 #include "gpuherd/cli/outcome.hpp"
 #include "gpuherd/cli/output/columns.hpp"
@@ -78,7 +79,7 @@ void write_device(JsonWriter& json, const DeviceStatus& status) {
   json.member("celsius", status.celsius);
 }
 
-void print_json(Queue& queue, const JobRanges& jobs) {
+void print_json(Queue& queue, const JobRanges& jobs, const std::optional<MachineStatus>& machine) {
   const Overview overview = queue.overview({}, 0);
   JsonWriter json;
   json.object([&] {
@@ -91,9 +92,14 @@ void print_json(Queue& queue, const JobRanges& jobs) {
       json.member("problems", overview.problems);
     });
     json.key("devices").list([&] {
-      for (const DeviceStatus& status : overview.devices)
-        json.object([&] { write_device(json, status); });
+      for (const DeviceStatus& status : overview.devices) {
+        json.object([&] {
+          write_device(json, status);
+          if (machine) write_holders(json, *machine, status.device);
+        });
+      }
     });
+    if (machine) write_users(json, *machine);
     print_jobs_member(json, queue, jobs);
   });
   print(json.take());
@@ -106,14 +112,20 @@ int status_command(CommandLine& line) {
   bool failed = false;
   bool json = false;
   QueueChoice choice(line);
-  line.jobs(names).flag("--failed", failed, "Only the failed and lost jobs").json(json).parse();
+  bool all_users = false;
+  line.jobs(names)
+      .flag("--failed", failed, "Only the failed and lost jobs")
+      .flag("--all-users", all_users, "Also who holds each device, and who waits")
+      .json(json)
+      .parse();
+  const auto machine = all_users ? std::optional(ask_arbiter(GetMachine{})) : std::nullopt;
 
   Queue queue = choice.open();
   const bool general = names.empty() && !failed;
 
   const auto chosen = [&] { return failed ? failed_jobs(queue, names) : queue.select(names); };
   if (json) {
-    print_json(queue, chosen());
+    print_json(queue, chosen(), machine);
     return 0;
   }
 
@@ -125,7 +137,8 @@ int status_command(CommandLine& line) {
   }
   if (general) tell_notices(queue);
   for (const std::string& problem : overview.problems) tell(problem);
-  if (general) print(device_table(overview.devices));
+  if (machine) print(machine_tables(*machine, terminal_width(stdout)));
+  if (general && !machine) print(device_table(overview.devices));
 
   Table jobs = job_table();
   std::uint64_t shown = 0;

@@ -94,7 +94,11 @@ void tell_warnings(const Submission& submission, Queue& queue) {
 
 }  // namespace
 
-SubmitOptions::SubmitOptions(CommandLine& line) {
+SubmitOptions::SubmitOptions(CommandLine& line, Form form) {
+  if (form == Form::one_command) {
+    terms.emplace(line.value("--name", "NAME", name, "What to call the job").command(command));
+    return;
+  }
   line.file(file, "A job file; - is standard input")
       .value("--lines", "FILE", lines, "One shell command per line; - is standard input")
       .value("--call", "FILE.py:FUNCTION", call, "A Python function, run in a warm process")

@@ -9,7 +9,9 @@ namespace gpuherd {
 
 // As they were typed.
 struct SubmitOptions {
-  explicit SubmitOptions(CommandLine& line);
+  enum class Form : std::uint8_t { any, one_command };
+
+  explicit SubmitOptions(CommandLine& line, Form form = Form::any);
 
   [[nodiscard]] bool makes_sweep() const { return each || !globs.empty() || !sweeps.empty(); }
 

@@ -31,7 +31,8 @@ using enum Option::Form;
 
 constexpr std::array<Option, 21> kOptions{{
     {"--gpus", "N", number, "Devices that a command gets: 1 by default, 0 for none"},
-    {"--memory", "SIZE", text_or_none, "GPU memory per device; with it, jobs share a card"},
+    {"--memory", "SIZE", text_or_none,
+     "GPU memory per device, or auto; with it, jobs share a card"},
     {"--cpus", "N", number_or_none, "Cores of its own, next to its card"},
     {"--ram", "SIZE", text_or_none, "Host memory to book"},
     {"--devices", "DEVICE,...", list, "Devices it may use, in order of preference"},
@@ -94,7 +95,9 @@ TermOptions::TermOptions(CommandLine& line) {
         ? line.values(option.name, option.placeholder, lists_[option.name], option.help)
         : line.value(option.name, option.placeholder, single_[option.name], option.help);
   }
-  line.values("--env", "NAME=VALUE", variables_, "A variable for the command");
+  line.values("--env", "NAME=VALUE", variables_, "A variable for the command")
+      .flag("--preemptible", preemptible_, "It may be suspended for work that outranks it")
+      .flag("--no-preemptible", not_preemptible_, "It may not");
 }
 
 GivenOptions TermOptions::given() const {
@@ -113,6 +116,10 @@ GivenOptions TermOptions::given() const {
   }
   if (!variables_.empty()) members.push_back(object_member("env", variables_, "NAME=VALUE"));
 
+  if (preemptible_ && not_preemptible_) fail("give --preemptible or --no-preemptible, not both");
+  if (preemptible_ || not_preemptible_)
+    members.push_back(
+        {.kind = Kind::boolean, .key = "preemptible", .text = preemptible_ ? "true" : "false"});
   const std::optional<std::string>& folder = single_.at("--cwd");
   if (folder && folder->find('{') == std::string::npos && !file_exists(*folder + "/."))
     fail("the folder {} does not exist", *folder);

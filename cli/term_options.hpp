@@ -23,6 +23,8 @@ class TermOptions {
   std::map<std::string, std::optional<std::string>> single_;
   std::map<std::string, std::vector<std::string>> lists_;
   std::vector<std::string> variables_;
+  bool preemptible_ = false;
+  bool not_preemptible_ = false;
 };
 
 JsonValue text_member(std::string key, std::string text);

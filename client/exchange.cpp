@@ -27,7 +27,7 @@ bool Exchange::await_workers(Clock::time_point deadline) const {
   const auto is_orphaned_worker = [this](const ProcessEntry& process) {
     if (process.started < dispatcher_started_) return false;
     if (process.name != "gpuherd-worker" || process.has_ended() ||
-        user_of(process.pid) != user_of(getpid()))
+        owner_of(process.pid) != owner_of(getpid()))
       return false;
     return !look_up_process(process.parent).value_or(ProcessEntry{}).name.starts_with("gpuherd");
   };

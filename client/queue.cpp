@@ -157,7 +157,8 @@ std::optional<Tally> Queue::wait(const JobRanges& jobs, const WaitOptions& optio
 std::optional<Tally> Queue::watch(const JobRanges& jobs, const WaitOptions& options) {
   // The answer to either also marks the end of what an earlier wait left in the stream.
   if (options.attach) {
-    exchange<Affected>(Attach{*options.attach, options.is_idle}, options.streams);
+    exchange<Affected>(Attach{*options.attach, options.is_idle, options.is_terminal},
+                       options.streams);
   } else {
     exchange<JobPage>(GetJobs{});
   }
@@ -227,6 +228,10 @@ JobRanges Queue::update(const JobRanges& jobs, JobEdit edit, bool to_front) {
 
 JobRanges Queue::set_held(const JobRanges& jobs, bool held) {
   return call<Affected>(SetHeld{jobs, held}).jobs;
+}
+
+JobRanges Queue::suspend(const JobRanges& jobs) {
+  return call<Affected>(SuspendJobs{jobs}).jobs;
 }
 
 JobRanges Queue::clean(const JobRanges& jobs) {

@@ -43,6 +43,8 @@ struct WaitOptions {
   bool only_cancelled = false;
   // Of an attached job that gives way.
   bool is_idle = false;
+  // The streams are a terminal that the attached job is to have as its own.
+  bool is_terminal = false;
 };
 
 // Every call starts a dispatcher if none runs, and carries on with the next one if it dies. A
@@ -96,6 +98,9 @@ class Queue {
   // For those that have not started. It is refused, and changes none, if one could not run so.
   JobRanges update(const JobRanges& jobs, JobEdit edit, bool to_front = false);
   JobRanges set_held(const JobRanges& jobs, bool held);
+  // For those that are running. Each report is soon `suspended`, or no longer `held` and has a
+  // warning that begins with kNotSuspended. `set_held` brings them back.
+  JobRanges suspend(const JobRanges& jobs);
   JobRanges clean(const JobRanges& jobs);
   void set_paused(bool paused, const std::vector<std::string>& devices = {});
 

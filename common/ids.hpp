@@ -28,6 +28,8 @@ using ShareId = Id<struct ShareTag>;
 // A client's own number for one of its jobs on buffers.
 using Ticket = Id<struct TicketTag>;
 
+// The arbiter's leave to use some devices, or a part of their memory.
+using GrantId = Id<struct GrantTag>;
 // A device's position in the dispatcher's list.
 using DeviceIndex = std::size_t;
 

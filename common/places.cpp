@@ -88,6 +88,13 @@ std::string batch_allocation() {
   return "";
 }
 
+ArbiterPlaces ArbiterPlaces::from_environment() {
+  const std::optional<std::string> given = environment_variable("GPUHERD_ARBITER");
+  if (!given) return {};
+  const std::string folder = path_under(current_folder(), *given);
+  return {folder + "/socket", folder + "/state", folder + "/settings.json"};
+}
+
 std::string host_name() {
   std::array<char, HOST_NAME_MAX + 1> name{};
   if (gethostname(name.data(), HOST_NAME_MAX) != 0) fail_errno("cannot read the host name");

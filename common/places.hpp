@@ -42,6 +42,15 @@ class StateFolder {
   std::string path_;
 };
 
+// The arbiter's, which all lie in GPUHERD_ARBITER if that is set.
+struct ArbiterPlaces {
+  std::string socket = "/run/gpuherd/socket";
+  std::string state = "/var/lib/gpuherd";
+  std::string settings = "/etc/gpuherd/settings.json";
+
+  static ArbiterPlaces from_environment();
+};
+
 // "slurm-1234" inside a job of Slurm, PBS or LSF, and else empty.
 std::string batch_allocation();
 

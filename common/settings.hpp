@@ -2,6 +2,8 @@
 
 #include <chrono>
 #include <cstdint>
+#include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -25,9 +27,22 @@ struct Settings {
   std::uint64_t history_jobs = 200'000;
   std::uint64_t log_size = 256 * kMiB;
   std::uint64_t all_logs_size = 16 * kGiB;
+  bool enforce_memory = false;
+  std::chrono::milliseconds least_run = std::chrono::seconds(30);
+  std::chrono::milliseconds checkpoint_timeout = std::chrono::minutes(5);
+  std::optional<std::chrono::milliseconds> shell_idle;
+};
+
+// Users go by name or by number.
+struct ArbiterSettings : Settings {
+  std::uint32_t max_gpus_per_user = kMaxDevices;
+  std::map<std::string, double> weights;
+  std::chrono::milliseconds half_life = std::chrono::days(1);
+  std::vector<std::string> admins;
 };
 
 // The defaults if there is no such file.
 Settings load_settings(const std::string& path);
+ArbiterSettings load_arbiter_settings(const std::string& path);
 
 }  // namespace gpuherd

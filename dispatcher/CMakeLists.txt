@@ -1,13 +1,14 @@
 # Pure: no I/O and no clock.
 gpuherd_library(gpuherd_queue
   placement/command_scheduler.cpp placement/device_booking.cpp placement/device_choice.cpp
-  placement/eligibility.cpp placement/forecast.cpp placement/giving_way.cpp placement/host_booking.cpp
+  placement/eligibility.cpp placement/forecast.cpp placement/giving_way.cpp placement/grant_book.cpp
+  placement/granted_commands.cpp placement/granted_workers.cpp placement/host_booking.cpp
   placement/kernel_queue.cpp placement/node_scheduler.cpp placement/placement.cpp
   placement/planning_ahead.cpp placement/rate_book.cpp placement/team_handout.cpp placement/tile_events.cpp
   placement/tile_handout.cpp placement/tile_sizing.cpp placement/usage.cpp
   placement/waiting_line.cpp placement/worker_track.cpp
   queue/attempts.cpp queue/dependencies.cpp queue/job_queue.cpp queue/job_set.cpp
-  queue/nested_waits.cpp queue/range_index.cpp queue/sweeps.cpp queue/waiting_jobs.cpp)
+  queue/nested_waits.cpp queue/range_index.cpp queue/suspensions.cpp queue/sweeps.cpp queue/waiting_jobs.cpp)
 target_link_libraries(gpuherd_queue PUBLIC gpuherd_common)
 
 gpuherd_library(gpuherd_store
@@ -22,22 +23,30 @@ gpuherd_library(gpuherd_job_loop
 )
 target_link_libraries(gpuherd_job_loop PUBLIC gpuherd_queue gpuherd_store)
 
+gpuherd_library(gpuherd_io io/event_loop.cpp io/helper.cpp io/link.cpp io/log.cpp io/sampler.cpp)
+target_include_directories(gpuherd_io SYSTEM PRIVATE ${BOOST_HEADERS})
+target_link_libraries(gpuherd_io PUBLIC gpuherd_common)
+
 gpuherd_program(gpuherd-dispatcher
-  executors/buffer_executor.cpp executors/command_executor.cpp executors/file_executor.cpp
-  executors/keeper_records.cpp executors/keepers.cpp executors/strays.cpp executors/workers.cpp
-  io/event_loop.cpp io/helper.cpp io/link.cpp io/log.cpp
-  server/dispatcher.cpp server/end_hooks.cpp server/folder_lock.cpp server/gpu_monitor.cpp
-  server/masks.cpp server/pauses.cpp server/reports.cpp server/server.cpp server/session.cpp
-  setup/setup.cpp main.cpp)
-target_include_directories(gpuherd-dispatcher SYSTEM PRIVATE ${BOOST_HEADERS})
-target_link_libraries(gpuherd-dispatcher PRIVATE gpuherd_job_loop)
+  executors/buffer_executor.cpp executors/command_executor.cpp executors/command_moves.cpp
+  executors/file_executor.cpp executors/keeper_moves.cpp executors/keeper_records.cpp
+  executors/keepers.cpp executors/strays.cpp executors/workers.cpp
+  server/arbiter_link.cpp server/dispatcher.cpp server/end_hooks.cpp server/folder_lock.cpp
+  server/gpu_monitor.cpp server/masks.cpp server/pauses.cpp server/reports.cpp server/server.cpp
+  server/session.cpp setup/setup.cpp main.cpp)
+target_link_libraries(gpuherd-dispatcher PRIVATE gpuherd_io gpuherd_job_loop)
 
 gpuherd_program(gpuherd-keeper
   keeper/call_process.cpp keeper/calls.cpp keeper/command.cpp keeper/job_log.cpp keeper/keeper.cpp keeper/main.cpp
-  keeper/result_file.cpp)
+  keeper/moves.cpp keeper/result_file.cpp)
 gpuherd_publish_headers(gpuherd-keeper)
 target_link_libraries(gpuherd-keeper PRIVATE gpuherd_common)
 
-gpuherd_program(gpuherd-monitor monitor/main.cpp monitor/nvml.cpp)
-gpuherd_publish_headers(gpuherd-monitor)
-target_link_libraries(gpuherd-monitor PRIVATE gpuherd_topology)
+gpuherd_library(gpuherd_nvml monitor/nvml.cpp)
+target_link_libraries(gpuherd_nvml PUBLIC gpuherd_common)
+
+gpuherd_program(gpuherd-monitor monitor/main.cpp)
+target_link_libraries(gpuherd-monitor PRIVATE gpuherd_nvml gpuherd_topology)
+
+gpuherd_program(gpuherd-checkpoint monitor/checkpoint.cpp)
+target_link_libraries(gpuherd-checkpoint PRIVATE gpuherd_nvml)

@@ -42,9 +42,10 @@ const std::vector<std::string>& shared_job_keys() {
 const std::vector<std::string>& keys_of(JobSort sort) {
   // The first of each names the sort.
   static const std::array<std::vector<std::string>, kJobSorts.size()> keys{{
-      {"command", "shell", "env", "cwd", "gpus", "memory", "cpus", "ram", "grace", "log"},
+      {"command", "shell", "env", "cwd", "gpus", "memory", "cpus", "ram", "grace", "log",
+       "preemptible"},
       {"call", "init", "kwargs", "python", "env", "cwd", "gpus", "memory", "cpus", "ram", "grace",
-       "log"},
+       "log", "preemptible"},
       {"steps", "arrays", "repeat", "until", "save", "verify", "backend"},
       {"kernel", "input", "output", "count", "dtype", "args", "backend", "grid", "rows_per_block",
        "split", "verify"},

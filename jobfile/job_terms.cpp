@@ -97,8 +97,11 @@ class TermReader {
     take(
         "gpus", edit.gpus, [](const JsonValue& value) { return read_count(value, 0, kMaxDevices); },
         1);
-    take("memory", edit.memory,
-         [](const JsonValue& value) { return read_claim(value, "GPU memory"); });
+    take("memory", edit.memory, [&](const JsonValue& value) {
+      edit.learns_memory = to_lower(value.text) == "auto";
+      return edit.learns_memory ? 0 : read_claim(value, "GPU memory");
+    });
+    take("preemptible", edit.preemptible, read_bool);
     take("cpus", edit.cpus, [](const JsonValue& value) { return read_count(value, 0, kMaxCpus); });
     take("ram", edit.ram, [](const JsonValue& value) { return read_claim(value, "RAM"); });
     take("grace", edit.grace, read_duration);
@@ -145,10 +148,10 @@ JobEdit read_terms(const JsonValue& job, const std::string& folder) {
 
 const std::vector<std::string>& term_keys() {
   static const std::vector<std::string> keys{
-      "gpus",  "memory",      "cpus",         "ram",      "grace",   "env",
-      "cwd",   "log",         "shell",        "init",     "python",  "devices",
-      "model", "after",       "after_any",    "priority", "retries", "timeout",
-      "group", "max_running", "max_failures", "on_end"};
+      "gpus",  "memory",      "cpus",         "ram",      "grace",      "env",
+      "cwd",   "log",         "shell",        "init",     "python",     "devices",
+      "model", "after",       "after_any",    "priority", "retries",    "timeout",
+      "group", "max_running", "max_failures", "on_end",   "preemptible"};
   return keys;
 }
 

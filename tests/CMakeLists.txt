@@ -2,7 +2,7 @@ find_package(GTest REQUIRED)
 find_package(rapidcheck REQUIRED)
 
 gpuherd_program(gpuherd-tests
-  support/main.cpp client/client_test.cpp
+  support/main.cpp arbiter/arbiter_test.cpp client/client_test.cpp
   common/devices_test.cpp common/formats_test.cpp common/job_file_test.cpp
   common/shell_text_test.cpp common/text_test.cpp
   dispatcher/balance_test.cpp dispatcher/crash_test.cpp dispatcher/placement_test.cpp
@@ -23,19 +23,19 @@ target_link_libraries(gpuherd-tests PRIVATE
 add_dependencies(gpuherd-tests gpuherd)
 
 add_library(gpuherd_simulator STATIC simulator/clients.cpp simulator/crashes.cpp
-  simulator/fake_executors.cpp simulator/mixed_load.cpp simulator/simulator.cpp simulator/world.cpp)
+  simulator/fake_executors.cpp simulator/lab.cpp simulator/mixed_load.cpp simulator/simulator.cpp simulator/world.cpp)
 target_include_directories(gpuherd_simulator PUBLIC .)
 target_compile_options(gpuherd_simulator PRIVATE ${GPUHERD_WARNINGS})
-target_link_libraries(gpuherd_simulator PUBLIC gpuherd_job_loop)
+target_link_libraries(gpuherd_simulator PUBLIC gpuherd_job_loop gpuherd_sharing)
 
 add_library(gpuherd_fuzz_targets STATIC fuzz/main.cpp fuzz/targets.cpp)
 target_include_directories(gpuherd_fuzz_targets PUBLIC .)
 target_compile_definitions(gpuherd_fuzz_targets PRIVATE "GPUHERD_SOURCE=\"${PROJECT_SOURCE_DIR}\"")
 target_compile_options(gpuherd_fuzz_targets PRIVATE ${GPUHERD_WARNINGS} -O0)
-target_link_libraries(gpuherd_fuzz_targets PUBLIC gpuherd_jobfile)
+target_link_libraries(gpuherd_fuzz_targets PUBLIC gpuherd_jobfile gpuherd_sharing)
 if(CMAKE_CXX_FLAGS MATCHES fuzzer-no-link)
   gpuherd_program(gpuherd-fuzz $<TARGET_OBJECTS:gpuherd_fuzz_targets>)
-  target_link_libraries(gpuherd-fuzz PRIVATE gpuherd_jobfile -fsanitize=fuzzer)
+  target_link_libraries(gpuherd-fuzz PRIVATE gpuherd_jobfile gpuherd_sharing -fsanitize=fuzzer)
 endif()
 
 if(MPI_FOUND)
@@ -50,6 +50,8 @@ foreach(fake device_cgroup drivers opencl_driver)
   target_link_libraries(fake_${fake} PRIVATE nlohmann_json::nlohmann_json)
   set_target_properties(fake_${fake} PROPERTIES LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/fakes")
 endforeach()
+
+target_sources(fake_drivers PRIVATE fakes/checkpoints.cpp)
 
 find_program(Python_EXECUTABLE python3 REQUIRED)
 add_test(NAME units COMMAND gpuherd-tests --gtest_brief=1)

@@ -2,11 +2,14 @@ import os
 import shutil
 import subprocess
 import sys
+import tempfile
+from pathlib import Path
 
 import pytest
 
 from fake_machine import FakeMachine, card
-from herd import HAS_GPU, PACKAGE, Herd
+from herd import HAS_GPU, PACKAGE, Herd, until
+from lab import Lab
 from terminal import Terminal
 
 sys.path.insert(0, str(PACKAGE))
@@ -72,6 +75,25 @@ def any_backend(request, herd):
 @pytest.fixture
 def machine(herd):
     return fake_machine_for(herd)
+
+
+@pytest.fixture
+def lab(herd):
+    if os.geteuid() != 0:
+        pytest.skip("needs root, to be several users")
+    fake_machine_for(herd)
+    with tempfile.TemporaryDirectory() as folder:
+        own = Lab(Path(folder))
+        yield own
+        own.close()
+
+
+@pytest.fixture
+def arbiter(herd):
+    """One that the herd's own user runs."""
+    process = herd.start("arbiter")
+    until(lambda: herd.call("usage", code=None).returncode == 0)
+    return process
 
 
 @pytest.fixture

@@ -124,6 +124,8 @@ std::vector<std::string> terms_of(const JobSpec& job, const SweepTerms& sweep) {
   if (const auto* command = std::get_if<CommandWork>(&job.work)) {
     if (command->gpus != 1) terms.push_back(counted(command->gpus, "GPU"));
     if (command->memory) terms.push_back(format_size(*command->memory));
+    if (command->learns_memory) terms.emplace_back("memory auto");
+    if (command->preemptible) terms.emplace_back("preemptible");
     if (command->host.cpus > 0) terms.push_back(counted(command->host.cpus, "CPU"));
     if (command->host.ram > 0) terms.push_back(format_size(command->host.ram) + " of RAM");
     if (command->grace) terms.push_back("grace " + format_duration(*command->grace));
@@ -156,6 +158,8 @@ void write_request_members(JsonWriter& json, const JobSpec& job, const SweepTerm
     json.member("cwd", command->folder);
     json.member("gpus", command->gpus);
     json.member("memory_bytes", command->memory);
+    json.member("memory_auto", command->learns_memory);
+    json.member("preemptible", command->preemptible);
     json.member("cpus", unless_zero(command->host.cpus));
     json.member("ram_bytes", unless_zero(command->host.ram));
     json.member("grace_seconds", in_seconds(command->grace));

@@ -79,7 +79,7 @@ void add_job(Table& table, const JobReport& job) {
   const auto time = run_time(job);
   table.add({std::to_string(job.id.value),
              cut_middle_to(printable(job.name), kLongestName),
-             {name_of(job.state), style_of(job.state)},
+             {name_of(job.state), job.suspended ? Style::yellow : style_of(job.state)},
              time ? format_duration(*time) : "",
              job.state == JobState::queued ? "" : devices_cell(job),
              job_detail(job)});

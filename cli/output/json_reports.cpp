@@ -48,6 +48,7 @@ void write_job_members(JsonWriter& json, const JobReport& job) {
   write_parameters(json, job.parameters);
   json.member("group", unless_empty(job.group));
   json.member("held", job.held);
+  json.member("suspended", job.suspended);
   json.member("place", job.place > 0 ? std::optional(job.place) : std::nullopt);
   json.member("expected_start", seconds_since_1970(job.expected_start));
   json.member("log", unless_empty(job.log));

@@ -1,6 +1,7 @@
 // The program gpuherd-top.
 #include <algorithm>
 
+#include "gpuherd/cli/all_users.hpp"
 #include "gpuherd/cli/log_reader.hpp"
 #include "gpuherd/cli/output/columns.hpp"
 #include "gpuherd/cli/output/job_table.hpp"
@@ -13,6 +14,7 @@
 #include "gpuherd/common/limits.hpp"
 #include "gpuherd/common/text/escape.hpp"
 #include "gpuherd/common/text/redraws.hpp"
+#include "gpuherd/common/text/strings.hpp"
 
 namespace gpuherd {
 namespace {
@@ -50,7 +52,7 @@ std::vector<std::string> last_lines(LogReader& log, std::size_t columns) {
 
 class Top {
  public:
-  explicit Top(Queue& queue) : queue_(queue) {}
+  Top(Queue& queue, bool shows_all_users) : queue_(queue), shows_all_users_(shows_all_users) {}
 
   void run() {
     while (true) {
@@ -71,6 +73,20 @@ class Top {
     return queue_.overview({}, kMostGroups);
   } catch (const DispatcherStopped&) {
     return {.problems = {"no dispatcher is running; any other gpuherd command starts one"}};
+  }
+
+  [[nodiscard]] std::vector<Line> machine_lines(std::size_t most) const try {
+    std::vector<Line> lines;
+    for (std::string& line :
+         split(trim(machine_tables(ask_arbiter(GetMachine{}), screen_.columns())), '\n'))
+      lines.push_back({std::move(line)});
+    if (lines.size() > most) {
+      lines.resize(most);
+      lines.back() = {"`gpuherd status --all-users` shows the rest", Style::dim};
+    }
+    return lines;
+  } catch (const Error& error) {
+    return {{error.what(), Style::red}};
   }
 
   std::string log_of(JobId job) try {
@@ -96,7 +112,9 @@ class Top {
         fmt::format("gpuherd  {}{}", overview.tally.text(), overview.paused ? "  (paused)" : ""),
         Style::bold, true);
     for (const std::string& problem : overview.problems) screen_.put(row++, problem, Style::red);
-    for (const Line& line : device_lines(overview.devices, std::max(screen_.rows() / 2, 3) - 2))
+    for (const Line& line :
+         shows_all_users_ ? machine_lines(std::max(screen_.rows() * 2 / 3, 1))
+                          : device_lines(overview.devices, std::max(screen_.rows() / 2, 3) - 2))
       screen_.put(row++, line.text, line.style);
     screen_.put(++row, queue_lines_.heading(), Style::dim);
     const auto room = static_cast<std::size_t>(std::max(screen_.rows() - row - 2, 1));
@@ -136,6 +154,7 @@ class Top {
   }
 
   Queue& queue_;
+  bool shows_all_users_;
   Screen screen_;
   QueueLines queue_lines_;
   std::vector<Line> lines_;
@@ -145,14 +164,17 @@ class Top {
 
 int top_command(CommandLine& line) {
   QueueChoice choice(line);
-  line.parse();
+  bool all_users = false;
+  line.flag("--all-users", all_users, "Also who holds each device, and who waits").parse();
   if (!is_terminal(stdin) || !is_terminal(stdout))
     fail("top needs a terminal; scripts can use `gpuherd status --json`");
   Queue queue = choice.open();
   queue.dispatcher();
   // An open view must not undo `gpuherd stop`.
   queue.never_start_dispatcher();
-  Top(queue).run();
+  // Its colours come from the screen, and not from the texts.
+  distrust_terminals();
+  Top(queue, all_users).run();
   return 0;
 }
 

@@ -12,6 +12,7 @@ namespace gpuherd {
 struct Verdict {
   JobState state = JobState::lost;
   std::string reason;
+  bool ran_out_of_memory = false;  // on its GPU
 };
 
 // Also notes the exit status and the time in `report`. Without an outcome, the job is lost.

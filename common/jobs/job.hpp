@@ -89,6 +89,8 @@ struct CommandWork {
   HostNeeds host;
   std::optional<std::chrono::milliseconds> grace;  // from SIGTERM to SIGKILL
   std::string log;                                 // the user's own; see `with_job_id`
+  bool learns_memory = false;  // from the jobs of its name, in place of `memory`
+  bool preemptible = false;
 
   void set_text(std::string text, const std::string& shell_to_use);
   [[nodiscard]] bool uses_default_shell() const { return shell && shell->empty(); }
@@ -96,7 +98,7 @@ struct CommandWork {
   static auto fields(auto& self) {
     return std::tie(self.arguments, self.variables, self.folder, self.gpus, self.memory,
                     self.on_behalf_of, self.shell, self.call, self.gives_way, self.host, self.grace,
-                    self.log);
+                    self.log, self.learns_memory, self.preemptible);
   }
 };
 
@@ -198,6 +200,11 @@ void check_timeout(std::optional<std::chrono::milliseconds> timeout);
 // In a `log` and an `on_end`, this stands for the id, which a job gets only when it is queued.
 inline constexpr std::string_view kIdPlaceholder = "{id}";
 std::string with_job_id(std::string text, JobId job);
+
+// Without the values that a sweep adds to it.
+inline std::string_view base_name(std::string_view name) {
+  return name.substr(0, name.find('[', 1));
+}
 
 // One line that says what the job does.
 std::string describe(const JobSpec& job);

@@ -21,6 +21,8 @@ void append(std::vector<Value>& own, const std::vector<Value>& given) {
 void apply(const JobEdit::Process& edit, CommandWork& work) {
   replace(work.gpus, edit.gpus);
   replace(work.memory, edit.memory);
+  if (edit.memory) work.learns_memory = edit.learns_memory;
+  replace(work.preemptible, edit.preemptible);
   replace(work.host.cpus, edit.cpus);
   replace(work.host.ram, edit.ram);
   replace(work.grace, edit.grace);

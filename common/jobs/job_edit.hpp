@@ -21,11 +21,14 @@ struct JobEdit {
     std::optional<std::string> shell;
     std::optional<std::string> init;
     std::optional<std::string> python;
+    bool learns_memory = false;  // counts where `memory` is given
+    std::optional<bool> preemptible;
 
     bool operator==(const Process&) const = default;
     static auto fields(auto& self) {
       return std::tie(self.gpus, self.memory, self.cpus, self.ram, self.grace, self.variables,
-                      self.folder, self.log, self.shell, self.init, self.python);
+                      self.folder, self.log, self.shell, self.init, self.python, self.learns_memory,
+                      self.preemptible);
     }
   };
 

@@ -14,7 +14,7 @@
 namespace gpuherd {
 
 // Raised when a client comes to rely on something that earlier dispatchers lack.
-inline constexpr std::uint32_t kProtocolVersion = 4;
+inline constexpr std::uint32_t kProtocolVersion = 5;
 
 struct Welcome {
   std::uint32_t protocol = kProtocolVersion;

@@ -36,6 +36,9 @@ struct Share {
   static auto fields(auto& self) { return std::tie(self.device, self.rows); }
 };
 
+// How the warning of a job begins whose suspension has failed.
+inline constexpr std::string_view kNotSuspended = "could not be suspended: ";
+
 struct JobReport {
   JobId id;
   std::string name;
@@ -66,6 +69,7 @@ struct JobReport {
   // In a cluster's batch.
   std::string host;
   bool from_earlier_run = false;
+  bool suspended = false;  // it is running, but has left its GPU
 
   [[nodiscard]] std::uint64_t rows_done() const;
   // Of a kernel job's rows, from 0 to 1.
@@ -77,7 +81,7 @@ struct JobReport {
                     self.peak_memory, self.warnings, self.submitted_at, self.started_at,
                     self.finished_at, self.command_timed_out, self.description, self.result,
                     self.parameters, self.group, self.log, self.held, self.place,
-                    self.expected_start, self.host, self.from_earlier_run);
+                    self.expected_start, self.host, self.from_earlier_run, self.suspended);
   }
 };
 

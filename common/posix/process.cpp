@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <pthread.h>
 #include <sched.h>
+#include <sys/ioctl.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 
@@ -130,7 +131,9 @@ class SpawnPlan {
     close_descriptors_from(count_ + 1);
     if (!request_.folder.empty() && chdir(request_.folder.c_str()) != 0) return false;
     if (request_.group == SpawnRequest::Group::own_group) return setpgid(0, 0) == 0;
-    return request_.group != SpawnRequest::Group::own_session || setsid() >= 0;
+    if (request_.group == SpawnRequest::Group::inherited) return true;
+    return setsid() >= 0 && (request_.group == SpawnRequest::Group::own_session ||
+                             ioctl(STDIN_FILENO, TIOCSCTTY, 0) == 0);
   }
 
   const SpawnRequest& request_;

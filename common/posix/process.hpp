@@ -19,7 +19,8 @@ namespace gpuherd {
 inline constexpr int kNullDevice = -1;
 
 struct SpawnRequest {
-  enum class Group : std::uint8_t { inherited, own_group, own_session };
+  // The last is a session that has its standard input as its controlling terminal.
+  enum class Group : std::uint8_t { inherited, own_group, own_session, own_terminal };
 
   std::string program;
   std::vector<std::string> arguments;  // with argv[0]

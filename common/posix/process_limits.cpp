@@ -75,17 +75,49 @@ ProcessLimits::Denials ProcessLimits::impose() const noexcept {
   return denials;
 }
 
-std::uint64_t host_memory_bytes() {
-  std::uint64_t bytes = static_cast<std::uint64_t>(sysconf(_SC_PHYS_PAGES)) * sysconf(_SC_PAGESIZE);
+namespace {
+
+// This process's own and all above it.
+std::vector<std::filesystem::path> control_groups() {
+  std::vector<std::filesystem::path> groups;
   std::ifstream cgroups("/proc/self/cgroup");
   for (std::string line; std::getline(cgroups, line);) {
     if (!line.starts_with("0::/")) continue;
     std::filesystem::path group = "/sys/fs";
-    for (const auto& part : std::filesystem::path("cgroup" + line.substr(3))) {
-      group /= part;
-      if (std::uint64_t limit = 0; std::ifstream(group / "memory.max") >> limit)
-        bytes = std::min(bytes, limit);
-    }
+    for (const auto& part : std::filesystem::path("cgroup" + line.substr(3)))
+      groups.push_back(group /= part);
+  }
+  return groups;
+}
+
+// The number behind that word; 0 if there is none.
+std::uint64_t number_in(const std::filesystem::path& path, std::string_view key) {
+  std::ifstream file(path);
+  for (std::string word; file >> word && word != key;) continue;
+  std::uint64_t number = 0;
+  file >> number;
+  return number;
+}
+
+}  // namespace
+
+std::uint64_t host_memory_bytes() {
+  std::uint64_t bytes = static_cast<std::uint64_t>(sysconf(_SC_PHYS_PAGES)) * sysconf(_SC_PAGESIZE);
+  for (const std::filesystem::path& group : control_groups()) {
+    if (std::uint64_t limit = 0; std::ifstream(group / "memory.max") >> limit)
+      bytes = std::min(bytes, limit);
+  }
+  return bytes;
+}
+
+std::uint64_t free_host_memory_bytes() {
+  std::uint64_t bytes = number_in("/proc/meminfo", "MemAvailable:") * 1024;
+  for (const std::filesystem::path& group : control_groups()) {
+    std::uint64_t limit = 0;
+    if (!(std::ifstream(group / "memory.max") >> limit)) continue;
+    const std::uint64_t used =
+        number_in(group / "memory.stat", "anon") + number_in(group / "memory.stat", "shmem");
+    bytes = std::min(bytes, limit - std::min(limit, used));
   }
   return bytes;
 }

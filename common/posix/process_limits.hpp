@@ -37,6 +37,8 @@ struct ProcessLimits {
 
 // The machine's, or what this process's cgroup allows if that is less.
 std::uint64_t host_memory_bytes();
+// How much of that could be taken now.
+std::uint64_t free_host_memory_bytes();
 
 // "niceness", "ulimit -n".
 std::vector<std::string> names_of(const ProcessLimits::Denials& denials);

@@ -75,11 +75,15 @@ std::string program_of(pid_t pid) {
   }
 }
 
-std::string user_of(pid_t pid) {
+std::optional<uid_t> owner_of(pid_t pid) {
   struct stat status{};
-  if (stat(fmt::format("/proc/{}", pid).c_str(), &status) != 0) return "";
-  const passwd* user = getpwuid(status.st_uid);
-  return user != nullptr ? user->pw_name : fmt::format("user {}", status.st_uid);
+  if (stat(fmt::format("/proc/{}", pid).c_str(), &status) != 0) return std::nullopt;
+  return status.st_uid;
+}
+
+std::string name_of_user(uid_t uid) {
+  const passwd* user = getpwuid(uid);
+  return user != nullptr ? user->pw_name : fmt::format("user {}", uid);
 }
 
 std::vector<pid_t> descendants_of(pid_t ancestor) {

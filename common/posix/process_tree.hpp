@@ -29,8 +29,10 @@ std::optional<ProcessEntry> look_up_process(pid_t pid);
 std::vector<ProcessEntry> list_processes();
 std::vector<pid_t> descendants_of(pid_t ancestor);
 
-// The file name that it was started by, and its user's name. Empty if they cannot be seen.
+// The file name that it was started by. Empty if that cannot be seen.
 std::string program_of(pid_t pid);
-std::string user_of(pid_t pid);
+std::optional<uid_t> owner_of(pid_t pid);
+// "user 1234" for one without a name.
+std::string name_of_user(uid_t uid);
 
 }  // namespace gpuherd

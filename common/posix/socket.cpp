@@ -36,6 +36,22 @@ Fd new_socket(int flags) {
   return created;
 }
 
+Fd connected(Fd connection, const std::string& path) {
+  const Address address(path);
+  while (connect(connection.get(), address.get(), sizeof(sockaddr_un)) != 0) {
+    if (errno == ENOENT || errno == ECONNREFUSED || errno == EAGAIN) return {};
+    if (errno != EINTR) fail_errno("cannot connect to {}", path);
+  }
+  return connection;
+}
+
+std::optional<ucred> peer_of(int socket) {
+  ucred peer{};
+  socklen_t size = sizeof peer;
+  if (getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &size) != 0) return std::nullopt;
+  return peer;
+}
+
 }  // namespace
 
 std::pair<Fd, Fd> socket_pair() {
@@ -46,31 +62,32 @@ std::pair<Fd, Fd> socket_pair() {
   return {Fd(ends[0]), Fd(ends[1])};
 }
 
-Fd listen_at(const std::string& path) {
+Fd listen_at(const std::string& path, mode_t mode) {
   Fd listener = new_socket(SOCK_NONBLOCK);
   unlink(path.c_str());
   if (bind(listener.get(), Address(path).get(), sizeof(sockaddr_un)) != 0 ||
-      chmod(path.c_str(), 0600) != 0 || listen(listener.get(), SOMAXCONN) != 0) {
+      chmod(path.c_str(), mode) != 0 || listen(listener.get(), SOMAXCONN) != 0) {
     fail_errno("cannot listen at {}", path);
   }
   return listener;
 }
 
 Fd connect_to(const std::string& path) {
-  Fd connection = new_socket(0);
-  const Address address(path);
-  while (connect(connection.get(), address.get(), sizeof(sockaddr_un)) != 0) {
-    if (errno == ENOENT || errno == ECONNREFUSED) return {};
-    if (errno != EINTR) fail_errno("cannot connect to {}", path);
-  }
-  return connection;
+  return connected(new_socket(0), path);
+}
+
+Fd connect_at_once(const std::string& path) {
+  return connected(new_socket(SOCK_NONBLOCK), path);
+}
+
+std::optional<uid_t> user_of_peer(int socket) {
+  const std::optional<ucred> peer = peer_of(socket);
+  return peer ? std::optional(peer->uid) : std::nullopt;
 }
 
 std::optional<pid_t> own_peer(int socket) {
-  ucred peer{};
-  socklen_t size = sizeof peer;
-  const bool known = getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0;
-  return known && peer.uid == geteuid() ? std::optional(peer.pid) : std::nullopt;
+  const std::optional<ucred> peer = peer_of(socket);
+  return peer && peer->uid == geteuid() ? std::optional(peer->pid) : std::nullopt;
 }
 
 }  // namespace gpuherd

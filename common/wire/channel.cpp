@@ -58,8 +58,8 @@ int flags_for(Channel::Wait wait) {
   return wait == Channel::Wait::yes ? 0 : MSG_DONTWAIT;
 }
 
-[[noreturn]] void fail_too_large() {
-  fail("a message is larger than the limit of {}", format_size(kMaxMessageBytes));
+[[noreturn]] void fail_too_large(std::size_t limit) {
+  fail("a message is larger than the limit of {}", format_size(limit));
 }
 
 }  // namespace
@@ -72,7 +72,7 @@ std::size_t Channel::begin_frame() {
 void Channel::end_frame(std::size_t start, std::span<const int> descriptors) {
   try {
     const std::size_t bytes = outbox_.size() - start - sizeof(FrameLength);
-    if (bytes > kMaxMessageBytes) fail_too_large();
+    if (bytes > kMaxMessageBytes) fail_too_large(kMaxMessageBytes);
     const auto length = static_cast<FrameLength>(bytes);
     std::memcpy(&outbox_[start], &length, sizeof length);
     if (descriptors.empty()) return;
@@ -133,7 +133,7 @@ bool Channel::fill(Wait wait) {
   msghdr message{.msg_iov = &space,
                  .msg_iovlen = 1,
                  .msg_control = control.bytes.data(),
-                 .msg_controllen = control.bytes.size()};
+                 .msg_controllen = most_received_bytes_ ? 0 : control.bytes.size()};
   const ssize_t got = recvmsg(fd(), &message, MSG_CMSG_CLOEXEC | flags_for(wait));
   if (got < 0 && (errno == EAGAIN || errno == EINTR)) return false;
   if (got <= 0) fail<Disconnected>("the connection was closed");
@@ -146,7 +146,8 @@ std::size_t Channel::next_frame_bytes() const {
   FrameLength length = 0;
   if (read_to_ - read_from_ < sizeof length) return 0;
   std::memcpy(&length, &inbox_[read_from_], sizeof length);
-  if (length > kMaxMessageBytes) fail_too_large();
+  const std::size_t limit = most_received_bytes_.value_or(kMaxMessageBytes);
+  if (length > limit) fail_too_large(limit);
   return sizeof length + length;
 }
 

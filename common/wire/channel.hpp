@@ -9,6 +9,7 @@
 #include <string_view>
 #include <vector>
 
+#include "gpuherd/common/limits.hpp"
 #include "gpuherd/common/posix/fd.hpp"
 #include "gpuherd/common/wire/codec.hpp"
 
@@ -29,6 +30,8 @@ class Channel {
   explicit Channel(Fd socket) : socket_(std::move(socket)) {}
 
   [[nodiscard]] int fd() const { return socket_.get(); }
+  // For a peer that is not trusted. Descriptors from it are then closed unseen.
+  void accept_at_most(std::size_t message_bytes) { most_received_bytes_ = message_bytes; }
 
   template <class Message>
   void queue(const Message& message, std::span<const int> descriptors = {}) {
@@ -91,6 +94,7 @@ class Channel {
   void release_large_inbox();
 
   Fd socket_;
+  std::optional<std::size_t> most_received_bytes_;
   std::string outbox_;
   std::size_t sent_ = 0;
   std::deque<Attachment> attachments_;

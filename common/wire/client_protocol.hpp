@@ -105,9 +105,10 @@ struct Submit {
 // this connection closes.
 struct Attach {
   JobId job;
-  bool is_idle = false;  // a job that gives way then does so to any other
+  bool is_idle = false;      // a job that gives way then does so to any other
+  bool is_terminal = false;  // the three are a terminal that is to be the job's own
 
-  static auto fields(auto& self) { return std::tie(self.job, self.is_idle); }
+  static auto fields(auto& self) { return std::tie(self.job, self.is_idle, self.is_terminal); }
 };
 
 // Answered by Progress, the last of which has no unfinished jobs.
@@ -164,6 +165,14 @@ struct SetHeld {
   bool held = true;
 
   static auto fields(auto& self) { return std::tie(self.jobs, self.held); }
+};
+
+// Holds those of the jobs that are running, and begins to move them off their GPUs. One for which
+// that fails is no longer held, and has a warning.
+struct SuspendJobs {
+  JobRanges jobs;
+
+  static auto fields(auto& self) { return std::tie(self.jobs); }
 };
 
 struct Clean {
@@ -224,9 +233,9 @@ struct CountDevices {
   static auto fields(auto& self) { return std::tie(self.command); }
 };
 
-using Request =
-    std::variant<Hello, Submit, Attach, Select, WatchJobs, GetJobs, GetOverview, Cancel, Retry,
-                 Clean, SetPaused, Stop, ShareBuffer, ReleaseBuffer, DefineKernel, RunOnBuffers,
-                 CancelTicket, GetTiles, Follow, SelectPassedOver, CountDevices, Update, SetHeld>;
+using Request = std::variant<Hello, Submit, Attach, Select, WatchJobs, GetJobs, GetOverview, Cancel,
+                             Retry, Clean, SetPaused, Stop, ShareBuffer, ReleaseBuffer,
+                             DefineKernel, RunOnBuffers, CancelTicket, GetTiles, Follow,
+                             SelectPassedOver, CountDevices, Update, SetHeld, SuspendJobs>;
 
 }  // namespace gpuherd

@@ -1,4 +1,5 @@
 #include "gpuherd/common/jobs/job_record.hpp"
+#include "gpuherd/common/wire/arbiter_protocol.hpp"
 #include "gpuherd/common/wire/client_protocol.hpp"
 #include "gpuherd/common/wire/codec_rules.hpp"
 #include "gpuherd/common/wire/keeper_protocol.hpp"
@@ -9,6 +10,8 @@ namespace gpuherd {
 
 GPUHERD_ON_THE_WIRE(Request);
 GPUHERD_ON_THE_WIRE(Reply);
+GPUHERD_ON_THE_WIRE(ArbiterRequest);
+GPUHERD_ON_THE_WIRE(ArbiterReply);
 GPUHERD_ON_THE_WIRE(WorkerOrder);
 GPUHERD_ON_THE_WIRE(TileEnded);
 GPUHERD_ON_THE_WIRE(ProbeReport);

@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "gpuherd/common/ids.hpp"
+#include "gpuherd/common/wire/arbiter_protocol.hpp"
 #include "gpuherd/common/wire/codec.hpp"
 #include "gpuherd/common/wire/keeper_protocol.hpp"
 #include "gpuherd/common/wire/worker_protocol.hpp"
@@ -24,7 +25,8 @@ inline constexpr auto kLastValue = std::nullopt;
 // clang-format off
 template <> inline constexpr auto kLastValue<Api> = Api::opencl;
 template <> inline constexpr auto kLastValue<BoundArray::Storage> = BoundArray::Storage::named;
-template <> inline constexpr auto kLastValue<CommandEnded::Cause> = CommandEnded::Cause::interrupted;
+template <> inline constexpr auto kLastValue<CommandEnded::Cause> = CommandEnded::Cause::broken;
+template <> inline constexpr auto kLastValue<GrantNews::Demand> = GrantNews::Demand::unknown;
 template <> inline constexpr auto kLastValue<DeviceKind> = DeviceKind::accelerator;
 template <> inline constexpr auto kLastValue<Dtype> = Dtype::record;
 template <> inline constexpr auto kLastValue<JobState> = JobState::lost;

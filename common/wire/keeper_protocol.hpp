@@ -3,6 +3,7 @@
 #pragma once
 
 #include <chrono>
+#include <csignal>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -60,6 +61,9 @@ struct RunCommand {
   std::optional<CallOrder> call;
   bool log_is_users = false;  // so it is only ever added to
   std::string result_file;    // where a command may leave its result
+  bool has_terminal = false;  // the three descriptors are one that it is to control
+  GrantId grant;              // unless 0, the last descriptor keeps this alive
+  std::chrono::milliseconds checkpoint_timeout{};
 
   [[nodiscard]] KeeperRecord record_for(std::int32_t keeper, std::chrono::milliseconds now) const;
 
@@ -67,7 +71,8 @@ struct RunCommand {
     return std::tie(self.attempt, self.arguments, self.environment, self.folder, self.umask,
                     self.log, self.most_log_bytes, self.timeout, self.kill_grace,
                     self.most_open_files, self.limits, self.awaits_leftovers, self.caller_pid,
-                    self.job_key, self.devices, self.call, self.log_is_users, self.result_file);
+                    self.job_key, self.devices, self.call, self.log_is_users, self.result_file,
+                    self.has_terminal, self.grant, self.checkpoint_timeout);
   }
 };
 
@@ -80,9 +85,27 @@ struct EndCommand {
 
 using KeeperOrder = std::variant<RunCommand, EndCommand>;
 
+// To move a command off its GPU, or back. It is the value of a signal, since a keeper that has been
+// adopted has no channel, and the record answers it.
+struct MoveOrder {
+  std::uint32_t job = 0;
+  std::uint16_t attempt = 0;
+  std::uint16_t move = 0;  // counted from 1, so the odd ones suspend
+
+  static MoveOrder of(Attempt attempt, std::uint32_t move) {
+    return {static_cast<std::uint32_t>(attempt.job.value),
+            static_cast<std::uint16_t>(attempt.number), static_cast<std::uint16_t>(move)};
+  }
+  bool operator==(const MoveOrder&) const = default;
+};
+inline constexpr int kMoveSignal = SIGUSR2;
+// Of gpuherd-checkpoint, when it has failed before it did anything to the command.
+inline constexpr int kExitUntouched = 3;
+
 // Sent once the whole process tree is gone, unless it `stays_warm`. A command that is `not_started`
 // is at fault itself; one that is `postponed` found the machine short of something; one that is
-// `interrupted` was ended with its keeper, as at a shutdown.
+// `interrupted` was ended with its keeper, as at a shutdown; one that is `broken` could not be
+// brought back to its GPU.
 struct CommandEnded {
   enum class Cause : std::uint8_t {
     own_accord,
@@ -90,7 +113,8 @@ struct CommandEnded {
     timed_out,
     not_started,
     postponed,
-    interrupted
+    interrupted,
+    broken
   };
 
   Attempt attempt;
@@ -119,6 +143,16 @@ struct KeeperRecord {
   std::string job_key;
   std::vector<std::string> devices;                     // while it holds them
   std::optional<std::chrono::milliseconds> warm_since;  // of a process that an earlier call began
+  GrantId grant;
+  bool takes_move_orders = false;  // the signal would kill an older keeper
+  std::uint16_t move = 0;          // the last one that it has dealt with
+  std::string move_problem;        // why it could not suspend the command then
+  std::chrono::milliseconds time_suspended{};
+  std::optional<std::chrono::milliseconds> suspended_since;
+
+  [[nodiscard]] std::chrono::milliseconds time_running(std::chrono::milliseconds now) const {
+    return suspended_since.value_or(now) - started - time_suspended;
+  }
 
   [[nodiscard]] bool holds_devices() const {
     return keeper_pid != 0 && (!outcome || outcome->stays_warm);
@@ -126,13 +160,14 @@ struct KeeperRecord {
 
   static auto fields(auto& self) {
     return std::tie(self.keeper_pid, self.attempt, self.outcome, self.started, self.job_key,
-                    self.devices, self.warm_since);
+                    self.devices, self.warm_since, self.grant, self.takes_move_orders, self.move,
+                    self.move_problem, self.time_suspended, self.suspended_since);
   }
 };
 
 inline KeeperRecord RunCommand::record_for(std::int32_t keeper,
                                            std::chrono::milliseconds now) const {
-  return {keeper, attempt, {}, now, job_key, devices};
+  return {keeper, attempt, {}, now, job_key, devices, {}, grant, true};
 }
 
 }  // namespace gpuherd

@@ -35,10 +35,11 @@ struct GpuProcess {
   bool draws = false;
   std::string program;  // these two are empty where `lineage` is
   std::string user;
+  std::uint32_t uid = 0;
 
   static auto fields(auto& self) {
     return std::tie(self.pid, self.lineage, self.bytes, self.computes, self.draws, self.program,
-                    self.user);
+                    self.user, self.uid);
   }
 };
 

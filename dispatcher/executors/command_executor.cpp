@@ -6,6 +6,7 @@
 #include "gpuherd/common/jobs/command_outcome.hpp"
 #include "gpuherd/common/jobs/job_environment.hpp"
 #include "gpuherd/common/shell/shell_call.hpp"
+#include "gpuherd/common/text/escape.hpp"
 #include "gpuherd/common/text/strings.hpp"
 #include "gpuherd/dispatcher/io/log.hpp"
 
@@ -16,11 +17,19 @@ using Cause = CommandEnded::Cause;
 
 constexpr Seconds kPauseAfterProblem{1};
 
+// All that other users see of a job.
+std::string public_name(const JobSpec& job) {
+  return shortened(base_name(job.name), kMaxPublicNameBytes / 4);
+}
+
 }  // namespace
 
-CommandExecutor::CommandExecutor(const Setup& setup, EventLoop& loop, EventSink& events)
+CommandExecutor::CommandExecutor(const Setup& setup, EventLoop& loop, EventSink& events,
+                                 const GrantPipes& grants, Scale scale)
     : setup_(setup),
       events_(events),
+      grants_(grants),
+      scale_(std::move(scale)),
       keepers_(
           setup, loop, events,
           [this](Attempt attempt, const auto& outcome) { on_ended(attempt, outcome); },
@@ -41,17 +50,19 @@ void CommandExecutor::start(AttemptId attempt, const Start& order, JobDescriptio
   if (caller != callers_.end() && !command.log_is_users) {
     for (const Fd& stream : caller->second.streams) streams.push_back(stream.get());
     command.log.clear();
+    command.has_terminal = caller->second.has_terminal;
   } else if (order.warm_process == WorkId{} && !command.environment.get("PYTHONUNBUFFERED")) {
     // Or its prints would appear in blocks, and the last block be lost in a cancel.
     command.environment.set("PYTHONUNBUFFERED", "1");
   }
+  if (const auto pipe = grants_.find(order.grant); pipe != grants_.end()) {
+    command.grant = order.grant;
+    streams.push_back(pipe->second.get());
+  }
   try {
     const pid_t keeper = keepers_.run(std::move(command), streams, order.warm_process);
-    running_[job.id] = {{job.id, attempt.number},
-                        keeper,
-                        order.devices,
-                        std::get<CommandWork>(job.spec.work).memory,
-                        attempt.work};
+    running_[job.id] = {{job.id, attempt.number}, keeper, order.devices, order.memory, attempt.work,
+                        public_name(job.spec)};
   } catch (const Error& error) {
     events_.report(AttemptEnded{attempt, JobState::queued});
     hold_commands(error.what());
@@ -68,7 +79,10 @@ void CommandExecutor::resume(AttemptId attempt, const Resume& order, JobDescript
       wanted,
       {job.spec.timeout, work.call.has_value(), work.grace.value_or(setup_.settings.kill_grace)},
       order.rebooted);
-  running_[job.id] = {named, keeper, order.devices, work.memory, attempt.work};
+  running_[job.id] = {named,        keeper,       order.devices,
+                      order.memory, attempt.work, public_name(job.spec)};
+  if (const GrantId grant = keepers_.grant_of(named); grant != GrantId{})
+    events_.report(GrantFound{attempt, grant});
 }
 
 std::vector<std::string> CommandExecutor::ids_of(const std::vector<DeviceIndex>& devices) const {
@@ -110,7 +124,8 @@ RunCommand CommandExecutor::prepare(Attempt attempt, const Start& order,
                      .job_key = job_key(job.id, job.origin->token),
                      .devices = ids_of(order.devices),
                      .log_is_users = !work.log.empty(),
-                     .result_file = setup_.folder.result_file_of(job.id)};
+                     .result_file = setup_.folder.result_file_of(job.id),
+                     .checkpoint_timeout = setup_.settings.checkpoint_timeout};
   const bool is_warm = order.warm_process != WorkId{};
   if (work.call)
     command.call = {work.call->name(), work.call->kwargs, is_warm,
@@ -158,6 +173,7 @@ void CommandExecutor::hold_commands(const std::string& problem) {
 
 void CommandExecutor::on_ended(Attempt attempt, const std::optional<CommandEnded>& outcome) {
   RunningCommand command = std::move(running_.extract(attempt.job).mapped());
+  bytes_leaving_.erase(attempt.job);
   const AttemptId id{command.work, attempt.number};
   if (outcome && outcome->cause == Cause::postponed) {
     events_.report(AttemptEnded{id, JobState::queued});
@@ -176,7 +192,9 @@ void CommandExecutor::on_ended(Attempt attempt, const std::optional<CommandEnded
       {found.finished_at, found.exit_code, found.signal, found.command_timed_out,
        std::move(found.output_tail), std::move(found.warnings), std::move(found.result)},
       outcome ? std::optional(outcome->log_bytes) : std::nullopt,
-      warm});
+      warm,
+      verdict.ran_out_of_memory,
+      outcome && outcome->cause == Cause::broken});
 }
 
 }  // namespace gpuherd

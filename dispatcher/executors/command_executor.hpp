@@ -11,19 +11,28 @@
 namespace gpuherd {
 
 // Commands and calls, each under a keeper.
+// Each keeps its grant alive.
+using GrantPipes = std::map<GrantId, Fd>;
+
 class CommandExecutor final : public Executor {
  public:
   // The client of a foreground job.
   struct Caller {
     std::vector<Fd> streams;  // standard input, output and error
     pid_t pid = 0;
+    bool has_terminal = false;
   };
 
-  CommandExecutor(const Setup& setup, EventLoop& loop, EventSink& events);
+  // What a command has on its GPU.
+  using Scale = std::function<std::uint64_t(const RunningCommand&)>;
+
+  CommandExecutor(const Setup& setup, EventLoop& loop, EventSink& events, const GrantPipes& grants,
+                  Scale scale);
 
   void start(AttemptId attempt, const Start& order, JobDescription job) override;
   void resume(AttemptId attempt, const Resume& order, JobDescription job) override;
   void abort(AttemptId attempt) override;
+  void move(AttemptId attempt, const Move& order) override;
   // A command has no tiles.
   void close(AttemptId /*attempt*/, Close /*order*/) override {}
 
@@ -44,9 +53,14 @@ class CommandExecutor final : public Executor {
   [[nodiscard]] std::vector<std::string> ids_of(const std::vector<DeviceIndex>& devices) const;
   void on_ended(Attempt attempt, const std::optional<CommandEnded>& outcome);
   void hold_commands(const std::string& problem);
+  // Empty unless it is known beforehand.
+  [[nodiscard]] std::string why_not_suspendable(const RunningCommand& command) const;
 
   const Setup& setup_;
   EventSink& events_;
+  const GrantPipes& grants_;
+  Scale scale_;
+  std::map<JobId, std::uint64_t> bytes_leaving_;  // for the host's memory
   Keepers keepers_;
   std::map<JobId, RunningCommand> running_;
   std::map<WorkId, RunningCommand> warm_;

@@ -31,6 +31,8 @@ class Executor {
   // These two may come for an attempt that it was never given.
   virtual void abort(AttemptId attempt) = 0;
   virtual void close(AttemptId attempt, Close order) = 0;
+  // Only for commands.
+  virtual void move(AttemptId /*attempt*/, const Move& /*order*/) {}
 };
 
 // An executor's way back to the queue.

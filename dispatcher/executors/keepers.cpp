@@ -19,7 +19,7 @@ namespace {
 using Cause = CommandEnded::Cause;
 
 constexpr std::ptrdiff_t kMostIdleKeepers = 32;
-constexpr Seconds kSupervisionPeriod{2};
+
 constexpr std::chrono::seconds kTimeToDie{5};
 
 }  // namespace
@@ -42,6 +42,10 @@ void Keepers::supervise() {
       if (!keeper.attempt || (!keeper.helper && !keeper.adopted)) continue;
       (keeper.helper ? keeper.helper->process() : *keeper.adopted).signal(SIGCONT);
       supervise();
+      // The keeper's clock stands still while its command is away.
+      if (keeper.verdict.cause == Cause::timed_out && keeper.overrule_at != Time::max() &&
+          (keeper.move.move % 2 == 1 || keeper.on_moved))
+        keeper.overrule_at += kSupervisionPeriod;
       if (EventLoop::now() < keeper.overrule_at) continue;
       keeper.verdict.wait_status = SIGKILL;
       keeper.verdict.warnings = {
@@ -92,6 +96,8 @@ pid_t Keepers::run(RunCommand command, std::span<const int> streams, WorkId warm
   });
   if (keeper == keepers_.end()) keeper = spawn();
   keeper->occupation = {};
+  keeper->move = {};
+  keeper->on_moved = {};
   if (warm_process != WorkId{}) loop_.stay_awake_briefly();
   keeper->command = command.record_for(keeper->helper->process().pid(), time_since_boot());
   set_time_limit(*keeper, {command.timeout, command.call.has_value(), command.kill_grace}, {});
@@ -107,6 +113,11 @@ void Keepers::end(Attempt attempt) {
   if (keeper->adopted) keeper->adopted->signal(SIGUSR1);
   keeper->overrule_at = std::min(keeper->overrule_at, EventLoop::now() + keeper->patience);
   keeper->verdict = {.cause = Cause::cancelled};
+}
+
+GrantId Keepers::grant_of(Attempt attempt) const {
+  const auto keeper = std::ranges::find(keepers_, attempt, &Keeper::attempt);
+  return keeper != keepers_.end() ? keeper->command.grant : GrantId{};
 }
 
 WorkId Keepers::warm_process_of(pid_t keeper) const {
@@ -258,7 +269,7 @@ pid_t Keepers::take_over(const KeeperRecord& wanted, Timeout timeout, bool reboo
   keeper->attempt = wanted.attempt;
   keeper->command.devices = wanted.devices;
   events_.report(DevicesOccupied{std::exchange(keeper->occupation, {})});
-  set_time_limit(*keeper, timeout, time_since_boot() - keeper->command.started);
+  set_time_limit(*keeper, timeout, keeper->command.time_running(time_since_boot()));
   adopt(keeper);
   return keeper->command.keeper_pid;
 }

@@ -32,6 +32,10 @@ class Keepers {
   // Returns the keeper's pid.
   pid_t run(RunCommand command, std::span<const int> streams, WorkId warm_process);
   void end(Attempt attempt);
+  // `done` gets why the command is still on its GPU, if it is. A later order replaces this one.
+  using OnMoved = std::function<void(std::string)>;
+  void move(Attempt attempt, std::uint32_t number, OnMoved done);
+  [[nodiscard]] GrantId grant_of(Attempt attempt) const;
 
   // The id of the process that this keeper has kept from its last call, or 0.
   [[nodiscard]] WorkId warm_process_of(pid_t keeper) const;
@@ -57,15 +61,21 @@ class Keepers {
     Time overrule_at = Time::max();
     CommandEnded verdict;
     Seconds patience{};
+    MoveOrder move;
+    OnMoved on_moved;  // until it has answered that
     std::optional<Helper> helper;
     std::optional<Process> adopted;
     std::optional<Watch> adopted_watch;
   };
   using Handle = std::list<Keeper>::iterator;
+  static constexpr Seconds kSupervisionPeriod{2};
 
   Handle spawn();
   void set_time_limit(Keeper& keeper, Timeout timeout, Seconds elapsed);
   void supervise();
+  void follow_moves();
+  // Nothing while it has not dealt with its latest order.
+  static std::optional<std::string> answer_of(Keeper& keeper);
   void on_reported(Keeper& keeper, const CommandEnded& outcome);
   void on_exited(Handle keeper);
   void adopt(Handle keeper);
@@ -81,6 +91,7 @@ class Keepers {
   KeeperRecords records_;
   bool has_job_without_record_ = false;
   Timer supervision_timer_;
+  Timer move_timer_{loop_};
   std::list<Keeper> inherited_;  // until they are taken over
   std::list<Keeper> keepers_;
 };

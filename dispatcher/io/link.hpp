@@ -29,6 +29,7 @@ class Link {
   }
 
   void flush();
+  Channel& channel() { return channel_; }
   // Nothing is received in between.
   void hold() { held_ = true; }
   void resume() {

@@ -40,6 +40,11 @@ void Keeper::run_call(const RunCommand& command, CommandEnded& outcome) {
     outcome.problem = shortened(answer->text, kLongestProblem);
     if (answer->kind != "raised") end_warm_process();
   }
+  // One that has been away is booked in a way that the next call could not take over.
+  if (warm_ && noted_.move > 0) {
+    noted_.suspended_since ? end_tree(command, warm_->child().pid) : end_warm_process();
+    warm_.reset();
+  }
   outcome.stays_warm = warm_.has_value();
 }
 
@@ -70,8 +75,11 @@ std::optional<CallProcess::Answer> Keeper::await_answer(const RunCommand& comman
     return command.timeout ? Clock::now() + limit() : Clock::time_point::max();
   };
   for (Clock::time_point deadline = from_now(); !status_;) {
+    const Clock::time_point next =
+        follow_move_order(command, warm_->child().pid, deadline, outcome);
+    if (outcome.cause != Cause::own_accord) break;
     is_awaiting_answer_ = true;
-    wait_for_event(deadline);
+    wait_for_event(next);
     is_awaiting_answer_ = false;
     reap(warm_->child().pid);
     warm_->exchange();
@@ -86,7 +94,7 @@ std::optional<CallProcess::Answer> Keeper::await_answer(const RunCommand& comman
     }
     if (is_cancelled_) {
       outcome.cause = Cause::cancelled;
-    } else if (Clock::now() >= deadline) {
+    } else if (!noted_.suspended_since && Clock::now() >= deadline) {
       outcome.cause = Cause::timed_out;
       outcome.problem = fmt::format("timed out after {}{}", format_duration(limit()),
                                     is_starting ? ", while its process was starting" : "");

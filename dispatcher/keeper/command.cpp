@@ -46,13 +46,14 @@ Spawned start_command(const RunCommand& command, std::span<const int> streams) {
   if (!command.limits) limits.resources[RLIMIT_NOFILE].soft = command.most_open_files;
   umask(command.umask);
 
-  SpawnRequest request{*program,
-                       command.arguments,
-                       command.environment,
-                       {streams.begin(), streams.end()},
-                       command.folder,
-                       SpawnRequest::Group::own_group,
-                       &limits};
+  SpawnRequest request{
+      *program,
+      command.arguments,
+      command.environment,
+      {streams.begin(), streams.end()},
+      command.folder,
+      command.has_terminal ? SpawnRequest::Group::own_terminal : SpawnRequest::Group::own_group,
+      &limits};
   while (true) {
     try {
       return spawn(request);

@@ -6,7 +6,9 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <csignal>
+#include <fstream>
 
 #include "gpuherd/common/fail.hpp"
 #include "gpuherd/common/jobs/report.hpp"
@@ -29,6 +31,15 @@ constexpr std::chrono::milliseconds kTimeToFollow{1000};
 // A process may fork between being listed and being killed.
 constexpr std::chrono::milliseconds kKillAgainAfter{50};
 
+bool ignores_termination(pid_t pid) {
+  std::ifstream status(fmt::format("/proc/{}/status", pid));
+  std::string word;
+  while (status >> word && word != "SigIgn:") continue;
+  std::uint64_t ignored = 0;
+  status >> std::hex >> ignored;
+  return (ignored & (1U << (SIGTERM - 1))) != 0;
+}
+
 void signal_tree(int signal) {
   for (const pid_t pid : descendants_of(getpid())) kill(pid, signal);
 }
@@ -38,7 +49,8 @@ void signal_tree(int signal) {
 Keeper::Keeper(Fd channel, Fd record) : channel_(std::move(channel)), record_(std::move(record)) {
   sigset_t handled;
   sigemptyset(&handled);
-  for (const int signal : {SIGCHLD, SIGUSR1, SIGTERM, SIGINT, SIGHUP}) sigaddset(&handled, signal);
+  for (const int signal : {SIGCHLD, SIGUSR1, SIGTERM, SIGINT, SIGHUP, kMoveSignal})
+    sigaddset(&handled, signal);
   sigprocmask(SIG_BLOCK, &handled, nullptr);
   std::signal(SIGXFSZ, SIG_IGN);
   signals_ = Fd(signalfd(-1, &handled, SFD_CLOEXEC | SFD_NONBLOCK));
@@ -46,7 +58,6 @@ Keeper::Keeper(Fd channel, Fd record) : channel_(std::move(channel)), record_(st
 }
 
 void Keeper::serve() {
-  KeeperRecord record;
   while (channel_ && !terminated_) {
     const std::optional<KeeperOrder> order = channel_->next<KeeperOrder>();
     if (!order) {
@@ -58,39 +69,43 @@ void Keeper::serve() {
     std::vector<Fd> attached(command->log.empty() ? 3 : 0);
     for (Fd& stream : attached) stream = channel_->take_descriptor();
 
+    grant_ = command->grant != GrantId{} ? channel_->take_descriptor() : Fd();
     KeeperRecord next = command->record_for(getpid(), time_since_boot());
     if (warm_) next.warm_since = warm_->started();
     if (!record_.note_start(next)) break;
-    record = std::move(next);
-    record.outcome = run(*command, std::move(attached));
-    note_outcome(record, command->call.has_value());
+    noted_ = std::move(next);
+    move_order_ = {};
+    noted_.outcome = run(*command, std::move(attached));
+    note_outcome(command->call.has_value());
+    if (!warm_) grant_.reset();
     try {
       // A keeper that is leaving must not look idle; its record is read once it has gone.
-      if (channel_ && !terminated_) channel_->send(*record.outcome);
+      if (channel_ && !terminated_) channel_->send(*noted_.outcome);
     } catch (const Disconnected&) {
       break;
     }
   }
   if (!warm_) return;
   end_warm_process();
-  record.outcome->stays_warm = false;
-  record_.write(record);
+  noted_.outcome->stays_warm = false;
+  record_.write(noted_);
 }
 
-void Keeper::note_outcome(KeeperRecord& record, bool is_call) {
-  CommandEnded& outcome = *record.outcome;
+void Keeper::note_outcome(bool is_call) {
+  CommandEnded& outcome = *noted_.outcome;
   outcome.finished_at = microseconds_now();
-  if (!record.holds_devices()) record.devices.clear();
+  noted_.move_problem.clear();
+  if (!noted_.holds_devices()) noted_.devices.clear();
   try {
-    record_.write(record);
+    record_.write(noted_);
   } catch (const Error& error) {
     outcome.result.clear();
     const std::string problem = fmt::format("its result cannot be stored: {}", error.what());
     // A call's result is its work.
     if (is_call) outcome.wait_status = W_EXITCODE(1, 0);
     (is_call ? outcome.problem : outcome.warnings.emplace_back()) = problem;
-    record.devices.clear();
-    record_.write(record);
+    noted_.devices.clear();
+    record_.write(noted_);
   }
 }
 
@@ -149,7 +164,7 @@ CommandEnded Keeper::run(const RunCommand& command, std::vector<Fd> attached) {
 }
 
 void Keeper::supervise(const RunCommand& command, pid_t child, CommandEnded& outcome) {
-  const Clock::time_point deadline =
+  Clock::time_point deadline =
       command.timeout ? Clock::now() + *command.timeout : Clock::time_point::max();
 
   status_.reset();
@@ -157,12 +172,14 @@ void Keeper::supervise(const RunCommand& command, pid_t child, CommandEnded& out
   bool processes_left = true;
   const auto has_ended = [&] { return status_ && !(command.awaits_leftovers && processes_left); };
   while (outcome.cause == Cause::own_accord) {
-    wait_for_event(deadline);
+    const Clock::time_point next = follow_move_order(command, child, deadline, outcome);
+    if (outcome.cause != Cause::own_accord) break;
+    wait_for_event(next);
     processes_left = reap(child);
     if (has_ended()) break;
     if (is_cancelled_) {
       outcome.cause = Cause::cancelled;
-    } else if (command.timeout && Clock::now() >= deadline) {
+    } else if (command.timeout && !noted_.suspended_since && Clock::now() >= deadline) {
       outcome.cause = Cause::timed_out;
       outcome.problem = "timed out after " + format_duration(*command.timeout);
     }
@@ -172,6 +189,7 @@ void Keeper::supervise(const RunCommand& command, pid_t child, CommandEnded& out
   if (processes_left) end_tree(command, child);
   outcome.wait_status = status_.value_or(0);
   if (command.awaits_leftovers && outcome.wait_status == 0) outcome.wait_status = orphans_failure_;
+
   if (terminated_ && (outcome.wait_status != 0 || outcome.cause == Cause::cancelled))
     outcome.cause = Cause::interrupted;
 }
@@ -193,6 +211,8 @@ bool Keeper::await_leftovers(const RunCommand& command, pid_t child, CommandEnde
 
 void Keeper::end_tree(const RunCommand& command, pid_t child) {
   signal_tree(SIGTERM);
+  // An interactive shell ignores that.
+  if (command.has_terminal && !status_ && ignores_termination(child)) kill(child, SIGHUP);
   signal_tree(SIGCONT);
   Clock::time_point kill_at = Clock::now() + command.kill_grace;
   while (reap(child)) {
@@ -209,6 +229,10 @@ bool Keeper::reap(pid_t child) {
     int status = 0;
     const pid_t ended = waitpid(-1, &status, WNOHANG);
     if (ended <= 0) return ended == 0;
+    if (ended == checkpoint_) {
+      std::tie(checkpoint_, checkpoint_status_) = std::pair(0, status);
+      continue;
+    }
     if (ended == child) status_ = status;
     // SIGTERM is how a script ends a helper of its own.
     if (orphans_failure_ == 0 && status != SIGTERM) orphans_failure_ = status;
@@ -242,6 +266,10 @@ void Keeper::wait_for_event(Clock::time_point deadline) {
   if (signalled_to_end) caller_.reset();
   for (signalfd_siginfo signal{};
        events[0].revents != 0 && read(signals_.get(), &signal, sizeof signal) > 0;) {
+    if (signal.ssi_signo == kMoveSignal) {
+      move_order_ = std::bit_cast<MoveOrder>(signal.ssi_ptr);
+      continue;
+    }
     signalled_to_end = signalled_to_end || signal.ssi_signo != SIGCHLD;
     terminated_ = terminated_ || (signal.ssi_signo != SIGCHLD && signal.ssi_signo != SIGUSR1);
   }

@@ -29,7 +29,7 @@ class Keeper {
   static constexpr std::size_t kLongestProblem = 600;
 
   CommandEnded run(const RunCommand& command, std::vector<Fd> attached);
-  void note_outcome(KeeperRecord& record, bool is_call);
+  void note_outcome(bool is_call);
   static void note_denials(const Spawned& child, CommandEnded& outcome);
 
   void run_call(const RunCommand& command, CommandEnded& outcome);
@@ -47,11 +47,22 @@ class Keeper {
   bool reap(pid_t child);
   // Until something happens.
   void wait_for_event(Clock::time_point deadline);
+  // Suspends or restores the command if that is ordered, and stops the clock of `deadline`
+  // meanwhile. Returns when to look at that again.
+  Clock::time_point follow_move_order(const RunCommand& command, pid_t child,
+                                      Clock::time_point& deadline, CommandEnded& outcome);
+  // Empty if it went well.
+  std::string run_checkpoint(const RunCommand& command, pid_t child, const char* verb);
   // Whether any of those that have been read is a new one to end the attempt.
   bool take_orders_to_end();
 
   std::optional<Channel> channel_;  // none once the dispatcher has gone
   RecordFile record_;
+  KeeperRecord noted_;  // what is in there
+  Fd grant_;
+  MoveOrder move_order_;
+  pid_t checkpoint_ = 0;  // the helper, while it runs
+  int checkpoint_status_ = 0;
   Fd signals_;
   bool terminated_ = false;
   Attempt attempt_;  // number 0 between commands

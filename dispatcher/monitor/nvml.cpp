@@ -85,13 +85,15 @@ bool Nvml::add_processes(Handle device, const std::string& kind, DeviceSample& s
     const auto pid = static_cast<std::int32_t>(info.pid);
     const auto last = sample.processes.begin() + earlier;
     const auto known = std::ranges::find(sample.processes.begin(), last, pid, &GpuProcess::pid);
+    const std::optional<uid_t> owner = owner_of(pid);
     GpuProcess& process = known != last ? *known
                                         : sample.processes.emplace_back(GpuProcess{
                                               .pid = pid,
                                               .lineage = lineage_of(pid),
                                               .bytes = info.bytes == kNotAvailable ? 0 : info.bytes,
                                               .program = program_of(pid),
-                                              .user = user_of(pid)});
+                                              .user = owner ? name_of_user(*owner) : "",
+                                              .uid = owner.value_or(0)});
     (kind == "Graphics" ? process.draws : process.computes) = true;
   }
   return true;
@@ -121,6 +123,18 @@ std::optional<DeviceSample> Nvml::sample(const MonitoredDevice& device) const {
     sample.exclusive = mode == kExclusiveProcessMode;
   if (!sample.knows_free_bytes && !knows_processes && !sample.load_percent) return std::nullopt;
   return sample;
+}
+
+std::vector<GpuProcess> Nvml::processes_on_all_cards() const {
+  unsigned cards = 0;
+  call("nvmlDeviceGetCount_v2", &cards);
+  DeviceSample all;
+  for (unsigned card = 0; card < cards; ++card) {
+    Handle handle = nullptr;
+    if (!call("nvmlDeviceGetHandleByIndex_v2", card, &handle)) continue;
+    for (const char* kind : {"Compute", "Graphics"}) add_processes(handle, kind, all);
+  }
+  return std::move(all.processes);
 }
 
 bool Nvml::are_linked(const MonitoredDevice& a, const MonitoredDevice& b) const {

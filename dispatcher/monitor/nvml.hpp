@@ -13,6 +13,7 @@ class Nvml : NvmlLibrary {
   Nvml();
 
   [[nodiscard]] std::optional<DeviceSample> sample(const MonitoredDevice& device) const;
+  [[nodiscard]] std::vector<GpuProcess> processes_on_all_cards() const;
   [[nodiscard]] bool are_linked(const MonitoredDevice& a, const MonitoredDevice& b) const;
 
  private:

@@ -11,7 +11,7 @@ namespace gpuherd {
 namespace {
 
 CommandRequest line_of(CommandRequest request) {
-  if (request.memory) request.memory = 0;
+  if (request.memory || request.learns_as != 0) request.memory = 0;
   request.process = 0;
   request.gives_way = false;
   request.host.ram = std::min<std::uint64_t>(request.host.ram, 1);
@@ -23,13 +23,14 @@ CommandRequest line_of(CommandRequest request) {
 
 CommandScheduler::CommandScheduler(const std::vector<DeviceSpec>& devices, SchedulerLimits limits,
                                    std::vector<DeviceBooking>& bookings, TileScheduler& kernels,
-                                   Decisions& decisions)
+                                   GrantBook& grants, Decisions& decisions)
     : devices_(devices),
       limits_(std::move(limits)),
       kernels_(kernels),
+      grants_(grants),
       decisions_(decisions),
       bookings_(bookings),
-      holders_(devices.size()) {}
+      holders_on_(devices.size()) {}
 
 void CommandScheduler::add(WorkId job, Rank rank, const CommandRequest& request) {
   if (request.gpus == 0) {
@@ -74,45 +75,48 @@ void CommandScheduler::list_first(std::size_t most, std::map<Rank, WorkId>& jobs
   }
 }
 
-void CommandScheduler::adopt(WorkId job, Rank rank, const CommandRequest& request,
-                             Holding holding) {
-  for (const DeviceIndex device : holding.devices) {
+void CommandScheduler::adopt(WorkId job, Rank rank, const CommandRequest& request, Given given) {
+  for (const DeviceIndex device : given.devices) {
     bookings_[device].book(request.memory);
-    holders_[device].push_back(job);
+    holders_on_[device].push_back(job);
   }
-  if (holding.devices.empty()) ++pools_[request.depth].running;
-  host_.book(holding.cpus, request.host.ram);
-  grants_[job] = {
-      std::move(holding.devices),
-      request.memory,
-      request.depth,
-      rank,
-      request.process,
-      std::move(holding.cpus),
-      request.host.ram,
-      request.longest == Seconds::max() ? Time::max() : holding.since + request.longest};
-  if (request.gives_way) giving_way_.insert(job);
+  if (given.devices.empty()) ++pools_[request.depth].running;
+  host_.book(given.cpus, request.host.ram);
+  holdings_[job] = {std::move(given.devices),
+                    request.memory,
+                    request.depth,
+                    rank,
+                    request.process,
+                    std::move(given.cpus),
+                    request.host.ram,
+                    request.longest == Seconds::max() ? Time::max() : given.since + request.longest,
+                    request.preemptible};
+  if (request.gives_way || request.preemptible) giving_way_.insert(job);
 }
 
 void CommandScheduler::release(WorkId job) {
-  const Grant grant = std::move(grants_.extract(job).mapped());
-  for (const DeviceIndex device : grant.devices) {
-    bookings_[device].release(grant.memory);
-    std::erase(holders_[device], job);
+  const Holding holding = std::move(holdings_.extract(job).mapped());
+  for (const DeviceIndex device : holding.devices) {
+    bookings_[device].release(holding.memory);
+    std::erase(holders_on_[device], job);
   }
-  if (grant.devices.empty()) --pools_[grant.depth].running;
-  host_.release(grant.cpus, grant.ram);
+  if (holding.devices.empty()) --pools_[holding.depth].running;
+  host_.release(holding.cpus, holding.ram);
   giving_way_.erase(job);
+  protected_.erase(job);
 }
 
 void CommandScheduler::start(const Waiting& next, Choice choice, Time now) {
   const bool is_warm = choice.warm_process != WorkId{};
-  HostBooking::Cpus cpus = is_warm ? grants_.at(choice.warm_process).cpus
+  HostBooking::Cpus cpus = is_warm ? holdings_.at(choice.warm_process).cpus
                                    : host_.choose_cpus(next.request.host.cpus, choice.devices);
   if (is_warm) release(choice.warm_process);
   adopt(next.job, next.rank, next.request, {choice.devices, cpus, now});
-  decisions_.emplace_back(
-      StartCommand{next.job, std::move(choice.devices), choice.warm_process, std::move(cpus)});
+  GrantBook::Grant* grant = is_warm ? grants_.held_by(choice.warm_process) : choice.grant;
+  if (grant != nullptr) std::tie(grant->holder, grant->is_fresh) = std::pair(next.job, false);
+  decisions_.emplace_back(StartCommand{next.job, std::move(choice.devices), choice.warm_process,
+                                       std::move(cpus), next.request.memory,
+                                       grant != nullptr ? grant->grant : GrantId{}});
 }
 
 void CommandScheduler::place(KernelAccess& access, Hold hold, const std::set<WorkId>& waiters,
@@ -120,6 +124,7 @@ void CommandScheduler::place(KernelAccess& access, Hold hold, const std::set<Wor
   std::erase_if(pools_, [](const auto& entry) {
     return entry.second.waiting.empty() && entry.second.running == 0;
   });
+  heed_arbiter();
   if (lines_.empty() && pools_.empty()) return;
   Round round{now, waiters.empty() ? std::nullopt : std::optional(room_beside(waiters))};
   for (const auto& [depth, pool] : pools_) {
@@ -127,7 +132,9 @@ void CommandScheduler::place(KernelAccess& access, Hold hold, const std::set<Wor
     const Waiting& first = pool.waiting.begin()->second;
     if (round.may_claim(first.request.host)) round.host_claims[first.rank] = first.request.host;
   }
-  if (!lines_.empty()) place_on_devices(round, access, hold == Hold::none);
+  // A grant would lie idle while nothing can start.
+  if (!lines_.empty() && (hold != Hold::all_commands || grants_.shared().none()))
+    place_on_devices(round, access, hold == Hold::none);
   if (hold != Hold::all_commands) start_without_devices(round);
 }
 
@@ -215,7 +222,8 @@ void CommandScheduler::place_on_devices(Round& round, KernelAccess& access, bool
   for (std::optional<Rank> passed; round.unclaimed.any() || !round.lent_until.empty();) {
     const std::optional<Waiting> next = next_with_devices(round, passed);
     if (!next) return;
-    const auto& [rank, job, request] = *next;
+    const Rank rank = next->rank;
+    const CommandRequest& request = next->request;
     bool yields_to_kernels = false;
     for (DeviceIndex device = 0; device < devices_.size(); ++device) {
       if (kernel_demand[device].value_or(rank) >= rank) continue;
@@ -231,14 +239,20 @@ void CommandScheduler::place_on_devices(Round& round, KernelAccess& access, bool
     });
     Choice choice{.warm_process = find_warm_process(request, offered)};
     if (choice.warm_process != WorkId{}) {
-      choice = {grants_.at(choice.warm_process).devices, true, choice.warm_process};
-    } else if (secure_host(round, *next)) {
+      choice = {holdings_.at(choice.warm_process).devices, true, choice.warm_process};
+    } else if (!secure_host(round, *next)) {
+      continue;
+    } else if (!needs_grant(offered)) {
       choice = choose(*next, std::move(offered));
+    } else if (GrantBook::Grant* grant = secure_grant(round, *next, std::move(offered), access)) {
+      choice = choose(*next, grant->devices);
+      choice.grant = grant;
     } else {
       continue;
     }
     if (choice.ready && may_start) {
       start(*next, std::move(choice), round.now);
+
       withdraw(rank, request);
     } else {
       claim(round, *next, choice.devices);
@@ -254,17 +268,18 @@ std::optional<CommandScheduler::Waiting> CommandScheduler::next_with_devices(
     const CommandRequest& request = line.first;
     if ((request.host.cpus > 0 && !round.has_cpus) || (request.host.ram > 0 && !round.has_ram))
       continue;
-    const auto as_asked = [&](std::uint64_t claim) {
-      return request.memory ? std::optional(claim) : std::nullopt;
-    };
+    const auto as_asked = [&](std::uint64_t claim) { return claims_.claim_of(request, claim); };
+    const auto wished = round.wished_from.find(&line.second);
     const auto entry = line.second.first(after, [&](const WaitingLine::Size& size) {
+      if (wished != round.wished_from.end() && size.claim >= wished->second) return false;
+      const std::optional<std::uint64_t> claim = as_asked(size.claim);
       const auto offered = [&](DeviceIndex device) {
-        return is_offered(round, device, as_asked(size.claim), size.longest);
+        return is_offered(round, device, claim, size.longest);
       };
       return std::cmp_greater_equal(std::ranges::count_if(request.devices, offered), request.gpus);
     });
     if (!entry || (next && next->rank < entry->rank)) continue;
-    next = {entry->rank, entry->job, request};
+    next = {entry->rank, entry->job, request, &line.second, entry->size.claim};
     next->request.memory = as_asked(entry->size.claim);
     next->request.longest = entry->size.longest;
     next->request.host.ram = entry->ram;
@@ -318,14 +333,14 @@ void CommandScheduler::bar_kernels(KernelAccess& access) const {
 }
 
 CommandScheduler::Room CommandScheduler::room_beside(const std::set<WorkId>& running) const {
-  Room room;
+  Room room{&claims_};
   for (const DeviceBooking& booking : bookings_) room.devices.push_back(booking.vacated());
   room.host = HostBooking(limits_.host).free();
   std::map<std::uint32_t, std::uint32_t> cores_taken;
   for (const WorkId job : running) {
-    const auto grant = grants_.find(job);
-    if (grant == grants_.end()) continue;
-    const Grant& held = grant->second;
+    const auto holding = holdings_.find(job);
+    if (holding == holdings_.end()) continue;
+    const Holding& held = holding->second;
     room.host = minus(room.host, {static_cast<std::uint32_t>(held.cpus.size()), held.ram});
     for (const DeviceIndex device : held.devices) room.devices[device].book(held.memory);
     if (held.devices.empty() && ++cores_taken[held.depth] >= limits_.jobs_without_device)
@@ -337,7 +352,9 @@ CommandScheduler::Room CommandScheduler::room_beside(const std::set<WorkId>& run
 bool CommandScheduler::Room::admits(const CommandRequest& request) const {
   if (!fits_within(request.host, host)) return false;
   if (request.gpus == 0) return !full_depths.contains(request.depth);
-  const auto fits = [&](DeviceIndex device) { return devices[device].fits_now(request.memory); };
+  const auto fits = [&](DeviceIndex device) {
+    return devices[device].fits_now(claims->claim_of(request));
+  };
   return std::cmp_greater_equal(std::ranges::count_if(request.devices, fits), request.gpus);
 }
 

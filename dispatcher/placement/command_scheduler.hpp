@@ -8,7 +8,9 @@
 
 #include "gpuherd/common/wire/monitor_protocol.hpp"
 #include "gpuherd/dispatcher/placement/device_booking.hpp"
+#include "gpuherd/dispatcher/placement/grant_book.hpp"
 #include "gpuherd/dispatcher/placement/host_booking.hpp"
+#include "gpuherd/dispatcher/placement/learned_claims.hpp"
 #include "gpuherd/dispatcher/placement/tile_scheduler.hpp"
 #include "gpuherd/dispatcher/placement/waiting_line.hpp"
 
@@ -20,23 +22,33 @@ namespace gpuherd {
 class CommandScheduler {
  public:
   CommandScheduler(const std::vector<DeviceSpec>& devices, SchedulerLimits limits,
-                   std::vector<DeviceBooking>& bookings, TileScheduler& kernels,
+                   std::vector<DeviceBooking>& bookings, TileScheduler& kernels, GrantBook& grants,
                    Decisions& decisions);
 
   void add(WorkId job, Rank rank, const CommandRequest& request);
   void withdraw(Rank rank, const CommandRequest& request);
   // What a command has been given.
-  struct Holding {
+  struct Given {
     std::vector<DeviceIndex> devices;
     HostBooking::Cpus cpus;
     Time since{};
   };
   // For a command that an earlier dispatcher started.
-  void adopt(WorkId job, Rank rank, const CommandRequest& request, Holding holding);
+  void adopt(WorkId job, Rank rank, const CommandRequest& request, Given given);
   void release(WorkId job);
+  // For a suspended command, which needs it all the more.
+  void keep_ram(std::uint64_t bytes) { host_.book({}, bytes); }
+  void release_ram(std::uint64_t bytes) { host_.release({}, bytes); }
 
   // Some processes give way: those of Python pools, and the warm ones of calls. One that is idle
-  // does so to any job, and one that is busy to a job that outranks it.
+  // does so to any job, and one that is busy to a job that outranks it. A preemptible job gives way
+  // to a higher priority.
+
+  // Whether a busy holder gives way to a job, in place of those rules.
+  using Precedence = std::function<bool(Rank holder, Rank job)>;
+  void set_precedence(Precedence precedence) { precedence_ = std::move(precedence); }
+  // It does not give way before then.
+  void protect(WorkId job, Time until);
 
   // What a call has held stays booked as `process`, for the next call like it.
   void keep_warm(WorkId job, WorkId process, Time now);
@@ -64,11 +76,16 @@ class CommandScheduler {
   [[nodiscard]] const DeviceBooking& booking(DeviceIndex device) const { return bookings_[device]; }
   [[nodiscard]] const HostBooking& host() const { return host_; }
   [[nodiscard]] const SchedulerLimits& limits() const { return limits_; }
+  LearnedClaims& claims() { return claims_; }
+  [[nodiscard]] const LearnedClaims& claims() const { return claims_; }
+  // As the arbiter is to see a running command or a warm process.
+  [[nodiscard]] GrantUse use_of(WorkId holder) const;
   // Adds at least the first `most` of the waiting commands.
   void list_first(std::size_t most, std::map<Rank, WorkId>& jobs) const;
 
   // What is left for others for as long as some commands run.
   struct Room {
+    const LearnedClaims* claims = nullptr;
     std::vector<DeviceBooking> devices;
     std::set<std::uint32_t> full_depths;
     HostNeeds host;
@@ -79,7 +96,7 @@ class CommandScheduler {
   [[nodiscard]] Room room_beside(const std::set<WorkId>& running) const;
 
  private:
-  struct Grant {
+  struct Holding {
     std::vector<DeviceIndex> devices;
     std::optional<std::uint64_t> memory;
     std::uint32_t depth = 0;
@@ -88,19 +105,19 @@ class CommandScheduler {
     HostBooking::Cpus cpus;
     std::uint64_t ram = 0;
     Time ends_by = Time::max();
+    bool preemptible = false;
     bool is_idle = false;
     bool is_asked_to_leave = false;
     std::optional<Time> warm_until;
-
-    [[nodiscard]] bool gives_way_to(Rank other) const {
-      return is_idle || is_asked_to_leave || other < rank;
-    }
   };
 
   struct Waiting {
     Rank rank;
     WorkId job;
     CommandRequest request;
+    // Of one that needs devices: its line, and its size there.
+    const WaitingLine* line = nullptr;
+    std::uint64_t claim = 0;
 
     // A pool's processes arrive in any order, and must not drive each other out.
     [[nodiscard]] Rank rank_to_displace() const {
@@ -112,7 +129,8 @@ class CommandScheduler {
   struct Clearing {
     DeviceIndex device = 0;
     std::vector<WorkId> leavers;
-    std::pair<int, int> cost;  // how many of them are busy, and how many have not been asked yet
+    // How many of them are busy, how many have not been asked yet, and the highest priority.
+    std::tuple<int, int, std::int32_t> cost{0, 0, INT32_MIN};
   };
 
   // Commands without devices. Each depth has cores of its own, so that those that wait for jobs
@@ -127,6 +145,7 @@ class CommandScheduler {
     std::vector<DeviceIndex> devices;
     bool ready = false;
     WorkId warm_process;
+    GrantBook::Grant* grant = nullptr;
   };
   // What the commands that have been passed over leave to the later ones, in one decision.
   struct Round {
@@ -136,6 +155,8 @@ class CommandScheduler {
     // A claimed device is lent to a command that is sure to have ended by this time.
     std::map<DeviceIndex, Time> lent_until;
     std::map<Rank, HostNeeds> host_claims;
+    // In these lines, only a smaller claim than this needs a wish of its own.
+    std::map<const WaitingLine*, std::uint64_t> wished_from;
     bool has_cpus = true;
     bool has_ram = true;
 
@@ -159,6 +180,14 @@ class CommandScheduler {
   Choice choose(const Waiting& next, std::vector<DeviceIndex> offered);
   void start(const Waiting& next, Choice choice, Time now);
 
+  [[nodiscard]] bool needs_grant(const std::vector<DeviceIndex>& offered) const;
+  [[nodiscard]] bool is_kept_from(DeviceIndex device, std::optional<std::uint64_t> memory) const;
+  [[nodiscard]] std::uint32_t count_alike(const Waiting& first) const;
+  // Null if it has none yet. It then wishes for one.
+  GrantBook::Grant* secure_grant(Round& round, const Waiting& next,
+                                 std::vector<DeviceIndex> offered, KernelAccess& access);
+  void heed_arbiter();
+
   // The latest time at which that claim will fit the device, going by the time limits of its jobs.
   [[nodiscard]] Time free_by(DeviceIndex device, std::optional<std::uint64_t> memory) const;
   // How much the waiting commands would miss one of `choices` if `request` took it.
@@ -174,9 +203,10 @@ class CommandScheduler {
   // 0 unless one waits for such a call, on no other devices than `offered`.
   [[nodiscard]] WorkId find_warm_process(const CommandRequest& request,
                                          const std::vector<DeviceIndex>& offered) const;
+  [[nodiscard]] bool gives_way(const Holding& holding, Rank rank) const;
   // Those that give way to `rank` and that `holds` accepts, the least missed first.
   [[nodiscard]] std::vector<WorkId> leavers_for(
-      Rank rank, const std::function<bool(const Grant&)>& holds) const;
+      Rank rank, const std::function<bool(const Holding&)>& holds) const;
   [[nodiscard]] std::optional<Clearing> plan_clearing(
       DeviceIndex device, Rank rank, const std::function<bool(const DeviceBooking&)>& fits) const;
   // Carries out the cheapest `count` of the plans, and returns their devices. None if they are
@@ -189,16 +219,20 @@ class CommandScheduler {
   const std::vector<DeviceSpec>& devices_;
   SchedulerLimits limits_;
   TileScheduler& kernels_;
+  GrantBook& grants_;
   Decisions& decisions_;
   std::vector<DeviceBooking>& bookings_;
   Distances distances_;
   HostBooking host_{limits_.host};
-  std::vector<std::vector<WorkId>> holders_;  // of each device
+  std::vector<std::vector<WorkId>> holders_on_;  // each device
 
   std::map<CommandRequest, WaitingLine> lines_;  // by the request without its sizes
   std::map<std::uint32_t, Pool> pools_;
-  std::unordered_map<WorkId, Grant> grants_;
+  std::unordered_map<WorkId, Holding> holdings_;
   std::set<WorkId> giving_way_;
+  std::map<WorkId, Time> protected_;  // until they give way again
+  Precedence precedence_;
+  LearnedClaims claims_{devices_};
 };
 
 }  // namespace gpuherd

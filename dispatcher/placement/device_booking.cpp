@@ -8,12 +8,6 @@
 #include "gpuherd/common/text/units.hpp"
 
 namespace gpuherd {
-namespace {
-
-// A context of over 500 MiB, and the lanes' buffers.
-constexpr std::uint64_t kWorkerBytes = kGiB;
-
-}  // namespace
 
 void DeviceBooking::book(std::optional<std::uint64_t> memory) {
   ++jobs_;
@@ -35,7 +29,7 @@ DeviceBooking DeviceBooking::vacated() const {
 }
 
 std::uint64_t DeviceBooking::free_bytes() const {
-  const std::uint64_t taken = reserved_ + usage_.excess_bytes + usage_.foreign_bytes;
+  const std::uint64_t taken = reserved_ + usage_.excess_bytes + foreign_bytes();
   return device_->memory_bytes - std::min(taken, device_->memory_bytes);
 }
 
@@ -48,16 +42,19 @@ std::uint64_t room_beside_worker(std::uint64_t free_bytes, std::uint64_t device_
 }
 
 std::uint64_t DeviceBooking::room_for_team() const {
-  return fits_now(0) ? room_beside_worker(free_bytes(), device_->memory_bytes) : 0;
+  const std::uint64_t all = device_->memory_bytes;
+  const std::uint64_t free = std::min(
+      {free_bytes(), granted_to_worker_.value_or(all), all - std::min(all, usage_.foreign_bytes)});
+  return fits_now(0) ? room_beside_worker(free, all) : 0;
 }
 
 std::uint64_t DeviceBooking::room_for_team_in_time() const {
   const std::uint64_t all = device_->memory_bytes;
-  return fits_in_time(0) ? room_beside_worker(all - std::min(all, usage_.foreign_bytes), all) : 0;
+  return fits_in_time(0) ? room_beside_worker(all - std::min(all, foreign_bytes()), all) : 0;
 }
 
 bool DeviceBooking::fits_now(std::optional<std::uint64_t> memory) const {
-  if (needs_it_alone(memory) && (jobs_ > 0 || usage_.in_use)) return false;
+  if (needs_it_alone(memory) && (jobs_ > 0 || is_in_use())) return false;
   return !is_held_alone() && jobs_ < most_jobs_ && memory.value_or(0) <= free_bytes();
 }
 
@@ -66,8 +63,8 @@ bool DeviceBooking::fits_beside_worker(std::optional<std::uint64_t> memory) cons
 }
 
 bool DeviceBooking::fits_in_time(std::optional<std::uint64_t> memory) const {
-  if (needs_it_alone(memory) && usage_.in_use) return false;
-  return !memory || *memory + usage_.foreign_bytes <= device_->memory_bytes;
+  if (needs_it_alone(memory) && is_in_use()) return false;
+  return !memory || *memory + foreign_bytes() <= device_->memory_bytes;
 }
 
 std::vector<std::uint64_t> rooms_on(const std::vector<DeviceBooking>& bookings,
@@ -83,7 +80,7 @@ Obstacle DeviceBooking::obstacle(std::optional<std::uint64_t> memory) const {
   using Cause = Obstacle::Cause;
   const std::string& id = device_->id;
   if (is_held_alone()) return {Cause::taken, id + " is taken"};
-  if (needs_it_alone(memory) && usage_.in_use) {
+  if (needs_it_alone(memory) && is_in_use()) {
     return {Cause::other_program,
             fmt::format("{} is in use by {}; {}", id,
                         usage_.occupant.empty() ? "other programs" : usage_.occupant,

@@ -9,6 +9,9 @@
 
 namespace gpuherd {
 
+// A context of over 500 MiB, and the lanes' buffers.
+inline constexpr std::uint64_t kWorkerBytes = kGiB;
+
 // What a worker leaves of that much memory for a job's arrays.
 std::uint64_t room_beside_worker(std::uint64_t free_bytes, std::uint64_t device_bytes);
 
@@ -25,13 +28,17 @@ class DeviceBooking {
   void book_team(std::uint64_t bytes) { book(team_bytes_ = bytes); }
   void release_team() { release(std::exchange(team_bytes_, 0)); }
   void set_usage(const DeviceUsage& usage) { usage_ = usage; }
+  // Given where there is an arbiter, which then also sees to other people's programs.
+  void set_granted_to_worker(std::optional<std::uint64_t> bytes) { granted_to_worker_ = bytes; }
 
   // The same device with nobody on it.
   [[nodiscard]] DeviceBooking vacated() const;
 
   [[nodiscard]] bool is_exclusive() const { return usage_.exclusive.value_or(device_->exclusive); }
   [[nodiscard]] std::uint32_t jobs() const { return jobs_; }
-  [[nodiscard]] std::uint64_t foreign_bytes() const { return usage_.foreign_bytes; }
+  [[nodiscard]] std::uint64_t foreign_bytes() const {
+    return granted_to_worker_ ? 0 : usage_.foreign_bytes;
+  }
   [[nodiscard]] bool is_held_alone() const { return held_alone_ > 0; }
   [[nodiscard]] std::uint64_t reserved_bytes() const {
     return is_held_alone() ? device_->memory_bytes : reserved_;
@@ -43,7 +50,7 @@ class DeviceBooking {
   // Once our own commands have ended.
   [[nodiscard]] bool fits_in_time(std::optional<std::uint64_t> memory) const;
   [[nodiscard]] bool has_room_for_worker() const {
-    if (is_exclusive()) return jobs_ == 0 && !usage_.in_use;
+    if (is_exclusive()) return jobs_ == 0 && !is_in_use();
     return !is_held_alone() && (jobs_ == 0 || free_bytes() >= worker_bytes());
   }
 
@@ -57,6 +64,7 @@ class DeviceBooking {
   [[nodiscard]] bool needs_it_alone(std::optional<std::uint64_t> memory) const {
     return !memory || is_exclusive();
   }
+  [[nodiscard]] bool is_in_use() const { return usage_.in_use && !granted_to_worker_; }
   [[nodiscard]] std::uint64_t free_bytes() const;
   [[nodiscard]] std::uint64_t worker_bytes() const;
 
@@ -67,6 +75,7 @@ class DeviceBooking {
   std::uint64_t reserved_ = 0;
   std::uint64_t team_bytes_ = 0;  // a part of that
   DeviceUsage usage_;
+  std::optional<std::uint64_t> granted_to_worker_;
 };
 
 // By device, from one of the two methods for teams. 0 for those that are not among `devices`.

@@ -183,11 +183,14 @@ CommandRequest holdings_of(const JobSpec& job, const SubmissionRecord& origin,
   CommandRequest request{.gpus = work.gpus,
                          .process = process_of(work, origin),
                          .gives_way = work.gives_way,
-                         .host = work.host};
+                         .host = work.host,
+                         .preemptible = work.preemptible && !work.gives_way};
   if (work.gpus == 0) {
     request.depth = origin.depth;
   } else {
     request.memory = work.memory;
+    if (work.learns_memory)
+      request.learns_as = std::hash<std::string_view>()(base_name(job.name)) | 1U;
   }
   if (job.timeout) {
     request.longest = *job.timeout + work.grace.value_or(usual_grace);

@@ -35,8 +35,9 @@ Forecast::Forecast(const Placement& placement)
     : placement_(placement), devices_(placement.devices().size()) {}
 
 double Forecast::part_of(DeviceIndex device, const CommandRequest& request) const {
-  if (!request.memory || placement_.commands().booking(device).is_exclusive()) return 1;
-  return std::max(ratio(*request.memory, placement_.devices()[device].memory_bytes),
+  const std::optional<std::uint64_t> claim = placement_.commands().claims().claim_of(request);
+  if (!claim || placement_.commands().booking(device).is_exclusive()) return 1;
+  return std::max(ratio(*claim, placement_.devices()[device].memory_bytes),
                   ratio(1, placement_.commands().limits().jobs_per_device));
 }
 
@@ -76,7 +77,7 @@ std::optional<Seconds> Forecast::add_waiting(const Needs& needs, Limit limit, Se
     std::multimap<std::pair<Seconds, Seconds>, DeviceIndex> by_time;
     for (const DeviceIndex device : command->devices) {
       const Seconds free = devices_[device].free_at(part_of(device, *command));
-      if (placement_.is_in_prospect(device, command->memory))
+      if (placement_.is_in_prospect(device, placement_.commands().claims().claim_of(*command)))
         by_time.emplace(std::pair(std::max(free, earliest), -free), device);
     }
     if (by_time.size() < command->gpus) return std::nullopt;

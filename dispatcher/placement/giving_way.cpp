@@ -1,4 +1,5 @@
-// CommandScheduler: processes that stay between calls, and when they must leave their devices.
+// CommandScheduler: preemptible jobs and processes that stay between calls, and when they must
+// leave their devices.
 #include <algorithm>
 #include <utility>
 
@@ -7,49 +8,62 @@
 namespace gpuherd {
 
 void CommandScheduler::keep_warm(WorkId job, WorkId process, Time now) {
-  auto grant = grants_.extract(job);
-  grant.key() = process;
-  grant.mapped().is_idle = true;
-  grant.mapped().warm_until = now + limits_.keep_warm;
-  grant.mapped().ends_by = Time::max();
-  for (const DeviceIndex device : grant.mapped().devices)
-    std::ranges::replace(holders_[device], job, process);
-  grants_.insert(std::move(grant));
+  auto holding = holdings_.extract(job);
+  holding.key() = process;
+  holding.mapped().is_idle = true;
+  holding.mapped().preemptible = holding.mapped().is_asked_to_leave = false;
+  holding.mapped().warm_until = now + limits_.keep_warm;
+  holding.mapped().ends_by = Time::max();
+  for (const DeviceIndex device : holding.mapped().devices)
+    std::ranges::replace(holders_on_[device], job, process);
+  holdings_.insert(std::move(holding));
+  giving_way_.erase(job);
+  protected_.erase(job);
   giving_way_.insert(process);
+  if (GrantBook::Grant* grant = grants_.held_by(job)) grant->holder = process;
+}
+
+void CommandScheduler::protect(WorkId job, Time until) {
+  if (giving_way_.erase(job) > 0) protected_[job] = until;
 }
 
 void CommandScheduler::set_idle(WorkId job, bool is_idle) {
-  if (giving_way_.contains(job)) grants_.at(job).is_idle = is_idle;
+  if (giving_way_.contains(job)) holdings_.at(job).is_idle = is_idle;
 }
 
 // A pool's client asks for itself, with every report of progress.
 void CommandScheduler::ask_to_leave(WorkId holder) {
-  Grant& grant = grants_.at(holder);
-  if (!std::exchange(grant.is_asked_to_leave, true) && grant.warm_until)
-    decisions_.emplace_back(EndWarmProcess{holder});
+  Holding& holding = holdings_.at(holder);
+  if (std::exchange(holding.is_asked_to_leave, true)) return;
+  if (holding.warm_until) decisions_.emplace_back(EndWarmProcess{holder});
+  if (holding.preemptible) decisions_.emplace_back(Preempt{holder});
 }
 
 bool CommandScheduler::is_asked_to_leave(WorkId job) const {
-  return giving_way_.contains(job) && grants_.at(job).is_asked_to_leave;
+  return giving_way_.contains(job) && holdings_.at(job).is_asked_to_leave;
 }
 
 void CommandScheduler::dismiss_idle(const DeviceSet& paused, Time now) {
+  std::erase_if(protected_, [&](const auto& entry) {
+    return entry.second <= now && giving_way_.insert(entry.first).second;
+  });
   for (const WorkId holder : giving_way_) {
-    const Grant& grant = grants_.at(holder);
+    const Holding& holding = holdings_.at(holder);
     const bool is_paused =
         paused.all() ||
-        std::ranges::any_of(grant.devices, [&](DeviceIndex device) { return paused[device]; });
-    if (grant.is_idle && (is_paused || grant.warm_until.value_or(Time::max()) <= now))
+        std::ranges::any_of(holding.devices, [&](DeviceIndex device) { return paused[device]; });
+    if (holding.is_idle && (is_paused || holding.warm_until.value_or(Time::max()) <= now))
       ask_to_leave(holder);
   }
 }
 
 std::optional<Time> CommandScheduler::next_deadline() const {
   std::optional<Time> next;
+  for (const auto& [job, until] : protected_) next = std::min(until, next.value_or(until));
   for (const WorkId holder : giving_way_) {
-    const Grant& grant = grants_.at(holder);
-    if (grant.warm_until && !grant.is_asked_to_leave)
-      next = std::min(*grant.warm_until, next.value_or(Time::max()));
+    const Holding& holding = holdings_.at(holder);
+    if (holding.warm_until && !holding.is_asked_to_leave)
+      next = std::min(*holding.warm_until, next.value_or(Time::max()));
   }
   return next;
 }
@@ -60,40 +74,49 @@ WorkId CommandScheduler::find_warm_process(const CommandRequest& request,
     return std::ranges::count(offered, device) > 0;
   };
   const auto found = std::ranges::find_if(giving_way_, [&](WorkId holder) {
-    const Grant& grant = grants_.at(holder);
-    return grant.warm_until && !grant.is_asked_to_leave && grant.process == request.process &&
-           std::ranges::all_of(grant.devices, is_offered);
+    const Holding& holding = holdings_.at(holder);
+    return holding.warm_until && !holding.is_asked_to_leave && holding.process == request.process &&
+           holding.memory == request.memory && std::ranges::all_of(holding.devices, is_offered) &&
+           !grants_.are_wished_for(holding.devices);
   });
   return found != giving_way_.end() ? *found : WorkId{};
 }
 
+bool CommandScheduler::gives_way(const Holding& holding, Rank rank) const {
+  if (holding.is_idle || holding.is_asked_to_leave) return true;
+  if (precedence_) return precedence_(holding.rank, rank);
+  return holding.preemptible ? rank.priority > holding.rank.priority : rank < holding.rank;
+}
+
 std::vector<WorkId> CommandScheduler::leavers_for(
-    Rank rank, const std::function<bool(const Grant&)>& holds) const {
+    Rank rank, const std::function<bool(const Holding&)>& holds) const {
   std::vector<WorkId> leavers;
   std::ranges::copy_if(giving_way_, std::back_inserter(leavers), [&](WorkId holder) {
-    return grants_.at(holder).gives_way_to(rank) && holds(grants_.at(holder));
+    return gives_way(holdings_.at(holder), rank) && holds(holdings_.at(holder));
   });
   std::ranges::stable_sort(leavers, {}, [&](WorkId holder) {
-    const Grant& grant = grants_.at(holder);
-    return std::tuple(!grant.is_idle, !grant.is_asked_to_leave, grant.rank.priority);
+    const Holding& holding = holdings_.at(holder);
+    return std::tuple(!holding.is_idle, !holding.is_asked_to_leave, holding.rank.priority);
   });
   return leavers;
 }
 
 std::optional<CommandScheduler::Clearing> CommandScheduler::plan_clearing(
     DeviceIndex device, Rank rank, const std::function<bool(const DeviceBooking&)>& fits) const {
-  const auto is_there = [&](const Grant& grant) {
-    return std::ranges::count(grant.devices, device) > 0;
+  const auto is_there = [&](const Holding& holding) {
+    return std::ranges::count(holding.devices, device) > 0;
   };
   Clearing plan{device};
   DeviceBooking booking = bookings_[device];
   for (const WorkId holder : leavers_for(rank, is_there)) {
     if (fits(booking)) break;
-    const Grant& grant = grants_.at(holder);
-    booking.release(grant.memory);
+    const Holding& holding = holdings_.at(holder);
+    booking.release(holding.memory);
     plan.leavers.push_back(holder);
-    plan.cost.first += grant.is_idle ? 0 : 1;
-    plan.cost.second += grant.is_asked_to_leave ? 0 : 1;
+    auto& [busy, unasked, priority] = plan.cost;
+    busy += holding.is_idle ? 0 : 1;
+    unasked += holding.is_asked_to_leave ? 0 : 1;
+    priority = std::max(priority, holding.rank.priority);
   }
   return fits(booking) ? std::optional(std::move(plan)) : std::nullopt;
 }
@@ -126,23 +149,32 @@ std::vector<DeviceIndex> CommandScheduler::make_room(const Waiting& next,
 }
 
 void CommandScheduler::make_room_on_cores(const Waiting& next) {
-  const std::vector<WorkId> leavers = leavers_for(next.rank_to_displace(), [&](const Grant& grant) {
-    return grant.devices.empty() && grant.depth == next.request.depth;
-  });
+  const std::vector<WorkId> leavers =
+      leavers_for(next.rank_to_displace(), [&](const Holding& holding) {
+        return holding.devices.empty() && holding.depth == next.request.depth;
+      });
   if (!leavers.empty()) ask_to_leave(leavers.front());
 }
 
 void CommandScheduler::make_room_on_host(const Waiting& next, HostNeeds room) {
   const HostNeeds& needs = next.request.host;
-  const auto holds_some = [&](const Grant& grant) {
-    return (needs.cpus > room.cpus && !grant.cpus.empty()) ||
-           (needs.ram > room.ram && grant.ram > 0);
+  // A job that is suspended keeps its memory.
+  const auto ram_of = [](const Holding& holding) {
+    return holding.preemptible && !holding.devices.empty() ? 0 : holding.ram;
   };
+  const auto holds_some = [&](const Holding& holding) {
+    return (needs.cpus > room.cpus && !holding.cpus.empty()) ||
+           (needs.ram > room.ram && ram_of(holding) > 0);
+  };
+  std::vector<WorkId> leavers;
   for (const WorkId holder : leavers_for(next.rank_to_displace(), holds_some)) {
-    if (fits_within(needs, room)) return;
-    room.cpus += static_cast<std::uint32_t>(grants_.at(holder).cpus.size());
-    room.ram += grants_.at(holder).ram;
-    ask_to_leave(holder);
+    if (fits_within(needs, room)) break;
+    room.cpus += static_cast<std::uint32_t>(holdings_.at(holder).cpus.size());
+    room.ram += ram_of(holdings_.at(holder));
+    leavers.push_back(holder);
+  }
+  for (const WorkId holder : leavers) {
+    if (fits_within(needs, room) || !holdings_.at(holder).preemptible) ask_to_leave(holder);
   }
 }
 
@@ -151,8 +183,8 @@ void CommandScheduler::make_room_for_kernels(const KernelAccess& access) {
   if (giving_way_.empty()) return;
   const std::vector<std::optional<Rank>> demand = kernels_.demand();
   if (const std::optional<KernelQueue::Entry> team = kernels_.team_short_of_memory()) {
-    const auto is_in_its_way = [&](const Grant& grant) {
-      return std::ranges::any_of(grant.devices,
+    const auto is_in_its_way = [&](const Holding& holding) {
+      return std::ranges::any_of(holding.devices,
                                  [&](DeviceIndex device) { return team->devices[device]; });
     };
     for (const WorkId holder : leavers_for(team->rank, is_in_its_way)) ask_to_leave(holder);

@@ -14,7 +14,7 @@ using Cause = Obstacle::Cause;
 Placement::Placement(std::vector<DeviceSpec> devices, const SchedulerLimits& limits)
     : devices_(std::move(devices)),
       kernels_(devices_, limits.jobs_with_open_files, bookings_, decisions_),
-      commands_(devices_, limits, bookings_, kernels_, decisions_) {
+      commands_(devices_, limits, bookings_, kernels_, grants_, decisions_) {
   for (const DeviceSpec& device : devices_) bookings_.emplace_back(device, limits.jobs_per_device);
 }
 
@@ -37,7 +37,10 @@ void Placement::withdraw(WorkId job, Rank rank, const Needs& needs, Time now) {
 
 void Placement::release(WorkId job, const Needs& needs, bool began, Time now) {
   std::visit(Overloaded{[&](const KernelRequest& /*request*/) { kernels_.forget(job); },
-                        [&](const CommandRequest& /*request*/) { commands_.release(job); },
+                        [&](const CommandRequest& /*request*/) {
+                          commands_.release(job);
+                          grants_.on_released(job);
+                        },
                         [&](NodeRequest request) { nodes_.release(job, request, began, now); }},
              needs);
 }
@@ -49,12 +52,17 @@ void Placement::set_paused(bool whole_queue, const DeviceSet& devices) {
 
 void Placement::decide(Time now, Hold hold, const std::set<WorkId>& waiters, Decisions& decisions) {
   kernels_.act_on_deadlines(now);
-  KernelAccess access{.paused = paused_devices_, .may_book = hold == Hold::none};
-  commands_.dismiss_idle(paused_devices_, now);
+  KernelAccess access{.paused = paused_devices_ | grants_.paused(), .may_book = hold == Hold::none};
+  const bool has_arbiter = grants_.shared().any();
+  grants_.open();
+  tell_bookings_of_grants();
+  commands_.dismiss_idle(access.paused, now);
   commands_.place(access, queue_paused_ ? Hold::all_commands : hold, waiters, now);
   commands_.bar_kernels(access);
-  commands_.make_room_for_kernels(access);
+  has_arbiter ? bar_workers_without_grant(access) : commands_.make_room_for_kernels(access);
   kernels_.hand_out(access, now);
+  if (has_arbiter) tend_worker_grants(access, now);
+  grants_.close();
   nodes_.place(now);
   decisions.clear();
   decisions.swap(decisions_);
@@ -99,7 +107,8 @@ std::optional<Obstacle> Placement::obstacle(const Needs& needs, bool has_begun,
     return {{Cause::set_aside, fmt::format("{} is set aside ({})", id, worker.set_aside_reason())}};
   if (paused_devices_[device] && !has_begun) return {{Cause::paused, id + " is paused"}};
   if (const auto* command = std::get_if<CommandRequest>(&needs)) {
-    if (!booking.fits_now(command->memory)) return booking.obstacle(command->memory);
+    const std::optional<std::uint64_t> claim = commands_.claims().claim_of(*command);
+    if (!booking.fits_now(claim)) return booking.obstacle(claim);
   } else if (worker.is_in_team() || (!booking.has_room_for_worker() && !worker.has_context())) {
     return booking.jobs() > 0 ? Obstacle{Cause::taken, id + " is taken"} : booking.obstacle({});
   }
@@ -118,11 +127,16 @@ std::string Placement::why_no_device(const Needs& needs, bool has_begun) const {
     if (auto found = obstacle(needs, has_begun, device)) obstacles.push_back(std::move(*found));
   }
   const std::uint32_t count = command != nullptr ? command->gpus : 1;
-  if (obstacles.empty() || wanted.size() - obstacles.size() >= count) return "";
+  const bool has_worker =
+      command == nullptr && std::ranges::any_of(grants_.all(), [](const auto& entry) {
+        return entry.second.is_for_worker;
+      });
+  if (!grants_.is_up() || wanted.size() - obstacles.size() >= count || obstacles.empty())
+    return has_worker && has_begun ? "" : grants_.standing().reason;
 
   std::string need = count == 1 ? "a device" : counted(count, "device");
-  if (command != nullptr && command->memory)
-    need = format_size(*command->memory) + (count == 1 ? "" : " on each of " + need);
+  if (const auto claim = command != nullptr ? commands_.claims().claim_of(*command) : std::nullopt)
+    need = format_size(*claim) + (count == 1 ? "" : " on each of " + need);
   const Obstacle& chief = *std::ranges::max_element(obstacles, {}, [](const Obstacle& candidate) {
     return std::pair(candidate.cause, candidate.free_bytes);
   });

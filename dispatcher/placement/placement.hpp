@@ -30,6 +30,9 @@ class Placement {
   // `waiters` are running commands that wait for other jobs. Replaces what `decisions` holds.
   void decide(Time now, Hold hold, const std::set<WorkId>& waiters, Decisions& decisions);
 
+  [[nodiscard]] std::optional<Time> next_deadline() const;
+  // Without its name.
+  [[nodiscard]] GrantUse use_of(const GrantBook::Grant& grant) const;
   // The first in rank of those that wait.
   [[nodiscard]] std::vector<WorkId> first_in_line(std::size_t most) const;
   // Whether a command could have it once our own jobs have left it.
@@ -42,6 +45,8 @@ class Placement {
   TileScheduler& kernels() { return kernels_; }
   CommandScheduler& commands() { return commands_; }
   NodeScheduler& nodes() { return nodes_; }
+  GrantBook& grants() { return grants_; }
+  [[nodiscard]] const GrantBook& grants() const { return grants_; }
   [[nodiscard]] const TileScheduler& kernels() const { return kernels_; }
   [[nodiscard]] const CommandScheduler& commands() const { return commands_; }
   [[nodiscard]] const NodeScheduler& nodes() const { return nodes_; }
@@ -51,8 +56,17 @@ class Placement {
                                                  DeviceIndex device) const;
   [[nodiscard]] std::string why_no_device(const Needs& needs, bool has_begun) const;
 
+  void tell_bookings_of_grants();
+  void bar_workers_without_grant(KernelAccess& access);
+  [[nodiscard]] bool is_open_to(Rank rank, DeviceIndex device, const KernelAccess& access) const;
+  void tend_worker_grants(const KernelAccess& access, Time now);
+  [[nodiscard]] Wish wish_of_team(const KernelQueue::Entry& job, const KernelAccess& access) const;
+  // The devices whose grants it will start on, if it has enough. Else it wishes for them.
+  DeviceSet secure_grants_for_team(const KernelQueue::Entry& job, const KernelAccess& access);
+
   std::vector<DeviceSpec> devices_;
   Decisions decisions_;
+  GrantBook grants_;
   std::vector<DeviceBooking> bookings_;
   TileScheduler kernels_;
   CommandScheduler commands_;

@@ -6,14 +6,14 @@
 namespace gpuherd {
 
 Time CommandScheduler::free_by(DeviceIndex device, std::optional<std::uint64_t> memory) const {
-  std::vector<WorkId> holders = holders_[device];
-  std::ranges::sort(holders, {}, [&](WorkId holder) { return grants_.at(holder).ends_by; });
+  std::vector<WorkId> holders = holders_on_[device];
+  std::ranges::sort(holders, {}, [&](WorkId holder) { return holdings_.at(holder).ends_by; });
   DeviceBooking booking = bookings_[device];
   Time time = Time::min();
   for (auto holder = holders.begin(); holder != holders.end() && !booking.fits_now(memory);
        ++holder) {
-    booking.release(grants_.at(*holder).memory);
-    time = grants_.at(*holder).ends_by;
+    booking.release(holdings_.at(*holder).memory);
+    time = holdings_.at(*holder).ends_by;
   }
   return booking.fits_now(memory) ? time : Time::max();
 }

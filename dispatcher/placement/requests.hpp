@@ -48,6 +48,8 @@ struct SchedulerLimits {
   // Off only to measure what it gains: jobs then take their devices without regard for later ones,
   // and none uses a device that another has claimed.
   bool plans_ahead = true;
+  Seconds least_run{30};  // of a job that has just come back from giving way
+  bool enforces_memory = false;
 };
 
 // The smaller goes first.
@@ -101,6 +103,9 @@ struct CommandRequest {
   bool gives_way = false;
   HostNeeds host;
   Seconds longest = Seconds::max();  // that it can hold its devices for
+  bool preemptible = false;
+  // The same for jobs that learn their claim from each other; else 0. `memory` is then the least.
+  std::uint64_t learns_as = 0;
 
   auto operator<=>(const CommandRequest&) const = default;
 };
@@ -155,6 +160,12 @@ struct StartCommand {
   std::vector<DeviceIndex> devices;
   WorkId warm_process;  // whose place it takes, or 0
   std::vector<std::uint32_t> cpus;
+  std::optional<std::uint64_t> memory;
+  GrantId grant;  // 0 without an arbiter
+};
+
+struct Preempt {
+  WorkId job;
 };
 
 struct EndWarmProcess {
@@ -209,8 +220,8 @@ struct KillWorker {
   DeviceIndex device = 0;
 };
 
-using Decision = std::variant<StartCommand, EndWarmProcess, StartOnNode, OpenFiles, CloseKernelJob,
-                              SendTile, DropTiles, StartWorker, KillWorker>;
+using Decision = std::variant<StartCommand, Preempt, EndWarmProcess, StartOnNode, OpenFiles,
+                              CloseKernelJob, SendTile, DropTiles, StartWorker, KillWorker>;
 using Decisions = std::vector<Decision>;
 
 }  // namespace gpuherd

@@ -224,7 +224,7 @@ std::uint64_t TileScheduler::least_rows(const Job& job, DeviceIndex device) cons
                   devices_[device].resident_threads / job.request.threads_per_row);
 }
 
-std::vector<std::optional<Rank>> TileScheduler::demand() const {
+std::vector<std::optional<Rank>> TileScheduler::demand(bool with_teams) const {
   std::vector<std::optional<Rank>> first(workers_.size());
   const auto add = [&](const DeviceSet& devices, Rank rank) {
     for (DeviceIndex device = 0; device < first.size(); ++device) {
@@ -234,7 +234,7 @@ std::vector<std::optional<Rank>> TileScheduler::demand() const {
   queue_.for_each_line(add);
   for (const KernelQueue::Entry& entry : opening_) add(entry.devices, entry.rank);
   // A team that other people's programs keep out claims nothing, like such a command.
-  for (const auto& waiting : waiting_teams_ | std::views::take(most_open_)) {
+  for (const auto& waiting : waiting_teams_ | std::views::take(with_teams ? most_open_ : 0)) {
     if (const Job& job = jobs_.at(waiting.second); may_fit_in_time(job))
       add(job.request.devices, job.rank);
   }

@@ -55,7 +55,8 @@ class TileScheduler {
   [[nodiscard]] bool has_tiles_out() const;
   [[nodiscard]] bool has_waiting_teams() const { return !waiting_teams_.empty(); }
   // For each device, the first in rank of the jobs that could use it.
-  [[nodiscard]] std::vector<std::optional<Rank>> demand() const;
+  [[nodiscard]] std::vector<std::optional<Rank>> demand(bool with_teams = true) const;
+  [[nodiscard]] const TeamRequest& team_of(WorkId job) const { return *jobs_.at(job).request.team; }
   // The first job of steps that waits for memory.
   [[nodiscard]] std::optional<KernelQueue::Entry> team_short_of_memory() const {
     return short_of_memory_;

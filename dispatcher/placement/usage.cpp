@@ -114,6 +114,7 @@ class Accountant {
     const std::pair blame(does_work(process), process.bytes);
     usage().in_use |= blame.first;
     if (!blame.first && !is_ignored(process.program)) idle_bytes_ += process.bytes;
+    if (blame.first && !process.lineage.empty()) account_.strangers.push_back(process);
     if (process.lineage.empty() || blame <= most_blame_) return;
     most_blame_ = blame;
     usage().occupant =

@@ -22,12 +22,14 @@ struct RunningCommand {
   std::vector<DeviceIndex> devices;
   std::optional<std::uint64_t> memory;
   WorkId work;
+  std::string name;
 };
 
 struct Account {
   DeviceUsage usage;
   std::uint64_t our_bytes = 0;
   std::map<std::int32_t, std::uint64_t> bytes_by_keeper;
+  std::vector<GpuProcess> strangers;  // those that can be seen, and seem to do work
 };
 
 // `worker_pid` is given if the device's worker has a context.

@@ -45,8 +45,17 @@ void JobQueue::start(WorkId work, const std::vector<DeviceIndex>& devices, Start
 
 void JobQueue::follow(const StartCommand& decision) {
   warm_processes_.erase(decision.warm_process);
-  jobs_.at(decision.job).warm_process = decision.warm_process;
-  start(decision.job, decision.devices, {decision.devices, decision.warm_process, decision.cpus});
+  Job& job = jobs_.at(decision.job);
+  const bool is_back = job.phase == Phase::running;
+  if (is_back || job.has_given_way)
+    placement_.commands().protect(job.work, now_.steady + placement_.commands().limits().least_run);
+  if (is_back) return come_back(job, decision);
+  job.warm_process = decision.warm_process;
+  start(job.work, decision.devices,
+        {decision.devices, decision.warm_process, decision.cpus, decision.memory, decision.grant});
+  if (job.command()->learns_as == 0) return;
+  job.attempt->learned_claim = decision.memory;
+  note(job);
 }
 
 void JobQueue::follow(const EndWarmProcess& decision) {
@@ -60,6 +69,7 @@ void JobQueue::release_devices(Job& job, const AttemptEnded& event) {
   const bool began = event.outcome != JobState::queued;
   const WorkId given = std::exchange(job.warm_process, {});
   const WorkId process = began ? event.warm_process : given;
+  if (end_suspension(job)) return;
   if (process == WorkId{}) return placement_.release(job.work, job.terms.needs, began, now_.steady);
   warm_processes_[process] = job.terms.executor;
   placement_.commands().keep_warm(job.work, process, now_.steady);
@@ -110,7 +120,7 @@ void JobQueue::handle(const MemorySeen& event) {
   AttemptRecord& attempt = *job->attempt;
   const std::vector<std::string> before = attempt.warnings;
   const std::string& device = placement_.devices()[event.device].id;
-  const std::optional<std::uint64_t> claim = job->command()->memory;
+  const std::optional<std::uint64_t> claim = job->as_started().memory;
   const bool new_peak = event.bytes > attempt.peak_memory;
   if (std::ranges::count(attempt.devices, device) == 0) {
     const std::string warning = fmt::format("used {}, which it was not given", device);
@@ -123,6 +133,11 @@ void JobQueue::handle(const MemorySeen& event) {
   }
   if (new_peak) attempt.peak_memory = event.bytes;
   if (new_peak || attempt.warnings != before) note(*job);
+  const bool is_shared = placement_.commands().booking(event.device).jobs() > 1 ||
+                         placement_.grants().shared()[event.device];
+  if (placement_.commands().limits().enforces_memory && is_shared && claim &&
+      event.bytes > *claim && std::ranges::count(attempt.devices, device) > 0)
+    evict(*job, Eviction::outgrown);
 }
 
 void JobQueue::handle(AttemptEnded& event) {
@@ -131,6 +146,8 @@ void JobQueue::handle(AttemptEnded& event) {
   release_devices(*job, event);
 
   JobStatus& status = job->status;
+  const JobState as_it_ended = event.outcome;
+  excuse(*job, event);
   const JobState outcome = event.outcome;
   if (status.cancelled && event.reason.empty() && outcome != JobState::succeeded)
     event.reason = status.reason;
@@ -139,7 +156,8 @@ void JobQueue::handle(AttemptEnded& event) {
                                  attempt->warnings.end());
     if (event.result.finished_at == 0) event.result.finished_at = now_.microseconds;
     static_cast<AttemptResult&>(*attempt) = std::move(event.result);
-    attempt->state = outcome == JobState::running ? JobState::lost : outcome;
+    attempt->state = outcome == JobState::running ? as_it_ended : outcome;
+    if (attempt->state == JobState::running) attempt->state = JobState::lost;
     attempt->reason = event.reason;
   }
   const std::uint64_t log_bytes = event.log_bytes.value_or(status.log_bytes);

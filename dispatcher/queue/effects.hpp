@@ -11,6 +11,8 @@ struct Start {
   std::vector<DeviceIndex> devices;  // or its node; none for a job whose tiles are placed later
   WorkId warm_process;               // the one that is to take the call, or 0
   std::vector<std::uint32_t> cpus;   // if it has booked some
+  std::optional<std::uint64_t> memory;
+  GrantId grant;
 };
 
 // Go on from what is stored: after a restart, or once a seal is.
@@ -18,6 +20,14 @@ struct Resume {
   std::vector<DeviceIndex> devices;
   bool sealed = false;
   bool rebooted = false;
+  std::optional<std::uint64_t> memory;
+};
+
+// Off its GPU if `number` is odd, which is answered with `Moved`; else back, onto these cores.
+struct Move {
+  std::uint32_t number = 0;
+  std::vector<std::uint32_t> cpus;
+  bool is_repeated = false;  // after a restart, so it may have been carried out
 };
 
 // With the attempt number 0, it is for a warm process.
@@ -35,7 +45,7 @@ struct JobEffect {
   ExecutorId executor = 0;
   JobId job;
   AttemptId attempt;
-  std::variant<Start, Resume, Abort, Close> action;
+  std::variant<Start, Resume, Abort, Close, Move> action;
 };
 
 using WorkerEffect = std::variant<SendTile, DropTiles, StartWorker, KillWorker>;

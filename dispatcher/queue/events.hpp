@@ -5,6 +5,7 @@
 
 #include "gpuherd/common/wire/monitor_protocol.hpp"
 #include "gpuherd/common/wire/worker_protocol.hpp"
+#include "gpuherd/dispatcher/placement/grant_book.hpp"
 #include "gpuherd/dispatcher/placement/worker_track.hpp"
 #include "gpuherd/dispatcher/queue/records.hpp"
 
@@ -120,6 +121,34 @@ struct AttemptEnded {
   AttemptResult result;
   std::optional<std::uint64_t> log_bytes;
   WorkId warm_process;  // a new id if the process of a call lives on, and still holds its devices
+  bool ran_out_of_memory = false;
+  bool was_broken_by_move = false;
+};
+
+struct SuspendedByUser {
+  JobId job;
+};
+
+struct Moved {
+  AttemptId attempt;
+  std::uint32_t number = 0;
+  std::string problem;  // why it is still on its GPU
+};
+
+// Of an earlier job that succeeded.
+struct PeakFound {
+  std::uint64_t learns_as = 0;
+  std::uint64_t bytes = 0;
+};
+
+// The keeper of a job that an earlier dispatcher started has it.
+struct GrantFound {
+  AttemptId attempt;
+  GrantId grant;
+};
+
+struct ArbiterHeard {
+  std::shared_ptr<const Arbitration> news;
 };
 
 // Processes that belong to no job any more hold these devices. With none they no longer do, which
@@ -184,6 +213,7 @@ using Event =
     std::variant<Admitted, Released, BearersFound, NodesJoined, Cancelled, StartNotStored,
                  FilesOpened, SealChanged, MemorySeen, AttemptEnded, DevicesOccupied, TileReported,
                  WorkerHung, WorkerExited, UsageMeasured, DistancesMeasured, PausesChanged,
-                 HoldChanged, WaitChanged, IdlenessChanged, Updated, HeldByUser, SweepChanged>;
+                 HoldChanged, WaitChanged, IdlenessChanged, Updated, HeldByUser, SweepChanged,
+                 SuspendedByUser, Moved, PeakFound, GrantFound, ArbiterHeard>;
 
 }  // namespace gpuherd

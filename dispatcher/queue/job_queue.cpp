@@ -63,9 +63,8 @@ void JobQueue::decide(Moment now, Effects& effects) {
 
 std::optional<Time> JobQueue::next_deadline() const {
   if (dependencies_.has_freed() || !failed_sweeps_.empty()) return now_.steady;
-  const Time next = std::min({placement_.kernels().next_deadline().value_or(Time::max()),
-                              placement_.commands().next_deadline().value_or(Time::max()),
-                              attach_by_.empty() ? Time::max() : attach_by_.begin()->second});
+  const Time next = std::min(placement_.next_deadline().value_or(Time::max()),
+                             attach_by_.empty() ? Time::max() : attach_by_.begin()->second);
   return next != Time::max() ? std::optional(next) : std::nullopt;
 }
 
@@ -144,14 +143,21 @@ void JobQueue::resume(Job& job) {
   job.phase = Phase::running;
   ++running_;
   Resume order{{}, job.attempt->sealed, job.attempt->boot != boot_};
-  if (const CommandRequest* command = job.command()) {
+  if (job.command() != nullptr) {
+    const CommandRequest command = job.as_started();
+    order.memory = command.memory;
     order.devices = indices_of(job.attempt->devices);
     const std::chrono::microseconds so_far(now_.microseconds - job.attempt->started_at);
-    placement_.commands().adopt(job.work, job.rank(), *command,
+    placement_.commands().adopt(job.work, job.rank(), command,
                                 {order.devices, job.attempt->cpus, now_.steady - so_far});
   }
   effects_.at_once.emplace_back(effect_for(job, std::move(order)));
-  if (job.status.cancelled) effects_.at_once.emplace_back(effect_for(job, Abort{}));
+  if (job.status.cancelled || job.attempt->eviction != Eviction::none) {
+    effects_.at_once.emplace_back(effect_for(job, Abort{}));
+  } else if (job.attempt->moves > 0) {
+    effects_.at_once.emplace_back(
+        effect_for(job, Move{job.attempt->moves, job.attempt->cpus, true}));
+  }
 }
 
 void JobQueue::handle(const Released& event) {
@@ -223,6 +229,7 @@ void JobQueue::handle(const Cancelled& event) {
   if (job.kernel() != nullptr)
     placement_.kernels().stop(job.work, JobState::cancelled, "", now_.steady);
   job.status.reason = event.reason;
+  update_way_back(job);
   note(job);
   effects_.at_once.emplace_back(effect_for(job, Abort{}));
 }
@@ -273,6 +280,15 @@ void JobQueue::handle(const PausesChanged& event) {
 
 void JobQueue::handle(HoldChanged& event) {
   holds_.at(static_cast<std::size_t>(event.cause)) = std::move(event.reason);
+}
+
+QueueState JobQueue::state_for_arbiter() const {
+  const GrantBook& grants = placement_.grants();
+  QueueState state{0, grants.wishes(), {}, running_, jobs_.size() - running_};
+  const std::set<WorkId> waiting = work_of(waiters());
+  for (const auto& [id, grant] : grants.all())
+    state.uses.emplace_back(placement_.use_of(grant)).awaits_jobs = waiting.contains(grant.holder);
+  return state;
 }
 
 std::vector<JobId> JobQueue::running() const {

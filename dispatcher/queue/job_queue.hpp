@@ -62,7 +62,14 @@ class JobQueue {
   [[nodiscard]] bool awaits_client(JobId job) const {
     return is_waiting(job) && find(job)->awaits_client;
   }
-  [[nodiscard]] bool is_held(JobId job) const { return is_waiting(job) && find(job)->status.held; }
+  [[nodiscard]] bool is_held(JobId job) const {
+    return find(job) != nullptr && find(job)->status.held;
+  }
+  // And has not been cancelled.
+  [[nodiscard]] bool is_running_command(JobId job) const;
+  [[nodiscard]] bool is_suspended(JobId job) const;
+  // Without the jobs' names, which it does not know.
+  [[nodiscard]] QueueState state_for_arbiter() const;
   // A priority that puts a job ahead of all others.
   [[nodiscard]] std::int32_t front_priority() const {
     return std::min(highest_priority_, INT32_MAX - 1) + 1;
@@ -101,7 +108,8 @@ class JobQueue {
     JobTerms terms;
     JobStatus status;
     Phase phase = Phase::admitted;
-    bool awaits_client = false;              // in the foreground, and its client has not come yet
+    bool awaits_client = false;  // in the foreground, and its client has not come yet
+    bool has_given_way = false;
     std::unique_ptr<AttemptRecord> attempt;  // of a stored job that is running
     WorkId warm_process;                     // the one that its attempt has been given, or 0
     std::vector<std::shared_ptr<const Dependencies::Gate>> gates;  // the last is not open yet
@@ -114,6 +122,20 @@ class JobQueue {
       return std::get_if<KernelRequest>(&terms.needs);
     }
     [[nodiscard]] bool is_stored() const { return id != JobId{}; }
+    [[nodiscard]] bool is_leaving_or_away() const { return attempt && attempt->moves % 2 == 1; }
+    // A running command's request, with the claim that it got.
+    [[nodiscard]] CommandRequest as_started() const {
+      CommandRequest request = *command();
+      if (std::exchange(request.learns_as, 0) != 0) request.memory = attempt->learned_claim;
+      return request;
+    }
+  };
+
+  // From when a command first leaves its GPU until its attempt ends.
+  struct Suspension {
+    CommandRequest way_back;
+    bool is_away = false;
+    bool is_in_line = false;
   };
 
   // One with terms of its own, for as long as it has unfinished jobs.
@@ -151,7 +173,18 @@ class JobQueue {
     placement_.commands().set_idle(event.work, event.is_idle);
   }
 
+  void handle(const SuspendedByUser& event);
+  void handle(Moved& event);
+  void handle(const PeakFound& event) {
+    placement_.commands().claims().learn(event.learns_as, event.bytes);
+  }
+  void handle(const GrantFound& event) {
+    if (is_current(event.attempt)) placement_.grants().inherit(event.grant, event.attempt.work);
+  }
+  void handle(const ArbiterHeard& event) { placement_.grants().update(*event.news); }
+
   void follow(const StartCommand& decision);
+  void follow(const Preempt& decision);
   void follow(const EndWarmProcess& decision);
   void follow(const OpenFiles& decision) { start(decision.job, {}, {}); }
   void follow(const StartOnNode& decision) { start(decision.job, {}, {{decision.node}}); }
@@ -180,6 +213,16 @@ class JobQueue {
   void start(WorkId work, const std::vector<DeviceIndex>& devices, Start order);
   void resume(Job& job);
   void release_devices(Job& job, const AttemptEnded& event);
+  void move(Job& job, std::vector<std::uint32_t> cpus = {});
+  void evict(Job& job, Eviction why);
+  void vacate(Job& job);
+  void update_way_back(Job& job);
+  void come_back(Job& job, const StartCommand& decision);
+  // At an attempt's end. Whether it has ever been suspended; then all that it held is released.
+  bool end_suspension(Job& job);
+  [[nodiscard]] std::string why_suspended(const Job& job) const;
+  // An attempt that gave way, or had too little memory from us, does not count.
+  void excuse(Job& job, AttemptEnded& event);
   void finish(Job& job, JobState state, std::string reason, std::int64_t log_growth = 0);
   [[nodiscard]] std::vector<DeviceIndex> indices_of(const std::vector<std::string>& devices) const;
   Job* find_running(AttemptId attempt);
@@ -208,6 +251,7 @@ class JobQueue {
   std::array<std::string, 3> holds_;
   std::map<WorkId, std::string> occupations_;
   std::map<WorkId, ExecutorId> warm_processes_;
+  std::map<WorkId, Suspension> suspensions_;
   std::map<std::uint64_t, WaitChanged> waits_;
   Decisions decisions_;  // kept only to spare allocations
   Effects effects_;

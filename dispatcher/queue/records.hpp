@@ -30,7 +30,7 @@ struct JobStatus {
   std::uint64_t log_bytes = 0;
   std::string reason;
   JobId skipped_for;  // the job that did not succeed, or 0
-  bool held = false;
+  bool held = false;  // from starting, or from coming back to its GPU
 };
 
 // What an executor finds out about an attempt by its end.
@@ -44,6 +44,9 @@ struct AttemptResult {
   std::string result;
 };
 
+// Why an attempt is being ended, although its job is not.
+enum class Eviction : std::uint8_t { none, preempted, outgrown };
+
 struct AttemptRecord : AttemptResult {
   std::uint32_t number = 0;
   JobState state = JobState::running;  // `queued` if it never began after all
@@ -56,6 +59,9 @@ struct AttemptRecord : AttemptResult {
   std::uint64_t rows = 0;
   std::optional<std::uint64_t> peak_memory;
   std::vector<std::uint32_t> cpus;
+  std::optional<std::uint64_t> learned_claim;
+  std::uint32_t moves = 0;  // off its GPU and back; odd from the order to leave until the next
+  Eviction eviction = Eviction::none;
 };
 
 struct JobChange {

@@ -43,10 +43,11 @@ void JobQueue::handle(Updated& event) {
 }
 
 void JobQueue::handle(const HeldByUser& event) {
-  if (!is_waiting(event.job)) return;
+  if (!is_waiting(event.job) && (event.held || !is_held(event.job))) return;
   Job& job = jobs_.at(work_of(event.job));
   if (std::exchange(job.status.held, event.held) == event.held) return;
   note(job);
+  if (job.phase == Phase::running) return update_way_back(job);
   if (job.phase == Phase::admitted || job.phase == Phase::blocked) return;
   withdraw(job);
   make_ready(job);
@@ -56,6 +57,7 @@ std::string JobQueue::why_waiting(JobId id) const {
   const Job* job = find(id);
   if (job == nullptr) return "";
   if (!hold(HoldChanged::Cause::store).empty()) return hold(HoldChanged::Cause::store);
+  if (job->is_leaving_or_away()) return why_suspended(*job);
   if (job->status.held) return "held until `gpuherd release`";
   if (job->phase == Phase::admitted) {
     const auto why = unplaceable_.find(job->work);
@@ -112,6 +114,7 @@ std::map<JobId, JobQueue::Turn> JobQueue::forecast(const std::vector<JobId>& run
   for (const JobId id : running) {
     const Job* job = find(id);
     if (job == nullptr || !job->attempt) continue;
+    if (is_suspended(id)) continue;
     const Seconds usual = usual_time(id).value_or(Forecast::kUnknown);
     const Seconds so_far = from_microseconds(microseconds - job->attempt->started_at);
     // One that is long overdue is not like the others after all.
@@ -129,7 +132,8 @@ std::map<JobId, JobQueue::Turn> JobQueue::forecast(const std::vector<JobId>& run
   std::map<JobId, Turn> turns;
   for (const auto& [start, id] : starts) {
     const bool is_known = start > Seconds() && start < Forecast::kUnknown / 2 &&
-                          !placement_.is_paused() && find(id)->kernel() == nullptr;
+                          !placement_.is_paused() && placement_.grants().standing().is_alone &&
+                          find(id)->kernel() == nullptr;
     const auto place = static_cast<std::uint32_t>(turns.size() + 1);
     turns[id] = {place,
                  is_known ? microseconds + static_cast<std::int64_t>(start.count() * 1e6) : 0};

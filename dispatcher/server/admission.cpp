@@ -15,11 +15,12 @@ bool have_same_terms(const JobSpec& one, const JobSpec& other) {
   const auto* command = std::get_if<CommandWork>(&one.work);
   const auto* others = std::get_if<CommandWork>(&other.work);
   const auto terms = [](const JobSpec& job, const CommandWork& work) {
-    return std::tie(work.gpus, work.memory, work.host, work.grace, work.gives_way, job.devices,
-                    job.model, job.after, job.after_any, job.priority, job.retries, job.timeout,
-                    job.held);
+    return std::tie(work.gpus, work.memory, work.host, work.grace, work.gives_way,
+                    work.learns_memory, work.preemptible, job.devices, job.model, job.after,
+                    job.after_any, job.priority, job.retries, job.timeout, job.held);
   };
   return command != nullptr && others != nullptr && terms(one, *command) == terms(other, *others) &&
+         (!command->learns_memory || base_name(one.name) == base_name(other.name)) &&
          one.on_end.command.empty() == other.on_end.command.empty() &&
          process_terms(*command) == process_terms(*others);
 }
@@ -170,9 +171,23 @@ CommandRequest Admission::request_of(const JobSpec& job, const SubmissionRecord&
                          origin, setup_.settings.kill_grace);
 }
 
+void Admission::look_up_peak(std::string_view name, std::uint64_t learns_as) {
+  constexpr std::uint64_t kLatestGroups = 9;
+  constexpr std::uint64_t kLatestJobs = 100;
+  for (const Store::Group& group : store_.latest_successful_groups(name, kLatestGroups)) {
+    if (const std::uint64_t peak = store_.highest_peak(group.jobs, kLatestJobs); peak > 0)
+      jobs_.report(PeakFound{learns_as, peak});
+  }
+}
+
 Needs Admission::needs_of(const JobSpec& job, const SubmissionRecord& origin, Batch& batch) {
   const auto* work = std::get_if<KernelWork>(&job.work);
-  if (work == nullptr) return request_of(job, origin);
+  if (work == nullptr) {
+    CommandRequest request = request_of(job, origin);
+    if (request.learns_as != 0 && batch.names_with_peaks_looked_up.insert(request.learns_as).second)
+      look_up_peak(base_name(job.name), request.learns_as);
+    return request;
+  }
   const std::vector<Device>& devices = setup_.devices;
 
   KernelSources sources;

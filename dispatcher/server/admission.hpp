@@ -45,6 +45,7 @@ class Admission {
   };
   struct Batch {
     KernelSources kernels;
+    std::set<std::uint64_t> names_with_peaks_looked_up;
     std::map<std::string, std::vector<Awaited>> names;
     // By priority, since the first may start before the last is released.
     std::map<std::int32_t, std::deque<Held>, std::greater<>> held;
@@ -80,6 +81,7 @@ class Admission {
   Sliced<JobRanges> carry_out(Editing& editing);
   Sliced<> change_sweeps(const Editing& editing);
   Needs needs_of(const JobSpec& job, const SubmissionRecord& origin, Batch& batch);
+  void look_up_peak(std::string_view name, std::uint64_t learns_as);
   Sliced<JobRanges> with_skipped_followers(JobRanges jobs);
   Sliced<> admit_stored(JobRanges jobs);
   void admit_stored(StoredJob stored, WorkId work, Batch& batch);

@@ -25,7 +25,10 @@ SchedulerLimits limits_of(const Settings& settings) {
           open_jobs,
           SchedulerLimits{}.slice,
           settings.keep_warm,
-          {ProcessLimits::current().cpus, host_memory_bytes()}};
+          {ProcessLimits::current().cpus, host_memory_bytes()},
+          true,
+          settings.least_run,
+          settings.enforce_memory};
 }
 
 }  // namespace
@@ -38,9 +41,11 @@ Dispatcher::Dispatcher(const Setup& setup, EventLoop& loop,
       jobs_(store_, specs_of(setup.devices), limits_of(setup.settings), setup.boot),
       workers_(setup, loop, jobs_),
       files_(setup, loop, jobs_, workers_),
-      commands_(setup, loop, jobs_),
+      commands_(setup, loop, jobs_, grant_pipes_,
+                [this](const RunningCommand& command) { return monitor_.bytes_of(command); }),
       buffers_(setup, jobs_, workers_),
       monitor_(setup, loop, jobs_, workers_, commands_),
+      arbiter_(setup, loop, jobs_, commands_, grant_pipes_),
       history_(setup, store_, jobs_),
       pauses_(setup, store_, jobs_),
       masks_(setup, loop),
@@ -59,7 +64,11 @@ Dispatcher::Dispatcher(const Setup& setup, EventLoop& loop,
               commands_.detach(change.job);
             on_change(change);
           },
-      .before_deciding = [this] { monitor_.refresh(); },
+      .before_deciding =
+          [this] {
+            monitor_.refresh();
+            arbiter_.refresh();
+          },
   });
   setup.started_to_stop ? pauses_.drain() : pauses_.tell_queue();
   commands_.keepers().inherit();
@@ -70,6 +79,7 @@ Dispatcher::Dispatcher(const Setup& setup, EventLoop& loop,
 
 void Dispatcher::settle() {
   jobs_.settle();
+  arbiter_.publish();
   const std::string& problem = jobs_.ledger().problem();
   if (problem != logged_problem_) {
     logged_problem_ = problem;
@@ -187,6 +197,11 @@ Sliced<JobRanges> Dispatcher::update(Update request) {
 Sliced<JobRanges> Dispatcher::set_held(JobRanges jobs, bool held) {
   refuse_if_store_is_full();
   co_return co_await jobs_.set_held(jobs, held);
+}
+
+Sliced<JobRanges> Dispatcher::suspend(JobRanges jobs) {
+  refuse_if_store_is_full();
+  co_return co_await jobs_.suspend(jobs);
 }
 
 JobRanges Dispatcher::with_needed(JobRanges jobs) {

@@ -3,6 +3,7 @@
 #include "gpuherd/dispatcher/executors/buffer_executor.hpp"
 #include "gpuherd/dispatcher/executors/file_executor.hpp"
 #include "gpuherd/dispatcher/server/admission.hpp"
+#include "gpuherd/dispatcher/server/arbiter_link.hpp"
 #include "gpuherd/dispatcher/server/end_hooks.hpp"
 #include "gpuherd/dispatcher/server/history.hpp"
 #include "gpuherd/dispatcher/server/masks.hpp"
@@ -49,6 +50,7 @@ class Dispatcher {
   Sliced<JobRanges> retry(Retry request);
   Sliced<JobRanges> update(Update request);
   Sliced<JobRanges> set_held(JobRanges jobs, bool held);
+  Sliced<JobRanges> suspend(JobRanges jobs);
   Sliced<JobRanges> clean(JobRanges jobs, const std::function<JobRanges()>& awaited) {
     return history_.clean(std::move(jobs), [this, awaited] { return with_needed(awaited()); });
   }
@@ -85,11 +87,13 @@ class Dispatcher {
   EventLoop& loop_;
   Store store_;
   JobLoop jobs_;
+  GrantPipes grant_pipes_;
   Workers workers_;
   FileExecutor files_;
   CommandExecutor commands_;
   BufferExecutor buffers_;
   GpuMonitor monitor_;
+  ArbiterLink arbiter_;
   History history_;
   Pauses pauses_;
   Masks masks_;

@@ -9,24 +9,23 @@ namespace gpuherd {
 namespace {
 
 constexpr Seconds kPeriod{0.25};
-constexpr Seconds kPatience{10};
-constexpr Seconds kRestAfterFailure{60};
 
 }  // namespace
 
 GpuMonitor::GpuMonitor(const Setup& setup, EventLoop& loop, JobLoop& jobs, const Workers& workers,
                        const CommandExecutor& commands)
     : setup_(setup),
-      loop_(loop),
+
       jobs_(jobs),
       workers_(workers),
       commands_(commands),
-      useful_(!std::ranges::all_of(setup.devices, &Device::is_cpu)),
+      sampler_(loop, setup.devices, setup.environment,
+               [this](const Sample* sample) { on_sample(sample); }),
       timer_(loop),
       readings_(setup.devices.size()) {}
 
 bool GpuMonitor::is_fresh() const {
-  return !useful_ || EventLoop::now() < std::max(fresh_until_, rest_until_);
+  return !sampler_.is_useful() || EventLoop::now() < std::max(fresh_until_, rest_until_);
 }
 
 bool GpuMonitor::is_wanted() const {
@@ -44,7 +43,7 @@ bool GpuMonitor::is_wanted() const {
 }
 
 void GpuMonitor::refresh() {
-  if (useful_ && !asking_ && is_wanted()) {
+  if (sampler_.is_useful() && !sampler_.is_asking() && is_wanted()) {
     if (!is_fresh()) {
       ask();
     } else if (!timer_.is_set()) {
@@ -60,64 +59,31 @@ void GpuMonitor::refresh() {
 void GpuMonitor::when_fresh(Callback callback) {
   if (is_fresh()) return callback();
   waiting_.push_back(std::move(callback));
-  if (!asking_) ask();
+  if (!sampler_.is_asking()) ask();
 }
 
 void GpuMonitor::ask() {
-  SampleRequest request{.with_distances = !has_distances_};
+  timer_.cancel();
   worker_pids_.clear();
   for (DeviceIndex device = 0; device < setup_.devices.size(); ++device) {
-    request.devices.push_back({setup_.devices[device].pci, setup_.devices[device].uuid});
     const bool has_context = jobs_.queue().placement().kernels().worker(device).has_context();
     worker_pids_.push_back(has_context ? workers_.pid_of(device) : std::nullopt);
   }
   sampled_commands_.clear();
-  for (const auto& [job, command] : commands_.running()) sampled_commands_.push_back(command);
+  for (const auto& [job, command] : commands_.running()) {
+    if (!jobs_.queue().is_suspended(job)) sampled_commands_.push_back(command);
+  }
   for (const auto& [id, process] : commands_.warm_processes()) sampled_commands_.push_back(process);
-  try {
-    if (!helper_) {
-      helper_.emplace(loop_, Helper::Options{"gpuherd-monitor", {"serve"}, setup_.environment},
-                      each<Sample>([this](const Sample& sample, Channel&) { on_sample(sample); }),
-                      [this](int status) {
-                        if (asking_) on_failure("the monitor " + describe_exit(status));
-                        helper_.reset();
-                      });
-    }
-    helper_->link().send(request);
-    // A long turn of our own, such as a huge submission, must not pass for NVML's silence.
-    helper_->link().flush();
-    asking_ = true;
-    timer_.set(kPatience, [this] {
-      if (helper_) helper_->link().drain();
-      if (asking_) on_failure("NVML did not answer");
-    });
-  } catch (const Error& error) {
-    on_failure(error.what());
-  }
+  sampler_.ask();
 }
 
-void GpuMonitor::on_failure(const std::string& what) {
-  log("{}; going by reservations alone for now", what);
-  if (helper_) helper_->process().signal(SIGKILL);
+void GpuMonitor::on_sample(const Sample* sample) {
+  if (sample != nullptr && !std::exchange(has_distances_, true))
+    jobs_.report(DistancesMeasured{sample->distances, sample->near_cpus});
   for (DeviceIndex device = 0; device < readings_.size(); ++device) {
     readings_[device].reset();
-    jobs_.report(UsageMeasured{device, {}});
-  }
-  rest_until_ = EventLoop::now() + kRestAfterFailure;
-  notify();
-}
-
-void GpuMonitor::on_sample(const Sample& sample) {
-  if (!asking_ || sample.devices.size() != readings_.size()) return;
-  if (!std::exchange(has_distances_, true)) {
-    jobs_.report(DistancesMeasured{sample.distances, sample.near_cpus});
-    useful_ =
-        std::ranges::any_of(sample.devices, [](const auto& known) { return known.has_value(); });
-    if (!useful_ && helper_) helper_->process().signal(SIGKILL);
-  }
-  for (DeviceIndex device = 0; device < readings_.size(); ++device) {
-    readings_[device].reset();
-    const std::optional<DeviceSample>& seen = sample.devices[device];
+    const std::optional<DeviceSample> seen =
+        sample != nullptr ? sample->devices[device] : std::nullopt;
     const Account account =
         seen ? account_for(device, setup_.devices[device].view().memory_bytes, *seen,
                            sampled_commands_, worker_pids_[device], setup_.settings)
@@ -131,13 +97,17 @@ void GpuMonitor::on_sample(const Sample& sample) {
     }
   }
   fresh_until_ = EventLoop::now() + (2 * kPeriod);
-  notify();
+  if (sample == nullptr) rest_until_ = EventLoop::now() + Sampler::kRestAfterFailure;
+  for (const Callback& callback : std::exchange(waiting_, {})) callback();
 }
 
-void GpuMonitor::notify() {
-  asking_ = false;
-  timer_.cancel();
-  for (const Callback& callback : std::exchange(waiting_, {})) callback();
+std::uint64_t GpuMonitor::bytes_of(const RunningCommand& command) const {
+  const std::optional<Reading>& reading = readings_[command.devices.at(0)];
+  if (!reading) return command.memory.value_or(0);
+  const auto& by_keeper = reading->account.bytes_by_keeper;
+  const auto own = by_keeper.find(command.keeper_pid);
+  if (own != by_keeper.end()) return own->second;
+  return by_keeper.empty() ? reading->account.our_bytes : 0;
 }
 
 void GpuMonitor::describe(DeviceIndex device, DeviceStatus& status) const {

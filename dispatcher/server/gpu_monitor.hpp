@@ -5,12 +5,12 @@
 
 #include "gpuherd/dispatcher/executors/command_executor.hpp"
 #include "gpuherd/dispatcher/executors/workers.hpp"
-#include "gpuherd/dispatcher/io/helper.hpp"
+#include "gpuherd/dispatcher/io/sampler.hpp"
 #include "gpuherd/dispatcher/server/job_loop.hpp"
 
 namespace gpuherd {
 
-// What NVML sees on the devices, through a process of its own, since NVML is large and can hang.
+// What NVML sees on the devices, and whose it is.
 // It is asked only while a job's place depends on it. Without it, the reservations alone count.
 class GpuMonitor {
  public:
@@ -21,6 +21,8 @@ class GpuMonitor {
   void refresh();
   void when_fresh(Callback callback);
   void describe(DeviceIndex device, DeviceStatus& status) const;
+  // On its first device. Where its processes cannot be told apart, all of ours there.
+  [[nodiscard]] std::uint64_t bytes_of(const RunningCommand& command) const;
 
  private:
   struct Reading {
@@ -31,20 +33,15 @@ class GpuMonitor {
   [[nodiscard]] bool is_fresh() const;
   [[nodiscard]] bool is_wanted() const;
   void ask();
-  void on_sample(const Sample& sample);
-  void on_failure(const std::string& what);
-
-  void notify();
+  void on_sample(const Sample* sample);
 
   const Setup& setup_;
-  EventLoop& loop_;
+
   JobLoop& jobs_;
   const Workers& workers_;
   const CommandExecutor& commands_;
-  std::optional<Helper> helper_;
-  bool useful_ = false;
+  Sampler sampler_;
   bool has_distances_ = false;
-  bool asking_ = false;
   Time fresh_until_{};
   Time rest_until_{};
   Timer timer_;

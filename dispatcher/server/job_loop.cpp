@@ -104,10 +104,22 @@ Sliced<JobRanges> JobLoop::set_held(JobRanges jobs, bool held) {
   for (const JobRange& range : unfinished) {
     for (JobId job = range.first; job <= range.last; ++job) {
       co_await slices_.step();
-      if (!queue_.is_waiting(job) || queue_.is_held(job) == held) continue;
+      if ((held && !queue_.is_waiting(job)) || queue_.is_held(job) == held) continue;
       report(HeldByUser{job, held});
       changed.insert(job);
     }
+  }
+  store_changes();
+  co_return changed.within({kAllJobs});
+}
+
+Sliced<JobRanges> JobLoop::suspend(JobRanges jobs) {
+  const auto turn = co_await take_turn(jobs);
+  JobSet changed;
+  for (const JobId job : queue_.running()) {
+    if (!any_contains(jobs, job) || !queue_.is_running_command(job)) continue;
+    report(SuspendedByUser{job});
+    changed.insert(job);
   }
   store_changes();
   co_return changed.within({kAllJobs});
@@ -134,6 +146,7 @@ void JobLoop::carry_out(JobEffect& effect) {
                    },
                    [&](const Abort& /*order*/) { executor.abort(effect.attempt); },
                    [&](Close& order) { executor.close(effect.attempt, std::move(order)); },
+                   [&](const Move& order) { executor.move(effect.attempt, order); },
                },
                effect.action);
   } catch (const Error& error) {

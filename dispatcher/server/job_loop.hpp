@@ -55,6 +55,7 @@ class JobLoop final : public EventSink {
   // Returns those that it has changed, once that is stored.
   Sliced<JobRanges> set_held(JobRanges jobs, bool held);
 
+  Sliced<JobRanges> suspend(JobRanges jobs);
   // Waits for earlier requests on any of these jobs, so that none sees half of another. Later ones
   // wait for as long as the result is kept.
   Sliced<std::shared_ptr<const JobRanges>> take_turn(JobRanges jobs);

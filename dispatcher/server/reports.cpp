@@ -93,6 +93,7 @@ JobReport Reports::complete(JobReport report) const {
     report.devices.clear();
     for (const Share& share : report.shares) report.devices.push_back(share.device);
   }
+  report.suspended = queue_.is_suspended(report.id);
   std::string why = queue_.why_waiting(report.id);
   if (!report.reason.empty() && report.state == JobState::running) why = report.reason;
   if (!report.reason.empty() && report.state == JobState::queued)
@@ -126,10 +127,14 @@ JobPage Reports::page(JobRanges jobs, bool with_details) const {
 
 DeviceStatus Reports::device_status(DeviceIndex device) const {
   const WorkerTrack& worker = queue_.placement().kernels().worker(device);
-  DeviceStatus status{setup_.devices[device], workers_.pid_of(device), pauses_.is_paused(device),
-                      worker.set_aside_reason()};
+  DeviceStatus status{
+      setup_.devices[device], workers_.pid_of(device),
+      pauses_.is_paused(device) ||
+          std::ranges::count(queue_.placement().grants().standing().paused, device) > 0,
+      worker.set_aside_reason()};
   for (const auto& [job, command] : commands_.running()) {
-    if (std::ranges::count(command.devices, device) > 0) status.jobs.push_back(job);
+    if (std::ranges::count(command.devices, device) > 0 && !queue_.is_suspended(job))
+      status.jobs.push_back(job);
   }
   for (const auto& [id, process] : commands_.warm_processes())
     status.warm_processes +=
@@ -210,6 +215,8 @@ Overview Reports::overview(const GetOverview& request) const {
     overview.problems.push_back("nothing starts for now: " + ledger_.problem());
   if (const std::string& shortage = queue_.hold(HoldChanged::Cause::shortage); !shortage.empty())
     overview.problems.push_back("commands are on hold: " + shortage);
+  if (const GrantBook& grants = queue_.placement().grants(); !grants.is_up())
+    overview.problems.push_back(grants.standing().reason);
   for (const auto& [occupation, explanation] : queue_.occupations())
     overview.problems.push_back(explanation);
   const Turns turns = most > 0 ? forecast() : Turns();

@@ -199,7 +199,8 @@ void Session::follow(JobRange jobs) {
 void Session::handle(const Attach& request, Channel& channel) {
   std::vector<Fd> streams(3);
   for (Fd& stream : streams) stream = channel.take_descriptor();
-  answer_when_done(dispatcher_.attach(request.job, {std::move(streams), peer_}, request.is_idle),
+  answer_when_done(dispatcher_.attach(request.job, {std::move(streams), peer_, request.is_terminal},
+                                      request.is_idle),
                    [this](const JobRanges& jobs) {
                      if (!jobs.empty()) attached_ = jobs[0].first;
                    });

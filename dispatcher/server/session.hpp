@@ -69,6 +69,9 @@ class Session {
   void handle(Retry& request);
   void handle(Update& request);
   void handle(const SetHeld& request);
+  void handle(const SuspendJobs& request) {
+    answer_when_done(dispatcher_.suspend(dispatcher_.tidy(request.jobs)));
+  }
   void handle(const Clean& request);
   void handle(const SetPaused& request);
   void handle(const Stop& request) const { hooks_.stop(request.mode); }

@@ -55,6 +55,7 @@ Setup survey(const StateFolder& folder, bool on_demand,
   const Environment inherited = Environment::current();
   Setup setup{folder, load_settings(folder.settings()), with_mask(inherited, {})};
   setup.started_on_demand = on_demand;
+  setup.arbiter_socket = ArbiterPlaces::from_environment().socket;
   setup.boot = trim(read_file("/proc/sys/kernel/random/boot_id", kKiB));
   setup.denied_nodes = denied_device_nodes();
   setup.inherited_limits = ProcessLimits::current();

@@ -29,6 +29,7 @@ struct Setup {
   // The mask of whoever started the dispatcher, and the devices that it leaves, by identity.
   Environment first_mask;
   std::vector<std::string> under_first_mask;
+  std::string arbiter_socket;
 
   // Without any device, a job's refusal needs the notices to make sense.
   [[nodiscard]] std::string explain(const Error& refusal) const {

@@ -64,6 +64,7 @@ AttemptRecord read_attempt(Cells& cells) {
   attempt.warnings = items_of(cells.text(), '\0');
   attempt.result = cells.text();
   attempt.cpus = cpus_in(cells.text());
+  cells.take(attempt.learned_claim, attempt.moves, attempt.eviction);
   return attempt;
 }
 
@@ -111,12 +112,14 @@ void write_attempt(Database& database, JobId job, const AttemptRecord& attempt) 
   rows.reserve(attempt.shares.size());
   for (const Share& share : attempt.shares) rows.push_back(std::to_string(share.rows));
   database.run(
-      "REPLACE INTO attempts VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", job,
-      attempt.number, attempt.state, attempt.reason, attempt.started_at, attempt.finished_at,
+      "REPLACE INTO attempts VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, "
+      "?)",
+      job, attempt.number, attempt.state, attempt.reason, attempt.started_at, attempt.finished_at,
       attempt.boot, attempt.sealed, attempt.rows, attempt.exit_code, attempt.signal,
       attempt.timed_out, attempt.peak_memory, attempt.output_tail, join(attempt.devices, ","),
       join(rows, ","), join(attempt.warnings, std::string(1, '\0')),
-      fmt::format("{}", fmt::join(attempt.cpus, ",")));
+      fmt::format("{}", fmt::join(attempt.cpus, ",")), attempt.learned_claim, attempt.moves,
+      static_cast<std::uint32_t>(attempt.eviction));
   if (!attempt.result.empty()) {
     database.run("REPLACE INTO results VALUES (?, ?)", job, attempt.result);
   } else if (attempt.number > 1) {
@@ -131,7 +134,7 @@ std::vector<StoredJob> read_jobs(Database& database, JobRange range, std::uint64
       "attempts, last_attempt, jobs.finished_at, log_bytes, jobs.reason, skipped_for, held, "
       "number, latest.state, latest.reason, started_at, latest.finished_at, boot, sealed, "
       "row_count, exit_code, signal, timed_out, peak_memory, output_tail, "
-      "devices, rows_by_device, warnings, json, cpus FROM jobs "
+      "devices, rows_by_device, warnings, json, cpus, learned_claim, moves, eviction FROM jobs "
       "LEFT JOIN attempts AS latest ON latest.job = id AND number = attempts "
       "LEFT JOIN results ON results.job = id WHERE id BETWEEN ? AND ? ORDER BY id",
       range);

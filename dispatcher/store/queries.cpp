@@ -320,6 +320,14 @@ std::vector<std::uint64_t> Store::latest_run_times(JobRange range, std::uint64_t
   return times;
 }
 
+std::uint64_t Store::highest_peak(JobRange range, std::uint64_t most) {
+  return database_.number(
+      "SELECT max(peak_memory) FROM (SELECT peak_memory FROM jobs INDEXED BY jobs_by_state "
+      "CROSS JOIN attempts ON job = id AND number = attempts "
+      "WHERE jobs.state = ? AND id BETWEEN ? AND ? ORDER BY id DESC LIMIT ?)",
+      JobState::succeeded, range, most);
+}
+
 std::vector<Store::DueHook> Store::hooks_after(std::uint64_t hook, std::uint64_t most) {
   Rows rows = database_.query(
       "SELECT id, job, of_sweep FROM hooks WHERE id > ? ORDER BY id LIMIT ?", hook, most);

@@ -121,6 +121,13 @@ CREATE TABLE hooks (id INTEGER PRIMARY KEY AUTOINCREMENT, job INTEGER NOT NULL, 
 PRAGMA user_version = 4;
 )sql";
 
+constexpr const char* kFormat5 = R"sql(
+ALTER TABLE attempts ADD learned_claim INTEGER;
+ALTER TABLE attempts ADD moves INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE attempts ADD eviction INTEGER NOT NULL DEFAULT 0;
+PRAGMA user_version = 5;
+)sql";
+
 // Format 1 has only the latest attempt of each job.
 void spread_into_columns(Database& database, JobId job, JobState state, std::string_view bytes) {
   JobRecord record;
@@ -189,7 +196,7 @@ void convert_records_of_format_1(Database& database) {
 }
 
 // Entry n leads from format n to format n + 1. Entries are only ever added.
-constexpr std::array kMigrations{kFormat1, kFormat2, kFormat3, kFormat4};
+constexpr std::array kMigrations{kFormat1, kFormat2, kFormat3, kFormat4, kFormat5};
 
 }  // namespace
 

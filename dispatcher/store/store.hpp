@@ -121,6 +121,8 @@ class Store {
   std::vector<Sweep> sweeps_within(JobRange range);
   // The times that the latest successes took, in microseconds.
   std::vector<std::uint64_t> latest_run_times(JobRange range, std::uint64_t most);
+  // Of the latest `most` that have succeeded; 0 if none is known.
+  std::uint64_t highest_peak(JobRange range, std::uint64_t most);
   std::vector<AttemptReport> attempts(JobId job) { return read_attempts(database_, job); }
   std::vector<DueHook> hooks_after(std::uint64_t hook, std::uint64_t most);
 

@@ -12,7 +12,7 @@
 
 namespace gpuherd {
 
-struct Wish {
+struct Asked {
   std::uint32_t gpus = 1;
   std::optional<std::uint64_t> gib;
   std::vector<DeviceIndex> devices;
@@ -36,20 +36,20 @@ class Machine {
     decide();
   }
 
-  void submit(const Wish& wish = {}) {
-    CommandRequest request{wish.devices, !wish.devices.empty(), wish.gpus, {},          0,
-                           wish.process, wish.gives_way,        wish.host, wish.longest};
-    for (DeviceIndex device = 0; wish.devices.empty() && device < cards_; ++device) {
-      if (queue_.placement().devices()[device].memory_bytes >= wish.gib.value_or(0) * kGiB)
+  void submit(const Asked& asked = {}) {
+    CommandRequest request{asked.devices, !asked.devices.empty(), asked.gpus, {},           0,
+                           asked.process, asked.gives_way,        asked.host, asked.longest};
+    for (DeviceIndex device = 0; asked.devices.empty() && device < cards_; ++device) {
+      if (queue_.placement().devices()[device].memory_bytes >= asked.gib.value_or(0) * kGiB)
         request.devices.push_back(device);
     }
-    if (wish.gib) request.memory = *wish.gib * kGiB;
+    if (asked.gib) request.memory = *asked.gib * kGiB;
     ++last_;
     apply(Admitted{{last_.value},
                    last_,
-                   {.needs = request, .priority = wish.priority},
-                   {.last_attempt = wish.retries + 1}});
-    apply(Released{last_, wish.after});
+                   {.needs = request, .priority = asked.priority},
+                   {.last_attempt = asked.retries + 1}});
+    apply(Released{last_, asked.after});
   }
 
   void submit_kernel() {

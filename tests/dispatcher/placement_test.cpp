@@ -155,13 +155,13 @@ TEST(Placement, SeveralDevicesAreTheClosestTogether) {
 TEST(Placement, NeverOverbooksAndFinishesEverything) {
   expect_property([] {
     Machine machine(3);
-    std::vector<Wish> wishes(any_between<std::size_t>(1, 40));
+    std::vector<Asked> wishes(any_between<std::size_t>(1, 40));
     for (std::size_t submitted = 0; submitted < wishes.size() || !machine.running().empty();) {
       if (submitted < wishes.size() && (machine.running().empty() || any_between(0, 2) > 0)) {
-        Wish& wish =
+        Asked& asked =
             wishes[submitted++] = {.gpus = any_between(0U, 3U), .priority = any_between(0, 2)};
-        if (any_between(0, 2) > 0) wish.gib = any_between<std::uint64_t>(1, 96);
-        machine.submit(wish);
+        if (any_between(0, 2) > 0) asked.gib = any_between<std::uint64_t>(1, 96);
+        machine.submit(asked);
         machine.decide();
       } else {
         const auto some = std::next(machine.running().begin(),

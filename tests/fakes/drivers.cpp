@@ -66,7 +66,19 @@ std::vector<json> visible_cards() {
 }
 
 json device_at(std::size_t handle) {
-  return all_devices().at(handle - 1);
+  json device = all_devices().at(handle - 1);
+  std::error_code none;
+  for (const auto& file : std::filesystem::directory_iterator(fake_contexts(), none)) {
+    const std::string pid = file.path().filename();
+    int bus = 0;
+    std::uint64_t bytes = 0;
+    // A process that has ended has no command line, even before it is reaped.
+    if (std::ifstream("/proc/" + pid + "/cmdline").get() != EOF &&
+        std::ifstream(file.path()) >> bus >> bytes && bus == device["bus"] &&
+        checkpoint_state(std::stoi(pid)) != 2)
+      device["compute"].push_back({std::stoi(pid), bytes});
+  }
+  return device;
 }
 
 std::string driver_version() {

@@ -6,6 +6,7 @@
 
 #include <csignal>
 #include <cstdlib>
+#include <filesystem>
 #include <fstream>
 #include <string>
 
@@ -14,6 +15,18 @@
 inline nlohmann::json fake_machine(const char* driver) {
   return nlohmann::json::parse(std::ifstream(std::getenv("FAKE_MACHINE")))
       .value(driver, nlohmann::json::object());
+}
+
+// A process takes memory on a card by leaving a file here, named by its pid, with the card's bus
+// and the bytes. The driver keeps its checkpoint state in a file beside that.
+inline std::filesystem::path fake_contexts() {
+  return std::filesystem::path(std::getenv("FAKE_MACHINE")).replace_filename("contexts");
+}
+
+inline int checkpoint_state(int pid) {
+  int state = 0;
+  std::ifstream(fake_contexts() / (std::to_string(pid) + ".state")) >> state;
+  return state;
 }
 
 inline void misbehave_as_told(const nlohmann::json& driver) {

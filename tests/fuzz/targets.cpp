@@ -4,6 +4,7 @@
 
 #include <stdexcept>
 
+#include "gpuherd/arbiter/arbiter.hpp"
 #include "gpuherd/common/arrays/npy.hpp"
 #include "gpuherd/common/devices/identity.hpp"
 #include "gpuherd/common/devices/selection.hpp"
@@ -14,6 +15,7 @@
 #include "gpuherd/common/shell/shell_text.hpp"
 #include "gpuherd/common/text/encoding.hpp"
 #include "gpuherd/common/text/escape.hpp"
+#include "gpuherd/common/wire/arbiter_protocol.hpp"
 #include "gpuherd/common/wire/channel.hpp"
 #include "gpuherd/common/wire/client_protocol.hpp"
 #include "gpuherd/common/wire/keeper_protocol.hpp"
@@ -74,10 +76,31 @@ void read_frames(std::string_view bytes) {
   }
 }
 
+void tell_arbiter(std::string_view bytes) {
+  const auto request = decode_stably<ArbiterRequest>(bytes);
+  const auto* state = std::get_if<QueueState>(&request);
+  if (state == nullptr) return;
+  Arbiter arbiter(std::vector<DeviceSpec>(3, {"card", 1, kGiB}), {}, [](UserId) { return User{}; },
+                  {});
+  arbiter.join({1}, 1);
+  arbiter.update({1}, *state);
+  std::array<std::uint64_t, 3> booked{};
+  for (const GrantId id : arbiter.decide()) {
+    const Arbiter::Grant& grant = arbiter.grants().at(id);
+    for (const DeviceIndex card : grant.devices)
+      require((booked.at(card) += grant.memory.value_or(kGiB)) <= kGiB, "a card is overbooked");
+  }
+  std::ignore = std::pair(arbiter.standing_of({1}), arbiter.status());
+}
+
 // The first byte says what the rest is.
 void parse_message(std::string_view input) {
   const std::string_view rest = input.substr(input.empty() ? 0 : 1);
   switch (input.empty() ? 'q' : input[0]) {
+    case 'a':
+      return tell_arbiter(rest);
+    case 'A':
+      return void(decode_stably<ArbiterReply>(rest));
     case 'f':
       return read_frames(rest);
     case 'r':
@@ -188,6 +211,12 @@ std::vector<std::string> messages() {
   const std::string hello = encode(Request(Hello{}));
   const std::string frame = static_cast<char>(hello.size()) + "\0\0\0"s + hello;
   return {
+      'a' + encode(ArbiterRequest(
+                QueueState{0,
+                           {{{0, 2}, false, 1, kMiB, 3},
+                            {.devices = {0, 1, 2}, .gpus = 2, .is_for_workers = true}},
+                           {{{1}, "name"}}})),
+      'A' + encode(ArbiterReply(Standing{{{{1}, GrantNews::Demand::leave}}, {0}, "why"})),
       'f' + frame + frame + frame,
       'q' + encode(Request(submit)),
       'q' + encode(Request(RunOnBuffers{{1}, launch, {"0"}, Api::cuda})),

@@ -49,12 +49,19 @@ def mig_instance(bus, number):
     return card(bus, "Card MIG 1g.10gb", uuid=0xA0 + number, memory=10 * GIB)
 
 
+def take_memory(gib):
+    """A shell command by which that shell has this much on the job's first card."""
+    bus = "$((0x$(echo $GPUHERD_DEVICES | cut -d: -f2)))"
+    return f"echo {bus} {int(gib * GIB)} > $(dirname $FAKE_MACHINE)/contexts/$$"
+
+
 class FakeMachine:
     def __init__(self, herd):
         self.herd = herd
         self.cards = []
         self.drivers = {"cuda": {"cards": self.cards}, "nvml": {}, "opencl": {"devices": []}}
         herd.use_fake_drivers()
+        (herd / "contexts").mkdir(exist_ok=True)
         (herd / "vendors/fake.icd").write_text(f"{BUILD}/fakes/libfake_opencl_driver.so\n")
         self.update()
 

@@ -85,6 +85,7 @@ class Herd:
             **os.environ,
             "PATH": f"{BUILD / 'bin'}:{Path(sys.executable).parent}:{os.environ['PATH']}",
             "GPUHERD_HOME": str(self.home),
+            "GPUHERD_ARBITER": str(folder / "arbiter"),
             "OCL_ICD_VENDORS": str(folder / "vendors"),
             "POCL_DEVICES": "pthread pthread basic",
         }
@@ -175,6 +176,11 @@ class Herd:
 
     def submit(self, script, *options, **keywords):
         return int(self.call("submit", *options, "--", "sh", "-c", script, **keywords).stdout)
+
+    def submit_sweep(self, script, count, *options):
+        """Over {i}, from 1."""
+        sweep = {"name": "sweep", "command": script, "sweep": {"i": {"from": 1, "to": count}}}
+        self.call("submit", *options, self.job_file([sweep]))
 
     def wait(self, *jobs, code=0):
         return self.json("wait", *jobs, code=code)["jobs"]

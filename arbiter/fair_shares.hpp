@@ -1,0 +1,50 @@
+// How much each user has had of the machine lately. Use is counted in seconds of a whole device.
+
+#pragma once
+
+#include <functional>
+#include <map>
+#include <string>
+#include <utility>
+
+#include "gpuherd/common/wire/arbiter_protocol.hpp"
+#include "gpuherd/dispatcher/placement/requests.hpp"
+
+namespace gpuherd {
+
+struct User {
+  std::string name;
+  double weight = 1;
+  bool is_admin = false;
+  double recent_use = 0;
+};
+
+class FairShares {
+ public:
+  using Directory = std::function<User(UserId)>;
+  // By user and job name.
+  using Charges = std::map<std::pair<UserId, std::string>, double>;
+
+  FairShares(Seconds half_life, Directory directory)
+      : half_life_(half_life), directory_(std::move(directory)) {}
+
+  User& user(UserId uid);
+  [[nodiscard]] const std::map<UserId, User>& users() const { return users_; }
+
+  // Time passes. Then each holder is charged for that same time.
+  void forget_for(Seconds time);
+  void charge(UserId uid, const std::string& name, double devices, Seconds time);
+  Charges take_charges() { return std::exchange(charges_, {}); }
+
+  // The lower goes first. Devices that a user holds count as if they would be kept for a while, so
+  // that those that come free together are spread, and two users do not keep trading one.
+  double standing(UserId uid, double devices_held);
+
+ private:
+  Seconds half_life_;
+  Directory directory_;
+  std::map<UserId, User> users_;
+  Charges charges_;
+};
+
+}  // namespace gpuherd

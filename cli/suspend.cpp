@@ -1,0 +1,48 @@
+#include <algorithm>
+#include <thread>
+
+#include "gpuherd/cli/commands.hpp"
+#include "gpuherd/cli/outcome.hpp"
+#include "gpuherd/cli/output/terminal.hpp"
+#include "gpuherd/cli/program.hpp"
+#include "gpuherd/common/fail.hpp"
+
+namespace gpuherd {
+
+int suspend_command(CommandLine& line) {
+  std::vector<std::string> names;
+  bool json = false;
+  line.jobs(names).json(json).footer("`gpuherd release` brings them back.").parse();
+  if (names.empty()) fail("name the jobs to suspend");
+
+  Queue queue;
+  const JobRanges chosen = queue.suspend(queue.select(names));
+  if (chosen.empty())
+    fail("no command or call of those is running; `gpuherd hold` keeps a job from starting");
+  const auto is_leaving = [](const JobReport& job) {
+    return job.state == JobState::running && job.held && !job.suspended;
+  };
+  std::vector<JobReport> jobs;
+  while (std::ranges::any_of(jobs = queue.reports(chosen), is_leaving))
+    std::this_thread::sleep_for(std::chrono::milliseconds(20));
+
+  std::vector<JobId> suspended;
+  for (const JobReport& job : jobs) {
+    const auto refusal = std::ranges::find_if(job.warnings, [](const std::string& warning) {
+      return warning.starts_with(kNotSuspended);
+    });
+    if (job.suspended) {
+      suspended.push_back(job.id);
+    } else if (job.state == JobState::running && refusal != job.warnings.end()) {
+      tell(fmt::format("job {} {}", job.id.value, *refusal));
+    } else {
+      tell(fmt::format("job {} is {} now{}", job.id.value, name_of(job.state),
+                       job.reason.empty() ? "" : ": " + job.reason));
+    }
+  }
+  if (json || !suspended.empty())
+    report_change(queue, json ? chosen : to_ranges(suspended), "suspended", json);
+  return suspended.size() == jobs.size() ? 0 : kExitJobFailed;
+}
+
+}  // namespace gpuherd

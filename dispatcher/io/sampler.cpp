@@ -1,0 +1,61 @@
+#include "gpuherd/dispatcher/io/sampler.hpp"
+
+#include <algorithm>
+#include <csignal>
+
+#include "gpuherd/dispatcher/io/log.hpp"
+
+namespace gpuherd {
+
+Sampler::Sampler(EventLoop& loop, const std::vector<Device>& devices,
+                 const Environment& environment, OnSample on_sample)
+    : loop_(loop),
+      environment_(environment),
+      on_sample_(std::move(on_sample)),
+      is_useful_(!std::ranges::all_of(devices, &Device::is_cpu)) {
+  for (const Device& device : devices) request_.devices.push_back({device.pci, device.uuid});
+}
+
+void Sampler::ask() try {
+  constexpr std::chrono::seconds kPatience{10};
+  if (!helper_) {
+    helper_.emplace(loop_, Helper::Options{"gpuherd-monitor", {"serve"}, environment_},
+                    each<Sample>([this](const Sample& sample, Channel&) { on_answer(sample); }),
+                    [this](int status) {
+                      if (is_asking_) on_failure("the monitor " + describe_exit(status));
+                      helper_.reset();
+                    });
+  }
+  helper_->link().send(request_);
+  // A long turn of our own, such as a huge submission, must not pass for NVML's silence.
+  helper_->link().flush();
+  is_asking_ = true;
+  timer_.set(kPatience, [this] {
+    if (helper_) helper_->link().drain();
+    if (is_asking_) on_failure("NVML did not answer");
+  });
+} catch (const Error& error) {
+  on_failure(error.what());
+}
+
+void Sampler::on_failure(const std::string& what) {
+  log("{}; going by reservations alone for now", what);
+  if (helper_) helper_->process().signal(SIGKILL);
+  is_asking_ = false;
+  timer_.cancel();
+  on_sample_(nullptr);
+}
+
+void Sampler::on_answer(const Sample& sample) {
+  if (!is_asking_ || sample.devices.size() != request_.devices.size()) return;
+  if (std::exchange(request_.with_distances, false)) {
+    is_useful_ =
+        std::ranges::any_of(sample.devices, [](const auto& known) { return known.has_value(); });
+    if (!is_useful_ && helper_) helper_->process().signal(SIGKILL);
+  }
+  is_asking_ = false;
+  timer_.cancel();
+  on_sample_(&sample);
+}
+
+}  // namespace gpuherd

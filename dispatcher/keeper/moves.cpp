@@ -1,0 +1,80 @@
+// Keeper: its command leaves the GPU and comes back, through gpuherd-checkpoint.
+
+#include <sys/wait.h>
+
+#include <fmt/format.h>
+
+#include "gpuherd/common/places.hpp"
+#include "gpuherd/common/posix/process_tree.hpp"
+#include "gpuherd/common/text/escape.hpp"
+#include "gpuherd/common/text/units.hpp"
+#include "gpuherd/dispatcher/keeper/command.hpp"
+#include "gpuherd/dispatcher/keeper/keeper.hpp"
+
+namespace gpuherd {
+
+std::string Keeper::run_checkpoint(const RunCommand& command, pid_t child, const char* verb) try {
+  checkpoint_status_ = W_EXITCODE(kExitUntouched, 0);
+  const Pipe complaints;
+  const std::string program = helper_program("gpuherd-checkpoint");
+  // With the command's variables it sees the same GPU, through the same driver.
+  checkpoint_ = spawn({program,
+                       {program, verb},
+                       command.call ? launch_.environment : command.environment,
+                       {kNullDevice, complaints.inlet.get(), kNullDevice}})
+                    .pid;
+  checkpoint_status_ = 0;
+  const Clock::time_point deadline = Clock::now() + command.checkpoint_timeout;
+  while (checkpoint_ != 0 && !is_cancelled_ && Clock::now() < deadline) {
+    wait_for_event(deadline);
+    reap(child);
+  }
+  if (checkpoint_ != 0) {
+    kill(checkpoint_, SIGKILL);
+    wait_for_exit(checkpoint_, std::chrono::seconds(5));
+    reap(child);
+    return "the driver took more than " + format_duration(command.checkpoint_timeout);
+  }
+  if (checkpoint_status_ == 0) return "";
+  std::string text(kLongestProblem / 2, '\0');
+  text.resize(std::max<ssize_t>(read(complaints.outlet.get(), text.data(), text.size()), 0));
+  return text.empty() ? "gpuherd-checkpoint " + describe_exit(checkpoint_status_) : text;
+} catch (const Error& error) {
+  return shortened(error.what(), kLongestProblem / 2);
+}
+
+Keeper::Clock::time_point Keeper::follow_move_order(const RunCommand& command, pid_t child,
+                                                    Clock::time_point& deadline,
+                                                    CommandEnded& outcome) {
+  const MoveOrder order = move_order_;
+  if (order != MoveOrder::of(attempt_, order.move) || order.move == noted_.move || is_cancelled_)
+    return noted_.suspended_since ? Clock::time_point::max() : deadline;
+
+  const bool is_to_leave = order.move % 2 == 1;
+  noted_.move_problem.clear();
+  if (is_to_leave && !noted_.suspended_since) {
+    noted_.suspended_since = time_since_boot();
+    noted_.move_problem = run_checkpoint(command, child, "suspend");
+    if (checkpoint_status_ == W_EXITCODE(kExitUntouched, 0)) noted_.suspended_since.reset();
+  }
+  if (is_cancelled_) return Clock::now();
+  // That also undoes what a failed attempt has done.
+  if (noted_.suspended_since && (!is_to_leave || !noted_.move_problem.empty())) {
+    const std::string problem = run_checkpoint(command, child, "restore");
+    if (is_cancelled_) return Clock::now();
+    if (!problem.empty()) {
+      outcome.cause = CommandEnded::Cause::broken;
+      outcome.problem = "could not be brought back to its GPU: " + problem;
+      return Clock::now();
+    }
+    const auto away = time_since_boot() - *std::exchange(noted_.suspended_since, {});
+    noted_.time_suspended += away;
+    if (command.timeout) deadline += away;
+  }
+  noted_.move = order.move;
+  record_.write(noted_);
+  // Its end may have been seen meanwhile.
+  return Clock::now();
+}
+
+}  // namespace gpuherd

@@ -1,0 +1,84 @@
+// CommandScheduler under an arbiter, which chooses the devices: a command starts on a grant, or
+// wishes for one.
+
+#include <algorithm>
+
+#include "gpuherd/dispatcher/placement/command_scheduler.hpp"
+
+namespace gpuherd {
+
+bool CommandScheduler::needs_grant(const std::vector<DeviceIndex>& offered) const {
+  return std::ranges::any_of(offered, [&](DeviceIndex device) { return grants_.shared()[device]; });
+}
+
+// By what the arbiter cannot know of.
+bool CommandScheduler::is_kept_from(DeviceIndex device, std::optional<std::uint64_t> memory) const {
+  if (!grants_.shared()[device]) return true;
+  if (bookings_[device].fits_now(memory)) return false;
+  return (memory && bookings_[device].jobs() >= limits_.jobs_per_device) ||
+         std::ranges::any_of(holders_on_[device],
+                             [&](WorkId holder) { return grants_.held_by(holder) == nullptr; });
+}
+
+std::uint32_t CommandScheduler::count_alike(const Waiting& first) const {
+  if (first.request.host.any() || grants_.held_by(first.job) != nullptr) return 1;
+  std::uint32_t count = 1;
+  for (Rank rank = first.rank; count < devices_.size(); ++count) {
+    const auto next = first.line->first(rank, [](const WaitingLine::Size&) { return true; });
+    if (!next || next->rank.priority != rank.priority || next->size.claim != first.claim ||
+        grants_.held_by(next->job) != nullptr)
+      break;
+    rank = next->rank;
+  }
+  return count;
+}
+
+GrantBook::Grant* CommandScheduler::secure_grant(Round& round, const Waiting& next,
+                                                 std::vector<DeviceIndex> offered,
+                                                 KernelAccess& access) {
+  const CommandRequest& request = next.request;
+  std::erase_if(offered, [&](DeviceIndex device) { return is_kept_from(device, request.memory); });
+  const GrantBook::Grant* own = grants_.held_by(next.job);
+  Wish wish{.devices = std::move(offered),
+            .in_order_of_preference = request.in_order_of_preference,
+            .gpus = request.gpus,
+            .memory = request.memory,
+            .priority = next.rank.priority,
+            .gives_way = request.gives_way || request.preemptible || request.process != 0,
+            .suspended = own != nullptr ? own->grant : GrantId{}};
+  if (GrantBook::Grant* spare = grants_.find_spare(wish)) {
+    spare->is_needed = true;
+    return spare;
+  }
+  round.wished_from[next.line] = next.claim;
+  if (wish.devices.size() < wish.gpus) return nullptr;
+  if (request.host.any() && round.may_claim(request.host))
+    round.host_claims[next.rank] = request.host;
+  // Later kernel jobs must not keep our own workers on the devices that it waits for.
+  std::uint32_t claimed = 0;
+  for (const DeviceIndex device : wish.devices) {
+    if (grants_.of_worker(device) != nullptr && claimed++ < wish.gpus)
+      access.claims.emplace_back(device, next.rank);
+  }
+  wish.count = count_alike(next);
+  grants_.add(std::move(wish));
+  return nullptr;
+}
+
+void CommandScheduler::heed_arbiter() {
+  for (const auto& [id, grant] : grants_.all()) {
+    if (grant.demand == GrantBook::Demand::leave && giving_way_.contains(grant.holder))
+      ask_to_leave(grant.holder);
+  }
+}
+
+GrantUse CommandScheduler::use_of(WorkId holder) const {
+  const auto found = holdings_.find(holder);
+  if (found == holdings_.end()) return {};
+  const Holding& holding = found->second;
+  return {.priority = holding.rank.priority,
+          .gives_way = giving_way_.contains(holder) || holding.process != 0,
+          .is_idle = holding.is_idle};
+}
+
+}  // namespace gpuherd

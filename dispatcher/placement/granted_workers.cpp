@@ -1,0 +1,125 @@
+// Placement under an arbiter: a worker has a context only on a device that it has a grant for.
+
+#include <algorithm>
+
+#include "gpuherd/dispatcher/placement/placement.hpp"
+
+namespace gpuherd {
+
+void Placement::tell_bookings_of_grants() {
+  for (DeviceIndex device = 0; device < devices_.size(); ++device) {
+    const GrantBook::Grant* grant = grants_.of_worker(device);
+    const std::uint64_t bytes =
+        grant != nullptr ? grant->memory.value_or(devices_[device].memory_bytes) : 0;
+    bookings_[device].set_granted_to_worker(grants_.shared()[device] ? std::optional(bytes)
+                                                                     : std::nullopt);
+  }
+}
+
+void Placement::bar_workers_without_grant(KernelAccess& access) {
+  for (DeviceIndex device = 0; device < devices_.size(); ++device) {
+    const GrantBook::Grant* grant = grants_.of_worker(device);
+    if (grants_.shared()[device] && (grant == nullptr || grant->demand == GrantBook::Demand::leave))
+      access.barred.set(device);
+  }
+}
+
+bool Placement::is_open_to(Rank rank, DeviceIndex device, const KernelAccess& access) const {
+  return grants_.shared()[device] && !access.paused[device] &&
+         kernels_.worker(device).set_aside_reason().empty() &&
+         std::ranges::none_of(access.claims, [&](const auto& claim) {
+           return claim.first == device && claim.second < rank;
+         });
+}
+
+void Placement::tend_worker_grants(const KernelAccess& access, Time now) {
+  const std::optional<KernelQueue::Entry> team = kernels_.team_short_of_memory();
+  const std::vector<std::optional<Rank>> demand = kernels_.demand(!team);
+  const DeviceSet for_team = team ? secure_grants_for_team(*team, access) : DeviceSet();
+  Wish wish{
+      .memory = kWorkerBytes, .priority = INT32_MIN, .gives_way = true, .is_for_workers = true};
+  for (DeviceIndex device = 0; device < devices_.size(); ++device) {
+    if (!grants_.shared()[device]) continue;
+    const WorkerTrack& worker = kernels_.worker(device);
+    GrantBook::Grant* grant = grants_.of_worker(device);
+    const bool must_leave = grant == nullptr || grant->demand == GrantBook::Demand::leave;
+    const bool is_wanted = demand[device] && is_open_to(*demand[device], device, access);
+    if (is_wanted) wish.priority = std::max(wish.priority, demand[device]->priority);
+    if (is_wanted && grant == nullptr) wish.devices.push_back(device);
+    if (is_wanted && !must_leave) wish.gpus = 0;
+
+    if (!worker.tiles().empty() || ((is_wanted || for_team[device]) && !must_leave)) {
+      if (grant != nullptr) std::tie(grant->is_needed, grant->needed_at) = std::pair(true, now);
+    } else if (!worker.has_context()) {
+      if (grant != nullptr) grants_.give_back(grant->grant);
+    } else if (must_leave || now >= grant->needed_at + commands_.limits().keep_warm) {
+      kernels_.kill_worker(device, {});
+    }
+  }
+  if (!wish.devices.empty()) grants_.add(std::move(wish));
+}
+
+DeviceSet Placement::secure_grants_for_team(const KernelQueue::Entry& job,
+                                            const KernelAccess& access) {
+  Wish wish = wish_of_team(job, access);
+  DeviceSet granted;
+  for (const DeviceIndex device : wish.devices) {
+    const GrantBook::Grant* grant = grants_.of_worker(device);
+    granted[device] =
+        grant != nullptr && grant->memory.value_or(UINT64_MAX) >= wish.memory.value_or(UINT64_MAX);
+  }
+  if (granted.count() >= wish.gpus) return granted;
+  if (!wish.devices.empty()) grants_.add(std::move(wish));
+  return {};
+}
+
+// One device with room for all of it, and others that are free. Else as few whole ones as will do.
+Wish Placement::wish_of_team(const KernelQueue::Entry& job, const KernelAccess& access) const {
+  const TeamMemory& memory = kernels_.team_of(job.job).memory;
+  Wish wish{.priority = job.rank.priority, .is_for_workers = true};
+  for (DeviceIndex device = 0; device < devices_.size(); ++device) {
+    if (job.devices[device] && is_open_to(job.rank, device, access)) wish.devices.push_back(device);
+  }
+  if (wish.devices.empty()) return wish;
+  const auto size_of = [&](DeviceIndex device) { return devices_[device].memory_bytes; };
+  std::ranges::stable_sort(wish.devices, std::greater(), size_of);
+  const std::uint64_t for_all_rows = memory.everything + memory.largest + kWorkerBytes;
+  if (for_all_rows <= size_of(wish.devices[0]) / 10 * 9) {
+    wish.memory = for_all_rows;
+    return wish;
+  }
+  for (; wish.gpus < wish.devices.size(); ++wish.gpus) {
+    const std::uint64_t least = size_of(wish.devices[wish.gpus - 1]);
+    // A desktop may have some of it.
+    const std::uint64_t room = room_beside_worker(least - (least / 32), least);
+    if (wish.gpus * memory.share_within(room) < 1) continue;
+    std::erase_if(wish.devices, [&](DeviceIndex device) { return size_of(device) < least; });
+    break;
+  }
+  return wish;
+}
+
+std::optional<Time> Placement::next_deadline() const {
+  Time next = std::min(kernels_.next_deadline().value_or(Time::max()),
+                       commands_.next_deadline().value_or(Time::max()));
+  for (const auto& [id, grant] : grants_.all()) {
+    if (grant.is_for_worker && !grant.is_needed && kernels_.worker(grant.devices[0]).is_up())
+      next = std::min(next, grant.needed_at + commands_.limits().keep_warm);
+  }
+  return next != Time::max() ? std::optional(next) : std::nullopt;
+}
+
+GrantUse Placement::use_of(const GrantBook::Grant& grant) const {
+  GrantUse use = commands_.use_of(grant.holder);
+  if (grant.is_for_worker) {
+    const std::optional<Rank> first = kernels_.demand()[grant.devices[0]];
+    use = {.priority = first.value_or(Rank{}).priority,
+           .gives_way = !kernels_.worker(grant.devices[0]).is_in_team(),
+           .is_idle = !grant.is_needed};
+  }
+  use.grant = grant.grant;
+  use.is_suspended = grant.is_suspended;
+  return use;
+}
+
+}  // namespace gpuherd

@@ -1,0 +1,150 @@
+#include "gpuherd/dispatcher/server/arbiter_link.hpp"
+
+#include <unistd.h>
+
+#include <algorithm>
+
+#include "gpuherd/common/fail.hpp"
+#include "gpuherd/common/posix/file.hpp"
+#include "gpuherd/common/posix/socket.hpp"
+#include "gpuherd/dispatcher/io/log.hpp"
+
+namespace gpuherd {
+namespace {
+
+constexpr Seconds kLookPeriod{0.01};
+constexpr Seconds kRetryPeriod{0.2};
+// Of changes that cannot decide who is next.
+constexpr Seconds kQuietPeriod{0.05};
+
+bool is_urgent(const QueueState& state, const QueueState& before, const Standing& standing) {
+  if (state.grants_seen != before.grants_seen || state.wishes != before.wishes) return true;
+  if (state.uses == before.uses) return false;
+  return !state.wishes.empty() || !standing.is_alone ||
+         !std::ranges::equal(state.uses, before.uses, {}, &GrantUse::name, &GrantUse::name);
+}
+
+}  // namespace
+
+void ArbiterLink::refresh() {
+  if (link_ || retry_timer_.is_set() || EventLoop::now() < look_again_at_) return;
+  look_again_at_ = EventLoop::now() + kLookPeriod;
+  if (file_exists(setup_.arbiter_socket)) return connect();
+  if (std::exchange(problem_, {}).empty()) return;
+  log("the arbiter's socket is gone; going on without one");
+  shared_.reset();
+  jobs_.report(ArbiterHeard{std::make_shared<Arbitration>()});
+}
+
+void ArbiterLink::connect() try {
+  Fd socket = connect_at_once(setup_.arbiter_socket);
+  if (!socket) return on_lost(fmt::format("the arbiter at {} is down", setup_.arbiter_socket));
+  link_.emplace(
+      loop_, std::move(socket), each<ArbiterReply>([this](ArbiterReply& reply, Channel& channel) {
+        std::visit([&](auto& held) { this->handle(held, channel); }, reply);
+      }),
+      [this](const std::string& fault) {
+        const std::string cause = refusal_.empty() ? fault : std::exchange(refusal_, {});
+        on_lost("the connection to the arbiter has ended" + (cause.empty() ? "" : ": " + cause));
+      });
+  link_->send(ArbiterRequest(Join{}));
+  if (problem_.empty()) on_silence("the arbiter has not answered yet");
+} catch (const Error& error) {
+  on_lost(error.what());
+}
+
+void ArbiterLink::on_silence(const std::string& problem) {
+  problem_ = problem;
+  if (shared_.none()) shared_.set();
+  jobs_.report(ArbiterHeard{std::make_shared<Arbitration>(Arbitration{
+      shared_, {.reason = problem + "; no job gets a device until it answers"}, {}, false})});
+}
+
+void ArbiterLink::on_lost(const std::string& problem) {
+  if (problem != problem_) log("{}", problem);
+  on_silence(problem);
+  is_welcome_ = false;
+  arriving_.clear();
+  grants_seen_ = 0;
+  published_.reset();
+  retry_timer_.set(kRetryPeriod, [] {});
+  link_.reset();
+}
+
+void ArbiterLink::handle(const ArbiterWelcome& welcome, Channel& /*channel*/) {
+  shared_.reset();
+  their_index_.clear();
+  for (const Device& device : setup_.devices) {
+    const auto theirs = std::ranges::find(welcome.devices, device.identity());
+    shared_[their_index_.size()] = theirs != welcome.devices.end();
+    their_index_.push_back(theirs - welcome.devices.begin());
+  }
+  is_welcome_ = true;
+  problem_.clear();
+}
+
+std::vector<DeviceIndex> ArbiterLink::as_ours(const std::vector<DeviceIndex>& theirs) const {
+  std::vector<DeviceIndex> ours;
+  for (const DeviceIndex device : theirs) {
+    const auto found = std::ranges::find(their_index_, device);
+    if (found != their_index_.end()) ours.push_back(found - their_index_.begin());
+  }
+  return ours;
+}
+
+void ArbiterLink::handle(Granted& granted, Channel& channel) {
+  granted.devices = as_ours(granted.devices);
+  arriving_.emplace_back(std::move(granted), channel.take_descriptor());
+}
+
+void ArbiterLink::handle(Standing& standing, Channel& /*channel*/) {
+  standing.paused = as_ours(standing.paused);
+  const auto news = std::make_shared<Arbitration>(Arbitration{shared_, std::move(standing)});
+  for (auto& [granted, pipe] : std::exchange(arriving_, {})) {
+    ++grants_seen_;
+    if (char token = 0; granted.devices.empty() || read(pipe.get(), &token, 1) != 1) continue;
+    pipes_[granted.grant] = std::move(pipe);
+    news->granted.push_back(std::move(granted));
+  }
+  jobs_.report(ArbiterHeard{news});
+}
+
+std::string ArbiterLink::name_of(WorkId holder) const {
+  const auto warm = commands_.warm_processes().find(holder);
+  if (warm != commands_.warm_processes().end()) return warm->second.name;
+  const auto running = commands_.running().find(jobs_.queue().job_of(holder));
+  return running != commands_.running().end() ? running->second.name : "";
+}
+
+QueueState ArbiterLink::state() const {
+  QueueState state = jobs_.queue().state_for_arbiter();
+  state.grants_seen = grants_seen_;
+  for (Wish& wish : state.wishes) {
+    for (DeviceIndex& device : wish.devices) device = their_index_[device];
+  }
+  for (GrantUse& use : state.uses) {
+    const GrantBook::Grant& grant = jobs_.queue().placement().grants().all().at(use.grant);
+    use.name = grant.is_for_worker ? "kernels" : name_of(grant.holder);
+  }
+  return state;
+}
+
+void ArbiterLink::publish() {
+  const GrantBook& grants = jobs_.queue().placement().grants();
+  if (is_welcome_) {
+    QueueState now = state();
+    if (!published_ || is_urgent(now, *published_, grants.standing()) ||
+        (now != *published_ && EventLoop::now() >= quiet_until_)) {
+      link_->send(ArbiterRequest(now));
+      // Before a grant ends, so that the arbiter does not decide on old wishes.
+      link_->flush();
+      published_ = std::move(now);
+      quiet_until_ = EventLoop::now() + kQuietPeriod;
+    } else if (now != *published_ && !publish_timer_.is_set()) {
+      publish_timer_.set(kQuietPeriod, [] {});
+    }
+  }
+  std::erase_if(pipes_, [&](const auto& entry) { return !grants.all().contains(entry.first); });
+}
+
+}  // namespace gpuherd
