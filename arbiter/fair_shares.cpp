@@ -23,8 +23,8 @@ void FairShares::charge(UserId uid, const std::string& name, double devices, Sec
 }
 
 double FairShares::standing(UserId uid, double devices_held) {
-  // Ten minutes, for a half-life of a day.
-  const double a_while = half_life_.count() / 144;
+  // Ten minutes, for a half-life of a week.
+  const double a_while = half_life_.count() / 1008;
   const User& known = user(uid);
   return (known.recent_use + (devices_held * a_while)) / known.weight;
 }

@@ -66,6 +66,7 @@ class Bench:
         self.env = {
             **os.environ,
             "GPUHERD_HOME": str(folder / "home"),
+            "GPUHERD_ARBITER": str(folder / "arbiter"),
             "PATH": f"{PROGRAMS}:{os.environ['PATH']}",
         }
         (folder / "home").mkdir()

@@ -37,7 +37,7 @@ struct Settings {
 struct ArbiterSettings : Settings {
   std::uint32_t max_gpus_per_user = kMaxDevices;
   std::map<std::string, double> weights;
-  std::chrono::milliseconds half_life = std::chrono::days(1);
+  std::chrono::milliseconds half_life = std::chrono::days(7);
   std::vector<std::string> admins;
 };
 

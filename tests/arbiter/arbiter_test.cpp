@@ -131,7 +131,7 @@ TEST_F(Sharing, UseHalvesInAHalfLife) {
   pass(hours(1));
   end_oldest();
   const double use = arbiter_.shares().user(1).recent_use;
-  pass(days(1));
+  pass(days(7));
   EXPECT_NEAR(arbiter_.shares().user(1).recent_use, use / 2, 1e-6);
 }
 
