@@ -16,6 +16,7 @@ Arbiter::Arbiter(std::vector<DeviceSpec> devices, ArbiterSettings settings,
       now_(memory.charged_until),
       pauses_(memory.pauses),
       sampled_claims_(devices_.size()),
+      excess_bytes_(devices_.size()),
       usage_(devices_.size()),
       outsiders_(devices_.size()) {
   for (const Grant& grant : memory.grants) {
@@ -37,8 +38,14 @@ std::vector<Arbiter::Part> Arbiter::parts() const {
       parts.push_back(part);
     };
     for (const auto& [id, grant] : grants_) {
-      if (!grant.use.is_suspended && std::ranges::count(grant.devices, device) > 0)
-        add({grant.uid, &grant.use.name, id}, grant.memory.value_or(all));
+      if (grant.use.is_suspended || std::ranges::count(grant.devices, device) == 0) continue;
+      // What a user takes beyond the claims is charged to the first grant.
+      const auto excess = excess_bytes_[device].find(grant.uid);
+      const bool is_first =
+          std::ranges::count(std::span(parts).subspan(first), grant.uid, &Part::uid) == 0;
+      add({grant.uid, &grant.use.name, id},
+          grant.memory.value_or(all) +
+              (is_first && excess != excess_bytes_[device].end() ? excess->second : 0));
     }
     for (const Outsider& outsider : outsiders_[device])
       add({outsider.process.uid, &outsider.process.program}, outsider.process.bytes);
@@ -54,6 +61,7 @@ void Arbiter::advance(Time now) {
   if (time <= Seconds()) return;
   shares_.forget_for(time);
   for (const Part& part : parts()) shares_.charge(part.uid, *part.name, part.devices, time);
+  for (const auto& [uid, devices] : gathered_) shares_.charge_later(uid, devices, time);
 }
 
 void Arbiter::leave(ClientId client) {
@@ -138,6 +146,7 @@ void Arbiter::end_sample(const Sample* sample) {
   for (DeviceIndex device = 0; device < devices_.size(); ++device) {
     const std::vector<Outsider> before = std::exchange(outsiders_[device], {});
     usage_[device] = {};
+    excess_bytes_[device].clear();
     if (sample == nullptr || !sample->devices[device]) continue;
     DeviceSample seen = *sample->devices[device];
     for (GpuProcess& process : seen.processes) {
@@ -153,6 +162,10 @@ void Arbiter::end_sample(const Sample* sample) {
     Account account =
         account_for(device, devices_[device].memory_bytes, seen, users, {}, settings_);
     usage_[device] = account.usage;
+    for (const auto& [uid, bytes] : claimed) {
+      const std::uint64_t used = account.bytes_by_keeper[static_cast<std::int32_t>(uid)];
+      if (used > bytes) excess_bytes_[device][uid] = used - bytes;
+    }
     for (GpuProcess& process : account.strangers) {
       const auto known = std::ranges::find(before, process.pid,
                                            [](const Outsider& old) { return old.process.pid; });

@@ -109,12 +109,16 @@ class Arbiter {
   [[nodiscard]] std::vector<Part> parts() const;
   [[nodiscard]] DeviceSet devices_of(UserId uid) const;
   [[nodiscard]] bool may_have_more_grants(UserId uid) const;
+  [[nodiscard]] bool is_within_limits(const Contender& job,
+                                      const std::vector<DeviceIndex>& devices) const;
 
   void add_holders(UserId uid, const std::vector<Part>& all, std::vector<Contender>& to);
   void add_jobs(UserId uid, double held, std::vector<Contender>& to);
   // False if it has granted nothing.
   bool decide_once(std::vector<GrantId>& made);
   void set_up_placement();
+  void note_gathered(const std::vector<Contender>& line);
+  void settle_ended_gatherings();
   void grant(ClientId client, Wish& wish, const std::vector<DeviceIndex>& devices,
              std::vector<GrantId>& made);
   // To workers that could use more. False if there was none to give.
@@ -122,7 +126,8 @@ class Arbiter {
 
   [[nodiscard]] bool is_wished_for(DeviceIndex device, ClientId except = {}) const;
   [[nodiscard]] GrantNews::Demand demand_for(const Grant& grant) const;
-  [[nodiscard]] std::string why_waiting(const Client& client);
+  [[nodiscard]] std::string why_paused() const;
+  [[nodiscard]] std::string why_waiting(UserId uid, const Wish& wish);
 
   std::vector<DeviceSpec> devices_;
   ArbiterSettings settings_;
@@ -133,7 +138,9 @@ class Arbiter {
   std::map<GrantId, Grant> grants_;
   std::set<GrantId> changed_;
   std::map<DeviceIndex, std::string> pauses_;
+  std::map<UserId, std::uint32_t> gathered_;  // empty devices that others wait for
   Claims sampled_claims_;
+  Claims excess_bytes_;
   std::vector<DeviceUsage> usage_;
   std::vector<std::vector<Outsider>> outsiders_;
   Distances distances_;

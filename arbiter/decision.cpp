@@ -59,23 +59,28 @@ void Arbiter::add_jobs(UserId uid, double held, std::vector<Contender>& to) {
 
   const DeviceSet own = devices_of(uid);
   const bool may_have_more = may_have_more_grants(uid);
-  std::size_t spoken_for = own.count();
+  std::size_t allowed =
+      settings_.max_gpus_per_user - std::min<std::size_t>(own.count(), settings_.max_gpus_per_user);
   const std::size_t end = to.size() + kMostJobsPerUser;
+  std::set<GrantId> returning;
   for (const auto& [client, wish] : wishes) {
     CommandRequest request{wish->devices, wish->in_order_of_preference, wish->gpus, wish->memory};
     if (wish->suspended != GrantId{}) {
       const auto away = grants_.find(wish->suspended);
-      if (away == grants_.end() || away->second.client != client || !away->second.use.is_suspended)
+      if (!returning.insert(wish->suspended).second || away == grants_.end() ||
+          away->second.client != client || !away->second.use.is_suspended)
         continue;
       const Grant& grant = away->second;
       request = {grant.devices, false, static_cast<std::uint32_t>(grant.devices.size()),
-                 grant.memory};
+                 grant.memory ? std::max(grant.memory, wish->memory) : std::nullopt};
     } else if (!may_have_more) {
       continue;
     }
     if (request.gpus > settings_.max_gpus_per_user) continue;
-    for (std::uint32_t job = 0; job < wish->count && to.size() < end; ++job) {
-      if ((spoken_for += request.gpus) > settings_.max_gpus_per_user)
+    // Later jobs must not keep its user at the cap.
+    if (request.gpus > allowed) allowed = 0;
+    for (std::size_t job = 0; job < wish->count && to.size() < end; ++job) {
+      if ((job + 1) * request.gpus > allowed)
         std::erase_if(request.devices, [&](DeviceIndex device) { return !own[device]; });
       if (request.devices.size() < request.gpus) break;
       const double before = shares_.standing(uid, held);
@@ -93,6 +98,15 @@ void Arbiter::add_jobs(UserId uid, double held, std::vector<Contender>& to) {
   }
 }
 
+bool Arbiter::is_within_limits(const Contender& job,
+                               const std::vector<DeviceIndex>& devices) const {
+  DeviceSet own = devices_of(job.uid);
+  const std::size_t before = own.count();
+  for (const DeviceIndex device : devices) own.set(device);
+  return own.count() <= std::max<std::size_t>(before, settings_.max_gpus_per_user) &&
+         (job.wish->suspended != GrantId{} || may_have_more_grants(job.uid));
+}
+
 void Arbiter::set_up_placement() {
   placement_ = std::make_unique<Placement>(devices_, SchedulerLimits{kMostGrantsPerDevice});
   DeviceSet paused;
@@ -101,6 +115,34 @@ void Arbiter::set_up_placement() {
   placement_->commands().set_distances(distances_);
   for (DeviceIndex device = 0; device < devices_.size(); ++device)
     placement_->commands().set_usage(device, usage_[device]);
+}
+
+void Arbiter::note_gathered(const std::vector<Contender>& line) {
+  gathered_.clear();
+  const Claims claimed = claims();
+  for (DeviceIndex device = 0; device < devices_.size(); ++device) {
+    if (!claimed[device].empty() || !outsiders_[device].empty() || pauses_.contains(device))
+      continue;
+    const auto wants_it = [&](const Contender& job) {
+      return std::ranges::count(job.request.devices, device) > 0;
+    };
+    const auto first = std::ranges::find_if(
+        line, [&](const Contender& job) { return job.request.gpus > 1 && wants_it(job); });
+    if (std::any_of(first, line.end(),
+                    [&](const Contender& job) { return job.uid != first->uid && wants_it(job); }))
+      ++gathered_[first->uid];
+  }
+}
+
+void Arbiter::settle_ended_gatherings() {
+  std::set<UserId> gathering;
+  for (const auto& [id, client] : clients_) {
+    if (std::ranges::any_of(client.state.wishes, [](const Wish& wish) { return wish.gpus > 1; }))
+      gathering.insert(client.uid);
+  }
+  for (const auto& [uid, user] : shares_.users()) {
+    if (!gathering.contains(uid)) shares_.settle(uid);
+  }
 }
 
 bool Arbiter::decide_once(std::vector<GrantId>& made) {
@@ -144,18 +186,22 @@ bool Arbiter::decide_once(std::vector<GrantId>& made) {
     const auto* start = std::get_if<StartCommand>(&decision);
     if (start == nullptr) continue;
     const Contender& job = line[start->job.value - 1];
-    grant(job.client, *job.wish, start->devices, made);
+    if (is_within_limits(job, start->devices)) grant(job.client, *job.wish, start->devices, made);
   }
+  // Nobody is asked to leave before all that is free has been granted.
+  if (made.size() > before) return true;
   for (std::size_t place = 0; place < line.size(); ++place) {
     if (line[place].wish == nullptr && commands.is_asked_to_leave({place + 1}))
       grants_.at(line[place].grant).is_asked_to_leave = true;
   }
-  return made.size() > before;
+  note_gathered(line);
+  return false;
 }
 
 void Arbiter::grant(ClientId client, Wish& wish, const std::vector<DeviceIndex>& devices,
                     std::vector<GrantId>& made) {
   Client& to = clients_.at(client);
+  if (devices.size() > 1) shares_.settle(to.uid);
   const auto hand_out = [&](Grant& grant) {
     grant.since = now_;
     grant.use.is_suspended = false;
@@ -177,7 +223,10 @@ void Arbiter::grant(ClientId client, Wish& wish, const std::vector<DeviceIndex>&
   }
   --wish.count;
   if (wish.suspended == GrantId{}) return make(devices);
-  if (Grant& away = grants_.at(wish.suspended); away.use.is_suspended) hand_out(away);
+  Grant& away = grants_.at(wish.suspended);
+  if (!away.use.is_suspended) return;
+  if (away.memory) away.memory = std::max(away.memory, wish.memory);
+  hand_out(away);
 }
 
 bool Arbiter::is_wished_for(DeviceIndex device, ClientId except) const {
@@ -209,6 +258,8 @@ bool Arbiter::grant_a_free_device(std::vector<GrantId>& made) {
 
 std::vector<GrantId> Arbiter::decide() {
   std::vector<GrantId> made;
+  gathered_.clear();
+  settle_ended_gatherings();
   for (bool has_granted = true; has_granted && (has_wishes() || !pauses_.empty());) {
     has_granted = decide_once(made) || grant_a_free_device(made);
     for (auto& [id, client] : clients_)

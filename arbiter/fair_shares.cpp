@@ -12,7 +12,10 @@ User& FairShares::user(UserId uid) {
 
 void FairShares::forget_for(Seconds time) {
   const double kept = std::exp2(-time / half_life_);
-  for (auto& [uid, user] : users_) user.recent_use *= kept;
+  for (auto& [uid, user] : users_) {
+    user.recent_use *= kept;
+    user.deferred_use *= kept;
+  }
 }
 
 void FairShares::charge(UserId uid, const std::string& name, double devices, Seconds time) {
@@ -22,11 +25,17 @@ void FairShares::charge(UserId uid, const std::string& name, double devices, Sec
   charges_[{uid, name}] += devices * time.count();
 }
 
+void FairShares::charge_later(UserId uid, double devices, Seconds time) {
+  const double before = user(uid).recent_use;
+  charge(uid, "(gathering cards)", devices, time);
+  user(uid).deferred_use += user(uid).recent_use - before;
+}
+
 double FairShares::standing(UserId uid, double devices_held) {
   // Ten minutes, for a half-life of a week.
   const double a_while = half_life_.count() / 1008;
   const User& known = user(uid);
-  return (known.recent_use + (devices_held * a_while)) / known.weight;
+  return (known.recent_use - known.deferred_use + (devices_held * a_while)) / known.weight;
 }
 
 }  // namespace gpuherd

@@ -17,6 +17,7 @@ struct User {
   double weight = 1;
   bool is_admin = false;
   double recent_use = 0;
+  double deferred_use = 0;  // the part of that which does not count yet
 };
 
 class FairShares {
@@ -34,7 +35,12 @@ class FairShares {
   // Time passes. Then each holder is charged for that same time.
   void forget_for(Seconds time);
   void charge(UserId uid, const std::string& name, double devices, Seconds time);
-  Charges take_charges() { return std::exchange(charges_, {}); }
+  // For devices that idle while a job gathers them. It counts only after `settle`, or the job
+  // would lose its turn by waiting.
+  void charge_later(UserId uid, double devices, Seconds time);
+  void settle(UserId uid) { user(uid).deferred_use = 0; }
+  // Those that have not been stored yet.
+  Charges& charges() { return charges_; }
 
   // The lower goes first. Devices that a user holds count as if they would be kept for a while, so
   // that those that come free together are spread, and two users do not keep trading one.

@@ -123,7 +123,7 @@ void Records::add_use(std::int64_t hour, UserId uid, const std::string& name, do
 }
 
 void Records::write_use(Arbiter& arbiter) {
-  const FairShares::Charges charges = arbiter.shares().take_charges();
+  FairShares::Charges& charges = arbiter.shares().charges();
   if (charges.empty()) return;
   const std::int64_t hour = hour_of(arbiter.now());
   database_.transaction([&] {
@@ -133,6 +133,7 @@ void Records::write_use(Arbiter& arbiter) {
                     to_stored(arbiter.now().count()));
     database_.run("DELETE FROM usage WHERE hour < ?", hour - kHoursKept);
   });
+  charges.clear();
   if (database_.logged_pages() > 1000) database_.checkpoint();
 }
 

@@ -36,37 +36,34 @@ GrantNews::Demand Arbiter::demand_for(const Grant& grant) const {
              : Demand::none;
 }
 
-std::string Arbiter::why_waiting(const Client& client) {
-  const auto wish =
-      std::ranges::find_if(client.state.wishes, [](const Wish& any) { return any.gpus > 0; });
-  if (wish == client.state.wishes.end()) {
-    if (pauses_.empty()) return "";
-    const auto& [device, reason] = *pauses_.begin();
-    return fmt::format("{} paused for all users{}",
-                       pauses_.size() == 1 ? devices_[device].id + " is"
-                                           : counted(pauses_.size(), "device") + " are",
-                       reason.empty() ? "" : ": " + reason);
-  }
-  if (devices_of(client.uid).count() + wish->gpus > settings_.max_gpus_per_user)
-    return fmt::format(
-        "{} {}, and \"max_gpus_per_user\" is {}",
-        wish->gpus > settings_.max_gpus_per_user ? "needs" : "would bring its user to",
-        counted(wish->gpus > settings_.max_gpus_per_user
-                    ? wish->gpus
-                    : devices_of(client.uid).count() + wish->gpus,
-                "device"),
-        settings_.max_gpus_per_user);
-  if (!may_have_more_grants(client.uid))
+std::string Arbiter::why_paused() const {
+  if (pauses_.empty()) return "";
+  const auto& [device, reason] = *pauses_.begin();
+  const std::string subject = pauses_.size() == 1 ? devices_[device].id + " is"
+                                                  : counted(pauses_.size(), "device") + " are";
+  return subject + " paused for all users" + (reason.empty() ? "" : ": " + reason);
+}
+
+std::string Arbiter::why_waiting(UserId uid, const Wish& wish) {
+  const std::uint32_t cap = settings_.max_gpus_per_user;
+  if (wish.gpus > cap)
+    return fmt::format("needs {}, and \"max_gpus_per_user\" is {}", counted(wish.gpus, "device"),
+                       cap);
+  if (const std::size_t held = devices_of(uid).count();
+      held + wish.gpus > cap && cap < devices_.size())
+    return fmt::format("its user has {}, and \"max_gpus_per_user\" is {}", counted(held, "device"),
+                       cap);
+  if (!may_have_more_grants(uid))
     return fmt::format("its user has {} jobs on devices or suspended, which is the limit",
                        kMaxGrantsPerUser);
   std::set<std::string> holders;
   for (const auto& [id, grant] : grants_) {
-    if (!grant.use.is_suspended && grant.uid != client.uid &&
-        std::ranges::find_first_of(grant.devices, wish->devices) != grant.devices.end())
+    if (!grant.use.is_suspended && grant.uid != uid &&
+        std::ranges::find_first_of(grant.devices, wish.devices) != grant.devices.end())
       holders.insert(shares_.user(grant.uid).name);
   }
-  const std::string why = placement_->why_waiting(
-      CommandRequest{wish->devices, false, wish->gpus, wish->memory}, false);
+  const std::string why =
+      placement_->why_waiting(CommandRequest{wish.devices, false, wish.gpus, wish.memory}, false);
   return holders.empty() ? why
                          : fmt::format("{}; shared with {}", why,
                                        gpuherd::join({holders.begin(), holders.end()}, ", "));
@@ -74,11 +71,20 @@ std::string Arbiter::why_waiting(const Client& client) {
 
 Standing Arbiter::standing_of(ClientId id) {
   const Client& client = clients_.at(id);
-  Standing standing{.reason = why_waiting(client)};
+  Standing standing{.reason = why_paused(), .enforces_memory = settings_.enforce_memory};
+  for (const Wish& wish : client.state.wishes) {
+    if (wish.gpus > 0) standing.wishes.push_back({wish, why_waiting(client.uid, wish)});
+  }
   for (const auto& [device, reason] : pauses_) standing.paused.push_back(device);
+  DeviceSet others;
   for (const auto& [grant_id, grant] : grants_) {
     if (grant.client == id) standing.grants.push_back({grant_id, demand_for(grant)});
     standing.is_alone = standing.is_alone && grant.client == id;
+    if (grant.client == id || grant.use.is_suspended) continue;
+    for (const DeviceIndex device : grant.devices) others.set(device);
+  }
+  for (DeviceIndex device = 0; device < devices_.size(); ++device) {
+    if (others[device]) standing.held_by_others.push_back(device);
   }
   for (const GrantUse& use : client.state.uses) {
     const auto grant = grants_.find(use.grant);
@@ -104,7 +110,10 @@ MachineStatus Arbiter::status() {
                                in_microseconds(since), process.bytes, process.pid});
   }
   for (const auto& [id, grant] : grants_) {
-    if (grant.client == ClientId{}) ++users[grant.uid].running;
+    if (grant.client == ClientId{}) {
+      ++users[grant.uid].running;
+      users[grant.uid].reason = "their dispatcher is down, until their next gpuherd command";
+    }
     for (const DeviceIndex device : grant.devices)
       status.devices[device].holders.push_back({grant.uid,
                                                 shares_.user(grant.uid).name,
@@ -118,8 +127,10 @@ MachineStatus Arbiter::status() {
     UserStatus& user = users[client.uid];
     user.running += client.state.running;
     user.queued += client.state.queued;
-    if (user.reason.empty() && (client.state.queued > 0 || !client.state.wishes.empty()))
-      user.reason = why_waiting(client);
+    for (const Wish& wish : client.state.wishes) {
+      if (user.reason.empty() && wish.gpus > 0) user.reason = why_waiting(client.uid, wish);
+    }
+    if (user.reason.empty() && client.state.queued > 0) user.reason = why_paused();
   }
   for (auto& [uid, user] : users) {
     user.uid = uid;

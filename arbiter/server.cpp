@@ -175,6 +175,7 @@ void ArbiterServer::handle(ClientId client, const Join& /*request*/) {
 void ArbiterServer::handle(ClientId client, QueueState& request) {
   if (!connections_.at(client).has_joined) fail("it has not joined");
   arbiter_.update(client, std::move(request));
+  askers_.insert(connections_.at(client).uid);
   is_decision_due_ = true;
 }
 
@@ -220,6 +221,13 @@ void ArbiterServer::take_back_unclaimed() {
   }
 }
 
+void ArbiterServer::store_use() try {
+  records_.write_use(arbiter_);
+  is_disk_full_ = false;
+} catch (const Error& error) {
+  if (!std::exchange(is_disk_full_, true)) log("usage is kept in memory for now: {}", error.what());
+}
+
 void ArbiterServer::tick() {
   const Time now = EventLoop::now();
   take_back_unclaimed();
@@ -234,7 +242,7 @@ void ArbiterServer::tick() {
   if (now >= store_at_) {
     // Standings change with time, so someone may now have to give way.
     note_event();
-    records_.write_use(arbiter_);
+    store_use();
     store_at_ = now + kStorePeriod;
   }
   tick_timer_.set(kTick, [this] { tick(); });
@@ -242,10 +250,16 @@ void ArbiterServer::tick() {
 
 void ArbiterServer::end_turn() {
   if (!has_sample_ || !std::exchange(is_decision_due_, false)) return;
+  const Time start = EventLoop::now();
   const std::vector<GrantId> made = arbiter_.decide();
+  for (const UserId uid : askers_)
+    busy_until_[uid] += 4 * (EventLoop::now() - start) / askers_.size();
+  askers_.clear();
 
   for (const GrantId grant : made) {
     const Arbiter::Grant& granted = arbiter_.grants().at(grant);
+    // An earlier offer's time would cut this one's short.
+    std::erase_if(offers_, [&](const Offer& offer) { return offer.grant == grant; });
     offers_.push_back(
         {grant, granted.client, pipes_.contains(grant), EventLoop::now() + kMaxTimeToTakeGrant});
   }

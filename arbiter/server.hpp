@@ -53,6 +53,7 @@ class ArbiterServer {
   void drop(ClientId client, const std::string& reason);
   void note_event();
   void take_back_unclaimed();
+  void store_use();
   void tick();
   void end_turn();
 
@@ -73,6 +74,8 @@ class ArbiterServer {
   ClientId last_client_;
   std::map<UserId, Time> busy_until_;  // with each user's messages, at the rate that is allowed
 
+  std::set<UserId> askers_;  // whose states have made the next decision due
+  bool is_disk_full_ = false;
   Time sample_at_{};
   Time store_at_{};
   bool has_sample_;

@@ -8,7 +8,19 @@ from collections.abc import Callable
 from pathlib import Path
 
 from harness import Bench, Figures
-from suites import balance, cluster, commands, files, large, memory, python, sharing, soak, steps, tables
+from suites import (
+    balance,
+    cluster,
+    commands,
+    files,
+    large,
+    memory,
+    python,
+    sharing,
+    soak,
+    steps,
+    tables,
+)
 
 SUITES: dict[str, Callable[[Bench], Figures]] = {
     "memory": memory.square_roots,

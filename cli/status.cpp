@@ -27,6 +27,7 @@ std::string use_cell(const DeviceStatus& status) {
   std::vector<std::string> parts{format_ids(status.jobs)};
   if (status.warm_processes > 0)
     parts.push_back(fmt::format("{} kept warm", status.warm_processes));
+  if (status.has_other_queues) parts.emplace_back("other users' jobs");
   if (status.foreign_bytes > 0)
     parts.push_back("others hold " + format_size(status.foreign_bytes.value_or(0)));
   std::erase(parts, "");
@@ -145,7 +146,7 @@ int status_command(CommandLine& line) {
   for (const GroupStatus& group : overview.groups) shown += group.tally.total();
   add_groups(jobs, std::move(overview.groups));
   if (!jobs.empty()) print(jobs.text_within(terminal_width(stdout)) + '\n');
-  std::string total = overview.tally.text();
+  std::string total = (machine ? "yours: " : "") + overview.tally.text();
   if (shown < overview.tally.total())
     total += fmt::format(" ({} not shown)", with_commas(overview.tally.total() - shown));
   if (overview.paused) total += "; the queue is paused";

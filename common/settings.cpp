@@ -24,7 +24,6 @@ class SettingsReader {
     take("history_jobs", settings.history_jobs, read_count);
     take("log_size", settings.log_size, read_size);
     take("all_logs_size", settings.all_logs_size, read_size);
-    take("enforce_memory", settings.enforce_memory, read_bool);
     take("least_run", settings.least_run, read_duration);
     take("checkpoint_timeout", settings.checkpoint_timeout, read_duration);
     check_keys(root_, "the settings", keys_);
@@ -61,6 +60,7 @@ class SettingsReader {
     take("desktop_memory", settings.desktop_memory, read_size);
     take("probe_timeout", settings.probe_timeout, read_duration);
     take("shell_idle", settings.shell_idle, read_duration);
+    take("enforce_memory", settings.enforce_memory, read_bool);
   }
 
   void take(const char* key, auto& setting, auto read_value) {

@@ -86,7 +86,10 @@ def preemption(bench: Bench) -> Figures:
 
 def learned_memory(bench: Bench) -> Figures:
     def seconds(memory: str, runs: int = 16) -> float:
-        job = {"name": f"{memory}-{runs}", "command": [*TRAIN, "--gib=3", "--steps=500", "--seed={i}"]}
+        job = {
+            "name": f"{memory}-{runs}",
+            "command": [*TRAIN, "--gib=3", "--steps=500", "--seed={i}"],
+        }
         terms = {"memory": memory, "devices": "0", "sweep": {"i": {"from": 1, "to": runs}}}
         return time_ms(lambda: bench.call("gpuherd", "run", bench.job_file(job | terms))) / 1e3
 

@@ -64,9 +64,12 @@ std::pair<Fd, Fd> socket_pair() {
 
 Fd listen_at(const std::string& path, mode_t mode) {
   Fd listener = new_socket(SOCK_NONBLOCK);
-  unlink(path.c_str());
-  if (bind(listener.get(), Address(path).get(), sizeof(sockaddr_un)) != 0 ||
-      chmod(path.c_str(), mode) != 0 || listen(listener.get(), SOMAXCONN) != 0) {
+  // Whoever finds no socket, if only for a moment, takes it that there is no arbiter.
+  const std::string fresh = path + ".new";
+  unlink(fresh.c_str());
+  if (bind(listener.get(), Address(fresh).get(), sizeof(sockaddr_un)) != 0 ||
+      chmod(fresh.c_str(), mode) != 0 || listen(listener.get(), SOMAXCONN) != 0 ||
+      std::rename(fresh.c_str(), path.c_str()) != 0) {
     fail_errno("cannot listen at {}", path);
   }
   return listener;

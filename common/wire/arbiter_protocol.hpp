@@ -133,16 +133,28 @@ struct GrantNews {
   static auto fields(auto& self) { return std::tie(self.grant, self.demand); }
 };
 
+struct WishNews {
+  Wish wish;
+  std::string reason;  // why it has to wait
+
+  bool operator==(const WishNews&) const = default;
+  static auto fields(auto& self) { return std::tie(self.wish, self.reason); }
+};
+
 // Sent when it changes, and after the grants of each decision.
 struct Standing {
   std::vector<GrantNews> grants;
   std::vector<DeviceIndex> paused;
-  std::string reason;  // why its jobs wait
+  std::string reason;  // for jobs without a wish, such as a pause
   bool is_alone = true;
+  std::vector<DeviceIndex> held_by_others;
+  std::vector<WishNews> wishes;
+  bool enforces_memory = false;
 
   bool operator==(const Standing&) const = default;
   static auto fields(auto& self) {
-    return std::tie(self.grants, self.paused, self.reason, self.is_alone);
+    return std::tie(self.grants, self.paused, self.reason, self.is_alone, self.held_by_others,
+                    self.wishes, self.enforces_memory);
   }
 };
 

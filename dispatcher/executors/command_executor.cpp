@@ -25,7 +25,7 @@ std::string public_name(const JobSpec& job) {
 }  // namespace
 
 CommandExecutor::CommandExecutor(const Setup& setup, EventLoop& loop, EventSink& events,
-                                 const GrantPipes& grants, Scale scale)
+                                 const GrantHandles& grants, Scale scale)
     : setup_(setup),
       events_(events),
       grants_(grants),

@@ -12,7 +12,7 @@ namespace gpuherd {
 
 // Commands and calls, each under a keeper.
 // Each keeps its grant alive.
-using GrantPipes = std::map<GrantId, Fd>;
+using GrantHandles = std::map<GrantId, Fd>;
 
 class CommandExecutor final : public Executor {
  public:
@@ -26,8 +26,8 @@ class CommandExecutor final : public Executor {
   // What a command has on its GPU.
   using Scale = std::function<std::uint64_t(const RunningCommand&)>;
 
-  CommandExecutor(const Setup& setup, EventLoop& loop, EventSink& events, const GrantPipes& grants,
-                  Scale scale);
+  CommandExecutor(const Setup& setup, EventLoop& loop, EventSink& events,
+                  const GrantHandles& grants, Scale scale);
 
   void start(AttemptId attempt, const Start& order, JobDescription job) override;
   void resume(AttemptId attempt, const Resume& order, JobDescription job) override;
@@ -55,10 +55,11 @@ class CommandExecutor final : public Executor {
   void hold_commands(const std::string& problem);
   // Empty unless it is known beforehand.
   [[nodiscard]] std::string why_not_suspendable(const RunningCommand& command) const;
+  [[nodiscard]] std::string why_host_is_short(const RunningCommand& command) const;
 
   const Setup& setup_;
   EventSink& events_;
-  const GrantPipes& grants_;
+  const GrantHandles& grants_;
   Scale scale_;
   std::map<JobId, std::uint64_t> bytes_leaving_;  // for the host's memory
   Keepers keepers_;

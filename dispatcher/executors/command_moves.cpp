@@ -35,6 +35,11 @@ std::string CommandExecutor::why_not_suspendable(const RunningCommand& command) 
   if (command.devices.size() > 1) return "it has several GPUs";
   const Device& device = setup_.devices[command.devices[0]];
   if (device.view().vendor != Vendor::nvidia) return device.id + " is not an NVIDIA GPU";
+  const auto caller = callers_.find(command.attempt.job);
+  return caller != callers_.end() && caller->second.has_terminal ? "it has a terminal" : "";
+}
+
+std::string CommandExecutor::why_host_is_short(const RunningCommand& command) const {
   std::uint64_t free = free_host_memory_bytes();
   for (const auto& [job, bytes] : bytes_leaving_) free -= std::min(free, bytes);
   const std::uint64_t bytes = scale_(command);
@@ -55,8 +60,11 @@ void CommandExecutor::move(AttemptId attempt, const Move& order) {
   };
   if (order.number % 2 == 0) {
     if (!order.cpus.empty() && command.keeper_pid != 0) pin_tree(command.keeper_pid, order.cpus);
-  } else if (!order.is_repeated) {
-    if (std::string why = why_not_suspendable(command); !why.empty()) return answer(std::move(why));
+  } else {
+    std::string why = why_not_suspendable(command);
+    // What is in the host's memory already must not count against it.
+    if (why.empty() && !order.is_repeated) why = why_host_is_short(command);
+    if (!why.empty()) return answer(std::move(why));
     bytes_leaving_[found->first] = scale_(command);
   }
   keepers_.move(command.attempt, order.number, answer);

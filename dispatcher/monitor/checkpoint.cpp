@@ -34,9 +34,12 @@ class Driver {
 
   // Nothing for a process that does not use CUDA.
   [[nodiscard]] std::optional<State> state_of(pid_t pid) const {
+    constexpr int kNotSupported = 801;
     int number = 0;
-    if (ask("GetRestoreThreadId", pid, &number) != 0 || ask("GetState", pid, &number) != 0)
-      return std::nullopt;
+    const int error = ask("GetRestoreThreadId", pid, &number);
+    if (error != 0 && error != kNotSupported) return std::nullopt;
+    check("cuCheckpointProcessGetRestoreThreadId", error);
+    check("cuCheckpointProcessGetState", ask("GetState", pid, &number));
     return static_cast<State>(number);
   }
 

@@ -95,6 +95,16 @@ void CommandScheduler::adopt(WorkId job, Rank rank, const CommandRequest& reques
 }
 
 void CommandScheduler::release(WorkId job) {
+  unbook(job);
+  grants_.on_released(job);
+}
+
+void CommandScheduler::suspend(WorkId job) {
+  unbook(job);
+  if (GrantBook::Grant* grant = grants_.held_by(job)) grant->is_suspended = true;
+}
+
+void CommandScheduler::unbook(WorkId job) {
   const Holding holding = std::move(holdings_.extract(job).mapped());
   for (const DeviceIndex device : holding.devices) {
     bookings_[device].release(holding.memory);
@@ -110,7 +120,7 @@ void CommandScheduler::start(const Waiting& next, Choice choice, Time now) {
   const bool is_warm = choice.warm_process != WorkId{};
   HostBooking::Cpus cpus = is_warm ? holdings_.at(choice.warm_process).cpus
                                    : host_.choose_cpus(next.request.host.cpus, choice.devices);
-  if (is_warm) release(choice.warm_process);
+  if (is_warm) unbook(choice.warm_process);
   adopt(next.job, next.rank, next.request, {choice.devices, cpus, now});
   GrantBook::Grant* grant = is_warm ? grants_.held_by(choice.warm_process) : choice.grant;
   if (grant != nullptr) std::tie(grant->holder, grant->is_fresh) = std::pair(next.job, false);
@@ -124,9 +134,10 @@ void CommandScheduler::place(KernelAccess& access, Hold hold, const std::set<Wor
   std::erase_if(pools_, [](const auto& entry) {
     return entry.second.waiting.empty() && entry.second.running == 0;
   });
-  heed_arbiter();
+  heed_arbiter(now);
   if (lines_.empty() && pools_.empty()) return;
-  Round round{now, waiters.empty() ? std::nullopt : std::optional(room_beside(waiters))};
+  Round round{now, waiters.empty() ? std::nullopt : std::optional(room_beside(waiters)),
+              limits_.host.ram - std::min(limits_.host.ram, kept_ram_)};
   for (const auto& [depth, pool] : pools_) {
     if (pool.waiting.empty()) continue;
     const Waiting& first = pool.waiting.begin()->second;
@@ -242,7 +253,7 @@ void CommandScheduler::place_on_devices(Round& round, KernelAccess& access, bool
       choice = {holdings_.at(choice.warm_process).devices, true, choice.warm_process};
     } else if (!secure_host(round, *next)) {
       continue;
-    } else if (!needs_grant(offered)) {
+    } else if (!needs_grant(*next, offered)) {
       choice = choose(*next, std::move(offered));
     } else if (GrantBook::Grant* grant = secure_grant(round, *next, std::move(offered), access)) {
       choice = choose(*next, grant->devices);

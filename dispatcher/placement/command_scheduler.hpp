@@ -36,9 +36,17 @@ class CommandScheduler {
   // For a command that an earlier dispatcher started.
   void adopt(WorkId job, Rank rank, const CommandRequest& request, Given given);
   void release(WorkId job);
+  // The same, but its grant stays its own, for when it comes back.
+  void suspend(WorkId job);
   // For a suspended command, which needs it all the more.
-  void keep_ram(std::uint64_t bytes) { host_.book({}, bytes); }
-  void release_ram(std::uint64_t bytes) { host_.release({}, bytes); }
+  void keep_ram(std::uint64_t bytes) {
+    host_.book({}, bytes);
+    kept_ram_ += bytes;
+  }
+  void release_ram(std::uint64_t bytes) {
+    host_.release({}, bytes);
+    kept_ram_ -= bytes;
+  }
 
   // Some processes give way: those of Python pools, and the warm ones of calls. One that is idle
   // does so to any job, and one that is busy to a job that outranks it. A preemptible job gives way
@@ -109,6 +117,9 @@ class CommandScheduler {
     bool is_idle = false;
     bool is_asked_to_leave = false;
     std::optional<Time> warm_until;
+    // Of a busy process that the arbiter has asked to leave. After that, it is to ask another.
+    std::optional<Time> expected_to_leave_by;
+    bool is_slow_to_leave = false;
   };
 
   struct Waiting {
@@ -151,6 +162,7 @@ class CommandScheduler {
   struct Round {
     Time now{};
     std::optional<Room> beside_waiters;
+    std::uint64_t claimable_ram = 0;
     DeviceSet unclaimed;
     // A claimed device is lent to a command that is sure to have ended by this time.
     std::map<DeviceIndex, Time> lent_until;
@@ -161,8 +173,10 @@ class CommandScheduler {
     bool has_ram = true;
 
     // What a waiter holds is not claimed: that could keep the jobs that it waits for from starting.
+    // Nor is what a suspended job keeps, which that could keep from coming back.
     [[nodiscard]] bool may_claim(const HostNeeds& needs) const {
-      return !beside_waiters || fits_within(needs, beside_waiters->host);
+      return needs.ram <= claimable_ram &&
+             (!beside_waiters || fits_within(needs, beside_waiters->host));
     }
   };
 
@@ -180,13 +194,15 @@ class CommandScheduler {
   Choice choose(const Waiting& next, std::vector<DeviceIndex> offered);
   void start(const Waiting& next, Choice choice, Time now);
 
-  [[nodiscard]] bool needs_grant(const std::vector<DeviceIndex>& offered) const;
+  void unbook(WorkId job);
+  // If not, only the devices that the arbiter does not share are left in `offered`.
+  [[nodiscard]] bool needs_grant(const Waiting& next, std::vector<DeviceIndex>& offered) const;
   [[nodiscard]] bool is_kept_from(DeviceIndex device, std::optional<std::uint64_t> memory) const;
   [[nodiscard]] std::uint32_t count_alike(const Waiting& first) const;
   // Null if it has none yet. It then wishes for one.
   GrantBook::Grant* secure_grant(Round& round, const Waiting& next,
                                  std::vector<DeviceIndex> offered, KernelAccess& access);
-  void heed_arbiter();
+  void heed_arbiter(Time now);
 
   // The latest time at which that claim will fit the device, going by the time limits of its jobs.
   [[nodiscard]] Time free_by(DeviceIndex device, std::optional<std::uint64_t> memory) const;
@@ -231,6 +247,7 @@ class CommandScheduler {
   std::unordered_map<WorkId, Holding> holdings_;
   std::set<WorkId> giving_way_;
   std::map<WorkId, Time> protected_;  // until they give way again
+  std::uint64_t kept_ram_ = 0;
   Precedence precedence_;
   LearnedClaims claims_{devices_};
 };

@@ -59,6 +59,12 @@ void CommandScheduler::dismiss_idle(const DeviceSet& paused, Time now) {
 
 std::optional<Time> CommandScheduler::next_deadline() const {
   std::optional<Time> next;
+  for (const auto& [id, grant] : grants_.all()) {
+    const auto holding = holdings_.find(grant.holder);
+    if (holding == holdings_.end() || holding->second.is_slow_to_leave) continue;
+    if (const std::optional<Time> by = holding->second.expected_to_leave_by)
+      next = std::min(*by, next.value_or(*by));
+  }
   for (const auto& [job, until] : protected_) next = std::min(until, next.value_or(until));
   for (const WorkId holder : giving_way_) {
     const Holding& holding = holdings_.at(holder);

@@ -36,6 +36,20 @@ void GrantBook::inherit(GrantId grant, WorkId holder) {
   if (shared_.any()) grants_[grant] = {{grant}, holder, Demand::none, false, true};
 }
 
+std::string GrantBook::why_waiting(const CommandRequest* command) const {
+  if (!is_up_) return standing_.reason;
+  for (const auto& [wish, why] : standing_.wishes) {
+    if (wish.is_for_workers != (command == nullptr)) continue;
+    if (command == nullptr) return why;
+    std::vector<DeviceIndex> usable = command->devices;
+    std::erase_if(usable, [&](DeviceIndex device) { return !shared_[device] || paused_[device]; });
+    if (wish.gpus == command->gpus && wish.devices == usable &&
+        (command->learns_as != 0 || wish.memory == command->memory))
+      return why;
+  }
+  return "";
+}
+
 GrantBook::Grant* GrantBook::held_by(WorkId holder) {
   return find_if_any(grants_, [&](const Grant& grant) { return grant.holder == holder; });
 }

@@ -44,6 +44,9 @@ class GrantBook {
   [[nodiscard]] const std::map<GrantId, Grant>& all() const { return grants_; }
   [[nodiscard]] const std::vector<Wish>& wishes() const { return wishes_; }
 
+  // What the arbiter says of the wish for such a command, or without one for workers. May be empty.
+  [[nodiscard]] std::string why_waiting(const CommandRequest* command) const;
+
   // Null if there is none.
   Grant* held_by(WorkId holder);
   Grant* of_worker(DeviceIndex device);

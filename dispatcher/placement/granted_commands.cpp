@@ -7,8 +7,19 @@
 
 namespace gpuherd {
 
-bool CommandScheduler::needs_grant(const std::vector<DeviceIndex>& offered) const {
-  return std::ranges::any_of(offered, [&](DeviceIndex device) { return grants_.shared()[device]; });
+bool CommandScheduler::needs_grant(const Waiting& next, std::vector<DeviceIndex>& offered) const {
+  const auto is_shared = [&](DeviceIndex device) { return grants_.shared()[device]; };
+  const auto is_free = [&](DeviceIndex device) {
+    return !is_shared(device) && bookings_[device].fits_now(next.request.memory);
+  };
+  const std::int64_t shared = std::ranges::count_if(offered, is_shared);
+  if (shared == 0) return false;
+  const std::int64_t gpus = next.request.gpus;
+  if (std::ssize(offered) - shared < gpus ||
+      (shared >= gpus && std::ranges::count_if(offered, is_free) < gpus))
+    return true;
+  std::erase_if(offered, is_shared);
+  return false;
 }
 
 // By what the arbiter cannot know of.
@@ -65,10 +76,20 @@ GrantBook::Grant* CommandScheduler::secure_grant(Round& round, const Waiting& ne
   return nullptr;
 }
 
-void CommandScheduler::heed_arbiter() {
-  for (const auto& [id, grant] : grants_.all()) {
-    if (grant.demand == GrantBook::Demand::leave && giving_way_.contains(grant.holder))
-      ask_to_leave(grant.holder);
+void CommandScheduler::heed_arbiter(Time now) {
+  constexpr Seconds kTimeToEndCall{2};
+  if (grants_.shared().none()) return;
+  for (auto& [holder, holding] : holdings_) {
+    const GrantBook::Grant* grant = grants_.held_by(holder);
+    const bool is_asked = grant != nullptr && grant->demand == GrantBook::Demand::leave;
+    if (is_asked && !holding.preemptible && !holding.expected_to_leave_by)
+      holding.expected_to_leave_by = now + kTimeToEndCall;
+    holding.is_slow_to_leave = holding.expected_to_leave_by.value_or(Time::max()) <= now;
+    // It is older than the arbiter, which knows nothing of it.
+    const bool lacks_grant = grant == nullptr && holding.is_idle && !holding.devices.empty() &&
+                             grants_.shared()[holding.devices[0]];
+    if ((is_asked || holding.expected_to_leave_by || lacks_grant) && giving_way_.contains(holder))
+      ask_to_leave(holder);
   }
 }
 
@@ -76,9 +97,11 @@ GrantUse CommandScheduler::use_of(WorkId holder) const {
   const auto found = holdings_.find(holder);
   if (found == holdings_.end()) return {};
   const Holding& holding = found->second;
-  return {.priority = holding.rank.priority,
-          .gives_way = giving_way_.contains(holder) || holding.process != 0,
-          .is_idle = holding.is_idle};
+  return {
+      .priority = holding.rank.priority,
+      .gives_way = !holding.is_slow_to_leave &&
+                   (giving_way_.contains(holder) || (holding.process != 0 && !holding.preemptible)),
+      .is_idle = holding.is_idle};
 }
 
 }  // namespace gpuherd

@@ -37,10 +37,7 @@ void Placement::withdraw(WorkId job, Rank rank, const Needs& needs, Time now) {
 
 void Placement::release(WorkId job, const Needs& needs, bool began, Time now) {
   std::visit(Overloaded{[&](const KernelRequest& /*request*/) { kernels_.forget(job); },
-                        [&](const CommandRequest& /*request*/) {
-                          commands_.release(job);
-                          grants_.on_released(job);
-                        },
+                        [&](const CommandRequest& /*request*/) { commands_.release(job); },
                         [&](NodeRequest request) { nodes_.release(job, request, began, now); }},
              needs);
 }
@@ -122,17 +119,24 @@ std::string Placement::why_no_device(const Needs& needs, bool has_begun) const {
   for (DeviceIndex device = 0; command == nullptr && device < devices_.size(); ++device) {
     if (std::get<KernelRequest>(needs).devices[device]) wanted.push_back(device);
   }
+  const auto shared = static_cast<std::size_t>(
+      std::ranges::count_if(wanted, [&](DeviceIndex device) { return grants_.shared()[device]; }));
+  if (command != nullptr && shared > 0 && std::max(shared, wanted.size() - shared) < command->gpus)
+    return fmt::format(
+        "needs {}, and the arbiter shares only {} of them; a job cannot mix the two kinds",
+        counted(command->gpus, "device"), shared);
+  const bool has_worker =
+      command == nullptr && has_begun && std::ranges::any_of(grants_.all(), [](const auto& entry) {
+        return entry.second.is_for_worker;
+      });
+  if (std::string why = grants_.why_waiting(command); !why.empty() && !has_worker) return why;
   std::vector<Obstacle> obstacles;
   for (const DeviceIndex device : wanted) {
     if (auto found = obstacle(needs, has_begun, device)) obstacles.push_back(std::move(*found));
   }
   const std::uint32_t count = command != nullptr ? command->gpus : 1;
-  const bool has_worker =
-      command == nullptr && std::ranges::any_of(grants_.all(), [](const auto& entry) {
-        return entry.second.is_for_worker;
-      });
-  if (!grants_.is_up() || wanted.size() - obstacles.size() >= count || obstacles.empty())
-    return has_worker && has_begun ? "" : grants_.standing().reason;
+  if (obstacles.empty() || wanted.size() - obstacles.size() >= count)
+    return has_worker ? "" : grants_.standing().reason;
 
   std::string need = count == 1 ? "a device" : counted(count, "device");
   if (const auto claim = command != nullptr ? commands_.claims().claim_of(*command) : std::nullopt)

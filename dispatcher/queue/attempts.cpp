@@ -135,8 +135,10 @@ void JobQueue::handle(const MemorySeen& event) {
   if (new_peak || attempt.warnings != before) note(*job);
   const bool is_shared = placement_.commands().booking(event.device).jobs() > 1 ||
                          placement_.grants().shared()[event.device];
-  if (placement_.commands().limits().enforces_memory && is_shared && claim &&
-      event.bytes > *claim && std::ranges::count(attempt.devices, device) > 0)
+  const bool is_enforced = placement_.commands().limits().enforces_memory ||
+                           placement_.grants().standing().enforces_memory;
+  if (is_enforced && is_shared && claim && event.bytes > *claim &&
+      std::ranges::count(attempt.devices, device) > 0)
     evict(*job, Eviction::outgrown);
 }
 
@@ -146,7 +148,8 @@ void JobQueue::handle(AttemptEnded& event) {
   release_devices(*job, event);
 
   JobStatus& status = job->status;
-  const JobState as_it_ended = event.outcome;
+  const bool is_outgrown = job->attempt && job->attempt->eviction == Eviction::outgrown;
+  const JobState as_it_ended = is_outgrown ? JobState::failed : event.outcome;
   excuse(*job, event);
   const JobState outcome = event.outcome;
   if (status.cancelled && event.reason.empty() && outcome != JobState::succeeded)

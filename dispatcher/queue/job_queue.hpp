@@ -37,6 +37,8 @@ class JobQueue {
   [[nodiscard]] std::size_t unfinished_jobs() const { return jobs_.size(); }
   [[nodiscard]] std::size_t running_jobs() const { return running_; }
   [[nodiscard]] std::vector<JobId> running() const;
+  // Whether nothing runs but suspended jobs, which would not end by themselves.
+  [[nodiscard]] bool is_drained() const;
   // 0 unless the job is unfinished.
   [[nodiscard]] WorkId work_of(JobId job) const;
   // 0 unless it is a stored job's.

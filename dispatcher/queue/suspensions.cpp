@@ -12,6 +12,12 @@ bool JobQueue::is_suspended(JobId job) const {
   return found != suspensions_.end() && found->second.is_away;
 }
 
+bool JobQueue::is_drained() const {
+  return std::cmp_equal(running_, std::ranges::count_if(suspensions_, [&](const auto& entry) {
+                          return entry.second.is_away && !jobs_.at(entry.first).status.cancelled;
+                        }));
+}
+
 bool JobQueue::is_running_command(JobId job) const {
   const Job* found = find(job);
   return found != nullptr && found->phase == Phase::running && found->command() != nullptr &&
@@ -64,15 +70,17 @@ void JobQueue::handle(Moved& event) {
 void JobQueue::vacate(Job& job) {
   const auto [entry, is_first] = suspensions_.try_emplace(job.work);
   Suspension& suspension = entry->second;
-  placement_.commands().release(job.work);
-  if (GrantBook::Grant* grant = placement_.grants().held_by(job.work)) grant->is_suspended = true;
+  placement_.commands().suspend(job.work);
   suspension.is_away = true;
-  if (is_first) {
-    CommandRequest& back = suspension.way_back = job.as_started();
-    back.devices = indices_of(job.attempt->devices);
-    back.process = 0;
-    placement_.commands().keep_ram(std::exchange(back.host.ram, 0));
-  }
+  CommandRequest& back = suspension.way_back = job.as_started();
+  back.devices = indices_of(job.attempt->devices);
+  back.process = 0;
+  // It needs room for all that it has taken, whatever it claimed.
+  if (back.memory) back.memory = std::max(*back.memory, job.attempt->peak_memory.value_or(0));
+  if (const std::uint64_t ram = std::exchange(back.host.ram, 0); is_first)
+    placement_.commands().keep_ram(ram);
+  job.attempt->cpus.clear();
+  note(job);
   update_way_back(job);
 }
 
@@ -101,8 +109,8 @@ bool JobQueue::end_suspension(Job& job) {
   const Suspension& suspension = found.mapped();
   placement_.commands().release_ram(job.command()->host.ram);
   if (suspension.is_in_line) placement_.commands().withdraw(job.rank(), suspension.way_back);
-  if (!suspension.is_away) placement_.commands().release(job.work);
-  placement_.grants().on_released(job.work);
+  suspension.is_away ? placement_.grants().on_released(job.work)
+                     : placement_.commands().release(job.work);
   return true;
 }
 
@@ -117,11 +125,13 @@ void JobQueue::excuse(Job& job, AttemptEnded& event) {
   auto& request = std::get<CommandRequest>(job.terms.needs);
   const AttemptRecord& attempt = *job.attempt;
   const std::uint64_t peak = attempt.peak_memory.value_or(0);
+  // Its input may be used up, and its output has been passed on.
+  const JobState again = job.status.foreground ? JobState::failed : JobState::running;
   const bool was_evicted =
       event.outcome == JobState::cancelled && attempt.eviction != Eviction::none;
   if ((was_evicted && attempt.eviction == Eviction::preempted) ||
       (event.was_broken_by_move && request.preemptible)) {
-    event.outcome = JobState::running;
+    event.outcome = again;
     if (was_evicted) event.reason = "gave way to other work";
     job.has_given_way = true;
     return;
@@ -136,7 +146,7 @@ void JobQueue::excuse(Job& job, AttemptEnded& event) {
     placement_.commands().claims().learn(request.learns_as, peak);
   if ((was_evicted || event.ran_out_of_memory) && attempt.learned_claim) {
     request.memory = 2 * std::max(*attempt.learned_claim, peak);
-    event.outcome = JobState::running;
+    event.outcome = again;
   }
 }
 

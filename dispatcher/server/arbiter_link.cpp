@@ -99,11 +99,13 @@ void ArbiterLink::handle(Granted& granted, Channel& channel) {
 
 void ArbiterLink::handle(Standing& standing, Channel& /*channel*/) {
   standing.paused = as_ours(standing.paused);
+  for (WishNews& news : standing.wishes) news.wish.devices = as_ours(news.wish.devices);
+  standing.held_by_others = as_ours(standing.held_by_others);
   const auto news = std::make_shared<Arbitration>(Arbitration{shared_, std::move(standing)});
   for (auto& [granted, pipe] : std::exchange(arriving_, {})) {
     ++grants_seen_;
     if (char token = 0; granted.devices.empty() || read(pipe.get(), &token, 1) != 1) continue;
-    pipes_[granted.grant] = std::move(pipe);
+    handles_[granted.grant] = std::move(pipe);
     news->granted.push_back(std::move(granted));
   }
   jobs_.report(ArbiterHeard{news});
@@ -144,7 +146,7 @@ void ArbiterLink::publish() {
       publish_timer_.set(kQuietPeriod, [] {});
     }
   }
-  std::erase_if(pipes_, [&](const auto& entry) { return !grants.all().contains(entry.first); });
+  std::erase_if(handles_, [&](const auto& entry) { return !grants.all().contains(entry.first); });
 }
 
 }  // namespace gpuherd

@@ -16,8 +16,8 @@ namespace gpuherd {
 class ArbiterLink {
  public:
   ArbiterLink(const Setup& setup, EventLoop& loop, JobLoop& jobs, const CommandExecutor& commands,
-              GrantPipes& pipes)
-      : setup_(setup), loop_(loop), jobs_(jobs), commands_(commands), pipes_(pipes) {}
+              GrantHandles& handles)
+      : setup_(setup), loop_(loop), jobs_(jobs), commands_(commands), handles_(handles) {}
 
   // Before the queue decides.
   void refresh();
@@ -41,7 +41,7 @@ class ArbiterLink {
   EventLoop& loop_;
   JobLoop& jobs_;
   const CommandExecutor& commands_;
-  GrantPipes& pipes_;
+  GrantHandles& handles_;
   std::optional<Link> link_;
   // These two only see to it that there is another turn.
   Timer retry_timer_{loop_};

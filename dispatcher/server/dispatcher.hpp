@@ -87,7 +87,7 @@ class Dispatcher {
   EventLoop& loop_;
   Store store_;
   JobLoop jobs_;
-  GrantPipes grant_pipes_;
+  GrantHandles grant_handles_;
   Workers workers_;
   FileExecutor files_;
   CommandExecutor commands_;

@@ -144,6 +144,8 @@ DeviceStatus Reports::device_status(DeviceIndex device) const {
     if (job != JobId{} && std::ranges::count(status.jobs, job) == 0) status.jobs.push_back(job);
   }
   status.reserved_bytes = queue_.placement().commands().booking(device).reserved_bytes();
+  status.has_other_queues =
+      std::ranges::count(queue_.placement().grants().standing().held_by_others, device) > 0;
   monitor_.describe(device, status);
   return status;
 }

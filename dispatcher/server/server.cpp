@@ -109,7 +109,7 @@ void Server::end_turn() {
   dispatcher_.tidy_store([this] { return needed_jobs(nullptr); });
 
   if (stopping_ && !dispatcher_.has_requests_under_way() &&
-      (stopping_ == Stop::Mode::leave_running || dispatcher_.queue().running_jobs() == 0)) {
+      (stopping_ == Stop::Mode::leave_running || dispatcher_.queue().is_drained())) {
     leave_once_clients_have_collected();
   }
   const bool idle =

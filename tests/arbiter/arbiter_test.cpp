@@ -88,6 +88,29 @@ TEST_F(Sharing, AWideJobGathersCardsAsTheyComeFree) {
   EXPECT_THAT(end_oldest(), ElementsAre(2));
 }
 
+TEST_F(Sharing, GatheredCardsAreChargedButCostTheWideJobNoTurn) {
+  tell(1, {cards(1)});
+  pass(minutes(1));
+  tell(2, {{.devices = {0, 1, 2, 3}, .gpus = 4}});
+  pass(hours(5));  // nobody else waits, so these are free of charge
+  tell(1, {cards(4)});
+  pass(hours(10));
+  EXPECT_NEAR(arbiter_.shares().charges().at({2, "(gathering cards)"}), 3 * 10 * 3600, 1e-6);
+  EXPECT_THAT(decide(), IsEmpty());
+  EXPECT_THAT(end_oldest(), ElementsAre(2));
+  tell(2, {cards(4)});
+  EXPECT_THAT(end_oldest(), ElementsAre(1, 1, 1, 1));
+}
+
+TEST_F(Sharing, GatheredCardsCountOnceTheWideJobIsWithdrawn) {
+  tell(1, {cards(1)});
+  pass(minutes(1));
+  tell(2, {{.devices = {0, 1, 2, 3}, .gpus = 4}});
+  tell(1, {cards(4)});
+  pass(hours(10));
+  EXPECT_THAT(tell(2, {cards(4)}), ElementsAre(1, 1, 1));
+}
+
 TEST_F(Sharing, AWideJobLeavesACardToTheJobThatAHolderWaitsFor) {
   tell(1, {cards(1)});
   pass(hours(1));
@@ -121,7 +144,7 @@ TEST_F(Sharing, TheSmallestClaimPaysForACardThatItHasAlone) {
   tell(3, {{.devices = {0}, .memory = 10 * kGiB}});
   end_oldest();
   pass(hours(4));
-  const FairShares::Charges charges = arbiter_.shares().take_charges();
+  const FairShares::Charges charges = arbiter_.shares().charges();
   for (const auto& [uid, expected] : std::map<UserId, double>{{1, 1}, {2, 3}, {3, 1}})
     EXPECT_NEAR(charges.at({uid, ""}), expected * 3600, 1e-6);
 }

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from herd import BUILD, GIB, assert_same_bits, proc_status, random_bits, sqrt_job, until
+from herd import BUILD, GIB, SOURCE, assert_same_bits, proc_status, random_bits, sqrt_job, until
 
 
 def smi(query):
@@ -203,3 +203,26 @@ def test_an_experiment_with_pytorch_from_its_table_to_its_metrics(gpu):
     for gib, job in enumerate(gpu.wait("1-2"), 1):
         assert job["result"] == {"sum": gib << 28, "cores": 2}
         assert gib * GIB < job["peak_memory_bytes"] < (gib + 1) * GIB
+
+
+def test_a_pytorch_run_is_suspended_to_the_same_result_and_its_peak_is_learned(gpu):
+    pytest.importorskip("torch")
+    train = ["--", sys.executable, SOURCE / "bench/train.py", "--gib=2", "--steps=5000"]
+    terms = ["--devices", 0, "--name", "train", "--memory", "auto", "--preemptible"]
+    gpu.start("arbiter")
+    until(lambda: gpu.call("usage", code=None).returncode == 0)
+    gpu.call("submit", *terms, *train)
+    gpu.await_files("started")
+    gpu.call("suspend", 1)
+    listed = gpu.call("--query-compute-apps=pid", "--format=csv,noheader", program="nvidia-smi")
+    assert listed.stdout.strip() == ""
+    gpu.call("release", 1)
+    gpu.wait(1)
+    gpu.call("submit", *terms, *train)
+    until(lambda: 2 * GIB < gpu.devices()[0]["reserved_bytes"] < 8 * GIB)
+    assert [job["attempts"] for job in gpu.wait(1, 2)] == [1, 1]
+    assert gpu.call("logs", 1).stdout == gpu.call("logs", 2).stdout
+
+    too_much = "import torch; torch.empty(1 << 40, device='cuda')"
+    job = gpu.call("submit", "--", sys.executable, "-c", too_much).stdout.strip()
+    assert gpu.wait(job, code=1)[0]["reason"].startswith("ran out of GPU memory")

@@ -1,11 +1,12 @@
 """Several users on one machine. test_arbiter_faults.py has crashes and bad clients."""
 
+import shutil
 import signal
 
 import numpy as np
 
 from fake_machine import take_memory
-from herd import GIB, gate, is_alive, sqrt_job, until
+from herd import GIB, SOURCE, gate, is_alive, sqrt_job, until
 
 
 def test_three_users_get_three_cards_and_see_names_but_no_commands(lab):
@@ -22,6 +23,7 @@ def test_three_users_get_three_cards_and_see_names_but_no_commands(lab):
     seen = {user["uid"]: user for user in users[1].machine()["users"]}
     assert (seen[first.uid]["running"], seen[first.uid]["queued"]) == (1, 1)
     assert "all are taken" in seen[first.uid]["reason"]
+    assert [device["state"] for device in first.devices()] == ["busy"] * 3
     users[2].open_gate("a")
     first.wait(waiting)
     text = users[2].call("status", "--all-users", 1).stdout
@@ -149,6 +151,72 @@ def test_workers_need_grants_and_give_them_up(lab):
     second.submit(gate("b"), "--gpus", 3)
     second.await_start("b")
     assert all(holders[0][0] == second.uid and len(holders) == 1 for holders in first.holders())
+
+
+def test_an_administrator_can_have_every_claim_enforced(lab):
+    user, *_ = lab.open(1, enforce_memory=True)
+    greedy = user.submit(f"{take_memory(30)}; {gate('a')}", "--memory", "10GiB")
+    assert user.wait(greedy, code=1)[0]["reason"].startswith("was stopped for using 30 GiB")
+
+
+def test_a_capped_users_jobs_that_cannot_start_hold_back_no_others(lab):
+    first, second, _ = lab.open(3, max_gpus_per_user=2)
+    second.submit(gate("a"), "--devices", 0)
+    second.await_start("a")
+    first.submit_sweep("true", 2, "--devices", 0)
+    first.await_reason(first.submit("true", "--gpus", 3, "--priority", 1), "needs 3 devices, and")
+    first.await_reason(1, "needs a device; 0000:01:00.0 is taken")
+    first.call("run", "--", "true")
+
+
+def test_a_device_that_the_arbiter_does_not_share_is_used_too(lab):
+    user, *_ = lab.open(3, devices=[0, 1])
+    user.submit_sweep(gate("g{i}"), 3)
+    for name in ("g1", "g2", "g3"):
+        user.await_start(name)
+    user.await_reason(user.submit("true", "--gpus", 3), "the arbiter shares only 2")
+
+
+CALLS = """
+    import os, pathlib, time
+    def quick():
+        return os.getpid()
+    def slow():
+        pathlib.Path("slow.started").touch()
+        time.sleep(600)
+"""
+
+
+def test_a_warm_process_keeps_its_grant_until_another_job_needs_the_card(herd, arbiter):
+    call = ["run", "--gpus", 3, "--call", herd.write("work.py", CALLS) + ":quick"]
+    assert herd.call(*call).stdout == herd.call(*call).stdout
+    herd.call("run", "--", "true")
+    until(lambda: not any(d["holders"] for d in herd.json("status", "--all-users")["devices"]))
+
+
+def test_a_long_call_does_not_shield_a_preemptible_job(herd, arbiter):
+    herd.call(
+        "submit", "--gpus", 2, "--priority", -1, "--call", herd.write("work.py", CALLS) + ":slow"
+    )
+    herd.await_files("slow.started")
+    herd.submit(gate("a"), "--preemptible")
+    herd.await_start("a")
+    herd.call("run", "--priority", 1, "--", "true")
+    assert herd.job(1)["state"] == "running"
+
+
+def test_a_pool_and_steps_run_under_an_arbiter(herd, arbiter):
+    script = """
+        import gpuherd, subprocess
+        with gpuherd.Executor() as pool:
+            print(sum(pool.map(abs, range(-9, 0))))
+            subprocess.run("gpuherd run --gpus 3 -- true", shell=True, check=True)
+            print(pool.submit(abs, -1).result())
+    """
+    assert herd.run_script(script).stdout == "45\n1\n"
+    shutil.copytree(SOURCE / "configs", herd / "configs")
+    herd.call("run", "configs/kmeans.json")
+    until(lambda: "kernels" in herd.call("usage").stdout)
 
 
 def test_an_arbiter_is_taken_up_and_given_up_by_a_dispatcher_that_is_running(lab):

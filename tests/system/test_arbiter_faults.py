@@ -11,10 +11,11 @@ from contextlib import suppress
 import pytest
 
 from herd import KILLS, gate, until
-from wire import frame, receive
+from wire import encode, frame, receive
 
 JOIN, STATE, GET_MACHINE = range(3)
-REFUSAL, WELCOME, GRANTED, STANDING = range(4)
+REFUSAL, WELCOME = range(2)
+UNKNOWN = 3
 
 
 def connect(lab):
@@ -89,7 +90,7 @@ def test_a_stopped_dispatcher_loses_the_grant_that_it_does_not_take(lab):
     os.kill(pid, signal.SIGSTOP)
     try:
         holder.open_gate("a")
-        until(lambda: other.holders() == [[(sleeper.uid, "")]])
+        holder.wait()
         other.submit(gate("c"))
         other.await_start("c")
     finally:
@@ -108,7 +109,8 @@ def test_nobody_else_can_suspend_or_rename_a_grant(lab):
     with connect(lab) as client:
         client.sendall(frame(JOIN) + frame(STATE, 0, [], [(grant, "stolen", 0, 1, 1, 1)]))
         assert receive(client)[0] == WELCOME
-        while receive(client).find(b"\x03", 9) < 0:  # until it is told that there is no such grant
+        no_such_grant = encode([(grant, UNKNOWN)])
+        while no_such_grant not in receive(client):
             pass
     other.await_reason(other.submit("true"), "is taken")
     assert user.holders() == [[(user.uid, "mine")]]

@@ -29,7 +29,7 @@ def calls(herd):
 
 def test_a_suspended_job_frees_its_card_and_its_timeout_stands_still(one_card):
     herd = one_card
-    herd.submit(WORK, "--timeout", "6s")
+    herd.submit(WORK, "--timeout", "10s")
     pid = herd.await_start("a")
     started = time.monotonic()
     assert herd.call("suspend", 1).stdout == "suspended 1 job\n"
@@ -40,7 +40,7 @@ def test_a_suspended_job_frees_its_card_and_its_timeout_stands_still(one_card):
     herd.await_start("b")
     herd.call("release", 1)
     assert "0000:01:00.0 is taken" in herd.job(1)["reason"] and is_stopped(pid)
-    until(lambda: time.monotonic() > started + 6.5)
+    until(lambda: time.monotonic() > started + 10.5)
     herd.open_gate("a")
     herd.open_gate("b")
     assert herd.wait(1)[0]["attempts"] == 1
@@ -51,6 +51,7 @@ def test_a_suspended_job_can_be_cancelled(one_card):
     one_card.submit(WORK)
     pid = one_card.await_start("a")
     one_card.call("suspend", 1)
+    one_card.call("stop", "--drain")
     one_card.call("cancel", 1)
     assert one_card.job(1)["state"] == "cancelled" and not is_alive(pid)
     one_card.call("run", "--", "true")
@@ -189,3 +190,40 @@ def test_a_call_is_suspended_in_its_process(one_card):
     herd.call("run", "--priority", 1, "--", "touch", "a")
     assert [(job["result"], job["attempts"]) for job in herd.wait(1)] == [(7, 1)]
     assert calls(herd) == ["Lock", "Checkpoint", "Restore", "Unlock"]
+
+
+def test_a_job_that_waits_for_a_suspended_ones_ram_leaves_it_the_cores(one_card):
+    herd = one_card
+    ram = ["--ram", os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGESIZE") * 2 // 3]
+    herd.submit(WORK, "--cpus", 1, *ram)
+    herd.await_start("a")
+    herd.call("suspend", 1)
+    herd.submit("true", "--priority", 1, "--cpus", len(os.sched_getaffinity(0)), *ram)
+    herd.call("release", 1)
+    herd.open_gate("a")
+    herd.wait(1, 2)
+
+
+@pytest.mark.parametrize("is_shared", [False, True])
+def test_a_job_comes_back_only_to_room_for_all_that_it_holds(one_card, request, is_shared):
+    herd = one_card
+    if is_shared:
+        request.getfixturevalue("arbiter")
+    herd.submit(f"{take_memory(2)}; {gate('a')}", "--memory", "1GiB")
+    until(lambda: herd.job(1)["peak_memory_bytes"])
+    herd.call("suspend", 1)
+    herd.submit(gate("b"), "--memory", "95GiB")
+    herd.await_start("b")
+    herd.call("release", 1)
+    assert "needs 2 GiB" in herd.job(1)["reason"]
+    herd.open_gate("b")
+    herd.open_gate("a")
+    herd.wait(1)
+
+
+def test_a_foreground_command_does_not_start_over_on_input_that_it_has_used(herd):
+    run = herd.start("run", "--preemptible", "--gpus", 3, "--", "sh", "-c", gate("a"))
+    herd.await_start("a")
+    herd.call("run", "--priority", 1, "--", "true")
+    assert "gave way to other work" in run.communicate()[1] and run.returncode != 0
+    assert herd.job(1)["attempts"] == 1
