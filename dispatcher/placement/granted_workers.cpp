@@ -35,7 +35,8 @@ bool Placement::is_open_to(Rank rank, DeviceIndex device, const KernelAccess& ac
 void Placement::tend_worker_grants(const KernelAccess& access, Time now) {
   const std::optional<KernelQueue::Entry> team = kernels_.team_short_of_memory();
   const std::vector<std::optional<Rank>> demand = kernels_.demand(!team);
-  const DeviceSet for_team = team ? secure_grants_for_team(*team, access) : DeviceSet();
+  Wish team_wish = team ? wish_of_team(*team, access) : Wish();
+  const DeviceSet for_team = granted_to_workers(team_wish);
   Wish wish{
       .memory = kWorkerBytes, .priority = INT32_MIN, .gives_way = true, .is_for_workers = true};
   for (DeviceIndex device = 0; device < devices_.size(); ++device) {
@@ -56,21 +57,25 @@ void Placement::tend_worker_grants(const KernelAccess& access, Time now) {
       kernels_.kill_worker(device, {});
     }
   }
+  // Tiles come first: they leave at once, so they can use a device that a team is gathering.
   if (!wish.devices.empty()) grants_.add(std::move(wish));
+  if (for_team.none() && !team_wish.devices.empty()) grants_.add(std::move(team_wish));
 }
 
-DeviceSet Placement::secure_grants_for_team(const KernelQueue::Entry& job,
-                                            const KernelAccess& access) {
-  Wish wish = wish_of_team(job, access);
+DeviceSet Placement::granted_to_workers(const Wish& wish) {
   DeviceSet granted;
   for (const DeviceIndex device : wish.devices) {
     const GrantBook::Grant* grant = grants_.of_worker(device);
     granted[device] =
         grant != nullptr && grant->memory.value_or(UINT64_MAX) >= wish.memory.value_or(UINT64_MAX);
   }
-  if (granted.count() >= wish.gpus) return granted;
-  if (!wish.devices.empty()) grants_.add(std::move(wish));
-  return {};
+  return granted.count() >= wish.gpus ? granted : DeviceSet();
+}
+
+std::optional<std::string> Placement::why_team_waits(WorkId job) const {
+  const std::optional<std::string> own = kernels_.why_team_waits(job);
+  const std::string arbiters = grants_.why_waiting(nullptr);
+  return own && !own->empty() && !arbiters.empty() ? arbiters : own;
 }
 
 // One device with room for all of it, and others that are free. Else as few whole ones as will do.

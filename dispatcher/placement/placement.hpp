@@ -39,6 +39,8 @@ class Placement {
   [[nodiscard]] bool is_in_prospect(DeviceIndex device, std::optional<std::uint64_t> memory) const;
   // Empty if nothing keeps it from the devices.
   [[nodiscard]] std::string why_waiting(const Needs& needs, bool has_begun) const;
+  // Nothing for a job that is not known to have steps.
+  [[nodiscard]] std::optional<std::string> why_team_waits(WorkId job) const;
 
   [[nodiscard]] bool is_paused() const { return queue_paused_; }
   [[nodiscard]] const std::vector<DeviceSpec>& devices() const { return devices_; }
@@ -61,8 +63,8 @@ class Placement {
   [[nodiscard]] bool is_open_to(Rank rank, DeviceIndex device, const KernelAccess& access) const;
   void tend_worker_grants(const KernelAccess& access, Time now);
   [[nodiscard]] Wish wish_of_team(const KernelQueue::Entry& job, const KernelAccess& access) const;
-  // The devices whose grants it will start on, if it has enough. Else it wishes for them.
-  DeviceSet secure_grants_for_team(const KernelQueue::Entry& job, const KernelAccess& access);
+  // The devices whose grants fulfil that wish. None if they are too few.
+  DeviceSet granted_to_workers(const Wish& wish);
 
   std::vector<DeviceSpec> devices_;
   Decisions decisions_;

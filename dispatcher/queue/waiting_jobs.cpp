@@ -79,7 +79,7 @@ std::string JobQueue::why_waiting(JobId id) const {
   const std::string& shortage = hold(HoldChanged::Cause::shortage);
   if (job->phase == Phase::ready && job->command() != nullptr && !shortage.empty())
     return "commands are on hold: " + shortage;
-  if (auto why = placement_.kernels().why_team_waits(job->work)) return std::move(*why);
+  if (auto why = placement_.why_team_waits(job->work)) return std::move(*why);
   return placement_.why_waiting(job->terms.needs, job->phase == Phase::running);
 }
 

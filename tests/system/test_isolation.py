@@ -138,8 +138,9 @@ def test_a_record_that_was_still_being_made_costs_no_job(herd):
     with closing(sqlite3.connect(herd.home / "queue.db")) as database, database:
         database.execute("UPDATE jobs SET state = 1, attempts = 1")
         database.execute(
-            "INSERT INTO attempts VALUES "
-            "(1, 1, 1, '', 1, 0, ?, 0, 0, NULL, NULL, 0, NULL, '', '', '', '', '')",
+            "INSERT INTO attempts (job, number, state, reason, started_at, finished_at, boot, "
+            "sealed, row_count, timed_out, output_tail, devices, rows_by_device, warnings) "
+            "VALUES (1, 1, 1, '', 1, 0, ?, 0, 0, 0, '', '', '', '')",
             [Path("/proc/sys/kernel/random/boot_id").read_text().strip()],
         )
     (herd.home / "keepers").mkdir(exist_ok=True)

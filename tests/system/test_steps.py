@@ -225,12 +225,19 @@ def large_job(herd, rows):
     return {"arrays": arrays, "steps": steps, "repeat": 2, "save": {"n": "n.npy"}}
 
 
-def test_arrays_beyond_one_device_wait_for_memory_and_hold_up_no_small_job(herd):
+@pytest.mark.parametrize("is_shared", [False, True], ids=["alone", "under-an-arbiter"])
+def test_arrays_beyond_one_device_wait_for_memory_and_hold_up_no_small_job(
+    herd, request, is_shared
+):
     herd.env["POCL_MEMORY_LIMIT"] = "1"
+    reason = "its arrays need 1 GiB; its devices have 896 MiB free"
+    if is_shared:
+        request.getfixturevalue("arbiter")
+        reason = "needs 2 devices; 2 of 3 are taken"
     herd.submit(gate("go"), "--gpus", "2")
     herd.await_start("go")
     herd.call("submit", herd.job_file([large_job(herd, 1 << 18)]))
-    until(lambda: "its arrays need 1 GiB; its devices have 896 MiB free" in herd.job(2)["reason"])
+    until(lambda: reason in herd.job(2)["reason"])
     herd.run(sqrt_job(count=10))
     herd.open_gate("go")
     assert len(herd.wait(2)[0]["shares"]) > 1
