@@ -46,7 +46,7 @@ class Arbiter {
   // Its grants go on.
   void leave(ClientId client);
   // Throws for a state that no dispatcher would send.
-  void update(ClientId client, QueueState state);
+  void update(ClientId id, QueueState state);
   void end_grant(GrantId grant);
   // For one that was brought back, and never taken.
   void suspend_again(GrantId grant);
@@ -62,7 +62,7 @@ class Arbiter {
 
   [[nodiscard]] bool has_wishes() const;
   // As of the last decision.
-  [[nodiscard]] Standing standing_of(ClientId client);
+  [[nodiscard]] Standing standing_of(ClientId id);
   [[nodiscard]] MachineStatus status();
   [[nodiscard]] const std::map<GrantId, Grant>& grants() const { return grants_; }
   [[nodiscard]] const std::map<DeviceIndex, std::string>& pauses() const { return pauses_; }
@@ -113,6 +113,10 @@ class Arbiter {
                                       const std::vector<DeviceIndex>& devices) const;
 
   void add_holders(UserId uid, const std::vector<Part>& all, std::vector<Contender>& to);
+  std::vector<std::pair<ClientId, Wish*>> wishes_of(UserId uid);
+  // Nothing if that wish cannot be granted.
+  [[nodiscard]] std::optional<CommandRequest> request_of(ClientId client, const Wish& wish) const;
+  [[nodiscard]] std::size_t count_devices_of_waiters(UserId uid) const;
   void add_jobs(UserId uid, double held, std::vector<Contender>& to);
   // False if it has granted nothing.
   bool decide_once(std::vector<GrantId>& made);

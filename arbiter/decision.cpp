@@ -2,6 +2,7 @@
 // are.
 
 #include <algorithm>
+#include <cmath>
 
 #include "gpuherd/arbiter/arbiter.hpp"
 
@@ -47,7 +48,30 @@ void Arbiter::add_holders(UserId uid, const std::vector<Part>& all, std::vector<
   add_jobs(uid, held, to);
 }
 
-void Arbiter::add_jobs(UserId uid, double held, std::vector<Contender>& to) {
+std::optional<CommandRequest> Arbiter::request_of(ClientId client, const Wish& wish) const {
+  if (wish.suspended == GrantId{}) {
+    if (wish.gpus > settings_.max_gpus_per_user || !may_have_more_grants(clients_.at(client).uid))
+      return std::nullopt;
+    return CommandRequest{wish.devices, wish.in_order_of_preference, wish.gpus, wish.memory};
+  }
+  const auto away = grants_.find(wish.suspended);
+  if (away == grants_.end() || away->second.client != client || !away->second.use.is_suspended)
+    return std::nullopt;
+  const Grant& grant = away->second;
+  return CommandRequest{grant.devices, false, static_cast<std::uint32_t>(grant.devices.size()),
+                        grant.memory ? std::max(grant.memory, wish.memory) : std::nullopt};
+}
+
+std::size_t Arbiter::count_devices_of_waiters(UserId uid) const {
+  DeviceSet held;
+  for (const auto& [id, grant] : grants_) {
+    if (grant.uid != uid || !grant.use.awaits_jobs || grant.use.is_suspended) continue;
+    for (const DeviceIndex device : grant.devices) held.set(device);
+  }
+  return held.count();
+}
+
+std::vector<std::pair<ClientId, Wish*>> Arbiter::wishes_of(UserId uid) {
   std::vector<std::pair<ClientId, Wish*>> wishes;
   for (auto& [id, client] : clients_) {
     for (Wish& wish : client.state.wishes) {
@@ -56,40 +80,39 @@ void Arbiter::add_jobs(UserId uid, double held, std::vector<Contender>& to) {
   }
   std::ranges::stable_sort(wishes, std::greater(),
                            [](const auto& wish) { return wish.second->priority; });
+  return wishes;
+}
 
+void Arbiter::add_jobs(UserId uid, double held, std::vector<Contender>& to) {
   const DeviceSet own = devices_of(uid);
-  const bool may_have_more = may_have_more_grants(uid);
-  std::size_t allowed =
-      settings_.max_gpus_per_user - std::min<std::size_t>(own.count(), settings_.max_gpus_per_user);
+  const std::size_t cap = settings_.max_gpus_per_user;
+  const std::size_t beside_waiters = cap - std::min(cap, count_devices_of_waiters(uid));
+  std::size_t allowed = cap - std::min(cap, own.count());
+  std::size_t wished = 0;
   const std::size_t end = to.size() + kMostJobsPerUser;
   std::set<GrantId> returning;
-  for (const auto& [client, wish] : wishes) {
-    CommandRequest request{wish->devices, wish->in_order_of_preference, wish->gpus, wish->memory};
-    if (wish->suspended != GrantId{}) {
-      const auto away = grants_.find(wish->suspended);
-      if (!returning.insert(wish->suspended).second || away == grants_.end() ||
-          away->second.client != client || !away->second.use.is_suspended)
-        continue;
-      const Grant& grant = away->second;
-      request = {grant.devices, false, static_cast<std::uint32_t>(grant.devices.size()),
-                 grant.memory ? std::max(grant.memory, wish->memory) : std::nullopt};
-    } else if (!may_have_more) {
+  for (const auto& [client, wish] : wishes_of(uid)) {
+    const std::optional<CommandRequest> valid = request_of(client, *wish);
+    if (!valid || (wish->suspended != GrantId{} && !returning.insert(wish->suspended).second))
       continue;
-    }
-    if (request.gpus > settings_.max_gpus_per_user) continue;
-    // Later jobs must not keep its user at the cap.
-    if (request.gpus > allowed) allowed = 0;
+    CommandRequest request = *valid;
+    // Later jobs must not keep its user at the cap, unless a job in its way may wait for them.
+    if (request.gpus > allowed && request.gpus <= beside_waiters) allowed = 0;
     for (std::size_t job = 0; job < wish->count && to.size() < end; ++job) {
-      if ((job + 1) * request.gpus > allowed)
+      const bool stays_on_own = (job + 1) * request.gpus > allowed;
+      if (stays_on_own)
         std::erase_if(request.devices, [&](DeviceIndex device) { return !own[device]; });
       if (request.devices.size() < request.gpus) break;
       const double before = shares_.standing(uid, held);
       const double after =
           shares_.standing(uid, held += size_of(request, devices_[request.devices[0]]));
+      // Nobody leaves for a job that the cap may then keep out.
+      const bool may_displace = stays_on_own || (wished += request.gpus) <= allowed;
+      const double to_displace = wish->gives_way ? after : before;
       to.push_back({uid,
                     wish->priority,
                     before,
-                    wish->gives_way ? after : before,
+                    may_displace ? to_displace : HUGE_VAL,
                     client,
                     wish,
                     {},

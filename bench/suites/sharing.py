@@ -63,7 +63,7 @@ def jobs_of(bench: Bench, *words: str) -> list[Any]:
 
 def preemption(bench: Bench) -> Figures:
     """On one card. The bare checkpoint is the driver's two calls, from a process that is ready."""
-    run = [*TRAIN, "--gib=16", "--steps=3000"]
+    run = [*TRAIN, "--gib=16", "--steps=15000"]
     bare = json.loads(bench.call(*run, "--time-checkpoint"))
     (bench.folder / "started").unlink()
     job = bench.call("gpuherd", "submit", "--devices=0", "--preemptible", "--", *run).strip()
@@ -86,12 +86,14 @@ def preemption(bench: Bench) -> Figures:
 
 def learned_memory(bench: Bench) -> Figures:
     def seconds(memory: str, runs: int = 16) -> float:
-        job = {
+        job: dict[str, object] = {
             "name": f"{memory}-{runs}",
             "command": [*TRAIN, "--gib=3", "--steps=500", "--seed={i}"],
+            "memory": memory,
+            "devices": "0",
+            "sweep": {"i": {"from": 1, "to": runs}},
         }
-        terms = {"memory": memory, "devices": "0", "sweep": {"i": {"from": 1, "to": runs}}}
-        return time_ms(lambda: bench.call("gpuherd", "run", bench.job_file(job | terms))) / 1e3
+        return time_ms(lambda: bench.call("gpuherd", "run", bench.job_file(job))) / 1e3
 
     one = seconds("4GiB", 1)
     best = min(seconds(memory) for memory in ("4GiB", "9GiB", "19GiB"))

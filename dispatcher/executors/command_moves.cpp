@@ -60,7 +60,8 @@ void CommandExecutor::move(AttemptId attempt, const Move& order) {
   };
   if (order.number % 2 == 0) {
     if (!order.cpus.empty() && command.keeper_pid != 0) pin_tree(command.keeper_pid, order.cpus);
-  } else {
+  } else if (!order.is_repeated || !command.devices.empty()) {
+    // One whose card this dispatcher lacks must stay away, so it is never refused.
     std::string why = why_not_suspendable(command);
     // What is in the host's memory already must not count against it.
     if (why.empty() && !order.is_repeated) why = why_host_is_short(command);

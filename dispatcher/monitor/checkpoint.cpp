@@ -32,14 +32,17 @@ class Driver {
     return library_.find<void()>("cuCheckpointProcessGetState") != nullptr;
   }
 
-  // Nothing for a process that does not use CUDA.
+  // Nothing for a process that does not use CUDA, or has just ended.
   [[nodiscard]] std::optional<State> state_of(pid_t pid) const {
     constexpr int kNotSupported = 801;
     int number = 0;
     const int error = ask("GetRestoreThreadId", pid, &number);
     if (error != 0 && error != kNotSupported) return std::nullopt;
     check("cuCheckpointProcessGetRestoreThreadId", error);
-    check("cuCheckpointProcessGetState", ask("GetState", pid, &number));
+    const int state_error = ask("GetState", pid, &number);
+    const std::optional<ProcessEntry> process = look_up_process(pid);
+    if (state_error != 0 && (!process || process->zombie)) return std::nullopt;
+    check("cuCheckpointProcessGetState", state_error);
     return static_cast<State>(number);
   }
 

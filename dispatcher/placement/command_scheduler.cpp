@@ -39,8 +39,7 @@ void CommandScheduler::add(WorkId job, Rank rank, const CommandRequest& request)
   }
   lines_[line_of(request)].insert({rank,
                                    job,
-                                   {request.memory.value_or(0), request.longest},
-                                   request.host.ram,
+                                   {request.memory.value_or(0), request.longest, request.host.ram},
                                    request.process,
                                    request.gives_way});
 }
@@ -170,7 +169,7 @@ void CommandScheduler::start_without_devices(Round& round) {
         round.host_claims.erase(next.rank);
         start(next, {.warm_process = warm}, round.now);
         entry = pool.waiting.erase(entry);
-      } else if (round.may_claim(next.request.host)) {
+      } else if (!round.beside_waiters || round.may_claim(next.request.host)) {
         break;
       } else {
         ++entry;
@@ -224,6 +223,17 @@ void CommandScheduler::claim(Round& round, const Waiting& next,
   }
 }
 
+bool CommandScheduler::Round::yield_to_kernels(const std::vector<std::optional<Rank>>& demand,
+                                               Rank rank) {
+  bool has_yielded = false;
+  for (DeviceIndex device = 0; device < demand.size(); ++device) {
+    if (demand[device].value_or(rank) >= rank) continue;
+    has_yielded |= lent_until.erase(device) > 0 || unclaimed[device];
+    unclaimed.reset(device);
+  }
+  return has_yielded;
+}
+
 void CommandScheduler::place_on_devices(Round& round, KernelAccess& access, bool may_start) {
   const std::vector<std::optional<Rank>> kernel_demand = kernels_.demand();
   for (DeviceIndex device = 0; device < devices_.size(); ++device)
@@ -235,13 +245,7 @@ void CommandScheduler::place_on_devices(Round& round, KernelAccess& access, bool
     if (!next) return;
     const Rank rank = next->rank;
     const CommandRequest& request = next->request;
-    bool yields_to_kernels = false;
-    for (DeviceIndex device = 0; device < devices_.size(); ++device) {
-      if (kernel_demand[device].value_or(rank) >= rank) continue;
-      yields_to_kernels |= round.lent_until.erase(device) > 0 || round.unclaimed[device];
-      round.unclaimed.reset(device);
-    }
-    if (yields_to_kernels) continue;
+    if (round.yield_to_kernels(kernel_demand, rank)) continue;
     passed = rank;
 
     std::vector<DeviceIndex> offered = request.devices;
@@ -251,19 +255,19 @@ void CommandScheduler::place_on_devices(Round& round, KernelAccess& access, bool
     Choice choice{.warm_process = find_warm_process(request, offered)};
     if (choice.warm_process != WorkId{}) {
       choice = {holdings_.at(choice.warm_process).devices, true, choice.warm_process};
-    } else if (!secure_host(round, *next)) {
-      continue;
-    } else if (!needs_grant(*next, offered)) {
-      choice = choose(*next, std::move(offered));
-    } else if (GrantBook::Grant* grant = secure_grant(round, *next, std::move(offered), access)) {
-      choice = choose(*next, grant->devices);
-      choice.grant = grant;
     } else {
-      continue;
+      if (!secure_host(round, *next)) continue;
+      GrantBook::Grant* grant = nullptr;
+      if (needs_grant(*next, offered)) {
+        grant = secure_grant(round, *next, offered, access);
+        if (grant == nullptr) continue;
+        offered = grant->devices;
+      }
+      choice = choose(*next, std::move(offered));
+      choice.grant = grant;
     }
     if (choice.ready && may_start) {
       start(*next, std::move(choice), round.now);
-
       withdraw(rank, request);
     } else {
       claim(round, *next, choice.devices);
@@ -283,6 +287,7 @@ std::optional<CommandScheduler::Waiting> CommandScheduler::next_with_devices(
     const auto wished = round.wished_from.find(&line.second);
     const auto entry = line.second.first(after, [&](const WaitingLine::Size& size) {
       if (wished != round.wished_from.end() && size.claim >= wished->second) return false;
+      if (size.ram > round.claimable_ram) return false;
       const std::optional<std::uint64_t> claim = as_asked(size.claim);
       const auto offered = [&](DeviceIndex device) {
         return is_offered(round, device, claim, size.longest);
@@ -293,7 +298,7 @@ std::optional<CommandScheduler::Waiting> CommandScheduler::next_with_devices(
     next = {entry->rank, entry->job, request, &line.second, entry->size.claim};
     next->request.memory = as_asked(entry->size.claim);
     next->request.longest = entry->size.longest;
-    next->request.host.ram = entry->ram;
+    next->request.host.ram = entry->size.ram;
     next->request.process = entry->process;
     next->request.gives_way = entry->gives_way;
   }

@@ -172,6 +172,9 @@ class CommandScheduler {
     bool has_cpus = true;
     bool has_ram = true;
 
+    // Gives up the devices that kernel jobs ahead of that rank want. False if it had none of them.
+    bool yield_to_kernels(const std::vector<std::optional<Rank>>& demand, Rank rank);
+
     // What a waiter holds is not claimed: that could keep the jobs that it waits for from starting.
     // Nor is what a suspended job keeps, which that could keep from coming back.
     [[nodiscard]] bool may_claim(const HostNeeds& needs) const {

@@ -41,25 +41,45 @@ void Placement::tend_worker_grants(const KernelAccess& access, Time now) {
       .memory = kWorkerBytes, .priority = INT32_MIN, .gives_way = true, .is_for_workers = true};
   for (DeviceIndex device = 0; device < devices_.size(); ++device) {
     if (!grants_.shared()[device]) continue;
-    const WorkerTrack& worker = kernels_.worker(device);
-    GrantBook::Grant* grant = grants_.of_worker(device);
+    const GrantBook::Grant* grant = grants_.of_worker(device);
     const bool must_leave = grant == nullptr || grant->demand == GrantBook::Demand::leave;
     const bool is_wanted = demand[device] && is_open_to(*demand[device], device, access);
     if (is_wanted) wish.priority = std::max(wish.priority, demand[device]->priority);
     if (is_wanted && grant == nullptr) wish.devices.push_back(device);
     if (is_wanted && !must_leave) wish.gpus = 0;
 
-    if (!worker.tiles().empty() || ((is_wanted || for_team[device]) && !must_leave)) {
-      if (grant != nullptr) std::tie(grant->is_needed, grant->needed_at) = std::pair(true, now);
-    } else if (!worker.has_context()) {
-      if (grant != nullptr) grants_.give_back(grant->grant);
-    } else if (must_leave || now >= grant->needed_at + commands_.limits().keep_warm) {
-      kernels_.kill_worker(device, {});
-    }
+    keep_or_give_back(device, (is_wanted || for_team[device]) && !must_leave, now);
   }
-  // Tiles come first: they leave at once, so they can use a device that a team is gathering.
-  if (!wish.devices.empty()) grants_.add(std::move(wish));
-  if (for_team.none() && !team_wish.devices.empty()) grants_.add(std::move(team_wish));
+  if (for_team.any()) team_wish = {};
+  // Tiles may use a device that a team is gathering, until the team has all within reach.
+  is_team_next_ = is_within_reach(team_wish) && std::ranges::none_of(demand, [&](const auto& rank) {
+                    return rank && *rank < team->rank;
+                  });
+  if (is_team_next_) std::swap(wish, team_wish);
+  for (Wish* next : {&wish, &team_wish}) {
+    if (!next->devices.empty()) grants_.add(std::move(*next));
+  }
+}
+
+void Placement::keep_or_give_back(DeviceIndex device, bool is_wanted, Time now) {
+  const WorkerTrack& worker = kernels_.worker(device);
+  GrantBook::Grant* grant = grants_.of_worker(device);
+  if (!worker.tiles().empty() || is_wanted) {
+    if (grant != nullptr) std::tie(grant->is_needed, grant->needed_at) = std::pair(true, now);
+  } else if (!worker.has_context()) {
+    if (grant != nullptr) grants_.give_back(grant->grant);
+  } else if (grant == nullptr || grant->demand == GrantBook::Demand::leave ||
+             now >= grant->needed_at + commands_.limits().keep_warm) {
+    kernels_.kill_worker(device, {});
+  }
+}
+
+bool Placement::is_within_reach(const Wish& wish) const {
+  const auto has_only_workers = [&](DeviceIndex device) {
+    return bookings_[device].jobs() == 0 && bookings_[device].fits_in_time(wish.memory) &&
+           std::ranges::count(grants_.standing().held_by_others, device) == 0;
+  };
+  return std::cmp_greater_equal(std::ranges::count_if(wish.devices, has_only_workers), wish.gpus);
 }
 
 DeviceSet Placement::granted_to_workers(const Wish& wish) {
@@ -121,6 +141,8 @@ GrantUse Placement::use_of(const GrantBook::Grant& grant) const {
     use = {.priority = first.value_or(Rank{}).priority,
            .gives_way = !kernels_.worker(grant.devices[0]).is_in_team(),
            .is_idle = !grant.is_needed};
+    // The arbiter has it leave only for a higher priority.
+    if (is_team_next_ && use.priority > INT32_MIN) --use.priority;
   }
   use.grant = grant.grant;
   use.is_suspended = grant.is_suspended;

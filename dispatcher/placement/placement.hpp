@@ -65,6 +65,9 @@ class Placement {
   [[nodiscard]] Wish wish_of_team(const KernelQueue::Entry& job, const KernelAccess& access) const;
   // The devices whose grants fulfil that wish. None if they are too few.
   DeviceSet granted_to_workers(const Wish& wish);
+  void keep_or_give_back(DeviceIndex device, bool is_wanted, Time now);
+  // Whether nothing but this queue's workers is in its way.
+  [[nodiscard]] bool is_within_reach(const Wish& wish) const;
 
   std::vector<DeviceSpec> devices_;
   Decisions decisions_;
@@ -74,6 +77,7 @@ class Placement {
   CommandScheduler commands_;
   NodeScheduler nodes_{decisions_};
   bool queue_paused_ = false;
+  bool is_team_next_ = false;  // so that workers with tiles are to give up their grants
   DeviceSet paused_devices_;
 };
 

@@ -19,7 +19,8 @@ WaitingLine::Tree WaitingLine::updated(Tree tree) {
   for (const Node* side : {tree->earlier.get(), tree->later.get()}) {
     if (side == nullptr) continue;
     tree->least = {std::min(tree->least.claim, side->least.claim),
-                   std::min(tree->least.longest, side->least.longest)};
+                   std::min(tree->least.longest, side->least.longest),
+                   std::min(tree->least.ram, side->least.ram)};
     tree->largest_claim = std::max(tree->largest_claim, side->largest_claim);
   }
   return tree;
@@ -80,7 +81,9 @@ std::optional<WaitingLine::Entry> WaitingLine::first(std::optional<Rank> after,
                                                      const Fits& fits) const {
   std::optional<Size> last_fit;
   const auto remembering = [&](const Size& size) {
-    if (last_fit && size.claim <= last_fit->claim && size.longest <= last_fit->longest) return true;
+    if (last_fit && size.claim <= last_fit->claim && size.longest <= last_fit->longest &&
+        size.ram <= last_fit->ram)
+      return true;
     if (!fits(size)) return false;
     last_fit = size;
     return true;

@@ -15,12 +15,12 @@ class WaitingLine {
   struct Size {
     std::uint64_t claim = 0;
     Seconds longest = Seconds::max();
+    std::uint64_t ram = 0;
   };
   struct Entry {
     Rank rank;
     WorkId job;
     Size size;
-    std::uint64_t ram = 0;
     std::uint64_t process = 0;
     bool gives_way = false;
   };

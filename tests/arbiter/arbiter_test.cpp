@@ -158,12 +158,27 @@ TEST_F(Sharing, UseHalvesInAHalfLife) {
   EXPECT_NEAR(arbiter_.shares().user(1).recent_use, use / 2, 1e-6);
 }
 
+TEST_F(Sharing, OnlyAsManyLeaveAsTheCapLetsIn) {
+  arbiter_ = {std::vector<DeviceSpec>(2, {"card", 1, 80 * kGiB}),
+              {.max_gpus_per_user = 1},
+              [](UserId) { return User{}; },
+              {}};
+  for (UserId uid = 1; uid <= 3; ++uid) arbiter_.join({uid}, uid);
+  for (const UserId uid : {1U, 2U}) {
+    tell(uid, {{.devices = {0, 1}}});
+    tell(uid, {}, {.gives_way = true});
+  }
+  pass(hours(9));
+  tell(3, {{.devices = {0, 1}, .memory = 60 * kGiB}, {.devices = {0, 1}, .memory = 50 * kGiB}});
+  EXPECT_EQ(asked_to_leave(1) + asked_to_leave(2), 1);
+}
+
 // Users 2 and 3 send whatever they like, about any grant.
 TEST_F(Sharing, NoStateOverbooksACardOrTouchesAnothersGrant) {
   tell(1, {{.devices = {0}, .memory = 30 * kGiB}});
   tell(1, {}, {.name = "mine"});
   const GrantId victim = arbiter_.grants().begin()->first;
-  std::mt19937 random(7);
+  std::mt19937 random(7);  // NOLINT(bugprone-random-generator-seed): a failure must come again
   const auto below = [&](std::size_t limit) {
     return static_cast<std::uint32_t>(random() % limit);
   };

@@ -257,3 +257,12 @@ def test_the_settings_are_checked(herd):
         herd.write("arbiter/settings.json", text)
         assert complaint in herd.call("arbiter", code=2).stderr
     assert not (herd / "arbiter/socket").exists()
+
+
+def test_a_job_that_waits_for_room_under_the_cap_holds_up_no_child_that_is_waited_for(lab):
+    user, *_ = lab.open(4, max_gpus_per_user=2)
+    user.submit(f"{gate('a')}; gpuherd run -- true")
+    user.await_start("a")
+    user.await_reason(user.submit("true", "--gpus", 2), '"max_gpus_per_user" is 2')
+    user.open_gate("a")
+    user.wait(1, 2)

@@ -244,6 +244,19 @@ def test_arrays_beyond_one_device_wait_for_memory_and_hold_up_no_small_job(
     assert np.load(herd / "n.npy").tolist() == [2 << 18]
 
 
+def test_later_kernel_jobs_do_not_starve_steps_that_gather_from_an_arbiter(herd, request):
+    herd.env.update(POCL_MEMORY_LIMIT="1", POCL_DEVICES="basic basic")
+    request.getfixturevalue("arbiter")
+    herd.submit(gate("go"))
+    herd.await_start("go")
+    stream = sqrt_job(count=1000, output="y{i}.npy", sweep={"i": {"from": 1, "to": 50000}})
+    herd.call("submit", herd.job_file([large_job(herd, 1 << 18), stream]))
+    herd.wait(5)
+    herd.open_gate("go")
+    herd.wait(2)
+    assert herd.job(50002)["state"] == "queued"
+
+
 def test_arrays_that_fit_nowhere_are_refused_with_the_sizes(herd):
     herd.env["POCL_MEMORY_LIMIT"] = "1"
     said = herd.refusal(large_job(herd, 1 << 20))

@@ -227,3 +227,20 @@ def test_a_foreground_command_does_not_start_over_on_input_that_it_has_used(herd
     herd.call("run", "--priority", 1, "--", "true")
     assert "gave way to other work" in run.communicate()[1] and run.returncode != 0
     assert herd.job(1)["attempts"] == 1
+
+
+def test_a_suspended_job_stays_away_while_the_dispatcher_lacks_its_card(herd, machine):
+    machine.update(card(1), card(2))
+    herd.submit(WORK, "--devices", 0)
+    pid = herd.await_start("a")
+    herd.call("suspend", 1)
+    herd.kill_dispatcher()
+    herd.configure(devices=[1])
+    until(lambda: herd.job(1)["suspended"])
+    herd.call("release", 1)
+    herd.call("run", "--", "true")
+    assert is_stopped(pid) and "Restore" not in calls(herd)
+    herd.kill_dispatcher()
+    herd.configure()
+    herd.open_gate("a")
+    assert herd.wait(1)[0]["attempts"] == 1
