@@ -175,13 +175,17 @@ void Arbiter::end_sample(const Sample* sample) {
   }
 }
 
-DeviceSet Arbiter::devices_of(UserId uid) const {
+DeviceSet Arbiter::devices_held(const std::function<bool(const Grant&)>& counts) const {
   DeviceSet held;
   for (const auto& [id, grant] : grants_) {
-    if (grant.uid != uid || grant.use.is_suspended) continue;
+    if (grant.use.is_suspended || !counts(grant)) continue;
     for (const DeviceIndex device : grant.devices) held.set(device);
   }
   return held;
+}
+
+DeviceSet Arbiter::devices_of(UserId uid) const {
+  return devices_held([&](const Grant& grant) { return grant.uid == uid; });
 }
 
 bool Arbiter::may_have_more_grants(UserId uid) const {

@@ -3,6 +3,7 @@
 
 #pragma once
 
+#include <functional>
 #include <map>
 #include <memory>
 #include <set>
@@ -107,6 +108,8 @@ class Arbiter {
   void check(Wish& wish) const;
   [[nodiscard]] Claims claims() const;
   [[nodiscard]] std::vector<Part> parts() const;
+  // Suspended grants hold none.
+  [[nodiscard]] DeviceSet devices_held(const std::function<bool(const Grant&)>& counts) const;
   [[nodiscard]] DeviceSet devices_of(UserId uid) const;
   [[nodiscard]] bool may_have_more_grants(UserId uid) const;
   [[nodiscard]] bool is_within_limits(const Contender& job,
@@ -116,7 +119,6 @@ class Arbiter {
   std::vector<std::pair<ClientId, Wish*>> wishes_of(UserId uid);
   // Nothing if that wish cannot be granted.
   [[nodiscard]] std::optional<CommandRequest> request_of(ClientId client, const Wish& wish) const;
-  [[nodiscard]] std::size_t count_devices_of_waiters(UserId uid) const;
   void add_jobs(UserId uid, double held, std::vector<Contender>& to);
   // False if it has granted nothing.
   bool decide_once(std::vector<GrantId>& made);

@@ -62,15 +62,6 @@ std::optional<CommandRequest> Arbiter::request_of(ClientId client, const Wish& w
                         grant.memory ? std::max(grant.memory, wish.memory) : std::nullopt};
 }
 
-std::size_t Arbiter::count_devices_of_waiters(UserId uid) const {
-  DeviceSet held;
-  for (const auto& [id, grant] : grants_) {
-    if (grant.uid != uid || !grant.use.awaits_jobs || grant.use.is_suspended) continue;
-    for (const DeviceIndex device : grant.devices) held.set(device);
-  }
-  return held.count();
-}
-
 std::vector<std::pair<ClientId, Wish*>> Arbiter::wishes_of(UserId uid) {
   std::vector<std::pair<ClientId, Wish*>> wishes;
   for (auto& [id, client] : clients_) {
@@ -86,7 +77,9 @@ std::vector<std::pair<ClientId, Wish*>> Arbiter::wishes_of(UserId uid) {
 void Arbiter::add_jobs(UserId uid, double held, std::vector<Contender>& to) {
   const DeviceSet own = devices_of(uid);
   const std::size_t cap = settings_.max_gpus_per_user;
-  const std::size_t beside_waiters = cap - std::min(cap, count_devices_of_waiters(uid));
+  const DeviceSet of_waiters =
+      devices_held([&](const Grant& grant) { return grant.uid == uid && grant.use.awaits_jobs; });
+  const std::size_t beside_waiters = cap - std::min(cap, of_waiters.count());
   std::size_t allowed = cap - std::min(cap, own.count());
   std::size_t wished = 0;
   const std::size_t end = to.size() + kMostJobsPerUser;

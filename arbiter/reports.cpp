@@ -76,13 +76,11 @@ Standing Arbiter::standing_of(ClientId id) {
     if (wish.gpus > 0) standing.wishes.push_back({wish, why_waiting(client.uid, wish)});
   }
   for (const auto& [device, reason] : pauses_) standing.paused.push_back(device);
-  DeviceSet others;
   for (const auto& [grant_id, grant] : grants_) {
     if (grant.client == id) standing.grants.push_back({grant_id, demand_for(grant)});
     standing.is_alone = standing.is_alone && grant.client == id;
-    if (grant.client == id || grant.use.is_suspended) continue;
-    for (const DeviceIndex device : grant.devices) others.set(device);
   }
+  const DeviceSet others = devices_held([&](const Grant& grant) { return grant.client != id; });
   for (DeviceIndex device = 0; device < devices_.size(); ++device) {
     if (others[device]) standing.held_by_others.push_back(device);
   }

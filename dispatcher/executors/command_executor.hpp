@@ -10,10 +10,10 @@
 
 namespace gpuherd {
 
-// Commands and calls, each under a keeper.
 // Each keeps its grant alive.
 using GrantHandles = std::map<GrantId, Fd>;
 
+// Commands and calls, each under a keeper.
 class CommandExecutor final : public Executor {
  public:
   // The client of a foreground job.

@@ -40,8 +40,10 @@ class Driver {
     if (error != 0 && error != kNotSupported) return std::nullopt;
     check("cuCheckpointProcessGetRestoreThreadId", error);
     const int state_error = ask("GetState", pid, &number);
-    const std::optional<ProcessEntry> process = look_up_process(pid);
-    if (state_error != 0 && (!process || process->zombie)) return std::nullopt;
+    if (state_error != 0) {
+      const std::optional<ProcessEntry> process = look_up_process(pid);
+      if (!process || process->zombie) return std::nullopt;
+    }
     check("cuCheckpointProcessGetState", state_error);
     return static_cast<State>(number);
   }

@@ -55,10 +55,11 @@ void Placement::tend_worker_grants(const KernelAccess& access, Time now) {
   is_team_next_ = is_within_reach(team_wish) && std::ranges::none_of(demand, [&](const auto& rank) {
                     return rank && *rank < team->rank;
                   });
-  if (is_team_next_) std::swap(wish, team_wish);
-  for (Wish* next : {&wish, &team_wish}) {
-    if (!next->devices.empty()) grants_.add(std::move(*next));
-  }
+  const auto add = [&](Wish& next) {
+    if (!next.devices.empty()) grants_.add(std::move(next));
+  };
+  add(is_team_next_ ? team_wish : wish);
+  add(is_team_next_ ? wish : team_wish);
 }
 
 void Placement::keep_or_give_back(DeviceIndex device, bool is_wanted, Time now) {
