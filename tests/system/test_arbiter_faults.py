@@ -98,6 +98,7 @@ def test_a_stopped_dispatcher_loses_the_grant_that_it_does_not_take(lab):
     sleeper.await_reason(1, f"shared with user {other.uid}")
     other.open_gate("c")
     sleeper.await_start("b")
+    assert "did not take a grant in time" in (sleeper.home / "dispatcher.log").read_text()
 
 
 def test_nobody_else_can_suspend_or_rename_a_grant(lab):
