@@ -1,5 +1,6 @@
 import os
 import shutil
+import signal
 import subprocess
 import sys
 import tempfile
@@ -13,6 +14,11 @@ from lab import Lab
 from terminal import Terminal
 
 sys.path.insert(0, str(PACKAGE))
+
+
+def pytest_configure():
+    """A script's `&` ignores Ctrl-C, and every program that a test starts would inherit that."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_generate_tests(metafunc):

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import gpuherd
-from herd import HAS_GPU, PACKAGE, SOURCE, gate, is_alive, until
+from herd import HAS_GPU, LONG_GRACE, PACKAGE, SOURCE, gate, is_alive, until
 from manual import blocks
 from work import device, die
 
@@ -102,7 +102,7 @@ def test_snakemake_runs_its_steps_as_jobs(herd, snakemake):
 
 
 def test_snakemake_cancels_a_job_that_is_slow_to_end(herd, snakemake):
-    herd.configure(kill_grace="1h")
+    herd.configure(kill_grace=LONG_GRACE)
     herd.write("Snakefile", f"rule slow:\n  output: 'x'\n  shell: \"trap '' TERM; {gate('a')}\"")
     workflow = snakemake()
     shell = herd.await_start("a")

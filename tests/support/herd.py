@@ -20,6 +20,8 @@ HAS_GPU = shutil.which("nvidia-smi") is not None
 GIB = 1 << 30
 # How often the stress tests kill; the figures in the docs come from 1000.
 KILLS = int(os.environ.get("GPUHERD_TEST_KILLS", "25"))
+# Longer than a test may take. No longer, because the clean-up after a failure waits for it.
+LONG_GRACE = "200s"
 
 
 def until(condition, seconds=60):

@@ -7,7 +7,7 @@ import signal
 import pytest
 
 from fake_machine import card
-from herd import GIB, SOURCE, gate, is_alive, sqrt_job, until
+from herd import GIB, LONG_GRACE, SOURCE, gate, is_alive, sqrt_job, until
 
 WORK = """
     import ctypes, os, pathlib, sys, time
@@ -221,7 +221,7 @@ def test_a_calls_sweep_may_hold_any_json(herd):
 
 
 def test_a_call_is_cancelled_while_a_stale_process_leaves(herd):
-    herd.configure(kill_grace="1h")
+    herd.configure(kill_grace=LONG_GRACE)
     call(herd, "evaluate", text="bool(__import__('atexit').register(held_at, 'exit'))")
     herd.write("calls.py", WORK)
     job = submit(herd, "count_run", name="cancelled")

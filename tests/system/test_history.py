@@ -6,7 +6,7 @@ from contextlib import closing, suppress
 
 import pytest
 
-from herd import gate, is_alive, until
+from herd import LONG_GRACE, gate, is_alive, until
 
 
 def fill(disk):
@@ -180,7 +180,7 @@ def test_requests_during_a_large_retry_see_all_of_it(herd):
 
 
 def test_cancel_does_not_wait_for_a_job_that_was_retried_meanwhile(herd):
-    herd.configure(kill_grace="1h")
+    herd.configure(kill_grace=LONG_GRACE)
     herd.submit(gate("a"))
     herd.submit(f"trap '' TERM; {gate('b')}")
     herd.await_start("a"), herd.await_start("b")
