@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from fake_machine import card, take_memory
-from herd import gate, is_alive, until
+from herd import LONG_GRACE, gate, is_alive, until
 
 WORK = f"{take_memory(2)}; {gate('a')}"
 
@@ -129,7 +129,7 @@ def test_a_job_that_cannot_be_restored_fails_or_starts_over(one_card, is_preempt
 @pytest.mark.parametrize("is_killed", [False, True])
 def test_without_suspension_a_preemptible_job_gets_its_grace_and_uses_no_retry(herd, is_killed):
     saves = f"trap '{gate('saving')}; exit 0' TERM; echo $GPUHERD_ATTEMPT >> attempts; {gate('a')}"
-    herd.submit(saves, "--preemptible", "--gpus", 3, "--grace", "1h")
+    herd.submit(saves, "--preemptible", "--gpus", 3, "--grace", LONG_GRACE)
     herd.await_start("a")
     herd.submit("true", "--priority", 1)
     herd.await_start("saving")
