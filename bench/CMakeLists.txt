@@ -1,6 +1,9 @@
 gpuherd_program(bench-through-library through_library.cpp)
 target_link_libraries(bench-through-library PRIVATE gpuherd::client)
 
+gpuherd_program(bench-opencl-by-hand opencl_by_hand.cpp)
+target_link_libraries(bench-opencl-by-hand PRIVATE OpenCL::OpenCL)
+
 gpuherd_program(bench-simulated simulated.cpp)
 target_link_libraries(bench-simulated PRIVATE gpuherd_simulator)
 
@@ -15,7 +18,7 @@ if(GPUHERD_HAS_CUDA)
             -arch=${GPUHERD_BENCH_ARCHITECTURE} -Xcompiler -fno-math-errno -o "${program}"
             "${CMAKE_CURRENT_SOURCE_DIR}/cuda_by_hand.cu"
     DEPENDS cuda_by_hand.cu measure.hpp ../kernels/square_root.cu ../configs/kernels/mandelbrot.cu
-            ../configs/kernels/heat.cu ../configs/kernels/matmul.cu
+            ../configs/kernels/axpy.cu ../configs/kernels/heat.cu ../configs/kernels/matmul.cu
     VERBATIM)
   add_custom_target(bench_by_hand ALL DEPENDS "${program}")
 endif()

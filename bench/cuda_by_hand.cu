@@ -4,6 +4,7 @@
 #include <array>
 #include <thread>
 
+#include "../configs/kernels/axpy.cu"
 #include "../configs/kernels/heat.cu"
 #include "../configs/kernels/mandelbrot.cu"
 #include "../configs/kernels/matmul.cu"
@@ -82,8 +83,32 @@ void measure_on_gpu(const float* in, float* out, const Streams& streams) {
            }
          }));
   check_roots(in, out, kCount);
-  report("1,024 floats: by hand, us", 1e6 * gpu_seconds(5000, [&] { roots(in, out, kSmallJob); }));
+}
+
+void measure_small_jobs(const Streams& streams) {
+  constexpr std::size_t kJobs = 100'000;
+  float* in = pinned<float>(kSlices * kSmallJob);
+  float* out = pinned<float>(kSlices * kSmallJob);
+  fill_randomly(in, kSlices * kSmallJob);
+  const std::vector<double> trips = times_of(20'000, [&] {
+    roots(in, out, kSmallJob, streams[0]);
+    check(cudaStreamSynchronize(streams[0]));
+  });
+  report_trips("by hand: round trip", trips);
   check_roots(in, out, kSmallJob);
+
+  double best = 0;
+  for (const std::size_t used : {std::size_t{1}, streams.size()}) {
+    best = std::max(best, kJobs / gpu_seconds(3, [&] {
+                            for (std::size_t job = 0; job < kJobs; ++job) {
+                              const std::size_t at = job % kSlices * kSmallJob;
+                              axpy<<<kSmallJob / 256, 256, 0, streams[job % used]>>>(
+                                  1, in + at, in + at, out + at, 0, kSmallJob);
+                            }
+                          }));
+    check_doubles(in, out, kSlices * kSmallJob);
+  }
+  report("by hand: a user's kernel pipelined, jobs/s", best);
 }
 
 void measure_plain_ways(const float* pinned_input) {
@@ -177,6 +202,7 @@ int main(int argc, char** argv) {
     check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking));
   const std::string part = argc > 1 ? argv[1] : "sqrt";
   if (part == "mandelbrot") measure_mandelbrot(streams);
+  if (part == "small") measure_small_jobs(streams);
   if (part == "matmul") measure_matmul();
   for (const Plate& size : kPlates) {
     if (part == "heat") measure_heat(size, streams[0]);

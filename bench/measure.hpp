@@ -9,12 +9,15 @@
 #include <random>
 #include <stdexcept>
 #include <string>
+#include <utility>
 #include <vector>
 
 namespace bench {
 
 inline constexpr std::size_t kGibibyteOfFloats = std::size_t{1} << 28U;
 inline constexpr std::size_t kSmallJob = 1024;
+// Pipelined jobs take turns on this many different pieces of memory.
+inline constexpr std::size_t kSlices = 4096;
 
 struct Picture {
   unsigned width;
@@ -64,6 +67,11 @@ double median_of(int repeats, Work work) {
   return times_of(repeats, work)[repeats / 2];
 }
 
+inline void report_trips(const std::string& name, const std::vector<double>& sorted) {
+  report(name + ", median, us", 1e6 * sorted[sorted.size() / 2]);
+  report(name + ", p99, us", 1e6 * sorted[sorted.size() * 99 / 100]);
+}
+
 inline void fill_randomly(float* values, std::size_t count) {
   std::minstd_rand random(std::random_device{}());
   std::generate_n(values, count, [&] { return static_cast<float>(random()) / 1024; });
@@ -75,6 +83,13 @@ inline void check_roots(const float* input, float* output, std::size_t count) {
     if (output[i] != std::sqrt(input[i]))
       throw std::runtime_error("wrong root at " + std::to_string(i));
     output[i] = -1;
+  }
+}
+
+inline void check_doubles(const float* input, float* output, std::size_t count) {
+  for (std::size_t i = 0; i < count; ++i) {
+    if (std::exchange(output[i], -1) != 2 * input[i])
+      throw std::runtime_error("wrong axpy at " + std::to_string(i));
   }
 }
 

@@ -24,6 +24,7 @@ from suites import (
 
 SUITES: dict[str, Callable[[Bench], Figures]] = {
     "memory": memory.square_roots,
+    "small": memory.small_jobs,
     "files": files.square_roots,
     "kernels": memory.mandelbrot,
     "steps": steps.on_gpu,
@@ -49,7 +50,7 @@ SUITES: dict[str, Callable[[Bench], Figures]] = {
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
-        "suites", nargs="+", choices=SUITES, help="the first eight need an NVIDIA GPU"
+        "suites", nargs="+", choices=SUITES, help="the first nine need an NVIDIA GPU"
     )
     parser.add_argument("--json", type=Path, help="add the figures to this file")
     parser.add_argument("--scratch", type=Path, help="a folder with 25 GiB free, for `files`")

@@ -1,4 +1,5 @@
 // gpuherd through its C++ library. Usage: PART BACKEND KERNEL_FOLDER [DEVICE...]
+#include <deque>
 #include <string_view>
 
 #include "gpuherd/client/client.hpp"
@@ -24,36 +25,32 @@ class Benchmark {
 
   void small() {
     constexpr int kTrips = 20'000;
-    constexpr std::size_t kSlices = 4096;
-    constexpr std::size_t kPipelined = 100'000;
     const auto [x, y] = random_and_empty(kSlices * kSmallJob);
-    std::vector<Task> tasks;
+    const KernelHandle axpy = load("axpy");
+    std::vector<Task> roots;
+    std::vector<Task> doubles;
     for (std::size_t at = 0; at < x.size(); at += kSmallJob) {
-      tasks.push_back(placed(square_root(x.slice(at, kSmallJob), y.slice(at, kSmallJob))));
+      const Buffer<float> in = x.slice(at, kSmallJob);
+      const Buffer<float> out = y.slice(at, kSmallJob);
+      roots.push_back(placed(square_root(in, out)));
+      doubles.push_back(placed(Task(axpy).scalar(1.0F).in(in).in(in).out(out)));
     }
-    const std::vector<double> trips = times_of(kTrips, [&] { client_.submit(tasks[0]).get(); });
+    report_trips("round trip", times_of(kTrips, [&] { client_.submit(roots[0]).get(); }));
     check_roots(x.data(), y.data(), kSmallJob);
-    report("round trip, median, us", 1e6 * trips[kTrips / 2]);
-    report("round trip, p99, us", 1e6 * trips[kTrips - (kTrips / 100)]);
-
-    const Buffer<float> first = x.slice(0, kSmallJob);
-    const Task axpy =
-        placed(Task(load("axpy")).scalar(1.0F).in(first).in(first).out(y.slice(0, kSmallJob)));
-    report("round trip of a user's kernel, median, us",
-           1e6 * median_of(kTrips, [&] { client_.submit(axpy).get(); }));
-    if (!std::equal(first.begin(), first.end(), y.begin(),
-                    [](float a, float b) { return 2 * a == b; })) {
-      throw std::runtime_error("wrong axpy");
-    }
-
-    report("pipelined, jobs/s", kPipelined / median_of(3, [&] {
-                                  std::vector<Future> futures;
-                                  futures.reserve(kPipelined);
-                                  for (std::size_t job = 0; job < kPipelined; ++job)
-                                    futures.push_back(client_.submit(tasks[job % kSlices]));
-                                  for (const Future& future : futures) future.get();
-                                }));
+    report("pipelined, jobs/s", jobs_per_second(roots));
     check_roots(x.data(), y.data(), x.size());
+
+    report_trips("round trip of a user's kernel",
+                 times_of(kTrips, [&] { client_.submit(doubles[0]).get(); }));
+    check_doubles(x.data(), y.data(), kSmallJob);
+    report("a user's kernel pipelined, jobs/s", jobs_per_second(doubles));
+    check_doubles(x.data(), y.data(), x.size());
+
+    // A timeout keeps a job out of the ring.
+    const Task timed = Task(roots[0]).timeout(std::chrono::minutes(1));
+    report_trips("round trip through the dispatcher",
+                 times_of(kTrips / 4, [&] { client_.submit(timed).get(); }));
+    check_roots(x.data(), y.data(), kSmallJob);
   }
 
   // Without repeats there is no warming up either, which is for runs of a minute.
@@ -108,6 +105,22 @@ class Benchmark {
     const Buffer<float> x = client_.allocate<float>(count);
     fill_randomly(x.data(), count);
     return {x, client_.allocate<float>(count)};
+  }
+
+  // Each is submitted by a call of its own, and awaited before its slice is used again.
+  double jobs_per_second(const std::vector<Task>& tasks) {
+    constexpr std::size_t kJobs = 100'000;
+    return kJobs / median_of(5, [&] {
+             std::deque<Future> futures;
+             for (std::size_t job = 0; job < kJobs; ++job) {
+               if (futures.size() == tasks.size()) {
+                 futures.front().get();
+                 futures.pop_front();
+               }
+               futures.push_back(client_.submit(tasks[job % tasks.size()]));
+             }
+             for (const Future& future : futures) future.get();
+           });
   }
 
   KernelHandle load(const std::string& name) {

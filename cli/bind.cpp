@@ -74,8 +74,12 @@ int bind_command(CommandLine& line) {
       .footer("  mpirun -n 8 gpuherd bind -- ./app")
       .parse();
 
-  BindOptions options{parse_policy(policy.value_or("round-robin")), std::nullopt,
-                      split_commas(devices), !no_cpu_bind, !keep_visible};
+  BindOptions options{parse_policy(policy.value_or("round-robin")),
+                      std::nullopt,
+                      split_commas(devices),
+                      !no_cpu_bind,
+                      !keep_visible,
+                      false};
   if (gpus) options.gpus = parse_option("--gpus", *gpus, 1, kMaxDevices);
   if (plan) {
     if (!ranks) fail("--plan needs --ranks, the number of ranks on the node");

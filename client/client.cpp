@@ -32,15 +32,12 @@ class Allocation {
       : exchange_(std::move(exchange)),
         mapping_(Mapping::shared(memfd, bytes)),
         memory_{next_buffer_id(), mapping_.bytes()} {
-    exchange_->count_buffers(1);
+    exchange_->count_buffer();
     exchange_->send(ShareBuffer{memory_.id}, std::array{memfd});
   }
   Allocation(const Allocation&) = delete;
   Allocation& operator=(const Allocation&) = delete;
-  ~Allocation() {
-    exchange_->send(ReleaseBuffer{memory_.id});
-    exchange_->count_buffers(-1);
-  }
+  ~Allocation() { exchange_->release_buffer(memory_.id); }
 
   [[nodiscard]] const SharedMemory& memory() const { return memory_; }
 
@@ -95,9 +92,16 @@ KernelHandle Client::load(const KernelSource& source) {
   return handle;
 }
 
-Ticket Client::enqueue(const Task& task, std::shared_ptr<Result> result) {
+Future Client::enqueue(const Task& task) {
+  auto result = std::make_shared<Result>();
+  if (!task.request().launch.is_plain()) exchange_->refuse_if_older();
+  const Ticket ticket = task.inout_bytes_.empty() ? exchange_->enqueue(task.request(), result)
+                                                  : enqueue_with_copies(task, result);
+  return {exchange_, ticket, std::move(result)};
+}
+
+Ticket Client::enqueue_with_copies(const Task& task, const std::shared_ptr<Result>& result) {
   RunOnBuffers request = task.request();
-  if (!request.launch.is_plain()) exchange_->refuse_if_older();
   // The dispatcher keeps them for as long as the job needs them.
   std::vector<std::shared_ptr<const SharedMemory>> copies;
   for (const auto& [position, bytes] : task.inout_bytes_) {
@@ -108,11 +112,13 @@ Ticket Client::enqueue(const Task& task, std::shared_ptr<Result> result) {
     array.share = copy.id;
     array.offset = 0;
   }
-  return exchange_->enqueue(std::move(request), std::move(result));
+  return exchange_->enqueue(request, result);
 }
 
 Future Client::submit(const Task& task) {
-  return std::move(submit(std::span(&task, 1)).front());
+  Future future = enqueue(task);
+  exchange_->flush();
+  return future;
 }
 
 std::vector<Future> Client::submit(std::span<const Task> tasks) {
@@ -121,8 +127,7 @@ std::vector<Future> Client::submit(std::span<const Task> tasks) {
   std::vector<Future> futures;
   futures.reserve(tasks.size());
   for (const Task& task : tasks) {
-    const auto result = std::make_shared<Result>();
-    futures.push_back({exchange_, enqueue(task, result), result});
+    futures.push_back(enqueue(task));
     if (futures.size() % kTasksPerWrite == 0) exchange_->flush();
   }
   exchange_->flush();

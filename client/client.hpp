@@ -78,7 +78,8 @@ class Client {
 
  private:
   std::shared_ptr<const SharedMemory> allocate_bytes(std::size_t count, std::size_t element_bytes);
-  Ticket enqueue(const Task& task, std::shared_ptr<Result> result);
+  Future enqueue(const Task& task);
+  Ticket enqueue_with_copies(const Task& task, const std::shared_ptr<Result>& result);
 
   std::shared_ptr<Exchange> exchange_;
 };

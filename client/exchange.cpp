@@ -7,7 +7,6 @@
 
 #include "gpuherd/common/fail.hpp"
 #include "gpuherd/common/limits.hpp"
-#include "gpuherd/common/posix/poll.hpp"
 #include "gpuherd/common/posix/process.hpp"
 #include "gpuherd/common/posix/process_tree.hpp"
 #include "gpuherd/common/posix/socket.hpp"
@@ -44,12 +43,15 @@ void Exchange::send(const Request& request, std::span<const int> descriptors) {
   {
     const std::scoped_lock lock(sending_);
     channel_.queue(request, descriptors);
+    has_unsent_ = true;
   }
   flush();
 }
 
 void Exchange::flush() {
+  if (!has_unsent_) return;
   const std::scoped_lock lock(sending_);
+  has_unsent_ = false;
   try {
     channel_.flush(Channel::Wait::yes);
   } catch (const Disconnected&) {
@@ -57,24 +59,32 @@ void Exchange::flush() {
   }
 }
 
-Ticket Exchange::enqueue(RunOnBuffers request, std::shared_ptr<Result> result) {
+Ticket Exchange::enqueue(const RunOnBuffers& request, const std::shared_ptr<Result>& result) {
+  const auto has_room = [this] {
+    return pending_.size() + leases_.jobs_under_way() < kMaxBufferJobsPerClient;
+  };
   std::unique_lock lock(mutex_);
-  while (pending_.size() >= kMaxBufferJobsPerClient) {
+  while (!has_room()) {
     lock.unlock();
     flush();
     lock.lock();
-    read_until(
-        lock, [&] { return pending_.size() < kMaxBufferJobsPerClient; }, Clock::time_point::max());
+    read_until(lock, has_room, Clock::time_point::max());
   }
-  const Ticket ticket = request.ticket = ++last_ticket_;
+  const Ticket ticket = ++last_ticket_;
   if (!loss_.empty()) {
     *result = {JobState::lost, loss_};
     return ticket;
   }
-  pending_.emplace(ticket, std::move(result));
+  const Leases::Route route = leases_.submit(request, ticket, result);
+  if (route.is_in_ring) return ticket;
+  pending_.emplace(ticket, result);
   lock.unlock();
+  RunOnBuffers numbered = request;
+  numbered.ticket = ticket;
+  numbered.form = route.wanted;
   const std::scoped_lock sending(sending_);
-  channel_.queue(Request(std::move(request)));
+  channel_.queue(Request(std::move(numbered)));
+  has_unsent_ = true;
   return ticket;
 }
 
@@ -92,10 +102,11 @@ bool Exchange::read_until(std::unique_lock<std::mutex>& lock, const std::functio
       continue;
     }
     reading_ = true;
+    const bool awaits_reply = !pending_.empty();
     lock.unlock();
     std::vector<Reply> replies;
     try {
-      if (break_.empty()) replies = read_replies(deadline);
+      if (break_.empty()) replies = read_replies(awaits_reply, deadline);
     } catch (const Error& error) {
       break_ = fmt::format("the dispatcher has gone: {}", error.what());
       broken_at_ = Clock::now();
@@ -104,8 +115,10 @@ bool Exchange::read_until(std::unique_lock<std::mutex>& lock, const std::functio
     lock.lock();
     reading_ = false;
     for (Reply& reply : replies) note(reply);
+    leases_.collect_results();
     if (!loss.empty()) {
       loss_ = loss;
+      leases_.remove_all(pending_);
       for (const auto& [ticket, result] : std::exchange(pending_, {}))
         *result = {JobState::lost, loss};
     }
@@ -122,16 +135,32 @@ void Exchange::note(Reply& reply) {
     if (const auto job = pending_.extract(ended->ticket))
       *job.mapped() = {ended->state, std::move(ended->reason), std::move(ended->shares),
                        job.mapped()->steps};
+  } else if (const auto* began = std::get_if<LeaseBegan>(&reply)) {
+    note(*began);
+  } else if (const auto* leased = std::get_if<FormLeased>(&reply)) {
+    leases_.add(*leased);
+  } else if (const auto* over = std::get_if<LeaseEnded>(&reply)) {
+    leases_.remove(over->lease, pending_);
   }
 }
 
-std::vector<Reply> Exchange::read_replies(Clock::time_point deadline) {
-  if (deadline == Clock::time_point::max()) {
+void Exchange::note(const LeaseBegan& began) try {
+  const Fd memory = channel_.take_descriptor();
+  leases_.add(began, Ring(memory.get(), channel_.take_descriptor()));
+} catch (const Error&) {
+  // A program that is out of descriptors does without.
+  return;
+}
+
+std::vector<Reply> Exchange::read_replies(bool awaits_reply, Clock::time_point deadline) {
+  const auto has_results = [this] { return leases_.has_results(); };
+  if (leases_.empty() && deadline == Clock::time_point::max()) {
     channel_.fill(Channel::Wait::yes);
-  } else {
-    pollfd readable{channel_.fd(), POLLIN, 0};
-    poll_until({&readable, 1}, deadline);
-    channel_.fill(Channel::Wait::no);
+  } else if (!awaits_reply || !channel_.fill(Channel::Wait::no)) {
+    if (!awaits_reply && leases_.may_spin())
+      spin_until(has_results, [&] { return Clock::now() >= deadline; });
+    if (has_results()) return {};
+    if (leases_.sleep(channel_.fd(), deadline)) channel_.fill(Channel::Wait::no);
   }
   std::vector<Reply> replies;
   while (std::optional<Reply> reply = channel_.next<Reply>()) {
@@ -141,13 +170,20 @@ std::vector<Reply> Exchange::read_replies(Clock::time_point deadline) {
   return replies;
 }
 
-void Exchange::count_buffers(int change) {
+void Exchange::count_buffer() {
   const std::scoped_lock lock(mutex_);
-  if (change > 0 && buffers_ == kMaxBuffersPerClient) {
+  if (buffers_ == kMaxBuffersPerClient) {
     fail("a client may have {} buffers at once; allocate larger ones and slice them",
          kMaxBuffersPerClient);
   }
-  buffers_ += change;
+  ++buffers_;
+}
+
+void Exchange::release_buffer(ShareId buffer) {
+  send(ReleaseBuffer{buffer});
+  const std::scoped_lock lock(mutex_);
+  leases_.forget_forms_with(buffer);
+  --buffers_;
 }
 
 void Exchange::define_kernel(const std::string& id, const KernelSource& source) {

@@ -1,15 +1,16 @@
 // Internal to the library.
 #pragma once
 
+#include <atomic>
 #include <chrono>
 #include <condition_variable>
 #include <functional>
 #include <mutex>
 #include <set>
-#include <unordered_map>
 
 #include "gpuherd/client/client.hpp"
 #include "gpuherd/client/connection.hpp"
+#include "gpuherd/client/leases.hpp"
 
 namespace gpuherd {
 
@@ -23,12 +24,13 @@ class Exchange {
   // A dispatcher that has gone shows in the results, not here.
   void send(const Request& request, std::span<const int> descriptors = {});
   void flush();
-  // Queues the job once there is room for it; `flush` sends it.
-  Ticket enqueue(RunOnBuffers request, std::shared_ptr<Result> result);
+  // Once there is room for the job. Unless that goes into a ring, `flush` sends it.
+  Ticket enqueue(const RunOnBuffers& request, const std::shared_ptr<Result>& result);
+  void release_buffer(ShareId buffer);
   bool wait(const Result& result, Clock::time_point deadline);
 
   // Both throw past the dispatcher's limit, which would cost the connection.
-  void count_buffers(int change);
+  void count_buffer();
   void define_kernel(const std::string& id, const KernelSource& source);
   void refuse_if_older() const { Connection::refuse_if_older(welcome_); }
 
@@ -36,7 +38,8 @@ class Exchange {
   bool read_until(std::unique_lock<std::mutex>& lock, const std::function<bool()>& done,
                   Clock::time_point deadline);
   void note(Reply& reply);
-  std::vector<Reply> read_replies(Clock::time_point deadline);
+  void note(const LeaseBegan& began);
+  std::vector<Reply> read_replies(bool awaits_reply, Clock::time_point deadline);
 
   [[nodiscard]] bool await_workers(Clock::time_point deadline) const;
 
@@ -48,6 +51,7 @@ class Exchange {
   std::chrono::milliseconds dispatcher_started_;  // since the boot
   Clock::time_point broken_at_;
   std::mutex sending_;
+  std::atomic<bool> has_unsent_ = false;
   std::set<std::string> kernels_;
 
   std::mutex mutex_;
@@ -55,7 +59,8 @@ class Exchange {
   bool reading_ = false;
   std::string loss_;  // the same, once no worker can write any more
   Ticket last_ticket_;
-  std::unordered_map<Ticket, std::shared_ptr<Result>> pending_;
+  PendingJobs pending_;  // those that the dispatcher will answer for
+  Leases leases_;
   std::size_t buffers_ = 0;
 };
 

@@ -27,7 +27,9 @@ std::vector<Device> usable_devices(const Inventory& inventory, const BindOptions
 
 std::vector<Device> devices_of_this_machine(const BindOptions& options) {
   const Settings settings = load_settings(StateFolder::from_environment().settings());
-  return usable_devices(discover_devices(Environment::current(), settings.probe_timeout), options);
+  const auto find =
+      options.describe_devices || !options.devices.empty() ? discover_devices : identify_devices;
+  return usable_devices(find(Environment::current(), settings.probe_timeout), options);
 }
 
 std::vector<Device> devices_of(const Topology& topology, const BindOptions& options) {

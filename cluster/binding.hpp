@@ -17,6 +17,7 @@ struct BindOptions {
   std::vector<std::string> devices;   // empty for every visible GPU
   bool bind_cpus = true;
   bool hide_other_gpus = true;
+  bool describe_devices = true;  // without, they may have only their names, which is quicker
 };
 
 struct Binding {

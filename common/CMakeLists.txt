@@ -7,14 +7,14 @@ gpuherd_library(gpuherd_common
   jobs/job.cpp jobs/job_details.cpp jobs/job_edit.cpp
   jobs/job_environment.cpp jobs/kernel_call.cpp
   jobs/kernel_needs.cpp jobs/kernel_source.cpp jobs/launch.cpp jobs/ordering.cpp jobs/ranges.cpp
-  jobs/record_file.cpp jobs/report.cpp jobs/sibling_index.cpp jobs/steps.cpp
+  jobs/record_file.cpp jobs/report.cpp jobs/sibling_index.cpp jobs/small_job.cpp jobs/steps.cpp
   jobs/submission_checks.cpp jobs/value_filter.cpp
   json/document.cpp json/reading.cpp
   posix/environment.cpp posix/file.cpp posix/mapping.cpp posix/process.cpp
   posix/process_limits.cpp posix/process_tree.cpp posix/socket.cpp
   shell/shell_call.cpp shell/shell_context.cpp shell/shell_text.cpp
   text/encoding.cpp text/escape.cpp text/redraws.cpp text/strings.cpp text/units.cpp
-  wire/channel.cpp wire/codec.cpp
+  wire/channel.cpp wire/codec.cpp wire/ring.cpp
   places.cpp settings.cpp version.cpp)
 target_include_directories(gpuherd_common SYSTEM PRIVATE ${BOOST_HEADERS} ${RAPIDJSON_HEADERS})
 target_link_libraries(gpuherd_common

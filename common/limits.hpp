@@ -47,6 +47,12 @@ inline constexpr std::size_t kMaxBufferJobsPerClient = 4096;
 inline constexpr std::size_t kMaxBuffersPerClient = 1024;
 inline constexpr std::size_t kMaxKernelsPerClient = 1024;
 
+// Past these, a job on buffers is not refused, but goes through the dispatcher.
+inline constexpr std::uint64_t kMaxSmallJobBytes = 64 * kKiB;
+inline constexpr std::uint64_t kMaxSmallBuiltInBytes = kMiB;
+inline constexpr std::size_t kMaxSmallJobArguments = 13;
+inline constexpr std::size_t kMaxForms = 1024;
+
 // At the arbiter.
 inline constexpr std::size_t kMaxConnectionsPerUser = 32;
 inline constexpr std::size_t kMaxGrantsPerUser = 512;

@@ -5,7 +5,7 @@ gpuherd_library(gpuherd_queue
   placement/granted_commands.cpp placement/granted_workers.cpp placement/host_booking.cpp
   placement/kernel_queue.cpp placement/node_scheduler.cpp placement/placement.cpp
   placement/planning_ahead.cpp placement/rate_book.cpp placement/team_handout.cpp placement/tile_events.cpp
-  placement/tile_handout.cpp placement/tile_sizing.cpp placement/usage.cpp
+  placement/tile_handout.cpp placement/tile_leases.cpp placement/tile_sizing.cpp placement/usage.cpp
   placement/waiting_line.cpp placement/worker_track.cpp
   queue/attempts.cpp queue/dependencies.cpp queue/job_queue.cpp queue/job_set.cpp
   queue/nested_waits.cpp queue/range_index.cpp queue/suspensions.cpp queue/sweeps.cpp queue/waiting_jobs.cpp)
@@ -30,7 +30,7 @@ target_link_libraries(gpuherd_io PUBLIC gpuherd_common)
 gpuherd_program(gpuherd-dispatcher
   executors/buffer_executor.cpp executors/command_executor.cpp executors/command_moves.cpp
   executors/file_executor.cpp executors/keeper_moves.cpp executors/keeper_records.cpp
-  executors/keepers.cpp executors/strays.cpp executors/workers.cpp
+  executors/keepers.cpp executors/leases.cpp executors/strays.cpp executors/workers.cpp
   server/arbiter_link.cpp server/dispatcher.cpp server/end_hooks.cpp server/folder_lock.cpp
   server/gpu_monitor.cpp server/masks.cpp server/pauses.cpp server/reports.cpp server/server.cpp
   server/session.cpp setup/setup.cpp main.cpp)

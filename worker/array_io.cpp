@@ -61,8 +61,7 @@ void ArrayHome::write(std::uint64_t position, Bytes values) const {
     std::ranges::copy(values, span({position, position + values.size()}).begin());
     return;
   }
-  // Not through a mapping: its faults are several times slower on some kernels and file systems.
-  write_at(object->fd(), values, array.offset + position, object->path());
+  object->writer().write(values, array.offset + position);
 }
 
 }  // namespace gpuherd

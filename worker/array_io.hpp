@@ -14,6 +14,9 @@ struct ArrayHome {
   std::shared_ptr<SharedObject> object;  // null for a sequence, or zeros
 
   [[nodiscard]] bool is_buffer() const { return array.storage == BoundArray::Storage::buffer; }
+  [[nodiscard]] bool is_within_reach(HostAccess access) const {
+    return is_buffer() && object->is_within_reach(access);
+  }
   // Of a buffer.
   [[nodiscard]] std::span<std::byte> span(Interval bytes) const {
     return object->bytes().subspan(array.offset + bytes.begin, bytes.size());

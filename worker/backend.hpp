@@ -65,17 +65,15 @@ struct HostArray {
   bool written = false;
 };
 
-// The kernel's index 0 lies at `origin` bytes into the memory, which may be before its start. Only
-// a kernel that was compiled to be cut takes an origin other than 0.
+// The kernel's index 0 lies at `origin` bytes into the memory. For a kernel that was compiled to be
+// cut, that may be before its start. Any other gets all of the memory, or a part of that size.
 struct DeviceArray {
   const DeviceMemory* memory = nullptr;
   std::int64_t origin = 0;
+  std::size_t part_bytes = 0;
 };
 
 using KernelArgument = std::variant<Scalar, HostArray, DeviceArray, LocalMemory>;
-
-// A kernel that is compiled for one takes some of a grid's blocks on that axis for all of them.
-using CutAxis = std::optional<std::size_t>;
 
 // Work is done in order, and not necessarily before `wait`.
 class Stream : public Resource {
@@ -105,6 +103,13 @@ class Backend : public Resource {
   // Whether its memory is plain addresses: it then has fences, and several streams may write to
   // parts of it at once.
   [[nodiscard]] virtual bool has_flat_memory() const = 0;
+
+  // Whether it has fused kernels; see compiled_kernel.hpp.
+  [[nodiscard]] virtual bool can_fuse() const { return false; }
+  virtual std::unique_ptr<Kernel> load_fused_built_in(const std::string& /*name*/,
+                                                      Dtype /*dtype*/) {
+    return nullptr;
+  }
 
   // Names the compiler and its target: whatever else decides what `compile` gives.
   virtual std::string compiler_identity() = 0;

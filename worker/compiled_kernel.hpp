@@ -8,6 +8,12 @@
 
 namespace gpuherd {
 
+// A kernel that is compiled for one takes some of a grid's blocks on that axis for all of them.
+using CutAxis = std::optional<std::size_t>;
+// In its place, for a fused kernel. That runs one job in each row of a grid of two axes, and takes
+// only a table. This has a word for each of the kernel's parameters, job after job.
+inline constexpr std::size_t kFused = 3;
+
 struct CompiledKernel {
   std::string binary;
   std::string symbol;

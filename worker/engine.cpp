@@ -6,10 +6,13 @@
 #include "gpuherd/common/limits.hpp"
 #include "gpuherd/common/text/units.hpp"
 #include "gpuherd/worker/array_io.hpp"
+#include "gpuherd/worker/input_watch.hpp"
 #include "gpuherd/worker/reach_probe.hpp"
 
 namespace gpuherd {
 namespace {
+
+using Clock = std::chrono::steady_clock;
 
 // A batch ends early enough for the dispatcher to send more while the next one runs.
 constexpr std::size_t kMostTilesPerWait = 64;
@@ -27,6 +30,7 @@ Engine::Engine(std::unique_ptr<Backend> backend, const DeviceView& device, Pulse
       }),
       kernels_(*backend_, pulse, cache_folder),
       mover_(*backend_),
+      small_jobs_(*backend_, kernels_, pulse),
       pipeline_(*backend_, pulse, device, report_),
       steps_(*backend_, device, report_) {}
 
@@ -41,27 +45,32 @@ void Engine::run(RunTile order, const SharedObjects& objects, const KernelSource
       pipeline_has_user_kernel_ = false;
     }
     Tile tile = bind(std::move(order), objects, sources);
-    if (tile.order.count > 0 && backend_->host_access() == HostAccess::over_the_bus &&
-        can_launch_directly(tile)) {
-      tile.prefers_copies =
-          routes_.should_copy(id, tile.order.count * tile.order.launch.row_bytes());
-    }
-    if (tile.order.count == 0) {
-      report_({.tile = id, .block = tile.block_rows()});
-    } else if (can_launch_directly(tile)) {
-      launch_directly(std::move(tile));
-    } else {
+    if (tile.order.count == 0) return report_({.tile = id, .block = tile.block_rows()});
+    const Launch& launch = tile.order.launch;
+    if (tile.order.count != launch.rows() || !is_small_job(launch)) {
       flush();
-      pipeline_job_ = tile.order.job;
-      pipeline_has_user_kernel_ = user_kernel;
-      const bool instead_of_in_place = tile.prefers_copies;
-      pipeline_.add(std::move(tile));
-      // Alone on the bus, as it would be in place, so that the two routes' times compare.
-      if (instead_of_in_place) pipeline_.drain();
+      return run_alone(std::move(tile));
     }
+    small_bytes_ += launch.bytes();
+    small_tiles_.push_back(std::move(tile));
+    if (small_tiles_.size() == kMostTilesPerWait || small_bytes_ >= kMostBytesPerWait) flush();
   } catch (const std::exception&) {
     report_(failure_of(id, std::current_exception()));
   }
+}
+
+void Engine::run_alone(Tile tile) {
+  if (backend_->host_access() == HostAccess::over_the_bus && can_launch_directly(tile)) {
+    tile.prefers_copies =
+        routes_.should_copy(tile.order.tile, tile.order.count * tile.order.launch.row_bytes());
+  }
+  if (can_launch_directly(tile)) return launch_directly(tile);
+  pipeline_job_ = tile.order.job;
+  pipeline_has_user_kernel_ = tile.source != nullptr;
+  const bool instead_of_in_place = tile.prefers_copies;
+  pipeline_.add(std::move(tile));
+  // Alone on the bus, as it would be in place, so that the two routes' times compare.
+  if (instead_of_in_place) pipeline_.drain();
 }
 
 void Engine::run_steps(RunTile order, const SharedObjects& objects, const KernelSources& sources) {
@@ -99,6 +108,7 @@ Tile Engine::bind(RunTile order, const SharedObjects& objects, const KernelSourc
     tile.kernel = std::move(found.kernel);
     tile.unprotected = std::move(found.unprotected);
   }
+  if (!launch.is_built_in()) tile.source = sources.at(launch.kernel);
   if (tile.order.count == 0) return tile;
   if (runs_kernel && tile.order.first % tile.cut_down_to(1) != 0)
     fail("the kernel's blocks differ in size between devices; give it a \"block\"");
@@ -138,11 +148,8 @@ bool Engine::can_launch_directly(const Tile& tile) const {
          tile.runs_in_place(backend_->host_access());
 }
 
-void Engine::launch_directly(Tile tile) {
+void Engine::launch_directly(const Tile& tile) {
   const RunTile& order = tile.order;
-  const std::uint64_t bytes = order.count * order.launch.row_bytes();
-  // Short jobs ahead of a long tile must not wait for it to be reported.
-  if (bytes >= kMostBytesPerWait) flush();
   InputWatch watch;
   std::vector<KernelArgument> arguments = tile.arguments();
   order.launch.for_each_array_at([&](std::size_t i, const BoundArray& array) {
@@ -152,59 +159,42 @@ void Engine::launch_directly(Tile tile) {
     arguments[i] = HostArray{rows, array.role == Role::out};
     if (tile.is_watched(i)) watch.watch(i, rows);
   });
-  if (launched_.empty()) first_launched_at_ = std::chrono::steady_clock::now();
+  const Clock::time_point start = Clock::now();
   {
     const Pulse::Deadline deadline = pulse_.expect_result(order.launch.is_built_in());
-    mover_.stream().launch(*tile.kernel, arguments, order.launch.geometry, tile.rows());
+    mover_.complete([&] {
+      mover_.stream().launch(*tile.kernel, arguments, order.launch.geometry, tile.rows());
+    });
   }
-  launched_.push_back(std::move(tile));
-  watches_.push_back(std::move(watch));
-  launched_bytes_ += bytes;
-  if (launched_.size() >= kMostTilesPerWait || launched_bytes_ >= kMostBytesPerWait) flush();
+  watch.verify();
+  report_({order.tile, TileOutcome::done, Clock::now() - start});
 }
 
 void Engine::flush() {
-  if (launched_.empty()) return;
-  std::exception_ptr error;
+  if (small_tiles_.empty()) return;
+  std::vector<Tile> tiles = std::exchange(small_tiles_, {});
+  small_bytes_ = 0;
+  std::vector<BoundSmallJob> jobs;
+  jobs.reserve(tiles.size());
+  for (const Tile& tile : tiles) jobs.push_back({&tile, SmallJob::of(tile.order.launch)});
+  const Clock::time_point start = Clock::now();
+  bool are_done = false;
   try {
-    const Pulse::Deadline deadline = pulse_.expect_result(std::ranges::all_of(
-        launched_, [](const Tile& tile) { return tile.order.launch.is_built_in(); }));
-    mover_.finish();
+    are_done = small_jobs_.run(jobs);
   } catch (const std::exception&) {
-    error = std::current_exception();
+    for (const Tile& tile : tiles) report_(failure_of(tile.order.tile, std::current_exception()));
+    return;
   }
-  const std::chrono::nanoseconds each =
-      (std::chrono::steady_clock::now() - first_launched_at_) / std::ssize(launched_);
-  for (std::size_t launch = 0; launch < launched_.size(); ++launch) {
-    const TileId tile = launched_[launch].order.tile;
+  const Clock::duration each = (Clock::now() - start) / std::ssize(tiles);
+  for (Tile& tile : tiles) {
+    const TileId id = tile.order.tile;
     try {
-      if (error) std::rethrow_exception(error);
-      verify_inputs(launch);
-      report_({tile, TileOutcome::done, each});
+      are_done ? report_({id, TileOutcome::done, each}) : run_alone(std::move(tile));
+      if (!are_done) pipeline_.drain();
     } catch (const std::exception&) {
-      report_(failure_of(tile, std::current_exception()));
+      report_(failure_of(id, std::current_exception()));
     }
   }
-  launched_.clear();
-  watches_.clear();
-  launched_bytes_ = 0;
-}
-
-void Engine::verify_inputs(std::size_t launch) const try {
-  watches_[launch].verify();
-} catch (const Error&) {
-  // It may have been another job of the batch, whose output that buffer is.
-  bool is_an_output = false;
-  launched_[launch].order.launch.for_each_array([&](const BoundArray& input) {
-    for (const Tile& other : launched_) {
-      if (other.order.job == launched_[launch].order.job) continue;
-      other.order.launch.for_each_array([&](const BoundArray& output) {
-        is_an_output |=
-            input.role != Role::out && output.role == Role::out && input.overlaps(output);
-      });
-    }
-  });
-  if (!is_an_output) throw;
 }
 
 void Engine::drain() {

@@ -17,6 +17,23 @@ KernelLibrary::Found KernelLibrary::find(const KernelCall& call, const KernelSou
   return {known->second.kernel, known->second.signature.check(call)};
 }
 
+const Kernel* KernelLibrary::fused(const Tile& form, std::size_t jobs) {
+  // Compiling takes about as long as this many launches.
+  constexpr std::size_t kWorthCompiling = 20'000;
+  if (!backend_.can_fuse()) return nullptr;
+  const Launch& launch = form.order.launch;
+  Fusion& fusion =
+      fusions_[form.source ? launch.kernel : launch.kernel + name_of(launch.element_type())];
+  if (fusion.kernel) return fusion.kernel->get();
+  if (form.source && (fusion.jobs_without += jobs) < kWorthCompiling) return nullptr;
+  std::shared_ptr<const Kernel>& kernel = fusion.kernel.emplace();
+  // If this throws, the jobs are run again, and without it from then on.
+  kernel = form.source ? build(launch.kernel, *form.source, kFused).kernel
+                       : backend_.load_fused_built_in(launch.kernel, launch.element_type());
+  if (kernel->shape().largest_block() < form.kernel->shape().block_rows()) kernel.reset();
+  return kernel.get();
+}
+
 const std::shared_ptr<const Kernel>& KernelLibrary::built_in(const std::string& name, Dtype dtype) {
   std::shared_ptr<const Kernel>& kernel = built_ins_[dtype][name];
   if (kernel) return kernel;

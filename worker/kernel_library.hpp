@@ -9,6 +9,7 @@
 #include "gpuherd/worker/kernel_cache.hpp"
 #include "gpuherd/worker/pulse.hpp"
 #include "gpuherd/worker/signature.hpp"
+#include "gpuherd/worker/tile.hpp"
 
 namespace gpuherd {
 
@@ -25,12 +26,22 @@ class KernelLibrary {
 
   // Compiles it if neither memory nor disk has it. Throws if the arguments do not fit it.
   Found find(const KernelCall& call, const KernelSources& sources);
-  void forget(const std::string& id) { users_.erase(id); }
+  // For that many jobs like this tile. Null if they are to be launched one by one.
+  const Kernel* fused(const Tile& form, std::size_t jobs);
+  void forget(const std::string& id) {
+    users_.erase(id);
+    fusions_.erase(id);
+  }
 
  private:
   struct Entry {
     std::shared_ptr<const Kernel> kernel;
     Signature signature;
+  };
+
+  struct Fusion {
+    std::size_t jobs_without = 0;
+    std::optional<std::shared_ptr<const Kernel>> kernel;  // null if there can be none
   };
 
   const std::shared_ptr<const Kernel>& built_in(const std::string& name, Dtype dtype);
@@ -41,6 +52,7 @@ class KernelLibrary {
   KernelCache cache_;
   std::map<Dtype, std::map<std::string, std::shared_ptr<const Kernel>>> built_ins_;
   std::map<std::string, std::map<CutAxis, Entry>> users_;
+  std::map<std::string, Fusion> fusions_;
 };
 
 }  // namespace gpuherd

@@ -22,12 +22,13 @@ void write_totals(const Tile& tile, const Totals& totals) {
 }
 
 // What passes through pinned memory for these rows.
-std::size_t staged_bytes(const Tile& tile, Interval rows) {
+std::size_t staged_bytes(const Tile& tile, Interval rows, HostAccess access) {
   const Launch& launch = tile.order.launch;
   std::size_t total = 0;
   launch.for_each_array_at([&](std::size_t i, const BoundArray& array) {
     if (array.role == Role::whole) return;
-    const bool is_staged = !tile.bindings[i].source.is_buffer() || array.role == Role::reduce;
+    const bool is_staged =
+        !tile.bindings[i].source.is_within_reach(access) || array.role == Role::reduce;
     total += is_staged ? aligned(launch.held_bytes(array, rows).size()) *
                              (array.role == Role::inout ? 2 : 1)
                        : 0;
@@ -104,7 +105,7 @@ void Lane::run_in_place(const Tile& tile, Interval rows) {
   };
   std::vector<Slice> outputs;
   std::vector<KernelArgument> arguments = tile.arguments();
-  std::span<std::byte> free = mover_.lend(staged_bytes(tile, rows));
+  std::span<std::byte> free = mover_.lend(staged_bytes(tile, rows, backend_.host_access()));
   const bool watching = is_due_for_watching(tile, rows);
   InputWatch watch;
   launch.for_each_array_at([&](std::size_t i, const BoundArray& array) {
@@ -146,7 +147,7 @@ Totals Lane::run_on_copies(const Tile& tile, Interval rows) {
   std::vector<KernelArgument> arguments = tile.arguments();
   stage_.set_up(launch, rows,
                 tile.holds_all_inputs ? Stage::Guards::thorough : Stage::Guards::narrow, arguments);
-  mover_.expect(staged_bytes(tile, rows));
+  mover_.expect(staged_bytes(tile, rows, backend_.host_access()));
   Totals totals(launch.has(Role::reduce) && !tile.order.closing ? arguments.size() : 0);
   mover_.complete([&] {
     stage_.fill(mover_, launch, loader_for(tile));

@@ -45,6 +45,7 @@ class LaunchShape {
 
   // The threads of a block may work together, so a launch begins at a multiple of this.
   [[nodiscard]] std::uint64_t block_rows() const { return block_rows_; }
+  [[nodiscard]] std::uint64_t largest_block() const { return largest_block_; }
   // Whether anything shows that they do. If not, a block may be cut to save memory.
   [[nodiscard]] bool needs_whole_blocks() const { return needs_whole_blocks_; }
 

@@ -8,11 +8,13 @@
 #include <string>
 #include <vector>
 
+#include "gpuherd/common/devices/probes.hpp"
 #include "gpuherd/common/fail.hpp"
 #include "gpuherd/common/posix/file.hpp"
 #include "gpuherd/common/wire/codec.hpp"
 #include "gpuherd/common/wire/helper_descriptors.hpp"
 #include "gpuherd/worker/backend.hpp"
+#include "gpuherd/worker/nvml_probe.hpp"
 #include "gpuherd/worker/worker.hpp"
 
 int main(int argc, char** argv) try {
@@ -26,7 +28,9 @@ int main(int argc, char** argv) try {
   const std::vector<std::string> arguments(argv + 1, argv + argc);
   if (arguments.size() == 3 && arguments[0] == "probe") {
     const std::string answer =
-        encode(probe(arguments[1] == "cuda" ? Api::cuda : Api::opencl, arguments[2]));
+        encode(arguments[2] == kNvmlProbe
+                   ? probe_nvml()
+                   : probe(arguments[1] == "cuda" ? Api::cuda : Api::opencl, arguments[2]));
     write_at(kChannelDescriptor, std::as_bytes(std::span(answer)), 0, "the answer");
     _exit(0);
   }

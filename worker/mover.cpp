@@ -78,13 +78,15 @@ void Mover::load(const DeviceRange& to, const ArrayHome& home) {
   if (to.bytes.empty()) return;
   if (home.array.storage == BoundArray::Storage::zeros || !is_read(home.array.role))
     return fill(to, {});
-  if (home.is_buffer()) return stream().upload(*to.memory, to.offset, home.span(to.bytes));
+  if (home.is_within_reach(backend_.host_access()))
+    return stream().upload(*to.memory, to.offset, home.span(to.bytes));
   send(to, [&](std::span<std::byte> piece, std::uint64_t at) { home.read(at, piece); });
 }
 
 void Mover::store(const DeviceRange& from, const ArrayHome& home) {
   if (from.bytes.empty()) return;
-  if (home.is_buffer()) return stream().download(home.span(from.bytes), *from.memory, from.offset);
+  if (home.is_within_reach(backend_.host_access()))
+    return stream().download(home.span(from.bytes), *from.memory, from.offset);
   fetch(from, [&home](Bytes piece, std::uint64_t at) { home.write(at, piece); });
 }
 

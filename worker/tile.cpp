@@ -12,14 +12,13 @@ bool Tile::runs_in_place(HostAccess access) const {
     const auto* array = std::get_if<BoundArray>(&order.launch.arguments[i]);
     if (array == nullptr) continue;
     if (array->role == Role::whole) return false;
-    if (bindings[i].source.is_buffer() && !bindings[i].source.object->is_registered()) return false;
+    if (bindings[i].source.is_buffer() && !bindings[i].source.is_within_reach(access)) return false;
   }
   // The square root touches each byte once, which is all that a copy would do. A user's kernel may
   // cross the bus any number of times, so it does so only where two copies would double its
   // latency.
-  constexpr std::uint64_t kSmall = 64 * kKiB;
   return order.launch.is_built_in() ||
-         (!order.launch.uses_files() && order.launch.rows() * order.launch.row_bytes() <= kSmall);
+         (!order.launch.uses_files() && order.launch.bytes() <= kMaxSmallJobBytes);
 }
 
 std::uint64_t Tile::block_rows() const {

@@ -24,8 +24,9 @@ struct Tile {
 
   RunTile order;
   std::shared_ptr<const Kernel> kernel;
-  std::vector<bool> unprotected;  // see Signature::check
-  std::vector<Binding> bindings;  // one per argument
+  std::shared_ptr<const KernelSource> source;  // null for a built-in kernel
+  std::vector<bool> unprotected;               // see Signature::check
+  std::vector<Binding> bindings;               // one per argument
   bool prefers_copies = false;
   bool holds_all_inputs = false;  // see reach_probe.hpp
 

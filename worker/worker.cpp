@@ -6,7 +6,7 @@
 #include "gpuherd/common/fail.hpp"
 #include "gpuherd/common/topology/topology.hpp"
 #include "gpuherd/common/wire/channel.hpp"
-#include "gpuherd/worker/engine.hpp"
+#include "gpuherd/worker/leased_ring.hpp"
 
 namespace gpuherd {
 namespace {
@@ -48,7 +48,7 @@ class Worker {
         }
         for (auto& [api, engine] : engines_) engine.flush();
         send_reports();
-        channel_.fill(Channel::Wait::yes);
+        lease_ ? serve_lease() : void(channel_.fill(Channel::Wait::yes));
       }
     } catch (const Disconnected&) {
       leave(0);
@@ -90,6 +90,43 @@ class Worker {
       return;
     }
     engine->run(std::move(order), objects_, sources_);
+  }
+
+  void handle(const BeginLease& order) {
+    const Fd memory = channel_.take_descriptor();
+    lease_.emplace(order, Ring(memory.get(), channel_.take_descriptor()));
+  }
+
+  void handle(AddForm& order) try {
+    if (!lease_) return;
+    Engine& engine = engine_for(order.api);
+    RunTile whole{
+        .api = order.api, .count = order.launch.rows(), .launch = std::move(order.launch)};
+    lease_->add_form(order.form, engine, engine.bind(std::move(whole), objects_, sources_));
+  } catch (const Error&) {
+    end_lease(std::current_exception());
+  }
+
+  void handle(const EndLease& /*order*/) {
+    if (lease_) end_lease();
+  }
+
+  // Until more orders have arrived, or the lease has ended.
+  void serve_lease() {
+    while (true) {
+      try {
+        if (!lease_->run_batch()) return end_lease();
+      } catch (const Error&) {
+        return end_lease(std::current_exception());
+      }
+      if (channel_.fill(Channel::Wait::no)) return;
+      if (lease_->await(channel_.fd()) && channel_.fill(Channel::Wait::no)) return;
+    }
+  }
+
+  void end_lease(const std::exception_ptr& error = {}) {
+    report(error ? failure_of(lease_->id(), error) : TileEnded{lease_->id()});
+    lease_.reset();
   }
 
   Engine& engine_for(Api api) {
@@ -134,6 +171,7 @@ class Worker {
   std::map<Api, Engine> engines_;
   SharedObjects objects_;
   KernelSources sources_;
+  std::optional<LeasedRing> lease_;
 };
 
 }  // namespace

@@ -52,7 +52,7 @@ def bind(bench: Bench) -> Figures:
     offer_nvidia_opencl(bench)
     bench.env.update(MPI_LOCALRANKID="0", MPI_LOCALNRANKS="1")
     return {
-        "gpuherd bind -- true, ms (target 300)": median_ms(
+        "gpuherd bind -- true, ms (target 100)": median_ms(
             11, lambda: bench.call("gpuherd", "bind", "--", "true")
         )
     }

@@ -62,7 +62,7 @@ def square_roots(bench: Bench) -> Figures:
     figures["10 GiB: gpuherd, ms"] = gpuherd(3)
     figures["10 GiB: the worker's peak memory, MiB"] = peak_memory()
     return figures | {
-        "1 GiB: gpuherd / cp (target 0.85)": figures["1 GiB: gpuherd, ms"]
+        "1 GiB: gpuherd / cp (target 0.55)": figures["1 GiB: gpuherd, ms"]
         / figures["1 GiB: cp, ms"],
         "10 GiB / 1 GiB (target 11)": figures["10 GiB: gpuherd, ms"]
         / figures["1 GiB: gpuherd, ms"],

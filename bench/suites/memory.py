@@ -5,9 +5,10 @@ import time
 from functools import partial
 from pathlib import Path
 
-from harness import KERNELS, SOURCE, Bench, Figures, mebibytes, named, require
+from harness import KERNELS, PROGRAMS, SOURCE, Bench, Figures, mebibytes, named, require
 
 CUPY = SOURCE / "bench/with_cupy.py"
+FROM_PYTHON = SOURCE / "bench/python_kernels.py"
 
 
 def offer_nvidia_opencl(bench: Bench) -> None:
@@ -27,7 +28,7 @@ def cpu_ticks(pids: list[int]) -> int:
 def idle_cost(bench: Bench) -> Figures:
     status = bench.status()
     pids = [status["dispatcher"]["pid"], *(device["worker_pid"] for device in status["devices"])]
-    time.sleep(1)
+    time.sleep(3)
     before = cpu_ticks(pids)
     time.sleep(5)
     return {
@@ -40,21 +41,41 @@ def square_roots(bench: Bench) -> Figures:
     offer_nvidia_opencl(bench)
     figures = bench.figures("bench-cuda-by-hand", "sqrt")
     for backend in ("cuda", "opencl"):
-        for part in ("large", "small"):
-            figures |= named(f"gpuherd, {backend}: ", bench.library(part, backend))
-    figures |= idle_cost(bench)
+        figures |= named(f"gpuherd, {backend}: ", bench.library("large", backend))
     bench.restart()
     figures |= bench.figures(sys.executable, CUPY, "sqrt")
     by_hand = min(value for name, value in figures.items() if name.startswith("1 GiB: by hand"))
+    cuda = figures["gpuherd, cuda: 1 GiB, ms"]
     return figures | {
         "resident: square root / copy (target 0.98)": figures["resident: square root, GB/s"]
         / figures["resident: device-to-device copy, GB/s"],
-        "1 GiB: gpuherd / best by hand (target 1.10)": figures["gpuherd, cuda: 1 GiB, ms"]
-        / by_hand,
-        "round trip: user's kernel / built-in (target 1.2)": figures[
-            "gpuherd, cuda: round trip of a user's kernel, median, us"
-        ]
-        / figures["gpuherd, cuda: round trip, median, us"],
+        "1 GiB: gpuherd / best by hand (target 1.10)": cuda / by_hand,
+        "1 GiB: OpenCL / CUDA (target 2)": figures["gpuherd, opencl: 1 GiB, ms"] / cuda,
+    }
+
+
+def small_jobs(bench: Bench) -> Figures:
+    offer_nvidia_opencl(bench)
+    bench.env["PYTHONPATH"] = str(PROGRAMS / "python")
+    figures = bench.figures("bench-cuda-by-hand", "small")
+    figures |= bench.figures("bench-opencl-by-hand", SOURCE / "kernels/square_root.cl")
+    figures |= named("CUDA: ", bench.library("small", "cuda"))
+    figures |= named("Python: ", bench.figures(sys.executable, FROM_PYTHON, KERNELS))
+    figures |= idle_cost(bench)
+    bench.restart()
+    figures |= named("OpenCL: ", bench.library("small", "opencl"))
+
+    def ratio(own: str, peer: str) -> float:
+        return figures[own] / figures[peer]
+
+    trip, users = "round trip, median, us", "a user's kernel pipelined, jobs/s"
+    return figures | {
+        "round trip / by hand (target 1.5)": ratio(f"CUDA: {trip}", f"by hand: {trip}"),
+        "from Python / by hand (target 2)": ratio(f"Python: {trip}", f"by hand: {trip}"),
+        "a user's kernel / by hand (target 1)": ratio(f"CUDA: {users}", f"by hand: {users}"),
+        "OpenCL / by hand (target 0.8)": ratio(
+            "OpenCL: pipelined, jobs/s", "pipelined: OpenCL by hand, jobs/s"
+        ),
     }
 
 

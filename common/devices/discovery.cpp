@@ -31,20 +31,19 @@ bool is_visible(const Device& device, const Inventory& machine, const Inventory&
   return seen >= std::ranges::count_if(machine.devices, alike) || is_left_by_number(mask, device);
 }
 
-}  // namespace
-
-Discovery discover_machine(const Environment& environment, std::chrono::milliseconds time_limit) {
+Discovery discover_with(decltype(&probe_drivers) probe, const Environment& environment,
+                        std::chrono::milliseconds time_limit) {
   const auto deadline = std::chrono::steady_clock::now() + time_limit;
   const Environment mask = visibility_mask(environment);
   if (mask.entries.empty()) {
-    const Inventory machine = probe_drivers(environment, deadline);
+    const Inventory machine = probe(environment, deadline);
     return {machine, machine};
   }
 
   // Only the drivers know what a mask's numbers mean.
-  std::future<Inventory> probing = std::async(std::launch::async, probe_drivers,
-                                              with_hip_mask_for_opencl(environment), deadline);
-  Discovery found{probe_drivers(with_mask(environment, {}), deadline)};
+  std::future<Inventory> probing =
+      std::async(std::launch::async, probe, with_hip_mask_for_opencl(environment), deadline);
+  Discovery found{probe(with_mask(environment, {}), deadline)};
   const Inventory masked = probing.get();
   found.visible = {{}, masked.problems, masked.gpu_driver_broken};
   for (const Device& device : found.machine.devices) {
@@ -61,6 +60,17 @@ Discovery discover_machine(const Environment& environment, std::chrono::millisec
     found.visible.devices.push_back(std::move(device));
   }
   return found;
+}
+
+}  // namespace
+
+Discovery discover_machine(const Environment& environment, std::chrono::milliseconds time_limit) {
+  return discover_with(probe_drivers, environment, time_limit);
+}
+
+Inventory identify_devices(const Environment& environment, std::chrono::milliseconds time_limit) {
+  const Inventory cards = discover_with(probe_nvidia_cards, environment, time_limit).visible;
+  return cards.devices.empty() ? discover_devices(environment, time_limit) : cards;
 }
 
 DeviceChoice choose_devices(const Inventory& inventory, const std::vector<std::string>& names) {

@@ -26,6 +26,9 @@ inline Inventory discover_devices(const Environment& environment,
   return discover_machine(environment, time_limit).visible;
 }
 
+// The same, for a caller that needs only their identities, and no CPU where there is a GPU.
+Inventory identify_devices(const Environment& environment, std::chrono::milliseconds time_limit);
+
 struct DeviceChoice {
   std::vector<Device> devices;
   std::vector<std::string> notices;

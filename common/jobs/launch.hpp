@@ -47,9 +47,11 @@ struct RunOnBuffers {
   std::optional<Api> api;
   std::int32_t priority = 0;
   std::optional<std::chrono::milliseconds> timeout;
+  FormId form;  // unless it is 0, the client asks for a lease for more jobs like this one
 
   static auto fields(auto& self) {
-    return std::tie(self.ticket, self.launch, self.devices, self.api, self.priority, self.timeout);
+    return std::tie(self.ticket, self.launch, self.devices, self.api, self.priority, self.timeout,
+                    self.form);
   }
 };
 

@@ -20,7 +20,9 @@ class Mapping {
   static Mapping anonymous(std::size_t bytes, std::size_t least_fence = 0) {
     return {-1, bytes, 0, true, least_fence};
   }
-  static Mapping shared(int fd, std::size_t bytes) { return {fd, bytes}; }
+  static Mapping shared(int fd, std::size_t bytes, std::uint64_t offset = 0) {
+    return {fd, bytes, offset};
+  }
   // What is written to it stays in this process.
   static Mapping copy_on_write(int fd, std::size_t bytes, std::uint64_t offset) {
     return {fd, bytes, offset, true};

@@ -46,9 +46,8 @@ void detach(const msghdr& message, std::deque<Fd>& descriptors) {
       descriptors.emplace_back(number);
     }
   }
-  if ((message.msg_flags & MSG_CTRUNC) != 0) {
-    fail("cannot receive a file descriptor: {}", errno_text(EMFILE));
-  }
+  // It stands for the rest of that message's.
+  if ((message.msg_flags & MSG_CTRUNC) != 0) descriptors.emplace_back();
   if (descriptors.size() > kMostUnclaimedDescriptors) {
     fail<DecodeError>("file descriptors arrived that no message asks for");
   }
@@ -139,6 +138,8 @@ bool Channel::fill(Wait wait) {
   if (got <= 0) fail<Disconnected>("the connection was closed");
   read_to_ += got;
   detach(message, received_descriptors_);
+  if (most_received_bytes_ && !received_descriptors_.empty())
+    fail<DecodeError>("no message here takes a file descriptor");
   return true;
 }
 
@@ -177,6 +178,7 @@ Fd Channel::take_descriptor() {
   if (received_descriptors_.empty()) fail<DecodeError>("a message lacks its file descriptor");
   Fd descriptor = std::move(received_descriptors_.front());
   received_descriptors_.pop_front();
+  if (!descriptor) fail("cannot receive a file descriptor: {}", errno_text(EMFILE));
   return descriptor;
 }
 

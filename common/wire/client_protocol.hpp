@@ -77,8 +77,34 @@ struct StepsEnded {
   static auto fields(auto& self) { return std::tie(self.ticket, self.summary); }
 };
 
+// Comes with the memory of a Ring, and the client's end of its bell.
+struct LeaseBegan {
+  LeaseId lease;
+  std::string device;
+  bool may_spin = false;
+
+  static auto fields(auto& self) { return std::tie(self.lease, self.device, self.may_spin); }
+};
+
+// Jobs of that form may now go into the lease's ring.
+struct FormLeased {
+  LeaseId lease;
+  FormId form;
+  std::uint32_t devices = 1;  // that could run them just now
+
+  static auto fields(auto& self) { return std::tie(self.lease, self.form, self.devices); }
+};
+
+// Each job in its ring that is not done will get a BufferJobEnded.
+struct LeaseEnded {
+  LeaseId lease;
+
+  static auto fields(auto& self) { return std::tie(self.lease); }
+};
+
 using Reply = std::variant<Welcome, Refused, Affected, Progress, JobPage, Overview, BufferJobEnded,
-                           Stopped, TileHistory, DeviceCount, AskedToLeave, StepsEnded>;
+                           Stopped, TileHistory, DeviceCount, AskedToLeave, StepsEnded, LeaseBegan,
+                           FormLeased, LeaseEnded>;
 
 // Requests
 

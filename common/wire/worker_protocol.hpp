@@ -91,8 +91,28 @@ struct ForgetJob {
   static auto fields(auto& self) { return std::tie(self.job); }
 };
 
+// Comes with the memory of a Ring, and the worker's end of its bell. When the worker has left the
+// ring for good, asked or not, it sends a TileEnded with this id.
+struct BeginLease {
+  LeaseId lease;
+  bool may_spin = false;
+
+  static auto fields(auto& self) { return std::tie(self.lease, self.may_spin); }
+};
+
+// These two are for the latest lease, which may have ended.
+struct AddForm {
+  FormId form;
+  Api api = Api::cuda;
+  Launch launch;
+
+  static auto fields(auto& self) { return std::tie(self.form, self.api, self.launch); }
+};
+
+struct EndLease {};
+
 using WorkerOrder = std::variant<AssignDevice, AddShare, RemoveShare, DefineKernel, RemoveKernel,
-                                 RunTile, ForgetJob>;
+                                 RunTile, ForgetJob, BeginLease, AddForm, EndLease>;
 
 enum class TileOutcome : std::uint8_t {
   done,

@@ -47,6 +47,15 @@ void BufferExecutor::share(Client& client, ShareId id, Fd memfd) {
   client.buffers_[id] = {workers_.share(std::move(memfd), ""), bytes};
 }
 
+void BufferExecutor::release(Client& client, ShareId id) {
+  client.buffers_.erase(id);
+  const auto has_it = [&](const auto& form) { return form.second->buffers.contains(id); };
+  for (const auto& [device, lease] : leases_) {
+    if (lease.client == &client && std::ranges::any_of(lease.forms, has_it))
+      events_.report(LeaseGivenUp{device});
+  }
+}
+
 void BufferExecutor::define(Client& client, KernelSource source) {
   if (client.kernels_.size() == kMaxKernelsPerClient)
     fail("a client may load {} kernels", kMaxKernelsPerClient);
@@ -54,9 +63,9 @@ void BufferExecutor::define(Client& client, KernelSource source) {
   client.kernels_[id] = std::make_shared<KernelSource>(std::move(source));
 }
 
-ShareId BufferExecutor::share_of(const Client& client, const BoundArray& array, KernelRun& run) {
-  const auto buffer = client.buffers_.find(array.share);
-  if (array.storage != BoundArray::Storage::buffer || buffer == client.buffers_.end()) {
+ShareId BufferExecutor::share_of(const Buffers& buffers, const BoundArray& array, KernelRun& run) {
+  const auto buffer = buffers.find(array.share);
+  if (array.storage != BoundArray::Storage::buffer || buffer == buffers.end()) {
     fail("an argument lies in a buffer that has been released, or that is another client's");
   }
   const std::uint64_t size = buffer->second.bytes;
@@ -69,9 +78,9 @@ ShareId BufferExecutor::share_of(const Client& client, const BoundArray& array, 
   return run.files.emplace_back(buffer->second.file)->id;
 }
 
-KernelRun BufferExecutor::bind(const Client& client, RunOnBuffers& request) {
-  KernelRun run{.launch = std::move(request.launch)};
-  Launch& launch = run.launch;
+KernelRun BufferExecutor::bind(const Client& client, const Buffers& buffers, Launch launch,
+                               std::optional<Api> api) {
+  KernelRun run;
   for (const std::string& id : users_kernels(launch.kernel, launch.steps)) {
     const auto kernel = client.kernels_.find(id);
     if (kernel == client.kernels_.end()) fail("the kernel has not been loaded by this client");
@@ -87,49 +96,66 @@ KernelRun BufferExecutor::bind(const Client& client, RunOnBuffers& request) {
     if (array == nullptr ||
         (launch.steps && array->storage == BoundArray::Storage::zeros && array->role == Role::in))
       continue;
-    if (array->role == Role::inout) array->to_share = share_of(client, array->as_written(), run);
-    array->share = share_of(client, *array, run);
+    if (array->role == Role::inout) array->to_share = share_of(buffers, array->as_written(), run);
+    array->share = share_of(buffers, *array, run);
   }
   refuse_overlaps(launch);
-  run.needs = KernelNeeds::of(launch, run.sources, request.api);
+  run.needs = KernelNeeds::of(launch, run.sources, api);
+  run.launch = std::move(launch);
   return run;
 }
 
-void BufferExecutor::run(Client& client, RunOnBuffers request) {
+void BufferExecutor::admit(Client& client, const Buffers& buffers, RunOnBuffers request,
+                           WorkId id) {
   try {
     if (client.jobs_.size() == kMaxBufferJobsPerClient) {
       fail("a client may have {} jobs under way", kMaxBufferJobsPerClient);
     }
     if (client.jobs_.contains(request.ticket)) fail("that ticket is in use");
     check_timeout(request.timeout);
-    KernelRun run = bind(client, request);
+    const auto form = request.form != FormId{} && is_small_job(request.launch)
+                          ? std::make_shared<Form>(Form{request})
+                          : nullptr;
+    KernelRun run = bind(client, buffers, std::move(request.launch), request.api);
     const std::vector<Device>& devices = setup_.devices;
     const std::vector<DeviceIndex> allowed =
         allowed_devices(devices, identities_of(devices, request.devices), client.visible_);
-    const KernelRequest work = kernel_request(devices, kernel_devices(devices, allowed, run.needs),
-                                              run.launch, run.needs, request.timeout);
+    KernelRequest work = kernel_request(devices, kernel_devices(devices, allowed, run.needs),
+                                        run.launch, run.needs, request.timeout);
+    if (form) {
+      work.lessee = client.number_;
+      form->request.launch.for_each_array(
+          [&](const BoundArray& array) { form->buffers.insert(*buffers.find(array.share)); });
+    }
 
-    const WorkId id = events_.new_work_ids(1);
     workers_.add_job(
-        id, jobs_.emplace(id, Job{&client, request.ticket, std::move(run)}).first->second.run);
+        id,
+        jobs_.emplace(id, Job{&client, request.ticket, std::move(run), form}).first->second.run);
     client.jobs_.emplace(request.ticket, id);
     events_.report(Admitted{
         .work = id, .terms = {work, kBufferExecutor, request.priority}, .caller = client.caller_});
   } catch (const Error& error) {
     client.reply_(BufferJobEnded{request.ticket, JobState::failed,
-                                 shortened(setup_.explain(error), kLongestReason)});
+                                 shortened(setup_.explain(error), kLongestReason)},
+                  {});
   }
 }
 
 void BufferExecutor::cancel(const Client& client, Ticket ticket) {
   const auto job = client.jobs_.find(ticket);
-  if (job != client.jobs_.end()) events_.report(Cancelled{job->second});
+  job != client.jobs_.end() ? events_.report(Cancelled{job->second})
+                            : cancel_in_rings(client, ticket);
 }
 
 void BufferExecutor::disconnect(Client& client) {
   for (const auto& [ticket, id] : std::exchange(client.jobs_, {})) {
     jobs_.at(id).client = nullptr;
     events_.report(Cancelled{id});
+  }
+  for (auto& [device, lease] : leases_) {
+    if (lease.client != &client) continue;
+    lease.client = nullptr;
+    events_.report(LeaseGivenUp{device, true});
   }
 }
 
@@ -141,9 +167,11 @@ void BufferExecutor::close(AttemptId attempt, Close order) {
   if (job.client == nullptr) return;
   job.client->jobs_.erase(job.ticket);
   if (job.run.summary && order.outcome == JobState::succeeded)
-    job.client->reply_(StepsEnded{job.ticket, *job.run.summary});
-  job.client->reply_(BufferJobEnded{
-      job.ticket, order.outcome, shortened(order.reason, kLongestReason), std::move(order.shares)});
+    job.client->reply_(StepsEnded{job.ticket, *job.run.summary}, {});
+  job.client->reply_(
+      BufferJobEnded{job.ticket, order.outcome, shortened(order.reason, kLongestReason),
+                     std::move(order.shares)},
+      {});
 }
 
 }  // namespace gpuherd

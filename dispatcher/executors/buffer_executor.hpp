@@ -5,7 +5,9 @@
 #include <memory>
 #include <string>
 #include <unordered_map>
+#include <unordered_set>
 
+#include "gpuherd/common/wire/ring.hpp"
 #include "gpuherd/dispatcher/executors/workers.hpp"
 
 namespace gpuherd {
@@ -13,11 +15,20 @@ namespace gpuherd {
 // Kernel jobs on clients' shared buffers. They live as long as their connection and stay out of the
 // store. Nothing that a client sends is trusted to lie within its buffers.
 class BufferExecutor final : public Executor {
+  struct Buffer {
+    std::shared_ptr<const SharedFile> file;
+    std::uint64_t bytes = 0;
+  };
+  using Buffers = std::unordered_map<ShareId, Buffer>;
+
  public:
   // One connection's buffers, kernels and jobs.
   class Client {
    public:
-    explicit Client(std::function<void(const Reply&)> reply) : reply_(std::move(reply)) {}
+    using Send = std::function<void(const Reply&, std::span<const int>)>;
+
+    // `number` is not 0.
+    Client(std::uint64_t number, Send reply) : number_(number), reply_(std::move(reply)) {}
 
     void introduce(VisibleDevices visible, JobId caller) {
       visible_ = std::move(visible);
@@ -27,15 +38,11 @@ class BufferExecutor final : public Executor {
    private:
     friend class BufferExecutor;
 
-    struct Buffer {
-      std::shared_ptr<const SharedFile> file;
-      std::uint64_t bytes = 0;
-    };
-
-    std::function<void(const Reply&)> reply_;
+    std::uint64_t number_;
+    Send reply_;
     VisibleDevices visible_;
     JobId caller_;
-    std::unordered_map<ShareId, Buffer> buffers_;
+    Buffers buffers_;
     KernelSources kernels_;
     std::unordered_map<Ticket, WorkId> jobs_;
   };
@@ -44,12 +51,17 @@ class BufferExecutor final : public Executor {
       : setup_(setup), events_(events), workers_(workers) {}
 
   void share(Client& client, ShareId id, Fd memfd);
-  static void release(Client& client, ShareId id) { client.buffers_.erase(id); }
+  void release(Client& client, ShareId id);
   static void define(Client& client, KernelSource source);
-  void run(Client& client, RunOnBuffers request);
+  void run(Client& client, RunOnBuffers request) {
+    admit(client, client.buffers_, std::move(request), events_.new_work_ids(1));
+  }
   void cancel(const Client& client, Ticket ticket);
   // Before the client is destroyed.
   void disconnect(Client& client);
+
+  void carry_out(const LeaseForm& order);
+  void carry_out(const RecallLease& order);
 
   // Its jobs have nothing to open or to go on from, and their tiles are stopped for them.
   void start(AttemptId /*attempt*/, const Start& /*order*/, JobDescription /*job*/) override {}
@@ -58,19 +70,44 @@ class BufferExecutor final : public Executor {
   void close(AttemptId attempt, Close order) override;
 
  private:
+  // As its client has sent it. Jobs in a ring keep its buffers, as any other job does.
+  struct Form {
+    RunOnBuffers request;
+    Buffers buffers;
+  };
+
   struct Job {
     Client* client;  // null once it has gone
     Ticket ticket;
     KernelRun run;
+    std::shared_ptr<const Form> form;  // if it asks for a lease
   };
 
-  static ShareId share_of(const Client& client, const BoundArray& array, KernelRun& run);
-  static KernelRun bind(const Client& client, RunOnBuffers& request);
+  struct Lease {
+    LeaseId id;
+    Client* client;
+    Ring ring;
+    Fd workers_bell;    // so that the client hears of a worker's death from here alone
+    WorkId first_work;  // for its jobs, which are older than whatever ends the lease
+    std::unordered_map<FormId, std::shared_ptr<const Form>> forms;
+    std::unordered_set<Ticket> cancelled;
+  };
+
+  static ShareId share_of(const Buffers& buffers, const BoundArray& array, KernelRun& run);
+  static KernelRun bind(const Client& client, const Buffers& buffers, Launch launch,
+                        std::optional<Api> api);
+  void admit(Client& client, const Buffers& buffers, RunOnBuffers request, WorkId id);
+
+  bool begin_lease(const LeaseForm& order, Client* client);
+  // Once the worker has left it.
+  void take_over_ring(DeviceIndex device);
+  void cancel_in_rings(const Client& client, Ticket ticket);
 
   const Setup& setup_;
   EventSink& events_;
   Workers& workers_;
   std::unordered_map<WorkId, Job> jobs_;
+  std::map<DeviceIndex, Lease> leases_;
 };
 
 }  // namespace gpuherd

@@ -45,10 +45,6 @@ Workers::Workers(const Setup& setup, EventLoop& loop, EventSink& events)
       workers_(setup.devices.size()),
       pulse_timer_(loop) {}
 
-void Workers::carry_out(const WorkerEffect& effect) {
-  std::visit([this](const auto& order) { this->handle(order); }, effect);
-}
-
 std::unique_ptr<Workers::Worker> Workers::spawn(DeviceIndex device) {
   const Setup& setup = setup_;
   auto [pulse, workers_end] = socket_pair();
@@ -70,7 +66,7 @@ std::unique_ptr<Workers::Worker> Workers::spawn(DeviceIndex device) {
   return worker;
 }
 
-void Workers::handle(const StartWorker& order) {
+void Workers::carry_out(const StartWorker& order) {
   try {
     workers_[order.device] = spawn(order.device);
   } catch (const Error& error) {
@@ -82,20 +78,21 @@ void Workers::handle(const StartWorker& order) {
   }
 }
 
-void Workers::handle(const KillWorker& order) {
+void Workers::carry_out(const KillWorker& order) {
   Worker* worker = workers_[order.device].get();
   if (worker == nullptr) return;
   worker->helper->process().signal(SIGKILL);
   // One that is stuck in a file system never runs again, and must not keep its device.
   worker->time_to_die.emplace(loop_).set(kTimeToDie, [this, device = order.device] {
     log("{}: the worker does not die; going on without it", setup_.devices[device].id);
+    leave_lease(*workers_[device]);
     undying_.push_back(std::move(workers_[device]));
     events_.report(WorkerExited{device, {WorkerExit::Cause::killed, "the worker is stuck"}});
   });
 }
 
 void Workers::kill_all() {
-  for (DeviceIndex device = 0; device < workers_.size(); ++device) handle(KillWorker{device});
+  for (DeviceIndex device = 0; device < workers_.size(); ++device) carry_out(KillWorker{device});
   for (const auto& worker : workers_) {
     if (worker && wait_for_exit(worker->helper->process().pid(), std::chrono::seconds(5)))
       worker->helper->process().reap();
@@ -106,6 +103,7 @@ void Workers::on_exited(DeviceIndex device, const Worker* worker, int status) {
   if (std::erase_if(undying_, [&](const auto& old) { return old.get() == worker; }) > 0) return;
   const std::string what = "the worker " + describe_exit(status);
   if (!worker->time_to_die) log("{}: {}", setup_.devices[device].id, what);
+  leave_lease(*workers_[device]);
   events_.report(WorkerExited{device, {cause_of(status), what}});
   workers_[device].reset();
 }
@@ -116,6 +114,9 @@ void Workers::on_tile_ended(DeviceIndex device, TileEnded report) {
     return events_.report(TileReported{device, std::move(report)});
   if (report.outcome >= TileOutcome::fault)
     log("{}: {}", setup_.devices[device].id, report.message);
+  // After a fault, its kernels may write until it is dead.
+  if (report.tile == workers_[device]->lease && report.outcome < TileOutcome::fault)
+    leave_lease(*workers_[device]);
   const auto sent = workers_[device]->tiles.extract(report.tile);
   const auto run = sent ? runs_.find(sent.mapped().job) : runs_.end();
   if (run != runs_.end() && sent.mapped().count > 0 && report.outcome == TileOutcome::done) {
@@ -183,7 +184,7 @@ RunTile Workers::order_for(const SendTile& tile, KernelRun& run) {
   return order;
 }
 
-void Workers::handle(const SendTile& tile) {
+void Workers::carry_out(const SendTile& tile) {
   Worker* worker = workers_[tile.device].get();
   if (worker == nullptr) return;
   KernelRun& run = *runs_.at(tile.job);
@@ -196,13 +197,34 @@ void Workers::handle(const SendTile& tile) {
     events_.report(
         TileReported{tile.device, {tile.tile, TileOutcome::job_error, {}, error.what()}});
   }
-  if (!pulse_timer_.is_set()) {
-    pulse_timer_.set(Seconds(setup_.settings.hang_timeout) / kPingsPerTimeout,
-                     [this] { check_pulses(); });
-  }
+  check_pulses_soon();
 }
 
-void Workers::handle(const DropTiles& tiles) {
+void Workers::begin_lease(DeviceIndex device, const BeginLease& order,
+                          std::span<const int> descriptors, std::function<void()> on_end) {
+  Worker& worker = *workers_[device];
+  worker.helper->link().send(WorkerOrder(order), descriptors);
+  worker.lease = order.lease;
+  worker.on_lease_end = std::move(on_end);
+  check_pulses_soon();
+}
+
+void Workers::add_form(DeviceIndex device, FormId form, const KernelRun& run) {
+  Worker& worker = *workers_[device];
+  introduce(worker, run);
+  const Api api = run.needs.view_on(setup_.devices[device])->api;
+  worker.helper->link().send(WorkerOrder(AddForm{form, api, run.launch}));
+}
+
+void Workers::end_lease(DeviceIndex device) {
+  workers_[device]->helper->link().send(WorkerOrder(EndLease{}));
+}
+
+void Workers::leave_lease(Worker& worker) {
+  if (const std::function<void()> on_end = std::exchange(worker.on_lease_end, {})) on_end();
+}
+
+void Workers::carry_out(const DropTiles& tiles) {
   if (workers_[tiles.device])
     workers_[tiles.device]->helper->link().send(WorkerOrder(ForgetJob{tiles.job}));
 }
@@ -212,30 +234,31 @@ void Workers::remove_job(WorkId job) {
   if (!run) return;
   const bool has_tables = run.mapped()->launch.has(Role::whole);
   for (DeviceIndex device = 0; has_tables && device < workers_.size(); ++device)
-    handle(DropTiles{device, job});
+    carry_out(DropTiles{device, job});
 }
 
-// Only while some worker has tiles, so that an idle dispatcher never wakes.
+void Workers::check_pulses_soon() {
+  if (pulse_timer_.is_set()) return;
+  pulse_timer_.set(Seconds(setup_.settings.hang_timeout) / kPingsPerTimeout,
+                   [this] { check_pulses(); });
+}
+
+// Only while some worker has work, so that an idle dispatcher never wakes.
 void Workers::check_pulses() {
-  bool any_busy = false;
   for (DeviceIndex device = 0; device < workers_.size(); ++device) {
     Worker* worker = workers_[device].get();
     if (worker == nullptr) continue;
     std::array<char, 64> echoes{};
     const bool echoed = recv(worker->pulse.get(), echoes.data(), echoes.size(), MSG_DONTWAIT) > 0;
-    const bool busy = !worker->tiles.empty();
+    const bool busy = !worker->tiles.empty() || worker->on_lease_end;
     if (std::exchange(worker->has_answered, false) || echoed || !busy) worker->unanswered_pings = 0;
     if (!busy) continue;
-    any_busy = true;
+    check_pulses_soon();
     if (worker->unanswered_pings++ == kPingsPerTimeout) {
       log("{}: the worker stopped answering", setup_.devices[device].id);
       events_.report(WorkerHung{device});
     }
     ::send(worker->pulse.get(), "?", 1, MSG_DONTWAIT | MSG_NOSIGNAL);
-  }
-  if (any_busy) {
-    pulse_timer_.set(Seconds(setup_.settings.hang_timeout) / kPingsPerTimeout,
-                     [this] { check_pulses(); });
   }
 }
 

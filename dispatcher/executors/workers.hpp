@@ -47,7 +47,10 @@ class Workers {
  public:
   Workers(const Setup& setup, EventLoop& loop, EventSink& events);
 
-  void carry_out(const WorkerEffect& effect);
+  void carry_out(const StartWorker& order);
+  void carry_out(const KillWorker& order);
+  void carry_out(const SendTile& tile);
+  void carry_out(const DropTiles& tiles);
   // Returns when none is left.
   void kill_all();
 
@@ -55,6 +58,13 @@ class Workers {
   // `run` must last from before the job's first tile until it is removed.
   void add_job(WorkId job, KernelRun& run) { runs_[job] = &run; }
   void remove_job(WorkId job);
+
+  // These three need a live worker. `on_end` is called once that has left the ring or has died,
+  // and before the queue hears of it.
+  void begin_lease(DeviceIndex device, const BeginLease& order, std::span<const int> descriptors,
+                   std::function<void()> on_end);
+  void add_form(DeviceIndex device, FormId form, const KernelRun& run);
+  void end_lease(DeviceIndex device);
 
   [[nodiscard]] std::optional<std::int32_t> pid_of(DeviceIndex device) const;
   // The latest tiles, for `gpuherd trace`.
@@ -67,6 +77,8 @@ class Workers {
     std::unordered_set<ShareId> shares;
     std::deque<std::string> kernels;
     std::map<TileId, SendTile> tiles;  // under way
+    LeaseId lease;
+    std::function<void()> on_lease_end;  // empty without one
     std::optional<Timer> time_to_die;
     int unanswered_pings = 0;
     bool has_answered = false;
@@ -82,15 +94,13 @@ class Workers {
   };
 
   std::unique_ptr<Worker> spawn(DeviceIndex device);
-  void handle(const StartWorker& order);
-  void handle(const KillWorker& order);
-  void handle(const SendTile& tile);
-  void handle(const DropTiles& tiles);
   RunTile order_for(const SendTile& tile, KernelRun& run);
   static void introduce(Worker& worker, const KernelRun& run);
   static void introduce(Worker& worker, const SharedFile& file);
   void on_tile_ended(DeviceIndex device, TileEnded report);
   void on_exited(DeviceIndex device, const Worker* worker, int status);
+  static void leave_lease(Worker& worker);
+  void check_pulses_soon();
   void check_pulses();
 
   const Setup& setup_;

@@ -336,7 +336,7 @@ CommandScheduler::Choice CommandScheduler::choose(const Waiting& next,
     const WorkerTrack& worker = kernels_.worker(device);
     if (!worker.has_context() || bookings_[device].fits_beside_worker(request.memory)) continue;
     ready = false;
-    if (worker.tiles().empty()) kernels_.kill_worker(device, {});
+    if (worker.is_idle()) kernels_.kill_worker(device, {});
   }
   return {std::move(offered), ready};
 }

@@ -65,7 +65,7 @@ void Placement::tend_worker_grants(const KernelAccess& access, Time now) {
 void Placement::keep_or_give_back(DeviceIndex device, bool is_wanted, Time now) {
   const WorkerTrack& worker = kernels_.worker(device);
   GrantBook::Grant* grant = grants_.of_worker(device);
-  if (!worker.tiles().empty() || is_wanted) {
+  if (!worker.is_idle() || is_wanted) {
     if (grant != nullptr) std::tie(grant->is_needed, grant->needed_at) = std::pair(true, now);
   } else if (!worker.has_context()) {
     if (grant != nullptr) grants_.give_back(grant->grant);
@@ -139,8 +139,9 @@ GrantUse Placement::use_of(const GrantBook::Grant& grant) const {
   GrantUse use = commands_.use_of(grant.holder);
   if (grant.is_for_worker) {
     const std::optional<Rank> first = kernels_.demand()[grant.devices[0]];
-    use = {.priority = first.value_or(Rank{}).priority,
-           .gives_way = !kernels_.worker(grant.devices[0]).is_in_team(),
+    const WorkerTrack& worker = kernels_.worker(grant.devices[0]);
+    use = {.priority = first ? first->priority : worker.lease().value_or(Lease{}).priority,
+           .gives_way = !worker.is_in_team(),
            .is_idle = !grant.is_needed};
     // The arbiter has it leave only for a higher priority.
     if (is_team_next_ && use.priority > INT32_MIN) --use.priority;

@@ -89,6 +89,7 @@ struct KernelRequest {
   std::uint64_t threads_per_row = 1;
   bool is_cut = false;         // its kernel indexes whole arrays, of which a device has a part
   bool needs_closing = false;  // see Launch
+  std::uint64_t lessee = 0;    // the client, if it asks for a lease for more jobs like this one
   std::shared_ptr<const TeamRequest>
       team;  // by pointer, since every job in the queue has room for this
 };
@@ -220,8 +221,23 @@ struct KillWorker {
   DeviceIndex device = 0;
 };
 
-using Decision = std::variant<StartCommand, Preempt, EndWarmProcess, StartOnNode, OpenFiles,
-                              CloseKernelJob, SendTile, DropTiles, StartWorker, KillWorker>;
+// Jobs like this one, which has succeeded and is about to be closed, may go straight to that
+// worker. The end of the lease is to be reported like that of a tile.
+struct LeaseForm {
+  DeviceIndex device = 0;
+  LeaseId lease;
+  bool begins_lease = false;
+  WorkId job;
+  std::uint32_t devices = 1;  // that could run them just now
+};
+
+struct RecallLease {
+  DeviceIndex device = 0;
+};
+
+using Decision =
+    std::variant<StartCommand, Preempt, EndWarmProcess, StartOnNode, OpenFiles, CloseKernelJob,
+                 SendTile, DropTiles, StartWorker, KillWorker, LeaseForm, RecallLease>;
 using Decisions = std::vector<Decision>;
 
 }  // namespace gpuherd

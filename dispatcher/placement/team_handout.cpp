@@ -82,7 +82,7 @@ void TileScheduler::form_teams(KernelAccess& access, Time now) {
     for (const DeviceIndex device : members) {
       unclaimed.reset(device);
       access.claims.emplace_back(device, job.rank);
-      is_ready &= workers_[device].tiles().empty();
+      is_ready &= workers_[device].is_idle();
       queue_.for_each_line([&](const DeviceSet& devices, Rank rank) {
         is_ready &= !devices[device] || job.rank < rank;
       });

@@ -144,6 +144,8 @@ void TileScheduler::on_tile_ended(DeviceIndex device, const TileEnded& report, T
       add_share(jobs_.at(worker.tiles().back().job).shares, device, report.rows_done);
     return;
   }
+  if (const auto& lease = workers_[device].lease(); lease && lease->id == report.tile)
+    return workers_[device].on_lease_ended(now);
   const std::optional<SentTile> sent = workers_[device].finish(report.tile, now);
   if (!sent) return;
   if (sent->team) bookings_[device].release_team();
@@ -185,7 +187,10 @@ bool TileScheduler::has_tiles_out() const {
 }
 
 void TileScheduler::on_piece_done(DeviceIndex device, const SentTile& sent, Time now) {
-  add_share(jobs_.at(sent.job).shares, device, sent.piece.count);
+  Job& job = jobs_.at(sent.job);
+  add_share(job.shares, device, sent.piece.count);
+  if (job.request.lessee != 0 && sent.piece.count == job.request.rows)
+    offer_lease(job, device, now);
   // The rows have proved harmless, so the fault was that of the device where they were lost.
   if (const auto culprit = sent.piece.died_on; culprit && *culprit != device) {
     workers_[*culprit].blame({sent.piece.crashes > 0 ? Cause::crashed : Cause::killed,
@@ -195,13 +200,16 @@ void TileScheduler::on_piece_done(DeviceIndex device, const SentTile& sent, Time
 }
 
 void TileScheduler::on_worker_exited(DeviceIndex device, WorkerExit exit, Time now) {
+  const bool was_leased = workers_[device].lease().has_value();
   const std::deque<SentTile> tiles = workers_[device].on_exited(exit, now);
-  const bool ran_no_job = std::ranges::all_of(
-      tiles, [](const SentTile& sent) { return sent.is_warm_up() && sent.built_in; });
+  const bool ran_no_job = !was_leased && std::ranges::all_of(tiles, [](const SentTile& sent) {
+    return sent.is_warm_up() && sent.built_in;
+  });
   if (exit.cause == Cause::device_failed || (exit.cause != Cause::planned && ran_no_job)) {
     workers_[device].blame(exit, now, decisions_);
   }
-  for (const SentTile& sent : tiles) recover(sent, device, exit, tiles.size() == 1, now);
+  for (const SentTile& sent : tiles)
+    recover(sent, device, exit, tiles.size() == 1 && !was_leased, now);
 }
 
 void TileScheduler::recover(const SentTile& sent, DeviceIndex device, const WorkerExit& exit,

@@ -25,6 +25,7 @@ void TileScheduler::hand_out(const KernelAccess& access, Time now) {
 }
 
 void TileScheduler::serve_queue(const KernelAccess& access, Time now) {
+  recall_closed_leases(access, now);
   for (bool served = true; served && queue_.size() > 0;) {
     served = false;
     DeviceSet open;
@@ -36,7 +37,9 @@ void TileScheduler::serve_queue(const KernelAccess& access, Time now) {
     queue_.list_heads(heads_);
     for (const KernelQueue::Entry& head : heads_) {
       const DeviceSet usable = usable_for(head, access);
-      served = (usable & open).any() && serve(jobs_.at(head.job), usable, open, now);
+      Job& job = jobs_.at(head.job);
+      open &= ~recall_leases_for(job, usable, now);
+      served = (usable & open).any() && serve(job, usable, open, now);
       if (served) break;
       // It waits for one of these, which later jobs must not keep busy.
       open &= ~usable | idle;
@@ -76,7 +79,7 @@ std::optional<Time> TileScheduler::when_to_overtake(DeviceIndex slow,
   double best_rate = 0;
   for (DeviceIndex device = 0; device < workers_.size(); ++device) {
     const WorkerTrack& worker = workers_[device];
-    if (usable[device] && !rates_.is_lesser(device) && worker.tiles().empty() &&
+    if (usable[device] && !rates_.is_lesser(device) && worker.is_idle() &&
         worker.is_warm(sent.kernel)) {
       best_rate = std::max(best_rate, rates_.rate(sent.profile, device).rows_per_second);
     }
@@ -157,7 +160,9 @@ bool TileScheduler::warm_up(const Job& job, const DeviceSet& usable, const Devic
   };
   for (DeviceIndex device = 0; device < workers_.size(); ++device) {
     if (!usable[device]) continue;
-    keep_faster(fastest, device);
+    // Beside a ring that may be full, another device is worth having.
+    const std::optional<Lease>& lease = workers_[device].lease();
+    if (!lease || lease->recalled_at) keep_faster(fastest, device);
     if (open[device] && !workers_[device].is_warm(job.request.kernel)) keep_faster(cold, device);
   }
   if (!cold) return false;

@@ -43,6 +43,10 @@ class TileScheduler {
     workers_[device].kill(std::move(why), decisions_);
   }
 
+  void give_up_lease(DeviceIndex device, bool is_urgent, Time now) {
+    workers_[device].recall_lease(is_urgent, now, decisions_);
+  }
+
   // Acts on the deadlines that have passed.
   void act_on_deadlines(Time now);
   void hand_out(const KernelAccess& access, Time now);
@@ -53,6 +57,7 @@ class TileScheduler {
     queue_.list_first(most, jobs);
   }
   [[nodiscard]] bool has_tiles_out() const;
+  [[nodiscard]] bool has_leases() const;
   [[nodiscard]] bool has_waiting_teams() const { return !waiting_teams_.empty(); }
   // For each device, the first in rank of the jobs that could use it.
   [[nodiscard]] std::vector<std::optional<Rank>> demand(bool with_teams = true) const;
@@ -118,6 +123,13 @@ class TileScheduler {
   void start_team(Job& job, const std::vector<DeviceIndex>& members, Time now);
   void on_member_lost(Job& job, const Piece& piece, Time now);
 
+  [[nodiscard]] bool fits_beside_lease(const Job& job, DeviceIndex device,
+                                       std::int32_t priority) const;
+  void offer_lease(const Job& job, DeviceIndex device, Time now);
+  void recall_closed_leases(const KernelAccess& access, Time now);
+  // Returns the devices that must now be waited for.
+  DeviceSet recall_leases_for(const Job& job, const DeviceSet& usable, Time now);
+
   void serve_queue(const KernelAccess& access, Time now);
   void overtake_stragglers(const KernelAccess& access, Time now);
   [[nodiscard]] std::optional<Time> when_to_overtake(DeviceIndex slow,
@@ -143,6 +155,7 @@ class TileScheduler {
   std::set<std::pair<Time, WorkId>> deadlines_;
   std::optional<Time> next_overtaking_;
   TileId last_tile_;
+  DeviceSet open_to_leases_;
 
   // Kept between calls only to spare allocations.
   std::vector<KernelQueue::Entry> heads_;

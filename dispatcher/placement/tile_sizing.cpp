@@ -5,7 +5,7 @@
 namespace gpuherd {
 namespace {
 
-constexpr double kShortestTile = 0.001;
+constexpr double kShortestTile = kShortJob.count();
 constexpr double kLaunchSeconds = 10e-6;
 // A tile is this part of its device's remaining share, so tiles shrink toward the end and a wrong
 // estimate, or a costly stretch of rows, is made up for by the next ones.

@@ -11,6 +11,8 @@ namespace gpuherd {
 
 // Long enough to hide a round trip, short enough for other jobs to get their turn.
 inline constexpr Seconds kTileTime{0.025};
+// A job that takes no longer is not worth splitting.
+inline constexpr Seconds kShortJob{0.001};
 
 struct Candidate {
   DeviceIndex device = 0;

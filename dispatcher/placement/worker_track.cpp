@@ -16,6 +16,8 @@ constexpr std::size_t kMostTiles = 256;
 constexpr std::size_t kMostWarmKernels = 1024;
 constexpr Seconds kDropGrace{2};
 constexpr Seconds kShortestLook{0.001};
+// So that work which keeps coming in between does not pay for a lease each time.
+constexpr Seconds kRestFromLeases{0.01};
 constexpr int kFailuresToSetAside = 3;
 constexpr Seconds kFirstRest{2};
 constexpr Seconds kLongestRest{300};
@@ -25,6 +27,7 @@ constexpr Seconds kHealthyLife{60};
 }  // namespace
 
 bool WorkerTrack::must_run_alone() const {
+  if (lease_ && lease_->recalled_at) return true;
   return !tiles_.empty() &&
          (on_probation_ || tiles_.back().piece.suspect || is_warming_up() || is_in_team());
 }
@@ -39,10 +42,12 @@ bool WorkerTrack::has_room_for_small_job() const {
 }
 
 Seconds WorkerTrack::backlog(Time now) const {
-  if (tiles_.empty()) return {};
-  // A tile that is overdue is taken to need as long again.
+  // Work that is overdue is taken to need as long again.
+  const Seconds in_ring =
+      lease_ ? kShortJob + (now - lease_->recalled_at.value_or(now)) : Seconds{};
+  if (tiles_.empty()) return in_ring;
   const Seconds front = tiles_.front().estimate;
-  return queued_work_ - front + std::chrono::abs(front - (now - front_since_));
+  return in_ring + queued_work_ - front + std::chrono::abs(front - (now - front_since_));
 }
 
 void WorkerTrack::send(const SentTile& sent, Time now, Decisions& decisions) {
@@ -102,11 +107,30 @@ std::size_t WorkerTrack::drop(WorkId job, bool may_abandon, Time now, Decisions&
   return abandoned;
 }
 
+bool WorkerTrack::may_begin_lease(Time now) const {
+  return is_up() && !lease_ && !must_run_alone() && now >= next_lease_at_;
+}
+
+void WorkerTrack::recall_lease(bool is_urgent, Time now, Decisions& decisions) {
+  if (!lease_) return;
+  if (is_urgent && is_up() && !lease_->kill_at) lease_->kill_at = now + kDropGrace;
+  if (lease_->recalled_at) return;
+  lease_->recalled_at = now;
+  look_again_at_ = now + kShortestLook;
+  decisions.emplace_back(RecallLease{device_});
+}
+
+void WorkerTrack::on_lease_ended(Time now) {
+  lease_.reset();
+  next_lease_at_ = now + kRestFromLeases;
+}
+
 void WorkerTrack::kill(WorkerExit why, Decisions& decisions) {
   if (!is_up()) return;
   state_ = State::dying;
   reason_to_die_ = std::move(why);
   drop_deadline_.reset();
+  if (lease_) lease_->kill_at.reset();
   decisions.emplace_back(KillWorker{device_});
 }
 
@@ -117,6 +141,7 @@ std::deque<SentTile> WorkerTrack::on_exited(WorkerExit& exit, Time now) {
   on_probation_ = on_probation_ || exit.cause != WorkerExit::Cause::planned;
   has_context_ = false;
   warm_.clear();
+  lease_.reset();
   queued_work_ = {};
   drop_deadline_.reset();
   return std::exchange(tiles_, {});
@@ -133,9 +158,15 @@ void WorkerTrack::blame(const WorkerExit& failure, Time now, Decisions& decision
   kill({}, decisions);
 }
 
+Time WorkerTrack::kill_deadline() const {
+  return std::min(drop_deadline_.value_or(Time::max()),
+                  lease_ ? lease_->kill_at.value_or(Time::max()) : Time::max());
+}
+
 void WorkerTrack::act_on_deadlines(Time now, Decisions& decisions) {
-  if (drop_deadline_ && now >= *drop_deadline_) kill({}, decisions);
-  look_again_at_ = now + std::max(now - front_since_, kShortestLook);
+  if (now >= kill_deadline()) kill({}, decisions);
+  const Time waiting_since = lease_ ? lease_->recalled_at.value_or(now) : front_since_;
+  look_again_at_ = now + std::max(now - waiting_since, kShortestLook);
   if (state_ != State::down || now < next_start_) return;
   state_ = State::up;
   started_at_ = now;
@@ -145,8 +176,9 @@ void WorkerTrack::act_on_deadlines(Time now, Decisions& decisions) {
 
 std::optional<Time> WorkerTrack::next_deadline() const {
   if (state_ == State::down) return next_start_;
-  // The longer a warm-up takes, the less it is worth waiting for.
-  if (is_warming_up()) return std::min(look_again_at_, drop_deadline_.value_or(look_again_at_));
+  // The longer a warm-up or a recall takes, the less it is worth waiting for.
+  if (is_warming_up() || (lease_ && lease_->recalled_at))
+    return std::min(look_again_at_, kill_deadline());
   return drop_deadline_;
 }
 

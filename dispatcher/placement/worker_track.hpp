@@ -49,6 +49,16 @@ struct WorkerExit {
   std::string what;  // "the worker was killed by SIGSEGV"
 };
 
+// While it lasts, a client sends small jobs to the worker without the scheduler.
+struct Lease {
+  LeaseId id;
+  std::uint64_t lessee = 0;
+  std::int32_t priority = 0;
+  DeviceSet choice;  // the devices that were open to leases when it began
+  std::optional<Time> recalled_at;
+  std::optional<Time> kill_at;
+};
+
 // What the scheduler knows of one device's worker: its tiles, its kernels and its health.
 class WorkerTrack {
  public:
@@ -57,6 +67,8 @@ class WorkerTrack {
   [[nodiscard]] bool is_up() const { return state_ == State::up; }
   [[nodiscard]] bool has_context() const { return has_context_; }
   [[nodiscard]] const std::deque<SentTile>& tiles() const { return tiles_; }
+  [[nodiscard]] const std::optional<Lease>& lease() const { return lease_; }
+  [[nodiscard]] bool is_idle() const { return tiles_.empty() && !lease_; }
   [[nodiscard]] bool is_warm(std::uint64_t kernel) const { return warm_.contains(kernel); }
   // The rows in one block of a kernel; 1 until it is warm.
   [[nodiscard]] std::uint64_t block_of(std::uint64_t kernel) const {
@@ -82,6 +94,12 @@ class WorkerTrack {
   // Returns how many tiles it has abandoned, which are those behind another job's.
   std::size_t drop(WorkId job, bool may_abandon, Time now, Decisions& decisions);
 
+  [[nodiscard]] bool may_begin_lease(Time now) const;
+  void begin_lease(const Lease& lease) { lease_ = lease; }
+  // The worker is killed if it clings to a lease that was recalled urgently.
+  void recall_lease(bool is_urgent, Time now, Decisions& decisions);
+  void on_lease_ended(Time now);
+
   void kill(WorkerExit why, Decisions& decisions);
   // Returns the tiles that were lost. Corrects `exit` if it was this side that had it killed.
   std::deque<SentTile> on_exited(WorkerExit& exit, Time now);
@@ -97,6 +115,7 @@ class WorkerTrack {
   enum class State : std::uint8_t { down, up, dying };
 
   [[nodiscard]] bool must_run_alone() const;
+  [[nodiscard]] Time kill_deadline() const;
 
   DeviceIndex device_;
   State state_ = State::down;
@@ -110,6 +129,9 @@ class WorkerTrack {
   Time front_since_{};
   Time look_again_at_{};
   std::optional<Time> drop_deadline_;
+
+  std::optional<Lease> lease_;
+  Time next_lease_at_{};
 
   bool on_probation_ = false;
   int failures_ = 0;

@@ -48,7 +48,8 @@ struct JobEffect {
   std::variant<Start, Resume, Abort, Close, Move> action;
 };
 
-using WorkerEffect = std::variant<SendTile, DropTiles, StartWorker, KillWorker>;
+using WorkerEffect =
+    std::variant<SendTile, DropTiles, StartWorker, KillWorker, LeaseForm, RecallLease>;
 
 struct Effects {
   std::vector<std::variant<JobEffect, WorkerEffect>> at_once;

@@ -164,6 +164,12 @@ struct TileReported {
   TileEnded report;
 };
 
+// Its client has cancelled a job in it, or has gone. Or, less urgently, has released a buffer.
+struct LeaseGivenUp {
+  DeviceIndex device = 0;
+  bool is_urgent = false;
+};
+
 struct WorkerHung {
   DeviceIndex device = 0;
 };
@@ -214,6 +220,6 @@ using Event =
                  FilesOpened, SealChanged, MemorySeen, AttemptEnded, DevicesOccupied, TileReported,
                  WorkerHung, WorkerExited, UsageMeasured, DistancesMeasured, PausesChanged,
                  HoldChanged, WaitChanged, IdlenessChanged, Updated, HeldByUser, SweepChanged,
-                 SuspendedByUser, Moved, PeakFound, GrantFound, ArbiterHeard>;
+                 SuspendedByUser, Moved, PeakFound, GrantFound, ArbiterHeard, LeaseGivenUp>;
 
 }  // namespace gpuherd

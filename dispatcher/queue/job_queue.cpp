@@ -256,6 +256,10 @@ void JobQueue::handle(const TileReported& event) {
   placement_.kernels().on_tile_ended(event.device, event.report, now_.steady);
 }
 
+void JobQueue::handle(const LeaseGivenUp& event) {
+  placement_.kernels().give_up_lease(event.device, event.is_urgent, now_.steady);
+}
+
 void JobQueue::handle(const WorkerHung& event) {
   placement_.kernels().kill_worker(event.device,
                                    {WorkerExit::Cause::killed, "the worker stopped answering"});

@@ -164,6 +164,7 @@ class JobQueue {
   void handle(AttemptEnded& event);
   void handle(DevicesOccupied& event);
   void handle(const TileReported& event);
+  void handle(const LeaseGivenUp& event);
   void handle(const WorkerHung& event);
   void handle(WorkerExited& event);
   void handle(const UsageMeasured& event);

@@ -13,6 +13,7 @@ bool JobQueue::is_suspended(JobId job) const {
 }
 
 bool JobQueue::is_drained() const {
+  if (placement_.kernels().has_leases()) return false;
   return std::cmp_equal(running_, std::ranges::count_if(suspensions_, [&](const auto& entry) {
                           return entry.second.is_away && !jobs_.at(entry.first).status.cancelled;
                         }));

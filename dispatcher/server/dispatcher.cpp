@@ -6,6 +6,7 @@
 
 #include "gpuherd/common/fail.hpp"
 #include "gpuherd/common/jobs/job_environment.hpp"
+#include "gpuherd/common/overloaded.hpp"
 #include "gpuherd/common/version.hpp"
 #include "gpuherd/dispatcher/io/log.hpp"
 #include "gpuherd/dispatcher/server/job_lookup.hpp"
@@ -55,7 +56,13 @@ Dispatcher::Dispatcher(const Setup& setup, EventLoop& loop,
   jobs_.connect({
       .now = [] { return Moment{EventLoop::now(), microseconds_now()}; },
       .executors = {&files_, &commands_, &buffers_},
-      .workers = [this](const WorkerEffect& effect) { workers_.carry_out(effect); },
+      .workers =
+          [this](const WorkerEffect& effect) {
+            std::visit(Overloaded{[this](const LeaseForm& order) { buffers_.carry_out(order); },
+                                  [this](const RecallLease& order) { buffers_.carry_out(order); },
+                                  [this](const auto& order) { workers_.carry_out(order); }},
+                       effect);
+          },
       .on_change =
           [this, on_change](const JobChange& change) {
             history_.on_change(change);

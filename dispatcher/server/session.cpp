@@ -36,7 +36,10 @@ Session::Session(Dispatcher& dispatcher, EventLoop& loop, Fd socket, std::uint64
       link_(
           loop, std::move(socket), [this](Channel& channel) { return receive(channel); },
           [this](const std::string& fault) { on_closed(fault); }),
-      buffers_([this](const Reply& message) { reply(message); }),
+      buffers_(number,
+               [this](const Reply& message, std::span<const int> descriptors) {
+                 link_.send(message, descriptors);
+               }),
       progress_timer_(loop) {
   dispatcher_.on_client_heard();
 }

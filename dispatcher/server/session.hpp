@@ -83,7 +83,9 @@ class Session {
   void handle(const ShareBuffer& request, Channel& channel) {
     dispatcher_.buffers().share(buffers_, request.buffer, channel.take_descriptor());
   }
-  void handle(const ReleaseBuffer& request) { BufferExecutor::release(buffers_, request.buffer); }
+  void handle(const ReleaseBuffer& request) {
+    dispatcher_.buffers().release(buffers_, request.buffer);
+  }
   void handle(DefineKernel& request) {
     BufferExecutor::define(buffers_, std::move(request.source));
   }

@@ -29,6 +29,7 @@ Options = str | Sequence[str]
 
 _MOST_DISPATCHERS = 3
 _WORTH_SHARING = 16 << 20
+_PLAIN_TYPES = {np.ndarray, *(np.dtype(code).type for code in "bBhHiIlLqQefd")}
 
 
 class Placement(TypedDict, total=False):
@@ -53,6 +54,12 @@ class _Connection:
             if cls._current is None or cls._current[0] != key or cls._current[1] is instead_of:
                 cls._current = key, _native.KernelRunner()
             return cls._current[1]
+
+    @classmethod
+    def if_open(cls) -> _native.KernelRunner | None:
+        current = cls._current
+        is_ours = current is not None and current[0] == (os.getpid(), _native.state_folder())
+        return current[1] if current is not None and is_ours else None
 
 
 def _place(task: _native.Task, placement: Placement) -> None:
@@ -87,6 +94,19 @@ def run_task(
                 array.copy_back()
             return summary
     raise Error("the dispatcher keeps dying while it runs this kernel")
+
+
+def _run_if_small(
+    source: _native.KernelSource | None, arguments: tuple[object, ...], placement: Placement
+) -> bool:
+    """To look at arguments in Python takes longer than a small job. The last one is the output."""
+    runner = _Connection.if_open()
+    if runner is None or not _PLAIN_TYPES.issuperset(map(type, arguments)):
+        return False
+    task = runner.task(source)
+    if placement:
+        _place(task, placement)
+    return runner.run_on_copies(task, arguments)
 
 
 def new_result(shape: Sequence[int], dtype: np.dtype[Any]) -> NDArray[Any]:
@@ -129,6 +149,12 @@ def sqrt(
 ) -> NDArray[Any]:
     """The square roots, computed on all devices. Integers give float64."""
     given = np.asarray(x)
+    if given.dtype.char in "fd" and given.dtype.isnative:
+        if out is None:
+            out = new_result(given.shape, given.dtype)
+        is_alike = type(out) is np.ndarray and out.shape == given.shape and out.dtype == given.dtype
+        if is_alike and _run_if_small(None, (given, out), placement):
+            return out
     if given.dtype.kind in "biu":
         given = given.astype(np.float64)
     dtype = given.dtype.newbyteorder("=")
@@ -172,6 +198,7 @@ class Kernel:
         each = options if isinstance(options, Mapping) else {"cuda": options, "opencl": options}
         self._block = [] if block is None else lengths_of(block, "block")
         self._shared_bytes = min(count_of(shared_bytes, "shared_bytes"), (1 << 31) - 1)
+        self._has_geometry = len(self._block) > 1 or self._shared_bytes > 0
         self._source = _native.KernelSource(
             entry,
             _code(cuda, each.get("cuda", ())),
@@ -214,6 +241,9 @@ class Kernel:
         is an input unless it is given as in a job file, such as {"out": array} or
         {"in": array, "halo": 1}. `out` is one more output, after the others.
         """
+        is_plain = grid is None and split and not (rows_per_block or verify or self._has_geometry)
+        if is_plain and _run_if_small(self._source, (*arguments, out), placement):
+            return out
         call = self.step(*arguments, out=out, grid=grid, rows_per_block=rows_per_block, split=split)
         arrays = [each for each in call.arguments if isinstance(each, Array)]
         outputs = [each.result for each in arrays if each.result is not None]

@@ -5,6 +5,7 @@
 
 #include <atomic>
 #include <cstring>
+#include <set>
 
 #include "gpuherd/client/client.hpp"
 #include "gpuherd/common/fail.hpp"
@@ -13,6 +14,7 @@
 #include "gpuherd/common/text/units.hpp"
 #include "gpuherd/python/native/binding.hpp"
 #include "gpuherd/python/native/shared_memory.hpp"
+#include "gpuherd/python/native/small_arrays.hpp"
 
 namespace gpuherd::python {
 namespace {
@@ -48,7 +50,13 @@ using Words = std::vector<std::string>;
 // A path, or else the source itself, and its compiler's options.
 using Code = std::tuple<nb::bytes, std::string, Words>;
 
-void make_source(KernelSource* source, const std::string& entry, const Code& cuda,
+// With its id, which takes longer to compute than a small job to run.
+struct NamedSource {
+  KernelSource source;
+  std::string id = source.id();
+};
+
+void make_source(NamedSource* source, const std::string& entry, const Code& cuda,
                  const Code& opencl, std::uint32_t block) {
   const auto path_of = [](const Code& code) {
     return std::get<1>(code).empty() ? as_text(std::get<0>(code)) : "/dev/null";
@@ -58,7 +66,7 @@ void make_source(KernelSource* source, const std::string& entry, const Code& cud
       current_folder());
   if (!std::get<1>(cuda).empty()) loaded.cuda.text = std::get<1>(cuda);
   if (!std::get<1>(opencl).empty()) loaded.opencl.text = std::get<1>(opencl);
-  new (source) KernelSource(std::move(loaded));
+  new (source) NamedSource{std::move(loaded)};
 }
 
 // One connection to the dispatcher. The GIL guards what it notes on regions.
@@ -66,8 +74,10 @@ class KernelRunner {
  public:
   KernelRunner() : number_(++runners_made) {}
 
-  Task task(const KernelSource* source) {
-    return Task(source != nullptr ? client_.load(*source) : KernelHandle{std::string(kSquareRoot)});
+  Task task(const NamedSource* named) {
+    if (named == nullptr) return Task({std::string(kSquareRoot)});
+    if (!loaded_.contains(named->id)) loaded_.insert(client_.load(named->source).id);
+    return Task({named->id});
   }
 
   // With neither piece it is zeros.
@@ -113,6 +123,24 @@ class KernelRunner {
     return future.wait().steps;
   }
 
+  // The last of `arguments` is the output. False, with nothing done, unless all are small and
+  // plain.
+  bool run_on_copies(Task& task, const nb::tuple& arguments) {
+    if (spare_scratch_.empty()) spare_scratch_.push_back(allocate_array(SmallArrays::kBytes));
+    const ShareId id = id_of(spare_scratch_.back());
+    // Other threads may come here while this one waits.
+    Piece scratch = std::move(spare_scratch_.back());
+    spare_scratch_.pop_back();
+    SmallArrays copies(scratch.bytes, id);
+    const bool has_run = copies.add_all(task, arguments) && [&] {
+      const Unlocked unlocked;
+      return run(task).has_value();
+    }();
+    if (has_run) copies.copy_back();
+    spare_scratch_.push_back(std::move(scratch));
+    return has_run;
+  }
+
  private:
   ShareId id_of(const Piece& piece) {
     std::unique_ptr<Region::Share>& share = piece.region->share;
@@ -126,12 +154,14 @@ class KernelRunner {
 
   std::uint64_t number_;
   Client client_;
+  std::set<std::string> loaded_;
+  std::vector<Piece> spare_scratch_;
 };
 
 }  // namespace
 
 void bind_kernels(nb::module_& module) {
-  nb::class_<KernelSource>(module, "KernelSource").def("__init__", make_source);
+  nb::class_<NamedSource>(module, "KernelSource").def("__init__", make_source);
 
   nb::class_<Task>(module, "Task")
       .def("add_scalar",
@@ -188,6 +218,7 @@ void bind_kernels(nb::module_& module) {
       .def("task", &KernelRunner::task, nb::arg("source").none())
       .def("add_array", &KernelRunner::add_array, nb::arg(), nb::arg(), nb::arg().none(),
            nb::arg().none(), nb::arg(), nb::arg(), nb::arg(), nb::arg())
+      .def("run_on_copies", &KernelRunner::run_on_copies)
       .def("run", &KernelRunner::run, WithoutGil());
 }
 

@@ -15,8 +15,8 @@ namespace nb = nanobind;
 // The bytes of a contiguous Python object, for as long as this lives.
 class BufferView {
  public:
-  explicit BufferView(nb::handle object) {
-    if (PyObject_GetBuffer(object.ptr(), &view_, PyBUF_SIMPLE) != 0) throw nb::python_error();
+  explicit BufferView(nb::handle object, int flags = PyBUF_SIMPLE) {
+    if (PyObject_GetBuffer(object.ptr(), &view_, flags) != 0) throw nb::python_error();
   }
   BufferView(const BufferView&) = delete;
   BufferView& operator=(const BufferView&) = delete;
@@ -25,6 +25,7 @@ class BufferView {
   [[nodiscard]] std::span<const std::byte> bytes() const {
     return {static_cast<const std::byte*>(view_.buf), static_cast<std::size_t>(view_.len)};
   }
+  const Py_buffer* operator->() const { return &view_; }
 
  private:
   Py_buffer view_{};

@@ -56,6 +56,18 @@ class Machine {
     apply(Admitted{.work = {(++last_).value}, .terms = {KernelRequest{.devices = 1, .rows = 1}}});
   }
 
+  // `lessee` is its client, if that asks for a lease.
+  void submit_small(std::uint64_t lessee, std::int32_t priority = 0, std::uint64_t rows = 1) {
+    apply(Admitted{
+        .work = {(++last_).value},
+        .terms = {KernelRequest{.devices = 1, .rows = rows, .lessee = lessee}, 0, priority}});
+  }
+
+  std::string end_lease() {
+    apply(TileReported{0, {last_lease_}});
+    return decide();
+  }
+
   void submit_steps(std::uint64_t gib) {
     const auto team =
         std::make_shared<TeamRequest>(TeamRequest{{gib * kGiB, 0, gib * kGiB}, 100, 100});
@@ -136,6 +148,11 @@ class Machine {
             [](const KillWorker& kill) { return fmt::format("kill worker {}", kill.device); },
             [](const StartWorker& start) { return fmt::format("start worker {}", start.device); },
             [](const DropTiles& /*drop*/) { return std::string("drop"); },
+            [&](const LeaseForm& lease) {
+              last_lease_ = lease.lease;
+              return fmt::format("{} on {}", lease.begins_lease ? "lease" : "form", lease.device);
+            },
+            [](const RecallLease& recall) { return fmt::format("recall {}", recall.device); },
             [&](const SendTile& tile) {
               return fmt::format("tile {}", (last_tile_ = tile.tile).value);
             },
@@ -148,6 +165,7 @@ class Machine {
   JobId last_;
   Moment now_;
   TileId last_tile_;
+  LeaseId last_lease_;
   std::map<JobId, Running> running_;
 };
 

@@ -189,6 +189,17 @@ int nvmlDeviceGetUUID(std::size_t device, char* uuid, unsigned /*size*/) {
   return copy_text(uuid_of(device_at(device)), uuid);
 }
 
+int nvmlDeviceGetName(std::size_t device, char* name, unsigned /*size*/) {
+  return copy_text(device_at(device)["name"], name);
+}
+
+int nvmlDeviceGetPciInfo_v3(std::size_t device, unsigned* words) {
+  words[4] = device_at(device).value("domain", 0);
+  words[5] = device_at(device)["bus"];
+  words[6] = 0;
+  return 0;
+}
+
 int nvmlDeviceGetMigMode(std::size_t device, unsigned* current, unsigned* pending) {
   *current = *pending = device_at(device).contains("instances") ? 1 : 0;
   return 0;

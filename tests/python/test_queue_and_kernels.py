@@ -102,6 +102,31 @@ def test_a_kernel_runs_on_arrays(any_backend, inside):
     assert np.array_equal(z, x + 1)
 
 
+def test_small_jobs_give_the_same_results_on_the_short_way(any_backend, inside):
+    axpy = gpuherd.Kernel("axpy", KERNELS / "axpy.cu", KERNELS / "axpy.cl")
+    frozen = np.arange(6, dtype="float32")
+    frozen.flags.writeable = False
+    for size in range(1, 100):
+        x = np.arange(6 * size, dtype="float32")
+        for given in (
+            x,
+            x[::2],
+            x.reshape(6, -1),
+            x.reshape(6, -1).T,
+            x[1],
+            frozen,
+            x.astype(">f8"),
+        ):
+            assert_same_bits(gpuherd.sqrt(given), np.asarray(np.sqrt(given)))
+        assert axpy(np.float32(size), x, x, out=x) is x and x[-1] == (size + 1) * (6 * size - 1)
+    with pytest.raises(TypeError, match="can be written to"):
+        gpuherd.sqrt(x[:6], out=frozen)
+    with pytest.raises(gpuherd.Error, match="equal rows|argument 1"):
+        axpy(np.array(1, "float32"), x, x, out=x)
+    with pytest.raises(TypeError, match="needs an output"):
+        axpy(np.float32(1), x, x, x)
+
+
 def test_a_kernels_faults_are_exceptions(inside):
     axpy = gpuherd.Kernel("axpy", opencl=KERNELS / "axpy.cl")
     x = np.ones(10, "float32")

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from fake_machine import card, two_sockets
+from fake_machine import amd_gpu, card, two_sockets
 from herd import BUILD
 
 SHOW = [
@@ -113,6 +113,28 @@ def test_the_innermost_launcher_wins(herd, machine):
             f"0000:0{rank + 1}:00.0",
             str(rank),
         ]
+
+
+@pytest.mark.parametrize("mask", [None, "2,0", "GPU-12121212-1212-1212-1212-121212121212"])
+def test_equal_cards_are_bound_without_starting_cuda(herd, machine, mask):
+    rank = {"MPI_LOCALRANKID": "1"} | ({"CUDA_VISIBLE_DEVICES": mask} if mask else {})
+    machine.update(card(1), card(2), card(3), nvml={"error": 9})
+    by_cuda = herd.call("bind", *SHOW, env=rank).stdout
+    machine.update(nvml={"error": 0}, cuda={"fault": "crash"})
+    assert herd.call("bind", *SHOW, env=rank).stdout == by_cuda
+
+
+@pytest.mark.parametrize("other", [card(2, "Faster"), card(2, mode=2), "0,7", "GPU-11", "amd"])
+def test_cuda_is_asked_wherever_there_is_doubt(herd, machine, other):
+    rank = {"MPI_LOCALRANKID": "0"}
+    machine.update(card(1), cuda={"fault": "crash"})
+    if other == "amd":
+        machine.update(opencl={"devices": [amd_gpu(9)]})
+    elif isinstance(other, str):
+        rank["CUDA_VISIBLE_DEVICES"] = other
+    else:
+        machine.update(other)
+    assert "0000:01:00.0" not in herd.call("bind", *SHOW, env=rank, code=None).stdout
 
 
 def test_it_keeps_to_what_slurm_has_bound_and_to_its_switches(herd, machine):

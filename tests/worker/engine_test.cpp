@@ -5,6 +5,7 @@
 
 #include <atomic>
 #include <cmath>
+#include <numeric>
 
 #include "gpuherd/common/limits.hpp"
 #include "support/testing.hpp"
@@ -52,12 +53,48 @@ class EngineTest : public testing::Test {
  protected:
   static constexpr std::uint64_t kRows = 1'000'003;
 
-  // One tile on a fresh engine, from a sequence into a file.
-  TileEnded run(std::size_t most_bytes, const KernelSource* source = nullptr) {
-    const std::vector<DeviceView> views = probe(Api::opencl, "").views;
-    const DeviceView& view = *std::ranges::max_element(views, {}, [](const DeviceView& candidate) {
+  static DeviceView largest_cpu() {
+    return std::ranges::max(probe(Api::opencl, "").views, {}, [](const DeviceView& candidate) {
       return std::pair(candidate.kind == DeviceKind::cpu, candidate.multiprocessors);
     });
+  }
+
+  // Each job has a slice of the first half of `values_` as its input, and that of the second half
+  // as its output.
+  std::vector<TileEnded> run_on_buffers(std::size_t jobs, std::uint64_t rows,
+                                        const KernelSource* source = nullptr) {
+    const std::size_t half = jobs * rows * sizeof(float);
+    Fd memory = create_shared_memory(2 * half);
+    values_ = {reinterpret_cast<float*>(
+                   mapping_.emplace(Mapping::shared(memory.get(), 2 * half)).bytes().data()),
+               2 * jobs * rows};
+    std::iota(values_.begin(), values_.end(), 0.0F);
+    const SharedObjects objects{{{1}, std::make_shared<SharedObject>(std::move(memory), "")}};
+    const std::string kernel = source != nullptr ? source->id() : std::string(kSquareRoot);
+    KernelSources sources;
+    if (source != nullptr) sources[kernel] = std::make_shared<KernelSource>(*source);
+
+    const DeviceView view = largest_cpu();
+    std::vector<TileEnded> results(jobs, {.outcome = TileOutcome::dropped});
+    Pulse pulse(std::chrono::seconds(10));
+    Engine engine(std::make_unique<CrampedBackend>(view, kGiB, compilations_), view, pulse,
+                  folder_.path(),
+                  [&](const TileEnded& report) { results[report.tile.value] = report; });
+    for (std::uint64_t job = 0; job < jobs; ++job) {
+      const std::uint64_t at = job * rows * sizeof(float);
+      const Launch launch{
+          kernel,
+          {BoundArray{Role::in, BoundArray::Storage::buffer, {1}, at, rows},
+           BoundArray{Role::out, BoundArray::Storage::buffer, {1}, half + at, rows}}};
+      engine.run({{job}, {job}, Api::opencl, 0, rows, launch}, objects, sources);
+    }
+    engine.drain();
+    return results;
+  }
+
+  // One tile on a fresh engine, from a sequence into a file.
+  TileEnded run(std::size_t most_bytes, const KernelSource* source = nullptr) {
+    const DeviceView view = largest_cpu();
     Fd file = open_file(folder_ / "out", O_RDWR | O_CREAT | O_TRUNC);
     EXPECT_EQ(ftruncate(file.get(), kRows * sizeof(float)), 0);
     const SharedObjects objects{{{1}, std::make_shared<SharedObject>(std::move(file), "out")}};
@@ -97,6 +134,8 @@ class EngineTest : public testing::Test {
 
   ScratchFolder folder_;
   std::atomic<int> compilations_;
+  std::optional<Mapping> mapping_;
+  std::span<float> values_;
 };
 
 TEST_F(EngineTest, TooLittleMemoryShrinksTheChunks) {
@@ -129,6 +168,43 @@ TEST_F(EngineTest, AKernelThatIgnoresCountIsCaughtInDeviceMemory) {
   const TileEnded result = run(kGiB, &source);
   EXPECT_EQ(result.outcome, TileOutcome::fault);
   EXPECT_THAT(result.message, HasSubstr("past the end of argument 2"));
+}
+
+TEST_F(EngineTest, BuffersThatTheDeviceCannotReachAreCopiedWhateverTheirSize) {
+  const KernelSource source = kernel("if (i < count) y[i] = sqrt(x[i]);");
+  for (const KernelSource* used : {static_cast<const KernelSource*>(nullptr), &source}) {
+    for (const auto& [jobs, rows] : {std::pair{150, 3}, {40, 8191}, {3, 131'071}, {2, 1'000'003}}) {
+      EXPECT_THAT(run_on_buffers(jobs, rows, used),
+                  testing::Each(testing::Field(&TileEnded::outcome, TileOutcome::done)));
+      const std::size_t half = values_.size() / 2;
+      EXPECT_TRUE(std::ranges::equal(values_.first(half), values_.last(half), {}, [](float x) {
+        return std::sqrt(x);
+      })) << rows;
+    }
+  }
+}
+
+TEST_F(EngineTest, ASmallJobThatWritesPastItsOutputIsToldFromItsNeighbours) {
+  const KernelSource source = kernel("if (i < count || x[0] == 10) y[i] = 1;");
+  const std::vector<TileEnded> results = run_on_buffers(3, 10, &source);
+  EXPECT_THAT(results[1].message, HasSubstr("past the end of argument 2"));
+  EXPECT_EQ(results[0].outcome, TileOutcome::done);
+}
+
+TEST(FileWriter, MapsOnlyAFileThatCannotShrinkOrRunOutOfSpace) {
+  const ScratchFolder folder;
+  const std::string text(10'000, 'a');
+  const auto maps = [&](const Fd& file, std::uint64_t offset) {
+    return FileWriter(file.get(), "out").write_through_mapping(bytes_of(text), offset);
+  };
+  const Fd named = open_file(folder / "out", O_RDWR | O_CREAT);
+  const Fd draft = open_file(folder.path(), O_RDWR | O_TMPFILE);
+  ASSERT_EQ(fallocate(named.get(), 0, 0, 20'000) + ftruncate(draft.get(), 20'000), 0);
+  EXPECT_FALSE(maps(named, 0) || maps(draft, 0));
+  ASSERT_EQ(fallocate(draft.get(), 0, 0, 20'000), 0);
+  EXPECT_FALSE(maps(draft, 10'001));
+  if (!maps(draft, 4095)) GTEST_SKIP() << "needs Linux 5.14";
+  EXPECT_EQ(read_text_at(draft.get(), 10'002, 4094, "out"), '\0' + text + '\0');
 }
 
 }  // namespace

@@ -47,6 +47,23 @@ TEST(Nvrtc, TheIntegerTypesAgreeWithTheToolkitsLibraries) {
   EXPECT_THAT(compile("f", libraries + habits + kernel).parameter_types, ElementsAre("long long*"));
 }
 
+TEST(Nvrtc, FusesAKernelHoweverItIsDeclared) {
+  const std::string rest = "(half a, const T* __restrict__ x, T* y, size_t first, size_t count)";
+  const std::string body = "{ __shared__ T s[N]; s[0] = x[blockIdx.x]; y[gridDim.x] = s[first]; }";
+  for (const auto& [entry, text] : std::map<std::string, std::string>{
+           {"f",
+            "#define T float\nextern \"C\" __global__ void __launch_bounds__(64) f" + rest + body},
+           {"n::f<int>",
+            "#undef N\n#include <cub/cub.cuh>\nnamespace n { template <class T> __global__ void f" +
+                rest + "{} }"},
+           {"g", "#include <iostream>\n#define K __global__\nusing T = char; K void g" + rest +
+                     body + "int main() { std::cout << 1; }"}}) {
+    const KernelSource source{entry, {"#include <cuda_fp16.h>\n#define N 4\n" + text}};
+    EXPECT_THAT(cuda::Nvrtc(80).compile(source, kFused).parameter_types,
+                ElementsAre("unsigned long long const*"));
+  }
+}
+
 TEST(Toolkit, FindsTheHeadersOfEveryLayout) {
   const auto headers_for = [](const std::string& libraries,
                               const std::vector<std::string>& includes) {

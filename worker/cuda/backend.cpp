@@ -230,6 +230,16 @@ class CudaBackend final : public Backend {
 
   [[nodiscard]] bool has_flat_memory() const override { return true; }
 
+  [[nodiscard]] bool can_fuse() const override { return shares_addresses_; }
+
+  std::unique_ptr<Kernel> load_fused_built_in(const std::string& name, Dtype dtype) override {
+    return std::make_unique<CudaKernel>(
+        context_, code_of_built_in(name).fatbin.begin(), name + "_fused_" + name_of(dtype),
+        [&](std::uint64_t largest, int /*shared_bytes*/) {
+          return LaunchShape::of_user_kernel(0, {largest, most_x_, most_y_}, true);
+        });
+  }
+
   std::string compiler_identity() override { return compiler().identity(); }
   CompiledKernel compile(const KernelSource& source, CutAxis axis) override {
     return compiler().compile(source, axis);

@@ -4,6 +4,8 @@
 #include <set>
 #include <span>
 
+#include <boost/algorithm/string/replace.hpp>
+
 #include "gpuherd/common/fail.hpp"
 #include "gpuherd/worker/source_tokens.hpp"
 
@@ -17,13 +19,54 @@ __constant__ dim3 {2};
 }}
 __device__ __forceinline__ uint3 gpuherd_block_index() {{
   uint3 index = blockIdx;
-  index.{0} += {1};
+  {0};
   return index;
 }}
+__device__ __forceinline__ unsigned gpuherd_grid_row() {{ return blockIdx.y; }}
 #define blockIdx gpuherd_block_index()
 #define gridDim {2}
 #line 1
 )";
+
+// Every name has a prefix, since a user's macros may have any other.
+constexpr const char* kFusedEntry = R"(
+template <unsigned... gpuherd_i> struct gpuherd_list {{}};
+template <unsigned gpuherd_n, unsigned... gpuherd_i>
+struct gpuherd_below : gpuherd_below<gpuherd_n - 1, gpuherd_n - 1, gpuherd_i...> {{}};
+template <unsigned... gpuherd_i> struct gpuherd_below<0, gpuherd_i...> : gpuherd_list<gpuherd_i...> {{}};
+template <class gpuherd_type>
+__device__ __forceinline__ gpuherd_type gpuherd_from(unsigned long long gpuherd_word) {{
+  static_assert(sizeof(gpuherd_type) <= sizeof gpuherd_word, "");
+  gpuherd_type gpuherd_value;
+  memcpy(&gpuherd_value, &gpuherd_word, sizeof gpuherd_value);
+  return gpuherd_value;
+}}
+template <class... gpuherd_types, unsigned... gpuherd_i>
+__device__ __forceinline__ void gpuherd_call(const unsigned long long* gpuherd_job, gpuherd_list<gpuherd_i...>) {{
+  {0}(gpuherd_from<gpuherd_types>(gpuherd_job[gpuherd_i])...);
+}}
+template <class... gpuherd_types>
+__device__ __forceinline__ void gpuherd_run(void (*)(gpuherd_types...), const unsigned long long* gpuherd_table) {{
+  constexpr unsigned gpuherd_n = sizeof...(gpuherd_types);
+  __shared__ unsigned long long gpuherd_job[gpuherd_n];
+  for (unsigned gpuherd_i = threadIdx.x; gpuherd_i < gpuherd_n; gpuherd_i += blockDim.x)
+    gpuherd_job[gpuherd_i] = gpuherd_table[gpuherd_n * gpuherd_grid_row() + gpuherd_i];
+  __syncthreads();
+  gpuherd_call<gpuherd_types...>(gpuherd_job, gpuherd_below<gpuherd_n>());
+}}
+__global__ void {1}(const unsigned long long* gpuherd_table) {{
+  gpuherd_run(static_cast<decltype(&{0})>(nullptr), gpuherd_table);
+}}
+)";
+
+std::string with_block_index(const std::string& change, const std::string& source) {
+  if (source.find("ctaid") != std::string::npos) {
+    fail(
+        "the kernel reads its block's id in assembly, which gpuherd cannot shift; use \"split\": "
+        "false");
+  }
+  return fmt::format(kWholeGridIds, change, kFirstBlockSymbol, kGridSizeSymbol) + source;
+}
 
 class HostCodeRemover {
  public:
@@ -95,14 +138,15 @@ class HostCodeRemover {
 }  // namespace
 
 std::string cut_on_axis(const std::string& source, std::size_t axis) {
-  if (source.find("ctaid") != std::string::npos) {
-    fail(
-        "the kernel reads its block's id in assembly, which gpuherd cannot shift; use \"split\": "
-        "false");
-  }
-  return fmt::format(kWholeGridIds, std::string_view("xyz").at(axis), kFirstBlockSymbol,
-                     kGridSizeSymbol) +
-         source;
+  return with_block_index(
+      fmt::format("index.{} += {}", std::string_view("xyz").at(axis), kFirstBlockSymbol), source);
+}
+
+std::string fused(const std::string& source, const std::string& entry) {
+  return "#undef __launch_bounds__\n#define __launch_bounds__(...)\n" +
+         with_block_index("index.y = 0",
+                          boost::algorithm::replace_all_copy(source, "__global__", "__device__")) +
+         fmt::format(kFusedEntry, entry, kFusedSymbol);
 }
 
 std::string without_host_code(const std::string& source) {

@@ -135,10 +135,11 @@ std::string Nvrtc::identity() const {
                      target_);
 }
 
-CompiledKernel Nvrtc::compile(const KernelSource& source,
-                              std::optional<std::size_t> cut_axis) const {
+CompiledKernel Nvrtc::compile(const KernelSource& source, CutAxis cut_axis) const {
   std::vector<std::string> absent;
   const auto attempt_with = [&](const std::string& text) {
+    if (cut_axis == kFused)
+      return attempt({kFusedSymbol, {"", source.cuda.options}}, fused(text, source.entry), absent);
     return attempt(source, cut_axis ? cut_on_axis(text, *cut_axis) : text, absent);
   };
   auto result = attempt_with(source.cuda.text);

@@ -19,8 +19,7 @@ class Nvrtc {
 
   [[nodiscard]] std::string identity() const;
   // A failure carries the compiler's own lines.
-  [[nodiscard]] CompiledKernel compile(const KernelSource& source,
-                                       std::optional<std::size_t> cut_axis) const;
+  [[nodiscard]] CompiledKernel compile(const KernelSource& source, CutAxis cut_axis) const;
 
  private:
   struct Functions;

@@ -1,0 +1,80 @@
+// Internal to the library.
+#pragma once
+
+#include <deque>
+#include <list>
+#include <memory>
+#include <unordered_map>
+#include <vector>
+
+#include "gpuherd/client/client.hpp"
+#include "gpuherd/common/wire/client_protocol.hpp"
+#include "gpuherd/common/wire/ring.hpp"
+
+namespace gpuherd {
+
+using PendingJobs = std::unordered_map<Ticket, std::shared_ptr<Result>>;
+
+// A client's forms, and the rings that it may put their jobs into.
+class Leases {
+ public:
+  struct Route {
+    bool is_in_ring = false;
+    FormId wanted;  // otherwise what to ask the dispatcher for
+  };
+
+  Route submit(const RunOnBuffers& request, Ticket ticket, const std::shared_ptr<Result>& result);
+  void forget_forms_with(ShareId buffer);
+  [[nodiscard]] std::size_t jobs_under_way() const { return jobs_under_way_; }
+
+  // One thread at a time may call the rest. Beside these four, others may use the calls above.
+  [[nodiscard]] bool has_results() const;
+  [[nodiscard]] bool may_spin() const;
+  [[nodiscard]] bool empty() const { return leases_.empty(); }
+  // Until there are results or the deadline comes, or else it returns true: `socket` is readable.
+  bool sleep(int socket, std::chrono::steady_clock::time_point deadline);
+
+  void collect_results();
+  void add(const LeaseBegan& began, Ring ring);
+  void add(const FormLeased& leased);
+  // Their jobs that are not done join `pending`.
+  void remove(LeaseId id, PendingJobs& pending);
+  void remove_all(PendingJobs& pending);
+
+ private:
+  struct Job {
+    Ticket ticket;
+    std::uint64_t rows;
+    std::shared_ptr<Result> result;
+  };
+
+  struct Lease {
+    LeaseBegan terms;
+    Ring ring;
+    std::uint64_t collected = 0;
+    std::deque<Job> jobs;
+  };
+
+  struct Form {
+    FormId id;
+    RunOnBuffers request;
+    std::uint64_t most_rows = 0;
+    std::vector<Lease*> leases;
+    std::uint32_t devices = 0;
+
+    // If the request is of this form.
+    [[nodiscard]] bool describe(const RunOnBuffers& other, SmallJob& job) const;
+    // Null if the dispatcher is to choose.
+    [[nodiscard]] Lease* soonest() const;
+  };
+
+  Form* find_form(const RunOnBuffers& request, SmallJob& job);
+
+  std::list<Lease> leases_;
+  std::unordered_map<std::size_t, Form> forms_;  // by their hashes
+  Form* latest_form_ = nullptr;
+  FormId last_form_id_;
+  std::size_t jobs_under_way_ = 0;
+};
+
+}  // namespace gpuherd

@@ -1,0 +1,69 @@
+// The shared memory through which a client hands small jobs to the worker that it has a lease on.
+// Anything in it may have been scribbled on, so the worker and the dispatcher trust none of it.
+#pragma once
+
+#include <sched.h>
+
+#include <chrono>
+#include <cstdint>
+#include <optional>
+
+#include "gpuherd/common/jobs/small_job.hpp"
+#include "gpuherd/common/posix/mapping.hpp"
+
+namespace gpuherd {
+
+// Jobs are numbered from 0, and are done in that order.
+class Ring {
+ public:
+  enum class Side : std::uint8_t { client, worker };
+
+  static Fd create_memory();
+  // `bell` is this side's end of a socket that joins client and worker.
+  Ring(int memory, Fd bell);
+
+  // For the client. False once it is closed.
+  bool push(const SmallJob& job, std::uint64_t number);
+  // For the worker: all jobs before `end` have succeeded.
+  void finish(std::uint64_t end, std::chrono::nanoseconds each);
+  // For the dispatcher.
+  void close();
+
+  [[nodiscard]] std::uint64_t submitted() const;
+  [[nodiscard]] std::uint64_t done() const;
+  // What a job of the worker's latest batch took.
+  [[nodiscard]] std::chrono::nanoseconds time_per_job() const;
+  [[nodiscard]] SmallJob job(std::uint64_t number) const;
+
+  // A side that has said so, and has then looked once more, may wait for its bell.
+  void announce_sleep(Side own);
+  [[nodiscard]] int bell() const { return bell_.get(); }
+  // False if the other end has been closed.
+  bool wake_up(Side own, bool has_rung);
+
+ private:
+  struct Layout;
+
+  void wake(Side other) const;
+
+  Mapping mapping_;
+  Layout* shared_;
+  Fd bell_;
+};
+
+// To wake a thread takes longer than a small job. So whoever waits for one, or for the next, stays
+// awake for a moment. Once an answer is late, others get the core, and `gives_up` is asked too.
+template <class IsReady, class GivesUp>
+void spin_until(IsReady is_ready, GivesUp gives_up) {
+  using Clock = std::chrono::steady_clock;
+  constexpr std::chrono::microseconds kLate{30};
+  constexpr std::chrono::microseconds kMoment{200};
+  for (const Clock::time_point start = Clock::now(); !is_ready();) {
+    const Clock::duration spent = Clock::now() - start;
+    if (spent < kLate) continue;
+    if (spent > kMoment || gives_up()) return;
+    sched_yield();
+  }
+}
+
+}  // namespace gpuherd

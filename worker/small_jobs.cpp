@@ -1,0 +1,229 @@
+#include "gpuherd/worker/small_jobs.hpp"
+
+#include <algorithm>
+#include <cstring>
+
+#include "gpuherd/common/arrays/elements.hpp"
+#include "gpuherd/worker/window.hpp"
+
+namespace gpuherd {
+namespace {
+
+constexpr std::size_t kStagingBytes = 2 * kMiB;
+// What OpenCL drivers ask of a part of a buffer. It is also the least guard behind a copy.
+constexpr std::size_t kSlot = 512;
+// A row of the table has a job's arguments, its first row and its count.
+constexpr std::size_t kTableWords = SmallJobs::kMostAtOnce * (kMaxSmallJobArguments + 2);
+
+std::size_t in_slots(std::size_t bytes) {
+  return divide_rounding_up(bytes, kSlot) * kSlot;
+}
+
+const Launch& launch_of(const BoundSmallJob& job) {
+  return job.form->order.launch;
+}
+
+}  // namespace
+
+bool BoundSmallJob::is_sound() const {
+  const Launch& launch = form->order.launch;
+  bool is_sound = true;
+  launch.for_each_array_at([&](std::size_t i, const BoundArray& array) {
+    const std::uint64_t size = form->bindings[i].source.object->bytes().size();
+    const std::uint64_t offset = job.values.at(i);
+    const std::uint64_t bytes = job.rows * array.row_bytes();
+    is_sound &= offset <= size && bytes <= size - offset && offset % size_of(array.dtype) == 0;
+    for (std::size_t k = 0; k < i; ++k) {
+      const BoundArray* other = launch.array_at(k);
+      if (other == nullptr || other->share != array.share ||
+          (array.role == Role::in && other->role == Role::in))
+        continue;
+      is_sound &= offset >= job.values.at(k) + (job.rows * other->row_bytes()) ||
+                  job.values.at(k) >= offset + bytes;
+    }
+  });
+  return is_sound;
+}
+
+std::span<std::byte> BoundSmallJob::bytes_of(std::size_t argument) const {
+  const ArrayHome& home = form->bindings[argument].source;
+  return home.object->bytes().subspan(job.values.at(argument), job.rows * home.array.row_bytes());
+}
+
+SmallJobs::SmallJobs(Backend& backend, KernelLibrary& kernels, Pulse& pulse)
+    : backend_(backend),
+      kernels_(kernels),
+      pulse_(pulse),
+      access_(backend.host_access()),
+      mover_(backend) {}
+
+bool SmallJobs::run(Jobs jobs) {
+  const Pulse::Deadline deadline = pulse_.expect_result(std::ranges::all_of(
+      jobs, [](const BoundSmallJob& job) { return job.form->source == nullptr; }));
+  try {
+    if (access_ == HostAccess::none && !mirror_) mirror_ = backend_.allocate(kStagingBytes, 0);
+    while (!jobs.empty()) {
+      const std::size_t alike = count_alike(jobs);
+      run_alike(jobs.first(alike));
+      jobs = jobs.subspan(alike);
+      if (!staged_.empty() || jobs.empty()) finish();
+    }
+    return true;
+  } catch (const KernelFault&) {
+    throw;
+  } catch (const DeviceUnusable&) {
+    throw;
+  } catch (const Error&) {
+    staged_.clear();
+    finish();
+    return false;
+  }
+}
+
+// A kernel that could write to an input gets a copy, which then shows whether it has.
+bool SmallJobs::is_staged(const Tile& form, std::size_t argument) const {
+  return form.is_watched(argument) || !form.bindings[argument].source.is_within_reach(access_);
+}
+
+// Those at the front that may share a launch, and whose copies fit into the staging together.
+std::size_t SmallJobs::count_alike(Jobs jobs) const {
+  const BoundSmallJob& first = jobs.front();
+  const bool is_built_in = first.form->source == nullptr;
+  std::size_t count = 0;
+  std::size_t bytes = 0;
+  for (const BoundSmallJob& next : jobs) {
+    // A user's kernel sees the size of its grid.
+    if (next.form->kernel != first.form->kernel ||
+        (!is_built_in && next.job.rows != first.job.rows))
+      break;
+    launch_of(next).for_each_array_at([&](std::size_t i, const BoundArray& array) {
+      if (!backend_.can_fuse() || is_staged(*next.form, i))
+        bytes += in_slots(next.job.rows * array.row_bytes()) + kSlot;
+    });
+    if (bytes > kStagingBytes) break;
+    ++count;
+  }
+  return count;
+}
+
+void SmallJobs::run_alike(Jobs jobs) {
+  const Tile& form = *jobs.front().form;
+  if (const Kernel* fused = jobs.size() > 1 ? kernels_.fused(form, jobs.size()) : nullptr)
+    return launch_fused(*fused, jobs);
+  const bool is_worth_copying =
+      access_ == HostAccess::none ||
+      (!backend_.can_fuse() && jobs.size() > 1 &&
+       jobs.front().job.rows * form.order.launch.row_bytes() <= kMaxSmallJobBytes);
+  form.source == nullptr&& is_worth_copying ? launch_joined(jobs) : launch_each(jobs);
+}
+
+void SmallJobs::launch_fused(const Kernel& fused, Jobs jobs) {
+  if (!table_) table_ = backend_.allocate_pinned(kTableWords * sizeof(std::uint64_t));
+  const std::span<std::byte> table = table_->bytes();
+  const std::size_t first_word = table_words_;
+  std::uint64_t most_rows = 0;
+  for (const BoundSmallJob& next : jobs) {
+    const Launch& launch = launch_of(next);
+    for (std::size_t i = 0; i < launch.arguments.size(); ++i) {
+      store(table, table_words_++,
+            launch.array_at(i) != nullptr ? reinterpret_cast<std::uint64_t>(place(next, i).data())
+                                          : next.job.values.at(i));
+    }
+    store(table, table_words_++, std::uint64_t{0});
+    store(table, table_words_++, next.job.rows);
+    most_rows = std::max(most_rows, next.job.rows);
+  }
+  const Blocks blocks = jobs.front().form->kernel->shape().blocks_for({}, {0, most_rows});
+  arguments_.assign(1, HostArray{table.subspan(first_word * sizeof(std::uint64_t))});
+  mover_.stream().launch(fused, arguments_,
+                         {{blocks.counts[0] * blocks.threads[0], 1}, {blocks.threads[0], 1}},
+                         {0, jobs.size()});
+}
+
+// A built-in kernel treats all elements alike, so its jobs may be laid end to end.
+void SmallJobs::launch_joined(Jobs jobs) {
+  std::uint64_t rows = 0;
+  for (const BoundSmallJob& next : jobs) {
+    stage(next, 0, false);
+    rows += next.job.rows;
+  }
+  const std::size_t bytes = staged_bytes_;
+  const std::size_t outputs_at = staged_bytes_ = in_slots(bytes);
+  for (const BoundSmallJob& next : jobs) stage(next, 1, false);
+  upload(bytes);
+  arguments_ = {as_argument(staging_.first(bytes), false),
+                as_argument(staging_.subspan(outputs_at, bytes), true)};
+  mover_.stream().launch(*jobs.front().form->kernel, arguments_, {}, {0, rows});
+  download(outputs_at);
+}
+
+void SmallJobs::launch_each(Jobs jobs) {
+  const std::size_t each = launch_of(jobs.front()).arguments.size();
+  arguments_.clear();
+  for (const BoundSmallJob& next : jobs) {
+    for (std::size_t i = 0; i < each; ++i) {
+      const BoundArgument& argument = launch_of(next).arguments[i];
+      const auto* array = std::get_if<BoundArray>(&argument);
+      arguments_.push_back(array != nullptr
+                               ? as_argument(place(next, i), array->role == Role::out)
+                               : Scalar{std::get<Scalar>(argument).dtype, next.job.values.at(i)});
+    }
+  }
+  upload(staged_bytes_);
+  for (std::size_t k = 0; k < jobs.size(); ++k) {
+    mover_.stream().launch(*jobs[k].form->kernel, std::span(arguments_).subspan(k * each, each), {},
+                           {0, jobs[k].job.rows});
+  }
+  download(0);
+}
+
+// The copies for a user's kernel are guarded, and its outputs begin as zeros.
+std::span<std::byte> SmallJobs::stage(const BoundSmallJob& job, std::size_t argument,
+                                      bool is_guarded) {
+  if (staging_.empty()) staging_ = mover_.lend(kStagingBytes);
+  const std::span<std::byte> home = job.bytes_of(argument);
+  const std::span<std::byte> room =
+      staging_.subspan(staged_bytes_, is_guarded ? in_slots(home.size()) + kSlot : home.size());
+  const Staged staged{home, room.first(home.size()), room.subspan(home.size()),
+                      job.form->bindings[argument].source.array.role == Role::out};
+  staged_bytes_ += room.size();
+  if (!staged.is_output) std::memcpy(staged.copy.data(), home.data(), home.size());
+  if (staged.is_output && is_guarded) std::ranges::fill(staged.copy, std::byte{0});
+  std::ranges::fill(staged.guard, kPoisons[0]);
+  if (staged.is_output || is_guarded) staged_.push_back(staged);
+  return staged.copy;
+}
+
+std::span<std::byte> SmallJobs::place(const BoundSmallJob& job, std::size_t argument) {
+  return is_staged(*job.form, argument) ? stage(job, argument, true) : job.bytes_of(argument);
+}
+
+KernelArgument SmallJobs::as_argument(std::span<std::byte> bytes, bool is_output) const {
+  if (access_ != HostAccess::none) return HostArray{bytes, is_output};
+  return DeviceArray{mirror_.get(), bytes.data() - staging_.data(), bytes.size()};
+}
+
+void SmallJobs::upload(std::size_t bytes) {
+  if (mirror_) mover_.stream().upload(*mirror_, 0, staging_.first(bytes));
+}
+
+void SmallJobs::download(std::size_t from) {
+  if (mirror_)
+    mover_.stream().download(staging_.subspan(from, staged_bytes_ - from), *mirror_, from);
+}
+
+void SmallJobs::finish() {
+  table_words_ = staged_bytes_ = 0;
+  mover_.finish();
+  for (const auto& [home, copy, guard, is_output] : staged_) {
+    if (std::ranges::count(guard, kPoisons[0]) != std::ssize(guard) ||
+        (!is_output && std::memcmp(home.data(), copy.data(), home.size()) != 0))
+      fail("a kernel wrote outside its outputs");
+  }
+  for (const auto& [home, copy, guard, is_output] : staged_) {
+    if (is_output) std::memcpy(home.data(), copy.data(), home.size());
+  }
+  staged_.clear();
+}
+
+}  // namespace gpuherd

@@ -1,0 +1,76 @@
+#pragma once
+
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "gpuherd/common/jobs/small_job.hpp"
+#include "gpuherd/worker/kernel_library.hpp"
+#include "gpuherd/worker/mover.hpp"
+#include "gpuherd/worker/tile.hpp"
+
+namespace gpuherd {
+
+// A small job, and the tile of one like it.
+struct BoundSmallJob {
+  const Tile* form = nullptr;
+  SmallJob job;
+
+  // Whether its arrays lie in their buffers, and no output overlaps another argument.
+  [[nodiscard]] bool is_sound() const;
+  [[nodiscard]] std::span<std::byte> bytes_of(std::size_t argument) const;
+};
+
+// Runs small jobs from the calling thread, in as few launches and waits as the back end allows.
+// They come from a lease's ring, or as tiles.
+class SmallJobs {
+ public:
+  static constexpr std::size_t kMostAtOnce = kMaxBufferJobsPerClient / 2;
+
+  SmallJobs(Backend& backend, KernelLibrary& kernels, Pulse& pulse);
+
+  // If it returns false, the inputs are as they were, and each job must be run by itself to find
+  // out what is wrong. Throws only if the worker cannot go on.
+  [[nodiscard]] bool run(std::span<const BoundSmallJob> jobs);
+
+ private:
+  using Jobs = std::span<const BoundSmallJob>;
+
+  // A copy of one array of one job.
+  struct Staged {
+    std::span<std::byte> home;
+    std::span<std::byte> copy;
+    std::span<std::byte> guard;
+    bool is_output = false;
+  };
+
+  [[nodiscard]] bool is_staged(const Tile& form, std::size_t argument) const;
+  [[nodiscard]] std::size_t count_alike(Jobs jobs) const;
+  void run_alike(Jobs jobs);
+  void launch_fused(const Kernel& fused, Jobs jobs);
+  void launch_joined(Jobs jobs);
+  void launch_each(Jobs jobs);
+
+  std::span<std::byte> stage(const BoundSmallJob& job, std::size_t argument, bool is_guarded);
+  // Where the kernel is to find it, in the host's memory.
+  std::span<std::byte> place(const BoundSmallJob& job, std::size_t argument);
+  [[nodiscard]] KernelArgument as_argument(std::span<std::byte> bytes, bool is_output) const;
+  void upload(std::size_t bytes);
+  void download(std::size_t from);
+  void finish();
+
+  Backend& backend_;
+  KernelLibrary& kernels_;
+  Pulse& pulse_;
+  HostAccess access_;
+  Mover mover_;
+  std::unique_ptr<PinnedMemory> table_;
+  std::size_t table_words_ = 0;
+  std::unique_ptr<DeviceMemory> mirror_;  // of the staging, for a device that cannot reach that
+  std::span<std::byte> staging_;
+  std::size_t staged_bytes_ = 0;
+  std::vector<Staged> staged_;
+  std::vector<KernelArgument> arguments_;
+};
+
+}  // namespace gpuherd
