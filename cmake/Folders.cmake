@@ -6,6 +6,8 @@ set(GPUHERD_WARNINGS -Wall -Wextra -Wpedantic -Wshadow -Wconversion -Wno-sign-co
 if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
   # GCC 12 and 13 report these inside libstdc++'s own string, optional and variant.
   list(APPEND GPUHERD_WARNINGS -Wno-restrict -Wno-maybe-uninitialized)
+  # In a unity build, it takes every file for a header.
+  list(APPEND GPUHERD_WARNINGS -Wno-subobject-linkage)
 endif()
 if(GPUHERD_WARNINGS_AS_ERRORS)
   list(APPEND GPUHERD_WARNINGS -Werror)

@@ -17,7 +17,7 @@ namespace gpuherd {
 namespace {
 
 constexpr int kPingsPerTimeout = 4;
-constexpr Seconds kTimeToDie{10};
+constexpr Seconds kWorkersTimeToDie{10};
 constexpr std::size_t kMostKernelsPerWorker = 256;
 constexpr std::size_t kMostPastTiles = 50'000;
 
@@ -83,7 +83,7 @@ void Workers::carry_out(const KillWorker& order) {
   if (worker == nullptr) return;
   worker->helper->process().signal(SIGKILL);
   // One that is stuck in a file system never runs again, and must not keep its device.
-  worker->time_to_die.emplace(loop_).set(kTimeToDie, [this, device = order.device] {
+  worker->time_to_die.emplace(loop_).set(kWorkersTimeToDie, [this, device = order.device] {
     log("{}: the worker does not die; going on without it", setup_.devices[device].id);
     leave_lease(*workers_[device]);
     undying_.push_back(std::move(workers_[device]));

@@ -9,8 +9,6 @@
 
 namespace gpuherd {
 
-using Cause = Obstacle::Cause;
-
 Placement::Placement(std::vector<DeviceSpec> devices, const SchedulerLimits& limits)
     : devices_(std::move(devices)),
       kernels_(devices_, limits.jobs_with_open_files, bookings_, decisions_),
@@ -101,13 +99,15 @@ std::optional<Obstacle> Placement::obstacle(const Needs& needs, bool has_begun,
   const WorkerTrack& worker = kernels_.worker(device);
   const DeviceBooking& booking = commands_.booking(device);
   if (!worker.set_aside_reason().empty())
-    return {{Cause::set_aside, fmt::format("{} is set aside ({})", id, worker.set_aside_reason())}};
-  if (paused_devices_[device] && !has_begun) return {{Cause::paused, id + " is paused"}};
+    return {{Obstacle::Cause::set_aside,
+             fmt::format("{} is set aside ({})", id, worker.set_aside_reason())}};
+  if (paused_devices_[device] && !has_begun) return {{Obstacle::Cause::paused, id + " is paused"}};
   if (const auto* command = std::get_if<CommandRequest>(&needs)) {
     const std::optional<std::uint64_t> claim = commands_.claims().claim_of(*command);
     if (!booking.fits_now(claim)) return booking.obstacle(claim);
   } else if (worker.is_in_team() || (!booking.has_room_for_worker() && !worker.has_context())) {
-    return booking.jobs() > 0 ? Obstacle{Cause::taken, id + " is taken"} : booking.obstacle({});
+    return booking.jobs() > 0 ? Obstacle{Obstacle::Cause::taken, id + " is taken"}
+                              : booking.obstacle({});
   }
   return std::nullopt;
 }
@@ -144,7 +144,7 @@ std::string Placement::why_no_device(const Needs& needs, bool has_begun) const {
   const Obstacle& chief = *std::ranges::max_element(obstacles, {}, [](const Obstacle& candidate) {
     return std::pair(candidate.cause, candidate.free_bytes);
   });
-  if (chief.cause != Cause::taken || obstacles.size() == 1)
+  if (chief.cause != Obstacle::Cause::taken || obstacles.size() == 1)
     return fmt::format("needs {}; {}", need, chief.text);
   if (obstacles.size() == wanted.size()) return fmt::format("needs {}; all are taken", need);
   return fmt::format("needs {}; {} of {} are taken", need, obstacles.size(), wanted.size());

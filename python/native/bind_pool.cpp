@@ -54,7 +54,7 @@ std::shared_ptr<Pool> start_pool(const nb::bytes& job, std::optional<std::size_t
   return Pool::start(std::move(order), options);
 }
 
-void submit(Pool& pool, const ConstantHandle& routine, const nb::dict& arguments) {
+void submit_call(Pool& pool, const ConstantHandle& routine, const nb::dict& arguments) {
   std::vector<Call> calls;
   calls.reserve(arguments.size());
   for (const auto& [id, packed] : arguments)
@@ -102,7 +102,7 @@ void bind_pool(nb::module_& module) {
            [](Pool& pool, const ConstantHandle& routine, nb::handle arguments) {
              pool.set_initializer(routine.constant, as_payload(arguments));
            })
-      .def("submit", submit)
+      .def("submit", submit_call)
       .def("has_room", &Pool::has_room)
       .def("cancel", &Pool::cancel)
       .def("is_running", &Pool::is_running)

@@ -11,7 +11,7 @@ namespace {
 
 constexpr int kNotInitialized = 3;
 constexpr int kIllegalState = 401;
-constexpr int kNotSupported = 801;
+constexpr int kCudaNotSupported = 801;
 
 bool is_stopped(int pid) {
   std::string word;
@@ -26,7 +26,7 @@ int take_step(const std::string& step, int pid, int from, int to) {
   // The real one works through a thread of the process.
   while (exists(folder / ("hold-" + step)) || is_stopped(pid))
     std::this_thread::sleep_for(std::chrono::milliseconds(10));
-  if (exists(folder / ("fail-" + step))) return kNotSupported;
+  if (exists(folder / ("fail-" + step))) return kCudaNotSupported;
   if (checkpoint_state(pid) != from) return kIllegalState;
   const std::string state = folder / (std::to_string(pid) + ".state");
   std::ofstream(state + ".part") << to;

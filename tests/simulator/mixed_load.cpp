@@ -10,23 +10,23 @@
 namespace gpuherd::simulation {
 namespace {
 
-struct Job {
+struct InventedJob {
   std::size_t kind = 0;
   Seconds arrival{};
   Seconds length{};
   Seconds start{};
 };
 
-std::vector<Job> invent_jobs(const MixedLoad& load, std::uint32_t seed) {
+std::vector<InventedJob> invent_jobs(const MixedLoad& load, std::uint32_t seed) {
   std::mt19937 random(seed);
   const auto fraction = [&] { return static_cast<double>(random()) / std::mt19937::max(); };
-  std::vector<Job> jobs;
+  std::vector<InventedJob> jobs;
   for (std::size_t kind = 0; kind < load.kinds.size(); ++kind) {
     for (int i = 0; i < load.kinds[kind].count; ++i)
       jobs.push_back({kind, Seconds(3600 * load.hours_of_arrivals * fraction()),
                       Seconds(60 * load.kinds[kind].minutes * (0.5 + fraction()))});
   }
-  std::ranges::sort(jobs, {}, &Job::arrival);
+  std::ranges::sort(jobs, {}, &InventedJob::arrival);
   for (std::size_t job = 0; job < jobs.size(); ++job)
     jobs[job].arrival = jobs[job - (job % load.jobs_per_file)].arrival;
   return jobs;
@@ -43,7 +43,7 @@ CommandRequest request_of(const MixedLoad& load, const MixedLoad::Kind& kind) {
 }
 
 // Notes when each job starts, and returns when the last has ended.
-Seconds play(const MixedLoad& load, std::vector<Job>& jobs, bool plans_ahead) {
+Seconds play(const MixedLoad& load, std::vector<InventedJob>& jobs, bool plans_ahead) {
   std::vector<DeviceSpec> cards;
   cards.reserve(load.cards_gib.size());
   for (const std::uint64_t gib : load.cards_gib)
@@ -70,7 +70,7 @@ Seconds play(const MixedLoad& load, std::vector<Job>& jobs, bool plans_ahead) {
     queue.decide(moment, effects);
     queue.take_changes();
     for (const JobEffect& start : effects.once_stored) {
-      Job& job = jobs[start.job.value - 1];
+      InventedJob& job = jobs[start.job.value - 1];
       job.start = now;
       ends.emplace(now + job.length, start.attempt);
     }
@@ -84,9 +84,9 @@ Seconds play(const MixedLoad& load, std::vector<Job>& jobs, bool plans_ahead) {
 MixedLoad::Outcome MixedLoad::run(bool plans_ahead, std::uint32_t seeds) const {
   Outcome outcome{.wait_minutes = std::vector<double>(kinds.size())};
   for (std::uint32_t seed = 1; seed <= seeds; ++seed) {
-    std::vector<Job> jobs = invent_jobs(*this, seed);
+    std::vector<InventedJob> jobs = invent_jobs(*this, seed);
     outcome.hours += play(*this, jobs, plans_ahead).count() / 3600 / seeds;
-    for (const Job& job : jobs) {
+    for (const InventedJob& job : jobs) {
       const double minutes = (job.start - job.arrival).count() / 60 / seeds;
       outcome.wait_minutes[job.kind] += minutes / kinds[job.kind].count;
       outcome.mean_wait_minutes += minutes / static_cast<double>(jobs.size());
