@@ -149,7 +149,8 @@ int status_command(CommandLine& line) {
   std::string total = (machine ? "yours: " : "") + overview.tally.text();
   if (shown < overview.tally.total())
     total += fmt::format(" ({} not shown)", with_commas(overview.tally.total() - shown));
-  if (overview.paused) total += "; the queue is paused";
+  if (overview.paused)
+    total += queue.dispatcher().paused ? "; the queue is paused" : "; the dispatcher is stopping";
   for (const std::string_view part : wrapped(total, terminal_width(stdout)))
     print(std::string(part) + '\n');
   return 0;

@@ -17,6 +17,7 @@ def test_clients_get_their_outcomes_before_a_drained_dispatcher_leaves(herd):
     herd.await_start("a"), herd.await_start("b")
     drain = herd.start("stop", "--drain")
     until(lambda: herd.json("status")["dispatcher"]["paused"])
+    assert "the dispatcher is stopping" in herd.call("status").stdout
     herd.open_gate("a"), herd.open_gate("b")
     assert json.loads(batch.communicate()[0])["jobs"][0]["state"] == "succeeded"
     assert (foreground.wait(), batch.returncode, drain.wait()) == (5, 0, 0)
