@@ -60,9 +60,8 @@ void Exchange::flush() {
 }
 
 Ticket Exchange::enqueue(const RunOnBuffers& request, const std::shared_ptr<Result>& result) {
-  const auto has_room = [this] {
-    return pending_.size() + leases_.jobs_under_way() < kMaxBufferJobsPerClient;
-  };
+  const auto under_way = [this] { return pending_.size() + leases_.jobs_under_way(); };
+  const auto has_room = [&] { return under_way() < kMaxBufferJobsPerClient; };
   std::unique_lock lock(mutex_);
   while (!has_room()) {
     lock.unlock();
@@ -75,15 +74,12 @@ Ticket Exchange::enqueue(const RunOnBuffers& request, const std::shared_ptr<Resu
     *result = {JobState::lost, loss_};
     return ticket;
   }
-  const Leases::Route route = leases_.submit(request, ticket, result);
-  if (route.is_in_ring) return ticket;
+  std::optional<RunOnBuffers> to_send = leases_.submit(request, ticket, result, under_way() == 0);
+  if (!to_send) return ticket;
   pending_.emplace(ticket, result);
   lock.unlock();
-  RunOnBuffers numbered = request;
-  numbered.ticket = ticket;
-  numbered.form = route.wanted;
   const std::scoped_lock sending(sending_);
-  channel_.queue(Request(std::move(numbered)));
+  channel_.queue(Request(std::move(*to_send)));
   has_unsent_ = true;
   return ticket;
 }
@@ -102,7 +98,7 @@ bool Exchange::read_until(std::unique_lock<std::mutex>& lock, const std::functio
       continue;
     }
     reading_ = true;
-    const bool awaits_reply = !pending_.empty();
+    const bool awaits_reply = !pending_.empty() || leases_.is_any_ending();
     lock.unlock();
     std::vector<Reply> replies;
     try {

@@ -12,6 +12,9 @@ namespace {
 // With more than this in each of its rings, a client can use another device.
 constexpr std::chrono::milliseconds kCrowded{1};
 
+// Each may bring descriptors, which must not pile up before a program that is not yet waiting.
+constexpr std::size_t kMostUnansweredAsks = 16;
+
 std::size_t hash_of_form(const RunOnBuffers& request) {
   std::size_t hash = std::hash<std::string>()(request.launch.kernel);
   boost::hash_combine(hash, most_rows_like(request.launch));
@@ -23,12 +26,21 @@ std::size_t hash_of_form(const RunOnBuffers& request) {
          {array.share.value, array.row_elements, static_cast<std::uint64_t>(array.dtype)})
       boost::hash_combine(hash, part);
   });
+  for (const BoundArgument& argument : request.launch.arguments) {
+    if (const auto* scalar = std::get_if<Scalar>(&argument))
+      boost::hash_combine(hash, magnitude_of(*scalar));
+  }
   return hash;
 }
 
 bool is_alike(const BoundArray& a, const BoundArray& b) {
   return a.share == b.share && a.role == b.role && a.storage == b.storage && a.dtype == b.dtype &&
          a.row_elements == b.row_elements && a.use == b.use;
+}
+
+bool is_alike(const Scalar& a, const Scalar& b) {
+  return a.dtype == b.dtype && a.wide == b.wide && a.is_step == b.is_step &&
+         (a.bits == b.bits || magnitude_of(a) == magnitude_of(b));
 }
 
 }  // namespace
@@ -41,21 +53,22 @@ bool Leases::Form::describe(const RunOnBuffers& other, SmallJob& job) const {
       other.priority != request.priority || other.api != request.api ||
       other.devices != request.devices)
     return false;
-  job = {.form = id, .rows = launch.rows()};
+  job = {.form = id};
   for (std::size_t i = 0; i < own.arguments.size(); ++i) {
-    if (launch.arguments[i].index() != own.arguments[i].index()) return false;
-    if (const BoundArray* array = launch.array_at(i)) {
-      if (array->rows != job.rows || !is_alike(*array, *own.array_at(i))) return false;
-      job.values.at(i) = array->offset;
+    const BoundArgument& argument = launch.arguments[i];
+    if (argument.index() != own.arguments[i].index()) return false;
+    if (const auto* scalar = std::get_if<Scalar>(&argument)) {
+      if (!is_alike(*scalar, std::get<Scalar>(own.arguments[i]))) return false;
+      job.values.at(i) = scalar->bits;
       continue;
     }
-    const auto& scalar = std::get<Scalar>(launch.arguments[i]);
-    if (scalar.dtype != std::get<Scalar>(own.arguments[i]).dtype || !scalar.wide.empty() ||
-        scalar.is_step)
+    const auto& array = std::get<BoundArray>(argument);
+    if (job.rows == 0) job.rows = array.rows;
+    if (array.rows == 0 || array.rows != job.rows || !is_alike(array, *own.array_at(i)))
       return false;
-    job.values.at(i) = scalar.bits;
+    job.values.at(i) = array.offset;
   }
-  return job.rows > 0 && job.rows <= most_rows;
+  return job.rows <= most_rows;
 }
 
 Leases::Lease* Leases::Form::soonest() const {
@@ -82,21 +95,35 @@ Leases::Form* Leases::find_form(const RunOnBuffers& request, SmallJob& job) {
   return nullptr;
 }
 
-Leases::Route Leases::submit(const RunOnBuffers& request, Ticket ticket,
-                             const std::shared_ptr<Result>& result) {
+std::optional<RunOnBuffers> Leases::submit(const RunOnBuffers& request, Ticket ticket,
+                                           const std::shared_ptr<Result>& result, bool is_alone) {
+  if (is_alone) footprint_.clear();
+  const bool depends = footprint_.add(request.launch);
   SmallJob job;
-  const Form* form = find_form(request, job);
-  if (form == nullptr) return {};
+  const Form* form = depends ? nullptr : find_form(request, job);
   job.ticket = ticket;
-  Lease* lease = form->soonest();
-  if (lease == nullptr || !lease->ring.push(job, lease->collected + lease->jobs.size()))
-    return {false, form->id};
-  lease->jobs.push_back({ticket, job.rows, result});
-  ++jobs_under_way_;
-  return {true};
+  if (Lease* lease = form != nullptr ? form->soonest() : nullptr;
+      lease != nullptr && lease->ring.push(job, lease->collected + lease->jobs.size())) {
+    lease->jobs.push_back({ticket, job.rows, result});
+    ++jobs_under_way_;
+    return std::nullopt;
+  }
+  RunOnBuffers sent = request;
+  sent.ticket = ticket;
+  sent.ends_leases = depends && jobs_under_way_ > 0;
+  // The worker takes the form's limit of rows from the job that wins the lease.
+  if (form != nullptr && most_rows_like(request.launch) == form->most_rows &&
+      unanswered_asks_++ < kMostUnansweredAsks)
+    sent.form = form->id;
+  return sent;
+}
+
+bool Leases::is_any_ending() const {
+  return std::ranges::any_of(leases_, [](const Lease& lease) { return lease.ring.is_closed(); });
 }
 
 void Leases::forget_forms_with(ShareId buffer) {
+  footprint_.forget(buffer);
   latest_form_ = nullptr;
   std::erase_if(forms_, [&](const auto& entry) {
     bool has_it = false;
@@ -130,6 +157,7 @@ bool Leases::sleep(int socket, std::chrono::steady_clock::time_point deadline) {
 }
 
 void Leases::collect_results() {
+  unanswered_asks_ = 0;
   for (Lease& lease : leases_) {
     for (const std::uint64_t done = lease.ring.done();
          lease.collected < done && !lease.jobs.empty(); ++lease.collected) {

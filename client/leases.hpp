@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "gpuherd/client/client.hpp"
+#include "gpuherd/common/jobs/footprint.hpp"
 #include "gpuherd/common/wire/client_protocol.hpp"
 #include "gpuherd/common/wire/ring.hpp"
 
@@ -18,14 +19,13 @@ using PendingJobs = std::unordered_map<Ticket, std::shared_ptr<Result>>;
 // A client's forms, and the rings that it may put their jobs into.
 class Leases {
  public:
-  struct Route {
-    bool is_in_ring = false;
-    FormId wanted;  // otherwise what to ask the dispatcher for
-  };
-
-  Route submit(const RunOnBuffers& request, Ticket ticket, const std::shared_ptr<Result>& result);
+  // Nothing if the job has gone into a ring, and else what to send. `is_alone` if no other job of
+  // this client is under way.
+  std::optional<RunOnBuffers> submit(const RunOnBuffers& request, Ticket ticket,
+                                     const std::shared_ptr<Result>& result, bool is_alone);
   void forget_forms_with(ShareId buffer);
   [[nodiscard]] std::size_t jobs_under_way() const { return jobs_under_way_; }
+  [[nodiscard]] bool is_any_ending() const;
 
   // One thread at a time may call the rest. Beside these four, others may use the calls above.
   [[nodiscard]] bool has_results() const;
@@ -75,6 +75,8 @@ class Leases {
   Form* latest_form_ = nullptr;
   FormId last_form_id_;
   std::size_t jobs_under_way_ = 0;
+  Footprint footprint_;
+  std::size_t unanswered_asks_ = 0;
 };
 
 }  // namespace gpuherd

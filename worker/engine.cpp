@@ -51,6 +51,10 @@ void Engine::run(RunTile order, const SharedObjects& objects, const KernelSource
       flush();
       return run_alone(std::move(tile));
     }
+    if (small_footprint_.add(launch)) {
+      flush();
+      small_footprint_.add(launch);
+    }
     small_bytes_ += launch.bytes();
     small_tiles_.push_back(std::move(tile));
     if (small_tiles_.size() == kMostTilesPerWait || small_bytes_ >= kMostBytesPerWait) flush();
@@ -174,6 +178,7 @@ void Engine::flush() {
   if (small_tiles_.empty()) return;
   std::vector<Tile> tiles = std::exchange(small_tiles_, {});
   small_bytes_ = 0;
+  small_footprint_ = {};
   std::vector<BoundSmallJob> jobs;
   jobs.reserve(tiles.size());
   for (const Tile& tile : tiles) jobs.push_back({&tile, SmallJob::of(tile.order.launch)});

@@ -6,6 +6,7 @@
 #include <unordered_map>
 #include <vector>
 
+#include "gpuherd/common/jobs/footprint.hpp"
 #include "gpuherd/worker/kernel_library.hpp"
 #include "gpuherd/worker/mover.hpp"
 #include "gpuherd/worker/pipeline.hpp"
@@ -57,6 +58,7 @@ class Engine {
   SmallJobs small_jobs_;
   std::vector<Tile> small_tiles_;
   std::uint64_t small_bytes_ = 0;
+  Footprint small_footprint_;
 
   WorkId pipeline_job_;
   bool pipeline_has_user_kernel_ = false;

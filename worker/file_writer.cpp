@@ -5,7 +5,6 @@
 
 #include <chrono>
 #include <cstring>
-#include <limits>
 
 #include "gpuherd/common/limits.hpp"
 #include "gpuherd/common/posix/file.hpp"
@@ -42,12 +41,12 @@ bool is_safe_to_map(int fd, const struct stat& status) {
 }  // namespace
 
 void FileWriter::write(Bytes values, std::uint64_t offset) {
-  if (values.size() < kSmallestPiece) return write_at(fd_, values, offset, path_);
   // Without cores to spare, a thread that waits leaves its core to one that has work.
   static const bool has_spare_cores = allowed_cpu_count() >= 4;
+  if (values.size() < kSmallestPiece || !has_spare_cores || cannot_map_)
+    return write_at(fd_, values, offset, path_);
   const unsigned ahead = in_line_;
-  if (has_spare_cores && ahead > 0 &&
-      mapped_seconds_per_byte_ < (ahead + 1) * write_seconds_per_byte_ &&
+  if (ahead > 0 && mapped_seconds_per_byte_ < (ahead + 1) * write_seconds_per_byte_ &&
       write_through_mapping(values, offset))
     return;
   ++in_line_;
@@ -75,7 +74,7 @@ bool FileWriter::write_through_mapping(Bytes values, std::uint64_t offset) {
       return true;
     }
   }
-  mapped_seconds_per_byte_ = std::numeric_limits<double>::infinity();
+  cannot_map_ = true;
   return false;
 }
 

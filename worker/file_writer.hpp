@@ -29,7 +29,8 @@ class FileWriter {
 
   int fd_;
   std::string path_;
-  std::mutex turn_;
+  std::atomic<bool> cannot_map_ = false;
+  std::mutex turn_;  // so that a write is timed without its wait
   std::atomic<unsigned> in_line_ = 0;
   std::atomic<double> write_seconds_per_byte_ = 0;
   std::atomic<double> mapped_seconds_per_byte_ = 0;

@@ -134,6 +134,7 @@ void SmallJobs::launch_fused(const Kernel& fused, Jobs jobs) {
     most_rows = std::max(most_rows, next.job.rows);
   }
   const Blocks blocks = jobs.front().form->kernel->shape().blocks_for({}, {0, most_rows});
+  if (blocks.counts[1] != 1) fail("a small job's grid has been folded");
   arguments_.assign(1, HostArray{table.subspan(first_word * sizeof(std::uint64_t))});
   mover_.stream().launch(fused, arguments_,
                          {{blocks.counts[0] * blocks.threads[0], 1}, {blocks.threads[0], 1}},

@@ -150,17 +150,15 @@ Inventory probe_drivers(const Environment& environment, Clock::time_point deadli
 }
 
 Inventory probe_nvidia_cards(const Environment& environment, Clock::time_point deadline) {
-  const Probe nvml({Api::cuda, kNvmlProbe}, environment);
-  std::list<Probe> others;
-  for (Driver& driver : installed_drivers(environment)) {
-    const std::string name = to_lower(file_name_of(driver.library));
-    if (driver.api == Api::opencl && !name.starts_with("libnvidia") && !name.starts_with("libpocl"))
-      others.emplace_back(std::move(driver), environment);
-  }
-  std::vector<DeviceView> cards = nvml.finish(deadline).views;
+  std::vector<DeviceView> cards =
+      Probe({Api::cuda, kNvmlProbe}, environment).finish(deadline).views;
+  if (cards.empty()) return {};
   const auto is_cpu = [](const DeviceView& view) { return view.kind == DeviceKind::cpu; };
-  for (const Probe& probe : others) {
-    if (cards.empty() || !std::ranges::all_of(probe.finish(deadline).views, is_cpu)) return {};
+  for (const Driver& driver : installed_drivers(environment)) {
+    const std::string name = to_lower(file_name_of(driver.library));
+    if (driver.api == Api::cuda || name.starts_with("libnvidia") || name.starts_with("libpocl"))
+      continue;
+    if (!std::ranges::all_of(Probe(driver, environment).finish(deadline).views, is_cpu)) return {};
   }
   return {merge_views(std::move(cards))};
 }

@@ -1,5 +1,10 @@
 #include "gpuherd/common/jobs/kernel_call.hpp"
 
+#include <cmath>
+
+#include <boost/container_hash/hash.hpp>
+
+#include "gpuherd/common/arrays/elements.hpp"
 #include "gpuherd/common/fail.hpp"
 
 namespace gpuherd {
@@ -14,6 +19,16 @@ const BoundArray& first_split_array(const KernelCall& call) {
 }
 
 }  // namespace
+
+std::uint64_t magnitude_of(const Scalar& scalar) {
+  std::size_t magnitude = 0;
+  with_number(scalar.dtype, [&]<class Number>(Number) {
+    for (std::size_t i = 0; i < scalar.bytes().size() / sizeof(Number); ++i)
+      boost::hash_combine(magnitude,
+                          std::ilogb(static_cast<double>(load<Number>(scalar.bytes(), i))));
+  });
+  return magnitude;
+}
 
 std::uint64_t Geometry::threads_per_row() const {
   // No device holds more, and the product must not overflow.

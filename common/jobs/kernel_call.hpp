@@ -49,6 +49,9 @@ struct Geometry {
   }
 };
 
+// A scalar such as a count of iterations may decide the cost of a row, but only by its rough size.
+std::uint64_t magnitude_of(const Scalar& scalar);
+
 // Its rows are the threads on the grid's last axis, or without a grid those of its arrays.
 struct KernelCall {
   std::string kernel;  // a built-in kernel's name, or the id of a KernelSource

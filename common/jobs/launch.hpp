@@ -48,10 +48,11 @@ struct RunOnBuffers {
   std::int32_t priority = 0;
   std::optional<std::chrono::milliseconds> timeout;
   FormId form;  // unless it is 0, the client asks for a lease for more jobs like this one
+  bool ends_leases = false;  // so that it comes after the jobs in the client's rings
 
   static auto fields(auto& self) {
     return std::tie(self.ticket, self.launch, self.devices, self.api, self.priority, self.timeout,
-                    self.form);
+                    self.form, self.ends_leases);
   }
 };
 

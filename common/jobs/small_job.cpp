@@ -33,7 +33,9 @@ void SmallJob::fill_in(Launch& launch) const {
 }
 
 bool is_small_job(const Launch& launch) {
-  if (launch.arguments.size() > kMaxSmallJobArguments || !launch.is_plain()) return false;
+  if (launch.arguments.size() > kMaxSmallJobArguments || !launch.is_plain() ||
+      !launch.has(Role::out))
+    return false;
   const std::uint64_t rows = launch.rows();
   bool fits = rows > 0;
   launch.for_each_array([&](const BoundArray& array) {

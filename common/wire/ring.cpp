@@ -61,6 +61,10 @@ void Ring::close() {
   shared_->submitted |= kClosed;
 }
 
+bool Ring::is_closed() const {
+  return (shared_->submitted & kClosed) != 0;
+}
+
 std::uint64_t Ring::submitted() const {
   return shared_->submitted & ~kClosed;
 }

@@ -29,6 +29,7 @@ class Ring {
   // For the dispatcher.
   void close();
 
+  [[nodiscard]] bool is_closed() const;
   [[nodiscard]] std::uint64_t submitted() const;
   [[nodiscard]] std::uint64_t done() const;
   // What a job of the worker's latest batch took.

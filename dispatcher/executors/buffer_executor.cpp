@@ -105,6 +105,13 @@ KernelRun BufferExecutor::bind(const Client& client, const Buffers& buffers, Lau
   return run;
 }
 
+void BufferExecutor::run(Client& client, RunOnBuffers request) {
+  for (const auto& [device, lease] : leases_) {
+    if (request.ends_leases && lease.client == &client) events_.report(LeaseGivenUp{device});
+  }
+  admit(client, client.buffers_, std::move(request), events_.new_work_ids(1));
+}
+
 void BufferExecutor::admit(Client& client, const Buffers& buffers, RunOnBuffers request,
                            WorkId id) {
   try {

@@ -53,9 +53,7 @@ class BufferExecutor final : public Executor {
   void share(Client& client, ShareId id, Fd memfd);
   void release(Client& client, ShareId id);
   static void define(Client& client, KernelSource source);
-  void run(Client& client, RunOnBuffers request) {
-    admit(client, client.buffers_, std::move(request), events_.new_work_ids(1));
-  }
+  void run(Client& client, RunOnBuffers request);
   void cancel(const Client& client, Ticket ticket);
   // Before the client is destroyed.
   void disconnect(Client& client);

@@ -1,10 +1,8 @@
 #include "gpuherd/dispatcher/placement/eligibility.hpp"
 
 #include <algorithm>
-#include <cmath>
 #include <set>
 
-#include "gpuherd/common/arrays/elements.hpp"
 #include "gpuherd/common/fail.hpp"
 #include "gpuherd/common/limits.hpp"
 #include "gpuherd/common/text/strings.hpp"
@@ -65,17 +63,6 @@ DeviceSet like_the_fastest(const std::vector<Device>& devices, DeviceSet able,
       able.reset(device);
   }
   return able;
-}
-
-// A scalar such as a count of iterations may decide the cost of a row, but only by its rough size.
-std::uint64_t magnitude_of(const Scalar& scalar) {
-  std::uint64_t magnitude = 0;
-  with_number(scalar.dtype, [&]<class Number>(Number) {
-    for (std::size_t i = 0; i < scalar.bytes().size() / sizeof(Number); ++i)
-      magnitude = mix(magnitude, static_cast<std::uint64_t>(std::ilogb(
-                                     static_cast<double>(load<Number>(scalar.bytes(), i)))));
-  });
-  return magnitude;
 }
 
 std::uint64_t profile_of(const Launch& launch, std::uint64_t kernel) {

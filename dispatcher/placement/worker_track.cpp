@@ -165,7 +165,7 @@ Time WorkerTrack::kill_deadline() const {
 
 void WorkerTrack::act_on_deadlines(Time now, Decisions& decisions) {
   if (now >= kill_deadline()) kill({}, decisions);
-  const Time waiting_since = lease_ ? lease_->recalled_at.value_or(now) : front_since_;
+  const Time waiting_since = lease_ ? lease_->recalled_at.value_or(front_since_) : front_since_;
   look_again_at_ = now + std::max(now - waiting_since, kShortestLook);
   if (state_ != State::down || now < next_start_) return;
   state_ = State::up;

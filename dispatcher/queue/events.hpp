@@ -164,7 +164,7 @@ struct TileReported {
   TileEnded report;
 };
 
-// Its client has cancelled a job in it, or has gone. Or, less urgently, has released a buffer.
+// Its client has cancelled a job in it, or has gone. Any other reason is not urgent.
 struct LeaseGivenUp {
   DeviceIndex device = 0;
   bool is_urgent = false;

@@ -121,27 +121,48 @@ TEST_P(LeaseTest, JobsOfAnySizeAndPlaceAreExactAndTouchNothingElse) {
 // Enough of them for CUDA to fuse the kernel.
 TEST_P(LeaseTest, EachJobOfAUsersKernelHasItsOwnScalarsAndGrid) {
   const KernelHandle kernel = load("y[i] = x[i] + a + first + count;");
-  lease(call(kernel, 0));
+  lease(call(kernel, 8000));
   for (int round = 0; round < (GetParam() == Api::cuda ? 20 : 2); ++round) {
     std::vector<Task> tasks;
     tasks.reserve(kSlices);
     for (std::size_t slice = 0; slice < kSlices; ++slice)
-      tasks.push_back(call(kernel, round - static_cast<int>(slice), slice));
+      tasks.push_back(call(kernel, 8000 + round - static_cast<int>(slice), slice));
     for (const Future& future : client_.submit(tasks)) future.get();
     for (std::size_t i = 0; i < y_.size(); ++i) {
       const std::size_t slice = i / kRows;
-      ASSERT_EQ(y_[i], static_cast<float>(i + round - slice + kRows)) << i;
+      ASSERT_EQ(y_[i], static_cast<float>(i + 8000 + round - slice + kRows)) << i;
     }
   }
 }
 
+TEST_P(LeaseTest, AJobRightBehindTheOneWhoseOutputItTakesGetsThat) {
+  const Buffer<float> z = client_.allocate<float>(kRows);
+  const Task second = placed(square_root(y_.slice(kRows, kRows), z));
+  lease(second);
+  for (int round = 0; round < 5; ++round) {
+    lease(roots(1));
+    for (const float value : {16.0F, 81.0F, 256.0F}) {
+      std::ranges::fill(x_.slice(kRows, kRows), value);
+      for (const Future& future : client_.submit(std::vector{roots(1), second})) future.get();
+      ASSERT_EQ(z[kRows - 1], std::sqrt(std::sqrt(value)));
+    }
+  }
+}
+
+TEST_P(LeaseTest, AScalarOfAnotherSizeIsForTheDispatcherToMeasure) {
+  const KernelHandle kernel = load("y[i] = a;");
+  lease(call(kernel, 4));
+  const Frozen dispatcher(queue_.dispatcher().pid);
+  EXPECT_FALSE(client_.submit(call(kernel, 1 << 20)).wait_for(100ms));
+}
+
 TEST_P(LeaseTest, ABadJobFailsAloneWithItsReason) {
   const KernelHandle kernel =
-      load("if (a == 1) x[i] = -1; y[a == 2 ? 1UL << 40 : i] = x[i];", "float*");
-  for (const auto& [a, reason] : {std::pair{1, "wrote to argument 2"}, {2, "3 tries"}}) {
-    lease(call(kernel, 0));
+      load("if (a == 5) x[i] = -1; y[a == 6 ? 1UL << 40 : i] = x[i];", "float*");
+  for (const auto& [a, reason] : {std::pair{5, "wrote to argument 2"}, {6, "3 tries"}}) {
+    lease(call(kernel, 4));
     const std::vector<Future> futures =
-        client_.submit(std::vector{call(kernel, 0, 1), call(kernel, a, 2), call(kernel, 0, 3)});
+        client_.submit(std::vector{call(kernel, 4, 1), call(kernel, a, 2), call(kernel, 4, 3)});
     EXPECT_THAT(futures[1].wait().reason, HasSubstr(reason));
     EXPECT_EQ(futures[0].wait().reason + futures[2].wait().reason, "");
     EXPECT_EQ(y_[3 * kRows], 3 * kRows);
@@ -151,6 +172,7 @@ TEST_P(LeaseTest, ABadJobFailsAloneWithItsReason) {
   };
   lease(within(kRows));
   EXPECT_THAT(client_.submit(within(kRows - 1)).wait().reason, HasSubstr("overlaps"));
+  EXPECT_THAT(client_.submit(Task(kernel).scalar(1)).wait().reason, HasSubstr("at least one"));
 }
 
 TEST_P(LeaseTest, AKilledWorkerLosesNoJob) {
@@ -177,15 +199,15 @@ TEST_P(LeaseTest, JobsKeepABufferThatIsReleasedUnderThem) {
 }
 
 TEST_P(LeaseTest, AJobThatNeverEndsIsCancelledOrTimesOut) {
-  const KernelHandle kernel = load("do y[i] = 1; while (a == 1);");
-  lease(call(kernel, 0));
-  const Future endless = client_.submit(call(kernel, 1));
-  const Future behind = client_.submit(call(kernel, 0, 1));
+  const KernelHandle kernel = load("do y[i] = 1; while (a == 5);");
+  lease(call(kernel, 4));
+  const Future endless = client_.submit(call(kernel, 5));
+  const Future behind = client_.submit(call(kernel, 4, 1));
   endless.cancel();
   EXPECT_EQ(endless.wait().state, JobState::cancelled);
   behind.get();
-  lease(call(kernel, 0));
-  EXPECT_THAT(client_.submit(call(kernel, 1).timeout(50ms)).wait().reason, HasSubstr("timed out"));
+  lease(call(kernel, 4));
+  EXPECT_THAT(client_.submit(call(kernel, 5).timeout(50ms)).wait().reason, HasSubstr("timed out"));
 }
 
 TEST_P(LeaseTest, APauseAndACommandTakeTheDeviceBack) {

@@ -9,6 +9,7 @@
 #include "gpuherd/common/devices/identity.hpp"
 #include "gpuherd/common/devices/selection.hpp"
 #include "gpuherd/common/jobs/job_record.hpp"
+#include "gpuherd/common/jobs/small_job.hpp"
 #include "gpuherd/common/limits.hpp"
 #include "gpuherd/common/posix/file.hpp"
 #include "gpuherd/common/posix/socket.hpp"
@@ -58,6 +59,13 @@ void read_request(std::string_view bytes) {
   const auto request = decode_stably<Request>(bytes);
   if (const auto* run = std::get_if<RunOnBuffers>(&request)) {
     Launch launch = run->launch;
+    if (is_small_job(launch)) {
+      SmallJob::of(launch).fill_in(launch);
+      require(encode(Request(RunOnBuffers{{}, launch})) ==
+                      encode(Request(RunOnBuffers{{}, run->launch})) &&
+                  launch.rows() <= most_rows_like(launch),
+              "a small job does not fit its own form");
+    }
     complete_launch(launch);
     if (launch.steps) std::ignore = TeamMemory::of(*launch.steps, launch.arguments);
   }
@@ -223,7 +231,9 @@ std::vector<std::string> messages() {
       'q' + encode(Request(GetOverview{{{{1}, {9}}}, 5})),
       'q' + encode(Request(DefineKernel{{"f", {"text", {"-DX"}}}})),
       'r' + encode(Reply(Overview{false, {{device, 7}}, {{{}, "a", {}, {report}}}})),
+      'r' + encode(Reply(LeaseBegan{{1}, "cpu0", true})),
       'w' + encode(WorkerOrder(RunTile{.launch = launch})),
+      'w' + encode(WorkerOrder(AddForm{{1}, Api::cuda, launch})),
       'k' + encode(KeeperOrder(RunCommand{{{1}, 1}, {"ls"}})),
       'K' + encode(KeeperRecord{7, {{1}, 1}, CommandEnded{}}),
       'j' + encode(JobRecord{report}),
