@@ -58,6 +58,7 @@ std::string device_table(const std::vector<DeviceStatus>& devices) {
                memory_cell(status),
                use_cell(status)});
     table.add_note(status.set_aside);
+    if (status.has_library_jobs) table.add_note("runs a program's kernels through the library");
   }
   return table.empty() ? "" : table.text_within(terminal_width(stdout)) + '\n';
 }

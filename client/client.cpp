@@ -37,6 +37,7 @@ class Allocation {
   }
   Allocation(const Allocation&) = delete;
   Allocation& operator=(const Allocation&) = delete;
+  // NOLINTNEXTLINE(bugprone-exception-escape): only a variant without a value would throw
   ~Allocation() { exchange_->release_buffer(memory_.id); }
 
   [[nodiscard]] const SharedMemory& memory() const { return memory_; }

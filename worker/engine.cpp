@@ -51,13 +51,15 @@ void Engine::run(RunTile order, const SharedObjects& objects, const KernelSource
       flush();
       return run_alone(std::move(tile));
     }
-    if (small_footprint_.add(launch)) {
+    const bool is_short = tile.order.is_short;
+    if (small_footprint_.add(launch) || !is_short) {
       flush();
       small_footprint_.add(launch);
     }
     small_bytes_ += launch.bytes();
     small_tiles_.push_back(std::move(tile));
-    if (small_tiles_.size() == kMostTilesPerWait || small_bytes_ >= kMostBytesPerWait) flush();
+    if (!is_short || small_tiles_.size() == kMostTilesPerWait || small_bytes_ >= kMostBytesPerWait)
+      flush();
   } catch (const std::exception&) {
     report_(failure_of(id, std::current_exception()));
   }

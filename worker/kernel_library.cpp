@@ -25,7 +25,8 @@ const Kernel* KernelLibrary::fused(const Tile& form, std::size_t jobs) {
   Fusion& fusion =
       fusions_[form.source ? launch.kernel : launch.kernel + name_of(launch.element_type())];
   if (fusion.kernel) return fusion.kernel->get();
-  if (form.source && (fusion.jobs_without += jobs) < kWorthCompiling) return nullptr;
+  fusion.jobs_without += jobs;
+  if (form.source && fusion.jobs_without < kWorthCompiling) return nullptr;
   std::shared_ptr<const Kernel>& kernel = fusion.kernel.emplace();
   // If this throws, the jobs are run again, and without it from then on.
   kernel = form.source ? build(launch.kernel, *form.source, kFused).kernel

@@ -10,20 +10,22 @@ namespace gpuherd {
 // whose output it takes, as they would on a stream, and such a pair must not be run side by side.
 class Footprint {
  public:
-  // Whether it may read what an earlier one writes, or write what one reads.
+  // Whether one of them, up to this, may read what an earlier one writes, or write what one reads.
   bool add(const KernelCall& call) {
-    bool depends = false;
     for_each_use(call, [&](Hulls& hulls, Interval bytes, bool writes) {
-      depends |= !bytes.within(writes ? hulls.read : hulls.written).empty();
+      has_chain_ |= !bytes.within(writes ? hulls.read : hulls.written).empty();
     });
     for_each_use(call, [](Hulls& hulls, Interval bytes, bool writes) {
       Interval& hull = writes ? hulls.written : hulls.read;
       hull = hull.joined_with(bytes);
     });
-    return depends;
+    return has_chain_;
   }
 
-  void clear() { ++round_; }
+  void clear() {
+    ++round_;
+    has_chain_ = false;
+  }
   void forget(ShareId buffer) { buffers_.erase(buffer); }
 
  private:
@@ -49,6 +51,7 @@ class Footprint {
 
   std::unordered_map<ShareId, Hulls> buffers_;
   std::uint64_t round_ = 0;
+  bool has_chain_ = false;
 };
 
 }  // namespace gpuherd

@@ -56,17 +56,19 @@ struct DeviceStatus {
   std::uint32_t warm_processes = 0;  // that wait for another call
   std::string host;                  // in a cluster's batch
   bool has_other_queues = false;     // on a shared machine
+  bool has_library_jobs = false;     // which have no ids
 
   [[nodiscard]] std::string state() const {
     if (!set_aside.empty()) return "set aside";
     if (paused) return "paused";
-    return jobs.empty() && !has_other_queues ? "idle" : "busy";
+    return jobs.empty() && !has_other_queues && !has_library_jobs ? "idle" : "busy";
   }
 
   static auto fields(auto& self) {
     return std::tie(self.device, self.worker_pid, self.paused, self.set_aside, self.jobs,
                     self.reserved_bytes, self.our_bytes, self.foreign_bytes, self.load_percent,
-                    self.celsius, self.warm_processes, self.host, self.has_other_queues);
+                    self.celsius, self.warm_processes, self.host, self.has_other_queues,
+                    self.has_library_jobs);
   }
 };
 

@@ -77,10 +77,11 @@ struct RunTile {
   Launch launch;
   TeamPlace team;                 // for steps
   std::optional<Totals> closing;  // for the tile that follows all others
+  bool is_short = false;          // so that it may be run and reported together with others
 
   static auto fields(auto& self) {
     return std::tie(self.tile, self.job, self.api, self.first, self.count, self.launch, self.team,
-                    self.closing);
+                    self.closing, self.is_short);
   }
 };
 

@@ -172,6 +172,7 @@ void Workers::introduce(Worker& worker, const KernelRun& run) {
 RunTile Workers::order_for(const SendTile& tile, KernelRun& run) {
   const Api api = run.needs.view_on(setup_.devices[tile.device])->api;
   RunTile order{tile.tile, tile.job, api, tile.first, tile.count, run.launch};
+  order.is_short = tile.is_short;
   if (tile.is_closing) order.closing = run.totals;
   if (!tile.team) return order;
   if (run.team != tile.team) {

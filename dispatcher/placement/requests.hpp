@@ -192,6 +192,7 @@ struct SendTile {
   bool is_closing = false;
   std::shared_ptr<const std::vector<TeamMember>> team;  // the same object for all of one team
   std::uint32_t member = 0;
+  bool is_short = false;
 };
 
 struct DropTiles {

@@ -218,10 +218,19 @@ void TileScheduler::send(Job& job, const Piece& piece, const Cut& cut, Time now)
   ++job.tiles_out;
   queue_.charge(cut.estimate);
   workers_[cut.device].send({++last_tile_, job.id, piece, job.request.kernel, job.request.profile,
-                             job.request.built_in, cut.estimate},
+                             job.request.built_in, cut.estimate, is_short(job, cut.device)},
                             now, decisions_);
   start_clock(cut.device, now);
   settle(job);
+}
+
+// One with a timeout is not, since its clock would also run for the jobs that it is run with.
+bool TileScheduler::is_short(const Job& job, DeviceIndex device) const {
+  const KernelRequest& request = job.request;
+  if (!request.rows || request.timeout || request.team || !job.lost.empty()) return false;
+  const RateBook::Rate rate = rates_.rate(request.profile, device);
+  return rate.measured &&
+         static_cast<double>(*request.rows) <= rate.rows_per_second * kShortJob.count();
 }
 
 std::uint64_t TileScheduler::least_rows(const Job& job, DeviceIndex device) const {

@@ -14,16 +14,9 @@ bool TileScheduler::has_leases() const {
                              [](const WorkerTrack& worker) { return worker.lease().has_value(); });
 }
 
-// A job with a timeout does not, since its clock would run while the worker serves the ring.
 bool TileScheduler::fits_beside_lease(const Job& job, DeviceIndex device,
                                       std::int32_t priority) const {
-  const KernelRequest& request = job.request;
-  if (job.rank.priority != priority || !request.rows || request.timeout || request.team ||
-      !job.lost.empty())
-    return false;
-  const RateBook::Rate rate = rates_.rate(request.profile, device);
-  return rate.measured &&
-         static_cast<double>(*request.rows) <= rate.rows_per_second * kShortJob.count();
+  return job.rank.priority == priority && is_short(job, device);
 }
 
 void TileScheduler::offer_lease(const Job& job, DeviceIndex device, Time now) {

@@ -123,6 +123,7 @@ class TileScheduler {
   void start_team(Job& job, const std::vector<DeviceIndex>& members, Time now);
   void on_member_lost(Job& job, const Piece& piece, Time now);
 
+  [[nodiscard]] bool is_short(const Job& job, DeviceIndex device) const;
   [[nodiscard]] bool fits_beside_lease(const Job& job, DeviceIndex device,
                                        std::int32_t priority) const;
   void offer_lease(const Job& job, DeviceIndex device, Time now);

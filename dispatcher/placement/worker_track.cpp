@@ -57,7 +57,7 @@ void WorkerTrack::send(const SentTile& sent, Time now, Decisions& decisions) {
   has_context_ = true;
   look_again_at_ = now + kShortestLook;
   decisions.emplace_back(SendTile{device_, sent.tile, sent.job, sent.piece.first, sent.piece.count,
-                                  sent.piece.is_closing, sent.team, sent.member});
+                                  sent.piece.is_closing, sent.team, sent.member, sent.is_short});
 }
 
 std::optional<SentTile> WorkerTrack::finish(TileId tile, Time now) {
@@ -69,6 +69,7 @@ std::optional<SentTile> WorkerTrack::finish(TileId tile, Time now) {
     drop_deadline_.reset();
   }
   tiles_.erase(found);
+  dropped_tiles_ -= sent.dropped ? 1 : 0;
   queued_work_ = tiles_.empty() ? Seconds{} : queued_work_ - sent.estimate;
   limit_dropped_tile(now);
   return sent;
@@ -84,10 +85,13 @@ void WorkerTrack::note_success(const SentTile& sent, std::uint64_t block) {
   }
 }
 
-// Only once it is the first, since to kill the worker sooner would cost another job its tile.
+// Only once it is the first, since to kill the worker sooner would cost another job its tile. But
+// short ones ahead of it may be waiting for it, to be reported together.
 void WorkerTrack::limit_dropped_tile(Time now) {
-  if (!tiles_.empty() && tiles_.front().dropped && !drop_deadline_)
-    drop_deadline_ = now + kDropGrace;
+  if (dropped_tiles_ == 0 || drop_deadline_) return;
+  const auto first = std::ranges::find_if(
+      tiles_, [](const SentTile& sent) { return sent.dropped || !sent.is_short; });
+  if (first->dropped) drop_deadline_ = now + kDropGrace;
 }
 
 std::size_t WorkerTrack::drop(WorkId job, bool may_abandon, Time now, Decisions& decisions) {
@@ -97,7 +101,10 @@ std::size_t WorkerTrack::drop(WorkId job, bool may_abandon, Time now, Decisions&
     if (sent.job != job || sent.abandoned) continue;
     holds_job = true;
     // Starting a driver can take longer than the grace, and touches nothing of the job's.
-    sent.dropped = !(sent.is_warm_up() && sent.built_in);
+    if (!sent.dropped && !(sent.is_warm_up() && sent.built_in)) {
+      sent.dropped = true;
+      ++dropped_tiles_;
+    }
     sent.abandoned = may_abandon && !sent.is_warm_up() && tiles_.front().job != job;
     abandoned += sent.abandoned ? 1 : 0;
   }
@@ -142,6 +149,7 @@ std::deque<SentTile> WorkerTrack::on_exited(WorkerExit& exit, Time now) {
   has_context_ = false;
   warm_.clear();
   lease_.reset();
+  dropped_tiles_ = 0;
   queued_work_ = {};
   drop_deadline_.reset();
   return std::exchange(tiles_, {});

@@ -29,6 +29,7 @@ struct SentTile {
   std::uint64_t profile = 0;
   bool built_in = false;
   Seconds estimate{};
+  bool is_short = false;
   bool abandoned = false;  // its job has been closed without it
   bool dropped = false;
   std::shared_ptr<const std::vector<TeamMember>> team;
@@ -128,6 +129,7 @@ class WorkerTrack {
   Seconds queued_work_{};
   Time front_since_{};
   Time look_again_at_{};
+  std::size_t dropped_tiles_ = 0;
   std::optional<Time> drop_deadline_;
 
   std::optional<Lease> lease_;

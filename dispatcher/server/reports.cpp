@@ -142,7 +142,9 @@ DeviceStatus Reports::device_status(DeviceIndex device) const {
   for (const SentTile& sent : worker.tiles()) {
     const JobId job = queue_.job_of(sent.job);
     if (job != JobId{} && std::ranges::count(status.jobs, job) == 0) status.jobs.push_back(job);
+    status.has_library_jobs |= job == JobId{} && !sent.is_warm_up() && !sent.abandoned;
   }
+  status.has_library_jobs |= worker.lease().has_value();
   status.reserved_bytes = queue_.placement().commands().booking(device).reserved_bytes();
   status.has_other_queues =
       std::ranges::count(queue_.placement().grants().standing().held_by_others, device) > 0;

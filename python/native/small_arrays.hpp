@@ -58,7 +58,8 @@ class SmallArrays {
     task.add(BoundArray{role, BoundArray::Storage::buffer, id_, used_, rows, elements / rows,
                         *dtype, *dtype});
     copy_ = memory_.subspan(used_, bytes.size());
-    std::memcpy(copy_.data(), bytes.data(), bytes.size());
+    role == Role::in ? std::memcpy(copy_.data(), bytes.data(), bytes.size())
+                     : std::memset(copy_.data(), 0, bytes.size());
     used_ += (bytes.size() + kAlignment - 1) / kAlignment * kAlignment;
     return true;
   }

@@ -210,6 +210,32 @@ TEST_P(LeaseTest, AJobThatNeverEndsIsCancelledOrTimesOut) {
   EXPECT_THAT(client_.submit(call(kernel, 5).timeout(50ms)).wait().reason, HasSubstr("timed out"));
 }
 
+TEST_P(LeaseTest, AJobThatNeverEndsIsCancelledInTheMiddleOfABatchOfTiles) {
+  const KernelHandle kernel = load("do y[i] = 1; while (a == 5);");
+  lease(call(kernel, 4));
+  queue_.set_paused(true);
+  std::vector<Task> tasks;
+  tasks.reserve(20);
+  for (std::size_t slice = 0; slice < 20; ++slice)
+    tasks.push_back(call(kernel, slice == 10 ? 5 : 4, slice));
+  const std::vector<Future> futures = client_.submit(tasks);
+  queue_.set_paused(false);
+  ASSERT_FALSE(futures[10].wait_for(200ms));
+  EXPECT_EQ(first_device().state(), "busy");
+  futures[10].cancel();
+  EXPECT_EQ(futures[10].wait().state, JobState::cancelled);
+  futures.front().get();
+  futures.back().get();
+}
+
+TEST_P(LeaseTest, ADrainDoesNotWaitForJobsThatCannotBegin) {
+  queue_.set_paused(true);
+  const Future future = client_.submit(roots(0));
+  ASSERT_FALSE(future.wait_for(50ms));
+  queue_.stop(Stop::Mode::drain);
+  EXPECT_EQ(future.wait().state, JobState::lost);
+}
+
 TEST_P(LeaseTest, APauseAndACommandTakeTheDeviceBack) {
   lease(roots(0));
   queue_.set_paused(true);
@@ -262,7 +288,7 @@ TEST_P(LeaseTest, AProgramWithoutSpareDescriptorsDoesWithout) {
 TEST_P(LeaseTest, AClientThatScribblesOnItsRingHarmsNoOther) {
   client_.submit(roots(0)).get();
   const std::optional<pid_t> worker = first_device().worker_pid;
-  std::mt19937_64 random(1);
+  std::mt19937_64 random(kSlices);  // NOLINT(bugprone-random-generator-seed): to be repeatable
   for (int round = 0; round < 30; ++round) {
     Connection own = Connection::open(folder_);
     const Fd buffer = create_shared_memory(4096);

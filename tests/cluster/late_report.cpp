@@ -3,9 +3,11 @@
 #include "gpuherd/cluster/world.hpp"
 #include "gpuherd/common/limits.hpp"
 
-int main() {
+int main() try {
   using namespace gpuherd;
   World world;
   world.send(0, JobReport{.reason = std::string(4 * kMiB, 'x')});
   world.finish();
+} catch (const std::exception&) {
+  return 1;
 }

@@ -127,6 +127,13 @@ def test_small_jobs_give_the_same_results_on_the_short_way(any_backend, inside):
         axpy(np.float32(1), x, x, x)
 
 
+def test_what_a_small_job_leaves_out_is_zero_every_time(inside):
+    source = "kernel void f(global int* y, ulong first, ulong count) { y[1] = 7; }"
+    kernel = gpuherd.Kernel("f", opencl=source)
+    for _ in range(20):
+        assert kernel(out=np.full(3, 5, "int32")).tolist() == [0, 7, 0]
+
+
 def test_a_kernels_faults_are_exceptions(inside):
     axpy = gpuherd.Kernel("axpy", opencl=KERNELS / "axpy.cl")
     x = np.ones(10, "float32")

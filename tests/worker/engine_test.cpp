@@ -86,7 +86,7 @@ class EngineTest : public testing::Test {
           kernel,
           {BoundArray{Role::in, BoundArray::Storage::buffer, {1}, at, rows},
            BoundArray{Role::out, BoundArray::Storage::buffer, {1}, half + at, rows}}};
-      engine.run({{job}, {job}, Api::opencl, 0, rows, launch}, objects, sources);
+      engine.run({{job}, {job}, Api::opencl, 0, rows, launch, {}, {}, true}, objects, sources);
     }
     engine.drain();
     return results;

@@ -48,17 +48,18 @@ TEST(Nvrtc, TheIntegerTypesAgreeWithTheToolkitsLibraries) {
 }
 
 TEST(Nvrtc, FusesAKernelHoweverItIsDeclared) {
-  const std::string rest = "(half a, const T* __restrict__ x, T* y, size_t first, size_t count)";
-  const std::string body = "{ __shared__ T s[N]; s[0] = x[blockIdx.x]; y[gridDim.x] = s[first]; }";
+  const std::string start = R"(#include <cuda_fp16.h>
+    #include <cooperative_groups.h>
+    #define REST (half a, const T* __restrict__ x, T* y, size_t first, size_t count) \
+      { __shared__ T s[4]; s[0] = x[blockIdx.x]; y[gridDim.x] = s[first]; }
+  )";
   for (const auto& [entry, text] : std::map<std::string, std::string>{
-           {"f",
-            "#define T float\nextern \"C\" __global__ void __launch_bounds__(64) f" + rest + body},
-           {"n::f<int>",
-            "#undef N\n#include <cub/cub.cuh>\nnamespace n { template <class T> __global__ void f" +
-                rest + "{} }"},
-           {"g", "#include <iostream>\n#define K __global__\nusing T = char; K void g" + rest +
-                     body + "int main() { std::cout << 1; }"}}) {
-    const KernelSource source{entry, {"#include <cuda_fp16.h>\n#define N 4\n" + text}};
+           {"f", "#define T float\nextern \"C\" __global__ void __launch_bounds__(64) f REST"},
+           {"n::f<int>", "namespace n { template <class T> __global__ void f REST }"},
+           {"g",
+            "#include <iostream>\n#define K __global__\nusing T = char; K void g REST;\n"
+            "int main() { std::cout << 1; }"}}) {
+    const KernelSource source{entry, {start + text}};
     EXPECT_THAT(cuda::Nvrtc(80).compile(source, kFused).parameter_types,
                 ElementsAre("unsigned long long const*"));
   }
