@@ -13,7 +13,7 @@
 namespace gpuherd {
 namespace {
 
-class CrampedBackend final : public Backend {
+class CrampedBackend : public Backend {
  public:
   CrampedBackend(const DeviceView& view, std::size_t most_bytes, std::atomic<int>& compilations)
       : real_(open_backend(view)), most_bytes_(most_bytes), compilations_(compilations) {}
@@ -49,6 +49,25 @@ class CrampedBackend final : public Backend {
   std::atomic<int>& compilations_;
 };
 
+// Like CUDA, it takes the addresses of many jobs from a table.
+class FusingBackend final : public CrampedBackend {
+ public:
+  using CrampedBackend::CrampedBackend;
+
+  [[nodiscard]] HostAccess host_access() const override { return HostAccess::native; }
+  [[nodiscard]] bool can_fuse() const override { return true; }
+  std::unique_ptr<Kernel> load_fused_built_in(const std::string& /*name*/,
+                                              Dtype /*dtype*/) override {
+    return load(compile({"f", {}, {R"(kernel void f(global const ulong* table) {
+      global const ulong* job = table + 4 * get_global_id(1);
+      for (ulong i = 4 * get_global_id(0); i < min(job[3], 4 * get_global_id(0) + 4); ++i)
+        ((global float*)job[1])[job[2] + i] = sqrt(((global float*)job[0])[i]);
+    })"}},
+                        {}),
+                0);
+  }
+};
+
 class EngineTest : public testing::Test {
  protected:
   static constexpr std::uint64_t kRows = 1'000'003;
@@ -61,6 +80,7 @@ class EngineTest : public testing::Test {
 
   // Each job has a slice of the first half of `values_` as its input, and that of the second half
   // as its output.
+  template <class Device = CrampedBackend>
   std::vector<TileEnded> run_on_buffers(std::size_t jobs, std::uint64_t rows,
                                         const KernelSource* source = nullptr) {
     const std::size_t half = jobs * rows * sizeof(float);
@@ -77,8 +97,7 @@ class EngineTest : public testing::Test {
     const DeviceView view = largest_cpu();
     std::vector<TileEnded> results(jobs, {.outcome = TileOutcome::dropped});
     Pulse pulse(std::chrono::seconds(10));
-    Engine engine(std::make_unique<CrampedBackend>(view, kGiB, compilations_), view, pulse,
-                  folder_.path(),
+    Engine engine(std::make_unique<Device>(view, kGiB, compilations_), view, pulse, folder_.path(),
                   [&](const TileEnded& report) { results[report.tile.value] = report; });
     for (std::uint64_t job = 0; job < jobs; ++job) {
       const std::uint64_t at = job * rows * sizeof(float);
@@ -182,6 +201,14 @@ TEST_F(EngineTest, BuffersThatTheDeviceCannotReachAreCopiedWhateverTheirSize) {
       })) << rows;
     }
   }
+}
+
+TEST_F(EngineTest, LikeJobsShareOneLaunchWhereTheBackEndCanFuseThem) {
+  run_on_buffers<FusingBackend>(150, 1025);
+  const std::size_t half = values_.size() / 2;
+  EXPECT_TRUE(std::ranges::equal(values_.first(half), values_.last(half), {},
+                                 [](float x) { return std::sqrt(x); }));
+  EXPECT_EQ(compilations_, 1);
 }
 
 TEST_F(EngineTest, ASmallJobThatWritesPastItsOutputIsToldFromItsNeighbours) {
