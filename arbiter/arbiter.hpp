@@ -13,7 +13,7 @@
 #include "gpuherd/arbiter/fair_shares.hpp"
 #include "gpuherd/common/settings.hpp"
 #include "gpuherd/dispatcher/placement/placement.hpp"
-#include "gpuherd/dispatcher/placement/usage.hpp"
+#include "gpuherd/dispatcher/monitor/usage.hpp"
 
 namespace gpuherd {
 

@@ -12,7 +12,7 @@
 #include "gpuherd/common/posix/socket.hpp"
 #include "gpuherd/common/text/escape.hpp"
 #include "gpuherd/dispatcher/io/log.hpp"
-#include "gpuherd/dispatcher/placement/eligibility.hpp"
+#include "gpuherd/dispatcher/queue/eligibility.hpp"
 
 namespace gpuherd {
 namespace {

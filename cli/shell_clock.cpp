@@ -7,7 +7,6 @@
 #include "gpuherd/cli/all_users.hpp"
 #include "gpuherd/common/settings.hpp"
 #include "gpuherd/common/text/escape.hpp"
-#include "gpuherd/common/text/strings.hpp"
 #include "gpuherd/common/text/units.hpp"
 
 namespace gpuherd {

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <thread>
 
+#include "gpuherd/common/posix/poll.hpp"
 #include "gpuherd/common/fail.hpp"
 #include "gpuherd/common/limits.hpp"
 #include "gpuherd/common/posix/process.hpp"

@@ -45,7 +45,7 @@ bool is_alike(const Scalar& a, const Scalar& b) {
 
 }  // namespace
 
-bool Leases::Form::describe(const RunOnBuffers& other, SmallJob& job) const {
+bool Leases::Form::condense(const RunOnBuffers& other, SmallJob& job) const {
   const Launch& own = request.launch;
   const Launch& launch = other.launch;
   if (launch.kernel != own.kernel || launch.arguments.size() != own.arguments.size() ||
@@ -85,12 +85,12 @@ Leases::Lease* Leases::Form::soonest() const {
 
 // Null for the first job of a form, since many a job has no second.
 Leases::Form* Leases::find_form(const RunOnBuffers& request, SmallJob& job) {
-  if (latest_form_ != nullptr && latest_form_->describe(request, job)) return latest_form_;
+  if (latest_form_ != nullptr && latest_form_->condense(request, job)) return latest_form_;
   if (request.timeout || !is_small_job(request.launch)) return nullptr;
   latest_form_ = nullptr;
   if (forms_.size() > kMaxForms) forms_.clear();
   Form& form = forms_[hash_of_form(request)];
-  if (form.id != FormId{} && form.describe(request, job)) return latest_form_ = &form;
+  if (form.id != FormId{} && form.condense(request, job)) return latest_form_ = &form;
   form = {++last_form_id_, request, most_rows_like(request.launch)};
   return nullptr;
 }

@@ -27,7 +27,7 @@ class Leases {
   [[nodiscard]] std::size_t jobs_under_way() const { return jobs_under_way_; }
   [[nodiscard]] bool is_any_ending() const;
 
-  // One thread at a time may call the rest. Beside these four, others may use the calls above.
+  // The rest is for the one thread that waits for results. It calls these four without the lock.
   [[nodiscard]] bool has_results() const;
   [[nodiscard]] bool may_spin() const;
   [[nodiscard]] bool empty() const { return leases_.empty(); }
@@ -62,8 +62,8 @@ class Leases {
     std::vector<Lease*> leases;
     std::uint32_t devices = 0;
 
-    // If the request is of this form.
-    [[nodiscard]] bool describe(const RunOnBuffers& other, SmallJob& job) const;
+    // Whether the request is of this form. If so, `job` is made to stand for it.
+    [[nodiscard]] bool condense(const RunOnBuffers& other, SmallJob& job) const;
     // Null if the dispatcher is to choose.
     [[nodiscard]] Lease* soonest() const;
   };

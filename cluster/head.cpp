@@ -4,7 +4,6 @@
 #include <set>
 
 #include "gpuherd/common/fail.hpp"
-#include "gpuherd/common/text/strings.hpp"
 #include "gpuherd/jobfile/command_checks.hpp"
 #include "gpuherd/jobfile/job_file.hpp"
 

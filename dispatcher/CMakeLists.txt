@@ -1,13 +1,13 @@
 # Pure: no I/O and no clock.
 gpuherd_library(gpuherd_queue
   placement/command_scheduler.cpp placement/device_booking.cpp placement/device_choice.cpp
-  placement/eligibility.cpp placement/forecast.cpp placement/giving_way.cpp placement/grant_book.cpp
+  placement/forecast.cpp placement/giving_way.cpp placement/grant_book.cpp
   placement/granted_commands.cpp placement/granted_workers.cpp placement/host_booking.cpp
   placement/kernel_queue.cpp placement/node_scheduler.cpp placement/placement.cpp
   placement/planning_ahead.cpp placement/rate_book.cpp placement/team_handout.cpp placement/tile_events.cpp
-  placement/tile_handout.cpp placement/tile_leases.cpp placement/tile_sizing.cpp placement/usage.cpp
+  placement/tile_handout.cpp placement/tile_leases.cpp placement/tile_sizing.cpp
   placement/waiting_line.cpp placement/worker_track.cpp
-  queue/attempts.cpp queue/dependencies.cpp queue/job_queue.cpp queue/job_set.cpp
+  monitor/usage.cpp queue/attempts.cpp queue/dependencies.cpp queue/eligibility.cpp queue/job_queue.cpp queue/job_set.cpp
   queue/nested_waits.cpp queue/range_index.cpp queue/suspensions.cpp queue/sweeps.cpp queue/waiting_jobs.cpp)
 target_link_libraries(gpuherd_queue PUBLIC gpuherd_common)
 

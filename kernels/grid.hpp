@@ -22,6 +22,10 @@ constexpr std::uint64_t divide_rounding_up(std::uint64_t dividend, std::uint64_t
   return (dividend / divisor) + (dividend % divisor != 0 ? 1 : 0);
 }
 
+constexpr std::uint64_t round_up(std::uint64_t value, std::uint64_t step) {
+  return divide_rounding_up(value, step) * step;
+}
+
 // A grid of at least `threads` threads and one block, folded into as few rows as it takes. Rounding
 // up twice is what keeps the tail; fewer than `y` blocks are spare. Nothing if the limits are too
 // low.

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstring>
 #include <span>
 #include <vector>
@@ -12,23 +13,28 @@ namespace gpuherd {
 class InputWatch {
  public:
   // Before the launch.
-  void watch(std::size_t argument, std::span<const std::byte> memory) {
+  void watch(std::size_t argument, std::span<std::byte> memory) {
     pairs_.push_back({argument, memory, {memory.begin(), memory.end()}});
   }
 
-  // Once the kernel has finished.
+  // Once the kernel has finished. Before it fails, it gives the user's inputs their values back.
   void verify() const {
+    const auto is_damaged = [](const Pair& pair) {
+      return !pair.copy.empty() &&
+             std::memcmp(pair.memory.data(), pair.copy.data(), pair.copy.size()) != 0;
+    };
+    const auto first = std::ranges::find_if(pairs_, is_damaged);
+    if (first == pairs_.end()) return;
     for (const Pair& pair : pairs_) {
-      if (!pair.copy.empty() &&
-          std::memcmp(pair.memory.data(), pair.copy.data(), pair.copy.size()) != 0)
-        fail_on_write_to_input(pair.argument, Role::in);
+      if (is_damaged(pair)) std::ranges::copy(pair.copy, pair.memory.begin());
     }
+    fail_on_write_to_input(first->argument, Role::in);
   }
 
  private:
   struct Pair {
     std::size_t argument;
-    std::span<const std::byte> memory;
+    std::span<std::byte> memory;
     std::vector<std::byte> copy;
   };
 

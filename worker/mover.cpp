@@ -17,7 +17,7 @@ constexpr std::size_t kMostStaging = 40 * kMiB;
 
 std::size_t generous(std::size_t bytes) {
   const std::size_t step = std::max<std::size_t>(std::bit_floor(bytes) / 4, kAlignment);
-  return divide_rounding_up(std::max<std::size_t>(bytes, 1), step) * step;
+  return round_up(std::max<std::size_t>(bytes, 1), step);
 }
 
 Stream& Mover::stream() {

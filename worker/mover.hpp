@@ -77,7 +77,7 @@ std::size_t generous(std::size_t bytes);
 inline constexpr std::size_t kAlignment = 256;
 
 inline std::size_t aligned(std::size_t bytes) {
-  return divide_rounding_up(bytes, kAlignment) * kAlignment;
+  return round_up(bytes, kAlignment);
 }
 
 }  // namespace gpuherd

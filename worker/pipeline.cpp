@@ -57,7 +57,7 @@ std::uint64_t Pipeline::chunk_rows_for(const Tile& tile) const {
     repeated_bytes += std::min(2 * array.use.halo, array.rows) * array.row_bytes();
   });
   rows = std::max(rows, std::min(4 * repeated_bytes, kLargestChunk) / row_bytes);
-  if (rows > kRowMultiple) rows = divide_rounding_up(rows, kRowMultiple) * kRowMultiple;
+  if (rows > kRowMultiple) rows = round_up(rows, kRowMultiple);
   const std::uint64_t block = tile.block_rows();
   if (block * row_bytes <= kLargestChunk) rows = std::max(rows, block);
   if (launch.geometry.grid.size() > 1) rows = std::min(rows, block * UINT16_MAX);

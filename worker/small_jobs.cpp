@@ -15,10 +15,6 @@ constexpr std::size_t kSlot = 512;
 // A row of the table has a job's arguments, its first row and its count.
 constexpr std::size_t kTableWords = SmallJobs::kMostAtOnce * (kMaxSmallJobArguments + 2);
 
-std::size_t in_slots(std::size_t bytes) {
-  return divide_rounding_up(bytes, kSlot) * kSlot;
-}
-
 const Launch& launch_of(const BoundSmallJob& job) {
   return job.form->order.launch;
 }
@@ -98,7 +94,7 @@ std::size_t SmallJobs::count_alike(Jobs jobs) const {
       break;
     launch_of(next).for_each_array_at([&](std::size_t i, const BoundArray& array) {
       if (!backend_.can_fuse() || is_staged(*next.form, i))
-        bytes += in_slots(next.job.rows * array.row_bytes()) + kSlot;
+        bytes += round_up(next.job.rows * array.row_bytes(), kSlot) + kSlot;
     });
     if (bytes > kStagingBytes) break;
     ++count;
@@ -114,7 +110,8 @@ void SmallJobs::run_alike(Jobs jobs) {
       access_ == HostAccess::none ||
       (!backend_.can_fuse() && jobs.size() > 1 &&
        jobs.front().job.rows * form.order.launch.row_bytes() <= kMaxSmallJobBytes);
-  form.source == nullptr&& is_worth_copying ? launch_joined(jobs) : launch_each(jobs);
+  if (form.source == nullptr && is_worth_copying) return launch_joined(jobs);
+  launch_each(jobs);
 }
 
 void SmallJobs::launch_fused(const Kernel& fused, Jobs jobs) {
@@ -149,7 +146,7 @@ void SmallJobs::launch_joined(Jobs jobs) {
     rows += next.job.rows;
   }
   const std::size_t bytes = staged_bytes_;
-  const std::size_t outputs_at = staged_bytes_ = in_slots(bytes);
+  const std::size_t outputs_at = staged_bytes_ = round_up(bytes, kSlot);
   for (const BoundSmallJob& next : jobs) stage(next, 1, false);
   upload(bytes);
   arguments_ = {as_argument(staging_.first(bytes), false),
@@ -184,7 +181,7 @@ std::span<std::byte> SmallJobs::stage(const BoundSmallJob& job, std::size_t argu
   if (staging_.empty()) staging_ = mover_.lend(kStagingBytes);
   const std::span<std::byte> home = job.bytes_of(argument);
   const std::span<std::byte> room =
-      staging_.subspan(staged_bytes_, is_guarded ? in_slots(home.size()) + kSlot : home.size());
+      staging_.subspan(staged_bytes_, is_guarded ? round_up(home.size(), kSlot) + kSlot : home.size());
   const Staged staged{home, room.first(home.size()), room.subspan(home.size()),
                       job.form->bindings[argument].source.array.role == Role::out};
   staged_bytes_ += room.size();

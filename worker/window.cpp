@@ -33,7 +33,7 @@ void Window::place(Backend& backend, const Plan& plan) {
   if (!memory_ || needed > capacity_ || fence > fence_ || is_too_slack) {
     memory_.reset();
     capacity_ = plan.is_reused ? generous(needed) : needed;
-    if (is_part) capacity_ = divide_rounding_up(capacity_, kLargestPage) * kLargestPage;
+    if (is_part) capacity_ = round_up(capacity_, kLargestPage);
     fence_ = fence;
     memory_ = backend.allocate(capacity_, fence_);
   }

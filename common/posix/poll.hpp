@@ -22,6 +22,21 @@ inline bool poll_until(std::span<pollfd> events, std::chrono::steady_clock::time
   }
 }
 
+// To wake a thread takes longer than a small job. So whoever waits for one, or for the next, stays
+// awake for a moment. Once an answer is late, others get the core, and `gives_up` is asked too.
+template <class IsReady, class GivesUp>
+void spin_until(IsReady is_ready, GivesUp gives_up) {
+  using Clock = std::chrono::steady_clock;
+  constexpr std::chrono::microseconds kLate{30};
+  constexpr std::chrono::microseconds kMoment{200};
+  for (const Clock::time_point start = Clock::now(); !is_ready();) {
+    const Clock::duration spent = Clock::now() - start;
+    if (spent < kLate) continue;
+    if (spent > kMoment || gives_up()) return;
+    sched_yield();
+  }
+}
+
 // For answers that often come within microseconds, where to wake a sleeping core would take longer
 // than the work. While that has been so, it stays awake for a moment, and lets others have the
 // core.

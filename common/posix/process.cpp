@@ -154,6 +154,16 @@ bool is_program(const std::string& path) {
          access(path.c_str(), X_OK) == 0;
 }
 
+std::string signal_name(int signal) {
+  // As x86 and Arm number them. Only glibc 2.32 could tell.
+  static const std::vector<std::string> kNames = split(
+      "HUP INT QUIT ILL TRAP ABRT BUS FPE KILL USR1 SEGV USR2 PIPE ALRM TERM STKFLT CHLD CONT STOP "
+      "TSTP TTIN TTOU URG XCPU XFSZ VTALRM PROF WINCH POLL PWR SYS",
+      ' ');
+  const bool has_name = signal > 0 && std::cmp_less_equal(signal, kNames.size());
+  return has_name ? "SIG" + kNames[signal - 1] : fmt::format("signal {}", signal);
+}
+
 }  // namespace
 
 SpawnError::SpawnError(const std::string& program, int code)
@@ -227,16 +237,6 @@ std::uint32_t allowed_cpu_count() {
   cpu_set_t allowed;
   if (sched_getaffinity(0, sizeof allowed, &allowed) == 0) return CPU_COUNT(&allowed);
   return static_cast<std::uint32_t>(sysconf(_SC_NPROCESSORS_ONLN));
-}
-
-std::string signal_name(int signal) {
-  // As x86 and Arm number them. Only glibc 2.32 could tell.
-  static const std::vector<std::string> kNames = split(
-      "HUP INT QUIT ILL TRAP ABRT BUS FPE KILL USR1 SEGV USR2 PIPE ALRM TERM STKFLT CHLD CONT STOP "
-      "TSTP TTIN TTOU URG XCPU XFSZ VTALRM PROF WINCH POLL PWR SYS",
-      ' ');
-  const bool has_name = signal > 0 && std::cmp_less_equal(signal, kNames.size());
-  return has_name ? "SIG" + kNames[signal - 1] : fmt::format("signal {}", signal);
 }
 
 std::string describe_exit(int wait_status) {

@@ -67,8 +67,6 @@ void close_descriptors_from(int first) noexcept;
 // How many CPUs this process may run on.
 std::uint32_t allowed_cpu_count();
 
-// "SIGSEGV".
-std::string signal_name(int signal);
 // "exited with code 3" or "was killed by SIGSEGV", from a status of waitpid.
 std::string describe_exit(int wait_status);
 

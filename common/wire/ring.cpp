@@ -34,6 +34,9 @@ struct Ring::Layout {
 };
 
 Fd Ring::create_memory() {
+  // Programs that were linked with an earlier release have this layout built in.
+  static_assert(sizeof(SmallJob) == 128 && offsetof(Layout, jobs) == 4 * kApart &&
+                sizeof(Layout) == (4 * kApart) + (4096 * sizeof(SmallJob)));
   return create_shared_memory(sizeof(Layout));
 }
 

@@ -2,11 +2,8 @@
 // Anything in it may have been scribbled on, so the worker and the dispatcher trust none of it.
 #pragma once
 
-#include <sched.h>
-
 #include <chrono>
 #include <cstdint>
-#include <optional>
 
 #include "gpuherd/common/jobs/small_job.hpp"
 #include "gpuherd/common/posix/mapping.hpp"
@@ -51,20 +48,5 @@ class Ring {
   Layout* shared_;
   Fd bell_;
 };
-
-// To wake a thread takes longer than a small job. So whoever waits for one, or for the next, stays
-// awake for a moment. Once an answer is late, others get the core, and `gives_up` is asked too.
-template <class IsReady, class GivesUp>
-void spin_until(IsReady is_ready, GivesUp gives_up) {
-  using Clock = std::chrono::steady_clock;
-  constexpr std::chrono::microseconds kLate{30};
-  constexpr std::chrono::microseconds kMoment{200};
-  for (const Clock::time_point start = Clock::now(); !is_ready();) {
-    const Clock::duration spent = Clock::now() - start;
-    if (spent < kLate) continue;
-    if (spent > kMoment || gives_up()) return;
-    sched_yield();
-  }
-}
 
 }  // namespace gpuherd

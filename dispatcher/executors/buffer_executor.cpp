@@ -154,6 +154,11 @@ void BufferExecutor::cancel(const Client& client, Ticket ticket) {
                             : cancel_in_rings(client, ticket);
 }
 
+void BufferExecutor::cancel_all() {
+  for (const auto& [id, job] : jobs_) events_.report(Cancelled{id});
+  for (const auto& [device, lease] : leases_) events_.report(LeaseGivenUp{device, true});
+}
+
 void BufferExecutor::disconnect(Client& client) {
   for (const auto& [ticket, id] : std::exchange(client.jobs_, {})) {
     jobs_.at(id).client = nullptr;

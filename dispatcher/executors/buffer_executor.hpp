@@ -55,6 +55,7 @@ class BufferExecutor final : public Executor {
   static void define(Client& client, KernelSource source);
   void run(Client& client, RunOnBuffers request);
   void cancel(const Client& client, Ticket ticket);
+  void cancel_all();
   // Before the client is destroyed.
   void disconnect(Client& client);
 

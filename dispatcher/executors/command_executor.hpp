@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "gpuherd/dispatcher/executors/keepers.hpp"
-#include "gpuherd/dispatcher/placement/usage.hpp"
+#include "gpuherd/dispatcher/monitor/usage.hpp"
 
 namespace gpuherd {
 

@@ -84,6 +84,8 @@ void BufferExecutor::take_over_ring(DeviceIndex device) {
     } else {
       RunOnBuffers request = form->second->request;
       request.ticket = job.ticket;
+      // With other rows it would give the form another limit than the client knows.
+      request.form = {};
       job.fill_in(request.launch);
       admit(client, form->second->buffers, std::move(request), {lease.first_work.value + i});
     }

@@ -12,7 +12,7 @@
 
 #include "gpuherd/dispatcher/executors/executor.hpp"
 #include "gpuherd/dispatcher/io/helper.hpp"
-#include "gpuherd/dispatcher/placement/eligibility.hpp"
+#include "gpuherd/dispatcher/queue/eligibility.hpp"
 #include "gpuherd/dispatcher/setup/setup.hpp"
 
 namespace gpuherd {

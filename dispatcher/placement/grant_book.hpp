@@ -12,14 +12,6 @@
 
 namespace gpuherd {
 
-// Here the devices go by the dispatcher's own indices.
-struct Arbitration {
-  DeviceSet shared;  // those that need a grant; none without an arbiter
-  Standing standing;
-  std::vector<Granted> granted;  // since the last time
-  bool is_up = true;
-};
-
 class GrantBook {
  public:
   using Demand = GrantNews::Demand;

@@ -32,7 +32,7 @@ bool Placement::is_open_to(Rank rank, DeviceIndex device, const KernelAccess& ac
          });
 }
 
-void Placement::tend_worker_grants(const KernelAccess& access, Time now) {
+void Placement::update_worker_grants(const KernelAccess& access, Time now) {
   const std::optional<KernelQueue::Entry> team = kernels_.team_short_of_memory();
   const std::vector<std::optional<Rank>> demand = kernels_.demand(!team);
   Wish team_wish = team ? wish_of_team(*team, access) : Wish();
@@ -123,16 +123,6 @@ Wish Placement::wish_of_team(const KernelQueue::Entry& job, const KernelAccess& 
     break;
   }
   return wish;
-}
-
-std::optional<Time> Placement::next_deadline() const {
-  Time next = std::min(kernels_.next_deadline().value_or(Time::max()),
-                       commands_.next_deadline().value_or(Time::max()));
-  for (const auto& [id, grant] : grants_.all()) {
-    if (grant.is_for_worker && !grant.is_needed && kernels_.worker(grant.devices[0]).is_up())
-      next = std::min(next, grant.needed_at + commands_.limits().keep_warm);
-  }
-  return next != Time::max() ? std::optional(next) : std::nullopt;
 }
 
 GrantUse Placement::use_of(const GrantBook::Grant& grant) const {

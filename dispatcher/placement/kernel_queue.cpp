@@ -7,8 +7,10 @@
 
 namespace gpuherd {
 
+// Small jobs keep their order, since one may take the output of the one before.
 KernelQueue::SizeKey KernelQueue::size_key(const Entry& entry) {
-  return {-std::int64_t{entry.rank.priority}, entry.bytes, entry.rank.arrival};
+  return {-std::int64_t{entry.rank.priority}, std::max(entry.bytes, kMaxSmallBuiltInBytes),
+          entry.rank.arrival};
 }
 
 std::vector<KernelQueue::Line>::iterator KernelQueue::line_of(const Entry& entry) {
@@ -61,6 +63,14 @@ void KernelQueue::list_first(std::size_t most, std::map<Rank, WorkId>& jobs) con
          std::views::take(line.by_age, line.begun ? 0 : static_cast<std::ptrdiff_t>(most)))
       jobs.emplace(rank, job.first);
   }
+}
+
+DeviceSet KernelQueue::needed_despite(const DeviceSet& paused) const {
+  DeviceSet needed;
+  for (const Line& line : lines_) {
+    if (line.begun && (line.devices & ~paused).none()) needed |= line.devices;
+  }
+  return needed;
 }
 
 void KernelQueue::charge(Seconds work) {

@@ -30,6 +30,7 @@ class KernelQueue {
   void list_heads(std::vector<Entry>& heads) const;
   // Adds the first `most` of each line whose jobs have not begun.
   void list_first(std::size_t most, std::map<Rank, WorkId>& jobs) const;
+  [[nodiscard]] DeviceSet needed_despite(const DeviceSet& paused) const;
   // Counts work that was handed out toward the current turn.
   void charge(Seconds work);
 

@@ -56,11 +56,24 @@ void Placement::decide(Time now, Hold hold, const std::set<WorkId>& waiters, Dec
   commands_.bar_kernels(access);
   has_arbiter ? bar_workers_without_grant(access) : commands_.make_room_for_kernels(access);
   kernels_.hand_out(access, now);
-  if (has_arbiter) tend_worker_grants(access, now);
+  if (has_arbiter) {
+    access.paused &= ~kernels_.needed_despite(access.paused) | grants_.paused();
+    update_worker_grants(access, now);
+  }
   grants_.close();
   nodes_.place(now);
   decisions.clear();
   decisions.swap(decisions_);
+}
+
+std::optional<Time> Placement::next_deadline() const {
+  Time next = std::min(kernels_.next_deadline().value_or(Time::max()),
+                       commands_.next_deadline().value_or(Time::max()));
+  for (const auto& [id, grant] : grants_.all()) {
+    if (grant.is_for_worker && !grant.is_needed && kernels_.worker(grant.devices[0]).is_up())
+      next = std::min(next, grant.needed_at + commands_.limits().keep_warm);
+  }
+  return next != Time::max() ? std::optional(next) : std::nullopt;
 }
 
 std::vector<WorkId> Placement::first_in_line(std::size_t most) const {

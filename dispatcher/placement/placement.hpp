@@ -61,7 +61,7 @@ class Placement {
   void tell_bookings_of_grants();
   void bar_workers_without_grant(KernelAccess& access);
   [[nodiscard]] bool is_open_to(Rank rank, DeviceIndex device, const KernelAccess& access) const;
-  void tend_worker_grants(const KernelAccess& access, Time now);
+  void update_worker_grants(const KernelAccess& access, Time now);
   [[nodiscard]] Wish wish_of_team(const KernelQueue::Entry& job, const KernelAccess& access) const;
   // The devices whose grants fulfil that wish. None if they are too few.
   DeviceSet granted_to_workers(const Wish& wish);

@@ -15,6 +15,7 @@
 #include "gpuherd/common/jobs/job.hpp"
 #include "gpuherd/common/jobs/report.hpp"
 #include "gpuherd/common/limits.hpp"
+#include "gpuherd/common/wire/arbiter_protocol.hpp"
 #include "gpuherd/common/wire/worker_protocol.hpp"
 
 namespace gpuherd {
@@ -89,6 +90,7 @@ struct KernelRequest {
   std::uint64_t threads_per_row = 1;
   bool is_cut = false;         // its kernel indexes whole arrays, of which a device has a part
   bool needs_closing = false;  // see Launch
+  bool is_part_of_running_job = false;  // so a pause lets it through
   std::uint64_t lessee = 0;    // the client, if it asks for a lease for more jobs like this one
   std::shared_ptr<const TeamRequest>
       team;  // by pointer, since every job in the queue has room for this
@@ -143,6 +145,26 @@ struct DeviceUsage {
   std::optional<bool> exclusive;
 
   bool operator==(const DeviceUsage&) const = default;
+};
+
+struct WorkerExit {
+  enum class Cause : std::uint8_t {
+    planned,
+    killed,  // from outside, or for hanging
+    crashed,
+    device_failed,
+  };
+
+  Cause cause = Cause::planned;
+  std::string what;  // "the worker was killed by SIGSEGV"
+};
+
+// Here the devices go by the dispatcher's own indices.
+struct Arbitration {
+  DeviceSet shared;  // those that need a grant; none without an arbiter
+  Standing standing;
+  std::vector<Granted> granted;  // since the last time
+  bool is_up = true;
 };
 
 // Why a job cannot have a device now. Of several, the one whose cause comes last is shown.

@@ -72,9 +72,9 @@ void TileScheduler::form_teams(KernelAccess& access, Time now) {
     const std::vector<DeviceIndex> members =
         choose_team_for(job, usable_for(job.entry(), access) & unclaimed);
     if (members.empty()) {
-      const bool is_short = !job.request.team->fits(
+      const bool lacks_memory = !job.request.team->fits(
           rooms_on(bookings_, job.request.devices, &DeviceBooking::room_for_team));
-      if (is_short && !short_of_memory_) short_of_memory_ = job.entry();
+      if (lacks_memory && !short_of_memory_) short_of_memory_ = job.entry();
       if (may_fit_in_time(job)) unclaimed &= ~job.request.devices;
       continue;
     }

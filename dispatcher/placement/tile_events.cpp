@@ -56,7 +56,7 @@ const std::vector<RowsOnDevice>* TileScheduler::shares_of(WorkId id) const {
 }
 
 void TileScheduler::add(WorkId id, Rank rank, const KernelRequest& request) {
-  settle(jobs_.emplace(id, Job{id, rank, request}).first->second);
+  settle(jobs_.emplace(id, Job{id, rank, request, request.is_part_of_running_job}).first->second);
 }
 
 void TileScheduler::dequeue(Job& job) {

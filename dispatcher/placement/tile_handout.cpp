@@ -12,7 +12,7 @@ namespace {
 constexpr std::size_t kMostOpening = 8;
 // After this, its file system may hang, and other jobs no longer leave it room.
 constexpr Seconds kTimeToOpen{2};
-constexpr std::uint64_t kSmallJobBytes = 16 * kMiB;
+constexpr std::uint64_t kMostBytesToOpenTogether = 16 * kMiB;
 
 }  // namespace
 
@@ -134,7 +134,7 @@ bool TileScheduler::serve(Job& job, const DeviceSet& usable, const DeviceSet& op
 
 bool TileScheduler::open_files(Job& job, Time now) {
   const auto is_large = [](const KernelQueue::Entry& entry) {
-    return entry.bytes > kSmallJobBytes;
+    return entry.bytes > kMostBytesToOpenTogether;
   };
   if (opening_.size() == kMostOpening ||
       (is_large(job.entry()) && std::ranges::any_of(opening_, is_large))) {
@@ -253,6 +253,15 @@ std::vector<std::optional<Rank>> TileScheduler::demand(bool with_teams) const {
       add(job.request.devices, job.rank);
   }
   return first;
+}
+
+DeviceSet TileScheduler::needed_despite(const DeviceSet& paused) const {
+  DeviceSet needed = queue_.needed_despite(paused);
+  for (const auto& waiting : waiting_teams_ | std::views::take(most_open_)) {
+    const Job& job = jobs_.at(waiting.second);
+    if (job.begun && (job.request.devices & ~paused).none()) needed |= job.request.devices;
+  }
+  return needed;
 }
 
 }  // namespace gpuherd

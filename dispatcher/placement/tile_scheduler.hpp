@@ -61,6 +61,8 @@ class TileScheduler {
   [[nodiscard]] bool has_waiting_teams() const { return !waiting_teams_.empty(); }
   // For each device, the first in rank of the jobs that could use it.
   [[nodiscard]] std::vector<std::optional<Rank>> demand(bool with_teams = true) const;
+  // Those of `paused` without which a job that has begun could not end.
+  [[nodiscard]] DeviceSet needed_despite(const DeviceSet& paused) const;
   [[nodiscard]] const TeamRequest& team_of(WorkId job) const { return *jobs_.at(job).request.team; }
   // The first job of steps that waits for memory.
   [[nodiscard]] std::optional<KernelQueue::Entry> team_short_of_memory() const {

@@ -38,18 +38,6 @@ struct SentTile {
   [[nodiscard]] bool is_warm_up() const { return piece.count == 0; }
 };
 
-struct WorkerExit {
-  enum class Cause : std::uint8_t {
-    planned,
-    killed,  // from outside, or for hanging
-    crashed,
-    device_failed,
-  };
-
-  Cause cause = Cause::planned;
-  std::string what;  // "the worker was killed by SIGSEGV"
-};
-
 // While it lasts, a client sends small jobs to the worker without the scheduler.
 struct Lease {
   LeaseId id;

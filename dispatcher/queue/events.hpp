@@ -5,8 +5,7 @@
 
 #include "gpuherd/common/wire/monitor_protocol.hpp"
 #include "gpuherd/common/wire/worker_protocol.hpp"
-#include "gpuherd/dispatcher/placement/grant_book.hpp"
-#include "gpuherd/dispatcher/placement/worker_track.hpp"
+#include "gpuherd/dispatcher/placement/requests.hpp"
 #include "gpuherd/dispatcher/queue/records.hpp"
 
 namespace gpuherd {

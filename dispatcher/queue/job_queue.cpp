@@ -85,6 +85,8 @@ void JobQueue::move_to(Job& job, JobState state, std::int64_t log_growth) {
 void JobQueue::handle(Admitted& event) {
   if (stored_.contains(event.job)) return;
   highest_priority_ = std::max(jobs_.empty() ? 0 : highest_priority_, event.terms.priority);
+  if (auto* kernel = std::get_if<KernelRequest>(&event.terms.needs))
+    kernel->is_part_of_running_job = stored_.contains(event.caller);
   Job& job = jobs_
                  .emplace(event.work, Job{event.work, event.job, std::move(event.terms),
                                           std::move(event.status)})
@@ -111,7 +113,7 @@ void JobQueue::handle(Admitted& event) {
   }
 
   const KernelRequest* kernel = job.kernel();
-  if (kernel != nullptr && stored_.contains(event.caller) &&
+  if (kernel != nullptr && kernel->is_part_of_running_job &&
       !placement_.commands().room_beside({work_of(event.caller)}).admits(*kernel)) {
     placement_.kernels().stop(
         job.work, JobState::failed,
@@ -298,9 +300,19 @@ QueueState JobQueue::state_for_arbiter() const {
 std::vector<JobId> JobQueue::running() const {
   std::vector<JobId> running;
   for (const auto& [work, job] : jobs_) {
-    if (job.phase == Phase::running) running.push_back(job.id);
+    if (job.phase == Phase::running && job.is_stored()) running.push_back(job.id);
   }
   return running;
+}
+
+bool JobQueue::is_drained() const {
+  if (placement_.kernels().has_leases() || placement_.kernels().has_tiles_out()) return false;
+  // A job on buffers counts as running from its admission, and would never get a paused device.
+  const std::size_t on_buffers = jobs_.size() - stored_.size();
+  return std::cmp_equal(running_ - on_buffers,
+                        std::ranges::count_if(suspensions_, [&](const auto& entry) {
+                          return entry.second.is_away && !jobs_.at(entry.first).status.cancelled;
+                        }));
 }
 
 JobRanges JobQueue::cancelled_within(const JobRanges& jobs) const {

@@ -35,7 +35,7 @@ class JobQueue {
   [[nodiscard]] std::optional<Time> next_deadline() const;
 
   [[nodiscard]] std::size_t unfinished_jobs() const { return jobs_.size(); }
-  [[nodiscard]] std::size_t running_jobs() const { return running_; }
+  // Stored ones.
   [[nodiscard]] std::vector<JobId> running() const;
   // Whether nothing runs but suspended jobs, which would not end by themselves.
   [[nodiscard]] bool is_drained() const;

@@ -12,16 +12,6 @@ bool JobQueue::is_suspended(JobId job) const {
   return found != suspensions_.end() && found->second.is_away;
 }
 
-bool JobQueue::is_drained() const {
-  if (placement_.kernels().has_leases() || placement_.kernels().has_tiles_out()) return false;
-  // A job on buffers counts as running from its admission, and would never get a paused device.
-  const std::size_t on_buffers = jobs_.size() - stored_.size();
-  return std::cmp_equal(running_ - on_buffers,
-                        std::ranges::count_if(suspensions_, [&](const auto& entry) {
-                          return entry.second.is_away && !jobs_.at(entry.first).status.cancelled;
-                        }));
-}
-
 bool JobQueue::is_running_command(JobId job) const {
   const Job* found = find(job);
   return found != nullptr && found->phase == Phase::running && found->command() != nullptr &&

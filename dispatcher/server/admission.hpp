@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "gpuherd/dispatcher/placement/eligibility.hpp"
+#include "gpuherd/dispatcher/queue/eligibility.hpp"
 #include "gpuherd/dispatcher/server/job_lookup.hpp"
 #include "gpuherd/dispatcher/setup/setup.hpp"
 
@@ -29,6 +29,7 @@ class Admission {
   void recover();
   // Lets a foreground job start, once its client has attached.
   Sliced<> release(JobId job);
+  JobLookup& lookup() { return lookup_; }
 
  private:
   struct Held {

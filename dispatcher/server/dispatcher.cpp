@@ -140,6 +140,7 @@ void Dispatcher::drain(bool cancel) {
   pauses_.drain();
   if (!cancel) return;
   for (const JobId job : queue().running()) jobs_.report(Cancelled{queue().work_of(job)});
+  buffers_.cancel_all();
 }
 
 void Dispatcher::shut_down() {
@@ -230,7 +231,7 @@ Tally Dispatcher::tally_to_wait_for(const JobRanges& jobs) {
     if (range.first >= store_.next_id())
       fail("job {} is not in the queue; its folder may have been removed", range.first.value);
     for (const Removal removal : {Removal::trimmed, Removal::cleaned}) {
-      if (const std::string why = lookup_.why_removed(range, removal); !why.empty())
+      if (const std::string why = lookup().why_removed(range, removal); !why.empty())
         throw Error(why);
     }
     tally += jobs_.ledger().tally(range);

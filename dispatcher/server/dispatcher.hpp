@@ -54,7 +54,7 @@ class Dispatcher {
   Sliced<JobRanges> clean(JobRanges jobs, const std::function<JobRanges()>& awaited) {
     return history_.clean(std::move(jobs), [this, awaited] { return with_needed(awaited()); });
   }
-  JobLookup& lookup() { return lookup_; }
+  JobLookup& lookup() { return admission_.lookup(); }
   // In order, and without jobs that are still being stored.
   [[nodiscard]] JobRanges tidy(JobRanges jobs) const;
   void set_paused(const SetPaused& request) { pauses_.change(request); }
@@ -98,7 +98,6 @@ class Dispatcher {
   Pauses pauses_;
   Masks masks_;
   Admission admission_;
-  JobLookup lookup_{store_, jobs_};
   Reports reports_;
   EndHooks end_hooks_{setup_, loop_, store_, reports_};
   Timer alarm_;

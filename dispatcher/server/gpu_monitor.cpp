@@ -1,9 +1,7 @@
 #include "gpuherd/dispatcher/server/gpu_monitor.hpp"
 
 #include <algorithm>
-#include <csignal>
 
-#include "gpuherd/dispatcher/io/log.hpp"
 
 namespace gpuherd {
 namespace {

@@ -3,7 +3,6 @@
 #include <ranges>
 
 #include "gpuherd/common/fail.hpp"
-#include "gpuherd/common/jobs/built_in.hpp"
 #include "gpuherd/common/overloaded.hpp"
 #include "gpuherd/dispatcher/queue/job_set.hpp"
 

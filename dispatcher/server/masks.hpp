@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "gpuherd/dispatcher/io/event_loop.hpp"
-#include "gpuherd/dispatcher/placement/eligibility.hpp"
+#include "gpuherd/dispatcher/queue/eligibility.hpp"
 #include "gpuherd/dispatcher/setup/setup.hpp"
 
 namespace gpuherd {

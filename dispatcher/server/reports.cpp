@@ -5,7 +5,6 @@
 
 #include <fmt/core.h>
 
-#include "gpuherd/common/text/escape.hpp"
 #include "gpuherd/common/text/strings.hpp"
 
 namespace gpuherd {

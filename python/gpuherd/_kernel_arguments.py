@@ -117,7 +117,7 @@ class Array:
         source = None if role in ("out", "reduce") else given
         return cls(role, source, result, shape, given.dtype, keys)
 
-    def share(self, arrays: Sequence["Array"]) -> None:
+    def share(self, arrays: Sequence["Array"], *, may_leave_gaps: bool) -> None:
         if self.source is not None and not _lies_in_shared_memory(self.source):
             self._shared_source = _stand_in_for(self.source)
             np.copyto(self._shared_source, self.source)
@@ -129,8 +129,12 @@ class Array:
         overlaps = any(other is not None and np.may_share_memory(result, other) for other in others)
         if overlaps or not _lies_in_shared_memory(result):
             self._shared_result = _stand_in_for(result)
+            # Shared memory is reused, and may hold another array's values.
+            if may_leave_gaps:
+                self._shared_result[...] = np.zeros((), self._shared_result.dtype)
 
     def add_to(self, task: _native.Task, runner: _native.KernelRunner) -> None:
+        # Kept, since the task refers to them only by number.
         source, result = self._pieces = (
             _piece_of(self._shared_source),
             _piece_of(self._shared_result),

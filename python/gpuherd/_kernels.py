@@ -42,24 +42,26 @@ class Placement(TypedDict, total=False):
 
 
 class _Connection:
-    """One for all threads, which is replaced when its dispatcher has gone."""
+    """One for all threads, which is replaced when its dispatcher has gone or it is full."""
 
     _lock = threading.Lock()
     _current: tuple[object, _native.KernelRunner] | None = None
 
     @classmethod
     def get(cls, instead_of: _native.KernelRunner | None) -> _native.KernelRunner:
-        key = os.getpid(), _native.state_folder()
         with cls._lock:
-            if cls._current is None or cls._current[0] != key or cls._current[1] is instead_of:
-                cls._current = key, _native.KernelRunner()
-            return cls._current[1]
+            runner = cls.if_open()
+            if runner is None or runner is instead_of:
+                runner = _native.KernelRunner()
+                cls._current = (os.getpid(), _native.state_folder()), runner
+            return runner
 
     @classmethod
     def if_open(cls) -> _native.KernelRunner | None:
         current = cls._current
-        is_ours = current is not None and current[0] == (os.getpid(), _native.state_folder())
-        return current[1] if current is not None and is_ours else None
+        if current is None or current[0] != (os.getpid(), _native.state_folder()):
+            return None
+        return None if current[1].is_full() else current[1]
 
 
 def _place(task: _native.Task, placement: Placement) -> None:
@@ -80,10 +82,12 @@ def run_task(
     make_task: Callable[[_native.KernelRunner], _native.Task],
     arrays: Sequence[Array],
     placement: Placement,
+    *,
+    may_leave_gaps: bool = False,
 ) -> _native.StepsSummary:
     """Runs it again if the dispatcher dies."""
     for array in arrays:
-        array.share(arrays)
+        array.share(arrays, may_leave_gaps=may_leave_gaps)
     runner = None
     for _ in range(_MOST_DISPATCHERS):
         runner = _Connection.get(instead_of=runner)
@@ -141,7 +145,8 @@ def _run(call: Step, placement: Placement, *, verify: bool = False) -> None:
         task.set_verify(verify)
         return task
 
-    run_task(make_task, [each for each in call.arguments if isinstance(each, Array)], placement)
+    arrays = [each for each in call.arguments if isinstance(each, Array)]
+    run_task(make_task, arrays, placement, may_leave_gaps=call.source is not None)
 
 
 def sqrt(

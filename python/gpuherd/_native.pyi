@@ -107,6 +107,7 @@ class StepsSummary:
     exchanged_bytes: int
 
 class KernelRunner:
+    def is_full(self) -> bool: ...
     def task(self, source: KernelSource | None) -> Task: ...
     def add_array(
         self,

@@ -9,6 +9,7 @@
 
 #include "gpuherd/client/client.hpp"
 #include "gpuherd/common/fail.hpp"
+#include "gpuherd/common/limits.hpp"
 #include "gpuherd/common/posix/file.hpp"
 #include "gpuherd/common/text/strings.hpp"
 #include "gpuherd/common/text/units.hpp"
@@ -73,6 +74,9 @@ void make_source(NamedSource* source, const std::string& entry, const Code& cuda
 class KernelRunner {
  public:
   KernelRunner() : number_(++runners_made) {}
+
+  // Early, so that the calls that are under way can still load their kernels.
+  [[nodiscard]] bool is_full() const { return loaded_.size() >= kMaxKernelsPerClient / 2; }
 
   Task task(const NamedSource* named) {
     if (named == nullptr) return Task({std::string(kSquareRoot)});
@@ -143,11 +147,11 @@ class KernelRunner {
 
  private:
   ShareId id_of(const Piece& piece) {
-    std::unique_ptr<Region::Share>& share = piece.region->share;
-    if (!share || share->connection != number_)
-      share = std::make_unique<Region::Share>(
-          Region::Share{number_, client_.share(piece.region->fd())});
-    return share->memory->id;
+    std::unique_ptr<Region::Registration>& known = piece.region->registration;
+    if (!known || known->connection != number_)
+      known = std::make_unique<Region::Registration>(
+          Region::Registration{number_, client_.share(piece.region->fd())});
+    return known->memory->id;
   }
 
   static inline std::atomic<std::uint64_t> runners_made{0};
@@ -215,6 +219,7 @@ void bind_kernels(nb::module_& module) {
              const Unlocked unlocked;
              new (runner) KernelRunner();
            })
+      .def("is_full", &KernelRunner::is_full)
       .def("task", &KernelRunner::task, nb::arg("source").none())
       .def("add_array", &KernelRunner::add_array, nb::arg(), nb::arg(), nb::arg().none(),
            nb::arg().none(), nb::arg(), nb::arg(), nb::arg(), nb::arg())

@@ -132,7 +132,7 @@ void Pool::take_turn(std::unique_lock<std::mutex>& lock) {
   }
   accept(std::move(returns));
 
-  for (PoolProcess& process : processes_) tend(process);
+  for (PoolProcess& process : processes_) advance_stage(process);
   processes_.remove_if([this](PoolProcess& process) { return account_for_end(process); });
   hand_out();
   for (PoolProcess& process : processes_) watch_batch(process);

@@ -57,7 +57,7 @@ class Pool {
   void break_down(Outcome outcome, Payload cause);
   void end_all();
 
-  void tend(PoolProcess& process);
+  void advance_stage(PoolProcess& process);
   // Whether nothing more is to be learned of it.
   bool account_for_end(PoolProcess& process);
   void resize();

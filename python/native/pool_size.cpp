@@ -42,7 +42,7 @@ void Pool::end_all() {
   }
 }
 
-void Pool::tend(PoolProcess& process) {
+void Pool::advance_stage(PoolProcess& process) {
   const PoolJob::News news = process.job().news();
   const bool is_overdue = is_due(process.kill_at());
   if (is_overdue) process.kill();

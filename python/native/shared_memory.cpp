@@ -12,6 +12,7 @@
 
 #include "gpuherd/common/limits.hpp"
 #include "gpuherd/common/posix/file.hpp"
+#include "gpuherd/kernels/grid.hpp"
 
 namespace gpuherd::python {
 namespace {
@@ -29,7 +30,7 @@ std::atomic<std::uint64_t> regions_gone{0};
 // nothing.
 std::size_t block_size_for(std::size_t bytes) {
   const std::size_t step = std::max(kLargestPage, std::bit_floor(bytes) / 4);
-  return std::max(step, (bytes + step - 1) / step * step);
+  return std::max(step, round_up(bytes, step));
 }
 
 class Allocator {
@@ -164,7 +165,7 @@ Region::Region(Fd memfd)
 Region::~Region() {
   ++regions_gone;
   // A forked child must not speak on its parent's connection.
-  if (process_ != getpid()) std::ignore = share.release();
+  if (process_ != getpid()) std::ignore = registration.release();
 }
 
 void Region::discard(std::span<const std::byte> pages) const {

@@ -32,11 +32,11 @@ class Region : public std::enable_shared_from_this<Region> {
   static std::uint64_t count_of_gone();
 
   // What the dispatcher knows it by, and on which connection.
-  struct Share {
+  struct Registration {
     std::uint64_t connection = 0;
     std::shared_ptr<const SharedMemory> memory;
   };
-  std::unique_ptr<Share> share;
+  std::unique_ptr<Registration> registration;
   // Then nobody knows when its last user is done.
   bool is_known_elsewhere = false;
 

@@ -166,6 +166,7 @@ TEST_P(LeaseTest, ABadJobFailsAloneWithItsReason) {
     EXPECT_THAT(futures[1].wait().reason, HasSubstr(reason));
     EXPECT_EQ(futures[0].wait().reason + futures[2].wait().reason, "");
     EXPECT_EQ(y_[3 * kRows], 3 * kRows);
+    EXPECT_EQ(x_[2 * kRows], 2 * kRows);
   }
   const auto within = [&](std::size_t at) {
     return placed(square_root(y_.slice(0, kRows), y_.slice(at, kRows)));
@@ -234,6 +235,17 @@ TEST_P(LeaseTest, ADrainDoesNotWaitForJobsThatCannotBegin) {
   ASSERT_FALSE(future.wait_for(50ms));
   queue_.stop(Stop::Mode::drain);
   EXPECT_EQ(future.wait().state, JobState::lost);
+}
+
+TEST_P(LeaseTest, AStopThatCancelsEndsJobsInARingAndOutside) {
+  const KernelHandle kernel = load("do y[i] = 1; while (a == 5);");
+  lease(call(kernel, 4));
+  const Future in_ring = client_.submit(call(kernel, 5));
+  const Future outside = client_.submit(call(kernel, 5, 1).timeout(1h));
+  ASSERT_FALSE(in_ring.wait_for(200ms));
+  queue_.stop(Stop::Mode::cancel);
+  EXPECT_NE(in_ring.wait().state, JobState::succeeded);
+  EXPECT_EQ(outside.wait().state, JobState::cancelled);
 }
 
 TEST_P(LeaseTest, APauseAndACommandTakeTheDeviceBack) {

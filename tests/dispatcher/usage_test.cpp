@@ -1,4 +1,4 @@
-#include "gpuherd/dispatcher/placement/usage.hpp"
+#include "gpuherd/dispatcher/monitor/usage.hpp"
 
 #include "support/testing.hpp"
 

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import sys
 import threading
 
 import numpy as np
@@ -9,7 +10,7 @@ import pandas
 import pytest
 
 import gpuherd
-from herd import SOURCE, assert_same_bits, gate, random_bits, until
+from herd import PACKAGE, SOURCE, assert_same_bits, gate, random_bits, until
 
 KERNELS = SOURCE / "configs/kernels"
 SPINS = """kernel void spin(global volatile int* x, ulong first, ulong count) {
@@ -127,11 +128,36 @@ def test_small_jobs_give_the_same_results_on_the_short_way(any_backend, inside):
         axpy(np.float32(1), x, x, x)
 
 
-def test_what_a_small_job_leaves_out_is_zero_every_time(inside):
-    source = "kernel void f(global int* y, ulong first, ulong count) { y[1] = 7; }"
+@pytest.mark.parametrize("size", [3, 100_000])
+def test_what_a_kernel_leaves_out_is_zero_every_time(inside, size):
+    source = "kernel void f(global int* y, ulong first, ulong count) { if (!first) y[1] = 7; }"
     kernel = gpuherd.Kernel("f", opencl=source)
     for _ in range(20):
-        assert kernel(out=np.full(3, 5, "int32")).tolist() == [0, 7, 0]
+        gpuherd.empty(size, "int32").fill(9)
+        assert kernel(out=np.full(size, 5, "int32")).tolist() == [0, 7] + [0] * (size - 2)
+
+
+def test_a_program_may_use_more_kernels_than_a_connection_holds(inside):
+    source = "kernel void f(global int* y, ulong first, ulong count) { y[0] = %d; }"
+    for number in range(1100):
+        # Refused once it is loaded, which spares the compiler.
+        with pytest.raises(gpuherd.Error, match="cpu9"):
+            gpuherd.Kernel("f", opencl=source % number)(out=np.zeros(1, "int32"), devices="cpu9")
+    assert gpuherd.Kernel("f", opencl=source % -1)(out=np.zeros(1, "int32")) == -1
+
+
+@pytest.mark.parametrize("is_shared", [False, True])
+def test_a_running_jobs_kernels_go_on_in_a_drain(herd, request, is_shared):
+    if is_shared:
+        request.getfixturevalue("arbiter")
+    script = "import gpuherd; open('root', 'w').write(str(gpuherd.sqrt([9.0])[0]))"
+    command = f"{gate('a')}; {sys.executable} {herd.write('script.py', script)}"
+    herd.submit(command, "--gpus", 0, env={"PYTHONPATH": str(PACKAGE)})
+    herd.await_start("a")
+    drain = herd.start("stop", "--drain")
+    until(lambda: herd.json("status")["dispatcher"]["paused"])
+    herd.open_gate("a")
+    assert drain.wait() == 0 and (herd / "root").read_text() == "3.0"
 
 
 def test_a_kernels_faults_are_exceptions(inside):

@@ -199,7 +199,7 @@ class Run {
         is_true = queue().work_of(
                       JobId{std::stoull(why.substr(why.find_first_of("0123456789")))}) != WorkId{};
       if (why.ends_with("taken") || why.ends_with("free core"))
-        is_true = queue().running_jobs() > 0;
+        is_true = !queue().running().empty();
       require(is_true, "job {} is queued for the wrong reason \"{}\"", id.value, why);
     }
   }

@@ -43,8 +43,8 @@ class FencedMemory final : public CudaMemory {
     context_.check(
         driver.cuMemGetAllocationGranularity(&page, &kind, CU_MEM_ALLOC_GRANULARITY_MINIMUM),
         kAllocating);
-    bytes_ = divide_rounding_up(bytes, page) * page;
-    fence = divide_rounding_up(fence, page) * page;
+    bytes_ = round_up(bytes, page);
+    fence = round_up(fence, page);
     range_bytes_ = bytes_ + (2 * fence);
     context_.check(driver.cuMemCreate(pages_.receive(), bytes_, &kind, 0), kAllocating);
     context_.check(driver.cuMemAddressReserve(&range_, range_bytes_, 0, 0, 0), kAllocating);

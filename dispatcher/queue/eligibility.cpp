@@ -1,4 +1,4 @@
-#include "gpuherd/dispatcher/placement/eligibility.hpp"
+#include "gpuherd/dispatcher/queue/eligibility.hpp"
 
 #include <algorithm>
 #include <set>
