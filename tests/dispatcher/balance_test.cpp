@@ -104,6 +104,15 @@ TEST(Balance, ASmallJobDoesNotWaitForALongOne) {
   EXPECT_LT(simulator.outcome(small).finished_at, 1.1);
 }
 
+TEST(Balance, JobsThatFitARingKeepTheirOrderWhateverTheirSize) {
+  Simulator simulator({card(1000, 1e6)});
+  std::vector<WorkId> jobs;
+  for (int rows = 4000; rows > 0; rows -= 200) jobs.push_back(simulator.submit(rows));
+  simulator.run_until(kNever);
+  EXPECT_TRUE(std::ranges::is_sorted(
+      jobs, {}, [&](WorkId job) { return simulator.outcome(job).finished_at; }));
+}
+
 TEST(Balance, ALongJobIsNotStarvedBySmallOnes) {
   Simulator simulator({card(1000, 1e9)});
   const WorkId long_job = simulator.submit(1'000'000'000);
