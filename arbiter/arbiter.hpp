@@ -12,8 +12,8 @@
 
 #include "gpuherd/arbiter/fair_shares.hpp"
 #include "gpuherd/common/settings.hpp"
-#include "gpuherd/dispatcher/placement/placement.hpp"
 #include "gpuherd/dispatcher/monitor/usage.hpp"
+#include "gpuherd/dispatcher/placement/placement.hpp"
 
 namespace gpuherd {
 

@@ -5,9 +5,9 @@
 #include <algorithm>
 #include <thread>
 
-#include "gpuherd/common/posix/poll.hpp"
 #include "gpuherd/common/fail.hpp"
 #include "gpuherd/common/limits.hpp"
+#include "gpuherd/common/posix/poll.hpp"
 #include "gpuherd/common/posix/process.hpp"
 #include "gpuherd/common/posix/process_tree.hpp"
 #include "gpuherd/common/posix/socket.hpp"

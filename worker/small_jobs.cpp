@@ -180,8 +180,8 @@ std::span<std::byte> SmallJobs::stage(const BoundSmallJob& job, std::size_t argu
                                       bool is_guarded) {
   if (staging_.empty()) staging_ = mover_.lend(kStagingBytes);
   const std::span<std::byte> home = job.bytes_of(argument);
-  const std::span<std::byte> room =
-      staging_.subspan(staged_bytes_, is_guarded ? round_up(home.size(), kSlot) + kSlot : home.size());
+  const std::span<std::byte> room = staging_.subspan(
+      staged_bytes_, is_guarded ? round_up(home.size(), kSlot) + kSlot : home.size());
   const Staged staged{home, room.first(home.size()), room.subspan(home.size()),
                       job.form->bindings[argument].source.array.role == Role::out};
   staged_bytes_ += room.size();

@@ -7,6 +7,7 @@
 #include <array>
 #include <csignal>
 
+#include "gpuherd/common/devices/discovery.hpp"
 #include "gpuherd/common/devices/visibility.hpp"
 #include "gpuherd/common/posix/mapping.hpp"
 #include "gpuherd/common/posix/socket.hpp"

@@ -91,7 +91,7 @@ struct KernelRequest {
   bool is_cut = false;         // its kernel indexes whole arrays, of which a device has a part
   bool needs_closing = false;  // see Launch
   bool is_part_of_running_job = false;  // so a pause lets it through
-  std::uint64_t lessee = 0;    // the client, if it asks for a lease for more jobs like this one
+  std::uint64_t lessee = 0;  // the client, if it asks for a lease for more jobs like this one
   std::shared_ptr<const TeamRequest>
       team;  // by pointer, since every job in the queue has room for this
 };

@@ -12,7 +12,6 @@
 
 #include "gpuherd/common/limits.hpp"
 #include "gpuherd/common/posix/file.hpp"
-#include "gpuherd/kernels/grid.hpp"
 
 namespace gpuherd::python {
 namespace {
@@ -30,7 +29,7 @@ std::atomic<std::uint64_t> regions_gone{0};
 // nothing.
 std::size_t block_size_for(std::size_t bytes) {
   const std::size_t step = std::max(kLargestPage, std::bit_floor(bytes) / 4);
-  return std::max(step, round_up(bytes, step));
+  return std::max(step, (bytes + step - 1) / step * step);
 }
 
 class Allocator {

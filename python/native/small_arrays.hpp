@@ -3,7 +3,6 @@
 #include <cstring>
 #include <optional>
 
-#include "gpuherd/kernels/grid.hpp"
 #include "gpuherd/client/task.hpp"
 #include "gpuherd/common/limits.hpp"
 #include "gpuherd/python/native/binding.hpp"
@@ -61,7 +60,7 @@ class SmallArrays {
     copy_ = memory_.subspan(used_, bytes.size());
     role == Role::in ? std::memcpy(copy_.data(), bytes.data(), bytes.size())
                      : std::memset(copy_.data(), 0, bytes.size());
-    used_ += round_up(bytes.size(), kAlignment);
+    used_ += (bytes.size() + kAlignment - 1) / kAlignment * kAlignment;
     return true;
   }
 
