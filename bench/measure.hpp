@@ -43,6 +43,7 @@ inline void fill_with_pattern(float* values, std::size_t count) {
 
 inline void report(const std::string& name, double value) {
   std::printf("%s\t%.17g\n", name.c_str(), value);
+  std::fflush(stdout);
 }
 
 template <class Work>

@@ -12,7 +12,7 @@
 
 int main(int argc, char** argv) try {
   using namespace bench;
-  constexpr std::size_t kJobs = 20'000;
+  constexpr std::size_t kJobs = 2 * kSlices;
   constexpr std::size_t kBytes = kSmallJob * sizeof(float);
   if (argc != 2) throw std::runtime_error("this is a part of bench/run.py");
   std::ostringstream source;

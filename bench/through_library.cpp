@@ -24,7 +24,7 @@ class Benchmark {
   }
 
   void small() {
-    constexpr int kTrips = 20'000;
+    constexpr int kTrips = 10'000;
     const auto [x, y] = random_and_empty(kSlices * kSmallJob);
     const KernelHandle axpy = load("axpy");
     std::vector<Task> roots;
@@ -109,18 +109,21 @@ class Benchmark {
 
   // Each is submitted by a call of its own, and awaited before its slice is used again.
   double jobs_per_second(const std::vector<Task>& tasks) {
-    constexpr std::size_t kJobs = 100'000;
-    return kJobs / median_of(5, [&] {
-             std::deque<Future> futures;
-             for (std::size_t job = 0; job < kJobs; ++job) {
-               if (futures.size() == tasks.size()) {
-                 futures.front().get();
-                 futures.pop_front();
-               }
-               futures.push_back(client_.submit(tasks[job % tasks.size()]));
-             }
-             for (const Future& future : futures) future.get();
-           });
+    constexpr double kSecondsPerSample = 0.2;
+    std::size_t jobs = tasks.size();
+    const auto run_all = [&] {
+      std::deque<Future> futures;
+      for (std::size_t job = 0; job < jobs; ++job) {
+        if (futures.size() == tasks.size()) {
+          futures.front().get();
+          futures.pop_front();
+        }
+        futures.push_back(client_.submit(tasks[job % tasks.size()]));
+      }
+      for (const Future& future : futures) future.get();
+    };
+    jobs *= 1 + static_cast<std::size_t>(kSecondsPerSample / median_of(1, run_all));
+    return static_cast<double>(jobs) / median_of(5, run_all);
   }
 
   KernelHandle load(const std::string& name) {

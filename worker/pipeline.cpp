@@ -9,10 +9,11 @@
 namespace gpuherd {
 namespace {
 
-constexpr std::size_t kMostLanes = 8;
+// One core copies a tenth of what PCIe carries.
+constexpr std::size_t kMostLanes = 16;
 // All of these count a chunk's split arrays together.
 constexpr std::uint64_t kSmallestChunk = 512 * kKiB;
-constexpr std::uint64_t kUsualChunk = 8 * kMiB;
+constexpr std::uint64_t kUsualChunk = 4 * kMiB;
 constexpr std::uint64_t kLargestChunk = 32 * kMiB;
 // Keeps chunks aligned for wide accesses.
 constexpr std::uint64_t kRowMultiple = 1024;

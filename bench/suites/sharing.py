@@ -63,7 +63,7 @@ def jobs_of(bench: Bench, *words: str) -> list[Any]:
 
 def preemption(bench: Bench) -> Figures:
     """On one card. The bare checkpoint is the driver's two calls, from a process that is ready."""
-    run = [*TRAIN, "--gib=16", "--steps=15000"]
+    run = [*TRAIN, "--gib=16", "--steps=4000"]
     bare = json.loads(bench.call(*run, "--time-checkpoint"))
     (bench.folder / "started").unlink()
     job = bench.call("gpuherd", "submit", "--devices=0", "--preemptible", "--", *run).strip()
@@ -96,7 +96,7 @@ def learned_memory(bench: Bench) -> Figures:
         return time_ms(lambda: bench.call("gpuherd", "run", bench.job_file(job))) / 1e3
 
     one = seconds("4GiB", 1)
-    best = min(seconds(memory) for memory in ("4GiB", "9GiB", "19GiB"))
+    best = min(seconds(memory) for memory in ("4GiB", "9GiB"))
     auto = seconds("auto")
     return {
         "one run, s": one,

@@ -207,7 +207,7 @@ def test_an_experiment_with_pytorch_from_its_table_to_its_metrics(gpu):
 
 def test_a_pytorch_run_is_suspended_to_the_same_result_and_its_peak_is_learned(gpu):
     pytest.importorskip("torch")
-    train = ["--", sys.executable, SOURCE / "bench/train.py", "--gib=2", "--steps=15000"]
+    train = ["--", sys.executable, SOURCE / "bench/train.py", "--gib=2", "--steps=8000"]
     terms = ["--devices", 0, "--name", "train", "--memory", "auto", "--preemptible"]
     gpu.start("arbiter")
     until(lambda: gpu.call("usage", code=None).returncode == 0)
