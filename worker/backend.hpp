@@ -66,11 +66,10 @@ struct HostArray {
 };
 
 // The kernel's index 0 lies at `origin` bytes into the memory. For a kernel that was compiled to be
-// cut, that may be before its start. Any other gets all of the memory, or a part of that size.
+// cut, that may be before its start. Any other gets all of the memory.
 struct DeviceArray {
   const DeviceMemory* memory = nullptr;
   std::int64_t origin = 0;
-  std::size_t part_bytes = 0;
 };
 
 using KernelArgument = std::variant<Scalar, HostArray, DeviceArray, LocalMemory>;

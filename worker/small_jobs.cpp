@@ -10,7 +10,7 @@ namespace gpuherd {
 namespace {
 
 constexpr std::size_t kStagingBytes = 2 * kMiB;
-// What OpenCL drivers ask of a part of a buffer. It is also the least guard behind a copy.
+// The alignment of a copy, and the least guard behind it.
 constexpr std::size_t kSlot = 512;
 // A row of the table has a job's arguments, its first row and its count.
 constexpr std::size_t kTableWords = SmallJobs::kMostAtOnce * (kMaxSmallJobArguments + 2);
@@ -57,7 +57,6 @@ bool SmallJobs::run(Jobs jobs) {
   const Pulse::Deadline deadline = pulse_.expect_result(std::ranges::all_of(
       jobs, [](const BoundSmallJob& job) { return job.form->source == nullptr; }));
   try {
-    if (access_ == HostAccess::none && !mirror_) mirror_ = backend_.allocate(kStagingBytes, 0);
     while (!jobs.empty()) {
       const std::size_t alike = count_alike(jobs);
       run_alike(jobs.first(alike));
@@ -111,7 +110,7 @@ void SmallJobs::run_alike(Jobs jobs) {
       (!backend_.can_fuse() && jobs.size() > 1 &&
        jobs.front().job.rows * form.order.launch.row_bytes() <= kMaxSmallJobBytes);
   if (form.source == nullptr && is_worth_copying) return launch_joined(jobs);
-  launch_each(jobs);
+  for (const BoundSmallJob& job : jobs) launch_alone(job);
 }
 
 void SmallJobs::launch_fused(const Kernel& fused, Jobs jobs) {
@@ -148,31 +147,31 @@ void SmallJobs::launch_joined(Jobs jobs) {
   const std::size_t bytes = staged_bytes_;
   const std::size_t outputs_at = staged_bytes_ = round_up(bytes, kSlot);
   for (const BoundSmallJob& next : jobs) stage(next, 1, false);
-  upload(bytes);
-  arguments_ = {as_argument(staging_.first(bytes), false),
-                as_argument(staging_.subspan(outputs_at, bytes), true)};
+  const std::span<std::byte> inputs = staging_.first(bytes);
+  const std::span<std::byte> outputs = staging_.subspan(outputs_at, bytes);
+  arguments_ = {as_argument(0, {inputs, false}), as_argument(1, {outputs, true})};
+  upload(0, inputs);
   mover_.stream().launch(*jobs.front().form->kernel, arguments_, {}, {0, rows});
-  download(outputs_at);
+  download(1, outputs);
 }
 
-void SmallJobs::launch_each(Jobs jobs) {
-  const std::size_t each = launch_of(jobs.front()).arguments.size();
+void SmallJobs::launch_alone(const BoundSmallJob& job) {
+  const std::size_t earlier_copies = staged_.size();
   arguments_.clear();
-  for (const BoundSmallJob& next : jobs) {
-    for (std::size_t i = 0; i < each; ++i) {
-      const BoundArgument& argument = launch_of(next).arguments[i];
-      const auto* array = std::get_if<BoundArray>(&argument);
-      arguments_.push_back(array != nullptr
-                               ? as_argument(place(next, i), array->role == Role::out)
-                               : Scalar{std::get<Scalar>(argument).dtype, next.job.values.at(i)});
-    }
+  for (const BoundArgument& argument : launch_of(job).arguments) {
+    const std::size_t i = arguments_.size();
+    const auto* array = std::get_if<BoundArray>(&argument);
+    arguments_.push_back(array != nullptr
+                             ? as_argument(i, {place(job, i), array->role == Role::out})
+                             : Scalar{std::get<Scalar>(argument).dtype, job.job.values.at(i)});
   }
-  upload(staged_bytes_);
-  for (std::size_t k = 0; k < jobs.size(); ++k) {
-    mover_.stream().launch(*jobs[k].form->kernel, std::span(arguments_).subspan(k * each, each), {},
-                           {0, jobs[k].job.rows});
+  const auto copies = std::span(staged_).subspan(earlier_copies);
+  for (const Staged& staged : copies) upload(staged.argument, staged.room);
+  mover_.stream().launch(*job.form->kernel, arguments_, {}, {0, job.job.rows});
+  for (const Staged& staged : copies) {
+    if (staged.is_output || job.form->is_watched(staged.argument))
+      download(staged.argument, staged.room);
   }
-  download(0);
 }
 
 // The copies for a user's kernel are guarded, and its outputs begin as zeros.
@@ -182,44 +181,46 @@ std::span<std::byte> SmallJobs::stage(const BoundSmallJob& job, std::size_t argu
   const std::span<std::byte> home = job.bytes_of(argument);
   const std::span<std::byte> room = staging_.subspan(
       staged_bytes_, is_guarded ? round_up(home.size(), kSlot) + kSlot : home.size());
-  const Staged staged{home, room.first(home.size()), room.subspan(home.size()),
+  const Staged staged{argument, home, room,
                       job.form->bindings[argument].source.array.role == Role::out};
   staged_bytes_ += room.size();
-  if (!staged.is_output) std::memcpy(staged.copy.data(), home.data(), home.size());
-  if (staged.is_output && is_guarded) std::ranges::fill(staged.copy, std::byte{0});
-  std::ranges::fill(staged.guard, kPoisons[0]);
+  if (!staged.is_output) std::memcpy(room.data(), home.data(), home.size());
+  if (staged.is_output && is_guarded) std::ranges::fill(staged.copy(), std::byte{0});
+  std::ranges::fill(staged.guard(), kPoisons[0]);
   if (staged.is_output || is_guarded) staged_.push_back(staged);
-  return staged.copy;
+  return staged.copy();
 }
 
 std::span<std::byte> SmallJobs::place(const BoundSmallJob& job, std::size_t argument) {
   return is_staged(*job.form, argument) ? stage(job, argument, true) : job.bytes_of(argument);
 }
 
-KernelArgument SmallJobs::as_argument(std::span<std::byte> bytes, bool is_output) const {
-  if (access_ != HostAccess::none) return HostArray{bytes, is_output};
-  return DeviceArray{mirror_.get(), bytes.data() - staging_.data(), bytes.size()};
+KernelArgument SmallJobs::as_argument(std::size_t argument, const HostArray& array) {
+  if (access_ != HostAccess::none) return array;
+  std::unique_ptr<DeviceMemory>& mirror = mirrors_.at(argument);
+  if (!mirror) mirror = backend_.allocate(kStagingBytes, 0);
+  return DeviceArray{mirror.get()};
 }
 
-void SmallJobs::upload(std::size_t bytes) {
-  if (mirror_) mover_.stream().upload(*mirror_, 0, staging_.first(bytes));
+void SmallJobs::upload(std::size_t argument, std::span<const std::byte> bytes) {
+  if (const auto& mirror = mirrors_.at(argument)) mover_.stream().upload(*mirror, 0, bytes);
 }
 
-void SmallJobs::download(std::size_t from) {
-  if (mirror_)
-    mover_.stream().download(staging_.subspan(from, staged_bytes_ - from), *mirror_, from);
+void SmallJobs::download(std::size_t argument, std::span<std::byte> bytes) {
+  if (const auto& mirror = mirrors_.at(argument)) mover_.stream().download(bytes, *mirror, 0);
 }
 
 void SmallJobs::finish() {
   table_words_ = staged_bytes_ = 0;
   mover_.finish();
-  for (const auto& [home, copy, guard, is_output] : staged_) {
-    if (std::ranges::count(guard, kPoisons[0]) != std::ssize(guard) ||
-        (!is_output && std::memcmp(home.data(), copy.data(), home.size()) != 0))
+  for (const Staged& staged : staged_) {
+    if (std::ranges::count(staged.guard(), kPoisons[0]) != std::ssize(staged.guard()) ||
+        (!staged.is_output &&
+         std::memcmp(staged.home.data(), staged.room.data(), staged.home.size()) != 0))
       fail("a kernel wrote outside its outputs");
   }
-  for (const auto& [home, copy, guard, is_output] : staged_) {
-    if (is_output) std::memcpy(home.data(), copy.data(), home.size());
+  for (const Staged& staged : staged_) {
+    if (staged.is_output) std::memcpy(staged.home.data(), staged.room.data(), staged.home.size());
   }
   staged_.clear();
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <memory>
 #include <span>
 #include <vector>
@@ -38,10 +39,13 @@ class SmallJobs {
 
   // A copy of one array of one job.
   struct Staged {
+    std::size_t argument = 0;
     std::span<std::byte> home;
-    std::span<std::byte> copy;
-    std::span<std::byte> guard;
+    std::span<std::byte> room;
     bool is_output = false;
+
+    [[nodiscard]] std::span<std::byte> copy() const { return room.first(home.size()); }
+    [[nodiscard]] std::span<std::byte> guard() const { return room.subspan(home.size()); }
   };
 
   [[nodiscard]] bool is_staged(const Tile& form, std::size_t argument) const;
@@ -49,14 +53,14 @@ class SmallJobs {
   void run_alike(Jobs jobs);
   void launch_fused(const Kernel& fused, Jobs jobs);
   void launch_joined(Jobs jobs);
-  void launch_each(Jobs jobs);
+  void launch_alone(const BoundSmallJob& job);
 
   std::span<std::byte> stage(const BoundSmallJob& job, std::size_t argument, bool is_guarded);
   // Where the kernel is to find it, in the host's memory.
   std::span<std::byte> place(const BoundSmallJob& job, std::size_t argument);
-  [[nodiscard]] KernelArgument as_argument(std::span<std::byte> bytes, bool is_output) const;
-  void upload(std::size_t bytes);
-  void download(std::size_t from);
+  KernelArgument as_argument(std::size_t argument, const HostArray& array);
+  void upload(std::size_t argument, std::span<const std::byte> bytes);
+  void download(std::size_t argument, std::span<std::byte> bytes);
   void finish();
 
   Backend& backend_;
@@ -66,7 +70,9 @@ class SmallJobs {
   Mover mover_;
   std::unique_ptr<PinnedMemory> table_;
   std::size_t table_words_ = 0;
-  std::unique_ptr<DeviceMemory> mirror_;  // of the staging, for a device that cannot reach that
+  // One for each argument, on a device that cannot reach the staging. With sub-buffers of a single
+  // one, every round trip through NVIDIA's OpenCL comes to take over a millisecond.
+  std::array<std::unique_ptr<DeviceMemory>, kMaxSmallJobArguments> mirrors_;
   std::span<std::byte> staging_;
   std::size_t staged_bytes_ = 0;
   std::vector<Staged> staged_;

@@ -48,33 +48,10 @@ class OpenClMemory final : public DeviceMemory {
   static const cl::Buffer& buffer_of(const DeviceMemory& memory) {
     return static_cast<const OpenClMemory&>(memory).buffer_;
   }
-  static const cl::Buffer& buffer_of(const DeviceArray& array) {
-    const auto& memory = static_cast<const OpenClMemory&>(*array.memory);
-    return array.part_bytes == 0 ? memory.buffer_ : memory.part(array.origin, array.part_bytes);
-  }
-
-  // Not between a part's use as an argument and its launch.
-  void limit_parts() const {
-    constexpr std::size_t kMostParts = 4096;
-    if (parts_.size() > kMostParts) parts_.clear();
-  }
 
  private:
-  // Kept, since one batch of small jobs is laid out much like the last.
-  const cl::Buffer& part(std::size_t offset, std::size_t bytes) const {
-    if (const auto known = parts_.find({offset, bytes}); known != parts_.end())
-      return known->second;
-    const cl_buffer_region region{offset, bytes};
-    cl_int result = CL_SUCCESS;
-    cl::Buffer made =
-        cl::Buffer(buffer_).createSubBuffer(0, CL_BUFFER_CREATE_TYPE_REGION, &region, &result);
-    check(result, "allocate device memory");
-    return parts_[{offset, bytes}] = std::move(made);
-  }
-
   std::optional<Mapping> fenced_;
   cl::Buffer buffer_;
-  mutable std::map<std::pair<std::size_t, std::size_t>, cl::Buffer> parts_;
 };
 
 // A mapped buffer is as near as OpenCL comes to pinned memory.
@@ -133,7 +110,6 @@ class OpenClStream final : public Stream {
 
   void upload(const DeviceMemory& to, std::size_t offset,
               std::span<const std::byte> from) override {
-    static_cast<const OpenClMemory&>(to).limit_parts();
     check(queue_.enqueueWriteBuffer(OpenClMemory::buffer_of(to), CL_FALSE, offset, from.size(),
                                     from.data()),
           "copy to the device");
@@ -255,7 +231,7 @@ class OpenClStream final : public Stream {
           return kernel.setArg(position, scalar.bytes().size(), scalar.bytes().data());
         },
         [&](const DeviceArray& array) {
-          return kernel.setArg(position, OpenClMemory::buffer_of(array));
+          return kernel.setArg(position, OpenClMemory::buffer_of(*array.memory));
         },
         [&](const LocalMemory& local) { return kernel.setArg(position, cl::Local(local.bytes)); },
         [&](const HostArray& array) {
