@@ -1,5 +1,5 @@
 gpuherd_library(gpuherd_cli
-  all_users.cpp interrupts.cpp log_reader.cpp program.cpp output/columns.cpp output/job_request.cpp
+  all_users.cpp interrupts.cpp log_reader.cpp outcome.cpp program.cpp output/columns.cpp output/job_request.cpp
   output/job_table.cpp output/json_reports.cpp output/json_writer.cpp output/progress_line.cpp
   output/result_table.cpp output/table.cpp output/terminal.cpp)
 target_include_directories(gpuherd_cli SYSTEM PRIVATE ${BOOST_HEADERS})
@@ -20,7 +20,7 @@ string(CONFIGURE "${REPORT_PAGE}" REPORT_PAGE @ONLY)
 configure_file(report/report_page.hpp.in report_page.hpp @ONLY)
 
 gpuherd_program(gpuherd
-  foreground.cpp main.cpp outcome.cpp shell_clock.cpp submission.cpp sweep_option.cpp term_options.cpp
+  foreground.cpp main.cpp shell_clock.cpp submission.cpp sweep_option.cpp term_options.cpp
   terminal_relay.cpp
   cancel.cpp check.cpp clean.cpp devices.cpp hold.cpp logs.cpp metrics.cpp pause.cpp report.cpp
   results.cpp retry.cpp run.cpp serve.cpp shell.cpp show.cpp status.cpp stop.cpp submit.cpp

@@ -72,6 +72,8 @@ int set_paused(CommandLine& line, bool paused) {
   for (const DeviceStatus& status : overview.devices) {
     if (status.paused) devices.push_back(status.device.id);
   }
+  if (!paused && names.empty() && !devices.empty())
+    tell("an administrator has paused these for all users; `gpuherd status --all-users` says why");
   report(overview.paused, devices, "queue", as_json);
   return 0;
 }

@@ -96,7 +96,9 @@ void tell_warnings(const Submission& submission, Queue& queue) {
 
 SubmitOptions::SubmitOptions(CommandLine& line, Form form) {
   if (form == Form::one_command) {
-    terms.emplace(line.value("--name", "NAME", name, "What to call the job").command(command));
+    terms.emplace(line.value("--name", "NAME", name, "What to call the job").command(command),
+                  std::initializer_list<std::string_view>{"--max-running", "--max-failures",
+                                                          "--shell", "--init", "--python"});
     return;
   }
   line.file(file, "A job file; - is standard input")

@@ -89,11 +89,15 @@ JsonValue object_member(const std::string& key, const std::vector<std::string>& 
   return member;
 }
 
-TermOptions::TermOptions(CommandLine& line) {
+TermOptions::TermOptions(CommandLine& line, std::initializer_list<std::string_view> without) {
   for (const Option& option : kOptions) {
-    option.form == list
-        ? line.values(option.name, option.placeholder, lists_[option.name], option.help)
-        : line.value(option.name, option.placeholder, single_[option.name], option.help);
+    if (option.form == list) {
+      line.values(option.name, option.placeholder, lists_[option.name], option.help);
+      continue;
+    }
+    std::optional<std::string>& value = single_[option.name];
+    if (std::ranges::count(without, option.name) == 0)
+      line.value(option.name, option.placeholder, value, option.help);
   }
   line.values("--env", "NAME=VALUE", variables_, "A variable for the command")
       .flag("--preemptible", preemptible_, "It may be suspended for work that outranks it")

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <initializer_list>
 #include <map>
+#include <string_view>
 
 #include "gpuherd/cli/command_line.hpp"
 #include "gpuherd/jobfile/job_options.hpp"
@@ -10,7 +12,7 @@ namespace gpuherd {
 // The options that say how jobs run. Each stands for the key of its name, and is read as that.
 class TermOptions {
  public:
-  explicit TermOptions(CommandLine& line);
+  explicit TermOptions(CommandLine& line, std::initializer_list<std::string_view> without = {});
   TermOptions(const TermOptions&) = delete;
   TermOptions& operator=(const TermOptions&) = delete;
 

@@ -4,10 +4,11 @@ _gpuherd() {
   local word=${COMP_WORDS[COMP_CWORD]} choices
   if [[ " ${COMP_WORDS[*]:0:COMP_CWORD} " == *" -- "* ]]; then
     return
-  elif ((COMP_CWORD == 1)); then
+  elif ((COMP_CWORD == 1)) && [[ $word != -* ]]; then
     choices=$("${COMP_WORDS[0]}" --help | sed -n 's/^  \([a-z][a-z]*\)  .*/\1/p')
   elif [[ $word == -* ]]; then
-    choices=$("${COMP_WORDS[0]}" "${COMP_WORDS[1]}" --help 2>/dev/null | grep -oE -- '--[a-z-]+')
+    choices=$("${COMP_WORDS[@]:0:COMP_CWORD > 1 ? 2 : 1}" --help 2>/dev/null |
+      sed -nE 's/^  (-.,)?(--[a-z-]+).*/\2/p')
   else
     return
   fi

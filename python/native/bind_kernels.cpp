@@ -7,6 +7,7 @@
 #include <cstring>
 #include <set>
 
+#include "gpuherd/cli/outcome.hpp"
 #include "gpuherd/client/client.hpp"
 #include "gpuherd/common/fail.hpp"
 #include "gpuherd/common/limits.hpp"
@@ -114,9 +115,13 @@ class KernelRunner {
   // Nothing if the dispatcher has gone. However this ends, no worker touches the arrays afterwards.
   std::optional<StepsSummary> run(const Task& task) {
     constexpr std::chrono::milliseconds kTimeBetweenLooks{100};
+    constexpr int kLooksBeforeAsking = 20;
     const Future future = client_.submit(task);
     try {
-      while (!future.wait_for(kTimeBetweenLooks)) check_signals();
+      for (int looks = 1; !future.wait_for(kTimeBetweenLooks); ++looks) {
+        check_signals();
+        if (looks == kLooksBeforeAsking) tell_of_pause();
+      }
     } catch (const nb::python_error&) {
       future.cancel();
       std::ignore = future.wait();
@@ -146,6 +151,14 @@ class KernelRunner {
   }
 
  private:
+  void tell_of_pause() const {
+    try {
+      Queue queue(folder_);
+      tell_if_paused(queue);
+    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the job's own outcome will tell
+    }
+  }
+
   ShareId id_of(const Piece& piece) {
     std::unique_ptr<Region::Registration>& known = piece.region->registration;
     if (!known || known->connection != number_)
@@ -157,7 +170,8 @@ class KernelRunner {
   static inline std::atomic<std::uint64_t> runners_made{0};
 
   std::uint64_t number_;
-  Client client_;
+  StateFolder folder_ = StateFolder::from_environment();
+  Client client_{folder_};
   std::set<std::string> loaded_;
   std::vector<Piece> spare_scratch_;
 };

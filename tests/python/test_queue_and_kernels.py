@@ -160,6 +160,14 @@ def test_a_running_jobs_kernels_go_on_in_a_drain(herd, request, is_shared):
     assert drain.wait() == 0 and (herd / "root").read_text() == "3.0"
 
 
+def test_a_kernel_that_waits_out_a_pause_says_so(herd):
+    herd.call("pause")
+    program = herd.start_script("import gpuherd; assert gpuherd.sqrt([9.0]) == 3")
+    assert "the queue is paused" in program.stderr.readline()
+    herd.call("resume")
+    assert program.wait() == 0
+
+
 def test_a_kernels_faults_are_exceptions(inside):
     axpy = gpuherd.Kernel("axpy", opencl=KERNELS / "axpy.cl")
     x = np.ones(10, "float32")

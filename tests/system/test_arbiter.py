@@ -98,7 +98,7 @@ def test_only_administrators_pause_for_all_and_a_restart_keeps_it(lab):
     job = user.submit("true")
     user.await_reason(job, "paused for all users: new")
     assert "new \\x1b[31mdriver" in user.call("status", "--all-users").stdout
-    user.call("resume")
+    assert "an administrator has paused" in user.call("resume").stderr
     user.call("resume", "--all-users", code=2)
     lab.kill_arbiter(signal.SIGTERM)
     lab.start_arbiter()

@@ -55,15 +55,20 @@ def test_the_manuals_links_lead_somewhere(prefix):
     assert broken_links(prefix / "share/doc/gpuherd") == []
 
 
-def test_bash_completes_and_the_man_page_has_every_command(herd, prefix):
+def test_bash_completes_and_the_man_page_has_every_command_and_option(herd, prefix):
     def complete(*words):
         script = f"""source {prefix}/share/bash-completion/completions/gpuherd
             COMP_WORDS=("$@") COMP_CWORD=$(($# - 1)); _gpuherd; echo "${{COMPREPLY[@]}}" """
         return herd.call("-c", script, "bash", "gpuherd", *words, program="bash").stdout.split()
 
     assert complete("bind", "--po") == ["--policy"]
-    manual = set(re.findall(r"\w+", (prefix / "share/man/man1/gpuherd.1").read_text()))
-    assert {"run", "top"} < set(complete("")) <= manual
+    assert complete("submit", "--l") == ["--lines", "--log"]
+    assert complete("logs", "--f") + complete("--v") == ["--follow", "--version"]
+    assert complete("shell", "--m") == ["--memory", "--model"]
+    commands = complete("")
+    options = {option for command in commands for option in complete(command, "--")}
+    manual = re.sub(r"\\(f.)?", "", (prefix / "share/man/man1/gpuherd.1").read_text())
+    assert {"run", "top", "--drain"} < {*commands, *options} <= set(re.findall(r"[\w-]+", manual))
 
 
 def test_zsh_completes(herd, prefix, terminal):
