@@ -56,7 +56,12 @@ target_sources(fake_drivers PRIVATE fakes/checkpoints.cpp)
 
 find_program(Python_EXECUTABLE python3 REQUIRED)
 add_test(NAME units COMMAND gpuherd-tests --gtest_brief=1)
-add_test(NAME system COMMAND ${Python_EXECUTABLE} -m pytest -n 2 WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+set(tests_python ${Python_EXECUTABLE})
+if(GPUHERD_PYTHON AND CMAKE_CXX_FLAGS MATCHES -fsanitize=)
+  include(../cmake/SanitizedPython.cmake)
+  set(tests_python sanitized-python)
+endif()
+add_test(NAME system COMMAND ${tests_python} -m pytest -n 2 WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
 set_property(TEST system PROPERTY ENVIRONMENT "GPUHERD_TEST_BUILD=${PROJECT_BINARY_DIR}"
   # For the test that builds a program against the installed library.
   "CXX=${CMAKE_CXX_COMPILER}" "CXXFLAGS=${CMAKE_CXX_FLAGS}" "LDFLAGS=${CMAKE_EXE_LINKER_FLAGS}")

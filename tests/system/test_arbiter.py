@@ -109,7 +109,7 @@ def test_only_administrators_pause_for_all_and_a_restart_keeps_it(lab):
 
 def test_a_preemptible_job_gives_way_to_another_user_and_comes_back(lab):
     sweeper, visitor, _ = lab.open(1)
-    sweeper.submit(f"{take_memory(30)}; {gate('a')}", "--preemptible", "--name", "long")
+    sweeper.submit(f"{take_memory(1)}; {gate('a')}", "--preemptible", "--name", "long")
     pid = sweeper.await_start("a")
     visitor.submit(gate("b"), "--name", "quick")
     visitor.await_start("b")

@@ -91,6 +91,8 @@ def test_show_has_the_request_and_each_attempt(herd, machine):
     until(lambda: herd.job(job)["peak_memory_bytes"])
     herd.open_gate("a")
     herd.wait(job)
+    machine.cards[0]["compute"] = []
+    machine.update()
 
     text, log = herd.call("show", job).stdout, herd.job(job)["log"]
     for fact in ("exit 3;", str(herd.folder), "code=3", "1 GPU; 8 GiB; retries 1", log):
