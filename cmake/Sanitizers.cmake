@@ -26,6 +26,8 @@ set_property(TEST units system APPEND PROPERTY ENVIRONMENT
   # CUDA maps memory where ASan's gap would be.
   "ASAN_OPTIONS=handle_abort=1:protect_shadow_gap=0:${options}"
   "TSAN_OPTIONS=${options}"
+  # TSan does not see how the threads of NumPy's BLAS wait for each other.
+  "OPENBLAS_NUM_THREADS=1"
   # MPICH's transport would hook the calls that TSan hooks, and crash.
   "UCX_MEM_EVENTS=no")
 
