@@ -6,12 +6,14 @@ set(per_program "${PROJECT_BINARY_DIR}/sanitizer-options")
 # The tests run kernels that crash on purpose.
 file(WRITE "${per_program}/gpuherd-worker" "handle_segv=0")
 # Plug-ins of hwloc and MPI leak, and are unloaded before a suppression could name them.
-foreach(program gpuherd-bind gpuherd-cluster-mpich example-mpi-ranks test-late-report)
+foreach(program gpuherd-bind gpuherd-cluster-mpich example-mpi-ranks)
   file(WRITE "${per_program}/${program}" "detect_leaks=0")
 endforeach()
 
 # Open MPI's TCP plug-in also takes its own locks in both orders.
-file(WRITE "${per_program}/gpuherd-cluster" "detect_leaks=0 detect_deadlocks=0")
+foreach(program gpuherd-cluster test-late-report)
+  file(WRITE "${per_program}/${program}" "detect_leaks=0 detect_deadlocks=0")
+endforeach()
 
 # CPython frees little at its exit, and the tests' functions crash on purpose too.
 foreach(program python python3)
