@@ -15,9 +15,9 @@ foreach(program gpuherd-cluster test-late-report)
   file(WRITE "${per_program}/${program}" "detect_leaks=0 detect_deadlocks=0")
 endforeach()
 
-# CPython frees little at its exit, and the tests' functions crash on purpose too.
+# CPython frees little at its exit. The tests' functions crash on purpose too, and fork beside threads.
 foreach(program python python3)
-  file(WRITE "${per_program}/${program}" "detect_leaks=0 handle_abort=0 handle_segv=0")
+  file(WRITE "${per_program}/${program}" "detect_leaks=0 handle_abort=0 handle_segv=0 die_after_fork=0")
 endforeach()
 
 set(options "allocator_may_return_null=1:log_path=${reports}/report:log_exe_name=1")
