@@ -163,8 +163,13 @@ std::optional<Tally> Queue::watch(const JobRanges& jobs, const WaitOptions& opti
     exchange<JobPage>(GetJobs{});
   }
   Channel& channel = connection().channel;
-  channel.send(
-      Request(WatchJobs{jobs, static_cast<bool>(options.on_progress), options.only_cancelled}));
+  try {
+    channel.send(
+        Request(WatchJobs{jobs, static_cast<bool>(options.on_progress), options.only_cancelled}));
+  } catch (const Disconnected&) {
+    // Its last words tell whether it has died or was stopped.
+    while (true) throw_if_bad_news(channel.receive<Reply>());
+  }
   bool asked_to_leave = false;
   while (true) {
     while (std::optional<Reply> reply = channel.next<Reply>()) {

@@ -2,7 +2,9 @@
 #include "gpuherd/client/client.hpp"
 
 #include <fcntl.h>
+#include <poll.h>
 #include <sys/mman.h>
+#include <sys/socket.h>
 
 #include <cmath>
 #include <csignal>
@@ -11,6 +13,8 @@
 
 #include "gpuherd/client/connection.hpp"
 #include "gpuherd/client/queue.hpp"
+#include "gpuherd/common/devices/device_nodes.hpp"
+#include "gpuherd/common/posix/socket.hpp"
 #include "support/testing.hpp"
 
 namespace gpuherd {
@@ -271,6 +275,27 @@ TEST_F(ClientTest, ASubmissionThatIsSentTwiceIsAcceptedOnce) {
   EXPECT_EQ(queue_.wait(queue_.select({})).value_or(Tally{}).text(), "1 succeeded");
   EXPECT_THAT(error_of([&] { return queue_.submit({submit.submission.jobs, {{"a", 2}}}); }),
               HasSubstr("groups"));
+}
+
+TEST(Queue, AWaitHearsOfAStopThatCameBeforeItsLastRequest) {
+  const ScratchFolder scratch;
+  const StateFolder folder(scratch.path());
+  const Fd listener = listen_at(folder.socket());
+  const std::jthread dispatcher([&] {
+    pollfd caller{listener.get(), POLLIN, 0};
+    poll(&caller, 1, -1);
+    Channel channel{Fd(accept(listener.get(), nullptr, nullptr))};
+    unlink(folder.socket().c_str());
+    channel.receive<Request>();
+    channel.send(Reply(Welcome{.denied_nodes = denied_device_nodes()}));
+    channel.receive<Request>();
+    shutdown(channel.fd(), SHUT_RD);
+    channel.queue(Reply(JobPage{}));
+    channel.send(Reply(Stopped{}));
+  });
+  Queue queue(folder);
+  EXPECT_THROW(queue.wait({{{1}, {1}}}), DispatcherStopped);
+  EXPECT_FALSE(queue.stop()) << "the wait has started a dispatcher";
 }
 
 }  // namespace
