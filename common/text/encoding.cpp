@@ -2,7 +2,6 @@
 
 #include <rapidjson/encodedstream.h>
 #include <rapidjson/memorystream.h>
-#include <rapidjson/stringbuffer.h>
 #include <unistd.h>
 
 #include <string_view>
@@ -15,21 +14,29 @@
 namespace gpuherd {
 namespace {
 
+// RapidJSON's own StringBuffer adds to a null pointer.
+struct Sink {
+  using Ch = char;
+  void Put(char byte) { text.push_back(byte); }  // NOLINT(readability-identifier-naming)
+
+  std::string text;
+};
+
 // UTF-8 stays as it is, since a command may name a file with any bytes.
 std::string to_utf8(std::string bytes) {
   rapidjson::MemoryStream stream(bytes.data(), bytes.size());
   rapidjson::AutoUTFInputStream<unsigned, rapidjson::MemoryStream> input(stream);
   if (input.GetType() == rapidjson::kUTF8) return bytes;
-  rapidjson::StringBuffer text;
+  Sink sink;
   using ToUtf8 = rapidjson::Transcoder<rapidjson::AutoUTF<unsigned>, rapidjson::UTF8<>>;
   const std::size_t unit_bytes = input.GetType() < rapidjson::kUTF32LE ? 2 : 4;
   // The input is one unit ahead of what has been taken from it.
   while (input.Tell() < bytes.size() || input.Peek() != 0) {
     if (bytes.size() % unit_bytes != 0 || input.Peek() > U'\U0010FFFF' ||
-        !ToUtf8::Transcode(input, text))
+        !ToUtf8::Transcode(input, sink))
       fail("this is not text, or it is damaged UTF-{}; save it as UTF-8", 8 * unit_bytes);
   }
-  return {text.GetString(), text.GetSize()};
+  return std::move(sink.text);
 }
 
 }  // namespace
