@@ -1,6 +1,7 @@
 """Suspension and preemption on fake cards, whose driver keeps a state for each process."""
 
 import os
+import signal
 import time
 from pathlib import Path
 
@@ -19,7 +20,10 @@ def one_card(herd, machine):
 
 
 def is_stopped(pid):
-    return "State:\tT" in Path(f"/proc/{pid}/status").read_text()
+    """A shell in vfork waits for its stopped child, with its own signal still pending."""
+    status = Path(f"/proc/{pid}/status").read_text()
+    pending = int(status.partition("ShdPnd:")[2].split()[0], 16)
+    return "State:\tT" in status or bool(pending >> (signal.SIGSTOP - 1) & 1)
 
 
 def calls(herd):
