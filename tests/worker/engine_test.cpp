@@ -78,6 +78,12 @@ class EngineTest : public testing::Test {
     });
   }
 
+  [[nodiscard]] bool are_outputs_roots() const {
+    const std::size_t half = values_.size() / 2;
+    return std::ranges::equal(values_.first(half), values_.last(half), {},
+                              [](float x) { return std::sqrt(x); });
+  }
+
   // Each job has a slice of the first half of `values_` as its input, and that of the second half
   // as its output.
   template <class Device = CrampedBackend>
@@ -195,19 +201,14 @@ TEST_F(EngineTest, BuffersThatTheDeviceCannotReachAreCopiedWhateverTheirSize) {
     for (const auto& [jobs, rows] : {std::pair{150, 3}, {40, 8191}, {3, 131'071}, {2, 1'000'003}}) {
       EXPECT_THAT(run_on_buffers(jobs, rows, used),
                   testing::Each(testing::Field(&TileEnded::outcome, TileOutcome::done)));
-      const std::size_t half = values_.size() / 2;
-      EXPECT_TRUE(std::ranges::equal(values_.first(half), values_.last(half), {}, [](float x) {
-        return std::sqrt(x);
-      })) << rows;
+      EXPECT_TRUE(are_outputs_roots()) << rows;
     }
   }
 }
 
 TEST_F(EngineTest, LikeJobsShareOneLaunchWhereTheBackEndCanFuseThem) {
   run_on_buffers<FusingBackend>(150, 1025);
-  const std::size_t half = values_.size() / 2;
-  EXPECT_TRUE(std::ranges::equal(values_.first(half), values_.last(half), {},
-                                 [](float x) { return std::sqrt(x); }));
+  EXPECT_TRUE(are_outputs_roots());
   EXPECT_EQ(compilations_, 1);
 }
 
