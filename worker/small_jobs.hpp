@@ -70,8 +70,8 @@ class SmallJobs {
   Mover mover_;
   std::unique_ptr<PinnedMemory> table_;
   std::size_t table_words_ = 0;
-  // One for each argument, on a device that cannot reach the staging. With sub-buffers of a single
-  // one, every round trip through NVIDIA's OpenCL comes to take over a millisecond.
+  // One for each argument, on a device that cannot reach the staging. Sub-buffers of a single one
+  // would save copies, but NVIDIA's OpenCL seems to slow down as they grow in number.
   std::array<std::unique_ptr<DeviceMemory>, kMaxSmallJobArguments> mirrors_;
   std::span<std::byte> staging_;
   std::size_t staged_bytes_ = 0;
