@@ -109,7 +109,7 @@ Ticket Client::enqueue_with_copies(const Task& task, const std::shared_ptr<Resul
     auto& array = std::get<BoundArray>(request.launch.arguments[position]);
     if (array.role != Role::inout || !array.overlaps(array.as_written())) continue;
     const SharedMemory& copy = *copies.emplace_back(allocate_bytes(bytes.size(), 1));
-    std::ranges::copy(bytes, copy.bytes.begin());
+    copy_bytes(bytes, copy.bytes);
     array.share = copy.id;
     array.offset = 0;
   }

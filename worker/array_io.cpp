@@ -44,10 +44,7 @@ void ArrayHome::read(std::uint64_t position, std::span<std::byte> values) const 
                                   : count_from<double>(first, values);
     return;
   }
-  if (is_buffer()) {
-    std::ranges::copy(span({position, position + values.size()}), values.begin());
-    return;
-  }
+  if (is_buffer()) return copy_bytes(span({position, position + values.size()}), values);
   const std::size_t width = size_of(array.stored);
   const std::span<std::byte> raw = values.first(values.size() / size_of(array.dtype) * width);
   if (read_at(object->fd(), raw, array.offset + (first * width), object->path()) != raw.size())
@@ -57,10 +54,7 @@ void ArrayHome::read(std::uint64_t position, std::span<std::byte> values) const 
 }
 
 void ArrayHome::write(std::uint64_t position, Bytes values) const {
-  if (is_buffer()) {
-    std::ranges::copy(values, span({position, position + values.size()}).begin());
-    return;
-  }
+  if (is_buffer()) return copy_bytes(values, span({position, position + values.size()}));
   object->writer().write(values, array.offset + position);
 }
 

@@ -26,7 +26,7 @@ class InputWatch {
     const auto first = std::ranges::find_if(pairs_, is_damaged);
     if (first == pairs_.end()) return;
     for (const Pair& pair : pairs_) {
-      if (is_damaged(pair)) std::ranges::copy(pair.copy, pair.memory.begin());
+      if (is_damaged(pair)) copy_bytes(pair.copy, pair.memory);
     }
     fail_on_write_to_input(first->argument, Role::in);
   }

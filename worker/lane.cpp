@@ -133,8 +133,7 @@ void Lane::run_in_place(const Tile& tile, Interval rows) {
   }
   watch.verify();
   for (const auto& [i, values, guard] : outputs) {
-    if (std::ranges::count(guard, kPoisons[0]) != std::ssize(guard))
-      fail_on_stray_write(argument_name(i), true, false);
+    if (!is_filled_with(guard, kPoisons[0])) fail_on_stray_write(argument_name(i), true, false);
     const ArrayHome& home = tile.bindings[i].destination;
     home.write(launch.own_bytes(home.array, rows).begin, values);
   }

@@ -68,10 +68,8 @@ void Mover::fetch(const DeviceRange& from, Use use) {
 
 void Mover::fetch(const DeviceRange& from, std::string& into) {
   into.resize(from.bytes.size());
-  fetch(from,
-        [all = writable_bytes_of(into), start = from.bytes.begin](Bytes piece, std::uint64_t at) {
-          std::ranges::copy(piece, all.subspan(at - start).begin());
-        });
+  fetch(from, [all = writable_bytes_of(into), start = from.bytes.begin](
+                  Bytes piece, std::uint64_t at) { copy_bytes(piece, all.subspan(at - start)); });
 }
 
 void Mover::load(const DeviceRange& to, const ArrayHome& home) {

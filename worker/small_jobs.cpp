@@ -184,7 +184,7 @@ std::span<std::byte> SmallJobs::stage(const BoundSmallJob& job, std::size_t argu
   const Staged staged{argument, home, room,
                       job.form->bindings[argument].source.array.role == Role::out};
   staged_bytes_ += room.size();
-  if (!staged.is_output) std::memcpy(room.data(), home.data(), home.size());
+  if (!staged.is_output) copy_bytes(home, room);
   if (staged.is_output && is_guarded) std::ranges::fill(staged.copy(), std::byte{0});
   std::ranges::fill(staged.guard(), kPoisons[0]);
   if (staged.is_output || is_guarded) staged_.push_back(staged);
@@ -214,13 +214,13 @@ void SmallJobs::finish() {
   table_words_ = staged_bytes_ = 0;
   mover_.finish();
   for (const Staged& staged : staged_) {
-    if (std::ranges::count(staged.guard(), kPoisons[0]) != std::ssize(staged.guard()) ||
+    if (!is_filled_with(staged.guard(), kPoisons[0]) ||
         (!staged.is_output &&
          std::memcmp(staged.home.data(), staged.room.data(), staged.home.size()) != 0))
       fail("a kernel wrote outside its outputs");
   }
   for (const Staged& staged : staged_) {
-    if (staged.is_output) std::memcpy(staged.home.data(), staged.room.data(), staged.home.size());
+    if (staged.is_output) copy_bytes(staged.copy(), staged.home);
   }
   staged_.clear();
 }

@@ -71,7 +71,7 @@ class SmallJobs {
   std::unique_ptr<PinnedMemory> table_;
   std::size_t table_words_ = 0;
   // One for each argument, on a device that cannot reach the staging. Sub-buffers of a single one
-  // would save copies, but NVIDIA's OpenCL seems to slow down as they grow in number.
+  // would save copies, but with many of them NVIDIA's OpenCL takes a millisecond for a launch.
   std::array<std::unique_ptr<DeviceMemory>, kMaxSmallJobArguments> mirrors_;
   std::span<std::byte> staging_;
   std::size_t staged_bytes_ = 0;

@@ -1,7 +1,6 @@
 #include "gpuherd/worker/window.hpp"
 
 #include <algorithm>
-#include <cstring>
 
 #include "gpuherd/common/fail.hpp"
 
@@ -61,9 +60,7 @@ void Window::check_guards(Mover& mover, std::byte value,
   for (const DeviceRange& guard : guards()) {
     mover.fetch(guard, [=, is_past_end = is_back && bytes_.end == array_bytes_](
                            Bytes piece, std::uint64_t /*at*/) {
-      if (piece[0] != value ||
-          std::memcmp(piece.data(), piece.subspan(1).data(), piece.size() - 1) != 0)
-        on_damage(is_past_end);
+      if (!is_filled_with(piece, value)) on_damage(is_past_end);
     });
     is_back = true;
   }

@@ -38,6 +38,11 @@ Number combined(Reduction op, Number one, Number other) {
 
 }  // namespace
 
+bool is_filled_with(Bytes bytes, std::byte value) {
+  return bytes.empty() || (bytes[0] == value && std::memcmp(bytes.data(), bytes.subspan(1).data(),
+                                                            bytes.size() - 1) == 0);
+}
+
 std::string name_of(Reduction op) {
   return std::array{"sum", "min", "max"}.at(static_cast<std::size_t>(op));
 }

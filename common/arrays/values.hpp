@@ -1,6 +1,7 @@
 // Arithmetic on the host, for arrays whose type is known only at run time.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <optional>
@@ -19,6 +20,13 @@ inline Bytes bytes_of(const std::string& values) {
 inline std::span<std::byte> writable_bytes_of(std::string& values) {
   return std::as_writable_bytes(std::span(values));
 }
+
+// Not std::ranges::copy, which in GCC 12 moves constant bytes one at a time.
+inline void copy_bytes(Bytes from, std::span<std::byte> to) {
+  std::copy_n(from.data(), from.size(), to.data());
+}
+
+bool is_filled_with(Bytes bytes, std::byte value);
 
 enum class Reduction : std::uint8_t { sum, min, max };
 

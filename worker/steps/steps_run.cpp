@@ -217,7 +217,7 @@ void StepsRun::combine_copies(const BoundArray& array) {
   for (const std::string& copy : std::span(copies).subspan(1))
     combine(array.dtype, array.use.op, writable_bytes_of(copies[0]), bytes_of(copy));
   mover.send(all, [&](std::span<std::byte> piece, std::uint64_t at) {
-    std::ranges::copy(bytes_of(copies[0]).subspan(at, piece.size()), piece.begin());
+    copy_bytes(bytes_of(copies[0]).subspan(at, piece.size()), piece);
   });
   arrays_.holdings(array.share.value).reset(division_.everywhere(array.bytes()));
   summary_.exchanged_bytes += array.bytes() * copies.size() * (copies.size() - 1);

@@ -85,11 +85,11 @@ std::vector<std::string> Team::gather(const std::string& own) {
   for (std::size_t done = 0; !is_alone() && done < own.size(); done += kSlotBytes) {
     const std::size_t bytes = std::min(kSlotBytes, own.size() - done);
     begin_round();
-    std::ranges::copy(bytes_of(own).subspan(done, bytes), slot_of(me_).begin());
+    copy_bytes(bytes_of(own).subspan(done, bytes), slot_of(me_));
     post();
     for (std::size_t i = 0; i < members_.size(); ++i) {
       await(members_[i]);
-      std::ranges::copy(slot_of(members_[i]).first(bytes), &writable_bytes_of(all[i])[done]);
+      copy_bytes(slot_of(members_[i]).first(bytes), writable_bytes_of(all[i]).subspan(done));
     }
     end_round();
   }
