@@ -10,7 +10,7 @@ gpuherd_program(gpuherd-tests
   dispatcher/structures_test.cpp dispatcher/usage_test.cpp
   fuzz/targets_test.cpp
   kernels/grid_test.cpp worker/backend_test.cpp worker/engine_test.cpp worker/route_trial_test.cpp
-  worker/steps_test.cpp)
+  worker/steps_test.cpp worker/streaming_copy_test.cpp)
 if(GPUHERD_HAS_CUDA)
   target_sources(gpuherd-tests PRIVATE worker/nvrtc_test.cpp)
 endif()

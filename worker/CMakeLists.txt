@@ -1,8 +1,8 @@
 gpuherd_library(gpuherd_worker
   array_io.cpp backend.cpp engine.cpp file_writer.cpp kernel_cache.cpp kernel_library.cpp lane.cpp
   leased_ring.cpp mover.cpp nvml_probe.cpp pipeline.cpp pulse.cpp reach_probe.cpp route_trial.cpp
-  shared_object.cpp signature.cpp small_jobs.cpp source_tokens.cpp stage.cpp tile.cpp verification.cpp
-  window.cpp worker.cpp
+  shared_object.cpp signature.cpp small_jobs.cpp source_tokens.cpp stage.cpp streaming_copy.cpp
+  tile.cpp verification.cpp window.cpp worker.cpp
   opencl/backend.cpp opencl/build_log.cpp opencl/cut_source.cpp opencl/probe.cpp
   steps/courier.cpp steps/division.cpp steps/holdings.cpp steps/resident_arrays.cpp
   steps/steps_run.cpp steps/steps_thread.cpp steps/team.cpp)

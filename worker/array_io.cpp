@@ -1,12 +1,11 @@
 #include "gpuherd/worker/array_io.hpp"
 
-#include <algorithm>
-
 #include <boost/endian/conversion.hpp>
 
 #include "gpuherd/common/arrays/elements.hpp"
 #include "gpuherd/common/fail.hpp"
 #include "gpuherd/common/posix/file.hpp"
+#include "gpuherd/worker/streaming_copy.hpp"
 
 namespace gpuherd {
 namespace {
@@ -44,7 +43,7 @@ void ArrayHome::read(std::uint64_t position, std::span<std::byte> values) const 
                                   : count_from<double>(first, values);
     return;
   }
-  if (is_buffer()) return copy_bytes(span({position, position + values.size()}), values);
+  if (is_buffer()) return copy_streaming(span({position, position + values.size()}), values);
   const std::size_t width = size_of(array.stored);
   const std::span<std::byte> raw = values.first(values.size() / size_of(array.dtype) * width);
   if (read_at(object->fd(), raw, array.offset + (first * width), object->path()) != raw.size())
@@ -54,7 +53,7 @@ void ArrayHome::read(std::uint64_t position, std::span<std::byte> values) const 
 }
 
 void ArrayHome::write(std::uint64_t position, Bytes values) const {
-  if (is_buffer()) return copy_bytes(values, span({position, position + values.size()}));
+  if (is_buffer()) return copy_streaming(values, span({position, position + values.size()}));
   object->writer().write(values, array.offset + position);
 }
 
