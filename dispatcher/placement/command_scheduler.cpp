@@ -156,12 +156,17 @@ HostNeeds CommandScheduler::host_room_for(const Round& round, Rank rank) const {
   return room;
 }
 
+bool CommandScheduler::are_cores_taken(std::uint32_t depth) const {
+  const auto pool = pools_.find(depth);
+  return pool != pools_.end() && pool->second.running >= limits_.jobs_without_device;
+}
+
 void CommandScheduler::start_without_devices(Round& round) {
   for (auto& [depth, pool] : pools_) {
     for (auto entry = pool.waiting.begin(); entry != pool.waiting.end();) {
       const Waiting& next = entry->second;
       const WorkId warm = find_warm_process(next.request, {});
-      if (warm == WorkId{} && pool.running >= limits_.jobs_without_device) {
+      if (warm == WorkId{} && are_cores_taken(depth)) {
         make_room_on_cores(next);
         break;
       }

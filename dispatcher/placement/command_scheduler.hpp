@@ -81,6 +81,8 @@ class CommandScheduler {
   void bar_kernels(KernelAccess& access) const;
 
   [[nodiscard]] bool has_commands_for_devices() const { return !lines_.empty(); }
+  // Whether as many commands without a device run at that depth as may.
+  [[nodiscard]] bool are_cores_taken(std::uint32_t depth) const;
   [[nodiscard]] const DeviceBooking& booking(DeviceIndex device) const { return bookings_[device]; }
   [[nodiscard]] const HostBooking& host() const { return host_; }
   [[nodiscard]] const SchedulerLimits& limits() const { return limits_; }

@@ -101,8 +101,9 @@ std::string Placement::why_waiting(const Needs& needs, bool has_begun) const {
   if (std::string why = command != nullptr ? commands_.host().obstacle(command->host) : "";
       !why.empty())
     return why;
-  if (command != nullptr && command->gpus == 0) return "waits for a free core";
-  const std::string why = why_no_device(needs, false);
+  const bool needs_device = command == nullptr || command->gpus > 0;
+  if (!needs_device && commands_.are_cores_taken(command->depth)) return "waits for a free core";
+  const std::string why = needs_device ? why_no_device(needs, false) : "";
   return why.empty() ? "waits for its turn" : why;
 }
 

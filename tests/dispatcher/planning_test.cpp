@@ -66,6 +66,19 @@ TEST(Planning, CoresAndRamAreBookedAndAJobThatNeedsManyIsNotPassedForEver) {
   EXPECT_EQ(machine.end(2), "2 succeeded, start 3 on 0");
 }
 
+TEST(Planning, AJobWithoutADeviceSaysWhetherCoresOrAnEarlierJobHoldItBack) {
+  Machine machine(1, {.jobs_without_device = 1, .host = {{0, 1, 2, 3}, 8 * kGiB}});
+  machine.submit();
+  machine.submit({.host = {0, 8 * kGiB}});
+  machine.submit({.gpus = 0, .host = {0, kGiB}});
+  machine.submit({.gpus = 0});
+  EXPECT_EQ(machine.decide(), "start 1 on 0");
+  EXPECT_EQ(machine->why_waiting({3}), "waits for its turn");
+  machine.end(1);
+  machine.end(2);
+  EXPECT_EQ(machine->why_waiting({4}), "waits for a free core");
+}
+
 TEST(Planning, AHeldJobIsPassedAndKeepsItsPlace) {
   Machine machine(1);
   for (int job = 1; job <= 4; ++job) machine.submit();
