@@ -118,6 +118,8 @@ Sliced<JobRange> Admission::submit(SubmissionRecord origin, std::shared_ptr<Subm
     if (group.terms.any()) announce({{first, {first.value + group.size - 1}}, group.terms});
     first.value += group.size;
   }
+  // Or an update could come between, and lose what it has a job wait for.
+  const auto turn = jobs_.begin_turn({arrival.ids});
   store_.reveal(arrival.ids);
   co_await release(batch);
   co_return arrival.ids;

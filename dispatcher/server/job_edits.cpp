@@ -79,7 +79,7 @@ Sliced<JobRanges> Admission::update(Update request) {
   const JobRanges guarded = adds_dependencies ? JobRanges(1, kAllJobs) : request.jobs;
   const auto turn = co_await jobs_.take_turn(guarded);
   Editing editing{std::move(request.edit), request.jobs,
-                  jobs_.queue().unfinished_within(request.jobs)};
+                  store_.visible(jobs_.queue().unfinished_within(request.jobs))};
   co_await prepare(editing, request.to_front);
   const JobRanges changed = co_await carry_out(editing);
   jobs_.store_changes();

@@ -59,6 +59,8 @@ class JobLoop final : public EventSink {
   // Waits for earlier requests on any of these jobs, so that none sees half of another. Later ones
   // wait for as long as the result is kept.
   Sliced<std::shared_ptr<const JobRanges>> take_turn(JobRanges jobs);
+  // The same without the wait, for jobs that no earlier request has seen.
+  std::shared_ptr<const JobRanges> begin_turn(JobRanges jobs);
   void reserve(std::size_t more_jobs) { queue_.reserve(more_jobs); }
   Slices& slices() { return slices_; }
   // To be held from when the jobs that a request will wait for are looked up until it has done so.

@@ -28,10 +28,7 @@ void Clients::ask_anything(FakeDispatcher& dispatcher) {
   const JobRange jobs{{first}, {first + world_.below(12)}};
   if (world_.one_in(8)) return clean(dispatcher, jobs);
   if (world_.one_in(4)) return set_held(dispatcher, jobs, world_.one_in(2));
-  if (world_.one_in(4)) {
-    return ask(dispatcher, dispatcher.admission.update({{jobs}, any_edit({end}), world_.one_in(4)}),
-               [](const JobRanges& /*changed*/) {});
-  }
+  if (world_.one_in(4)) return update(dispatcher, jobs, any_edit({end}));
   world_.one_in(2) ? cancel(dispatcher, jobs) : retry(dispatcher, jobs);
 }
 
@@ -47,6 +44,16 @@ JobEdit Clients::any_edit(JobId end) {
         .emplace_back(std::to_string(end.value - 1 -
                                      world_.below(std::min<std::uint64_t>(end.value - 1, 50))));
   return edit;
+}
+
+void Clients::update(FakeDispatcher& dispatcher, JobRange jobs, const JobEdit& edit) {
+  const JobId awaited{edit.after.empty() ? 0 : std::stoull(std::get<std::string>(edit.after[0]))};
+  ask(dispatcher, dispatcher.admission.update({{jobs}, edit, world_.one_in(4)}),
+      [this, awaited](const JobRanges& changed) {
+        for (TrueJob* earlier : known_among({{awaited, awaited}})) {
+          for (TrueJob* job : known_among(changed)) job->after.push_back(earlier);
+        }
+      });
 }
 
 void Clients::set_held(FakeDispatcher& dispatcher, JobRange jobs, bool held) {

@@ -54,6 +54,7 @@ class Clients {
   void submit(FakeDispatcher& dispatcher);
   void send(FakeDispatcher& dispatcher, std::list<Sent>::iterator sent);
   void cancel(FakeDispatcher& dispatcher, JobRange jobs);
+  void update(FakeDispatcher& dispatcher, JobRange jobs, const JobEdit& edit);
   void retry(FakeDispatcher& dispatcher, JobRange jobs);
   void clean(FakeDispatcher& dispatcher, JobRange jobs);
   JobEdit any_edit(JobId end);
