@@ -5,7 +5,7 @@ gpuherd_program(gpuherd-tests
   support/main.cpp arbiter/arbiter_test.cpp client/client_test.cpp client/lease_test.cpp
   common/devices_test.cpp common/formats_test.cpp common/job_file_test.cpp
   common/shell_text_test.cpp common/text_test.cpp common/values_test.cpp
-  dispatcher/arrival_test.cpp dispatcher/balance_test.cpp dispatcher/crash_test.cpp
+  dispatcher/balance_test.cpp dispatcher/crash_test.cpp dispatcher/interleaving_test.cpp
   dispatcher/leasing_test.cpp dispatcher/placement_test.cpp dispatcher/planning_test.cpp
   dispatcher/structures_test.cpp dispatcher/usage_test.cpp
   fuzz/targets_test.cpp

@@ -80,7 +80,8 @@ Sliced<JobRange> Admission::submit(SubmissionRecord origin, std::shared_ptr<Subm
   for (const auto& named : batch.names)
     std::ranges::transform(named.second, std::back_inserter(awaited), &Awaited::jobs);
   awaited = merge_ranges(std::move(awaited));
-  co_await jobs_.take_turn(awaited);
+  // Kept to the end, so that a retry of those finds all that are skipped for them.
+  const auto turn_of_awaited = co_await jobs_.take_turn(awaited);
 
   std::deque<Run> runs;
   Store::Arrival arrival{store_.reserve_ids(jobs.size()), request->foreground};
@@ -119,7 +120,7 @@ Sliced<JobRange> Admission::submit(SubmissionRecord origin, std::shared_ptr<Subm
     first.value += group.size;
   }
   // Or an update could come between, and lose what it has a job wait for.
-  const auto turn = jobs_.begin_turn({arrival.ids});
+  const auto own_turn = jobs_.begin_turn({arrival.ids});
   store_.reveal(arrival.ids);
   co_await release(batch);
   co_return arrival.ids;

@@ -46,7 +46,9 @@ class Dispatcher {
   // Refused if the command could never run.
   [[nodiscard]] DeviceCount count_devices(JobSpec command, const VisibleDevices& visible) const;
   void cancel_if_attached(JobId job);
-  Sliced<JobRanges> cancel(JobRanges jobs) { return jobs_.cancel(std::move(jobs)); }
+  Sliced<JobRanges> cancel(JobRanges jobs, bool only_queued) {
+    return jobs_.cancel(std::move(jobs), only_queued);
+  }
   Sliced<JobRanges> retry(Retry request);
   Sliced<JobRanges> update(Update request);
   Sliced<JobRanges> set_held(JobRanges jobs, bool held);

@@ -45,6 +45,7 @@ Sliced<JobRanges> Admission::retry(Retry request) {
   while (jobs_.queue().dependencies().has_freed()) co_await std::suspend_always();
   jobs_.store_changes();
   const JobRanges chosen = co_await with_skipped_followers(asked);
+  const auto turn_of_followers = jobs_.begin_turn(chosen);
   if (request.edit || request.to_front) {
     Editing editing{request.edit.value_or(JobEdit{}), request.jobs, asked, true};
     co_await prepare(editing, request.to_front);
@@ -77,9 +78,11 @@ Sliced<JobRanges> Admission::update(Update request) {
   const bool adds_dependencies = !request.edit.after.empty() || !request.edit.after_any.empty();
   // Two updates of different jobs could close a cycle between them.
   const JobRanges guarded = adds_dependencies ? JobRanges(1, kAllJobs) : request.jobs;
+  // Not those that arrive while this waits, since it does not wait for their submission.
+  const JobRanges shown =
+      without(store_.visible(request.jobs), {{store_.next_id(), kAllJobs.last}});
   const auto turn = co_await jobs_.take_turn(guarded);
-  Editing editing{std::move(request.edit), request.jobs,
-                  store_.visible(jobs_.queue().unfinished_within(request.jobs))};
+  Editing editing{std::move(request.edit), request.jobs, jobs_.queue().unfinished_within(shown)};
   co_await prepare(editing, request.to_front);
   const JobRanges changed = co_await carry_out(editing);
   jobs_.store_changes();

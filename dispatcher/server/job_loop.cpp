@@ -83,14 +83,19 @@ Sliced<std::shared_ptr<const JobRanges>> JobLoop::take_turn(JobRanges jobs) {
   co_return turn;
 }
 
-Sliced<JobRanges> JobLoop::cancel(JobRanges jobs) {
+Sliced<JobRanges> JobLoop::cancel(JobRanges jobs, bool only_queued) {
   const auto turn = co_await take_turn(jobs);
   const JobRanges unfinished = store_.visible(queue_.unfinished_within(jobs));
+  JobSet begun;
   // From the last, so that those that wait for earlier ones are cancelled and not skipped.
   for (const JobRange& range : std::views::reverse(unfinished)) {
     for (JobId job = range.last; job >= range.first; --job.value) {
       co_await slices_.step();
-      report(Cancelled{queue_.work_of(job)});
+      if (only_queued && !queue_.is_waiting(job)) {
+        begun.insert(job);
+      } else {
+        report(Cancelled{queue_.work_of(job)});
+      }
     }
   }
   take_changes();
@@ -98,7 +103,7 @@ Sliced<JobRanges> JobLoop::cancel(JobRanges jobs) {
     fail("{}; the jobs are being cancelled, but until that can be stored a restart would undo it",
          ledger_.problem());
   }
-  co_return unfinished;
+  co_return without(unfinished, begun.within(unfinished));
 }
 
 Sliced<JobRanges> JobLoop::set_held(JobRanges jobs, bool held) {

@@ -51,7 +51,7 @@ class JobLoop final : public EventSink {
     return ledger_.remove(jobs, removal);
   }
   // Returns those that were unfinished, once it is stored that they are to end.
-  Sliced<JobRanges> cancel(JobRanges jobs);
+  Sliced<JobRanges> cancel(JobRanges jobs, bool only_queued);
   // Returns those that it has changed, once that is stored.
   Sliced<JobRanges> set_held(JobRanges jobs, bool held);
 
@@ -59,7 +59,7 @@ class JobLoop final : public EventSink {
   // Waits for earlier requests on any of these jobs, so that none sees half of another. Later ones
   // wait for as long as the result is kept.
   Sliced<std::shared_ptr<const JobRanges>> take_turn(JobRanges jobs);
-  // The same without the wait, for jobs that no earlier request has seen.
+  // The same without the wait, for jobs that earlier requests leave alone.
   std::shared_ptr<const JobRanges> begin_turn(JobRanges jobs);
   void reserve(std::size_t more_jobs) { queue_.reserve(more_jobs); }
   Slices& slices() { return slices_; }

@@ -126,7 +126,7 @@ void Session::on_closed(const std::string& fault) {
   dispatcher_.on_client_left();
   if (attached_) dispatcher_.cancel_if_attached(*attached_);
   if (!followed_.empty())
-    dispatcher_.run(dispatcher_.cancel(followed_.within({kAllJobs})),
+    dispatcher_.run(dispatcher_.cancel(followed_.within({kAllJobs}), false),
                     [](Sliced<JobRanges>& /*work*/) {});
   const auto closed = hooks_.closed;
   closed(*this);
@@ -295,13 +295,10 @@ void Session::handle(GetOverview& request) {
 
 void Session::handle(const Cancel& request) {
   JobRanges jobs = dispatcher_.tidy(request.jobs);
-  if (request.only_queued) {
-    dispatcher_.settle();
-    jobs = without(jobs, to_ranges(dispatcher_.queue().running()));
-  }
+  if (request.only_queued) dispatcher_.settle();
   // So that they are still there when the client goes on to wait for them.
   if (!follows_) needed_ = dispatcher_.queue().unfinished_within(jobs);
-  answer_when_done(dispatcher_.cancel(std::move(jobs)));
+  answer_when_done(dispatcher_.cancel(std::move(jobs), request.only_queued));
 }
 
 void Session::handle(Retry& request) {

@@ -170,9 +170,11 @@ std::vector<TrueJob*> Clients::known_among(const JobRanges& jobs) const {
 }
 
 void Clients::cancel(FakeDispatcher& dispatcher, JobRange jobs) {
-  ask(dispatcher, dispatcher.loop.cancel({jobs}), [this, asked_at = now_](const JobRanges& chosen) {
-    for (TrueJob* job : known_among(chosen)) job->cancel_confirmed |= job->requeued_at <= asked_at;
-  });
+  ask(dispatcher, dispatcher.loop.cancel({jobs}, world_.one_in(4)),
+      [this, asked_at = now_](const JobRanges& chosen) {
+        for (TrueJob* job : known_among(chosen))
+          job->cancel_confirmed |= job->requeued_at <= asked_at;
+      });
 }
 
 void Clients::retry(FakeDispatcher& dispatcher, JobRange jobs) {

@@ -187,6 +187,20 @@ class Run {
     require(stored.empty() || clients_.await_answers(), "jobs are stored that nobody submitted");
   }
 
+  [[nodiscard]] CommandWork command_of(JobId id) const {
+    const JobSpec spec = dispatcher_->store.spec(id);
+    const auto* command = std::get_if<CommandWork>(&spec.work);
+    return command != nullptr ? *command : CommandWork{.gpus = 1};
+  }
+
+  // Only such a job's claim can hold back one that needs no device.
+  [[nodiscard]] bool does_another_wait_for_the_host(JobId id) const {
+    return std::ranges::any_of(world_.by_id, [&](const auto& other) {
+      return other.first != id && queue().is_waiting(other.first) &&
+             command_of(other.first).host.any();
+    });
+  }
+
   void check_reasons() {
     if (!dispatcher_->loop.slices().is_idle() || queue().dependencies().has_freed()) return;
     for (const auto& [id, job] : world_.by_id) {
@@ -200,6 +214,8 @@ class Run {
                       JobId{std::stoull(why.substr(why.find_first_of("0123456789")))}) != WorkId{};
       if (why.ends_with("taken") || why.ends_with("free core"))
         is_true = !queue().running().empty();
+      if (why == "waits for its turn" && command_of(id).gpus == 0)
+        is_true = does_another_wait_for_the_host(id);
       require(is_true, "job {} is queued for the wrong reason \"{}\"", id.value, why);
     }
   }
