@@ -13,6 +13,7 @@ class SlowDispatcher {
   SlowDispatcher() {
     parts.loop.connect({.now = [] { return Moment{}; },
                         .executors = {&parts.files, &parts.commands},
+                        .workers = [](const WorkerEffect& /*effect*/) {},
                         .on_change = [](const JobChange& /*change*/) {},
                         .before_deciding = [] {}});
   }
