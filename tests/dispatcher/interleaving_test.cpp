@@ -11,6 +11,7 @@ constexpr std::uint64_t kSweepSize = 12;
 class SlowDispatcher {
  public:
   SlowDispatcher() {
+    world_.tempt_fate = [] {};
     parts.loop.connect({.now = [] { return Moment{}; },
                         .executors = {&parts.files, &parts.commands},
                         .workers = [](const WorkerEffect& /*effect*/) {},
