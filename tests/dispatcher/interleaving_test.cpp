@@ -103,6 +103,23 @@ TEST(Interleaving, AnUpdateDoesNotFreeAJobFromOneThatIsNotQueuedYet) {
   });
 }
 
+TEST(Interleaving, AnUpdateThatWaitsItsTurnLeavesOutJobsThatArriveMeanwhile) {
+  // The more there are to hold, the later in the submission does the update go on.
+  for (std::uint64_t held = 1; held <= 5 * kSweepSize; ++held) {
+    SCOPED_TRACE(fmt::format("behind {} jobs", held));
+    SlowDispatcher dispatcher;
+    dispatcher.begin(sweep_of(held));
+    dispatcher.advance();
+    dispatcher.begin(dispatcher.parts.loop.set_held({{{1}, {held}}}, true));
+    dispatcher.begin(dispatcher.parts.admission.update({{kAllJobs}, {.priority = 1}}));
+    submit_with_first_after_last(dispatcher);
+    dispatcher.advance();
+    EXPECT_EQ(dispatcher.answer, JobRanges(1, {{1}, {held}}));
+    EXPECT_EQ(dispatcher.why_waiting({held + 1}),
+              fmt::format("waits for job {}", held + kSweepSize));
+  }
+}
+
 TEST(Interleaving, ASubmissionDoesNotUndoWhatAnUpdateHasAJobWaitFor) {
   at_each_pause(submit_with_first_after_last, [](SlowDispatcher& dispatcher) {
     // A client cannot name a job to wait for before it is shown.
