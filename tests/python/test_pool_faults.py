@@ -66,13 +66,17 @@ def test_a_process_that_is_killed_while_idle_costs_nothing(inside):
 
 
 def test_a_call_that_takes_too_long_is_ended_and_the_initializer_does_not_count(inside):
+    def start():
+        count_run("start")  # imports its module here, which on a busy machine outlasts the timeout
+        time.sleep(2.1)
+
     def call(n):
         if n == 3000:
             count_run("hang")
             signal.signal(signal.SIGTERM, signal.SIG_IGN)
             time.sleep(600)
 
-    with gpuherd.Executor(1, initializer=time.sleep, initargs=[2.1], timeout=2) as pool:
+    with gpuherd.Executor(1, initializer=start, timeout=2) as pool:
         results = pool.map(call, range(6000))
         assert [next(results) for _ in range(3000)] == [None] * 3000
         with pytest.raises(gpuherd.CallTimeout, match="timed out after 2"):
