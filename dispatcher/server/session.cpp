@@ -288,8 +288,12 @@ void Session::handle(GetJobs& request) {
 
 void Session::handle(GetOverview& request) {
   request.jobs = dispatcher_.tidy(std::move(request.jobs));
+  // Replies must leave in the order of their requests.
+  link_.hold();
   dispatcher_.when_measured([this, request, alive = std::weak_ptr(alive_)] {
-    if (!alive.expired()) answer_with([&] { return dispatcher_.reports().overview(request); });
+    if (alive.expired()) return;
+    link_.resume();
+    answer_with([&] { return dispatcher_.reports().overview(request); });
   });
 }
 
