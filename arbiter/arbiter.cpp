@@ -64,6 +64,21 @@ void Arbiter::advance(Time now) {
   for (const auto& [uid, devices] : gathered_) shares_.charge_later(uid, devices, time);
 }
 
+void Arbiter::set_clock(Time now) {
+  // Two clocks that are read one after the other never quite agree.
+  const Seconds step = now - now_;
+  if (std::chrono::abs(step) < Seconds(0.1)) return;
+  now_ = now;
+  clock_steps_ += step;
+  for (auto& [id, grant] : grants_) {
+    grant.since += step;
+    changed_.insert(id);
+  }
+  for (std::vector<Outsider>& on_device : outsiders_) {
+    for (Outsider& outsider : on_device) outsider.since += step;
+  }
+}
+
 void Arbiter::leave(ClientId client) {
   clients_.erase(client);
   for (auto& [id, grant] : grants_) {
@@ -147,6 +162,10 @@ void Arbiter::end_sample(const Sample* sample) {
     const std::vector<Outsider> before = std::exchange(outsiders_[device], {});
     usage_[device] = {};
     excess_bytes_[device].clear();
+    if (sample == nullptr)
+      usage_[device] = {.foreign_bytes = devices_[device].memory_bytes,
+                        .in_use = true,
+                        .occupant = "nobody knows whom, as NVML has not answered yet"};
     if (sample == nullptr || !sample->devices[device]) continue;
     DeviceSample seen = *sample->devices[device];
     for (GpuProcess& process : seen.processes) {

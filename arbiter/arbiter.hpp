@@ -43,6 +43,8 @@ class Arbiter {
   // Charges for the time up to `now`. It goes before every event.
   void advance(Time now);
 
+  // The clock has been set, and no time has passed.
+  void set_clock(Time now);
   void join(ClientId client, UserId uid) { clients_[client] = {uid}; }
   // Its grants go on.
   void leave(ClientId client);
@@ -68,6 +70,8 @@ class Arbiter {
   [[nodiscard]] const std::map<GrantId, Grant>& grants() const { return grants_; }
   [[nodiscard]] const std::map<DeviceIndex, std::string>& pauses() const { return pauses_; }
   [[nodiscard]] Time now() const { return now_; }
+  // How far the clock has been set forward in all, or back if this is negative.
+  [[nodiscard]] Seconds clock_steps() const { return clock_steps_; }
   FairShares& shares() { return shares_; }
 
  private:
@@ -139,6 +143,7 @@ class Arbiter {
   ArbiterSettings settings_;
   FairShares shares_;
   Time now_;
+  Seconds clock_steps_{};
   GrantId last_grant_;
   std::map<ClientId, Client> clients_;
   std::map<GrantId, Grant> grants_;

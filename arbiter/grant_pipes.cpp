@@ -42,15 +42,7 @@ Fd GrantPipes::offer(GrantId grant) {
     fail_errno("cannot make {}", path);
   Fd outlet = open_file(path, O_RDONLY | O_NONBLOCK);
   if (!pipes_.contains(grant)) inherit(grant);
-  // One byte is all that it ever holds, whatever its holder has left unread.
-  std::ignore = take_back(grant);
-  if (write(pipes_.at(grant).inlet.get(), "", 1) != 1) fail_errno("cannot write to {}", path);
   return outlet;
-}
-
-bool GrantPipes::take_back(GrantId grant) const {
-  char token = 0;
-  return read(open_file(path_of(grant), O_RDONLY | O_NONBLOCK).get(), &token, 1) == 1;
 }
 
 void GrantPipes::remove(GrantId grant) {

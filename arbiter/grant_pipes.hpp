@@ -22,10 +22,8 @@ class GrantPipes {
   // After those.
   void remove_the_rest() const;
 
-  // The reading end, with the byte in it that its holder is to take.
+  // The reading end.
   Fd offer(GrantId grant);
-  // False if its holder has taken that byte.
-  [[nodiscard]] bool take_back(GrantId grant) const;
   void remove(GrantId grant);
   [[nodiscard]] bool contains(GrantId grant) const { return pipes_.contains(grant); }
 

@@ -8,7 +8,7 @@
 namespace gpuherd {
 namespace {
 
-constexpr std::uint64_t kFormat = 1;
+constexpr std::uint64_t kFormat = 2;
 constexpr std::int64_t kHoursKept = std::int64_t{400} * 24;
 constexpr std::uint64_t kMostRows = 5000;
 
@@ -21,6 +21,18 @@ CREATE TABLE users (uid INTEGER PRIMARY KEY, recent_use INTEGER NOT NULL, charge
 CREATE TABLE usage (hour INTEGER, uid INTEGER, name BLOB, used INTEGER NOT NULL,
   PRIMARY KEY (hour, uid, name)) WITHOUT ROWID;
 PRAGMA user_version = 1;
+)sql";
+
+// Format 1 has the names of commands that began with TOKEN=secret. Their use joins the nameless.
+constexpr const char* kFormat2 = R"sql(
+INSERT OR IGNORE INTO usage SELECT hour, uid, x'', 0 FROM usage WHERE instr(name, x'3d');
+UPDATE usage SET used = used + (SELECT sum(used) FROM usage AS named
+    WHERE named.hour = usage.hour AND named.uid = usage.uid AND instr(named.name, x'3d'))
+  WHERE name = x'' AND EXISTS (SELECT 1 FROM usage AS named
+    WHERE named.hour = usage.hour AND named.uid = usage.uid AND instr(named.name, x'3d'));
+DELETE FROM usage WHERE instr(name, x'3d');
+UPDATE grants SET name = CAST('command' AS BLOB) WHERE instr(name, x'3d');
+PRAGMA user_version = 2;
 )sql";
 
 std::int64_t to_stored(double seconds) {
@@ -46,7 +58,13 @@ Records::Records(const std::string& path, const std::vector<Device>& devices)
          kFormat);
   database_.run_script(
       "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA temp_store = MEMORY");
-  if (format == 0) database_.transaction([&] { database_.run_script(kTables); });
+  if (format == kFormat) return;
+  database_.run_script("PRAGMA secure_delete = ON");
+  database_.transaction([&] {
+    if (format == 0) database_.run_script(kTables);
+    database_.run_script(kFormat2);
+  });
+  database_.empty_log();
 }
 
 std::vector<DeviceIndex> Records::find(std::string_view identities) const {
@@ -110,6 +128,8 @@ void Records::write_pauses(const Arbiter& arbiter) {
           : database_.run("DELETE FROM pauses WHERE device = ?", identity);
     }
   });
+  // That puts it on the disk.
+  database_.checkpoint();
 }
 
 void Records::add_use(std::int64_t hour, UserId uid, const std::string& name, double seconds) {
@@ -131,7 +151,9 @@ void Records::write_use(Arbiter& arbiter) {
     for (const auto& [uid, user] : arbiter.shares().users())
       database_.run("REPLACE INTO users VALUES (?, ?, ?)", uid, to_stored(user.recent_use),
                     to_stored(arbiter.now().count()));
-    database_.run("DELETE FROM usage WHERE hour < ?", hour - kHoursKept);
+    // A clock that has been set forward by mistake must not cost the history.
+    database_.run("DELETE FROM usage WHERE hour < ?",
+                  std::min(hour, hour_of(arbiter.now() - arbiter.clock_steps())) - kHoursKept);
   });
   charges.clear();
   if (database_.logged_pages() > 1000) database_.checkpoint();

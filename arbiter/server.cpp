@@ -69,10 +69,7 @@ ArbiterServer::ArbiterServer(const std::string& folder, const ArbiterSettings& s
 Arbiter::Memory ArbiterServer::recall() {
   Arbiter::Memory memory = records_.read();
   for (const Arbiter::Grant& grant : memory.grants) {
-    const bool lives = !grant.devices.empty() && pipes_.inherit(grant.grant);
-    lives ? offers_.push_back(
-                {grant.grant, {}, !grant.use.name.empty(), EventLoop::now() + kMaxTimeToTakeGrant})
-          : ended_unseen_.push_back(grant.grant);
+    if (grant.devices.empty() || !pipes_.inherit(grant.grant)) ended_unseen_.push_back(grant.grant);
   }
   pipes_.remove_the_rest();
   return memory;
@@ -89,8 +86,17 @@ void ArbiterServer::run() {
   loop_.run([this] { end_turn(); });
 }
 
+// The time between two arbiters is known only from the wall clock. After that, it is not believed.
+void ArbiterServer::advance_clock() {
+  const Time now = EventLoop::now();
+  const Time wall = wall_clock();
+  if (advanced_at_) arbiter_.set_clock(wall - (now - *advanced_at_));
+  arbiter_.advance(wall);
+  advanced_at_ = now;
+}
+
 void ArbiterServer::note_event() {
-  arbiter_.advance(wall_clock());
+  advance_clock();
   is_decision_due_ = true;
 }
 
@@ -139,7 +145,7 @@ void ArbiterServer::spend(ClientId client, Seconds time) {
 // A request that takes long counts as many, so no user has more than a quarter of the time.
 void ArbiterServer::on_request(ClientId client, ArbiterRequest& request) {
   const Time start = EventLoop::now();
-  arbiter_.advance(wall_clock());
+  advance_clock();
   if (connections_.at(client).link->channel().unsent_bytes() > kMostUnsentBytes)
     fail("it does not read its replies");
   std::visit([&](auto& held) { this->handle(client, held); }, request);
@@ -157,16 +163,21 @@ void ArbiterServer::drop(ClientId client, const std::string& reason) {
     send(client, ArbiterRefusal{reason});
     connections_.at(client).link->flush();
   }
+  take_back_offers(client);
   if (!connections_.extract(client).mapped().has_joined) return;
   note_event();
   arbiter_.leave(client);
 }
 
-void ArbiterServer::handle(ClientId client, const Join& /*request*/) {
+void ArbiterServer::handle(ClientId client, const Join& request) {
+  if (request.protocol != kArbiterProtocol)
+    fail(
+        "it is of another version than this dispatcher; upgrade the older one, and run `gpuherd "
+        "stop`");
   Connection& connection = connections_.at(client);
   if (std::exchange(connection.has_joined, true)) fail("it has joined already");
   arbiter_.join(client, connection.uid);
-  ArbiterWelcome welcome;
+  ArbiterWelcome welcome{.protocol = kArbiterProtocol};
   for (const Device& device : devices_) welcome.devices.push_back(device.identity());
   send(client, welcome);
   is_decision_due_ = true;
@@ -211,14 +222,38 @@ void ArbiterServer::handle(ClientId client, const PauseForAll& request) {
   handle(client, GetMachine{});
 }
 
-void ArbiterServer::take_back_unclaimed() {
-  for (; !offers_.empty() && offers_.front().take_by <= EventLoop::now(); offers_.pop_front()) {
-    const Offer& offer = offers_.front();
-    if (!arbiter_.grants().contains(offer.grant) || !pipes_.take_back(offer.grant)) continue;
-    note_event();
-    offer.is_return ? arbiter_.suspend_again(offer.grant) : arbiter_.end_grant(offer.grant);
-    drop(offer.client, "it did not take a grant in time");
+void ArbiterServer::handle(ClientId client, const TakeGrants& request) {
+  const std::set<GrantId> taken(request.grants.begin(), request.grants.end());
+  std::erase_if(offers_, [&](const Offer& offer) {
+    return offer.client == client && taken.contains(offer.grant);
+  });
+}
+
+// Once its socket is shut, the client can take no more. What it took before is still to be read.
+void ArbiterServer::take_back_offers(ClientId client) {
+  if (std::ranges::count(offers_, client, &Offer::client) == 0) return;
+  Channel& channel = connections_.at(client).link->channel();
+  shutdown(channel.fd(), SHUT_RD);
+  try {
+    do {
+      while (const std::optional<ArbiterRequest> request = channel.next<ArbiterRequest>()) {
+        if (const auto* taking = std::get_if<TakeGrants>(&*request)) handle(client, *taking);
+      }
+    } while (channel.fill(Channel::Wait::no));
+  } catch (const Error&) {
+    // That is the end of the stream.
+    is_decision_due_ = true;
   }
+  note_event();
+  for (const Offer& offer : offers_) {
+    if (offer.client != client || !arbiter_.grants().contains(offer.grant)) continue;
+    if (offer.is_return) {
+      arbiter_.suspend_again(offer.grant);
+    } else {
+      arbiter_.end_grant(offer.grant);
+    }
+  }
+  std::erase_if(offers_, [&](const Offer& offer) { return offer.client == client; });
 }
 
 void ArbiterServer::store_use() try {
@@ -230,7 +265,8 @@ void ArbiterServer::store_use() try {
 
 void ArbiterServer::tick() {
   const Time now = EventLoop::now();
-  take_back_unclaimed();
+  while (!offers_.empty() && offers_.front().take_by <= now)
+    drop(offers_.front().client, "it did not take a grant in time");
   for (auto& [id, connection] : connections_) {
     if (busy_until_[connection.uid] < now + kTick && std::exchange(connection.is_held_back, false))
       connection.link->resume();

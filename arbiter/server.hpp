@@ -44,6 +44,7 @@ class ArbiterServer {
   void on_request(ClientId client, ArbiterRequest& request);
   void handle(ClientId client, const Join& request);
   void handle(ClientId client, QueueState& request);
+  void handle(ClientId client, const TakeGrants& request);
   void handle(ClientId client, const GetMachine& request);
   void handle(ClientId client, const GetUsage& request);
   void handle(ClientId client, const PauseForAll& request);
@@ -52,7 +53,8 @@ class ArbiterServer {
   void send(ClientId client, const ArbiterReply& reply, std::span<const int> descriptors = {});
   void drop(ClientId client, const std::string& reason);
   void note_event();
-  void take_back_unclaimed();
+  void advance_clock();
+  void take_back_offers(ClientId client);
   void store_use();
   void tick();
   void end_turn();
@@ -62,7 +64,7 @@ class ArbiterServer {
   EventLoop loop_;
   Records records_;
   GrantPipes pipes_;
-  std::deque<Offer> offers_;
+  std::deque<Offer> offers_;           // not taken yet, oldest first
   std::vector<GrantId> ended_unseen_;  // while there was no arbiter
   Arbiter arbiter_;
   Sampler sampler_;
@@ -76,6 +78,7 @@ class ArbiterServer {
 
   std::set<UserId> askers_;  // whose states have made the next decision due
   bool is_disk_full_ = false;
+  std::optional<Time> advanced_at_;  // by the steady clock
   Time sample_at_{};
   Time store_at_{};
   bool has_sample_;

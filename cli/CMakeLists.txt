@@ -1,7 +1,7 @@
 gpuherd_library(gpuherd_cli
   all_users.cpp interrupts.cpp log_reader.cpp outcome.cpp program.cpp output/columns.cpp output/job_request.cpp
   output/job_table.cpp output/json_reports.cpp output/json_writer.cpp output/progress_line.cpp
-  output/result_table.cpp output/table.cpp output/terminal.cpp)
+  output/redaction.cpp output/result_table.cpp output/table.cpp output/terminal.cpp)
 target_include_directories(gpuherd_cli SYSTEM PRIVATE ${BOOST_HEADERS})
 target_link_libraries(gpuherd_cli PUBLIC gpuherd_client PRIVATE CLI11::CLI11 nlohmann_json::nlohmann_json)
 

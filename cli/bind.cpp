@@ -59,6 +59,7 @@ int bind_command(CommandLine& line) {
   std::optional<std::vector<std::string>> command;
   bool no_cpu_bind = false;
   bool keep_visible = false;
+  bool only_own = false;
   bool plan = false;
   bool json = false;
   line.value("--policy", "P", policy, "round-robin (the default), block or spread")
@@ -66,6 +67,7 @@ int bind_command(CommandLine& line) {
       .values("--devices", "DEVICE,...", devices, "The devices to deal out")
       .flag("--no-cpu-bind", no_cpu_bind, "Leave the binding to cores and memory alone")
       .flag("--keep-visible", keep_visible, "Hide no GPU; only set GPUHERD_DEVICES")
+      .flag("--only-own", only_own, "Under torchrun too, hide the other ranks' GPUs")
       .flag("--plan", plan, "Print the mapping instead")
       .value("--ranks", "N", ranks, "For --plan: the ranks of one node")
       .value("--topology", "XML", topology, "For --plan: another machine, as hwloc describes it")
@@ -79,7 +81,9 @@ int bind_command(CommandLine& line) {
                       split_commas(devices),
                       !no_cpu_bind,
                       !keep_visible,
-                      false};
+                      false,
+                      only_own};
+  if (keep_visible && only_own) fail("give --keep-visible or --only-own, not both");
   if (gpus) options.gpus = parse_option("--gpus", *gpus, 1, kMaxDevices);
   if (plan) {
     if (!ranks) fail("--plan needs --ranks, the number of ranks on the node");

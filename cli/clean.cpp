@@ -14,7 +14,15 @@ int clean_command(CommandLine& line) {
   line.jobs(names).json(as_json).parse();
 
   Queue queue;
-  const std::uint64_t removed = count_jobs(queue.clean(queue.select(names)));
+  const JobRanges chosen = queue.select_for_removal(names);
+  const std::uint64_t removed = count_jobs(queue.clean(chosen));
+  const Tally left = chosen.empty() ? Tally() : queue.overview(chosen, 0).tally;
+  if (const std::uint64_t kept = left.total() - left.unfinished();
+      kept > 0 && left.unfinished() > 0)
+    tell(fmt::format(
+        "kept {}, for the sake of unfinished ones of the same sweep or name; to remove such a job "
+        "now, give its id",
+        counted(kept, "finished job")));
   JsonWriter json;
   json.object([&] { json.member("removed", removed); });
   print(as_json ? json.take() : fmt::format("removed {}\n", counted(removed, "finished job")));

@@ -18,11 +18,12 @@ void print_log(Queue& queue, JobReport job, bool follow, std::optional<std::uint
     if (job.log.empty() && !queue.record().empty())
       log = LogReader(job.log = queue.reports(jobs).at(0).log);
     for (std::string text = log.read_more(); !text.empty(); text = log.read_more()) print(text);
-    std::fflush(stdout);
+    flush_output();
   };
   print_news();
   if (follow && !is_finished(job.state)) {
-    queue.wait(jobs, {[&](const Progress& /*progress*/) { print_news(); }});
+    queue.wait(jobs, {.on_progress = [&](const Progress& /*progress*/) { print_news(); },
+                      .reports_outcome = false});
     print_news();
     job = queue.reports(jobs).at(0);
   }

@@ -10,7 +10,7 @@ int main(int argc, char** argv) {
           {"submit", "Queue a job file or a command, and print the ids", submit_command},
           {"shell", "Open a shell that has a GPU", shell_command},
           {"check", "List the jobs that `submit` would queue, or say what is wrong", check_command},
-          {"wait", "Wait for some jobs, or for all unfinished ones", wait_command},
+          {"wait", "Wait for some jobs or for all, and say how they ended", wait_command},
           {"status", "Show devices and jobs, and why a job waits or failed", status_command},
           {"show", "Show all about a job, with each attempt", show_command},
           {"logs", "Print a command's output", logs_command},

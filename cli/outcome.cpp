@@ -1,5 +1,7 @@
 #include "gpuherd/cli/outcome.hpp"
 
+#include <ranges>
+
 #include <fmt/core.h>
 
 #include "gpuherd/cli/output/job_table.hpp"
@@ -18,16 +20,21 @@ void tell_if_paused(Queue& queue) {
   if (queue.dispatcher().paused) tell("the queue is paused; nothing starts until `gpuherd resume`");
 }
 
-void tell_passed_over(Queue& queue, const std::vector<std::string>& names) {
-  const JobRanges failed = names.empty() ? JobRanges() : queue.passed_over(names);
+void tell_earlier_failures(Queue& queue, const std::vector<std::string>& names) {
+  constexpr std::size_t kMostListed = 20;
+  const JobRanges failed = names.empty() ? JobRanges() : queue.earlier_failures(names);
   if (failed.empty()) return;
-  const JobReport latest = queue.reports({{failed.back().last, failed.back().last}}).at(0);
-  const std::uint64_t more = count_jobs(failed) - 1;
-  tell(
-      fmt::format("job {}, an earlier \"{}\", failed{} and does not count here: a name stands for "
-                  "its latest submission and its unfinished jobs",
-                  latest.id.value, latest.name,
-                  more > 0 ? fmt::format(", like {} more,", with_commas(more)) : ""));
+  std::vector<std::string> ids;
+  for (const JobRange& range : failed | std::views::take(kMostListed))
+    ids.push_back(format_range(range));
+  const std::string remedy =
+      queue.record().empty()
+          ? fmt::format("`gpuherd retry {0}` runs that again, and `gpuherd clean {0}` drops it",
+                        join(ids, " "))
+          : "submit the same command again, or name the others by their ids";
+  tell(fmt::format("{} of that name did not succeed, and still {}; {}",
+                   counted(count_jobs(failed), "earlier job"),
+                   count_jobs(failed) == 1 ? "counts" : "count", remedy));
 }
 
 WaitResult wait_or_cancel(Queue& queue, const JobRanges& jobs, Interrupts& interrupts,

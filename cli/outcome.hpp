@@ -11,8 +11,8 @@ void tell_notices(Queue& queue);
 // A pause outlasts the dispatcher, and one that is forgotten looks like a hang.
 void tell_if_paused(Queue& queue);
 
-// A name stands for its latest submission, and the failure of an earlier one is easily overlooked.
-void tell_passed_over(Queue& queue, const std::vector<std::string>& names);
+// A name stands for all its jobs, and an old failure among them is easily forgotten.
+void tell_earlier_failures(Queue& queue, const std::vector<std::string>& names);
 
 struct WaitResult {
   std::optional<Tally> tally;  // nothing if a second Ctrl-C cut the cancellation short

@@ -68,6 +68,10 @@ int set_paused(CommandLine& line, bool paused) {
         "paused the device {0}; to keep the job {0} from starting, use `gpuherd hold {0}`",
         *number));
   const Overview overview = queue.overview({}, 0);
+  if (!paused && overview.paused)
+    fail(
+        "the dispatcher is draining for `gpuherd stop`, and starts nothing more; the next one, "
+        "which any command then starts, will hand out work");
   std::vector<std::string> devices;
   for (const DeviceStatus& status : overview.devices) {
     if (status.paused) devices.push_back(status.device.id);

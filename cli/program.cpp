@@ -1,6 +1,7 @@
 #include "gpuherd/cli/program.hpp"
 
 #include <fcntl.h>
+#include <unistd.h>
 
 #include <algorithm>
 
@@ -157,11 +158,17 @@ int run_program(int argc, char** argv, const std::vector<Command>& commands) try
     if (fcntl(stream, F_GETFD) < 0) open("/dev/null", O_RDWR);
   }
   Connection::on_silence = tell;
-  const int status = run_subcommand({argv + 1, argv + argc}, commands);
-  if (std::fflush(stdout) != 0) fail_errno("cannot write the output");
+  int status = 0;
+  try {
+    status = run_subcommand({argv + 1, argv + argc}, commands);
+  } catch (const HelpShown&) {
+    status = 0;
+  }
+  flush_output();
+  // A network file system tells of a full quota only when the file is closed.
+  if (const int copy = dup(STDOUT_FILENO); copy >= 0 && close(copy) != 0)
+    fail_errno("cannot write the output");
   return status;
-} catch (const HelpShown&) {
-  return 0;
 } catch (const DispatcherStopped& error) {
   tell(error.what());
   return kExitJobFailed;

@@ -4,6 +4,7 @@
 
 #include "gpuherd/cli/commands.hpp"
 #include "gpuherd/cli/output/job_table.hpp"
+#include "gpuherd/cli/output/redaction.hpp"
 #include "gpuherd/cli/output/result_table.hpp"
 #include "gpuherd/cli/queue_choice.hpp"
 #include "gpuherd/common/fail.hpp"
@@ -36,7 +37,8 @@ class PageData {
       if (attempt.devices.empty()) track(on_host(attempt.host, "no device")).spans.push_back(span);
     }
     const bool has_failed = job.state == JobState::failed || job.state == JobState::lost;
-    if (has_failed || !job.warnings.empty()) (has_failed ? failures_ : warned_).add(job);
+    if (has_failed || !job.warnings.empty())
+      (has_failed ? failures_ : warned_).add(job, details.spec);
     results_.add(job);
   }
 
@@ -74,8 +76,8 @@ class PageData {
     std::vector<JobReport> first;
     std::size_t count = 0;
 
-    void add(const JobReport& job) {
-      if (++count <= kMostFailures) first.push_back(job);
+    void add(const JobReport& job, const JobSpec& spec) {
+      if (++count <= kMostFailures) first.push_back(without_variables(job, spec));
     }
   };
 
@@ -150,13 +152,11 @@ class PageData {
 };
 
 // In JSON a < can only be inside a string, where it could end the element that holds the data.
-void print_within_script(std::string_view json) {
+void append_within_script(std::string& page, std::string_view json) {
   for (std::size_t at = 0; (at = json.find('<')) != std::string_view::npos;
-       json.remove_prefix(at + 1)) {
-    print(json.substr(0, at));
-    print("\\u003c");
-  }
-  print(json);
+       json.remove_prefix(at + 1))
+    page.append(json.substr(0, at)).append("\\u003c");
+  page += json;
 }
 
 }  // namespace
@@ -180,11 +180,12 @@ int report_command(CommandLine& line) {
   queue.for_each_job_in_detail(
       jobs, [&](const JobReport& job, const JobDetails& details) { data.add(job, details); });
 
-  print_to(*output);
   constexpr std::string_view kMark = "GPUHERD_DATA";
-  print(kReportPage.substr(0, kReportPage.find(kMark)));
-  print_within_script(data.json(names.empty() ? "All jobs" : shortened(join(names, ", "), 100)));
-  print(kReportPage.substr(kReportPage.find(kMark) + kMark.size()));
+  std::string page(kReportPage.substr(0, kReportPage.find(kMark)));
+  append_within_script(page,
+                       data.json(names.empty() ? "All jobs" : shortened(join(names, ", "), 100)));
+  page += kReportPage.substr(kReportPage.find(kMark) + kMark.size());
+  print_to(*output, page);
   return 0;
 }
 

@@ -8,6 +8,7 @@
 #include "gpuherd/cli/output/table.hpp"
 #include "gpuherd/cli/queue_choice.hpp"
 #include "gpuherd/common/fail.hpp"
+#include "gpuherd/common/json/document.hpp"
 #include "gpuherd/common/limits.hpp"
 #include "gpuherd/common/text/encoding.hpp"
 #include "gpuherd/common/text/escape.hpp"
@@ -30,7 +31,8 @@ std::string csv_field(std::string text, bool for_terminal) {
   // A spreadsheet would run it. The apostrophe is its own sign for text.
   const std::size_t start = text.find_first_not_of(" \t\r\n");
   if (start != std::string::npos &&
-      std::string_view("=+-@").find(text[start]) != std::string_view::npos && !parse_number(text))
+      std::string_view("=+-@").find(text[start]) != std::string_view::npos && !parse_number(text) &&
+      !parse_non_finite(text))
     text.insert(0, "'");
   if (text.find_first_of(",;\t\"\r\n") == std::string::npos && trim(text) == text) return text;
 
@@ -120,7 +122,6 @@ int results_command(CommandLine& line) {
   if (csv && json) fail("give either --csv or --json");
 
   Queue queue = choice.open();
-  tell_passed_over(queue, names);
   ResultTable results;
   std::vector<JobReport> jobs;
   std::vector<std::string> warnings;

@@ -21,7 +21,6 @@ int retry_command(CommandLine& line) {
 
   if (names.empty() && !failed) fail("name the jobs to retry, or give --failed");
   Queue queue;
-  tell_passed_over(queue, names);
   const JobRanges retried =
       queue.retry(queue.select(names, Select::Scope::failed_in_background), edit, front);
   if (retried.empty() && !failed)

@@ -34,18 +34,10 @@ std::string use_cell(const DeviceStatus& status) {
   return join(parts, "; ");
 }
 
-// With names, also the earlier failures that those no longer stand for.
 JobRanges failed_jobs(Queue& queue, const std::vector<std::string>& names) {
   JobRanges failed = queue.select({}, Select::Scope::failed);
   if (names.empty()) return failed;
-  const JobRanges named = queue.select(names);
-  JobRanges found = queue.passed_over(names);
-  for (const JobRange& range : failed) {
-    for (JobId job = range.first; job <= range.last; ++job) {
-      if (any_contains(named, job)) found.push_back({job, job});
-    }
-  }
-  return merge_ranges(std::move(found));
+  return without(failed, without(failed, queue.select(names)));
 }
 
 std::string device_table(const std::vector<DeviceStatus>& devices) {

@@ -23,11 +23,9 @@ using Kind = JsonValue::Kind;
 JsonValue one_command(const SubmitOptions& options) {
   const std::vector<std::string>& words = *options.command;
   if (words.empty() || words[0].empty()) fail("there is no command after \"--\"");
-  const std::string program = shortened(file_name_of(words[0]), kLongestDefaultName);
-  return {
-      .kind = Kind::object,
-      .items = {list_member("command", words),
-                text_member("name", options.name.value_or(program.empty() ? words[0] : program))}};
+  return {.kind = Kind::object,
+          .items = {list_member("command", words),
+                    text_member("name", options.name.value_or(default_name_of_file(words[0])))}};
 }
 
 JsonValue one_call(const SubmitOptions& options) {
@@ -67,6 +65,7 @@ void refuse_misplaced_options(const SubmitOptions& options, const JsonValue& ter
     fail("--init and --python are for --call, and for the calls of a job file");
   if (options.name && (options.name->empty() || options.name->size() > kMaxNameBytes))
     fail("a name has 1 to {} bytes", kMaxNameBytes);
+  if (options.name) refuse_id_as_name(*options.name);
   if (options.name && options.file) fail("--name is for commands; a job file names its own jobs");
   if (options.makes_sweep() && options.lines)
     fail("--sweep, --each and --glob are for a command, a call or a job file, and not for --lines");
@@ -89,7 +88,7 @@ void tell_warnings(const Submission& submission, Queue& queue) {
       if (const auto* name = std::get_if<std::string>(&dependency)) awaited.insert(*name);
     }
   }
-  tell_passed_over(queue, {awaited.begin(), awaited.end()});
+  tell_earlier_failures(queue, {awaited.begin(), awaited.end()});
 }
 
 }  // namespace
@@ -134,7 +133,8 @@ Submission read_submission(const SubmitOptions& options, Queue& queue) {
   if (options.file) {
     submission = read_operand(*options.file, given, queue);
   } else if (options.lines) {
-    submission = load_lines(*options.lines, options.name);
+    const JsonValue* shell = find_member(given.keys, "shell");
+    submission = load_lines(*options.lines, options.name, shell != nullptr ? shell->text : "");
     apply_options(given, submission);
   } else {
     submission = expand_job(options.call ? one_call(options) : one_command(options), given);

@@ -112,8 +112,7 @@ int trace_command(CommandLine& line) {
       for (auto& [device, spans] : tracks) write_track(json, device, spans, ++track);
     });
   });
-  print_to(*output);
-  print(json.take());
+  print_to(*output, json.take());
   return 0;
 }
 

@@ -1,3 +1,5 @@
+#include <fmt/core.h>
+
 #include "gpuherd/cli/commands.hpp"
 #include "gpuherd/cli/outcome.hpp"
 #include "gpuherd/cli/output/progress_line.hpp"
@@ -23,12 +25,18 @@ int wait_command(CommandLine& line) {
 
   Queue queue = choice.open();
   const JobRanges jobs = queue.select(names, Select::Scope::awaitable);
-  tell_passed_over(queue, names);
+  tell_earlier_failures(queue, names);
+  int status = 0;
   if (jobs.empty() && !json) {
     print("no unfinished jobs\n");
-    return 0;
+  } else {
+    status = report_outcome(queue, jobs, wait_showing_progress(queue, jobs), json);
   }
-  return report_outcome(queue, jobs, wait_showing_progress(queue, jobs), json);
+  const std::optional<JobId> gone = names.empty() ? queue.take_removed_failure() : std::nullopt;
+  if (!gone) return status;
+  tell(fmt::format("job {} did not succeed, and was removed before any `wait` had told of it",
+                   gone->value));
+  return kExitJobFailed;
 }
 
 }  // namespace gpuherd

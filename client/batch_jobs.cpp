@@ -1,6 +1,7 @@
 #include "gpuherd/client/batch_jobs.hpp"
 
 #include <algorithm>
+#include <unordered_set>
 
 #include "gpuherd/common/fail.hpp"
 #include "gpuherd/common/jobs/value_filter.hpp"
@@ -27,9 +28,21 @@ void count_in_ids(Dependency& dependency, JobId first) {
 
 }  // namespace
 
+// An earlier success stays, since a batch is one experiment and its record has each of them.
+void BatchJobs::replace_earlier(const std::vector<JobSpec>& later) {
+  if (tally_.total() == tally_.unfinished() + tally_[JobState::succeeded]) return;
+  std::unordered_set<std::uint64_t> keys;
+  for (const JobSpec& job : later) keys.insert(work_key(job));
+  for (Job& job : jobs_) {
+    if (job.state.state > JobState::succeeded && keys.contains(work_key(job.spec)))
+      job.is_replaced = true;
+  }
+}
+
 void BatchJobs::apply(JobsAdded news) {
   if (news.first != next_id())
     fail("the batch's record is damaged: job {} is missing", next_id().value);
+  replace_earlier(news.submission.jobs);
   for (std::uint64_t first = news.first.value; JobGroup & group : news.submission.groups) {
     groups_.push_back({{{first}, {first + group.size - 1}},
                        std::move(group.name),
@@ -107,9 +120,10 @@ JobRanges BatchJobs::superseded(const JobRanges& jobs, const std::string& group)
   for (const JobRange& range :
        without(jobs, {{group_of(jobs.back().last).submission, next_id()}})) {
     for (JobId job = range.first; job <= range.last; ++job) {
-      const JobState outcome = state(job).state;
-      if (is_finished(outcome) && outcome != JobState::succeeded && spec(job).group != group)
-        add_job(found, job);
+      // A batch has no `clean`, so a cancel is how its user drops a job.
+      const bool is_dropped =
+          jobs_.at(job.value - 1).is_replaced || state(job).state == JobState::cancelled;
+      if (is_dropped && spec(job).group != group) add_job(found, job);
     }
   }
   return found;

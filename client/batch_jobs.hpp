@@ -20,7 +20,7 @@ class BatchJobs {
   };
   struct Bearers {
     JobRanges all;
-    JobRanges left_out;  // of earlier submissions, and ended without success
+    JobRanges left_out;  // replaced, or cancelled before the name's latest submission
   };
 
   void apply(JobsAdded news);
@@ -43,7 +43,6 @@ class BatchJobs {
 
   // Of an id, a range, a name or a group. Throws if there are none.
   Bearers bearers_of(const std::string& name);
-  // Unlike the queue it keeps earlier successes, since a batch is one experiment.
   JobRanges select(const std::string& name);
 
  private:
@@ -51,9 +50,11 @@ class BatchJobs {
     JobSpec spec;
     JobReport state;
     std::vector<AttemptReport> attempts;
+    bool is_replaced = false;
   };
   using Index = std::unordered_map<std::string, JobRanges>;
 
+  void replace_earlier(const std::vector<JobSpec>& later);
   const JobRanges* find_by_name(const std::string& name);
   const JobRanges* find_by_values(const std::string& name);
   [[nodiscard]] JobRanges superseded(const JobRanges& jobs, const std::string& group) const;

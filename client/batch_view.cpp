@@ -177,13 +177,15 @@ JobRanges BatchView::select(const Select& request) {
   return merge_ranges(std::move(found));
 }
 
-JobRanges BatchView::select(const SelectPassedOver& request) {
+JobRanges BatchView::select(const SelectEarlierFailures& request) {
   JobRanges found;
   for (const std::string& name : request.names) {
-    for (const JobRange& range : jobs_.bearers_of(name).left_out) {
+    const JobRanges jobs = parse_range(name) ? JobRanges() : jobs_.select(name);
+    if (jobs.empty()) continue;
+    const JobId latest = jobs_.group_of(jobs.back().last).submission;
+    for (const JobRange& range : without(jobs, {{latest, jobs_.next_id()}})) {
       for (JobId job = range.first; job <= range.last; ++job) {
-        if (state_of(job) == JobState::failed || state_of(job) == JobState::lost)
-          found.push_back({job, job});
+        if (state_of(job) > JobState::succeeded) found.push_back({job, job});
       }
     }
   }

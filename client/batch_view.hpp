@@ -22,7 +22,7 @@ class BatchView {
   [[nodiscard]] const Reply* answer_to(const std::string& request) const;
 
   JobRanges select(const Select& request);
-  JobRanges select(const SelectPassedOver& request);
+  JobRanges select(const SelectEarlierFailures& request);
   [[nodiscard]] JobPage page(const GetJobs& request) const;
   [[nodiscard]] Overview overview(const GetOverview& request) const;
   [[nodiscard]] Progress progress(const JobRanges& jobs) const;

@@ -139,15 +139,28 @@ bool Queue::has_job(const std::string& name) {
   }
 }
 
-JobRanges Queue::passed_over(const std::vector<std::string>& names) {
-  return call<Affected>(SelectPassedOver{names}).jobs;
+JobRanges Queue::select_for_removal(const std::vector<std::string>& names) {
+  return call<Affected>(Select{.names = names, .for_removal = true}).jobs;
+}
+
+JobRanges Queue::earlier_failures(const std::vector<std::string>& names) {
+  return call<Affected>(SelectEarlierFailures{names}).jobs;
+}
+
+std::optional<JobId> Queue::take_removed_failure() {
+  const JobRanges jobs = batch_ ? JobRanges() : call<Affected>(NoteReported{{}, true}).jobs;
+  return jobs.empty() ? std::nullopt : std::optional(jobs[0].first);
 }
 
 std::optional<Tally> Queue::wait(const JobRanges& jobs, const WaitOptions& options) {
   if (batch_) return batch_->wait(jobs, options);
   while (true) {
     try {
-      return watch(jobs, options);
+      const std::optional<Tally> tally = watch(jobs, options);
+      if (tally && options.reports_outcome && !options.attach && !options.only_cancelled &&
+          (*tally)[JobState::succeeded] < tally->total())
+        exchange<Affected>(NoteReported{jobs});
+      return tally;
     } catch (const Disconnected&) {
       connection_.reset();
     }

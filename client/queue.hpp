@@ -45,6 +45,8 @@ struct WaitOptions {
   bool is_idle = false;
   // The streams are a terminal that the attached job is to have as its own.
   bool is_terminal = false;
+  // The caller passes the outcome on, so a later bare wait need not answer for these failures.
+  bool reports_outcome = true;
 };
 
 // Every call starts a dispatcher if none runs, and carries on with the next one if it dies. A
@@ -80,8 +82,12 @@ class Queue {
                    Select::Scope without_names = Select::Scope::all);
   // Whether the name selects any; for the `after` of a job file.
   bool has_job(const std::string& name);
-  // The failed and lost jobs of earlier submissions that bear one of these names.
-  JobRanges passed_over(const std::vector<std::string>& names);
+  // For `clean`: also the jobs that later ones have replaced, and failures that have been trimmed.
+  JobRanges select_for_removal(const std::vector<std::string>& names);
+  // The jobs of these names that did not succeed, and came before the name's latest submission.
+  JobRanges earlier_failures(const std::vector<std::string>& names);
+  // A job that did not succeed, and was removed before any wait had told of it. Each is given once.
+  std::optional<JobId> take_removed_failure();
 
   // Nothing if it was interrupted. Inside a job, a wait that could never end is refused.
   std::optional<Tally> wait(const JobRanges& jobs, const WaitOptions& options = {});

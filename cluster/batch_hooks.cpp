@@ -21,6 +21,8 @@ std::vector<BatchHooks::Warning> BatchHooks::advance() {
     try {
       make_folder(parent_of(call.marker), 0700);
       running_.emplace_back(call, call.start(submitter_));
+    } catch (const Shortage&) {
+      break;
     } catch (const Error& error) {
       warnings.push_back({call.jobs.last, std::string("on_end could not start: ") + error.what()});
     }

@@ -8,7 +8,9 @@
 #include "gpuherd/cluster/node_demand.hpp"
 #include "gpuherd/common/fail.hpp"
 #include "gpuherd/common/jobs/submission_checks.hpp"
+#include "gpuherd/common/places.hpp"
 #include "gpuherd/common/posix/file.hpp"
+#include "gpuherd/common/settings.hpp"
 #include "gpuherd/common/text/strings.hpp"
 
 namespace gpuherd {
@@ -49,7 +51,8 @@ BatchQueue::BatchQueue(Submission submission, std::vector<NodeOffer> nodes,
       folder_{options.record_folder},
       send_(std::move(send)),
       hooks_(std::move(submitter)),
-      run_name_(name_of_this_run()) {
+      run_name_(name_of_this_run()),
+      log_size_(load_settings(StateFolder::from_environment().settings()).log_size) {
   NodesJoined joined;
   for (const NodeOffer& node : nodes_) {
     joined.nodes.push_back({node.devices.size(), node.cpus});
@@ -102,8 +105,9 @@ void BatchQueue::assign(JobId job, std::uint32_t attempt, std::size_t node) {
   node_of_[job] = node;
 
   const std::vector<std::uint32_t>& weights = demand_of_[job.value - 1]->weights;
-  Assignment assignment{
-      job, {.groups = {{spec.name, 1}}}, weights.size() - std::ranges::count(weights, 0) > 1};
+  Assignment assignment{job,
+                        {.groups = {{jobs_.group_of(job).name, 1}}},
+                        weights.size() - std::ranges::count(weights, 0) > 1};
   for (const auto& [id, source] : kernels_of(spec))
     assignment.submission.kernels.push_back(*source);
   assignment.submission.jobs.push_back(std::move(spec));
@@ -166,6 +170,7 @@ void BatchQueue::call_hook(const EndHook& hook, JobRange jobs, bool of_sweep) {
   for (JobId job = jobs.first; job <= jobs.last; ++job) ++call.tally[jobs_.state(job).state];
   if (jobs.size() == 1) call.name = call.only_job.emplace(jobs_.report(jobs.first)).name;
   call.log = fmt::format("{}/{}.{}.on_end.log", folder_.logs(), jobs.last.value, run_name_);
+  call.most_log_bytes = log_size_;
   hooks_.add(std::move(call));
 }
 
@@ -209,7 +214,11 @@ Reply BatchQueue::answer(Request request) {
 }
 
 void BatchQueue::advance() {
-  desk_->serve([&](Request request) { return answer(std::move(request)); });
+  bool has_answered = false;
+  desk_->serve([&](Request request) {
+    has_answered = true;
+    return answer(std::move(request));
+  });
   Effects effects;
   queue_.decide(now(), effects);
   note_changes();
@@ -220,8 +229,8 @@ void BatchQueue::advance() {
   for (const JobEffect& effect : effects.once_stored)
     assign(effect.job, effect.attempt.number, std::get<Start>(effect.action).devices[0]);
 
-  // An outcome is on the disk before its `on_end` tells of it.
-  journal_->sync(tally().unfinished() == 0 || !hooks_.is_idle());
+  // A change is on the disk before it is confirmed, and an outcome before its `on_end` tells of it.
+  journal_->sync(has_answered || tally().unfinished() == 0 || !hooks_.is_idle());
   for (BatchHooks::Warning& warning : hooks_.advance()) {
     JobChanged news{jobs_.state(warning.job)};
     news.report.warnings.push_back(std::move(warning.text));

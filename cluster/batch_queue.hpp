@@ -92,6 +92,7 @@ class BatchQueue {
   std::optional<RecordDesk> desk_;
   BatchHooks hooks_;
   std::string run_name_;
+  std::uint64_t log_size_;
 };
 
 }  // namespace gpuherd

@@ -1,6 +1,7 @@
 #include "gpuherd/cluster/binding.hpp"
 
 #include <future>
+#include <set>
 
 #include "gpuherd/cluster/launcher.hpp"
 #include "gpuherd/common/devices/discovery.hpp"
@@ -38,6 +39,28 @@ std::vector<Device> devices_of(const Topology& topology, const BindOptions& opti
   return usable_devices({merge_views(std::move(views))}, options);
 }
 
+// A rank that sees no more than its part of the node's GPUs has been given those by Slurm.
+std::uint32_t gpus_of_rank(const LocalRank& local, std::size_t visible) {
+  const bool are_its_own = local.size && visible * *local.size <= local.gpus_on_node;
+  const auto all = static_cast<std::uint32_t>(visible);
+  return are_its_own ? all : std::min(local.gpus, all);
+}
+
+// Each rank's first device at that rank's number, then the further ones. Empty where ranks share a
+// device or have MIG instances, since a mask can name neither twice.
+std::vector<const Device*> in_order_of_ranks(const std::vector<RankPlacement>& plan) {
+  std::vector<const Device*> devices;
+  std::set<std::string> seen;
+  for (std::size_t place = 0; place < plan.front().devices.size(); ++place) {
+    for (const RankPlacement& rank : plan) {
+      const Device& device = rank.devices.at(place);
+      if (device.is_mig_instance() || !seen.insert(device.id).second) return {};
+      devices.push_back(&device);
+    }
+  }
+  return devices;
+}
+
 }  // namespace
 
 Binding bind_this_rank(const BindOptions& options) {
@@ -56,17 +79,20 @@ Binding bind_this_rank(const BindOptions& options) {
 
   const CpuAllocation allocation = find_cpu_allocation(environment);
   const RankLayout layout{local->size.value_or(local->rank + 1),
-                          options.gpus.value_or(std::min<std::size_t>(local->gpus, devices.size())),
+                          options.gpus.value_or(gpus_of_rank(*local, devices.size())),
                           options.policy, allocation.shared && local->size};
-  RankPlacement placement =
-      std::move(plan_ranks(topology, devices, allocation.cpus, layout).at(local->rank));
+  const std::vector<RankPlacement> plan = plan_ranks(topology, devices, allocation.cpus, layout);
+  RankPlacement placement = plan.at(local->rank);
   if (options.bind_cpus) topology.bind_this_process(placement.cpus);
 
   std::vector<const Device*> own;
   std::vector<std::string> ids;
   ids.reserve(placement.devices.size());
   for (const Device& device : placement.devices) ids.push_back(own.emplace_back(&device)->id);
-  if (options.hide_other_gpus) show_only(environment, own, false);
+  const std::vector<const Device*> of_all = local->programs_choose_by_rank && !options.only_own_gpus
+                                                ? in_order_of_ranks(plan)
+                                                : std::vector<const Device*>();
+  if (options.hide_other_gpus) show_only(environment, of_all.empty() ? own : of_all, false);
   environment.set("GPUHERD_DEVICES", join(ids, ","));
   return {std::move(placement), std::move(environment)};
 }

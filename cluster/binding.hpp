@@ -18,6 +18,7 @@ struct BindOptions {
   bool bind_cpus = true;
   bool hide_other_gpus = true;
   bool describe_devices = true;  // without, they may have only their names, which is quicker
+  bool only_own_gpus = false;  // also under torchrun, whose programs expect to see all ranks' cards
 };
 
 struct Binding {

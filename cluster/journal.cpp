@@ -148,7 +148,7 @@ void Journal::keep(const AddedJobs& added) const {
   std::uint64_t next = 0;
   for (const std::string& name : list_folder(folder_.added()))
     next = std::max(next, parse_digits(name.substr(0, name.find('.'))).value_or(0) + 1);
-  replace_file(fmt::format("{}/{:08}.jobs", folder_.added(), next), encode(added));
+  replace_file(fmt::format("{}/{:08}.jobs", folder_.added(), next), encode(added), Flush::yes);
 }
 
 std::vector<AddedJobs> Journal::added_earlier() const {

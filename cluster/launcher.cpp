@@ -106,9 +106,12 @@ std::optional<LocalRank> find_local_rank(const Environment& environment) {
     const std::optional<std::uint32_t> rank = number_in(environment, launcher.rank);
     if (!rank) continue;
     const bool slurm = &launcher == &kLaunchers.back();
-    LocalRank found{launcher.name, *rank,
+    LocalRank found{launcher.name,
+                    *rank,
                     slurm ? slurm_tasks_here(environment) : number_in(environment, launcher.size),
-                    slurm ? slurm_gpus_per_task(environment) : 1};
+                    slurm ? slurm_gpus_per_task(environment) : 1,
+                    slurm ? number_in(environment, "SLURM_GPUS_ON_NODE").value_or(0) : 0,
+                    &launcher == &kLaunchers.front()};
     if (found.size && *rank >= *found.size)
       fail("{} says that this is rank {} of {}", launcher.name, *rank, *found.size);
     return found;
@@ -124,13 +127,19 @@ Environment without_launcher_variables(Environment environment) {
       "PALS_",          "JSM_",          "FLUX_TASK", "FLUX_PMI",     "SLURM_STEP",
       "SLURM_LOCALID=", "SLURM_PROCID=", "SLURM_PMI", "SLURM_NTASKS", "SLURM_NPROCS=",
       "SLURM_GTIDS="};
-  // These say where MPI is installed, and how it may be used.
-  constexpr std::array kOfTheInstallation{
-      "PRTE_PREFIX=", "PMIX_PREFIX=", "PMIX_INSTALL_PREFIX=", "OMPI_ALLOW_RUN_AS_ROOT", "OMPI_CC=",
-      "OMPI_CXX=",    "OMPI_FC="};
+  // These say where MPI is installed and how it may be used, or are for Python's Hydra.
+  constexpr std::array kOfOthers{"HYDRA_FULL_ERROR=",
+                                 "HYDRA_MAIN_MODULE=",
+                                 "PRTE_PREFIX=",
+                                 "PMIX_PREFIX=",
+                                 "PMIX_INSTALL_PREFIX=",
+                                 "OMPI_ALLOW_RUN_AS_ROOT",
+                                 "OMPI_CC=",
+                                 "OMPI_CXX=",
+                                 "OMPI_FC="};
   std::erase_if(environment.entries, [&](const std::string& entry) {
     const auto leads = [&](const char* prefix) { return entry.starts_with(prefix); };
-    return std::ranges::any_of(kOfRanks, leads) && std::ranges::none_of(kOfTheInstallation, leads);
+    return std::ranges::any_of(kOfRanks, leads) && std::ranges::none_of(kOfOthers, leads);
   });
   return environment;
 }

@@ -13,8 +13,10 @@ namespace gpuherd {
 struct LocalRank {
   std::string launcher;
   std::uint32_t rank = 0;
-  std::optional<std::uint32_t> size;  // of this node; Flux does not say
-  std::uint32_t gpus = 1;             // its share, whether or not it sees more
+  std::optional<std::uint32_t> size;     // of this node; Flux does not say
+  std::uint32_t gpus = 1;                // its share, whether or not it sees more
+  std::uint32_t gpus_on_node = 0;        // that Slurm has given all ranks together; 0 if not known
+  bool programs_choose_by_rank = false;  // as with torch.cuda.set_device(LOCAL_RANK)
 };
 
 // The innermost launcher wins, and all values are that one's. Nothing outside any launcher.

@@ -19,7 +19,8 @@ constexpr std::uint64_t kSmallKernelBytes = 16 * kMiB;
 std::uint32_t command_weight(const CommandWork& command, std::vector<const Device*> devices) {
   if (command.gpus == 0) return kWhole;
   std::erase_if(devices, [&](const Device* device) {
-    return device->view().memory_bytes < command.memory.value_or(0);
+    return device->view().memory_bytes < command.memory.value_or(0) ||
+           (command.gpus > 1 && device->is_mig_instance());
   });
   if (devices.size() < command.gpus) return 0;
   if (!command.memory) return command.gpus * kWhole;

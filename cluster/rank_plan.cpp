@@ -62,6 +62,10 @@ std::vector<RankPlacement> plan_ranks(const Topology& topology, const std::vecto
     fail("each rank is to get {}, and this node has {}", counted(layout.gpus_per_rank, "device"),
          devices.size());
   }
+  if (layout.gpus_per_rank > 1 && std::ranges::any_of(devices, &Device::is_mig_instance))
+    fail(
+        "a program can use only one MIG instance; give each rank one GPU, or name whole cards with "
+        "--devices");
   std::vector<CpuSet> near;
   for (const Device& device : devices) {
     std::erase_if(near.emplace_back(topology.cpus_near(device)),

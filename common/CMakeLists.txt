@@ -12,7 +12,7 @@ gpuherd_library(gpuherd_common
   json/document.cpp json/reading.cpp
   posix/environment.cpp posix/file.cpp posix/mapping.cpp posix/process.cpp
   posix/process_limits.cpp posix/process_tree.cpp posix/socket.cpp
-  shell/shell_call.cpp shell/shell_context.cpp shell/shell_text.cpp
+  shell/shell_call.cpp shell/shell_context.cpp shell/shell_text.cpp shell/typed_variables.cpp
   text/encoding.cpp text/escape.cpp text/redraws.cpp text/strings.cpp text/units.cpp
   wire/channel.cpp wire/codec.cpp wire/ring.cpp
   places.cpp settings.cpp version.cpp)

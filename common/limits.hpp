@@ -25,6 +25,9 @@ inline constexpr std::size_t kMaxColumns = 1000;
 inline constexpr std::size_t kMaxReportedJobs = 200'000;
 inline constexpr std::uint32_t kMaxCpus = 1024;
 inline constexpr std::chrono::seconds kMaxEndHookTime = std::chrono::minutes(10);
+inline constexpr std::chrono::seconds kMaxLeftoverIdle{10};
+inline constexpr std::size_t kMaxBraceChoices = 1024;
+inline constexpr std::size_t kMaxSettingLinesBytes = 64 * kKiB;
 // For a call's imports and `init`, unless its own timeout is longer.
 inline constexpr std::chrono::milliseconds kMaxStartUp = std::chrono::minutes(10);
 

@@ -12,7 +12,8 @@ gpuherd_library(gpuherd_queue
 target_link_libraries(gpuherd_queue PUBLIC gpuherd_common)
 
 gpuherd_library(gpuherd_store
-  store/job_rows.cpp store/ledger.cpp store/queries.cpp store/schema.cpp store/sqlite.cpp store/store.cpp)
+  store/failures.cpp store/format_5.cpp store/job_rows.cpp
+  store/ledger.cpp store/queries.cpp store/schema.cpp store/sqlite.cpp store/store.cpp)
 # CMake 4 has renamed the target.
 target_link_libraries(gpuherd_store PUBLIC gpuherd_common
   PRIVATE $<IF:$<TARGET_EXISTS:SQLite3::SQLite3>,SQLite3::SQLite3,SQLite::SQLite3>)
@@ -32,12 +33,14 @@ gpuherd_program(gpuherd-dispatcher
   executors/file_executor.cpp executors/keeper_moves.cpp executors/keeper_records.cpp
   executors/keepers.cpp executors/leases.cpp executors/strays.cpp executors/workers.cpp
   server/arbiter_link.cpp server/dispatcher.cpp server/end_hooks.cpp server/folder_lock.cpp
-  server/gpu_monitor.cpp server/masks.cpp server/pauses.cpp server/reports.cpp server/server.cpp
+  server/gpu_monitor.cpp server/masks.cpp server/pauses.cpp server/reports.cpp server/second_look.cpp
+  server/server.cpp
   server/session.cpp setup/setup.cpp main.cpp)
 target_link_libraries(gpuherd-dispatcher PRIVATE gpuherd_io gpuherd_job_loop)
 
 gpuherd_program(gpuherd-keeper
-  keeper/call_process.cpp keeper/calls.cpp keeper/command.cpp keeper/job_log.cpp keeper/keeper.cpp keeper/main.cpp
+  keeper/activity.cpp keeper/call_process.cpp keeper/calls.cpp keeper/children.cpp keeper/command.cpp
+  keeper/end_hook_runner.cpp keeper/job_log.cpp keeper/keeper.cpp keeper/main.cpp
   keeper/moves.cpp keeper/result_file.cpp)
 gpuherd_publish_headers(gpuherd-keeper)
 target_link_libraries(gpuherd-keeper PRIVATE gpuherd_common)

@@ -1,11 +1,13 @@
 // gpuherd-dispatcher: `gpuherd serve` execs it, and clients start it with --detach. Detached, it
 // writes to descriptor 3 why it could not start, or closes that once it is ready.
 
+#include <fcntl.h>
 #include <sys/stat.h>
 
 #include <csignal>
 
 #include "gpuherd/common/fail.hpp"
+#include "gpuherd/common/posix/process.hpp"
 #include "gpuherd/common/posix/socket.hpp"
 #include "gpuherd/common/text/escape.hpp"
 #include "gpuherd/common/text/strings.hpp"
@@ -15,6 +17,17 @@
 
 namespace gpuherd {
 namespace {
+
+[[noreturn]] void start_anew(const Setup& setup) {
+  const std::string program = helper_program("gpuherd-dispatcher");
+  std::vector<std::string> arguments{program, setup.started_on_demand ? "--detach" : "--replace"};
+  arguments.insert(arguments.end(), setup.device_names.begin(), setup.device_names.end());
+  Environment environment = Environment::current();
+  environment.set("GPUHERD_HOME", setup.folder.path());
+  // Nobody waits to hear that it is ready.
+  if (setup.started_on_demand) dup2(STDERR_FILENO, kChannelDescriptor);
+  replace_this_process(program, arguments, environment);
+}
 
 // Nothing in here is ever destroyed: a background thread may be stuck in a file system.
 [[noreturn]] void serve(bool detached, bool replaces, bool to_stop,
@@ -46,7 +59,7 @@ namespace {
   log("serving {} from {}", counted(setup->devices.size(), "device"), folder.path());
   if (detached) close(kChannelDescriptor);
   try {
-    server.run();
+    if (server.run()) start_anew(*setup);
   } catch (const std::exception& error) {
     // Everything that matters is stored, and the next client starts another dispatcher.
     log("giving up: {}", error.what());

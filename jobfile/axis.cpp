@@ -1,6 +1,7 @@
 #include "gpuherd/jobfile/axis.hpp"
 
 #include <map>
+#include <ranges>
 
 #include "gpuherd/common/json/reading.hpp"
 #include "gpuherd/common/posix/file.hpp"
@@ -106,19 +107,37 @@ JsonValue Axis::argument(std::uint64_t row, std::size_t column) const {
   return respelled.contains(column) && cell.kind == Kind::string ? as_json(cell.text) : cell;
 }
 
+std::string Axis::place_of(std::uint64_t row) const {
+  if (!lines.empty()) return fmt::format("{}:{}", file, lines.at(row));
+  return fmt::format("{} {}", source == Source::table ? "row" : "value", row + 1);
+}
+
 void Axis::recognize_values(std::size_t column, const AxisUse& use) {
-  std::map<Kind, std::string> examples;
+  struct Example {
+    std::size_t first = 0;
+    std::size_t count = 0;
+  };
+  std::map<Kind, Example> examples;
   bool is_json = true;
+  bool has_only_digits = true;
   for (std::size_t at = column; at < cells.size(); at += names.size()) {
     if (cells[at].kind == Kind::null) continue;
     const JsonValue read = as_json(cells[at].text);
-    examples.try_emplace(read.kind, cells[at].text);
+    ++examples.try_emplace(read.kind, Example{at}).first->second.count;
     is_json = is_json && read.text == cells[at].text;
+    has_only_digits =
+        has_only_digits && cells[at].text.find_first_not_of("0123456789") == std::string::npos;
   }
-  if (examples.size() > 1 && use.is_for_call)
-    warnings.push_back(fmt::format("a call gets all of \"{}\" as text, since it has both {} and {}",
-                                   names[column], shortened(examples.begin()->second, 40),
-                                   shortened(examples.rbegin()->second, 40)));
+  if (examples.size() > 1 && use.is_for_call && !has_only_digits) {
+    const auto [odd, usual] =
+        std::ranges::minmax(examples | std::views::values, {}, &Example::count);
+    fail(
+        "{}: \"{}\" is {} here and {} elsewhere, so it is not clear which type a call should get; "
+        "mend that value or leave it empty, or give the values as JSON, where each has its own "
+        "type",
+        place_of(odd.first / names.size()), names[column], shortened(cells[odd.first].text, 40),
+        shortened(cells[usual.first].text, 40));
+  }
   if (examples.size() != 1) return;
   if (!is_json) respelled.insert(column);
   for (std::size_t at = column; is_json && at < cells.size(); at += names.size()) {

@@ -22,9 +22,9 @@ struct AxisUse {
 
 // One direction of a sweep: a name with its values, or the columns of a table with their rows.
 struct Axis {
-  enum class Source : std::uint8_t { sweep_key, sweep_option, glob, table };
+  enum class Source : std::uint8_t { list, glob, table };
 
-  Source source = Source::sweep_key;
+  Source source = Source::list;
   std::vector<std::string> names;
   // Row by row, each with its text. An empty cell of a table is null, and has none.
   std::vector<JsonValue> cells;
@@ -33,13 +33,19 @@ struct Axis {
   std::int64_t step = 1;
   std::uint64_t size = 0;
   std::vector<std::string> warnings;
+  // Of a table that has lines.
+  std::string file;
+  std::vector<std::size_t> lines;
 
   std::set<std::size_t> respelled;  // columns whose TRUE or .5 a call gets as true or 0.5
 
   [[nodiscard]] JsonValue value(std::uint64_t row, std::size_t column) const;
   [[nodiscard]] JsonValue argument(std::uint64_t row, std::size_t column) const;
+  // "runs.csv:3", or "row 2".
+  [[nodiscard]] std::string place_of(std::uint64_t row) const;
   // For a column of plain text. Its values count as numbers only if all are, so that one of names
-  // such as 007 and 12 stays text.
+  // such as 007 and 12 stays text. Throws if a call would get a number as text for any other
+  // reason.
   void recognize_values(std::size_t column, const AxisUse& use);
 };
 

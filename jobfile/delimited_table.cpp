@@ -1,12 +1,14 @@
 #include "gpuherd/jobfile/delimited_table.hpp"
 
 #include <algorithm>
+#include <cmath>
 #include <span>
 
 #include "gpuherd/common/fail.hpp"
 #include "gpuherd/common/limits.hpp"
 #include "gpuherd/common/text/escape.hpp"
 #include "gpuherd/common/text/strings.hpp"
+#include "gpuherd/common/text/units.hpp"
 #include "gpuherd/jobfile/csv_records.hpp"
 #include "gpuherd/jobfile/placeholders.hpp"
 
@@ -39,7 +41,20 @@ bool has_decimal_comma(std::string cell) {
 }
 
 bool is_spreadsheet_error(const std::string& cell) {
-  return is_among(cell, {"#N/A", "#REF!", "#VALUE!", "#DIV/0!", "#NAME?", "#NUM!"});
+  // Most have one form in every language, as #VALUE! and #WERT! do.
+  const bool has_usual_form =
+      cell.size() > 3 && cell.starts_with('#') && (cell.ends_with('!') || cell.ends_with('?')) &&
+      cell.find_first_of("abcdefghijklmnopqrstuvwxyz ") == std::string::npos;
+  return has_usual_form || is_among(cell, {"#N/A", "#NV", "#N/D"}) ||
+         (cell.starts_with("Err:") && parse_digits(cell.substr(4)));
+}
+
+bool is_sum_of_column(std::span<const CsvRecord> rows, std::size_t position) {
+  const std::optional<double> last = parse_number(rows.back().cells[position]);
+  double sum = 0;
+  for (const CsvRecord& row : rows.first(rows.size() - 1))
+    sum += parse_number(row.cells[position]).value_or(NAN);
+  return rows.size() > 2 && last && *last != 0 && std::abs(sum / *last - 1) < 1e-9;
 }
 
 class DelimitedTable {
@@ -56,10 +71,12 @@ class DelimitedTable {
     if (rows.empty()) refuse(header_.record, "the header has no rows under it");
     for (const CsvRecord& row : rows) check_row(row);
     for (std::size_t row = 1; row < rows.size(); ++row) {
-      if (rows[row].line > rows[row - 1].line + 1) warn_of_second_table(rows[row]);
+      if (rows[row].line > rows[row - 1].line + 1) refuse_second_table(rows[row]);
     }
 
-    warn_of_totals(rows.back());
+    refuse_totals(rows);
+    table_.file = name_;
+    for (const CsvRecord& row : rows) table_.lines.push_back(row.line);
     table_.size = rows.size();
     table_.cells.resize(rows.size() * positions_.size());
     for (std::size_t column = 0; column < positions_.size(); ++column) take_column(column, rows);
@@ -181,10 +198,12 @@ class DelimitedTable {
 
   void check_row(const CsvRecord& row) const {
     const std::size_t width = positions_.back() + 1;
-    if (row.filled_width() > width)
+    // A remark may stand under a last column without a name, but a stray delimiter adds a cell.
+    if (row.filled_width() > width && row.cells.size() > header_.record.cells.size())
       refuse(row, fmt::format("this row has {}, and the header in line {} has {}; put a value that "
                               "holds the delimiter in quotes",
-                              counted(row.filled_width(), "value"), header_.record.line, width));
+                              counted(row.cells.size(), "value"), header_.record.line,
+                              header_.record.cells.size()));
     if (row.cells.size() < width)
       refuse(row, fmt::format("this row has {}, and the header in line {} has {}; add the missing "
                               "ones, even if they are empty, or remove the row",
@@ -194,21 +213,25 @@ class DelimitedTable {
       refuse(row, "this row repeats the header; remove it");
   }
 
-  void warn_of_totals(const CsvRecord& last) {
-    if (is_among(to_lower(last.cells[positions_[0]]), {"total", "totals", "grand total"}))
-      table_.warnings.push_back(
-          fmt::format("{}:{}: this row of totals makes a job too", name_, last.line));
+  void refuse_totals(const std::vector<CsvRecord>& rows) const {
+    std::string label = to_lower(rows.back().cells[positions_[0]]);
+    if (label.ends_with(':')) label.pop_back();
+    // These words may be values too, as in a column of max, mean and sum.
+    const bool adds_up =
+        is_among(label, {"", "sum", "summe", "gesamt", "somme", "suma", "all"}) &&
+        std::ranges::any_of(positions_, [&](std::size_t at) { return is_sum_of_column(rows, at); });
+    if (adds_up || is_among(label, {"total", "totals", "grand total", "subtotal"}))
+      refuse(rows.back(), "this is a row of totals; remove it, or move it up if it is a job");
   }
 
-  void warn_of_second_table(const CsvRecord& row) {
+  void refuse_second_table(const CsvRecord& row) const {
     const auto own = std::ranges::find_if(positions_, [&](std::size_t position) {
       return row.cells[position] == header_.record.cells[position];
     });
-    if (own != positions_.end() && table_.warnings.empty())
-      table_.warnings.push_back(
-          fmt::format("{}:{}: this row has the heading \"{}\" as a value; if another table starts "
-                      "here, give it a file of its own",
-                      name_, row.line, row.cells[*own]));
+    if (own != positions_.end())
+      refuse(row, fmt::format("this row has the heading \"{}\" as a value; if another table starts "
+                              "here, give it a file of its own, and else remove the gap above it",
+                              row.cells[*own]));
   }
 
   void take_column(std::size_t column, std::span<CsvRecord> rows) {
@@ -226,16 +249,16 @@ class DelimitedTable {
     const CsvRecord* comma =
         header_.delimiter != ',' && use_.takes(name) ? first_where(has_decimal_comma) : nullptr;
     if (comma != nullptr)
-      table_.warnings.push_back(
-          fmt::format("{}:{}: \"{}\" is passed on as the text {}; if that is a number, most "
-                      "programs need a decimal point",
-                      name_, comma->line, name, comma->cells[position]));
+      refuse(*comma,
+             fmt::format("\"{}\" is {}, which programs do not read as a number; write a "
+                         "decimal point, or use a table with commas or JSON if it is a list",
+                         name, comma->cells[position]));
 
     const CsvRecord* failure = use_.takes(name) ? first_where(is_spreadsheet_error) : nullptr;
     if (failure != nullptr)
-      table_.warnings.push_back(fmt::format(
-          "{}:{}: \"{}\" is {}, which is how a spreadsheet shows a formula that has failed", name_,
-          failure->line, name, failure->cells[position]));
+      refuse(*failure, fmt::format("\"{}\" is {}, which is how a spreadsheet shows a formula that "
+                                   "has failed; mend it there, and save the table again",
+                                   name, failure->cells[position]));
 
     for (std::size_t at = column; CsvRecord & row : rows) {
       std::string& text = row.cells[position];

@@ -10,7 +10,9 @@
 #include "gpuherd/common/text/encoding.hpp"
 #include "gpuherd/common/text/escape.hpp"
 #include "gpuherd/common/text/strings.hpp"
+#include "gpuherd/jobfile/command_mistakes.hpp"
 #include "gpuherd/jobfile/file_checks.hpp"
+#include "gpuherd/jobfile/id_placeholder.hpp"
 #include "gpuherd/jobfile/job_defaults.hpp"
 #include "gpuherd/jobfile/job_options.hpp"
 #include "gpuherd/jobfile/job_reader.hpp"
@@ -91,6 +93,7 @@ class Expander {
         fail("no job of the file uses {{{}}}, which an option gives values", axis->names[0]);
     }
 
+    refuse_unused_options(entries);
     submission_.jobs.reserve(total);
     for (const JsonValue& entry : entries) add_group(entry);
     names_.finish();
@@ -133,10 +136,7 @@ class Expander {
     for (const JsonValue& entry : entries) add_use(with_defaults(entry, defaults_), use);
     for (Axis& axis :
          GivenOptions::blamed([&] { return read_axes(options_.keys, option_folder_, use); })) {
-      if (axis.source == Axis::Source::sweep_key) {
-        axis.source = Axis::Source::sweep_option;
-        axis.recognize_values(0, use);
-      }
+      if (axis.source == Axis::Source::list) axis.recognize_values(0, use);
       option_axes_.push_back(std::make_shared<Axis>(std::move(axis)));
     }
   }
@@ -169,6 +169,20 @@ class Expander {
                    [&] { return Sweep(std::move(axes), use); });
   }
 
+  void refuse_unused_options(const std::vector<JsonValue>& entries) const {
+    for (const JsonValue& option : option_terms_.items) {
+      const auto takes_it = [&](const JsonValue& entry) {
+        if (!takes_key(sort_with(entry, defaults_), option.key)) return false;
+        return option.key != "shell" ||
+               find_member(with_defaults(entry, defaults_), "command")->kind == Kind::string;
+      };
+      if (entries.empty() || std::ranges::any_of(entries, takes_it)) continue;
+      const char* owners = takes_key(JobSort::command, option.key) ? "commands and calls" : "calls";
+      fail("--{} is for {}, and the file has none; leave it out", option.key,
+           option.key == "shell" ? "command strings" : owners);
+    }
+  }
+
   void warn(const JobGroup& group, const std::string& warning) {
     if (submission_.warnings.size() < kMostWarnings)
       submission_.warnings.push_back(fmt::format("job \"{}\": {}", group.name, warning));
@@ -192,11 +206,19 @@ class Expander {
               "among steps, {{step}} is the number of the repeat; give the sweep another name");
     const JsonValue* command = find_member(pattern, "command");
     if (find_member(entry, "shell") != nullptr && command != nullptr && command->kind == Kind::list)
-      warn(group, "\"shell\" is for a command string, and a list is run as it is");
+      fail_at(*find_member(entry, "shell"),
+              "\"shell\" is for a command string, and a list is run as it is; write the command "
+              "as one string");
     for (const std::string& warning : sweep.warnings()) warn(group, warning);
 
+    const bool fills_id = !sweep.has("id") && uses_id(pattern);
     for (std::uint64_t combination = 0; combination < sweep.size(); ++combination) {
       JobSpec job = read_job(entry, pattern, sweep, combination, group);
+      if (auto* work = std::get_if<CommandWork>(&job.work)) {
+        work->fills_id = fills_id;
+        blaming(command != nullptr ? *command : entry,
+                [&] { check_command(job, combination == 0); });
+      }
       if (name != nullptr && job.name != group.name) {
         blaming(*name, [&] { names_.claim(job.name, {first + combination, first + combination}); });
       } else {
@@ -209,6 +231,30 @@ class Expander {
       submission_.jobs.push_back(std::move(job));
     }
     submission_.groups.push_back(std::move(group));
+  }
+
+  [[nodiscard]] bool uses_id(const JsonValue& pattern) const {
+    const bool is_call = sort_of(pattern) == JobSort::call;
+    const bool in_options =
+        GivenOptions::blamed([&] { return uses_job_id(option_terms_, is_call); });
+    return uses_job_id(pattern, is_call) || in_options;
+  }
+
+  // Values are quoted, so the other jobs of a sweep differ from its first only in a mask's value.
+  static void check_command(const JobSpec& job, bool is_first) {
+    const auto& work = std::get<CommandWork>(job.work);
+    if (is_first) {
+      refuse_mistakes(work, job.has_dependencies());
+    } else {
+      refuse_typed_mask(work);
+    }
+    for (const Parameter& parameter : job.parameters) {
+      if (work.fills_id && has_job_id(parameter.value))
+        fail(
+            "a value of \"{}\" has {{id}} in it, which would be filled in too; use "
+            "$GPUHERD_JOB_ID for the job's id",
+            parameter.name);
+    }
   }
 
   JobSpec read_job(const JsonValue& entry, const JsonValue& pattern, const Sweep& sweep,

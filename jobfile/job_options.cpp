@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "gpuherd/common/posix/file.hpp"
+#include "gpuherd/jobfile/id_placeholder.hpp"
 #include "gpuherd/jobfile/job_reader.hpp"
 #include "gpuherd/jobfile/job_terms.hpp"
 #include "gpuherd/jobfile/size_budget.hpp"
@@ -22,9 +23,12 @@ Error GivenOptions::as_option_error(const JsonError& error) {
 void apply_options(const GivenOptions& options, Submission& submission) {
   const JobEdit edit =
       GivenOptions::blamed([&] { return read_terms(options.keys, current_folder()); });
+  const bool fills_id = GivenOptions::blamed([&] { return uses_job_id(options.keys, false); });
   SizeBudget budget;
   for (JobSpec& job : submission.jobs) {
     edit.apply_to(job);
+    if (auto* work = std::get_if<CommandWork>(&job.work); work != nullptr && fills_id)
+      work->fills_id = true;
     job.held = find_member(options.keys, "held") != nullptr;
     budget.charge(job);
   }

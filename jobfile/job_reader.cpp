@@ -86,8 +86,8 @@ JobSpec JobReader::read(const JsonValue& job) {
 
 std::string JobReader::default_name(const JsonValue& job) {
   if (const JsonValue* command = find_member(job, "command")) {
-    const std::string& start = command->items.empty() ? command->text : command->items[0].text;
-    return file_name_of(split(trim(start), ' ').front());
+    return command->items.empty() ? default_name_of_text(command->text)
+                                  : default_name_of_file(command->items[0].text);
   }
   if (const JsonValue* call = find_member(job, "call")) return PythonCall{call->text}.name();
   if (const JsonValue* steps = find_member(job, "steps")) {

@@ -11,8 +11,6 @@
 
 namespace gpuherd {
 
-inline constexpr std::size_t kLongestDefaultName = 64;
-
 inline constexpr const char* kDefaultPython = "python3";
 
 enum class JobSort : std::uint8_t { command, call, steps, kernel };

@@ -2,12 +2,14 @@
 
 #include <algorithm>
 
+#include "gpuherd/common/devices/visibility.hpp"
 #include "gpuherd/common/jobs/ranges.hpp"
 #include "gpuherd/common/json/reading.hpp"
 #include "gpuherd/common/limits.hpp"
 #include "gpuherd/common/posix/file.hpp"
 #include "gpuherd/common/text/strings.hpp"
 #include "gpuherd/jobfile/argument_reader.hpp"
+#include "gpuherd/jobfile/command_mistakes.hpp"
 #include "gpuherd/jobfile/job_reader.hpp"
 
 namespace gpuherd {
@@ -28,12 +30,15 @@ std::uint64_t read_claim(const JsonValue& value, const char* what) {
   return bytes;
 }
 
-Environment read_variables(const JsonValue& object) {
+Environment read_variables(const JsonValue& object, bool has_gpus) {
   if (object.kind != Kind::object) fail_type(object, R"(an object such as {"NAME": "value"})");
   Environment variables;
   for (const JsonValue& member : object.items) {
     if (member.key.empty() || member.key.find('=') != std::string::npos)
       throw JsonError(member.key_offset, "a variable's name cannot be empty or hold a =");
+    const bool agrees = !has_gpus && is_among(member.text, {"", "-1"});
+    if (std::ranges::count(kMaskVariables, member.key) > 0 && !agrees)
+      blaming(member, [&] { refuse_mask(member.key); });
     variables.entries.push_back(member.key + "=" + read_word(member));
   }
   return variables;
@@ -84,10 +89,11 @@ class TermReader {
     take("group", edit.group, read_group);
     take("max_running", edit.max_running, limit);
     take("max_failures", edit.max_failures, limit);
-    take("on_end", edit.on_end,
-         [&](const JsonValue& value) { return EndHook{read_string(value), folder_}; });
-    edit.on_end_is_per_job =
-        edit.on_end && edit.on_end->command.find(kIdPlaceholder) != std::string::npos;
+    take("on_end", edit.on_end, [&](const JsonValue& value) {
+      blaming(value, [&] { refuse_bare_dictionary(read_string(value)); });
+      return EndHook{value.text, folder_};
+    });
+    edit.on_end_is_per_job = edit.on_end && has_job_id(edit.on_end->command);
     return edit;
   }
 
@@ -106,7 +112,7 @@ class TermReader {
     take("ram", edit.ram, [](const JsonValue& value) { return read_claim(value, "RAM"); });
     take("grace", edit.grace, read_duration);
     if (const JsonValue* variables = find_member(job_, "env"))
-      edit.variables = read_variables(*variables);
+      edit.variables = read_variables(*variables, edit.gpus != 0U);
     if (const JsonValue* folder = find_member(job_, "cwd"))
       edit.folder = read_path(*folder, folder_);
     take("log", edit.log, [&](const JsonValue& value) {

@@ -1,5 +1,7 @@
 #include "gpuherd/jobfile/lines_file.hpp"
 
+#include <algorithm>
+
 #include "gpuherd/common/fail.hpp"
 #include "gpuherd/common/limits.hpp"
 #include "gpuherd/common/posix/file.hpp"
@@ -8,7 +10,9 @@
 #include "gpuherd/common/text/encoding.hpp"
 #include "gpuherd/common/text/escape.hpp"
 #include "gpuherd/common/text/strings.hpp"
+#include "gpuherd/jobfile/command_mistakes.hpp"
 #include "gpuherd/jobfile/job_reader.hpp"
+#include "gpuherd/jobfile/setting_lines.hpp"
 #include "gpuherd/jobfile/size_budget.hpp"
 
 namespace gpuherd {
@@ -81,29 +85,93 @@ class LineReader {
   std::size_t first_line_ = 0;
 };
 
+// Makes jobs of the lines, in their order.
+class LineJobs {
+ public:
+  LineJobs(std::string group, std::string shell)
+      : group_(std::move(group)), shell_(std::move(shell)) {}
+
+  void add(const std::string& line, std::size_t number) {
+    if (is_bourne_shell(shell_) && take_as_setting(ShellText(line), number)) return;
+    if (submission_.jobs.size() == kMaxJobsPerFile)
+      fail("the file has more than the limit of {} jobs", with_commas(kMaxJobsPerFile));
+
+    CommandWork work{.folder = folder_,
+                     .fills_id = has_job_id(line) || has_job_id(settings_.text())};
+    work.set_text(line, shell_);
+    // After a `cd` or a `wait`, it is not known here which files there are.
+    refuse_mistakes(work, awaited_ > 0 || !settings_.text().empty());
+    work.arguments.back().insert(0, settings_.text());
+    JobSpec job{fmt::format("{}[{}]", group_, number), std::move(work)};
+    if (awaited_ > 0) job.after_any.emplace_back(Siblings{0, awaited_ - 1});
+    budget_.charge(submission_.jobs.emplace_back(std::move(job)));
+    unused_source_ = 0;
+  }
+
+  // The line of a sourced script that no job comes after, and which would never run; or 0.
+  [[nodiscard]] std::size_t unused_source() const { return unused_source_; }
+
+  Submission take() && {
+    submission_.groups.push_back({group_, submission_.jobs.size()});
+    return std::move(submission_);
+  }
+
+ private:
+  bool take_as_setting(const ShellText& line, std::size_t number) {
+    if (line.commands().size() == 1 && line.commands()[0].program() == "wait") {
+      awaited_ = submission_.jobs.size();
+      return true;
+    }
+    if (!only_changes_its_shell(line)) {
+      refuse_setting_at_end(line);
+      return false;
+    }
+    CommandWork work;
+    work.set_text(std::string(line.text()), shell_);
+    refuse_typed_mask(work);
+    settings_.add(line);
+    const auto sources = [](const ShellText::Command& command) {
+      return is_among(command.program(), {"source", "."});
+    };
+    if (submission_.jobs.empty() || std::ranges::any_of(line.commands(), sources))
+      unused_source_ = number;
+    return true;
+  }
+
+  std::string group_;
+  std::string shell_;
+  std::string folder_ = current_folder();
+  SettingLines settings_;
+  std::size_t awaited_ = 0;  // the jobs before the latest `wait`
+  std::size_t unused_source_ = 0;
+  Submission submission_;
+  SizeBudget budget_;
+};
+
 }  // namespace
 
-Submission load_lines(const std::string& path, const std::optional<std::string>& name) {
+Submission load_lines(const std::string& path, const std::optional<std::string>& name,
+                      const std::string& shell) {
   const std::string text = read_text_file(path, kMaxJobFileBytes);
   if (text.find('\0') != std::string::npos)
     fail("{} is not a text file: it holds a zero byte", path);
-  const std::string group =
-      name.value_or(path == "-" ? "lines" : shortened(file_name_of(path), kLongestDefaultName));
-  const std::string folder = current_folder();
-
-  Submission submission;
-  SizeBudget budget;
-  LineReader reader(path == "-" ? "standard input" : path, text);
+  const std::string shown = path == "-" ? "standard input" : path;
+  LineJobs jobs(name.value_or(path == "-" ? "lines" : default_name_of_file(file_name_of(path))),
+                shell);
+  LineReader reader(shown, text);
   for (std::string line = reader.next_command(); !line.empty(); line = reader.next_command()) {
-    if (submission.jobs.size() == kMaxJobsPerFile)
-      fail("{} has more than the limit of {} jobs", path, with_commas(kMaxJobsPerFile));
-    CommandWork work{.folder = folder};
-    work.set_text(std::move(line), "");
-    budget.charge(submission.jobs.emplace_back(
-        JobSpec{fmt::format("{}[{}]", group, reader.number()), std::move(work)}));
+    try {
+      jobs.add(line, reader.number());
+    } catch (const Error& error) {
+      fail("{}:{}: {}", shown, reader.number(), error.what());
+    }
   }
-  submission.groups.push_back({group, submission.jobs.size()});
-  return submission;
+  if (jobs.unused_source() > 0)
+    fail(
+        "{}:{}: this line only sets something for the jobs after it, and there are none; to run a "
+        "script as a job, write `bash FILE`",
+        shown, jobs.unused_source());
+  return std::move(jobs).take();
 }
 
 }  // namespace gpuherd

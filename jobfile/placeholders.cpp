@@ -80,6 +80,14 @@ std::optional<std::string_view> braced_at(std::string_view text, std::size_t at)
   return text.substr(at + 1, close - at - 1);
 }
 
+void collect_braced(const JsonValue& value, std::set<std::string>& texts) {
+  for (const JsonValue& item : value.items) collect_braced(item, texts);
+  for (std::size_t at = 0; (at = value.text.find('{', at)) != std::string::npos; ++at) {
+    if (const std::optional<std::string_view> braced = braced_at(value.text, at))
+      texts.emplace(*braced);
+  }
+}
+
 void collect_placeholders(const JsonValue& value, std::set<std::string>& names) {
   for (const JsonValue& item : value.items) collect_placeholders(item, names);
   const std::string_view text = value.text;

@@ -26,6 +26,8 @@ struct Placeholder {
 // What stands between the braces that open at `at`. Nothing for the shell's own ${name}.
 std::optional<std::string_view> braced_at(std::string_view text, std::size_t at);
 
+// Adds what stands between braces anywhere in `value`.
+void collect_braced(const JsonValue& value, std::set<std::string>& texts);
 // Adds the names of the placeholders anywhere in `value`, and "$name" for each ${name}.
 void collect_placeholders(const JsonValue& value, std::set<std::string>& names);
 

@@ -11,6 +11,7 @@ namespace gpuherd {
 
 void SiblingNames::claim(const std::string& name, const Siblings& jobs) {
   if (name.empty() || name.size() > kMaxNameBytes) fail("a name has 1 to {} bytes", kMaxNameBytes);
+  refuse_id_as_name(name);
   add_run(names_[name], jobs);
 }
 

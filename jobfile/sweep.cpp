@@ -47,19 +47,26 @@ bool could_be_a_heading(std::string name) {
   return is_identifier(name);
 }
 
-// As {lr:.3} and {lr!r} have, but not a script's {lr: 3}.
+// As {lr:.3} and {lr!r} have, but not a script's {lr: 3} or {lr:1,seed:2}.
 bool has_unknown_format(const std::string& braced, const std::string& name) {
+  const std::size_t comma = braced.find(',', name.size());
   return (braced.starts_with(name + ":") || braced.starts_with(name + "!")) &&
-         braced.find(' ', name.size()) == std::string::npos;
+         braced.find(' ', name.size()) == std::string::npos &&
+         (comma == std::string::npos || braced.find(':', comma) == std::string::npos);
 }
 
-std::string near_miss(const std::string& name, const std::set<std::string>& placeholders) {
-  if (placeholders.contains("$" + name)) return fmt::format("; ${{{}}} is left to the shell", name);
-  for (const std::string& other : placeholders) {
-    if (other.starts_with(name + ":") || suggest(trim(other), {name}).ends_with('?'))
-      return fmt::format("; did you mean {{{}}} where it says {{{}}}?", name, other);
+// Whether `length` letters from `at` are a word of their own, in quotes or not.
+bool is_whole_word(std::string_view text, std::size_t at, std::size_t length, bool in_shell) {
+  std::string_view before = text.substr(0, at);
+  std::string_view after = text.substr(at + length);
+  if (in_shell && !before.empty() && after.starts_with(before.back()) &&
+      (before.back() == '"' || before.back() == '\'')) {
+    before.remove_suffix(1);
+    after.remove_prefix(1);
   }
-  return "";
+  const std::string_view gaps = in_shell ? " \t\n;&|()" : " \t\n";
+  return (before.empty() || gaps.find(before.back()) != std::string_view::npos) &&
+         (after.empty() || gaps.find(after.front()) != std::string_view::npos);
 }
 
 }  // namespace
@@ -81,21 +88,15 @@ Sweep::Sweep(Axes axes, const AxisUse& use) : axes_(std::move(axes)) {
     warnings_.insert(warnings_.end(), axis->warnings.begin(), axis->warnings.end());
   }
   if (!axes_.empty() && axes_[0]->source == Axis::Source::table) check_names_against_table(use);
-  warn_of_unused_names(use);
+  for (const Column& column : columns_) check_use_of(column, use);
 }
 
 // A table is another file, in which a column is easily renamed.
-void Sweep::check_names_against_table(const AxisUse& use) {
+void Sweep::check_names_against_table(const AxisUse& use) const {
   const std::vector<std::string>& columns = axes_[0]->names;
   for (const std::string& name : use.placeholders) {
     if (has(name) || name == "id" || name == "step" || !could_be_a_heading(name)) continue;
     const std::string hint = suggest(name, columns);
-    // Scripts have such words in braces too.
-    if (!is_identifier(name) && !hint.ends_with('?')) {
-      warnings_.push_back(
-          fmt::format("the table has no column \"{0}\", so {{{0}}} stays as it is", name));
-      continue;
-    }
     fail("the table has no column \"{}\"{}{}", name, hint,
          hint.ends_with('?')
              ? ""
@@ -105,23 +106,29 @@ void Sweep::check_names_against_table(const AxisUse& use) {
     fail("the job uses no column of its table; write {{{}}} where that value belongs", columns[0]);
 }
 
-void Sweep::warn_of_unused_names(const AxisUse& use) {
-  std::set<std::string> unknown = use.placeholders;
-  std::erase_if(unknown, [&](const std::string& name) { return has(name); });
-  for (const Column& column : columns_) {
-    const auto odd = std::ranges::find_if(unknown, [&](const std::string& braced) {
-      return has_unknown_format(braced, column.name());
-    });
-    if (odd != unknown.end() && use.takes(column.name()))
-      warnings_.push_back(
-          fmt::format("{{{}}} stays as it is; formats look like :03d, :.2f, :.3g, :>5, :name, "
-                      ":stem and :folder",
-                      *odd));
-    if (use.takes(column.name()) || column.axis->source == Axis::Source::table) continue;
-    warnings_.push_back(
-        fmt::format("no {{{0}}} uses the sweep's \"{0}\", so its values all give the same job{1}",
-                    column.name(), near_miss(column.name(), unknown)));
+void Sweep::check_use_of(const Column& column, const AxisUse& use) {
+  const std::string& name = column.name();
+  const bool is_unused = !use.takes(name) && column.axis->source != Axis::Source::table;
+  for (const std::string& braced : use.placeholders) {
+    if (has(braced) || braced == "id" || braced == "step") continue;
+    if (has_unknown_format(braced, name))
+      fail(
+          "{{{}}} has no format that is known; formats look like :03d, :.2f, :.3g, :>5, :name, "
+          ":stem and :folder. To keep such braces as they are, put a space inside them",
+          braced);
+    if (is_unused && braced == "$" + name)
+      fail("${{{0}}} is left to the shell, and no job would get its value; write {{{0}}}", name);
+    if (is_unused && trim(braced) == name)
+      fail("{{{}}} stays as it is, and no job would get its value; write {{{}}}", braced, name);
+    if (is_identifier(braced) && (is_unused || is_one_slip_from(braced, name)))
+      fail(
+          "the sweep has no \"{0}\"; did you mean {{{1}}}? To keep such braces as they are, write "
+          "{{ {0} }}",
+          braced, name);
   }
+  if (is_unused)
+    warnings_.push_back(fmt::format(
+        "no {{{0}}} uses the sweep's \"{0}\", so its values all give the same job", name));
 }
 
 std::string Sweep::label(std::uint64_t combination) const {
@@ -204,12 +211,15 @@ void Sweep::fill_value(JsonValue& value, std::uint64_t combination, Setting sett
     }
     const Column& column = columns_[position->second];
     const JsonValue filling = column.value(combination);
-    // Since the first release, the values of a job file's "sweep" go into a list as they are.
-    const bool is_quoted =
-        setting.shell && (!setting.is_in_list || column.axis->source != Axis::Source::sweep_key);
+    if (filling.kind == Kind::null && filling.text.empty() &&
+        !is_whole_word(pattern, at, braced->size() + 2, setting.shell.has_value()))
+      fail_at(value,
+              "{}: \"{}\" is empty, and would leave only the rest of its word; fill it in, or pass "
+              "it as a word or a variable of its own",
+              column.axis->place_of(column.row(combination)), column.name());
     value.text += blaming(value, [&] {
       const std::string text = placeholder.filled_with(filling.text);
-      return is_quoted ? setting.shell->quote(text) : text;
+      return setting.shell ? setting.shell->quote(text) : text;
     });
     if (value.text.size() > kMaxJobFileBytes) fail_at(value, "this is too long once filled in");
 

@@ -57,12 +57,12 @@ class Sweep {
   // Where a string stands.
   struct Setting {
     std::optional<ShellContext> shell;
-    bool is_in_list = false;  // as the script of `sh -c`
+    bool is_in_list = false;  // as a word of a command
     bool takes_null = false;  // for an empty cell
   };
 
-  void check_names_against_table(const AxisUse& use);
-  void warn_of_unused_names(const AxisUse& use);
+  void check_names_against_table(const AxisUse& use) const;
+  void check_use_of(const Column& column, const AxisUse& use);
   void fill_words(JsonValue& command, std::uint64_t combination) const;
   void fill_value(JsonValue& value, std::uint64_t combination, Setting setting) const;
 

@@ -44,7 +44,7 @@ if(MPI_FOUND)
   target_link_libraries(test-late-report PRIVATE gpuherd_cluster MPI::MPI_C)
 endif()
 
-foreach(fake device_cgroup drivers opencl_driver)
+foreach(fake clock device_cgroup drivers opencl_driver)
   add_library(fake_${fake} MODULE fakes/${fake}.cpp)
   target_include_directories(fake_${fake} PRIVATE .)
   target_compile_options(fake_${fake} PRIVATE ${GPUHERD_WARNINGS} -O0)

@@ -1,3 +1,4 @@
+import functools
 import os
 import shutil
 import signal
@@ -9,11 +10,13 @@ from pathlib import Path
 import pytest
 
 from fake_machine import FakeMachine, card
-from herd import HAS_GPU, PACKAGE, Herd, until
+from herd import GPUHERD, HAS_GPU, PACKAGE, Herd, until
 from lab import Lab
 from terminal import Terminal
 
 sys.path.insert(0, str(PACKAGE))
+
+CARDS = {"three-cards": 3, "four-cards": 4}
 
 
 def pytest_configure():
@@ -24,25 +27,50 @@ def pytest_configure():
 def pytest_generate_tests(metafunc):
     """Commands take another path where NVML watches the cards, and users take that one."""
     marks = {mark.name for mark in metafunc.definition.iter_markers()}
-    if "on_every_machine" in marks and "runs_kernels" not in marks:
+    if "on_every_machine" in marks:
+        fake = [] if "runs_kernels" in marks else ["four-cards"]
         real = ["gpu"] if HAS_GPU and "several_devices" not in marks else []
-        metafunc.parametrize("herd", ["cpu", "four-cards", *real], indirect=True)
+        metafunc.parametrize("herd", ["cpu", *fake, *real], indirect=True)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        given = item.callspec.params if hasattr(item, "callspec") else {}
+        machine = given.get("herd", given.get("any_backend", "cpu"))
+        if "gpu" in item.fixturenames or machine in ("gpu", "cuda", "opencl-gpu"):
+            item.add_marker("real_gpu")
+
+
+@functools.cache
+def is_built_with_cuda():
+    return "CUDA" in subprocess.run([GPUHERD, "--version"], capture_output=True, text=True).stdout
+
+
+def usual_machine(request):
+    """Users have NVIDIA cards. The fake ones run no kernel, and some fixtures bring their own."""
+    has_own = {"machine", "gpu", "any_backend", "lab"} & set(request.fixturenames)
+    marks = {mark.name for mark in request.node.iter_markers()}
+    needs_cpu = has_own or marks & {"runs_kernels", "on_cpu_devices"} or not is_built_with_cuda()
+    return "cpu" if needs_cpu else "three-cards"
 
 
 def fake_machine_for(herd):
-    if "CUDA" not in herd.call("--version").stdout:
+    if not is_built_with_cuda():
         pytest.skip("needs a build with CUDA")
     return FakeMachine(herd)
 
 
 @pytest.fixture
 def herd(request, tmp_path):
-    """Three PoCL devices, unless the test is run on every machine."""
+    """Three fake NVIDIA cards under NVML's eyes, or three PoCL devices where those will not do."""
     own = Herd(tmp_path)
-    kind = getattr(request, "param", "cpu")
-    if kind == "four-cards":
-        fake_machine_for(own).update(*(card(bus) for bus in (1, 2, 3, 4)))
-        own.ids = [f"0000:0{bus}:00.0" for bus in (1, 2, 3, 4)]
+    kind = getattr(request, "param", None) or usual_machine(request)
+    if kind in CARDS:
+        buses = range(1, CARDS[kind] + 1)
+        own.cards = [card(bus) for bus in buses]
+        fake_machine_for(own).update(*own.cards)
+        own.ids = [f"0000:0{bus}:00.0" for bus in buses]
     if kind == "gpu":
         own.use_gpu()
         own.ids = [d["id"] for d in own.json("devices")["devices"] if d["kind"] == "gpu"]

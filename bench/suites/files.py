@@ -1,4 +1,4 @@
-"""Square roots from file to file, through the page cache, on an NVIDIA GPU."""
+"""Square roots from file to file, on an NVIDIA GPU: to the disk, and to the page cache."""
 
 import os
 import sys
@@ -44,7 +44,13 @@ def square_roots(bench: Bench) -> Figures:
         return mebibytes(bench.status()["devices"][0]["worker_pid"], "VmHWM")
 
     write_input(1)
+    copy_and_flush = ("sh", "-c", "cp x.bin y.bin && sync y.bin")
     figures = {
+        "1 GiB: cp and sync, ms": median_ms(3, lambda: bench.call(*copy_and_flush), clear),
+        "1 GiB: gpuherd with fsync, ms": gpuherd(3),
+    }
+    bench.restart(fsync=False)
+    figures |= {
         "1 GiB: cp, ms": median_ms(7, lambda: bench.call("cp", "x.bin", "y.bin"), clear),
         "1 GiB: gpuherd, ms": gpuherd(7),
         "1 GiB: the worker's peak memory, MiB": peak_memory(),
@@ -54,10 +60,10 @@ def square_roots(bench: Bench) -> Figures:
         ),
         "1 GiB: gpuherd from a cold start, ms": gpuherd(3, cold=True),
     }
-    bench.restart(devices="all")
+    bench.restart(devices="all", fsync=False)
     figures["1 GiB: gpuherd, GPU and CPU together, ms"] = gpuherd(5)
     figures["1 GiB: gpuherd, CPU alone, ms"] = gpuherd(5, devices="cpu0")
-    bench.restart()
+    bench.restart(fsync=False)
     write_input(10)
     figures["10 GiB: gpuherd, ms"] = gpuherd(3)
     figures["10 GiB: the worker's peak memory, MiB"] = peak_memory()

@@ -18,12 +18,23 @@ void JsonWriter::value(std::string_view text) {
   word(nlohmann::json(text).dump(-1, ' ', true, nlohmann::json::error_handler_t::replace));
 }
 
-// It is not written anew where it can stay, since that would round very large integers.
+// It is not written anew, since that would round very large integers.
 void JsonWriter::embed(std::string_view json) {
-  if (json.empty() || !nlohmann::json::accept(json)) return word("null");
-  const auto is_plain = [](char letter) { return letter >= ' ' && letter <= '~'; };
-  if (std::ranges::all_of(json, is_plain)) return word(json);
-  word(nlohmann::ordered_json::parse(json).dump(-1, ' ', true));
+  const std::string strict = json.empty() ? "" : with_null_for_non_finite(json);
+  if (strict.empty() || !nlohmann::json::accept(strict)) return word("null");
+  if (non_finite_ == JsonDocument::NonFinite::refused) json = strict;
+
+  const auto is_ascii = [](unsigned char letter) { return letter < 0x7f; };
+  std::string ascii;
+  while (!json.empty()) {
+    const bool is_plain = is_ascii(json.front());
+    const auto* end = std::ranges::find(json, !is_plain, is_ascii);
+    const std::string_view run = json.substr(0, end - json.begin());
+    const std::string quoted = is_plain ? "" : nlohmann::json(run).dump(-1, ' ', true);
+    ascii += is_plain ? run : std::string_view(quoted).substr(1, quoted.size() - 2);
+    json.remove_prefix(run.size());
+  }
+  word(ascii);
 }
 
 void JsonWriter::value(double number) {

@@ -8,12 +8,18 @@
 #include <utility>
 #include <vector>
 
+#include "gpuherd/common/json/document.hpp"
+
 namespace gpuherd {
 
 // Writes JSON as it goes, so that a million jobs need no tree in memory. The text is plain ASCII:
 // no byte of a name or a log can reach a terminal through it.
 class JsonWriter {
  public:
+  // Strict JSON has null for NaN and infinity. Python reads them as they are.
+  explicit JsonWriter(JsonDocument::NonFinite non_finite = JsonDocument::NonFinite::refused)
+      : non_finite_(non_finite) {}
+
   JsonWriter& key(std::string_view name);
 
   template <class Body>
@@ -65,6 +71,7 @@ class JsonWriter {
   void open(char bracket);
   void close(char bracket);
 
+  JsonDocument::NonFinite non_finite_;
   std::string text_;
   int depth_ = 0;
   bool needs_comma_ = false;

@@ -1,6 +1,7 @@
 #include "gpuherd/cli/output/result_table.hpp"
 
 #include <algorithm>
+#include <cmath>
 #include <cstring>
 #include <numeric>
 #include <ranges>
@@ -59,8 +60,9 @@ void ResultTable::put(Role role, const std::string& name, std::string text, bool
   if (is_json && (text.empty() || text == "null")) return;
 
   // A parameter such as .5 or 007 is text to JSON, but is sorted and plotted as the number.
-  const std::optional<double> number =
+  std::optional<double> number =
       is_json || role == Role::parameter ? parse_number(text) : std::nullopt;
+  if (is_json && !number) number = parse_non_finite(text);
   if (!number) columns_[slot->second].has_only_numbers = false;
   rows_.back().emplace_back(slot->second, Cell{std::move(text), is_json, number});
 }
@@ -87,7 +89,9 @@ void ResultTable::add(const JobReport& job) {
   for (const Parameter& parameter : job.parameters)
     put(Role::parameter, parameter.name, parameter.value, parameter.is_json);
   try {
-    if (!job.result.empty()) put_members("", JsonDocument("the result", job.result).root());
+    if (!job.result.empty())
+      put_members("",
+                  JsonDocument("the result", job.result, JsonDocument::NonFinite::allowed).root());
   } catch (const Error&) {
     // JSON allows what has no place in a table, such as a key that is repeated.
     put(Role::result, "result", job.result, false);
@@ -137,7 +141,8 @@ std::vector<std::size_t> ResultTable::sorted_by(const std::vector<std::string>& 
     keys.reserve(order.size());
     for (const std::size_t row : order) {
       const Cell& value = cell(row, *column);
-      keys.push_back({value.number, value.is_missing() ? nullptr : value.text.c_str(), row});
+      const bool comes_last = value.is_missing() || std::isnan(value.number.value_or(0));
+      keys.push_back({value.number, comes_last ? nullptr : value.text.c_str(), row});
     }
     std::ranges::stable_sort(keys, [&](const SortKey& one, const SortKey& other) {
       if (one.text == nullptr || other.text == nullptr) return one.text != nullptr;

@@ -7,6 +7,7 @@
 
 #include "gpuherd/common/fail.hpp"
 #include "gpuherd/common/posix/environment.hpp"
+#include "gpuherd/common/posix/file.hpp"
 #include "gpuherd/common/text/escape.hpp"
 
 namespace gpuherd {
@@ -14,6 +15,12 @@ namespace gpuherd {
 namespace {
 
 bool trusts_terminals = true;
+int output_error = 0;
+
+void flush_and_note_error() {
+  if (std::fflush(stdout) != 0 || (std::ferror(stdout) != 0 && output_error == 0))
+    output_error = errno != 0 ? errno : EIO;
+}
 
 }  // namespace
 
@@ -58,13 +65,18 @@ void print(std::string_view text) {
     fail_errno("cannot write the output");
 }
 
-void print_to(const std::string& path) {
-  if (path != "-" && std::freopen(path.c_str(), "w", stdout) == nullptr)
-    fail_errno("cannot write {}", path);
+void print_to(const std::string& path, std::string_view text) {
+  if (path == "-") return print(text);
+  write_output_file(path, text);
+}
+
+void flush_output() {
+  flush_and_note_error();
+  if (output_error != 0) fail("cannot write the output: {}", errno_text(output_error));
 }
 
 void tell(std::string_view message) {
-  std::fflush(stdout);
+  flush_and_note_error();
   std::fputs(fmt::format("gpuherd: {}\n", printable_lines(message)).c_str(), stderr);
 }
 

@@ -23,8 +23,10 @@ std::string styled(std::string_view text, Style style, std::FILE* stream);
 
 // Results go to standard output, as they are.
 void print(std::string_view text);
-// From now on they go to that file instead, unless it is "-".
-void print_to(const std::string& path);
+// The same, but to that file unless it is "-".
+void print_to(const std::string& path, std::string_view text);
+// Throws if anything that has been printed could not be written.
+void flush_output();
 // Messages go to standard error, made printable.
 void tell(std::string_view message);
 

@@ -60,7 +60,12 @@ class Plot {
   }
 
   texts(position, rows = this.rows) {
-    return rows.map((row) => row[position]).filter((text) => text !== "");
+    return rows.filter((row) => this.canPlace(row, position)).map((row) => row[position]);
+  }
+
+  // NaN and infinity have no place on an axis.
+  canPlace(row, position) {
+    return row[position] !== "" && (!this.columns[position].numeric || Number.isFinite(Number(row[position])));
   }
 
   offer(axis, positions, chosen) {
@@ -89,7 +94,7 @@ class Plot {
     if (this.isEmpty) return;
     this.shown = shown;
     const [x, y, colour] = ["x", "y", "colour"].map((axis) => byId(`plot-${axis}`).value);
-    const rows = shown.filter((row) => row[x] !== "" && row[y] !== "");
+    const rows = shown.filter((row) => this.canPlace(row, x) && this.canPlace(row, y));
     const canvas = byId("plot");
     const context = prepareCanvas(canvas, PLOT.height);
     canvas.setAttribute("aria-label", `${this.columns[y].name} against ${this.columns[x].name}, ${rows.length} jobs`);
@@ -119,7 +124,7 @@ class Plot {
     legend.textContent = "";
     const values = colour === "" ? [] : distinctValues(this.columns[colour], this.texts(colour));
     values.forEach((value, i) => legendKey(legend, SERIES_COLOURS[i], `${this.columns[colour].name} = ${value}`));
-    if (leftOut > 0) legend.append(`Not shown, for lack of a value: ${leftOut.toLocaleString("en")}`);
+    if (leftOut > 0) legend.append(`Not shown, for lack of a finite value: ${leftOut.toLocaleString("en")}`);
     return new Map(values.map((value, i) => [value, SERIES_COLOURS[i]]));
   }
 

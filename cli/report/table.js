@@ -37,7 +37,8 @@ class ResultTable {
     const compare = column.numeric ? (one, other) => one - other : compareText;
     this.rows.sort((oneRow, otherRow) => {
       const [one, other] = [oneRow[column.position], otherRow[column.position]];
-      if (one === "" || other === "") return Number(one === "") - Number(other === "");
+      const [lacksOne, lacksOther] = [one, other].map((text) => text === "" || (column.numeric && text === "NaN"));
+      if (lacksOne || lacksOther) return Number(lacksOne) - Number(lacksOther);
       return descends ? compare(other, one) : compare(one, other);
     });
     this.filter();

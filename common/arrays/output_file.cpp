@@ -67,7 +67,9 @@ Fd create_draft(const std::string& path, std::string_view tag, ArrayLayout& layo
 void seal_draft(int draft, const std::string& path, std::string_view tag, bool sync) {
   // Named drafts are those on network file systems, which report a failed write only on a flush.
   const bool named = inspect(draft).st_nlink > 0;
-  if ((sync || named) && fsync(draft) != 0) fail_errno("cannot write {}", path);
+  // Whatever the settings, a power cut must not cost the file that this one replaces.
+  if ((sync || named || file_exists(path)) && fsync(draft) != 0)
+    fail_errno("cannot write {}", path);
   if (named) return;
   const std::string hidden = hidden_name(real_path(path), tag);
   unlink(hidden.c_str());

@@ -2,11 +2,19 @@
 
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 
+#include "gpuherd/common/devices/pci_address.hpp"
 #include "gpuherd/common/posix/file.hpp"
 
 namespace gpuherd {
+
+std::size_t count_nvidia_cards() {
+  return std::ranges::count_if(
+      list_folder("/sys/bus/pci/drivers/nvidia"),
+      [](const std::string& name) { return PciAddress::parse(name).has_value(); });
+}
 
 std::vector<std::string> denied_device_nodes() {
   constexpr int kMostCards = 32;

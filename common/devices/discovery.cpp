@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <future>
 
+#include "gpuherd/common/devices/device_nodes.hpp"
 #include "gpuherd/common/devices/selection.hpp"
 #include "gpuherd/common/devices/visibility.hpp"
 #include "gpuherd/common/fail.hpp"
@@ -33,7 +34,8 @@ bool is_visible(const Device& device, const Inventory& machine, const Inventory&
 
 Discovery discover_with(decltype(&probe_drivers) probe, const Environment& environment,
                         std::chrono::milliseconds time_limit) {
-  const auto deadline = std::chrono::steady_clock::now() + time_limit;
+  const auto deadline =
+      std::chrono::steady_clock::now() + time_for_cards(time_limit, count_nvidia_cards());
   const Environment mask = visibility_mask(environment);
   if (mask.entries.empty()) {
     const Inventory machine = probe(environment, deadline);
@@ -64,8 +66,14 @@ Discovery discover_with(decltype(&probe_drivers) probe, const Environment& envir
 
 }  // namespace
 
+std::chrono::milliseconds time_for_cards(std::chrono::milliseconds usual, std::size_t cards) {
+  return usual * std::max<std::size_t>(cards, 4) / 4;
+}
+
 Discovery discover_machine(const Environment& environment, std::chrono::milliseconds time_limit) {
-  return discover_with(probe_drivers, environment, time_limit);
+  Discovery found = discover_with(probe_drivers, environment, time_limit);
+  if (!found.machine.gpu_driver_broken && !found.visible.gpu_driver_broken) return found;
+  return discover_with(probe_drivers, environment, 2 * time_limit);
 }
 
 Inventory identify_devices(const Environment& environment, std::chrono::milliseconds time_limit) {

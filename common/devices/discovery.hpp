@@ -18,6 +18,10 @@ struct Discovery {
   Inventory visible;
 };
 
+// Without persistence mode, a driver takes seconds to start each card. `usual` is for up to four.
+std::chrono::milliseconds time_for_cards(std::chrono::milliseconds usual, std::size_t cards);
+
+// If a GPU's driver fails or is too slow, it is asked once more, with twice the time.
 Discovery discover_machine(const Environment& environment, std::chrono::milliseconds time_limit);
 
 // The devices that a process with `environment` sees.

@@ -11,6 +11,9 @@ class NvmlLibrary {
 
   NvmlLibrary() : started_(static_cast<bool>(library_)) { started_ = call("nvmlInit_v2"); }
 
+  // The library is there, and has answered with an error.
+  [[nodiscard]] bool has_failed_to_start() const { return library_ && !started_; }
+
   // Whether the function exists and succeeded.
   template <class... Args>
   bool call(const char* symbol, Args... args) const {

@@ -112,6 +112,8 @@ class Probe {
 
 // One CUDA process lists one MIG instance and nothing beside it, so each device needs a probe.
 void list_one_by_one(ProbeReport& report, Environment environment, Clock::time_point deadline) {
+  constexpr std::chrono::seconds kTimeForEach{1};
+  deadline += kTimeForEach * report.to_list_singly.size();
   std::list<Probe> probes;
   for (const std::string& name : report.to_list_singly) {
     environment.set("CUDA_VISIBLE_DEVICES", name);
@@ -121,6 +123,7 @@ void list_one_by_one(ProbeReport& report, Environment environment, Clock::time_p
   for (const Probe& probe : probes) {
     ProbeReport single = probe.finish(deadline);
     if (!single.problem.empty()) report.problem = single.problem;
+    report.driver_broken = report.driver_broken || single.driver_broken;
     if (!single.views.empty() &&
         std::ranges::count(report.views, single.views[0].uuid, &DeviceView::uuid) == 0)
       report.views.push_back(std::move(single.views[0]));

@@ -96,7 +96,13 @@ void show_only(Environment& environment, const std::vector<const Device*>& devic
     const auto inherited = environment.get(variable);
     if (inherited && !names.contains(vendor)) mask.set(variable, *inherited);
   }
-  if (names.contains(Vendor::amd)) mask.set(kAmd, join(names[Vendor::amd], ","));
+  if (names.contains(Vendor::amd)) {
+    mask.set(kAmd, join(names[Vendor::amd], ","));
+    // This hides nothing more, but Ray refuses to start with the first layer alone.
+    std::vector<std::string> all;
+    while (all.size() < names[Vendor::amd].size()) all.push_back(std::to_string(all.size()));
+    mask.set(kHip, join(all, ","));
+  }
   if (names.contains(Vendor::intel)) mask.set(kIntel, join(names[Vendor::intel], ","));
   // HIP applies NVIDIA's variable on top of AMD's, and the two together would leave nothing.
   if (names.contains(Vendor::nvidia) || !names.contains(Vendor::amd)) {

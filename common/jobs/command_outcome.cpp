@@ -9,19 +9,16 @@
 
 namespace gpuherd {
 
-namespace {
-
 // As PyTorch, CUDA and its libraries, CuPy, JAX and TensorFlow put it.
 bool tells_of_full_gpu(std::string_view text) {
   constexpr auto kPhrases = std::to_array<std::string_view>(
       {"CUDA out of memory", "torch.OutOfMemoryError", "CUDA error: out of memory",
        "CUDA_ERROR_OUT_OF_MEMORY", "cudaErrorMemoryAllocation", "_STATUS_ALLOC_FAILED",
-       "Out of memory allocating", "RESOURCE_EXHAUSTED: Out of memory", "OOM when allocating"});
+       "Out of memory allocating", "RESOURCE_EXHAUSTED: Out of memory", "OOM when allocating",
+       "HIP out of memory"});
   return std::ranges::any_of(
       kPhrases, [&](std::string_view phrase) { return text.find(phrase) != std::string::npos; });
 }
-
-}  // namespace
 
 Verdict judge_attempt(const std::optional<CommandEnded>& outcome, JobReport& report) {
   using Cause = CommandEnded::Cause;
@@ -44,7 +41,7 @@ Verdict judge_attempt(const std::optional<CommandEnded>& outcome, JobReport& rep
   report.output_tail = outcome->output_tail;
   std::string reason = outcome->problem.empty() ? describe_exit(status) : outcome->problem;
   if (outcome->cause != Cause::own_accord ||
-      !tells_of_full_gpu(outcome->problem.empty() ? outcome->output_tail : outcome->problem))
+      (!outcome->log_tells_of_full_gpu && !tells_of_full_gpu(outcome->problem)))
     return {JobState::failed, std::move(reason)};
   return {JobState::failed, "ran out of GPU memory: " + reason, true};
 }

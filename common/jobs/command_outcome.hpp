@@ -15,6 +15,8 @@ struct Verdict {
   bool ran_out_of_memory = false;  // on its GPU
 };
 
+bool tells_of_full_gpu(std::string_view text);
+
 // Also notes the exit status and the time in `report`. Without an outcome, the job is lost.
 Verdict judge_attempt(const std::optional<CommandEnded>& outcome, JobReport& report);
 

@@ -1,5 +1,6 @@
 #include "gpuherd/common/jobs/end_hook.hpp"
 
+#include <sys/socket.h>
 #include <sys/wait.h>
 
 #include <filesystem>
@@ -8,21 +9,13 @@
 
 #include "gpuherd/common/jobs/ranges.hpp"
 #include "gpuherd/common/limits.hpp"
+#include "gpuherd/common/places.hpp"
+#include "gpuherd/common/posix/socket.hpp"
 #include "gpuherd/common/shell/shell_call.hpp"
 #include "gpuherd/common/text/units.hpp"
 
 namespace gpuherd {
 namespace {
-
-constexpr int kExitTimedOut = 124;
-constexpr const char* kWrapper = R"(
-if [ -n "$1" ] && ! (set -C; : >"$1") && [ -e "$1" ]; then exit 0; fi
-command exec >>"$2" 2>&1
-umask "$3"
-cd "$4" || exit
-shift 4
-command -p timeout -k 5 "$@"
-)";
 
 JobState overall_state(const Tally& tally) {
   for (const JobState state :
@@ -51,23 +44,37 @@ Process EndHookCall::start(const Submitter& submitter) const {
 
   CommandWork work;
   work.set_text(with_job_id(hook.command, jobs.first), "");
-  std::vector<std::string> arguments{"sh",
-                                     "-c",
-                                     kWrapper,
+  const ShellCall shell = call_for(work);
+  environment.set_all(shell.variables);
+  environment.set("PWD", hook.folder);
+  environment.unset("GPUHERD_ATTEMPT");
+  const std::string program = helper_program("gpuherd-keeper");
+  std::vector<std::string> arguments{program,
                                      "on_end",
                                      marker,
                                      log,
-                                     fmt::format("{:o}", submitter.umask),
-                                     hook.folder,
-                                     std::to_string(kMaxEndHookTime.count())};
-  for (std::string& word : call_for(work).arguments) arguments.push_back(std::move(word));
-  return start_child({"/bin/sh",
-                      std::move(arguments),
-                      std::move(environment),
-                      {kNullDevice, kNullDevice, kNullDevice},
-                      "",
-                      SpawnRequest::Group::own_session,
-                      submitter.limits ? &*submitter.limits : nullptr});
+                                     std::to_string(most_log_bytes),
+                                     std::to_string(submitter.umask),
+                                     hook.folder};
+  arguments.insert(arguments.end(), shell.arguments.begin(), shell.arguments.end());
+  try {
+    const auto [ours, theirs] = socket_pair();
+    Process process = start_child({program,
+                                   std::move(arguments),
+                                   std::move(environment),
+                                   {theirs.get(), kNullDevice, kNullDevice},
+                                   "",
+                                   SpawnRequest::Group::own_session,
+                                   submitter.limits ? &*submitter.limits : nullptr});
+    // It waits for this byte, since a process that cannot be watched is killed again.
+    send(ours.get(), "", 1, MSG_NOSIGNAL);
+    return process;
+  } catch (const SpawnError& error) {
+    if (!error.is_shortage()) throw;
+    throw Shortage(error.what());
+  } catch (const Error& error) {
+    throw Shortage(error.what());
+  }
 }
 
 std::string judge_end_hook(int wait_status, const std::string& log) {
@@ -75,7 +82,7 @@ std::string judge_end_hook(int wait_status, const std::string& log) {
   const bool printed = !std::filesystem::is_empty(log, absent) && !absent;
   if (!printed) std::filesystem::remove(log, absent);
   if (wait_status == 0) return "";
-  const bool timed_out = wait_status == W_EXITCODE(kExitTimedOut, 0);
+  const bool timed_out = wait_status == W_EXITCODE(kEndHookTimedOut, 0);
   return fmt::format("on_end {}{}",
                      timed_out ? "timed out after " + format_duration(kMaxEndHookTime)
                                : describe_exit(wait_status),

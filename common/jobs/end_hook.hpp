@@ -9,6 +9,14 @@ namespace gpuherd {
 
 inline constexpr std::size_t kMostHooksAtOnce = 64;
 
+inline constexpr int kEndHookTimedOut = 124;
+
+// The machine is short of descriptors, processes or memory, and nothing has been started.
+class Shortage : public Error {
+ public:
+  using Error::Error;
+};
+
 struct EndHookCall {
   EndHook hook;
   JobRange jobs;
@@ -16,11 +24,12 @@ struct EndHookCall {
   Tally tally;
   std::optional<JobReport> only_job;
   std::string log;
-  // If given, the process makes this file first, and does nothing if it is there already. So it can
+  std::uint64_t most_log_bytes = 0;
+  // The process makes this file first, and does nothing if it is there already. So it can
   // be started again by whoever does not know whether it was.
   std::string marker;
 
-  // It touches the user's folder only once it is a process of its own.
+  // It touches the user's folder only once it is a process of its own. May throw a Shortage.
   [[nodiscard]] Process start(const Submitter& submitter) const;
 };
 

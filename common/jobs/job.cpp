@@ -9,8 +9,10 @@
 
 #include "gpuherd/common/fail.hpp"
 #include "gpuherd/common/jobs/built_in.hpp"
+#include "gpuherd/common/jobs/ranges.hpp"
 #include "gpuherd/common/limits.hpp"
 #include "gpuherd/common/posix/file.hpp"
+#include "gpuherd/common/shell/shell_text.hpp"
 #include "gpuherd/common/text/escape.hpp"
 #include "gpuherd/common/text/strings.hpp"
 
@@ -50,10 +52,86 @@ void check_timeout(std::optional<std::chrono::milliseconds> timeout) {
   }
 }
 
+namespace {
+
+std::size_t find_job_id(std::string_view text, std::size_t from) {
+  std::size_t at = text.find(kIdPlaceholder, from);
+  while (at != std::string_view::npos && at > 0 && text[at - 1] == '$')
+    at = text.find(kIdPlaceholder, at + 1);
+  return at;
+}
+
+}  // namespace
+
+bool has_job_id(std::string_view text) {
+  return find_job_id(text, 0) != std::string_view::npos;
+}
+
 std::string with_job_id(std::string text, JobId job) {
-  for (std::size_t at = 0; (at = text.find(kIdPlaceholder, at)) != std::string::npos;)
+  for (std::size_t at = 0; (at = find_job_id(text, at)) != std::string::npos;)
     text.replace(at, kIdPlaceholder.size(), std::to_string(job.value));
   return text;
+}
+
+void fill_in_job_id(CommandWork& work, JobId job) {
+  if (!work.fills_id) return;
+  for (std::vector<std::string>* texts : {&work.arguments, &work.variables.entries}) {
+    for (std::string& text : *texts) text = with_job_id(std::move(text), job);
+  }
+  if (work.call) work.call->kwargs = with_job_id(std::move(work.call->kwargs), job);
+}
+
+std::uint64_t work_key(const JobSpec& job) {
+  // FNV-1a, with a zero byte after each text.
+  std::uint64_t hash = 0xcbf29ce484222325;
+  const auto add = [&](const std::string& text) {
+    for (const unsigned char byte : std::string_view(text.c_str(), text.size() + 1))
+      hash = (hash ^ byte) * 0x100000001b3;
+  };
+  add(job.name);
+  if (const auto* command = std::get_if<CommandWork>(&job.work)) {
+    add(command->folder);
+    std::ranges::for_each(command->variables.entries, add);
+    if (command->call) {
+      add(command->call->function);
+      add(command->call->kwargs);
+    } else if (command->shell) {
+      add(command->arguments.back());
+    } else {
+      std::ranges::for_each(command->arguments, add);
+    }
+  } else {
+    for (const Argument& argument : std::get<KernelWork>(job.work).arguments) {
+      const auto* file = std::get_if<FileArray>(&argument);
+      if (file == nullptr) continue;
+      add(file->read_from());
+      add(file->written_to());
+    }
+  }
+  // SQLite's integers are signed.
+  return hash >> 1;
+}
+
+std::string default_name_of_file(std::string_view path) {
+  const std::string name = shortened(file_name_of(path), kLongestDefaultName);
+  if (name.empty() || path.find('=') != std::string_view::npos) return "command";
+  return parse_range(name) ? "run" + name : name;
+}
+
+std::string default_name_of_text(std::string_view command) {
+  const std::string first_word = split(trim(command), ' ').front();
+  if (first_word.find('=') == std::string::npos) return default_name_of_file(first_word);
+  const ShellText text(command);
+  for (const ShellText::Command& part : text.commands()) {
+    if (const std::string program = part.program(); !program.empty())
+      return default_name_of_file(program);
+  }
+  return "command";
+}
+
+void refuse_id_as_name(const std::string& name) {
+  if (parse_range(name))
+    fail("the name \"{0}\" would pass for an id; call it something like \"run{0}\"", name);
 }
 
 std::string describe(const JobSpec& job) {

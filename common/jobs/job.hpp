@@ -91,6 +91,7 @@ struct CommandWork {
   std::string log;                                 // the user's own; see `with_job_id`
   bool learns_memory = false;  // from the jobs of its name, in place of `memory`
   bool preemptible = false;
+  bool fills_id = false;  // its words, variables or keyword arguments have the placeholder {id}
 
   void set_text(std::string text, const std::string& shell_to_use);
   [[nodiscard]] bool uses_default_shell() const { return shell && shell->empty(); }
@@ -98,7 +99,7 @@ struct CommandWork {
   static auto fields(auto& self) {
     return std::tie(self.arguments, self.variables, self.folder, self.gpus, self.memory,
                     self.on_behalf_of, self.shell, self.call, self.gives_way, self.host, self.grace,
-                    self.log, self.learns_memory, self.preemptible);
+                    self.log, self.learns_memory, self.preemptible, self.fills_id);
   }
 };
 
@@ -197,9 +198,21 @@ struct Submission {
 // For one that was not read from text, whose parser has the same bounds.
 void check_timeout(std::optional<std::chrono::milliseconds> timeout);
 
-// In a `log` and an `on_end`, this stands for the id, which a job gets only when it is queued.
+// This stands for the id, which a job gets only when it is queued. The shell's ${id} is not meant.
 inline constexpr std::string_view kIdPlaceholder = "{id}";
+bool has_job_id(std::string_view text);
 std::string with_job_id(std::string text, JobId job);
+void fill_in_job_id(CommandWork& work, JobId job);
+
+// Equal for jobs that have the same name, command and folder. It is stored, and so must not change.
+std::uint64_t work_key(const JobSpec& job);
+
+// What a job without a name is called. Other users see that, so it has no variable's value in it.
+inline constexpr std::size_t kLongestDefaultName = 64;
+std::string default_name_of_file(std::string_view path);
+std::string default_name_of_text(std::string_view command);
+// Throws for a name that would pass for an id.
+void refuse_id_as_name(const std::string& name);
 
 // Without the values that a sweep adds to it.
 inline std::string_view base_name(std::string_view name) {

@@ -14,7 +14,7 @@
 namespace gpuherd {
 
 // Raised when a client comes to rely on something that earlier dispatchers lack.
-inline constexpr std::uint32_t kProtocolVersion = 5;
+inline constexpr std::uint32_t kProtocolVersion = 6;
 
 struct Welcome {
   std::uint32_t protocol = kProtocolVersion;
@@ -122,13 +122,15 @@ struct TileHistory {
 
 struct Select {
   // `failed` includes the lost. A foreground command's failure was its caller's to deal with.
-  // `awaitable` are the unfinished, without those that cannot end before the client's own job does.
+  // `awaitable` are the unfinished, without those that cannot end before the client's own job does,
+  // and the failures that no wait has told of.
   enum class Scope : std::uint8_t { all, unfinished, failed, failed_in_background, awaitable };
 
   std::vector<std::string> names;  // ids, ranges or names
   Scope scope = Scope::all;        // applies where there are no names
+  bool for_removal = false;        // also replaced jobs, and failures that have left the history
 
-  static auto fields(auto& self) { return std::tie(self.names, self.scope); }
+  static auto fields(auto& self) { return std::tie(self.names, self.scope, self.for_removal); }
 };
 
 struct Stop {

@@ -42,8 +42,10 @@ void check_shape(const Submit& request) {
     covered += group.size > 0 && group.size <= count ? group.size : count + 1;
   if (covered != count) fail("the groups of a submission must cover its jobs");
 
+  for (const JobGroup& group : submission.groups) refuse_id_as_name(group.name);
   for (const JobSpec& job : submission.jobs) {
     check_job(job, request.foreground);
+    refuse_id_as_name(job.name);
     const auto* command = std::get_if<CommandWork>(&job.work);
     if (request.foreground && (command == nullptr || command->call || count > 1))
       fail("only one command can run in the foreground");

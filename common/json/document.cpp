@@ -1,6 +1,7 @@
 #include "gpuherd/common/json/document.hpp"
 
 #include <algorithm>
+#include <limits>
 #include <tuple>
 #include <unordered_set>
 
@@ -62,6 +63,26 @@ std::string to_strict(std::string text) {
   return text;
 }
 
+// `replacement` gives what goes in the place of each NaN and Infinity outside strings.
+std::string replace_non_finite(std::string_view json,
+                               std::string (*replacement)(std::string_view)) {
+  std::string plain;
+  for (std::string_view rest = json; !rest.empty();) {
+    std::string_view token = rest.substr(0, rest[0] == '"' ? end_of_string(rest, 0) : 1);
+    for (const std::string_view word : {"NaN", "Infinity", "-Infinity"}) {
+      if (rest.starts_with(word)) token = word;
+    }
+    plain += parse_non_finite(token) ? replacement(token) : std::string(token);
+    rest.remove_prefix(token.size());
+  }
+  return plain;
+}
+
+// Of the same length, so that every value keeps its offset.
+std::string finite_stand_in(std::string_view word) {
+  return "0." + std::string(word.size() - 2, '0');
+}
+
 std::string likely_fix(std::string_view rest, std::string_view complaint) {
   const auto mentions = [&](std::string_view part) {
     return complaint.find(part) != std::string_view::npos;
@@ -95,7 +116,8 @@ std::string likely_fix(std::string_view rest, std::string_view complaint) {
 // through the text, one token per event.
 class TreeBuilder final : public nlohmann::json::json_sax_t {
  public:
-  explicit TreeBuilder(std::string_view text) : text_(text) {}
+  TreeBuilder(std::string_view text, std::string_view as_written)
+      : text_(text), as_written_(as_written) {}
 
   JsonValue take() { return std::move(root_); }
 
@@ -160,7 +182,7 @@ class TreeBuilder final : public nlohmann::json::json_sax_t {
     JsonValue& value = add(kind);
     const char* letters = kind == Kind::number ? "0123456789+-.eE" : "truefalsn";
     cursor_ = std::min(text_.find_first_not_of(letters, cursor_), text_.size());
-    value.text = text_.substr(value.offset, cursor_ - value.offset);
+    value.text = as_written_.substr(value.offset, cursor_ - value.offset);
     return true;
   }
 
@@ -181,6 +203,7 @@ class TreeBuilder final : public nlohmann::json::json_sax_t {
   }
 
   std::string_view text_;
+  std::string_view as_written_;
   std::size_t cursor_ = 0;
 
   JsonValue root_;
@@ -214,29 +237,25 @@ bool is_json_number(std::string_view text) {
          nlohmann::json::accept(text);
 }
 
-bool replace_non_finite(std::string& text) {
-  std::string plain;
-  bool found = false;
-  for (std::string_view rest = text; !rest.empty();) {
-    std::size_t length = rest[0] == '"' ? end_of_string(rest, 0) : 1;
-    std::string_view kept = rest.substr(0, length);
-    for (const std::string_view word : {"NaN", "Infinity", "-Infinity"}) {
-      if (rest.starts_with(word))
-        std::tie(kept, length, found) = std::tuple("null", word.size(), true);
-    }
-    plain += kept;
-    rest.remove_prefix(length);
-  }
-  text = std::move(plain);
-  return found;
+std::optional<double> parse_non_finite(std::string_view word) {
+  using Limits = std::numeric_limits<double>;
+  if (word == "NaN") return Limits::quiet_NaN();
+  if (word == "Infinity") return Limits::infinity();
+  if (word == "-Infinity") return -Limits::infinity();
+  return std::nullopt;
 }
 
-JsonDocument::JsonDocument(std::string name, std::string text)
+std::string with_null_for_non_finite(std::string_view json) {
+  return replace_non_finite(json, [](std::string_view /*word*/) { return std::string("null"); });
+}
+
+JsonDocument::JsonDocument(std::string name, std::string text, NonFinite non_finite)
     : name_(std::move(name)), text_(std::move(text)) {
   try {
-    const std::string strict = to_strict(text_);
+    std::string strict = to_strict(text_);
+    if (non_finite == NonFinite::allowed) strict = replace_non_finite(strict, finite_stand_in);
     if (trim(strict).empty()) throw Error(name_ + " is empty");
-    TreeBuilder builder(strict);
+    TreeBuilder builder(strict, text_);
     nlohmann::json::sax_parse(strict, &builder);
     root_ = builder.take();
   } catch (const JsonError& error) {

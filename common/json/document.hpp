@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -22,15 +23,15 @@ struct JsonValue {
   std::vector<JsonValue> items;
 };
 
-// Strict JSON, on one line.
+// JSON on one line, without comments.
 std::string json_text(const JsonValue& value);
 
 // Whether JSON could have exactly this as a number, and a double could hold it.
 bool is_json_number(std::string_view text);
 
-// Python writes NaN and Infinity, which JSON lacks. Puts null in their place, and returns whether
-// there were any.
-bool replace_non_finite(std::string& text);
+// Python writes NaN and Infinity, which JSON lacks. Only results may have them.
+std::optional<double> parse_non_finite(std::string_view word);
+std::string with_null_for_non_finite(std::string_view json);
 
 // A fault at a place in the text. JsonDocument::explain turns the offset into a line and column.
 class JsonError : public Error {
@@ -44,8 +45,10 @@ class JsonError : public Error {
 
 class JsonDocument {
  public:
+  enum class NonFinite : bool { refused, allowed };
+
   // `text` is UTF-8; `name` is what errors call it. Refuses repeated keys and deep nesting.
-  JsonDocument(std::string name, std::string text);
+  JsonDocument(std::string name, std::string text, NonFinite non_finite = NonFinite::refused);
 
   [[nodiscard]] const JsonValue& root() const { return root_; }
   // "jobs.json:3:14: …", followed by that line with a mark under the place.

@@ -84,16 +84,38 @@ std::string read_file(const std::string& path, std::size_t most_bytes) {
   return read_to_end(open_file(path, O_RDONLY).get(), path, most_bytes);
 }
 
-void replace_file(const std::string& path, std::string_view content) {
+void replace_file(const std::string& path, std::string_view content, Flush flush) {
   const std::string draft = fmt::format("{}.{}.part", path, getpid());
   try {
     const Fd file = open_file(draft, O_WRONLY | O_CREAT | O_TRUNC, 0666);
     write_at(file.get(), std::as_bytes(std::span(content)), 0, path);
+    if (flush == Flush::yes) {
+      if (struct stat old{}; stat(path.c_str(), &old) == 0) fchmod(file.get(), old.st_mode & 0777);
+      if (fsync(file.get()) != 0) fail_errno("cannot write {}", path);
+    }
     if (rename(draft.c_str(), path.c_str()) != 0) fail_errno("cannot write {}", path);
+    if (flush == Flush::yes) fsync(Fd(open(parent_of(path).c_str(), O_RDONLY | O_CLOEXEC)).get());
   } catch (const Error&) {
     unlink(draft.c_str());
     throw;
   }
+}
+
+void write_output_file(const std::string& path, std::string_view content) {
+  const std::string target = real_path(path);
+  struct stat old{};
+  const bool is_new = stat(path.c_str(), &old) != 0;
+  const bool can_replace = (is_new || (S_ISREG(old.st_mode) && access(path.c_str(), W_OK) == 0)) &&
+                           !path.starts_with("/dev/") &&
+                           access(parent_of(target).c_str(), W_OK) == 0;
+  if (can_replace) return replace_file(target, content, Flush::yes);
+  const Fd file(open(path.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666));
+  while (file && !content.empty()) {
+    const ssize_t put = write(file.get(), content.data(), content.size());
+    if (put < 0 && errno != EINTR) break;
+    content.remove_prefix(std::max<ssize_t>(put, 0));
+  }
+  if (!content.empty()) fail_errno("cannot write {}", path);
 }
 
 std::vector<std::string> list_folder(const std::string& path) {

@@ -29,7 +29,11 @@ void write_at(int fd, std::span<const std::byte> bytes, std::uint64_t offset,
 std::string read_to_end(int fd, std::string_view name, std::size_t most_bytes);
 std::string read_file(const std::string& path, std::size_t most_bytes);
 // Readers see the old content or the new, never a part.
-void replace_file(const std::string& path, std::string_view content);
+enum class Flush : bool { no, yes };
+void replace_file(const std::string& path, std::string_view content, Flush flush = Flush::no);
+// For what a user has asked to have written there. An old file stays whole until the new one is on
+// the disk, and keeps its mode and its links. A device or a pipe is just written to.
+void write_output_file(const std::string& path, std::string_view content);
 
 // The names in a folder, sorted; none if it cannot be read.
 std::vector<std::string> list_folder(const std::string& path);

@@ -2,6 +2,7 @@
 
 #include <sys/types.h>
 
+#include <cerrno>
 #include <chrono>
 #include <cstdint>
 #include <optional>
@@ -35,6 +36,9 @@ class SpawnError : public Error {
  public:
   SpawnError(const std::string& program, int code);
   [[nodiscard]] int code() const { return code_; }
+  [[nodiscard]] bool is_shortage() const {
+    return code_ == EAGAIN || code_ == ENOMEM || code_ == EMFILE || code_ == ENFILE;
+  }
 
  private:
   int code_;

@@ -8,7 +8,10 @@
 #include <array>
 #include <filesystem>
 #include <fstream>
+#include <optional>
 #include <utility>
+
+#include "gpuherd/common/text/strings.hpp"
 
 namespace gpuherd {
 namespace {
@@ -77,15 +80,32 @@ ProcessLimits::Denials ProcessLimits::impose() const noexcept {
 
 namespace {
 
-// This process's own and all above it.
-std::vector<std::filesystem::path> control_groups() {
-  std::vector<std::filesystem::path> groups;
+struct ControlGroup {
+  std::filesystem::path folder;
+  bool is_version_1 = false;
+
+  [[nodiscard]] std::optional<std::uint64_t> memory_limit() const {
+    std::ifstream file(folder / (is_version_1 ? "memory.limit_in_bytes" : "memory.max"));
+    std::uint64_t limit = 0;
+    return file >> limit ? std::optional(limit) : std::nullopt;
+  }
+};
+
+// This process's own and all above it, where they can limit its memory.
+std::vector<ControlGroup> control_groups() {
+  std::vector<ControlGroup> groups;
   std::ifstream cgroups("/proc/self/cgroup");
   for (std::string line; std::getline(cgroups, line);) {
-    if (!line.starts_with("0::/")) continue;
-    std::filesystem::path group = "/sys/fs";
-    for (const auto& part : std::filesystem::path("cgroup" + line.substr(3)))
-      groups.push_back(group /= part);
+    const std::vector<std::string> fields = split(line, ':');
+    if (fields.size() < 3) continue;
+    const bool is_version_1 = std::ranges::count(split(fields[1], ','), "memory") > 0;
+    if (!is_version_1 && !fields[1].empty()) continue;
+    ControlGroup group{std::filesystem::path("/sys/fs/cgroup") / fields[1], is_version_1};
+    groups.push_back(group);
+    for (const auto& part : std::filesystem::path(line.substr(line.find('/'))).relative_path()) {
+      group.folder /= part;
+      groups.push_back(group);
+    }
   }
   return groups;
 }
@@ -103,21 +123,20 @@ std::uint64_t number_in(const std::filesystem::path& path, std::string_view key)
 
 std::uint64_t host_memory_bytes() {
   std::uint64_t bytes = static_cast<std::uint64_t>(sysconf(_SC_PHYS_PAGES)) * sysconf(_SC_PAGESIZE);
-  for (const std::filesystem::path& group : control_groups()) {
-    if (std::uint64_t limit = 0; std::ifstream(group / "memory.max") >> limit)
-      bytes = std::min(bytes, limit);
-  }
+  for (const ControlGroup& group : control_groups())
+    bytes = std::min(bytes, group.memory_limit().value_or(bytes));
   return bytes;
 }
 
 std::uint64_t free_host_memory_bytes() {
   std::uint64_t bytes = number_in("/proc/meminfo", "MemAvailable:") * 1024;
-  for (const std::filesystem::path& group : control_groups()) {
-    std::uint64_t limit = 0;
-    if (!(std::ifstream(group / "memory.max") >> limit)) continue;
-    const std::uint64_t used =
-        number_in(group / "memory.stat", "anon") + number_in(group / "memory.stat", "shmem");
-    bytes = std::min(bytes, limit - std::min(limit, used));
+  for (const ControlGroup& group : control_groups()) {
+    const std::optional<std::uint64_t> limit = group.memory_limit();
+    if (!limit) continue;
+    const std::filesystem::path counts = group.folder / "memory.stat";
+    const std::uint64_t used = number_in(counts, group.is_version_1 ? "total_rss" : "anon") +
+                               number_in(counts, group.is_version_1 ? "total_shmem" : "shmem");
+    bytes = std::min(bytes, *limit - std::min(*limit, used));
   }
   return bytes;
 }

@@ -27,8 +27,10 @@ std::optional<ProcessEntry> look_up_process(pid_t pid) {
   constexpr int kThreadsField = 17;
   constexpr std::size_t kStartField = 19;
   if (fields.size() <= kStartField) return std::nullopt;
-  const std::chrono::milliseconds started(parse_digits(fields[kStartField]).value_or(0) * 1000 /
-                                          sysconf(_SC_CLK_TCK));
+  const auto time_in = [&](std::size_t field) {
+    return std::chrono::milliseconds(parse_digits(fields[field]).value_or(0) * 1000 /
+                                     sysconf(_SC_CLK_TCK));
+  };
   const auto pid_in = [&](int field) {
     return static_cast<pid_t>(parse_digits(fields[field]).value_or(0));
   };
@@ -37,9 +39,11 @@ std::optional<ProcessEntry> look_up_process(pid_t pid) {
                       pid_in(1),
                       pid_in(3),
                       fields[0] == "Z",
-                      started,
+                      time_in(kStartField),
                       line.substr(name_at, line.rfind(')') - name_at),
-                      static_cast<std::uint32_t>(pid_in(kThreadsField))};
+                      static_cast<std::uint32_t>(pid_in(kThreadsField)),
+                      time_in(11) + time_in(12) + time_in(13) + time_in(14),
+                      fields[0] == "D"};
 }
 
 std::chrono::milliseconds time_since_boot() {

@@ -15,9 +15,11 @@ struct ProcessEntry {
   pid_t parent = 0;
   pid_t session = 0;
   bool zombie = false;
-  std::chrono::milliseconds started{};  // since the machine booted
-  std::string name;                     // cut to 15 bytes
-  std::uint32_t threads = 0;            // the first may be a zombie while others run
+  std::chrono::milliseconds started{};   // since the machine booted
+  std::string name;                      // cut to 15 bytes
+  std::uint32_t threads = 0;             // the first may be a zombie while others run
+  std::chrono::milliseconds cpu_time{};  // with that of the children that it has reaped
+  bool waits_for_disk = false;
 
   [[nodiscard]] bool has_ended() const { return zombie && threads <= 1; }
 };

@@ -4,9 +4,12 @@
 #include <map>
 #include <ranges>
 
+#include <fmt/core.h>
+
 #include "gpuherd/common/posix/file.hpp"
 #include "gpuherd/common/posix/process.hpp"
 #include "gpuherd/common/shell/shell_text.hpp"
+#include "gpuherd/common/shell/typed_variables.hpp"
 #include "gpuherd/common/text/strings.hpp"
 
 namespace gpuherd {
@@ -40,52 +43,39 @@ bool ends_in_background(const std::vector<Command>& commands) {
   return false;
 }
 
-// Returns whether that may leave some of them out.
-bool await_background(const ShellText& text, Insertions& insertions) {
+// The shell would forget the failure of one that ends before it does. With `waits`, it also waits
+// for those that still run. Returns whether that may leave some of them out.
+bool check_background(const ShellText& text, bool waits, Insertions& insertions) {
   const std::vector<Command>& commands = text.commands();
   const auto has = [&](auto test) { return std::ranges::any_of(commands, test); };
   // Then the fate of the earlier ones is its own business.
   const bool manages_them =
       has([](const Command& command) { return is_among(command.program(), {"wait", "kill"}); });
+  if (!waits &&
+      (manages_them || !has([](const Command& command) { return command.in_background; })))
+    return false;
   for (const Command& command : commands) {
     if (command.in_background && (!manages_them || &command == &commands.back()))
       insertions[command.end] +=
-          R"( gpuherd_waits="${gpuherd_waits-} wait $! || gpuherd_code=\$?;"; )";
+          fmt::format(R"( gpuherd_waits="${{gpuherd_waits-}} {}wait $! || gpuherd_code=\$?;"; )",
+                      waits ? "" : "kill -0 $! 2>/dev/null || ");
   }
   // That would make the shell forget their exit codes.
   if (has([](const Command& command) { return command.program() == "disown"; }))
     insertions[0] += "disown() { :; }; ";
   insertions[text.text().size()] +=
       "\ngpuherd_code=$?; eval \"${gpuherd_waits-}\"; exit $gpuherd_code";
+  if (!waits) return false;
   // A loop in a pipeline is a shell of its own.
   return manages_them || has(is_detached) ||
          has([](const Command& command) { return closes_compound(command.program()); });
 }
 
-// As in Hydra's `+model={depth:2,width:8}` or `--sizes={1,2}`.
-bool holds_dictionary(const std::string& word) {
-  const std::size_t open = word.find('{');
-  if (open == std::string::npos || word.starts_with('\'') || word.starts_with('"') ||
-      (open > 0 && word[open - 1] == '$'))
-    return false;
-  const std::vector<std::string> items = split(word.substr(open, word.find('}', open) - open), ',');
-  const auto has_key = [](const std::string& item) {
-    return item.find(':') != std::string::npos && item.find("cuda:") == std::string::npos;
-  };
-  return items.size() > 1 &&
-         ((open > 0 && word[open - 1] == '=') || std::ranges::all_of(items, has_key));
-}
-
-// Where bash would give another meaning to what works in sh.
-void keep_meaning_of_sh(const ShellText& text, Insertions& insertions) {
-  for (const Command& command : text.commands()) {
-    const std::vector<std::string>& words = command.words;
-    if (words.size() > 1 && words[0] == "time" && words[1].starts_with('-') && words[1] != "-p")
-      insertions[command.start] += " command ";
-    if (std::ranges::any_of(words, holds_dictionary)) insertions[0].insert(0, "set +B; ");
-  }
-  if (text.text().find("GROUPS=") != std::string_view::npos)
-    insertions[0].insert(0, "unset GROUPS; ");
+// All users can read a process's arguments, but not its variables. A lone command needs none of
+// this, since the shell then becomes that program.
+void hide_script(ShellCall& call) {
+  call.variables.set("GPUHERD_SCRIPT", call.arguments.back());
+  call.arguments.back() = R"(eval "unset GPUHERD_SCRIPT; $GPUHERD_SCRIPT")";
 }
 
 }  // namespace
@@ -102,14 +92,9 @@ ShellCall call_for(const CommandWork& work) {
 
   const ShellText text(work.arguments.back());
   Insertions insertions;
-  if (!text.has_here_document() && ends_in_background(text.commands()))
-    call.awaits_leftovers = await_background(text, insertions);
-  if (work.uses_default_shell()) {
-    if (!text.has_here_document()) keep_meaning_of_sh(text, insertions);
-    // The options make it more like sh. --posix would too, but breaks `source FILE` and `echo -n`.
-    call.arguments = {bash(), "--norc",          "-O", "xpg_echo", "-O", "expand_aliases",
-                      "-O",   "inherit_errexit", "-c", ""};
-  }
+  if (!text.has_here_document())
+    call.awaits_leftovers = check_background(text, ends_in_background(text.commands()), insertions);
+  if (work.uses_default_shell()) call.arguments = {bash(), "--norc", "-o", "pipefail", "-c", ""};
   std::string& script = call.arguments.back() = "";
   std::size_t copied = 0;
   for (const auto& [place, added] : insertions) {
@@ -117,6 +102,11 @@ ShellCall call_for(const CommandWork& work) {
     copied = place;
   }
   script += text.text().substr(copied);
+  const bool keeps_shell = text.commands().size() > 1 || !insertions.empty() ||
+                           text.text().find_first_of("<>(") != std::string_view::npos;
+  if (keeps_shell && text.text().find('=') != std::string_view::npos &&
+      !variables_typed_in(work).empty())
+    hide_script(call);
   return call;
 }
 

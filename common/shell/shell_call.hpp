@@ -10,10 +10,12 @@ namespace gpuherd {
 // What is really executed for a command.
 struct ShellCall {
   std::vector<std::string> arguments;
+  Environment variables;
   bool awaits_leftovers = false;  // its work goes on where its shell cannot wait for it
 };
 
-// A string whose last act is to start something in the background is made to wait for that.
+// A string runs in `bash -o pipefail`. One whose last act is to start something in the background
+// is made to wait for that, and any fails if what it has started there has failed.
 ShellCall call_for(const CommandWork& work);
 
 // Asks bash itself, which takes a process.

@@ -18,6 +18,8 @@ class ShellContext {
 
   // Whether the next letter is outside all quotes, brackets and comments, and not escaped.
   [[nodiscard]] bool is_bare() const { return open_.empty() && !escaped_; }
+  // The same, but brackets do not count.
+  [[nodiscard]] bool is_unquoted() const { return innermost() == '(' && !escaped_; }
   [[nodiscard]] bool is_escaped() const { return escaped_; }
   [[nodiscard]] bool is_in_comment() const { return innermost() == '#'; }
   // The outermost quote or bracket that is still open, or 0.

@@ -1,6 +1,7 @@
 #include "gpuherd/common/shell/shell_text.hpp"
 
 #include <algorithm>
+#include <set>
 #include <utility>
 
 #include "gpuherd/common/posix/file.hpp"
@@ -9,6 +10,60 @@
 
 namespace gpuherd {
 namespace {
+
+constexpr std::size_t kDeepestDictionary = 8;
+
+// Unlike {cuda:0,cuda:1}, it has keys that differ.
+bool is_dictionary(std::string_view braced) {
+  std::set<std::string> keys;
+  for (const std::string& item : split(braced, ',')) {
+    if (item.find(':') != std::string::npos) {
+      keys.insert(item.substr(0, item.find(':')));
+    } else if (keys.empty()) {
+      return false;
+    }
+  }
+  // A value may be a list, as in {a:[1,2]}.
+  return keys.size() > 1 || (braced.find(":[") != std::string_view::npos &&
+                             braced.find(',') != std::string_view::npos);
+}
+
+bool holds_dictionary(std::string_view word) {
+  ShellContext context;
+  std::vector<std::size_t> open;
+  for (std::size_t at = 0; at < word.size(); context.pass(word[at++])) {
+    if (!context.is_unquoted()) continue;
+    if (word[at] == ' ') open.clear();
+    if (word[at] == '{') open.push_back(at);
+    if (word[at] != '}' || open.empty()) continue;
+    const std::size_t start = open.back();
+    open.pop_back();
+    if (open.size() < kDeepestDictionary && (start == 0 || word[start - 1] != '$') &&
+        is_dictionary(word.substr(start + 1, at - start - 1)))
+      return true;
+  }
+  return false;
+}
+
+}  // namespace
+
+std::string unquoted(std::string_view word) {
+  std::string plain;
+  char quote = 0;
+  for (std::size_t at = 0; at < word.size(); ++at) {
+    const char letter = word[at];
+    if (letter == '\\' && quote != '\'' && at + 1 < word.size()) {
+      plain += word[++at];
+    } else if (quote == 0 && (letter == '\'' || letter == '"')) {
+      quote = letter;
+    } else if (letter == quote) {
+      quote = 0;
+    } else {
+      plain += letter;
+    }
+  }
+  return plain;
+}
 
 bool leads_a_command(std::string_view word) {
   return is_among(word, {"if", "then", "elif", "else", "while", "until", "do", "{", "!"}) ||
@@ -22,8 +77,6 @@ bool is_assignment(std::string_view word) {
   return end > 0 && end != std::string_view::npos &&
          (word[end] == '=' || word.substr(end).starts_with("+="));
 }
-
-}  // namespace
 
 bool closes_compound(std::string_view word) {
   return is_among(word.substr(0, word.find_first_of("<>&)")), {"fi", "done", "esac", "}"});
@@ -56,7 +109,10 @@ ShellText::ShellText(std::string_view text) : text_(text) {
     const std::size_t separator = context.is_bare() || ends_comment ? take_operator(at) : 0;
     const std::size_t length = joins_lines ? 2 : std::max<std::size_t>(separator, 1);
     for (const char letter : text.substr(at, length)) context.pass(letter);
-    if (separator == 0 && !joins_lines && !context.is_in_comment()) word_ += text[at];
+    if (separator == 0 && !joins_lines && !context.is_in_comment()) {
+      word_ += text[at];
+      end_of_words_ = at + 1;
+    }
     at += length;
   }
   end_word();
@@ -103,6 +159,17 @@ void ShellText::end_word() {
   if (closes_compound(word_)) --open_compounds_;
   is_continued_ = false;
   words.push_back(std::exchange(word_, {}));
+}
+
+std::string ShellText::dictionary() const {
+  for (const Command& command : commands_) {
+    // bash expands no braces in the assignments before a program.
+    for (const std::string& word : command.call()) {
+      if (holds_dictionary(word)) return word;
+    }
+    if (has_here_document_ && join(command.words, " ").find("<<") != std::string::npos) break;
+  }
+  return "";
 }
 
 std::string ShellText::unclosed() const {

@@ -5,6 +5,8 @@
 #include <string_view>
 #include <vector>
 
+#include "gpuherd/common/text/strings.hpp"
+
 namespace gpuherd {
 
 class ShellText {
@@ -26,6 +28,12 @@ class ShellText {
   [[nodiscard]] std::string_view text() const { return text_; }
   [[nodiscard]] const std::vector<Command>& commands() const { return commands_; }
 
+  // Its text up to the end of its last word.
+  [[nodiscard]] std::string_view without_comment() const {
+    return trim(text_.substr(0, end_of_words_));
+  }
+  // The first word with an unquoted {a:1,b:2}, which bash would expand; empty if there is none.
+  [[nodiscard]] std::string dictionary() const;
   // What it opens and does not close, such as "a quote"; empty if there is nothing.
   [[nodiscard]] std::string unclosed() const;
 
@@ -43,12 +51,18 @@ class ShellText {
   std::string_view text_;
   std::vector<Command> commands_{{}};
   std::string word_;
+  std::size_t end_of_words_ = 0;
   bool is_continued_ = false;
   bool has_here_document_ = false;
   char open_quote_ = 0;
   int open_compounds_ = 0;
 };
 
+// `if`, `do` and the like.
+bool leads_a_command(std::string_view word);
+bool is_assignment(std::string_view word);
+// Without its quotes and backslashes. Nothing is expanded.
+std::string unquoted(std::string_view word);
 // `done`, `fi` and the like.
 bool closes_compound(std::string_view word);
 

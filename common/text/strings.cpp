@@ -96,6 +96,17 @@ bool is_among(std::string_view word, std::initializer_list<std::string_view> wor
   return std::ranges::find(words, word) != words.end();
 }
 
+bool is_one_slip_from(std::string_view word, std::string_view meant) {
+  constexpr std::size_t kLongestCompared = 64;
+  const std::string one = to_lower(word);
+  const std::string other = to_lower(meant);
+  // Among short names, every other one is a slip away.
+  const std::size_t longer = std::max(one.size(), other.size());
+  if (longer < 3 || longer > kLongestCompared) return one == other;
+  const std::size_t distance = edit_distance(one, other);
+  return distance <= 1 || (distance == 2 && std::ranges::is_permutation(one, other));
+}
+
 std::string suggest(std::string_view word, const std::vector<std::string>& choices) {
   constexpr std::size_t kLongestCompared = 64;
   constexpr std::size_t kMostListed = 64;

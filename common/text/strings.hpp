@@ -22,6 +22,8 @@ std::optional<std::uint64_t> parse_digits(std::string_view text, int base = 10);
 std::string counted(std::uint64_t count, std::string_view noun);
 std::string with_commas(std::uint64_t number);
 
+// Whether they differ only in case, or by one letter that is added, dropped, changed or moved.
+bool is_one_slip_from(std::string_view word, std::string_view meant);
 // The end of an error message: the choice that `word` is a likely slip for, or else all of them.
 std::string suggest(std::string_view word, const std::vector<std::string>& choices);
 

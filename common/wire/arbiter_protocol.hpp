@@ -17,10 +17,25 @@ namespace gpuherd {
 
 using UserId = std::uint32_t;
 
+// Both ends must have the same.
+inline constexpr std::uint32_t kArbiterProtocol = 2;
+
 // Requests
 
 // A dispatcher's first message.
-struct Join {};
+struct Join {
+  std::uint32_t protocol = 0;
+
+  static auto fields(auto& self) { return std::tie(self.protocol); }
+};
+
+// The dispatcher takes the grants that it has been sent. They are its own only if this can still be
+// written: the arbiter shuts the connection before it gives them to another.
+struct TakeGrants {
+  std::vector<GrantId> grants;
+
+  static auto fields(auto& self) { return std::tie(self.grants); }
+};
 
 // Devices that some waiting jobs could start on.
 struct Wish {
@@ -89,7 +104,8 @@ struct PauseForAll {
   static auto fields(auto& self) { return std::tie(self.paused, self.devices, self.reason); }
 };
 
-using ArbiterRequest = std::variant<Join, QueueState, GetMachine, GetUsage, PauseForAll>;
+using ArbiterRequest =
+    std::variant<Join, QueueState, GetMachine, GetUsage, PauseForAll, TakeGrants>;
 
 // Replies
 
@@ -101,12 +117,13 @@ struct ArbiterRefusal {
 
 struct ArbiterWelcome {
   std::vector<std::string> devices;  // their identities
+  std::uint32_t protocol = 0;
 
-  static auto fields(auto& self) { return std::tie(self.devices); }
+  static auto fields(auto& self) { return std::tie(self.devices, self.protocol); }
 };
 
-// Comes with the reading end of a pipe, and lasts until every copy of that is closed. The pipe
-// holds one byte, and whoever reads it has the grant: the dispatcher, or after a while the arbiter.
+// Comes with the reading end of a pipe, and lasts until every copy of that is closed. Nothing is
+// ever written into the pipe, since its holder could then keep it locked and stall the arbiter.
 struct Granted {
   GrantId grant;
   std::vector<DeviceIndex> devices;

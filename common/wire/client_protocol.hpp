@@ -245,8 +245,8 @@ struct GetTiles {};
 // them end, and they are cancelled if the connection closes.
 struct Follow {};
 
-// The failed and lost jobs that bear one of these names, but that the name no longer stands for.
-struct SelectPassedOver {
+// The jobs of these names that did not succeed, and came before the name's latest submission.
+struct SelectEarlierFailures {
   std::vector<std::string> names;
 
   static auto fields(auto& self) { return std::tie(self.names); }
@@ -259,9 +259,19 @@ struct CountDevices {
   static auto fields(auto& self) { return std::tie(self.command); }
 };
 
-using Request = std::variant<Hello, Submit, Attach, Select, WatchJobs, GetJobs, GetOverview, Cancel,
-                             Retry, Clean, SetPaused, Stop, ShareBuffer, ReleaseBuffer,
-                             DefineKernel, RunOnBuffers, CancelTicket, GetTiles, Follow,
-                             SelectPassedOver, CountDevices, Update, SetHeld, SuspendJobs>;
+// The client has told its user how these jobs ended, so a bare wait need not. With `and_removed`,
+// the answer is a failure that was removed before anybody was told, which now counts as told too.
+struct NoteReported {
+  JobRanges jobs;
+  bool and_removed = false;
+
+  static auto fields(auto& self) { return std::tie(self.jobs, self.and_removed); }
+};
+
+using Request =
+    std::variant<Hello, Submit, Attach, Select, WatchJobs, GetJobs, GetOverview, Cancel, Retry,
+                 Clean, SetPaused, Stop, ShareBuffer, ReleaseBuffer, DefineKernel, RunOnBuffers,
+                 CancelTicket, GetTiles, Follow, SelectEarlierFailures, CountDevices, Update,
+                 SetHeld, SuspendJobs, NoteReported>;
 
 }  // namespace gpuherd

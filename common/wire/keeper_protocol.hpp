@@ -2,6 +2,8 @@
 // record is also read by later versions.
 #pragma once
 
+#include <sys/wait.h>
+
 #include <chrono>
 #include <csignal>
 #include <cstdint>
@@ -54,7 +56,7 @@ struct RunCommand {
   std::chrono::milliseconds kill_grace{};
   std::uint64_t most_open_files = 0;  // from a dispatcher of protocol 1, in place of `limits`
   std::optional<ProcessLimits> limits;
-  bool awaits_leftovers = false;  // the command lasts as long as any of its processes
+  bool awaits_leftovers = false;  // the command lasts as long as any of its processes, idle or not
   std::int32_t caller_pid = 0;    // the command is ended when this process ends
   std::string job_key;
   std::vector<std::string> devices;
@@ -64,6 +66,9 @@ struct RunCommand {
   bool has_terminal = false;  // the three descriptors are one that it is to control
   GrantId grant;              // unless 0, the last descriptor keeps this alive
   std::chrono::milliseconds checkpoint_timeout{};
+  bool has_input = false;    // a descriptor for it comes with the message, although it has a log
+  bool flushes_log = false;  // before the job counts as done
+  std::string kept_result_file;  // where a bad result is copied, if `result_file` will not last
 
   [[nodiscard]] KeeperRecord record_for(std::int32_t keeper, std::chrono::milliseconds now) const;
 
@@ -72,7 +77,8 @@ struct RunCommand {
                     self.log, self.most_log_bytes, self.timeout, self.kill_grace,
                     self.most_open_files, self.limits, self.awaits_leftovers, self.caller_pid,
                     self.job_key, self.devices, self.call, self.log_is_users, self.result_file,
-                    self.has_terminal, self.grant, self.checkpoint_timeout);
+                    self.has_terminal, self.grant, self.checkpoint_timeout, self.has_input,
+                    self.flushes_log, self.kept_result_file);
   }
 };
 
@@ -102,6 +108,9 @@ inline constexpr int kMoveSignal = SIGUSR2;
 // Of gpuherd-checkpoint, when it has failed before it did anything to the command.
 inline constexpr int kExitUntouched = 3;
 
+// Of `gpuherd-monitor look`, when no process below the keeper has work on a GPU.
+inline constexpr int kExitIdle = 3;
+
 // Sent once the whole process tree is gone, unless it `stays_warm`. A command that is `not_started`
 // is at fault itself; one that is `postponed` found the machine short of something; one that is
 // `interrupted` was ended with its keeper, as at a shutdown; one that is `broken` could not be
@@ -127,10 +136,19 @@ struct CommandEnded {
   std::vector<std::string> warnings;
   bool stays_warm = false;  // the call's process lives on, until the keeper is told to leave
   std::string result;
+  bool log_tells_of_full_gpu = false;
+
+  // For what went wrong around the command. One that has failed already keeps its own reason.
+  void fail_because(std::string why) {
+    if (cause != Cause::own_accord || wait_status != 0) return warnings.push_back(std::move(why));
+    wait_status = W_EXITCODE(1, 0);
+    problem = std::move(why);
+  }
 
   static auto fields(auto& self) {
     return std::tie(self.attempt, self.cause, self.wait_status, self.problem, self.finished_at,
-                    self.log_bytes, self.output_tail, self.warnings, self.stays_warm, self.result);
+                    self.log_bytes, self.output_tail, self.warnings, self.stays_warm, self.result,
+                    self.log_tells_of_full_gpu);
   }
 };
 

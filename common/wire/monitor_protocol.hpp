@@ -66,9 +66,12 @@ using NearCpus = std::vector<std::vector<std::uint32_t>>;
 struct Sample {
   std::vector<std::optional<DeviceSample>> devices;  // nothing for those that NVML does not know
   Distances distances;
-  NearCpus near_cpus;  // comes with the distances
+  NearCpus near_cpus;                // comes with the distances
+  bool may_know_more_later = false;  // NVML has failed to start, and is tried again each time
 
-  static auto fields(auto& self) { return std::tie(self.devices, self.distances, self.near_cpus); }
+  static auto fields(auto& self) {
+    return std::tie(self.devices, self.distances, self.near_cpus, self.may_know_more_later);
+  }
 };
 
 }  // namespace gpuherd

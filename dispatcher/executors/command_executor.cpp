@@ -18,8 +18,8 @@ using Cause = CommandEnded::Cause;
 constexpr Seconds kPauseAfterProblem{1};
 
 // All that other users see of a job.
-std::string public_name(const JobSpec& job) {
-  return shortened(base_name(job.name), kMaxPublicNameBytes / 4);
+std::string public_name(const JobDescription& job) {
+  return shortened(base_name(job.group_name), kMaxPublicNameBytes / 4);
 }
 
 }  // namespace
@@ -43,12 +43,19 @@ void CommandExecutor::start(AttemptId attempt, const Start& order, JobDescriptio
       return events_.report(AttemptEnded{attempt, JobState::queued});
     warm_.erase(warm);
   }
+  auto& work = std::get<CommandWork>(job.spec.work);
+  fill_in_job_id(work, work.on_behalf_of ? work.on_behalf_of->job : job.id);
   RunCommand command = prepare({job.id, attempt.number}, order, job);
   std::vector<int> streams;
   const auto caller = callers_.find(job.id);
-  if (caller != callers_.end()) command.caller_pid = caller->second.pid;
+  if (caller != callers_.end()) {
+    command.caller_pid = caller->second.pid;
+    command.has_input = true;
+    streams.push_back(caller->second.streams.at(0).get());
+  }
   if (caller != callers_.end() && !command.log_is_users) {
-    for (const Fd& stream : caller->second.streams) streams.push_back(stream.get());
+    for (const Fd& stream : std::span(caller->second.streams).subspan(1))
+      streams.push_back(stream.get());
     command.log.clear();
     command.has_terminal = caller->second.has_terminal;
   } else if (order.warm_process == WorkId{} && !command.environment.get("PYTHONUNBUFFERED")) {
@@ -62,7 +69,7 @@ void CommandExecutor::start(AttemptId attempt, const Start& order, JobDescriptio
   try {
     const pid_t keeper = keepers_.run(std::move(command), streams, order.warm_process);
     running_[job.id] = {{job.id, attempt.number}, keeper, order.devices, order.memory, attempt.work,
-                        public_name(job.spec)};
+                        public_name(job)};
   } catch (const Error& error) {
     events_.report(AttemptEnded{attempt, JobState::queued});
     hold_commands(error.what());
@@ -79,8 +86,7 @@ void CommandExecutor::resume(AttemptId attempt, const Resume& order, JobDescript
       wanted,
       {job.spec.timeout, work.call.has_value(), work.grace.value_or(setup_.settings.kill_grace)},
       order.rebooted);
-  running_[job.id] = {named,        keeper,       order.devices,
-                      order.memory, attempt.work, public_name(job.spec)};
+  running_[job.id] = {named, keeper, order.devices, order.memory, attempt.work, public_name(job)};
   if (const GrantId grant = keepers_.grant_of(named); grant != GrantId{})
     events_.report(GrantFound{attempt, grant});
 }
@@ -125,7 +131,11 @@ RunCommand CommandExecutor::prepare(Attempt attempt, const Start& order,
                      .devices = ids_of(order.devices),
                      .log_is_users = !work.log.empty(),
                      .result_file = setup_.folder.result_file_of(job.id),
-                     .checkpoint_timeout = setup_.settings.checkpoint_timeout};
+                     .checkpoint_timeout = setup_.settings.checkpoint_timeout,
+                     .flushes_log = !work.log.empty() && setup_.settings.fsync};
+  // A node's state folder goes with its batch.
+  if (work.on_behalf_of)
+    command.kept_result_file = fmt::format("{}.{}.result", identity.log, identity.job.value);
   const bool is_warm = order.warm_process != WorkId{};
   if (work.call)
     command.call = {work.call->name(), work.call->kwargs, is_warm,
@@ -137,6 +147,7 @@ RunCommand CommandExecutor::prepare(Attempt attempt, const Start& order,
     command.arguments = std::move(call.arguments);
     command.awaits_leftovers = call.awaits_leftovers;
     command.environment = environment_for(order, job);
+    command.environment.set_all(call.variables);
     command.folder = work.folder;
     command.umask = submitter.umask;
     command.limits = submitter.limits.value_or(setup_.inherited_limits);

@@ -15,6 +15,8 @@ struct JobDescription {
   JobId id;
   JobSpec spec;
   std::shared_ptr<const SubmissionRecord> origin;
+  // As it was typed, before a sweep's values went into it.
+  std::string group_name;
   KernelSources kernels;  // the user's own
 };
 

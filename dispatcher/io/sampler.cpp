@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <csignal>
 
+#include "gpuherd/common/devices/discovery.hpp"
 #include "gpuherd/dispatcher/io/log.hpp"
 
 namespace gpuherd {
@@ -12,7 +13,9 @@ Sampler::Sampler(EventLoop& loop, const std::vector<Device>& devices,
     : loop_(loop),
       environment_(environment),
       on_sample_(std::move(on_sample)),
-      is_useful_(!std::ranges::all_of(devices, &Device::is_cpu)) {
+      is_useful_(!std::ranges::all_of(devices, &Device::is_cpu)),
+      has_nvidia_cards_(std::ranges::any_of(
+          devices, [](const Device& device) { return device.view().vendor == Vendor::nvidia; })) {
   for (const Device& device : devices) request_.devices.push_back({device.pci, device.uuid});
 }
 
@@ -30,7 +33,9 @@ void Sampler::ask() try {
   // A long turn of our own, such as a huge submission, must not pass for NVML's silence.
   helper_->link().flush();
   is_asking_ = true;
-  timer_.set(kPatience, [this] {
+  // A driver that is only slow must get to its answer in the end.
+  const int factor = 1 << std::min(failures_in_a_row_, 4U);
+  timer_.set(factor * time_for_cards(kPatience, request_.devices.size()), [this] {
     if (helper_) helper_->link().drain();
     if (is_asking_) on_failure("NVML did not answer");
   });
@@ -39,20 +44,23 @@ void Sampler::ask() try {
 }
 
 void Sampler::on_failure(const std::string& what) {
-  log("{}; going by reservations alone for now", what);
+  if (failures_in_a_row_++ == 0) log("{}", what);
   if (helper_) helper_->process().signal(SIGKILL);
   is_asking_ = false;
   timer_.cancel();
+  is_useful_ = has_nvidia_cards_;
   on_sample_(nullptr);
 }
 
 void Sampler::on_answer(const Sample& sample) {
   if (!is_asking_ || sample.devices.size() != request_.devices.size()) return;
-  if (std::exchange(request_.with_distances, false)) {
-    is_useful_ =
-        std::ranges::any_of(sample.devices, [](const auto& known) { return known.has_value(); });
-    if (!is_useful_ && helper_) helper_->process().signal(SIGKILL);
-  }
+  request_.with_distances = false;
+  failures_in_a_row_ = 0;
+  has_known_a_device_ =
+      has_known_a_device_ ||
+      std::ranges::any_of(sample.devices, [](const auto& known) { return known.has_value(); });
+  is_useful_ = has_known_a_device_ || (has_nvidia_cards_ && sample.may_know_more_later);
+  if (!is_useful_ && helper_) helper_->process().signal(SIGKILL);
   is_asking_ = false;
   timer_.cancel();
   on_sample_(&sample);

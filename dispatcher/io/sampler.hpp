@@ -16,7 +16,7 @@ class Sampler {
  public:
   // Null if NVML has failed.
   using OnSample = std::function<void(const Sample*)>;
-  static constexpr std::chrono::seconds kRestAfterFailure{60};
+  static constexpr std::chrono::seconds kRestAfterFailure{2};
 
   Sampler(EventLoop& loop, const std::vector<Device>& devices, const Environment& environment,
           OnSample on_sample);
@@ -37,6 +37,9 @@ class Sampler {
   SampleRequest request_{.with_distances = true};
   bool is_useful_;
   bool is_asking_ = false;
+  bool has_nvidia_cards_;
+  bool has_known_a_device_ = false;
+  std::uint32_t failures_in_a_row_ = 0;
   std::optional<Helper> helper_;
   Timer timer_{loop_};
 };

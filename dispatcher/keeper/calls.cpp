@@ -14,8 +14,11 @@ using Cause = CommandEnded::Cause;
 
 void Keeper::run_call(const RunCommand& command, CommandEnded& outcome) {
   if (!command.call->reuses_process) launch_ = command;
-  if (warm_ && (!reap(warm_->child().pid) || status_)) end_warm_process();
-  log_.emplace(command, output_);
+  if (warm_ && (!children_.reap() || children_.command_status())) end_warm_process();
+  // To make a file takes about as long as a short call.
+  log_.emplace(command, output_,
+               command.call->log_may_be_absent ? JobLog::Opening::at_first_output
+                                               : JobLog::Opening::at_once);
 
   std::optional<CallProcess::Answer> answer = await_answer(command, outcome);
   // Its source has changed, and it has not begun the call.
@@ -25,9 +28,9 @@ void Keeper::run_call(const RunCommand& command, CommandEnded& outcome) {
   }
 
   if (!answer) {
-    if (warm_) end_tree(command, warm_->child().pid);
+    if (warm_) end_tree(command);
     warm_.reset();
-    outcome.wait_status = status_.value_or(0);
+    outcome.wait_status = children_.command_status().value_or(0);
     if (terminated_) outcome.cause = Cause::interrupted;
     if (outcome.cause != Cause::own_accord) return;
     outcome.problem =
@@ -42,7 +45,11 @@ void Keeper::run_call(const RunCommand& command, CommandEnded& outcome) {
   }
   // One that has been away is booked in a way that the next call could not take over.
   if (warm_ && noted_.move > 0) {
-    noted_.suspended_since ? end_tree(command, warm_->child().pid) : end_warm_process();
+    if (noted_.suspended_since) {
+      end_tree(command);
+    } else {
+      end_warm_process();
+    }
     warm_.reset();
   }
   outcome.stays_warm = warm_.has_value();
@@ -51,8 +58,8 @@ void Keeper::run_call(const RunCommand& command, CommandEnded& outcome) {
 void Keeper::start_warm_process(const RunCommand& command, CommandEnded& outcome) {
   launch_.environment.set_all(command.environment);
   Pipe pipe;
-  status_.reset();
   warm_.emplace(launch_, pipe.inlet.get());
+  children_.expect_command(warm_->child().pid);
   output_ = std::move(pipe.outlet);
   note_denials(warm_->child(), outcome);
 }
@@ -74,20 +81,15 @@ std::optional<CallProcess::Answer> Keeper::await_answer(const RunCommand& comman
   const auto from_now = [&] {
     return command.timeout ? Clock::now() + limit() : Clock::time_point::max();
   };
-  for (Clock::time_point deadline = from_now(); !status_;) {
-    const Clock::time_point next =
-        follow_move_order(command, warm_->child().pid, deadline, outcome);
+  for (Clock::time_point deadline = from_now(); !children_.command_status();) {
+    const Clock::time_point next = follow_move_order(command, deadline, outcome);
     if (outcome.cause != Cause::own_accord) break;
     is_awaiting_answer_ = true;
     wait_for_event(next);
     is_awaiting_answer_ = false;
-    reap(warm_->child().pid);
+    children_.reap();
     warm_->exchange();
     while (std::optional<CallProcess::Answer> answer = warm_->take_answer()) {
-      if (answer->kind == "warning") {
-        outcome.warnings.push_back(shortened(answer->text, kLongestProblem));
-        continue;
-      }
       if (answer->kind != "ready") return answer;
       is_starting = false;
       deadline = from_now();
@@ -106,11 +108,11 @@ std::optional<CallProcess::Answer> Keeper::await_answer(const RunCommand& comman
 
 void Keeper::end_warm_process() {
   if (!warm_) return;
-  const pid_t child = warm_->child().pid;
   warm_->hang_up();
   const Clock::time_point deadline = Clock::now() + launch_.kill_grace;
-  while (reap(child) && !status_ && Clock::now() < deadline) wait_for_event(deadline);
-  if (reap(child)) end_tree(launch_, child);
+  while (children_.reap() && !children_.command_status() && Clock::now() < deadline)
+    wait_for_event(deadline);
+  if (children_.reap()) end_tree(launch_);
   warm_.reset();
 }
 

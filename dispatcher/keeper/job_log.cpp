@@ -6,8 +6,10 @@
 #include <filesystem>
 
 #include "gpuherd/common/fail.hpp"
+#include "gpuherd/common/jobs/command_outcome.hpp"
 #include "gpuherd/common/limits.hpp"
 #include "gpuherd/common/posix/file.hpp"
+#include "gpuherd/common/text/escape.hpp"
 #include "gpuherd/common/text/redraws.hpp"
 #include "gpuherd/common/text/strings.hpp"
 #include "gpuherd/dispatcher/keeper/command.hpp"
@@ -46,15 +48,15 @@ std::string last_lines(std::string_view output) {
 
 }  // namespace
 
-JobLog::JobLog(const RunCommand& command, Fd& outlet)
+JobLog::JobLog(const RunCommand& command, Fd& outlet, Opening opening)
     : path_(command.log),
       attempt_(command.environment.get("GPUHERD_ATTEMPT").value_or("")),
       job_(command.environment.get("GPUHERD_JOB_ID").value_or("")),
       users_umask_(command.log_is_users ? std::optional(command.umask) : std::nullopt),
       outlet_(outlet),
-      most_bytes_(command.most_log_bytes) {
-  // To make a file takes about as long as a short call.
-  if (!command.call || !command.call->log_may_be_absent || file_exists(path_)) open();
+      most_bytes_(command.most_log_bytes),
+      flushes_(command.flushes_log) {
+  if (opening == Opening::at_once || file_exists(path_)) open();
 }
 
 void JobLog::open() {
@@ -63,11 +65,15 @@ void JobLog::open() {
   // Ids start over when a queue is lost, and then this is some other job's output.
   if (!users_umask_ && attempt_ == "1" && inspect(file_.get()).st_size > 0)
     std::ignore = ftruncate(file_.get(), 0);
-  const off_t size = inspect(file_.get()).st_size;
+  if (inspect(file_.get()).st_size > 0 && !attempt_.empty())
+    note(fmt::format("{}attempt {}", users_umask_ ? "job " + job_ + ", " : "", attempt_));
+}
+
+void JobLog::note(std::string_view text) {
+  const off_t size = file_ ? inspect(file_.get()).st_size : 0;
   char last = '\n';
-  if (size == 0 || pread(file_.get(), &last, 1, size - 1) < 0) return;
-  append(fmt::format("{}[gpuherd: {}attempt {}]\n", last == '\n' ? "" : "\n",
-                     users_umask_ ? "job " + job_ + ", " : "", attempt_));
+  if (size > 0) std::ignore = pread(file_.get(), &last, 1, size - 1);
+  append(fmt::format("{}[gpuherd: {}]\n", last == '\n' ? "" : "\n", text));
 }
 
 bool JobLog::copy_some() {
@@ -121,9 +127,19 @@ void JobLog::finish(CommandEnded& outcome) {
   // Bounded, since a process outside the job may have been handed the pipe.
   constexpr int kMostReads = 1024;
   for (int reads = 0; reads < kMostReads && copy_some(); ++reads) continue;
-  if (outcome.wait_status != 0) outcome.output_tail = last_lines(latest_);
-  if (write_error_ != 0)
+  // A network file system tells of a full quota only now.
+  if (flushes_ && file_ && fdatasync(file_.get()) != 0 && errno != EINVAL) write_error_ = errno;
+  if (outcome.wait_status != 0) {
+    outcome.output_tail = last_lines(latest_);
+    // A call that has raised has its own account, and its log may tell of errors that it survived.
+    outcome.log_tells_of_full_gpu = !outcome.stays_warm && tells_of_full_gpu(latest_);
+  }
+  if (write_error_ != 0 && users_umask_) {
+    outcome.fail_because(fmt::format("cannot write its log {}: {}", shortened(path_, 300),
+                                     errno_text(write_error_)));
+  } else if (write_error_ != 0) {
     outcome.warnings.push_back("lost some of its output: " + errno_text(write_error_));
+  }
   outcome.log_bytes = keep_within_limit();
 }
 

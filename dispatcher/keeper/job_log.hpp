@@ -11,14 +11,18 @@ namespace gpuherd {
 // it would empty by opening /dev/stdout.
 class JobLog {
  public:
+  enum class Opening : std::uint8_t { at_once, at_first_output };
+
   // `outlet` is the pipe's, which a warm process keeps for longer. It is closed at the pipe's end.
-  JobLog(const RunCommand& command, Fd& outlet);
+  JobLog(const RunCommand& command, Fd& outlet, Opening opening);
 
   // Readable when `copy_some` has work; -1 once every writer has gone.
   [[nodiscard]] int fd() const { return outlet_.get(); }
   // Whether there was any.
   bool copy_some();
 
+  // A line of gpuherd's own.
+  void note(std::string_view text);
   // Copies the rest, and fills in what `outcome` says of the log.
   void finish(CommandEnded& outcome);
 
@@ -38,6 +42,7 @@ class JobLog {
   std::uint64_t most_bytes_;
   std::uint64_t bytes_since_check_ = 0;
   std::string latest_;
+  bool flushes_;
   int write_error_ = 0;
 };
 

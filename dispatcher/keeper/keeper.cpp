@@ -12,6 +12,7 @@
 
 #include "gpuherd/common/fail.hpp"
 #include "gpuherd/common/jobs/report.hpp"
+#include "gpuherd/common/places.hpp"
 #include "gpuherd/common/posix/poll.hpp"
 #include "gpuherd/common/posix/process.hpp"
 #include "gpuherd/common/posix/process_tree.hpp"
@@ -26,8 +27,6 @@ namespace {
 
 using Cause = CommandEnded::Cause;
 
-// A `tee` or a helper of Python's ends by itself, just after the command.
-constexpr std::chrono::milliseconds kTimeToFollow{1000};
 // A process may fork between being listed and being killed.
 constexpr std::chrono::milliseconds kKillAgainAfter{50};
 
@@ -38,6 +37,11 @@ bool ignores_termination(pid_t pid) {
   std::uint64_t ignored = 0;
   status >> std::hex >> ignored;
   return (ignored & (1U << (SIGTERM - 1))) != 0;
+}
+
+std::string name_leftovers(const std::vector<pid_t>& processes) {
+  return program_of(processes.at(0)) +
+         (processes.size() > 1 ? fmt::format(" and {} more", processes.size() - 1) : "");
 }
 
 void signal_tree(int signal) {
@@ -66,7 +70,7 @@ void Keeper::serve() {
     }
     const auto* command = std::get_if<RunCommand>(&*order);
     if (command == nullptr) continue;
-    std::vector<Fd> attached(command->log.empty() ? 3 : 0);
+    std::vector<Fd> attached(command->log.empty() ? 3 : static_cast<int>(command->has_input));
     for (Fd& stream : attached) stream = channel_->take_descriptor();
 
     grant_ = command->grant != GrantId{} ? channel_->take_descriptor() : Fd();
@@ -76,7 +80,7 @@ void Keeper::serve() {
     noted_ = std::move(next);
     move_order_ = {};
     noted_.outcome = run(*command, std::move(attached));
-    note_outcome(command->call.has_value());
+    note_outcome(*command);
     if (!warm_) grant_.reset();
     try {
       // A keeper that is leaving must not look idle; its record is read once it has gone.
@@ -91,19 +95,19 @@ void Keeper::serve() {
   record_.write(noted_);
 }
 
-void Keeper::note_outcome(bool is_call) {
+void Keeper::note_outcome(const RunCommand& command) {
   CommandEnded& outcome = *noted_.outcome;
   outcome.finished_at = microseconds_now();
   noted_.move_problem.clear();
   if (!noted_.holds_devices()) noted_.devices.clear();
   try {
     record_.write(noted_);
+    if (!outcome.result.empty() && !command.call) unlink(command.result_file.c_str());
   } catch (const Error& error) {
     outcome.result.clear();
-    const std::string problem = fmt::format("its result cannot be stored: {}", error.what());
-    // A call's result is its work.
-    if (is_call) outcome.wait_status = W_EXITCODE(1, 0);
-    (is_call ? outcome.problem : outcome.warnings.emplace_back()) = problem;
+    outcome.fail_because(
+        fmt::format("its result cannot be stored: {}{}", error.what(),
+                    command.call ? "" : "; it is in " + keep_result_file(command)));
     noted_.devices.clear();
     record_.write(noted_);
   }
@@ -120,21 +124,24 @@ void Keeper::note_denials(const Spawned& child, CommandEnded& outcome) {
 
 void Keeper::run_command(const RunCommand& command, std::vector<Fd> attached,
                          CommandEnded& outcome) {
-  if (attached.empty()) {
+  std::array streams{kNullDevice, kNullDevice, kNullDevice};
+  std::ranges::transform(attached, streams.begin(), &Fd::get);
+  if (!command.log.empty()) {
     Pipe pipe;
     output_ = std::move(pipe.outlet);
-    attached.push_back(std::move(pipe.inlet));
-    log_.emplace(command, output_);
+    streams[1] = streams[2] = attached.emplace_back(std::move(pipe.inlet)).get();
+    log_.emplace(command, output_, JobLog::Opening::at_once);
   }
-  std::array streams{kNullDevice, attached[0].get(), attached[0].get()};
-  if (!log_) std::ranges::transform(attached, streams.begin(), &Fd::get);
-  // One that a lost attempt has left.
+  // An earlier attempt may have left one.
   unlink(command.result_file.c_str());
   const Spawned child = start_command(command, streams);
   attached.clear();
   note_denials(child, outcome);
-  supervise(command, child.pid, outcome);
-  take_result(command.result_file, outcome);
+  children_.expect_command(child.pid);
+  supervise(command, outcome);
+  if (const std::string flaw = take_result(command, outcome); !flaw.empty())
+    outcome.fail_because(fmt::format("its result cannot be taken: {}; the file is kept as {}", flaw,
+                                     keep_result_file(command)));
 }
 
 CommandEnded Keeper::run(const RunCommand& command, std::vector<Fd> attached) {
@@ -163,20 +170,17 @@ CommandEnded Keeper::run(const RunCommand& command, std::vector<Fd> attached) {
   return outcome;
 }
 
-void Keeper::supervise(const RunCommand& command, pid_t child, CommandEnded& outcome) {
+void Keeper::supervise(const RunCommand& command, CommandEnded& outcome) {
   Clock::time_point deadline =
       command.timeout ? Clock::now() + *command.timeout : Clock::time_point::max();
-
-  status_.reset();
-  orphans_failure_ = 0;
-  bool processes_left = true;
-  const auto has_ended = [&] { return status_ && !(command.awaits_leftovers && processes_left); };
+  last_look_.reset();
+  next_look_ = Clock::time_point::max();
   while (outcome.cause == Cause::own_accord) {
-    const Clock::time_point next = follow_move_order(command, child, deadline, outcome);
+    const Clock::time_point next = follow_move_order(command, deadline, outcome);
     if (outcome.cause != Cause::own_accord) break;
-    wait_for_event(next);
-    processes_left = reap(child);
-    if (has_ended()) break;
+    // A helper's wait may have taken the news of the last process's end.
+    if (children_.reap()) wait_for_event(std::min(next, next_look_));
+    if (!children_.reap() || (children_.command_status() && !awaits_leftovers(command))) break;
     if (is_cancelled_) {
       outcome.cause = Cause::cancelled;
     } else if (command.timeout && !noted_.suspended_since && Clock::now() >= deadline) {
@@ -184,58 +188,90 @@ void Keeper::supervise(const RunCommand& command, pid_t child, CommandEnded& out
       outcome.problem = "timed out after " + format_duration(*command.timeout);
     }
   }
-  if (processes_left && has_ended()) processes_left = await_leftovers(command, child, outcome);
-  // What a command leaves running could still hold the GPU.
-  if (processes_left) end_tree(command, child);
-  outcome.wait_status = status_.value_or(0);
-  if (command.awaits_leftovers && outcome.wait_status == 0) outcome.wait_status = orphans_failure_;
 
+  // Those that fail from here on do so because they are ended.
+  const std::optional<Children::Failure> failure = children_.orphans_failure();
+  if (children_.reap()) {
+    const std::vector<pid_t> left = Activity::below_this_process().processes;
+    if (outcome.cause == Cause::own_accord && !left.empty())
+      outcome.warnings.push_back(fmt::format(
+          "left {} running, which gpuherd ended{}", name_leftovers(left),
+          last_look_ ? " after it had idled for " + format_duration(kMaxLeftoverIdle) : ""));
+    end_tree(command);
+  }
+  outcome.wait_status = children_.command_status().value_or(0);
+  if (failure && outcome.wait_status == 0 && outcome.cause == Cause::own_accord &&
+      !command.has_terminal) {
+    outcome.wait_status = failure->status;
+    outcome.problem = fmt::format("{}, which it had started in the background, {}",
+                                  failure->program, describe_exit(failure->status));
+  }
   if (terminated_ && (outcome.wait_status != 0 || outcome.cause == Cause::cancelled))
     outcome.cause = Cause::interrupted;
 }
 
-bool Keeper::await_leftovers(const RunCommand& command, pid_t child, CommandEnded& outcome) {
-  const Clock::time_point deadline = Clock::now() + std::min(kTimeToFollow, command.kill_grace);
-  while (!is_cancelled_ && Clock::now() < deadline) {
-    wait_for_event(deadline);
-    if (!reap(child)) return false;
+bool Keeper::awaits_leftovers(const RunCommand& command) {
+  if (command.awaits_leftovers) return true;
+  const Clock::time_point now = Clock::now();
+  // What a failed command leaves may spin for ever, as the other ranks of a crashed run do.
+  const bool is_over = children_.command_status() != 0 || command.has_terminal;
+  if (!last_look_) next_look_ = children_.command_ended_at() + Children::kTimeToFollow;
+  if (is_over) return now < next_look_ && !is_cancelled_;
+  if (noted_.suspended_since) {
+    last_look_ = Activity();
+    next_look_ = now + kMaxLeftoverIdle;
   }
-  const std::vector<pid_t> left = descendants_of(getpid());
-  if (left.empty()) return true;
-  outcome.warnings.push_back(
-      fmt::format("left {}{} running, which gpuherd ended; if that was its work, `wait` for it",
-                  program_of(left.front()),
-                  left.size() > 1 ? fmt::format(" and {} more", left.size() - 1) : ""));
+  if (now < next_look_) return true;
+
+  Activity activity = Activity::below_this_process();
+  if (!last_look_ && log_ && !activity.processes.empty())
+    log_->note("the command has exited; waiting for " + name_leftovers(activity.processes));
+  if (last_look_ && !activity.shows_work_since(*last_look_) && !works_on_gpu(command)) return false;
+  last_look_ = std::move(activity);
+  next_look_ = Clock::now() + kMaxLeftoverIdle;
   return true;
 }
 
-void Keeper::end_tree(const RunCommand& command, pid_t child) {
+// Without an answer they count as working, since to end real work is the worse mistake.
+bool Keeper::works_on_gpu(const RunCommand& command) try {
+  const std::string program = helper_program("gpuherd-monitor");
+  const SpawnRequest request{
+      program, {program, "look"}, command.environment, {kNullDevice, kNullDevice, kNullDevice}};
+  return run_helper(request, std::chrono::minutes(1)) != W_EXITCODE(kExitIdle, 0);
+} catch (const Error&) {
+  return true;
+}
+
+std::optional<int> Keeper::run_helper(const SpawnRequest& request,
+                                      std::chrono::milliseconds limit) {
+  const pid_t helper = spawn(request).pid;
+  children_.expect_helper(helper);
+  const Clock::time_point deadline = Clock::now() + limit;
+  while (!children_.helper_status() && !is_cancelled_ && Clock::now() < deadline) {
+    wait_for_event(deadline);
+    children_.reap();
+  }
+  if (children_.helper_status()) return children_.helper_status();
+  kill(helper, SIGKILL);
+  wait_for_exit(helper, std::chrono::seconds(5));
+  children_.reap();
+  return std::nullopt;
+}
+
+void Keeper::end_tree(const RunCommand& command) {
   signal_tree(SIGTERM);
   // An interactive shell ignores that.
-  if (command.has_terminal && !status_ && ignores_termination(child)) kill(child, SIGHUP);
+  if (command.has_terminal && !children_.command_status() &&
+      ignores_termination(children_.command()))
+    kill(children_.command(), SIGHUP);
   signal_tree(SIGCONT);
   Clock::time_point kill_at = Clock::now() + command.kill_grace;
-  while (reap(child)) {
+  while (children_.reap()) {
     if (Clock::now() >= kill_at) {
       signal_tree(SIGKILL);
       kill_at = Clock::now() + kKillAgainAfter;
     }
     wait_for_event(kill_at);
-  }
-}
-
-bool Keeper::reap(pid_t child) {
-  while (true) {
-    int status = 0;
-    const pid_t ended = waitpid(-1, &status, WNOHANG);
-    if (ended <= 0) return ended == 0;
-    if (ended == checkpoint_) {
-      std::tie(checkpoint_, checkpoint_status_) = std::pair(0, status);
-      continue;
-    }
-    if (ended == child) status_ = status;
-    // SIGTERM is how a script ends a helper of its own.
-    if (orphans_failure_ == 0 && status != SIGTERM) orphans_failure_ = status;
   }
 }
 

@@ -7,7 +7,9 @@
 #include "gpuherd/common/posix/poll.hpp"
 #include "gpuherd/common/posix/process.hpp"
 #include "gpuherd/common/wire/channel.hpp"
+#include "gpuherd/dispatcher/keeper/activity.hpp"
 #include "gpuherd/dispatcher/keeper/call_process.hpp"
+#include "gpuherd/dispatcher/keeper/children.hpp"
 #include "gpuherd/dispatcher/keeper/job_log.hpp"
 
 namespace gpuherd {
@@ -29,7 +31,7 @@ class Keeper {
   static constexpr std::size_t kLongestProblem = 600;
 
   CommandEnded run(const RunCommand& command, std::vector<Fd> attached);
-  void note_outcome(bool is_call);
+  void note_outcome(const RunCommand& command);
   static void note_denials(const Spawned& child, CommandEnded& outcome);
 
   void run_call(const RunCommand& command, CommandEnded& outcome);
@@ -39,20 +41,25 @@ class Keeper {
   void end_warm_process();
 
   void run_command(const RunCommand& command, std::vector<Fd> attached, CommandEnded& outcome);
-  void supervise(const RunCommand& command, pid_t child, CommandEnded& outcome);
-  // For a command that has exited. Whether any of its processes is still left after a moment.
-  bool await_leftovers(const RunCommand& command, pid_t child, CommandEnded& outcome);
-  void end_tree(const RunCommand& command, pid_t child);
-  // Whether any process is left.
-  bool reap(pid_t child);
+  void supervise(const RunCommand& command, CommandEnded& outcome);
+  // For a command that has exited. Whether what it has left running is still to be waited for.
+  bool awaits_leftovers(const RunCommand& command);
+  // Whether any of its processes has work on a GPU.
+  bool works_on_gpu(const RunCommand& command);
+  void end_tree(const RunCommand& command);
+  // Its exit status, or nothing if it had to be killed.
+  std::optional<int> run_helper(const SpawnRequest& request, std::chrono::milliseconds limit);
   // Until something happens.
   void wait_for_event(Clock::time_point deadline);
   // Suspends or restores the command if that is ordered, and stops the clock of `deadline`
   // meanwhile. Returns when to look at that again.
-  Clock::time_point follow_move_order(const RunCommand& command, pid_t child,
-                                      Clock::time_point& deadline, CommandEnded& outcome);
-  // Empty if it went well.
-  std::string run_checkpoint(const RunCommand& command, pid_t child, const char* verb);
+  Clock::time_point follow_move_order(const RunCommand& command, Clock::time_point& deadline,
+                                      CommandEnded& outcome);
+  struct CheckpointResult {
+    std::string problem;  // empty if it went well
+    bool is_untouched = false;
+  };
+  CheckpointResult run_checkpoint(const RunCommand& command, const char* verb);
   // Whether any of those that have been read is a new one to end the attempt.
   bool take_orders_to_end();
 
@@ -61,8 +68,7 @@ class Keeper {
   KeeperRecord noted_;  // what is in there
   Fd grant_;
   MoveOrder move_order_;
-  pid_t checkpoint_ = 0;  // the helper, while it runs
-  int checkpoint_status_ = 0;
+  Children children_;
   Fd signals_;
   bool terminated_ = false;
   Attempt attempt_;  // number 0 between commands
@@ -74,8 +80,9 @@ class Keeper {
   bool is_awaiting_answer_ = false;
   EagerPoll between_calls_;
   std::optional<JobLog> log_;  // of a command that is not in the foreground
-  std::optional<int> status_;  // of the command itself
-  int orphans_failure_ = 0;    // the status of the first other process that failed
+  // Of what a command that has exited has left running.
+  std::optional<Activity> last_look_;
+  Clock::time_point next_look_;
 };
 
 }  // namespace gpuherd

@@ -2,10 +2,13 @@
 #include <cstdio>
 
 #include "gpuherd/common/fail.hpp"
+#include "gpuherd/dispatcher/keeper/end_hook_runner.hpp"
 #include "gpuherd/dispatcher/keeper/keeper.hpp"
 
 int main(int argc, char** argv) try {
   using namespace gpuherd;
+  if (argc > 2 && std::string_view(argv[1]) == "on_end")
+    return run_end_hook({argv + 2, argv + argc});
   if (argc != 2 || std::string_view(argv[1]) != "serve")
     fail("this is a helper; run `gpuherd` instead");
   Keeper(Fd(kChannelDescriptor), Fd(kSecondDescriptor)).serve();

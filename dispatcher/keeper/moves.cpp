@@ -13,37 +13,27 @@
 
 namespace gpuherd {
 
-std::string Keeper::run_checkpoint(const RunCommand& command, pid_t child, const char* verb) try {
-  checkpoint_status_ = W_EXITCODE(kExitUntouched, 0);
+Keeper::CheckpointResult Keeper::run_checkpoint(const RunCommand& command, const char* verb) try {
   const Pipe complaints;
   const std::string program = helper_program("gpuherd-checkpoint");
   // With the command's variables it sees the same GPU, through the same driver.
-  checkpoint_ = spawn({program,
-                       {program, verb},
-                       command.call ? launch_.environment : command.environment,
-                       {kNullDevice, complaints.inlet.get(), kNullDevice}})
-                    .pid;
-  checkpoint_status_ = 0;
-  const Clock::time_point deadline = Clock::now() + command.checkpoint_timeout;
-  while (checkpoint_ != 0 && !is_cancelled_ && Clock::now() < deadline) {
-    wait_for_event(deadline);
-    reap(child);
-  }
-  if (checkpoint_ != 0) {
-    kill(checkpoint_, SIGKILL);
-    wait_for_exit(checkpoint_, std::chrono::seconds(5));
-    reap(child);
-    return "the driver took more than " + format_duration(command.checkpoint_timeout);
-  }
-  if (checkpoint_status_ == 0) return "";
+  const std::optional<int> status =
+      run_helper({program,
+                  {program, verb},
+                  command.call ? launch_.environment : command.environment,
+                  {kNullDevice, complaints.inlet.get(), kNullDevice}},
+                 command.checkpoint_timeout);
+  if (!status) return {"the driver took more than " + format_duration(command.checkpoint_timeout)};
+  if (status == 0) return {};
   std::string text(kLongestProblem / 2, '\0');
   text.resize(std::max<ssize_t>(read(complaints.outlet.get(), text.data(), text.size()), 0));
-  return text.empty() ? "gpuherd-checkpoint " + describe_exit(checkpoint_status_) : text;
+  return {text.empty() ? "gpuherd-checkpoint " + describe_exit(*status) : text,
+          status == W_EXITCODE(kExitUntouched, 0)};
 } catch (const Error& error) {
-  return shortened(error.what(), kLongestProblem / 2);
+  return {shortened(error.what(), kLongestProblem / 2), true};
 }
 
-Keeper::Clock::time_point Keeper::follow_move_order(const RunCommand& command, pid_t child,
+Keeper::Clock::time_point Keeper::follow_move_order(const RunCommand& command,
                                                     Clock::time_point& deadline,
                                                     CommandEnded& outcome) {
   const MoveOrder order = move_order_;
@@ -54,13 +44,14 @@ Keeper::Clock::time_point Keeper::follow_move_order(const RunCommand& command, p
   noted_.move_problem.clear();
   if (is_to_leave && !noted_.suspended_since) {
     noted_.suspended_since = time_since_boot();
-    noted_.move_problem = run_checkpoint(command, child, "suspend");
-    if (checkpoint_status_ == W_EXITCODE(kExitUntouched, 0)) noted_.suspended_since.reset();
+    const CheckpointResult result = run_checkpoint(command, "suspend");
+    noted_.move_problem = result.problem;
+    if (result.is_untouched) noted_.suspended_since.reset();
   }
   if (is_cancelled_) return Clock::now();
   // That also undoes what a failed attempt has done.
   if (noted_.suspended_since && (!is_to_leave || !noted_.move_problem.empty())) {
-    const std::string problem = run_checkpoint(command, child, "restore");
+    const std::string problem = run_checkpoint(command, "restore").problem;
     if (is_cancelled_) return Clock::now();
     if (!problem.empty()) {
       outcome.cause = CommandEnded::Cause::broken;

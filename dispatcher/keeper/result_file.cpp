@@ -1,6 +1,7 @@
 #include "gpuherd/dispatcher/keeper/result_file.hpp"
 
 #include <fcntl.h>
+#include <unistd.h>
 
 #include <filesystem>
 
@@ -10,6 +11,7 @@
 #include "gpuherd/common/posix/file.hpp"
 #include "gpuherd/common/text/encoding.hpp"
 #include "gpuherd/common/text/escape.hpp"
+#include "gpuherd/common/text/strings.hpp"
 #include "gpuherd/common/text/units.hpp"
 
 namespace gpuherd {
@@ -17,40 +19,64 @@ namespace {
 
 constexpr const char* kName = "$GPUHERD_RESULT";
 
-void read_result(int file, CommandEnded& outcome) {
-  const auto refuse_above_limit = [](std::uint64_t bytes) {
-    if (bytes > kMaxResultBytes)
-      fail("it has {}, and the limit is {}", format_size(bytes), format_size(kMaxResultBytes));
-  };
+std::string as_result(std::string_view text) {
+  return json_text(JsonDocument(kName, std::string(text), JsonDocument::NonFinite::allowed).root());
+}
+
+bool is_json(std::string_view text) try {
+  as_result(text);
+  return true;
+} catch (const Error&) {
+  return false;
+}
+
+// Only the two ends of the file are read, since a line for each step can make it long.
+std::string read_result(int file) {
   const struct stat status = inspect(file);
   if (!S_ISREG(status.st_mode)) fail("{} is not a file", kName);
-  refuse_above_limit(status.st_size);
+  const std::uint64_t size = status.st_size;
+  const std::string head =
+      normalize_text(read_text_at(file, std::min(size, kMaxResultBytes), 0, kName));
+  const std::string_view start = trim(head);
+  if (start.empty() && size <= kMaxResultBytes) return "";
 
-  std::string text = normalize_text(read_to_end(file, kName, kMaxResultBytes));
-  const bool had_non_finite = replace_non_finite(text);
-  text = json_text(JsonDocument(kName, std::move(text)).root());
-  // It may have gained a space after each comma.
-  refuse_above_limit(text.size() * 2 / 3);
-  outcome.result = std::move(text);
-  if (had_non_finite)
-    outcome.warnings.emplace_back("its result has null in place of NaN or Infinity");
+  const auto refuse_as_too_large = [](std::uint64_t bytes) {
+    fail("it has {}, and the limit is {}", format_size(bytes), format_size(kMaxResultBytes));
+  };
+  const std::size_t first_end = start.find('\n');
+  const bool has_lines = first_end != std::string_view::npos && is_json(start.substr(0, first_end));
+  if (size <= kMaxResultBytes) {
+    const bool is_whole = !has_lines || is_json(head);
+    return as_result(is_whole ? head : start.substr(start.rfind('\n') + 1));
+  }
+  if (!has_lines) refuse_as_too_large(size);
+  const std::string tail = read_text_at(file, kMaxResultBytes, size - kMaxResultBytes, kName);
+  const std::size_t last_start = trim(tail).rfind('\n');
+  if (last_start == std::string_view::npos) refuse_as_too_large(size);
+  return as_result(trim(tail).substr(last_start + 1));
 }
 
 }  // namespace
 
-void take_result(const std::string& path, CommandEnded& outcome) {
-  const Fd file(open(path.c_str(), O_RDONLY | O_NONBLOCK | O_CLOEXEC));
-  if (!file && errno == ENOENT) return;
+std::string take_result(const RunCommand& command, CommandEnded& outcome) {
+  const Fd file(open(command.result_file.c_str(), O_RDONLY | O_NONBLOCK | O_CLOEXEC));
+  if (!file && errno == ENOENT) return "";
   try {
     if (!file) fail_errno("cannot read {}", kName);
-    read_result(file.get(), outcome);
+    outcome.result = read_result(file.get());
+    return "";
   } catch (const Error& error) {
     const std::string_view what = error.what();
-    outcome.warnings.push_back("its result was left out: " +
-                               shortened(what.substr(0, what.find('\n')), 200));
+    return shortened(what.substr(0, what.find('\n')), 200);
   }
-  std::error_code ignored;
-  std::filesystem::remove_all(path, ignored);
+}
+
+std::string keep_result_file(const RunCommand& command) {
+  if (command.kept_result_file.empty()) return command.result_file;
+  std::error_code failure;
+  std::filesystem::copy_file(command.result_file, command.kept_result_file,
+                             std::filesystem::copy_options::overwrite_existing, failure);
+  return failure ? command.result_file : command.kept_result_file;
 }
 
 }  // namespace gpuherd

@@ -10,9 +10,12 @@
 #include <cstdio>
 #include <set>
 
+#include "gpuherd/common/devices/device_nodes.hpp"
 #include "gpuherd/common/fail.hpp"
+#include "gpuherd/common/posix/file.hpp"
 #include "gpuherd/common/posix/process_tree.hpp"
 #include "gpuherd/common/posix/shared_library.hpp"
+#include "gpuherd/common/text/strings.hpp"
 #include "gpuherd/common/wire/keeper_protocol.hpp"
 #include "gpuherd/dispatcher/monitor/nvml.hpp"
 
@@ -76,11 +79,25 @@ std::vector<pid_t> processes_of_job() {
   return processes;
 }
 
+// Those drivers take a process off its card there, and then cannot put it back.
+void refuse_if_restore_would_fail(const Nvml& nvml) {
+  constexpr std::uint64_t kFirstMended = 580;
+  const std::string version = nvml.driver_version();
+  if (parse_digits(split(version, '.').front()).value_or(kFirstMended) < kFirstMended &&
+      nvml.card_count() < count_nvidia_cards())
+    fail(
+        "driver {} cannot bring a job back where only some of the machine's cards are available, "
+        "as in this container; that takes driver {}",
+        version, kFirstMended);
+}
+
 void suspend(bool& has_begun) {
   // A lock waits for the kernels that are running.
   constexpr std::uint64_t kLockMilliseconds = 30'000;
   const Driver driver;
   if (!driver.has_checkpoints()) fail("that takes NVIDIA's driver 570 or later");
+  const Nvml nvml;
+  refuse_if_restore_would_fail(nvml);
   std::vector<pid_t> users = processes_of_job();
   std::erase_if(users, [&](pid_t pid) { return !driver.state_of(pid); });
   has_begun = true;
@@ -94,9 +111,11 @@ void suspend(bool& has_begun) {
       if (stopped.insert(pid).second) kill(pid, SIGSTOP);
     }
   }
-  for (const GpuProcess& process : Nvml().processes_on_all_cards()) {
-    if (stopped.contains(process.pid) && process.bytes > 0)
-      fail("its process {} ({}) is still on the GPU", process.pid, process.program);
+  for (const DeviceSample& card : nvml.sample_all_cards()) {
+    for (const GpuProcess& process : card.processes) {
+      if (stopped.contains(process.pid) && process.bytes > 0)
+        fail("its process {} ({}) is still on the GPU", process.pid, process.program);
+    }
   }
 }
 

@@ -1,11 +1,18 @@
 // gpuherd-monitor: the dispatcher starts it; it is not meant to be run by hand.
 #include <sys/prctl.h>
+#include <unistd.h>
 
+#include <algorithm>
 #include <csignal>
 #include <cstdio>
+#include <filesystem>
+#include <thread>
 
+#include "gpuherd/common/posix/file.hpp"
+#include "gpuherd/common/posix/process_tree.hpp"
 #include "gpuherd/common/topology/topology.hpp"
 #include "gpuherd/common/wire/channel.hpp"
+#include "gpuherd/common/wire/keeper_protocol.hpp"
 #include "gpuherd/dispatcher/monitor/nvml.hpp"
 
 namespace gpuherd {
@@ -39,18 +46,53 @@ NearCpus find_near_cpus(const Topology& topology, const std::vector<MonitoredDev
   return near;
 }
 
-[[noreturn]] void serve(Channel channel) {
+bool uses_cuda(pid_t pid) {
+  const std::string folder = fmt::format("/proc/{}/fd", pid);
+  return std::ranges::any_of(list_folder(folder), [&](const std::string& name) {
+    std::error_code closed;
+    return std::filesystem::read_symlink(path_under(folder, name), closed) == "/dev/nvidia-uvm";
+  });
+}
+
+// Whether a process below this one's parent, a keeper, is on a card that has load.
+bool has_work_on_gpu() {
+  std::vector<pid_t> own = descendants_of(getppid());
+  std::erase(own, getpid());
+  const auto is_own = [&](const GpuProcess& process) {
+    return std::ranges::count(own, process.pid) > 0;
+  };
   const Nvml nvml;
+  for (int look = 0; look < 5 && nvml.card_count() > 0; ++look) {
+    bool is_listed = false;
+    bool has_load = false;
+    for (const DeviceSample& card : nvml.sample_all_cards()) {
+      const bool is_here = std::ranges::any_of(card.processes, is_own);
+      // A MIG card does not tell its load.
+      const bool is_busy = card.load_percent != 0U;
+      if (is_here && is_busy) return true;
+      is_listed = is_listed || is_here;
+      has_load = has_load || is_busy;
+    }
+    // In a container, NVML's pids are not ours.
+    if (!is_listed && has_load && std::ranges::any_of(own, uses_cuda)) return true;
+    std::this_thread::sleep_for(std::chrono::milliseconds(200));
+  }
+  return false;
+}
+
+[[noreturn]] void serve(Channel channel) {
+  std::optional<Nvml> nvml;
   while (true) {
     const auto request = channel.receive<SampleRequest>();
-    Sample sample;
+    if (!nvml || nvml->has_failed_to_start()) nvml.emplace();
+    Sample sample{.may_know_more_later = nvml->has_failed_to_start()};
     if (request.with_distances) {
       const Topology topology = Topology::of_this_machine();
-      sample.distances = measure_distances(nvml, topology, request.devices);
+      sample.distances = measure_distances(*nvml, topology, request.devices);
       sample.near_cpus = find_near_cpus(topology, request.devices);
     }
     for (const MonitoredDevice& device : request.devices)
-      sample.devices.push_back(nvml.sample(device));
+      sample.devices.push_back(nvml->sample(device));
     channel.send(sample);
   }
 }
@@ -60,9 +102,10 @@ NearCpus find_near_cpus(const Topology& topology, const std::vector<MonitoredDev
 
 int main(int argc, char** argv) try {
   using namespace gpuherd;
-  if (argc != 2 || std::string_view(argv[1]) != "serve")
-    fail("this is a helper; run `gpuherd` instead");
+  const std::string_view verb = argc == 2 ? argv[1] : "";
+  if (verb != "serve" && verb != "look") fail("this is a helper; run `gpuherd` instead");
   prctl(PR_SET_PDEATHSIG, SIGKILL);
+  if (verb == "look") return has_work_on_gpu() ? 0 : kExitIdle;
   serve(Channel(Fd(kChannelDescriptor)));
 } catch (const gpuherd::Disconnected&) {
   return 0;

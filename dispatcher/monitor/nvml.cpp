@@ -35,10 +35,8 @@ constexpr int kDieSensor = 0;
 constexpr int kExclusiveProcessMode = 3;
 
 // Drivers 535 before 535.98 gave the same functions a longer record.
-std::size_t process_record_bytes(const NvmlLibrary& nvml) {
-  std::array<char, 96> text{};
-  nvml.call("nvmlSystemGetDriverVersion", text.data(), unsigned{text.size() - 1});
-  const std::vector<std::string> version = split(text.data(), '.');
+std::size_t process_record_bytes(const std::string& driver_version) {
+  const std::vector<std::string> version = split(driver_version, '.');
   const bool longer = version.size() > 1 && version[0] == "535" && parse_digits(version[1]) < 98U;
   return sizeof(ProcessInfo) + (longer ? sizeof(unsigned long long) : 0);
 }
@@ -55,7 +53,19 @@ std::vector<std::int32_t> lineage_of(pid_t pid) {
 
 }  // namespace
 
-Nvml::Nvml() : process_record_bytes_(process_record_bytes(*this)) {}
+Nvml::Nvml() : process_record_bytes_(process_record_bytes(driver_version())) {}
+
+std::string Nvml::driver_version() const {
+  std::array<char, 96> text{};
+  call("nvmlSystemGetDriverVersion", text.data(), unsigned{text.size() - 1});
+  return text.data();
+}
+
+std::uint32_t Nvml::card_count() const {
+  unsigned cards = 0;
+  call("nvmlDeviceGetCount_v2", &cards);
+  return cards;
+}
 
 Nvml::Handle Nvml::find(const MonitoredDevice& device) const {
   Handle handle = nullptr;
@@ -101,7 +111,10 @@ bool Nvml::add_processes(Handle device, const std::string& kind, DeviceSample& s
 
 std::optional<DeviceSample> Nvml::sample(const MonitoredDevice& device) const {
   Handle handle = find(device);
-  if (handle == nullptr) return std::nullopt;
+  return handle != nullptr ? sample_of(handle) : std::nullopt;
+}
+
+std::optional<DeviceSample> Nvml::sample_of(Handle handle) const {
   // Memory that is taken or freed between the calls must not look like a stranger's.
   MemoryInfo before{};
   MemoryInfo after{};
@@ -125,16 +138,15 @@ std::optional<DeviceSample> Nvml::sample(const MonitoredDevice& device) const {
   return sample;
 }
 
-std::vector<GpuProcess> Nvml::processes_on_all_cards() const {
-  unsigned cards = 0;
-  call("nvmlDeviceGetCount_v2", &cards);
-  DeviceSample all;
-  for (unsigned card = 0; card < cards; ++card) {
+std::vector<DeviceSample> Nvml::sample_all_cards() const {
+  std::vector<DeviceSample> samples;
+  for (unsigned card = 0; card < card_count(); ++card) {
     Handle handle = nullptr;
     if (!call("nvmlDeviceGetHandleByIndex_v2", card, &handle)) continue;
-    for (const char* kind : {"Compute", "Graphics"}) add_processes(handle, kind, all);
+    if (std::optional<DeviceSample> sample = sample_of(handle))
+      samples.push_back(std::move(*sample));
   }
-  return std::move(all.processes);
+  return samples;
 }
 
 bool Nvml::are_linked(const MonitoredDevice& a, const MonitoredDevice& b) const {

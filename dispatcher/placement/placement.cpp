@@ -92,7 +92,8 @@ bool Placement::is_in_prospect(DeviceIndex device, std::optional<std::uint64_t> 
          kernels_.worker(device).set_aside_reason().empty();
 }
 
-std::string Placement::why_waiting(const Needs& needs, bool has_begun) const {
+std::string Placement::why_waiting(const Needs& needs, bool has_begun,
+                                   const std::string& why_usage_is_unknown) const {
   const auto* command = std::get_if<CommandRequest>(&needs);
   if (has_begun)
     return std::holds_alternative<KernelRequest>(needs) ? why_no_device(needs, true) : "";
@@ -103,8 +104,10 @@ std::string Placement::why_waiting(const Needs& needs, bool has_begun) const {
     return why;
   const bool needs_device = command == nullptr || command->gpus > 0;
   if (!needs_device && commands_.are_cores_taken(command->depth)) return "waits for a free core";
-  const std::string why = needs_device ? why_no_device(needs, false) : "";
-  return why.empty() ? "waits for its turn" : why;
+  std::string why = needs_device ? why_no_device(needs, false) : "";
+  if (!why.empty()) return why;
+  return needs_device && !why_usage_is_unknown.empty() ? why_usage_is_unknown
+                                                       : "waits for its turn";
 }
 
 std::optional<Obstacle> Placement::obstacle(const Needs& needs, bool has_begun,

@@ -38,7 +38,8 @@ class Placement {
   // Whether a command could have it once our own jobs have left it.
   [[nodiscard]] bool is_in_prospect(DeviceIndex device, std::optional<std::uint64_t> memory) const;
   // Empty if nothing keeps it from the devices.
-  [[nodiscard]] std::string why_waiting(const Needs& needs, bool has_begun) const;
+  [[nodiscard]] std::string why_waiting(const Needs& needs, bool has_begun,
+                                        const std::string& why_usage_is_unknown = "") const;
   // Nothing for a job that is not known to have steps.
   [[nodiscard]] std::optional<std::string> why_team_waits(WorkId job) const;
 

@@ -200,6 +200,12 @@ CommandRequest command_request(const std::vector<Device>& devices, const HostSpe
   request.devices =
       allowed_devices(devices, job.devices, origin.visible_devices, job.model, Purpose::programs);
   request.in_order_of_preference = !is_open_choice(job.devices);
+  const auto is_instance = [&](DeviceIndex index) { return devices[index].is_mig_instance(); };
+  if (work.gpus > 1 && std::erase_if(request.devices, is_instance) > 0 &&
+      request.devices.size() < work.gpus)
+    fail(
+        "it needs {}, and there are {} whole cards for it; a program can use only one MIG instance",
+        counted(work.gpus, "device"), request.devices.size());
   if (request.devices.size() < work.gpus) {
     fail("it needs {}, and only {} can be used for it", counted(work.gpus, "device"),
          request.devices.size());

@@ -80,7 +80,9 @@ std::string JobQueue::why_waiting(JobId id) const {
   if (job->phase == Phase::ready && job->command() != nullptr && !shortage.empty())
     return "commands are on hold: " + shortage;
   if (auto why = placement_.why_team_waits(job->work)) return std::move(*why);
-  return placement_.why_waiting(job->terms.needs, job->phase == Phase::running);
+  return placement_.why_waiting(
+      job->terms.needs, job->phase == Phase::running,
+      job->command() != nullptr ? hold(HoldChanged::Cause::stale_usage) : "");
 }
 
 std::vector<JobId> JobQueue::next_in_line() const {

@@ -123,7 +123,22 @@ Sliced<JobRange> Admission::submit(SubmissionRecord origin, std::shared_ptr<Subm
   const auto own_turn = jobs_.begin_turn({arrival.ids});
   store_.reveal(arrival.ids);
   co_await release(batch);
+  co_await replace_earlier(arrival.ids);
   co_return arrival.ids;
+}
+
+// The store has done this for the last slice. Until it is done for the others, the earlier jobs
+// count too, so no failure is ever hidden by a job that may yet be abandoned.
+Sliced<> Admission::replace_earlier(JobRange jobs) {
+  const std::size_t most = jobs_.slices().size();
+  for (JobId first = jobs.first; first.value + most <= jobs.last.value; first.value += most) {
+    co_await jobs_.slices().step(most);
+    try {
+      store_.replace_earlier({first, {first.value + most - 1}}, jobs.first);
+    } catch (const Error&) {
+      co_return;  // The jobs are accepted, also if the disk is full now.
+    }
+  }
 }
 
 // Devices become identities, and the names that jobs wait for are looked up.

@@ -74,6 +74,7 @@ class Admission {
   static void turn_into_ids(std::vector<Dependency>& list, JobId first_sibling, const Batch& batch);
   Sliced<> resolve_names(Batch& batch, const SubmissionRecord& origin, Submission& submission);
   Sliced<> look_up(std::vector<Dependency>& list, Batch& batch);
+  Sliced<> replace_earlier(JobRange jobs);
   void announce(const Store::Sweep& sweep, bool has_new_max_failures = false);
 
   Sliced<> prepare(Editing& editing, bool to_front);

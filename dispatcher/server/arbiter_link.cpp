@@ -47,7 +47,7 @@ void ArbiterLink::connect() try {
         const std::string cause = refusal_.empty() ? fault : std::exchange(refusal_, {});
         on_lost("the connection to the arbiter has ended" + (cause.empty() ? "" : ": " + cause));
       });
-  link_->send(ArbiterRequest(Join{}));
+  link_->send(ArbiterRequest(Join{kArbiterProtocol}));
   if (problem_.empty()) on_silence("the arbiter has not answered yet");
 } catch (const Error& error) {
   on_lost(error.what());
@@ -72,6 +72,8 @@ void ArbiterLink::on_lost(const std::string& problem) {
 }
 
 void ArbiterLink::handle(const ArbiterWelcome& welcome, Channel& /*channel*/) {
+  if (welcome.protocol != kArbiterProtocol)
+    fail("it is of another version of gpuherd; an administrator has to upgrade and restart it");
   shared_.reset();
   their_index_.clear();
   for (const Device& device : setup_.devices) {
@@ -97,14 +99,27 @@ void ArbiterLink::handle(Granted& granted, Channel& channel) {
   arriving_.emplace_back(std::move(granted), channel.take_descriptor());
 }
 
+// False if the arbiter has stopped waiting for that. Its refusal is then still to be read.
+bool ArbiterLink::take_arriving_grants() try {
+  if (arriving_.empty()) return true;
+  TakeGrants request;
+  for (const auto& [granted, pipe] : arriving_) request.grants.push_back(granted.grant);
+  link_->channel().queue(ArbiterRequest(std::move(request)));
+  if (!link_->channel().flush(Channel::Wait::no)) fail("it does not read");
+  return true;
+} catch (const Disconnected&) {
+  return false;
+}
+
 void ArbiterLink::handle(Standing& standing, Channel& /*channel*/) {
   standing.paused = as_ours(standing.paused);
   for (WishNews& news : standing.wishes) news.wish.devices = as_ours(news.wish.devices);
   standing.held_by_others = as_ours(standing.held_by_others);
   const auto news = std::make_shared<Arbitration>(Arbitration{shared_, std::move(standing)});
+  if (!take_arriving_grants()) return arriving_.clear();
   for (auto& [granted, pipe] : std::exchange(arriving_, {})) {
     ++grants_seen_;
-    if (char token = 0; granted.devices.empty() || read(pipe.get(), &token, 1) != 1) continue;
+    if (granted.devices.empty()) continue;
     handles_[granted.grant] = std::move(pipe);
     news->granted.push_back(std::move(granted));
   }

@@ -31,6 +31,7 @@ class ArbiterLink {
   void handle(const ArbiterWelcome& welcome, Channel& channel);
   void handle(Granted& granted, Channel& channel);
   void handle(Standing& standing, Channel& channel);
+  bool take_arriving_grants();
   void handle(const ArbiterRefusal& refusal, Channel& /*channel*/) { refusal_ = refusal.reason; }
   void handle(const auto& /*unasked*/, Channel& /*channel*/) {}
   [[nodiscard]] std::vector<DeviceIndex> as_ours(const std::vector<DeviceIndex>& theirs) const;

@@ -212,6 +212,51 @@ Sliced<JobRanges> Dispatcher::suspend(JobRanges jobs) {
   co_return co_await jobs_.suspend(jobs);
 }
 
+Sliced<JobRanges> Dispatcher::clean(JobRanges jobs, std::function<JobRanges()> awaited) {
+  const JobRanges unfinished = queue().unfinished_within(jobs);
+  const JobRanges needed = co_await lookup().needed_with(unfinished);
+  const std::function<JobRanges()> spared = [&] { return with_needed(awaited()); };
+  const JobRanges removed = co_await history_.clean(without(jobs, needed), spared);
+  if (!unfinished.empty()) co_return removed;
+  for (const JobRange& range : jobs) {
+    co_await jobs_.slices().step();
+    store_.failures().drop_trimmed(range);
+  }
+  co_return removed;
+}
+
+Sliced<JobRanges> Dispatcher::awaitable(std::uint64_t client, JobId caller) {
+  // The unfinished come first, so that one which fails meanwhile is not missed.
+  JobRanges jobs = tidy(caller == JobId{} ? queue().unfinished_within({kAllJobs})
+                                          : queue().awaitable_by(caller));
+  // Noted now, or two jobs that ask at once would each choose to wait for the other.
+  if (caller != JobId{}) note_wait({client, caller, jobs});
+  const JobRanges unstored = to_ranges(jobs_.ledger().unstored_failures());
+  const JobRanges failed = co_await lookup().unreported(caller, setup_.folder);
+  for (const JobRanges* more : {&unstored, &failed})
+    std::ranges::copy(*more, std::back_inserter(jobs));
+  co_return merge_ranges(std::move(jobs));
+}
+
+Sliced<JobRanges> Dispatcher::note_reported(JobRanges jobs, bool and_removed) {
+  const std::optional<JobId> gone =
+      and_removed ? store_.failures().unreported_and_removed() : std::nullopt;
+  if (gone) jobs.push_back({*gone, *gone});
+  const std::size_t most = jobs_.slices().size();
+  try {
+    for (std::size_t done = 0; done < jobs.size(); done += most) {
+      const std::span part = std::span(jobs).subspan(done, std::min(most, jobs.size() - done));
+      store_.database().transaction([&] {
+        for (const JobRange& range : part) store_.failures().note_reported(range);
+      });
+      co_await jobs_.slices().step(part.size());
+    }
+  } catch (const Error& error) {
+    log("a bare wait will tell of some failures again: {}", error.what());
+  }
+  co_return gone ? JobRanges(1, {*gone, *gone}) : JobRanges();
+}
+
 JobRanges Dispatcher::with_needed(JobRanges jobs) {
   jobs_.take_changes();
   std::ranges::copy(jobs_.queue().sweeps_that_count(), std::back_inserter(jobs));

@@ -8,6 +8,7 @@
 #include "gpuherd/dispatcher/server/history.hpp"
 #include "gpuherd/dispatcher/server/masks.hpp"
 #include "gpuherd/dispatcher/server/reports.hpp"
+#include "gpuherd/dispatcher/server/second_look.hpp"
 
 namespace gpuherd {
 
@@ -53,9 +54,11 @@ class Dispatcher {
   Sliced<JobRanges> update(Update request);
   Sliced<JobRanges> set_held(JobRanges jobs, bool held);
   Sliced<JobRanges> suspend(JobRanges jobs);
-  Sliced<JobRanges> clean(JobRanges jobs, const std::function<JobRanges()>& awaited) {
-    return history_.clean(std::move(jobs), [this, awaited] { return with_needed(awaited()); });
-  }
+  Sliced<JobRanges> clean(JobRanges jobs, std::function<JobRanges()> awaited);
+  // What a bare wait of that client is for. `caller` is the job that the client is a part of, or 0.
+  Sliced<JobRanges> awaitable(std::uint64_t client, JobId caller);
+  // See NoteReported.
+  Sliced<JobRanges> note_reported(JobRanges jobs, bool and_removed);
   JobLookup& lookup() { return admission_.lookup(); }
   // In order, and without jobs that are still being stored.
   [[nodiscard]] JobRanges tidy(JobRanges jobs) const;
@@ -77,6 +80,7 @@ class Dispatcher {
   [[nodiscard]] TileHistory recent_tiles() const { return workers_.history(); }
   void when_measured(Callback callback) { monitor_.when_fresh(std::move(callback)); }
   Masks& masks() { return masks_; }
+  SecondLook& second_look() { return second_look_; }
   BufferExecutor& buffers() { return buffers_; }
 
  private:
@@ -99,6 +103,7 @@ class Dispatcher {
   History history_;
   Pauses pauses_;
   Masks masks_;
+  SecondLook second_look_{setup_, loop_};
   Admission admission_;
   Reports reports_;
   EndHooks end_hooks_{setup_, loop_, store_, reports_};

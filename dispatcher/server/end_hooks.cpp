@@ -30,12 +30,16 @@ JobRanges EndHooks::with_needed(JobRanges jobs) const {
 }
 
 void EndHooks::start_due() {
-  if (may_have_due_ && running_.size() < kMostHooksAtOnce) {
+  if (may_have_due_ && running_.size() < kMostHooksAtOnce && !retry_timer_.is_set()) {
     // Only a few in each turn, since each takes a process.
     const std::size_t most = std::min<std::size_t>(kMostHooksAtOnce - running_.size(), 8);
     const std::vector<Store::DueHook> due = store_.hooks_after(last_started_, most);
     may_have_due_ = due.size() == most;
-    for (const Store::DueHook& hook : due) start(hook);
+    for (const Store::DueHook& hook : due) {
+      if (start(hook)) continue;
+      may_have_due_ = true;
+      return retry_timer_.set(std::chrono::milliseconds(500), [] {});
+    }
     if (may_have_due_) loop_.post([] {});
   }
   if (is_idle()) needed_.reset();
@@ -58,12 +62,12 @@ EndHookCall EndHooks::call_for(const Store::DueHook& due) const {
   }
   call.tally = store_.tally(call.jobs);
   call.log = setup_.folder.end_hook_log_of(call.jobs.last);
+  call.most_log_bytes = setup_.settings.log_size;
   call.marker = fmt::format("{}/on_end.{}.started", setup_.folder.logs(), due.id);
   return call;
 }
 
-void EndHooks::start(const Store::DueHook& due) {
-  last_started_ = due.id;
+bool EndHooks::start(const Store::DueHook& due) {
   EndHookCall call{.jobs = {due.job, due.job}};
   try {
     call = call_for(due);
@@ -73,9 +77,13 @@ void EndHooks::start(const Store::DueHook& due) {
       end(due, call, judge_end_hook(running->process.reap(), call.log));
       running_.erase(running);
     });
+  } catch (const Shortage&) {
+    return false;
   } catch (const Error& error) {
     end(due, call, std::string("on_end could not start: ") + error.what());
   }
+  last_started_ = due.id;
+  return true;
 }
 
 void EndHooks::end(const Store::DueHook& due, const EndHookCall& call,

@@ -31,7 +31,8 @@ class EndHooks {
 
   void note_needed(JobRange jobs);
   [[nodiscard]] EndHookCall call_for(const Store::DueHook& due) const;
-  void start(const Store::DueHook& due);
+  // False if it has to wait for the machine.
+  bool start(const Store::DueHook& due);
   void end(const Store::DueHook& due, const EndHookCall& call, const std::string& warning);
 
   const Setup& setup_;
@@ -39,6 +40,7 @@ class EndHooks {
   Store& store_;
   const Reports& reports_;
   std::list<Running> running_;
+  Timer retry_timer_{loop_};
   std::uint64_t last_started_ = 0;
   bool may_have_due_ = true;
   std::optional<JobRange> needed_;

@@ -22,7 +22,7 @@ GpuMonitor::GpuMonitor(const Setup& setup, EventLoop& loop, JobLoop& jobs, const
       readings_(setup.devices.size()) {}
 
 bool GpuMonitor::is_fresh() const {
-  return !sampler_.is_useful() || EventLoop::now() < std::max(fresh_until_, rest_until_);
+  return !sampler_.is_useful() || EventLoop::now() < fresh_until_;
 }
 
 bool GpuMonitor::is_wanted() const {
@@ -41,7 +41,7 @@ bool GpuMonitor::is_wanted() const {
 
 void GpuMonitor::refresh() {
   if (sampler_.is_useful() && !sampler_.is_asking() && is_wanted()) {
-    if (!is_fresh()) {
+    if (!is_fresh() && EventLoop::now() >= rest_until_) {
       ask();
     } else if (!timer_.is_set()) {
       timer_.set(std::max(kPeriod, rest_until_ - EventLoop::now()), [this] { ask(); });
@@ -55,6 +55,11 @@ void GpuMonitor::refresh() {
 
 void GpuMonitor::when_fresh(Callback callback) {
   if (is_fresh()) return callback();
+  // `status` must answer while NVML does not.
+  if (has_failed_) {
+    if (!sampler_.is_asking() && EventLoop::now() >= rest_until_) ask();
+    return callback();
+  }
   waiting_.push_back(std::move(callback));
   if (!sampler_.is_asking()) ask();
 }
@@ -93,8 +98,9 @@ void GpuMonitor::on_sample(const Sample* sample) {
         jobs_.report(MemorySeen{{command.work, command.attempt.number}, device, used->second});
     }
   }
-  fresh_until_ = EventLoop::now() + (2 * kPeriod);
-  if (sample == nullptr) rest_until_ = EventLoop::now() + Sampler::kRestAfterFailure;
+  has_failed_ = sample == nullptr;
+  fresh_until_ = has_failed_ ? Time() : EventLoop::now() + (2 * kPeriod);
+  if (has_failed_) rest_until_ = EventLoop::now() + Sampler::kRestAfterFailure;
   for (const Callback& callback : std::exchange(waiting_, {})) callback();
 }
 

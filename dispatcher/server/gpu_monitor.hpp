@@ -44,6 +44,7 @@ class GpuMonitor {
   bool has_distances_ = false;
   Time fresh_until_{};
   Time rest_until_{};
+  bool has_failed_ = false;
   Timer timer_;
   // As they were when the question was put; a keeper may have another job by the answer.
   std::vector<RunningCommand> sampled_commands_;

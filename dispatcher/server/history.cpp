@@ -13,7 +13,6 @@ void History::on_change(const JobChange& change) {
 }
 
 void History::trim(const JobRanges& spared) {
-  const std::uint64_t bound = setup_.settings.history_jobs;
   const std::uint64_t step = trim_step();
   if (std::exchange(logs_have_grown_, false)) trim_logs();
   if (ended_since_trim_ < step) return;
@@ -24,29 +23,40 @@ void History::trim(const JobRanges& spared) {
     ended_since_trim_ = step;
     return;
   }
-  const Tally tally = store_.tally();
-  const std::uint64_t finished = tally.total() - tally.unfinished();
-  // Those that are spared do not count, or they would push out all that is newer.
-  std::uint64_t excess = finished - std::min(finished, bound);
+  const JobRanges leaving = store_.leaving();
+  const std::vector<JobId> oldest = leaving.empty()
+                                        ? choose_oldest(spared)
+                                        : store_.ids_within(leaving[0], jobs_.slices().size());
+  remove(oldest, Removal::trimmed);
+  if (!oldest.empty()) ended_since_trim_ = step;
+}
+
+// A sweep goes whole, and only once those that ended after it fill the history by themselves.
+std::vector<JobId> History::choose_oldest(const JobRanges& spared) {
+  const std::uint64_t finished = store_.jobs_in_ended_groups();
+  std::uint64_t excess = finished - std::min(finished, setup_.settings.history_jobs);
   has_spared_some_ = excess > 0 && !spared.empty();
+  // Those that are spared do not count, or they would push out all that is newer.
   for (auto range = spared.begin(); excess > 0 && range != spared.end(); ++range) {
     const Tally kept = store_.tally(*range);
     excess -= std::min(excess, kept.total() - kept.unfinished());
   }
-  const std::uint64_t most = std::min<std::uint64_t>(excess, jobs_.slices().size());
-  std::vector<JobId> oldest;
+  if (excess == 0) return {};
 
-  JobRange gap{kAllJobs.first, {}};
-  for (std::size_t next = 0; next <= spared.size() && oldest.size() < most; ++next) {
-    gap.last = next < spared.size()
-                   ? JobId{std::max<std::uint64_t>(spared[next].first.value, 1) - 1}
-                   : kAllJobs.last;
-    std::ranges::copy(store_.finished_within(gap, most - oldest.size()),
-                      std::back_inserter(oldest));
-    if (next < spared.size()) gap.first = {spared[next].last.value + 1};
-  }
-  remove(oldest, Removal::trimmed);
-  if (oldest.size() == most && excess > most) ended_since_trim_ = step;
+  const std::size_t most = jobs_.slices().size();
+  std::vector<JobId> oldest;
+  std::optional<JobRange> large;
+  store_.for_each_ended_group([&](const Store::Group& group) {
+    if (without({group.jobs}, spared) != JobRanges{group.jobs}) return true;
+    const std::uint64_t size = store_.tally(group).total();
+    if (oldest.empty() && size > most && size <= excess) large = group.jobs;
+    if (oldest.size() + size > std::min<std::uint64_t>(most, excess)) return false;
+    std::ranges::copy(store_.ids_within(group.jobs, size), std::back_inserter(oldest));
+    return true;
+  });
+  if (!large) return oldest;
+  store_.begin_removal(*large);
+  return store_.ids_within(*large, most);
 }
 
 void History::trim_logs() {
@@ -97,6 +107,7 @@ void History::remove_logs(const std::vector<JobId>& jobs) const {
   for (const JobId job : jobs) {
     unlink(setup_.folder.log_of(job).c_str());
     unlink(setup_.folder.end_hook_log_of(job).c_str());
+    unlink(setup_.folder.result_file_of(job).c_str());
   }
 }
 

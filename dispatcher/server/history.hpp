@@ -32,6 +32,7 @@ class History {
   Sliced<JobRanges> clean(JobRanges jobs, std::function<JobRanges()> spared);
 
  private:
+  std::vector<JobId> choose_oldest(const JobRanges& spared);
   Sliced<> shrink();
   void remove_logs(const std::vector<JobId>& jobs) const;
   void remove(const std::vector<JobId>& jobs, Removal removal);

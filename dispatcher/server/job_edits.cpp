@@ -112,6 +112,9 @@ Sliced<> Admission::prepare(Editing& editing, bool to_front) {
   turn_into_ids(edit.after, {}, editing.batch);
   turn_into_ids(edit.after_any, {}, editing.batch);
 
+  if (std::ranges::any_of(edit.process.variables.entries, has_job_id) ||
+      has_job_id(edit.process.folder.value_or("")))
+    fail("{{id}} cannot be filled into the variables or the folder of a job in the queue");
   const std::vector<std::string> placeholders = edit.placeholders();
   bool has_kernel_job = false;
   bool has_process = false;

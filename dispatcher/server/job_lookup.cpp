@@ -1,8 +1,10 @@
 #include "gpuherd/dispatcher/server/job_lookup.hpp"
 
 #include <algorithm>
+#include <set>
 
 #include "gpuherd/common/fail.hpp"
+#include "gpuherd/common/jobs/job_environment.hpp"
 #include "gpuherd/common/text/strings.hpp"
 
 namespace gpuherd {
@@ -17,9 +19,12 @@ constexpr std::size_t kMostValueIndexes = 8;
 
 }  // namespace
 
-std::optional<JobRanges> JobLookup::by_id(const std::string& text) {
+std::optional<JobRanges> JobLookup::by_id(const std::string& text, bool with_trimmed) {
   const std::optional<JobRange> ids = parse_range(text);
-  if (!ids || store_.ids_within(*ids, 1).empty()) return std::nullopt;
+  if (!ids) return std::nullopt;
+  if (store_.ids_within(*ids, 1).empty() &&
+      !(with_trimmed && store_.failures().removed(*ids, Removal::trimmed)))
+    return std::nullopt;
   return store_.visible({{ids->first, std::min(ids->last, {store_.next_id().value - 1})}});
 }
 
@@ -28,18 +33,34 @@ JobId JobLookup::first_unfinished_submission() {
   return first ? store_.submission_start(*first) : store_.next_id();
 }
 
-std::optional<JobLookup::Bearers> JobLookup::bearers_of(const std::string& name) {
-  const std::optional<JobRange> span = store_.span_of(name);
-  if (!span) {
-    if (!store_.gathered_in(name, {}, 1).empty()) return std::nullopt;
-    if (parse_range(name)) fail("there is no job {}", name);
-    std::vector<std::string> names;
-    for (Store::Group& group : store_.latest_groups(200)) names.push_back(std::move(group.name));
-    const std::string hint = suggest(name, names);
-    fail("there is no job called \"{}\"{}", name, hint.ends_with('?') ? hint : "");
+void JobLookup::refuse_unknown(const std::string& name) {
+  if (parse_range(name)) fail("there is no job {}", name);
+  std::vector<std::string> names;
+  for (Store::Group& group : store_.latest_groups(200)) names.push_back(std::move(group.name));
+  std::erase(names, name);
+  const std::string hint = suggest(name, names);
+  fail("there is no job called \"{}\"{}", name, hint.ends_with('?') ? hint : "");
+}
+
+Sliced<JobRanges> JobLookup::read_all(JobRanges ranges, ReadIds read) {
+  const std::size_t most = jobs_.slices().size() * kIdsPerStep;
+  JobRanges found;
+  for (JobRange left : ranges) {
+    while (true) {
+      const std::vector<JobId> ids = read(left, most);
+      std::ranges::copy(to_ranges(ids), std::back_inserter(found));
+      co_await jobs_.slices().step(1 + (ids.size() / kIdsPerStep));
+      if (ids.size() < most) break;
+      left.first = {ids.back().value + 1};
+    }
   }
-  const JobId latest = store_.submission_start(span->last);
-  return Bearers{{first_unfinished_submission(), {latest.value - 1}}, {latest, span->last}};
+  co_return merge_ranges(std::move(found));
+}
+
+Sliced<JobRanges> JobLookup::replaced_among(JobRanges jobs) {
+  return read_all(std::move(jobs), [this](JobRange range, std::uint64_t most) {
+    return store_.replaced_within(range, most);
+  });
 }
 
 Sliced<JobRanges> JobLookup::gathered_in(std::string group) {
@@ -76,18 +97,11 @@ Sliced<JobLookup::ValueIndex> JobLookup::index_values(ValueFilter filter, JobRan
   co_return index;
 }
 
-Sliced<JobRanges> JobLookup::by_values(std::string text) {
+Sliced<JobRanges> JobLookup::by_values(std::string text, bool with_replaced) {
   const std::optional<ValueFilter> filter = ValueFilter::parse(text);
   if (!filter || !filter->key()) co_return JobRanges();
-  const std::optional<JobRange> span = store_.span_of(filter->sweep);
-  if (!span && store_.gathered_in(filter->sweep, {}, 1).empty()) co_return JobRanges();
-  // A job of that very name is meant, unless the sweep has been submitted again since.
-  const std::optional<JobRange> namesakes = store_.span_of(text);
-  if (namesakes && (!span || namesakes->last >= store_.submission_start(span->last)))
-    co_return JobRanges();
-
-  const Select whole{std::vector(1, filter->sweep)};
-  const JobRanges sweep = co_await select(whole);
+  const JobRanges sweep = co_await by_name(filter->sweep, with_replaced);
+  if (sweep.empty()) co_return JobRanges();
   const std::string kind = filter->kind();
   if (!by_values_.contains(kind) || !without(sweep, by_values_.at(kind).covered).empty()) {
     ValueIndex index = co_await index_values(*filter, sweep);
@@ -118,19 +132,37 @@ Sliced<JobRanges> JobLookup::named(std::string name, JobRange range) {
 
 Sliced<JobRanges> JobLookup::jobs_in(std::span<const JobState> states, JobRanges ranges,
                                      std::string bearing) {
-  const std::size_t most = jobs_.slices().size() * kIdsPerStep;
   JobRanges found;
-  for (const JobRange& range : ranges) {
-    for (const JobState state : states) {
-      for (JobRange left = range;;) {
-        const std::vector<JobId> ids = store_.jobs_in(state, left, most, bearing);
-        std::ranges::copy(to_ranges(ids), std::back_inserter(found));
-        co_await jobs_.slices().step(1 + (ids.size() / kIdsPerStep));
-        if (ids.size() < most) break;
-        left.first = {ids.back().value + 1};
-      }
-    }
+  for (const JobState state : states) {
+    const ReadIds read = [&](JobRange range, std::uint64_t most) {
+      return store_.jobs_in(state, range, most, bearing);
+    };
+    const JobRanges in_state = co_await read_all(ranges, read);
+    std::ranges::copy(in_state, std::back_inserter(found));
   }
+  co_return merge_ranges(std::move(found));
+}
+
+Sliced<JobRanges> JobLookup::by_name(std::string name, bool with_replaced) {
+  JobRanges found = co_await named(name, kAllJobs);
+  if (!with_replaced) {
+    const JobRanges replaced = co_await replaced_among(found);
+    found = without(found, replaced);
+  }
+  const JobRanges gathered = co_await gathered_in(name);
+  const JobRanges valued = co_await by_values(name, with_replaced);
+  for (const JobRanges* more : {&gathered, &valued})
+    std::ranges::copy(*more, std::back_inserter(found));
+  found = without(merge_ranges(std::move(found)), store_.leaving());
+  if (found.empty()) co_return found;
+
+  // `clean` drops the failures of earlier submissions. One of the latest still makes `wait` fail.
+  const JobId latest = store_.submission_start(found.back().last);
+  if (found.front().first < latest)
+    found =
+        without(found, store_.failures().cleaned_within({found.front().first, {latest.value - 1}}));
+  if (const std::optional<JobId> gone = store_.failures().trimmed_from(name))
+    found.push_back({*gone, *gone});
   co_return merge_ranges(std::move(found));
 }
 
@@ -138,27 +170,21 @@ Sliced<JobRanges> JobLookup::select(Select request) {
   using Scope = Select::Scope;
   JobRanges found;
   for (const std::string& text : request.names) {
-    JobRanges jobs = by_id(text).value_or(JobRanges());
-    if (jobs.empty()) jobs = co_await by_values(text);
-    if (jobs.empty()) {
-      jobs = co_await gathered_in(text);
-      if (const std::optional<Bearers> bearers = bearers_of(text)) {
-        const JobRanges earlier = co_await named(text, bearers->earlier);
-        std::ranges::copy(jobs_.queue().unfinished_within(earlier), std::back_inserter(found));
-        const JobRanges latest = co_await named(text, bearers->latest);
-        std::ranges::copy(latest, std::back_inserter(found));
-      }
-    }
+    JobRanges jobs = by_id(text, request.for_removal).value_or(JobRanges());
+    if (jobs.empty()) jobs = co_await by_name(text, request.for_removal);
+    if (jobs.empty()) refuse_unknown(text);
     std::ranges::copy(jobs, std::back_inserter(found));
   }
   if (!request.names.empty()) co_return merge_ranges(std::move(found));
 
-  const JobRanges all = store_.visible({{kAllJobs.first, {store_.next_id().value - 1}}});
+  const JobRanges all =
+      without(store_.visible({{kAllJobs.first, {store_.next_id().value - 1}}}), store_.leaving());
   if (request.scope == Scope::all) co_return all;
-  if (request.scope == Scope::unfinished || request.scope == Scope::awaitable)
-    co_return jobs_.queue().unfinished_within(all);
+  if (request.scope == Scope::unfinished) co_return jobs_.queue().unfinished_within(all);
   found = co_await jobs_in(kFailedStates, all);
   if (request.scope == Scope::failed) co_return found;
+  const JobRanges replaced = co_await replaced_among(found);
+  found = without(found, replaced);
   JobRanges in_foreground;
   for (const JobRange& range : found) {
     for (JobId id = range.first; id <= range.last; ++id) {
@@ -170,16 +196,62 @@ Sliced<JobRanges> JobLookup::select(Select request) {
   co_return without(found, in_foreground);
 }
 
-Sliced<JobRanges> JobLookup::select(SelectPassedOver request) {
+Sliced<JobRanges> JobLookup::select(SelectEarlierFailures request) {
   JobRanges found;
   for (const std::string& name : request.names) {
     const std::optional<JobRange> span = store_.span_of(name);
-    if (!span || by_id(name) || !store_.gathered_in(name, {}, 1).empty()) continue;
+    if (!span || by_id(name)) continue;
     const JobRanges earlier{{span->first, {store_.submission_start(span->last).value - 1}}};
-    const JobRanges failed = co_await jobs_in(kFailedStates, earlier, name);
-    std::ranges::copy(failed, std::back_inserter(found));
+    const JobRanges failed = co_await jobs_in(kUnsuccessfulStates, earlier, name);
+    const JobRanges replaced = co_await replaced_among(failed);
+    std::ranges::copy(without(failed, replaced), std::back_inserter(found));
+    if (const std::optional<JobId> gone = store_.failures().trimmed_from(name))
+      found.push_back({*gone, *gone});
   }
   co_return merge_ranges(std::move(found));
+}
+
+Sliced<JobRanges> JobLookup::unreported(JobId submitter, const StateFolder& folder) {
+  const ReadIds read = [this](JobRange range, std::uint64_t most) {
+    return store_.failures().unreported(range, most);
+  };
+  const JobRanges later(1, {{submitter.value + 1}, kAllJobs.last});
+  const JobRanges failed = co_await read_all(later, read);
+  if (submitter == JobId{}) co_return failed;
+
+  JobRanges own;
+  for (const JobRange& range : failed) {
+    for (JobId job = range.first; job <= range.last; ++job) {
+      co_await jobs_.slices().step();
+      if (!store_.ids_within({job, job}, 1).empty() &&
+          enclosing_job(store_.submission_of(job)->submitter.environment, folder) == submitter)
+        own.push_back({job, job});
+    }
+  }
+  co_return merge_ranges(std::move(own));
+}
+
+Sliced<JobRanges> JobLookup::needed_with(JobRanges unfinished) {
+  const std::size_t most = jobs_.slices().size();
+  JobRanges needed;
+  std::set<std::string> names;
+  for (const JobRange& range : unfinished) {
+    for (JobId first = range.first; first <= range.last; first.value += most) {
+      const JobRange part{first, std::min(range.last, {first.value + most - 1})};
+      for (Store::Group& group : store_.groups_within(part, most)) {
+        needed.push_back(group.jobs);
+        names.insert(std::move(group.name));
+      }
+      for (std::string& name : store_.gatherings_within(part)) names.insert(std::move(name));
+      co_await jobs_.slices().step(1 + (part.size() / kIdsPerStep));
+    }
+  }
+  for (const std::string& name : names) {
+    const JobRanges bearers = co_await by_name(name, false);
+    const JobRanges failed = co_await jobs_in(kUnsuccessfulStates, bearers);
+    std::ranges::copy(failed, std::back_inserter(needed));
+  }
+  co_return merge_ranges(std::move(needed));
 }
 
 Sliced<std::vector<Awaited>> JobLookup::awaited(std::string text) {
@@ -187,29 +259,24 @@ Sliced<std::vector<Awaited>> JobLookup::awaited(std::string text) {
   const auto add = [&](const JobRanges& ranges, const std::string& name) {
     for (const JobRange& range : ranges) pieces.push_back({range, name});
   };
-  JobRanges plain = by_id(text).value_or(JobRanges());
-  if (plain.empty()) plain = co_await by_values(text);
-  add(plain, "");
-  if (!plain.empty()) co_return pieces;
-  plain = co_await gathered_in(text);
-  add(plain, "");
-  const std::optional<Bearers> known = bearers_of(text);
-  if (!known) co_return pieces;
-  const Bearers bearers = *known;
-  if (const JobRanges few = store_.named(text, bearers.earlier, kFewRuns); few.size() < kFewRuns) {
-    add(store_.visible(jobs_.queue().unfinished_within(merge_ranges(few))), "");
-  } else {
-    co_await find_bearers(text, bearers.earlier.last);
-    const JobRange span{
-        jobs_.queue().dependencies().unfinished(text).first().value_or(kAllJobs.last),
-        bearers.earlier.last};
-    jobs_.take_changes();
-    add(without(store_.visible({span}),
-                to_ranges(jobs_.ledger().unsuccessful({span, text}, SIZE_MAX))),
-        text);
+  if (by_id(text) || ValueFilter::parse(text) ||
+      store_.named(text, kAllJobs, kFewRuns).size() < kFewRuns) {
+    const Select request{std::vector(1, text)};
+    const JobRanges jobs = co_await select(request);
+    add(jobs, "");
+    co_return pieces;
   }
-  const JobRanges latest = co_await named(text, bearers.latest);
-  latest.size() < kFewRuns ? add(latest, "") : add({bearers.latest}, text);
+
+  const JobRanges gathered = co_await gathered_in(text);
+  add(gathered, "");
+  if (const std::optional<JobId> gone = store_.failures().trimmed_from(text))
+    add({{*gone, *gone}}, "");
+  const std::optional<JobRange> span = store_.span_of(text);
+  if (!span) refuse_unknown(text);
+  const JobRanges all = store_.visible({*span});
+  const JobRanges failed = co_await jobs_in(kUnsuccessfulStates, all, text);
+  const JobRanges replaced = co_await replaced_among(failed);
+  add(without(all, replaced), text);
   co_return pieces;
 }
 
@@ -227,7 +294,7 @@ Sliced<> JobLookup::find_bearers(std::string name, JobId last) {
 }
 
 std::string JobLookup::why_removed(JobRange range, Removal removal) {
-  const std::optional<JobId> failure = store_.removed_failure(range, removal);
+  const std::optional<JobId> failure = store_.failures().removed(range, removal);
   if (!failure) return "";
   return fmt::format("job {} did not succeed, and {}", failure->value,
                      removal == Removal::cleaned

@@ -6,20 +6,27 @@
 #include <unordered_map>
 
 #include "gpuherd/common/jobs/value_filter.hpp"
+#include "gpuherd/common/places.hpp"
 #include "gpuherd/common/wire/client_protocol.hpp"
 #include "gpuherd/dispatcher/server/job_loop.hpp"
 
 namespace gpuherd {
 
-// From what users type to jobs: an id, a range "3-9" or a name. A name stands for its bearers in
-// the latest submission that has one, for all others that are unfinished, and for all jobs that
-// have it as their "group". Throws if nothing matches.
+// From what users type to jobs: an id, a range "3-9" or a name. A name stands for all jobs that
+// have it and have not been replaced, and for all that have it as their "group". Throws if nothing
+// matches.
 class JobLookup {
  public:
   JobLookup(Store& store, JobLoop& jobs) : store_(store), jobs_(jobs) {}
 
   Sliced<JobRanges> select(Select request);
-  Sliced<JobRanges> select(SelectPassedOver request);
+  Sliced<JobRanges> select(SelectEarlierFailures request);
+  // The failures that no wait has told of: all of them, or those of jobs that `submitter`
+  // submitted.
+  Sliced<JobRanges> unreported(JobId submitter, const StateFolder& folder);
+  // The finished jobs without which a later answer about `unfinished` would be wrong: the rest of
+  // their sweeps, and the failures of their names and groups.
+  Sliced<JobRanges> needed_with(JobRanges unfinished);
   Sliced<JobRanges> jobs_in(std::span<const JobState> states, JobRanges ranges,
                             std::string bearing = "");
 
@@ -32,22 +39,21 @@ class JobLookup {
   std::string why_removed(JobRange range, Removal removal);
 
  private:
-  struct Bearers {
-    JobRange earlier;  // where unfinished ones of earlier submissions can be; may be empty
-    JobRange latest;   // from the start of their submission
-  };
-
   struct ValueIndex {
     JobRanges covered;
     std::unordered_multimap<std::string, JobId> jobs;
   };
 
-  std::optional<JobRanges> by_id(const std::string& text);
-  // Nothing if only a "group" has that name.
-  std::optional<Bearers> bearers_of(const std::string& name);
+  std::optional<JobRanges> by_id(const std::string& text, bool with_trimmed = false);
+  Sliced<JobRanges> by_name(std::string name, bool with_replaced);
+  [[noreturn]] void refuse_unknown(const std::string& name);
+  Sliced<JobRanges> replaced_among(JobRanges jobs);
+  // `read` gives the first ids of a range, up to a number.
+  using ReadIds = std::function<std::vector<JobId>(JobRange, std::uint64_t)>;
+  Sliced<JobRanges> read_all(JobRanges ranges, ReadIds read);
   Sliced<JobRanges> gathered_in(std::string group);
   // For `train[seed=2]`: the jobs of `train` that have that value. None if `text` is no such name.
-  Sliced<JobRanges> by_values(std::string text);
+  Sliced<JobRanges> by_values(std::string text, bool with_replaced);
   Sliced<ValueIndex> index_values(ValueFilter filter, JobRanges sweep);
   Sliced<JobRanges> named(std::string name, JobRange range);
   JobId first_unfinished_submission();

@@ -135,7 +135,8 @@ Sliced<JobRanges> JobLoop::suspend(JobRanges jobs) {
 }
 
 JobDescription JobLoop::describe(JobId job) const {
-  JobDescription description{job, store_.spec(job), store_.submission_of(job)};
+  JobDescription description{job, store_.spec(job), store_.submission_of(job),
+                             store_.group_of(job).name};
   if (const auto* work = std::get_if<KernelWork>(&description.spec.work)) {
     for (const std::string& id : work->kernels())
       description.kernels[id] = std::make_shared<KernelSource>(store_.kernel(id));

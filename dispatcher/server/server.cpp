@@ -33,12 +33,13 @@ Server::Server(const Setup& setup, Fd listener)
       idle_timer_(loop_),
       leave_timer_(loop_) {}
 
-void Server::run() {
+bool Server::run() {
   // Clients are not told: whoever sent the signal may be about to start the next dispatcher.
   loop_.on_termination([this] { leave(false); });
   watch_folder();
   accept_clients();
   loop_.run([this] { end_turn(); });
+  return starts_anew_;
 }
 
 void Server::accept_clients() {
@@ -112,6 +113,12 @@ void Server::end_turn() {
       (stopping_ == Stop::Mode::leave_running || dispatcher_.queue().is_drained())) {
     leave_once_clients_have_collected();
   }
+  if (can_start_anew()) {
+    log("a GPU driver that had failed now answers; starting anew with its devices");
+    starts_anew_ = true;
+    return leave(false);
+  }
+
   const bool idle =
       sessions_.empty() && (dispatcher_.is_idle() || (setup_.started_to_stop && !stopping_));
   if (!idle) {
@@ -121,6 +128,16 @@ void Server::end_turn() {
       if (sessions_.empty()) leave(false);
     });
   }
+}
+
+// Commands go on meanwhile, and clients come back. Kernels and a cluster's batch would not.
+bool Server::can_start_anew() {
+  return dispatcher_.second_look().has_found_devices() && !stopping_ && !starts_anew_ &&
+         !setup_.started_to_stop && !dispatcher_.has_requests_under_way() &&
+         std::ranges::none_of(dispatcher_.queue().placement().kernels().demand(),
+                              [](const auto& rank) { return rank.has_value(); }) &&
+         std::ranges::none_of(sessions_,
+                              [](const auto& entry) { return entry.second->follows_jobs(); });
 }
 
 void Server::begin_stop(Stop::Mode mode) {

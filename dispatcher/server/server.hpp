@@ -15,7 +15,8 @@ class Server {
  public:
   Server(const Setup& setup, Fd listener);
 
-  void run();
+  // Returns whether a new dispatcher should take over, since that would have more devices.
+  bool run();
 
  private:
   void accept_clients();
@@ -26,6 +27,7 @@ class Server {
   void begin_stop(Stop::Mode mode);
   void leave_once_clients_have_collected();
   void leave(bool tell_clients);
+  [[nodiscard]] bool can_start_anew();
 
   const Setup& setup_;
   EventLoop loop_;
@@ -42,6 +44,7 @@ class Server {
   Timer idle_timer_;
   Timer leave_timer_;
   std::optional<Stop::Mode> stopping_;
+  bool starts_anew_ = false;
 };
 
 }  // namespace gpuherd

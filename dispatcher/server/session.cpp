@@ -180,6 +180,12 @@ void Session::handle(const Hello& request) {
 void Session::submit(const std::shared_ptr<Submit>& request, const std::string& flaw) {
   if (!flaw.empty()) return reply(Refused{flaw});
   link_.hold();
+  dispatcher_.second_look().before_refusing([this, request, alive = std::weak_ptr(alive_)] {
+    if (!alive.expired()) submit_under_mask(request);
+  });
+}
+
+void Session::submit_under_mask(const std::shared_ptr<Submit>& request) {
   dispatcher_.masks().resolve(
       request->submitter.environment,
       [this, request, alive = std::weak_ptr(alive_)](const VisibleDevices& visible,
@@ -210,17 +216,18 @@ void Session::handle(const Attach& request, Channel& channel) {
 }
 
 void Session::handle(const Select& request) {
-  if (caller_ == JobId{} || request.scope != Select::Scope::awaitable || !request.names.empty())
+  if (request.scope != Select::Scope::awaitable || !request.names.empty())
     return answer_when_done(dispatcher_.lookup().select(request));
-  answer_with([&] {
-    const JobRanges jobs = dispatcher_.tidy(dispatcher_.queue().awaitable_by(caller_));
-    // Already now, or two jobs that ask at once would each choose to wait for the other.
-    note_wait(jobs);
-    return Affected{jobs};
-  });
+  answer_when_done(dispatcher_.awaitable(number_, caller_),
+                   [this](const JobRanges& jobs) { needed_ = jobs; });
 }
 
-void Session::handle(const SelectPassedOver& request) {
+void Session::handle(const NoteReported& request) {
+  answer_when_done(dispatcher_.note_reported(dispatcher_.tidy(request.jobs),
+                                             request.and_removed && caller_ == JobId{}));
+}
+
+void Session::handle(const SelectEarlierFailures& request) {
   answer_when_done(dispatcher_.lookup().select(request));
 }
 

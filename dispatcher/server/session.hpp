@@ -29,6 +29,7 @@ class Session {
   [[nodiscard]] JobRanges needed() const { return follows_ ? to_ranges(ended_) : needed_; }
   // Whether it has just submitted or awaited some, and is about to ask for more.
   [[nodiscard]] bool is_collecting() const { return !needed_.empty() && watched_.empty(); }
+  [[nodiscard]] bool follows_jobs() const { return follows_; }
   void say_last(const Stopped& notice);
 
   // Tells a follower of its jobs that have ended.
@@ -59,9 +60,11 @@ class Session {
 
   void handle(const Hello& request);
   void submit(const std::shared_ptr<Submit>& request, const std::string& flaw);
+  void submit_under_mask(const std::shared_ptr<Submit>& request);
   void handle(const Attach& request, Channel& channel);
   void handle(const Select& request);
-  void handle(const SelectPassedOver& request);
+  void handle(const SelectEarlierFailures& request);
+  void handle(const NoteReported& request);
   void handle(WatchJobs& request);
   void handle(GetJobs& request);
   void handle(GetOverview& request);

@@ -48,7 +48,24 @@ DeviceChoice choose_for_all_callers(const Discovery& found, const std::vector<st
   return choice;
 }
 
+DeviceChoice choose_for(const Setup& setup, const Discovery& found) {
+  const std::vector<std::string>& names =
+      setup.device_names.empty() ? setup.settings.devices : setup.device_names;
+  try {
+    return setup.started_on_demand ? choose_for_all_callers(found, names)
+                                   : choose_devices(found.visible, names);
+  } catch (const Error& error) {
+    if (!found.machine.gpu_driver_broken) throw;
+    fail("{}; {}", join(found.machine.problems, "; "), error.what());
+  }
+}
+
 }  // namespace
+
+std::size_t count_devices_now(const Setup& setup) {
+  return choose_for(setup, discover_machine(Environment::current(), setup.settings.probe_timeout))
+      .devices.size();
+}
 
 Setup survey(const StateFolder& folder, bool on_demand,
              const std::vector<std::string>& device_names) {
@@ -64,10 +81,9 @@ Setup survey(const StateFolder& folder, bool on_demand,
                         on_demand && device_names.empty() && batch_allocation().empty());
 
   const Discovery found = discover_machine(inherited, setup.settings.probe_timeout);
-  const std::vector<std::string>& names =
-      device_names.empty() ? setup.settings.devices : device_names;
-  DeviceChoice choice =
-      on_demand ? choose_for_all_callers(found, names) : choose_devices(found.visible, names);
+  setup.device_names = device_names;
+  setup.has_broken_driver = found.machine.gpu_driver_broken;
+  DeviceChoice choice = choose_for(setup, found);
   setup.devices = std::move(choice.devices);
   setup.notices = std::move(choice.notices);
   if (!found.visible.gpu_driver_broken) {

@@ -30,6 +30,8 @@ struct Setup {
   Environment first_mask;
   std::vector<std::string> under_first_mask;
   std::string arbiter_socket;
+  std::vector<std::string> device_names;  // from the command line
+  bool has_broken_driver = false;         // of a GPU
 
   // Without any device, a job's refusal needs the notices to make sense.
   [[nodiscard]] std::string explain(const Error& refusal) const {
@@ -41,5 +43,7 @@ struct Setup {
 // that was started by hand keeps to its visibility mask.
 Setup survey(const StateFolder& folder, bool on_demand,
              const std::vector<std::string>& device_names);
+// How many devices a dispatcher would have that was started now, in the same way. It may block.
+std::size_t count_devices_now(const Setup& setup);
 
 }  // namespace gpuherd

@@ -32,7 +32,7 @@ bool Ledger::commit() {
       if (pending_.contains(changes_[next].job)) part.push_back(&changes_[next]);
     }
     try {
-      store_.update(part);
+      store(part);
     } catch (const Error& error) {
       problem_ = error.what();
       return false;
@@ -43,6 +43,17 @@ bool Ledger::commit() {
   }
   problem_.clear();
   return true;
+}
+
+// The write-ahead log may be what fills the disk, and after a checkpoint it starts over.
+void Ledger::store(const std::vector<const JobChange*>& changes) {
+  try {
+    store_.update(changes);
+  } catch (const Error&) {
+    if (store_.database().logged_pages() == 0) throw;
+    store_.database().checkpoint();
+    store_.update(changes);
+  }
 }
 
 void Ledger::note_stored(const JobChange& change) {

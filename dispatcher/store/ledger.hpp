@@ -29,6 +29,10 @@ class Ledger {
   [[nodiscard]] StoredJob job(JobId id) const;
   [[nodiscard]] std::vector<StoredJob> jobs(JobRange range, std::uint64_t most) const;
   [[nodiscard]] Tally tally(JobRange range) const;
+  // The jobs that did not succeed, while a full disk keeps that from being stored.
+  [[nodiscard]] std::vector<JobId> unstored_failures() const {
+    return {pending_unsuccessful_.begin(), pending_unsuccessful_.end()};
+  }
   // In order of id.
   [[nodiscard]] std::vector<JobId> unsuccessful(const Awaited& among, std::size_t most) const;
 
@@ -39,6 +43,7 @@ class Ledger {
     const AttemptRecord* attempt = nullptr;
   };
 
+  void store(const std::vector<const JobChange*>& changes);
   void note_stored(const JobChange& change);
 
   Store& store_;

@@ -130,26 +130,19 @@ std::vector<JobId> Store::skipped_for(JobId failed, JobId from, std::uint64_t mo
   read_ids(
       database_.query(
           "SELECT id FROM jobs INDEXED BY jobs_by_cause WHERE skipped_for > 0 AND skipped_for = ? "
-          "AND id >= ? AND NOT foreground ORDER BY id LIMIT ?",
+          "AND id >= ? AND NOT foreground AND NOT replaced ORDER BY id LIMIT ?",
           failed, from, most),
       ids);
   return ids;
 }
 
-std::vector<JobId> Store::finished_within(JobRange range, std::uint64_t most) {
+std::vector<JobId> Store::replaced_within(JobRange range, std::uint64_t most) {
   std::vector<JobId> ids;
-  for (const JobState state : kJobStates) {
-    if (is_finished(state)) std::ranges::copy(jobs_in(state, range, most), std::back_inserter(ids));
-  }
-  return lowest(std::move(ids), most);
-}
-
-std::optional<JobId> Store::removed_failure(JobRange range, Removal removal) {
-  Rows run = database_.query(
-      "SELECT first FROM removed_failures WHERE cleaned = ? AND last >= ? ORDER BY last LIMIT 1",
-      removal == Removal::cleaned, range.first);
-  if (!run.next() || run.job(0) > range.last) return std::nullopt;
-  return std::max(run.job(0), range.first);
+  read_ids(database_.query("SELECT id FROM jobs INDEXED BY replaced_jobs WHERE replaced AND id "
+                           "BETWEEN ? AND ? ORDER BY id LIMIT ?",
+                           range, most),
+           ids);
+  return ids;
 }
 
 bool Store::bears(JobId job, std::string_view name) {
@@ -166,6 +159,16 @@ std::vector<JobId> Store::gathered_in(std::string_view group, JobId from, std::u
                            group, from, most),
            ids);
   return ids;
+}
+
+std::vector<std::string> Store::gatherings_within(JobRange range) {
+  Rows rows = database_.query(
+      "SELECT DISTINCT gathered_in FROM jobs NOT INDEXED WHERE id BETWEEN ? AND ? "
+      "AND gathered_in IS NOT NULL",
+      range);
+  std::vector<std::string> names;
+  while (rows.next()) names.emplace_back(rows.bytes(0));
+  return names;
 }
 
 std::optional<JobRange> Store::span_of(std::string_view name) {
@@ -273,6 +276,28 @@ std::vector<Store::Group> Store::groups_within(JobRange range, std::uint64_t mos
                       "FROM groups WHERE id <= ?1), 0) "
                       "AND id <= ?2 AND last_job >= ?1 ORDER BY id LIMIT ?3",
                       range, most));
+}
+
+void Store::for_each_ended_group(const std::function<bool(const Group&)>& visit) {
+  Rows rows = database_.query(
+      "SELECT id, last_job FROM groups INDEXED BY groups_by_end WHERE ended IS NOT NULL "
+      "ORDER BY ended");
+  while (rows.next() && visit({{rows.job(0), rows.job(1)}})) continue;
+}
+
+std::uint64_t Store::jobs_in_ended_groups() {
+  const Tally all = tally();
+  return all.total() - all.unfinished() -
+         database_.number(
+             "SELECT sum(jobs) FROM groups INDEXED BY unfinished_sweeps CROSS JOIN tallies "
+             "ON state IN (2, 3, 4, 5, 6) AND in_group = id WHERE ended IS NULL AND last_job > id");
+}
+
+JobRanges Store::leaving() {
+  Rows row = database_.query(
+      "SELECT id, last_job FROM groups INDEXED BY groups_by_end WHERE ended IS NOT NULL AND ended "
+      "= 0");
+  return row.next() ? JobRanges{{row.job(0), row.job(1)}} : JobRanges();
 }
 
 Store::Group Store::group_of(JobId job) {

@@ -5,6 +5,7 @@
 #include "gpuherd/common/fail.hpp"
 #include "gpuherd/common/text/strings.hpp"
 #include "gpuherd/common/wire/codec.hpp"
+#include "gpuherd/dispatcher/store/format_5.hpp"
 #include "gpuherd/dispatcher/store/job_rows.hpp"
 
 namespace gpuherd {
@@ -128,6 +129,43 @@ ALTER TABLE attempts ADD eviction INTEGER NOT NULL DEFAULT 0;
 PRAGMA user_version = 5;
 )sql";
 
+constexpr const char* kFormat6 = R"sql(
+-- A later job with the same `work_key` replaces one that has ended.
+ALTER TABLE jobs ADD work INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE jobs ADD replaced INTEGER NOT NULL DEFAULT 0;
+-- With the name first, the jobs of a sweep lie together, and their ends write few pages.
+CREATE INDEX replaceable_jobs ON jobs (name, work) WHERE state >= 2 AND NOT replaced;
+CREATE INDEX replaced_jobs ON jobs (id) WHERE replaced;
+
+-- The class Failures describes these three.
+CREATE TABLE unreported (job INTEGER PRIMARY KEY);
+CREATE TABLE removed_unreported (job INTEGER PRIMARY KEY);
+CREATE TABLE trimmed_failures (name BLOB PRIMARY KEY, job INTEGER NOT NULL) WITHOUT ROWID;
+CREATE TRIGGER job_failed AFTER UPDATE OF state ON jobs
+    WHEN new.state IN (3, 5, 6) AND new.state != old.state AND NOT new.foreground BEGIN
+  INSERT OR IGNORE INTO unreported VALUES (new.id);
+END;
+CREATE TRIGGER job_retried AFTER UPDATE OF state ON jobs WHEN old.state >= 2 AND new.state < 2 BEGIN
+  DELETE FROM unreported WHERE job = new.id;
+  UPDATE jobs SET replaced = 0 WHERE id = new.id AND replaced;
+  UPDATE groups SET ended = NULL WHERE id = new.in_group AND ended IS NOT NULL;
+END;
+
+-- Groups leave the history whole, in the order in which they have ended. 0 is for one that is
+-- leaving, and null for one that has unfinished jobs.
+ALTER TABLE groups ADD ended INTEGER;
+UPDATE groups SET ended = id
+  WHERE NOT EXISTS (SELECT 1 FROM tallies WHERE state IN (0, 1) AND in_group = groups.id);
+CREATE INDEX groups_by_end ON groups (ended) WHERE ended IS NOT NULL;
+CREATE INDEX unfinished_sweeps ON groups (id) WHERE ended IS NULL AND last_job > id;
+CREATE TRIGGER group_ended AFTER DELETE ON tallies WHEN old.state < 2
+    AND NOT EXISTS (SELECT 1 FROM tallies WHERE state IN (0, 1) AND in_group = old.in_group) BEGIN
+  UPDATE groups SET ended = (SELECT coalesce(max(ended), 0) + 1 FROM groups WHERE ended IS NOT NULL)
+    WHERE id = old.in_group;
+END;
+PRAGMA user_version = 6;
+)sql";
+
 // Format 1 has only the latest attempt of each job.
 void spread_into_columns(Database& database, JobId job, JobState state, std::string_view bytes) {
   JobRecord record;
@@ -196,7 +234,7 @@ void convert_records_of_format_1(Database& database) {
 }
 
 // Entry n leads from format n to format n + 1. Entries are only ever added.
-constexpr std::array kMigrations{kFormat1, kFormat2, kFormat3, kFormat4, kFormat5};
+constexpr std::array kMigrations{kFormat1, kFormat2, kFormat3, kFormat4, kFormat5, kFormat6};
 
 }  // namespace
 
@@ -219,6 +257,7 @@ void prepare_queue(Database& database, bool fsync) {
     for (std::size_t step = format; step < kMigrations.size(); ++step)
       database.run_script(kMigrations.at(step));
     if (format == 1) convert_records_of_format_1(database);
+    if (format <= 5) convert_jobs_of_format_5(database);
   });
   // Only that turns auto_vacuum on in an old file. The queue works without.
   if (format == 1) database.try_script("VACUUM");

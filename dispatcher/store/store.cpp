@@ -81,8 +81,8 @@ void Store::insert_jobs(const Arrival& arrival, JobId first, std::span<const Job
   static const InsertSql kSpecs("specs", "(?, ?)", kManyRows);
   static const InsertSql kJobs(
       "jobs (id, in_group, name, state, log_bytes, record, submitted_at, last_attempt, foreground, "
-      "held, gathered_in)",
-      "(?, ?, ?, 0, 0, x'', ?, ?, ?, ?, ?)", kManyRows);
+      "held, gathered_in, work)",
+      "(?, ?, ?, 0, 0, x'', ?, ?, ?, ?, ?, ?)", kManyRows);
   for (JobId id = first; !jobs.empty();) {
     const bool many = jobs.size() >= kManyRows;
     Rows specs = database_.query((many ? kSpecs.many : kSpecs.one).c_str());
@@ -93,7 +93,7 @@ void Store::insert_jobs(const Arrival& arrival, JobId first, std::span<const Job
       bytes = encode(job);
       specs.bind_all(id, bytes);
       rows.bind_all(id, arrival.group.first, job.name, arrival.time, job.retries + 1,
-                    arrival.foreground, job.held, group_or_null(job));
+                    arrival.foreground, job.held, group_or_null(job), work_key(job));
       jobs = jobs.subspan(1);
       ++id;
     }
@@ -112,7 +112,7 @@ void Store::add(Arrival& arrival, const SubmissionRecord& origin, const Submissi
       if (id > arrival.group.last) {
         const JobGroup& group = submission.groups[arrival.groups_stored++];
         arrival.group = {id, {id.value + group.size - 1}};
-        database_.run("INSERT INTO groups VALUES (?, ?, ?, ?)", arrival.group, group.name,
+        database_.run("INSERT INTO groups VALUES (?, ?, ?, ?, NULL)", arrival.group, group.name,
                       encoded_if_any(group.terms));
       }
       const JobRange members{id, std::min(last, arrival.group.last)};
@@ -122,8 +122,9 @@ void Store::add(Arrival& arrival, const SubmissionRecord& origin, const Submissi
       id.value += members.size();
     }
     add_to_tally({}, count);
-    if (last == ids.last)
-      database_.run("UPDATE submissions SET token = ? WHERE id = ?", origin.token, ids.first);
+    if (last != ids.last) return;
+    database_.run("UPDATE submissions SET token = ? WHERE id = ?", origin.token, ids.first);
+    replace_earlier({{last.value + 1 - count}, last}, ids.first);
   });
   hidden_[ids] = arrival.stored += count;
 } catch (const std::exception&) {
@@ -167,7 +168,8 @@ void Store::rewrite(const std::vector<std::pair<JobId, JobSpec>>& jobs) {
   database_.transaction([&] {
     for (const auto& [id, job] : jobs) {
       database_.run("UPDATE specs SET spec = ? WHERE id = ?", encode(job), id);
-      database_.run("UPDATE jobs SET gathered_in = ? WHERE id = ?", group_or_null(job), id);
+      database_.run("UPDATE jobs SET gathered_in = ?, work = ? WHERE id = ?", group_or_null(job),
+                    work_key(job), id);
     }
   });
 }
@@ -187,6 +189,21 @@ void Store::end_hook(std::uint64_t hook, JobId job, std::string_view warning) {
   });
 }
 
+void Store::replace_earlier(JobRange jobs, JobId before) {
+  database_.run(
+      "UPDATE jobs SET replaced = 1 WHERE id IN (SELECT earlier.id FROM jobs AS later "
+      "CROSS JOIN jobs AS earlier INDEXED BY replaceable_jobs "
+      "ON earlier.name = later.name AND earlier.work = later.work "
+      "WHERE later.id BETWEEN ? AND ? AND earlier.state >= 2 AND NOT earlier.replaced "
+      "AND earlier.id < ?)",
+      jobs, before);
+}
+
+void Store::begin_removal(JobRange group) {
+  ++revision_;
+  database_.run("UPDATE groups SET ended = 0 WHERE id = ?", group.first);
+}
+
 void Store::note_log_removed(JobId job) {
   database_.run("UPDATE jobs SET log_bytes = 0, log_removed = 1 WHERE id = ?", job);
 }
@@ -202,9 +219,7 @@ std::uint64_t Store::remove(const std::vector<JobId>& jobs, const JobRanges& fai
   std::uint64_t log_bytes = 0;
   const auto erase = [&] {
     log_bytes = 0;
-    for (const JobRange& run : failures)
-      database_.run("REPLACE INTO removed_failures VALUES (?, ?, ?)", run,
-                    removal == Removal::cleaned);
+    for (const JobRange& run : failures) this->failures().note_removal(run, removal);
     for (const JobId job : jobs) {
       log_bytes += database_.number("SELECT log_bytes FROM jobs WHERE id = ?", job);
       database_.run("DELETE FROM jobs WHERE id = ?", job);
@@ -217,6 +232,7 @@ std::uint64_t Store::remove(const std::vector<JobId>& jobs, const JobRanges& fai
         "DELETE FROM submissions WHERE id BETWEEN ? AND ? AND NOT EXISTS "
         "(SELECT 1 FROM jobs WHERE jobs.id BETWEEN submissions.id AND submissions.last_job)",
         submissions);
+    this->failures().forget_unused_names();
   };
   try {
     database_.transaction(erase);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <map>
 #include <memory>
 #include <optional>
@@ -7,12 +8,10 @@
 #include <string>
 #include <vector>
 
+#include "gpuherd/dispatcher/store/failures.hpp"
 #include "gpuherd/dispatcher/store/job_rows.hpp"
 
 namespace gpuherd {
-
-// Why a job leaves the store: the history has grown too long, or the user has asked.
-enum class Removal : std::uint8_t { trimmed, cleaned };
 
 // The durable queue. Every change is one transaction, and a job's id is never used again. A large
 // submission takes many transactions, and no query shows its jobs until it is revealed.
@@ -68,6 +67,11 @@ class Store {
   [[nodiscard]] bool has_abandoned_jobs() const { return !abandoned_.empty(); }
   void remove_abandoned_jobs(std::uint64_t most);
   void update(const std::vector<const JobChange*>& changes);
+  // Has these jobs replace the ended ones that have the same `work_key` and a lower id than
+  // `before`.
+  void replace_earlier(JobRange jobs, JobId before);
+  // For a group that takes many transactions to remove. Its name leaves it out from now on.
+  void begin_removal(JobRange group);
   void note_log_removed(JobId job);
   // For jobs that are not running.
   void rewrite(const std::vector<std::pair<JobId, JobSpec>>& jobs);
@@ -80,6 +84,7 @@ class Store {
                        Removal removal = Removal::trimmed);
 
   Database& database() { return database_; }
+  Failures failures() { return Failures(database_); }
 
   std::string fact(std::string_view name);
   void set_fact(std::string_view name, std::string_view value);
@@ -94,9 +99,8 @@ class Store {
   std::vector<JobId> ids_within(JobRange range, std::uint64_t most);
   std::vector<JobId> jobs_in(JobState state, JobRange range, std::uint64_t most = UINT64_MAX,
                              std::string_view bearing = "");  // a name only with a state of failure
-  std::vector<JobId> finished_within(JobRange range, std::uint64_t most);
-  std::optional<JobId> removed_failure(JobRange range, Removal removal);
-  // Without those that were run in the foreground.
+  std::vector<JobId> replaced_within(JobRange range, std::uint64_t most);
+  // Without those that were run in the foreground, or have been replaced.
   std::vector<JobId> skipped_for(JobId failed, JobId from, std::uint64_t most);
   // The jobs and groups that begin within the range, hidden ones too. They may overlap.
   JobRanges named(std::string_view name, JobRange range, std::uint64_t most = UINT64_MAX);
@@ -104,6 +108,7 @@ class Store {
   bool bears(JobId job, std::string_view name);
   // Those that users have put into this "group".
   std::vector<JobId> gathered_in(std::string_view group, JobId from, std::uint64_t most);
+  std::vector<std::string> gatherings_within(JobRange range);
   // From its first bearer to its last; nothing if it has none.
   std::optional<JobRange> span_of(std::string_view name);
   // The first job of the submission that `job` came with.
@@ -115,6 +120,11 @@ class Store {
   std::vector<Group> latest_groups_in(JobState state, std::uint64_t most);
   std::vector<Group> latest_groups(std::uint64_t most);
   std::vector<Group> groups_within(JobRange range, std::uint64_t most);
+  // Those whose jobs have all ended, oldest first, for as long as `visit` returns true.
+  void for_each_ended_group(const std::function<bool(const Group&)>& visit);
+  std::uint64_t jobs_in_ended_groups();
+  // The group whose removal has begun, if there is one.
+  JobRanges leaving();
   Tally tally(const Group& group);
   Group group_of(JobId job);
   std::vector<Group> latest_successful_groups(std::string_view name, std::uint64_t most);

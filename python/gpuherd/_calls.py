@@ -7,7 +7,6 @@ Its keeper may be of another version, so this stays as it is. Each call is a lin
 The process answers with lines that begin with one of these words:
 
     ready            `init` has returned; sent once
-    warning TEXT     the call goes on
     returned JSON    JSON is empty for None
     raised TEXT      the call has failed
     broken TEXT      the same, and the process leaves
@@ -107,16 +106,14 @@ class _Process:
         began = time.monotonic()
         try:
             self._surroundings.restore(job)
-            text, warning = as_json(_call(function_in(self._module, name), json.loads(keywords)))
+            text = as_json(_call(function_in(self._module, name), json.loads(keywords)))
             kind = "returned"
         except BaseException as error:
-            kind, text, warning = "raised", _report(error), ""
+            kind, text = "raised", _report(error)
         flush_streams()
         # A child that the call has forked must not answer too.
         if os.getpid() != self._pid:
             os._exit(0 if kind == "returned" else 1)
-        if warning:
-            _tell("warning", warning)
         self.sources.note_imports()
         if fault := self._cuda.fault_after(time.monotonic() - began):
             return "broken", text if kind == "raised" else fault

@@ -120,13 +120,17 @@ class Queue:
         return rows
 
     def wait(self, jobs: Jobs | None = None, timeout: float | None = None) -> list[Status]:
-        """Until they have ended, in whatever way; by default, all that have not yet.
+        """Until they have ended, in whatever way.
+
+        By default those are all that have not yet, and all failures that no wait has told of.
 
         Raises TimeoutError after `timeout` seconds. Neither that nor Ctrl-C cancels the jobs.
         """
         ranges = self._queue.select_awaitable([]) if jobs is None else self._select(jobs)
         if not self._queue.wait(ranges, timeout, False):
             raise TimeoutError(f"the jobs have not ended within {timeout} seconds")
+        if jobs is None and (gone := self._queue.take_removed_failure()):
+            raise Error(f"job {gone} did not succeed, and was removed before a wait told of it")
         return self._status(ranges)
 
     def results(self, jobs: Jobs, timeout: float | None = None) -> list[Any]:

@@ -50,16 +50,13 @@ def _encode(value: object) -> str:
         return _encoder.encode(_with_plain_keys(value))
 
 
-def as_json(value: object) -> tuple[str, str]:
-    """One line of ASCII, which is empty for None, and a warning or an empty text."""
+def as_json(value: object) -> str:
+    """One line of ASCII, which is empty for None."""
     text = "" if value is None else _encode(value)
     if len(text) > MOST_BYTES:
         raise ValueError(f"the result is larger than the limit of 1 MiB; {_ADVICE}")
-    if "NaN" not in text and "Infinity" not in text and "\\ud" not in text:
-        return text, ""
-    not_finite: list[str] = []
-    plain = json.loads(text, parse_constant=not_finite.append)
-    # Half a surrogate pair, as in a file name that is not UTF-8, is no JSON either.
-    readable = json.dumps(plain, ensure_ascii=False).encode(errors="replace")
-    warning = f"returned {not_finite[0]}, which its result has as null" if not_finite else ""
-    return json.dumps(json.loads(readable)), warning
+    if "\\ud" not in text:
+        return text
+    # Half a surrogate pair, as in a file name that is not UTF-8, is no JSON.
+    readable = json.dumps(json.loads(text), ensure_ascii=False).encode(errors="replace")
+    return json.dumps(json.loads(readable))

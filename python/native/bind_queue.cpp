@@ -72,7 +72,7 @@ bool wait(Queue& queue, const Ranges& jobs, std::optional<double> seconds, bool 
 }
 
 std::string status(Queue& queue, const Ranges& jobs) {
-  JsonWriter json;
+  JsonWriter json(JsonDocument::NonFinite::allowed);
   json.list([&] {
     queue.for_each_job(as_jobs(jobs), [&](const JobReport& job) {
       json.object([&] { write_job_members(json, job); });
@@ -82,7 +82,7 @@ std::string status(Queue& queue, const Ranges& jobs) {
 }
 
 std::string details(Queue& queue, const Ranges& jobs) {
-  JsonWriter json;
+  JsonWriter json(JsonDocument::NonFinite::allowed);
   json.list([&] {
     queue.for_each_job_in_detail(as_jobs(jobs), [&](const JobReport& job, const JobDetails& more) {
       json.object([&] { write_detailed_members(json, job, more); });
@@ -95,7 +95,7 @@ std::string table(Queue& queue, const Ranges& jobs, const std::vector<std::strin
   ResultTable results;
   queue.for_each_job(as_jobs(jobs), [&](const JobReport& job) { results.add(job); });
   const std::vector<ResultTable::Column> columns = results.columns();
-  JsonWriter json;
+  JsonWriter json(JsonDocument::NonFinite::allowed);
   json.list([&] {
     for (const std::size_t row : results.sorted_by(sort)) results.write_row(json, row, columns);
   });
@@ -149,6 +149,10 @@ void bind_queue(nb::module_& module) {
       .def("submit", submit)
       .def("select", select(Scope::all), WithoutGil())
       .def("select_awaitable", select(Scope::awaitable), WithoutGil())
+      .def(
+          "take_removed_failure",
+          [](Queue& queue) { return queue.take_removed_failure().value_or(JobId{}).value; },
+          WithoutGil())
       .def("wait", wait, nb::arg("jobs"), nb::arg("seconds").none(), nb::arg("only_cancelled"),
            WithoutGil())
       .def("status", status, WithoutGil())

@@ -1,3 +1,4 @@
+#include "gpuherd/common/devices/discovery.hpp"
 #include "gpuherd/common/devices/identity.hpp"
 #include "gpuherd/common/devices/selection.hpp"
 #include "gpuherd/common/devices/visibility.hpp"
@@ -84,7 +85,7 @@ TEST(Selection, TakesIdsUuidPrefixesAndIndices) {
   }
 }
 
-TEST(Visibility, SetsExactlyOneLayer) {
+TEST(Visibility, ReplacesEveryLayerOfTheInheritedMask) {
   const std::vector<Device> devices =
       merge_views({view("cuda", "09:00.0", "GPU-bb"), view("cuda", "01:00.0", "GPU-aa"),
                    view("rocm", "0a:00.0", {}, Vendor::amd)});
@@ -99,8 +100,15 @@ TEST(Visibility, SetsExactlyOneLayer) {
   EXPECT_EQ(shown({1, 0}), "A=1 CUDA_VISIBLE_DEVICES=1,0 CUDA_DEVICE_ORDER=PCI_BUS_ID");
   EXPECT_THAT(shown({1}, true), HasSubstr("=GPU-bb "));
 
-  EXPECT_EQ(shown({2}), "A=1 ROCR_VISIBLE_DEVICES=0");
+  EXPECT_EQ(shown({2}), "A=1 ROCR_VISIBLE_DEVICES=0 HIP_VISIBLE_DEVICES=0");
   EXPECT_THAT(shown({}), HasSubstr("CUDA_VISIBLE_DEVICES= "));
+}
+
+TEST(Discovery, HasMoreTimeForMoreCards) {
+  using std::chrono::seconds;
+  EXPECT_EQ(time_for_cards(seconds(20), 0), seconds(20));
+  EXPECT_EQ(time_for_cards(seconds(20), 4), seconds(20));
+  EXPECT_EQ(time_for_cards(seconds(20), 16), seconds(80));
 }
 
 }  // namespace

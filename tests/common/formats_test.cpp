@@ -57,11 +57,12 @@ TEST(Npy, NamesWhatItCannotRead) {
 }
 
 TEST(Codec, KeepsItsLayout) {
-  EXPECT_EQ(encode(Request(Select{{"a"}, Select::Scope::failed})), "\3\4\0\0\0\1\1a\2"s);
+  EXPECT_EQ(encode(Request(Select{{"a"}, Select::Scope::failed})), "\3\5\0\0\0\1\1a\2\0"s);
 }
 
 TEST(Codec, SkipsFieldsThatItDoesNotKnowAndDefaultsMissingOnes) {
-  EXPECT_EQ(std::get<Select>(decode<Request>("\3\6\0\0\0\1\1a\2xx"s)).scope, Select::Scope::failed);
+  EXPECT_EQ(std::get<Select>(decode<Request>("\3\7\0\0\0\1\1a\2\0xx"s)).scope,
+            Select::Scope::failed);
   EXPECT_EQ(std::get<Select>(decode<Request>("\3\3\0\0\0\1\1a"s)).scope, Select::Scope::all);
 }
 

@@ -1,6 +1,7 @@
 #include "gpuherd/common/shell/shell_text.hpp"
 
 #include "gpuherd/common/shell/shell_call.hpp"
+#include "gpuherd/common/shell/typed_variables.hpp"
 #include "gpuherd/common/text/redraws.hpp"
 #include "support/testing.hpp"
 
@@ -33,9 +34,36 @@ std::string script_for(const std::string& text) {
   return call_for(work).arguments.back();
 }
 
-TEST(ShellText, ChangesOnlyTextThatEndsInTheBackground) {
-  for (const char* text : {"a & b", "a && b", "a 2>&1", "a &> log", "echo '&'", "a \\&", "a # &",
-                           "a & wait", "echo $((1 & 2))", "cat <<EOF\na &\nEOF"})
+TEST(ShellText, FindsOnlyTheDictionariesThatBashWouldExpand) {
+  for (const char* text : {"a +m={x:1,y:2}", "a {\"x\":1,\"y\":2}", "a $(b {x:1,y:2})",
+                           "a {x:[1,2]}", "a && b m={x:{y:1,z:2}}"})
+    EXPECT_NE(ShellText(text).dictionary(), "") << text;
+  for (const char* text : {"a '{x:1,y:2}'", "a m=\"{x:1,y:2}\"", "a \\{x:1,y:2}", "a {1,2} {x:1}",
+                           "a {cuda:0,cuda:1}", "a {x: 1, y: 2}", "a ${x:1,y:2}", "M={x:1,y:2} a",
+                           "a # {x:1,y:2}", "cat <<EOF\n{x:1,y:2}\nEOF"})
+    EXPECT_EQ(ShellText(text).dictionary(), "") << text;
+}
+
+std::string variables_in(const std::string& text) {
+  CommandWork work;
+  work.set_text(text, "");
+  std::string found;
+  for (const TypedVariable& variable : variables_typed_in(work))
+    found += variable.name + (variable.takes_effect ? "=" : "~") + variable.value + ";";
+  return found;
+}
+
+TEST(TypedVariables, AreFoundWhereverAShellWouldSetThem) {
+  EXPECT_EQ(variables_in("A=1 b='x y' train lr=0.1"), "A=1;b=x y;");
+  EXPECT_EQ(variables_in("cd x && export A=1; nohup env -i B=2 train C=3"), "A=1;B=2;C~3;");
+  EXPECT_EQ(variables_in("(A=1 train) & bash -ec 'B=\"2 3\" train'"), "A=1;B=2 3;");
+  EXPECT_EQ(variables_in("for i in 1; do time A=$i train; done"), "A=$i;");
+  EXPECT_EQ(variables_in("ssh host 'cd x; A=1 train'; docker run -e B=2 x"), "A~1;B~2;");
+}
+
+TEST(ShellText, ChangesOnlyTextWithCommandsInTheBackground) {
+  for (const char* text : {"a && b", "a 2>&1", "a &> log", "echo '&'", "a \\&", "a # &", "a & wait",
+                           "echo $((1 & 2))", "cat <<EOF\na &\nEOF"})
     EXPECT_EQ(script_for(text), text);
   for (const char* text :
        {"a &", "a 2>&1 & # note", "a & disown", "for i in 1; do a & done", "a &\n"})

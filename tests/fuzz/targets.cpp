@@ -250,7 +250,7 @@ std::vector<FuzzTarget> fuzz_targets() {
       {"job-files", parse_jobs, job_files()},
       {"tables",
        parse_table,
-       {"a,b\n1,x y\n2,\"q,\"\"r\"\"\n\"\n", "Title;;\n\n;a;b\n0;0,5;$(x)\n;;\n",
+       {"a,b\n1,x y\n2,\"q,\"\"r\"\"\n\"\n", "Title;;\n\n;a;b\n0;0.5;$(x)\n;;\n",
         "sep=|\na|b\n5\" disk|true", "a\tb\tc\n\t\t1\n"}},
       {"npy-headers",
        parse_npy,

@@ -182,7 +182,7 @@ def test_the_processes_work_on_while_a_callback_blocks(inside):
         ({"initializer": 3}, TypeError, "callable"),
         ({"gpus": 4}, gpuherd.Error, "needs 4 devices"),
         ({"devices": "cpu9"}, gpuherd.Error, "cpu9"),
-        ({"memory": "9TiB"}, gpuherd.Error, "cpu0 has"),
+        ({"memory": "9TiB"}, gpuherd.Error, "0 has"),
     ],
 )
 def test_bad_options_are_refused_at_once(inside, options, kind, words):

@@ -4,6 +4,8 @@ import pytest
 import gpuherd
 from kernels import CONFIGS, diffused, noise, sources
 
+pytestmark = pytest.mark.runs_kernels
+
 
 def kernel_of(parameters, body, **more):
     texts = sources(parameters, body)

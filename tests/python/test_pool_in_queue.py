@@ -30,13 +30,13 @@ def test_it_starts_with_the_first_free_device_and_grows(inside):
 
 
 def test_with_memory_processes_share_a_device(inside):
-    with gpuherd.Executor(2, memory="1GiB", devices="cpu1", name="embed") as pool:
+    with gpuherd.Executor(2, memory="1GiB", devices=inside.ids[1], name="embed") as pool:
         results = pool.map(held_at, "ab")
         inside.await_start("a"), inside.await_start("b")
         assert inside.devices()[1]["reserved_bytes"] == 2 * GIB
         assert "embed" in inside.call("status").stdout
         inside.open_gate("a"), inside.open_gate("b")
-        assert list(results) == ["cpu1", "cpu1"]
+        assert list(results) == [inside.ids[1], inside.ids[1]]
 
 
 def test_a_process_may_have_several_devices_or_none(inside):
@@ -53,6 +53,7 @@ def test_an_idle_process_gives_its_device_to_a_job_and_comes_back(inside):
         assert not is_alive(first) and pool.submit(os.getpid).result() != first
 
 
+@pytest.mark.runs_kernels
 def test_an_idle_process_gives_way_to_a_kernel_and_to_a_drain(inside):
     with gpuherd.Executor(devices="cpu0") as pool:
         pool.submit(same, 1).result()
@@ -63,11 +64,11 @@ def test_an_idle_process_gives_way_to_a_kernel_and_to_a_drain(inside):
 
 
 def test_a_busy_pool_gives_way_between_calls_and_only_to_what_outranks_it(inside):
-    with gpuherd.Executor(devices="cpu0") as pool:
+    with gpuherd.Executor(devices=inside.ids[0]) as pool:
         pids = pool.map(lambda _: os.getpid(), iter(int, 1), buffersize=1000)
         first = next(pids)
-        later = inside.submit("touch later", "--devices", "cpu0")
-        inside.submit("touch urgent", "--devices", "cpu0", "--priority", 1)
+        later = inside.submit("touch later", "--devices", inside.ids[0])
+        inside.submit("touch urgent", "--devices", inside.ids[0], "--priority", 1)
         # Its new process is behind both.
         next(pid for pid in pids if pid != first)
         pids.close()
@@ -76,7 +77,7 @@ def test_a_busy_pool_gives_way_between_calls_and_only_to_what_outranks_it(inside
 
 
 def test_jobs_that_it_no_longer_needs_leave_the_queue(inside):
-    with gpuherd.Executor(3, devices="cpu0") as pool:
+    with gpuherd.Executor(3, devices=inside.ids[0]) as pool:
         pids = set(pool.map(lambda _: os.getpid(), range(3)))
         until(lambda: sorted(states(inside)) == ["cancelled", "cancelled", "running"])
         assert set(pool.map(lambda _: os.getpid(), range(3))) == pids

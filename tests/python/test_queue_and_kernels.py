@@ -62,7 +62,9 @@ def test_bad_jobs_are_refused_and_doubtful_ones_warned_of(inside):
 
 
 def test_devices_are_those_of_the_command(inside):
-    assert [device["id"] for device in gpuherd.devices()] == inside.ids
+    assert [device["id"] for device in gpuherd.devices()] == [
+        device["id"] for device in inside.json("devices")["devices"]
+    ]
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
@@ -79,6 +81,7 @@ def test_sqrt_is_exact_for_every_layout(any_backend, inside, dtype):
     assert_same_bits(shared, np.sqrt(x))
 
 
+@pytest.mark.runs_kernels
 def test_sqrt_takes_what_numpy_does_and_survives_the_dispatcher(inside):
     assert gpuherd.sqrt([1, 4, 9]).tolist() == [1, 2, 3]
     inside.kill_dispatcher()
@@ -128,6 +131,7 @@ def test_small_jobs_give_the_same_results_on_the_short_way(any_backend, inside):
         axpy(np.float32(1), x, x, x)
 
 
+@pytest.mark.runs_kernels
 @pytest.mark.parametrize("size", [3, 100_000])
 def test_what_a_kernel_leaves_out_is_zero_every_time(inside, size):
     source = "kernel void f(global int* y, ulong first, ulong count) { if (!first) y[1] = 7; }"
@@ -137,6 +141,7 @@ def test_what_a_kernel_leaves_out_is_zero_every_time(inside, size):
         assert kernel(out=np.full(size, 5, "int32")).tolist() == [0, 7] + [0] * (size - 2)
 
 
+@pytest.mark.runs_kernels
 def test_a_program_may_use_more_kernels_than_a_connection_holds(inside):
     source = "kernel void f(global int* y, ulong first, ulong count) { y[0] = %d; }"
     for number in range(1100):
@@ -146,6 +151,7 @@ def test_a_program_may_use_more_kernels_than_a_connection_holds(inside):
     assert gpuherd.Kernel("f", opencl=source % -1)(out=np.zeros(1, "int32")) == -1
 
 
+@pytest.mark.runs_kernels
 @pytest.mark.parametrize("is_shared", [False, True])
 def test_a_running_jobs_kernels_go_on_in_a_drain(herd, request, is_shared):
     if is_shared:
@@ -160,6 +166,7 @@ def test_a_running_jobs_kernels_go_on_in_a_drain(herd, request, is_shared):
     assert drain.wait() == 0 and (herd / "root").read_text() == "3.0"
 
 
+@pytest.mark.runs_kernels
 def test_a_kernel_that_waits_out_a_pause_says_so(herd):
     herd.call("pause")
     program = herd.start_script("import gpuherd; assert gpuherd.sqrt([9.0]) == 3")
@@ -168,6 +175,7 @@ def test_a_kernel_that_waits_out_a_pause_says_so(herd):
     assert program.wait() == 0
 
 
+@pytest.mark.runs_kernels
 def test_a_kernels_faults_are_exceptions(inside):
     axpy = gpuherd.Kernel("axpy", opencl=KERNELS / "axpy.cl")
     x = np.ones(10, "float32")
@@ -183,6 +191,7 @@ def test_a_kernels_faults_are_exceptions(inside):
         gpuherd.Kernel("f", opencl="missing.cl")
 
 
+@pytest.mark.runs_kernels
 def test_ctrl_c_ends_a_kernel(inside):
     def interrupt():
         until(lambda: any(device["worker_pid"] for device in inside.devices()))

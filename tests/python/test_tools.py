@@ -54,12 +54,12 @@ def test_joblib_keeps_one_process_warm_and_gets_over_a_crash(inside):
     def run(function, *arguments):
         return set(joblib.Parallel()(joblib.delayed(function)(*arguments) for _ in range(20)))
 
-    with joblib.parallel_config(backend="gpuherd", devices="cpu1"):
-        assert run(device) == {"cpu1"}
+    with joblib.parallel_config(backend="gpuherd", devices=inside.ids[1]):
+        assert run(device) == {inside.ids[1]}
         assert run(os.getpid) == run(os.getpid) != {os.getpid()}
         with pytest.raises(gpuherd.WorkerLost):
             run(die, 1)
-        assert run(device) == {"cpu1"}
+        assert run(device) == {inside.ids[1]}
     gc.collect()
     until(lambda: all(job["finished_at"] for job in inside.json("status")["jobs"]))
 

@@ -102,7 +102,11 @@ void Clients::add_dependency(Sent& sent, std::size_t position) {
       after.emplace_back(std::string("step"));
     } else if (world_.one_in(2)) {
       after.emplace_back(earlier.request.submission.groups[0].name);
-      awaited.insert(awaited.end(), earlier.jobs.begin(), earlier.jobs.end());
+      // Kernel jobs are all alike here, so a later one may have replaced them.
+      for (std::size_t job = 0; job < earlier.jobs.size(); ++job) {
+        if (std::holds_alternative<CommandWork>(earlier.request.submission.jobs[job].work))
+          awaited.push_back(earlier.jobs[job]);
+      }
     } else {
       awaited.push_back(*world_.any_of(earlier.jobs));
       after.emplace_back(std::to_string(awaited.back()->id.value));

@@ -79,6 +79,7 @@ class Herd:
         self.home = folder / "home"
         self.home.mkdir()
         self.children = []
+        self.cards = []
         self.backend = "opencl"
         self.avoids_cuda = False
         (folder / "vendors").mkdir()

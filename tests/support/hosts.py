@@ -14,6 +14,7 @@ exec ip netns exec "$host" unshare --uts sh -c \\
 """
 # Launchers pass their own environment on, so a rank sets its host's devices itself.
 ON_HOST = """#!/bin/sh
+if [ -n "${FAKE_MACHINE-}" ]; then FAKE_MACHINE=%(folder)s/$(hostname).json; fi
 POCL_DEVICES=$(cat "%(folder)s/$(hostname).devices") exec "$@"
 """
 

@@ -4,6 +4,7 @@ import shutil
 import signal
 
 import numpy as np
+import pytest
 
 from fake_machine import take_memory
 from herd import GIB, SOURCE, gate, is_alive, sqrt_job, until
@@ -205,6 +206,7 @@ def test_a_long_call_does_not_shield_a_preemptible_job(herd, arbiter):
     assert herd.job(1)["state"] == "running"
 
 
+@pytest.mark.runs_kernels
 def test_a_pool_and_steps_run_under_an_arbiter(herd, arbiter):
     script = """
         import gpuherd, subprocess

@@ -4,18 +4,23 @@ import os
 import random
 import signal
 import socket
+import subprocess
+import sys
 import time
 from collections import Counter
 from contextlib import suppress
+from pathlib import Path
 
 import pytest
 
-from herd import KILLS, gate, until
+from fake_machine import take_memory
+from herd import BUILD, KILLS, gate, until
 from wire import encode, frame, receive
 
 JOIN, STATE, GET_MACHINE = range(3)
 REFUSAL, WELCOME = range(2)
 UNKNOWN = 3
+PROTOCOL = 2
 
 
 def connect(lab):
@@ -108,7 +113,7 @@ def test_nobody_else_can_suspend_or_rename_a_grant(lab):
     until(lambda: user.holders() == [[(user.uid, "mine")]])
     (grant,) = (int(pipe.name) for pipe in (lab.arbiter / "state/grants").iterdir())
     with connect(lab) as client:
-        client.sendall(frame(JOIN) + frame(STATE, 0, [], [(grant, "stolen", 0, 1, 1, 1)]))
+        client.sendall(frame(JOIN, PROTOCOL) + frame(STATE, 0, [], [(grant, "stolen", 0, 1, 1, 1)]))
         assert receive(client)[0] == WELCOME
         no_such_grant = encode([(grant, UNKNOWN)])
         while no_such_grant not in receive(client):
@@ -125,8 +130,9 @@ def test_garbage_and_floods_cost_only_their_own_connections(lab):
         (b"\xff" * 9, "larger than the limit"),
         (frame(99), ""),
         (frame(STATE), "has not joined"),
-        (frame(JOIN) + frame(STATE, 0, [wish_twice]), "wrong device"),
-        (frame(JOIN) + frame(STATE, 0, [([0],)] * 17), "past the limits"),
+        (frame(JOIN), "another version"),
+        (frame(JOIN, PROTOCOL) + frame(STATE, 0, [wish_twice]), "wrong device"),
+        (frame(JOIN, PROTOCOL) + frame(STATE, 0, [([0],)] * 17), "past the limits"),
     ]:
         with connect(lab) as client:
             client.sendall(message)
@@ -143,3 +149,51 @@ def test_garbage_and_floods_cost_only_their_own_connections(lab):
     assert user.machine()["users"][0]["uid"] == user.uid
     for client in silent:
         client.close()
+
+
+def test_a_grants_pipe_never_has_anything_with_which_its_holder_could_lock_it(lab):
+    """splice() keeps a pipe locked while it waits to pass on what is in there."""
+    user, *_ = lab.open(1)
+    user.submit(f"{take_memory(1)}; {gate('a')}", "--memory", "2GiB")
+    user.await_start("a")
+    user.call("suspend", 1)
+    (path,) = (lab.arbiter / "state/grants").iterdir()
+    pipe = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+    full, unread = socket.socketpair()
+    full.setblocking(False)
+    with suppress(BlockingIOError):
+        while True:
+            full.send(bytes(4096))
+    full.setblocking(True)
+    os.set_blocking(pipe, True)
+    script = f"import os; os.splice({pipe}, {full.fileno()}, 1)"
+    with full, unread:
+        splicer = subprocess.Popen([sys.executable, "-c", script], pass_fds=[pipe, full.fileno()])
+        os.close(pipe)
+        try:
+            until(lambda: "pipe" in Path(f"/proc/{splicer.pid}/wchan").read_text())
+            user.call("release", 1)
+            until(lambda: not user.job(1)["suspended"])
+            assert "pipe" in Path(f"/proc/{splicer.pid}/wchan").read_text()
+            user.call("usage")
+        finally:
+            splicer.kill()
+            splicer.wait()
+
+
+def test_a_step_of_the_clock_is_charged_to_nobody_and_costs_no_history(herd):
+    shift = herd / "shift"
+    preload = {"LD_PRELOAD": str(BUILD / "fakes/libfake_clock.so"), "FAKE_CLOCK": str(shift)}
+    if "sanitize" in os.environ.get("CXXFLAGS", ""):
+        pytest.skip("a sanitizer must be the first library")
+    herd.start("arbiter", env=preload)
+    until(lambda: herd.call("usage", code=None).returncode == 0)
+    herd.run({"name": "before", "command": "sleep 0.2"})
+    herd.submit(gate("a"))
+    herd.await_start("a")
+    for days in (1000, 0):
+        herd.call("usage")
+        (herd / "part").write_text(str(days * 86400))
+        (herd / "part").replace(shift)
+        (user,) = herd.json("usage")["users"]
+    assert user["gpu_hours"] < 0.1 and "before" in [entry["name"] for entry in user["names"]]

@@ -109,7 +109,7 @@ def test_the_innermost_launcher_wins(herd, machine):
         + ["MV2_COMM_WORLD_LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_RANK", "TORCHELASTIC_RUN_ID"]
     ):
         variables[name] = str(rank)
-        assert herd.call("bind", *SHOW, env=variables).stdout.split()[:2] == [
+        assert herd.call("bind", "--only-own", *SHOW, env=variables).stdout.split()[:2] == [
             f"0000:0{rank + 1}:00.0",
             str(rank),
         ]
@@ -156,6 +156,7 @@ def test_it_keeps_to_what_slurm_has_bound_and_to_its_switches(herd, machine):
     ).stdout.split()[2] == str(only)
 
 
+@pytest.mark.on_cpu_devices
 def test_it_says_what_is_wrong_and_otherwise_becomes_the_program(herd):
     assert "mpirun, srun or torchrun" in herd.call("bind", "--", "true", code=2).stderr
     rank = {"MPI_LOCALRANKID": "0"}
@@ -179,16 +180,16 @@ def test_under_a_real_launcher(herd, launcher):
         *options, "-n", 2, "gpuherd", "bind", *SHOW, program=program
     ).stdout.splitlines()
     (first, *_, first_cpus), (second, *_, second_cpus) = sorted(line.split() for line in lines)
-    assert (first, second) == ("cpu0", "cpu1")
+    assert (first, second) == (herd.ids[0], herd.ids[1])
     assert sorted(cpus_in(first_cpus) + cpus_in(second_cpus)) == sorted(os.sched_getaffinity(0))
     if launcher == "openmpi":
         example = herd.call(
             *options, "-n", 3, BUILD / "bin/example-mpi-ranks", program=program
         ).stdout
         assert sorted(json.loads(line)["device"] for line in example.splitlines()) == [
-            "cpu0",
-            "cpu1",
-            "cpu2",
+            herd.ids[0],
+            herd.ids[1],
+            herd.ids[2],
         ]
 
 
@@ -218,3 +219,31 @@ def test_a_binding_that_open_mpi_was_asked_for_is_kept(herd, wish):
         for words in (["gpuherd", "bind", *SHOW], SHOW[1:])
     )
     assert bound == plain
+
+
+@pytest.mark.parametrize(
+    "ranks, options, masks",
+    [
+        (2, ["--devices", "1,3"], ["1,3", "1,3"]),
+        (2, ["--gpus", 2], ["0,2,1,3", "0,2,1,3"]),
+        (2, ["--only-own"], ["0", "1"]),
+        (3, ["--devices", "1,3"], ["1", "3", "1"]),
+    ],
+)
+def test_under_torchrun_a_ranks_card_is_at_its_local_rank(herd, machine, ranks, options, masks):
+    machine.update(*(card(bus) for bus in (1, 2, 3, 4)))
+    for rank, mask in enumerate(masks):
+        variables = {"TORCHELASTIC_RUN_ID": "a", "LOCAL_RANK": rank, "LOCAL_WORLD_SIZE": ranks}
+        env = {name: str(value) for name, value in variables.items()}
+        own, seen = herd.call("bind", *options, *SHOW, env=env).stdout.split()[:2]
+        assert seen == mask
+        chosen = int(seen.split(",")[rank if "," in seen else 0])
+        assert own.startswith(f"0000:0{chosen + 1}:00.0")
+
+
+@pytest.mark.parametrize("given, kept", [("2,3", "2,3"), ("0,1,2,3", "1")])
+def test_a_rank_keeps_the_cards_that_srun_has_given_it_alone(herd, machine, given, kept):
+    machine.update(*(card(bus) for bus in (1, 2, 3, 4)))
+    env = {"SLURM_LOCALID": "1", "SLURM_STEP_TASKS_PER_NODE": "2", "SLURM_GPUS_ON_NODE": "4"}
+    shown = herd.call("bind", *SHOW, env={**env, "CUDA_VISIBLE_DEVICES": given}).stdout
+    assert shown.split()[1] == kept

@@ -112,7 +112,7 @@ def test_a_call_succeeds_only_with_its_result(herd, text, result, reason):
     job = call(herd, "evaluate", code=None, text=text)
     assert job["state"] == ("failed" if reason else "succeeded")
     assert job["result"] == result and (reason or "") in (job["reason"] or "")
-    assert bool(job["warnings"]) == ("nan" in text)
+    assert job["warnings"] == []
 
 
 def test_many_large_results_can_be_listed(herd):
@@ -187,7 +187,16 @@ def test_a_warm_process_makes_way_for_a_command(herd):
     herd.call("run", "--devices", herd.ids[0], "--", "test", "!", "-e", f"/proc/{first}")
 
 
-@pytest.mark.parametrize("cause", ["kernel", "time", "pause", "stop", "killed keeper"])
+@pytest.mark.parametrize(
+    "cause",
+    [
+        pytest.param("kernel", marks=pytest.mark.runs_kernels),
+        "time",
+        "pause",
+        "stop",
+        "killed keeper",
+    ],
+)
 def test_a_warm_process_goes(herd, cause):
     herd.configure(keep_warm="0.1s" if cause == "time" else "1h")
     process, keeper = call(herd, "write_unflushed")["result"]
@@ -275,7 +284,7 @@ def test_the_device_of_a_warm_process_that_is_slow_to_leave_stays_taken(herd):
     )["result"]
     herd.kill_dispatcher()
     herd.await_start("exit")
-    herd.call("run", "--devices", "cpu0", "--", "test", "!", "-e", f"/proc/{process}")
+    herd.call("run", "--devices", herd.ids[0], "--", "test", "!", "-e", f"/proc/{process}")
 
 
 def test_a_call_whose_keeper_is_killed_is_lost_with_its_process(herd):

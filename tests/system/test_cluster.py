@@ -52,6 +52,9 @@ def cluster(request, herd):
     if not shutil.which("ip"):
         pytest.skip("needs iproute2")
     hosts = Hosts(herd.folder, [1, 2, 3])
+    for count, name in enumerate(hosts.names, 1):
+        cards = herd.cards[:count]
+        (herd / f"{name}.json").write_text(json.dumps({"cuda": {"cards": cards}}))
     try:
         hosts.create()
     except (OSError, subprocess.CalledProcessError):
@@ -63,6 +66,7 @@ def cluster(request, herd):
     hosts.remove()
 
 
+@pytest.mark.runs_kernels
 def test_a_batch_spreads_over_all_hosts_and_books_no_device_twice(cluster, herd):
     hold = "d=$(hostname).$GPUHERD_DEVICES; mkdir $d && sleep 0.05 && rmdir $d"
     hold += " && echo $GPUHERD_JOB_ID $(hostname)"

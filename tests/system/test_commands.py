@@ -92,16 +92,14 @@ def test_priorities_and_pause_which_survives_a_restart(herd):
 def test_the_whole_tree_is_gone_before_the_device_is_reused(herd, ending):
     herd.configure(devices=herd.ids[:1], kill_grace="300ms")
     stubborn = f"setsid sh -c 'trap \"touch termed\" TERM; {gate('child')}' &"
-    rest = "until [ -e child.started ]; do sleep 0.01; done" if ending == "exit" else "wait"
+    rest = "until [ -e child.started ]; do sleep 0.01; done; exit 3" if ending == "exit" else "wait"
     herd.submit(f"{stubborn} {rest}", *(["--timeout", "1s"] if ending == "timeout" else []))
     child = herd.await_start("child")
     herd.submit(f"test ! -e /proc/{child}")
     if ending == "cancel":
         herd.call("cancel", 1)
     first, second = herd.wait("1-2", code=None)
-    assert (
-        first["state"] == {"cancel": "cancelled", "timeout": "failed", "exit": "succeeded"}[ending]
-    )
+    assert first["state"] == ("cancelled" if ending == "cancel" else "failed")
     assert second["state"] == "succeeded" and (herd / "termed").exists()
 
 
@@ -175,7 +173,7 @@ def test_logs_can_be_followed_and_cleaned(herd):
 
 def test_history_and_logs_are_bounded(herd):
     herd.configure(history_jobs=10, log_size="64KiB", all_logs_size="100KiB")
-    assert len(herd.run({"command": "true", "sweep": {"i": {"from": 1, "to": 50}}})) == 50
+    assert len(herd.run(*[{"command": "true"}] * 50)) == 50
     for _ in range(2):
         herd.run({"command": "seq 1000000"})
     log = herd.call("logs", 52).stdout
@@ -190,6 +188,7 @@ def test_history_and_logs_are_bounded(herd):
     )
 
 
+@pytest.mark.several_devices
 @pytest.mark.runs_kernels
 def test_a_trace_has_a_track_per_device_with_commands_tiles_and_gaps(herd):
     herd.run({"name": "first", "command": "true", "devices": "cpu1"})

@@ -17,6 +17,7 @@ WELCOME, AFFECTED, PROGRESS, STOPPED = 0, 2, 3, 7
 NONE = 0
 
 
+@pytest.mark.runs_kernels
 def test_a_queue_of_format_1_opens_whole(herd):
     with closing(sqlite3.connect(herd.home / "queue.db")) as database:
         database.executescript((SOURCE / "tests/system/queue-format-1.sql").read_text())
@@ -41,6 +42,7 @@ def test_a_queue_of_format_1_opens_whole(herd):
     assert herd.submit("true") == 6
 
 
+@pytest.mark.on_cpu_devices
 def test_a_client_of_protocol_1_is_served(herd):
     herd.pid()
     command = variant(1, ["/bin/sh", "-c", "echo $A $B"], (["B=b"],), "/", 1, NONE, NONE)
@@ -99,3 +101,22 @@ def test_the_queue_works_with_an_old_sqlite(herd):
     herd.call("stop")
     assert herd.call("status").stdout.endswith("1 succeeded, 1 failed\n")
     assert herd.json("clean") == {"removed": 2}
+
+
+def test_a_queue_of_format_5_opens_whole(herd):
+    with closing(sqlite3.connect(herd.home / "queue.db")) as database:
+        database.executescript((SOURCE / "tests/system/queue-format-5.sql").read_text())
+    assert [(job["name"], job["state"], job["result"]) for job in herd.jobs("status")] == [
+        ("train[s=1]", "succeeded", 1),
+        ("train[s=2]", "succeeded", 2),
+        ("sleep", "failed", None),
+        ("fit", "failed", None),
+        ("fit", "failed", None),
+        ("later", "queued", None),
+    ]
+    assert [job["id"] for job in herd.jobs("status", "fit", "sleep")] == [3, 5]
+    herd.call("release", "later")
+    assert [job["id"] for job in herd.wait(6) + herd.wait()] == [6]
+    assert herd.call("logs", 6).stdout == "+m={a:1,b:2} {id}\n"
+    herd.call("submit", "--name", "fit", "--cwd", "/", "--", "test", "-e", "/absent")
+    assert [job["id"] for job in herd.wait("fit", code=1)] == [7]

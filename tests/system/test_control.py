@@ -47,7 +47,7 @@ def test_an_update_that_cannot_be_changes_nothing(herd):
 
 
 def test_status_lists_waiting_jobs_in_their_order_with_an_estimate(herd):
-    one_device = ["--devices", "cpu0", "--name", "step"]
+    one_device = ["--devices", herd.ids[0], "--name", "step"]
     herd.wait(herd.submit("sleep 1", *one_device))
     herd.submit("sleep 0; " + gate("a"), *one_device)
     herd.await_start("a")
@@ -86,8 +86,8 @@ def test_retry_takes_new_terms_and_brings_the_dependents_along(herd):
     job = herd.submit("test $A = 1")
     follower = herd.submit("true", "--after", job)
     herd.wait(job, follower, code=1)
-    herd.call("retry", job, "--env", "A=1", "--devices", "cpu2")
-    assert herd.wait(job, follower)[0]["devices"] == ["cpu2"]
+    herd.call("retry", job, "--env", "A=1", "--devices", herd.ids[2])
+    assert herd.wait(job, follower)[0]["devices"] == [herd.ids[2]]
     assert request(herd, follower)["env"] == {}
     assert [attempt["state"] for attempt in herd.jobs("show", job)[0]["history"]] == [
         "failed",
@@ -209,11 +209,15 @@ def test_a_slow_or_failing_on_end_holds_up_nothing(herd):
     assert warning.startswith("on_end") and states(herd, job) == ["succeeded"]
 
 
-def test_a_part_of_a_sweep_is_looked_for_in_its_latest_submission_or_group(herd):
+def test_a_part_of_a_sweep_is_looked_for_among_all_jobs_of_its_name_or_group(herd):
     herd.call("run", "--name", "train", "--sweep", "seed=1..3", "--", "true", "{seed}")
     again = ["--sweep", "lr=1,2", "--sweep", "seed=1..2", "--group", "exp", "--held"]
     herd.call("submit", "--name", "train", *again, "--", "true", "{lr}", "{seed}")
-    for name, ids in {"train[seed=1]": [4, 6], "exp[seed=2]": [5, 7], "train[seed=3]": [3]}.items():
+    for name, ids in {
+        "train[seed=1]": [1, 4, 6],
+        "exp[seed=2]": [5, 7],
+        "train[seed=3]": [3],
+    }.items():
         assert [job["id"] for job in herd.jobs("status", name)] == ids
     herd.call("update", 5, "--group", "none")
     assert [job["id"] for job in herd.jobs("status", "exp[seed=2]")] == [7]
@@ -274,7 +278,7 @@ def test_max_failures_lets_running_jobs_finish(herd):
 
 
 def test_the_order_of_waiting_jobs_follows_max_running(herd):
-    step = ["--name", "step", "--devices", "cpu0,cpu1"]
+    step = ["--name", "step", "--devices", ",".join(herd.ids[:2])]
     herd.call("run", *step, "--", "sleep", 0.1)
     herd.call("pause")
     for limit in (1, "none"):

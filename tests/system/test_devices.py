@@ -12,6 +12,7 @@ def listed(herd, kind="gpu", **options):
     ]
 
 
+@pytest.mark.on_cpu_devices
 def test_devices_without_an_address_are_normal_and_need_no_dispatcher(herd):
     devices = listed(herd, "cpu")
     assert [(d["index"], d["id"], d["pci"], d["uuid"], d["backends"]) for d in devices] == [
@@ -119,6 +120,7 @@ def test_a_device_that_keeps_failing_is_set_aside_and_the_others_do_the_job(herd
     until(lambda: "4 failures" in (herd.devices()[0]["reason"] or ""))
 
 
+@pytest.mark.runs_kernels
 def test_an_unknown_device_is_refused_with_those_that_exist(herd):
     message = herd.refusal({"command": "true"}, sqrt_job(count=1, devices=["0000:3b:00.0"]))
     assert "0000:3b:00.0" in message and "cpu0" in message and "cpu2" in message

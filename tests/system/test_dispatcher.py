@@ -21,11 +21,11 @@ def test_clients_that_start_at_once_get_the_same_dispatcher(herd):
 
 
 def test_serve_runs_in_the_foreground_on_the_devices_it_is_given(herd):
-    server = herd.start("serve", "--devices", "cpu2,0")
+    server = herd.start("serve", "--devices", f"{herd.ids[2]},0")
     until((herd.home / "socket").exists)
     assert herd.pid() == server.pid and [device["id"] for device in herd.devices()] == [
-        "cpu0",
-        "cpu2",
+        herd.ids[0],
+        herd.ids[2],
     ]
     assert "already running" in herd.call("serve", code=2).stderr
     herd.call("stop")

@@ -13,6 +13,8 @@ EXAMPLES = [
 ]
 
 
+@pytest.mark.on_every_machine
+@pytest.mark.runs_kernels
 @pytest.mark.parametrize("language, text", EXAMPLES)
 def test_the_examples_run(herd, language, text):
     shutil.copytree(SOURCE / "configs/kernels", herd / "kernels")
@@ -22,6 +24,8 @@ def test_the_examples_run(herd, language, text):
         herd.call("-ec", text, program="sh")
 
 
+@pytest.mark.on_every_machine
+@pytest.mark.runs_kernels
 @pytest.mark.parametrize(
     "text, printed",
     list(
@@ -38,6 +42,7 @@ def test_the_python_examples_run(herd, text, printed):
     assert herd.run_script(text).stdout.startswith(printed)
 
 
+@pytest.mark.on_every_machine
 def test_the_readmes_python_example_runs(herd):
     (text,) = blocks(SOURCE / "README.md", "python")
     yours = "import types\nshards = 'ab'\nModel = lambda: types.SimpleNamespace(cuda=lambda: len)\n"
@@ -46,6 +51,8 @@ def test_the_readmes_python_example_runs(herd):
     )
 
 
+@pytest.mark.on_every_machine
+@pytest.mark.runs_kernels
 def test_the_readmes_commands_run(herd):
     """test_top.py and test_bind.py have its other two, which need a terminal and a launcher."""
     shutil.copytree(SOURCE / "configs", herd / "configs")
@@ -61,6 +68,7 @@ def test_the_readmes_commands_run(herd):
     assert len(herd.wait("1-3")) == len(commands)
 
 
+@pytest.mark.runs_kernels
 def test_the_kernel_that_is_shown_is_the_one_that_is_tested():
     (shown,) = blocks(SOURCE / "docs/kernels.md", "cpp")
     assert "".join(shown.split()) in "".join(
@@ -72,11 +80,14 @@ def test_links_lead_somewhere():
     assert broken_links(SOURCE) == []
 
 
+@pytest.mark.runs_kernels
 def test_the_whole_programs_that_are_shown_are_the_examples():
     examples = [(SOURCE / f"examples/{name}.cpp").read_text() for name in ("square_roots", "queue")]
     assert blocks(SOURCE / "docs/library.md", r"c\+\+") == examples
 
 
+@pytest.mark.on_every_machine
+@pytest.mark.runs_kernels
 def test_the_walkthroughs_commands_end_as_it_shows(herd):
     page = SOURCE / "docs/walkthrough.md"
     shutil.copytree(SOURCE / "configs", herd / "configs")

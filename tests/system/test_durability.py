@@ -98,6 +98,7 @@ def test_clean_spares_the_jobs_that_a_client_waits_on(herd):
     assert '"failed"' in run.communicate()[0] and run.returncode == 1
 
 
+@pytest.mark.several_devices
 @pytest.mark.runs_kernels
 def test_many_kernel_jobs_fit_into_few_descriptors(herd):
     herd.call("--nofile=64", "gpuherd", "status", program="prlimit")
@@ -105,6 +106,7 @@ def test_many_kernel_jobs_fit_into_few_descriptors(herd):
     assert [job["state"] for job in jobs] == ["succeeded"] * 300
 
 
+@pytest.mark.several_devices
 @pytest.mark.runs_kernels
 def test_a_kernel_job_runs_again_and_leaves_no_temporary_file(herd):
     herd.call("submit", herd.job_file([sqrt_job(count=2e8, output="out/y.npy")]))

@@ -9,6 +9,8 @@ import pytest
 from herd import until
 from kernels import grid_kernel, noise, run_example
 
+pytestmark = pytest.mark.runs_kernels
+
 ARRAYS = "PTR const float* a, PTR float* b"
 A_TO_B = [{"in": "a.npy"}, {"out": "b.npy"}]
 # Enough for several chunks on any device.

@@ -68,19 +68,22 @@ def test_a_waiting_client_does_not_keep_other_jobs_in_the_history(herd):
     herd.configure(history_jobs=5)
     herd.start("run", "--", "sh", "-c", gate("a"))
     herd.await_start("a")
-    herd.run(sweep(40))
+    herd.run(*[{"command": "true"}] * 40)
     until(lambda: len(herd.json("status")["jobs"]) <= 7)
 
 
 def test_after_stop_the_database_alone_has_every_job_and_attempt(herd):
-    herd.submit("test $GPUHERD_ATTEMPT = 2", "--retries", 1, "--devices", "cpu1")
+    herd.submit("test $GPUHERD_ATTEMPT = 2", "--retries", 1, "--devices", herd.ids[1])
     herd.submit("true", "--after", 1)
     herd.wait(2)
     herd.call("stop")
     (herd.home / "queue.db-wal").unlink(missing_ok=True)
     with closing(sqlite3.connect(herd.home / "queue.db")) as database:
         query = "SELECT exit_code, devices FROM attempts WHERE job = 1 ORDER BY number"
-        assert database.execute(query).fetchall() == [(1, b"cpu1"), (0, b"cpu1")]
+        assert database.execute(query).fetchall() == [
+            (1, herd.ids[1].encode()),
+            (0, herd.ids[1].encode()),
+        ]
         assert database.execute("SELECT count(*) FROM environments").fetchone() == (1,)
 
 
@@ -108,9 +111,9 @@ def test_wait_does_not_take_a_cleaned_failure_for_a_success(herd):
 
 def test_a_trimmed_success_is_not_blamed_for_another_jobs_failure(herd):
     herd.configure(history_jobs=3)
-    herd.call("pause", "cpu0")
+    herd.call("pause", herd.ids[0])
     herd.wait(herd.submit("true"))
-    herd.submit("touch ran", "--after", 1, "--devices", "cpu0")
+    herd.submit("touch ran", "--after", 1, "--devices", herd.ids[0])
     herd.wait(herd.submit("false"), code=1)
     herd.run(sweep(9))
     until(lambda: herd.call("status", 3, code=None).returncode == 2)

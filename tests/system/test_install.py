@@ -37,6 +37,7 @@ def prefix(herd):
     return moved
 
 
+@pytest.mark.runs_kernels
 def test_the_command_and_the_librarys_example_work(herd, prefix):
     herd.call("run", prefix / "share/gpuherd/configs/sweep.json", program="gpuherd")
     herd.call("stop")

@@ -38,6 +38,7 @@ def hang(herd):
         subprocess.run(["umount", "--lazy", folder])
 
 
+@pytest.mark.several_devices
 @pytest.mark.runs_kernels
 def test_a_hanging_output_folder_holds_up_only_its_job_also_after_a_restart(herd, hang):
     (herd / "nfs").mkdir()

@@ -7,6 +7,8 @@ import pytest
 from herd import random_bits, sqrt_job, until
 from kernels import run_example
 
+pytestmark = pytest.mark.runs_kernels
+
 
 def kernel(herd, name, parameters, body, **more):
     """Writes it in both languages. PTR marks a pointer, and i is the thread."""

@@ -17,7 +17,7 @@ def warnings_for(herd, *words):
     [
         ("source env.sh; echo $A {1..3}", "a 1 2 3\n"),
         ("[[ ab == a* ]] && echo x &> f; cat f <(echo y)", "x\ny\n"),
-        ("echo 'a\\tb'; echo -n c; echo -e 'd\\te'", "a\tb\ncd\te\n"),
+        ("echo 'a\\tb'; echo -n c; echo -e 'd\\te'", "a\\tb\ncd\te\n"),
         ("echo a \\\n  b &&\n  echo c |\n  tr c d", "a b\nd\n"),
         ("echo a \\\r\n  b\r\n", "a b\n"),
         ("nohup sh -c 'sleep 0.3; echo late' &", "late\n"),
@@ -27,7 +27,7 @@ def warnings_for(herd, *words):
         ("echo 1 | while read i; do (sleep 0.3; echo $i) & done; echo launched", "launched\n1\n"),
         ("( (sleep 0.3; echo late) & )", "late\n"),
         ("false & wait; sleep 9 & kill $!; (sleep 0.3; echo late) &", "late\n"),
-        ("GROUPS=8; echo $GROUPS +m={a:1,b:2}", "8 +m={a:1,b:2}\n"),
+        ("echo '+m={a:1,b:2}' {cuda:0,cuda:1}", "+m={a:1,b:2} cuda:0 cuda:1\n"),
     ],
 )
 def test_a_line_does_what_it_does_in_bash(herd, text, output):
@@ -66,23 +66,22 @@ def test_a_command_that_its_line_does_not_finish_is_refused(herd, text):
     assert herd.json("status")["jobs"] == []
 
 
-def test_what_worked_in_sh_gives_the_same_result(herd):
-    (herd / "time").write_text('#!/bin/sh\necho "timed $*"\n')
-    (herd / "time").chmod(0o700)
-    herd.env["PATH"] = f"{herd.folder}:{herd.env['PATH']}"
+def test_a_line_ends_and_prints_as_in_bash_with_pipefail(herd):
     lines = [
-        "time -v true | cat",
+        "(echo Traceback; exit 3) 2>&1 | tee log",
+        "yes | head -n 1",
         "echo --sizes={1,2}",
         "set -e; x=$(false; echo a); echo b",
-        "echo -n 'a\\nb'",
+        r"echo '$\beta$ \times' -n; echo -n 'a\nb'",
+        "A='x y' printenv A | cat; printenv GPUHERD_SCRIPT",
         'echo "${x:-"a # b"}"',
         "if true; then (echo a)fi",
         "echo a b | tr -d \\ ",
     ]
     jobs = herd.json("run", "--lines", "-", input="\n".join(lines), code=1)["jobs"]
     for line, job in zip(lines, jobs, strict=True):
-        in_sh = herd.call("-c", line, program="/bin/sh", code=job["exit_code"])
-        assert herd.call("logs", job["id"]).stdout == in_sh.stdout, line
+        in_bash = herd.call("-o", "pipefail", "-c", line, program="bash", code=job["exit_code"])
+        assert herd.call("logs", job["id"]).stdout == in_bash.stdout, line
 
 
 def test_what_a_command_leaves_running_is_named(herd):
@@ -109,32 +108,6 @@ def test_a_sweeps_value_stays_text_in_bashs_own_quotes(herd):
     assert herd.call("logs", 1).stdout == f"'{value}\n"
 
 
-def test_lines_that_only_change_their_own_shell_get_a_warning(herd):
-    (herd / "list").write_text(
-        "export A=1\ncd / || exit\nA=1 true\ncd / && true\nB=2\n"
-        ". env\nconda activate e\nwait\nset -e\n"
-    )
-    said = warnings_for(herd, "--lines", "list").splitlines()
-    assert [line.split('"')[1] for line in said] == ["list[1]", "list[2]", "list[5]"]
-    assert "`export A=1`" in said[0] and "4 more jobs" in said[2]
-
-
-@pytest.mark.parametrize(
-    "job",
-    [
-        {"command": "CUDA_VISIBLE_DEVICES=0 true $CUDA_VISIBLE_DEVICES"},
-        {"command": "unset CUDA_VISIBLE_DEVICES; true"},
-        {"command": "export HIP_VISIBLE_DEVICES=1; true"},
-        {"command": ["env", "ROCR_VISIBLE_DEVICES=1", "true"]},
-        {"command": "true", "env": {"CUDA_VISIBLE_DEVICES": 1}},
-    ],
-    ids=str,
-)
-def test_a_mask_of_the_users_own_gets_a_warning(herd, job):
-    said = warnings_for(herd, herd.job_file([job]))
-    assert "VISIBLE_DEVICES" in said and '"devices"' in said
-
-
 def test_ordinary_commands_get_no_warning(herd):
     (herd / "list").write_text(
         "env CUDA_VISIBLE_DEVICES=$CUDA_VISIBLE_DEVICES true\ntime true\n[ -e x ] || true\n"
@@ -142,15 +115,6 @@ def test_ordinary_commands_get_no_warning(herd):
         "PATH=/opt x\nif true; then x; fi\n(x)\n~/x\n> log true\n"
     )
     assert warnings_for(herd, "--lines", "list") == ""
-
-
-def test_an_unused_sweep_name_gets_a_warning_with_the_near_miss(herd):
-    job = {
-        "command": ["echo", "{lrr}", "${seed}", "{n}"],
-        "sweep": dict.fromkeys("lr seed n".split(), [1]),
-    }
-    first, second = warnings_for(herd, herd.job_file([job])).splitlines()
-    assert "did you mean {lr} where it says {lrr}" in first and "${seed} is left" in second
 
 
 @pytest.mark.parametrize(
@@ -172,11 +136,6 @@ def test_a_program_that_cannot_run_is_pointed_out_at_submission(herd, content, m
     assert message in herd.call("submit", "--lines", "-", input="A=1 ./train x").stderr
 
 
-def test_a_missing_file_to_source_is_pointed_out(herd):
-    job = {"command": ". venv/bin/activate; true"}
-    assert "venv/bin/activate does not exist" in warnings_for(herd, herd.job_file([job]))
-
-
 def test_missing_dashes_are_named(herd):
     said = herd.call("run", "--name", "env", "sleep", "1", "--lr", "2", code=2).stderr
     assert "gpuherd run --name env -- sleep 1 --lr 2" in said
@@ -187,14 +146,3 @@ def test_options_meet_the_size_limit(herd):
     (herd / "list").write_text("true\n" * 100_000)
     said = herd.call("submit", "--env", "A=" + "x" * 100_000, "--lines", "list", code=2).stderr
     assert "limit of 256 MiB" in said
-
-
-def test_a_name_says_when_it_passes_over_a_failure(herd):
-    herd.wait(herd.submit("false", "--name", "fit"), code=1)
-    herd.wait(herd.submit("false", "--name", "other"), code=1)
-    herd.submit("true", "--name", "fit")
-    assert 'job 1, an earlier "fit", failed' in herd.call("wait", "fit").stderr
-    assert "job 1," in herd.call("submit", "--after", "fit", "--", "true").stderr
-    assert herd.call("wait", 3).stderr == ""
-    for name, jobs in [("fit", [1]), ("other", [2]), (3, [])]:
-        assert [job["id"] for job in herd.json("status", "--failed", name)["jobs"]] == jobs

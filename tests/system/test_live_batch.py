@@ -108,6 +108,7 @@ def test_readers_notice_a_batch_that_was_killed(batch, herd):
     assert batch.jobs("wait", code=1)[0]["state"] == "lost"
 
 
+@pytest.mark.runs_kernels
 def test_resume_makes_a_lost_output_again_and_what_followed_a_failure(batch, herd):
     jobs = [
         sqrt_job(count=5, name="root"),
@@ -145,7 +146,7 @@ def test_a_job_that_is_submitted_again_runs_and_takes_over_its_name(batch, herd)
     batch.await_states("failed", "running")
     (herd / "mended").touch()
     batch.call("submit", "--name", "train", "--group", "exp", "--", *train["command"])
-    assert 'job 1, an earlier "train", failed' in batch.call("wait", "train").stderr
+    assert batch.call("wait", "train").stderr == ""
     batch.call("submit", "--after", "train", "--", "true")
     batch.call("submit", "--after", "exp", "--", "true")
     batch.await_states("failed", "running", "succeeded", "succeeded", "skipped")
@@ -260,3 +261,18 @@ def test_top_and_python_see_a_batch(batch, herd, terminal):
         print(queue.results(ids), queue.cancel("watched"))
     """
     assert herd.run_script(script).stdout == "[4, 5] [1]\n"
+
+
+def test_a_batch_keeps_hydras_variable_and_a_bad_result(batch, herd):
+    herd.env["HYDRA_FULL_ERROR"] = "1"
+    good = {"command": 'test "$HYDRA_FULL_ERROR" = 1 && test {id} = 1'}
+    first, second = batch.run(good, {"command": "echo no JSON > $GPUHERD_RESULT"}, code=1)
+    assert first["state"] == "succeeded"
+    assert (herd / second["reason"].rpartition("kept as ")[2]).read_text() == "no JSON\n"
+
+
+def test_an_earlier_failure_of_another_command_counts_for_its_name(batch):
+    batch.start({"name": "shard", "command": "false"}, {"command": gate("a")})
+    batch.await_states("failed", "running")
+    batch.call("submit", "--name", "shard", "--", "true")
+    assert "still counts" in batch.call("wait", "shard", code=1).stderr

@@ -29,10 +29,13 @@ def test_a_command_stays_inside_its_submitters_mask(herd, machine):
     )
 
 
-def test_an_amd_card_gets_one_layer_of_masks(herd, machine):
+def test_an_amd_card_gets_masks_that_agree_and_that_ray_accepts(herd, machine):
     machine.update(opencl={"devices": [opencl_gpu(0x1002), opencl_gpu(0x1002)]})
     variables = herd.call("run", "--devices", "gpu1", "--", "env").stdout.splitlines()
-    assert [line for line in variables if "VISIBLE_DEVICES" in line] == ["ROCR_VISIBLE_DEVICES=1"]
+    assert [line for line in variables if "VISIBLE_DEVICES" in line] == [
+        "ROCR_VISIBLE_DEVICES=1",
+        "HIP_VISIBLE_DEVICES=0",
+    ]
 
 
 def test_a_job_waits_for_a_foreign_program_but_not_for_a_display(herd, machine):

@@ -18,9 +18,9 @@ def test_each_kind_of_job_follows_each_other(herd):
     # Each outlasts what NVML last said.
     jobs = [
         {
-            "name": str(n),
+            "name": f"n{n}",
             "command": f"sleep 0.6; touch {n}",
-            "after": [str(n - 1)] * (n > 0),
+            "after": [f"n{n - 1}"] * (n > 0),
             **kind,
         }
         for n, kind in enumerate(kinds)

@@ -60,17 +60,6 @@ def test_a_table_with_other_letters_tells_excel_its_encoding(herd):
     assert pandas.read_csv(herd / "out.csv").loc[0, ["id", "word"]].tolist() == [1, "größe"]
 
 
-def test_a_bad_result_is_a_warning_on_its_job(herd):
-    large = {"command": "head -c 2000000 /dev/zero | tr '\\0' 1 > $GPUHERD_RESULT"}
-    pipe = {"command": "mkfifo $GPUHERD_RESULT"}
-    jobs = herd.run(giving("{'a': 1}"), large, pipe, giving('{"a": NaN}'), giving("0.5"))
-    assert [job["result"] for job in jobs] == [None, None, None, {"a": None}, 0.5]
-    for job, cause in zip(jobs, ["double quotes", "limit", "not a file", "NaN"], strict=False):
-        assert cause in job["warnings"][0]
-    assert "job 1: its result was left out" in herd.call("results").stderr
-    assert read_csv(herd)[4]["result"] == "0.5"
-
-
 def test_a_result_is_that_of_the_last_attempt_and_outlives_the_dispatcher(herd):
     stale = "test $GPUHERD_ATTEMPT = 2 || { echo 1 > $GPUHERD_RESULT; false; }"
     assert herd.run({"command": stale, "retries": 1})[0]["result"] is None
@@ -146,10 +135,10 @@ def test_metrics_pass_promtool_and_have_the_labels_of_dcgm(herd, machine):
     subprocess.run([promtool, "check", "metrics"], input=text, text=True, check=True)
 
 
-def test_no_member_of_a_result_hides_another_and_lines_are_named_as_such(herd):
-    jobs = herd.run(giving('{"val": {"acc": 9}, "val.acc": 5}'), giving("{}\n{}\n"))
+def test_no_member_of_a_result_hides_another(herd):
+    herd.run(giving('{"val": {"acc": 9}, "val.acc": 5}'), giving("0.5"))
     assert [read_csv(herd)[0][name] for name in ("val.acc", "result.val.acc")] == ["9", "5"]
-    assert "holds one value" in jobs[1]["warnings"][0]
+    assert read_csv(herd)[1]["result"] == "0.5"
 
 
 def test_a_log_that_is_a_folder_gets_a_file_in_it_and_a_retry_drops_the_old_result(herd):

@@ -10,6 +10,7 @@ CONFIGS = SOURCE / "configs"
 SCHEMA = json.loads((CONFIGS / "job-file.schema.json").read_text())
 
 
+@pytest.mark.runs_kernels
 @pytest.mark.parametrize(
     "example",
     sorted(set(CONFIGS.glob("*.json")) - set(CONFIGS.glob("*.schema.json"))),
@@ -21,6 +22,7 @@ def test_the_schema_and_the_parser_accept_each_example(herd, example):
     assert herd.json("check", f"configs/{example.name}")["jobs"]
 
 
+@pytest.mark.runs_kernels
 def test_the_schema_and_the_parser_know_the_same_keys_and_faults(herd):
     known = (
         herd.call("check", herd.job_file([{"??????": 1}]), code=2)

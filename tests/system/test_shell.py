@@ -28,7 +28,7 @@ def assert_terminal_is_sane(terminal):
 @pytest.mark.parametrize("command", ["gpuherd shell", "gpuherd run -- bash"])
 def test_keys_and_resizing_reach_the_shell_inside(herd, prompt, command):
     enter(prompt, command, "job=1>")
-    enter(prompt, "echo on $GPUHERD_DEVICES", "on cpu")
+    enter(prompt, "echo on $GPUHERD_DEVICES", f"on {herd.ids[0][:3]}")
     prompt.type(f"sh -c '{gate('a')}'", "Enter")
     herd.await_start("a")
     prompt.type("C-z")

@@ -7,6 +7,8 @@ import pytest
 
 from herd import assert_same_bits, proc_status, random_bits, sqrt_job
 
+pytestmark = pytest.mark.runs_kernels
+
 ARRAYS = {
     "bits32": random_bits(3_000_001),
     "bits64": random_bits(1_000_001, "float64"),

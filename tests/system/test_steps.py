@@ -10,6 +10,8 @@ import pytest
 from herd import gate, sqrt_job, until
 from kernels import CONFIGS, diffused, grid_kernel, noise, run_example
 
+pytestmark = pytest.mark.runs_kernels
+
 HEAT = {"entry": "heat", "cuda": "heat.cu", "opencl": "heat.cl"}
 
 

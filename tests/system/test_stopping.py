@@ -48,3 +48,11 @@ def test_a_bad_call_replaces_no_dispatcher(herd):
     pid = herd.pid()
     assert "no device" in herd.call("serve", "--replace", "--devices", 9, code=2).stderr
     assert is_alive(pid)
+
+
+def test_resume_in_a_drain_says_that_nothing_starts(herd):
+    herd.submit(gate("a"))
+    herd.await_start("a")
+    herd.start("stop", "--drain")
+    until(lambda: herd.json("status")["dispatcher"]["paused"])
+    assert "is draining" in herd.call("resume", code=2).stderr

@@ -66,28 +66,43 @@ def test_an_ambiguous_table_names_the_cause_and_queues_nothing(herd, text, cause
     assert herd.jobs("status") == []
 
 
-def test_values_stay_as_typed_and_doubtful_ones_get_a_warning(herd):
-    each = table(herd, "lr;prompt\n0,5;007\n1,5;\n")
-    assert commands(herd, *each, *ECHO) == [["echo", "0,5", "007"], ["echo", "1,5", ""]]
-    warnings = herd.call("check", *each, *ECHO).stderr
-    assert "decimal point" in warnings and 'runs.csv:3: "prompt" has no value' in warnings
+def test_values_stay_as_typed_and_an_empty_cell_is_an_empty_word(herd):
+    each = table(herd, 'lr,prompt,\n"64,32",007,\n1,,once more\n')
+    assert commands(herd, *each, *ECHO) == [["echo", "64,32", "007"], ["echo", "1", ""]]
+    assert 'runs.csv:3: "prompt" has no value' in herd.call("check", *each, *ECHO).stderr
 
 
 @pytest.mark.parametrize(
-    "text, word, warning",
+    "text, word, cause",
     [
-        ("lr\n#N/A\n", "", "a formula that has failed"),
-        ("name,lr\na,1\nTotal,1\n", "", "runs.csv:3: this row of totals"),
+        ("lr\n#N/A\n", "", 'runs.csv:2: "lr" is #N/A, which is how a spreadsheet'),
+        ("lr\n1\n#WERT!\n", "", 'runs.csv:3: "lr" is #WERT!'),
+        ("lr;a\n0,5;1\n", "", 'runs.csv:2: "lr" is 0,5'),
+        ("name,lr\na,1\nTotal,1\n", "", "runs.csv:3: this is a row of totals"),
+        ("name,lr\na,1\nb,2\nSum,3\n", "", "runs.csv:4: this is a row of totals"),
         ("lr,a\n1,2\n\nlr,b\n3,4\n", "", "runs.csv:4: this row has the heading"),
+        ("lr,run\n1,a\n2,\n", "out/{run}", 'runs.csv:3: "run" is empty'),
+        ("lr,a,\n1,2,\n0,5,2,\n", "", "runs.csv:3: this row has 4 values"),
         ("lr\n1\n", "{batch size}", 'no column "batch size"'),
-        ("lr\n1\n", "{lr:.3}", "{lr:.3} stays as it is"),
-        ("lr\n1\n", "{lr!r}", "{lr!r} stays as it is"),
-        ("lr\n1\n", "{lr: 3} { batch size } {1..3} {a,b} {print $1}", ""),
+        ("lr\n1\n", "{lr:.3}", "{lr:.3} has no format that is known"),
+        ("lr\n1\n", "{lr!r}", "{lr!r} has no format that is known"),
     ],
 )
-def test_what_may_be_a_slip_gets_a_warning(herd, text, word, warning):
-    told = herd.call("check", *table(herd, text), "--", "echo", "{lr}", word).stderr
-    assert warning in told if warning else told == ""
+def test_a_slip_in_a_table_is_refused_with_its_place(herd, text, word, cause):
+    assert cause in herd.call("run", *table(herd, text), "--", "echo", "{lr}", word, code=2).stderr
+    assert herd.jobs("status") == []
+
+
+def test_what_only_looks_like_a_slip_is_taken(herd):
+    word = "{lr: 3} {lr:1,b:2} { batch size } {1..3} {a,b} {print $1}"
+    each = table(herd, "pool,lr\nmax,1\nmean,2\nsum,4\n")
+    assert herd.call("check", *each, "--", "echo", "{lr}", word).stderr == ""
+
+
+def test_one_odd_cell_does_not_turn_a_calls_column_into_text(herd):
+    each = table(herd, "batch\n64\nauto\n32\n")
+    said = herd.call("check", *each, "--call", "work.py:f", code=2).stderr
+    assert 'runs.csv:3: "batch" is auto here and 64 elsewhere' in said
 
 
 def test_a_column_that_is_nearly_there_is_refused_whatever_its_name(herd):
@@ -105,8 +120,7 @@ def test_a_call_gets_truth_values_and_numbers_however_they_are_spelled(herd):
     assert results(*table(herd, "amp,lr\nTRUE,.5\nFALSE,2.\n")) == [[True, 0.5], [False, 2]]
     assert results("--sweep", "amp=False", "--sweep", "lr=-.5") == [[False, -0.5]]
     assert results(*table(herd, '{"amp": true, "lr": null}\n', "a.jsonl")) == [[True, 7]]
-    mixed = herd.call("check", "--sweep", "amp=1,None", "--call", "work.py:f").stderr
-    assert 'all of "amp" as text' in mixed
+    assert results("--sweep", "amp=09..10") == [["09", 7], ["10", 7]]
     assert commands(herd, "--sweep", "amp=TRUE", "--", "echo", "{amp}") == [["echo", "TRUE"]]
 
 

@@ -22,6 +22,7 @@ def stored_facts(status):
     return [{**job, "reason": job["state"] == "queued" or job["reason"]} for job in status["jobs"]]
 
 
+@pytest.mark.runs_kernels
 def test_programs_of_the_first_release_and_of_the_manual_build_and_run(herd):
     if not (BUILD / "cmake_install.cmake").exists():
         pytest.skip("needs the build folder")
@@ -37,6 +38,7 @@ def test_programs_of_the_first_release_and_of_the_manual_build_and_run(herd):
     assert herd.call(jobs, program=herd / "user/first").stdout == "3 1 cpu0\n"
 
 
+@pytest.mark.runs_kernels
 def test_an_earlier_releases_queue_commands_and_clients_carry_on(herd):
     if "GPUHERD_TEST_RELEASE" not in os.environ:
         pytest.skip("set GPUHERD_TEST_RELEASE to the build folder of an earlier release")

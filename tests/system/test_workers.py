@@ -10,6 +10,8 @@ import pytest
 from fake_machine import card, two_sockets
 from herd import KILLS, assert_same_bits, is_alive, proc_status, random_bits, sqrt_job, until
 
+pytestmark = pytest.mark.runs_kernels
+
 
 def test_no_worker_outlives_its_dispatcher(herd):
     herd.run(sqrt_job(count=1e7))

@@ -23,6 +23,7 @@ constexpr cl_device_info kNvidiaBus = 0x4008;
 constexpr cl_device_info kNvidiaSlot = 0x4009;
 constexpr cl_device_info kNvidiaDomain = 0x400A;
 constexpr cl_device_info kAmdTopology = 0x4037;
+constexpr cl_device_info kAmdBoardName = 0x4038;
 
 std::string tidy(const std::string& text) {
   return std::string(trim(text.substr(0, text.find('\0'))));
@@ -66,6 +67,9 @@ class DeviceReader {
 
   void read_identity() {
     view_.name = text(CL_DEVICE_NAME);
+    // AMD's name is that of the chip, such as gfx908, and people know the card as an MI100.
+    const std::string board = has("cl_amd_device_attribute_query") ? text(kAmdBoardName) : "";
+    if (!board.empty() && board != view_.name) view_.name = board + " (" + view_.name + ")";
     const auto type = number<cl_device_type>(CL_DEVICE_TYPE);
     if ((type & CL_DEVICE_TYPE_GPU) == 0) {
       view_.kind = (type & CL_DEVICE_TYPE_CPU) != 0 ? DeviceKind::cpu : DeviceKind::accelerator;

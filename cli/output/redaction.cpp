@@ -1,0 +1,59 @@
+#include "gpuherd/cli/output/redaction.hpp"
+
+#include <algorithm>
+
+#include "gpuherd/common/jobs/job_details.hpp"
+#include "gpuherd/common/shell/typed_variables.hpp"
+
+namespace gpuherd {
+namespace {
+
+class Redaction {
+ public:
+  explicit Redaction(const CommandWork& work) {
+    for (const TypedVariable& variable : variables_typed_in(work)) {
+      add(variable.name, variable.as_typed);
+      add(variable.name, variable.value);
+    }
+    for (const std::string& entry : work.variables.entries)
+      add(entry.substr(0, entry.find('=')), entry.substr(entry.find('=') + 1));
+    // The longest go first, since a short one may be a part of them.
+    std::ranges::stable_sort(replacements_, std::greater(),
+                             [](const auto& pair) { return pair.first.size(); });
+  }
+
+  void apply_to(std::string& text) const {
+    for (const auto& [secret, shown] : replacements_) {
+      for (std::size_t at = 0; (at = text.find(secret, at)) != std::string::npos;
+           at += shown.size())
+        text.replace(at, secret.size(), shown);
+    }
+  }
+
+ private:
+  void add(const std::string& name, const std::string& value) {
+    // A shorter one, such as 1, would be found in every text, and is taken out only after its name.
+    constexpr std::size_t kShortestAlone = 6;
+    if (!value.empty()) replacements_.emplace_back(name + "=" + value, name + "=…");
+    if (value.size() >= kShortestAlone) replacements_.emplace_back(value, "…");
+  }
+
+  std::vector<std::pair<std::string, std::string>> replacements_;
+};
+
+}  // namespace
+
+JobReport without_variables(JobReport job, const JobSpec& spec) {
+  JobSpec shown = spec;
+  auto* work = std::get_if<CommandWork>(&shown.work);
+  if (work == nullptr) return job;
+  const Redaction redaction(*work);
+  for (std::string& word : work->arguments) redaction.apply_to(word);
+  describe_in(job, shown);
+  for (std::string& warning : job.warnings) redaction.apply_to(warning);
+  redaction.apply_to(job.reason);
+  redaction.apply_to(job.output_tail);
+  return job;
+}
+
+}  // namespace gpuherd

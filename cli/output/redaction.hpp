@@ -1,0 +1,12 @@
+#pragma once
+
+#include "gpuherd/common/jobs/job.hpp"
+#include "gpuherd/common/jobs/report.hpp"
+
+namespace gpuherd {
+
+// For a report that goes to other people: the values of the job's own variables, whether typed into
+// its command or given as `env`, become "…" in all of its texts.
+JobReport without_variables(JobReport job, const JobSpec& spec);
+
+}  // namespace gpuherd

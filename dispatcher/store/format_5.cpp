@@ -1,0 +1,69 @@
+#include "gpuherd/dispatcher/store/format_5.hpp"
+
+#include "gpuherd/common/jobs/job.hpp"
+#include "gpuherd/common/posix/file.hpp"
+#include "gpuherd/common/shell/shell_text.hpp"
+#include "gpuherd/common/text/escape.hpp"
+#include "gpuherd/common/text/strings.hpp"
+#include "gpuherd/common/wire/codec.hpp"
+
+namespace gpuherd {
+namespace {
+
+constexpr const char* kMarkReplaced = R"sql(
+  CREATE TEMP TABLE latest (work INTEGER PRIMARY KEY, submitted_at INTEGER);
+  INSERT INTO latest SELECT work, max(submitted_at) FROM jobs WHERE work != 0 GROUP BY work;
+  UPDATE jobs SET replaced = 1 WHERE state >= 2 AND max(submitted_at, finished_at) <
+    (SELECT submitted_at FROM latest WHERE latest.work = jobs.work);
+  DROP TABLE latest;
+)sql";
+
+std::optional<JobSpec> stored_spec(Database& database, JobId job) try {
+  Rows row = database.query("SELECT spec FROM specs WHERE id = ?", job);
+  row.next();
+  return decode<JobSpec>(row.bytes(0));
+} catch (const DecodeError&) {
+  return std::nullopt;  // The job says so when it is looked at.
+}
+
+// A command without a name was called after its first word, even if that was TOKEN=secret.
+void rename_if_private(Database& database, JobId id, JobSpec& job, const CommandWork& work) {
+  const std::string& start =
+      work.shell || (work.arguments.size() == 3 && work.arguments[0] == "/bin/sh")
+          ? work.arguments.back()
+          : work.arguments.at(0);
+  const std::string first_word = split(trim(start), ' ').front();
+  if (first_word.find('=') == std::string::npos) return;
+  const std::string old_name = shortened(file_name_of(first_word), kLongestDefaultName);
+  if (old_name.empty() || (job.name != old_name && !job.name.starts_with(old_name + "["))) return;
+
+  const std::string name = default_name_of_text(start);
+  job.name.replace(0, old_name.size(), name);
+  const JobId group{database.number("SELECT in_group FROM jobs WHERE id = ?", id)};
+  database.run("UPDATE jobs SET name = ? WHERE id = ?", job.name, id);
+  database.run("UPDATE groups SET name = ? WHERE id = ?", name, group);
+  database.run("UPDATE failed_groups SET name = ? WHERE name = ? AND id = ?", name, old_name,
+               group);
+}
+
+}  // namespace
+
+void convert_jobs_of_format_5(Database& database) {
+  for (JobId id; (id.value = database.number("SELECT min(id) FROM specs WHERE id > ?", id)) != 0;) {
+    std::optional<JobSpec> job = stored_spec(database, id);
+    if (!job) continue;
+    if (auto* work = std::get_if<CommandWork>(&job->work); work != nullptr && !work->call) {
+      const std::string before = encode(*job);
+      rename_if_private(database, id, *job, *work);
+      // Its braces were not expanded when it was submitted, and must not be now.
+      if (work->uses_default_shell() && !ShellText(work->arguments.back()).dictionary().empty())
+        work->set_text(work->arguments.back(), "bash -o pipefail +B");
+      if (const std::string after = encode(*job); after != before)
+        database.run("UPDATE specs SET spec = ? WHERE id = ?", after, id);
+    }
+    database.run("UPDATE jobs SET work = ? WHERE id = ?", work_key(*job), id);
+  }
+  database.run_script(kMarkReplaced);
+}
+
+}  // namespace gpuherd

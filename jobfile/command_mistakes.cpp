@@ -1,0 +1,83 @@
+#include "gpuherd/jobfile/command_mistakes.hpp"
+
+#include <algorithm>
+
+#include "gpuherd/common/devices/visibility.hpp"
+#include "gpuherd/common/fail.hpp"
+#include "gpuherd/common/posix/file.hpp"
+#include "gpuherd/common/shell/typed_variables.hpp"
+#include "gpuherd/common/text/escape.hpp"
+#include "gpuherd/common/text/strings.hpp"
+#include "gpuherd/jobfile/setting_lines.hpp"
+
+namespace gpuherd {
+namespace {
+
+bool sources_a_script(const ShellText::Command& command) {
+  const std::vector<std::string> words = command.call();
+  return words.size() > 1 && is_among(words[0], {".", "source"}) && !words[1].ends_with("activate");
+}
+
+void refuse_missing_source(const ShellText& text, const std::string& folder) {
+  const ShellText::Command& first = text.commands().front();
+  const std::vector<std::string> words = first.call();
+  if (words.size() < 2 || !is_among(words[0], {".", "source"})) return;
+  const std::string& path = words[1];
+  const std::string_view start = text.text().substr(0, first.end);
+  if (!start.ends_with("&&") && !start.ends_with("||") && shell_word(path) == path &&
+      path.find('/') != std::string::npos && !file_exists(path_under(folder, path)))
+    fail(
+        "{} does not exist, and bash would go on without it; mend the path, or put && after it if "
+        "the file comes later",
+        path);
+}
+
+}  // namespace
+
+void refuse_mask(const std::string& variable) {
+  fail(
+      "gpuherd sets {} to the cards that it has booked for the job; take that out, and choose "
+      "cards with --devices or \"devices\", or none with --gpus 0",
+      variable);
+}
+
+void refuse_typed_mask(const CommandWork& work) {
+  for (const std::string_view mask : kMaskVariables) {
+    const auto mentions = [&](const std::string& word) {
+      return word.find(mask) != std::string::npos;
+    };
+    if (std::ranges::none_of(work.arguments, mentions)) continue;
+    for (const TypedVariable& variable : variables_typed_in(work)) {
+      // A part of the job's own mask, or one that hides all cards, can meet no other job.
+      const bool is_harmless =
+          !variable.is_unset && (mentions(variable.value) || is_among(variable.value, {"", "-1"}));
+      if (variable.name == mask && variable.takes_effect && !is_harmless)
+        refuse_mask(variable.name);
+    }
+  }
+}
+
+void refuse_bare_dictionary(const std::string& text) {
+  if (text.find('{') == std::string::npos) return;
+  if (const std::string word = ShellText(text).dictionary(); !word.empty())
+    fail("bash would make several words of {0}; put it in quotes, as in '{0}'",
+         shortened(word, 100));
+}
+
+void refuse_mistakes(const CommandWork& work, bool waits_for_others) {
+  refuse_typed_mask(work);
+  if (!work.shell || !is_bourne_shell(*work.shell)) return;
+  if (work.uses_default_shell()) refuse_bare_dictionary(work.arguments.back());
+  const ShellText text(work.arguments.back());
+  if (text.commands().empty()) return;
+  if (only_changes_its_shell(text) && std::ranges::none_of(text.commands(), sources_a_script))
+    fail(
+        "what `{}` sets holds for no other job, since each has a shell of its own; put it before "
+        "the commands that need it with &&, or use \"cwd\" and \"env\"",
+        shortened(trim(text.text()), 60));
+  if (trim(text.text()) == "wait")
+    fail("`wait` holds up no other job; give the later ones \"after\"");
+  if (!waits_for_others) refuse_missing_source(text, work.folder);
+}
+
+}  // namespace gpuherd
