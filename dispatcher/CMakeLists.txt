@@ -39,8 +39,8 @@ gpuherd_program(gpuherd-dispatcher
 target_link_libraries(gpuherd-dispatcher PRIVATE gpuherd_io gpuherd_job_loop)
 
 gpuherd_program(gpuherd-keeper
-  keeper/activity.cpp keeper/call_process.cpp keeper/calls.cpp keeper/children.cpp keeper/command.cpp
-  keeper/end_hook_runner.cpp keeper/job_log.cpp keeper/keeper.cpp keeper/main.cpp
+  keeper/call_process.cpp keeper/calls.cpp keeper/children.cpp keeper/command.cpp
+  keeper/end_hook_runner.cpp keeper/job_log.cpp keeper/keeper.cpp keeper/leftovers.cpp keeper/main.cpp
   keeper/moves.cpp keeper/result_file.cpp)
 gpuherd_publish_headers(gpuherd-keeper)
 target_link_libraries(gpuherd-keeper PRIVATE gpuherd_common)

@@ -42,7 +42,7 @@ install(FILES gpuherd.sysusers DESTINATION lib/sysusers.d RENAME gpuherd.conf)
 install(DIRECTORY ../configs ../examples DESTINATION share/gpuherd
         PATTERN out EXCLUDE PATTERN CMakeLists.txt EXCLUDE)
 install(DIRECTORY ../docs DESTINATION share/doc/gpuherd)
-install(FILES ../README.md DESTINATION share/doc/gpuherd)
+install(FILES ../README.md ../CHANGELOG.md DESTINATION share/doc/gpuherd)
 # What the manual links to.
 foreach(folder ../../gpuherd/configs ../../gpuherd/examples
         ../../../include/gpuherd/client ../../../include/gpuherd/common)

@@ -4,6 +4,7 @@
 #include <pwd.h>
 #include <unistd.h>
 
+#include <array>
 #include <ctime>
 #include <unordered_map>
 
@@ -26,12 +27,13 @@ std::optional<ProcessEntry> look_up_process(pid_t pid) {
   const std::vector<std::string> fields = split(trim(line.substr(line.rfind(')') + 1)), ' ');
   constexpr int kThreadsField = 17;
   constexpr std::size_t kStartField = 19;
+  constexpr std::size_t kExitField = 49;
   if (fields.size() <= kStartField) return std::nullopt;
   const auto time_in = [&](std::size_t field) {
     return std::chrono::milliseconds(parse_digits(fields[field]).value_or(0) * 1000 /
                                      sysconf(_SC_CLK_TCK));
   };
-  const auto pid_in = [&](int field) {
+  const auto pid_in = [&](std::size_t field) {
     return static_cast<pid_t>(parse_digits(fields[field]).value_or(0));
   };
   const std::size_t name_at = line.find('(') + 1;
@@ -43,7 +45,8 @@ std::optional<ProcessEntry> look_up_process(pid_t pid) {
                       line.substr(name_at, line.rfind(')') - name_at),
                       static_cast<std::uint32_t>(pid_in(kThreadsField)),
                       time_in(11) + time_in(12) + time_in(13) + time_in(14),
-                      fields[0] == "D"};
+                      fields[0] == "D",
+                      fields.size() > kExitField ? pid_in(kExitField) : 0};
 }
 
 std::chrono::milliseconds time_since_boot() {
@@ -58,6 +61,13 @@ std::vector<pid_t> list_pids() {
     if (const auto pid = parse_digits(name)) pids.push_back(static_cast<pid_t>(*pid));
   }
   return pids;
+}
+
+pid_t latest_pid() {
+  static const Fd load(open("/proc/loadavg", O_RDONLY | O_CLOEXEC));
+  std::array<char, 128> text{};
+  if (pread(load.get(), text.data(), text.size() - 1, 0) < 0) return 0;
+  return static_cast<pid_t>(parse_digits(split(trim(text.data()), ' ').back()).value_or(0));
 }
 
 std::vector<ProcessEntry> list_processes() {

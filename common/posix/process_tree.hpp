@@ -20,6 +20,7 @@ struct ProcessEntry {
   std::uint32_t threads = 0;             // the first may be a zombie while others run
   std::chrono::milliseconds cpu_time{};  // with that of the children that it has reaped
   bool waits_for_disk = false;
+  int wait_status = 0;  // of a zombie
 
   [[nodiscard]] bool has_ended() const { return zombie && threads <= 1; }
 };
@@ -27,6 +28,8 @@ struct ProcessEntry {
 std::chrono::milliseconds time_since_boot();
 
 std::vector<pid_t> list_pids();
+// That of the process or thread which was started last; 0 if the kernel does not say.
+pid_t latest_pid();
 std::optional<ProcessEntry> look_up_process(pid_t pid);
 std::vector<ProcessEntry> list_processes();
 std::vector<pid_t> descendants_of(pid_t ancestor);

@@ -12,6 +12,8 @@ namespace gpuherd {
 
 using Cause = CommandEnded::Cause;
 
+constexpr std::chrono::milliseconds kLookPeriod{100};
+
 void Keeper::run_call(const RunCommand& command, CommandEnded& outcome) {
   if (!command.call->reuses_process) launch_ = command;
   if (warm_ && (!children_.reap() || children_.command_status())) end_warm_process();
@@ -38,10 +40,12 @@ void Keeper::run_call(const RunCommand& command, CommandEnded& outcome) {
     if (outcome.wait_status == 0) outcome.wait_status = W_EXITCODE(1, 0);
   } else if (answer->kind == "returned") {
     outcome.result = std::move(answer->text);
+    note_orphans_failure(outcome);
   } else {
     outcome.wait_status = W_EXITCODE(1, 0);
     outcome.problem = shortened(answer->text, kLongestProblem);
     if (answer->kind != "raised") end_warm_process();
+    if (warm_ && leftovers_.may_have_new()) leftovers_.ignore_present();
   }
   // One that has been away is booked in a way that the next call could not take over.
   if (warm_ && noted_.move > 0) {
@@ -72,8 +76,14 @@ std::optional<CallProcess::Answer> Keeper::await_answer(const RunCommand& comman
     return std::nullopt;
   }
   bool is_starting = !warm_;
-  if (is_starting) start_warm_process(command, outcome);
-  warm_->ask(command);
+  if (is_starting) {
+    start_warm_process(command, outcome);
+  } else {
+    children_.expect_call();
+    warm_->ask(command);
+  }
+  std::optional<CallProcess::Answer> returned;
+  leftovers_.stop_watching();
 
   const auto limit = [&] {
     return is_starting ? std::max(*command.timeout, kMaxStartUp) : *command.timeout;
@@ -85,15 +95,26 @@ std::optional<CallProcess::Answer> Keeper::await_answer(const RunCommand& comman
     const Clock::time_point next = follow_move_order(command, deadline, outcome);
     if (outcome.cause != Cause::own_accord) break;
     is_awaiting_answer_ = true;
-    wait_for_event(next);
+    // The end of the call's own children is no news to the keeper, so it has to look.
+    wait_for_event(returned ? std::min(next, Clock::now() + kLookPeriod) : next);
     is_awaiting_answer_ = false;
     children_.reap();
     warm_->exchange();
     while (std::optional<CallProcess::Answer> answer = warm_->take_answer()) {
-      if (answer->kind != "ready") return answer;
-      is_starting = false;
-      deadline = from_now();
+      if (answer->kind == "ready") {
+        leftovers_.ignore_present();
+        children_.expect_call();
+        warm_->ask(command);
+        is_starting = false;
+        deadline = from_now();
+      } else if (answer->kind == "returned" && leftovers_.may_have_new()) {
+        children_.note_return_of_call();
+        returned = std::move(answer);
+      } else {
+        return answer;
+      }
     }
+    if (returned && !awaits_processes_of_call(command)) return returned;
     if (is_cancelled_) {
       outcome.cause = Cause::cancelled;
     } else if (!noted_.suspended_since && Clock::now() >= deadline) {
@@ -104,6 +125,19 @@ std::optional<CallProcess::Answer> Keeper::await_answer(const RunCommand& comman
     if (outcome.cause != Cause::own_accord) break;
   }
   return std::nullopt;
+}
+
+// Those that only idle stay, since they may be a pool that the next call uses again.
+bool Keeper::awaits_processes_of_call(const RunCommand& command) {
+  bool any_runs = false;
+  for (const ProcessEntry& process : leftovers_.list()) {
+    if (process.has_ended()) children_.note_zombie(process);
+    any_runs = any_runs || !process.has_ended();
+  }
+  if (any_runs && awaits_leftovers(command)) return true;
+  children_.reap();
+  leftovers_.ignore_present();
+  return false;
 }
 
 void Keeper::end_warm_process() {

@@ -11,7 +11,21 @@ namespace gpuherd {
 void Children::expect_command(pid_t pid) {
   command_ = pid;
   command_status_.reset();
+  expect_call();
+}
+
+void Children::expect_call() {
+  ended_at_.reset();
   failure_.reset();
+}
+
+std::chrono::steady_clock::time_point Children::time_to_follow() const {
+  return ended_at_ ? *ended_at_ + std::chrono::seconds(1)
+                   : std::chrono::steady_clock::time_point::max();
+}
+
+void Children::note_zombie(const ProcessEntry& process) {
+  if (!failure_ && is_failure(process.wait_status)) failure_ = {process.wait_status, process.name};
 }
 
 void Children::expect_helper(pid_t pid) {
@@ -25,9 +39,7 @@ bool Children::is_failure(int status) const {
   const int signal = WIFSIGNALED(status) ? WTERMSIG(status) : WEXITSTATUS(status) - kShellsOffset;
   const bool is_dismissal = signal == SIGTERM || signal == SIGKILL || signal == SIGINT ||
                             signal == SIGHUP || signal == SIGPIPE;
-  const bool is_early =
-      !command_status_ || std::chrono::steady_clock::now() < ended_at_ + kTimeToFollow;
-  return status != 0 && !(is_dismissal && is_early);
+  return status != 0 && !(is_dismissal && std::chrono::steady_clock::now() < time_to_follow());
 }
 
 bool Children::reap() {

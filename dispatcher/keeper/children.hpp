@@ -6,6 +6,8 @@
 #include <optional>
 #include <string>
 
+#include "gpuherd/common/posix/process_tree.hpp"
+
 namespace gpuherd {
 
 // A keeper's children: the command, a helper, and the processes whose own parents have ended.
@@ -18,6 +20,11 @@ class Children {
 
   void expect_command(pid_t pid);
   void expect_helper(pid_t pid);
+  // In the process that is there already.
+  void expect_call();
+  void note_return_of_call() { ended_at_ = std::chrono::steady_clock::now(); }
+  // For one that has ended, and that its own parent has not reaped.
+  void note_zombie(const ProcessEntry& process);
   // Reaps those that have ended. Returns whether any is left.
   bool reap();
 
@@ -25,12 +32,10 @@ class Children {
   // These two are nothing while it runs.
   [[nodiscard]] std::optional<int> command_status() const { return command_status_; }
   [[nodiscard]] std::optional<int> helper_status() const { return helper_status_; }
-  [[nodiscard]] std::chrono::steady_clock::time_point command_ended_at() const { return ended_at_; }
+  // A `tee` or a helper of Python's ends by itself, just after the command. This is by when.
+  [[nodiscard]] std::chrono::steady_clock::time_point time_to_follow() const;
   // The first of the others that has failed.
   [[nodiscard]] const std::optional<Failure>& orphans_failure() const { return failure_; }
-
-  // A `tee` or a helper of Python's ends by itself, just after the command.
-  static constexpr std::chrono::milliseconds kTimeToFollow{1000};
 
  private:
   [[nodiscard]] bool is_failure(int status) const;
@@ -39,7 +44,7 @@ class Children {
   pid_t helper_ = 0;
   std::optional<int> command_status_;
   std::optional<int> helper_status_;
-  std::chrono::steady_clock::time_point ended_at_;
+  std::optional<std::chrono::steady_clock::time_point> ended_at_;  // of the command or the call
   std::optional<Failure> failure_;
 };
 

@@ -39,11 +39,6 @@ bool ignores_termination(pid_t pid) {
   return (ignored & (1U << (SIGTERM - 1))) != 0;
 }
 
-std::string name_leftovers(const std::vector<pid_t>& processes) {
-  return program_of(processes.at(0)) +
-         (processes.size() > 1 ? fmt::format(" and {} more", processes.size() - 1) : "");
-}
-
 void signal_tree(int signal) {
   for (const pid_t pid : descendants_of(getpid())) kill(pid, signal);
 }
@@ -173,13 +168,16 @@ CommandEnded Keeper::run(const RunCommand& command, std::vector<Fd> attached) {
 void Keeper::supervise(const RunCommand& command, CommandEnded& outcome) {
   Clock::time_point deadline =
       command.timeout ? Clock::now() + *command.timeout : Clock::time_point::max();
-  last_look_.reset();
-  next_look_ = Clock::time_point::max();
+  leftovers_.ignore_none();
+  leftovers_.stop_watching();
   while (outcome.cause == Cause::own_accord) {
     const Clock::time_point next = follow_move_order(command, deadline, outcome);
     if (outcome.cause != Cause::own_accord) break;
+    const bool is_following = Clock::now() < children_.time_to_follow();
+    const Clock::time_point look =
+        is_following ? children_.time_to_follow() : leftovers_.next_look();
     // A helper's wait may have taken the news of the last process's end.
-    if (children_.reap()) wait_for_event(std::min(next, next_look_));
+    if (children_.reap()) wait_for_event(std::min(next, look));
     if (!children_.reap() || (children_.command_status() && !awaits_leftovers(command))) break;
     if (is_cancelled_) {
       outcome.cause = Cause::cancelled;
@@ -190,53 +188,52 @@ void Keeper::supervise(const RunCommand& command, CommandEnded& outcome) {
   }
 
   // Those that fail from here on do so because they are ended.
-  const std::optional<Children::Failure> failure = children_.orphans_failure();
+  if (children_.command_status() == 0 && !command.has_terminal) note_orphans_failure(outcome);
   if (children_.reap()) {
-    const std::vector<pid_t> left = Activity::below_this_process().processes;
+    const std::string left = leftovers_.describe();
     if (outcome.cause == Cause::own_accord && !left.empty())
       outcome.warnings.push_back(fmt::format(
-          "left {} running, which gpuherd ended{}", name_leftovers(left),
-          last_look_ ? " after it had idled for " + format_duration(kMaxLeftoverIdle) : ""));
+          "left {} running, which gpuherd ended{}", left,
+          leftovers_.is_watching() ? " after it had idled for " + format_duration(kMaxLeftoverIdle)
+                                   : ""));
     end_tree(command);
   }
-  outcome.wait_status = children_.command_status().value_or(0);
-  if (failure && outcome.wait_status == 0 && outcome.cause == Cause::own_accord &&
-      !command.has_terminal) {
-    outcome.wait_status = failure->status;
-    outcome.problem = fmt::format("{}, which it had started in the background, {}",
-                                  failure->program, describe_exit(failure->status));
-  }
+  if (outcome.wait_status == 0) outcome.wait_status = children_.command_status().value_or(0);
   if (terminated_ && (outcome.wait_status != 0 || outcome.cause == Cause::cancelled))
     outcome.cause = Cause::interrupted;
 }
 
+void Keeper::note_orphans_failure(CommandEnded& outcome) const {
+  const std::optional<Children::Failure>& failure = children_.orphans_failure();
+  if (!failure || outcome.cause != Cause::own_accord) return;
+  outcome.wait_status = failure->status;
+  outcome.problem = fmt::format("{}, which it had started in the background, {}", failure->program,
+                                describe_exit(failure->status));
+}
+
 bool Keeper::awaits_leftovers(const RunCommand& command) {
   if (command.awaits_leftovers) return true;
-  const Clock::time_point now = Clock::now();
+  const bool is_following = Clock::now() < children_.time_to_follow();
   // What a failed command leaves may spin for ever, as the other ranks of a crashed run do.
-  const bool is_over = children_.command_status() != 0 || command.has_terminal;
-  if (!last_look_) next_look_ = children_.command_ended_at() + Children::kTimeToFollow;
-  if (is_over) return now < next_look_ && !is_cancelled_;
-  if (noted_.suspended_since) {
-    last_look_ = Activity();
-    next_look_ = now + kMaxLeftoverIdle;
-  }
-  if (now < next_look_) return true;
+  if (children_.command_status().value_or(0) != 0 || command.has_terminal)
+    return is_following && !is_cancelled_;
+  if (is_following) return true;
 
-  Activity activity = Activity::below_this_process();
-  if (!last_look_ && log_ && !activity.processes.empty())
-    log_->note("the command has exited; waiting for " + name_leftovers(activity.processes));
-  if (last_look_ && !activity.shows_work_since(*last_look_) && !works_on_gpu(command)) return false;
-  last_look_ = std::move(activity);
-  next_look_ = Clock::now() + kMaxLeftoverIdle;
-  return true;
+  if (!leftovers_.is_watching() && log_)
+    log_->note(fmt::format("the {}; waiting for {}",
+                           command.call ? "call has returned" : "command has exited",
+                           leftovers_.describe()));
+  if (!leftovers_.is_watching() || noted_.suspended_since) leftovers_.start_watching();
+  return !leftovers_.have_idled([&] { return works_on_gpu(command); });
 }
 
 // Without an answer they count as working, since to end real work is the worse mistake.
 bool Keeper::works_on_gpu(const RunCommand& command) try {
   const std::string program = helper_program("gpuherd-monitor");
-  const SpawnRequest request{
-      program, {program, "look"}, command.environment, {kNullDevice, kNullDevice, kNullDevice}};
+  const SpawnRequest request{program,
+                             {program, "look"},
+                             command.call ? launch_.environment : command.environment,
+                             {kNullDevice, kNullDevice, kNullDevice}};
   return run_helper(request, std::chrono::minutes(1)) != W_EXITCODE(kExitIdle, 0);
 } catch (const Error&) {
   return true;

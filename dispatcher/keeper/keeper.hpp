@@ -7,10 +7,10 @@
 #include "gpuherd/common/posix/poll.hpp"
 #include "gpuherd/common/posix/process.hpp"
 #include "gpuherd/common/wire/channel.hpp"
-#include "gpuherd/dispatcher/keeper/activity.hpp"
 #include "gpuherd/dispatcher/keeper/call_process.hpp"
 #include "gpuherd/dispatcher/keeper/children.hpp"
 #include "gpuherd/dispatcher/keeper/job_log.hpp"
+#include "gpuherd/dispatcher/keeper/leftovers.hpp"
 
 namespace gpuherd {
 
@@ -42,8 +42,11 @@ class Keeper {
 
   void run_command(const RunCommand& command, std::vector<Fd> attached, CommandEnded& outcome);
   void supervise(const RunCommand& command, CommandEnded& outcome);
-  // For a command that has exited. Whether what it has left running is still to be waited for.
+  // For a command that has exited, or a call that has returned. Whether what it has left running is
+  // still to be waited for.
   bool awaits_leftovers(const RunCommand& command);
+  bool awaits_processes_of_call(const RunCommand& command);
+  void note_orphans_failure(CommandEnded& outcome) const;
   // Whether any of its processes has work on a GPU.
   bool works_on_gpu(const RunCommand& command);
   void end_tree(const RunCommand& command);
@@ -80,9 +83,7 @@ class Keeper {
   bool is_awaiting_answer_ = false;
   EagerPoll between_calls_;
   std::optional<JobLog> log_;  // of a command that is not in the foreground
-  // Of what a command that has exited has left running.
-  std::optional<Activity> last_look_;
-  Clock::time_point next_look_;
+  Leftovers leftovers_;
 };
 
 }  // namespace gpuherd

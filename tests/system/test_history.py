@@ -1,8 +1,9 @@
 """What was acknowledged stays true, and history makes room."""
 
+import resource
 import sqlite3
 import subprocess
-from contextlib import closing, suppress
+from contextlib import closing, contextmanager, suppress
 
 import pytest
 
@@ -15,17 +16,24 @@ def fill(disk):
             filler.write(bytes(4096))
 
 
+@contextmanager
+def no_room_at_all(dispatcher):
+    """On a disk that is merely full, the queue still has the room of its write-ahead log."""
+    before = resource.prlimit(dispatcher, resource.RLIMIT_FSIZE)
+    resource.prlimit(dispatcher, resource.RLIMIT_FSIZE, (0, before[1]))
+    yield
+    resource.prlimit(dispatcher, resource.RLIMIT_FSIZE, before)
+
+
 def sweep(size, command="true {i}", **keys):
     return {"command": command, "sweep": {"i": {"from": 1, "to": size}}, **keys}
 
 
-def test_a_cancel_that_cannot_be_stored_is_not_confirmed(herd, small_disk):
-    herd.env["GPUHERD_HOME"] = str(small_disk)
+def test_a_cancel_that_cannot_be_stored_is_not_confirmed(herd):
     herd.call("pause")
     herd.submit("true")
-    fill(small_disk)
-    assert "a restart would undo it" in herd.call("cancel", 1, code=2).stderr
-    (small_disk / "filler").unlink()
+    with no_room_at_all(herd.pid()):
+        assert "a restart would undo it" in herd.call("cancel", 1, code=2).stderr
     herd.call("cancel", 1)
     herd.kill_dispatcher()
     assert herd.job(1)["state"] == "cancelled"
@@ -146,17 +154,15 @@ def test_clean_clears_a_full_disk_of_jobs_whose_cancel_is_not_stored(herd, small
     assert len(herd.json("status")["jobs"]) == 1
 
 
-def test_a_command_that_cannot_be_stored_as_started_shows_as_queued(herd, small_disk):
-    herd.env["GPUHERD_HOME"] = str(small_disk)
+def test_a_command_that_cannot_be_stored_as_started_shows_as_queued(herd):
     herd.submit(gate("a"))
     herd.submit("echo ran >> runs", "--after", 1)
     herd.await_start("a")
-    fill(small_disk)
-    herd.open_gate("a")
-    herd.wait(1)
-    assert herd.call("status").stdout.endswith("1 queued, 1 succeeded\n")
-    assert herd.job(2)["state"] == "queued"
-    (small_disk / "filler").unlink()
+    with no_room_at_all(herd.pid()):
+        herd.open_gate("a")
+        herd.wait(1)
+        assert herd.call("status").stdout.endswith("1 queued, 1 succeeded\n")
+        assert herd.job(2)["state"] == "queued"
     assert herd.wait(2)[0]["attempts"] == 1 and (herd / "runs").read_text() == "ran\n"
 
 

@@ -75,6 +75,27 @@ def test_what_a_command_has_left_keeps_its_card_and_can_be_cancelled(herd):
     assert herd.jobs("cancel", 1)[0]["state"] == "cancelled" and not is_alive(pid)
 
 
+CALLS = """
+    import os, subprocess
+
+    def load():
+        subprocess.Popen(["sh", "-c", "while :; do sleep 0.1; done"])
+
+    def start(script, way):
+        subprocess.Popen(script, shell=True) if way == "child" else os.system(f"({script}) &")
+"""
+
+
+@pytest.mark.parametrize("way", ["child", "orphan"])
+def test_a_call_lasts_while_its_processes_work_and_fails_with_them(herd, way):
+    herd.write("work.py", CALLS)
+    scripts = ["sleep 1.5; touch done", "sleep 0.2; exit 3", "test -e done"]
+    calls = {"call": "work.py:start", "init": "work.py:load", "kwargs": {"way": way}}
+    jobs = herd.run({**calls, "devices": "0", "sweep": {"script": scripts}}, code=1)
+    assert [job["state"] for job in jobs] == ["succeeded", "failed", "succeeded"]
+    assert "exited with code 3" in jobs[1]["reason"]
+
+
 def leaving(herd, text):
     path = herd / f"result{len(list(herd.folder.glob('result*')))}"
     path.write_text(text)
