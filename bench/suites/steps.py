@@ -43,7 +43,7 @@ def _beside_by_hand(bench: Bench, part: str) -> tuple[Figures, Figures]:
 def on_gpu(bench: Bench) -> Figures:
     # CuPy does not flush its file either.
     bench.restart(fsync=False)
-_write_plate(bench, 8192)
+    _write_plate(bench, 8192)
     heat: dict[str, object] = {"entry": "heat", "cuda": str(KERNELS / "heat.cu")}
     own = _stencil_ms(bench, heat, 8192, "own.npy", 7, devices=0)
     cupy = bench.figures(sys.executable, CUPY, "heat", KERNELS)["ms"]
