@@ -169,7 +169,8 @@ void Arbiter::end_sample(const Sample* sample) {
     if (sample == nullptr || !sample->devices[device]) continue;
     DeviceSample seen = *sample->devices[device];
     for (GpuProcess& process : seen.processes) {
-      if (!process.lineage.empty()) process.lineage = {static_cast<std::int32_t>(process.uid)};
+      if (!process.lineage.empty())
+        process.lineage.assign(1, static_cast<std::int32_t>(process.uid));
     }
     std::map<UserId, std::uint64_t> claimed = sampled_claims_[device];
     for (const auto& [uid, bytes] : latest[device]) claimed[uid] = std::max(claimed[uid], bytes);

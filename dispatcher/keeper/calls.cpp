@@ -45,7 +45,7 @@ void Keeper::run_call(const RunCommand& command, CommandEnded& outcome) {
     outcome.wait_status = W_EXITCODE(1, 0);
     outcome.problem = shortened(answer->text, kLongestProblem);
     if (answer->kind != "raised") end_warm_process();
-    if (warm_ && leftovers_.may_have_new()) leftovers_.ignore_present();
+    if (warm_ && leftovers_.may_have_new()) leftovers_.ignore_present(warm_->child().pid);
   }
   // One that has been away is booked in a way that the next call could not take over.
   if (warm_ && noted_.move > 0) {
@@ -102,7 +102,7 @@ std::optional<CallProcess::Answer> Keeper::await_answer(const RunCommand& comman
     warm_->exchange();
     while (std::optional<CallProcess::Answer> answer = warm_->take_answer()) {
       if (answer->kind == "ready") {
-        leftovers_.ignore_present();
+        leftovers_.ignore_present(warm_->child().pid);
         children_.expect_call();
         warm_->ask(command);
         is_starting = false;
@@ -136,7 +136,7 @@ bool Keeper::awaits_processes_of_call(const RunCommand& command) {
   }
   if (any_runs && awaits_leftovers(command)) return true;
   children_.reap();
-  leftovers_.ignore_present();
+  leftovers_.ignore_present(warm_->child().pid);
   return false;
 }
 

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <fstream>
+#include <set>
 #include <utility>
 
 #include <fmt/core.h>
@@ -31,7 +32,8 @@ bool is_below_this_process(pid_t pid) {
 
 }  // namespace
 
-void Leftovers::ignore_present() {
+void Leftovers::ignore_present(pid_t warm_process) {
+  warm_process_ = warm_process;
   latest_pid_ = latest_pid();
   ignored_.clear();
   ignored_ = list();
@@ -49,12 +51,19 @@ bool Leftovers::may_have_new() {
 
 std::vector<ProcessEntry> Leftovers::list() const {
   std::vector<ProcessEntry> found;
+  // What an ignored process starts is its own affair.
+  std::set<pid_t> ignored_parents;
   for (const pid_t pid : descendants_of(getpid())) {
     const std::optional<ProcessEntry> process = look_up_process(pid);
+    if (!process) continue;
     const auto is_same = [&](const ProcessEntry& old) {
       return old.pid == pid && old.started == process->started;
     };
-    if (process && std::ranges::none_of(ignored_, is_same)) found.push_back(*process);
+    if (std::ranges::none_of(ignored_, is_same) && !ignored_parents.contains(process->parent)) {
+      found.push_back(*process);
+    } else if (pid != warm_process_) {
+      ignored_parents.insert(pid);
+    }
   }
   return found;
 }

@@ -19,7 +19,7 @@ class Leftovers {
   using Clock = std::chrono::steady_clock;
 
   // For a warm process: what is there now belongs to no later call.
-  void ignore_present();
+  void ignore_present(pid_t warm_process);
   void ignore_none() { ignored_.clear(); }
   // Quick, unless some process has been started below this one since the last call.
   bool may_have_new();
@@ -49,6 +49,7 @@ class Leftovers {
   [[nodiscard]] Activity measure() const;
 
   std::vector<ProcessEntry> ignored_;
+  pid_t warm_process_ = 0;
   pid_t latest_pid_ = 0;
   Activity last_look_;
   Clock::time_point next_look_ = Clock::time_point::max();

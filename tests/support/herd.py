@@ -2,12 +2,14 @@
 
 import json
 import os
+import resource
 import shutil
 import signal
 import subprocess
 import sys
 import textwrap
 import time
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -43,6 +45,15 @@ def is_alive(pid):
 def proc_status(pid, field):
     lines = Path(f"/proc/{pid}/status").read_text().splitlines()
     return next(int(line.split()[1]) for line in lines if line.startswith(field + ":"))
+
+
+@contextmanager
+def no_room_at_all(dispatcher):
+    """On a disk that is merely full, the queue still has the room of its write-ahead log."""
+    before = resource.prlimit(dispatcher, resource.RLIMIT_FSIZE)
+    resource.prlimit(dispatcher, resource.RLIMIT_FSIZE, (0, before[1]))
+    yield
+    resource.prlimit(dispatcher, resource.RLIMIT_FSIZE, before)
 
 
 def random_bits(count, dtype="float32"):

@@ -10,7 +10,7 @@ from contextlib import closing
 import numpy as np
 import pytest
 
-from herd import KILLS, gate, is_alive, proc_status, sqrt_job, until
+from herd import KILLS, gate, is_alive, no_room_at_all, proc_status, sqrt_job, until
 
 pytestmark = pytest.mark.on_every_machine
 
@@ -169,9 +169,10 @@ def test_a_full_disk_under_the_queue_only_delays_jobs(herd, small_disk):
         while True:
             filler.write(bytes(4096))
     assert "disk is full" in herd.call("submit", "--", "true", code=2).stderr
-    herd.open_gate("a")
-    herd.wait(1)
-    assert "disk is full" in herd.call("status").stderr and not (herd / "runs").exists()
+    with no_room_at_all(herd.pid()):
+        herd.open_gate("a")
+        herd.wait(1)
+        assert "cannot" in herd.call("status").stderr and not (herd / "runs").exists()
     (small_disk / "filler").unlink()
     herd.wait(2)
     assert (herd / "runs").read_text() == "ran\n"

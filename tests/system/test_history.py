@@ -1,28 +1,18 @@
 """What was acknowledged stays true, and history makes room."""
 
-import resource
 import sqlite3
 import subprocess
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, suppress
 
 import pytest
 
-from herd import LONG_GRACE, gate, is_alive, until
+from herd import LONG_GRACE, gate, is_alive, no_room_at_all, until
 
 
 def fill(disk):
     with suppress(OSError), open(disk / "filler", "wb", buffering=0) as filler:
         while True:
             filler.write(bytes(4096))
-
-
-@contextmanager
-def no_room_at_all(dispatcher):
-    """On a disk that is merely full, the queue still has the room of its write-ahead log."""
-    before = resource.prlimit(dispatcher, resource.RLIMIT_FSIZE)
-    resource.prlimit(dispatcher, resource.RLIMIT_FSIZE, (0, before[1]))
-    yield
-    resource.prlimit(dispatcher, resource.RLIMIT_FSIZE, before)
 
 
 def sweep(size, command="true {i}", **keys):
