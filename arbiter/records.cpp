@@ -23,8 +23,12 @@ CREATE TABLE usage (hour INTEGER, uid INTEGER, name BLOB, used INTEGER NOT NULL,
 PRAGMA user_version = 1;
 )sql";
 
-// Format 1 has the names of commands that began with TOKEN=secret. Their use joins the nameless.
+// Format 1 has the names of commands that began with TOKEN=secret, or what followed the secret's
+// last slash. The use of all that look so joins the nameless.
 constexpr const char* kFormat2 = R"sql(
+UPDATE OR IGNORE usage SET name = CAST(name || '=' AS BLOB) WHERE instr(name, x'40') OR
+  (length(name) >= 8 AND CAST(name AS TEXT) GLOB '*[A-Z]*' AND CAST(name AS TEXT) GLOB '*[a-z]*[0-9]*[a-zA-Z]*'
+   AND CAST(name AS TEXT) NOT GLOB '*[-._ ]*');
 INSERT OR IGNORE INTO usage SELECT hour, uid, x'', 0 FROM usage WHERE instr(name, x'3d');
 UPDATE usage SET used = used + (SELECT sum(used) FROM usage AS named
     WHERE named.hour = usage.hour AND named.uid = usage.uid AND instr(named.name, x'3d'))

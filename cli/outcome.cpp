@@ -27,8 +27,11 @@ void tell_earlier_failures(Queue& queue, const std::vector<std::string>& names) 
   std::vector<std::string> ids;
   for (const JobRange& range : failed | std::views::take(kMostListed))
     ids.push_back(format_range(range));
+  // `retry` cannot bring back one that has left the history.
+  const bool is_kept = !queue.reports({{failed[0].first, failed[0].first}}).empty();
   const std::string remedy =
-      queue.record().empty()
+      !is_kept ? fmt::format("`gpuherd clean {}` drops that", join(ids, " "))
+      : queue.record().empty()
           ? fmt::format("`gpuherd retry {0}` runs that again, and `gpuherd clean {0}` drops it",
                         join(ids, " "))
           : "submit the same command again, or name the others by their ids";

@@ -13,6 +13,19 @@
 namespace gpuherd {
 namespace {
 
+void refuse_id_in_f_string(std::string_view text) {
+  for (const std::string_view opening : {"(f\"", "(f'", "=f\"", "=f'", " f\"", " f'"}) {
+    const std::size_t at = text.find(opening);
+    const std::string_view rest =
+        at == std::string_view::npos ? "" : text.substr(at + opening.size());
+    if (has_job_id(rest.substr(0, rest.find(opening.back()))))
+      fail(
+          "{{id}} in this f-string would become the job's id; write {{ id }} for Python's "
+          "variable, "
+          "or read GPUHERD_JOB_ID");
+  }
+}
+
 bool sources_a_script(const ShellText::Command& command) {
   const std::vector<std::string> words = command.call();
   return words.size() > 1 && is_among(words[0], {".", "source"}) && !words[1].ends_with("activate");
@@ -66,11 +79,16 @@ void refuse_bare_dictionary(const std::string& text) {
 
 void refuse_mistakes(const CommandWork& work, bool waits_for_others) {
   refuse_typed_mask(work);
+  if (work.fills_id) std::ranges::for_each(work.arguments, refuse_id_in_f_string);
   if (!work.shell || !is_bourne_shell(*work.shell)) return;
   if (work.uses_default_shell()) refuse_bare_dictionary(work.arguments.back());
   const ShellText text(work.arguments.back());
   if (text.commands().empty()) return;
-  if (only_changes_its_shell(text) && std::ranges::none_of(text.commands(), sources_a_script))
+  const auto only_sets = [](const ShellText::Command& command) {
+    return (changes_only_its_shell(command) && !sources_a_script(command)) ||
+           command.program() == "exit";
+  };
+  if (only_changes_its_shell(text) && std::ranges::all_of(text.commands(), only_sets))
     fail(
         "what `{}` sets holds for no other job, since each has a shell of its own; put it before "
         "the commands that need it with &&, or use \"cwd\" and \"env\"",

@@ -36,6 +36,9 @@ std::string column_name(std::string cell) {
 }
 
 bool has_decimal_comma(std::string cell) {
+  // As in 1.234,5.
+  if (const std::size_t dot = cell.find('.'); dot < 4 && cell.find(',') == dot + 4)
+    cell.erase(dot, 1);
   const std::size_t comma = cell.find(',');
   return comma != std::string::npos && is_json_number(cell.replace(comma, 1, "."));
 }
@@ -54,7 +57,7 @@ bool is_sum_of_column(std::span<const CsvRecord> rows, std::size_t position) {
   double sum = 0;
   for (const CsvRecord& row : rows.first(rows.size() - 1))
     sum += parse_number(row.cells[position]).value_or(NAN);
-  return rows.size() > 2 && last && *last != 0 && std::abs(sum / *last - 1) < 1e-9;
+  return rows.size() > 2 && last && *last != 0 && std::abs((sum / *last) - 1) < 1e-9;
 }
 
 class DelimitedTable {
@@ -220,7 +223,8 @@ class DelimitedTable {
     const bool adds_up =
         is_among(label, {"", "sum", "summe", "gesamt", "somme", "suma", "all"}) &&
         std::ranges::any_of(positions_, [&](std::size_t at) { return is_sum_of_column(rows, at); });
-    if (adds_up || is_among(label, {"total", "totals", "grand total", "subtotal"}))
+    if (adds_up || is_among(label, {"total", "totals", "grand total", "subtotal", "total result",
+                                    "gesamtergebnis"}))
       refuse(rows.back(), "this is a row of totals; remove it, or move it up if it is a job");
   }
 

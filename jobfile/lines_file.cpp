@@ -93,6 +93,9 @@ class LineJobs {
 
   void add(const std::string& line, std::size_t number) {
     if (is_bourne_shell(shell_) && take_as_setting(ShellText(line), number)) return;
+    if (exit_line_ > 0)
+      fail("a script would never get here, after the `exit` in line {}; remove one of the two",
+           exit_line_);
     if (submission_.jobs.size() == kMaxJobsPerFile)
       fail("the file has more than the limit of {} jobs", with_commas(kMaxJobsPerFile));
 
@@ -103,7 +106,8 @@ class LineJobs {
     refuse_mistakes(work, awaited_ > 0 || !settings_.text().empty());
     work.arguments.back().insert(0, settings_.text());
     JobSpec job{fmt::format("{}[{}]", group_, number), std::move(work)};
-    if (awaited_ > 0) job.after_any.emplace_back(Siblings{0, awaited_ - 1});
+    if (awaited_ > 0)
+      (stops_at_failure_ ? job.after : job.after_any).emplace_back(Siblings{0, awaited_ - 1});
     budget_.charge(submission_.jobs.emplace_back(std::move(job)));
     unused_source_ = 0;
   }
@@ -122,18 +126,23 @@ class LineJobs {
       awaited_ = submission_.jobs.size();
       return true;
     }
-    if (!only_changes_its_shell(line)) {
-      refuse_setting_at_end(line);
+    if (is_among(line.without_comment(), {"exit", "exit 0"}) && !submission_.jobs.empty()) {
+      exit_line_ = number;
+      return true;
+    }
+    if (!only_changes_its_shell(line) && !is_guard(line)) {
+      refuse_what_only_later_lines_could_use(line);
       return false;
     }
+    if (const std::vector<std::string> words = line.commands()[0].call();
+        words.size() > 1 && words[0] == "set" && words[1].find('e') != std::string::npos)
+      stops_at_failure_ = words[1].starts_with('-');
     CommandWork work;
     work.set_text(std::string(line.text()), shell_);
     refuse_typed_mask(work);
     settings_.add(line);
-    const auto sources = [](const ShellText::Command& command) {
-      return is_among(command.program(), {"source", "."});
-    };
-    if (submission_.jobs.empty() || std::ranges::any_of(line.commands(), sources))
+    if (submission_.jobs.empty() || is_guard(line) ||
+        std::ranges::any_of(line.commands(), reads_a_script))
       unused_source_ = number;
     return true;
   }
@@ -144,6 +153,8 @@ class LineJobs {
   SettingLines settings_;
   std::size_t awaited_ = 0;  // the jobs before the latest `wait`
   std::size_t unused_source_ = 0;
+  std::size_t exit_line_ = 0;
+  bool stops_at_failure_ = false;  // after `set -e`
   Submission submission_;
   SizeBudget budget_;
 };

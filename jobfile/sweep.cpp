@@ -56,7 +56,8 @@ bool has_unknown_format(const std::string& braced, const std::string& name) {
 }
 
 // Whether `length` letters from `at` are a word of their own, in quotes or not.
-bool is_whole_word(std::string_view text, std::size_t at, std::size_t length, bool in_shell) {
+bool is_whole_word(std::string_view text, std::size_t at, std::size_t length, bool in_shell,
+                   std::string_view more_gaps = "") {
   std::string_view before = text.substr(0, at);
   std::string_view after = text.substr(at + length);
   if (in_shell && !before.empty() && after.starts_with(before.back()) &&
@@ -64,7 +65,7 @@ bool is_whole_word(std::string_view text, std::size_t at, std::size_t length, bo
     before.remove_suffix(1);
     after.remove_prefix(1);
   }
-  const std::string_view gaps = in_shell ? " \t\n;&|()" : " \t\n";
+  const std::string gaps = std::string(in_shell ? " \t\n;&|()" : " \t\n").append(more_gaps);
   return (before.empty() || gaps.find(before.back()) != std::string_view::npos) &&
          (after.empty() || gaps.find(after.front()) != std::string_view::npos);
 }
@@ -96,6 +97,9 @@ void Sweep::check_names_against_table(const AxisUse& use) const {
   const std::vector<std::string>& columns = axes_[0]->names;
   for (const std::string& name : use.placeholders) {
     if (has(name) || name == "id" || name == "step" || !could_be_a_heading(name)) continue;
+    // Lightning fills these into the names of its checkpoints.
+    if ((name == "epoch" || name.starts_with("val_")) && !suggest(name, columns).ends_with('?'))
+      continue;
     const std::string hint = suggest(name, columns);
     fail("the table has no column \"{}\"{}{}", name, hint,
          hint.ends_with('?')
@@ -211,7 +215,10 @@ void Sweep::fill_value(JsonValue& value, std::uint64_t combination, Setting sett
     }
     const Column& column = columns_[position->second];
     const JsonValue filling = column.value(combination);
-    if (filling.kind == Kind::null && filling.text.empty() &&
+    // An empty string may be meant as a suffix, but hardly as a folder.
+    const bool is_part_of_path =
+        is_whole_word(pattern, at, braced->size() + 2, setting.shell.has_value(), "/");
+    if (filling.text.empty() && (filling.kind == Kind::null || is_part_of_path) &&
         !is_whole_word(pattern, at, braced->size() + 2, setting.shell.has_value()))
       fail_at(value,
               "{}: \"{}\" is empty, and would leave only the rest of its word; fill it in, or pass "

@@ -30,10 +30,25 @@ class Redaction {
     }
   }
 
+  // For the end of a longer text, which may begin in the middle of a value.
+  void apply_to_tail(std::string& text) const {
+    apply_to(text);
+    const std::size_t start = std::min(text.find_first_not_of(".…"), text.size());
+    std::size_t longest = 0;
+    for (const auto& [secret, shown] : replacements_) {
+      for (std::size_t size = kShortestAlone; size < std::min(secret.size(), text.size()); ++size) {
+        if (text.compare(start, size, secret, secret.size() - size) == 0)
+          longest = std::max(longest, size);
+      }
+    }
+    if (longest > 0) text.replace(0, start + longest, "…");
+  }
+
  private:
+  // A shorter one, such as 1, would be found in every text, and is taken out only after its name.
+  static constexpr std::size_t kShortestAlone = 6;
+
   void add(const std::string& name, const std::string& value) {
-    // A shorter one, such as 1, would be found in every text, and is taken out only after its name.
-    constexpr std::size_t kShortestAlone = 6;
     if (!value.empty()) replacements_.emplace_back(name + "=" + value, name + "=…");
     if (value.size() >= kShortestAlone) replacements_.emplace_back(value, "…");
   }
@@ -52,7 +67,7 @@ JobReport without_variables(JobReport job, const JobSpec& spec) {
   describe_in(job, shown);
   for (std::string& warning : job.warnings) redaction.apply_to(warning);
   redaction.apply_to(job.reason);
-  redaction.apply_to(job.output_tail);
+  redaction.apply_to_tail(job.output_tail);
   return job;
 }
 

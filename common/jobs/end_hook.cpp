@@ -44,7 +44,8 @@ Process EndHookCall::start(const Submitter& submitter) const {
 
   CommandWork work;
   work.set_text(with_job_id(hook.command, jobs.first), "");
-  const ShellCall shell = call_for(work);
+  ShellCall shell = call_for(work);
+  shell.hide_script();
   environment.set_all(shell.variables);
   environment.set("PWD", hook.folder);
   environment.unset("GPUHERD_ATTEMPT");

@@ -68,10 +68,8 @@ std::string replace_non_finite(std::string_view json,
                                std::string (*replacement)(std::string_view)) {
   std::string plain;
   for (std::string_view rest = json; !rest.empty();) {
-    std::string_view token = rest.substr(0, rest[0] == '"' ? end_of_string(rest, 0) : 1);
-    for (const std::string_view word : {"NaN", "Infinity", "-Infinity"}) {
-      if (rest.starts_with(word)) token = word;
-    }
+    const std::size_t word = std::max<std::size_t>(rest.find_first_of("\"[]{},: \t\r\n"), 1);
+    const std::string_view token = rest.substr(0, rest[0] == '"' ? end_of_string(rest, 0) : word);
     plain += parse_non_finite(token) ? replacement(token) : std::string(token);
     rest.remove_prefix(token.size());
   }

@@ -32,7 +32,7 @@ std::string read_file(const std::string& path, std::size_t most_bytes);
 enum class Flush : bool { no, yes };
 void replace_file(const std::string& path, std::string_view content, Flush flush = Flush::no);
 // For what a user has asked to have written there. An old file stays whole until the new one is on
-// the disk, and keeps its mode and its links. A device or a pipe is just written to.
+// the disk, and keeps its mode and the symbolic links to it. A device or a pipe is just written to.
 void write_output_file(const std::string& path, std::string_view content);
 
 // The names in a folder, sorted; none if it cannot be read.

@@ -49,36 +49,44 @@ bool check_background(const ShellText& text, bool waits, Insertions& insertions)
   const std::vector<Command>& commands = text.commands();
   const auto has = [&](auto test) { return std::ranges::any_of(commands, test); };
   // Then the fate of the earlier ones is its own business.
-  const bool manages_them =
-      has([](const Command& command) { return is_among(command.program(), {"wait", "kill"}); });
+  const bool manages_them = has([](const Command& command) {
+    return command.program() == "wait" && command.call().size() > 1;
+  });
   if (!waits &&
       (manages_them || !has([](const Command& command) { return command.in_background; })))
     return false;
   for (const Command& command : commands) {
     if (command.in_background && (!manages_them || &command == &commands.back()))
-      insertions[command.end] +=
-          fmt::format(R"( gpuherd_waits="${{gpuherd_waits-}} {}wait $! || gpuherd_code=\$?;"; )",
-                      waits ? "" : "kill -0 $! 2>/dev/null || ");
+      insertions[command.end] += R"( gpuherd_pids="${gpuherd_pids-} $!"; )";
   }
+  const bool kills = text.text().find("kill") != std::string_view::npos;
+  insertions[0] += fmt::format(
+      R"(gpuherd_check() {{ eval "set -- $1 ${{gpuherd_pids-}}"; for gpuherd_pid in "$@"; do [ $gpuherd_pid = $1 ] || )"
+      R"({{ [ $1 = ended ] && kill -0 $gpuherd_pid; }} || command wait $gpuherd_pid || )"
+      R"(case $? in {}) ;; *) gpuherd_failed=$?;; esac; done 2>/dev/null; gpuherd_pids=; }}; )",
+      kills ? "129|130|137|143" : "0");
+  // A bare `wait` would drop their exit codes.
+  if (!manages_them && has([](const Command& command) { return command.program() == "wait"; }))
+    insertions[0] += R"(wait() { [ $# != 0 ] || gpuherd_check all; command wait "$@"; }; )";
   // That would make the shell forget their exit codes.
   if (has([](const Command& command) { return command.program() == "disown"; }))
     insertions[0] += "disown() { :; }; ";
   insertions[text.text().size()] +=
-      "\ngpuherd_code=$?; eval \"${gpuherd_waits-}\"; exit $gpuherd_code";
+      fmt::format("\ngpuherd_code=$?; gpuherd_check {}; exit ${{gpuherd_failed:-$gpuherd_code}}",
+                  waits ? "all" : "ended");
   if (!waits) return false;
   // A loop in a pipeline is a shell of its own.
-  return manages_them || has(is_detached) ||
+  return manages_them || kills || has(is_detached) ||
          has([](const Command& command) { return closes_compound(command.program()); });
 }
 
-// All users can read a process's arguments, but not its variables. A lone command needs none of
-// this, since the shell then becomes that program.
-void hide_script(ShellCall& call) {
-  call.variables.set("GPUHERD_SCRIPT", call.arguments.back());
-  call.arguments.back() = R"(eval "unset GPUHERD_SCRIPT; $GPUHERD_SCRIPT")";
-}
-
 }  // namespace
+
+void ShellCall::hide_script() {
+  if (variables.get("GPUHERD_SCRIPT")) return;
+  variables.set("GPUHERD_SCRIPT", arguments.back());
+  arguments.back() = R"(eval "unset GPUHERD_SCRIPT; $GPUHERD_SCRIPT")";
+}
 
 bool has_valid_syntax(const std::string& text) {
   return start_child(
@@ -94,6 +102,10 @@ ShellCall call_for(const CommandWork& work) {
   Insertions insertions;
   if (!text.has_here_document())
     call.awaits_leftovers = check_background(text, ends_in_background(text.commands()), insertions);
+  // The shell must stay to reap a <(…), whose exit code means nothing.
+  if (insertions.empty() && !text.has_here_document() &&
+      text.text().find("<(") != std::string_view::npos)
+    insertions[text.text().size()] = "\nexit";
   if (work.uses_default_shell()) call.arguments = {bash(), "--norc", "-o", "pipefail", "-c", ""};
   std::string& script = call.arguments.back() = "";
   std::size_t copied = 0;
@@ -102,11 +114,12 @@ ShellCall call_for(const CommandWork& work) {
     copied = place;
   }
   script += text.text().substr(copied);
+  // For a lone command, the shell becomes that program, and its script is gone.
   const bool keeps_shell = text.commands().size() > 1 || !insertions.empty() ||
                            text.text().find_first_of("<>(") != std::string_view::npos;
   if (keeps_shell && text.text().find('=') != std::string_view::npos &&
       !variables_typed_in(work).empty())
-    hide_script(call);
+    call.hide_script();
   return call;
 }
 

@@ -12,6 +12,9 @@ struct ShellCall {
   std::vector<std::string> arguments;
   Environment variables;
   bool awaits_leftovers = false;  // its work goes on where its shell cannot wait for it
+
+  // All users can read a process's arguments, but not its variables.
+  void hide_script();
 };
 
 // A string runs in `bash -o pipefail`. One whose last act is to start something in the background

@@ -12,6 +12,11 @@ namespace {
 
 constexpr int kDeepestScript = 4;
 
+bool lets_assignments_follow(const std::string& word, bool could_be_one) {
+  return is_among(file_name_of(word), {"env", "export", "declare", "sudo"}) ||
+         (could_be_one && (word.starts_with('-') || word == "time" || leads_a_command(word)));
+}
+
 class VariableFinder {
  public:
   std::vector<TypedVariable> take() && { return std::move(found_); }
@@ -50,9 +55,7 @@ class VariableFinder {
             variable.takes_effect = false;
         }
         unsets = may_assign && word == "unset";
-        may_assign =
-            is_among(file_name_of(word), {"env", "export", "declare", "sudo"}) ||
-            (may_assign && (word.starts_with('-') || word == "time" || leads_a_command(word)));
+        may_assign = lets_assignments_follow(word, may_assign);
         follows_shell =
             follows_shell || (!word.empty() && !word.ends_with('/') && is_bourne_shell(word));
       }

@@ -49,7 +49,10 @@ void Sampler::on_failure(const std::string& what) {
   is_asking_ = false;
   timer_.cancel();
   is_useful_ = has_nvidia_cards_;
-  on_sample_(nullptr);
+  // NVML knows no other cards, so nobody is to wait for its word on those.
+  Sample of_none;
+  of_none.devices.resize(request_.devices.size());
+  on_sample_(has_nvidia_cards_ ? nullptr : &of_none);
 }
 
 void Sampler::on_answer(const Sample& sample) {

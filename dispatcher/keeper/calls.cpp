@@ -12,7 +12,22 @@ namespace gpuherd {
 
 using Cause = CommandEnded::Cause;
 
+namespace {
+
 constexpr std::chrono::milliseconds kLookPeriod{100};
+
+std::chrono::steady_clock::time_point from_now(std::optional<std::chrono::milliseconds> limit) {
+  return limit ? std::chrono::steady_clock::now() + *limit
+               : std::chrono::steady_clock::time_point::max();
+}
+
+void note_timeout(std::chrono::milliseconds limit, bool is_starting, CommandEnded& outcome) {
+  outcome.cause = Cause::timed_out;
+  outcome.problem = fmt::format("timed out after {}{}", format_duration(limit),
+                                is_starting ? ", while its process was starting" : "");
+}
+
+}  // namespace
 
 void Keeper::run_call(const RunCommand& command, CommandEnded& outcome) {
   if (!command.call->reuses_process) launch_ = command;
@@ -68,6 +83,11 @@ void Keeper::start_warm_process(const RunCommand& command, CommandEnded& outcome
   note_denials(warm_->child(), outcome);
 }
 
+void Keeper::ask(const RunCommand& command) {
+  children_.expect_call();
+  warm_->ask(command);
+}
+
 std::optional<CallProcess::Answer> Keeper::await_answer(const RunCommand& command,
                                                         CommandEnded& outcome) {
   // While the old process was leaving.
@@ -76,22 +96,13 @@ std::optional<CallProcess::Answer> Keeper::await_answer(const RunCommand& comman
     return std::nullopt;
   }
   bool is_starting = !warm_;
-  if (is_starting) {
-    start_warm_process(command, outcome);
-  } else {
-    children_.expect_call();
-    warm_->ask(command);
-  }
+  is_starting ? start_warm_process(command, outcome) : ask(command);
   std::optional<CallProcess::Answer> returned;
   leftovers_.stop_watching();
 
-  const auto limit = [&] {
-    return is_starting ? std::max(*command.timeout, kMaxStartUp) : *command.timeout;
-  };
-  const auto from_now = [&] {
-    return command.timeout ? Clock::now() + limit() : Clock::time_point::max();
-  };
-  for (Clock::time_point deadline = from_now(); !children_.command_status();) {
+  std::optional<std::chrono::milliseconds> limit = command.timeout;
+  if (limit && is_starting) limit = std::max(*limit, kMaxStartUp);
+  for (Clock::time_point deadline = from_now(limit); !children_.command_status();) {
     const Clock::time_point next = follow_move_order(command, deadline, outcome);
     if (outcome.cause != Cause::own_accord) break;
     is_awaiting_answer_ = true;
@@ -103,13 +114,15 @@ std::optional<CallProcess::Answer> Keeper::await_answer(const RunCommand& comman
     while (std::optional<CallProcess::Answer> answer = warm_->take_answer()) {
       if (answer->kind == "ready") {
         leftovers_.ignore_present(warm_->child().pid);
-        children_.expect_call();
-        warm_->ask(command);
+        ask(command);
         is_starting = false;
-        deadline = from_now();
+        limit = command.timeout;
+        deadline = from_now(limit);
       } else if (answer->kind == "returned" && leftovers_.may_have_new()) {
         children_.note_return_of_call();
         returned = std::move(answer);
+        // It takes that long to see that they only idle.
+        deadline = std::max(deadline, Clock::now() + 2 * kMaxLeftoverIdle);
       } else {
         return answer;
       }
@@ -117,10 +130,8 @@ std::optional<CallProcess::Answer> Keeper::await_answer(const RunCommand& comman
     if (returned && !awaits_processes_of_call(command)) return returned;
     if (is_cancelled_) {
       outcome.cause = Cause::cancelled;
-    } else if (!noted_.suspended_since && Clock::now() >= deadline) {
-      outcome.cause = Cause::timed_out;
-      outcome.problem = fmt::format("timed out after {}{}", format_duration(limit()),
-                                    is_starting ? ", while its process was starting" : "");
+    } else if (limit && !noted_.suspended_since && Clock::now() >= deadline) {
+      note_timeout(*limit, is_starting, outcome);
     }
     if (outcome.cause != Cause::own_accord) break;
   }

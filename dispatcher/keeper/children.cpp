@@ -17,6 +17,7 @@ void Children::expect_command(pid_t pid) {
 void Children::expect_call() {
   ended_at_.reset();
   failure_.reset();
+  killed_.reset();
 }
 
 std::chrono::steady_clock::time_point Children::time_to_follow() const {
@@ -59,10 +60,14 @@ bool Children::reap() {
     if (is_command) {
       command_status_ = status;
       ended_at_ = std::chrono::steady_clock::now();
+      if (!failure_ && *ended_at_ > killed_at_ + std::chrono::seconds(1)) failure_ = killed_;
     } else if (is_helper) {
       helper_status_ = status;
     } else if (!failure_ && is_failure(status)) {
       failure_ = {status, orphan ? orphan->name : "a process"};
+    } else if (!killed_ && orphan && WIFSIGNALED(status) && WTERMSIG(status) == SIGKILL) {
+      killed_ = {status, orphan->name};
+      killed_at_ = std::chrono::steady_clock::now();
     }
   }
 }

@@ -46,6 +46,9 @@ class Children {
   std::optional<int> helper_status_;
   std::optional<std::chrono::steady_clock::time_point> ended_at_;  // of the command or the call
   std::optional<Failure> failure_;
+  // For want of memory, perhaps, unless the command was just clearing up.
+  std::optional<Failure> killed_;
+  std::chrono::steady_clock::time_point killed_at_;
 };
 
 }  // namespace gpuherd

@@ -38,16 +38,18 @@ Spawned start_when_there_is_room(const RunCommand& command, int output) {
   }
 }
 
-// False if it is still running at the deadline.
+// False if it is still running at the deadline. What it has left may write until then.
 bool copy_until_exit(const Process& child, JobLog& log, std::chrono::seconds limit) {
   const auto deadline = std::chrono::steady_clock::now() + limit;
-  while (std::chrono::steady_clock::now() < deadline) {
-    std::array<pollfd, 2> events{{{child.fd(), POLLIN, 0}, {log.fd(), POLLIN, 0}}};
+  bool has_exited = false;
+  while (std::chrono::steady_clock::now() < deadline && (!has_exited || log.fd() >= 0)) {
+    std::array<pollfd, 2> events{
+        {{has_exited ? -1 : child.fd(), POLLIN, 0}, {log.fd(), POLLIN, 0}}};
     poll_until(events, deadline);
-    if (events[0].revents != 0) return true;
-    log.copy_some();
+    has_exited = has_exited || events[0].revents != 0;
+    if (events[1].revents != 0) log.copy_some();
   }
-  return false;
+  return has_exited;
 }
 
 int supervise_hook(const RunCommand& command, Pipe& pipe, JobLog& log) {

@@ -38,6 +38,7 @@ class Keeper {
   void start_warm_process(const RunCommand& command, CommandEnded& outcome);
   // Nothing if the process has ended, or must be ended for the cause that `outcome` then has.
   std::optional<CallProcess::Answer> await_answer(const RunCommand& command, CommandEnded& outcome);
+  void ask(const RunCommand& command);
   void end_warm_process();
 
   void run_command(const RunCommand& command, std::vector<Fd> attached, CommandEnded& outcome);

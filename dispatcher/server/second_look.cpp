@@ -29,8 +29,12 @@ void SecondLook::look() {
                         if (has_found_devices_) return;
                         pause_ = std::min(2 * pause_, kLongestPause);
                         timer_.set(pause_, [this] { look(); });
-                        for (const Callback& callback : std::exchange(waiting_, {})) callback();
+                        stop_waiting();
                       });
+}
+
+void SecondLook::stop_waiting() {
+  for (const Callback& callback : std::exchange(waiting_, {})) callback();
 }
 
 }  // namespace gpuherd

@@ -14,8 +14,10 @@ class SecondLook {
 
   // Then a new dispatcher would have more devices than this one.
   [[nodiscard]] bool has_found_devices() const { return has_found_devices_; }
-  // Where there is no device yet, it looks once more first. It never calls back if that finds some.
+  // Where there is no device yet, it looks once more first. If that finds some, the callback
+  // waits for a new dispatcher or for `stop_waiting`.
   void before_refusing(Callback callback);
+  void stop_waiting();
 
  private:
   void look();

@@ -113,6 +113,8 @@ void Server::end_turn() {
       (stopping_ == Stop::Mode::leave_running || dispatcher_.queue().is_drained())) {
     leave_once_clients_have_collected();
   }
+  if (dispatcher_.second_look().has_found_devices() && has_followers())
+    dispatcher_.second_look().stop_waiting();
   if (can_start_anew()) {
     log("a GPU driver that had failed now answers; starting anew with its devices");
     starts_anew_ = true;
@@ -136,8 +138,12 @@ bool Server::can_start_anew() {
          !setup_.started_to_stop && !dispatcher_.has_requests_under_way() &&
          std::ranges::none_of(dispatcher_.queue().placement().kernels().demand(),
                               [](const auto& rank) { return rank.has_value(); }) &&
-         std::ranges::none_of(sessions_,
-                              [](const auto& entry) { return entry.second->follows_jobs(); });
+         !has_followers();
+}
+
+bool Server::has_followers() const {
+  return std::ranges::any_of(sessions_,
+                             [](const auto& entry) { return entry.second->follows_jobs(); });
 }
 
 void Server::begin_stop(Stop::Mode mode) {

@@ -28,6 +28,7 @@ class Server {
   void leave_once_clients_have_collected();
   void leave(bool tell_clients);
   [[nodiscard]] bool can_start_anew();
+  [[nodiscard]] bool has_followers() const;
 
   const Setup& setup_;
   EventLoop loop_;

@@ -39,20 +39,19 @@ void Failures::note_removal(JobRange failed, Removal removal) {
   if (removal == Removal::cleaned) return;
   database_.run(
       "INSERT OR IGNORE INTO trimmed_failures "
-      "SELECT groups.name, jobs.id FROM jobs CROSS JOIN groups ON groups.id = in_group "
+      "SELECT groups.name, jobs.id, work FROM jobs CROSS JOIN groups ON groups.id = in_group "
       "WHERE jobs.id BETWEEN ?1 AND ?2 AND NOT replaced "
-      "UNION ALL SELECT name, id FROM jobs WHERE id BETWEEN ?1 AND ?2 AND NOT replaced "
-      "UNION ALL SELECT gathered_in, id FROM jobs NOT INDEXED WHERE id BETWEEN ?1 AND ?2 "
+      "UNION ALL SELECT name, id, work FROM jobs WHERE id BETWEEN ?1 AND ?2 AND NOT replaced "
+      "UNION ALL SELECT gathered_in, id, NULL FROM jobs NOT INDEXED WHERE id BETWEEN ?1 AND ?2 "
       "AND gathered_in IS NOT NULL",
       failed);
 }
 
-void Failures::forget_unused_names() {
+void Failures::note_replacements(JobRange later) {
   database_.run(
-      "DELETE FROM trimmed_failures WHERE "
-      "NOT EXISTS (SELECT 1 FROM groups WHERE groups.name = trimmed_failures.name) AND "
-      "NOT EXISTS (SELECT 1 FROM jobs WHERE jobs.name = trimmed_failures.name) AND "
-      "NOT EXISTS (SELECT 1 FROM jobs WHERE gathered_in = trimmed_failures.name)");
+      "DELETE FROM trimmed_failures WHERE work IN (SELECT work FROM jobs WHERE id BETWEEN ? AND ? "
+      "AND EXISTS (SELECT 1 FROM trimmed_failures))",
+      later);
 }
 
 std::optional<JobId> Failures::removed(JobRange range, Removal removal) {
@@ -74,7 +73,8 @@ JobRanges Failures::cleaned_within(JobRange range) {
 }
 
 std::optional<JobId> Failures::trimmed_from(std::string_view name) {
-  return first_job(database_.query("SELECT job FROM trimmed_failures WHERE name = ?", name));
+  return first_job(database_.query(
+      "SELECT job FROM trimmed_failures WHERE name = ? ORDER BY job LIMIT 1", name));
 }
 
 void Failures::drop_trimmed(JobRange range) {

@@ -25,8 +25,8 @@ class Failures {
 
   // Called just before these are removed, in the same transaction.
   void note_removal(JobRange failed, Removal removal);
-  // Called after any removal. A name that no job has any more starts afresh.
-  void forget_unused_names();
+  // These jobs replace the trimmed failures that had their name and their work.
+  void note_replacements(JobRange later);
   std::optional<JobId> removed(JobRange range, Removal removal);
   JobRanges cleaned_within(JobRange range);
   // A failure that has left the history, and still counts for its name.

@@ -140,7 +140,9 @@ CREATE INDEX replaced_jobs ON jobs (id) WHERE replaced;
 -- The class Failures describes these three.
 CREATE TABLE unreported (job INTEGER PRIMARY KEY);
 CREATE TABLE removed_unreported (job INTEGER PRIMARY KEY);
-CREATE TABLE trimmed_failures (name BLOB PRIMARY KEY, job INTEGER NOT NULL) WITHOUT ROWID;
+CREATE TABLE trimmed_failures (name BLOB, job INTEGER, work INTEGER, PRIMARY KEY (name, job)) WITHOUT ROWID;
+CREATE INDEX trimmed_by_job ON trimmed_failures (job);
+CREATE INDEX trimmed_by_work ON trimmed_failures (work);
 CREATE TRIGGER job_failed AFTER UPDATE OF state ON jobs
     WHEN new.state IN (3, 5, 6) AND new.state != old.state AND NOT new.foreground BEGIN
   INSERT OR IGNORE INTO unreported VALUES (new.id);

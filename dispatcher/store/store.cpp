@@ -197,6 +197,7 @@ void Store::replace_earlier(JobRange jobs, JobId before) {
       "WHERE later.id BETWEEN ? AND ? AND earlier.state >= 2 AND NOT earlier.replaced "
       "AND earlier.id < ?)",
       jobs, before);
+  failures().note_replacements(jobs);
 }
 
 void Store::begin_removal(JobRange group) {
@@ -232,7 +233,6 @@ std::uint64_t Store::remove(const std::vector<JobId>& jobs, const JobRanges& fai
         "DELETE FROM submissions WHERE id BETWEEN ? AND ? AND NOT EXISTS "
         "(SELECT 1 FROM jobs WHERE jobs.id BETWEEN submissions.id AND submissions.last_job)",
         submissions);
-    this->failures().forget_unused_names();
   };
   try {
     database_.transaction(erase);

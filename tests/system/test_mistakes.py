@@ -36,6 +36,41 @@ def test_lines_that_set_something_hold_for_the_later_ones_as_in_a_script(herd):
     assert printed == herd.call("list", program="bash").stdout
 
 
+@pytest.mark.parametrize(
+    "line",
+    [
+        "cd a || { echo no; exit 1; }",
+        "cd a || die there",
+        "{ cd a; }",
+        "[ -d a ] && cd a",
+        "[ -f absent ] && source absent",
+        "if [ -f env.sh ]; then . ./env.sh; fi",
+        'eval "$(cat env.sh)"',
+        ': "${A:=5}"',
+        "let A+=1",
+        "((A++))",
+        "case x in x) A=big;; esac",
+        "export A=$(pwd):$(nproc)",
+        "pwd() { echo own; }",
+        "test -d a || exit 1",
+    ],
+)
+def test_a_setting_holds_in_any_of_its_usual_forms(herd, line):
+    (herd / "a").mkdir()
+    herd.write("env.sh", "A=sourced")
+    (job,) = herd.jobs("run", "--lines", herd.write("list", f"{line}\npwd; echo $A\nexit 0\n"))
+    assert herd.call("logs", job["id"]).stdout == herd.call("list", program="bash").stdout
+
+
+@pytest.mark.parametrize(
+    "lines", ["source strict.sh", "test -f absent || exit 1", "set -e\nfalse\nwait"]
+)
+def test_what_would_stop_a_script_stops_the_later_lines(herd, lines):
+    herd.write("strict.sh", "set -e\ncd absent\nA=1")
+    herd.call("run", "--lines", "-", input=f"{lines}\ntouch ran", code=1)
+    assert not (herd / "ran").exists()
+
+
 def test_no_line_runs_if_what_was_to_be_set_before_it_fails(herd):
     herd.call("run", "--lines", "-", input="cd absent\ntouch here; touch there", code=1)
     assert not (herd / "here").exists() and not (herd / "there").exists()
@@ -60,10 +95,16 @@ def test_a_wait_among_lines_holds_up_the_later_ones(herd):
         ("export CUDA_VISIBLE_DEVICES=0\ntrue", "list:1: gpuherd sets CUDA_VISIBLE_DEVICES"),
         ("true\nCUDA_VISIBLE_DEVICES=0 true", "list:2: gpuherd sets CUDA_VISIBLE_DEVICES"),
         ("cd a\ntrue\n" * 5000, "longer than the limit of 64 KiB"),
+        ("mkdir out; A=1\ntrue", "list:1: `A=1` at the end of this line"),
+        ("trap 'rm -r data' EXIT\ntrue", "list:1: `trap"),
+        ("exec > all.log\ntrue", "list:1: `exec"),
+        ("true\nexit 0\nfalse", "list:3: a script would never get here"),
+        ("source once.sh\ntrue", "list:1: each later job would run `rm -r out` of once.sh"),
     ],
-    ids=range(8),
+    ids=range(13),
 )
 def test_a_line_that_cannot_work_as_in_its_script_is_refused(herd, text, cause):
+    herd.write("once.sh", "rm -r out; mkdir out")
     assert cause in refusal(herd, "--lines", herd.write("list", text))
 
 
@@ -87,6 +128,8 @@ def test_a_line_that_cannot_work_as_in_its_script_is_refused(herd, text, cause):
         ({"command": "echo {lr} {LR:.2f}", "sweep": {"lr": [1]}}, "did you mean {lr}?"),
         ({"command": "echo ${seed}", "sweep": {"seed": [1]}}, "left to the shell"),
         ({"command": "echo {id:03d}"}, "takes no format"),
+        ({"command": ["python3", "-c", 'id = 5; print(f"{id}")']}, "in this f-string"),
+        ({"command": "rm -r out/{x}", "sweep": {"x": ["a", ""]}}, '"x" is empty'),
         ({"command": "true", "cwd": "runs/{id}"}, '{id} cannot be filled in for "cwd"'),
         ({"command": "echo {id} {t}", "sweep": {"t": ["a {id}"]}}, "would be filled in too"),
     ],

@@ -181,3 +181,19 @@ def test_a_trimmed_failure_counts_for_its_name_until_it_is_dropped(herd):
     assert herd.wait(herd.submit("true", "--after", "shard"), code=1)[0]["state"] == "skipped"
     herd.call("clean", 1)
     herd.wait("shard")
+
+
+def test_a_name_whose_jobs_were_all_trimmed_keeps_each_failure_until_it_is_replaced(herd):
+    herd.configure(history_jobs=4)
+    for code in (1, 2):
+        herd.wait(herd.submit(f"exit {code}", "--name", "x"), code=1)
+    herd.run({"command": "true", "sweep": {"i": {"from": 1, "to": 10}}})
+    herd.run({"command": "true", "sweep": {"i": {"from": 1, "to": 10}}})
+    until(lambda: herd.call("show", 2, code=None).returncode == 2)
+    herd.wait(herd.submit("true", "--name", "x"))
+    assert herd.call("wait", "x", code=None).returncode != 0
+    herd.call("clean", 1)
+    assert "job 2" in herd.call("wait", "x", code=None).stderr
+    again = herd.submit("exit 2", "--name", "x", "--held")
+    herd.call("cancel", again)
+    assert "job 2 " not in herd.call("wait", "x", code=1).stderr

@@ -61,11 +61,18 @@ def test_the_report_and_the_metrics_have_no_typed_variable(herd):
     assert SECRET not in page + herd.call("metrics").stdout
 
 
+def test_the_report_has_no_part_of_a_value_that_a_logs_tail_cuts(herd):
+    herd.wait(herd.submit(f"T=0123456789{SECRET}x sh -c 'printf $T%0580d; false'"), code=1)
+    herd.call("report", "-o", "report.html")
+    assert SECRET[-6:] not in (herd / "report.html").read_text()
+
+
 def test_such_names_are_scrubbed_from_the_usage_that_was_stored(herd):
     (herd / "arbiter/state").mkdir(parents=True)
     hour = int(time.time() // 3600)
     with closing(sqlite3.connect(herd / "arbiter/state/arbiter.db")) as database, database:
         database.executescript((Path(__file__).parent / "arbiter-format-1.sql").read_text())
+        database.execute("INSERT INTO usage VALUES (0, 0, ?, 0)", (b"K7MDENGbPx2fiCY",))
         database.execute("UPDATE usage SET hour = ?", (hour,))
     herd.start("arbiter")
     until(lambda: herd.call("usage", code=None).returncode == 0)

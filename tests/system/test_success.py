@@ -51,6 +51,9 @@ def test_a_job_lasts_while_what_it_has_started_works_and_ends_what_only_idles(he
         ),
         (launch("sleep 1.5; kill -9 $$"), "SIGKILL"),
         ({"command": "(exit 3) & sleep 0.3"}, "code 3"),
+        ({"command": "(exit 3) & true & wait"}, "code 3"),
+        ({"command": "sleep 200 & m=$!; (exit 3) & sleep 0.3; kill $m"}, "code 3"),
+        ({"command": ["sh", "-c", "(sh -c 'sleep 0.2; kill -9 $$' &); sleep 2"]}, "SIGKILL"),
         ({"command": "(sleep 0.3; exit 3) & true"}, "code 3"),
         ({**launch(gate("a")), "timeout": "2s"}, "timed out"),
     ],
@@ -60,10 +63,20 @@ def test_a_job_fails_if_what_it_has_started_fails(herd, job, reason):
     assert reason in failed["reason"] and follower["state"] == "skipped"
 
 
-@pytest.mark.parametrize("signal", ["TERM", "KILL"])
-def test_a_helper_that_the_command_itself_ends_is_no_failure(herd, signal):
-    (job,) = herd.run({"command": f"sleep 200 & sleep 0.1; kill -{signal} $!"})
+@pytest.mark.parametrize("kill", ["kill", "kill -KILL", "env kill"])
+def test_a_helper_that_the_command_itself_ends_is_no_failure(herd, kill):
+    (job,) = herd.run({"command": f"sleep 200 & sleep 0.1; {kill} $!; sleep 0.1"})
     assert job["warnings"] == []
+
+
+def test_the_exit_code_of_a_process_substitution_means_nothing(herd):
+    assert herd.run({"command": "diff <(grep absent /dev/null) /dev/null"})[0]["exit_code"] == 0
+
+
+def test_what_an_on_end_has_left_may_still_print(herd):
+    herd.write("hook", "(sleep 0.3; echo late; touch sent) &")
+    herd.submit("true", "--on-end", "sh hook")
+    until((herd / "sent").exists)
 
 
 def test_what_a_command_has_left_keeps_its_card_and_can_be_cancelled(herd):
