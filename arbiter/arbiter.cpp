@@ -153,6 +153,20 @@ Arbiter::Claims Arbiter::claims() const {
   return claims;
 }
 
+// A user speaks only for their own programs.
+std::vector<std::int32_t> Arbiter::pool_owners_among(
+    const std::vector<GpuProcess>& processes) const {
+  std::vector<std::int32_t> owners;
+  for (const GpuProcess& process : processes) {
+    for (const auto& [id, client] : clients_) {
+      if (client.uid == process.uid &&
+          std::ranges::count(client.state.pool_owners, process.pid) > 0)
+        owners.push_back(process.pid);
+    }
+  }
+  return owners;
+}
+
 // Whose job a process belongs to cannot be seen from here. So all that a user has on a device
 // counts as one command, of which the uid stands for the keeper.
 void Arbiter::end_sample(const Sample* sample) {
@@ -168,6 +182,7 @@ void Arbiter::end_sample(const Sample* sample) {
                         .occupant = "nobody knows whom, as NVML has not answered yet"};
     if (sample == nullptr || !sample->devices[device]) continue;
     DeviceSample seen = *sample->devices[device];
+    excuse_pool_owners(seen, pool_owners_among(seen.processes));
     for (GpuProcess& process : seen.processes) {
       if (!process.lineage.empty())
         process.lineage.assign(1, static_cast<std::int32_t>(process.uid));

@@ -111,6 +111,8 @@ class Arbiter {
 
   void check(Wish& wish) const;
   [[nodiscard]] Claims claims() const;
+  [[nodiscard]] std::vector<std::int32_t> pool_owners_among(
+      const std::vector<GpuProcess>& processes) const;
   [[nodiscard]] std::vector<Part> parts() const;
   // Suspended grants hold none.
   [[nodiscard]] DeviceSet devices_held(const std::function<bool(const Grant&)>& counts) const;

@@ -28,7 +28,8 @@ bool is_large(const Request& request) {
 }
 
 void throw_if_bad_news(const Reply& reply) {
-  if (const auto* refused = std::get_if<Refused>(&reply)) throw Refusal(refused->reason);
+  if (const auto* refused = std::get_if<Refused>(&reply))
+    throw Refusal(refused->reason, refused->may_pass);
   if (std::holds_alternative<Stopped>(reply)) {
     throw DispatcherStopped(
         "the dispatcher was stopped; unfinished jobs are kept, and `gpuherd wait` carries on with "

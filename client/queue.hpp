@@ -28,7 +28,12 @@ class DispatcherStopped : public Error {
 // The dispatcher has turned a request down.
 class Refusal : public Error {
  public:
-  using Error::Error;
+  explicit Refusal(const std::string& reason, bool may_pass = false)
+      : Error(reason), may_pass_(may_pass) {}
+  [[nodiscard]] bool may_pass() const { return may_pass_; }
+
+ private:
+  bool may_pass_;
 };
 
 struct WaitOptions {

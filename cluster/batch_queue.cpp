@@ -87,7 +87,8 @@ KernelSources BatchQueue::kernels_of(const JobSpec& job) const {
   return sources;
 }
 
-void BatchQueue::assign(JobId job, std::uint32_t attempt, std::size_t node) {
+void BatchQueue::assign(JobId job, std::uint32_t attempt, const Start& order) {
+  const std::size_t node = order.devices[0];
   JobSpec spec = as_for_node(jobs_.spec(job), nodes_[node]);
   JobReport started{.id = job,
                     .state = JobState::running,
@@ -100,6 +101,13 @@ void BatchQueue::assign(JobId job, std::uint32_t attempt, std::size_t node) {
                       ? fmt::format("{}/{}.{}.log", folder_.logs(), job.value, run_name_)
                       : command->log;
     command->on_behalf_of = {job, attempt, started.log};
+    // To its node each job is a submission, so a group says which may share a warm process.
+    const std::string group = jobs_.spec(job).group;
+    spec.group = fmt::format(
+        "calls {:x} {:x}",
+        group.empty() ? jobs_.group_of(job).jobs.first.value : std::hash<std::string>()(group),
+        std::bit_cast<std::uint64_t>(order.fresh_since));
+    if (!command->call) spec.group.clear();
   }
   post({std::move(started)});
   node_of_[job] = node;
@@ -227,7 +235,7 @@ void BatchQueue::advance() {
     if (node != node_of_.end()) send_(node->second, Recall{node->first});
   }
   for (const JobEffect& effect : effects.once_stored)
-    assign(effect.job, effect.attempt.number, std::get<Start>(effect.action).devices[0]);
+    assign(effect.job, effect.attempt.number, std::get<Start>(effect.action));
 
   // A change is on the disk before it is confirmed, and an outcome before its `on_end` tells of it.
   journal_->sync(has_answered || tally().unfinished() == 0 || !hooks_.is_idle());

@@ -66,7 +66,7 @@ class BatchQueue {
   void note_changes();
   void note(const JobChange& change, JobChanged news);
   void post(JobChanged news);
-  void assign(JobId job, std::uint32_t attempt, std::size_t node);
+  void assign(JobId job, std::uint32_t attempt, const Start& order);
   void call_hook(const EndHook& hook, JobRange jobs, bool of_sweep);
   [[nodiscard]] std::string hook_marker(JobId job, bool of_sweep) const;
   [[nodiscard]] BatchPulse pulse() const;

@@ -10,4 +10,10 @@ class Error : public std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
+// The machine is short of descriptors, processes, memory or disk space, which may pass.
+class Shortage : public Error {
+ public:
+  using Error::Error;
+};
+
 }  // namespace gpuherd

@@ -30,7 +30,7 @@ target_link_libraries(gpuherd_io PUBLIC gpuherd_common)
 
 gpuherd_program(gpuherd-dispatcher
   executors/buffer_executor.cpp executors/command_executor.cpp executors/command_moves.cpp
-  executors/file_executor.cpp executors/keeper_moves.cpp executors/keeper_records.cpp
+  executors/failing_inits.cpp executors/file_executor.cpp executors/keeper_moves.cpp executors/keeper_records.cpp
   executors/keepers.cpp executors/leases.cpp executors/strays.cpp executors/workers.cpp
   server/arbiter_link.cpp server/dispatcher.cpp server/end_hooks.cpp server/folder_lock.cpp
   server/gpu_monitor.cpp server/masks.cpp server/pauses.cpp server/reports.cpp server/second_look.cpp

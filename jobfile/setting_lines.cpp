@@ -121,6 +121,17 @@ bool only_changes_its_shell(const ShellText& text) {
   const std::vector<Command>& commands = text.commands();
   if (commands.empty()) return false;
   if (defines_a_function(text)) return true;
+  // Unless it has a `cd` or an `export`, a line that prints values is there to print them.
+  const auto prints_values = [](const Command& command) {
+    return is_among(command.program(), {"echo", "printf"}) &&
+           holds(join(command.call(), " "), {"$"});
+  };
+  const auto is_lasting = [](const Command& command) {
+    return changes_folder(command) || command.program() == "export";
+  };
+  if (prints_values(commands.back()) && !changes_only_its_shell(commands.back()) &&
+      std::ranges::none_of(commands, is_lasting))
+    return false;
   bool sets = false;
   bool handles_failure = false;
   for (const Command& command : commands) {

@@ -11,12 +11,6 @@ inline constexpr std::size_t kMostHooksAtOnce = 64;
 
 inline constexpr int kEndHookTimedOut = 124;
 
-// The machine is short of descriptors, processes or memory, and nothing has been started.
-class Shortage : public Error {
- public:
-  using Error::Error;
-};
-
 struct EndHookCall {
   EndHook hook;
   JobRange jobs;

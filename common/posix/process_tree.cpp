@@ -46,7 +46,8 @@ std::optional<ProcessEntry> look_up_process(pid_t pid) {
                       static_cast<std::uint32_t>(pid_in(kThreadsField)),
                       time_in(11) + time_in(12) + time_in(13) + time_in(14),
                       fields[0] == "D",
-                      fields.size() > kExitField ? pid_in(kExitField) : 0};
+                      fields.size() > kExitField ? pid_in(kExitField) : 0,
+                      fields[0] == "T"};
 }
 
 std::chrono::milliseconds time_since_boot() {

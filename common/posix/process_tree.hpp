@@ -20,7 +20,8 @@ struct ProcessEntry {
   std::uint32_t threads = 0;             // the first may be a zombie while others run
   std::chrono::milliseconds cpu_time{};  // with that of the children that it has reaped
   bool waits_for_disk = false;
-  int wait_status = 0;  // of a zombie
+  int wait_status = 0;      // of a zombie
+  bool is_stopped = false;  // as by Ctrl-Z, and not by a debugger
 
   [[nodiscard]] bool has_ended() const { return zombie && threads <= 1; }
 };

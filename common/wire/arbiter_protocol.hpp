@@ -80,10 +80,12 @@ struct QueueState {
   std::vector<GrantUse> uses;
   std::uint64_t running = 0;
   std::uint64_t queued = 0;
+  std::vector<std::int32_t> pool_owners;
 
   bool operator==(const QueueState&) const = default;
   static auto fields(auto& self) {
-    return std::tie(self.grants_seen, self.wishes, self.uses, self.running, self.queued);
+    return std::tie(self.grants_seen, self.wishes, self.uses, self.running, self.queued,
+                    self.pool_owners);
   }
 };
 

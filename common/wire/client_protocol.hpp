@@ -23,8 +23,9 @@ namespace gpuherd {
 // Can stand in for any reply.
 struct Refused {
   std::string reason;
+  bool may_pass = false;  // as a full disk may
 
-  static auto fields(auto& self) { return std::tie(self.reason); }
+  static auto fields(auto& self) { return std::tie(self.reason, self.may_pass); }
 };
 
 // The jobs that a request accepted, selected or changed.

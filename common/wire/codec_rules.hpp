@@ -25,7 +25,7 @@ inline constexpr auto kLastValue = std::nullopt;
 // clang-format off
 template <> inline constexpr auto kLastValue<Api> = Api::opencl;
 template <> inline constexpr auto kLastValue<BoundArray::Storage> = BoundArray::Storage::named;
-template <> inline constexpr auto kLastValue<CommandEnded::Cause> = CommandEnded::Cause::broken;
+template <> inline constexpr auto kLastValue<CommandEnded::Cause> = CommandEnded::Cause::init_failed;
 template <> inline constexpr auto kLastValue<GrantNews::Demand> = GrantNews::Demand::unknown;
 template <> inline constexpr auto kLastValue<DeviceKind> = DeviceKind::accelerator;
 template <> inline constexpr auto kLastValue<Dtype> = Dtype::record;

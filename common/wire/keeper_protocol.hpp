@@ -38,9 +38,11 @@ struct CallOrder {
   // only the variables that differ.
   bool reuses_process = false;
   bool log_may_be_absent = false;  // if it prints nothing
+  bool needs_new_process = false;  // of the same kind, since the last may have read stale files
 
   static auto fields(auto& self) {
-    return std::tie(self.function, self.kwargs, self.reuses_process, self.log_may_be_absent);
+    return std::tie(self.function, self.kwargs, self.reuses_process, self.log_may_be_absent,
+                    self.needs_new_process);
   }
 };
 
@@ -123,7 +125,8 @@ struct CommandEnded {
     not_started,
     postponed,
     interrupted,
-    broken
+    broken,
+    init_failed
   };
 
   Attempt attempt;

@@ -37,15 +37,24 @@ CommandExecutor::CommandExecutor(const Setup& setup, EventLoop& loop, EventSink&
       hold_timer_(loop) {}
 
 void CommandExecutor::start(AttemptId attempt, const Start& order, JobDescription job) {
+  Time process_since = EventLoop::now();
+  bool is_stale = false;
   if (order.warm_process != WorkId{}) {
     const auto warm = warm_.find(order.warm_process);
     if (warm == warm_.end() || keepers_.warm_process_of(warm->second.keeper_pid) != warm->first)
       return events_.report(AttemptEnded{attempt, JobState::queued});
+    is_stale = warm->second.process_since < order.fresh_since;
+    if (!is_stale) process_since = warm->second.process_since;
     warm_.erase(warm);
   }
   auto& work = std::get<CommandWork>(job.spec.work);
+  if (work.call && order.warm_process == WorkId{}) {
+    if (std::string why = failing_inits_.admit(job, order.fresh_since); !why.empty())
+      return events_.report(AttemptEnded{attempt, JobState::failed, std::move(why)});
+  }
   fill_in_job_id(work, work.on_behalf_of ? work.on_behalf_of->job : job.id);
   RunCommand command = prepare({job.id, attempt.number}, order, job);
+  if (command.call) command.call->needs_new_process = is_stale;
   std::vector<int> streams;
   const auto caller = callers_.find(job.id);
   if (caller != callers_.end()) {
@@ -68,9 +77,11 @@ void CommandExecutor::start(AttemptId attempt, const Start& order, JobDescriptio
   }
   try {
     const pid_t keeper = keepers_.run(std::move(command), streams, order.warm_process);
-    running_[job.id] = {{job.id, attempt.number}, keeper, order.devices, order.memory, attempt.work,
-                        public_name(job)};
+    running_[job.id] = {
+        {job.id, attempt.number}, keeper,       order.devices, order.memory, attempt.work,
+        public_name(job),         process_since};
   } catch (const Error& error) {
+    failing_inits_.on_ended(job.id, "", EventLoop::now());
     events_.report(AttemptEnded{attempt, JobState::queued});
     hold_commands(error.what());
   }
@@ -182,10 +193,22 @@ void CommandExecutor::hold_commands(const std::string& problem) {
                   [this] { events_.report(HoldChanged{HoldChanged::Cause::shortage, ""}); });
 }
 
+std::vector<std::int32_t> CommandExecutor::pool_owners() const {
+  std::set<std::int32_t> owners;
+  for (const auto& [job, caller] : callers_) {
+    if (caller.owns_pool) owners.insert(caller.pid);
+  }
+  return {owners.begin(), owners.end()};
+}
+
 void CommandExecutor::on_ended(Attempt attempt, const std::optional<CommandEnded>& outcome) {
   RunningCommand command = std::move(running_.extract(attempt.job).mapped());
   bytes_leaving_.erase(attempt.job);
   const AttemptId id{command.work, attempt.number};
+  // With less memory taken by others, it may get through.
+  const bool init_failed =
+      outcome && outcome->cause == Cause::init_failed && !outcome->log_tells_of_full_gpu;
+  failing_inits_.on_ended(attempt.job, init_failed ? outcome->problem : "", EventLoop::now());
   if (outcome && outcome->cause == Cause::postponed) {
     events_.report(AttemptEnded{id, JobState::queued});
     return hold_commands(outcome->problem);

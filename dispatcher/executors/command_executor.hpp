@@ -5,6 +5,7 @@
 #include <unordered_map>
 #include <vector>
 
+#include "gpuherd/dispatcher/executors/failing_inits.hpp"
 #include "gpuherd/dispatcher/executors/keepers.hpp"
 #include "gpuherd/dispatcher/monitor/usage.hpp"
 
@@ -21,6 +22,7 @@ class CommandExecutor final : public Executor {
     std::vector<Fd> streams;  // standard input, output and error
     pid_t pid = 0;
     bool has_terminal = false;
+    bool owns_pool = false;
   };
 
   // What a command has on its GPU.
@@ -42,6 +44,7 @@ class CommandExecutor final : public Executor {
   bool detach(JobId job) { return callers_.erase(job) > 0; }
 
   [[nodiscard]] const std::map<JobId, RunningCommand>& running() const { return running_; }
+  [[nodiscard]] std::vector<std::int32_t> pool_owners() const;
   // Each with the last call that it ran.
   [[nodiscard]] const std::map<WorkId, RunningCommand>& warm_processes() const { return warm_; }
 
@@ -66,6 +69,7 @@ class CommandExecutor final : public Executor {
   std::map<JobId, RunningCommand> running_;
   std::map<WorkId, RunningCommand> warm_;
   std::unordered_map<JobId, Caller> callers_;
+  FailingInits failing_inits_;
   std::string logged_problem_;
   Timer hold_timer_;
 };

@@ -31,7 +31,8 @@ void note_timeout(std::chrono::milliseconds limit, bool is_starting, CommandEnde
 
 void Keeper::run_call(const RunCommand& command, CommandEnded& outcome) {
   if (!command.call->reuses_process) launch_ = command;
-  if (warm_ && (!children_.reap() || children_.command_status())) end_warm_process();
+  if (warm_ && (command.call->needs_new_process || !children_.reap() || children_.command_status()))
+    end_warm_process();
   // To make a file takes about as long as a short call.
   log_.emplace(command, output_,
                command.call->log_may_be_absent ? JobLog::Opening::at_first_output
@@ -62,6 +63,7 @@ void Keeper::run_call(const RunCommand& command, CommandEnded& outcome) {
     if (answer->kind != "raised") end_warm_process();
     if (warm_ && leftovers_.may_have_new()) leftovers_.ignore_present(warm_->child().pid);
   }
+  if (is_starting_ && outcome.cause == Cause::own_accord) outcome.cause = Cause::init_failed;
   // One that has been away is booked in a way that the next call could not take over.
   if (warm_ && noted_.move > 0) {
     if (noted_.suspended_since) {
@@ -95,13 +97,13 @@ std::optional<CallProcess::Answer> Keeper::await_answer(const RunCommand& comman
     outcome.cause = Cause::cancelled;
     return std::nullopt;
   }
-  bool is_starting = !warm_;
-  is_starting ? start_warm_process(command, outcome) : ask(command);
+  is_starting_ = !warm_;
+  is_starting_ ? start_warm_process(command, outcome) : ask(command);
   std::optional<CallProcess::Answer> returned;
   leftovers_.stop_watching();
 
   std::optional<std::chrono::milliseconds> limit = command.timeout;
-  if (limit && is_starting) limit = std::max(*limit, kMaxStartUp);
+  if (limit && is_starting_) limit = std::max(*limit, kMaxStartUp);
   for (Clock::time_point deadline = from_now(limit); !children_.command_status();) {
     const Clock::time_point next = follow_move_order(command, deadline, outcome);
     if (outcome.cause != Cause::own_accord) break;
@@ -115,7 +117,7 @@ std::optional<CallProcess::Answer> Keeper::await_answer(const RunCommand& comman
       if (answer->kind == "ready") {
         leftovers_.ignore_present(warm_->child().pid);
         ask(command);
-        is_starting = false;
+        is_starting_ = false;
         limit = command.timeout;
         deadline = from_now(limit);
       } else if (answer->kind == "returned" && leftovers_.may_have_new()) {
@@ -131,7 +133,7 @@ std::optional<CallProcess::Answer> Keeper::await_answer(const RunCommand& comman
     if (is_cancelled_) {
       outcome.cause = Cause::cancelled;
     } else if (limit && !noted_.suspended_since && Clock::now() >= deadline) {
-      note_timeout(*limit, is_starting, outcome);
+      note_timeout(*limit, is_starting_, outcome);
     }
     if (outcome.cause != Cause::own_accord) break;
   }

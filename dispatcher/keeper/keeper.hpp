@@ -82,6 +82,7 @@ class Keeper {
   RunCommand launch_;  // how that is started
   Fd output_;
   bool is_awaiting_answer_ = false;
+  bool is_starting_ = false;  // the warm process has not got through its `init`
   EagerPoll between_calls_;
   std::optional<JobLog> log_;  // of a command that is not in the foreground
   Leftovers leftovers_;

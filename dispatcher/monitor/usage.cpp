@@ -134,6 +134,12 @@ class Accountant {
 
 }  // namespace
 
+void excuse_pool_owners(DeviceSample& sample, std::span<const std::int32_t> owners) {
+  for (GpuProcess& process : sample.processes) {
+    if (sample.exclusive != true && contains(owners, process.pid)) process.computes = false;
+  }
+}
+
 Account account_for(DeviceIndex device, std::uint64_t memory_bytes, const DeviceSample& sample,
                     std::span<const RunningCommand> commands,
                     std::optional<std::int32_t> worker_pid, const Settings& settings) {

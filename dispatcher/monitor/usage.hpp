@@ -1,6 +1,7 @@
 // Whose is the memory that NVML shows on a device.
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <map>
 #include <optional>
@@ -23,6 +24,7 @@ struct RunningCommand {
   std::optional<std::uint64_t> memory;
   WorkId work;
   std::string name;
+  Time process_since;
 };
 
 struct Account {
@@ -31,6 +33,9 @@ struct Account {
   std::map<std::int32_t, std::uint64_t> bytes_by_keeper;
   std::vector<GpuProcess> strangers;  // those that can be seen, and seem to do work
 };
+
+// A program's own context is not to keep its pool off the card. Its memory still counts.
+void excuse_pool_owners(DeviceSample& sample, std::span<const std::int32_t> owners);
 
 // `worker_pid` is given if the device's worker has a context.
 Account account_for(DeviceIndex device, std::uint64_t memory_bytes, const DeviceSample& sample,

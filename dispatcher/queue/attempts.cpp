@@ -40,6 +40,7 @@ void JobQueue::begin_attempt(Job& job, const std::vector<DeviceIndex>& devices,
 void JobQueue::start(WorkId work, const std::vector<DeviceIndex>& devices, Start order) {
   Job& job = jobs_.at(work);
   begin_attempt(job, devices, order.cpus);
+  order.fresh_since = job.fresh_since;
   effects_.once_stored.push_back(effect_for(job, std::move(order)));
 }
 

@@ -13,6 +13,7 @@ struct Start {
   std::vector<std::uint32_t> cpus;   // if it has booked some
   std::optional<std::uint64_t> memory;
   GrantId grant;
+  Time fresh_since;  // a process from before then may have read what has changed since
 };
 
 // Go on from what is stored: after a restart, or once a seal is.

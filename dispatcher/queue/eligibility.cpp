@@ -88,10 +88,12 @@ TeamRequest team_request(const StepList& list, const Launch& launch) {
   return team;
 }
 
-std::uint64_t process_of(const CommandWork& work, const SubmissionRecord& origin) {
+std::uint64_t process_of(const JobSpec& job, const SubmissionRecord& origin) {
+  const auto& work = std::get<CommandWork>(job.work);
   if (!work.call) return 0;
   const SubmissionRecord submitter{.submitter = origin.submitter};
-  return std::hash<std::string>()(process_terms(work) + encode(submitter)) | 1U;
+  const std::string& scope = job.group.empty() ? origin.token : job.group;
+  return std::hash<std::string>()(process_terms(work) + encode(submitter) + scope) | 1U;
 }
 
 }  // namespace
@@ -168,7 +170,7 @@ CommandRequest holdings_of(const JobSpec& job, const SubmissionRecord& origin,
                            std::chrono::milliseconds usual_grace) {
   const auto& work = std::get<CommandWork>(job.work);
   CommandRequest request{.gpus = work.gpus,
-                         .process = process_of(work, origin),
+                         .process = process_of(job, origin),
                          .gives_way = work.gives_way,
                          .host = work.host,
                          .preemptible = work.preemptible && !work.gives_way};

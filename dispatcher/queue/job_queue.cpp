@@ -175,6 +175,7 @@ void JobQueue::handle(const Released& event) {
     if (auto gate = dependencies_.wait(job.work, awaited)) job.gates.push_back(std::move(gate));
   }
   job.phase = Phase::blocked;
+  if (!event.after.empty() || job.status.attempts > 0) job.fresh_since = now_.steady;
   if (job.gates.empty()) make_ready(job);
 }
 
@@ -192,6 +193,7 @@ void JobQueue::wake_waiters() {
       skip(job, freed->failed);
       cost += kCostOfSkipping;
     } else if (job.gates.empty()) {
+      job.fresh_since = now_.steady;
       make_ready(job);
     }
   }

@@ -112,6 +112,7 @@ class JobQueue {
     Phase phase = Phase::admitted;
     bool awaits_client = false;  // in the foreground, and its client has not come yet
     bool has_given_way = false;
+    Time fresh_since;  // when it was retried by its user, or the jobs before it had ended
     std::unique_ptr<AttemptRecord> attempt;  // of a stored job that is running
     WorkId warm_process;                     // the one that its attempt has been given, or 0
     std::vector<std::shared_ptr<const Dependencies::Gate>> gates;  // the last is not open yet

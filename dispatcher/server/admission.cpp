@@ -22,6 +22,7 @@ bool have_same_terms(const JobSpec& one, const JobSpec& other) {
   return command != nullptr && others != nullptr && terms(one, *command) == terms(other, *others) &&
          (!command->learns_memory || base_name(one.name) == base_name(other.name)) &&
          one.on_end.command.empty() == other.on_end.command.empty() &&
+         (!command->call || one.group == other.group) &&
          process_terms(*command) == process_terms(*others);
 }
 

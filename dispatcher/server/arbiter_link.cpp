@@ -136,6 +136,7 @@ std::string ArbiterLink::name_of(WorkId holder) const {
 QueueState ArbiterLink::state() const {
   QueueState state = jobs_.queue().state_for_arbiter();
   state.grants_seen = grants_seen_;
+  state.pool_owners = commands_.pool_owners();
   for (Wish& wish : state.wishes) {
     for (DeviceIndex& device : wish.devices) device = their_index_[device];
   }

@@ -154,7 +154,7 @@ Welcome Dispatcher::welcome() const {
 }
 
 void Dispatcher::refuse_if_store_is_full() const {
-  if (!jobs_.ledger().problem().empty()) throw Error(jobs_.ledger().problem());
+  if (!jobs_.ledger().problem().empty()) throw Shortage(jobs_.ledger().problem());
 }
 
 Sliced<JobRanges> Dispatcher::submit(std::shared_ptr<Submit> request, VisibleDevices visible) {
@@ -165,6 +165,8 @@ Sliced<JobRanges> Dispatcher::submit(std::shared_ptr<Submit> request, VisibleDev
   try {
     const JobRange jobs = co_await admission_.submit(origin, request);
     co_return JobRanges(1, jobs);
+  } catch (const Shortage&) {
+    throw;
   } catch (const Error& refusal) {
     throw Error(setup_.explain(refusal));
   }
@@ -173,6 +175,7 @@ Sliced<JobRanges> Dispatcher::submit(std::shared_ptr<Submit> request, VisibleDev
 Sliced<JobRanges> Dispatcher::attach(JobId job, CommandExecutor::Caller caller, bool is_idle) {
   const JobStatus status = jobs_.ledger().job(job).status;
   if (!status.foreground || is_finished(status.state)) co_return JobRanges();
+  caller.owns_pool = std::get<CommandWork>(store_.spec(job).work).gives_way;
   commands_.attach(job, std::move(caller));
   jobs_.report(IdlenessChanged{queue().work_of(job), is_idle});
   co_await admission_.release(job);

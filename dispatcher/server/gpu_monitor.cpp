@@ -84,8 +84,8 @@ void GpuMonitor::on_sample(const Sample* sample) {
     jobs_.report(DistancesMeasured{sample->distances, sample->near_cpus});
   for (DeviceIndex device = 0; device < readings_.size(); ++device) {
     readings_[device].reset();
-    const std::optional<DeviceSample> seen =
-        sample != nullptr ? sample->devices[device] : std::nullopt;
+    std::optional<DeviceSample> seen = sample != nullptr ? sample->devices[device] : std::nullopt;
+    if (seen) excuse_pool_owners(*seen, commands_.pool_owners());
     const Account account =
         seen ? account_for(device, setup_.devices[device].view().memory_bytes, *seen,
                            sampled_commands_, worker_pids_[device], setup_.settings)

@@ -9,6 +9,15 @@
 namespace gpuherd {
 namespace {
 
+void refuse_what_would_break_a_pool(const JobSpec& job, const JobEdit& edit) {
+  const auto* work = std::get_if<CommandWork>(&job.work);
+  const JobEdit::Process& process = edit.process;
+  if (work != nullptr && work->gives_way &&
+      (process.log || process.folder || !process.variables.entries.empty() || edit.timeout ||
+       edit.retries || job.has_dependencies()))
+    fail("it is a process of a Python pool, of which only the place and the priority can change");
+}
+
 // A request that is repeated after a crash must not add the same again.
 template <class Item>
 void drop_repeats(std::vector<Item>& items) {
@@ -127,6 +136,7 @@ Sliced<> Admission::prepare(Editing& editing, bool to_front) {
         (std::holds_alternative<CommandWork>(job.work) ? has_process : has_kernel_job) = true;
         refuse_placeholders(placeholders, job);
         check_job(job, true);
+        refuse_what_would_break_a_pool(job, edit);
         needs_of(job, *store_.submission_of(id), editing.batch);
       } catch (const Error& error) {
         fail("job {}: {}; nothing was changed", id.value, error.what());

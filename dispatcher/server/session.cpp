@@ -158,6 +158,8 @@ void Session::answer_when_done(Sliced<JobRanges> work,
                       const JobRanges jobs = ended.take();
                       if (note) note(jobs);
                       reply(Affected{jobs});
+                    } catch (const Shortage& shortage) {
+                      reply(Refused{shortage.what(), true});
                     } catch (const Error& error) {
                       reply(Refused{error.what()});
                     }

@@ -89,7 +89,8 @@ void Database::allocate_pages() {
         static_cast<sqlite3_int64>(pages) * static_cast<sqlite3_int64>(number("PRAGMA page_size"));
     if (sqlite3_file_control(connection_.get(), "main", SQLITE_FCNTL_SIZE_HINT, &bytes) !=
         SQLITE_OK)
-      fail("cannot use the queue {}: {}", path_, sqlite3_errstr(SQLITE_FULL));
+      throw Shortage(
+          fmt::format("cannot use the queue {}: {}", path_, sqlite3_errstr(SQLITE_FULL)));
   }
   allocated_pages_ = pages;
 }
@@ -135,8 +136,11 @@ void Database::check(int result) const {
   }
   const int cause = sqlite3_system_errno(connection_.get());
   const bool has_cause = (result == SQLITE_IOERR || result == SQLITE_CANTOPEN) && cause != 0;
-  fail("cannot use the queue {}: {}", path_,
-       has_cause ? errno_text(cause) : sqlite3_errmsg(connection_.get()));
+  const std::string problem =
+      fmt::format("cannot use the queue {}: {}", path_,
+                  has_cause ? errno_text(cause) : sqlite3_errmsg(connection_.get()));
+  if (result == SQLITE_FULL || result == SQLITE_IOERR) throw Shortage(problem);
+  throw Error(problem);
 }
 
 void Database::run_script(const char* sql) {

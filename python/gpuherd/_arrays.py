@@ -1,8 +1,8 @@
-"""NumPy arrays in shared memory."""
+"""NumPy arrays in shared memory, and on their way to another process."""
 
 import math
+import mmap
 import operator
-import os
 import pickle
 from collections.abc import Sequence
 from typing import Any, SupportsIndex
@@ -11,6 +11,10 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from gpuherd import _native
+from gpuherd._definitions import Reference
+from gpuherd._mapped_files import MappedFile
+from gpuherd._packing import LARGE, PROTOCOL
+from gpuherd._views import Views
 
 
 def empty(shape: SupportsIndex | Sequence[SupportsIndex], dtype: DTypeLike = float) -> NDArray[Any]:
@@ -46,39 +50,50 @@ def shared_part(array: NDArray[Any]) -> tuple[_native.Piece, int] | None:
     return None if piece is None else (piece, before)
 
 
-def _mapped_part(array: NDArray[Any]) -> tuple["_MappedFile", int] | None:
+def _mapped_part(array: NDArray[Any], kept: list[object] | None) -> tuple[object, int] | None:
     """The same for a view of a numpy.memmap, if its file has all that it holds."""
     whole: Any = array
     while isinstance(whole.base, np.ndarray):
         whole = whole.base
-    if not isinstance(whole, np.memmap) or whole.mode == "c" or array.size == 0:
+    is_mapped = isinstance(whole, np.memmap) and isinstance(whole.base, mmap.mmap)
+    if not is_mapped or whole.mode == "c" or array.size == 0:
         return None
-    if not whole.filename or not os.path.isfile(whole.filename):
+    file = MappedFile.of(whole)
+    if kept is not None and not any(other is whole for other in kept[-8:]):
+        kept.append(whole)
+    elif kept is None and not file.has_its_name():
         return None
     before, span = _reach_of(array)
     start = whole.offset + array.ctypes.data - before - whole.ctypes.data
-    return _MappedFile(whole.filename, "r" if whole.mode == "r" else "r+", start, span), before
+    return Reference(file.map, "r" if whole.mode == "r" else "r+", start, span), before
 
 
-class _MappedFile:
-    def __init__(self, path: str, mode: str, offset: int, size: int) -> None:
-        self._arguments = path, np.uint8, mode, offset, (size,)
-
-    def __reduce__(self) -> Any:
-        return np.memmap, self._arguments
-
-
-def reduce_shared(array: NDArray[Any]) -> Any:
-    """For pickle: an array that another process can map, or else NotImplemented."""
+def reduce_array(array: NDArray[Any], views: Views, kept: list[object] | None) -> Any:
+    """For pickle: in memory that another process can map, as a view of its base, or as a copy."""
     memory: object
-    if shared := shared_part(array):
+    base = array.base
+    if base is not None and (shared := shared_part(array)):
         memory, offset = pickle.PickleBuffer(shared[0]), shared[1]
-    elif mapped := _mapped_part(array):
+    elif base is not None and (mapped := _mapped_part(array, kept)):
         memory, offset = mapped
+    elif (
+        type(base) is np.ndarray
+        and _can_view(array, base)
+        and views.stays_view(base, covers_it=array.nbytes >= base.nbytes)
+    ):
+        memory, offset = base, array.ctypes.data - base.ctypes.data
     else:
+        views.note_base(array)
+        if array.nbytes >= LARGE and not array.flags.forc:
+            return array.copy().__reduce_ex__(PROTOCOL)
         return NotImplemented
     layout = array.shape, array.dtype, offset, array.strides, array.flags.writeable
     return _view, (type(array), memory, *layout)
+
+
+def _can_view(array: NDArray[Any], base: NDArray[Any]) -> bool:
+    is_numeric = base.dtype.kind in "biufc" and array.size > 0
+    return is_numeric and base.flags.forc and base.flags.writeable >= array.flags.writeable
 
 
 def _view(

@@ -22,6 +22,7 @@ import time
 
 from gpuherd._results import as_json
 from gpuherd._sources import Sources, function_in
+from gpuherd._threads import Threads
 from gpuherd._warm import CudaWatch, flush_streams, set_state
 
 TYPE_CHECKING = False
@@ -101,12 +102,16 @@ class _Process:
         set_state(_call(function_in(self.sources.load(init_source), name), {}) if init else None)
         self._cuda.fault_after(float("inf"))
         self._surroundings = _Surroundings()
+        self._threads = Threads()
 
     def answer(self, job: dict[bytes, bytes], name: str, keywords: bytes) -> tuple[str, str]:
         began = time.monotonic()
         try:
             self._surroundings.restore(job)
-            text = as_json(_call(function_in(self._module, name), json.loads(keywords)))
+            self._threads.begin_call()
+            value = _call(function_in(self._module, name), json.loads(keywords))
+            self._threads.await_those_of_call()
+            text = as_json(value)
             kind = "returned"
         except BaseException as error:
             kind, text = "raised", _report(error)

@@ -7,7 +7,7 @@ from typing import Any
 
 from gpuherd._errors import Error
 from gpuherd._packing import Packed, pack_atoms, unpack
-from gpuherd._receiving import ResultPacker
+from gpuherd._receiving import inline_pickle
 
 
 class RemoteTraceback(Exception):
@@ -23,7 +23,7 @@ def _rebuild(kind: type[BaseException], arguments: tuple[Any, ...], members: Any
 
 def _inline(value: object) -> bytes | None:
     try:
-        return ResultPacker(shares_memory=False).dumps(value)
+        return inline_pickle(value)
     except Exception:
         return None
 

@@ -25,6 +25,7 @@ class _Future(concurrent.futures.Future[T]):
         super().__init__()
         self._pool = pool
         self.call = 0
+        self.kept: list[object] = []
 
     def running(self) -> bool:
         return not self.done() and self._pool.is_running(self.call)
@@ -46,6 +47,8 @@ class _Future(concurrent.futures.Future[T]):
         except BaseException as error:
             # Without these frames, which would tie the future into a cycle.
             return self.set_exception(error.with_traceback(None))
+        finally:
+            self.kept = []
         return self.set_result(value)
 
 
@@ -60,13 +63,16 @@ def _default_name() -> str:
     return "pool-" + script.removesuffix(".py")
 
 
-def _start(terms: dict[str, object], processes: int | None, calls_each: int | None) -> _native.Pool:
+def _start(
+    terms: dict[str, object],
+    variables: dict[str, str],
+    processes: int | None,
+    calls_each: int | None,
+) -> _native.Pool:
     flags = subprocess._args_from_interpreter_flags()  # type: ignore[attr-defined]
     script = os.path.join(os.path.dirname(__file__), "_start_pool_process.py")
-    variables = {
-        "GPUHERD_POOL_PATH": os.pathsep.join(path for path in sys.path if isinstance(path, str)),
-        "GPUHERD_POOL_RETRIES": terms["retries"],
-    }
+    path = os.pathsep.join(path for path in sys.path if isinstance(path, str))
+    variables = {**variables, "GPUHERD_POOL_PATH": path}
     job = {"command": [sys.executable, *flags, "-P", script], "env": variables, **terms}
     try:
         return _native.Pool.start(job_file_text([job]), processes, calls_each)
@@ -118,6 +124,7 @@ class Executor(concurrent.futures.Executor):
         }
         native = _start(
             terms,
+            self._variables(),
             _at_least_one("max_workers", max_workers),
             _at_least_one("max_tasks_per_child", max_tasks_per_child),
         )
@@ -125,6 +132,10 @@ class Executor(concurrent.futures.Executor):
         self._max_workers = native.most_processes
         self._pool = Pool(native, initializer, arguments)
         weakref.finalize(self, self._pool.close).atexit = False  # type: ignore[misc]
+
+    def _variables(self) -> dict[str, str]:
+        """Those that a process must have before it imports anything."""
+        return {}
 
     @property
     def max_workers(self) -> int:
@@ -134,13 +145,16 @@ class Executor(concurrent.futures.Executor):
         self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs
     ) -> concurrent.futures.Future[T]:
         self._pool.check_open()
+        self._pool.await_room()
         future: _Future[T] = _Future(self._pool)
         try:
             shipment = self._pool.ship(fn)
+            arguments = shipment.pack(args, kwargs)
         except Exception as error:
             future.set_exception(error)
             return future
-        future.call = self._pool.add(shipment, [args], kwargs, future)[0]
+        future.kept = shipment.kept
+        future.call = self._pool.add(shipment, [arguments], future)[0]
         return future
 
     def map(

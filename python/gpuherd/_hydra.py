@@ -1,6 +1,7 @@
 """The runs of Hydra's --multirun, as the calls of an Executor."""
 
 import logging
+import sys
 from collections.abc import Sequence
 from concurrent.futures import Future
 from pathlib import Path
@@ -23,6 +24,17 @@ from gpuherd._executor import Executor
 _log = logging.getLogger(__name__)
 
 
+def _command_of_one_run(config: DictConfig, overrides: list[str]) -> list[str]:
+    """Lightning starts a run's other ranks with it, and they must not launch the sweep again."""
+    of_sweep = {"-m", "--multirun", *config.hydra.overrides.task}
+    words = [word for word in sys.argv[1:] if word not in of_sweep]
+    # Overrides must stand together, after the options.
+    of_hydra = [word for word in words if word in config.hydra.overrides.hydra]
+    options = [word for word in words if word not in of_hydra]
+    kept = [word for word in of_hydra if not word.startswith("hydra.mode=")]
+    return [sys.argv[0], *options, *kept, *filter_overrides(overrides), "hydra.mode=RUN"]
+
+
 def _run(
     singletons: Any,
     context: HydraContext,
@@ -30,12 +42,14 @@ def _run(
     config: DictConfig,
     number: int,
     overrides: list[str],
+    command: list[str],
 ) -> JobReturn:
     setup_globals()
     Singleton.set_state(singletons)
     own = context.config_loader.load_sweep_config(config, overrides)
     with open_dict(own):
         own.hydra.job.id = own.hydra.job.num = number
+    sys.argv = command
     outcome = run_job(
         hydra_context=context,
         task_function=task,
@@ -71,5 +85,8 @@ def launch(
         _log.info("\t#%d : %s", number, " ".join(filter_overrides(overrides)))
     app = Singleton.get_state(), context, task, config
     with Executor(**options) as pool:
-        futures = [pool.submit(_run, *app, number, list(run)) for number, run in runs.items()]
+        futures = [
+            pool.submit(_run, *app, number, list(run), _command_of_one_run(config, list(run)))
+            for number, run in runs.items()
+        ]
     return list(map(_outcome_of, futures, runs.values()))

@@ -1,6 +1,5 @@
 """Kernels on NumPy arrays."""
 
-import math
 import os
 import threading
 from collections.abc import Callable, Mapping, Sequence
@@ -11,7 +10,6 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from gpuherd import _native
-from gpuherd._arrays import empty
 from gpuherd._errors import Error
 from gpuherd._kernel_arguments import (
     Argument,
@@ -28,7 +26,6 @@ Source = str | os.PathLike[str]
 Options = str | Sequence[str]
 
 _MOST_DISPATCHERS = 3
-_WORTH_SHARING = 16 << 20
 _PLAIN_TYPES = {np.ndarray, *(np.dtype(code).type for code in "bBhHiIlLqQefd")}
 
 
@@ -113,12 +110,6 @@ def _run_if_small(
     return runner.run_on_copies(task, arguments)
 
 
-def new_result(shape: Sequence[int], dtype: np.dtype[Any]) -> NDArray[Any]:
-    # Each shared array takes a descriptor, and programs keep small results by the thousand.
-    is_large = math.prod(shape) * dtype.itemsize >= _WORTH_SHARING
-    return (empty if is_large else np.empty)(shape, dtype)
-
-
 @dataclass(frozen=True)
 class Step:
     """One call of a kernel."""
@@ -156,7 +147,7 @@ def sqrt(
     given = np.asarray(x)
     if given.dtype.char in "fd" and given.dtype.isnative:
         if out is None:
-            out = new_result(given.shape, given.dtype)
+            out = np.empty(given.shape, given.dtype)
         is_alike = type(out) is np.ndarray and out.shape == given.shape and out.dtype == given.dtype
         if is_alike and _run_if_small(None, (given, out), placement):
             return out
@@ -166,7 +157,7 @@ def sqrt(
     if dtype not in (np.float32, np.float64):
         raise TypeError(f"sqrt takes float32, float64 or integers, not {given.dtype}")
     if out is None:
-        out = new_result(given.shape, dtype)
+        out = np.empty(given.shape, dtype)
     output = Array.of("out", {"out": out, "shape": -1})
     if (out.shape, out.dtype.newbyteorder("=")) != (given.shape, dtype):
         raise ValueError(f"out must be {dtype} of shape {given.shape}, not {out.dtype} {out.shape}")

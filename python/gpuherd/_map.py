@@ -3,12 +3,17 @@
 import collections
 import contextlib
 import itertools
+import math
 import queue
 import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from gpuherd._pool import Answer, Pool, value_of
+from gpuherd._packing import Packed, size_of
+from gpuherd._pool import FAILED_HERE, Answer, Pool, value_of
+
+_CALLS_AT_ONCE = 512
+_BYTES_AT_ONCE = 1 << 20
 
 
 class Mapping:
@@ -28,23 +33,23 @@ class Mapping:
         self._arrived: queue.SimpleQueue[Answer] = queue.SimpleQueue()
         self._early: dict[int, Answer] = {}
         self._unread: collections.deque[range] = collections.deque()
-        self._count = 0  # of calls that have been submitted and not yielded
+        self._submitted = 0
+        # It is raised after the results of what came before it.
         self._input_error: Exception | None = None
         self._bar: Any = None
 
     def start(self, progress: bool | str, total: int | None) -> Iterator[Any]:
-        first = self._take(self._buffersize)
-        if self._input_error and self._buffersize is None:
-            raise self._input_error
         if progress:
             from tqdm.auto import tqdm
 
-            self._bar = tqdm(
-                total=len(first) if self._arguments is None else total,
-                desc=None if progress is True else progress,
-                unit="call",
-            )
-        self._submit(first)
+            self._bar = tqdm(total=total, desc=None if progress is True else progress, unit="call")
+        try:
+            self._submit(self._buffersize)
+        except BaseException as error:
+            self._end(error)
+            raise
+        if self._bar is not None and self._arguments is None:
+            self._bar.total = self._submitted
         return self._results()
 
     def deliver(self, answer: Answer) -> None:
@@ -55,21 +60,34 @@ class Mapping:
                     self._bar.close()
         self._arrived.put(answer)
 
-    def _take(self, count: int | None) -> list[tuple[Any, ...]]:
-        taken: list[tuple[Any, ...]] = []
+    def _submit(self, count: int | None) -> None:
+        end = math.inf if count is None else self._submitted + count
+        while self._arguments is not None and self._submitted < end:
+            self._pool.await_room(self._deadline)
+            if taken := self._take(int(min(_CALLS_AT_ONCE, end - self._submitted))):
+                self._unread.append(self._pool.add(self._shipment, taken, self))
+                self._submitted += len(taken)
+
+    def _take(self, count: int) -> list[Packed]:
+        """Each is packed before the next is made, which may be in the same buffer."""
+        taken: list[Packed] = []
+        pack, size, is_packing = self._shipment.pack, 0, False
         try:
-            taken.extend(itertools.islice(self._arguments or (), count))
+            for arguments in itertools.islice(self._arguments or (), count):
+                is_packing = True
+                taken.append(packed := pack(arguments))
+                is_packing = False
+                size += len(packed) if type(packed) is bytes else size_of(packed)
+                if size >= _BYTES_AT_ONCE:
+                    return taken
         except Exception as error:
-            # It is raised after the results of what came before it.
+            if self._buffersize is None and not is_packing:
+                raise
+            _note_item(error, self._submitted + len(taken))
             self._input_error = error
-        if len(taken) != count:
+        if len(taken) < count:
             self._arguments = None
         return taken
-
-    def _submit(self, arguments: list[tuple[Any, ...]]) -> None:
-        if arguments:
-            self._unread.append(self._pool.add(self._shipment, arguments, None, self))
-            self._count += len(arguments)
 
     def _await(self, call: int) -> Answer:
         while call not in self._early:
@@ -86,20 +104,39 @@ class Mapping:
     def _results(self) -> Iterator[Any]:
         # In steps, so that the pool has something to batch.
         step = max(1, (self._buffersize or 0) // 8)
+        item = 0
         try:
             while self._unread:
                 for call in self._unread[0]:
-                    yield value_of(self._await(call))
-                    self._count -= 1
-                    if self._arguments is not None and self._count + step <= (
-                        self._buffersize or 0
-                    ):
-                        self._submit(self._take(step))
+                    yield self._value_of(self._await(call), item)
+                    item += 1
+                    if self._arguments is not None and item % step == 0:
+                        self._submit(step)
                 self._unread.popleft()
             if self._input_error:
                 raise self._input_error
-        finally:
-            for calls in reversed(self._unread):
-                self._pool.abandon(calls)
-            if self._bar is not None:
-                self._bar.close()
+        except BaseException as error:
+            self._end(error)
+            raise
+        self._end(None)
+
+    @staticmethod
+    def _value_of(answer: Answer, item: int) -> Any:
+        try:
+            return value_of(answer)
+        except Exception as error:
+            # All the calls of a broken pool have one exception.
+            if answer[1] != FAILED_HERE:
+                _note_item(error, item)
+            raise
+
+    def _end(self, error: BaseException | None) -> None:
+        # From the last, or the processes would begin each before its turn here.
+        for calls in reversed(self._unread):
+            self._pool.abandon(calls, interrupt=isinstance(error, KeyboardInterrupt))
+        if self._bar is not None:
+            self._bar.close()
+
+
+def _note_item(error: Exception, item: int) -> None:
+    error.add_note(f"It was raised for item {item} of the map, counted from 0.")

@@ -1,4 +1,4 @@
-"""joblib does not look for plug-ins, and to import it just in case takes a tenth of a second."""
+"""Acts on a library only once it is imported, since to import it just in case would be slow."""
 
 from __future__ import annotations
 
@@ -13,10 +13,10 @@ if TYPE_CHECKING:
 
 
 class _Watcher:
-    def __init__(self, name: str, action: Callable[[ModuleType], object]) -> None:
+    def __init__(self, name: str) -> None:
         self._name = name
-        self._action = action
         self._is_looking = False
+        self.actions: list[Callable[[ModuleType], object]] = []
 
     def find_spec(self, name: str, path: object, target: object = None) -> ModuleSpec | None:
         if name != self._name or self._is_looking:
@@ -32,15 +32,20 @@ class _Watcher:
 
         def execute_and_act(module: ModuleType) -> None:
             execute(module)
-            if module.__name__ == name:
-                self._action(module)
+            while module.__name__ == name and self.actions:
+                self.actions.pop(0)(module)
 
         spec.loader.exec_module = execute_and_act  # type: ignore[method-assign]
         return spec
 
 
+_watchers: dict[str, _Watcher] = {}
+
+
 def after_import_of(name: str, action: Callable[[ModuleType], object]) -> None:
     if name in sys.modules:
         action(sys.modules[name])
-    else:
-        sys.meta_path.insert(0, _Watcher(name, action))
+        return
+    if name not in _watchers:
+        sys.meta_path.insert(0, _watchers.setdefault(name, _Watcher(name)))
+    _watchers[name].actions.append(action)

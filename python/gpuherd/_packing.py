@@ -1,28 +1,37 @@
 """Objects to payloads and back: a pickle, with large arrays beside it in shared memory."""
 
+import contextlib
 import functools
 import io
 import marshal
+import mmap
 import pickle
-import sys
 import types
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import cloudpickle
 
 from gpuherd import _native
+from gpuherd._views import Views
 
 # A pickle alone, or with its pieces. An empty pickle means that it is the first piece.
 Packed = bytes | tuple[bytes, list[_native.Piece]]
+# A constant, and a place among its parts.
+Address = tuple[int, int]
 
 # From here on, shared memory is faster than the socket.
 LARGE = 64 << 10
 # From here on, a mapping is cheaper than a copy.
 _WORTH_MAPPING = 1 << 20
+# Below this, the allocator has memory at hand that needs no page faults.
+_WORTH_HUGE_PAGES = 32 << 20
+# It follows the pickle's end.
+_HAS_ADDRESSES = b"@"
 
 ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes})
 PROTOCOL = 5
+_OF_TORCH = frozenset({"Tensor", "Parameter", "UntypedStorage"})
 
 
 def size_of(packed: Packed) -> int:
@@ -37,21 +46,46 @@ def pack_atoms(value: object) -> Packed:
     return data if len(data) < LARGE else (b"", [_native.copy_to_shared_memory(data)])
 
 
-def unpack(packed: Packed, *, leave_unchanged: bool = False) -> Any:
-    """With `leave_unchanged`, to write to the arrays does not change the payload."""
+def unpack(packed: Packed, find: Callable[[Address], object] | None = None) -> Any:
+    """In a process, which gives `find`, large arrays are copied only as they are written to."""
     if isinstance(packed, bytes):
-        return pickle.loads(packed)
-    data, pieces = packed
-    buffers = pieces if data else pieces[1:]
-    return pickle.loads(
-        data or pieces[0], buffers=map(_private, buffers) if leave_unchanged else buffers
-    )
+        if packed[-1] != _HAS_ADDRESSES[0]:
+            return pickle.loads(packed)
+        data, buffers = packed, None
+    else:
+        pieces = packed[1] if packed[0] else packed[1][1:]
+        data = packed[0] or memoryview(packed[1][0])  # type: ignore[assignment]
+        buffers = map(_copy_on_write if find else _copy, pieces)
+    if find is None or data[-1] != _HAS_ADDRESSES[0]:
+        return pickle.loads(data, buffers=buffers)
+    unpickler = _Unpickler(io.BytesIO(data), buffers=buffers)
+    unpickler.find = find
+    return unpickler.load()
 
 
-def _private(piece: _native.Piece) -> _native.Piece | bytearray:
+class _Unpickler(pickle.Unpickler):
+    find: Callable[[Address], object]
+
+    def persistent_load(self, address: Address) -> object:
+        return self.find(address)
+
+
+def _copy_on_write(piece: _native.Piece) -> _native.Piece | bytearray | mmap.mmap:
+    is_large = len(piece) >= _WORTH_MAPPING and not piece.is_shared
+    return piece.copy_on_write() if is_large else _copy(piece)
+
+
+def _copy(piece: _native.Piece) -> _native.Piece | bytearray | mmap.mmap:
+    """Shared memory is used again, also while a forked child still reads it."""
     if piece.is_shared:
         return piece
-    return piece.copy_on_write() if len(piece) >= _WORTH_MAPPING else bytearray(piece)
+    if len(piece) < _WORTH_HUGE_PAGES:
+        return bytearray(piece)
+    memory = mmap.mmap(-1, len(piece), mmap.MAP_PRIVATE)
+    with contextlib.suppress(OSError):
+        memory.madvise(mmap.MADV_HUGEPAGE)
+    piece.copy_to(memory)
+    return memory
 
 
 def is_same(one: Packed, other: Packed) -> bool:
@@ -67,7 +101,11 @@ def is_same(one: Packed, other: Packed) -> bool:
 class Packer(cloudpickle.Pickler):  # type: ignore[misc]
     """For one object."""
 
-    def __init__(self, *, shares_memory: bool = True) -> None:
+    def __init__(self, views: Views, *, shares_memory: bool = True) -> None:
+        self._views = views
+        self.has_addresses = False
+        # What must go on existing here until the payload has been unpacked.
+        self.kept: list[object] | None = None
         self._file = io.BytesIO()
         buffers: list[memoryview] = []
         self._buffers = buffers
@@ -86,6 +124,8 @@ class Packer(cloudpickle.Pickler):  # type: ignore[misc]
 
     def dumps(self, value: object) -> bytes:
         self.dump(value)
+        if self.has_addresses:
+            self._file.write(_HAS_ADDRESSES)
         return self._file.getvalue()
 
     def pack(self, value: object, earlier: Packed | None = None) -> Packed:
@@ -102,13 +142,26 @@ class Packer(cloudpickle.Pickler):  # type: ignore[misc]
     def reducer_override(self, value: Any) -> Any:
         kind = type(value)
         if kind.__name__ in ("ndarray", "memmap") and kind.__module__ == "numpy":
-            return _reduce_array(value)
+            from gpuherd._arrays import reduce_array
+
+            return reduce_array(value, self._views, self.kept)
         # cloudpickle drops the file's name, which tracebacks and `inspect` need.
         if kind is types.CodeType:
             return marshal.loads, (_marshalled(value, value.co_filename),)
-        if kind.__name__ == "Tensor" and kind.__module__ == "torch":
-            return _reduce_tensor(value)
+        if kind.__name__ in _OF_TORCH and kind.__module__.partition(".")[0] == "torch":
+            from gpuherd._tensors import reduce_torch
+
+            return reduce_torch(value, self._views)
         return super().reducer_override(value)
+
+
+def pack_alone(kind: type[Packer], value: object) -> Packed:
+    whole: dict[int, Any] = {}
+    while True:
+        views = Views(whole)
+        packed = kind(views).pack(value)
+        if not views.is_torn:
+            return packed
 
 
 def _piece_for(view: memoryview, candidates: Sequence[_native.Piece]) -> _native.Piece:
@@ -120,40 +173,7 @@ def _piece_for(view: memoryview, candidates: Sequence[_native.Piece]) -> _native
     return _native.copy_to_shared_memory(view)
 
 
-def _reduce_array(array: Any) -> Any:
-    if array.base is not None:
-        from gpuherd._arrays import reduce_shared
-
-        if (reduced := reduce_shared(array)) is not NotImplemented:
-            return reduced
-    if array.nbytes >= LARGE and not array.flags.forc:
-        return array.copy().__reduce_ex__(PROTOCOL)
-    return NotImplemented
-
-
 # marshal may write the same code in different ways, which would look like a change.
 @functools.lru_cache(maxsize=4096)
 def _marshalled(code: types.CodeType, _file: str) -> bytes:
     return marshal.dumps(code)
-
-
-# PyTorch's own way copies the whole storage of a slice, and does so several times.
-def _reduce_tensor(tensor: Any) -> Any:
-    torch = sys.modules["torch"]
-    is_dense = tensor.layout == torch.strided and not (tensor.is_quantized or tensor.is_nested)
-    if not is_dense or tensor.device.type != "cpu" or tensor.__dict__ or tensor.is_complex():
-        return NotImplemented
-    # NumPy lacks some types, such as bfloat16.
-    same_size = getattr(torch, f"int{8 * tensor.element_size()}")
-    # In the order of its memory, which so stays channels-last.
-    axes = sorted(range(tensor.dim()), key=lambda axis: -tensor.stride(axis))
-    array = tensor.detach().resolve_neg().permute(axes).view(same_size).numpy()
-    dtype = str(tensor.dtype).removeprefix("torch.")
-    return _view_tensor, (array, axes, dtype, tensor.requires_grad)
-
-
-def _view_tensor(array: Any, axes: list[int], dtype: str, requires_grad: bool) -> Any:
-    import torch
-
-    array = array.transpose([axes.index(axis) for axis in range(len(axes))])
-    return torch.from_numpy(array).view(getattr(torch, dtype)).requires_grad_(requires_grad)

@@ -2,31 +2,25 @@
 
 import atexit
 import codecs
-import collections
 import contextlib
 import os
 import sys
 import threading
-from collections.abc import Callable, Iterable, Iterator
+import time
+from collections.abc import Callable, Iterable
 from concurrent.futures import CancelledError
 from concurrent.futures.process import BrokenProcessPool
 from typing import Any, Protocol
 
 from gpuherd import _native
-from gpuherd._constants import Constants
 from gpuherd._errors import CallTimeout, Error, WorkerLost
 from gpuherd._exceptions import unpack_exception
-from gpuherd._inherited import logging_setup
-from gpuherd._packing import Packed, size_of, unpack
-from gpuherd._pool_process import initialize
-from gpuherd._shipping import Shipment
+from gpuherd._packing import Packed, unpack
+from gpuherd._shipping import Shipment, Shipper
 
 # A call's id, its outcome, and a payload. With FAILED_HERE, an exception in place of that.
 Answer = tuple[int, int, Any]
 FAILED_HERE = -1
-
-_CALLS_AT_ONCE = 512
-_BYTES_AT_ONCE = 1 << 20
 
 
 class Recipient(Protocol):
@@ -45,20 +39,6 @@ def value_of(answer: Answer) -> Any:
     raise (CallTimeout if outcome == _native.TIMED_OUT else WorkerLost)(os.fsdecode(packed))
 
 
-class _Held:
-    """Calls of one function whose arguments have not been packed yet."""
-
-    def __init__(
-        self,
-        shipment: Shipment,
-        calls: Iterator[tuple[int, tuple[Any, ...]]],
-        keywords: dict[str, Any] | None,
-    ) -> None:
-        self.shipment = shipment
-        self.calls = calls
-        self.keywords = keywords
-
-
 class Pool:
     def __init__(
         self,
@@ -69,13 +49,13 @@ class Pool:
         self._native = native
         self._pid = os.getpid()
         self._lock = threading.RLock()
-        self._constants = Constants()
-        self._initializer: tuple[Any, ...] | None = (initializer, initargs)
-        self._held: collections.deque[_Held] = collections.deque()
+        self._room = threading.Condition()
+        self._awaiting_room = 0
+        self._shipper: Shipper | None = Shipper(initializer, initargs)
+        self._start: _native.Constant | None = None
         self._recipients: dict[int, Recipient] = {}
-        self._last_id = self._last_sent = _native.INITIALIZER
+        self._last_id = _native.INITIALIZER
         self._is_closed = False
-        self._is_sending = False
         self._breakage: Answer | None = None
         self._decoders: dict[tuple[int, bool], codecs.IncrementalDecoder] = {}
         # Python takes a thread for ended once a `join` of it has been interrupted.
@@ -88,16 +68,10 @@ class Pool:
         return os.getpid() == self._pid
 
     def ship(self, function: Callable[..., object]) -> Shipment:
+        shipper = self._shipper
         self.check_open()
-        with self._lock:
-            # Only now, so that it finds the globals that the first call finds.
-            if self._initializer is not None:
-                start = Shipment(self._constants, initialize)
-                arguments = start.pack((sys.argv, logging_setup(), *self._initializer), None)
-                start.hand_over_globals()
-                self._native.set_initializer(start.routine(), arguments)
-                self._initializer = None
-            return Shipment(self._constants, function)
+        assert shipper
+        return shipper.ship(function)
 
     def check_open(self) -> None:
         if not self.is_own():
@@ -107,80 +81,48 @@ class Pool:
         if self._is_closed:
             raise RuntimeError("cannot schedule new futures after shutdown")
 
-    def add(
-        self,
-        shipment: Shipment,
-        arguments: list[tuple[Any, ...]],
-        keywords: dict[str, Any] | None,
-        recipient: Recipient,
-    ) -> range:
+    def await_room(self, deadline: float | None = None) -> None:
+        # A callback runs on the thread that would tell of room.
+        if self._native.has_room() or threading.current_thread() is self._collector:
+            return
+        with self._room:
+            self._awaiting_room += 1
+            try:
+                left = None if deadline is None else deadline - time.monotonic()
+                if not self._room.wait_for(self._native.has_room, left):
+                    raise TimeoutError
+            finally:
+                self._awaiting_room -= 1
+
+    def add(self, shipment: Shipment, arguments: list[Packed], recipient: Recipient) -> range:
         """Returns the ids of the calls."""
+        routine = shipment.routine()
         with self._lock:
             self.check_open()
+            if shipment.start is not self._start and shipment.start:
+                self._start = shipment.start
+                self._native.set_initializer(self._start, shipment.pack(()))
             ids = range(self._last_id + 1, self._last_id + 1 + len(arguments))
             self._last_id += len(arguments)
             self._recipients.update(dict.fromkeys(ids, recipient))
-            self._held.append(_Held(shipment, zip(ids, arguments, strict=True), keywords))
-        self._send_held()
+            self._native.submit(routine, dict(zip(ids, arguments, strict=True)))
         return ids
-
-    def _send_held(self) -> None:
-        failures: list[Answer] = []
-        try:
-            with self._lock:
-                # A finalizer or a __reduce__ may lead here again.
-                if not self._is_sending:
-                    self._send_while_room(failures)
-        finally:
-            self._deliver(failures)
-
-    def _send_while_room(self, failures: list[Answer]) -> None:
-        self._is_sending = True
-        try:
-            while self._held and self._native.has_room():
-                self._send_some(self._held[0], failures)
-        finally:
-            self._is_sending = False
-        if self._is_closed and not self._held:
-            self._native.close()
-
-    def _send_some(self, held: _Held, failures: list[Answer]) -> None:
-        packed: dict[int, Packed] = {}
-        size = 0
-        try:
-            for call, arguments in held.calls:
-                self._last_sent = call
-                if call not in self._recipients:
-                    continue
-                try:
-                    packed[call] = held.shipment.pack(arguments, held.keywords)
-                except BaseException as error:
-                    failures.append((call, FAILED_HERE, error))
-                    if isinstance(error, Exception):
-                        continue
-                    raise
-                size += size_of(packed[call])
-                if len(packed) == _CALLS_AT_ONCE or size >= _BYTES_AT_ONCE:
-                    return
-            self._held.popleft()
-        finally:
-            self._native.submit(held.shipment.routine(), packed)
 
     def cancel(self, call: int) -> bool:
         """Whether it had not begun. Its recipient then hears nothing."""
         with self._lock:
-            if call <= self._last_sent and not self._native.cancel(call, call):
-                return False
-            return self._recipients.pop(call, None) is not None
+            return bool(self._native.cancel(call, call) and self._recipients.pop(call, None))
 
-    def abandon(self, calls: range) -> None:
-        """Those that have begun run on, and nobody hears of them."""
+    def abandon(self, calls: range, *, interrupt: bool) -> None:
+        """Nobody hears of them any more. Those that have begun run on, unless interrupted."""
         if not calls or not self.is_own():
             return
         with self._lock:
             for call in calls:
                 self._recipients.pop(call, None)
             self._native.cancel(calls[0], calls[-1])
+            if interrupt:
+                self._native.interrupt(calls[0], calls[-1])
 
     def is_running(self, call: int) -> bool:
         return self._native.is_running(call)
@@ -195,10 +137,9 @@ class Pool:
                 # From the last, or the processes would begin each before its turn here.
                 waiting = reversed(list(self._recipients.items()))
                 cancelled = [(call, recipient) for call, recipient in waiting if self.cancel(call)]
-                self._held.clear()
+            self._native.close()
         for call, recipient in reversed(cancelled):
             recipient.deliver((call, FAILED_HERE, CancelledError()))
-        self._send_held()
 
     def terminate(self) -> None:
         if self.is_own():
@@ -236,7 +177,7 @@ class Pool:
                 self._breakage = self._breakage or (0, _native.LOST, repr(error).encode())
                 self._native.terminate()
         self._fail_the_rest()
-        self._constants = Constants()
+        self._shipper = self._start = None
         _native.free_spare_memory()
         _open_pools.discard(self)
         self._has_ended.set()
@@ -248,9 +189,10 @@ class Pool:
             self._show(process, is_error, data)
         if notice:
             self._show(0, True, b"gpuherd: waiting: " + notice + b"\n")
+        if self._awaiting_room:
+            with self._room:
+                self._room.notify_all()
         self._deliver(answers)
-        if self._held:
-            self._send_held()
 
     def _show(self, process: int, is_error: bool, data: bytes) -> None:
         decoder = self._decoders.pop((process, is_error), None)
@@ -267,7 +209,6 @@ class Pool:
     def _fail_the_rest(self) -> None:
         with self._lock:
             self._is_closed = True
-            self._held.clear()
             calls = list(self._recipients)
         breakage = self._breakage
         error = self._why_broken(breakage) if breakage else WorkerLost("the pool was terminated")

@@ -1,36 +1,27 @@
 """A process of an Executor. Its pool is at the other end of its standard input."""
 
+import atexit
 import io
+import multiprocessing
 import os
 import sys
+import threading
 import time
 import types
-from collections.abc import Callable
-from typing import Any
 
 from gpuherd import _native
 from gpuherd._exceptions import pack_exception
-from gpuherd._inherited import LoggingSetup, set_up_logging
-from gpuherd._packing import ATOMS, Packed, pack_atoms, unpack
-from gpuherd._receiving import Receiver, ResultPacker
-from gpuherd._warm import CudaWatch, flush_streams, set_state
+from gpuherd._packing import ATOMS, Packed, pack_atoms
+from gpuherd._receiving import Receiver, pack_result
+from gpuherd._warm import CudaWatch, flush_streams
 
-
-def initialize(
-    argv: list[str],
-    logging: LoggingSetup,
-    initializer: Callable[..., object] | None,
-    arguments: tuple[Any, ...],
-) -> None:
-    sys.argv = argv
-    set_up_logging(logging)
-    set_state(initializer(*arguments) if initializer else None)
+_SECONDS_OF_IDLING = 5
+_LEAST_SHARE_OF_A_CORE = 0.01
 
 
 class _Process:
-    def __init__(self, source: _native.CallSource, may_retry: bool) -> None:
+    def __init__(self, source: _native.CallSource) -> None:
         self._source = source
-        self._may_retry = may_retry
         self._receiver = Receiver(source)
         self._cuda = CudaWatch()
         self._pid = os.getpid()
@@ -60,13 +51,13 @@ class _Process:
     def _run(self, routine: int, packed: Packed) -> tuple[int, Packed]:
         try:
             function = self._receiver.function_of(routine)
-            arguments = unpack(packed, leave_unchanged=self._may_retry)
+            arguments = self._receiver.unpack(packed)
             if type(arguments) is tuple:
                 value = function(*arguments)
             else:
                 value = function(*arguments[0], **arguments[1])
             is_atom = type(value) in ATOMS
-            return _native.RETURNED, pack_atoms(value) if is_atom else ResultPacker().pack(value)
+            return _native.RETURNED, pack_atoms(value) if is_atom else pack_result(value)
         except BaseException as error:
             if isinstance(error, NameError) and (why := self._receiver.unsent.get(str(error.name))):
                 error.add_note(
@@ -74,6 +65,22 @@ class _Process:
                     "Have the pool's initializer set it."
                 )
             return _native.RAISED, pack_exception(error)
+
+
+def _exit_once_idle() -> None:
+    """Python waits for the threads that calls have left, and the card is needed."""
+    before = -1.0
+    while time.process_time() - before > _SECONDS_OF_IDLING * _LEAST_SHARE_OF_A_CORE:
+        before = time.process_time()
+        time.sleep(_SECONDS_OF_IDLING)
+    # Else they have ended, and the exit handlers are running.
+    if any(
+        not thread.daemon and thread is not threading.main_thread()
+        for thread in threading.enumerate()
+    ):
+        atexit._run_exitfuncs()
+        flush_streams()
+        os._exit(0)
 
 
 def main() -> None:
@@ -84,8 +91,10 @@ def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(encoding="utf-8", line_buffering=True, write_through=False)
-    may_retry = os.environ.pop("GPUHERD_POOL_RETRIES") != "0"
+    # Any other way would need the script's classes from a file, and run its top level again.
+    multiprocessing.context._default_context._default_context = multiprocessing.get_context("fork")  # type: ignore[attr-defined]
     # It gets the globals of the caller's script.
     starter, sys.modules["__main__"] = sys.modules["__main__"], types.ModuleType("__main__")
-    _Process(_native.CallSource(socket), may_retry).serve()
+    _Process(_native.CallSource(socket)).serve()
     del starter
+    threading.Thread(target=_exit_once_idle, daemon=True).start()

@@ -1,195 +1,249 @@
-"""In a pool's process: puts together again what _shipping.py has taken apart.
+"""In a pool's process: gives variables the values that _shipping.py has sent."""
 
-The functions here are what those pickles call.
-"""
-
-import functools
 import importlib
+import pickle
 import sys
-import types
 import weakref
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from gpuherd import _native
-from gpuherd._inherited import set_authentication_key
-from gpuherd._namespaces import MAIN
-from gpuherd._packing import Packer, unpack
+from gpuherd._code import is_found_by_name
+from gpuherd._definitions import cannot_be_sent
+from gpuherd._packing import Address, Packed, Packer, pack_alone, unpack
+from gpuherd._settings import ProcessSettings, Settings
+from gpuherd._views import Views
+from gpuherd._warm import set_state
 
-# In the caller: the classes that it has sent, by their ids. Its pools keep them alive.
+# A small pickle, an address, why the value cannot be pickled, or None if it has been deleted.
+Sent = bytes | Address | str | None
+# The constant of a namespace, a module or a class, and one of its variables.
+Binding = tuple[int, str, Sent]
+
+
+class _Routine(NamedTuple):
+    start: int  # the initializer's routine; 0 if this is it
+    function: Address | int  # a constant alone is unpickled for each call
+    settings: Settings
+    reloads: list[tuple[int, str]]
+    holders: list[int]
+    bindings: list[Binding]
+    changeable: list[int]
+    constants: list[int]
+
+
+# Which is quicker to pickle.
+Routine = tuple[
+    int,
+    Address | int,
+    Settings,
+    list[tuple[int, str]],
+    list[int],
+    list[Binding],
+    list[int],
+    list[int],
+]
+
+# In the caller: the classes that it has sent, by their constants.
 own_classes: weakref.WeakValueDictionary[int, type] = weakref.WeakValueDictionary()
-
+# In a process: the other way round.
+_constants_of_classes: weakref.WeakKeyDictionary[type, int] = weakref.WeakKeyDictionary()
 # Each `object()` by its id in the caller. It has nothing but its identity, so that is kept.
 sentinels: dict[int, object] = {}
-
-_KEPT_BETWEEN_CALLS = (
-    types.FunctionType,
-    types.BuiltinFunctionType,
-    type,
-    type(functools.cache(len)),
-)
-
 
 _ABSENT = object()
 
 
-class _Installed(NamedTuple):
-    constant: int | str
-    value: object
+class _Root(NamedTuple):
+    packed: Packed
+    parts: tuple[Any, ...]
 
 
-class _Class(NamedTuple):
-    constant: int
-    kind: type
-    attributes: dict[str, object]  # as they came
+class _Unsent:
+    """In the place of a class's attribute, where a base's would otherwise be found."""
+
+    def __init__(self, error: Exception) -> None:
+        self._error = error
+
+    def __get__(self, instance: object, kind: type) -> None:
+        raise self._error
+
+
+def _variables_of(holder: Any) -> dict[str, Any]:
+    return holder if type(holder) is dict else getattr(holder, "__dict__", {})
 
 
 class Receiver:
-    current: "Receiver"
-
     def __init__(self, source: _native.CallSource) -> None:
-        Receiver.current = self
         self._source = source
-        self._loaded: dict[int, Any] = {}
-        self._installed: dict[tuple[int, str], _Installed] = {}
-        self._classes: dict[int, _Class] = {}
-        self._current_classes: dict[int, int] = {}
-        self._classes_loading = 0
-        self._routine = 0
-        self._function = 0
-        self.namespaces: dict[int, dict[str, Any]] = {MAIN: vars(sys.modules["__main__"])}
-        self.class_ids: weakref.WeakKeyDictionary[type, int] = weakref.WeakKeyDictionary()
+        self._settings = ProcessSettings()
+        self._roots: dict[int, _Root] = {}
+        self._current = 0
+        self._function: Address | int = 0
+        # What was last sent for the variables of each holder. A call may have assigned them since.
+        self._bound: dict[int, dict[str, Sent]] = {}
+        self._reloads: dict[str, int] = {}
+        self._start = 0
+        self._start_roots: dict[int, _Root] = {}
+        self._start_changeable: set[int] = set()
+        # The variables that the initializer has assigned, by the ids of their holders.
+        self._initializers: dict[int, tuple[object, set[str]]] = {}
         self.unsent: dict[str, str] = {}
 
     def forget(self, constants: list[int]) -> None:
         for forgotten in constants:
-            self._loaded.pop(forgotten, None)
+            self._roots.pop(forgotten, None)
+            self._bound.pop(forgotten, None)
 
-    def load(self, constant: int) -> Any:
-        if constant not in self._loaded:
-            self._loaded[constant] = self._load_anew(constant)
-        return self._loaded[constant]
+    def unpack(self, packed: Packed) -> Any:
+        return unpack(packed, self._find)
 
-    def _load_anew(self, constant: int) -> Any:
-        return unpack(self._source.constant(constant), leave_unchanged=True)
+    def _find(self, address: Address) -> Any:
+        constant, at = address
+        root = self._roots.get(constant) or self._start_roots.get(constant)
+        if root is None:
+            packed = self._source.constant(constant)
+            root = self._roots[constant] = _Root(packed, self.unpack(packed)[1])
+        return root.parts[at]
 
-    def function_of(self, routine: int) -> Callable[..., object]:
-        if routine != self._routine:
-            self._routine = 0
-            path, secret, self._current_classes, bindings, self._function, _ = self.load(routine)
-            set_authentication_key(secret)
-            sys.path.extend(entry for entry in path if entry not in sys.path)
-            for binding in bindings:
-                self._bind(*binding)
-            for key in self._current_classes:
-                self.class_of(key)
-            self._routine = routine
-        function: Callable[..., object] | None = self._loaded.get(self._function)
-        if function is None:
-            function = self._load_anew(self._function)
-            # What a partial or a method is bound to is an argument, and each call gets its own.
-            if isinstance(function, _KEPT_BETWEEN_CALLS) and not _is_bound(function):
-                self._loaded[self._function] = function
-        return function
+    def function_of(self, constant: int) -> Callable[..., object]:
+        if constant != self._current:
+            self._current = 0
+            routine = self._routine(constant)
+            if routine.start == 0:
+                return lambda: self._initialize(constant, routine)
+            if routine.start != self._start:
+                self._renew_start(routine.start)
+            self._prepare(routine)
+            self._current = constant
+        return self._load_function()
 
-    def class_of(self, key: int) -> type:
-        """Brings it up to date, but for the attributes that this process has set itself."""
-        constant, known = self._current_classes[key], self._classes.get(key)
-        if known and known.constant == constant:
-            return known.kind
-        before, came = (dict(vars(known.kind)), known.attributes) if known else ({}, {})
-        # cloudpickle gives the same class again, with its attributes set anew.
-        self._classes_loading += 1
-        try:
-            kind: type = self._load_anew(constant)
-        finally:
-            self._classes_loading -= 1
-        self._spare_subclasses(kind)
-        # So that the call can pickle or save its instances.
-        if kind.__module__ == "__main__" and kind.__qualname__.isidentifier():
-            self._install(MAIN, kind.__qualname__, constant, lambda: kind)
-        self._classes[key] = _Class(constant, kind, dict(vars(kind)))
-        self.class_ids[kind] = key
-        for name, value in before.items():
-            if value is not came.get(name, _ABSENT):
-                setattr(kind, name, value)
-        return kind
+    def _routine(self, constant: int) -> _Routine:
+        return _Routine(*unpack(self._source.constant(constant)))
 
-    def _spare_subclasses(self, kind: type) -> None:
-        """The caller's subclasses have been through __init_subclass__, and bring its effects."""
-        if hook := vars(kind).get("__init_subclass__"):
+    def _load_function(self) -> Callable[..., object]:
+        if isinstance(self._function, int):
+            return cast(Callable[..., object], self.unpack(self._source.constant(self._function)))
+        return cast(Callable[..., object], self._find(self._function))
 
-            def unless_loading(subclass: type, /, **options: object) -> None:
-                if not self._classes_loading:
-                    hook.__get__(None, subclass)(**options)
+    def _prepare(self, routine: _Routine) -> None:
+        self._settings.apply(routine.settings)
+        for number, name in routine.reloads:
+            if number > self._reloads.get(name, 0):
+                self._reload(name)
+                self._reloads[name] = number
+        for constant in routine.holders:
+            if constant not in self._bound:
+                holder = self._find((constant, 0))
+                self._bound[constant] = {}
+                if isinstance(holder, type) and not is_found_by_name(holder):
+                    _constants_of_classes[holder] = constant
+        for constant, name, sent in routine.bindings:
+            if self._bound[constant].get(name, _ABSENT) != sent:
+                self._bind(self._find((constant, 0)), name, sent)
+                self._bound[constant][name] = sent
+        self._function = routine.function
 
-            kind.__init_subclass__ = classmethod(unless_loading)  # type: ignore[assignment]
-
-    def _bind(self, key: int, name: str, constant: int | str) -> None:
-        """A text says why the value has not been sent, and is empty if it has been deleted."""
-        if isinstance(constant, str):
-            self.unsent[name] = constant
-            self._install(key, name, constant, lambda: _ABSENT)
-        else:
-            self._install(key, name, constant, lambda: self.load(constant))
-
-    def _install(
-        self, key: int, name: str, constant: int | str, load: Callable[[], object]
-    ) -> None:
-        """Sets a global to the caller's value, unless this process has given it one itself."""
-        space = self.namespaces.setdefault(key, {})
-        installed = self._installed.get((key, name), _Installed(0, _ABSENT))
-        if (
-            installed.constant == constant
-            or space.get(name, installed.value) is not installed.value
-        ):
+    def _bind(self, holder: Any, name: str, sent: Sent) -> None:
+        if name in self._initializers.get(id(holder), (None, ()))[1]:
             return
-        space[name] = value = load()
-        if value is _ABSENT:
-            del space[name]
-        self._installed[key, name] = _Installed(constant, value)
+        if isinstance(sent, bytes | tuple):
+            value = pickle.loads(sent) if isinstance(sent, bytes) else self._find(sent)
+        elif sent and isinstance(holder, type):
+            value = _Unsent(cannot_be_sent(holder.__qualname__, f"for its {name}, {sent}"))
+        else:
+            self.unsent[name] = sent or ""
+            if name in _variables_of(holder):
+                holder.pop(name) if type(holder) is dict else delattr(holder, name)
+            return
+        if type(holder) is dict:
+            holder[name] = value
+        elif not _is_equal_atom(_variables_of(holder).get(name, _ABSENT), value):
+            setattr(holder, name, value)
+
+    def _reload(self, name: str) -> None:
+        if (module := sys.modules.get(name)) is None:
+            return
+        names = self._initializers.get(id(module), (None, ()))[1]
+        assigned = {name: value for name, value in vars(module).items() if name in names}
+        importlib.invalidate_caches()
+        vars(importlib.reload(module)).update(assigned)
+        for constant in [
+            constant for constant in self._bound if self._find((constant, 0)) is module
+        ]:
+            del self._bound[constant]
+
+    def _initialize(self, constant: int, routine: _Routine) -> None:
+        self._prepare(routine)
+        initializer = self._load_function()
+        holders = [self._find((holder, 0)) for holder in routine.holders]
+        before = [dict(_variables_of(holder)) for holder in holders]
+        # What it returned the last time may fill the GPU.
+        set_state(None)
+        set_state(initializer())
+        for holder, found in zip(holders, before, strict=True):
+            now = _variables_of(holder).items()
+            assigned = {name for name, value in now if found.get(name, _ABSENT) is not value}
+            self._initializers.setdefault(id(holder), (holder, set()))[1].update(assigned)
+        self._note_start(constant, routine)
+
+    def _note_start(self, constant: int, routine: _Routine) -> None:
+        self._start = constant
+        self._start_roots = {
+            key: self._roots[key] for key in routine.constants if key in self._roots
+        }
+        self._start_changeable = set(routine.changeable) & self._start_roots.keys()
+
+    def _renew_start(self, constant: int) -> None:
+        """An object that the initializer has worked on may have been replaced by the caller's."""
+        routine = self._routine(constant)
+        if any(map(self._has_changed_here, self._start_changeable - set(routine.changeable))):
+            self._initialize(constant, routine)
+        else:
+            self._note_start(constant, routine)
+
+    def _has_changed_here(self, constant: int) -> bool:
+        root = self._start_roots[constant]
+        try:
+            as_sent = self.unpack(root.packed)[0]
+            return inline_pickle(root.parts[0]) != inline_pickle(as_sent)
+        except Exception:
+            return True
 
 
-def _is_bound(function: object) -> bool:
-    return not isinstance(getattr(function, "__self__", None), types.ModuleType | None)
+def _is_equal_atom(one: object, other: object) -> bool:
+    """A library may guard an attribute against being set, and it is then never changed either."""
+    return type(one) is type(other) and type(one) in (str, int, bool, type(None)) and one == other
 
 
-class ResultPacker(Packer):
+class _ResultPacker(Packer):
     def reducer_override(self, value: Any) -> Any:
         # A copy of the caller's class would replace its methods there.
-        if isinstance(value, type) and (own := Receiver.current.class_ids.get(value)):
-            return own_class, (own,)
+        if isinstance(value, type) and (own := _constants_of_classes.get(value)):
+            return _own_class, (own, value.__qualname__)
         if type(value) is object:
             known = (key for key, own_value in sentinels.items() if own_value is value)
             return (sentinel, (key,)) if (key := next(known, None)) else NotImplemented
         return super().reducer_override(value)
 
 
-def constant(number: int) -> object:
-    return Receiver.current.load(number)
+def pack_result(value: object) -> Packed:
+    return pack_alone(_ResultPacker, value)
 
 
-def callers_class(callers_id: int) -> type:
-    return Receiver.current.class_of(callers_id)
+def inline_pickle(value: object) -> bytes:
+    return _ResultPacker(Views({}), shares_memory=False).dumps(value)
+
+
+def nothing() -> None:
+    """In the place of an initializer."""
 
 
 def sentinel(callers_id: int) -> object:
     return sentinels.setdefault(callers_id, object())
 
 
-def own_class(callers_id: int) -> type:
-    return own_classes[callers_id]
-
-
-def namespace(key: int, basics: dict[str, Any]) -> dict[str, Any]:
-    space = Receiver.current.namespaces.setdefault(key, {})
-    space.update(basics)
-    return space
-
-
-def module_namespace(name: str) -> dict[str, Any]:
-    return vars(importlib.import_module(name))
-
-
-def cached(function: Callable[..., object], parameters: dict[str, Any]) -> object:
-    return functools.lru_cache(**parameters)(function)
+def _own_class(constant: int, name: str) -> type:
+    if (kind := own_classes.get(constant)) is None:
+        raise pickle.UnpicklingError(f"the result holds a {name}, and that class is gone here")
+    return kind

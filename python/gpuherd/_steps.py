@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from gpuherd import _native
 from gpuherd._kernel_arguments import Array, Named, count_of, lengths_of, refuse_unknown
-from gpuherd._kernels import Placement, Step, new_result, run_task
+from gpuherd._kernels import Placement, Step, run_task
 
 _Layout = tuple[Sequence[int], np.dtype[Any]]
 
@@ -53,7 +53,7 @@ def _bind(arrays: Mapping[str, Any], save: Mapping[str, Any], saved: Saved) -> l
         role = "in"
         if name in save:
             role = "out" if source is None else "inout"
-            result = saved[name] = new_result(shape, dtype) if save[name] is None else save[name]
+            result = saved[name] = np.empty(shape, dtype) if save[name] is None else save[name]
             fits = isinstance(result, np.ndarray) and (result.shape, result.dtype) == layouts[name]
             if not (fits and result.flags.writeable):
                 raise ValueError(f"{name!r} is saved to a writable {dtype} array of shape {shape}")

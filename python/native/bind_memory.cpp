@@ -24,6 +24,13 @@ void bind_memory(nb::module_& module) {
       .def_ro("is_shared", &Piece::is_shared)
       .def("__len__", [](const Piece& piece) { return piece.bytes.size(); })
       .def("copy_on_write", &Piece::copy_on_write)
+      .def("copy_to",
+           [](const Piece& piece, nb::handle buffer) {
+             const BufferView other(buffer, PyBUF_WRITABLE);
+             const Unlocked unlocked;
+             std::memcpy(other->buf, piece.bytes.data(),
+                         std::min(piece.bytes.size(), other.bytes().size()));
+           })
       .def("is_same_memory",
            [](const Piece& piece, const Piece& other) {
              return piece.bytes.data() == other.bytes.data() &&

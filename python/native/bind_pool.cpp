@@ -105,6 +105,7 @@ void bind_pool(nb::module_& module) {
       .def("submit", submit_call)
       .def("has_room", &Pool::has_room)
       .def("cancel", &Pool::cancel)
+      .def("interrupt", &Pool::interrupt)
       .def("is_running", &Pool::is_running)
       .def("close", &Pool::close)
       .def("terminate", &Pool::terminate)

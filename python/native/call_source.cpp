@@ -1,12 +1,15 @@
 #include "gpuherd/python/native/call_source.hpp"
 
 #include "gpuherd/common/fail.hpp"
+#include "gpuherd/common/posix/process_tree.hpp"
 
 namespace gpuherd::python {
 
 CallSource::CallSource(Fd socket) : pool_(std::move(socket)) {
   Channel& channel = pool_.channel();
-  if (!receive()) throw Disconnected("this process belongs to a pool that has gone");
+  const std::optional<PoolMessage> greeting = receive();
+  if (!greeting) throw Disconnected("this process belongs to a pool that has gone");
+  program_pid_ = std::get<Greeting>(*greeting).pid;
   program_.emplace(channel.take_descriptor());
   board_memory_ = Mapping::shared(channel.take_descriptor().get(), sizeof(Board));
   board_ = reinterpret_cast<Board*>(board_memory_->bytes().data());
@@ -21,6 +24,8 @@ std::optional<PoolMessage> CallSource::receive() try {
     std::array<pollfd, 2> events{
         {{channel.fd(), POLLIN, 0}, {program_ ? program_->fd() : -1, POLLIN, 0}}};
     if (!poll_.until(events, std::chrono::steady_clock::now() + kTimeToReuse)) {
+      // A stopped program could not pass on that another job needs the card.
+      if (look_up_process(program_pid_).value_or(ProcessEntry{}).is_stopped) return std::nullopt;
       pool_.queue_releases();
       channel.flush(Channel::Wait::yes);
       free_spare_memory(kTimeToReuse);

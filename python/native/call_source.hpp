@@ -40,6 +40,7 @@ class CallSource {
   Peer pool_;
   EagerPoll poll_;
   std::optional<Process> program_;
+  pid_t program_pid_ = 0;
   std::optional<Mapping> board_memory_;
   Board* board_ = nullptr;
   std::unordered_map<ConstantId, Payload> constants_;

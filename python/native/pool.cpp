@@ -12,7 +12,7 @@ namespace {
 // A batch that takes longer has calls that are slower than the last were, and others can help.
 constexpr std::chrono::milliseconds kLongestBatch{20};
 constexpr std::size_t kMostCallsInBatch = 4096;
-// Enough to keep the processes busy. The program holds back the rest, which so takes no memory.
+// Enough to keep the processes busy. The program waits with the rest, which so takes no memory.
 constexpr std::size_t kMostWaitingCalls = 1 << 16;
 constexpr std::size_t kMostWaitingBytes = 256 * kMiB;
 // Past this, a process that prints waits for the program.
@@ -66,6 +66,17 @@ std::size_t Pool::cancel(CallId first, CallId last) {
   wake_up_->ring();
 
   return waiting_.remove(first, last);
+}
+
+void Pool::interrupt(CallId first, CallId last) {
+  const std::scoped_lock lock(mutex_);
+  for (PoolProcess& process : processes_) {
+    if (!process.holds_any(first, last) || process.has_calls_ahead()) continue;
+    process.is_dismissed = true;
+    process.end_by(Clock::now());
+    process.take_running_call();
+  }
+  wake_up_->ring();
 }
 
 bool Pool::is_running(CallId call) {

@@ -34,6 +34,8 @@ class Pool {
   [[nodiscard]] bool has_room();
   // How many of those had not begun, and now never will.
   std::size_t cancel(CallId first, CallId last);
+  // Ends the processes that are running one of those, which then gets no answer.
+  void interrupt(CallId first, CallId last);
   [[nodiscard]] bool is_running(CallId call);
   // Ends the processes once all calls are answered.
   void close();

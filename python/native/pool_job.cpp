@@ -32,23 +32,32 @@ class PoolJob::Follower {
   JobReport follow() {
     constexpr std::chrono::milliseconds kTimeToLookAgain{200};
     Queue queue(order_->folder);
-    const JobId job = queue.submit_foreground(order_->command, order_->submitter);
+    std::optional<JobId> job;
     while (true) {
       try {
-        if (std::optional<JobReport> end = wait_for_change(queue, job)) return std::move(*end);
+        if (!job && is_unwanted()) return {.state = JobState::cancelled};
+        if (!job) job = queue.submit_foreground(order_->command, order_->submitter);
+        if (std::optional<JobReport> end = wait_for_change(queue, *job)) return std::move(*end);
         continue;
-      } catch (const Refusal&) {
-        throw;
+      } catch (const Refusal& refusal) {
+        if (!refusal.may_pass()) throw;
+        note({.obstacle = refusal.what()}, false);
       } catch (const DispatcherStopped&) {
         queue = Queue(order_->folder);
         queue.never_start_dispatcher();
         note({.obstacle = "the dispatcher was stopped; `gpuherd status` starts another"}, false);
       } catch (const Error& error) {
+        if (!job) throw;
         note({.obstacle = error.what()}, false);
       }
       pollfd wake{changed.fd(), POLLIN, 0};
       poll_until({&wake, 1}, std::chrono::steady_clock::now() + kTimeToLookAgain);
     }
+  }
+
+  bool is_unwanted() {
+    const std::scoped_lock lock(mutex);
+    return wish != Wish::run;
   }
 
   std::optional<JobReport> wait_for_change(Queue& queue, JobId job) {

@@ -29,7 +29,8 @@ PoolProcess::PoolProcess(std::uint64_t number, const std::shared_ptr<const JobOr
       board_(*reinterpret_cast<Board*>(board_memory_.bytes().data())),
       job_(order, {std::move(sockets.second), open_pipe(output_[0]), open_pipe(output_[1])},
            on_news) {
-  peer_.channel().send(PoolMessage(Greeting{}), std::array{Process(getpid()).fd(), board.get()});
+  peer_.channel().send(PoolMessage(Greeting{getpid()}),
+                       std::array{Process(getpid()).fd(), board.get()});
 }
 
 PoolProcess::PoolProcess(std::uint64_t number, const std::shared_ptr<const JobOrder>& order,

@@ -52,7 +52,11 @@ struct Released {
 };
 
 // The first message. It comes with the sender's pidfd, and from the pool also with the Board.
-struct Greeting {};
+struct Greeting {
+  std::int32_t pid = 0;
+
+  static auto fields(auto& self) { return std::tie(self.pid); }
+};
 
 // From the pool
 

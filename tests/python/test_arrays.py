@@ -1,15 +1,16 @@
 """Arrays on their way through shared memory."""
 
-import atexit
+import operator
 import os
+import time
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 import gpuherd
-from herd import PACKAGE, proc_status
-from work import count_run, die, fill, free_spare_memory, held_at, mapped_from, same
+from herd import PACKAGE
+from work import count_run, die, fill, held_at, mapped_from, same
 
 MIB = 1 << 20
 
@@ -59,15 +60,14 @@ def test_memory_is_reused_but_not_while_anything_refers_to_it(pool):
     assert shared_bytes() <= before + 32 * MIB
 
 
-def test_results_outlive_their_pool_and_its_memory_is_freed(inside):
-    # As happens by itself past a sixteenth of the machine's memory.
-    frees_all = {"initializer": atexit.register, "initargs": [free_spare_memory]}
-    with gpuherd.Executor(1, **frees_all) as pool:
-        kept, *others = pool.map(np.ones, [MIB] * 8)
-    assert kept.all() and all(other.all() for other in others)
-    before = proc_status(os.getpid(), "RssShmem")
-    del others
-    assert 1024 * (before - proc_status(os.getpid(), "RssShmem")) >= 7 * kept.nbytes
+@pytest.mark.runs_kernels
+@pytest.mark.parametrize("size", [MIB // 8, 5 * MIB])
+def test_results_are_private_memory_and_outlive_their_pool(inside, size):
+    with gpuherd.Executor(1) as pool:
+        results = list(pool.map(np.full, [size] * 3, range(3)))
+    assert [set(result[::1000]) for result in results] == [{0}, {1}, {2}]
+    for array in (results[0], gpuherd.sqrt(np.ones(size, "float32"))):
+        assert "gpuherd-buffer" not in str(mapped_from(array))
 
 
 def test_results_of_processes_that_have_gone_hold_no_descriptors(inside):
@@ -77,16 +77,25 @@ def test_results_of_processes_that_have_gone_hold_no_descriptors(inside):
     assert shared_descriptors() <= before and all(result.all() for result in results)
 
 
-def test_waiting_calls_take_bounded_memory(inside):
+def test_a_submit_takes_its_arguments_at_once_and_waits_for_room(inside):
     array = np.ones(4 * MIB)
-    before = shared_bytes()
-    with gpuherd.Executor(1) as pool:
-        pool.submit(held_at, "a")
-        futures = [pool.submit(len, array) for _ in range(60)]
-        assert shared_bytes() <= before + 300 * MIB
-        assert futures[-1].cancel()
-        inside.open_gate("a")
-    assert [future.result() for future in futures[:-1]] == [4 * MIB] * 59
+    before, peak, futures = shared_bytes(), 0, []
+    with gpuherd.Executor(1, initializer=time.sleep, initargs=[1]) as pool:
+        for n in range(30):
+            array[:] = n
+            futures.append(pool.submit(operator.getitem, array, -1))
+            peak = max(peak, shared_bytes())
+    assert [future.result() for future in futures] == list(range(30))
+    assert peak <= before + 400 * MIB
+
+
+def test_map_takes_each_item_before_the_next_is_made(pool):
+    def refilled(buffer):
+        for n in range(5):
+            buffer[:] = n
+            yield buffer
+
+    assert list(pool.map(np.sum, refilled(np.empty(2)))) == [0, 2, 4, 6, 8]
 
 
 def test_an_array_from_empty_is_the_same_memory_everywhere(pool):
@@ -112,6 +121,20 @@ def test_a_memmap_is_shared_through_its_file(pool):
     private = np.load("table.npy", "c")
     private[:] = 9
     assert pool.submit(np.min, private).result() == 9
+
+
+def test_a_memmap_is_the_file_that_the_caller_has_open(pool):
+    np.save("old.npy", np.ones(10))
+    np.save("new.npy", np.full(10, 5.0))
+    pool.submit(held_at, "a")
+    before = pool.submit(np.sum, np.load("old.npy", "r"))
+    table = np.load("old.npy", "r+")
+    os.replace("new.npy", "old.npy")
+    after = pool.submit(np.sum, np.load("old.npy", "r"))
+    Path("a").touch()
+    assert (before.result(), after.result()) == (10, 50)
+    pool.submit(fill, table, 2).result()
+    assert table.sum() == 20 and np.load("old.npy").sum() == 50
 
 
 def test_arrays_from_empty_give_their_descriptors_back(pool):

@@ -188,3 +188,25 @@ def test_the_processes_work_on_while_a_callback_blocks(inside):
 def test_bad_options_are_refused_at_once(inside, options, kind, words):
     with pytest.raises(kind, match=words):
         gpuherd.Executor(**options)
+
+
+def test_an_error_of_map_says_which_item_it_was(inside):
+    with gpuherd.Executor(1) as pool:
+        for items, kind in [(["1", "2", "x"], ValueError), ([1, 2, threading.Lock()], TypeError)]:
+            with pytest.raises(kind) as raised:
+                list(pool.map(int, items))
+            assert "item 2 of the map" in raised.value.__notes__[0]
+
+
+def test_an_interrupted_map_ends_its_calls_and_the_pool_goes_on(herd):
+    herd.run_script("""
+        import gpuherd, os, signal, time
+        def work(caller):
+            with open("runs", "a") as runs: runs.write("x")
+            os.kill(caller, signal.SIGINT)
+            time.sleep(600)
+        pool = gpuherd.Executor(1)
+        try: list(pool.map(work, [os.getpid()] * 5))
+        except KeyboardInterrupt: assert pool.submit(abs, -1).result() == 1
+    """)
+    assert (herd / "runs").read_text() == "x"

@@ -1,5 +1,7 @@
 """What a function of a script finds in a pool's process."""
 
+import sys
+
 import pytest
 
 PROLOGUE = """
@@ -276,3 +278,212 @@ def test_functions_of_a_prompt_work_too(herd):
     herd.write("typed", text)
     typed = "import code; [code.InteractiveConsole(globals()).push(l) for l in open('typed')]"
     assert herd.run_script(typed).stdout == "16\n"
+
+
+def test_what_globals_closures_and_arguments_share_stays_shared(check):
+    check("""
+    model = {"w": np.zeros(3)}
+    optimizer, row = [model["w"]], model["w"][1:]
+    def counter():
+        count = 0
+        def bump():
+            nonlocal count
+            count += 1
+        return bump, lambda: count
+    bump, read = counter()
+    def train(weights):
+        optimizer[0] += 1
+        bump()
+        return model["w"].sum(), row.sum(), weights is model["w"], read()
+    assert call(train, optimizer[0]) == (3, 2, True, 1)
+    optimizer.append("a change that leaves the weights as they are")
+    assert call(train, optimizer[0])[1:] == (2, True, 2)
+    """)
+
+
+def test_the_callers_assignment_replaces_a_calls(check):
+    check("""
+    total = 0
+    def add():
+        global total
+        total += 1
+        return total
+    assert [call(add), call(add)] == [1, 2]
+    total = 10
+    assert call(add) == 11
+    """)
+
+
+def test_what_the_initializer_only_reads_follows_the_caller_without_running_it_again(check):
+    check("""
+    settings = {"rate": 1}
+    def load(): count_run("load"), settings["rate"]
+    with gpuherd.Executor(1, initializer=load) as warm:
+        for settings["rate"] in range(3):
+            assert warm.submit(lambda: settings["rate"]).result() == settings["rate"]
+    assert runs_of("load") == 1
+    """)
+
+
+LIBRARY = """
+    import dataclasses, threading
+    import config
+
+    MISSING, lock, loaded = object(), threading.Lock(), None
+
+    class Guarded:
+        def __init__(self): self.lock, self.rate = threading.Lock(), 1
+    guarded = Guarded()
+
+    @dataclasses.dataclass
+    class Model:
+        width = 8
+        def describe(self): return self.width, config.RATE, helper()
+
+    def helper(): return "own"
+    def load():
+        global loaded
+        loaded = "weights"
+    def look(value=MISSING):
+        import late
+        with lock: return value is MISSING, loaded, guarded.rate, late.SIZES
+"""
+
+
+def test_what_the_program_has_set_in_its_own_modules_travels(herd, check):
+    herd.write("library.py", LIBRARY)
+    herd.write("config.py", "RATE = 0.1")
+    herd.write("late.py", "SIZES = []")
+    check("""
+    import config, late, library
+    assert call(library.Model().describe) == (8, 0.1, "own")
+    config.RATE, library.Model.width, library.helper = 0.001, 16, lambda: "patched"
+    assert call(library.Model().describe) == (16, 0.001, "patched")
+    library.guarded.rate = 2
+    late.SIZES.append(3)
+    with gpuherd.Executor(1, initializer=library.load) as warm:
+        assert warm.submit(library.look).result() == (True, "weights", 2, [3])
+    """)
+
+
+def test_a_call_runs_the_code_that_the_caller_has_loaded(herd, check):
+    herd.write("model.py", "def score(): return 1")
+    check("""
+    import importlib, model, sys
+    sys.dont_write_bytecode = True
+    with open("model.py", "w") as file: file.write("def other(): return 1000\\ndef score(): return 2")
+    assert call(model.score) == 1
+    old = model.score
+    with open("model.py", "w") as file: file.write("def new(): return 30\\ndef score(): return new()")
+    importlib.reload(model)
+    assert (call(model.score), call(old)) == (30, 1)
+    """)
+
+
+def test_classes_of_every_sort_arrive_whole(check):
+    check("""
+    import abc, collections, dataclasses, enum, typing
+    class Size(enum.Enum):
+        SMALL = 4, 512
+        TINY = SMALL
+        def __init__(self, layers, width): self.width = width
+    class Mode(enum.IntFlag):
+        READ, WRITE, BOTH = 1, 2, 3
+    class Base(abc.ABC):
+        batch = 32
+        @abc.abstractmethod
+        def run(self): ...
+        @functools.cached_property
+        def steps(self): return 12
+    class Own(Base):
+        batch = 32
+        def run(self): return self.steps
+    Base.register(int)
+    @dataclasses.dataclass(slots=True, frozen=True)
+    class Slim: x: int
+    class Pair(typing.NamedTuple):
+        a: int
+        b: int = 2
+    T = typing.TypeVar("T")
+    class Box(typing.Generic[T]):
+        item: T
+    class Keys(typing.TypedDict):
+        a: int
+    class Counting(type):
+        made = []
+        def __init__(cls, *details): Counting.made.append(cls.__name__)
+    class Counted(metaclass=Counting): pass
+    def work(slim: Slim) -> int:
+        Base.batch = 256
+        hints = typing.get_type_hints(Pair), work.__annotations__["slim"], Box[int].__args__
+        return (Size.TINY.width, Size["TINY"], Mode.BOTH & Mode.READ, Own.batch, Own().run(), slim,
+                isinstance(1, Base), Base.__abstractmethods__, Pair(1), hints, Keys(a=1), Counted.made)
+    assert call(work, Slim(1)) == work(Slim(1))
+    """)
+
+
+def test_a_class_that_cannot_be_sent_is_named(check):
+    check("""
+    import enum, threading
+    class Base: lock = None
+    class Guarded(Base): lock = threading.Lock()
+    class Coded(bytes, enum.Enum):
+        def __new__(cls, code):
+            member = bytes.__new__(cls, [code])
+            member._value_ = code
+            return member
+        A = 3
+    for name, future in {"Guarded": pool.submit(lambda: Guarded.lock), "Coded": pool.submit(len, Coded.A)}.items():
+        said = str(future.exception())
+        assert f"class {name} cannot be sent" in said and "move it to a module" in said, said
+    """)
+
+
+def test_classes_that_were_sent_do_not_pile_up(check):
+    check("""
+    import gc
+    def trial():
+        class Local: pass
+        call(id, Local())
+    def count():
+        gc.collect()
+        return sum(kind.__name__ == "Local" for kind in object.__subclasses__())
+    for _ in range(600): trial()
+    assert count() <= 256 and call(count) <= 300
+    """)
+
+
+def test_a_call_follows_the_callers_folder_and_environment(check):
+    check("""
+    look = lambda: (os.getcwd(), os.getenv("RATE"), os.getenv("CUDA_VISIBLE_DEVICES"))
+    mask = call(look)[2]
+    os.mkdir("elsewhere")
+    os.chdir("elsewhere")
+    os.environ.update(RATE="2", CUDA_VISIBLE_DEVICES="7")
+    assert call(look) == (os.getcwd(), "2", mask)
+    del os.environ["RATE"]
+    assert call(look)[1] is None
+    """)
+
+
+def test_a_call_can_fork_workers_for_the_scripts_objects(check):
+    check("""
+    import multiprocessing
+    class Data:
+        def get(self, n): return n + offset
+    def load():
+        with multiprocessing.Pool(1) as workers: return workers.map(Data().get, [1, 2])
+    offset = 10
+    assert call(load) == [11, 12]
+    """)
+
+
+@pytest.mark.skipif(sys.version_info < (3, 14), reason="annotations are lazy from Python 3.14 on")
+def test_annotations_may_name_what_does_not_exist(check):
+    check("""
+    class Node:
+        next: Node
+        other: Unknown
+    def work(x: Unknown) -> int: return list(Node.__annotations__), list(work.__annotations__)
+    assert call(work, 1) == (["next", "other"], ["x", "return"])
+    """)

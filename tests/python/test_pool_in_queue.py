@@ -1,13 +1,15 @@
 """A pool beside other jobs."""
 
 import os
+import signal
+import sys
 
 import numpy as np
 import pytest
 
 import gpuherd
 from fake_machine import card
-from herd import GIB, PACKAGE, gate, is_alive, until
+from herd import GIB, PACKAGE, gate, is_alive, no_room_at_all, until
 from work import device, held_at, same
 
 
@@ -101,3 +103,60 @@ def test_inside_a_job_it_runs_or_says_why_it_never_could(herd, gpus, code, words
     options = ["--gpus", gpus, "--env", f"PYTHONPATH={PACKAGE}"]
     ended = herd.call("run", *options, "--", "python3", "s.py", code=code)
     assert words in ended.stdout + ended.stderr
+
+
+@pytest.mark.parametrize("under_arbiter", [False, True])
+def test_the_callers_own_context_does_not_keep_its_pool_off_the_card(herd, machine, under_arbiter):
+    machine.update(card(1))
+    if under_arbiter:
+        herd.start("arbiter")
+        until(lambda: herd.call("usage", code=None).returncode == 0)
+    script = """
+        import gpuherd, os, pathlib
+        contexts = pathlib.Path(os.environ["FAKE_MACHINE"]).with_name("contexts")
+        (contexts / str(os.getpid())).write_text(f"1 {500 << 20}")
+        assert gpuherd.Queue().submit({"command": "true"}) and gpuherd.devices()
+        print(gpuherd.Executor().submit(abs, -7).result())
+    """
+    assert herd.run_script(script).stdout == "7\n"
+
+
+@pytest.mark.parametrize("hindrance", ["thread", "stop"])
+def test_an_idle_process_gives_its_card_back_whatever_is_in_the_way(herd, hindrance):
+    script = f"""
+        import gpuherd, threading, time
+        pool = gpuherd.Executor(1, devices=0)
+        nap = 600 if {hindrance == "thread"} else 0
+        pool.submit(lambda: threading.Thread(target=time.sleep, args=[nap]).start()).result()
+        open("idle", "w").close()
+        input()
+        print(pool.submit(abs, -1).result())
+    """
+    options = {"program": sys.executable, "env": {"PYTHONPATH": str(PACKAGE)}, "stdin": -1}
+    owner = herd.start(herd.write("owner.py", script), **options)
+    until((herd / "idle").exists)
+    if hindrance == "stop":
+        owner.send_signal(signal.SIGSTOP)
+    herd.wait(herd.submit("true", "--devices", 0))
+    owner.send_signal(signal.SIGCONT)
+    assert owner.communicate("\n")[0] == "1\n" and herd.job(1)["state"] == "succeeded"
+
+
+def test_a_pool_waits_for_room_on_the_queues_disk(inside):
+    with gpuherd.Executor(1) as pool:
+        with no_room_at_all(inside.pid()):
+            future = pool.submit(abs, -1)
+            with pytest.raises(TimeoutError):
+                future.result(1)
+        assert future.result() == 1
+
+
+def test_an_update_cannot_break_a_pool(inside):
+    inside.call("pause")
+    with gpuherd.Executor(1, name="pool") as pool:
+        future = pool.submit(abs, -1)
+        until(lambda: states(inside))
+        refusal = inside.call("update", "pool", "--log", "log", code=None).stderr
+        inside.call("update", "pool", "--priority", 3)
+        inside.call("resume")
+    assert "a Python pool" in refusal and future.result() == 1

@@ -126,3 +126,33 @@ def test_the_example_embeds_texts_with_a_real_model(herd):
     cat, kitten, rates, *others = vectors = np.load(herd / "vectors.npy")
     assert vectors.shape == (600, 384) and cat @ kitten > cat @ rates + 0.3
     assert np.allclose(others[-3], cat, atol=1e-3)
+
+
+def test_joblib_takes_the_options_of_parallel_follows_chdir_and_limits_threads(herd):
+    herd.run_script("""
+        import gpuherd, joblib, os
+        def prepare(value): os.environ["PREPARED"] = value
+        def look(): return os.getenv("PREPARED"), os.getcwd(), os.getenv("OPENBLAS_NUM_THREADS")
+        def run(**options): return joblib.Parallel(2, **options)([joblib.delayed(look)()])[0]
+        options = {"initializer": prepare, "initargs": ["yes"]}
+        assert run(backend="gpuherd", **options) == run(backend="loky", **options)
+        with joblib.parallel_config(backend="gpuherd", inner_max_num_threads=3):
+            run()
+            os.chdir("/")
+            assert run() == (None, "/", "3")
+    """)
+
+
+def test_a_second_rank_of_a_hydra_run_gets_that_runs_settings(herd):
+    app = """
+        import os, subprocess, sys, hydra
+        @hydra.main(version_base=None)
+        def main(config):
+            if "LEADER" in os.environ:
+                print(os.environ["LEADER"], config.rate, config.size)
+            else:
+                subprocess.run([sys.executable, *sys.argv], env={**os.environ, "LEADER": str(config.rate)})
+        main()
+    """
+    said = herd.run_script(app, "hydra/launcher=gpuherd", "+rate=1,2", "+size=3", "-m").stdout
+    assert sorted(line for line in said.splitlines() if line[0].isdigit()) == ["1 1 3", "2 2 3"]

@@ -50,9 +50,3 @@ def mapped_from(array):
         first, last = (int(end, 16) for end in line.split()[0].split("-"))
         if first <= address < last:
             return line.split(maxsplit=5)[3:]
-
-
-def free_spare_memory():
-    from gpuherd import _native
-
-    _native.free_spare_memory()

@@ -26,7 +26,7 @@ def warnings_for(herd, *words):
         ("(sleep 0.3; echo late) & echo $! > pid", "late\n"),
         ("echo 1 | while read i; do (sleep 0.3; echo $i) & done; echo launched", "launched\n1\n"),
         ("( (sleep 0.3; echo late) & )", "late\n"),
-        ("false & wait; sleep 9 & kill $!; (sleep 0.3; echo late) &", "late\n"),
+        ("true & wait; sleep 9 & kill $!; (sleep 0.3; echo late) &", "late\n"),
         ("echo '+m={a:1,b:2}' {cuda:0,cuda:1}", "+m={a:1,b:2} cuda:0 cuda:1\n"),
     ],
 )
@@ -71,7 +71,7 @@ def test_a_line_ends_and_prints_as_in_bash_with_pipefail(herd):
         "(echo Traceback; exit 3) 2>&1 | tee log",
         "yes | head -n 1",
         "echo --sizes={1,2}",
-        "set -e; x=$(false; echo a); echo b",
+        "set -e; x=$(false; echo a); echo b$x",
         r"echo '$\beta$ \times' -n; echo -n 'a\nb'",
         "A='x y' printenv A | cat; printenv GPUHERD_SCRIPT",
         'echo "${x:-"a # b"}"',

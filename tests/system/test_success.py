@@ -25,7 +25,9 @@ def test_a_job_lasts_while_what_it_has_started_works_and_ends_what_only_idles(he
     """All at once, since each takes over ten seconds."""
     machine.update(card(1, load=90), *(card(bus) for bus in (2, 3, 4, 5)))
     on_gpu = f"{take_memory(1)}; exec sleep {{}}"
-    burn = "import time\nend = time.time() + 13\nwhile time.time() < end: time.sleep(0.001)"
+    burn = (
+        "import time\nend = time.time() + 13\nwhile time.time() < end: time.sleep(0.01); 3**99999"
+    )
     herd.write("burn.py", burn)
     jobs = [
         {**launch(on_gpu.format(14)), "devices": "0"},

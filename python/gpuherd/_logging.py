@@ -1,7 +1,6 @@
-"""What a forked process would have of its parent, and programs therefore count on."""
+"""The caller's logging, which a forked process would have too."""
 
 import logging
-import multiprocessing
 import sys
 from typing import Any
 
@@ -45,14 +44,3 @@ def set_up_logging(setup: LoggingSetup) -> None:
             handler.setLevel(own_level)
             handler.setFormatter(formatter)
             logger.addHandler(handler)
-
-
-def authentication_key() -> bytes:
-    """What the proxies of a multiprocessing.Manager need, if the program may have any."""
-    is_needed = "multiprocessing.managers" in sys.modules
-    return bytes(multiprocessing.current_process().authkey) if is_needed else b""
-
-
-def set_authentication_key(key: bytes) -> None:
-    if key:
-        multiprocessing.current_process().authkey = key

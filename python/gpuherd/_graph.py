@@ -1,0 +1,312 @@
+"""The caller's objects as one graph, cut into constants that a process is sent once, and keeps.
+
+Each object that can change is a part of one root, the oldest that holds it. Any other pickle has
+only its address: the root's constant, and its place among the parts. So what is shared stays
+shared, and a root is sent again only if its own pickle has changed.
+"""
+
+import enum
+import functools
+import itertools
+import math
+import operator
+import types
+import weakref
+from collections.abc import Hashable
+from typing import Any, NamedTuple
+
+from gpuherd import _definitions, _native, _receiving
+from gpuherd._code import is_found_by_name
+from gpuherd._definitions import CachedFunction, Reference
+from gpuherd._packing import ATOMS, Address, Packed, Packer, is_same, size_of
+from gpuherd._views import Views
+
+_MOST_RECENT = 256
+_MOST_RECENT_BYTES = 1 << 30
+# Nobody can tell whether two objects share these.
+_NO_PARTS = ATOMS | {tuple, frozenset, types.CodeType, types.BuiltinFunctionType, Reference}
+
+
+class Version(NamedTuple):
+    constant: _native.Constant
+    packed: Packed
+    parts: list[object]  # the root's value first
+    needs: list["weakref.ref[Root]"]
+    code: list[object]  # the functions, classes and modules that its pickle refers to
+    stamp: object
+
+
+class Root:
+    _ages = itertools.count()
+
+    def __init__(self, value: object) -> None:
+        self.age = next(self._ages)
+        self.value = value
+        self.version: Version | None = None
+        # If it is a namespace, a module or a class: the roots of its variables' values.
+        self.variables: dict[str, Root | None] = {}
+        self.is_initializers = False
+
+    def size(self) -> int:
+        roots = self, *self.variables.values()
+        return sum(size_of(root.version.packed) for root in roots if root and root.version)
+
+
+class Graph:
+    """A pool's roots. One lives while a variable has it, or while it is among the recent ones."""
+
+    def __init__(self) -> None:
+        self._places: dict[int, tuple[weakref.ref[Root], int]] = {}
+        self._most_places = 1 << 12
+        self._recent: dict[Root, int] = {}
+        self._recent_bytes = 0
+        self.lasting: dict[Hashable, Root] = {}
+        # A class must be the same in a process for as long as it exists here.
+        self.classes: weakref.WeakKeyDictionary[type, _native.Constant] = (
+            weakref.WeakKeyDictionary()
+        )
+        self.whole_arrays: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+        self.has_outdated_initializer = False
+
+    def place_of(self, value: object) -> tuple[Root, int] | None:
+        if (place := self._places.get(id(value))) is None:
+            return None
+        root, at = place[0](), place[1]
+        parts = root.version.parts if root and root.version else ()
+        return (root, at) if root and at < len(parts) and parts[at] is value else None
+
+    def note_parts(self, root: Root, parts: list[object]) -> None:
+        places = zip(itertools.repeat(weakref.ref(root)), itertools.count())
+        self._places.update(zip(map(id, parts), places, strict=False))
+        if len(self._places) > self._most_places:
+            self._places = {
+                key: place for key, place in self._places.items() if _holds(key, *place)
+            }
+            self._most_places = max(1 << 12, 2 * len(self._places))
+
+    def note_use(self, roots: list[Root]) -> None:
+        for root in roots:
+            size = root.size()
+            self._recent_bytes += size - self._recent.pop(root, 0)
+            self._recent[root] = size
+        while len(self._recent) > len(roots) and (
+            len(self._recent) > _MOST_RECENT or self._recent_bytes > _MOST_RECENT_BYTES
+        ):
+            self._recent_bytes -= self._recent.pop(next(iter(self._recent)))
+
+
+def _holds(key: int, found: "weakref.ref[Root]", at: int) -> bool:
+    root = found()
+    return bool(root and root.version and key in map(id, root.version.parts[at : at + 1]))
+
+
+def _stamp_of(value: Any) -> object:
+    """Its pickle stays the same while this does. None if only pickling can tell."""
+    kind = type(value)
+    if kind is types.FunctionType:
+        if value.__module__ != "__main__" and is_found_by_name(value):
+            return "by name"
+        has_state = value.__closure__ or value.__defaults__ or value.__kwdefaults__ or vars(value)
+        return None if has_state else value.__code__
+    if isinstance(value, type):
+        return is_found_by_name(value)
+    if isinstance(value, types.ModuleType):
+        return value.__spec__
+    return True if kind in _NO_PARTS and kind not in (tuple, frozenset) else None
+
+
+def _is_value_type(kind: Any) -> bool:
+    """As dates and the types of NumPy's and PyTorch's elements are."""
+    has_own_hash = kind.__hash__ not in (None, object.__hash__)
+    return has_own_hash or (kind.__module__, kind.__name__) == ("torch", "dtype")
+
+
+def _can_change(value: object) -> bool:
+    kind = type(value)
+    if kind is types.FunctionType:
+        return not is_found_by_name(value)
+    if isinstance(value, types.ModuleType | enum.Enum):
+        return False
+    is_plain = kind.__dictoffset__ or hasattr(kind, "__slots__") or kind is types.CellType
+    return bool(is_plain) or not _is_value_type(kind)
+
+
+class Snapshot:
+    """The versions of roots at one moment."""
+
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+        self.versions: dict[Root, Version] = {}
+        self.views = Views(graph.whole_arrays)
+        self.code: list[object] = []  # to be followed
+        self.recent: list[Root] = []
+        self.kept: list[object] = []  # needed here until the calls have been answered
+        # An older root has taken a part from one that is already among the versions.
+        self.is_torn = False
+
+    def root_of(self, value: object) -> tuple[Root, Address]:
+        """The value becomes a root unless it is a part of one."""
+        while (place := self._checked_place_of(value)) is None:
+            root = Root(value)
+            self.check(root)
+        return place[0], (self.versions[place[0]].constant.id, place[1])
+
+    def _checked_place_of(self, value: object, before: float = math.inf) -> tuple[Root, int] | None:
+        """Among the roots that are older than that."""
+        while (place := self.graph.place_of(value)) and place[0].age < before:
+            if place[0] in self.versions:
+                return place
+            self.check(place[0])
+        return None
+
+    def keep_for_a_while(self, value: object) -> tuple[Root, Address]:
+        found = self.root_of(value)
+        self.recent.append(found[0])
+        return found
+
+    def check(self, root: Root) -> None:
+        """Adds its version, unless an older root has come to hold its value."""
+        earlier, stamp = root.version, _stamp_of(root.value)
+        for needed in (found() for found in earlier.needs) if earlier else ():
+            if needed and needed.version and needed not in self.versions:
+                self.check(needed)
+        is_fixed = earlier and stamp is not None and stamp is earlier.stamp and not earlier.needs
+        version = earlier if earlier and is_fixed else self._pack(root, stamp)
+        if self._checked_place_of(root.value, before=root.age):
+            root.version = None
+            self.graph.has_outdated_initializer |= root.is_initializers
+            return
+        root.version = self.versions[root] = version
+        self.graph.note_parts(root, version.parts)
+        self.code += version.code
+        if earlier and root.is_initializers and version.constant is not earlier.constant:
+            self.graph.has_outdated_initializer = True
+
+    def _pack(self, root: Root, stamp: object) -> Version:
+        earlier, value = root.version, root.value
+        while True:
+            packer = GraphPacker(self, self.views, root)
+            packed = packer.pack((value, _Parts(packer.parts)), earlier and earlier.packed)
+            if not packer.has_checked_others:
+                break
+        needs = [self.versions[needed].constant for needed in packer.needs]
+        if packer.is_bare_class:
+            assert isinstance(value, type)
+            constant = self.graph.classes.setdefault(value, _native.Constant(packed, needs))
+            _receiving.own_classes[constant.id] = value
+        elif earlier and is_same(earlier.packed, packed) and _has_same_content(earlier, packer):
+            constant = earlier.constant
+        else:
+            constant = _native.Constant(packed, needs)
+        older = [weakref.ref(needed) for needed in packer.needs]
+        return Version(constant, packed, packer.parts, older, packer.code, stamp)
+
+
+def _has_same_content(earlier: Version, packer: "GraphPacker") -> bool:
+    """An equal object in a cell is not enough, since a call may have changed the first."""
+    value = packer.parts[0]
+    if type(value) is not types.CellType or len(earlier.parts) < 2:
+        return True
+    content = _definitions.content_of(value)[0]
+    return earlier.parts[1] is content or packer.parts[1] is not content
+
+
+class _Parts:
+    """Comes last in a root's pickle, when they are all known."""
+
+    def __init__(self, parts: list[object]) -> None:
+        self._parts = parts
+
+    def __reduce__(self) -> Any:
+        return tuple, (tuple(self._parts),)
+
+
+class GraphPacker(Packer):
+    """Packs a root, or else arguments, which own no parts."""
+
+    def __init__(self, snapshot: Snapshot, views: Views, root: Root | None = None) -> None:
+        super().__init__(views)
+        self._snapshot = snapshot
+        self._root = root
+        self._seen = {id(root.value)} if root else set()
+        self.parts: list[object] = [root.value] if root else []
+        self.needs: dict[Root, None] = {}
+        self.code: list[object] = []
+        self.kept = snapshot.kept
+        self.has_checked_others = False
+        self.is_bare_class = False
+
+    def persistent_id(self, value: Any) -> Address | None:
+        if type(value) in _NO_PARTS or id(value) in self._seen or type(value) is _Parts:
+            return None
+        if isinstance(value, type):
+            return self._address_of_class(value)
+        if self.is_bare_class or not _can_change(value):
+            return None
+        if address := self._address_of_part(value):
+            self.has_addresses = True
+            return address
+        if self._root:
+            self._seen.add(id(value))
+            self.parts.append(value)
+        return None
+
+    def _address_of_class(self, kind: type) -> Address | None:
+        if kind.__module__ == "builtins" or is_found_by_name(kind) or not self._bare(kind):
+            self._seen.add(id(kind))
+            return None
+        self.code.append(kind)
+        root, address = self._snapshot.keep_for_a_while(kind)
+        self.needs[root] = None
+        self.has_addresses = True
+        return address
+
+    def _bare(self, kind: type) -> Any:
+        if kind in self._snapshot.graph.classes and not (self._root and self._root.value is kind):
+            return True
+        reduced = super().reducer_override(kind)
+        return None if reduced is NotImplemented or len(reduced) == 2 else reduced
+
+    def _address_of_part(self, value: object) -> Address | None:
+        snapshot = self._snapshot
+        while place := snapshot.graph.place_of(value):
+            owner, at = place
+            version = snapshot.versions.get(owner)
+            if self._root and owner.age >= self._root.age:
+                snapshot.is_torn |= version is not None
+            elif version and any(map(operator.is_, version.parts[at : at + 1], [value])):
+                self.needs[owner] = None
+                return version.constant.id, at
+            elif self._root and version is None:
+                snapshot.check(owner)
+                self.has_checked_others = True
+                continue
+            break
+        return None
+
+    def reducer_override(self, value: Any) -> Any:
+        kind = type(value)
+        if kind is types.FunctionType:
+            self.code.append(value)
+            return (
+                NotImplemented if is_found_by_name(value) else _definitions.reduce_function(value)
+            )
+        if isinstance(value, type):
+            self.code.append(value)
+            if self._root and value is self._root.value and (reduced := self._bare(value)):
+                self.is_bare_class = True
+                return _definitions.bare_class(value, *reduced[:2]).__reduce__()
+        elif isinstance(value, types.ModuleType):
+            self.code.append(value)
+        elif kind is types.CellType:
+            return _definitions.reduce_cell(value)
+        elif kind is CachedFunction and is_found_by_name(value):
+            self.code += _definitions.functions_in(value)
+        elif kind is CachedFunction:
+            return _definitions.reduce_cached_function(value)
+        elif kind is functools.cached_property:
+            return _definitions.reduce_cached_property(value)
+        elif kind is object:
+            _receiving.sentinels[id(value)] = value
+            return _receiving.sentinel, (id(value),)
+        return super().reducer_override(value)

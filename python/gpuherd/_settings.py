@@ -1,0 +1,147 @@
+"""The caller's settings that no variable holds: its folder, environment and libraries' modes."""
+
+import contextlib
+import functools
+import multiprocessing
+import operator
+import os
+import sys
+from typing import Any
+
+from gpuherd._logging import logging_setup, set_up_logging
+from gpuherd._on_import import after_import_of
+
+# By their kind and their name.
+Settings = dict[tuple[str, Any], Any]
+
+_OF_JAX = (
+    "jax_enable_x64",
+    "jax_default_matmul_precision",
+    "jax_default_prng_impl",
+    "jax_threefry_partitionable",
+    "jax_numpy_dtype_promotion",
+    "jax_numpy_rank_promotion",
+    "jax_debug_nans",
+    "jax_debug_infs",
+)
+_OF_TORCH_BACKENDS = (
+    "cudnn.enabled",
+    "cudnn.deterministic",
+    "cudnn.benchmark",
+    "cuda.matmul.allow_fp16_reduced_precision_reduction",
+    "cuda.matmul.allow_bf16_reduced_precision_reduction",
+)
+# PyTorch has two ways to set these, and refuses to be asked the old way once the new one is used.
+_OLD_PRECISIONS = "float32_matmul_precision", "cudnn.allow_tf32"
+_NEW_PRECISIONS = tuple(
+    f"{part}fp32_precision" for part in ("", "cuda.matmul.", "cudnn.", "cudnn.conv.", "cudnn.rnn.")
+)
+
+
+def _is_the_processes_own(variable: bytes) -> bool:
+    return variable.endswith(b"_VISIBLE_DEVICES") or variable.startswith(b"GPUHERD_")
+
+
+def _of_torch(torch: Any) -> dict[str, Any]:
+    found = {
+        "default_dtype": str(torch.get_default_dtype()),
+        "determinism": torch.get_deterministic_debug_mode(),
+        "gradients": torch.is_grad_enabled(),
+        **{name: operator.attrgetter(name)(torch.backends) for name in _OF_TORCH_BACKENDS},
+    }
+    try:
+        values = torch.get_float32_matmul_precision(), torch.backends.cudnn.allow_tf32
+        found.update(zip(_OLD_PRECISIONS, values, strict=True))
+    except RuntimeError:
+        found.update((name, operator.attrgetter(name)(torch.backends)) for name in _NEW_PRECISIONS)
+    return found
+
+
+def _set_in_torch(name: str, value: Any, torch: Any) -> None:
+    if name == "default_dtype":
+        torch.set_default_dtype(getattr(torch, value.removeprefix("torch.")))
+    elif name == "determinism":
+        torch.set_deterministic_debug_mode(value)
+    elif name == "gradients":
+        torch.set_grad_enabled(value)
+    elif name == "float32_matmul_precision":
+        torch.set_float32_matmul_precision(value)
+    else:
+        *path, last = name.split(".")
+        setattr(functools.reduce(getattr, path, torch.backends), last, value)
+
+
+def _has_loaded(name: str) -> bool:
+    spec = getattr(sys.modules.get(name), "__spec__", None)
+    return spec is not None and not getattr(spec, "_initializing", False)
+
+
+class CallersSettings:
+    def __init__(self) -> None:
+        # The processes start with these.
+        self._variables = dict(os.environb)
+        self._changes: Settings = {}
+
+    def now(self, *, with_logging: bool) -> Settings:
+        # Through its interface, this would take longer than all the rest of a short call.
+        if os.environb._data != self._variables:  # type: ignore[attr-defined]
+            before, self._variables = self._variables, dict(os.environb)
+            for name, _ in before.items() ^ self._variables.items():
+                if not _is_the_processes_own(name):
+                    self._changes["variable", name] = self._variables.get(name)
+        found = {**self._changes, ("sys", "path"): sys.path[:], ("sys", "argv"): sys.argv[:]}
+        with contextlib.suppress(FileNotFoundError):
+            found["folder", ""] = os.getcwd()
+        if with_logging:
+            found["logging", ""] = logging_setup()
+        # The proxies of a multiprocessing.Manager need it.
+        if "multiprocessing.managers" in sys.modules:
+            found["key", ""] = bytes(multiprocessing.current_process().authkey)
+        if "torch" in sys.modules and _has_loaded("torch"):
+            found.update(
+                (("torch", name), value) for name, value in _of_torch(sys.modules["torch"]).items()
+            )
+        if "jax" in sys.modules and _has_loaded("jax"):
+            values = sys.modules["jax"].config.values
+            found.update(
+                (("jax", name), _plain(values[name])) for name in _OF_JAX if name in values
+            )
+        return found
+
+
+def _plain(value: Any) -> object:
+    """An enum of JAX's would have it imported."""
+    return getattr(value, "value", value)
+
+
+class ProcessSettings:
+    """What this process sets itself stays, until the caller changes that setting."""
+
+    def __init__(self) -> None:
+        self._applied: Settings = {}
+
+    def apply(self, settings: Settings) -> None:
+        for key, value in settings.items():
+            if self._applied.get(key, self) != value:
+                self._set(*key, value)
+                self._applied[key] = value
+
+    @staticmethod
+    def _set(kind: str, name: Any, value: Any) -> None:
+        if kind == "variable":
+            os.environb.pop(name, None)
+            os.environb.update({} if value is None else {name: value})
+        elif (kind, name) == ("sys", "path"):
+            sys.path[:] = [*value, *(entry for entry in sys.path if entry not in value)]
+        elif kind == "sys":
+            sys.argv = value
+        elif kind == "folder":
+            os.chdir(value)
+        elif kind == "logging":
+            set_up_logging(value)
+        elif kind == "key":
+            multiprocessing.current_process().authkey = value
+        elif kind == "torch":
+            after_import_of(kind, functools.partial(_set_in_torch, name, value))
+        else:
+            after_import_of(kind, lambda jax: jax.config.update(name, value))

@@ -1,0 +1,246 @@
+"""Finds the variables that code can reach: globals, and attributes of classes and own modules."""
+
+import enum
+import itertools
+import pickle
+import sys
+import types
+from importlib.machinery import ModuleSpec
+from typing import Any
+
+from gpuherd import _definitions
+from gpuherd._code import (
+    Namespace,
+    importable_module,
+    imported_by,
+    is_found_by_name,
+    is_own,
+    names_in,
+)
+from gpuherd._definitions import Reference
+from gpuherd._graph import Root, Snapshot
+from gpuherd._packing import ATOMS, PROTOCOL
+from gpuherd._receiving import Binding, Sent
+
+# With these, code reaches attributes that it does not name.
+_REFLECTION = frozenset({"getattr", "vars", "dir", "globals", "__dict__"})
+_CODE = (types.FunctionType, types.ModuleType, type, staticmethod, classmethod, property)
+_LARGEST_INLINE = 256
+
+# For each own module: its spec, which a reload replaces, and the number of that reload.
+_loads: dict[str, tuple[ModuleSpec | None, int]] = {}
+_reloads = itertools.count(1)
+
+
+def _reload_number(module: types.ModuleType) -> int:
+    if _loads.setdefault(module.__name__, (module.__spec__, 0))[0] is not module.__spec__:
+        # In the order of their reloads, which move them to the end.
+        for name, other in list(sys.modules.items()):
+            if name in _loads and _loads[name][0] is not other.__spec__:
+                _loads[name] = other.__spec__, next(_reloads)
+    return _loads[module.__name__][1]
+
+
+def _is_defined_at(value: Any, module: str, name: str) -> bool:
+    if not callable(value) or type(value) is types.MethodType:
+        return False
+    place = getattr(value, "__module__", None), getattr(value, "__qualname__", None)
+    return place == (module, name)
+
+
+class _Imported:
+    """A holder that a process has too, and of whose attributes only some need to be sent."""
+
+    def __init__(self, root: Root, holder: Any, module: str, prefix: str) -> None:
+        self.root = root
+        self.attributes: Namespace = vars(holder)
+        self.module = module
+        self.prefix = prefix  # of the qualified names of what is defined in it
+
+
+class Variables:
+    def __init__(self, snapshot: Snapshot) -> None:
+        self._snapshot = snapshot
+        self._followed: dict[int, object] = {}
+        self._mentioned: set[str] = set()
+        self._imported: list[_Imported] = []
+        self._packages: list[types.ModuleType] = []
+        self._bound: set[tuple[Root, str]] = set()
+        self._code: list[Binding] = []
+        self._data: list[Binding] = []
+        self.holders: dict[int, None] = {}  # their constants
+        self.reloads: list[tuple[int, str]] = []
+
+    def bindings(self) -> list[Binding]:
+        """To unpickle an object may take code, and data that its methods name."""
+        return self._code + self._data[::-1]
+
+    def follow_code(self) -> None:
+        code = self._snapshot.code
+        while code:
+            while code:
+                if id(item := code.pop()) not in self._followed:
+                    self._followed[id(item)] = item
+                    self._follow(item)
+            self._bind_mentioned()
+
+    def _follow(self, item: Any) -> None:
+        if isinstance(item, type):
+            self._follow_class(item)
+        elif not isinstance(item, types.ModuleType):
+            self._follow_function(item)
+        elif is_own(item):
+            self._imported.append(
+                _Imported(self._holder(item.__name__, item), item, item.__name__, "")
+            )
+            if number := _reload_number(item):
+                self.reloads.append((number, item.__name__))
+        elif "__path__" in vars(item):
+            self._packages.append(item)
+
+    def _follow_function(self, function: types.FunctionType) -> None:
+        space = function.__globals__
+        module = importable_module(space)
+        if module:
+            self._snapshot.code += _definitions.functions_in(function)
+            if not is_own(module):
+                return
+        names = names_in(function.__code__)
+        self._mentioned |= names.mentioned
+        if names.imports:
+            self._snapshot.code += imported_by(names, space)
+        if module is None:
+            holder = self._namespace(space)
+            for name in names.globals:
+                self._bind(holder, space, name)
+            return
+        self._snapshot.code.append(module)
+        if is_found_by_name(function):
+            # Its file may have been edited since, and a default may be one of the variables.
+            holder = self._holder((function.__module__, function.__qualname__), function)
+            for name in ("__code__", "__defaults__", "__kwdefaults__"):
+                if value := getattr(function, name):
+                    self._bind_if_possible(holder, name, value)
+
+    def _follow_class(self, kind: type) -> None:
+        if kind in self._snapshot.graph.classes:
+            self._follow_sent_class(kind)
+        elif is_own(sys.modules.get(kind.__module__)) and is_found_by_name(kind):
+            holder = self._holder((kind.__module__, kind.__qualname__), kind)
+            self._snapshot.code += [sys.modules[kind.__module__], type(kind), *kind.__bases__]
+            if not issubclass(kind, enum.Enum):
+                self._imported.append(
+                    _Imported(holder, kind, kind.__module__, f"{kind.__qualname__}.")
+                )
+            for value in vars(kind).values():
+                is_function = type(value) is types.FunctionType
+                self._snapshot.code += [value] if is_function else _definitions.functions_in(value)
+
+    def _follow_sent_class(self, kind: type) -> None:
+        self._snapshot.kept.append(kind)
+        members = list(kind) if issubclass(kind, enum.Enum) else []
+        holders: list[Any] = [kind, *members]
+        for holder in holders:
+            root, (constant, _) = self._snapshot.keep_for_a_while(holder)
+            self.holders[constant] = None
+            attributes = _definitions.attributes_of(holder)
+            for name in {**root.variables, **attributes}:
+                self._bind(root, attributes, name)
+        # So that a call can pickle or save its instances.
+        script = vars(sys.modules["__main__"])
+        if script.get(kind.__qualname__) is kind:
+            self._bind(self._namespace(script), script, kind.__qualname__)
+
+    def _bind_mentioned(self) -> None:
+        for imported in self._imported:
+            attributes = imported.attributes
+            takes_all = not self._mentioned.isdisjoint(_REFLECTION)
+            for name, value in list({**imported.root.variables, **attributes}.items()):
+                is_wanted = takes_all or name in self._mentioned or type(value) in ATOMS
+                if is_wanted and name[:2] != "__" and (imported.root, name) not in self._bound:
+                    self._bind_imported(imported, name)
+        # As after `import sklearn.svm`, where the code names only `sklearn`.
+        for package in self._packages:
+            for name in self._mentioned & vars(package).keys():
+                part = vars(package)[name]
+                if sys.modules.get(f"{package.__name__}.{name}", self) is part:
+                    self._holder(f"{package.__name__}.{name}", part)
+
+    def _bind_imported(self, imported: _Imported, name: str) -> None:
+        holder = imported.root
+        if name not in imported.attributes:
+            return self._bind(holder, {}, name)
+        self._bound.add((holder, name))
+        value = imported.attributes[name]
+        is_descriptor = hasattr(type(value), "__get__") and type(value) is not types.FunctionType
+        if (
+            isinstance(value, types.ModuleType)
+            or _is_defined_at(value, imported.module, imported.prefix + name)
+            or (imported.prefix and is_descriptor)
+        ):
+            is_code = isinstance(value, types.ModuleType | types.FunctionType | type)
+            self._snapshot.code += [value] if is_code else _definitions.functions_in(value)
+        elif not self._bind_if_possible(holder, name, value):
+            self._open(imported, name, value)
+        return None
+
+    def _open(self, imported: _Imported, name: str, value: object) -> None:
+        """The process keeps its own object, and gets those attributes that can be pickled."""
+        kind = type(value)
+        is_plain = kind is types.SimpleNamespace or is_own(sys.modules.get(kind.__module__))
+        if is_plain and kind.__dictoffset__ and id(value) not in self._followed:
+            self._followed[id(value)] = value
+            found = Reference(getattr, imported.root.value, name)
+            holder = self._holder((imported.root, name), found)
+            self._imported.append(_Imported(holder, value, "", ""))
+            self._snapshot.code.append(kind)
+
+    def _namespace(self, space: Namespace) -> Root:
+        known = self._snapshot.graph.lasting.get(id(space))
+        return self._holder(id(space), known.value if known else _definitions.reference_to(space))
+
+    def _holder(self, key: Any, value: object) -> Root:
+        lasting = self._snapshot.graph.lasting
+        is_known = type(value) is Reference and key in lasting
+        root, (constant, _) = self._snapshot.root_of(lasting[key].value if is_known else value)
+        lasting[key] = root
+        self.holders[constant] = None
+        return root
+
+    def _bind(self, holder: Root, values: Namespace, name: str) -> None:
+        if (holder, name) in self._bound:
+            return
+        self._bound.add((holder, name))
+        if name in values:
+            try:
+                self._bind_value(holder, name, values[name])
+            except Exception as error:
+                # The initializer may set it, or the call never read it.
+                self._add(self._code, holder, name, None, f"{type(error).__name__}: {error}")
+        elif name in holder.variables:
+            self._add(self._code, holder, name, None, None)
+
+    def _bind_if_possible(self, holder: Root, name: str, value: object) -> bool:
+        """If not, a process has what its import has made, such as a lock or a connection."""
+        try:
+            self._bind_value(holder, name, value)
+        except Exception:
+            return False
+        return True
+
+    def _bind_value(self, holder: Root, name: str, value: object) -> None:
+        if type(value) in ATOMS and sys.getsizeof(value) <= _LARGEST_INLINE:
+            return self._add(self._code, holder, name, None, pickle.dumps(value, PROTOCOL))
+        root, address = self._snapshot.root_of(value)
+        return self._add(
+            self._code if isinstance(value, _CODE) else self._data, holder, name, root, address
+        )
+
+    def _add(
+        self, bindings: list[Binding], holder: Root, name: str, root: Root | None, sent: Sent
+    ) -> None:
+        earlier = holder.variables.get(name)
+        if earlier and earlier is not root and earlier.is_initializers:
+            self._snapshot.graph.has_outdated_initializer = True
+        holder.variables[name] = root
+        bindings.append((self._snapshot.versions[holder].constant.id, name, sent))
