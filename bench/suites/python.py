@@ -39,17 +39,25 @@ def durable(bench: Bench) -> Figures:
     return {"durable calls a second (target 5,000)": 1e3 * DURABLE_CALLS / milliseconds}
 
 
+def named_model(bench: Bench) -> Figures:
+    bench.restart("pthread pthread")
+    return bench.figures(sys.executable, SOURCE / "bench/named_model.py")
+
+
 def beside_peers(bench: Bench) -> Figures:
     if not all(map(importlib.util.find_spec, ("ray", "distributed"))):
         raise SystemExit(f"the peers are missing: {sys.executable} -m pip install ray distributed")
     bench.env.update(CUDA_VISIBLE_DEVICES="", PYTHONPATH=str(PROGRAMS / "python"))
     peers = ("gpuherd", "ProcessPoolExecutor", "Ray", "Dask")
     figures = in_turns(
-        3, *(partial(through, bench, peer) for peer in peers), partial(durable, bench)
+        3,
+        *(partial(through, bench, peer) for peer in peers),
+        partial(durable, bench),
+        partial(named_model, bench),
     )
     for name, peer, target in [
         ("round trip, us", "ProcessPoolExecutor", "at most 0.5"),
-        ("map, calls a second", "ProcessPoolExecutor", "at least 20"),
+        ("map, calls a second", "ProcessPoolExecutor", "at least 30"),
         ("256 MiB there and back, ms", "Ray", "at most 0.5"),
         ("import to first result, ms", "Ray", "at most 0.25"),
     ]:
@@ -66,7 +74,7 @@ def resnet(bench: Bench) -> Figures:
     bench.env["PYTHONPATH"] = str(PROGRAMS / "python")
     figures = in_turns(2, *(partial(run, way) for way in ("loop", "pool", "calls")))
     expected = figures.pop("loop: the mean result")
-    for way, target in (("pool", 1.05), ("calls", 1.10)):
+    for way, target in (("pool", 1.01), ("calls", 1.10)):
         require(math.isclose(figures.pop(f"{way}: the mean result"), expected, rel_tol=1e-3), way)
         ratio = figures[f"{way}: a shard, ms"] / figures["loop: a shard, ms"]
         figures[f"{way} / loop (target {target})"] = ratio

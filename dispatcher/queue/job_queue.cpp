@@ -175,6 +175,8 @@ void JobQueue::handle(const Released& event) {
     if (auto gate = dependencies_.wait(job.work, awaited)) job.gates.push_back(std::move(gate));
   }
   job.phase = Phase::blocked;
+  // Whoever submits a job after another has ended may count on what that has written.
+  job.fresh_since = job.process() == ends_.process ? ends_.last_of_another : ends_.last;
   if (!event.after.empty() || job.status.attempts > 0) job.fresh_since = now_.steady;
   if (job.gates.empty()) make_ready(job);
 }
@@ -242,6 +244,9 @@ void JobQueue::finish(Job& job, JobState state, std::string reason, std::int64_t
   const bool has_own_time = job.attempt && state != JobState::cancelled;
   job.status.finished_at = has_own_time ? job.attempt->finished_at : now_.microseconds;
   job.status.reason = std::move(reason);
+  if (std::exchange(ends_.process, job.process()) != job.process())
+    ends_.last_of_another = ends_.last;
+  ends_.last = now_.steady;
   job.status.held = false;
   move_to(job, state, log_growth);
   if (stored_.erase(job.id) > 0) {

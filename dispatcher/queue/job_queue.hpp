@@ -112,7 +112,7 @@ class JobQueue {
     Phase phase = Phase::admitted;
     bool awaits_client = false;  // in the foreground, and its client has not come yet
     bool has_given_way = false;
-    Time fresh_since;  // when it was retried by its user, or the jobs before it had ended
+    Time fresh_since;  // when it was retried, or the last job that it may need had ended
     std::unique_ptr<AttemptRecord> attempt;  // of a stored job that is running
     WorkId warm_process;                     // the one that its attempt has been given, or 0
     std::vector<std::shared_ptr<const Dependencies::Gate>> gates;  // the last is not open yet
@@ -123,6 +123,9 @@ class JobQueue {
     }
     [[nodiscard]] const KernelRequest* kernel() const {
       return std::get_if<KernelRequest>(&terms.needs);
+    }
+    [[nodiscard]] std::uint64_t process() const {
+      return command() != nullptr ? command()->process : 0;
     }
     [[nodiscard]] bool is_stored() const { return id != JobId{}; }
     [[nodiscard]] bool is_leaving_or_away() const { return attempt && attempt->moves % 2 == 1; }
@@ -255,6 +258,12 @@ class JobQueue {
   std::array<std::string, 3> holds_;
   std::map<WorkId, std::string> occupations_;
   std::map<WorkId, ExecutorId> warm_processes_;
+  // When the last job ended, with its kind of warm process, and the last of any other kind.
+  struct {
+    std::uint64_t process = 0;
+    Time last;
+    Time last_of_another;
+  } ends_;
   std::map<WorkId, Suspension> suspensions_;
   std::map<std::uint64_t, WaitChanged> waits_;
   Decisions decisions_;  // kept only to spare allocations

@@ -15,6 +15,7 @@ The process answers with lines that begin with one of these words:
 
 from __future__ import annotations
 
+import io
 import json
 import os
 import sys
@@ -23,16 +24,17 @@ import time
 from gpuherd._results import as_json
 from gpuherd._sources import Sources, function_in
 from gpuherd._threads import Threads
-from gpuherd._warm import CudaWatch, flush_streams, set_state
+from gpuherd._warm import CudaWatch, flush_streams, set_state, state
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
+    from collections.abc import Callable, Iterable
     from typing import Any
 
 _KEEPER = 3
 _JOB_VARIABLES = b"GPUHERD_JOB_ID", b"GPUHERD_ATTEMPT", b"GPUHERD_JOB_KEY"
 _LONGEST_TEXT = 500
+_FILES = frozenset({io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom})
 
 
 def _tell(kind: str, text: str = "") -> None:
@@ -57,18 +59,28 @@ def _report(error: BaseException) -> str:
 
 
 def _call(function: Callable[..., object], keywords: dict[str, Any]) -> object:
-    try:
-        value = function(**keywords)
-        if type(value).__name__ != "coroutine":
-            return value
-        import asyncio
+    value = function(**keywords)
+    if type(value).__name__ != "coroutine":
+        return value
+    import asyncio
 
-        return asyncio.run(value)  # type: ignore[arg-type]
+    return asyncio.run(value)  # type: ignore[arg-type]
+
+
+def _call_as_main(function: Callable[..., object], keywords: dict[str, Any]) -> object:
+    try:
+        return _call(function, keywords)
     except SystemExit as end:
-        # As a script's main function ends.
         if end.code not in (0, None):
             raise
         return None
+
+
+def _flush_files(values: Iterable[object]) -> None:
+    """A script's end would, and the next job may read them."""
+    for file in [value for value in values if type(value) in _FILES]:
+        if not file.closed:  # type: ignore[attr-defined]
+            file.flush()  # type: ignore[attr-defined]
 
 
 class _Surroundings:
@@ -109,8 +121,9 @@ class _Process:
         try:
             self._surroundings.restore(job)
             self._threads.begin_call()
-            value = _call(function_in(self._module, name), json.loads(keywords))
+            value = _call_as_main(function_in(self._module, name), json.loads(keywords))
             self._threads.await_those_of_call()
+            _flush_files([state(), *vars(self._module).values()])
             text = as_json(value)
             kind = "returned"
         except BaseException as error:

@@ -3,6 +3,7 @@
 import dis
 import functools
 import os
+import re
 import sys
 import types
 from typing import Any, NamedTuple
@@ -14,6 +15,7 @@ Namespace = dict[str, Any]
 _ON_GLOBALS = frozenset(
     {"LOAD_GLOBAL", "STORE_GLOBAL", "DELETE_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS"}
 )
+_FIND_MODULES = frozenset({"import_module", "__import__", "modules"})
 _NOT_OWN = os.path.dirname(os.__file__) + "/", os.path.dirname(__file__) + "/"
 
 
@@ -28,6 +30,8 @@ def names_in(code: types.CodeType) -> Names:
     steps = list(dis.get_instructions(code))
     found = [step.argval for step in steps if step.opname in _ON_GLOBALS]
     imports = [step.argval for step in steps if step.opname == "IMPORT_NAME"]
+    if not _FIND_MODULES.isdisjoint(code.co_names):
+        imports += [text for text in code.co_consts if isinstance(text, str)]
     mentioned = {*code.co_names, *".".join(imports).split(".")}
     for constant in code.co_consts:
         if isinstance(constant, types.CodeType):
@@ -37,6 +41,9 @@ def names_in(code: types.CodeType) -> Names:
             mentioned |= inner.mentioned
         elif isinstance(constant, str) and constant.isidentifier():
             mentioned.add(constant)
+        elif isinstance(constant, str) and "query" in code.co_names:
+            # As pandas finds them.
+            found += re.findall(r"@(\w+)", constant)
     return Names(tuple(dict.fromkeys(found)), tuple(imports), frozenset(mentioned))
 
 

@@ -66,6 +66,14 @@ def _namespace(key: int, *basics: tuple[str, object]) -> Namespace:
     return space
 
 
+def variables_of(holder: Any) -> Namespace:
+    return holder if type(holder) is dict else getattr(holder, "__dict__", {})
+
+
+def variable_of(holder: Any, name: str) -> object:
+    return variables_of(holder)[name]
+
+
 def _annotations_of(definition: Any) -> dict[str, Any]:
     try:
         return definition.__annotations__  # type: ignore[no-any-return]
@@ -117,6 +125,22 @@ def reduce_cached_function(cached: Any) -> Any:
 
 def _cached_function(function: Callable[..., object], *parameters: tuple[str, Any]) -> object:
     return functools.lru_cache(**dict(parameters))(function)
+
+
+def is_dispatcher(value: Any) -> bool:
+    """Whether functools.singledispatch has made it."""
+    is_function = type(value) is types.FunctionType
+    return is_function and value.__globals__ is vars(functools) and "registry" in vars(value)
+
+
+def reduce_dispatcher(dispatcher: Any) -> Any:
+    overloads = tuple(dispatcher.registry.items())
+    return functools.singledispatch, (dispatcher.__wrapped__,), overloads, None, None, register
+
+
+def register(dispatcher: Any, overloads: tuple[tuple[type, object], ...]) -> None:
+    for kind, function in overloads:
+        dispatcher.register(kind, function)
 
 
 def reduce_cached_property(cached: "functools.cached_property[Any]") -> Any:

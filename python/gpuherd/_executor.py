@@ -146,6 +146,7 @@ class Executor(concurrent.futures.Executor):
     ) -> concurrent.futures.Future[T]:
         self._pool.check_open()
         self._pool.await_room()
+        self._pool.check_open()
         future: _Future[T] = _Future(self._pool)
         try:
             shipment = self._pool.ship(fn)

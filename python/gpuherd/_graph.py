@@ -10,6 +10,7 @@ import functools
 import itertools
 import math
 import operator
+import pickle
 import types
 import weakref
 from collections.abc import Hashable
@@ -21,10 +22,13 @@ from gpuherd._definitions import CachedFunction, Reference
 from gpuherd._packing import ATOMS, Address, Packed, Packer, is_same, size_of
 from gpuherd._views import Views
 
-_MOST_RECENT = 256
+_MOST_RECENT = 4096
+_MOST_RECENT_CLASSES = 256
 _MOST_RECENT_BYTES = 1 << 30
 # Nobody can tell whether two objects share these.
 _NO_PARTS = ATOMS | {tuple, frozenset, types.CodeType, types.BuiltinFunctionType, Reference}
+_NO_PARTS |= {pickle.PickleBuffer}
+_CONTAINERS = frozenset({list, dict, set})
 
 
 class Version(NamedTuple):
@@ -34,6 +38,7 @@ class Version(NamedTuple):
     needs: list["weakref.ref[Root]"]
     code: list[object]  # the functions, classes and modules that its pickle refers to
     stamp: object
+    writes: int
 
 
 class Root:
@@ -52,14 +57,31 @@ class Root:
         return sum(size_of(root.version.packed) for root in roots if root and root.version)
 
 
+class _Recent:
+    def __init__(self, most: int) -> None:
+        self._most = most
+        self._sizes: dict[Root, int] = {}
+        self._bytes = 0
+
+    def add(self, roots: list[Root]) -> None:
+        for root in roots:
+            size = root.size()
+            self._bytes += size - self._sizes.pop(root, 0)
+            self._sizes[root] = size
+        while len(self._sizes) > len(roots) and (
+            len(self._sizes) > self._most or self._bytes > _MOST_RECENT_BYTES
+        ):
+            self._bytes -= self._sizes.pop(next(iter(self._sizes)))
+
+
 class Graph:
     """A pool's roots. One lives while a variable has it, or while it is among the recent ones."""
 
     def __init__(self) -> None:
-        self._places: dict[int, tuple[weakref.ref[Root], int]] = {}
+        self.places: dict[int, tuple[weakref.ref[Root], int]] = {}
         self._most_places = 1 << 12
-        self._recent: dict[Root, int] = {}
-        self._recent_bytes = 0
+        self._recent = _Recent(_MOST_RECENT)
+        self._recent_classes = _Recent(_MOST_RECENT_CLASSES)
         self.lasting: dict[Hashable, Root] = {}
         # A class must be the same in a process for as long as it exists here.
         self.classes: weakref.WeakKeyDictionary[type, _native.Constant] = (
@@ -69,7 +91,7 @@ class Graph:
         self.has_outdated_initializer = False
 
     def place_of(self, value: object) -> tuple[Root, int] | None:
-        if (place := self._places.get(id(value))) is None:
+        if (place := self.places.get(id(value))) is None:
             return None
         root, at = place[0](), place[1]
         parts = root.version.parts if root and root.version else ()
@@ -77,22 +99,14 @@ class Graph:
 
     def note_parts(self, root: Root, parts: list[object]) -> None:
         places = zip(itertools.repeat(weakref.ref(root)), itertools.count())
-        self._places.update(zip(map(id, parts), places, strict=False))
-        if len(self._places) > self._most_places:
-            self._places = {
-                key: place for key, place in self._places.items() if _holds(key, *place)
-            }
-            self._most_places = max(1 << 12, 2 * len(self._places))
+        self.places.update(zip(map(id, parts), places, strict=False))
+        if len(self.places) > self._most_places:
+            self.places = {key: place for key, place in self.places.items() if _holds(key, *place)}
+            self._most_places = max(1 << 12, 2 * len(self.places))
 
     def note_use(self, roots: list[Root]) -> None:
-        for root in roots:
-            size = root.size()
-            self._recent_bytes += size - self._recent.pop(root, 0)
-            self._recent[root] = size
-        while len(self._recent) > len(roots) and (
-            len(self._recent) > _MOST_RECENT or self._recent_bytes > _MOST_RECENT_BYTES
-        ):
-            self._recent_bytes -= self._recent.pop(next(iter(self._recent)))
+        self._recent.add([root for root in roots if not isinstance(root.value, type)])
+        self._recent_classes.add([root for root in roots if isinstance(root.value, type)])
 
 
 def _holds(key: int, found: "weakref.ref[Root]", at: int) -> bool:
@@ -159,6 +173,9 @@ class Snapshot:
             self.check(place[0])
         return None
 
+    def has_its_stamps(self) -> bool:
+        return all(_stamp_of(root.value) is own.stamp for root, own in self.versions.items())
+
     def keep_for_a_while(self, value: object) -> tuple[Root, Address]:
         found = self.root_of(value)
         self.recent.append(found[0])
@@ -199,11 +216,13 @@ class Snapshot:
         else:
             constant = _native.Constant(packed, needs)
         older = [weakref.ref(needed) for needed in packer.needs]
-        return Version(constant, packed, packer.parts, older, packer.code, stamp)
+        return Version(constant, packed, packer.parts, older, packer.code, stamp, packer.writes)
 
 
 def _has_same_content(earlier: Version, packer: "GraphPacker") -> bool:
-    """An equal object in a cell is not enough, since a call may have changed the first."""
+    """Equal values that have been put back are news, since a call may have changed its own."""
+    if earlier.writes != packer.writes:
+        return False
     value = packer.parts[0]
     if type(value) is not types.CellType or len(earlier.parts) < 2:
         return True
@@ -228,6 +247,10 @@ class GraphPacker(Packer):
         super().__init__(views)
         self._snapshot = snapshot
         self._root = root
+        self._places = snapshot.graph.places
+        self._own = weakref.ref(root) if root else None, 0
+        self.writes = 0  # to its tensors, which count them
+        self.shares_parts = False
         self._seen = {id(root.value)} if root else set()
         self.parts: list[object] = [root.value] if root else []
         self.needs: dict[Root, None] = {}
@@ -237,14 +260,20 @@ class GraphPacker(Packer):
         self.is_bare_class = False
 
     def persistent_id(self, value: Any) -> Address | None:
-        if type(value) in _NO_PARTS or id(value) in self._seen or type(value) is _Parts:
+        kind = type(value)
+        if kind in _NO_PARTS or (key := id(value)) in self._seen or kind is _Parts:
+            return None
+        # The quick way for most of the parts of a large root.
+        if kind in _CONTAINERS and self._places.get(key, self._own)[0] is self._own[0]:
+            self._seen.add(key)
+            self.parts.append(value)
             return None
         if isinstance(value, type):
             return self._address_of_class(value)
         if self.is_bare_class or not _can_change(value):
             return None
         if address := self._address_of_part(value):
-            self.has_addresses = True
+            self.has_addresses = self.shares_parts = True
             return address
         if self._root:
             self._seen.add(id(value))
@@ -286,13 +315,17 @@ class GraphPacker(Packer):
 
     def reducer_override(self, value: Any) -> Any:
         kind = type(value)
+        if _definitions.is_dispatcher(value) and not is_found_by_name(value):
+            return _definitions.reduce_dispatcher(value)
         if kind is types.FunctionType:
-            self.code.append(value)
+            if value.__globals__.get("__package__") != __package__:
+                self.code.append(value)
             return (
                 NotImplemented if is_found_by_name(value) else _definitions.reduce_function(value)
             )
         if isinstance(value, type):
-            self.code.append(value)
+            if value.__module__ != "builtins":
+                self.code.append(value)
             if self._root and value is self._root.value and (reduced := self._bare(value)):
                 self.is_bare_class = True
                 return _definitions.bare_class(value, *reduced[:2]).__reduce__()
@@ -306,6 +339,8 @@ class GraphPacker(Packer):
             return _definitions.reduce_cached_function(value)
         elif kind is functools.cached_property:
             return _definitions.reduce_cached_property(value)
+        elif kind.__name__ in ("Tensor", "Parameter") and kind.__module__.startswith("torch"):
+            self.writes += 0 if value.is_inference() else value._version
         elif kind is object:
             _receiving.sentinels[id(value)] = value
             return _receiving.sentinel, (id(value),)

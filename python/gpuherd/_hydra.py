@@ -17,7 +17,7 @@ from hydra.core.utils import (
     setup_globals,
 )
 from hydra.types import HydraContext, TaskFunction
-from omegaconf import DictConfig, open_dict
+from omegaconf import DictConfig, OmegaConf, open_dict
 
 from gpuherd._executor import Executor
 
@@ -26,10 +26,11 @@ _log = logging.getLogger(__name__)
 
 def _command_of_one_run(config: DictConfig, overrides: list[str]) -> list[str]:
     """Lightning starts a run's other ranks with it, and they must not launch the sweep again."""
-    of_sweep = {"-m", "--multirun", *config.hydra.overrides.task}
+    typed: Any = OmegaConf.to_container(config.hydra.overrides, resolve=False)
+    of_sweep = {"-m", "--multirun", *typed["task"]}
     words = [word for word in sys.argv[1:] if word not in of_sweep]
     # Overrides must stand together, after the options.
-    of_hydra = [word for word in words if word in config.hydra.overrides.hydra]
+    of_hydra = [word for word in words if word in typed["hydra"]]
     options = [word for word in words if word not in of_hydra]
     kept = [word for word in of_hydra if not word.startswith("hydra.mode=")]
     return [sys.argv[0], *options, *kept, *filter_overrides(overrides), "hydra.mode=RUN"]

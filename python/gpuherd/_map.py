@@ -26,7 +26,10 @@ class Mapping:
         buffersize: int | None,
     ) -> None:
         self._pool = pool
+        self._function = function
         self._shipment = pool.ship(function)
+        self._kept = [self._shipment.kept]
+        self._is_lazy = False
         self._arguments: Iterator[tuple[Any, ...]] | None = arguments
         self._deadline = None if timeout is None else time.monotonic() + timeout
         self._buffersize = buffersize
@@ -39,6 +42,7 @@ class Mapping:
         self._bar: Any = None
 
     def start(self, progress: bool | str, total: int | None) -> Iterator[Any]:
+        self._is_lazy = total is None
         if progress:
             from tqdm.auto import tqdm
 
@@ -64,30 +68,41 @@ class Mapping:
         end = math.inf if count is None else self._submitted + count
         while self._arguments is not None and self._submitted < end:
             self._pool.await_room(self._deadline)
-            if taken := self._take(int(min(_CALLS_AT_ONCE, end - self._submitted))):
-                self._unread.append(self._pool.add(self._shipment, taken, self))
-                self._submitted += len(taken)
+            self._take(int(min(_CALLS_AT_ONCE, end - self._submitted)))
 
-    def _take(self, count: int) -> list[Packed]:
+    def _add(self, taken: list[Packed]) -> None:
+        if taken:
+            self._unread.append(self._pool.add(self._shipment, taken, self))
+            self._submitted += len(taken)
+            taken.clear()
+
+    def _take(self, count: int) -> None:
         """Each is packed before the next is made, which may be in the same buffer."""
         taken: list[Packed] = []
-        pack, size, is_packing = self._shipment.pack, 0, False
+        size, is_packing, end = 0, False, self._submitted + count
         try:
             for arguments in itertools.islice(self._arguments or (), count):
                 is_packing = True
-                taken.append(packed := pack(arguments))
+                packed = self._shipment.pack(arguments)
+                if self._is_lazy and self._shipment.has_shared_argument:
+                    # The function names it too, and a generator may have changed it since.
+                    self._add(taken)
+                    self._shipment = self._pool.ship(self._function)
+                    packed = self._shipment.pack(arguments)
+                    self._kept += filter(None, [self._shipment.kept])
                 is_packing = False
+                taken.append(packed)
                 size += len(packed) if type(packed) is bytes else size_of(packed)
                 if size >= _BYTES_AT_ONCE:
-                    return taken
+                    break
         except Exception as error:
             if self._buffersize is None and not is_packing:
                 raise
             _note_item(error, self._submitted + len(taken))
             self._input_error = error
-        if len(taken) < count:
+        self._add(taken)
+        if size < _BYTES_AT_ONCE and self._submitted < end:
             self._arguments = None
-        return taken
 
     def _await(self, call: int) -> Answer:
         while call not in self._early:

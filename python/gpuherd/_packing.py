@@ -13,7 +13,7 @@ from typing import Any
 import cloudpickle
 
 from gpuherd import _native
-from gpuherd._views import Views
+from gpuherd._views import MOST_ATTEMPTS, Views
 
 # A pickle alone, or with its pieces. An empty pickle means that it is the first piece.
 Packed = bytes | tuple[bytes, list[_native.Piece]]
@@ -157,11 +157,12 @@ class Packer(cloudpickle.Pickler):  # type: ignore[misc]
 
 def pack_alone(kind: type[Packer], value: object) -> Packed:
     whole: dict[int, Any] = {}
-    while True:
+    for _ in range(MOST_ATTEMPTS):
         views = Views(whole)
         packed = kind(views).pack(value)
         if not views.is_torn:
-            return packed
+            break
+    return packed
 
 
 def _piece_for(view: memoryview, candidates: Sequence[_native.Piece]) -> _native.Piece:

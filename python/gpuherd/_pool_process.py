@@ -59,7 +59,9 @@ class _Process:
             is_atom = type(value) in ATOMS
             return _native.RETURNED, pack_atoms(value) if is_atom else pack_result(value)
         except BaseException as error:
-            if isinstance(error, NameError) and (why := self._receiver.unsent.get(str(error.name))):
+            if isinstance(error, NameError | AttributeError) and (
+                why := self._receiver.unsent.get(str(error.name))
+            ):
                 error.add_note(
                     f"The caller's {error.name} cannot be pickled ({why}). "
                     "Have the pool's initializer set it."

@@ -3,20 +3,22 @@
 import importlib
 import pickle
 import sys
+import types
 import weakref
 from collections.abc import Callable
 from typing import Any, NamedTuple, cast
 
 from gpuherd import _native
-from gpuherd._code import is_found_by_name
-from gpuherd._definitions import cannot_be_sent
+from gpuherd._code import is_found_by_name, is_own
+from gpuherd._definitions import cannot_be_sent, variables_of
 from gpuherd._packing import Address, Packed, Packer, pack_alone, unpack
 from gpuherd._settings import ProcessSettings, Settings
 from gpuherd._views import Views
 from gpuherd._warm import set_state
 
-# A small pickle, an address, why the value cannot be pickled, or None if it has been deleted.
-Sent = bytes | Address | str | None
+# A small pickle, an address, why the value cannot be pickled, or None if it has been deleted. Or,
+# where a process may keep what its import has made, the name of the type that this must have.
+Sent = bytes | Address | str | None | list[str]
 # The constant of a namespace, a module or a class, and one of its variables.
 Binding = tuple[int, str, Sent]
 
@@ -26,6 +28,7 @@ class _Routine(NamedTuple):
     function: Address | int  # a constant alone is unpickled for each call
     settings: Settings
     reloads: list[tuple[int, str]]
+    restored: list[tuple[int, str]]
     holders: list[int]
     bindings: list[Binding]
     changeable: list[int]
@@ -37,6 +40,7 @@ Routine = tuple[
     int,
     Address | int,
     Settings,
+    list[tuple[int, str]],
     list[tuple[int, str]],
     list[int],
     list[Binding],
@@ -69,10 +73,6 @@ class _Unsent:
         raise self._error
 
 
-def _variables_of(holder: Any) -> dict[str, Any]:
-    return holder if type(holder) is dict else getattr(holder, "__dict__", {})
-
-
 class Receiver:
     def __init__(self, source: _native.CallSource) -> None:
         self._source = source
@@ -88,6 +88,9 @@ class Receiver:
         self._start_changeable: set[int] = set()
         # The variables that the initializer has assigned, by the ids of their holders.
         self._initializers: dict[int, tuple[object, set[str]]] = {}
+        self._first_in_initializer: set[int] = set()
+        # The definitions that the caller has replaced, and may put back.
+        self._imported: dict[tuple[int, str], tuple[object, object]] = {}
         self.unsent: dict[str, str] = {}
 
     def forget(self, constants: list[int]) -> None:
@@ -132,33 +135,68 @@ class Receiver:
             if number > self._reloads.get(name, 0):
                 self._reload(name)
                 self._reloads[name] = number
-        for constant in routine.holders:
-            if constant not in self._bound:
-                holder = self._find((constant, 0))
-                self._bound[constant] = {}
-                if isinstance(holder, type) and not is_found_by_name(holder):
-                    _constants_of_classes[holder] = constant
+        for constant, name in routine.restored:
+            if self._bound.get(constant, {}).pop(name, _ABSENT) is not _ABSENT:
+                self._restore(self._find((constant, 0)), name)
+        if not self._bound.keys() >= set(routine.holders):
+            self._load_holders(routine.holders)
         for constant, name, sent in routine.bindings:
             if self._bound[constant].get(name, _ABSENT) != sent:
                 self._bind(self._find((constant, 0)), name, sent)
                 self._bound[constant][name] = sent
         self._function = routine.function
 
+    def _load_holders(self, constants: list[int]) -> None:
+        # To import a module may set variables of another, for which the caller's values have come.
+        known = [(self._find((constant, 0)), names) for constant, names in self._bound.items()]
+        before = [
+            (holder, name, variables_of(holder)[name])
+            for holder, names in known
+            if isinstance(holder, types.ModuleType)
+            for name in names.keys() & variables_of(holder).keys()
+        ]
+        for constant in constants:
+            if constant not in self._bound:
+                holder = self._find((constant, 0))
+                self._bound[constant] = {}
+                if isinstance(holder, type) and not is_found_by_name(holder):
+                    _constants_of_classes[holder] = constant
+        for holder, name, value in before:
+            setattr(holder, name, value)
+
+    def _restore(self, holder: Any, name: str) -> None:
+        if (id(holder), name) in self._imported:
+            setattr(holder, name, self._imported[id(holder), name][1])
+
     def _bind(self, holder: Any, name: str, sent: Sent) -> None:
         if name in self._initializers.get(id(holder), (None, ()))[1]:
             return
+        own = variables_of(holder).get(name, _ABSENT)
+        if isinstance(sent, list):
+            if type(own).__name__ == sent[0]:
+                return
+            sent = f"it is a {sent[0]}"
         if isinstance(sent, bytes | tuple):
             value = pickle.loads(sent) if isinstance(sent, bytes) else self._find(sent)
         elif sent and isinstance(holder, type):
             value = _Unsent(cannot_be_sent(holder.__qualname__, f"for its {name}, {sent}"))
         else:
             self.unsent[name] = sent or ""
-            if name in _variables_of(holder):
+            if own is not _ABSENT:
                 holder.pop(name) if type(holder) is dict else delattr(holder, name)
+            return
+        # What the initializer has done to a module that the caller lacked then is not known.
+        if value is None and own is not _ABSENT and id(holder) in self._first_in_initializer:
             return
         if type(holder) is dict:
             holder[name] = value
-        elif not _is_equal_atom(_variables_of(holder).get(name, _ABSENT), value):
+        elif not _is_equal_atom(own, value):
+            if (
+                own is not _ABSENT
+                and (callable(own) or hasattr(own, "__get__"))
+                and not (isinstance(holder, type) and holder in _constants_of_classes)
+            ):
+                self._imported.setdefault((id(holder), name), (holder, own))
             setattr(holder, name, value)
 
     def _reload(self, name: str) -> None:
@@ -166,6 +204,7 @@ class Receiver:
             return
         names = self._initializers.get(id(module), (None, ()))[1]
         assigned = {name: value for name, value in vars(module).items() if name in names}
+        self._imported = {key: own for key, own in self._imported.items() if own[0] is not module}
         importlib.invalidate_caches()
         vars(importlib.reload(module)).update(assigned)
         for constant in [
@@ -177,12 +216,15 @@ class Receiver:
         self._prepare(routine)
         initializer = self._load_function()
         holders = [self._find((holder, 0)) for holder in routine.holders]
-        before = [dict(_variables_of(holder)) for holder in holders]
+        before = [dict(variables_of(holder)) for holder in holders]
         # What it returned the last time may fill the GPU.
         set_state(None)
+        modules = set(sys.modules)
         set_state(initializer())
+        imported = (sys.modules.get(name) for name in sys.modules.keys() - modules)
+        self._first_in_initializer.update(map(id, filter(is_own, imported)))
         for holder, found in zip(holders, before, strict=True):
-            now = _variables_of(holder).items()
+            now = variables_of(holder).items()
             assigned = {name for name, value in now if found.get(name, _ABSENT) is not value}
             self._initializers.setdefault(id(holder), (holder, set()))[1].update(assigned)
         self._note_start(constant, routine)

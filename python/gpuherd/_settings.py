@@ -47,6 +47,11 @@ def _of_torch(torch: Any) -> dict[str, Any]:
         "default_dtype": str(torch.get_default_dtype()),
         "determinism": torch.get_deterministic_debug_mode(),
         "gradients": torch.is_grad_enabled(),
+        "autocast": tuple(
+            (kind, torch.is_autocast_enabled(kind), str(torch.get_autocast_dtype(kind)))
+            for kind in ("cpu", "cuda")
+            if hasattr(torch, "get_autocast_dtype")
+        ),
         **{name: operator.attrgetter(name)(torch.backends) for name in _OF_TORCH_BACKENDS},
     }
     try:
@@ -62,6 +67,12 @@ def _set_in_torch(name: str, value: Any, torch: Any) -> None:
         torch.set_default_dtype(getattr(torch, value.removeprefix("torch.")))
     elif name == "determinism":
         torch.set_deterministic_debug_mode(value)
+    elif name == "autocast":
+        # Only the end of a `with` clears that cache, so it would keep old weights.
+        torch.set_autocast_cache_enabled(not any(is_enabled for _, is_enabled, _ in value))
+        for kind, is_enabled, dtype in value:
+            torch.set_autocast_enabled(kind, is_enabled)
+            torch.set_autocast_dtype(kind, getattr(torch, dtype.removeprefix("torch.")))
     elif name == "gradients":
         torch.set_grad_enabled(value)
     elif name == "float32_matmul_precision":
@@ -90,6 +101,7 @@ class CallersSettings:
                 if not _is_the_processes_own(name):
                     self._changes["variable", name] = self._variables.get(name)
         found = {**self._changes, ("sys", "path"): sys.path[:], ("sys", "argv"): sys.argv[:]}
+        found["recursion", ""] = sys.getrecursionlimit()
         with contextlib.suppress(FileNotFoundError):
             found["folder", ""] = os.getcwd()
         if with_logging:
@@ -101,6 +113,10 @@ class CallersSettings:
             found.update(
                 (("torch", name), value) for name, value in _of_torch(sys.modules["torch"]).items()
             )
+        if "numpy" in sys.modules and _has_loaded("numpy"):
+            found["numpy", ""] = sys.modules["numpy"].geterr()
+        if "sklearn" in sys.modules and _has_loaded("sklearn"):
+            found["sklearn", ""] = sys.modules["sklearn"].get_config()
         if "jax" in sys.modules and _has_loaded("jax"):
             values = sys.modules["jax"].config.values
             found.update(
@@ -141,6 +157,12 @@ class ProcessSettings:
             set_up_logging(value)
         elif kind == "key":
             multiprocessing.current_process().authkey = value
+        elif kind == "recursion":
+            sys.setrecursionlimit(value)
+        elif kind == "numpy":
+            after_import_of(kind, lambda numpy: numpy.seterr(**value))
+        elif kind == "sklearn":
+            after_import_of(kind, lambda sklearn: sklearn.set_config(**value))
         elif kind == "torch":
             after_import_of(kind, functools.partial(_set_in_torch, name, value))
         else:

@@ -1,21 +1,30 @@
 """Takes a function to a pool's processes, with all that it refers to."""
 
 import functools
+import itertools
 import threading
 import types
 from collections.abc import Callable, Hashable
 from typing import Any
 
 from gpuherd import _native
-from gpuherd._definitions import CachedFunction
+from gpuherd._code import is_found_by_name
+from gpuherd._definitions import CachedFunction, is_dispatcher
 from gpuherd._graph import Graph, GraphPacker, Snapshot
 from gpuherd._packing import ATOMS, Packed, is_same, pack_atoms
 from gpuherd._receiving import Routine, nothing
 from gpuherd._settings import CallersSettings
 from gpuherd._variables import Variables
-from gpuherd._views import Views
+from gpuherd._views import MOST_ATTEMPTS, Views
 
 _MOST_LABELS = 32
+
+
+def _cells_of(value: Any) -> tuple[types.CellType, ...]:
+    """Those that travel."""
+    if type(value) is not types.FunctionType or not value.__closure__:
+        return ()
+    return () if is_found_by_name(value) or is_dispatcher(value) else value.__closure__
 
 
 class Shipper:
@@ -31,16 +40,20 @@ class Shipper:
             functools.partial(initializer, *initargs) if initializer else functools.partial(nothing)
         )
         self._start: Shipment | None = None
+        self._last: Shipment | None = None
         self._latest: dict[Hashable, tuple[Packed, _native.Constant]] = {}
 
     def ship(self, function: Callable[..., object]) -> "Shipment":
         with self.lock:
+            if self._last and self._last.is_still_true_of(function):
+                return self._last
             # At the first call, so that both find the same values.
             start = self._start or self._ship_initializer()
             shipment = Shipment(self, function)
             if self.graph.has_outdated_initializer:
                 start = self._ship_initializer()
             shipment.start = start.routine()
+            self._last = shipment if shipment.is_fixed() else None
             return shipment
 
     def _ship_initializer(self) -> "Shipment":
@@ -86,33 +99,50 @@ class Shipment:
         self._settings = shipper.settings.now(with_logging=bool(shared))
         self._routine: tuple[object, _native.Constant] | None = None
         self.kept: list[object] = []
+        self.has_shared_argument = False
         self.start: _native.Constant | None = None  # the initializer's routine
         self._copied: _native.Constant | None = None
         self._take_snapshot()
         if not self._is_kept:
             label = "function", self._label
             self._copied = shipper.constant(label, self._pack(function, shipper.earlier(label)), [])
+            self.has_shared_argument = False
 
-    def _take_snapshot(self) -> None:
+    def _take_snapshot(self, attempt: int = 1) -> None:
         self._snapshot = snapshot = Snapshot(self._shipper.graph)
         self._variables = Variables(snapshot)
         snapshot.kept = self.kept
         for value in self._shared:
             # On their own, so that one that changes does not have the others sent again.
-            for cell in (value.__closure__ or ()) if type(value) is types.FunctionType else ():
+            for cell in _cells_of(value):
                 snapshot.keep_for_a_while(cell)
             if type(value) not in ATOMS:
                 self._address = snapshot.keep_for_a_while(value)[1]
         snapshot.code += self._code_of_arguments.values()
-        self._settle()
+        self._settle(attempt)
 
-    def _settle(self) -> None:
+    def _settle(self, attempt: int = 1) -> None:
         snapshot = self._snapshot
         self._variables.follow_code()
         snapshot.graph.note_use(snapshot.recent)
         snapshot.recent = []
-        if snapshot.is_torn or snapshot.views.is_torn:
-            self._take_snapshot()
+        if snapshot.is_torn or (snapshot.views.is_torn and attempt < MOST_ATTEMPTS):
+            self._take_snapshot(attempt + 1)
+
+    def is_fixed(self) -> bool:
+        """Whether it holds nothing that can change, other than by an assignment to a global."""
+        is_plain = self._is_kept and self._variables.has_only_globals()
+        return is_plain and all(version.stamp for version in self._snapshot.versions.values())
+
+    def is_still_true_of(self, function: object) -> bool:
+        """For one that is fixed. This is much quicker than to make another."""
+        return (
+            function is self._function
+            and not (self._code_of_arguments or self.kept)
+            and self._variables.have_their_values()
+            and self._snapshot.has_its_stamps()
+            and self._shipper.settings.now(with_logging=False) == self._settings
+        )
 
     def pack(self, arguments: tuple[Any, ...], keywords: dict[str, Any] | None = None) -> Packed:
         if not keywords:
@@ -126,6 +156,7 @@ class Shipment:
 
     def _pack(self, value: object, earlier: Packed | None) -> Packed:
         whole: dict[int, Any] = {}
+        attempts = itertools.count(1)
         while True:
             snapshot, views = self._snapshot, Views(whole, self._snapshot.views)
             packer = GraphPacker(snapshot, views)
@@ -137,11 +168,9 @@ class Shipment:
                 snapshot.code += news
                 self._settle()
             # Else its code names roots with which it may share a part.
-            if (
-                snapshot is self._snapshot
-                and len(snapshot.versions) == before
-                and not views.is_torn
-            ):
+            is_settled = snapshot is self._snapshot and len(snapshot.versions) == before
+            if is_settled and (not views.is_torn or next(attempts) == MOST_ATTEMPTS):
+                self.has_shared_argument |= packer.shares_parts
                 return packed
 
     def mark_as_initializers(self) -> None:
@@ -165,6 +194,7 @@ class Shipment:
             self._copied.id if self._copied else self._address,
             self._settings,
             sorted(variables.reloads),
+            variables.restored,
             list(variables.holders),
             variables.bindings(),
             [version.constant.id for version in versions if version.stamp is None],

@@ -14,8 +14,10 @@ def reduce_torch(value: Any, views: Views) -> Any:
     if type(value) not in (torch.Tensor, torch.nn.Parameter):
         return NotImplemented
     reduced = _reduce_tensor(value, views) if _is_plain(value) else value.__reduce_ex__(2)
-    if value.is_leaf and value.grad is not None:
-        return *reduced, (value.grad,), None, None, _set_gradient
+    gradient = value.grad if value.is_leaf else None
+    hooks = tuple((value._backward_hooks or {}).values())
+    if gradient is not None or hooks:
+        return *reduced, (gradient, *hooks), None, None, _set_gradient_and_hooks
     return reduced
 
 
@@ -62,5 +64,7 @@ def _copy(array: Any, axes: tuple[int, ...], dtype: str, requires_grad: bool) ->
     return torch.from_numpy(array).view(getattr(torch, dtype)).requires_grad_(requires_grad)
 
 
-def _set_gradient(tensor: Any, state: tuple[Any]) -> None:
+def _set_gradient_and_hooks(tensor: Any, state: tuple[Any, ...]) -> None:
     tensor.grad = state[0]
+    for hook in state[1:]:
+        tensor.register_hook(hook)

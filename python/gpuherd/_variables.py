@@ -25,7 +25,9 @@ from gpuherd._receiving import Binding, Sent
 # With these, code reaches attributes that it does not name.
 _REFLECTION = frozenset({"getattr", "vars", "dir", "globals", "__dict__"})
 _CODE = (types.FunctionType, types.ModuleType, type, staticmethod, classmethod, property)
+_OF_A_FUNCTION = "__code__", "__defaults__", "__kwdefaults__"
 _LARGEST_INLINE = 256
+_ABSENT = object()
 
 # For each own module: its spec, which a reload replaces, and the number of that reload.
 _loads: dict[str, tuple[ModuleSpec | None, int]] = {}
@@ -53,9 +55,22 @@ class _Imported:
 
     def __init__(self, root: Root, holder: Any, module: str, prefix: str) -> None:
         self.root = root
-        self.attributes: Namespace = vars(holder)
+        self.attributes: Namespace = _definitions.variables_of(holder)
         self.module = module
         self.prefix = prefix  # of the qualified names of what is defined in it
+
+
+def _has_come_with_import(imported: _Imported, name: str, value: Any) -> bool:
+    if isinstance(value, types.ModuleType):
+        return sys.modules.get(value.__name__) is not value or value.__name__.endswith(f".{name}")
+    if (
+        imported.prefix
+        and hasattr(type(value), "__get__")
+        and type(value) is not types.FunctionType
+    ):
+        functions = _definitions.functions_in(value)
+        return all(function.__module__ != "__main__" for function in functions)
+    return _is_defined_at(value, imported.module, imported.prefix + name)
 
 
 class Variables:
@@ -66,14 +81,25 @@ class Variables:
         self._imported: list[_Imported] = []
         self._packages: list[types.ModuleType] = []
         self._bound: set[tuple[Root, str]] = set()
+        self._read: list[tuple[Namespace, str, object]] = []
+        self._modules = len(sys.modules)
         self._code: list[Binding] = []
         self._data: list[Binding] = []
         self.holders: dict[int, None] = {}  # their constants
+        self.restored: list[tuple[int, str]] = []  # to what their imports have made
         self.reloads: list[tuple[int, str]] = []
 
     def bindings(self) -> list[Binding]:
         """To unpickle an object may take code, and data that its methods name."""
         return self._code + self._data[::-1]
+
+    def has_only_globals(self) -> bool:
+        return not (self._imported or self._snapshot.kept)
+
+    def have_their_values(self) -> bool:
+        return len(sys.modules) == self._modules and all(
+            values.get(name, _ABSENT) is value for values, name, value in self._read
+        )
 
     def follow_code(self) -> None:
         code = self._snapshot.code
@@ -101,26 +127,48 @@ class Variables:
     def _follow_function(self, function: types.FunctionType) -> None:
         space = function.__globals__
         module = importable_module(space)
-        if module:
+        if _definitions.is_dispatcher(function):
+            self._follow_overloads(function)
+        elif module:
             self._snapshot.code += _definitions.functions_in(function)
-            if not is_own(module):
-                return
+        if module and not is_own(module):
+            return
         names = names_in(function.__code__)
         self._mentioned |= names.mentioned
         if names.imports:
             self._snapshot.code += imported_by(names, space)
         if module is None:
-            holder = self._namespace(space)
-            for name in names.globals:
-                self._bind(holder, space, name)
+            self._bind_globals(space, names.globals)
             return
         self._snapshot.code.append(module)
         if is_found_by_name(function):
             # Its file may have been edited since, and a default may be one of the variables.
             holder = self._holder((function.__module__, function.__qualname__), function)
-            for name in ("__code__", "__defaults__", "__kwdefaults__"):
-                if value := getattr(function, name):
+            own = {name: getattr(function, name) for name in _OF_A_FUNCTION} | vars(function)
+            for name, value in own.items():
+                if value is not None and name != "__wrapped__":
                     self._bind_if_possible(holder, name, value)
+
+    def _bind_globals(self, space: Namespace, names: tuple[str, ...]) -> None:
+        holder = self._namespace(space)
+        wanted = set(names)
+        if not wanted.isdisjoint(("globals", "eval", "exec")):
+            wanted.update(name for name in space if not name.startswith("_"))
+        # In the order of their definitions, so that a model is older than its optimizer, and a
+        # change to that leaves the weights in a process as they are.
+        for name in (*filter(wanted.__contains__, list(space)), *names):
+            self._bind(holder, space, name)
+
+    def _follow_overloads(self, dispatcher: Any) -> None:
+        overloads = tuple(dispatcher.registry.items())
+        self._snapshot.code += [
+            function for _, function in overloads if isinstance(function, types.FunctionType)
+        ]
+        added = tuple(
+            pair for pair in overloads if getattr(pair[1], "__module__", "") == "__main__"
+        )
+        if added:
+            self._holder((dispatcher, added), Reference(_definitions.register, dispatcher, added))
 
     def _follow_class(self, kind: type) -> None:
         if kind in self._snapshot.graph.classes:
@@ -172,15 +220,13 @@ class Variables:
             return self._bind(holder, {}, name)
         self._bound.add((holder, name))
         value = imported.attributes[name]
-        is_descriptor = hasattr(type(value), "__get__") and type(value) is not types.FunctionType
-        if (
-            isinstance(value, types.ModuleType)
-            or _is_defined_at(value, imported.module, imported.prefix + name)
-            or (imported.prefix and is_descriptor)
-        ):
+        if _has_come_with_import(imported, name, value):
+            if name in holder.variables:
+                self.restored.append((self._snapshot.versions[holder].constant.id, name))
             is_code = isinstance(value, types.ModuleType | types.FunctionType | type)
             self._snapshot.code += [value] if is_code else _definitions.functions_in(value)
         elif not self._bind_if_possible(holder, name, value):
+            self._add(self._code, holder, name, None, [type(value).__name__])
             self._open(imported, name, value)
         return None
 
@@ -188,15 +234,24 @@ class Variables:
         """The process keeps its own object, and gets those attributes that can be pickled."""
         kind = type(value)
         is_plain = kind is types.SimpleNamespace or is_own(sys.modules.get(kind.__module__))
-        if is_plain and kind.__dictoffset__ and id(value) not in self._followed:
+        is_table = (
+            isinstance(value, dict) and kind is dict and all(type(key) is str for key in value)
+        )
+        if (is_table or (is_plain and kind.__dictoffset__)) and id(value) not in self._followed:
             self._followed[id(value)] = value
-            found = Reference(getattr, imported.root.value, name)
+            found = Reference(_definitions.variable_of, imported.root.value, name)
             holder = self._holder((imported.root, name), found)
             self._imported.append(_Imported(holder, value, "", ""))
             self._snapshot.code.append(kind)
 
     def _namespace(self, space: Namespace) -> Root:
-        known = self._snapshot.graph.lasting.get(id(space))
+        graph = self._snapshot.graph
+        known = graph.lasting.get(id(space))
+        if known and known not in self._snapshot.versions:
+            # Or what the caller has dropped would stay alive until it is named again.
+            for name, root in list(known.variables.items()):
+                if root and not root.is_initializers and not graph.place_of(space.get(name)):
+                    known.variables[name] = None
         return self._holder(id(space), known.value if known else _definitions.reference_to(space))
 
     def _holder(self, key: Any, value: object) -> Root:
@@ -211,6 +266,7 @@ class Variables:
         if (holder, name) in self._bound:
             return
         self._bound.add((holder, name))
+        self._read.append((values, name, values.get(name, _ABSENT)))
         if name in values:
             try:
                 self._bind_value(holder, name, values[name])

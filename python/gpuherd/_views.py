@@ -3,6 +3,9 @@
 from collections.abc import MutableMapping
 from typing import Any
 
+# An object may make its arrays anew whenever it is pickled, and then no attempt is the last.
+MOST_ATTEMPTS = 8
+
 
 class Views:
     def __init__(self, whole: MutableMapping[int, Any], others: "Views | None" = None) -> None:

@@ -186,7 +186,7 @@ def test_a_full_dev_shm_does_not_matter(herd):
 
 def test_tensors_travel_like_arrays(pool):
     torch = pytest.importorskip("torch")
-    base = torch.randn(600, 400)
+    base = torch.randn(600, 500)
     for tensor in [
         *(base, base.T, base[5], base[0, 0], base[:0], base.bfloat16(), base > 0),
         *(base.clone().requires_grad_(), torch.nn.Parameter(base), base.to(torch.complex64)),

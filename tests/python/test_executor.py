@@ -195,7 +195,7 @@ def test_an_error_of_map_says_which_item_it_was(inside):
         for items, kind in [(["1", "2", "x"], ValueError), ([1, 2, threading.Lock()], TypeError)]:
             with pytest.raises(kind) as raised:
                 list(pool.map(int, items))
-            assert "item 2 of the map" in raised.value.__notes__[0]
+            assert "item 2 of the map" in raised.value.__notes__[-1]
 
 
 def test_an_interrupted_map_ends_its_calls_and_the_pool_goes_on(herd):

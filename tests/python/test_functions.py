@@ -205,7 +205,7 @@ def test_logging_and_a_managers_proxies_work_as_after_a_fork(check):
     import logging, multiprocessing
     logging.basicConfig(level=logging.INFO, format="%(levelname)s: %(message)s")
     logging.getLogger().addHandler(logging.FileHandler("log"))
-    with multiprocessing.Manager() as manager:
+    with multiprocessing.get_context("fork").Manager() as manager:
         seen = manager.list()
         call(lambda own: (logging.info("hello"), own.append(1)), seen)
         assert list(seen) == [1] and open("log").read() == "hello\\n"
@@ -297,7 +297,7 @@ def test_what_globals_closures_and_arguments_share_stays_shared(check):
         return model["w"].sum(), row.sum(), weights is model["w"], read()
     assert call(train, optimizer[0]) == (3, 2, True, 1)
     optimizer.append("a change that leaves the weights as they are")
-    assert call(train, optimizer[0])[1:] == (2, True, 2)
+    assert call(train, optimizer[0]) == (6, 4, True, 2)
     """)
 
 
@@ -366,15 +366,61 @@ def test_what_the_program_has_set_in_its_own_modules_travels(herd, check):
     """)
 
 
+def test_a_patch_of_an_own_module_travels_and_so_does_its_end(herd, check):
+    herd.write(
+        "lib.py",
+        """
+        import functools, math as backend, threading
+        table = {"lock": threading.Lock(), "rate": 1}
+        def one(): return 1
+        def two(): return 2
+        class Kind:
+            @classmethod
+            def make(cls): return "own"
+        @functools.singledispatch
+        def show(value): return "any"
+    """,
+    )
+    check("""
+    import cmath, importlib, lib
+    from unittest import mock
+    def look():
+        rate = importlib.import_module("lib").table["rate"]
+        return lib.one(), lib.two(), lib.Kind.make(), lib.backend.sqrt(4), rate, lib.show(1)
+    with mock.patch.multiple(lib, one=lib.two, backend=cmath), mock.patch.dict(lib.table, rate=9):
+        with mock.patch.object(lib.Kind, "make", staticmethod(lambda: "patched")):
+            assert repr(call(look)) == repr(look())
+    lib.show.register(int, lambda value: "int")
+    assert repr(call(look)) == repr(look()) and call(lib.show, "") == "any"
+    """)
+
+
+def test_globals_that_code_looks_up_by_name_travel(check):
+    check("""
+    for rate in (1, 2):
+        assert call(lambda: (globals()["ra" + "te"], eval("rate"))) == (rate, rate)
+    """)
+
+
+def test_map_sees_what_a_generator_does_to_an_argument_that_is_also_a_global(check):
+    check("""
+    settings = {}
+    def trials():
+        for settings["rate"] in (1, 2, 3): yield settings
+    assert list(pool.map(lambda own: own["rate"] + settings["rate"], trials())) == [2, 4, 6]
+    """)
+
+
 def test_a_call_runs_the_code_that_the_caller_has_loaded(herd, check):
     herd.write("model.py", "def score(): return 1")
     check("""
-    import importlib, model, sys
+    import importlib, model, pathlib, sys
     sys.dont_write_bytecode = True
-    with open("model.py", "w") as file: file.write("def other(): return 1000\\ndef score(): return 2")
+    edit = pathlib.Path("model.py").write_text
+    edit("def other(): return 1000\\ndef score(): return 2")
     assert call(model.score) == 1
     old = model.score
-    with open("model.py", "w") as file: file.write("def new(): return 30\\ndef score(): return new()")
+    edit("def new(): return 30\\ndef score(): return new()")
     importlib.reload(model)
     assert (call(model.score), call(old)) == (30, 1)
     """)
@@ -417,7 +463,8 @@ def test_classes_of_every_sort_arrive_whole(check):
         Base.batch = 256
         hints = typing.get_type_hints(Pair), work.__annotations__["slim"], Box[int].__args__
         return (Size.TINY.width, Size["TINY"], Mode.BOTH & Mode.READ, Own.batch, Own().run(), slim,
-                isinstance(1, Base), Base.__abstractmethods__, Pair(1), hints, Keys(a=1), Counted.made)
+                isinstance(1, Base), Base.__abstractmethods__, Pair(1), hints, Keys(a=1),
+                Counted.made)
     assert call(work, Slim(1)) == work(Slim(1))
     """)
 
@@ -433,7 +480,8 @@ def test_a_class_that_cannot_be_sent_is_named(check):
             member._value_ = code
             return member
         A = 3
-    for name, future in {"Guarded": pool.submit(lambda: Guarded.lock), "Coded": pool.submit(len, Coded.A)}.items():
+    futures = {"Guarded": pool.submit(lambda: Guarded.lock), "Coded": pool.submit(len, Coded.A)}
+    for name, future in futures.items():
         said = str(future.exception())
         assert f"class {name} cannot be sent" in said and "move it to a module" in said, said
     """)

@@ -52,8 +52,14 @@ TRAINING = """
         assert pool.submit(train, 0).result() == train(0)
         torch.set_float32_matmul_precision("medium")
         with torch.no_grad():
-            modes = pool.submit(lambda: (torch.is_grad_enabled(), torch.get_float32_matmul_precision()))
-        assert modes.result() == (False, "medium")
+            assert not pool.submit(torch.is_grad_enabled).result()
+        assert pool.submit(torch.get_float32_matmul_precision).result() == "medium"
+        for _ in range(2):
+            with torch.no_grad(): flat.zero_()
+            assert pool.submit(through_a_view).result() == (3, 3)
+        with torch.autocast("cpu"):
+            square = torch.ones(2, 2, dtype=torch.float32)
+            assert pool.submit(torch.mm, square, square).result().dtype == torch.bfloat16
 """
 
 LIGHTNING = """
@@ -66,7 +72,8 @@ LIGHTNING = """
         def training_step(self, batch): return self.layer(batch).sum()
         def configure_optimizers(self): return torch.optim.SGD(self.parameters(), 0.1)
         def on_train_end(self):
-            with open("rates", "a") as file: print(self.all_gather(torch.tensor(self.rate)).tolist(), file=file)
+            rates = self.all_gather(torch.tensor(self.rate)).tolist()
+            with open("rates", "a") as file: print(rates, file=file)
 
     @hydra.main(version_base=None)
     def main(config):
@@ -110,6 +117,9 @@ def test_jax_computes_with_the_callers_settings(anywhere):
 
 def test_lightnings_ranks_stay_with_their_run_of_a_hydra_sweep(anywhere):
     pytest.importorskip("lightning")
-    pytest.importorskip("hydra")
+    try:
+        pytest.importorskip("hydra._internal.utils").get_args_parser()
+    except ValueError:
+        pytest.skip("this Hydra cannot read a command line on this Python")
     anywhere.run_script(LIGHTNING, "-m", "hydra/launcher=gpuherd", "+rate=1,2")
     assert sorted((anywhere / "rates").read_text().splitlines()) == ["[1, 1]"] * 2 + ["[2, 2]"] * 2

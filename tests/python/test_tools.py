@@ -149,10 +149,12 @@ def test_a_second_rank_of_a_hydra_run_gets_that_runs_settings(herd):
         @hydra.main(version_base=None)
         def main(config):
             if "LEADER" in os.environ:
-                print(os.environ["LEADER"], config.rate, config.size)
+                sys.stdout.write(f"{os.environ['LEADER']} {config.rate} {config.size}\\n")
             else:
-                subprocess.run([sys.executable, *sys.argv], env={**os.environ, "LEADER": str(config.rate)})
+                os.environ["LEADER"] = str(config.rate)
+                subprocess.run([sys.executable, *sys.argv])
         main()
     """
-    said = herd.run_script(app, "hydra/launcher=gpuherd", "+rate=1,2", "+size=3", "-m").stdout
+    options = "hydra/launcher=gpuherd", "+hydra.job.env_set.RUN=${hydra.job.name}", "+size=3"
+    said = herd.run_script(app, "+rate=1,2", *options, "-m").stdout
     assert sorted(line for line in said.splitlines() if line[0].isdigit()) == ["1 1 3", "2 2 3"]

@@ -49,11 +49,13 @@ def source(herd):
 
 def call(herd, function, *options, code=0, **keywords):
     words = ["--call", f"calls.py:{function}", "--kwargs", json.dumps(keywords), *options]
+    words += ["--group", "warm"]
     return herd.json("run", *words, "--devices", herd.ids[0], code=code)["jobs"][0]
 
 
 def submit(herd, function, *options, **keywords):
     words = ["--call", f"calls.py:{function}", "--kwargs", json.dumps(keywords), *options]
+    words += ["--group", "warm"]
     return int(herd.call("submit", *words, "--devices", herd.ids[0]).stdout)
 
 

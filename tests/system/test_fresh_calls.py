@@ -35,6 +35,18 @@ def test_a_warm_process_serves_one_submission_or_one_group(herd):
     assert first == second and herd.run(SCORE)[0]["result"][0] == "new"
     grouped = [herd.run({**SCORE, "group": "g"})[0]["result"] for _ in range(2)]
     assert grouped[0] == grouped[1]
+    herd.run({"command": "echo newer > weights", "gpus": 0})
+    assert herd.run({**SCORE, "group": "g"})[0]["result"][0] == "newer"
+
+
+def test_an_init_that_exits_has_failed(herd):
+    assert "SystemExit" in herd.run({**SCORE, "init": "sys:exit"}, code=1)[0]["reason"]
+
+
+def test_the_next_job_finds_what_a_call_has_written_to_an_open_file(herd):
+    herd.write("rows.py", 'rows = open("rows", "w")\ndef add(): rows.write("row")')
+    herd.run({"call": "rows.py:add"})
+    assert (herd / "rows").read_text() == "row"
 
 
 def test_no_process_serves_a_call_whose_dependencies_ended_after_it_began(herd):
