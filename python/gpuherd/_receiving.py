@@ -1,11 +1,12 @@
 """In a pool's process: gives variables the values that _shipping.py has sent."""
 
+import contextlib
 import importlib
 import pickle
 import sys
 import types
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, cast
 
 from gpuherd import _native
@@ -147,22 +148,31 @@ class Receiver:
         self._function = routine.function
 
     def _load_holders(self, constants: list[int]) -> None:
-        # To import a module may set variables of another, for which the caller's values have come.
-        known = [(self._find((constant, 0)), names) for constant, names in self._bound.items()]
+        with self._variables_shielded():
+            for constant in constants:
+                if constant not in self._bound:
+                    holder = self._find((constant, 0))
+                    self._bound[constant] = {}
+                    if isinstance(holder, type) and not is_found_by_name(holder):
+                        _constants_of_classes[holder] = constant
+
+    @contextlib.contextmanager
+    def _variables_shielded(self) -> Iterator[None]:
+        """What an import does to another module is already in the values that the caller sends."""
         before = [
-            (holder, name, variables_of(holder)[name])
-            for holder, names in known
-            if isinstance(holder, types.ModuleType)
-            for name in names.keys() & variables_of(holder).keys()
+            (vars(holder), name, vars(holder)[name])
+            for constant, names in self._bound.items()
+            if isinstance(holder := self._find((constant, 0)), types.ModuleType)
+            for name in names.keys() & vars(holder).keys()
         ]
-        for constant in constants:
-            if constant not in self._bound:
-                holder = self._find((constant, 0))
-                self._bound[constant] = {}
-                if isinstance(holder, type) and not is_found_by_name(holder):
-                    _constants_of_classes[holder] = constant
-        for holder, name, value in before:
-            setattr(holder, name, value)
+        for variables, name, value in before:
+            if type(value) in (list, dict, set):
+                variables[name] = value.copy()
+        try:
+            yield
+        finally:
+            for variables, name, value in before:
+                variables[name] = value
 
     def _restore(self, holder: Any, name: str) -> None:
         if (id(holder), name) in self._imported:

@@ -62,7 +62,7 @@ TEST(TypedVariables, AreFoundWhereverAShellWouldSetThem) {
 }
 
 TEST(ShellText, ChangesOnlyTextWithCommandsInTheBackground) {
-  for (const char* text : {"a && b", "a 2>&1", "a &> log", "echo '&'", "a \\&", "a # &", "a & wait",
+  for (const char* text : {"a && b", "a 2>&1", "a &> log", "echo '&'", "a \\&", "a # &", "a & wait $!",
                            "echo $((1 & 2))", "cat <<EOF\na &\nEOF"})
     EXPECT_EQ(script_for(text), text);
   for (const char* text :

@@ -395,6 +395,17 @@ def test_a_patch_of_an_own_module_travels_and_so_does_its_end(herd, check):
     """)
 
 
+def test_a_later_import_in_a_process_does_not_do_again_what_it_did_in_the_caller(herd, check):
+    herd.write("lib.py", "RATE, ITEMS = 1, []")
+    herd.write("plugin.py", "import lib\nlib.RATE = 2\nlib.ITEMS.append(0)\ndef own(): pass")
+    check("""
+    import lib, plugin
+    lib.RATE = 3
+    assert call(lambda: (lib.RATE, lib.ITEMS)) == (3, [0])
+    assert call(lambda: (lib.RATE, lib.ITEMS, plugin.own())) == (3, [0], None)
+    """)
+
+
 def test_globals_that_code_looks_up_by_name_travel(check):
     check("""
     for rate in (1, 2):

@@ -189,7 +189,7 @@ CALLS = """
 
 
 def test_a_warm_process_keeps_its_grant_until_another_job_needs_the_card(herd, arbiter):
-    call = ["run", "--gpus", 3, "--call", herd.write("work.py", CALLS) + ":quick"]
+    call = ["run", "--gpus", 3, "--group", "g", "--call", herd.write("work.py", CALLS) + ":quick"]
     assert herd.call(*call).stdout == herd.call(*call).stdout
     herd.call("run", "--", "true")
     until(lambda: not any(d["holders"] for d in herd.json("status", "--all-users")["devices"]))

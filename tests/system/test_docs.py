@@ -31,11 +31,11 @@ def test_the_examples_run(herd, language, text):
     list(
         zip(
             blocks(SOURCE / "docs/python.md", "python"),
-            ["[3, 7]\n", "6000.0\n", "greet[who=a] succeeded hello a\n", "7.0 100\n"],
+            ["[3, 7]\n", "2.0 0.0\n", "6000.0\n", "greet[who=a] succeeded hello a\n", "7.0 100\n"],
             strict=True,
         )
     ),
-    ids=["pool", "empty", "queue", "kernels"],
+    ids=["pool", "rule", "empty", "queue", "kernels"],
 )
 def test_the_python_examples_run(herd, text, printed):
     shutil.copytree(SOURCE / "configs/kernels", herd / "kernels")
