@@ -27,14 +27,13 @@ void tell_earlier_failures(Queue& queue, const std::vector<std::string>& names) 
   std::vector<std::string> ids;
   for (const JobRange& range : failed | std::views::take(kMostListed))
     ids.push_back(format_range(range));
-  // `retry` cannot bring back one that has left the history.
-  const bool is_kept = !queue.reports({{failed[0].first, failed[0].first}}).empty();
-  const std::string remedy =
-      !is_kept ? fmt::format("`gpuherd clean {}` drops that", join(ids, " "))
-      : queue.record().empty()
-          ? fmt::format("`gpuherd retry {0}` runs that again, and `gpuherd clean {0}` drops it",
-                        join(ids, " "))
-          : "submit the same command again, or name the others by their ids";
+  std::string remedy = fmt::format("`gpuherd clean {}` drops it", join(ids, " "));
+  if (!queue.record().empty()) {
+    remedy = "submit the same command again, or name the others by their ids";
+  } else if (!queue.reports({{failed[0].first, failed[0].first}}).empty()) {
+    // Else it has left the history.
+    remedy = fmt::format("`gpuherd retry {}` runs that again, and {}", join(ids, " "), remedy);
+  }
   tell(fmt::format("{} of that name did not succeed, and still {}; {}",
                    counted(count_jobs(failed), "earlier job"),
                    count_jobs(failed) == 1 ? "counts" : "count", remedy));
