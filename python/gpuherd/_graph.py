@@ -131,12 +131,14 @@ def _stamp_of(value: Any) -> object:
 
 def _is_value_type(kind: Any) -> bool:
     """As dates and the types of NumPy's and PyTorch's elements are."""
-    has_own_hash = kind.__hash__ not in (None, object.__hash__)
+    has_own_hash = kind.__hash__ is not object.__hash__
     return has_own_hash or (kind.__module__, kind.__name__) == ("torch", "dtype")
 
 
 def _can_change(value: object) -> bool:
-    kind = type(value)
+    kind: Any = type(value)
+    if kind.__hash__ is None:
+        return True
     if kind is types.FunctionType:
         return not is_found_by_name(value)
     if isinstance(value, types.ModuleType | enum.Enum):
@@ -271,6 +273,7 @@ class GraphPacker(Packer):
         if isinstance(value, type):
             return self._address_of_class(value)
         if self.is_bare_class or not _can_change(value):
+            self._seen.add(key)
             return None
         if address := self._address_of_part(value):
             self.has_addresses = self.shares_parts = True

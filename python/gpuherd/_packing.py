@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import importlib
 import io
 import marshal
 import mmap
@@ -142,17 +143,19 @@ class Packer(cloudpickle.Pickler):  # type: ignore[misc]
     def reducer_override(self, value: Any) -> Any:
         kind = type(value)
         if kind.__name__ in ("ndarray", "memmap") and kind.__module__ == "numpy":
-            from gpuherd._arrays import reduce_array
-
-            return reduce_array(value, self._views, self.kept)
+            return _module("_arrays").reduce_array(value, self._views, self.kept)
         # cloudpickle drops the file's name, which tracebacks and `inspect` need.
         if kind is types.CodeType:
             return marshal.loads, (_marshalled(value, value.co_filename),)
         if kind.__name__ in _OF_TORCH and kind.__module__.partition(".")[0] == "torch":
-            from gpuherd._tensors import reduce_torch
-
-            return reduce_torch(value, self._views)
+            return _module("_tensors").reduce_torch(value, self._views)
         return super().reducer_override(value)
+
+
+@functools.cache
+def _module(name: str) -> Any:
+    """One that imports NumPy or PyTorch, which most programs and processes never need."""
+    return importlib.import_module(f"gpuherd.{name}")
 
 
 def pack_alone(kind: type[Packer], value: object) -> Packed:

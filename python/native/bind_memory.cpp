@@ -28,8 +28,7 @@ void bind_memory(nb::module_& module) {
            [](const Piece& piece, nb::handle buffer) {
              const BufferView other(buffer, PyBUF_WRITABLE);
              const Unlocked unlocked;
-             std::memcpy(other->buf, piece.bytes.data(),
-                         std::min(piece.bytes.size(), other.bytes().size()));
+             piece.copy_to({static_cast<std::byte*>(other->buf), other.bytes().size()});
            })
       .def("is_same_memory",
            [](const Piece& piece, const Piece& other) {

@@ -6,12 +6,16 @@
 #include <algorithm>
 #include <atomic>
 #include <bit>
+#include <cstring>
 #include <list>
 #include <map>
 #include <mutex>
+#include <thread>
+#include <vector>
 
 #include "gpuherd/common/limits.hpp"
 #include "gpuherd/common/posix/file.hpp"
+#include "gpuherd/common/posix/process.hpp"
 
 namespace gpuherd::python {
 namespace {
@@ -179,8 +183,24 @@ std::uint64_t Region::count_of_gone() {
 Piece Piece::copy_on_write() const {
   const auto copy =
       std::make_shared<Mapping>(Mapping::copy_on_write(region->fd(), bytes.size(), offset()));
+  // One call costs less than a fault for every few pages. Older kernels refuse it, and take those.
+  constexpr int kPopulateForReading = 22;
+  madvise(copy->bytes().data(), copy->bytes().size(), kPopulateForReading);
   return {with_release(region, [copy](const std::shared_ptr<Region>& /*region*/) {}),
           copy->bytes()};
+}
+
+// Several cores fault in fresh pages sooner than one.
+void Piece::copy_to(std::span<std::byte> target) const {
+  constexpr std::size_t kMostThreads = 4;
+  const std::size_t size = std::min(bytes.size(), target.size());
+  const std::size_t share = (size / std::min<std::size_t>(allowed_cpu_count(), kMostThreads)) + 1;
+  const auto copy = [&](std::size_t at) {
+    std::memcpy(target.data() + at, bytes.data() + at, std::min(share, size - at));
+  };
+  std::vector<std::jthread> helpers;
+  for (std::size_t at = share; at < size; at += share) helpers.emplace_back(copy, at);
+  copy(0);
 }
 
 Piece copy_to_shared_memory(std::span<const std::byte> bytes) {

@@ -56,6 +56,7 @@ struct Piece {
   [[nodiscard]] std::uint64_t offset() const { return bytes.data() - region->bytes().data(); }
   // A copy of it, made page by page as it is written to.
   [[nodiscard]] Piece copy_on_write() const;
+  void copy_to(std::span<std::byte> target) const;
 };
 
 // The same region, which calls `released` once all copies of the result have gone.
