@@ -9,7 +9,8 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from gpuherd._packing import Packed, size_of
+from gpuherd import _native
+from gpuherd._packing import Packed, size_of, unpack
 from gpuherd._pool import FAILED_HERE, Answer, Pool, value_of
 
 _CALLS_AT_ONCE = 512
@@ -123,7 +124,7 @@ class Mapping:
         try:
             while self._unread:
                 for call in self._unread[0]:
-                    yield self._value_of(self._await(call), item)
+                    yield _value_of(self._await(call), item)
                     item += 1
                     if self._arguments is not None and item % step == 0:
                         self._submit(step)
@@ -135,22 +136,22 @@ class Mapping:
             raise
         self._end(None)
 
-    @staticmethod
-    def _value_of(answer: Answer, item: int) -> Any:
-        try:
-            return value_of(answer)
-        except Exception as error:
-            # All the calls of a broken pool have one exception.
-            if answer[1] != FAILED_HERE:
-                _note_item(error, item)
-            raise
-
     def _end(self, error: BaseException | None) -> None:
         # From the last, or the processes would begin each before its turn here.
         for calls in reversed(self._unread):
             self._pool.abandon(calls, interrupt=isinstance(error, KeyboardInterrupt))
         if self._bar is not None:
             self._bar.close()
+
+
+def _value_of(answer: Answer, item: int) -> Any:
+    try:
+        return unpack(answer[2]) if answer[1] == _native.RETURNED else value_of(answer)
+    except Exception as error:
+        # All the calls of a broken pool have one exception.
+        if answer[1] != FAILED_HERE:
+            _note_item(error, item)
+        raise
 
 
 def _note_item(error: Exception, item: int) -> None:

@@ -28,7 +28,7 @@ _WORTH_MAPPING = 1 << 20
 # Below this, the allocator has memory at hand that needs no page faults.
 _WORTH_HUGE_PAGES = 32 << 20
 # It follows the pickle's end.
-_HAS_ADDRESSES = b"@"
+_HAS_ADDRESSES = ord("@")
 
 ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes})
 PROTOCOL = 5
@@ -50,14 +50,14 @@ def pack_atoms(value: object) -> Packed:
 def unpack(packed: Packed, find: Callable[[Address], object] | None = None) -> Any:
     """In a process, which gives `find`, large arrays are copied only as they are written to."""
     if isinstance(packed, bytes):
-        if packed[-1] != _HAS_ADDRESSES[0]:
+        if packed[-1] != _HAS_ADDRESSES:
             return pickle.loads(packed)
         data, buffers = packed, None
     else:
         pieces = packed[1] if packed[0] else packed[1][1:]
         data = packed[0] or memoryview(packed[1][0])  # type: ignore[assignment]
         buffers = map(_copy_on_write if find else _copy, pieces)
-    if find is None or data[-1] != _HAS_ADDRESSES[0]:
+    if find is None or data[-1] != _HAS_ADDRESSES:
         return pickle.loads(data, buffers=buffers)
     unpickler = _Unpickler(io.BytesIO(data), buffers=buffers)
     unpickler.find = find
@@ -126,7 +126,7 @@ class Packer(cloudpickle.Pickler):  # type: ignore[misc]
     def dumps(self, value: object) -> bytes:
         self.dump(value)
         if self.has_addresses:
-            self._file.write(_HAS_ADDRESSES)
+            self._file.write(bytes([_HAS_ADDRESSES]))
         return self._file.getvalue()
 
     def pack(self, value: object, earlier: Packed | None = None) -> Packed:

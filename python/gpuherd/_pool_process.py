@@ -11,7 +11,7 @@ import types
 
 from gpuherd import _native
 from gpuherd._exceptions import pack_exception
-from gpuherd._packing import ATOMS, Packed, pack_atoms
+from gpuherd._packing import ATOMS, Packed, pack_atoms, unpack
 from gpuherd._receiving import Receiver, pack_result
 from gpuherd._warm import CudaWatch, flush_streams
 
@@ -51,7 +51,7 @@ class _Process:
     def _run(self, routine: int, packed: Packed) -> tuple[int, Packed]:
         try:
             function = self._receiver.function_of(routine)
-            arguments = self._receiver.unpack(packed)
+            arguments = unpack(packed, self._receiver.find)
             if type(arguments) is tuple:
                 value = function(*arguments)
             else:

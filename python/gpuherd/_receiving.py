@@ -81,6 +81,7 @@ class Receiver:
         self._roots: dict[int, _Root] = {}
         self._current = 0
         self._function: Address | int = 0
+        self._kept_function: Callable[..., object] | None = None
         # What was last sent for the variables of each holder. A call may have assigned them since.
         self._bound: dict[int, dict[str, Sent]] = {}
         self._reloads: dict[str, int] = {}
@@ -99,15 +100,15 @@ class Receiver:
             self._roots.pop(forgotten, None)
             self._bound.pop(forgotten, None)
 
-    def unpack(self, packed: Packed) -> Any:
-        return unpack(packed, self._find)
+    def _unpack(self, packed: Packed) -> Any:
+        return unpack(packed, self.find)
 
-    def _find(self, address: Address) -> Any:
+    def find(self, address: Address) -> Any:
         constant, at = address
         root = self._roots.get(constant) or self._start_roots.get(constant)
         if root is None:
             packed = self._source.constant(constant)
-            root = self._roots[constant] = _Root(packed, self.unpack(packed)[1])
+            root = self._roots[constant] = _Root(packed, self._unpack(packed)[1])
         return root.parts[at]
 
     def function_of(self, constant: int) -> Callable[..., object]:
@@ -119,16 +120,18 @@ class Receiver:
             if routine.start != self._start:
                 self._renew_start(routine.start)
             self._prepare(routine)
+            is_kept = not isinstance(self._function, int)
+            self._kept_function = self._load_function() if is_kept else None
             self._current = constant
-        return self._load_function()
+        return self._kept_function or self._load_function()
 
     def _routine(self, constant: int) -> _Routine:
         return _Routine(*unpack(self._source.constant(constant)))
 
     def _load_function(self) -> Callable[..., object]:
         if isinstance(self._function, int):
-            return cast(Callable[..., object], self.unpack(self._source.constant(self._function)))
-        return cast(Callable[..., object], self._find(self._function))
+            return cast(Callable[..., object], self._unpack(self._source.constant(self._function)))
+        return cast(Callable[..., object], self.find(self._function))
 
     def _prepare(self, routine: _Routine) -> None:
         self._settings.apply(routine.settings)
@@ -138,12 +141,12 @@ class Receiver:
                 self._reloads[name] = number
         for constant, name in routine.restored:
             if self._bound.get(constant, {}).pop(name, _ABSENT) is not _ABSENT:
-                self._restore(self._find((constant, 0)), name)
+                self._restore(self.find((constant, 0)), name)
         if not self._bound.keys() >= set(routine.holders):
             self._load_holders(routine.holders)
         for constant, name, sent in routine.bindings:
             if self._bound[constant].get(name, _ABSENT) != sent:
-                self._bind(self._find((constant, 0)), name, sent)
+                self._bind(self.find((constant, 0)), name, sent)
                 self._bound[constant][name] = sent
         self._function = routine.function
 
@@ -151,7 +154,7 @@ class Receiver:
         with self._variables_shielded():
             for constant in constants:
                 if constant not in self._bound:
-                    holder = self._find((constant, 0))
+                    holder = self.find((constant, 0))
                     self._bound[constant] = {}
                     if isinstance(holder, type) and not is_found_by_name(holder):
                         _constants_of_classes[holder] = constant
@@ -162,7 +165,7 @@ class Receiver:
         before = [
             (vars(holder), name, vars(holder)[name])
             for constant, names in self._bound.items()
-            if isinstance(holder := self._find((constant, 0)), types.ModuleType)
+            if isinstance(holder := self.find((constant, 0)), types.ModuleType)
             for name in names.keys() & vars(holder).keys()
         ]
         for variables, name, value in before:
@@ -187,7 +190,7 @@ class Receiver:
                 return
             sent = f"it is a {sent[0]}"
         if isinstance(sent, bytes | tuple):
-            value = pickle.loads(sent) if isinstance(sent, bytes) else self._find(sent)
+            value = pickle.loads(sent) if isinstance(sent, bytes) else self.find(sent)
         elif sent and isinstance(holder, type):
             value = _Unsent(cannot_be_sent(holder.__qualname__, f"for its {name}, {sent}"))
         else:
@@ -218,14 +221,14 @@ class Receiver:
         importlib.invalidate_caches()
         vars(importlib.reload(module)).update(assigned)
         for constant in [
-            constant for constant in self._bound if self._find((constant, 0)) is module
+            constant for constant in self._bound if self.find((constant, 0)) is module
         ]:
             del self._bound[constant]
 
     def _initialize(self, constant: int, routine: _Routine) -> None:
         self._prepare(routine)
         initializer = self._load_function()
-        holders = [self._find((holder, 0)) for holder in routine.holders]
+        holders = [self.find((holder, 0)) for holder in routine.holders]
         before = [dict(variables_of(holder)) for holder in holders]
         # What it returned the last time may fill the GPU.
         set_state(None)
@@ -257,7 +260,7 @@ class Receiver:
     def _has_changed_here(self, constant: int) -> bool:
         root = self._start_roots[constant]
         try:
-            as_sent = self.unpack(root.packed)[0]
+            as_sent = self._unpack(root.packed)[0]
             return inline_pickle(root.parts[0]) != inline_pickle(as_sent)
         except Exception:
             return True
