@@ -62,8 +62,8 @@ TEST(TypedVariables, AreFoundWhereverAShellWouldSetThem) {
 }
 
 TEST(ShellText, ChangesOnlyTextWithCommandsInTheBackground) {
-  for (const char* text : {"a && b", "a 2>&1", "a &> log", "echo '&'", "a \\&", "a # &", "a & wait $!",
-                           "echo $((1 & 2))", "cat <<EOF\na &\nEOF"})
+  for (const char* text : {"a && b", "a 2>&1", "a &> log", "echo '&'", "a \\&", "a # &",
+                           "a & wait $!", "echo $((1 & 2))", "cat <<EOF\na &\nEOF"})
     EXPECT_EQ(script_for(text), text);
   for (const char* text :
        {"a &", "a 2>&1 & # note", "a & disown", "for i in 1; do a & done", "a &\n"})
