@@ -19,6 +19,9 @@ target_link_libraries(queue gpuherd::client)
 
 
 def stored_facts(status):
+    for job in status["jobs"]:
+        if job["state"] == "running":
+            del job["seconds"]
     return [{**job, "reason": job["state"] == "queued" or job["reason"]} for job in status["jobs"]]
 
 
