@@ -10,6 +10,8 @@ import pytest
 
 from herd import SOURCE
 
+pytestmark = pytest.mark.runs_kernels
+
 GLIBC = {
     "ld-linux-x86-64.so.2",
     "libc.so.6",
