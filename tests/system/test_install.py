@@ -40,6 +40,7 @@ def prefix(herd):
 @pytest.mark.runs_kernels
 def test_the_command_and_the_librarys_example_work(herd, prefix):
     herd.call("run", prefix / "share/gpuherd/configs/sweep.json", program="gpuherd")
+    herd.call("run", "--call", "os:getcwd", program="gpuherd")
     herd.call("stop")
     page = prefix / "share/doc/gpuherd/docs/library.md"
     (herd / "CMakeLists.txt").write_text(
