@@ -9,7 +9,6 @@ import enum
 import functools
 import itertools
 import math
-import operator
 import pickle
 import types
 import weakref
@@ -26,8 +25,14 @@ _MOST_RECENT = 4096
 _MOST_RECENT_CLASSES = 256
 _MOST_RECENT_BYTES = 1 << 30
 # Nobody can tell whether two objects share these.
-_NO_PARTS = ATOMS | {tuple, frozenset, types.CodeType, types.BuiltinFunctionType, Reference}
-_NO_PARTS |= {pickle.PickleBuffer}
+_NO_PARTS = ATOMS | {
+    tuple,
+    frozenset,
+    types.CodeType,
+    types.BuiltinFunctionType,
+    Reference,
+    pickle.PickleBuffer,
+}
 _CONTAINERS = frozenset({list, dict, set})
 
 
@@ -39,6 +44,10 @@ class Version(NamedTuple):
     code: list[object]  # the functions, classes and modules that its pickle refers to
     stamp: object
     writes: int
+
+    def has_at(self, at: int, key: int) -> bool:
+        """Whether that part is the object with this id."""
+        return at < len(self.parts) and id(self.parts[at]) == key
 
 
 class Root:
@@ -94,8 +103,7 @@ class Graph:
         if (place := self.places.get(id(value))) is None:
             return None
         root, at = place[0](), place[1]
-        parts = root.version.parts if root and root.version else ()
-        return (root, at) if root and at < len(parts) and parts[at] is value else None
+        return (root, at) if root and root.version and root.version.has_at(at, id(value)) else None
 
     def note_parts(self, root: Root, parts: list[object]) -> None:
         places = zip(itertools.repeat(weakref.ref(root)), itertools.count())
@@ -111,7 +119,7 @@ class Graph:
 
 def _holds(key: int, found: "weakref.ref[Root]", at: int) -> bool:
     root = found()
-    return bool(root and root.version and key in map(id, root.version.parts[at : at + 1]))
+    return bool(root and root.version and root.version.has_at(at, key))
 
 
 def _stamp_of(value: Any) -> object:
@@ -306,7 +314,7 @@ class GraphPacker(Packer):
             version = snapshot.versions.get(owner)
             if self._root and owner.age >= self._root.age:
                 snapshot.is_torn |= version is not None
-            elif version and any(map(operator.is_, version.parts[at : at + 1], [value])):
+            elif version and version.has_at(at, id(value)):
                 self.needs[owner] = None
                 return version.constant.id, at
             elif self._root and version is None:
