@@ -19,6 +19,7 @@ if(GPUHERD_HAS_CUDA)
             "${CMAKE_CURRENT_SOURCE_DIR}/cuda_by_hand.cu"
     DEPENDS cuda_by_hand.cu measure.hpp ../kernels/square_root.cu ../configs/kernels/mandelbrot.cu
             ../configs/kernels/axpy.cu ../configs/kernels/heat.cu ../configs/kernels/matmul.cu
+            ../configs/kernels/flow.cu periodic_stencil.cu
     VERBATIM)
   add_custom_target(bench_by_hand ALL DEPENDS "${program}")
 endif()

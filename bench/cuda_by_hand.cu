@@ -5,11 +5,13 @@
 #include <thread>
 
 #include "../configs/kernels/axpy.cu"
+#include "../configs/kernels/flow.cu"
 #include "../configs/kernels/heat.cu"
 #include "../configs/kernels/mandelbrot.cu"
 #include "../configs/kernels/matmul.cu"
 #include "../kernels/square_root.cu"
 #include "measure.hpp"
+#include "periodic_stencil.cu"
 
 namespace {
 
@@ -160,18 +162,19 @@ void measure_mandelbrot(const Streams& streams) {
   report("checksum", checksum(out, picture.pixels()));
 }
 
-void measure_heat(const Plate& size, cudaStream_t stream) {
-  const int n = size.side;
-  const std::size_t count = std::size_t(n) * n;
+// `launch` gets the array to read, the one to write, and their side.
+template <class Launch>
+void measure_steps(const Field& field, cudaStream_t stream, Launch launch) {
+  const std::size_t count = field.count;
   float* start = pinned<float>(count);
   float* end = pinned<float>(count);
   float* t = on_device<float>(count);
   float* u = on_device<float>(count);
   fill_with_pattern(start, count);
-  report_further_steps(size, end, [&](int steps) {
+  report_further_steps(field, end, [&](int steps) {
     copy(t, start, count * sizeof(float), stream);
     for (int step = 0; step < steps; ++step) {
-      heat<<<dim3(n / 32, n / 8), dim3(32, 8), 0, stream>>>(t, u, n);
+      launch(t, u, field.side);
       std::swap(t, u);
     }
     copy(end, t, count * sizeof(float), stream);
@@ -204,8 +207,22 @@ int main(int argc, char** argv) {
   if (part == "mandelbrot") measure_mandelbrot(streams);
   if (part == "small") measure_small_jobs(streams);
   if (part == "matmul") measure_matmul();
-  for (const Plate& size : kPlates) {
-    if (part == "heat") measure_heat(size, streams[0]);
+  const cudaStream_t stream = streams[0];
+  if (part == "heat") {
+    for (const Field& plate : plates()) {
+      measure_steps(plate, stream, [=](const float* t, float* u, int n) {
+        heat<<<dim3(n / 32, n / 8), dim3(32, 8), 0, stream>>>(t, u, n);
+      });
+    }
+  }
+  if (part == "periodic") {
+    measure_steps(gpu_cube(), stream, [=](const float* t, float* u, int n) {
+      periodic<<<dim3(n / 64, n / 4, n), dim3(64, 4), 0, stream>>>(t, u, n);
+    });
+    check(cudaMemcpyToSymbol(omega, &kOmega, sizeof kOmega));
+    measure_steps(gpu_channel(), stream, [=](const float* f, float* g, int n) {
+      flow<<<dim3(n / 64, n / 4), dim3(64, 4), 0, stream>>>(f, g, n, n);
+    });
   }
   if (part != "sqrt") return 0;
   float* in = pinned<float>(kCount);

@@ -30,15 +30,36 @@ inline constexpr Picture kGpuPicture{8192, 6144, 16'384};
 
 inline constexpr int kLargeSide = 8192;
 
-// A plate, and how many steps its shorter run has. The longer has eleven times as many.
-struct Plate {
+// Steps on an array of floats, and how many the shorter of two runs has. The longer has eleven
+// times as many.
+struct Field {
+  std::string name;
   int side;
+  std::size_t count;
   int steps;
 };
-inline constexpr std::array kPlates{Plate{kLargeSide, 100}, Plate{512, 10'000}};
+inline Field plate_of(int side, int steps) {
+  return {std::to_string(side), side, std::size_t{1} * side * side, steps};
+}
+inline Field cube_of(int side, int steps) {
+  return {"cube", side, std::size_t{1} * side * side * side, steps};
+}
+inline Field channel_of(int side, int steps) {
+  return {"flow", side, std::size_t{9} * side * side, steps};
+}
+inline std::array<Field, 2> plates() {
+  return {plate_of(kLargeSide, 100), plate_of(512, 10'000)};
+}
+inline Field gpu_cube() {
+  return cube_of(512, 50);
+}
+inline Field gpu_channel() {
+  return channel_of(4096, 50);
+}
+inline constexpr float kOmega = 1.5F;
 
 inline void fill_with_pattern(float* values, std::size_t count) {
-  for (std::size_t i = 0; i < count; ++i) values[i] = static_cast<float>(i % 251);
+  for (std::size_t i = 0; i < count; ++i) values[i] = 1 + (static_cast<float>(i % 251) / 2510);
 }
 
 inline void report(const std::string& name, double value) {
@@ -103,14 +124,13 @@ double checksum(const Value* values, std::size_t count) {
   return sum;
 }
 
-// `run` diffuses heat for that many steps, and leaves the plate in `result`.
+// `run` takes that many steps, and leaves the field in `result`.
 template <class Run>
-void report_further_steps(const Plate& plate, const float* result, Run run) {
-  const double few = median_of(5, [&] { run(plate.steps); });
-  const double many = median_of(5, [&] { run(11 * plate.steps); });
-  const std::string side = std::to_string(plate.side);
-  report(side + " us", 1e6 * (many - few) / (10 * plate.steps));
-  report(side + " checksum", checksum(result, static_cast<std::size_t>(plate.side) * plate.side));
+void report_further_steps(const Field& field, const float* result, Run run) {
+  const double few = median_of(5, [&] { run(field.steps); });
+  const double many = median_of(5, [&] { run(11 * field.steps); });
+  report(field.name + " us", 1e6 * (many - few) / (10 * field.steps));
+  report(field.name + " checksum", checksum(result, field.count));
 }
 
 }  // namespace bench

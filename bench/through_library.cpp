@@ -66,22 +66,42 @@ class Benchmark {
     report("checksum", checksum(steps.data(), steps.size()));
   }
 
-  void heat(const Plate& plate) {
+  void heat(const Field& plate) {
     const std::size_t n = plate.side;
-    const auto start = client_.allocate<float>(n * n);
-    const auto end = client_.allocate<float>(n * n);
-    fill_with_pattern(start.data(), start.size());
-    Steps steps;
-    const NamedArray t = steps.array("t", start, n);
-    const NamedArray u = steps.like("u", t);
-    steps.add(Task(load("heat"))
-                  .grid({n, n})
-                  .block({32, 8})
-                  .in(t, {.halo = 1})
-                  .out(u)
-                  .scalar(plate.side));
-    steps.swap(t, u).save(t, end);
-    report_further_steps(plate, end.data(), [&](int count) { run(steps.repeat(count).task()); });
+    measure_steps(plate, {n, n}, [&](NamedArray t, NamedArray u) {
+      return Task(load("heat"))
+          .grid({n, n})
+          .block({32, 8})
+          .in(t, {.halo = 1})
+          .out(u)
+          .scalar(plate.side);
+    });
+  }
+
+  void periodic(const Field& cube, const Field& channel) {
+    const KernelHandle stencil =
+        client_.load(load_kernel({"periodic", "periodic_stencil.cu", "periodic_stencil.cl"},
+                                 kernel_folder_ + "/../../bench"));
+    std::size_t n = cube.side;
+    measure_steps(cube, {n, n, n}, [&](NamedArray t, NamedArray u) {
+      return Task(stencil)
+          .grid({n, n, n})
+          .block({64, 4, 1})
+          .in(t, {.halo = 1, .wrap = true})
+          .out(u)
+          .scalar(cube.side);
+    });
+    n = channel.side;
+    measure_steps(channel, {9, n, n}, [&](NamedArray f, NamedArray g) {
+      return Task(load("flow"))
+          .grid({n, n})
+          .block({64, 4})
+          .constant("omega", kOmega)
+          .in(f, {.halo = 1, .wrap = true, .axis = 1})
+          .out(g, {.axis = 1})
+          .scalar(channel.side)
+          .scalar(channel.side);
+    });
   }
 
   void matmul() {
@@ -92,6 +112,7 @@ class Benchmark {
     const Buffer<float> product = all.slice(2 * kCells, kCells);
     const Task task = Task(load("matmul"))
                           .grid({kSide, kSide})
+                          .split()
                           .scalar(kLargeSide)
                           .in(all.slice(0, kCells), kSide)
                           .whole(all.slice(kCells, kCells))
@@ -101,6 +122,19 @@ class Benchmark {
   }
 
  private:
+  // `step` makes the kernel's call from one array to the other.
+  void measure_steps(const Field& field, const Shape& shape,
+                     const std::function<Task(NamedArray, NamedArray)>& step) {
+    const auto start = client_.allocate<float>(field.count);
+    const auto end = client_.allocate<float>(field.count);
+    fill_with_pattern(start.data(), start.size());
+    Steps steps;
+    const NamedArray t = steps.array("t", start, shape);
+    const NamedArray u = steps.like("u", t);
+    steps.add(step(t, u)).swap(t, u).save(t, end);
+    report_further_steps(field, end.data(), [&](int count) { run(steps.repeat(count).task()); });
+  }
+
   std::pair<Buffer<float>, Buffer<float>> random_and_empty(std::size_t count) {
     const Buffer<float> x = client_.allocate<float>(count);
     fill_randomly(x.data(), count);
@@ -149,9 +183,11 @@ int main(int argc, char** argv) try {
   if (part == "large") benchmark.large();
   if (part == "small") benchmark.small();
   if (part == "matmul") benchmark.matmul();
-  for (const Plate& plate : kPlates) {
+  for (const Field& plate : plates()) {
     if (part == "heat") benchmark.heat(plate);
   }
+  if (part == "periodic") benchmark.periodic(gpu_cube(), gpu_channel());
+  if (part == "periodic-small") benchmark.periodic(cube_of(128, 10), channel_of(512, 10));
   if (part == "mandelbrot") benchmark.mandelbrot(kGpuPicture, 7);
   if (part == "mandelbrot-once") benchmark.mandelbrot(kGpuPicture, 1);
   if (part == "mandelbrot-small") benchmark.mandelbrot(kCpuPicture, 5);

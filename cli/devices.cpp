@@ -136,7 +136,7 @@ void write_device(JsonWriter& json, const Device& device, bool fastest) {
       json.object([&] {
         json.member("backend", name_of(view.api));
         json.member("platform", unless_empty(view.platform));
-        json.member("runs_kernels", view.runs_kernels);
+        json.member("runs_kernels", view.runs_kernels());
         write_properties(json, view);
       });
     }

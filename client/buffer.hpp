@@ -3,7 +3,9 @@
 
 #include <complex>
 #include <cstdint>
+#include <functional>
 #include <memory>
+#include <numeric>
 #include <span>
 #include <type_traits>
 
@@ -25,8 +27,8 @@ concept Number = std::is_arithmetic_v<T> && !std::is_same_v<T, bool> && sizeof(T
 
 // A struct of your own is a record, whose bytes reach the kernel as they are.
 template <class T>
-concept Element =
-    Number<T> || std::is_same_v<T, bool> || (std::is_class_v<T> && std::is_trivially_copyable_v<T>);
+concept Element = Number<T> || std::is_same_v<T, bool> ||
+    (std::is_class_v<T>&& std::is_trivially_copyable_v<T>);
 
 template <Element T>
 Dtype dtype_for() {
@@ -49,6 +51,30 @@ BoundArray array_of(Role role, std::size_t rows, std::size_t row_elements) {
           rows,  row_elements * (sizeof(T) / size_of(dtype)),
           dtype, dtype};
 }
+
+template <Element T>
+BoundArray array_of(Role role, const Shape& shape) {
+  if (shape.empty()) throw Error("a shape needs at least one length");
+  BoundArray array =
+      array_of<T>(role, shape[0],
+                  std::reduce(shape.begin() + 1, shape.end(), std::uint64_t{1}, std::multiplies()));
+  array.shape = shape;
+  return array;
+}
+
+// How a buffer is viewed: as rows of so many elements, or in a shape such as {19, z, y, x}.
+struct BufferShape {
+  // NOLINTBEGIN(google-explicit-constructor): they stand for the plain number or list
+  BufferShape(std::size_t elements) : row_elements(elements) {}
+  BufferShape(Shape lengths) : shape(std::move(lengths)) {}
+  // NOLINTEND(google-explicit-constructor)
+  template <std::integral... Lengths>
+  requires(sizeof...(Lengths) > 1) BufferShape(Lengths... lengths)
+      : shape{static_cast<std::uint64_t>(lengths)...} {}
+
+  std::size_t row_elements = 1;
+  Shape shape;
+};
 
 // Memory that this process and the workers both see. It is released with its last Buffer.
 struct SharedMemory {
@@ -79,13 +105,15 @@ class Buffer {
     return part;
   }
 
-  // As rows of `row_elements` each.
-  [[nodiscard]] BoundArray as_argument(Role role, std::size_t row_elements,
+  [[nodiscard]] BoundArray as_argument(Role role, const BufferShape& rows,
                                        const ArrayUse& use = {}) const {
     if (!memory_) throw Error("the buffer has not been allocated");
-    if (row_elements == 0 || size() % row_elements != 0)
+    if (rows.row_elements == 0 || size() % rows.row_elements != 0)
       throw Error("the buffer is not a whole number of rows");
-    BoundArray array = array_of<T>(role, size() / row_elements, row_elements);
+    BoundArray array = rows.shape.empty()
+                           ? array_of<T>(role, size() / rows.row_elements, rows.row_elements)
+                           : array_of<T>(role, rows.shape);
+    if (array.bytes() != bytes().size()) throw Error("the buffer does not have that shape");
     array.storage = BoundArray::Storage::buffer;
     array.share = array.to_share = memory_->id;
     array.offset = array.to_offset =

@@ -88,7 +88,8 @@ std::shared_ptr<const SharedMemory> Client::share(int memfd) {
 }
 
 KernelHandle Client::load(const KernelSource& source) {
-  KernelHandle handle{source.id()};
+  KernelHandle handle{source.id(), parameters_that_may_be_read(source.cuda.text, source.entry),
+                      parameters_that_may_be_read(source.opencl.text, source.entry)};
   exchange_->define_kernel(handle.id, source);
   return handle;
 }
@@ -96,24 +97,8 @@ KernelHandle Client::load(const KernelSource& source) {
 Future Client::enqueue(const Task& task) {
   auto result = std::make_shared<Result>();
   if (!task.request().launch.is_plain()) exchange_->refuse_if_older();
-  const Ticket ticket = task.inout_bytes_.empty() ? exchange_->enqueue(task.request(), result)
-                                                  : enqueue_with_copies(task, result);
+  const Ticket ticket = exchange_->enqueue(task.request(), result);
   return {exchange_, ticket, std::move(result)};
-}
-
-Ticket Client::enqueue_with_copies(const Task& task, const std::shared_ptr<Result>& result) {
-  RunOnBuffers request = task.request();
-  // The dispatcher keeps them for as long as the job needs them.
-  std::vector<std::shared_ptr<const SharedMemory>> copies;
-  for (const auto& [position, bytes] : task.inout_bytes_) {
-    auto& array = std::get<BoundArray>(request.launch.arguments[position]);
-    if (array.role != Role::inout || !array.overlaps(array.as_written())) continue;
-    const SharedMemory& copy = *copies.emplace_back(allocate_bytes(bytes.size(), 1));
-    copy_bytes(bytes, copy.bytes);
-    array.share = copy.id;
-    array.offset = 0;
-  }
-  return exchange_->enqueue(request, result);
 }
 
 Future Client::submit(const Task& task) {

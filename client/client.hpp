@@ -27,6 +27,7 @@ struct Result {
   std::string reason;
   std::vector<Share> shares;
   StepsSummary steps;  // of steps that have succeeded
+  std::vector<std::string> warnings;
 };
 
 // Once a job has ended, in whatever way, no worker touches its buffers any more.
@@ -39,7 +40,7 @@ class Future {
   void get() const;
   // Whether the job has ended within that time.
   [[nodiscard]] bool wait_for(std::chrono::milliseconds limit) const;
-  // Asks for the job to end; it may still succeed.
+  // Asks for the job to end; it may still succeed. It ends no sooner than those that it waits for.
   void cancel() const;
 
  private:
@@ -72,6 +73,7 @@ class Client {
   // See load_kernel in kernel_source.hpp. Compile errors come with the first job.
   KernelHandle load(const KernelSource& source);
 
+  // Jobs that overlap in a buffer run in the order of their submission, unless both only read it.
   // Both block while this client has 4,096 jobs under way.
   Future submit(const Task& task);
   std::vector<Future> submit(std::span<const Task> tasks);
@@ -79,7 +81,6 @@ class Client {
  private:
   std::shared_ptr<const SharedMemory> allocate_bytes(std::size_t count, std::size_t element_bytes);
   Future enqueue(const Task& task);
-  Ticket enqueue_with_copies(const Task& task, const std::shared_ptr<Result>& result);
 
   std::shared_ptr<Exchange> exchange_;
 };

@@ -43,16 +43,25 @@ bool Exchange::await_workers(Clock::time_point deadline) const {
 void Exchange::send(const Request& request, std::span<const int> descriptors) {
   {
     const std::scoped_lock lock(sending_);
+    queue_outbox();
     channel_.queue(request, descriptors);
     has_unsent_ = true;
   }
   flush();
 }
 
+void Exchange::queue_outbox() {
+  std::unique_lock lock(mutex_);
+  std::vector<RunOnBuffers> jobs = std::exchange(outbox_, {});
+  lock.unlock();
+  for (RunOnBuffers& job : jobs) channel_.queue(Request(std::move(job)));
+}
+
 void Exchange::flush() {
   if (!has_unsent_) return;
   const std::scoped_lock lock(sending_);
   has_unsent_ = false;
+  queue_outbox();
   try {
     channel_.flush(Channel::Wait::yes);
   } catch (const Disconnected&) {
@@ -75,19 +84,22 @@ Ticket Exchange::enqueue(const RunOnBuffers& request, const std::shared_ptr<Resu
     *result = {JobState::lost, loss_};
     return ticket;
   }
-  std::optional<RunOnBuffers> to_send = leases_.submit(request, ticket, result, under_way() == 0);
+  std::vector<Predecessor> after = overlaps_.add(request.launch, ticket);
+  std::optional<RunOnBuffers> to_send =
+      after.empty() ? leases_.submit(request, ticket, result) : request;
   if (!to_send) return ticket;
+  to_send->ticket = ticket;
+  to_send->after = std::move(after);
   pending_.emplace(ticket, result);
-  lock.unlock();
-  const std::scoped_lock sending(sending_);
-  channel_.queue(Request(std::move(*to_send)));
+  outbox_.push_back(std::move(*to_send));
   has_unsent_ = true;
   return ticket;
 }
 
 bool Exchange::wait(const Result& result, Clock::time_point deadline) {
   std::unique_lock lock(mutex_);
-  return read_until(lock, [&] { return is_finished(result.state); }, deadline);
+  return read_until(
+      lock, [&] { return is_finished(result.state); }, deadline);
 }
 
 bool Exchange::read_until(std::unique_lock<std::mutex>& lock, const std::function<bool()>& done,
@@ -131,7 +143,7 @@ void Exchange::note(Reply& reply) {
   } else if (auto* ended = std::get_if<BufferJobEnded>(&reply)) {
     if (const auto job = pending_.extract(ended->ticket))
       *job.mapped() = {ended->state, std::move(ended->reason), std::move(ended->shares),
-                       job.mapped()->steps};
+                       job.mapped()->steps, std::move(ended->warnings)};
   } else if (const auto* began = std::get_if<LeaseBegan>(&reply)) {
     note(*began);
   } else if (const auto* leased = std::get_if<FormLeased>(&reply)) {
@@ -180,6 +192,7 @@ void Exchange::release_buffer(ShareId buffer) {
   send(ReleaseBuffer{buffer});
   const std::scoped_lock lock(mutex_);
   leases_.forget_forms_with(buffer);
+  overlaps_.forget(buffer);
   --buffers_;
 }
 

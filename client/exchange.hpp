@@ -11,6 +11,7 @@
 #include "gpuherd/client/client.hpp"
 #include "gpuherd/client/connection.hpp"
 #include "gpuherd/client/leases.hpp"
+#include "gpuherd/client/overlaps.hpp"
 
 namespace gpuherd {
 
@@ -37,6 +38,7 @@ class Exchange {
  private:
   bool read_until(std::unique_lock<std::mutex>& lock, const std::function<bool()>& done,
                   Clock::time_point deadline);
+  void queue_outbox();
   void note(Reply& reply);
   void note(const LeaseBegan& began);
   std::vector<Reply> read_replies(bool awaits_reply, Clock::time_point deadline);
@@ -61,6 +63,10 @@ class Exchange {
   Ticket last_ticket_;
   PendingJobs pending_;  // those that the dispatcher will answer for
   Leases leases_;
+  Overlaps overlaps_{
+      [this](Ticket ticket) { return leases_.is_under_way(ticket) || pending_.contains(ticket); }};
+  // In the order of their tickets, so that no job arrives before one that it waits for.
+  std::vector<RunOnBuffers> outbox_;
   std::size_t buffers_ = 0;
 };
 

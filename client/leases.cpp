@@ -49,9 +49,9 @@ bool Leases::Form::condense(const RunOnBuffers& other, SmallJob& job) const {
   const Launch& own = request.launch;
   const Launch& launch = other.launch;
   if (launch.kernel != own.kernel || launch.arguments.size() != own.arguments.size() ||
-      launch.geometry != own.geometry || launch.verify || launch.steps || other.timeout ||
-      other.priority != request.priority || other.api != request.api ||
-      other.devices != request.devices)
+      launch.geometry != own.geometry || launch.verify || launch.steps ||
+      !launch.constants.empty() || other.timeout || other.priority != request.priority ||
+      other.api != request.api || other.devices != request.devices)
     return false;
   job = {.form = id};
   for (std::size_t i = 0; i < own.arguments.size(); ++i) {
@@ -96,11 +96,9 @@ Leases::Form* Leases::find_form(const RunOnBuffers& request, SmallJob& job) {
 }
 
 std::optional<RunOnBuffers> Leases::submit(const RunOnBuffers& request, Ticket ticket,
-                                           const std::shared_ptr<Result>& result, bool is_alone) {
-  if (is_alone) footprint_.clear();
-  const bool depends = footprint_.add(request.launch);
+                                           const std::shared_ptr<Result>& result) {
   SmallJob job;
-  const Form* form = depends ? nullptr : find_form(request, job);
+  const Form* form = find_form(request, job);
   job.ticket = ticket;
   if (Lease* lease = form != nullptr ? form->soonest() : nullptr;
       lease != nullptr && lease->ring.push(job, lease->collected + lease->jobs.size())) {
@@ -109,8 +107,7 @@ std::optional<RunOnBuffers> Leases::submit(const RunOnBuffers& request, Ticket t
     return std::nullopt;
   }
   RunOnBuffers sent = request;
-  sent.ticket = ticket;
-  sent.ends_leases = depends && jobs_under_way_ > 0;
+
   // The worker takes the form's limit of rows from the job that wins the lease.
   if (form != nullptr && most_rows_like(request.launch) == form->most_rows &&
       unanswered_asks_++ < kMostUnansweredAsks)
@@ -118,12 +115,22 @@ std::optional<RunOnBuffers> Leases::submit(const RunOnBuffers& request, Ticket t
   return sent;
 }
 
+bool Leases::is_under_way(Ticket ticket) const {
+  return std::ranges::any_of(leases_, [&](const Lease& lease) {
+    const std::deque<Job>& jobs = lease.jobs;
+    if (jobs.empty() || ticket < jobs.front().ticket) return false;
+    // With one ring, the tickets in it mostly follow each other.
+    const std::uint64_t place = ticket.value - jobs.front().ticket.value;
+    return (place < jobs.size() && jobs[place].ticket == ticket) ||
+           std::ranges::binary_search(jobs, ticket, {}, &Job::ticket);
+  });
+}
+
 bool Leases::is_any_ending() const {
   return std::ranges::any_of(leases_, [](const Lease& lease) { return lease.ring.is_closed(); });
 }
 
 void Leases::forget_forms_with(ShareId buffer) {
-  footprint_.forget(buffer);
   latest_form_ = nullptr;
   std::erase_if(forms_, [&](const auto& entry) {
     bool has_it = false;

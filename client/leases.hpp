@@ -8,7 +8,6 @@
 #include <vector>
 
 #include "gpuherd/client/client.hpp"
-#include "gpuherd/common/jobs/footprint.hpp"
 #include "gpuherd/common/wire/client_protocol.hpp"
 #include "gpuherd/common/wire/ring.hpp"
 
@@ -19,10 +18,10 @@ using PendingJobs = std::unordered_map<Ticket, std::shared_ptr<Result>>;
 // A client's forms, and the rings that it may put their jobs into.
 class Leases {
  public:
-  // Nothing if the job has gone into a ring, and else what to send. `is_alone` if no other job of
-  // this client is under way.
+  // Nothing if the job has gone into a ring, and else what to send.
   std::optional<RunOnBuffers> submit(const RunOnBuffers& request, Ticket ticket,
-                                     const std::shared_ptr<Result>& result, bool is_alone);
+                                     const std::shared_ptr<Result>& result);
+  [[nodiscard]] bool is_under_way(Ticket ticket) const;
   void forget_forms_with(ShareId buffer);
   [[nodiscard]] std::size_t jobs_under_way() const { return jobs_under_way_; }
   [[nodiscard]] bool is_any_ending() const;
@@ -75,7 +74,7 @@ class Leases {
   Form* latest_form_ = nullptr;
   FormId last_form_id_;
   std::size_t jobs_under_way_ = 0;
-  Footprint footprint_;
+
   std::size_t unanswered_asks_ = 0;
 };
 

@@ -14,13 +14,16 @@ class Steps {
  public:
   // Errors call an array by its `name`.
   template <Element T>
-  NamedArray array(std::string name, const Buffer<T>& start, std::size_t row_elements = 1) {
-    task_.inout_bytes_[list_.names.size()] = start.bytes();
-    return add_array(std::move(name), start.as_argument(Role::in, row_elements));
+  NamedArray array(std::string name, const Buffer<T>& start, const BufferShape& rows = 1) {
+    return add_array(std::move(name), start.as_argument(Role::in, rows));
   }
   template <Element T>
   NamedArray zeros(std::string name, std::size_t rows, std::size_t row_elements = 1) {
     return add_array(std::move(name), array_of<T>(Role::in, rows, row_elements));
+  }
+  template <Element T>
+  NamedArray zeros(std::string name, const Shape& shape) {
+    return add_array(std::move(name), array_of<T>(Role::in, shape));
   }
   NamedArray like(std::string name, NamedArray other) {
     BoundArray array = at(other);
@@ -46,7 +49,7 @@ class Steps {
     list_.until = Until::of(array.position, below);
     return *this;
   }
-  // `to` may be the buffer that the array starts from, which `submit` then copies.
+  // `to` may be the buffer that the array starts from, which costs a copy.
   template <Element T>
   Steps& save(NamedArray array, const Buffer<T>& to) {
     BoundArray& saved = at(array);

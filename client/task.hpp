@@ -2,7 +2,6 @@
 #pragma once
 
 #include <chrono>
-#include <map>
 #include <string>
 #include <vector>
 
@@ -10,6 +9,7 @@
 #include "gpuherd/common/jobs/job.hpp"
 #include "gpuherd/common/jobs/launch.hpp"
 #include "gpuherd/common/jobs/overview.hpp"
+#include "gpuherd/common/jobs/parameter_reads.hpp"
 
 namespace gpuherd {
 
@@ -21,6 +21,9 @@ struct NamedArray {
 // A kernel that a Client has loaded.
 struct KernelHandle {
   std::string id;
+  // An `out` buffer in one of these places is checked, if it holds values.
+  ParameterSet read_in_cuda;
+  ParameterSet read_in_opencl;
 };
 
 // The arguments are added in the order of the kernel's parameters:
@@ -28,33 +31,36 @@ struct KernelHandle {
 // An output may not overlap any other argument.
 class Task {
  public:
-  explicit Task(const KernelHandle& kernel) { request_.launch.kernel = kernel.id; }
+  explicit Task(const KernelHandle& kernel)
+      : read_in_cuda_(kernel.read_in_cuda), read_in_opencl_(kernel.read_in_opencl) {
+    request_.launch.kernel = kernel.id;
+  }
 
   template <Element T>
   Task& scalar(T value) {
     return add(Scalar::of(dtype_for<T>(), std::as_bytes(std::span(&value, 1))));
   }
   Task& local(std::uint32_t bytes) { return add(LocalMemory{bytes}); }
+
   template <Element T>
-  Task& in(const Buffer<T>& buffer, std::size_t row_elements = 1, const ArrayUse& use = {}) {
-    return add(buffer.as_argument(Role::in, row_elements, use));
+  Task& in(const Buffer<T>& buffer, const BufferShape& rows = 1, const ArrayUse& use = {}) {
+    return add(buffer.as_argument(Role::in, rows, use));
   }
   template <Element T>
-  Task& out(const Buffer<T>& buffer, std::size_t row_elements = 1, const ArrayUse& use = {}) {
-    return add(buffer.as_argument(Role::out, row_elements, use));
+  Task& out(const Buffer<T>& buffer, const BufferShape& rows = 1, const ArrayUse& use = {}) {
+    return add(buffer.as_argument(Role::out, rows, use));
   }
-  // `submit` copies it, for a tile that is run again.
+  // It is copied when the job begins, for a tile that is run again.
   template <Element T>
-  Task& inout(const Buffer<T>& buffer, std::size_t row_elements = 1, const ArrayUse& use = {}) {
-    return inout(buffer, buffer, row_elements, use);
+  Task& inout(const Buffer<T>& buffer, const BufferShape& rows = 1, const ArrayUse& use = {}) {
+    return inout(buffer, buffer, rows, use);
   }
   // That copy is spared if `to` is another buffer.
   template <Element T>
-  Task& inout(const Buffer<T>& from, const Buffer<T>& to, std::size_t row_elements = 1,
+  Task& inout(const Buffer<T>& from, const Buffer<T>& to, const BufferShape& rows = 1,
               const ArrayUse& use = {}) {
-    BoundArray array = from.as_argument(Role::inout, row_elements, use);
+    BoundArray array = from.as_argument(Role::inout, rows, use);
     to.receive(array);
-    inout_bytes_[request_.launch.arguments.size()] = from.bytes();
     return add(array);
   }
   template <Element T>
@@ -62,8 +68,21 @@ class Task {
     return add(buffer.as_argument(Role::whole, 1));
   }
   template <Element T>
-  Task& reduce(const Buffer<T>& buffer, Reduction op) {
-    return add(buffer.as_argument(Role::reduce, 1, {.op = op}));
+  Task& reduce(const Buffer<T>& buffer, Reduction op, std::optional<TypedNumber> start = {}) {
+    return add(buffer.as_argument(Role::reduce, 1, {.op = op, .start = start}));
+  }
+
+  // A `__constant__` variable, from a value, a buffer or an array of steps.
+  template <Element T>
+  Task& constant(std::string name, T value) {
+    return scalar(value).make_last_constant(std::move(name));
+  }
+  template <Element T>
+  Task& constant(std::string name, const Buffer<T>& table) {
+    return whole(table).make_last_constant(std::move(name));
+  }
+  Task& constant(std::string name, NamedArray table) {
+    return whole(table).make_last_constant(std::move(name));
   }
 
   // The same for a step; see Steps.
@@ -71,7 +90,9 @@ class Task {
   Task& out(NamedArray array, const ArrayUse& use = {}) { return add(Role::out, array, use); }
   Task& inout(NamedArray array, const ArrayUse& use = {}) { return add(Role::inout, array, use); }
   Task& whole(NamedArray array) { return add(Role::whole, array, {}); }
-  Task& reduce(NamedArray array, Reduction op) { return add(Role::reduce, array, {.op = op}); }
+  Task& reduce(NamedArray array, Reduction op, std::optional<TypedNumber> start = {}) {
+    return add(Role::reduce, array, {.op = op, .start = start});
+  }
   // The number of the repeat.
   template <Number T>
   Task& step() {
@@ -87,7 +108,9 @@ class Task {
   Task& shared_bytes(std::uint32_t bytes) {
     return set(request_.launch.geometry.shared_bytes, bytes);
   }
-  Task& split(bool may_split) { return set(request_.launch.geometry.split, may_split); }
+  Task& split(bool splits = true) {
+    return set(request_.launch.geometry.split, splits ? Split::yes : Split::no);
+  }
   Task& verify(bool compares = true) { return set(request_.launch.verify, compares); }
   Task& devices(std::vector<std::string> names) { return set(request_.devices, std::move(names)); }
   Task& backend(Api api) { return set(request_.api, api); }
@@ -95,9 +118,33 @@ class Task {
   Task& timeout(std::chrono::milliseconds limit) { return set(request_.timeout, limit); }
 
   // For an argument whose type is known only at run time.
-  Task& add(const BoundArgument& argument) {
-    request_.launch.arguments.push_back(argument);
+  Task& add(BoundArgument argument) {
+    Launch& launch = request_.launch;
+    if (auto* array = std::get_if<BoundArray>(&argument)) {
+      array->may_be_read = array->role == Role::out &&
+                           array->storage == BoundArray::Storage::buffer && may_read_next();
+    }
+    locals_ += std::holds_alternative<LocalMemory>(argument) ? 1 : 0;
+    // The constants stay at the end.
+    launch.arguments.insert(launch.arguments.end() - std::ssize(launch.constants),
+                            std::move(argument));
+    for (Constant& constant : launch.constants) ++constant.position;
     return *this;
+  }
+  // Of the argument that was added last.
+  Task& make_last_constant(std::string name) {
+    Launch& launch = request_.launch;
+    const auto first = launch.arguments.end() - std::ssize(launch.constants);
+    std::rotate(first - 1, first, launch.arguments.end());
+    for (Constant& constant : launch.constants) --constant.position;
+    launch.constants.push_back(
+        {std::move(name), static_cast<std::uint32_t>(launch.arguments.size() - 1)});
+    return *this;
+  }
+  // Whether the kernel may read the argument that is added next.
+  [[nodiscard]] bool may_read_next() const {
+    const std::size_t next = request_.launch.arguments.size() - request_.launch.constants.size();
+    return next < kMaxKernelArguments && (read_in_opencl_[next] || read_in_cuda_[next - locals_]);
   }
 
   Task& add(Role role, NamedArray array, const ArrayUse& use) {
@@ -111,16 +158,15 @@ class Task {
   Launch& launch() { return request_.launch; }
 
  private:
-  friend class Client;
-  friend class Steps;
-
   Task& set(auto& member, auto value) {
     member = std::move(value);
     return *this;
   }
 
   RunOnBuffers request_;
-  std::map<std::size_t, Bytes> inout_bytes_;  // what those arguments are read from
+  ParameterSet read_in_cuda_;
+  ParameterSet read_in_opencl_;
+  std::size_t locals_ = 0;  // which CUDA skips
 };
 
 template <std::floating_point T>

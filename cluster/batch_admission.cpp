@@ -181,7 +181,8 @@ void BatchQueue::admit_job(Arrival& arrival, std::size_t position) {
   const JobTerms terms{.needs = NodeRequest{demand_of_[id.value - 1]},
                        .priority = job.priority,
                        .retries = job.retries,
-                       .has_on_end = has_hook};
+                       .has_on_end = has_hook,
+                       .paths = shared_path_uses(job)};
   const bool held = arrival.source == Source::new_addition
                         ? job.held
                         : journal_->earlier_hold(fingerprints_.of(id)).value_or(job.held);

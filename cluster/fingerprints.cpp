@@ -14,9 +14,12 @@ namespace {
 
 // What the first release did not have adds nothing unless it is used.
 std::string spelled(const ArrayUse& use) {
-  return use == ArrayUse{}
-             ? ""
-             : fmt::format(" halo {} rows {} {}", use.halo, use.rows_per_block, name_of(use.op));
+  if (use == ArrayUse{}) return "";
+  return fmt::format(" halo {} rows {} {}{}{}{}{}", use.halo, use.rows_per_block, name_of(use.op),
+                     use.wrap ? " wrap" : "",
+                     use.first_row ? fmt::format(" first {}", *use.first_row) : "",
+                     use.axis > 0 ? fmt::format(" axis {}", use.axis) : "",
+                     use.start ? fmt::format(" start {}", use.start->bits) : "");
 }
 
 std::string spelled(const Scalar& scalar) {
@@ -52,10 +55,14 @@ void spell_call(const auto& call, std::vector<std::string>& words) {
   words.push_back(call.kernel);
   for (const auto& argument : call.arguments)
     words.push_back(std::visit([](const auto& held) { return spelled(held); }, argument));
-  if (const Geometry& geometry = call.geometry; geometry != Geometry{}) {
+  for (const Constant& constant : call.constants) words.push_back("constant " + constant.name);
+  // To ask for a split does not change what a job computes.
+  Geometry geometry = call.geometry;
+  if (geometry.split == Split::yes) geometry.split = Split::unstated;
+  if (geometry != Geometry{}) {
     words.push_back(fmt::format("grid {} {} {} {} {}", format_shape(geometry.grid),
                                 format_shape(geometry.block), geometry.rows_per_block,
-                                geometry.shared_bytes, geometry.split));
+                                geometry.shared_bytes, geometry.split != Split::no));
   }
 }
 

@@ -44,7 +44,7 @@ std::uint32_t kernel_weight(const KernelWork& work, const KernelSources& sources
   const KernelNeeds needs = KernelNeeds::of(sources, work.api);
   const auto able = static_cast<std::uint32_t>(std::ranges::count_if(
       devices, [&](const Device* device) { return needs.view_on(*device) != nullptr; }));
-  return kWhole * (work.steps || (work.size_hint > kSmallKernelBytes && work.geometry.split)
+  return kWhole * (work.steps || (work.size_hint > kSmallKernelBytes && work.geometry.is_split())
                        ? able
                        : std::min(able, 1U));
 }

@@ -1,12 +1,13 @@
 gpuherd_library(gpuherd_common
   arrays/dtype.cpp arrays/input_file.cpp arrays/layout.cpp arrays/npy.cpp
-  arrays/other_formats.cpp arrays/output_file.cpp arrays/values.cpp
+  arrays/intervals.cpp arrays/output_file.cpp arrays/values.cpp
   devices/device.cpp devices/device_nodes.cpp devices/discovery.cpp devices/identity.cpp
   devices/pci_address.cpp devices/probes.cpp devices/selection.cpp devices/visibility.cpp
   jobs/call_checks.cpp jobs/command_outcome.cpp jobs/end_hook.cpp jobs/file_plan.cpp
   jobs/job.cpp jobs/job_details.cpp jobs/job_edit.cpp
   jobs/job_environment.cpp jobs/kernel_call.cpp
-  jobs/kernel_needs.cpp jobs/kernel_source.cpp jobs/launch.cpp jobs/ordering.cpp jobs/ranges.cpp
+  jobs/kernel_needs.cpp jobs/kernel_source.cpp jobs/launch.cpp jobs/ordering.cpp
+  jobs/parameter_reads.cpp jobs/path_uses.cpp jobs/ranges.cpp jobs/source_tokens.cpp
   jobs/record_file.cpp jobs/report.cpp jobs/sibling_index.cpp jobs/small_job.cpp jobs/steps.cpp
   jobs/submission_checks.cpp jobs/value_filter.cpp
   json/document.cpp json/reading.cpp

@@ -17,6 +17,7 @@ class SettingsReader {
     take("jobs_per_device", settings.jobs_per_device, read_count);
     take("device_uuids", settings.device_uuids, read_bool);
     take("fsync", settings.fsync, read_bool);
+    take("peer_copies", settings.peer_copies, read_bool);
     take("idle_exit", settings.idle_exit, read_duration);
     take("keep_warm", settings.keep_warm, read_duration);
     take("kill_grace", settings.kill_grace, read_duration);

@@ -19,6 +19,7 @@ struct Settings {
   std::vector<std::string> ignored_programs;
   std::uint64_t desktop_memory = kGiB;
   bool fsync = true;
+  bool peer_copies = true;
   std::chrono::milliseconds idle_exit = std::chrono::minutes(10);
   std::chrono::milliseconds keep_warm = std::chrono::minutes(1);
   std::chrono::milliseconds kill_grace = std::chrono::seconds(5);

@@ -8,7 +8,7 @@ gpuherd_library(gpuherd_queue
   placement/tile_handout.cpp placement/tile_leases.cpp placement/tile_sizing.cpp
   placement/waiting_line.cpp placement/worker_track.cpp
   monitor/usage.cpp queue/attempts.cpp queue/dependencies.cpp queue/eligibility.cpp queue/job_queue.cpp queue/job_set.cpp
-  queue/nested_waits.cpp queue/range_index.cpp queue/suspensions.cpp queue/sweeps.cpp queue/waiting_jobs.cpp)
+  queue/nested_waits.cpp queue/path_turns.cpp queue/range_index.cpp queue/suspensions.cpp queue/sweeps.cpp queue/waiting_jobs.cpp)
 target_link_libraries(gpuherd_queue PUBLIC gpuherd_common)
 
 gpuherd_library(gpuherd_store
@@ -31,7 +31,7 @@ target_link_libraries(gpuherd_io PUBLIC gpuherd_common)
 gpuherd_program(gpuherd-dispatcher
   executors/buffer_executor.cpp executors/command_executor.cpp executors/command_moves.cpp
   executors/failing_inits.cpp executors/file_executor.cpp executors/keeper_moves.cpp executors/keeper_records.cpp
-  executors/keepers.cpp executors/leases.cpp executors/strays.cpp executors/workers.cpp
+  executors/job_order.cpp executors/keepers.cpp executors/leases.cpp executors/strays.cpp executors/workers.cpp
   server/arbiter_link.cpp server/dispatcher.cpp server/end_hooks.cpp server/folder_lock.cpp
   server/gpu_monitor.cpp server/masks.cpp server/pauses.cpp server/reports.cpp server/second_look.cpp
   server/server.cpp

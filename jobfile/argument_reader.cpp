@@ -85,20 +85,29 @@ ArrayUse read_use(const JsonValue& argument, Role role) {
   if (const JsonValue* halo = find_member(argument, "halo")) use.halo = read_length(*halo);
   if (const JsonValue* rows = find_member(argument, "rows_per_block"))
     use.rows_per_block = read_integer(*rows, 1, kMaxArrayBytes);
+  if (const JsonValue* wrap = find_member(argument, "wrap")) use.wrap = read_bool(*wrap);
+  if (const JsonValue* row = find_member(argument, "first_row")) use.first_row = read_length(*row);
+  if (const JsonValue* axis = find_member(argument, "axis"))
+    use.axis = static_cast<std::uint32_t>(read_integer(*axis, 0, kMaxDimensions - 1));
   if (role != Role::reduce) return use;
+  if (const JsonValue* start = find_member(argument, "start")) {
+    if (start->kind == Kind::number) use.start = TypedNumber::parse(start->text);
+    if (!use.start) fail_type(*start, "a number");
+  }
   const JsonValue* op = find_member(argument, "op");
   if (op == nullptr) fail_at(argument, R"(this "reduce" lacks its "op": "sum", "min" or "max")");
   const std::optional<Reduction> known = parse_reduction(read_string(*op));
   if (!known) fail_type(*op, R"("sum", "min" or "max")");
-  return {.op = *known};
+  use.op = *known;
+  return use;
 }
 
 // Those that an array has wherever it lies.
 std::vector<std::string> keys_for(Role role) {
   std::vector<std::string> keys{name_of(role), "shape"};
-  if (is_split(role)) keys.emplace_back("rows_per_block");
-  if (is_split(role) && is_read(role)) keys.emplace_back("halo");
-  if (role == Role::reduce) keys.emplace_back("op");
+  if (is_split(role)) keys.insert(keys.end(), {"rows_per_block", "first_row", "axis"});
+  if (is_split(role) && is_read(role)) keys.insert(keys.end(), {"halo", "wrap"});
+  if (role == Role::reduce) keys.insert(keys.end(), {"op", "start"});
   return keys;
 }
 
@@ -176,6 +185,15 @@ std::vector<Argument> read_built_in_arguments(const BuiltInKernel& kernel, const
 
 std::vector<Argument> read_kernel_arguments(const JsonValue& job, const std::string& folder) {
   return read_arguments<Argument>(job, [&](const JsonValue& argument, Role role) {
+    return read_file_array(argument, role, folder);
+  });
+}
+
+Argument read_constant(const JsonValue& value, const std::string& folder) {
+  if (value.kind != Kind::object || value.items.empty())
+    fail_type(value, R"(such as {"float32": 2.5} or {"whole": "table.npy"})");
+  return read_argument<Argument>(value, [&](const JsonValue& argument, Role role) {
+    if (role != Role::whole) fail_at(argument, R"(an array among "constants" must be "whole")");
     return read_file_array(argument, role, folder);
   });
 }

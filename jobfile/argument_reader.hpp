@@ -21,6 +21,9 @@ std::vector<Argument> read_kernel_arguments(const JsonValue& job, const std::str
 std::vector<BoundArgument> read_step_arguments(
     const JsonValue& step, const std::function<std::uint32_t(const JsonValue&)>& position_of);
 
+// One such as {"float32": 2} or {"whole": "table.npy"}.
+Argument read_constant(const JsonValue& value, const std::string& folder);
+
 // From "dtype", "shape" and "offset".
 void read_layout(const JsonValue& object, FileArray& array);
 // A number, or a list of them.

@@ -7,6 +7,7 @@
 #include "gpuherd/common/arrays/output_file.hpp"
 #include "gpuherd/common/fail.hpp"
 #include "gpuherd/common/jobs/file_plan.hpp"
+#include "gpuherd/common/jobs/path_uses.hpp"
 #include "gpuherd/common/posix/file.hpp"
 #include "gpuherd/common/text/strings.hpp"
 
@@ -21,6 +22,12 @@ std::vector<const FileArray*> files_of(const JobSpec& job) {
     }
   }
   return files;
+}
+
+void check_raw_type(const FileArray& file) try {
+  type_of_raw_file(file.path, file.dtype);
+} catch (const Error& error) {
+  fail("{}: {}", file.path, error.what());
 }
 
 class FileChecker {
@@ -98,14 +105,19 @@ class FileChecker {
       if (file->read_from().empty()) continue;
       if (is_made_before(job, file->path)) {
         inputs_come_later = true;
+        if (!has_npy_name(file->path)) check_raw_type(*file);
       } else if (!ordering_.follows_unknown_work(job)) {
         if (!file_exists(file->path)) fail_missing(file->path);
         open_input(file->path, file->dtype, file->shape, file->offset);
       }
     }
-    if (inputs_come_later) return;
     auto& work = std::get<KernelWork>(jobs_[job].work);
-    work.size_hint = plan_files(work).launch.bytes();
+    follow_links(work);
+    if (inputs_come_later) return;
+    const Launch launch = plan_files(work).launch;
+    work.size_hint = launch.bytes();
+    // With both, the dispatcher can refuse at once what would fit no device.
+    work.geometry.split = launch.geometry.split;
   }
 
   [[noreturn]] static void fail_missing(const std::string& path) {

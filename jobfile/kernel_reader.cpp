@@ -6,6 +6,7 @@
 #include "gpuherd/common/json/reading.hpp"
 #include "gpuherd/common/limits.hpp"
 #include "gpuherd/common/text/strings.hpp"
+#include "gpuherd/common/text/units.hpp"
 #include "gpuherd/jobfile/argument_reader.hpp"
 
 namespace gpuherd {
@@ -48,7 +49,8 @@ Geometry read_geometry(const JsonValue& call) {
     geometry.grid = read_lengths(*grid, 1, kMostAxes);
   if (const JsonValue* rows = find_member(call, "rows_per_block"))
     geometry.rows_per_block = read_integer(*rows, 1, kMaxArrayBytes);
-  if (const JsonValue* split = find_member(call, "split")) geometry.split = read_bool(*split);
+  if (const JsonValue* split = find_member(call, "split"))
+    geometry.split = read_bool(*split) ? Split::yes : Split::no;
   return geometry;
 }
 
@@ -61,6 +63,18 @@ std::uint32_t position_of(const StepList& list, const JsonValue& place, const st
 
 std::uint32_t position_of(const StepList& list, const JsonValue& name) {
   return position_of(list, name, read_string(name));
+}
+
+// They follow the arguments of a job or a step.
+void add_constants(const JsonValue& kernel, auto& call, const auto& read_one) {
+  const JsonValue* constants = find_member(kernel, "constants");
+  if (constants == nullptr) return;
+  if (constants->kind != Kind::object)
+    fail_type(*constants, R"(an object such as {"scale": {"float32": 2}})");
+  for (const JsonValue& constant : constants->items) {
+    call.constants.push_back({constant.key, static_cast<std::uint32_t>(call.arguments.size())});
+    call.arguments.push_back(read_one(constant));
+  }
 }
 
 Until read_until(const JsonValue& until, const StepList& list) {
@@ -82,6 +96,8 @@ KernelWork KernelReader::read_kernel_job(const JsonValue& job, const JsonValue& 
     work.geometry = read_geometry(job);
     work.kernel = read_kernel(kernel, work.geometry, work.geometry.has_grid());
     work.arguments = read_kernel_arguments(job, folder_);
+    add_constants(kernel, work,
+                  [&](const JsonValue& value) { return read_constant(value, folder_); });
   } else if (const BuiltInKernel* built_in = find_built_in(to_lower(kernel.text))) {
     refuse_keys(job, {"args", "grid", "rows_per_block", "split", "verify"},
                 R"(is for your own kernels; "sqrt" takes "input" and "output")");
@@ -94,7 +110,8 @@ KernelWork KernelReader::read_kernel_job(const JsonValue& job, const JsonValue& 
 }
 
 std::string KernelReader::read_kernel(const JsonValue& kernel, Geometry& geometry, bool has_grid) {
-  check_keys(kernel, "a kernel", {"entry", "cuda", "opencl", "block", "shared_bytes", "options"});
+  check_keys(kernel, "a kernel",
+             {"entry", "cuda", "opencl", "block", "shared_bytes", "options", "constants"});
   const JsonValue* entry = find_member(kernel, "entry");
   if (entry == nullptr) fail_at(kernel, "this kernel lacks \"entry\", the name of its function");
   KernelFiles files{read_string(*entry)};
@@ -131,9 +148,10 @@ KernelWork KernelReader::read_steps_job(const JsonValue& job, const JsonValue& s
   KernelWork work = read_work(job);
   StepList& list = work.steps.emplace();
   read_arrays(job, work, list);
-  if (read_list(steps).size() > kMaxSteps) fail_at(steps, "a job has at most {} steps", kMaxSteps);
+  if (read_list(steps).size() > kMaxSteps)
+    fail_at(steps, "a job has at most {} steps", with_commas(kMaxSteps));
   for (const JsonValue& step : steps.items)
-    list.steps.push_back(blaming(step, [&] { return read_step(step, list); }));
+    list.steps.push_back(blaming(step, [&] { return read_step(step, work, list); }));
   const JsonValue* repeat = find_member(job, "repeat");
   if (repeat != nullptr) list.repeat = read_integer(*repeat, 1, kMaxRepeats);
   if (const JsonValue* until = find_member(job, "until")) {
@@ -178,14 +196,30 @@ FileArray KernelReader::read_array(const JsonValue& value, const StepList& list)
   return array;
 }
 
-Step KernelReader::read_step(const JsonValue& step, const StepList& list) {
+// A table is one of the job's arrays, or else a file, which becomes one.
+BoundArgument KernelReader::read_step_constant(const JsonValue& value, KernelWork& work,
+                                               StepList& list) const {
+  Argument constant = read_constant(value, folder_);
+  if (const auto* scalar = std::get_if<Scalar>(&constant)) return *scalar;
+  auto* file = std::get_if<FileArray>(&constant);
+  if (file == nullptr) fail_type(value, R"(a scalar, or an array that is "whole")");
+  const std::string& name = find_member(value, "whole")->text;
+  if (std::ranges::count(list.names, name) == 0) {
+    file->role = Role::in;
+    list.names.push_back(name);
+    work.arguments.push_back(std::move(constant));
+  }
+  return BoundArray{Role::whole, BoundArray::Storage::named, {position_of(list, value, name)}};
+}
+
+Step KernelReader::read_step(const JsonValue& step, KernelWork& work, StepList& list) {
   if (const JsonValue* swap = find_member(step, "swap")) {
     check_keys(step, "a swap", {"swap"});
     if (swap->kind != Kind::list || swap->items.size() != 2)
       fail_type(*swap, "a list of two arrays' names");
     return Swap{position_of(list, swap->items[0]), position_of(list, swap->items[1])};
   }
-  refuse_keys(step, {"block", "shared_bytes"}, "belongs inside \"kernel\"");
+  refuse_keys(step, {"block", "shared_bytes", "constants"}, "belongs inside \"kernel\"");
   check_keys(step, "a step", {"kernel", "grid", "args", "rows_per_block", "split", "swap"});
   const JsonValue* kernel = find_member(step, "kernel");
   if (kernel == nullptr) fail_at(step, R"(a step needs a "kernel" or a "swap")");
@@ -194,6 +228,8 @@ Step KernelReader::read_step(const JsonValue& step, const StepList& list) {
   call.kernel = read_kernel(*kernel, call.geometry, true);
   call.arguments =
       read_step_arguments(step, [&](const JsonValue& name) { return position_of(list, name); });
+  add_constants(*kernel, call,
+                [&](const JsonValue& value) { return read_step_constant(value, work, list); });
   return call;
 }
 

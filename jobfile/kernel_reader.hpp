@@ -21,7 +21,8 @@ class KernelReader {
  private:
   // Returns the id of its source.
   std::string read_kernel(const JsonValue& kernel, Geometry& geometry, bool has_grid);
-  Step read_step(const JsonValue& step, const StepList& list);
+  Step read_step(const JsonValue& step, KernelWork& work, StepList& list);
+  BoundArgument read_step_constant(const JsonValue& value, KernelWork& work, StepList& list) const;
   void read_arrays(const JsonValue& job, KernelWork& work, StepList& list) const;
   [[nodiscard]] FileArray read_array(const JsonValue& value, const StepList& list) const;
 

@@ -14,7 +14,8 @@ set(headers ${CMAKE_INSTALL_INCLUDEDIR}/gpuherd)
 install(FILES ../client/gpuherd.hpp DESTINATION ${headers})
 foreach(header
     client/buffer client/client client/queue client/steps client/task
-    common/arrays/values common/jobs/kernel_call common/jobs/steps
+    common/arrays/intervals common/arrays/values common/jobs/kernel_call common/jobs/parameter_reads
+    common/jobs/steps common/limits
     cluster/binding cluster/rank_plan jobfile/job_file
     common/arrays/dtype common/arrays/layout common/devices/api common/devices/device
     common/devices/pci_address common/error common/ids common/jobs/argument common/jobs/built_in

@@ -70,6 +70,7 @@ struct HostArray {
 struct DeviceArray {
   const DeviceMemory* memory = nullptr;
   std::int64_t origin = 0;
+  std::uint64_t bytes = 0;  // of the whole array
 };
 
 using KernelArgument = std::variant<Scalar, HostArray, DeviceArray, LocalMemory>;
@@ -87,6 +88,8 @@ class Stream : public Resource {
   // Without a grid, the kernel gets the first of the rows and their count after its arguments.
   virtual void launch(const Kernel& kernel, std::span<const KernelArgument> arguments,
                       const Geometry& geometry, Interval rows) = 0;
+  // Gives the kernel's own variables their first values again. Nothing may be under way.
+  virtual void restart(const Kernel& /*kernel*/) {}
   virtual void wait() = 0;
 };
 
@@ -112,7 +115,7 @@ class Backend : public Resource {
 
   // Names the compiler and its target: whatever else decides what `compile` gives.
   virtual std::string compiler_identity() = 0;
-  virtual CompiledKernel compile(const KernelSource& source, CutAxis axis) = 0;
+  virtual CompiledKernel compile(const KernelSource& source, const KernelVariant& variant) = 0;
   // `block` 0 leaves the size of a block to the back end.
   virtual std::unique_ptr<Kernel> load(const CompiledKernel& compiled, std::uint32_t block) = 0;
   virtual std::unique_ptr<Kernel> load_built_in(const std::string& name, Dtype dtype) = 0;
@@ -121,6 +124,11 @@ class Backend : public Resource {
   // Where memory is flat, it leaves `fence` bytes on both sides unmapped, so that an access there
   // faults.
   virtual std::unique_ptr<DeviceMemory> allocate(std::size_t bytes, std::size_t fence) = 0;
+  // Of which only `parts` are needed, in multiples of kLargestPage. Where memory is flat, the rest
+  // is a fence too.
+  virtual std::unique_ptr<DeviceMemory> allocate_parts(const Intervals& parts, std::size_t fence) {
+    return allocate(parts.back().end, fence);
+  }
   // By which another process may open memory that has no fence. Empty if none can.
   virtual std::string export_memory(const DeviceMemory& /*memory*/) { return ""; }
   // Null if this device cannot reach it.

@@ -31,6 +31,7 @@ Engine::Engine(std::unique_ptr<Backend> backend, const DeviceView& device, Pulse
       kernels_(*backend_, pulse, cache_folder),
       mover_(*backend_),
       small_jobs_(*backend_, kernels_, pulse),
+      streamed_(*backend_),
       pipeline_(*backend_, pulse, device, report_),
       steps_(*backend_, device, report_) {}
 
@@ -52,10 +53,7 @@ void Engine::run(RunTile order, const SharedObjects& objects, const KernelSource
       return run_alone(std::move(tile));
     }
     const bool is_short = tile.order.is_short;
-    if (small_footprint_.add(launch) || !is_short) {
-      flush();
-      small_footprint_.add(launch);
-    }
+    if (!is_short) flush();
     small_bytes_ += launch.bytes();
     small_tiles_.push_back(std::move(tile));
     if (!is_short || small_tiles_.size() == kMostTilesPerWait || small_bytes_ >= kMostBytesPerWait)
@@ -66,17 +64,27 @@ void Engine::run(RunTile order, const SharedObjects& objects, const KernelSource
 }
 
 void Engine::run_alone(Tile tile) {
-  if (backend_->host_access() == HostAccess::over_the_bus && can_launch_directly(tile)) {
-    tile.prefers_copies =
-        routes_.should_copy(tile.order.tile, tile.order.count * tile.order.launch.row_bytes());
+  if (!can_launch_directly(tile)) {
+    pipeline_job_ = tile.order.job;
+    pipeline_has_user_kernel_ = tile.source != nullptr;
+    return pipeline_.add(std::move(tile));
   }
-  if (can_launch_directly(tile)) return launch_directly(tile);
-  pipeline_job_ = tile.order.job;
-  pipeline_has_user_kernel_ = tile.source != nullptr;
-  const bool instead_of_in_place = tile.prefers_copies;
-  pipeline_.add(std::move(tile));
-  // Alone on the bus, as it would be in place, so that the two routes' times compare.
-  if (instead_of_in_place) pipeline_.drain();
+  const RunTile& order = tile.order;
+  if (backend_->host_access() == HostAccess::over_the_bus && order.launch.is_built_in() &&
+      routes_.should_copy(order.tile, order.count * order.launch.row_bytes()))
+    return stream(tile);
+  launch_directly(tile);
+}
+
+void Engine::stream(const Tile& tile) {
+  const Clock::time_point start = Clock::now();
+  try {
+    const Pulse::Deadline deadline = pulse_.expect_result(true);
+    streamed_.run(tile);
+  } catch (const OutOfMemory&) {
+    return launch_directly(tile);
+  }
+  report_({tile.order.tile, TileOutcome::done, Clock::now() - start});
 }
 
 void Engine::run_steps(RunTile order, const SharedObjects& objects, const KernelSources& sources) {
@@ -89,7 +97,7 @@ void Engine::run_steps(RunTile order, const SharedObjects& objects, const Kernel
     const auto* call = std::get_if<KernelCall>(&step);
     if (call == nullptr) continue;
     KernelCall unsplit = *call;
-    unsplit.geometry.split = false;
+    unsplit.geometry.split = Split::no;
     blaming_step(job.kernels.size() - 1, [&] {
       kernels.used = kernels_.find(is_alone && !launch.verify ? unsplit : *call, sources);
       if (launch.verify) kernels.unsplit = kernels_.find(unsplit, sources);
@@ -106,7 +114,7 @@ void Engine::run_steps(RunTile order, const SharedObjects& objects, const Kernel
 Tile Engine::bind(RunTile order, const SharedObjects& objects, const KernelSources& sources) {
   Tile tile{std::move(order)};
   Launch& launch = tile.order.launch;
-  if (tile.order.closing) launch.geometry.split = false;
+  if (tile.order.closing) launch.geometry.split = Split::no;
   tile.holds_all_inputs = !launch.verify && hold_inputs_instead_of_probing(launch);
   const bool runs_kernel = !tile.order.closing || launch.verify;
   if (runs_kernel) {
@@ -161,7 +169,7 @@ void Engine::launch_directly(const Tile& tile) {
   order.launch.for_each_array_at([&](std::size_t i, const BoundArray& array) {
     if (array.role == Role::whole) return;
     const std::span<std::byte> rows =
-        tile.bindings[i].source.span(order.launch.own_bytes(array, tile.rows()));
+        tile.bindings[i].source.span(array.bytes_of_rows(tile.rows()));
     arguments[i] = HostArray{rows, array.role == Role::out};
     if (tile.is_watched(i)) watch.watch(i, rows);
   });
@@ -180,7 +188,7 @@ void Engine::flush() {
   if (small_tiles_.empty()) return;
   std::vector<Tile> tiles = std::exchange(small_tiles_, {});
   small_bytes_ = 0;
-  small_footprint_ = {};
+
   std::vector<BoundSmallJob> jobs;
   jobs.reserve(tiles.size());
   for (const Tile& tile : tiles) jobs.push_back({&tile, SmallJob::of(tile.order.launch)});

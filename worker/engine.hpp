@@ -6,13 +6,13 @@
 #include <unordered_map>
 #include <vector>
 
-#include "gpuherd/common/jobs/footprint.hpp"
 #include "gpuherd/worker/kernel_library.hpp"
 #include "gpuherd/worker/mover.hpp"
 #include "gpuherd/worker/pipeline.hpp"
 #include "gpuherd/worker/route_trial.hpp"
 #include "gpuherd/worker/small_jobs.hpp"
 #include "gpuherd/worker/steps/steps_thread.hpp"
+#include "gpuherd/worker/streamed_route.hpp"
 
 namespace gpuherd {
 
@@ -46,6 +46,7 @@ class Engine {
   [[nodiscard]] bool can_launch_directly(const Tile& tile) const;
   void run_alone(Tile tile);
   void launch_directly(const Tile& tile);
+  void stream(const Tile& tile);
 
   std::unique_ptr<Backend> backend_;
   Pulse& pulse_;
@@ -58,7 +59,7 @@ class Engine {
   SmallJobs small_jobs_;
   std::vector<Tile> small_tiles_;
   std::uint64_t small_bytes_ = 0;
-  Footprint small_footprint_;
+  StreamedRoute streamed_;
 
   WorkId pipeline_job_;
   bool pipeline_has_user_kernel_ = false;

@@ -1,6 +1,7 @@
 #include "gpuherd/worker/kernel_library.hpp"
 
 #include "gpuherd/common/fail.hpp"
+#include "gpuherd/common/jobs/overview.hpp"
 #include "gpuherd/common/text/strings.hpp"
 #include "gpuherd/common/version.hpp"
 
@@ -8,12 +9,13 @@ namespace gpuherd {
 
 KernelLibrary::Found KernelLibrary::find(const KernelCall& call, const KernelSources& sources) {
   if (call.is_built_in()) return {built_in(call.kernel, call.element_type())};
-  const CutAxis axis =
-      call.geometry.is_cut() ? CutAxis(call.geometry.grid.size() - 1) : std::nullopt;
-  std::map<CutAxis, Entry>& variants = users_[call.kernel];
-  auto known = variants.find(axis);
+  const KernelVariant variant{
+      call.geometry.is_cut() ? CutAxis(call.geometry.grid.size() - 1) : std::nullopt,
+      call.constants};
+  std::map<KernelVariant, Entry>& variants = users_[call.kernel];
+  auto known = variants.find(variant);
   if (known == variants.end())
-    known = variants.emplace(axis, build(call.kernel, *sources.at(call.kernel), axis)).first;
+    known = variants.emplace(variant, build(call.kernel, *sources.at(call.kernel), variant)).first;
   return {known->second.kernel, known->second.signature.check(call)};
 }
 
@@ -29,9 +31,9 @@ const Kernel* KernelLibrary::fused(const Tile& form, std::size_t jobs) {
   if (form.source && fusion.jobs_without < kWorthCompiling) return nullptr;
   std::shared_ptr<const Kernel>& kernel = fusion.kernel.emplace();
   // If this throws, the jobs are run again, and without it from then on.
-  kernel = form.source ? build(launch.kernel, *form.source, kFused).kernel
+  kernel = form.source ? build(launch.kernel, *form.source, {kFused}).kernel
                        : backend_.load_fused_built_in(launch.kernel, launch.element_type());
-  if (kernel->shape().largest_block() < form.kernel->shape().block_rows()) kernel.reset();
+  if (kernel && kernel->shape().largest_block() < form.kernel->shape().block_rows()) kernel.reset();
   return kernel.get();
 }
 
@@ -53,14 +55,17 @@ const std::shared_ptr<const Kernel>& KernelLibrary::built_in(const std::string& 
 }
 
 KernelLibrary::Entry KernelLibrary::build(const std::string& id, const KernelSource& source,
-                                          CutAxis axis) {
+                                          const KernelVariant& variant) {
   const Pulse::Deadline deadline = pulse_.expect_start();
   // What gpuherd adds to a source may differ between its versions.
-  const std::string key = digest(fmt::format("{}\n{}\n{} {}", backend_.compiler_identity(), id,
-                                             version(), axis ? *axis + 1 : 0));
+  std::string inputs = fmt::format("{}\n{}\n{} {} {}", backend_.compiler_identity(), id, version(),
+                                   kProtocolVersion, variant.axis ? *variant.axis + 1 : 0);
+  for (const auto& [name, position] : variant.constants)
+    inputs += fmt::format("\n{} {}", position, name);
+  const std::string key = digest(inputs);
   std::optional<CompiledKernel> compiled = cache_.find(key);
   if (!compiled) {
-    compiled = backend_.compile(source, axis);
+    compiled = backend_.compile(source, variant);
     cache_.store(key, *compiled);
   }
   return {backend_.load(*compiled, source.block), Signature(source.entry, *compiled)};

@@ -45,13 +45,13 @@ class KernelLibrary {
   };
 
   const std::shared_ptr<const Kernel>& built_in(const std::string& name, Dtype dtype);
-  Entry build(const std::string& id, const KernelSource& source, CutAxis axis);
+  Entry build(const std::string& id, const KernelSource& source, const KernelVariant& variant);
 
   Backend& backend_;
   Pulse& pulse_;
   KernelCache cache_;
   std::map<Dtype, std::map<std::string, std::shared_ptr<const Kernel>>> built_ins_;
-  std::map<std::string, std::map<CutAxis, Entry>> users_;
+  std::map<std::string, std::map<KernelVariant, Entry>> users_;
   std::map<std::string, Fusion> fusions_;
 };
 

@@ -7,6 +7,7 @@
 #include "gpuherd/common/fail.hpp"
 #include "gpuherd/common/text/units.hpp"
 #include "gpuherd/worker/input_watch.hpp"
+#include "gpuherd/worker/output_reads.hpp"
 #include "gpuherd/worker/reach_probe.hpp"
 #include "gpuherd/worker/verification.hpp"
 
@@ -29,7 +30,7 @@ std::size_t staged_bytes(const Tile& tile, Interval rows, HostAccess access) {
     if (array.role == Role::whole) return;
     const bool is_staged =
         !tile.bindings[i].source.is_within_reach(access) || array.role == Role::reduce;
-    total += is_staged ? aligned(launch.held_bytes(array, rows).size()) *
+    total += is_staged ? aligned(total_size(launch.held_bytes(array, rows))) *
                              (array.role == Role::inout ? 2 : 1)
                        : 0;
     total += is_written(array.role) && !launch.is_built_in() ? 3 * kGuardBytes : 0;
@@ -50,7 +51,7 @@ Totals Lane::run(const Tile& tile, Interval rows) {
   while (!rows.empty()) {
     const Interval piece{
         rows.begin,
-        rows.begin + std::min(launch.geometry.split ? most_rows_ : UINT64_MAX, rows.size())};
+        rows.begin + std::min(launch.geometry.is_split() ? most_rows_ : UINT64_MAX, rows.size())};
     try {
       if (launch.geometry.is_cut() && piece.begin == 0 && piece.end < launch.rows() &&
           !tile.holds_all_inputs)
@@ -64,7 +65,7 @@ Totals Lane::run(const Tile& tile, Interval rows) {
     } catch (const OutOfMemory& error) {
       stage_.shrink(0);
       mover_.release_memory();
-      if (!launch.geometry.split)
+      if (!launch.geometry.is_split())
         fail<OutOfMemory>("{}; unsplit, the arrays need {} at once", error.what(),
                           format_size(launch.bytes()));
       if (piece.size() <= tile.cut_down_to(1))
@@ -111,7 +112,7 @@ void Lane::run_in_place(const Tile& tile, Interval rows) {
   launch.for_each_array_at([&](std::size_t i, const BoundArray& array) {
     if (array.role == Role::whole) return;
     const ArrayHome& home = tile.bindings[i].source;
-    const Interval bytes = launch.own_bytes(array, rows);
+    const Interval bytes = array.bytes_of_rows(rows);
     const std::span<std::byte> values =
         home.is_buffer() ? home.span(bytes) : free.first(bytes.size());
     arguments[i] = HostArray{values, array.role == Role::out};
@@ -135,7 +136,7 @@ void Lane::run_in_place(const Tile& tile, Interval rows) {
   for (const auto& [i, values, guard] : outputs) {
     if (!is_filled_with(guard, kPoisons[0])) fail_on_stray_write(argument_name(i), true, false);
     const ArrayHome& home = tile.bindings[i].destination;
-    home.write(launch.own_bytes(home.array, rows).begin, values);
+    home.write(home.array.bytes_of_rows(rows).begin, values);
   }
   // Last, since it takes the memory that the outputs lay in.
   if (watching) mover_.complete([&] { watch_copies(tile, {}); });
@@ -148,20 +149,36 @@ Totals Lane::run_on_copies(const Tile& tile, Interval rows) {
                 tile.holds_all_inputs ? Stage::Guards::thorough : Stage::Guards::narrow, arguments);
   mover_.expect(staged_bytes(tile, rows, backend_.host_access()));
   Totals totals(launch.has(Role::reduce) && !tile.order.closing ? arguments.size() : 0);
-  mover_.complete([&] {
-    stage_.fill(mover_, launch, loader_for(tile));
-    const Pulse::Deadline deadline = pulse_.expect_result(launch.is_built_in());
+  const auto launch_kernel = [&] {
+    mover_.stream().restart(*tile.kernel);
     mover_.stream().launch(*tile.kernel, arguments, launch.geometry, rows);
+  };
+  OutputReadCheck output_reads(mover_, stage_, tile, rows);
+  if (output_reads.is_needed()) {
+    mover_.complete([&] {
+      stage_.fill(mover_, launch, rows, loader_for(tile));
+      output_reads.run_from_callers_values(launch_kernel);
+    });
+  }
+  mover_.complete([&] {
+    stage_.fill(mover_, launch, rows, loader_for(tile));
+    const Pulse::Deadline deadline = pulse_.expect_result(launch.is_built_in());
+    launch_kernel();
     stage_.check_guards(mover_, launch);
     if (is_due_for_watching(tile, rows)) watch_copies(tile, rows);
+    if (output_reads.is_needed()) output_reads.compare();
     launch.for_each_array_at([&](std::size_t i, const BoundArray& array) {
       if (!is_written(array.role)) return;
-      const DeviceRange own = stage_[i].part(launch.own_bytes(array, rows));
       const ArrayHome& home = tile.bindings[i].destination;
-      const bool is_reduced = array.role == Role::reduce;
-      if (tile.order.closing)
-        return verify_array(mover_, own, home, argument_name(i), is_rounded(array));
-      is_reduced ? mover_.fetch(own, totals[i]) : mover_.store(own, home);
+      for (const DeviceRange& own : stage_[i].ranges(launch.own_bytes(array, rows))) {
+        if (tile.order.closing) {
+          verify_array(mover_, own, home, argument_name(i), is_rounded(array));
+        } else if (array.role == Role::reduce) {
+          mover_.fetch({own}, totals[i]);
+        } else {
+          mover_.store(own, home);
+        }
+      }
     });
     // A slow disk is no hung device, so the writing comes after the deadline.
     mover_.stream().wait();
@@ -185,16 +202,16 @@ void Lane::watch_copies(const Tile& tile, Interval rows) {
   tile.order.launch.for_each_array_at([&](std::size_t i, const BoundArray& array) {
     const Tile::Binding& binding = tile.bindings[i];
     if (!tile.is_watched(i) || (!binding.table && rows.empty())) return;
-    const DeviceRange copy =
-        binding.table
-            ? DeviceRange{binding.table.get(), 0, {0, std::min(array.bytes(), kWatchedTableBytes)}}
-            : stage_[i].all();
-    mover_.fetch(copy, [i, &binding](Bytes piece, std::uint64_t at) {
+    const auto compare = [i, &binding](Bytes piece, std::uint64_t at) {
       std::vector<std::byte> original(piece.size());
       binding.source.read(at, original);
       if (std::memcmp(piece.data(), original.data(), piece.size()) != 0)
         fail_on_write_to_input(i, Role::in);
-    });
+    };
+    if (binding.table)
+      return mover_.fetch(
+          {binding.table.get(), 0, {0, std::min(array.bytes(), kWatchedTableBytes)}}, compare);
+    for (const DeviceRange& copy : stage_[i].ranges()) mover_.fetch(copy, compare);
   });
 }
 

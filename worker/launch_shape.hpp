@@ -4,6 +4,7 @@
 #include <array>
 #include <cstdint>
 #include <utility>
+#include <vector>
 
 #include "gpuherd/common/arrays/dtype.hpp"
 #include "gpuherd/common/fail.hpp"
@@ -21,6 +22,9 @@ struct Blocks {
   // On the last axis: the first of these blocks, and how many the whole grid has.
   std::uint64_t first = 0;
   std::uint64_t total = 1;
+  // There too: the threads of a whole block, and how many the grid's last one lacks.
+  std::uint64_t whole_block = 1;
+  std::uint64_t lacking = 0;
 };
 
 // How a loaded kernel's rows become a grid, on any back end.
@@ -61,10 +65,26 @@ class LaunchShape {
       blocks.threads.at(axis) = geometry.block[axis];
     }
     check_block(blocks.threads[0] * blocks.threads[1] * blocks.threads[2], largest_block_);
+    blocks.whole_block = geometry.block.back();
     blocks.first = rows.begin / geometry.block.back();
     blocks.total = std::exchange(blocks.counts.at(blocks.axes - 1),
                                  divide_rounding_up(rows.size(), geometry.block.back()));
     return blocks;
+  }
+
+  // Without a thread beyond the grid: a short block may follow the others on the last axis.
+  [[nodiscard]] std::vector<Blocks> exact_blocks_for(const Geometry& geometry,
+                                                     Interval rows) const {
+    const std::size_t last = geometry.grid.size() - 1;
+    Blocks whole = blocks_for(geometry, rows);
+    whole.lacking = round_up(geometry.grid[last], whole.whole_block) - geometry.grid[last];
+    if (rows.size() % whole.whole_block == 0) return {whole};
+    Blocks rest = whole;
+    rest.first += --whole.counts.at(last);
+    rest.counts.at(last) = 1;
+    rest.threads.at(last) = rows.size() % whole.whole_block;
+    if (whole.counts.at(last) == 0) return {rest};
+    return {whole, rest};
   }
 
  private:

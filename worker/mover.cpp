@@ -66,10 +66,17 @@ void Mover::fetch(const DeviceRange& from, Use use) {
   }
 }
 
-void Mover::fetch(const DeviceRange& from, std::string& into) {
-  into.resize(from.bytes.size());
-  fetch(from, [all = writable_bytes_of(into), start = from.bytes.begin](
-                  Bytes piece, std::uint64_t at) { copy_bytes(piece, all.subspan(at - start)); });
+void Mover::fetch(const std::vector<DeviceRange>& from, std::string& into) {
+  std::size_t bytes = 0;
+  for (const DeviceRange& range : from) bytes += range.bytes.size();
+  into.resize(bytes);
+  std::span<std::byte> rest = writable_bytes_of(into);
+  for (const DeviceRange& range : from) {
+    fetch(range, [rest, start = range.bytes.begin](Bytes piece, std::uint64_t at) {
+      copy_bytes(piece, rest.subspan(at - start));
+    });
+    rest = rest.subspan(range.bytes.size());
+  }
 }
 
 void Mover::load(const DeviceRange& to, const ArrayHome& home) {
@@ -99,10 +106,11 @@ void Mover::fill(const DeviceRange& range, std::byte value) {
   if (!range.bytes.empty()) stream().fill(*range.memory, range.offset, range.bytes.size(), value);
 }
 
-void Mover::fill_with_identity(const DeviceRange& range, const BoundArray& array) {
-  if (array.use.op == Reduction::sum) return fill(range, {});
+void Mover::fill_with_start(const DeviceRange& range, const BoundArray& array, Interval rows) {
+  const TypedNumber start = array.start_for(rows);
+  if (start.bits == 0) return fill(range, {});
   send(range, [&](std::span<std::byte> piece, std::uint64_t /*at*/) {
-    gpuherd::fill_with_identity(array.dtype, array.use.op, piece);
+    fill_with(array.dtype, start, piece);
   });
 }
 

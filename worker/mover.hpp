@@ -33,14 +33,15 @@ class Mover {
 
   void send(const DeviceRange& to, const Fill& fill);
   void fetch(const DeviceRange& from, Use use);
-  // `into` gets the size of the range at once.
-  void fetch(const DeviceRange& from, std::string& into);
+  // One after another. `into` gets their size at once.
+  void fetch(const std::vector<DeviceRange>& from, std::string& into);
   void load(const DeviceRange& to, const ArrayHome& home);
   void store(const DeviceRange& from, const ArrayHome& home);
   // The bytes of the array that both have.
   void copy(const DeviceRange& to, const DeviceRange& from);
   void fill(const DeviceRange& range, std::byte value);
-  void fill_with_identity(const DeviceRange& range, const BoundArray& array);
+  // A `reduce` array, for a launch of these rows.
+  void fill_with_start(const DeviceRange& range, const BoundArray& array, Interval rows);
 
   void finish();
   // After an error: waits, so that no copy outlives its memory, and drops what was fetched.

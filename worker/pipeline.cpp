@@ -15,10 +15,23 @@ constexpr std::size_t kMostLanes = 16;
 constexpr std::uint64_t kSmallestChunk = 512 * kKiB;
 constexpr std::uint64_t kUsualChunk = 4 * kMiB;
 constexpr std::uint64_t kLargestChunk = 32 * kMiB;
+// Such a chunk lies in many pieces, each with its own copies and guards.
+constexpr std::uint64_t kChunkOfPlanes = kGiB;
 // Keeps chunks aligned for wide accesses.
 constexpr std::uint64_t kRowMultiple = 1024;
 // So that a small job on one device is really split before it is compared.
 constexpr std::uint64_t kLeastVerifiedChunks = 4;
+
+std::vector<std::string> warnings_on_totals(const RunTile& order) {
+  std::vector<std::string> warnings;
+  order.launch.for_each_array_at([&](std::size_t i, const BoundArray& array) {
+    if (order.closing && array.role == Role::reduce)
+      warnings.push_back(
+          warning_on_reduction(array, argument_name(i), bytes_of(order.closing->at(i))));
+  });
+  std::erase(warnings, "");
+  return warnings;
+}
 
 }  // namespace
 
@@ -44,7 +57,7 @@ Pipeline::~Pipeline() {
 
 std::uint64_t Pipeline::chunk_rows_for(const Tile& tile) const {
   const Launch& launch = tile.order.launch;
-  if (!launch.geometry.split) return tile.order.count;
+  if (!launch.geometry.is_split()) return tile.order.count;
   const std::uint64_t row_bytes = std::max<std::uint64_t>(launch.row_bytes(), 1);
   const std::uint64_t even_share = divide_rounding_up(tile.order.count, lane_count_);
   std::uint64_t rows = std::clamp(even_share, kSmallestChunk / row_bytes, kUsualChunk / row_bytes);
@@ -55,8 +68,10 @@ std::uint64_t Pipeline::chunk_rows_for(const Tile& tile) const {
   // Each chunk moves its halos and its reductions once more.
   std::uint64_t repeated_bytes = launch.bytes_in(Role::reduce);
   launch.for_each_array([&](const BoundArray& array) {
-    repeated_bytes += std::min(2 * array.use.halo, array.rows) * array.row_bytes();
+    const Planes planes = array.planes();
+    repeated_bytes += std::min(2 * array.use.halo, planes.rows) * planes.row_bytes;
   });
+  if (launch.has_planes()) rows = kChunkOfPlanes / row_bytes;
   rows = std::max(rows, std::min(4 * repeated_bytes, kLargestChunk) / row_bytes);
   if (rows > kRowMultiple) rows = round_up(rows, kRowMultiple);
   const std::uint64_t block = tile.block_rows();
@@ -68,7 +83,7 @@ std::uint64_t Pipeline::chunk_rows_for(const Tile& tile) const {
 
 void Pipeline::add(Tile tile) {
   const std::uint64_t chunk_rows = chunk_rows_for(tile);
-  const TileEnded result{tile.order.tile};
+  const TileEnded result{.tile = tile.order.tile, .warnings = warnings_on_totals(tile.order)};
   const std::scoped_lock lock(mutex_);
   while (threads_.size() < lane_count_) {
     threads_.emplace_back([this, number = threads_.size()] { work(number); });
@@ -95,10 +110,11 @@ void Pipeline::drain() {
 
 Pipeline::Entries::iterator Pipeline::next_with_work(std::size_t lane_number) {
   return std::ranges::find_if(entries_, [&](const Entry& entry) {
-    // Only one lane grows for rows or blocks that are larger than any chunk.
-    const std::uint64_t least_bytes =
-        entry.tile.cut_down_to(1) * entry.tile.order.launch.row_bytes();
-    return entry.has_rows_left() && (lane_number == 0 || least_bytes <= kLargestChunk);
+    // Only one lane grows for planes, or for rows or blocks that are larger than any chunk.
+    const Launch& launch = entry.tile.order.launch;
+    const bool is_large =
+        launch.has_planes() || entry.tile.cut_down_to(1) * launch.row_bytes() > kLargestChunk;
+    return entry.has_rows_left() && (lane_number == 0 || !is_large);
   });
 }
 

@@ -46,39 +46,37 @@ class Probe {
   Results run_with(Filling filling, std::optional<std::size_t> only) {
     Results before(call_.arguments.size());
     Results after(call_.arguments.size());
+    Results written(call_.arguments.size());
     const bool is_first = std::exchange(is_first_run_, false);
     const auto is_watched = [&](std::size_t i, const BoundArray& array) {
       return is_first && is_split(array.role) &&
              (probed_.unprotected[i] || (array.role == Role::inout && array.use.halo > 0));
     };
     mover_.complete([&] {
-      stage_.fill(mover_, call_, probed_.load);
+      stage_.fill(mover_, call_, rows_, probed_.load);
       call_.for_each_array_at([&](std::size_t i, const BoundArray& array) {
         if (is_split(array.role) && only.value_or(i) == i && filling != kPoisons[0])
           surround(i, array, filling);
-        if (is_watched(i, array)) mover_.fetch(stage_[i].all(), before[i]);
+        if (is_watched(i, array)) mover_.fetch(read_only_part(i, array), before[i]);
       });
       mover_.stream().launch(probed_.kernel, probed_.arguments, call_.geometry, rows_);
       if (is_first) stage_.check_guards(mover_, call_);
       call_.for_each_array_at([&](std::size_t i, const BoundArray& array) {
-        if (is_written(array.role) || is_watched(i, array)) mover_.fetch(stage_[i].all(), after[i]);
+        if (is_watched(i, array)) mover_.fetch(read_only_part(i, array), after[i]);
+        if (is_written(array.role))
+          mover_.fetch(stage_[i].ranges(call_.own_bytes(array, rows_)), written[i]);
       });
     });
     call_.for_each_array_at([&](std::size_t i, const BoundArray& array) {
-      if (is_watched(i, array)) check_unwritten(i, array, before[i], after[i]);
-      if (!is_written(array.role)) after[i].clear();
+      if (before[i] != after[i]) fail_on_write_to_input(i, array.role);
     });
-    return after;
+    return written;
   }
 
-  void check_unwritten(std::size_t i, const BoundArray& array, std::string& before,
-                       const std::string& after) const {
-    if (array.role == Role::inout) {
-      const Interval own = call_.own_bytes(array, rows_);
-      const std::uint64_t start = own.begin - stage_[i].bytes().begin;
-      before.replace(start, own.size(), after, start, own.size());
-    }
-    if (before != after) fail_on_write_to_input(i, array.role);
+  [[nodiscard]] std::vector<DeviceRange> read_only_part(std::size_t i,
+                                                        const BoundArray& array) const {
+    const Intervals own = is_written(array.role) ? call_.own_bytes(array, rows_) : Intervals();
+    return stage_[i].ranges(without(stage_[i].parts(), own));
   }
 
   [[nodiscard]] bool differ(const Results& one, const Results& other) const {
@@ -112,8 +110,9 @@ class Probe {
     });
     fail(
         "the kernel reads outside its rows of {}, in the blocks at row {}. If it reads "
-        "neighbouring rows, give the array a \"halo\" of that many; if it may read any, or wraps "
-        "around, pass the array as \"whole\", or use \"split\": false",
+        "neighbouring rows, give the array a \"halo\" of that many, and \"wrap\" if the last is "
+        "next to the first; "
+        "if it may read any, pass the array as \"whole\", or use \"split\": false",
         names.empty() ? "its arrays" : join(names, " and "), with_commas(rows_.begin));
   }
 
@@ -134,7 +133,7 @@ bool hold_inputs_instead_of_probing(KernelCall& call) {
     return false;
   for (BoundArgument& argument : call.arguments) {
     auto* array = std::get_if<BoundArray>(&argument);
-    if (array != nullptr && array->role == Role::in) array->use.halo = array->rows;
+    if (array != nullptr && array->role == Role::in) array->use.halo = array->planes().rows;
   }
   return true;
 }

@@ -7,9 +7,9 @@
 namespace gpuherd {
 namespace {
 
-// A smaller tile would not fill the pipeline.
+// A smaller tile would not keep the copy engines busy.
 constexpr std::uint64_t kLargeTile = 256 * kMiB;
-// Their median is not the one that paid for starting the pipeline.
+// Their median is not the one that paid for making the streams.
 constexpr std::size_t kTries = 3;
 
 }  // namespace

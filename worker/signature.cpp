@@ -56,51 +56,58 @@ std::string element_of(std::string type) {
   return std::ranges::count(kWidths, type.substr(digits)) > 0 ? type.erase(digits) : type;
 }
 
-}  // namespace
-
-Signature::Signature(std::string entry, const CompiledKernel& compiled)
-    : entry_(std::move(entry)), skips_local_(!compiled.parameter_bytes.empty()) {
-  for (std::size_t i = 0; i < compiled.parameter_types.size(); ++i) {
-    parameters_.push_back(parse(compiled.parameter_types[i]));
-    if (i < compiled.parameter_bytes.size()) parameters_.back().bytes = compiled.parameter_bytes[i];
-  }
+// A struct cannot have a member that is wider than its alignment, unless it is packed.
+bool may_consist_of(const CompiledParameter& parameter, Dtype given) {
+  const std::optional<Dtype> element = dtype_named(element_of(parameter.type));
+  if (element) return stands_for(element, given);
+  return parameter.alignment <= 1 || parameter.alignment >= size_of(part_of(given));
 }
 
-Signature::Parameter Signature::parse(const std::string& spelling) {
-  const std::size_t star = spelling.find('*');
-  std::vector<std::string> words = split(spelling.substr(0, star), ' ');
-  const bool is_const = std::erase(words, "const") > 0;
-  const bool in_local = std::erase(words, "local") > 0;
-  std::erase_if(words, [](const std::string& word) { return word.empty() || word == "volatile"; });
-  const std::string type = join(words, " ");
-  return {spelling,          star != std::string::npos,     is_const,
-          dtype_named(type), dtype_named(element_of(type)), in_local};
-}
-
-std::string Signature::mismatch(const Parameter& parameter, const BoundArgument& argument) {
+// What the argument is, if it does not fit.
+std::string mismatch(const CompiledParameter& parameter, const BoundArgument& argument) {
   if (is_local(argument)) return parameter.is_local ? "" : "\"local\"";
   if (const auto* scalar = std::get_if<Scalar>(&argument)) {
     const std::size_t bytes = scalar->bytes().size();
-    if (!parameter.is_pointer &&
-        stands_for(scalar->wide.empty() ? parameter.dtype : parameter.element, scalar->dtype))
-      return parameter.bytes.value_or(bytes) == bytes ? ""
-                                                      : "a scalar of " + counted(bytes, "byte");
-    return fmt::format("a scalar of {}", name_of(scalar->dtype));
+    const bool fits = scalar->wide.empty() ? stands_for(dtype_named(parameter.type), scalar->dtype)
+                                           : may_consist_of(parameter, scalar->dtype);
+    if (parameter.is_pointer || !fits) return "a scalar of " + name_of(scalar->dtype);
+    return parameter.bytes == 0 || parameter.bytes == bytes
+               ? ""
+               : "a scalar of " + counted(bytes, "byte");
   }
   const auto& array = std::get<BoundArray>(argument);
-  if (!parameter.is_pointer || parameter.is_local || !stands_for(parameter.element, array.dtype))
-    return fmt::format("an array of {}", name_of(array.dtype));
+  if (!parameter.is_pointer || parameter.is_local || !may_consist_of(parameter, array.dtype))
+    return "an array of " + name_of(array.dtype);
   if (!is_written(array.role) || !parameter.is_const) return "";
   return fmt::format("{} \"{}\" array", array.role == Role::reduce ? "a" : "an",
                      name_of(array.role));
 }
 
+std::string spelled_out(const CompiledParameter& parameter) {
+  const bool has_own_name = parameter.spelling.find(parameter.type) == std::string::npos;
+  return parameter.spelling + (has_own_name ? fmt::format(" (of {})", parameter.type) : "");
+}
+
+}  // namespace
+
+Signature::Signature(std::string entry, const CompiledKernel& compiled)
+    : entry_(std::move(entry)),
+      api_(compiled.api),
+      parameters_(compiled.parameters),
+      constants_(compiled.constants) {}
+
+bool Signature::is_passed(const KernelCall& call, std::size_t position) const {
+  return api_ == Api::opencl ||
+         (!is_local(call.arguments[position]) && call.constant_at(position) == nullptr);
+}
+
 void Signature::check_count(const KernelCall& call) const {
-  const std::size_t given =
-      call.arguments.size() - (skips_local_ ? std::ranges::count_if(call.arguments, is_local) : 0);
+  std::size_t given = 0;
+  for (std::size_t i = 0; i < call.arguments.size(); ++i) given += is_passed(call, i) ? 1 : 0;
   if (parameters_.size() == given + (call.geometry.has_grid() ? 0 : 2)) return;
-  const std::string has =
-      fmt::format("{} has {}", text(), counted(parameters_.size(), "parameter"));
+  std::string has = fmt::format("{} has {}", text(), counted(parameters_.size(), "parameter"));
+  if (api_ == Api::opencl && !call.constants.empty())
+    has = R"(OpenCL takes "constants" as further parameters, after the "args". )" + has;
   if (call.geometry.has_grid())
     fail(R"({}, but it is called with {}; with a "grid" it takes exactly its "args")", has, given);
   fail("{}, but it is called with {}: the job's {}, then `first` and `count`{}", has, given + 2,
@@ -108,21 +115,45 @@ void Signature::check_count(const KernelCall& call) const {
        parameters_.size() == given ? ". With a \"grid\", a kernel takes its \"args\" alone" : "");
 }
 
+void Signature::check_constant(const KernelCall& call, std::size_t number) const {
+  const CompiledParameter& variable = constants_[number];
+  const std::size_t position = call.constants[number].position;
+  const BoundArray* array = call.array_at(position);
+  const auto* scalar = std::get_if<Scalar>(&call.arguments[position]);
+  const Dtype dtype = array != nullptr ? array->dtype : scalar->dtype;
+  const std::uint64_t bytes = array != nullptr ? array->bytes() : scalar->bytes().size();
+  if (!may_consist_of(variable, dtype))
+    fail("{} is {}, but the variable holds {}", call.name_at(position), name_of(dtype),
+         variable.type);
+  // A table may have room to spare.
+  if (bytes > variable.bytes || (array == nullptr && bytes < variable.bytes)) {
+    fail("{} has {}, but the variable has {}", call.name_at(position), counted(bytes, "byte"),
+         with_commas(variable.bytes));
+  }
+}
+
 std::vector<bool> Signature::check(const KernelCall& call) const {
   std::vector<bool> unprotected(call.arguments.size());
   check_count(call);
+  for (std::size_t number = 0; number < constants_.size(); ++number) check_constant(call, number);
   std::size_t next = 0;
   for (std::size_t i = 0; i < call.arguments.size(); ++i) {
-    if (skips_local_ && is_local(call.arguments[i])) continue;
-    const Parameter& parameter = parameters_[next++];
+    if (!is_passed(call, i)) continue;
+    const CompiledParameter& parameter = parameters_[next++];
+    if (const Constant* constant = call.constant_at(i);
+        constant != nullptr && constant->name != parameter.name) {
+      fail(R"(OpenCL takes {} as a parameter of that name, but {} has "{}" there)", call.name_at(i),
+           entry_, parameter.name);
+    }
     if (const std::string given = mismatch(parameter, call.arguments[i]); !given.empty())
-      fail("argument {} is {}, but {} takes {} there", i + 1, given, text(), parameter.spelling);
+      fail("{} is {}, but {} takes {} there", call.name_at(i), given, text(),
+           spelled_out(parameter));
     const BoundArray* array = call.array_at(i);
     unprotected[i] = array != nullptr && !is_written(array->role) && !parameter.is_const;
   }
-  for (std::size_t i = next; i < parameters_.size(); ++i) {
-    if (parameters_[i].is_pointer || size_of(parameters_[i].dtype.value_or(Dtype::uint64)) != 8 ||
-        parameters_[i].dtype == Dtype::float64) {
+  for (const CompiledParameter& parameter : std::span(parameters_).subspan(next)) {
+    const Dtype dtype = dtype_named(parameter.type).value_or(Dtype::record);
+    if (parameter.is_pointer || (dtype != Dtype::uint64 && dtype != Dtype::int64)) {
       fail(
           "the last two parameters of {}, `first` and `count`, must be 64-bit integers: "
           "unsigned long long in CUDA, ulong in OpenCL",
@@ -134,7 +165,7 @@ std::vector<bool> Signature::check(const KernelCall& call) const {
 
 std::string Signature::text() const {
   std::vector<std::string> spellings(parameters_.size());
-  std::ranges::transform(parameters_, spellings.begin(), &Parameter::spelling);
+  std::ranges::transform(parameters_, spellings.begin(), &CompiledParameter::spelling);
   return fmt::format("{}({})", entry_, join(spellings, ", "));
 }
 

@@ -19,24 +19,16 @@ class Signature {
   [[nodiscard]] std::vector<bool> check(const KernelCall& call) const;
 
  private:
-  struct Parameter {
-    std::string spelling;
-    bool is_pointer = false;
-    bool is_const = false;
-    std::optional<Dtype> dtype;    // nothing for a struct, void or a name of the user's own
-    std::optional<Dtype> element;  // the same, or that of a vector such as float4
-    bool is_local = false;
-    std::optional<std::uint64_t> bytes;
-  };
-
-  static Parameter parse(const std::string& spelling);
-  static std::string mismatch(const Parameter& parameter, const BoundArgument& argument);
   void check_count(const KernelCall& call) const;
+  void check_constant(const KernelCall& call, std::size_t number) const;
+  // CUDA has `shared_bytes` in place of local memory, and variables for the constants.
+  [[nodiscard]] bool is_passed(const KernelCall& call, std::size_t position) const;
   [[nodiscard]] std::string text() const;
 
   std::string entry_;
-  bool skips_local_;  // CUDA has `shared_bytes` in its place
-  std::vector<Parameter> parameters_;
+  Api api_;
+  std::vector<CompiledParameter> parameters_;
+  std::vector<CompiledParameter> constants_;
 };
 
 }  // namespace gpuherd

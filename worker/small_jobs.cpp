@@ -121,9 +121,7 @@ void SmallJobs::launch_fused(const Kernel& fused, Jobs jobs) {
   for (const BoundSmallJob& next : jobs) {
     const Launch& launch = launch_of(next);
     for (std::size_t i = 0; i < launch.arguments.size(); ++i) {
-      store(table, table_words_++,
-            launch.array_at(i) != nullptr ? reinterpret_cast<std::uint64_t>(place(next, i).data())
-                                          : next.job.values.at(i));
+      store(table, table_words_++, word_for(next, i));
     }
     store(table, table_words_++, std::uint64_t{0});
     store(table, table_words_++, next.job.rows);
@@ -131,10 +129,28 @@ void SmallJobs::launch_fused(const Kernel& fused, Jobs jobs) {
   }
   const Blocks blocks = jobs.front().form->kernel->shape().blocks_for({}, {0, most_rows});
   if (blocks.counts[1] != 1) fail("a small job's grid has been folded");
-  arguments_.assign(1, HostArray{table.subspan(first_word * sizeof(std::uint64_t))});
+  const std::span<std::byte> words = table.subspan(
+      first_word * sizeof(std::uint64_t), (table_words_ - first_word) * sizeof(std::uint64_t));
+  const std::span<std::byte> copies = staging_.first(staged_bytes_);
+  arguments_.assign(1, HostArray{words});
+  if (access_ == HostAccess::none) {
+    if (!table_mirror_) table_mirror_ = backend_.allocate(table.size(), 0);
+    arguments_ = {DeviceArray{table_mirror_.get()}, as_argument(0, {copies, true})};
+    mover_.stream().upload(*table_mirror_, 0, words);
+  }
+  upload(0, copies);
   mover_.stream().launch(fused, arguments_,
                          {{blocks.counts[0] * blocks.threads[0], 1}, {blocks.threads[0], 1}},
                          {0, jobs.size()});
+  download(0, copies);
+}
+
+// An array goes by its address, or by its offset in a mirror of the staging.
+std::uint64_t SmallJobs::word_for(const BoundSmallJob& job, std::size_t argument) {
+  if (launch_of(job).array_at(argument) == nullptr) return job.job.values.at(argument);
+  const std::byte* start = place(job, argument).data();
+  return access_ == HostAccess::none ? start - staging_.data()
+                                     : reinterpret_cast<std::uint64_t>(start);
 }
 
 // A built-in kernel treats all elements alike, so its jobs may be laid end to end.

@@ -52,6 +52,7 @@ class SmallJobs {
   [[nodiscard]] std::size_t count_alike(Jobs jobs) const;
   void run_alike(Jobs jobs);
   void launch_fused(const Kernel& fused, Jobs jobs);
+  [[nodiscard]] std::uint64_t word_for(const BoundSmallJob& job, std::size_t argument);
   void launch_joined(Jobs jobs);
   void launch_alone(const BoundSmallJob& job);
 
@@ -73,6 +74,8 @@ class SmallJobs {
   // One for each argument, on a device that cannot reach the staging. Sub-buffers of a single one
   // would save copies, but with many of them NVIDIA's OpenCL takes a millisecond for a launch.
   std::array<std::unique_ptr<DeviceMemory>, kMaxSmallJobArguments> mirrors_;
+  // The same for a fused kernel: one for the table, and one for all of the staging.
+  std::unique_ptr<DeviceMemory> table_mirror_;
   std::span<std::byte> staging_;
   std::size_t staged_bytes_ = 0;
   std::vector<Staged> staged_;

@@ -19,7 +19,7 @@ void Stage::set_up(const KernelCall& call, Interval rows, Guards guards,
   windows_.resize(call.arguments.size());
   call.for_each_array_at([&](std::size_t i, const BoundArray& array) {
     if (array.role == Role::whole) return;
-    const Interval bytes = call.held_bytes(array, rows);
+    const Intervals bytes = call.held_bytes(array, rows);
     const bool is_guarded =
         !call.is_built_in() && (is_written(array.role) || call.geometry.is_cut());
     const bool is_thorough = guards == Guards::thorough;
@@ -28,20 +28,25 @@ void Stage::set_up(const KernelCall& call, Interval rows, Guards guards,
       guard = backend_.has_flat_memory() || is_written(array.role) ? kThoroughGuard
                                                                    : kUnfencedReadGuard;
     windows_[i].place(backend_, {bytes, array.bytes(), guard, call.geometry.has_grid(),
-                                 bytes.size() <= kMostReusedBytes, is_thorough});
+                                 total_size(bytes) <= kMostReusedBytes, is_thorough});
     arguments[i] = windows_[i].argument();
   });
 }
 
-void Stage::fill(Mover& mover, const KernelCall& call, const Load& load) const {
+void Stage::fill(Mover& mover, const KernelCall& call, Interval rows, const Load& load) const {
   call.for_each_array_at([&](std::size_t i, const BoundArray& array) {
     if (array.role == Role::whole) return;
     const Window& window = windows_[i];
     window.poison(mover, kPoisons[0]);
-    if (array.role == Role::reduce) return mover.fill_with_identity(window.all(), array);
-    if (is_read(array.role)) return load(i, window.all());
-    // What a user's kernel leaves unwritten is zero, never another job's data.
-    if (!call.is_built_in()) mover.fill(window.all(), {});
+    if (array.role == Role::reduce) return mover.fill_with_start(window.all(), array, rows);
+    for (const DeviceRange& range : window.ranges()) {
+      if (is_read(array.role)) {
+        load(i, range);
+      } else if (!call.is_built_in()) {
+        // What a user's kernel leaves unwritten is zero, never another job's data.
+        mover.fill(range, {});
+      }
+    }
   });
 }
 

@@ -21,7 +21,7 @@ class Stage {
   void set_up(const KernelCall& call, Interval rows, Guards guards,
               std::vector<KernelArgument>& arguments);
   // With guards of the first poison.
-  void fill(Mover& mover, const KernelCall& call, const Load& load) const;
+  void fill(Mover& mover, const KernelCall& call, Interval rows, const Load& load) const;
   void check_guards(Mover& mover, const KernelCall& call) const;
 
   const Window& operator[](std::size_t argument) const { return windows_[argument]; }

@@ -7,7 +7,7 @@ namespace gpuherd {
 bool Tile::runs_in_place(HostAccess access) const {
   if (!order.launch.is_plain()) return false;
   if (access != HostAccess::over_the_bus) return access == HostAccess::native;
-  if (prefers_copies) return false;
+
   for (std::size_t i = 0; i < bindings.size(); ++i) {
     const auto* array = std::get_if<BoundArray>(&order.launch.arguments[i]);
     if (array == nullptr) continue;
@@ -28,7 +28,7 @@ std::uint64_t Tile::block_rows() const {
 
 std::uint64_t Tile::cut_down_to(std::uint64_t rows) const {
   const Launch& launch = order.launch;
-  if (!launch.geometry.split) return order.count;
+  if (!launch.geometry.is_split()) return order.count;
   if (rows >= block_rows()) return rows - (rows % block_rows());
   return kernel->shape().needs_whole_blocks() || !launch.is_plain() ? block_rows() : rows;
 }
@@ -36,7 +36,8 @@ std::uint64_t Tile::cut_down_to(std::uint64_t rows) const {
 std::vector<KernelArgument> Tile::arguments() const {
   std::vector<KernelArgument> all = arguments_without_arrays(order.launch);
   for (std::size_t i = 0; i < bindings.size(); ++i) {
-    if (bindings[i].table) all[i] = DeviceArray{bindings[i].table.get()};
+    if (bindings[i].table)
+      all[i] = DeviceArray{bindings[i].table.get(), 0, bindings[i].source.array.bytes()};
   }
   return all;
 }

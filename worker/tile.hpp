@@ -27,7 +27,7 @@ struct Tile {
   std::shared_ptr<const KernelSource> source;  // null for a built-in kernel
   std::vector<bool> unprotected;               // see Signature::check
   std::vector<Binding> bindings;               // one per argument
-  bool prefers_copies = false;
+
   bool holds_all_inputs = false;  // see reach_probe.hpp
 
   [[nodiscard]] Interval rows() const { return {order.first, order.first + order.count}; }

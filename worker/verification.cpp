@@ -30,14 +30,19 @@ void verify_array(Mover& mover, const DeviceRange& unsplit, const ArrayHome& wri
     const auto difference = first_difference(array.dtype, bytes_of(got), expected, tolerance);
     if (!difference) return;
     const std::uint64_t element = (at / size_of(array.dtype)) + difference->element;
+    const Planes planes = array.planes();
+    const std::uint64_t row_elements = planes.row_bytes / size_of(array.dtype);
     fail(
         "\"verify\" found that {} differs first at row {}{}: it is {} when split, and {} when not. "
         "{}he kernel may need a \"halo\" or a \"whole\" array, or its blocks depend on each other",
-        name, element / array.row_elements,
-        array.row_elements > 1
-            ? fmt::format(", {} {}", array.dtype == Dtype::record ? "byte" : "element",
-                          element % array.row_elements)
-            : "",
+        name,
+        fmt::format("{}{}", element / row_elements % planes.rows,
+                    planes.count > 1
+                        ? fmt::format(" of plane {}", element / row_elements / planes.rows)
+                        : ""),
+        row_elements > 1 ? fmt::format(", {} {}", array.dtype == Dtype::record ? "byte" : "element",
+                                       element % row_elements)
+                         : "",
         difference->one, difference->other,
         array.role == Role::reduce ? "Its \"op\" may not be what the kernel does. Or t" : "T");
   });

@@ -49,7 +49,7 @@ def square_roots(bench: Bench) -> Figures:
     return figures | {
         "resident: square root / copy (target 0.98)": figures["resident: square root, GB/s"]
         / figures["resident: device-to-device copy, GB/s"],
-        "1 GiB: gpuherd / best by hand (target 1.10)": cuda / by_hand,
+        "1 GiB: gpuherd / best by hand (target 1.03)": cuda / by_hand,
         "1 GiB: OpenCL / CUDA (target 2)": figures["gpuherd, opencl: 1 GiB, ms"] / cuda,
     }
 
@@ -58,7 +58,8 @@ def small_jobs(bench: Bench) -> Figures:
     offer_nvidia_opencl(bench)
     bench.env["PYTHONPATH"] = str(PROGRAMS / "python")
     figures = bench.figures("bench-cuda-by-hand", "small")
-    figures |= bench.figures("bench-opencl-by-hand", SOURCE / "kernels/square_root.cl")
+    sources = SOURCE / "kernels/square_root.cl", KERNELS / "axpy.cl"
+    figures |= bench.figures("bench-opencl-by-hand", *sources)
     figures |= named("CUDA: ", bench.library("small", "cuda"))
     figures |= named("Python: ", bench.figures(sys.executable, FROM_PYTHON, KERNELS))
     figures |= idle_cost(bench)
@@ -73,6 +74,9 @@ def small_jobs(bench: Bench) -> Figures:
         "round trip / by hand (target 1.5)": ratio(f"CUDA: {trip}", f"by hand: {trip}"),
         "from Python / by hand (target 2)": ratio(f"Python: {trip}", f"by hand: {trip}"),
         "a user's kernel / by hand (target 1)": ratio(f"CUDA: {users}", f"by hand: {users}"),
+        "a user's OpenCL kernel / by hand (target 0.9)": ratio(
+            f"OpenCL: {users}", f"OpenCL by hand: {users}"
+        ),
         "OpenCL / by hand (target 0.8)": ratio(
             "OpenCL: pipelined, jobs/s", "pipelined: OpenCL by hand, jobs/s"
         ),

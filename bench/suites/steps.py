@@ -2,12 +2,15 @@
 
 import filecmp
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import numpy as np
 
-from harness import KERNELS, SOURCE, Bench, Figures, in_turns, median_ms, require
+from harness import KERNELS, SOURCE, Bench, Figures, in_turns, median_ms, named, require
 from suites.memory import CUPY
+
+PERIODIC = {"cube": "a periodic 3-D stencil", "flow": "the lattice Boltzmann example"}
 
 
 def _write_plate(bench: Bench, side: int) -> None:
@@ -65,6 +68,9 @@ def on_gpu(bench: Bench) -> Figures:
         compare(
             f"a further step on {side:,}²", "us", ours[f"{side} us"], by_hand[f"{side} us"], target
         )
+    by_hand, ours = _beside_by_hand(bench, "periodic")
+    for name, what in PERIODIC.items():
+        compare(f"a further step of {what}", "us", ours[f"{name} us"], by_hand[f"{name} us"], 1.05)
     by_hand, ours = _beside_by_hand(bench, "matmul")
     compare("matrix product of 8,192²", "ms", ours["ms"], by_hand["ms"], 1.05)
     return figures
@@ -85,7 +91,28 @@ def on_pocl(bench: Bench) -> Figures:
     runs = in_turns(3, partial(measure, "one", "cpu0"), partial(measure, "two", "all"))
     same = filecmp.cmp(bench.folder / "one.npy", bench.folder / "two.npy", shallow=False)
     require(same, "the plates differ")
-    return {
+
+    def further_steps(name: str, *devices: str) -> Figures:
+        return named(name, bench.library("periodic-small", "opencl", *devices))
+
+    def side_by_side() -> Figures:
+        """The limit: two cores may share their units, or the way to memory."""
+        with ThreadPoolExecutor() as threads:
+            other = threads.submit(further_steps, "", "cpu1")
+            own = further_steps("beside ", "cpu0")
+            other.result()
+        return own
+
+    alone, together = partial(further_steps, "one ", "cpu0"), partial(further_steps, "two ")
+    runs |= in_turns(3, alone, together, side_by_side)
+    periodic = {}
+    for name, what in PERIODIC.items():
+        require(runs[f"one {name} checksum"] == runs[f"two {name} checksum"], f"{what} differs")
+        one, two = runs[f"one {name} us"], runs[f"two {name} us"]
+        periodic[f"a further step of {what}: on one, us"] = one
+        periodic[f"a further step of {what}: speed-up (target 1.7)"] = one / two
+        periodic[f"a further step of {what}: limit"] = 2 * one / runs[f"beside {name} us"]
+    return periodic | {
         "a costly stencil on one single-threaded device, ms": runs["one"],
         "on two, ms": runs["two"],
         "speed-up (target 1.8)": runs["one"] / runs["two"],

@@ -38,7 +38,11 @@ std::optional<Number> unless_zero(Number number) {
 void write_use(JsonWriter& json, Role role, const ArrayUse& use) {
   if (use.halo != 0) json.member("halo", use.halo);
   if (use.rows_per_block != 0) json.member("rows_per_block", use.rows_per_block);
+  if (use.wrap) json.member("wrap", true);
+  if (use.first_row) json.member("first_row", *use.first_row);
+  if (use.axis != 0) json.member("axis", use.axis);
   if (role == Role::reduce) json.member("op", name_of(use.op));
+  if (use.start) json.member("start", static_cast<double>(use.start->value()));
 }
 
 // For a KernelWork, or the KernelCall of a step. `names` are those of the steps' arrays.
@@ -55,7 +59,9 @@ void write_call(JsonWriter& json, const auto& call, const std::vector<std::strin
       },
       [&](const BoundArray& named) {
         json.member(name_of(named.role), names.at(named.share.value));
-        if (named.rows != 0) json.member("shape", Shape{named.rows, named.row_elements});
+        if (named.rows != 0)
+          json.member("shape",
+                      named.shape.empty() ? Shape{named.rows, named.row_elements} : named.shape);
         write_use(json, named.role, named.use);
       },
       [&](const Sequence& sequence) {
@@ -73,14 +79,20 @@ void write_call(JsonWriter& json, const auto& call, const std::vector<std::strin
   };
   json.member("kernel", unless_empty(call.kernel));
   json.key("args").list([&] {
-    for (const auto& argument : call.arguments) json.object([&] { std::visit(write, argument); });
+    for (std::uint32_t i = 0; i < call.arguments.size(); ++i) {
+      json.object([&] {
+        const auto constant = std::ranges::find(call.constants, i, &Constant::position);
+        if (constant != call.constants.end()) json.member("constant", constant->name);
+        std::visit(write, call.arguments[i]);
+      });
+    }
   });
   const Geometry& geometry = call.geometry;
   if (geometry.has_grid()) json.member("grid", geometry.grid);
   if (!geometry.block.empty()) json.member("block", geometry.block);
   if (geometry.rows_per_block != 0) json.member("rows_per_block", geometry.rows_per_block);
   if (geometry.shared_bytes != 0) json.member("shared_bytes", geometry.shared_bytes);
-  if (!geometry.split) json.member("split", false);
+  if (geometry.split != Split::unstated) json.member("split", geometry.split == Split::yes);
 }
 
 void write_kernel_work(JsonWriter& json, const KernelWork& work) {
@@ -88,11 +100,11 @@ void write_kernel_work(JsonWriter& json, const KernelWork& work) {
   if (work.verify) json.member("verify", true);
   if (!work.steps) return;
   const StepList& list = *work.steps;
-  const Overloaded write{[&](const KernelCall& call) { write_call(json, call, list.names); },
-                         [&](const Swap& swap) {
-                           json.member("swap",
-                                       std::vector{list.names[swap.one], list.names[swap.other]});
-                         }};
+  const Overloaded write{
+      [&](const KernelCall& call) { write_call(json, call, list.names); },
+      [&](const Swap& swap) {
+        json.member("swap", std::vector{list.names[swap.one], list.names[swap.other]});
+      }};
   json.member("arrays", list.names);
   json.key("steps").list([&] {
     for (const Step& step : list.steps) json.object([&] { std::visit(write, step); });

@@ -5,7 +5,6 @@
 #include <bit>
 
 #include "gpuherd/common/arrays/npy.hpp"
-#include "gpuherd/common/arrays/other_formats.hpp"
 #include "gpuherd/common/fail.hpp"
 #include "gpuherd/common/posix/file.hpp"
 #include "gpuherd/common/text/strings.hpp"
@@ -14,6 +13,9 @@ namespace gpuherd {
 namespace {
 
 static_assert(std::endian::native == std::endian::little, "raw files are read as they lie");
+
+// Enough to tell the length of a .npy header.
+constexpr std::size_t kTellingBytes = 16;
 
 ArrayLayout npy_layout(int fd, std::string_view start, std::uint64_t file_bytes) {
   ArrayLayout layout = parse_npy_header(read_text_at(fd, npy_header_bytes(start), 0, "its header"));
@@ -55,12 +57,8 @@ ArrayLayout read_layout(int fd, const std::string& path, std::optional<Dtype> dt
   }
   const std::string start = read_text_at(fd, kTellingBytes, 0, "it");
   if (!start.starts_with(kNpyMagic)) {
-    if (!has_npy_name(path)) {
-      // Any file is a row of bytes.
-      if (size_of(dtype.value_or(Dtype::float32)) > 1 && !offset)
-        refuse_other_contents(path, start);
-      return raw_layout(dtype.value_or(Dtype::float32), shape, offset, status.st_size);
-    }
+    if (!has_npy_name(path))
+      return raw_layout(type_of_raw_file(path, dtype), shape, offset, status.st_size);
     if (kNpyMagic.starts_with(start)) fail("the file is truncated: it has no .npy header");
     fail("it is not in .npy format; write it with numpy.save, or rename it if it is raw values");
   }
@@ -97,6 +95,36 @@ InputFile open_input(const std::string& path, std::optional<Dtype> dtype,
 
 bool has_npy_name(std::string_view path) {
   return to_lower(path).ends_with(".npy");
+}
+
+void refuse_other_formats(std::string_view path) {
+  const std::string lower = to_lower(path);
+  for (const char* ending : {".npz", ".csv", ".tsv", ".txt", ".json", ".h5", ".hdf5", ".mat", ".pt",
+                             ".pkl", ".parquet", ".safetensors", ".gz", ".zip", ".xlsx", ".png"}) {
+    if (lower.ends_with(ending)) {
+      fail("{}: {} files are not supported; use .npy, or a name such as .bin for raw values", path,
+           ending);
+    }
+  }
+}
+
+std::optional<Dtype> dtype_in_name(std::string_view path, std::optional<Dtype> dtype) {
+  const std::string lower = to_lower(path);
+  if (!lower.ends_with(".f32") && !lower.ends_with(".f64")) return std::nullopt;
+  const Dtype named = lower.ends_with(".f32") ? Dtype::float32 : Dtype::float64;
+  if (dtype && part_of(*dtype) != named && *dtype != Dtype::record)
+    fail("its name says {}, but the job has {}", name_of(named), name_of(*dtype));
+  return named;
+}
+
+Dtype type_of_raw_file(std::string_view path, std::optional<Dtype> dtype) {
+  const std::optional<Dtype> named = dtype_in_name(path, dtype);
+  if (dtype) return *dtype;
+  if (named) return *named;
+  fail(
+      R"(it is not in .npy format. If it holds raw values, give their "dtype", such as "float32", )"
+      "or end its name in .f32 or .f64. If it has another format, load it, and save it with "
+      "numpy.save");
 }
 
 FileVersion version_of(int fd) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <charconv>
 #include <cmath>
 #include <cstring>
 #include <limits>
@@ -24,6 +25,14 @@ Number identity(Reduction op) {
   if constexpr (Limits::has_infinity)
     return op == Reduction::min ? Limits::infinity() : -Limits::infinity();
   return op == Reduction::min ? Limits::max() : Limits::min();
+}
+
+template <class Number>
+TypedNumber typed(Dtype dtype, Number value) {
+  TypedNumber number;
+  number.dtype = part_of(dtype);
+  store(std::as_writable_bytes(std::span(&number.bits, 1)), 0, value);
+  return number;
 }
 
 template <class Number>
@@ -58,11 +67,60 @@ bool is_plain_number(Dtype dtype) {
   return dtype <= Dtype::float64 && dtype != Dtype::float16;
 }
 
-void fill_with_identity(Dtype dtype, Reduction op, std::span<std::byte> values) {
+std::optional<TypedNumber> TypedNumber::parse(std::string_view text) {
+  const auto parsed = [&](auto value) -> std::optional<TypedNumber> {
+    const auto [end, error] = std::from_chars(text.begin(), text.end(), value);
+    return error == std::errc{} && end == text.end() ? std::optional(TypedNumber(value))
+                                                     : std::nullopt;
+  };
+  if (const auto whole = text.starts_with('-') ? parsed(std::int64_t{}) : parsed(std::uint64_t{}))
+    return whole;
+  return parsed(double{});
+}
+
+// A long double holds every 64-bit integer.
+long double TypedNumber::value() const {
+  long double result = 0;
   with_number(dtype, [&]<class Number>(Number) {
-    for (std::size_t i = 0; i < values.size() / sizeof(Number); ++i)
-      store(values, i, identity<Number>(op));
+    result = load<Number>(std::as_bytes(std::span(&bits, 1)), 0);
   });
+  return result;
+}
+
+std::optional<TypedNumber> TypedNumber::as(Dtype other) const {
+  const long double value = this->value();
+  std::optional<TypedNumber> converted;
+  with_number(other, [&]<class Number>(Number) {
+    using Limits = std::numeric_limits<Number>;
+    const bool is_in_range = value >= Limits::lowest() && value <= Limits::max();
+    if (Limits::is_integer ? is_in_range && value == std::trunc(value)
+                           : is_in_range || std::isinf(value))
+      converted = typed(other, static_cast<Number>(value));
+  });
+  return converted;
+}
+
+TypedNumber identity_of(Dtype dtype, Reduction op) {
+  TypedNumber result;
+  with_number(dtype, [&]<class Number>(Number) { result = typed(dtype, identity<Number>(op)); });
+  return result;
+}
+
+void fill_with(Dtype dtype, TypedNumber value, std::span<std::byte> values) {
+  const std::size_t parts = size_of(dtype) / size_of(part_of(dtype));
+  with_integer(size_of(part_of(dtype)), false, [&]<class Word>(Word) {
+    for (std::size_t i = 0; i < values.size() / sizeof(Word); ++i)
+      store(values, i, static_cast<Word>(i % parts == 0 ? value.bits : 0));
+  });
+}
+
+std::uint64_t count_of(TypedNumber value, Bytes values) {
+  std::uint64_t count = 0;
+  with_integer(size_of(value.dtype), false, [&]<class Word>(Word) {
+    for (std::size_t i = 0; i < values.size() / sizeof(Word); ++i)
+      count += load<Word>(values, i) == static_cast<Word>(value.bits) ? 1 : 0;
+  });
+  return count;
 }
 
 void combine(Dtype dtype, Reduction op, std::span<std::byte> totals, Bytes more) {
@@ -72,11 +130,11 @@ void combine(Dtype dtype, Reduction op, std::span<std::byte> totals, Bytes more)
   });
 }
 
-bool are_all_below(Dtype dtype, Bytes values, double limit) {
+bool are_all_magnitudes_below(Dtype dtype, Bytes values, double limit) {
   bool all = true;
   with_number(dtype, [&]<class Number>(Number) {
     for (std::size_t i = 0; all && i < values.size() / sizeof(Number); ++i)
-      all = static_cast<double>(load<Number>(values, i)) < limit;
+      all = std::abs(static_cast<double>(load<Number>(values, i))) < limit;
   });
   return all;
 }

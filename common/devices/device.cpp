@@ -30,7 +30,7 @@ std::vector<std::string> Device::backends() const {
 
 const DeviceView* Device::view_for(Api api) const {
   for (const DeviceView& candidate : views) {
-    if (candidate.api == api && candidate.runs_kernels && candidate.unusable.empty()) {
+    if (candidate.api == api && candidate.runs_kernels() && candidate.unusable.empty()) {
       return &candidate;
     }
   }

@@ -47,12 +47,13 @@ struct DeviceView {
   std::uint64_t resident_threads = 0;  // how many it takes to fill the device
   bool has_float64 = true;
   bool rounds_float32_correctly = true;
-  bool runs_kernels = true;  // false where this build has no code that the driver can load
-  std::string unusable;      // the reason, if so
+  std::string why_no_kernels;  // where this build has no code that the driver can load
+  std::string unusable;        // the reason, if so
   std::vector<Property> properties;
   bool integrated = false;
   bool exclusive = false;  // its compute mode allows one process at a time
 
+  [[nodiscard]] bool runs_kernels() const { return why_no_kernels.empty(); }
   // Single precision, counting a fused multiply-add as two.
   [[nodiscard]] double peak_gflops() const { return 2.0 * cores * clock_khz / 1e6; }
 
@@ -60,7 +61,7 @@ struct DeviceView {
     return std::tie(self.api, self.library, self.platform, self.ordinal, self.name, self.vendor,
                     self.kind, self.pci, self.pci_domain_known, self.uuid, self.memory_bytes,
                     self.multiprocessors, self.cores, self.clock_khz, self.resident_threads,
-                    self.has_float64, self.rounds_float32_correctly, self.runs_kernels,
+                    self.has_float64, self.rounds_float32_correctly, self.why_no_kernels,
                     self.unusable, self.properties, self.integrated, self.exclusive);
   }
 };

@@ -10,6 +10,7 @@
 #include <tuple>
 #include <variant>
 
+#include "gpuherd/common/arrays/intervals.hpp"
 #include "gpuherd/common/arrays/layout.hpp"
 #include "gpuherd/common/arrays/values.hpp"
 #include "gpuherd/common/ids.hpp"
@@ -71,9 +72,25 @@ struct ArrayUse {
   std::uint64_t halo = 0;
   std::uint64_t rows_per_block = 0;  // 0 for that of the job
   Reduction op = Reduction::sum;
+  bool wrap = false;
+  std::optional<std::uint64_t> first_row;
+  std::uint32_t axis = 0;
+  std::optional<TypedNumber> start;
 
   bool operator==(const ArrayUse&) const = default;
-  static auto fields(auto& self) { return std::tie(self.halo, self.rows_per_block, self.op); }
+
+  static auto fields(auto& self) {
+    return std::tie(self.halo, self.rows_per_block, self.op, self.wrap, self.first_row, self.axis,
+                    self.start);
+  }
+};
+
+// An array as it is cut. Each index of the axes before the one that is cut is a plane, and each
+// plane has all of the rows.
+struct Planes {
+  std::uint64_t count = 1;
+  std::uint64_t rows = 0;
+  std::uint64_t row_bytes = 0;
 };
 
 struct FileArray {
@@ -134,6 +151,9 @@ struct BoundArray {
   // Where an `inout` array is written. What it is read from stays, for a tile that is run again.
   ShareId to_share;
   std::uint64_t to_offset = 0;
+  Shape shape;  // may be left out unless it is cut along a later axis
+  // For an `out` buffer whose parameter the kernel may read; see parameter_reads.hpp.
+  bool may_be_read = false;
 
   [[nodiscard]] bool is_shared() const { return storage <= Storage::file; }
   [[nodiscard]] BoundArray as_written() const {
@@ -143,6 +163,21 @@ struct BoundArray {
 
   [[nodiscard]] std::uint64_t row_bytes() const { return row_elements * size_of(dtype); }
   [[nodiscard]] std::uint64_t bytes() const { return rows * row_bytes(); }
+  [[nodiscard]] Interval bytes_of_rows(Interval some) const {
+    return {some.begin * row_bytes(), some.end * row_bytes()};
+  }
+  [[nodiscard]] Planes planes() const {
+    if (use.axis == 0) return {1, rows, row_bytes()};
+    Planes cut{1, shape.at(use.axis)};
+    for (std::size_t axis = 0; axis < use.axis; ++axis) cut.count *= shape[axis];
+    if (bytes() > 0) cut.row_bytes = bytes() / cut.count / cut.rows;
+    return cut;
+  }
+  // Where a `reduce` array starts, for some rows. A sum counts its `start` only once.
+  [[nodiscard]] TypedNumber start_for(Interval some) const {
+    const bool counts = use.op != Reduction::sum || (some.begin == 0 && !some.empty());
+    return use.start && counts ? *use.start : identity_of(dtype, use.op);
+  }
   [[nodiscard]] bool overlaps(const BoundArray& other) const {
     return share == other.share && offset < other.offset + other.bytes() &&
            other.offset < offset + bytes();
@@ -151,8 +186,19 @@ struct BoundArray {
   static auto fields(auto& self) {
     return std::tie(self.role, self.storage, self.share, self.offset, self.rows, self.row_elements,
                     self.dtype, self.stored, self.big_endian, self.use, self.to_share,
-                    self.to_offset);
+                    self.to_offset, self.shape, self.may_be_read);
   }
+};
+
+// An argument that sets a `__constant__` variable in CUDA, and is a parameter of that name in
+// OpenCL.
+struct Constant {
+  std::string name;
+  std::uint32_t position = 0;
+
+  auto operator<=>(const Constant&) const = default;
+
+  static auto fields(auto& self) { return std::tie(self.name, self.position); }
 };
 
 using BoundArgument = std::variant<Scalar, BoundArray, LocalMemory>;

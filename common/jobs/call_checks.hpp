@@ -6,6 +6,9 @@ namespace gpuherd {
 
 inline constexpr std::size_t kMostAxes = 3;
 
+// Turns what asks for a split into "split": true.
+void settle_split(KernelCall& call);
+
 // Gives a grid its block, and throws unless the arrays can be split into tiles together.
 void complete_call(KernelCall& call);
 

@@ -20,10 +20,17 @@ void refuse_fortran_order(const InputFile& input, const std::string& path) {
   }
 }
 
+// A later job would take the name at its word.
+void check_name_fits(const std::string& output, Dtype dtype) try {
+  dtype_in_name(output, dtype);
+} catch (const Error& error) {
+  fail("{}: {}", output, error.what());
+}
+
 class Planner {
  public:
   explicit Planner(const KernelWork& work) : layouts_(work.arguments.size()) {
-    plan_.launch = {{work.kernel, {}, work.geometry}, work.verify, work.steps};
+    plan_.launch = {{work.kernel, {}, work.geometry, work.constants}, work.verify, work.steps};
     plan_.launch.arguments.resize(work.arguments.size());
     // Arrays that are not read come last, since they take after one that is, wherever that stands.
     for (const bool unread : {false, true}) {
@@ -59,6 +66,7 @@ class Planner {
     BoundArray array = bind(file.role, is_read || is_written ? Storage::file : Storage::zeros,
                             input.layout, file.path);
     array.use = file.use;
+    if (is_written) check_name_fits(file.written_to(), input.layout.dtype);
     plan_.launch.arguments[position] = array;
 
     const ArrayLayout& plain = layouts_[position].emplace(as_output(input.layout));
@@ -112,6 +120,7 @@ class Planner {
     } else {
       array.rows = layout.shape.empty() ? 1 : layout.shape[0];
       array.row_elements = array.rows > 0 ? elements / array.rows : 0;
+      array.shape = layout.shape;
     }
     if ((role == Role::in || role == Role::inout) && storage != Storage::zeros && !first_input_) {
       first_input_ = as_output(layout);

@@ -21,6 +21,13 @@
 
 namespace gpuherd {
 
+struct PathUse {
+  std::string path;
+  bool is_written = false;
+
+  static auto fields(auto& self) { return std::tie(self.path, self.is_written); }
+};
+
 struct KernelWork {
   std::string kernel;  // a built-in kernel's name, or the id of a KernelSource
   std::vector<Argument> arguments;
@@ -30,12 +37,14 @@ struct KernelWork {
   Geometry geometry;
   bool verify = false;
   std::optional<StepList> steps;
+  std::vector<Constant> constants;
+  std::vector<PathUse> real_paths;  // of those of its files that are reached through links
 
   [[nodiscard]] std::vector<std::string> kernels() const { return users_kernels(kernel, steps); }
 
   static auto fields(auto& self) {
     return std::tie(self.kernel, self.arguments, self.api, self.size_hint, self.geometry,
-                    self.verify, self.steps);
+                    self.verify, self.steps, self.constants, self.real_paths);
   }
 };
 

@@ -81,23 +81,66 @@ bool KernelCall::uses_files() const {
   return found;
 }
 
+bool KernelCall::has_planes() const {
+  bool found = false;
+  for_each_array([&](const BoundArray& array) { found |= array.use.axis > 0; });
+  return found && geometry.is_cut();
+}
+
+const Constant* KernelCall::constant_at(std::size_t position) const {
+  const auto found = std::ranges::find(constants, position, &Constant::position);
+  return found != constants.end() ? &*found : nullptr;
+}
+
+std::string KernelCall::name_at(std::size_t position) const {
+  const Constant* constant = constant_at(position);
+  return constant != nullptr ? fmt::format("the constant \"{}\"", constant->name)
+                             : fmt::format("argument {}", position + 1);
+}
+
 std::uint64_t KernelCall::rows_per_block(const BoundArray& array) const {
   if (array.use.rows_per_block != 0) return array.use.rows_per_block;
   return geometry.rows_per_block != 0 ? geometry.rows_per_block : geometry.block.back();
 }
 
-Interval KernelCall::bytes_for(const BoundArray& array, Interval rows, std::uint64_t halo) const {
-  if (rows.empty()) return {};
-  if (!is_split(array.role) || !geometry.split) return {0, array.bytes()};
-  if (geometry.has_grid()) {
-    const auto array_row = [&](std::uint64_t row) {
-      return row < geometry.grid.back() ? row / geometry.block.back() * rows_per_block(array)
-                                        : array.rows;
-    };
-    const std::uint64_t first = array_row(rows.begin);
-    rows = {first - std::min(first, halo), std::min(array_row(rows.end) + halo, array.rows)};
+// Rows that go with no thread belong to the first and the last block.
+Intervals KernelCall::rows_for(const BoundArray& array, Interval rows, std::uint64_t halo) const {
+  const std::uint64_t all = array.planes().rows;
+  const std::uint64_t block = geometry.block.back();
+  const std::uint64_t each = rows_per_block(array);
+  const auto row_at = [&](std::uint64_t thread) {
+    const std::uint64_t in_block = thread % block * std::min(each, all) / block;
+    return std::min(array.use.first_row.value_or(0) + (thread / block * each) + in_block, all);
+  };
+  const Interval threads{row_at(rows.begin), row_at(rows.end)};
+  const Interval own{rows.begin == 0 ? 0 : threads.begin,
+                     rows.end == geometry.grid.back() ? all : threads.end};
+  Intervals held{own.widened_by(halo)};
+  if (array.use.wrap && halo > 0) {
+    // A kernel may wrap around the whole array, or around the rows that have threads.
+    const Interval period{row_at(0), row_at(geometry.grid.back())};
+    if (threads.begin < period.begin + halo)
+      held.push_back({period.end - std::min(period.end, period.begin + halo - threads.begin), all});
+    if (threads.end + halo > period.end)
+      held.push_back({0, period.begin + (threads.end + halo - period.end)});
   }
-  return {rows.begin * array.row_bytes(), rows.end * array.row_bytes()};
+  return within(merged(std::move(held)), Interval{0, all});
+}
+
+Intervals KernelCall::bytes_for(const BoundArray& array, Interval rows, std::uint64_t halo) const {
+  if (rows.empty() || array.bytes() == 0) return {};
+  if (!is_split(array.role) || !geometry.is_split()) return {{0, array.bytes()}};
+  if (!geometry.has_grid()) return {array.bytes_of_rows(rows)};
+  const Planes planes = array.planes();
+  const Intervals in_plane = rows_for(array, rows, halo);
+  std::vector<Interval> bytes;
+  for (std::uint64_t plane = 0; plane < planes.count; ++plane) {
+    for (const Interval& some : in_plane) {
+      bytes.push_back({((plane * planes.rows) + some.begin) * planes.row_bytes,
+                       ((plane * planes.rows) + some.end) * planes.row_bytes});
+    }
+  }
+  return merged(std::move(bytes));
 }
 
 }  // namespace gpuherd

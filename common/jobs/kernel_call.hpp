@@ -5,27 +5,15 @@
 #include <string>
 #include <vector>
 
+#include "gpuherd/common/arrays/intervals.hpp"
 #include "gpuherd/common/jobs/argument.hpp"
 #include "gpuherd/common/jobs/built_in.hpp"
 
 namespace gpuherd {
 
-// Of rows or bytes. `end` is not included.
-struct Interval {
-  std::uint64_t begin = 0;
-  std::uint64_t end = 0;
-
-  [[nodiscard]] std::uint64_t size() const { return empty() ? 0 : end - begin; }
-  [[nodiscard]] bool empty() const { return end <= begin; }
-  [[nodiscard]] Interval within(Interval other) const {
-    return {std::max(begin, other.begin), std::min(end, other.end)};
-  }
-  [[nodiscard]] Interval joined_with(Interval other) const {
-    if (empty() || other.empty()) return empty() ? other : *this;
-    return {std::min(begin, other.begin), std::max(end, other.end)};
-  }
-  bool operator==(const Interval&) const = default;
-};
+// Unless it is stated, a grid is split if it has a `halo` or `rows_per_block`, and a kernel that
+// takes `first` and `count` always.
+enum class Split : std::uint8_t { no, yes, unstated };
 
 struct Geometry {
   // Threads per axis, x first. Without a grid, the kernel takes `first` and `count`.
@@ -33,11 +21,17 @@ struct Geometry {
   std::vector<std::uint64_t> block;
   std::uint64_t rows_per_block = 0;  // 0 for as many as a block has threads on the last axis
   std::uint32_t shared_bytes = 0;
-  bool split = true;
+  Split split = Split::unstated;
+  // The job gave no `block`, so OpenCL runs no work-items beyond the grid.
+  bool is_exact = false;
 
   [[nodiscard]] bool has_grid() const { return !grid.empty(); }
+  // For a call that has been completed.
+  [[nodiscard]] bool is_split() const {
+    return split == Split::yes || (split == Split::unstated && !has_grid());
+  }
   // Whether a launch may get only some of the grid's blocks.
-  [[nodiscard]] bool is_cut() const { return split && has_grid(); }
+  [[nodiscard]] bool is_cut() const { return is_split() && has_grid(); }
   [[nodiscard]] std::uint64_t blocks(std::size_t axis) const {
     return ((grid[axis] - 1) / block[axis]) + 1;
   }
@@ -45,7 +39,8 @@ struct Geometry {
 
   bool operator==(const Geometry&) const = default;
   static auto fields(auto& self) {
-    return std::tie(self.grid, self.block, self.rows_per_block, self.shared_bytes, self.split);
+    return std::tie(self.grid, self.block, self.rows_per_block, self.shared_bytes, self.split,
+                    self.is_exact);
   }
 };
 
@@ -57,6 +52,7 @@ struct KernelCall {
   std::string kernel;  // a built-in kernel's name, or the id of a KernelSource
   std::vector<BoundArgument> arguments;
   Geometry geometry;
+  std::vector<Constant> constants;
 
   [[nodiscard]] bool is_built_in() const { return find_built_in(kernel) != nullptr; }
   [[nodiscard]] std::uint64_t rows() const;
@@ -68,13 +64,19 @@ struct KernelCall {
   [[nodiscard]] std::uint64_t bytes_in(Role role) const;
   [[nodiscard]] bool has(Role role) const;
   [[nodiscard]] bool uses_files() const;
+  // Whether some rows of an array lie in many pieces, since it is cut along a later axis.
+  [[nodiscard]] bool has_planes() const;
+  // Null for an argument that is no constant.
+  [[nodiscard]] const Constant* constant_at(std::size_t position) const;
+  // Such as "argument 2".
+  [[nodiscard]] std::string name_at(std::size_t position) const;
 
   [[nodiscard]] std::uint64_t rows_per_block(const BoundArray& array) const;
   // The bytes of an array that some of the call's rows may write, and those that they may read.
-  [[nodiscard]] Interval own_bytes(const BoundArray& array, Interval rows) const {
+  [[nodiscard]] Intervals own_bytes(const BoundArray& array, Interval rows) const {
     return bytes_for(array, rows, 0);
   }
-  [[nodiscard]] Interval held_bytes(const BoundArray& array, Interval rows) const {
+  [[nodiscard]] Intervals held_bytes(const BoundArray& array, Interval rows) const {
     return bytes_for(array, rows, array.use.halo);
   }
 
@@ -96,11 +98,15 @@ struct KernelCall {
     }
   }
 
-  static auto fields(auto& self) { return std::tie(self.kernel, self.arguments, self.geometry); }
+  static auto fields(auto& self) {
+    return std::tie(self.kernel, self.arguments, self.geometry, self.constants);
+  }
 
  private:
-  [[nodiscard]] Interval bytes_for(const BoundArray& array, Interval rows,
+  [[nodiscard]] Intervals rows_for(const BoundArray& array, Interval rows,
                                    std::uint64_t halo) const;
+  [[nodiscard]] Intervals bytes_for(const BoundArray& array, Interval rows,
+                                    std::uint64_t halo) const;
 };
 
 }  // namespace gpuherd

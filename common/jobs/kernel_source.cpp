@@ -46,20 +46,21 @@ bool ends_in_comment(std::string_view line, bool in_comment) {
 }
 
 // Writes included files into the text, with #line marks so that the compiler names the user's
-// files. An include that is not found stays: it may be the compiler's own, or switched off by #if.
+// files. An include that is not found stays for the worker to judge: it may be the compiler's own,
+// or switched off by #if.
 class Inliner {
  public:
   explicit Inliner(std::vector<std::string> folders) : folders_(std::move(folders)) {}
 
-  std::string run(const std::string& path) && {
-    append_file(path);
+  std::string run(const std::string& path, const std::string& text) && {
+    append(path, text);
     return std::move(text_);
   }
 
  private:
-  void append_file(const std::string& path) {
+  void append(const std::string& path, const std::string& text) {
     if (open_files_.size() == kMaxIncludeDepth) fail("{}: includes are nested too deeply", path);
-    const std::vector<std::string> lines = split(read_text_file(path, kMaxKernelSourceBytes), '\n');
+    const std::vector<std::string> lines = split(text, '\n');
     const auto says_once = [](std::string_view line) {
       return directive(line, "pragma").value_or("").starts_with("once");
     };
@@ -80,7 +81,8 @@ class Inliner {
       in_comment = ends_in_comment(line, in_comment);
       if (header) {
         // A file that includes itself, however indirectly, is stopped by its guard.
-        if (std::ranges::count(open_files_, real_path(*header)) == 0) append_file(*header);
+        if (std::ranges::count(open_files_, real_path(*header)) == 0)
+          append(*header, read_text_file(*header, kMaxKernelSourceBytes));
         mark_line(path, in_comment ? i + 1 : i + 2);
         if (in_comment) text_ += "/*\n";
         mark_may_be_skipped = true;
@@ -128,10 +130,19 @@ class Inliner {
   std::string text_;
 };
 
-KernelCode load_code(const std::string& path, const std::vector<std::string>& options,
-                     const std::string& folder) {
+// Other options that have the compiler read files, which gpuherd would not see change.
+void refuse_reading_option(const std::string& option) {
+  for (const char* start : {"-include", "--pre-include", "--include", "-isystem", "-iquote",
+                            "-imacros", "-idirafter"}) {
+    if (option.starts_with(start))
+      fail("the option {} is not supported; use -I for a folder, and #include for a file", start);
+  }
+}
+
+KernelCode load_code(const std::string& path, const std::string& own_text,
+                     const std::vector<std::string>& options, const std::string& folder) {
   KernelCode code;
-  if (path.empty()) return code;
+  if (path.empty() && own_text.empty()) return code;
   std::vector<std::string> include_folders;
   for (auto option = options.begin(); option != options.end(); ++option) {
     std::string text = *option;
@@ -139,10 +150,14 @@ KernelCode load_code(const std::string& path, const std::vector<std::string>& op
     if (text.starts_with("-I")) {
       include_folders.push_back(path_under(folder, trim(text.substr(2))));
     } else {
+      refuse_reading_option(text);
       code.options.push_back(text);
     }
   }
-  code.text = Inliner(include_folders).run(path_under(folder, path));
+  const std::string file = path_under(folder, own_text.empty() ? path : "<source>");
+  code.text =
+      Inliner(include_folders)
+          .run(file, own_text.empty() ? read_text_file(file, kMaxKernelSourceBytes) : own_text);
   return code;
 }
 
@@ -153,17 +168,15 @@ std::string KernelSource::id() const {
 }
 
 KernelSource load_kernel(const KernelFiles& files, const std::string& folder) {
-  constexpr std::string_view kNameLetters =
-      "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_:<>, ";
-  if (files.entry.empty() || files.entry.find_first_not_of(kNameLetters) != std::string::npos) {
+  if (files.entry.empty() || files.entry.find_first_not_of(kLettersOfNames) != std::string::npos) {
     fail("the entry \"{}\" is not the name of a function", files.entry);
   }
-  if (files.cuda.empty() && files.opencl.empty()) {
+  if ((files.cuda + files.opencl + files.cuda_text + files.opencl_text).empty()) {
     fail("a kernel needs a \"cuda\" source file, an \"opencl\" one, or both");
   }
 
-  return {files.entry, load_code(files.cuda, files.cuda_options, folder),
-          load_code(files.opencl, files.opencl_options, folder), files.block};
+  return {files.entry, load_code(files.cuda, files.cuda_text, files.cuda_options, folder),
+          load_code(files.opencl, files.opencl_text, files.opencl_options, folder), files.block};
 }
 
 }  // namespace gpuherd

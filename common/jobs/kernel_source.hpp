@@ -16,6 +16,10 @@ namespace gpuherd {
 // A built-in kernel's name can stand wherever the id of a KernelSource can.
 inline constexpr std::string_view kSquareRoot = "sqrt";
 
+// Of functions and variables, with their namespaces and template arguments.
+inline constexpr std::string_view kLettersOfNames =
+    "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_:<>, ";
+
 struct KernelCode {
   std::string text;  // with its included files written into it; empty if there is none
   std::vector<std::string> options;
@@ -49,6 +53,9 @@ struct KernelFiles {
   std::vector<std::string> cuda_options;
   std::vector<std::string> opencl_options;
   std::uint32_t block = 0;
+  // The source itself, in place of a path. Its includes are looked for from the current folder.
+  std::string cuda_text;
+  std::string opencl_text;
 
   auto operator<=>(const KernelFiles&) const = default;
 };

@@ -2,6 +2,8 @@
 
 #include "gpuherd/common/fail.hpp"
 #include "gpuherd/common/jobs/call_checks.hpp"
+#include "gpuherd/common/text/strings.hpp"
+#include "gpuherd/common/text/units.hpp"
 
 namespace gpuherd {
 
@@ -16,9 +18,9 @@ bool Launch::is_plain() const {
       return scalar->wide.empty() && scalar->dtype <= Dtype::float64;
     const auto* array = std::get_if<BoundArray>(&argument);
     return array != nullptr && array->role <= Role::whole && array->use == ArrayUse{} &&
-           array->dtype <= Dtype::float64;
+           !array->may_be_read && array->dtype <= Dtype::float64;
   };
-  return !verify && !steps && geometry == Geometry{} &&
+  return !verify && !steps && geometry == Geometry{} && constants.empty() &&
          std::ranges::all_of(arguments, is_plain_argument);
 }
 
@@ -31,6 +33,18 @@ void complete_launch(Launch& launch) {
   complete_call(launch);
   if (std::ranges::any_of(launch.arguments, is_step_number))
     fail(R"("{{step}}" is for a kernel among "steps")");
+}
+
+std::string warning_on_reduction(const BoundArray& array, const std::string& name, Bytes values) {
+  const Reduction op = array.use.op;
+  if (op == Reduction::sum || array.use.start || kind_of(array.dtype) != 'f') return "";
+  const std::uint64_t untouched = count_of(identity_of(array.dtype, op), values);
+  if (untouched == 0) return "";
+  return fmt::format(
+      R"({} has {} still at {}, where a "{}" starts. If the kernel expects another value there, )"
+      R"(as one that compares the bits of floats does, give the array a "start")",
+      name, counted(untouched, "element"), op == Reduction::min ? "infinity" : "minus infinity",
+      name_of(op));
 }
 
 void add_to_totals(const KernelCall& call, Totals& totals, Totals more) {

@@ -22,13 +22,15 @@ struct Launch : KernelCall {
 
   // What its progress is counted in.
   [[nodiscard]] std::uint64_t rows_of_work() const;
-  // Whether the first release could run it, whose kernels may use the host's memory in place.
+  // Whether it has only numbers and rows of them, so that its kernel may use the host's memory in
+  // place.
   [[nodiscard]] bool is_plain() const;
   // Whether one more tile follows all rows, to write the reductions and to verify.
   [[nodiscard]] bool needs_closing() const { return !steps && (verify || has(Role::reduce)); }
 
   static auto fields(auto& self) {
-    return std::tie(self.kernel, self.arguments, self.geometry, self.verify, self.steps);
+    return std::tie(self.kernel, self.arguments, self.geometry, self.verify, self.steps,
+                    self.constants);
   }
 };
 
@@ -40,6 +42,19 @@ using Totals = std::vector<std::string>;
 
 void add_to_totals(const KernelCall& call, Totals& totals, Totals more);
 
+// Empty unless some of these values of a `min` or `max` are still at their infinite start.
+std::string warning_on_reduction(const BoundArray& array, const std::string& name, Bytes values);
+
+// An earlier job of the same client that overlaps with a later one in a buffer.
+struct Predecessor {
+  Ticket ticket;
+  bool feeds = false;  // it writes what the later one reads
+
+  auto operator<=>(const Predecessor&) const = default;
+
+  static auto fields(auto& self) { return std::tie(self.ticket, self.feeds); }
+};
+
 struct RunOnBuffers {
   Ticket ticket;
   Launch launch;
@@ -48,11 +63,11 @@ struct RunOnBuffers {
   std::int32_t priority = 0;
   std::optional<std::chrono::milliseconds> timeout;
   FormId form;  // unless it is 0, the client asks for a lease for more jobs like this one
-  bool ends_leases = false;  // so that it comes after the jobs in the client's rings
+  std::vector<Predecessor> after;
 
   static auto fields(auto& self) {
     return std::tie(self.ticket, self.launch, self.devices, self.api, self.priority, self.timeout,
-                    self.form, self.ends_leases);
+                    self.form, self.after);
   }
 };
 

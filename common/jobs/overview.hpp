@@ -14,7 +14,7 @@
 namespace gpuherd {
 
 // Raised when a client comes to rely on something that earlier dispatchers lack.
-inline constexpr std::uint32_t kProtocolVersion = 6;
+inline constexpr std::uint32_t kProtocolVersion = 7;
 
 struct Welcome {
   std::uint32_t protocol = kProtocolVersion;

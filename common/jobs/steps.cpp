@@ -10,6 +10,22 @@
 namespace gpuherd {
 namespace {
 
+// What a member of a team may hold of an array beyond its share of the rows.
+std::uint64_t margin_of(const KernelCall& call, const BoundArray& array) {
+  if (!is_split(array.role) || !call.geometry.is_split()) return array.bytes();
+  const std::uint64_t block = call.geometry.block.back();
+  const std::uint64_t last = (call.rows() - 1) / block * block;
+  const Intervals at_ends = united(call.held_bytes(array, {0, std::min(block, call.rows())}),
+                                   call.held_bytes(array, {last, call.rows()}));
+  const Planes planes = array.planes();
+  const std::uint64_t halos =
+      planes.count * std::min(array.use.halo, planes.rows) * planes.row_bytes;
+  // Each piece takes whole pages.
+  const std::uint64_t pages =
+      planes.count > 1 || array.use.wrap ? (planes.count + 1) * 2 * kLargestPage : 0;
+  return std::min(total_size(at_ends) + halos + pages, array.bytes());
+}
+
 class StepChecker {
  public:
   StepChecker(const StepList& list, const std::vector<BoundArgument>& arrays)
@@ -38,9 +54,12 @@ class StepChecker {
     for (BoundArgument& argument : call.arguments) {
       if (auto* used = std::get_if<BoundArray>(&argument)) resolve(*used);
     }
+    settle_split(call);
     refuse_aliases(call);
-    if (!call.geometry.has_grid()) give_grid(call);
+    const bool takes_count = !call.geometry.has_grid();
+    if (takes_count) give_grid(call);
     complete_call(call);
+    if (takes_count) call.geometry.is_exact = false;
   }
 
  private:
@@ -57,7 +76,10 @@ class StepChecker {
            counted(elements, is_counted ? "element" : "byte"), counted(used.rows, "row"),
            with_commas(used.row_elements));
     }
-    if (used.rows == 0) used.rows = named.rows;
+    if (used.rows == 0) {
+      used.rows = named.rows;
+      used.shape = named.shape;
+    }
     used.row_elements = used.rows > 0 ? elements / used.rows : 0;
   }
 
@@ -67,7 +89,7 @@ class StepChecker {
     call.for_each_array([&](const BoundArray& written) {
       call.for_each_array([&](const BoundArray& other) {
         if (&other == &written || other.share != written.share || !is_written(written.role) ||
-            !call.geometry.split)
+            !call.geometry.is_split())
           return;
         fail(R"("{}" is written, and passed twice; pass it once as "inout", or use "split": false)",
              list_.names[written.share.value]);
@@ -78,6 +100,7 @@ class StepChecker {
   // A kernel that takes `first` and `count` is told that its one tile is the whole.
   static void give_grid(KernelCall& call) {
     const std::uint64_t rows = call.rows();
+    if (call.geometry.is_split()) call.geometry.split = Split::yes;
     call.geometry.grid = {rows};
     call.arguments.insert(call.arguments.end(),
                           {Scalar{Dtype::uint64, 0}, Scalar{Dtype::uint64, rows}});
@@ -91,9 +114,9 @@ class StepChecker {
 
 const KernelCall& StepList::widest_call() const {
   const auto width = [](const KernelCall& call) {
-    return call.geometry.split ? static_cast<double>(call.rows()) *
-                                     static_cast<double>(call.geometry.threads_per_row())
-                               : 0;
+    return call.geometry.is_split() ? static_cast<double>(call.rows()) *
+                                          static_cast<double>(call.geometry.threads_per_row())
+                                    : 0;
   };
   const KernelCall* widest = nullptr;
   for_each_call([&](const KernelCall& call) {
@@ -120,6 +143,7 @@ void view_as(BoundArray& named, const Shape& shape) {
   if (elements == 0) fail("a step cannot view an array in a shape without elements");
   named.rows = shape.empty() ? 1 : shape[0];
   named.row_elements = elements / named.rows;
+  named.shape = shape;
 }
 
 std::vector<std::string> users_kernels(const std::string& kernel,
@@ -127,11 +151,13 @@ std::vector<std::string> users_kernels(const std::string& kernel,
   std::vector<std::string> ids;
   const auto add = [&](const std::string& id) {
     if (find_built_in(id) == nullptr && std::ranges::count(ids, id) == 0) ids.push_back(id);
+    if (ids.size() > kMaxKernelsPerJob)
+      fail("a job has at most {} different kernels", kMaxKernelsPerJob);
   };
   if (!steps) {
     add(kernel);
   } else if (steps->steps.size() > kMaxSteps) {
-    fail("a job has at most {} steps", kMaxSteps);
+    fail("a job has at most {} steps", with_commas(kMaxSteps));
   } else {
     steps->for_each_call([&](const KernelCall& call) { add(call.kernel); });
   }
@@ -140,7 +166,7 @@ std::vector<std::string> users_kernels(const std::string& kernel,
 
 void complete_steps(StepList& list, const std::vector<BoundArgument>& arrays) {
   if (arrays.size() > kMaxKernelArguments || list.steps.size() > kMaxSteps)
-    fail("a job has at most {} arrays and {} steps", kMaxKernelArguments, kMaxSteps);
+    fail("a job has at most {} arrays and {} steps", kMaxKernelArguments, with_commas(kMaxSteps));
   if (list.repeat == 0 || list.repeat > kMaxRepeats)
     fail("\"repeat\" is 1 to {}", with_commas(kMaxRepeats));
   list.names.resize(arrays.size());
@@ -179,14 +205,15 @@ TeamMemory TeamMemory::of(const StepList& list, const std::vector<BoundArgument>
   const std::vector<std::size_t> groups = list.swap_groups();
   // What a member may hold beyond its share; all of an array that no step cuts.
   std::vector<std::optional<std::uint64_t>> margins(arrays.size());
+  std::vector<std::uint64_t> planes(arrays.size());
   list.for_each_call([&](const KernelCall& call) {
     call.for_each_array([&](const BoundArray& array) {
-      const std::uint64_t rows =
-          is_split(array.role) && call.geometry.split
-              ? 2 * (array.use.halo + std::min(call.rows_per_block(array), array.rows))
-              : array.rows;
-      std::optional<std::uint64_t>& margin = margins[groups[array.share.value]];
-      margin = std::max(margin.value_or(0), std::min(rows, array.rows) * array.row_bytes());
+      const std::size_t group = groups[array.share.value];
+      // Steps that cut an array along different axes leave little of it out.
+      if (planes[group] == 0) planes[group] = array.planes().count;
+      const std::uint64_t margin =
+          planes[group] == array.planes().count ? margin_of(call, array) : array.bytes();
+      margins[group] = std::max(margins[group].value_or(0), margin);
     });
   });
   if (list.until) margins[groups[list.until->array]].reset();

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "gpuherd/common/jobs/kernel_call.hpp"
+#include "gpuherd/common/limits.hpp"
 
 namespace gpuherd {
 
@@ -64,6 +65,9 @@ std::vector<std::string> users_kernels(const std::string& kernel,
 
 // Gives the steps' arrays their rows and types, and throws unless all of it can run.
 void complete_steps(StepList& list, const std::vector<BoundArgument>& arrays);
+
+// Devices map memory in pages of up to this size.
+inline constexpr std::uint64_t kLargestPage = 2 * kMiB;
 
 // Device memory for one of a team, in bytes.
 struct TeamMemory {

@@ -50,6 +50,15 @@ Mapping::Mapping(int fd, std::size_t bytes, std::uint64_t offset, bool is_privat
   madvise(bytes_.data(), bytes, MADV_HUGEPAGE);
 }
 
+Mapping Mapping::sparse(const Intervals& parts, std::size_t least_fence) {
+  Mapping mapping = anonymous(parts.back().end, least_fence);
+  for (const Interval& gap : without({{0, parts.back().end}}, parts)) {
+    if (mprotect(&mapping.bytes_[gap.begin], gap.size(), PROT_NONE) != 0)
+      fail_errno("cannot map {} of memory", format_size(total_size(parts)));
+  }
+  return mapping;
+}
+
 Mapping::~Mapping() {
   if (bytes_.data() != nullptr) {
     munmap(bytes_.data() - fence_, bytes_.size() + (2 * fence_));

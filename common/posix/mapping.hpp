@@ -5,6 +5,7 @@
 #include <span>
 #include <utility>
 
+#include "gpuherd/common/arrays/intervals.hpp"
 #include "gpuherd/common/posix/fd.hpp"
 
 namespace gpuherd {
@@ -20,6 +21,8 @@ class Mapping {
   static Mapping anonymous(std::size_t bytes, std::size_t least_fence = 0) {
     return {-1, bytes, 0, true, least_fence};
   }
+  // Only `parts` can be used, which are whole pages. The rest is a fence too.
+  static Mapping sparse(const Intervals& parts, std::size_t least_fence);
   static Mapping shared(int fd, std::size_t bytes, std::uint64_t offset = 0) {
     return {fd, bytes, offset};
   }

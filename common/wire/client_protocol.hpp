@@ -48,9 +48,10 @@ struct BufferJobEnded {
   JobState state = JobState::failed;
   std::string reason;
   std::vector<Share> shares;
+  std::vector<std::string> warnings;
 
   static auto fields(auto& self) {
-    return std::tie(self.ticket, self.state, self.reason, self.shares);
+    return std::tie(self.ticket, self.state, self.reason, self.shares, self.warnings);
   }
 };
 

@@ -64,7 +64,11 @@ struct TeamPlace {
   std::uint32_t member = 0;
   ShareId table;  // that memfd; a team of one has none
 
-  static auto fields(auto& self) { return std::tie(self.members, self.member, self.table); }
+  bool may_copy_directly = true;
+
+  static auto fields(auto& self) {
+    return std::tie(self.members, self.member, self.table, self.may_copy_directly);
+  }
 };
 
 // With no rows, it only gets the kernel ready.
@@ -133,10 +137,11 @@ struct TileEnded {
   Totals totals;
   std::uint64_t rows_done = 0;          // of steps, since its last report
   std::optional<StepsSummary> summary;  // from one of their team
+  std::vector<std::string> warnings;
 
   static auto fields(auto& self) {
     return std::tie(self.tile, self.outcome, self.busy, self.message, self.block, self.totals,
-                    self.rows_done, self.summary);
+                    self.rows_done, self.summary, self.warnings);
   }
 };
 

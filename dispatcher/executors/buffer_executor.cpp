@@ -2,8 +2,11 @@
 
 #include <fcntl.h>
 
+#include <algorithm>
+
 #include "gpuherd/common/fail.hpp"
 #include "gpuherd/common/posix/file.hpp"
+#include "gpuherd/common/posix/mapping.hpp"
 #include "gpuherd/common/text/escape.hpp"
 
 namespace gpuherd {
@@ -18,19 +21,30 @@ void adopt_block(KernelCall& call, const KernelSources& sources) {
     call.geometry.block = {source->second->block};
 }
 
-// A tile that is run again must find its input as it was.
+bool is_written_in_place(const BoundArray& array) {
+  return array.role == Role::inout && array.overlaps(array.as_written());
+}
+
+// A tile that is run again must find its input as it was. An `inout` array is copied for that.
 void refuse_overlaps(const Launch& launch) {
   launch.for_each_array([&](const BoundArray& array) {
     if (!is_written(array.role)) return;
     const BoundArray output = array.as_written();
     launch.for_each_array([&](const BoundArray& other) {
-      if (!other.is_shared()) return;
-      if ((is_read(other.role) && other.overlaps(output)) ||
-          (&other != &array && other.as_written().overlaps(output))) {
+      if (!other.is_shared() || &other == &array) return;
+      if ((!is_written_in_place(other) && other.overlaps(output)) ||
+          other.as_written().overlaps(output)) {
         fail("an output overlaps another argument; give it a range of its own");
       }
     });
   });
+}
+
+Fd copy_of(const SharedFile& buffer, Interval bytes) {
+  Fd copy = create_shared_memory(bytes.size());
+  copy_bytes(Mapping::shared(buffer.fd.get(), bytes.end).bytes().subspan(bytes.begin),
+             Mapping::shared(copy.get(), bytes.size()).bytes());
+  return copy;
 }
 
 }  // namespace
@@ -106,63 +120,160 @@ KernelRun BufferExecutor::bind(const Client& client, const Buffers& buffers, Lau
 }
 
 void BufferExecutor::run(Client& client, RunOnBuffers request) {
-  for (const auto& [device, lease] : leases_) {
-    if (request.ends_leases && lease.client == &client) events_.report(LeaseGivenUp{device});
-  }
   admit(client, client.buffers_, std::move(request), events_.new_work_ids(1));
+  take_turns(client);
+}
+
+void BufferExecutor::prepare(Job& job, const Buffers& buffers, RunOnBuffers request) const {
+  const Client& client = *job.client;
+  check_timeout(request.timeout);
+  const auto form = request.form != FormId{} && is_small_job(request.launch)
+                        ? std::make_shared<Form>(Form{request})
+                        : nullptr;
+  job.run = bind(client, buffers, std::move(request.launch), request.api);
+  const std::vector<Device>& devices = setup_.devices;
+  const std::vector<DeviceIndex> allowed =
+      allowed_devices(devices, identities_of(devices, request.devices), client.visible_);
+  KernelRequest work = kernel_request(devices, kernel_devices(devices, allowed, job.run.needs),
+                                      job.run.launch, job.run.needs, request.timeout);
+  if (form) {
+    work.lessee = client.number_;
+    form->request.launch.for_each_array(
+        [&](const BoundArray& array) { form->buffers.insert(*buffers.find(array.share)); });
+  }
+  job.form = form;
+  job.terms = {work, kBufferExecutor, request.priority};
 }
 
 void BufferExecutor::admit(Client& client, const Buffers& buffers, RunOnBuffers request,
                            WorkId id) {
+  const Ticket ticket = request.ticket;
+  if (client.jobs_.size() == kMaxBufferJobsPerClient || client.jobs_.contains(ticket)) {
+    const std::string reason =
+        client.jobs_.contains(ticket)
+            ? "that ticket is in use"
+            : fmt::format("a client may have {} jobs under way", kMaxBufferJobsPerClient);
+    return client.reply_(BufferJobEnded{ticket, JobState::failed, reason}, {});
+  }
+  client.order_.add(ticket, std::exchange(request.after, {}),
+                    [&](Ticket earlier) { return is_awaitable(client, earlier); });
+  client.jobs_.emplace(ticket, id);
+  Job& job = jobs_.emplace(id, Job{&client, ticket}).first->second;
   try {
-    if (client.jobs_.size() == kMaxBufferJobsPerClient) {
-      fail("a client may have {} jobs under way", kMaxBufferJobsPerClient);
-    }
-    if (client.jobs_.contains(request.ticket)) fail("that ticket is in use");
-    check_timeout(request.timeout);
-    const auto form = request.form != FormId{} && is_small_job(request.launch)
-                          ? std::make_shared<Form>(Form{request})
-                          : nullptr;
-    KernelRun run = bind(client, buffers, std::move(request.launch), request.api);
-    const std::vector<Device>& devices = setup_.devices;
-    const std::vector<DeviceIndex> allowed =
-        allowed_devices(devices, identities_of(devices, request.devices), client.visible_);
-    KernelRequest work = kernel_request(devices, kernel_devices(devices, allowed, run.needs),
-                                        run.launch, run.needs, request.timeout);
-    if (form) {
-      work.lessee = client.number_;
-      form->request.launch.for_each_array(
-          [&](const BoundArray& array) { form->buffers.insert(*buffers.find(array.share)); });
-    }
-
-    workers_.add_job(
-        id,
-        jobs_.emplace(id, Job{&client, request.ticket, std::move(run), form}).first->second.run);
-    client.jobs_.emplace(request.ticket, id);
-    events_.report(Admitted{
-        .work = id, .terms = {work, kBufferExecutor, request.priority}, .caller = client.caller_});
+    prepare(job, buffers, std::move(request));
   } catch (const Error& error) {
-    client.reply_(BufferJobEnded{request.ticket, JobState::failed,
-                                 shortened(setup_.explain(error), kLongestReason)},
-                  {});
+    job.outcome = {ticket, JobState::failed, setup_.explain(error)};
   }
 }
 
-void BufferExecutor::cancel(const Client& client, Ticket ticket) {
-  const auto job = client.jobs_.find(ticket);
-  job != client.jobs_.end() ? events_.report(Cancelled{job->second})
-                            : cancel_in_rings(client, ticket);
+bool BufferExecutor::is_awaitable(const Client& client, Ticket ticket) {
+  if (client.jobs_.contains(ticket)) return true;
+  const std::optional<DeviceIndex> device = ring_with(client, ticket);
+  if (device) events_.report(LeaseGivenUp{*device});
+  return device.has_value();
+}
+
+void BufferExecutor::take_turns(Client& client) {
+  while (const std::optional<JobOrder::Turn> turn = client.order_.take_turn()) {
+    const WorkId id = client.jobs_.at(turn->job);
+    Job& job = jobs_.at(id);
+    if (turn->lacks_input && !job.outcome) {
+      job.outcome = {job.ticket, JobState::skipped,
+                     "an earlier job that was to write its input did not succeed"};
+    }
+    bool needs_copies = false;
+    job.run.launch.for_each_array(
+        [&](const BoundArray& array) { needs_copies |= is_written_in_place(array); });
+    if (needs_copies && !job.outcome) {
+      copy_inputs_and_enter(id);
+    } else {
+      enter(id);
+    }
+  }
+}
+
+void BufferExecutor::copy_inputs_and_enter(WorkId id) {
+  struct Copy {
+    std::size_t argument;
+    std::shared_ptr<const SharedFile> buffer;
+    Interval bytes;
+    Fd made;
+  };
+  const auto copies = std::make_shared<std::vector<Copy>>();
+  const KernelRun& run = jobs_.at(id).run;
+  run.launch.for_each_array_at([&](std::size_t i, const BoundArray& array) {
+    if (!is_written_in_place(array)) return;
+    copies->push_back({i,
+                       *std::ranges::find(run.files, array.share, &SharedFile::id),
+                       {array.offset, array.offset + array.bytes()}});
+  });
+  loop_.in_background(
+      [copies] {
+        for (Copy& copy : *copies) copy.made = copy_of(*copy.buffer, copy.bytes);
+      },
+      [this, id, copies](const std::exception_ptr& error) {
+        const auto found = jobs_.find(id);
+        if (found == jobs_.end()) return;
+        Job& job = found->second;
+        Client& client = *job.client;
+        if (error) job.outcome = {job.ticket, JobState::failed, what_of(error)};
+        for (Copy& copy : error ? std::span<Copy>() : std::span(*copies)) {
+          auto& array = std::get<BoundArray>(job.run.launch.arguments[copy.argument]);
+          array.share = job.run.files.emplace_back(workers_.share(std::move(copy.made), ""))->id;
+          array.offset = 0;
+        }
+        enter(id);
+        take_turns(client);
+      });
+}
+
+void BufferExecutor::enter(WorkId id) {
+  Job& job = jobs_.at(id);
+  if (job.outcome) return end(id, *job.outcome);
+  job.is_in_queue = true;
+  workers_.add_job(id, job.run);
+  events_.report(
+      Admitted{.work = id, .terms = std::move(job.terms), .caller = job.client->caller_});
+}
+
+void BufferExecutor::end(WorkId id, BufferJobEnded outcome) {
+  const auto node = jobs_.extract(id);
+  const Job& job = node.mapped();
+  if (job.client == nullptr) return;
+  job.client->jobs_.erase(job.ticket);
+  job.client->order_.on_ended(job.ticket, outcome.state == JobState::succeeded);
+  if (job.run.summary && outcome.state == JobState::succeeded)
+    job.client->reply_(StepsEnded{job.ticket, *job.run.summary}, {});
+  outcome.reason = shortened(outcome.reason, kLongestReason);
+  job.client->reply_(std::move(outcome), {});
+}
+
+void BufferExecutor::cancel(WorkId id) {
+  Job& job = jobs_.at(id);
+  if (job.is_in_queue) return events_.report(Cancelled{id});
+  job.outcome = {job.ticket, JobState::cancelled};
+}
+
+void BufferExecutor::cancel(Client& client, Ticket ticket) {
+  if (const auto job = client.jobs_.find(ticket); job != client.jobs_.end())
+    return cancel(job->second);
+  if (const std::optional<DeviceIndex> device = ring_with(client, ticket)) {
+    leases_.at(*device).cancelled.insert(ticket);
+    events_.report(LeaseGivenUp{*device, true});
+  }
 }
 
 void BufferExecutor::cancel_all() {
-  for (const auto& [id, job] : jobs_) events_.report(Cancelled{id});
+  for (const auto& [id, job] : jobs_) cancel(id);
   for (const auto& [device, lease] : leases_) events_.report(LeaseGivenUp{device, true});
 }
 
 void BufferExecutor::disconnect(Client& client) {
   for (const auto& [ticket, id] : std::exchange(client.jobs_, {})) {
-    jobs_.at(id).client = nullptr;
-    events_.report(Cancelled{id});
+    Job& job = jobs_.at(id);
+    job.client = nullptr;
+    cancel(id);
+    if (!job.is_in_queue) jobs_.erase(id);
   }
   for (auto& [device, lease] : leases_) {
     if (lease.client != &client) continue;
@@ -174,16 +285,11 @@ void BufferExecutor::disconnect(Client& client) {
 void BufferExecutor::close(AttemptId attempt, Close order) {
   workers_.remove_job(attempt.work);
   events_.report(AttemptEnded{attempt, order.outcome});
-  const auto node = jobs_.extract(attempt.work);
-  const Job& job = node.mapped();
-  if (job.client == nullptr) return;
-  job.client->jobs_.erase(job.ticket);
-  if (job.run.summary && order.outcome == JobState::succeeded)
-    job.client->reply_(StepsEnded{job.ticket, *job.run.summary}, {});
-  job.client->reply_(
-      BufferJobEnded{job.ticket, order.outcome, shortened(order.reason, kLongestReason),
-                     std::move(order.shares)},
-      {});
+  const Job& job = jobs_.at(attempt.work);
+  Client* client = job.client;
+  end(attempt.work, {job.ticket, order.outcome, std::move(order.reason), std::move(order.shares),
+                     std::move(order.warnings)});
+  if (client != nullptr) take_turns(*client);
 }
 
 }  // namespace gpuherd

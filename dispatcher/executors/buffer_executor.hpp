@@ -8,7 +8,9 @@
 #include <unordered_set>
 
 #include "gpuherd/common/wire/ring.hpp"
+#include "gpuherd/dispatcher/executors/job_order.hpp"
 #include "gpuherd/dispatcher/executors/workers.hpp"
+#include "gpuherd/dispatcher/io/event_loop.hpp"
 
 namespace gpuherd {
 
@@ -45,16 +47,17 @@ class BufferExecutor final : public Executor {
     Buffers buffers_;
     KernelSources kernels_;
     std::unordered_map<Ticket, WorkId> jobs_;
+    JobOrder order_;
   };
 
-  BufferExecutor(const Setup& setup, EventSink& events, Workers& workers)
-      : setup_(setup), events_(events), workers_(workers) {}
+  BufferExecutor(const Setup& setup, EventLoop& loop, EventSink& events, Workers& workers)
+      : setup_(setup), loop_(loop), events_(events), workers_(workers) {}
 
   void share(Client& client, ShareId id, Fd memfd);
   void release(Client& client, ShareId id);
   static void define(Client& client, KernelSource source);
   void run(Client& client, RunOnBuffers request);
-  void cancel(const Client& client, Ticket ticket);
+  void cancel(Client& client, Ticket ticket);
   void cancel_all();
   // Before the client is destroyed.
   void disconnect(Client& client);
@@ -80,6 +83,11 @@ class BufferExecutor final : public Executor {
     Ticket ticket;
     KernelRun run;
     std::shared_ptr<const Form> form;  // if it asks for a lease
+    JobTerms terms;
+    // Until its turn has come, the queue does not know it. It ends no sooner, whatever happens,
+    // since later jobs wait for it in place of those that it waits for.
+    bool is_in_queue = false;
+    std::optional<BufferJobEnded> outcome;  // if it is not to run
   };
 
   struct Lease {
@@ -93,16 +101,26 @@ class BufferExecutor final : public Executor {
   };
 
   static ShareId share_of(const Buffers& buffers, const BoundArray& array, KernelRun& run);
+  void prepare(Job& job, const Buffers& buffers, RunOnBuffers request) const;
   static KernelRun bind(const Client& client, const Buffers& buffers, Launch launch,
                         std::optional<Api> api);
   void admit(Client& client, const Buffers& buffers, RunOnBuffers request, WorkId id);
 
+  // It recalls the lease of a job in a ring, to hear of its end.
+  bool is_awaitable(const Client& client, Ticket ticket);
+  void take_turns(Client& client);
+  void copy_inputs_and_enter(WorkId id);
+  void enter(WorkId id);
+  void cancel(WorkId id);
+  void end(WorkId id, BufferJobEnded outcome);
   bool begin_lease(const LeaseForm& order, Client* client);
   // Once the worker has left it.
   void take_over_ring(DeviceIndex device);
-  void cancel_in_rings(const Client& client, Ticket ticket);
+  // The device in whose ring that job waits.
+  [[nodiscard]] std::optional<DeviceIndex> ring_with(const Client& client, Ticket ticket) const;
 
   const Setup& setup_;
+  EventLoop& loop_;
   EventSink& events_;
   Workers& workers_;
   std::unordered_map<WorkId, Job> jobs_;

@@ -35,18 +35,13 @@ std::vector<std::string> outputs_of(const JobDescription& job) {
 
 AttemptResult result_of(const KernelRun& run) {
   AttemptResult result;
-  if (!run.summary || !run.launch.steps) return result;
+  if (!run.summary) return result;
   const StepsSummary& summary = *run.summary;
-  const StepList& list = *run.launch.steps;
+
   result.result = fmt::format(
       R"({{"repeats":{},"reached_until":{},"exchanged_bytes":{},"divisions":{},"direct":{}}})",
       summary.repeats, summary.reached_until, summary.exchanged_bytes, summary.divisions,
       summary.direct);
-  if (list.until && !summary.reached_until) {
-    result.warnings.push_back(fmt::format("\"{}\" was not yet below {} after {}",
-                                          list.names[list.until->array], list.until->below(),
-                                          counted(summary.repeats, "repeat")));
-  }
   return result;
 }
 

@@ -77,10 +77,13 @@ void BufferExecutor::take_over_ring(DeviceIndex device) {
   for (std::uint64_t i = 0; i < left.size(); ++i) {
     const SmallJob job = lease.ring.job(left.begin + i);
     const auto form = lease.forms.find(job.form);
-    if (lease.cancelled.contains(job.ticket)) {
-      client.reply_(BufferJobEnded{job.ticket, JobState::cancelled}, {});
-    } else if (form == lease.forms.end()) {
-      client.reply_(BufferJobEnded{job.ticket, JobState::failed, "its ring has been damaged"}, {});
+    if (const bool is_cancelled = lease.cancelled.contains(job.ticket);
+        is_cancelled || form == lease.forms.end()) {
+      client.order_.on_ended(job.ticket, false);
+      client.reply_(is_cancelled
+                        ? BufferJobEnded{job.ticket, JobState::cancelled}
+                        : BufferJobEnded{job.ticket, JobState::failed, "its ring has been damaged"},
+                    {});
     } else {
       RunOnBuffers request = form->second->request;
       request.ticket = job.ticket;
@@ -90,17 +93,19 @@ void BufferExecutor::take_over_ring(DeviceIndex device) {
       admit(client, form->second->buffers, std::move(request), {lease.first_work.value + i});
     }
   }
+  client.order_.on_ring_closed([&](Ticket ticket) { return is_awaitable(client, ticket); });
+  take_turns(client);
 }
 
-void BufferExecutor::cancel_in_rings(const Client& client, Ticket ticket) {
-  for (auto& [device, lease] : leases_) {
+std::optional<DeviceIndex> BufferExecutor::ring_with(const Client& client, Ticket ticket) const {
+  for (const auto& [device, lease] : leases_) {
     const Interval left = lease.client == &client ? unfinished_in(lease.ring) : Interval();
+    const Ring& ring = lease.ring;
     for (std::uint64_t number = left.begin; number < left.end; ++number) {
-      if (lease.ring.job(number).ticket != ticket) continue;
-      lease.cancelled.insert(ticket);
-      return events_.report(LeaseGivenUp{device, true});
+      if (ring.job(number).ticket == ticket) return device;
     }
   }
+  return std::nullopt;
 }
 
 }  // namespace gpuherd

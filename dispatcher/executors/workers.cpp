@@ -181,7 +181,8 @@ RunTile Workers::order_for(const SendTile& tile, KernelRun& run) {
         members > 1 ? share(create_shared_memory(members * kTeamSeatBytes), "") : nullptr;
     run.team = tile.team;
   }
-  order.team = {*tile.team, tile.member, run.team_table ? run.team_table->id : ShareId{}};
+  order.team = {*tile.team, tile.member, run.team_table ? run.team_table->id : ShareId{},
+                setup_.settings.peer_copies};
   return order;
 }
 

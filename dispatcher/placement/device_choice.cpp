@@ -36,4 +36,13 @@ std::vector<DeviceIndex> closest_devices(const std::vector<DeviceIndex>& candida
   return best;
 }
 
+std::vector<DeviceIndex> in_a_chain(std::vector<DeviceIndex> devices, const Distances& distances) {
+  for (auto last = devices.begin(); !distances.empty() && devices.end() - last > 2; ++last) {
+    const auto nearest = std::ranges::min_element(
+        last + 1, devices.end(), {}, [&](DeviceIndex device) { return distances[*last][device]; });
+    std::rotate(last + 1, nearest, nearest + 1);
+  }
+  return devices;
+}
+
 }  // namespace gpuherd

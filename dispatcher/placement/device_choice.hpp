@@ -13,4 +13,7 @@ namespace gpuherd {
 std::vector<DeviceIndex> closest_devices(const std::vector<DeviceIndex>& candidates,
                                          std::size_t count, const Distances& distances);
 
+// From the first on, each followed by the nearest of the rest.
+std::vector<DeviceIndex> in_a_chain(std::vector<DeviceIndex> devices, const Distances& distances);
+
 }  // namespace gpuherd

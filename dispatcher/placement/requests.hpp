@@ -88,8 +88,9 @@ struct KernelRequest {
   bool built_in = false;
   std::optional<Seconds> timeout;
   std::uint64_t threads_per_row = 1;
-  bool is_cut = false;         // its kernel indexes whole arrays, of which a device has a part
-  bool needs_closing = false;  // see Launch
+  bool is_cut = false;          // its kernel indexes whole arrays, of which a device has a part
+  bool needs_closing = false;   // see Launch
+  bool could_be_split = false;  // if its description asked for that
   bool is_part_of_running_job = false;  // so a pause lets it through
   std::uint64_t lessee = 0;  // the client, if it asks for a lease for more jobs like this one
   std::shared_ptr<const TeamRequest>
@@ -233,6 +234,7 @@ struct CloseKernelJob {
   JobState outcome = JobState::succeeded;
   std::string reason;
   std::vector<RowsOnDevice> shares;
+  std::vector<std::string> warnings;
 };
 
 struct StartWorker {

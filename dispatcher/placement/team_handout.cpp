@@ -14,6 +14,8 @@ namespace {
 // Of the best peak rate. A slower device would hold up the first repeats, before it could be left
 // out.
 constexpr double kLeastUsefulSpeed = 0.1;
+// Cards of one model may differ a little in their clocks.
+constexpr double kAlikeInSpeed = 0.9;
 
 }  // namespace
 
@@ -48,8 +50,21 @@ std::vector<DeviceIndex> TileScheduler::choose_team(const TeamRequest& request,
     members.push_back(device);
     their_rooms.push_back(rooms[device]);
   }
+  if (!request.fits(their_rooms)) return {};
+
+  // Any that are as fast and as roomy would do, and some may have NVLink between them.
+  const double slowest = devices_[members.back()].peak_gflops;
+  if (devices_[members.front()].peak_gflops * kAlikeInSpeed <= slowest) {
+    const std::uint64_t least_room =
+        std::min(std::ranges::max(their_rooms), request.memory.everything);
+    std::erase_if(candidates, [&](DeviceIndex device) {
+      return std::ranges::count(members, device) == 0 &&
+             (devices_[device].peak_gflops < kAlikeInSpeed * slowest || rooms[device] < least_room);
+    });
+    members = closest_devices(candidates, members.size(), distances_);
+  }
   std::ranges::sort(members);
-  return request.fits(their_rooms) ? members : std::vector<DeviceIndex>();
+  return in_a_chain(std::move(members), distances_);
 }
 
 // After a crash, without that device. But a team does not shrink to one for that, on which a kernel

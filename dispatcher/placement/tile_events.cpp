@@ -16,10 +16,10 @@ constexpr int kMostCrashes = 3;
 // Far more, since a kill from outside is seldom the job's doing; but the OOM killer's may be.
 constexpr int kMostDeaths = 10;
 constexpr const char* kHintAtHalo =
-    ". A device has only its own rows of an array. If the kernel reads the next ones, give the "
-    "array a "
-    "\"halo\"; if it reads any, or wraps around, pass it as \"whole\"; if it writes to others, use "
-    "\"split\": false";
+    R"(. A device has only its own rows of an array. If the kernel reads the next ones, give the )"
+    R"(array a "halo", and "wrap" if the last is next to the first; if it reads any, pass it as )"
+    R"("whole"; if it writes to others, use "split": false)";
+constexpr Seconds kWorthSplitting{2};
 
 // Whether that was one too many.
 bool count_death(Piece& piece, bool crashed) {
@@ -87,8 +87,11 @@ void TileScheduler::settle(Job& job) {
   if (job.opening || job.tiles_out > 0) return;
   if (job.has_files) --open_jobs_;
   if (job.deadline) deadlines_.erase({*job.deadline, job.id});
-  decisions_.emplace_back(
-      CloseKernelJob{job.id, job.outcome, std::move(job.reason), std::move(job.shares)});
+  decisions_.emplace_back(CloseKernelJob{job.id,
+                                         job.outcome,
+                                         std::move(job.reason),
+                                         std::move(job.shares),
+                                         {job.warnings.begin(), job.warnings.end()}});
   jobs_.erase(WorkId(job.id));
 }
 
@@ -146,6 +149,7 @@ void TileScheduler::on_tile_ended(DeviceIndex device, const TileEnded& report, T
   }
   if (const auto& lease = workers_[device].lease(); lease && lease->id == report.tile)
     return workers_[device].on_lease_ended(now);
+  const Time began = workers_[device].front_since();
   const std::optional<SentTile> sent = workers_[device].finish(report.tile, now);
   if (!sent) return;
   if (sent->team) bookings_[device].release_team();
@@ -154,6 +158,9 @@ void TileScheduler::on_tile_ended(DeviceIndex device, const TileEnded& report, T
   if (report.outcome == TileOutcome::done) {
     workers_[device].note_success(*sent, report.block);
     if (sent->is_warm_up()) return;
+    jobs_.at(sent->job).warnings.insert(report.warnings.begin(), report.warnings.end());
+    if (jobs_.at(sent->job).request.could_be_split && (!sent->team || sent->team->size() == 1))
+      hint_at_split(jobs_.at(sent->job), began, now);
     if (sent->team) {
       add_share(jobs_.at(sent->job).shares, device, report.rows_done);
     } else if (!sent->piece.is_closing) {
@@ -196,6 +203,21 @@ void TileScheduler::on_piece_done(DeviceIndex device, const SentTile& sent, Time
     workers_[*culprit].blame({sent.piece.crashes > 0 ? Cause::crashed : Cause::killed,
                               "its worker died on a tile that another device then finished"},
                              now, decisions_);
+  }
+}
+
+// Only for a device that was idle for most of that time.
+void TileScheduler::hint_at_split(Job& job, Time began, Time now) {
+  if (now - began < kWorthSplitting) return;
+  for (DeviceIndex device = 0; device < workers_.size(); ++device) {
+    const WorkerTrack& worker = workers_[device];
+    if (!job.request.devices[device] || !worker.is_idle() || bookings_[device].jobs() > 0 ||
+        worker.front_since() > began + ((now - began) / 2))
+      continue;
+    job.warnings.insert(
+        R"(it ran whole on one device, while others were idle. If each block keeps to its own )"
+        R"(rows, ask for "split": true, and try that once with "verify": true. "split": false )"
+        R"(turns this hint off)");
   }
 }
 

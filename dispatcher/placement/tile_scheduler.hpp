@@ -8,6 +8,7 @@
 
 #include "gpuherd/common/wire/worker_protocol.hpp"
 #include "gpuherd/dispatcher/placement/device_booking.hpp"
+#include "gpuherd/dispatcher/placement/device_choice.hpp"
 #include "gpuherd/dispatcher/placement/kernel_queue.hpp"
 #include "gpuherd/dispatcher/placement/rate_book.hpp"
 #include "gpuherd/dispatcher/placement/tile_sizing.hpp"
@@ -30,6 +31,7 @@ class TileScheduler {
   TileScheduler(const std::vector<DeviceSpec>& devices, std::size_t most_open,
                 std::vector<DeviceBooking>& bookings, Decisions& decisions);
 
+  void set_distances(Distances distances) { distances_ = std::move(distances); }
   void add(WorkId id, Rank rank, const KernelRequest& request);
   void on_opened(WorkId id, const KernelRequest& request);
 
@@ -91,6 +93,7 @@ class TileScheduler {
     std::optional<Time> deadline;
     JobState outcome = JobState::succeeded;  // anything else stops it
     std::string reason;
+    std::set<std::string> warnings;
 
     [[nodiscard]] KernelQueue::Entry entry() const {
       return {id, rank, request.bytes, request.devices, begun};
@@ -105,6 +108,7 @@ class TileScheduler {
 
   void start_clock(DeviceIndex device, Time now);
   void on_piece_done(DeviceIndex device, const SentTile& sent, Time now);
+  void hint_at_split(Job& job, Time began, Time now);
   void recover(const SentTile& sent, DeviceIndex device, const WorkerExit& exit, bool was_alone,
                Time now);
 
@@ -144,6 +148,7 @@ class TileScheduler {
   Decisions& decisions_;
   std::vector<WorkerTrack> workers_;
   RateBook rates_;
+  Distances distances_;
   std::unordered_map<WorkId, Job> jobs_;
   KernelQueue queue_;
   std::map<Rank, WorkId> waiting_teams_;

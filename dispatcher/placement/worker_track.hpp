@@ -73,7 +73,7 @@ class WorkerTrack {
   [[nodiscard]] bool has_room_for_small_job() const;
   [[nodiscard]] bool is_warming_up() const { return !tiles_.empty() && tiles_.back().is_warm_up(); }
   [[nodiscard]] Seconds backlog(Time now) const;
-  // When it began its first tile under way.
+  // When it began its first tile under way, or else when its last one ended.
   [[nodiscard]] Time front_since() const { return front_since_; }
 
   void send(const SentTile& sent, Time now, Decisions& decisions);

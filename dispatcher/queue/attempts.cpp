@@ -99,9 +99,11 @@ void JobQueue::follow(CloseKernelJob& decision) {
   const auto found = jobs_.find(decision.job);
   if (found == jobs_.end() || found->second.phase != Phase::running) return;
   Job& job = found->second;
-  Close order{decision.outcome, std::move(decision.reason), named(decision.shares)};
+  Close order{decision.outcome, std::move(decision.reason), named(decision.shares),
+              std::move(decision.warnings)};
   if (job.attempt) {
     job.attempt->shares = order.shares;
+    std::ranges::copy(order.warnings, std::back_inserter(job.attempt->warnings));
     for (const Share& share : order.shares) job.attempt->devices.push_back(share.device);
   }
   effects_.at_once.emplace_back(effect_for(job, std::move(order)));

@@ -39,6 +39,7 @@ struct Close {
   JobState outcome = JobState::succeeded;
   std::string reason;
   std::vector<Share> shares;
+  std::vector<std::string> warnings;
 };
 
 // For an executor, which in the end answers with `AttemptEnded`.

@@ -35,18 +35,9 @@ std::string list_rooms(const std::vector<Device>& devices, const DeviceSet& able
   return join(rooms, ", ");
 }
 
-DeviceSet with_room_for_all(const std::vector<Device>& devices, const DeviceSet& able,
-                            std::uint64_t bytes) {
-  DeviceSet roomy = able;
-  for (DeviceIndex device = 0; device < devices.size(); ++device) {
-    if (room_on(devices[device]) < bytes) roomy.reset(device);
-  }
-  if (roomy.none()) {
-    fail("to run unsplit, its arrays need {} on one device, and there is room for {}",
-         format_size(bytes), list_rooms(devices, able));
-  }
-  return roomy;
-}
+constexpr const char* kHowToSplit =
+    R"(If each block keeps to its own rows, ask for "split": true, and try that once on smaller )"
+    R"(arrays with "verify": true)";
 
 // Another model or compiler may round otherwise, which `verify` would take for a fault.
 DeviceSet like_the_fastest(const std::vector<Device>& devices, DeviceSet able,
@@ -78,11 +69,24 @@ std::uint64_t profile_of(const Launch& launch, std::uint64_t kernel) {
   return profile;
 }
 
+// Whether it has several blocks, and runs whole only because nobody has asked for a split.
+bool could_be_split(const Launch& launch) {
+  const auto is_open = [](const KernelCall& call) {
+    const Geometry& geometry = call.geometry;
+    return geometry.has_grid() && geometry.split == Split::unstated &&
+           geometry.blocks(geometry.grid.size() - 1) > 1;
+  };
+  if (!launch.steps) return is_open(launch);
+  bool any_is_open = false;
+  launch.steps->for_each_call([&](const KernelCall& call) { any_is_open |= is_open(call); });
+  return any_is_open;
+}
+
 TeamRequest team_request(const StepList& list, const Launch& launch) {
   const KernelCall& widest = list.widest_call();
   const Geometry& geometry = widest.geometry;
   TeamRequest team{TeamMemory::of(list, launch.arguments),
-                   geometry.split ? geometry.blocks(geometry.grid.size() - 1) : 1,
+                   geometry.is_split() ? geometry.blocks(geometry.grid.size() - 1) : 1,
                    std::min<std::uint64_t>(widest.rows(), UINT32_MAX) * geometry.threads_per_row()};
   if (launch.verify) team.memory.fixed = team.memory.everything;
   return team;
@@ -237,54 +241,83 @@ DeviceSet kernel_devices(const std::vector<Device>& devices,
   if (able.any()) return exact.any() ? exact : able;
   if (!needs.cuda && !needs.opencl)
     fail("its kernel has no source for the back end that it asks for");
+  for (const DeviceIndex device : needs.cuda ? allowed : std::vector<DeviceIndex>()) {
+    for (const DeviceView& view : devices[device].views) {
+      if (view.api != Api::cuda || view.runs_kernels()) continue;
+      fail(
+          "none of the devices that it may use can run CUDA kernels: {} {}. Use OpenCL, or build "
+          "gpuherd with a CUDA Toolkit that suits the machine",
+          devices[device].id, view.why_no_kernels);
+    }
+  }
   const char* only = needs.cuda ? "CUDA " : "OpenCL ";
   fail("none of the devices that it may use can run {}kernels{}",
        needs.cuda && needs.opencl ? "" : only,
        needs.computes_in == Dtype::float64 ? " on float64" : "");
 }
 
+DeviceSet with_room_for_all(const std::vector<Device>& devices, const DeviceSet& able,
+                            std::uint64_t bytes, Split split) {
+  DeviceSet roomy = able;
+  for (DeviceIndex device = 0; device < devices.size(); ++device) {
+    if (room_on(devices[device]) < bytes) roomy.reset(device);
+  }
+  if (roomy.none()) {
+    fail("to run unsplit, its arrays need {} on one device, and there is room for {}{}",
+         format_size(bytes), list_rooms(devices, able),
+         split == Split::unstated ? fmt::format(". {}", kHowToSplit) : "");
+  }
+  return roomy;
+}
+
 void check_team_fits(const std::vector<Device>& devices, const DeviceSet& able,
-                     const TeamMemory& memory) {
+                     const TeamMemory& memory, bool could_be_split) {
   std::vector<std::uint64_t> rooms;
   for (DeviceIndex device = 0; device < devices.size() && rooms.size() < kMaxTeam; ++device) {
     if (able[device]) rooms.push_back(room_on(devices[device]));
   }
   if (TeamRequest{memory}.fits(rooms)) return;
-  fail("its arrays need {}{}, and there is room for {}", format_size(memory.everything),
+  fail("its arrays need {}{}, and there is room for {}{}", format_size(memory.everything),
        memory.fixed > memory.everything / 100
            ? fmt::format(", {} of it on every device",
                          format_size(std::min(memory.fixed, memory.everything)))
            : "",
-       list_rooms(devices, able));
+       list_rooms(devices, able), could_be_split ? fmt::format(". {}", kHowToSplit) : "");
 }
 
 KernelRequest kernel_request(const std::vector<Device>& devices, DeviceSet able,
                              const Launch& launch, const KernelNeeds& needs,
                              std::optional<std::chrono::milliseconds> timeout) {
   const Geometry& geometry = launch.geometry;
-  if (launch.verify || (!launch.steps && !geometry.split))
+  if (launch.verify || (!launch.steps && !geometry.is_split()))
     able = with_room_for_all(
         devices, able,
-        launch.bytes() + launch.bytes_in(Role::whole) + launch.bytes_in(Role::reduce));
+        launch.bytes() + launch.bytes_in(Role::whole) + launch.bytes_in(Role::reduce),
+        launch.verify ? Split::no : geometry.split);
   if (launch.verify) able = like_the_fastest(devices, able, needs);
   KernelRequest request{
       .devices = able, .bytes = launch.bytes(), .rows = launch.rows_of_work(), .timeout = timeout};
+  request.could_be_split = could_be_split(launch);
   if (launch.steps) {
     request.team = std::make_shared<TeamRequest>(team_request(*launch.steps, launch));
-    check_team_fits(devices, able, request.team->memory);
-    request.is_cut = true;
+    check_team_fits(devices, able, request.team->memory, request.could_be_split);
+    launch.steps->for_each_call(
+        [&](const KernelCall& call) { request.is_cut |= call.geometry.is_cut(); });
     return request;
   }
   request.kernel = mix(mix(std::hash<std::string>()(launch.kernel), needs.cuda ? 1 : 0),
                        static_cast<std::uint64_t>(needs.computes_in.value_or(Dtype{})));
-  request.kernel = mix(mix(request.kernel, geometry.grid.size()), geometry.split ? 1 : 0);
+  request.kernel = mix(mix(request.kernel, geometry.grid.size()), geometry.is_split() ? 1 : 0);
   if (geometry.has_grid()) request.kernel = mix(request.kernel, geometry.block.back());
   request.profile = profile_of(launch, request.kernel);
   if (const BuiltInKernel* built_in = find_built_in(launch.kernel)) {
     request.least_rows = built_in->least_rows;
     request.built_in = true;
   }
-  if (!geometry.split) request.least_rows = launch.rows();
+  // Each tile of planes has many copies to make, however few its rows are.
+  constexpr std::uint64_t kMostTilesOfPlanes = 16;
+  if (launch.has_planes()) request.least_rows = (launch.rows() / kMostTilesOfPlanes) + 1;
+  if (!geometry.is_split()) request.least_rows = launch.rows();
   request.threads_per_row = geometry.threads_per_row();
   request.is_cut = geometry.is_cut();
   request.needs_closing = launch.needs_closing();

@@ -45,10 +45,14 @@ CommandRequest command_request(const std::vector<Device>& devices, const HostSpe
 DeviceSet kernel_devices(const std::vector<Device>& devices,
                          const std::vector<DeviceIndex>& allowed, const KernelNeeds& needs);
 
+// Those of `able` that can hold that much at once.
+DeviceSet with_room_for_all(const std::vector<Device>& devices, const DeviceSet& able,
+                            std::uint64_t bytes, Split split);
+
 // Throws, with the sizes, if the arrays of steps would not fit on these devices even if they were
 // idle.
 void check_team_fits(const std::vector<Device>& devices, const DeviceSet& able,
-                     const TeamMemory& memory);
+                     const TeamMemory& memory, bool could_be_split = false);
 
 KernelRequest kernel_request(const std::vector<Device>& devices, DeviceSet able,
                              const Launch& launch, const KernelNeeds& needs,

@@ -6,6 +6,7 @@
 #include "gpuherd/common/wire/monitor_protocol.hpp"
 #include "gpuherd/common/wire/worker_protocol.hpp"
 #include "gpuherd/dispatcher/placement/requests.hpp"
+#include "gpuherd/dispatcher/queue/path_turns.hpp"
 #include "gpuherd/dispatcher/queue/records.hpp"
 
 namespace gpuherd {
@@ -27,6 +28,7 @@ struct JobTerms {
   std::uint32_t retries = 0;
   std::uint32_t depth = 0;  // 1 if it was submitted from inside a job, 2 if that one was too…
   bool has_on_end = false;
+  PathUses paths;
 };
 
 // A job enters the queue: new, retried, or as an earlier dispatcher left it. Its status says which.

@@ -38,6 +38,7 @@ void JobQueue::decide(Moment now, Effects& effects) {
 
   cancel_failed_sweeps();
   wake_waiters();
+  hand_out_paths();
   using Cause = HoldChanged::Cause;
   using Hold = Placement::Hold;
   Hold held = hold(Cause::stale_usage).empty() ? Hold::none : Hold::commands_for_devices;
@@ -62,7 +63,8 @@ void JobQueue::decide(Moment now, Effects& effects) {
 }
 
 std::optional<Time> JobQueue::next_deadline() const {
-  if (dependencies_.has_freed() || !failed_sweeps_.empty()) return now_.steady;
+  if (dependencies_.has_freed() || path_turns_.has_candidates() || !failed_sweeps_.empty())
+    return now_.steady;
   const Time next = std::min(placement_.next_deadline().value_or(Time::max()),
                              attach_by_.empty() ? Time::max() : attach_by_.begin()->second);
   return next != Time::max() ? std::optional(next) : std::nullopt;
@@ -144,6 +146,7 @@ void JobQueue::handle(DevicesOccupied& event) {
 void JobQueue::resume(Job& job) {
   job.phase = Phase::running;
   ++running_;
+  path_turns_.grant(job.work, job.terms.paths);
   Resume order{{}, job.attempt->sealed, job.attempt->boot != boot_};
   if (job.command() != nullptr) {
     const CommandRequest command = job.as_started();
@@ -201,6 +204,15 @@ void JobQueue::wake_waiters() {
   }
 }
 
+// Not when a job asks, so that jobs which become ready together go in the order of their arrival.
+void JobQueue::hand_out_paths() {
+  constexpr std::size_t kLooksPerJobOfSlice = 32;
+  for (std::size_t looks = 0; looks < slice_ * kLooksPerJobOfSlice && path_turns_.has_candidates();
+       ++looks) {
+    if (const std::optional<WorkId> next = path_turns_.try_next()) make_ready(jobs_.at(*next));
+  }
+}
+
 void JobQueue::skip(Job& job, JobId failed) {
   job.status.skipped_for = failed;
   finish(job, JobState::skipped, fmt::format("job {} did not succeed", failed.value));
@@ -215,6 +227,10 @@ void JobQueue::make_ready(Job& job) {
   }
   if (job.status.held) {
     job.phase = Phase::held;
+    return path_turns_.remove(job.work);
+  }
+  if (!path_turns_.ask(job.work, job.terms.paths)) {
+    job.phase = Phase::awaiting_path;
     return;
   }
   if (!passes_throttle(job)) return;
@@ -256,6 +272,7 @@ void JobQueue::finish(Job& job, JobState state, std::string reason, std::int64_t
     changes_.back().ended_sweep = note_end_in_sweep(job.id, state);
   }
   const WorkId work = job.work;
+  path_turns_.remove(work);
   unplaceable_.erase(work);
   attach_by_.erase(work);
   jobs_.erase(work);
@@ -283,6 +300,7 @@ void JobQueue::handle(const UsageMeasured& event) {
 }
 
 void JobQueue::handle(DistancesMeasured& event) {
+  placement_.kernels().set_distances(event.distances);
   placement_.commands().set_distances(std::move(event.distances));
   placement_.commands().set_near_cpus(std::move(event.near_cpus));
 }

@@ -102,7 +102,15 @@ class JobQueue {
 
  private:
   // A finer view of the states `queued` and `running`.
-  enum class Phase : std::uint8_t { admitted, blocked, held, throttled, ready, running };
+  enum class Phase : std::uint8_t {
+    admitted,
+    blocked,
+    held,
+    awaiting_path,
+    throttled,
+    ready,
+    running
+  };
 
   struct Job {
     WorkId work;
@@ -215,6 +223,7 @@ class JobQueue {
   void cancel_failed_sweeps();
   void skip(Job& job, JobId failed);
   void wake_waiters();
+  void hand_out_paths();
   void begin_attempt(Job& job, const std::vector<DeviceIndex>& devices,
                      const std::vector<std::uint32_t>& cpus = {});
   void start(WorkId work, const std::vector<DeviceIndex>& devices, Start order);
@@ -250,6 +259,7 @@ class JobQueue {
   std::unordered_map<JobId, WorkId> stored_;
   std::size_t running_ = 0;
   Dependencies dependencies_;
+  PathTurns path_turns_;
   std::map<JobId, Sweep> sweeps_;            // by their last jobs
   std::vector<SweepChanged> failed_sweeps_;  // their ranges shrink as the jobs are cancelled
   std::int32_t highest_priority_ = 0;        // since the queue was last empty

@@ -27,6 +27,7 @@ void JobQueue::withdraw(Job& job) {
     placement_.withdraw(job.work, job.rank(), job.terms.needs, now_.steady);
   job.phase = Phase::admitted;
   leave_throttle(job);
+  path_turns_.remove(job.work);
 }
 
 void JobQueue::handle(Updated& event) {
@@ -72,6 +73,12 @@ std::string JobQueue::why_waiting(JobId id) const {
         awaited.size() == 1 ? "job" : (name.empty() ? "" : "each \"" + name + "\" among ") + "jobs";
     return fmt::format("waits for {} {}{}", jobs, format_range(awaited),
                        in_any_way ? " to end" : "");
+  }
+  if (job->phase == Phase::awaiting_path) {
+    const auto obstacle = path_turns_.obstacle_for(job->work);
+    if (!obstacle) return "waits for its turn";
+    return fmt::format("waits for job {}, which also uses {}", job_of(obstacle->job).value,
+                       obstacle->path);
   }
   if (job->phase == Phase::throttled)
     return fmt::format("waits for others of its sweep; \"max_running\" is {}",

@@ -29,9 +29,10 @@ bool have_same_terms(const JobSpec& one, const JobSpec& other) {
 }  // namespace
 
 JobTerms Admission::terms_of(const JobSpec& job, const SubmissionRecord& origin, Needs needs) {
-  return {std::move(needs), static_cast<ExecutorId>(job.work.index()),
-          job.priority,     job.retries,
-          origin.depth,     !job.on_end.command.empty()};
+  return {std::move(needs),     static_cast<ExecutorId>(job.work.index()),
+          job.priority,         job.retries,
+          origin.depth,         !job.on_end.command.empty(),
+          shared_path_uses(job)};
 }
 
 std::vector<Awaited> Admission::awaited_by(const JobSpec& stored) {
@@ -215,10 +216,12 @@ Needs Admission::needs_of(const JobSpec& job, const SubmissionRecord& origin, Ba
       batch.kernels[id] = std::make_shared<KernelSource>(store_.kernel(id));
     sources[id] = batch.kernels[id];
   }
-  const DeviceSet able = kernel_devices(
+  DeviceSet able = kernel_devices(
       devices, allowed_devices(devices, job.devices, origin.visible_devices, job.model),
       KernelNeeds::of(sources, work->api));
   if (work->steps) check_team_fits(devices, able, {work->size_hint, 0, work->size_hint});
+  if (!work->steps && !work->geometry.is_split())
+    able = with_room_for_all(devices, able, work->size_hint, work->geometry.split);
   return KernelRequest{.devices = able, .bytes = work->size_hint, .timeout = job.timeout};
 }
 

@@ -44,7 +44,7 @@ Dispatcher::Dispatcher(const Setup& setup, EventLoop& loop,
       files_(setup, loop, jobs_, workers_),
       commands_(setup, loop, jobs_, grant_handles_,
                 [this](const RunningCommand& command) { return monitor_.bytes_of(command); }),
-      buffers_(setup, jobs_, workers_),
+      buffers_(setup, loop, jobs_, workers_),
       monitor_(setup, loop, jobs_, workers_, commands_),
       arbiter_(setup, loop, jobs_, commands_, grant_handles_),
       history_(setup, store_, jobs_),
@@ -54,7 +54,10 @@ Dispatcher::Dispatcher(const Setup& setup, EventLoop& loop,
       reports_(setup, store_, jobs_, commands_, workers_, monitor_, pauses_),
       alarm_(loop) {
   jobs_.connect({
-      .now = [] { return Moment{EventLoop::now(), microseconds_now()}; },
+      .now =
+          [] {
+            return Moment{EventLoop::now(), microseconds_now()};
+          },
       .executors = {&files_, &commands_, &buffers_},
       .workers =
           [this](const WorkerEffect& effect) {

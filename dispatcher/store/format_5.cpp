@@ -1,5 +1,6 @@
 #include "gpuherd/dispatcher/store/format_5.hpp"
 
+#include "gpuherd/common/arrays/input_file.hpp"
 #include "gpuherd/common/jobs/job.hpp"
 #include "gpuherd/common/posix/file.hpp"
 #include "gpuherd/common/shell/shell_text.hpp"
@@ -46,21 +47,32 @@ void rename_if_private(Database& database, JobId id, JobSpec& job, const Command
                group);
 }
 
+// A raw input without a "dtype" was float32 when it was submitted.
+void state_raw_types(KernelWork& work) {
+  for (Argument& argument : work.arguments) {
+    auto* file = std::get_if<FileArray>(&argument);
+    if (file != nullptr && !file->read_from().empty() && !file->dtype &&
+        !has_npy_name(file->path) && !dtype_in_name(file->path, {}))
+      file->dtype = Dtype::float32;
+  }
+}
+
 }  // namespace
 
 void convert_jobs_of_format_5(Database& database) {
   for (JobId id; (id.value = database.number("SELECT min(id) FROM specs WHERE id > ?", id)) != 0;) {
     std::optional<JobSpec> job = stored_spec(database, id);
     if (!job) continue;
+    const std::string before = encode(*job);
+    if (auto* work = std::get_if<KernelWork>(&job->work)) state_raw_types(*work);
     if (auto* work = std::get_if<CommandWork>(&job->work); work != nullptr && !work->call) {
-      const std::string before = encode(*job);
       rename_if_private(database, id, *job, *work);
       // Its braces were not expanded when it was submitted, and must not be now.
       if (work->uses_default_shell() && !ShellText(work->arguments.back()).dictionary().empty())
         work->set_text(work->arguments.back(), "bash -o pipefail +B");
-      if (const std::string after = encode(*job); after != before)
-        database.run("UPDATE specs SET spec = ? WHERE id = ?", after, id);
     }
+    if (const std::string after = encode(*job); after != before)
+      database.run("UPDATE specs SET spec = ? WHERE id = ?", after, id);
     database.run("UPDATE jobs SET work = ? WHERE id = ?", work_key(*job), id);
   }
   database.run_script(kMarkReplaced);

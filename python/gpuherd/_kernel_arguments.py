@@ -14,12 +14,13 @@ from gpuherd._arrays import empty, shared_part
 
 Lengths = SupportsIndex | Sequence[SupportsIndex]
 
+_KEYS_OF_SPLIT = {"shape", "rows_per_block", "first_row", "axis"}
 _KEYS_BESIDE = {
-    "in": {"shape", "rows_per_block", "halo"},
-    "out": {"shape", "rows_per_block"},
-    "inout": {"shape", "rows_per_block", "halo", "to"},
+    "in": _KEYS_OF_SPLIT | {"halo", "wrap"},
+    "out": _KEYS_OF_SPLIT,
+    "inout": _KEYS_OF_SPLIT | {"halo", "wrap", "to"},
     "whole": {"shape"},
-    "reduce": {"shape", "op"},
+    "reduce": {"shape", "op", "start"},
 }
 
 
@@ -47,11 +48,30 @@ def _type_name(dtype: np.dtype[Any]) -> str:
     return "record" if dtype.type in (np.void, np.record) else dtype.name
 
 
-def _use_of(keys: Mapping[str, Any]) -> tuple[int, int, str]:
+def flag_of(given: object, what: str) -> bool:
+    if not isinstance(given, bool | np.bool_):
+        raise TypeError(f"{what} is True or False, not {given!r}")
+    return bool(given)
+
+
+def _number_text(given: object) -> str:
+    if not isinstance(given, int | float | np.integer | np.floating):
+        raise TypeError(f"start must be a number, not {given!r}")
+    return str(int(given)) if isinstance(given, int | np.integer) else repr(float(given))
+
+
+def _use_of(keys: Mapping[str, Any]) -> _native.ArrayUse:
     if "reduce" in keys and "op" not in keys:
         raise TypeError('a "reduce" needs its "op": "sum", "min" or "max"')
-    halo, rows = (count_of(keys.get(key, 0), key) for key in ("halo", "rows_per_block"))
-    return halo, rows, keys.get("op", "sum")
+    return _native.ArrayUse(
+        halo=count_of(keys.get("halo", 0), "halo"),
+        wrap=flag_of(keys.get("wrap", False), "wrap"),
+        rows_per_block=count_of(keys.get("rows_per_block", 0), "rows_per_block"),
+        first_row=count_of(keys["first_row"], "first_row") if "first_row" in keys else None,
+        axis=min(count_of(keys.get("axis", 0), "axis"), (1 << 32) - 1),
+        op=keys.get("op", "sum"),
+        start=_number_text(keys["start"]) if "start" in keys else None,
+    )
 
 
 @dataclass
@@ -99,6 +119,8 @@ class Array:
         self.role, self.source, self.result = role, source, result
         self._shared_source, self._shared_result = source, result
         self._type = _type_name(dtype)
+        self._shape = list(shape)
+        self._may_leave_gaps = False
         self._rows = shape[0] if shape else 1
         self._width = math.prod(shape[1:]) * (dtype.itemsize if self._type == "record" else 1)
         self._use = _use_of(keys or {})
@@ -129,19 +151,21 @@ class Array:
         overlaps = any(other is not None and np.may_share_memory(result, other) for other in others)
         if overlaps or not _lies_in_shared_memory(result):
             self._shared_result = _stand_in_for(result)
-            # Shared memory is reused, and may hold another array's values.
-            if may_leave_gaps:
-                self._shared_result[...] = np.zeros((), self._shared_result.dtype)
+            self._may_leave_gaps = may_leave_gaps
 
     def add_to(self, task: _native.Task, runner: _native.KernelRunner) -> None:
+        # Shared memory is reused, and may hold another array's values. With the caller's own, the
+        # worker sees whether the kernel would have used them.
+        if self._may_leave_gaps and (stand_in := self._shared_result) is not None:
+            needs_values = self.role == "out" and task.may_read_next()
+            stand_in[...] = self.result if needs_values else np.zeros((), stand_in.dtype)
         # Kept, since the task refers to them only by number.
         source, result = self._pieces = (
             _piece_of(self._shared_source),
             _piece_of(self._shared_result),
         )
-        runner.add_array(
-            task, self.role, source, result, self._type, self._rows, self._width, self._use
-        )
+        layout = self._type, self._rows, self._width, self._shape
+        runner.add_array(task, self.role, source, result, *layout, self._use)
 
     def copy_back(self) -> None:
         if self.result is not None and self._shared_result is not self.result:
@@ -178,6 +202,14 @@ def _typed(name: str, value: Any) -> Scalar:
     if dtype.kind in "iu" and not np.array_equal(values, value):
         raise ValueError(f"{value!r} is no {name}")
     return Scalar(values)
+
+
+def read_constant(name: str, given: object) -> Argument:
+    """A bare array is a table too."""
+    constant = read_argument({"whole": given} if isinstance(given, np.ndarray) else given)
+    if isinstance(constant, Local) or getattr(constant, "role", "whole") != "whole":
+        raise TypeError(f'the constant {name!r} must be a scalar, or {{"whole": array}}')
+    return constant
 
 
 def read_argument(given: object) -> Argument:

@@ -2,8 +2,9 @@
 
 import os
 import threading
+import warnings
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal, TypedDict, Unpack
 
 import numpy as np
@@ -17,8 +18,10 @@ from gpuherd._kernel_arguments import (
     Lengths,
     Named,
     count_of,
+    flag_of,
     lengths_of,
     read_argument,
+    read_constant,
 )
 from gpuherd._terms import Devices, Duration, device_names, duration_text
 
@@ -81,7 +84,7 @@ def run_task(
     placement: Placement,
     *,
     may_leave_gaps: bool = False,
-) -> _native.StepsSummary:
+) -> _native.KernelResult:
     """Runs it again if the dispatcher dies."""
     for array in arrays:
         array.share(arrays, may_leave_gaps=may_leave_gaps)
@@ -90,11 +93,17 @@ def run_task(
         runner = _Connection.get(instead_of=runner)
         task = make_task(runner)
         _place(task, placement)
-        if (summary := runner.run(task)) is not None:
+        if (result := runner.run(task)) is not None:
             for array in arrays:
                 array.copy_back()
-            return summary
+            return result
     raise Error("the dispatcher keeps dying while it runs this kernel")
+
+
+def warn_of(result: _native.KernelResult) -> None:
+    """From the line that has called the caller."""
+    for warning in result.warnings:
+        warnings.warn(warning, RuntimeWarning, stacklevel=3)
 
 
 def _run_if_small(
@@ -116,28 +125,39 @@ class Step:
 
     source: _native.KernelSource | None
     arguments: Sequence[Argument]
-    geometry: tuple[list[int], list[int], int, int, bool] | None = None
+    geometry: tuple[list[int], list[int], int, int, bool | None] | None = None
+    constants: Mapping[str, Argument] = field(default_factory=dict)
 
-    def task_for(self, runner: _native.KernelRunner) -> _native.Task:
-        """Still without its arguments."""
+    def all_arguments(self) -> list[Argument]:
+        return [*self.arguments, *self.constants.values()]
+
+    def task_for(
+        self, runner: _native.KernelRunner, add: Callable[[Argument, _native.Task], None]
+    ) -> _native.Task:
         task = runner.task(self.source)
         if self.geometry is not None:
             task.set_geometry(*self.geometry)
+        for argument in self.arguments:
+            add(argument, task)
+        for name, constant in self.constants.items():
+            add(constant, task)
+            task.make_last_constant(name)
         return task
 
 
-def _run(call: Step, placement: Placement, *, verify: bool = False) -> None:
+def _run(call: Step, placement: Placement, *, verify: bool = False) -> _native.KernelResult:
     def make_task(runner: _native.KernelRunner) -> _native.Task:
-        task = call.task_for(runner)
-        for argument in call.arguments:
+        def add(argument: Argument, task: _native.Task) -> None:
             if isinstance(argument, Named):
                 raise TypeError(f"{argument.name!r} is no array; only steps take arrays by name")
             argument.add_to(task, runner)
+
+        task = call.task_for(runner, add)
         task.set_verify(verify)
         return task
 
-    arrays = [each for each in call.arguments if isinstance(each, Array)]
-    run_task(make_task, arrays, placement, may_leave_gaps=call.source is not None)
+    arrays = [each for each in call.all_arguments() if isinstance(each, Array)]
+    return run_task(make_task, arrays, placement, may_leave_gaps=call.source is not None)
 
 
 def sqrt(
@@ -190,11 +210,14 @@ class Kernel:
         block: Lengths | None = None,
         shared_bytes: int = 0,
         options: Options | Mapping[str, Options] = (),
+        constants: Mapping[str, object] | None = None,
     ) -> None:
         each = options if isinstance(options, Mapping) else {"cuda": options, "opencl": options}
         self._block = [] if block is None else lengths_of(block, "block")
         self._shared_bytes = min(count_of(shared_bytes, "shared_bytes"), (1 << 31) - 1)
-        self._has_geometry = len(self._block) > 1 or self._shared_bytes > 0
+        self._constants = dict(constants or {})
+        self._read_constants()
+        self._is_plain = len(self._block) <= 1 and not (self._shared_bytes or self._constants)
         self._source = _native.KernelSource(
             entry,
             _code(cuda, each.get("cuda", ())),
@@ -202,13 +225,17 @@ class Kernel:
             self._block[0] if len(self._block) == 1 else 0,
         )
 
+    def _read_constants(self) -> dict[str, Argument]:
+        """Anew for each call, since an Array holds that call's shared memory."""
+        return {name: read_constant(name, given) for name, given in self._constants.items()}
+
     def step(
         self,
         *arguments: object,
         out: object = None,
         grid: Lengths | None = None,
         rows_per_block: int = 0,
-        split: bool = True,
+        split: bool | None = None,
     ) -> Step:
         """A call for `run_steps`, whose arrays go by their names: {"in": "t", "halo": 1}."""
         geometry = (
@@ -216,10 +243,10 @@ class Kernel:
             self._block if len(self._block) > 1 else [],
             count_of(rows_per_block, "rows_per_block"),
             self._shared_bytes,
-            split,
+            None if split is None else flag_of(split, "split"),
         )
         given = arguments if out is None else (*arguments, {"out": out})
-        return Step(self._source, [*map(read_argument, given)], geometry)
+        return Step(self._source, [*map(read_argument, given)], geometry, self._read_constants())
 
     def __call__(
         self,
@@ -227,23 +254,27 @@ class Kernel:
         out: NDArray[Any] | None = None,
         grid: Lengths | None = None,
         rows_per_block: int = 0,
-        split: bool = True,
+        split: bool | None = None,
         verify: bool = False,
         **placement: Unpack[Placement],
     ) -> Any:
-        """Runs it on all devices, and returns the array that it has written, or a tuple of several.
+        """Runs it, and returns the array that it has written, or a tuple of several.
 
         The arguments are the kernel's; without a `grid`, those before `first` and `count`. An array
         is an input unless it is given as in a job file, such as {"out": array} or
         {"in": array, "halo": 1}. `out` is one more output, after the others.
         """
-        is_plain = grid is None and split and not (rows_per_block or verify or self._has_geometry)
-        if is_plain and _run_if_small(self._source, (*arguments, out), placement):
+        says_no_more = grid is None and split in (None, True) and not (rows_per_block or verify)
+        if (
+            self._is_plain
+            and says_no_more
+            and _run_if_small(self._source, (*arguments, out), placement)
+        ):
             return out
         call = self.step(*arguments, out=out, grid=grid, rows_per_block=rows_per_block, split=split)
         arrays = [each for each in call.arguments if isinstance(each, Array)]
         outputs = [each.result for each in arrays if each.result is not None]
         if not outputs:
             raise TypeError('a kernel needs an output: pass out=array, or {"out": array}')
-        _run(call, placement, verify=verify)
+        warn_of(_run(call, placement, verify=verify))
         return outputs[0] if len(outputs) == 1 else tuple(outputs)

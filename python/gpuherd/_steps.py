@@ -1,5 +1,6 @@
 """Kernels that run one after another, on arrays that stay on the devices."""
 
+import dataclasses
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Unpack
 
@@ -7,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuherd import _native
-from gpuherd._kernel_arguments import Array, Named, count_of, lengths_of, refuse_unknown
-from gpuherd._kernels import Placement, Step, run_task
+from gpuherd._kernel_arguments import Argument, Array, Named, count_of, lengths_of, refuse_unknown
+from gpuherd._kernels import Placement, Step, run_task, warn_of
 
 _Layout = tuple[Sequence[int], np.dtype[Any]]
 
@@ -61,6 +62,19 @@ def _bind(arrays: Mapping[str, Any], save: Mapping[str, Any], saved: Saved) -> l
     return bound
 
 
+def _with_named_tables(step: Any, arrays: dict[str, Any]) -> Any:
+    """A table among a kernel's constants becomes one more of the job's arrays."""
+    if not isinstance(step, Step):
+        return step
+    constants = dict(step.constants)
+    for key, constant in step.constants.items():
+        if isinstance(constant, Array):
+            name = f"{key} at {id(constant.source):#x}"
+            arrays[name] = constant.source
+            constants[key] = Named("whole", name, {})
+    return dataclasses.replace(step, constants=constants)
+
+
 def run_steps(
     steps: Sequence[Step | Mapping[str, Sequence[str]]],
     *,
@@ -71,11 +85,13 @@ def run_steps(
     verify: bool = False,
     **placement: Unpack[Placement],
 ) -> Saved:
-    """Runs the steps on all devices, and returns the arrays that `save` names.
+    """Runs the steps, and returns the arrays that `save` names.
 
     A step comes from `Kernel.step`, or is {"swap": [NAME, NAME]}. `save` may also map names to the
     arrays to fill. The other arguments mean what they do in a job file.
     """
+    arrays = dict(arrays)
+    steps = [_with_named_tables(step, arrays) for step in steps]
     positions = {name: position for position, name in enumerate(arrays)}
     if not isinstance(save, Mapping):
         save = dict.fromkeys([save] if isinstance(save, str) else save)
@@ -91,15 +107,16 @@ def run_steps(
             return task.add_swap(*(_find(positions, name) for name in step["swap"]))
         if not isinstance(step, Step):
             raise TypeError('a step is kernel.step(…), or {"swap": [NAME, NAME]}')
-        call = step.task_for(runner)
-        for argument in step.arguments:
+
+        def add(argument: Argument, call: _native.Task) -> None:
             if isinstance(argument, Array):
                 raise TypeError('a step takes arrays by their names, as in {"in": "t"}')
             if isinstance(argument, Named):
                 argument.add_at(_find(positions, argument.name), call)
             else:
                 argument.add_to(call, runner)
-        return task.add_step(call)
+
+        return task.add_step(step.task_for(runner, add))
 
     def make_task(runner: _native.KernelRunner) -> _native.Task:
         task = runner.task(None)
@@ -113,7 +130,9 @@ def run_steps(
         task.set_verify(verify)
         return task
 
-    summary = run_task(make_task, bound, placement)
+    result = run_task(make_task, bound, placement)
+    warn_of(result)
+    summary = result.steps
     saved.repeats = summary.repeats
     saved.reached_until = summary.reached_until
     saved.exchanged_bytes = summary.exchanged_bytes

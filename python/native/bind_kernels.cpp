@@ -5,6 +5,7 @@
 
 #include <atomic>
 #include <cstring>
+#include <map>
 #include <set>
 
 #include "gpuherd/cli/outcome.hpp"
@@ -33,14 +34,14 @@ Role role_named(const std::string& name) {
   return static_cast<Role>(found - kRoleNames.begin());
 }
 
-// Its halo, rows per block and reduction.
-using Use = std::tuple<std::uint64_t, std::uint64_t, std::string>;
-
-ArrayUse use_of(const Use& use) {
-  const auto& [halo, rows_per_block, op] = use;
+void make_use(ArrayUse* use, std::uint64_t halo, bool wrap, std::uint64_t rows_per_block,
+              std::optional<std::uint64_t> first_row, std::uint32_t axis, const std::string& op,
+              const std::optional<std::string>& start) {
   const std::optional<Reduction> reduction = parse_reduction(op);
   if (!reduction) fail(R"(op must be "sum", "min" or "max", not "{}")", op);
-  return {halo, rows_per_block, *reduction};
+  const std::optional<TypedNumber> number = start ? TypedNumber::parse(*start) : std::nullopt;
+  if (start && !number) fail("start must be a number, not {}", *start);
+  new (use) ArrayUse{halo, rows_per_block, *reduction, wrap, first_row, axis, number};
 }
 
 StepList& steps_of(Task& task) {
@@ -60,15 +61,12 @@ struct NamedSource {
 
 void make_source(NamedSource* source, const std::string& entry, const Code& cuda,
                  const Code& opencl, std::uint32_t block) {
-  const auto path_of = [](const Code& code) {
-    return std::get<1>(code).empty() ? as_text(std::get<0>(code)) : "/dev/null";
-  };
-  KernelSource loaded = load_kernel(
-      {entry, path_of(cuda), path_of(opencl), std::get<2>(cuda), std::get<2>(opencl), block},
-      current_folder());
-  if (!std::get<1>(cuda).empty()) loaded.cuda.text = std::get<1>(cuda);
-  if (!std::get<1>(opencl).empty()) loaded.opencl.text = std::get<1>(opencl);
-  new (source) NamedSource{std::move(loaded)};
+  const auto& [cuda_path, cuda_text, cuda_options] = cuda;
+  const auto& [opencl_path, opencl_text, opencl_options] = opencl;
+  new (source)
+      NamedSource{load_kernel({entry, as_text(cuda_path), as_text(opencl_path), cuda_options,
+                               opencl_options, block, cuda_text, opencl_text},
+                              current_folder())};
 }
 
 // One connection to the dispatcher. The GIL guards what it notes on regions.
@@ -81,14 +79,16 @@ class KernelRunner {
 
   Task task(const NamedSource* named) {
     if (named == nullptr) return Task({std::string(kSquareRoot)});
-    if (!loaded_.contains(named->id)) loaded_.insert(client_.load(named->source).id);
-    return Task({named->id});
+    auto known = loaded_.find(named->id);
+    if (known == loaded_.end())
+      known = loaded_.emplace(named->id, client_.load(named->source)).first;
+    return Task(known->second);
   }
 
   // With neither piece it is zeros.
   void add_array(Task& task, const std::string& role, const Piece* from, const Piece* to,
                  const std::string& dtype_name, std::uint64_t rows, std::uint64_t row_elements,
-                 const Use& use) {
+                 const Shape& shape, const ArrayUse& use) {
     const Dtype dtype = dtype_named(dtype_name);
     BoundArray array{role_named(role),
                      BoundArray::Storage::zeros,
@@ -99,7 +99,8 @@ class KernelRunner {
                      dtype,
                      dtype,
                      false,
-                     use_of(use)};
+                     use};
+    array.shape = shape;
     if (const Piece* first = from != nullptr ? from : to) {
       array.storage = BoundArray::Storage::buffer;
       array.share = id_of(*first);
@@ -113,7 +114,7 @@ class KernelRunner {
   }
 
   // Nothing if the dispatcher has gone. However this ends, no worker touches the arrays afterwards.
-  std::optional<StepsSummary> run(const Task& task) {
+  std::optional<Result> run(const Task& task) {
     constexpr std::chrono::milliseconds kTimeBetweenLooks{100};
     constexpr int kLooksBeforeAsking = 20;
     const Future future = client_.submit(task);
@@ -129,7 +130,7 @@ class KernelRunner {
     }
     if (future.wait().state == JobState::lost) return std::nullopt;
     future.get();
-    return future.wait().steps;
+    return future.wait();
   }
 
   // The last of `arguments` is the output. False, with nothing done, unless all are small and
@@ -172,7 +173,7 @@ class KernelRunner {
   std::uint64_t number_;
   StateFolder folder_ = StateFolder::from_environment();
   Client client_{folder_};
-  std::set<std::string> loaded_;
+  std::map<std::string, KernelHandle> loaded_;
   std::vector<Piece> spare_scratch_;
 };
 
@@ -181,7 +182,14 @@ class KernelRunner {
 void bind_kernels(nb::module_& module) {
   nb::class_<NamedSource>(module, "KernelSource").def("__init__", make_source);
 
+  nb::class_<ArrayUse>(module, "ArrayUse")
+      .def("__init__", make_use, nb::arg("halo"), nb::arg("wrap"), nb::arg("rows_per_block"),
+           nb::arg("first_row").none(), nb::arg("axis"), nb::arg("op"), nb::arg("start").none());
+
   nb::class_<Task>(module, "Task")
+      .def("may_read_next", &Task::may_read_next)
+      .def("make_last_constant",
+           [](Task& task, const std::string& name) { task.make_last_constant(name); })
       .def("add_scalar",
            [](Task& task, const std::string& dtype, const nb::bytes& value, bool is_step) {
              Scalar scalar = Scalar::of(dtype_named(dtype), bytes_of(as_text(value)));
@@ -190,16 +198,23 @@ void bind_kernels(nb::module_& module) {
            })
       .def("add_local", [](Task& task, std::uint32_t bytes) { task.local(bytes); })
       .def("add_named",
-           [](Task& task, const std::string& role, std::uint32_t position, const Use& use,
+           [](Task& task, const std::string& role, std::uint32_t position, const ArrayUse& use,
               const std::optional<Shape>& shape) {
-             task.add(role_named(role), {position}, use_of(use));
-             if (shape) view_as(std::get<BoundArray>(task.launch().arguments.back()), *shape);
+             BoundArray array{.role = role_named(role),
+                              .storage = BoundArray::Storage::named,
+                              .share = {position},
+                              .use = use};
+             if (shape) view_as(array, *shape);
+             task.add(array);
            })
-      .def("set_geometry",
-           [](Task& task, const Shape& grid, const Shape& block, std::uint64_t rows_per_block,
-              std::uint32_t shared_bytes, bool split) {
-             task.launch().geometry = {grid, block, rows_per_block, shared_bytes, split};
-           })
+      .def(
+          "set_geometry",
+          [](Task& task, const Shape& grid, const Shape& block, std::uint64_t rows_per_block,
+             std::uint32_t shared_bytes, std::optional<bool> split) {
+            task.launch().geometry = {grid, block, rows_per_block, shared_bytes};
+            if (split) task.split(*split);
+          },
+          nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none())
       .def("add_step",
            [](Task& task, Task& step) {
              steps_of(task).steps.emplace_back(static_cast<KernelCall&>(step.launch()));
@@ -227,6 +242,10 @@ void bind_kernels(nb::module_& module) {
       .def_ro("reached_until", &StepsSummary::reached_until)
       .def_ro("exchanged_bytes", &StepsSummary::exchanged_bytes);
 
+  nb::class_<Result>(module, "KernelResult")
+      .def_ro("steps", &Result::steps)
+      .def_ro("warnings", &Result::warnings);
+
   nb::class_<KernelRunner>(module, "KernelRunner")
       .def("__init__",
            [](KernelRunner* runner) {
@@ -236,7 +255,7 @@ void bind_kernels(nb::module_& module) {
       .def("is_full", &KernelRunner::is_full)
       .def("task", &KernelRunner::task, nb::arg("source").none())
       .def("add_array", &KernelRunner::add_array, nb::arg(), nb::arg(), nb::arg().none(),
-           nb::arg().none(), nb::arg(), nb::arg(), nb::arg(), nb::arg())
+           nb::arg().none(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg())
       .def("run_on_copies", &KernelRunner::run_on_copies)
       .def("run", &KernelRunner::run, WithoutGil());
 }

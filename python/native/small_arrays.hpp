@@ -55,11 +55,16 @@ class SmallArrays {
     }
     const std::uint64_t elements = bytes.size() / size_of(*dtype);
     const std::uint64_t rows = task.launch().is_built_in() ? elements : view->shape[0];
+    // The worker sees whether the kernel would have used an output's values.
+    const bool needs_values = role == Role::in || task.may_read_next();
     task.add(BoundArray{role, BoundArray::Storage::buffer, id_, used_, rows, elements / rows,
                         *dtype, *dtype});
     copy_ = memory_.subspan(used_, bytes.size());
-    role == Role::in ? std::memcpy(copy_.data(), bytes.data(), bytes.size())
-                     : std::memset(copy_.data(), 0, bytes.size());
+    if (needs_values) {
+      copy_bytes(bytes, copy_);
+    } else {
+      std::ranges::fill(copy_, std::byte{0});
+    }
     used_ += (bytes.size() + kAlignment - 1) / kAlignment * kAlignment;
     return true;
   }

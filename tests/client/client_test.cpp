@@ -9,6 +9,7 @@
 #include <cmath>
 #include <csignal>
 #include <numeric>
+#include <random>
 #include <thread>
 
 #include "gpuherd/client/connection.hpp"
@@ -89,6 +90,7 @@ TEST_F(ClientTest, AGridOnRecordsInPlaceWithAReduction) {
   particles[kCount / 3].hits = 10;
   const Task task = Task(kernel)
                         .grid({kCount})
+                        .split()
                         .inout(particles)
                         .scalar(Particle{{0, 2}, 1})
                         .reduce(most, Reduction::max)
@@ -116,6 +118,102 @@ TEST_F(ClientTest, StepsMaySaveToTheBufferThatTheyStartFrom) {
   EXPECT_EQ(result.steps.repeats, 3U);
   EXPECT_FLOAT_EQ(before_last[middle], 5);
   EXPECT_FLOAT_EQ(plate[middle], 2.6F);
+}
+
+TEST_F(ClientTest, JobsThatOverlapRunInTheOrderOfTheirSubmission) {
+  const std::string body = "if (i < count) y[i] = 3 * y[i] + x[i] + a; }";
+  const KernelHandle mix = client_.load(
+      {"f",
+       {"__global__ void f(unsigned a, const unsigned* x, unsigned* y, size_t first, size_t count) "
+        "{"
+        "size_t i = blockIdx.x * blockDim.x + threadIdx.x;" +
+        body},
+       {"kernel void f(uint a, global const uint* x, global uint* y, ulong first, ulong count) {"
+        "size_t i = get_global_id(0);" +
+        body}});
+  constexpr std::size_t kHalf = 300'000;
+  const auto values = client_.allocate<std::uint32_t>(2 * kHalf);
+  std::vector<std::uint32_t> expected(values.size());
+  std::minstd_rand random(1);  // NOLINT(cert-msc32-c,cert-msc51-cpp): to be repeatable
+  std::vector<Future> futures;
+  for (std::uint32_t job = 0; job < 200; ++job) {
+    const std::size_t count = 1 + (random() % (job % 2 == 0 ? kHalf : 1000));
+    std::size_t from = random() % (kHalf - count + 1);
+    std::size_t to = kHalf + (random() % (kHalf - count + 1));
+    if (random() % 2 == 0) std::swap(from, to);
+    futures.push_back(client_.submit(
+        Task(mix).scalar(job).in(values.slice(from, count)).inout(values.slice(to, count))));
+    for (std::size_t i = 0; i < count; ++i)
+      expected[to + i] = (3 * expected[to + i]) + expected[from + i] + job;
+  }
+  for (const Future& future : futures) future.get();
+  EXPECT_TRUE(std::ranges::equal(values, expected));
+}
+
+TEST_F(ClientTest, AJobIsSkippedIfItsInputWasNotWritten) {
+  const Buffer<float> x = counting(1000);
+  const auto y = client_.allocate<float>(x.size());
+  const auto z = client_.allocate<float>(x.size());
+  const Future endless = client_.submit(Task(load("while (y[0] == 0) {}")).out(y));
+  const Future cancelled = client_.submit(square_root(x, y));
+  const Future reader = client_.submit(square_root(y, z));
+  const Future writer = client_.submit(square_root(x, z));
+  cancelled.cancel();
+  EXPECT_FALSE(writer.wait_for(100ms) || cancelled.wait_for(0ms));
+  endless.cancel();
+  writer.get();
+  EXPECT_EQ(cancelled.wait().state, JobState::cancelled);
+  EXPECT_EQ(reader.wait().state, JobState::skipped);
+  EXPECT_TRUE(are_roots(x, z));
+}
+
+TEST_F(ClientTest, AKernelThatReadsTheValuesOfItsOutputIsRefused) {
+  const Buffer<float> y = counting(2);
+  const Task task = Task(load("y[1] = y[1] + 5;"))
+                        .out(y)
+                        .split(false)
+                        .grid({1})
+                        .block({1})
+                        .scalar(std::size_t{0})
+                        .scalar(std::size_t{0});
+  EXPECT_THAT(client_.submit(task).wait().reason, HasSubstr(R"(Make it "inout")"));
+  EXPECT_EQ(y[1], 1);
+  y[1] = 0;
+  y[0] = 9;
+  client_.submit(task).get();
+  EXPECT_THAT(std::vector(y.begin(), y.end()), ElementsAre(0, 5));
+}
+
+TEST_F(ClientTest, ATaskTakesShapesConstantsAndStarts) {
+  const std::string body = R"(
+    for (int plane = 0; plane < 2; ++plane)
+      y[1000 * plane + i] = x[1000 * plane + (i + 1) % 1000] * scale + table[plane];
+    ADD(total, 1); })";
+  const KernelHandle kernel = client_.load(
+      {"f",
+       {"#define ADD atomicAdd\n__constant__ float scale, table[4];"
+        "__global__ void f(const float* x, float* y, int* total) {"
+        "int i = blockIdx.x * blockDim.x + threadIdx.x;" +
+        body},
+       {"#define ADD atomic_add\nkernel void f(global const float* x, global float* y, global int* "
+        "total, float scale, constant float* table) { int i = get_global_id(0);" +
+        body}});
+  const Buffer<float> x = counting(2000);
+  const auto y = client_.allocate<float>(2000);
+  const auto total = client_.allocate<int>(1);
+  client_
+      .submit(Task(kernel)
+                  .grid({1000})
+                  .block({10})
+                  .verify()
+                  .constant("scale", 2.0F)
+                  .in(x, {2, 1000}, {.halo = 1, .wrap = true, .axis = 1})
+                  .constant("table", x.slice(7, 2))
+                  .out(y, {2, 1000}, {.axis = 1})
+                  .reduce(total, Reduction::sum, 5))
+      .get();
+  EXPECT_THAT((std::array{y[0], y[999], y[1999]}), ElementsAre(9, 7, 2008));
+  EXPECT_EQ(total[0], 1005);
 }
 
 TEST_F(ClientTest, AKernelThatWritesToItsInputFails) {
@@ -204,7 +302,9 @@ TEST_F(ClientTest, TheLongestDurationIsWaitedForOrRefused) {
   for (const std::chrono::milliseconds timeout : {kForever, -1ms}) {
     EXPECT_THAT(client_.submit(Task(task).timeout(timeout)).wait().reason, HasSubstr("ten years"));
     const JobSpec job{.name = "a", .work = CommandWork{{"/bin/true"}}, .timeout = timeout};
-    EXPECT_THAT(error_of([&] { return queue_.submit({{job}, {{"a", 1}}}); }),
+    EXPECT_THAT(error_of([&] {
+                  return queue_.submit({{job}, {{"a", 1}}});
+                }),
                 HasSubstr("ten years"));
   }
 }
@@ -273,7 +373,9 @@ TEST_F(ClientTest, ASubmissionThatIsSentTwiceIsAcceptedOnce) {
               (JobRanges{{{1}, {1}}}));
   }
   EXPECT_EQ(queue_.wait(queue_.select({})).value_or(Tally{}).text(), "1 succeeded");
-  EXPECT_THAT(error_of([&] { return queue_.submit({submit.submission.jobs, {{"a", 2}}}); }),
+  EXPECT_THAT(error_of([&] {
+                return queue_.submit({submit.submission.jobs, {{"a", 2}}});
+              }),
               HasSubstr("groups"));
 }
 

@@ -68,9 +68,9 @@ class Machine {
     return decide();
   }
 
-  void submit_steps(std::uint64_t gib) {
+  void submit_steps(std::uint64_t gib, std::uint64_t blocks = 100) {
     const auto team =
-        std::make_shared<TeamRequest>(TeamRequest{{gib * kGiB, 0, gib * kGiB}, 100, 100});
+        std::make_shared<TeamRequest>(TeamRequest{{gib * kGiB, 0, gib * kGiB}, blocks, 100});
     apply(
         Admitted{.work = {(++last_).value},
                  .terms = {KernelRequest{.devices = (1U << cards_) - 1, .rows = 1, .team = team}}});

@@ -24,6 +24,23 @@ TEST(Placement, StepsWaitForMemoryInTheirTurnAndStartAgainTogether) {
   EXPECT_EQ(machine.decide(), "tile 3, tile 4");
 }
 
+TEST(Placement, ATeamIsChosenAndLinedUpByItsLinks) {
+  const auto team_of = [](std::uint64_t members) {
+    Machine machine(4);
+    machine.apply(DistancesMeasured{{{0, 9, 2, 9}, {9, 0, 9, 1}, {2, 9, 0, 9}, {9, 1, 9, 0}}});
+    machine.submit_steps(1, members);
+    machine.decide();
+    std::vector<DeviceIndex> team(members);
+    for (DeviceIndex device = 0; device < 4; ++device) {
+      for (const SentTile& tile : machine->placement().kernels().worker(device).tiles())
+        team.at(tile.member) = device;
+    }
+    return team;
+  };
+  EXPECT_EQ(team_of(2), (std::vector<DeviceIndex>{1, 3}));
+  EXPECT_EQ(team_of(4), (std::vector<DeviceIndex>{0, 2, 1, 3}));
+}
+
 TEST(Placement, WithoutAClaimAJobHasItsCardAlone) {
   Machine machine(2);
   machine.submit();

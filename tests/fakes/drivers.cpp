@@ -125,7 +125,7 @@ int cuGetErrorString(int /*error*/, const char** text) {
 }
 
 int cuDriverGetVersion(int* version) {
-  *version = 99'000;
+  *version = fake_machine("cuda").value("version", 99'000);
   return 0;
 }
 

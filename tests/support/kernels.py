@@ -41,14 +41,15 @@ def grid_kernel(herd, parameters, body, name="k", **more):
     return {"entry": "f", "cuda": f"{name}.cu", "opencl": f"{name}.cl", **more}
 
 
-def run_example(herd, name):
-    """Returns a function that loads its outputs, and has its `jobs`."""
+def run_example(herd, name, **changes):
+    """Returns a function that loads its outputs, and has its `jobs`. The last one is changed."""
 
     def load(output):
         return np.load(herd / f"out/{output}.npy")
 
     shutil.copytree(CONFIGS / "kernels", herd / "kernels")
-    load.jobs = herd.run(*json.loads((CONFIGS / f"{name}.json").read_text())["jobs"])
+    *earlier, last = json.loads((CONFIGS / f"{name}.json").read_text())["jobs"]
+    load.jobs = herd.run(*earlier, last | changes)
     return load
 
 

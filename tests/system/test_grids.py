@@ -26,7 +26,7 @@ def on_rows(herd, body, args=A_TO_B, parameters=ARRAYS, **keys):
     np.save(herd / "a.npy", noise(ROWS, WIDTH))
     start = f"const long n = {ROWS}, w = {WIDTH}, i = y * w + x;"
     source = grid_kernel(herd, parameters, start + body)
-    return {"kernel": source, "grid": [WIDTH, ROWS], "args": args, **keys}
+    return {"kernel": source, "grid": [WIDTH, ROWS], "split": True, "args": args, **keys}
 
 
 def test_the_matrix_product_example(any_backend):
@@ -55,12 +55,22 @@ def test_ids_and_sizes_are_those_of_the_whole_grid(any_backend, grid, block):
     shape = [*(length for length in grid[::-1] if length > 1), 3, 4]
     source = grid_kernel(herd, "PTR int* const ids", body, block=block)
     args = [{"out": "ids.npy", "shape": shape, "dtype": "int32"}]
-    herd.run({"kernel": source, "grid": grid, "args": args})
+    herd.run({"kernel": source, "grid": grid, "split": True, "args": args})
     ids = np.load(herd / "ids.npy").reshape(d, h, w, 3, 4)
     for axis, (threads, each) in enumerate(zip((w, h, d), [*(block or [256]), 1, 1], strict=False)):
         own, blocks = np.indices((d, h, w))[2 - axis], -(-threads // each)
-        for column, expected in enumerate([own, own // each, blocks * each, blocks]):
+        size = threads if block is None and herd.backend == "opencl" else blocks * each
+        for column, expected in enumerate([own, own // each, size, blocks]):
             np.testing.assert_array_equal(ids[..., axis, column], expected)
+
+
+def test_a_small_launch_far_into_the_grid_knows_its_place(any_backend):
+    body = "b[x] = get_group_id(0) > 200000 ? get_num_groups(0) >> 16 : -1;"
+    source = grid_kernel(any_backend, "PTR int* b", body, block=1)
+    args = [{"out": "b.npy", "dtype": "int32"}]
+    any_backend.run({"kernel": source, "grid": 1 << 18, "split": True, "args": args})
+    expected = np.where(np.arange(1 << 18) > 200000, 4, -1)
+    np.testing.assert_array_equal(np.load(any_backend / "b.npy"), expected)
 
 
 def test_a_halo_and_inout_in_place_and_elsewhere(any_backend):
@@ -152,16 +162,17 @@ def test_no_distance_escapes_the_guards(any_backend, distance, access):
     herd, n = any_backend, 1 << 22
     np.save(herd / "a.npy", noise(n))
     # This leaves large windows behind.
-    herd.run({"kernel": grid_kernel(herd, ARRAYS, "b[x] = 1;"), "grid": n, "args": A_TO_B})
+    job = {"grid": n, "split": True, "args": A_TO_B}
+    herd.run({"kernel": grid_kernel(herd, ARRAYS, "b[x] = 1;"), **job})
     source = grid_kernel(herd, ARRAYS, f"long far = x + {distance}; if (far < {n}) {access};")
-    assert '"halo"' in failure(herd, {"kernel": source, "grid": n, "args": A_TO_B})
+    assert '"halo"' in failure(herd, {"kernel": source, **job})
 
 
 def test_a_grid_of_few_block_rows_is_given_all_of_its_inputs(any_backend):
     herd = any_backend
     np.save(herd / "a.npy", noise(4, 1 << 21))
     source = grid_kernel(herd, ARRAYS, "b[(y << 21) + x] = a[((3 - y) << 21) + x];", block=[256, 1])
-    herd.run({"kernel": source, "grid": [1 << 21, 4], "args": A_TO_B})
+    herd.run({"kernel": source, "grid": [1 << 21, 4], "split": True, "args": A_TO_B})
     np.testing.assert_array_equal(np.load(herd / "b.npy"), np.load(herd / "a.npy")[::-1])
 
 
@@ -174,7 +185,7 @@ def test_an_opencl_entry_may_have_a_prototype_and_a_caller(herd):
     source = {"entry": "f", "opencl": herd.write("k.cl", text)}
     job = {"grid": 6400, "args": [{"out": "b.npy", "dtype": "int32"}, {"whole": "a.npy"}]}
     assert 'requires a "block" of [64, 1, 1]' in failure(herd, {"kernel": source, **job})
-    herd.run({"kernel": {**source, "block": 64}, "verify": True, **job})
+    herd.run({"kernel": {**source, "block": 64}, "split": True, "verify": True, **job})
     assert np.load(herd / "b.npy").tolist() == [7] * 6400
 
 
@@ -237,7 +248,7 @@ def test_other_types_pass_through(any_backend, dtype, element, size):
     body = f"const int n = {size} / sizeof *a;"
     body += "if (x < 9001) for (int k = 0; k < n; ++k) b[n * x + k] = a[n * x + k];"
     source = grid_kernel(herd, f"PTR const {element}* a, PTR {element}* b", body)
-    herd.run({"kernel": source, "grid": 9001, "args": A_TO_B, "verify": True})
+    herd.run({"kernel": source, "grid": 9001, "split": True, "args": A_TO_B, "verify": True})
     b = np.load(herd / "b.npy")
     assert b.dtype == a.dtype.newbyteorder("=")
     assert b.tobytes() == (a.astype(b.dtype) if is_complex else a).tobytes()
@@ -277,9 +288,10 @@ def test_an_array_may_be_larger_than_a_device_unless_it_is_unsplit(herd):
         {"out": "b.npy", "shape": rows},
     ]
     job = {"kernel": source, "grid": rows, "args": args}
-    herd.run(job)
+    said = herd.refusal(job)
+    assert all(part in said for part in ("need 1.1 GiB on one device", '"split": true', '"verify"'))
+    herd.run({**job, "split": True})
     assert np.flatnonzero(np.load(herd / "b.npy")).tolist() == [rows - 1]
-    assert "need 1.1 GiB on one device" in failure(herd, {**job, "split": False})
 
 
 def test_a_cheap_run_does_not_keep_an_expensive_one_on_one_device(herd):
@@ -288,10 +300,83 @@ def test_a_cheap_run_does_not_keep_an_expensive_one_on_one_device(herd):
 
     def shares(steps):
         args = [{"int32": steps}, {"out": "b.npy", "dtype": "float32"}]
-        return herd.run({"kernel": source, "grid": 65536, "args": args})[0]["shares"]
+        return herd.run({"kernel": source, "grid": 65536, "split": True, "args": args})[0]["shares"]
 
     # So that all have compiled it.
     until(lambda: len(shares(500)) == 3)
     for _ in range(5):
         shares(1)
     assert len(shares(4000)) > 1
+
+
+@pytest.mark.parametrize(
+    ("keys", "read", "said"),
+    [
+        ({"halo": 1}, "a[(i + w) % (n * w)]", '"wrap"'),
+        ({"halo": 1, "wrap": True}, "a[(i + 2 * w) % (n * w)]", '"halo" is only 1'),
+        ({"halo": 1, "wrap": True}, "y == 0 ? a[(n - 2) * w + x] : 0", '"halo" is only 1'),
+        ({"halo": 1, "first_row": 2}, "a[i]", '"halo" is only 1'),
+    ],
+)
+def test_wraps_and_ghost_layers_are_guarded_like_halos(any_backend, keys, read, said):
+    args = [{"in": "a.npy", **keys}, {"out": "b.npy"}]
+    assert said in failure(any_backend, on_rows(any_backend, f"b[i] = {read};", args))
+
+
+@pytest.mark.parametrize("rows", [200, 4000], ids=["planes-close", "planes-pages-apart"])
+@pytest.mark.parametrize(
+    ("body", "said"),
+    [
+        ("b[i] = a[i] + (y > 1 && p == 2 ? a[i - 2 * w] : 0);", '"halo" is only 1'),
+        ("b[i] = p == 1 ? a[(p * n + (y + n / 2) % n) * w + x] : 0;", '"halo"'),
+        ("if (p == 1 && y > 0) b[i - w] = 1;", "belong to other blocks"),
+    ],
+)
+def test_each_plane_is_guarded(any_backend, rows, body, said):
+    herd = any_backend
+    np.save(herd / "a.npy", noise(3, rows, 1024))
+    loop = f"const long n = {rows}, w = 1024; for (int p = 0; p < 3; ++p)"
+    source = grid_kernel(herd, ARRAYS, loop + f"{{ long i = (p * n + y) * w + x; {body} }}")
+    source["block"] = [64, 4]
+    args = [{"in": "a.npy", "axis": 1, "halo": 1}, {"out": "b.npy", "axis": 1}]
+    job = {"kernel": source, "grid": [1024, rows], "args": args, "verify": True}
+    assert said in failure(herd, job)
+
+
+@pytest.mark.parametrize(
+    ("keys", "said"),
+    [
+        ({"wrap": True}, '"wrap" needs a "halo"'),
+        ({"axis": 2}, 'has the shape (2048, 512), and so no "axis" 2'),
+        ({"axis": 1}, "argument 1 has 512 rows"),
+        ({"first_row": 2048}, 'its "first_row" is 2048'),
+        ({"axis": 1, "shape": [ROWS * WIDTH, 1]}, "the limit is 65,536"),
+        ({"start": 0}, '"start"'),
+    ],
+)
+def test_a_wrong_way_to_cut_is_refused(herd, keys, said):
+    assert said in herd.refusal(on_rows(herd, "", [{"in": "a.npy", **keys}, {"out": "b.npy"}]))
+
+
+def test_a_reduction_may_have_a_start_which_a_sum_counts_once(any_backend):
+    herd = any_backend
+    big = 2**63 + 1
+    args = [
+        {"in": "a.npy"},
+        {"reduce": "n.npy", "op": "sum", "start": 1000, "shape": 2, "dtype": "int32"},
+        {"reduce": "top.npy", "op": "max", "start": 0, "shape": 1, "dtype": "float32"},
+        {"reduce": "low.npy", "op": "min", "start": big, "shape": 1, "dtype": "uint64"},
+    ]
+    parameters = "PTR const float* a, PTR int* sum, PTR float* top, PTR ulong* low"
+    body = "atomic_add(sum, 1); atomic_max((PTR uint*)top, ((PTR const uint*)a)[i]);"
+    (job,) = herd.run(on_rows(herd, body, args, parameters, verify=True))
+    assert job["warnings"] == []
+    assert np.load(herd / "n.npy").tolist() == [1000 + ROWS * WIDTH, 1000]
+    assert np.load(herd / "top.npy") == np.load(herd / "a.npy").max()
+    assert np.load(herd / "low.npy").tolist() == [big]
+
+    del args[2]["start"]
+    (warning,) = herd.run(on_rows(herd, body, args, parameters))[0]["warnings"]
+    assert "argument 3 has 1 element still at minus infinity" in warning and '"start"' in warning
+    args[1]["start"] = 0.5
+    assert "not a value of int32" in herd.refusal(on_rows(herd, body, args, parameters))

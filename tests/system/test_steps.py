@@ -22,7 +22,10 @@ def heat_job(herd, n=512, halo=1, **keys):
     args = [{"in": "t", "halo": halo}, {"out": "u"}, {"int32": n}]
     return {
         "arrays": {"t": "start.npy", "u": {"like": "t"}},
-        "steps": [{"kernel": HEAT, "grid": [n, n], "args": args}, {"swap": ["t", "u"]}],
+        "steps": [
+            {"kernel": HEAT, "grid": [n, n], "split": True, "args": args},
+            {"swap": ["t", "u"]},
+        ],
         "save": {"t": "end.npy"},
         **keys,
     }
@@ -52,6 +55,63 @@ def test_the_k_means_example(any_backend):
     np.testing.assert_allclose(centres, means, atol=3e-4)
 
 
+def flowed(f, steps, omega):
+    """What configs/kernels/flow does, in double precision."""
+    _, height, width = f.shape
+    along_y, along_x = (each[:, None, None] - 1 for each in np.divmod(np.arange(9), 3))
+    weight = np.array([1, 4, 1, 4, 16, 4, 1, 4, 1])[:, None, None] / 36
+    y, x = np.indices((height, width))
+    disc = np.hypot(x - height // 2, y - height // 2) < height // 12
+
+    def equilibrium(density, ux, uy):
+        along = 3 * (along_x * ux + along_y * uy)
+        return weight * density * (1 + along + along**2 / 2 - 1.5 * (ux**2 + uy**2))
+
+    for _ in range(steps):
+        f = f[np.arange(9)[:, None, None], (y - along_y) % height, (x - along_x).clip(0, width - 1)]
+        density = f.sum(0)
+        calm = equilibrium(density, (along_x * f).sum(0) / density, (along_y * f).sum(0) / density)
+        f = np.where(disc, f[::-1], f + omega * (calm - f))
+        f[:, :, [0, -1]] = equilibrium(1, 0.1, 0)
+    return f
+
+
+def test_the_lattice_boltzmann_example(any_backend):
+    load = run_example(any_backend, "flow", repeat=150)
+    np.testing.assert_allclose(load("flow"), flowed(load("begin"), 150, 1.85), rtol=1e-4)
+
+
+def test_of_planes_that_wrap_only_the_halos_move(herd):
+    herd.env["POCL_DEVICES"] = "basic basic basic"
+    job = run_example(herd, "flow", repeat=3).jobs[-1]
+    assert job["result"]["exchanged_bytes"] == 2 * 3 * 2 * 9 * 384 * 4
+
+
+def test_an_array_that_a_step_takes_twice_is_brought_once(herd):
+    herd.env["POCL_DEVICES"] = "basic basic basic"
+    n = 1 << 16
+    np.save(herd / "a.npy", a := noise(n, dtype="int32"))
+    body = f"b[x] = a[x < {n - 1} ? x + 1 : x] + far[{n - 1} - x];"
+    source = grid_kernel(herd, "PTR const int* a, PTR const int* far, PTR int* b", body)
+    args = [{"in": "a", "halo": 1}, {"whole": "a"}, {"out": "b"}]
+    steps = [{"kernel": source, "grid": n, "args": args}, {"swap": ["a", "b"]}]
+    arrays = {"a": "a.npy", "b": {"like": "a"}}
+    herd.run({"arrays": arrays, "steps": steps, "repeat": 3, "save": {"a": "end.npy"}})
+    for _ in range(3):
+        a = np.append(a[1:], a[-1]) + a[::-1]
+    np.testing.assert_array_equal(np.load(herd / "end.npy"), a)
+
+
+def test_a_job_may_have_the_steps_of_a_large_blocked_factorization(any_backend):
+    source = grid_kernel(any_backend, "PTR long* n, int k", "*n += k;", block=1)
+    steps = [
+        {"kernel": source, "grid": 1, "args": [{"inout": "n"}, {"int32": k}]} for k in range(4096)
+    ]
+    arrays = {"n": {"shape": 1, "dtype": "int64"}}
+    any_backend.run({"arrays": arrays, "steps": steps, "save": {"n": "n.npy"}})
+    assert np.load(any_backend / "n.npy").tolist() == [sum(range(4096))]
+
+
 def test_only_the_halos_move(herd):
     herd.env["POCL_DEVICES"] = "basic basic basic"
     (job,) = herd.run(heat_job(herd, n=1000, repeat=3, verify=True))
@@ -68,7 +128,7 @@ def test_whole_arrays_move_only_when_they_have_changed(herd):
     body = f"b[x] = a[{n} - 1 - x] + fixed[x / 2] + step;"
     parameters = "PTR const int* a, PTR const int* fixed, PTR int* b, int step"
     args = [{"whole": "a"}, {"whole": "fixed"}, {"out": "b"}, {"int32": "{step}"}]
-    step = {"kernel": grid_kernel(herd, parameters, body), "grid": n, "args": args}
+    step = {"kernel": grid_kernel(herd, parameters, body), "grid": n, "split": True, "args": args}
     arrays = {"a": "a.npy", "fixed": "a.npy", "b": {"like": "a"}}
     steps = [step, {"swap": ["a", "b"]}]
     (job,) = herd.run({"arrays": arrays, "steps": steps, "repeat": 3, "save": {"a": "end.npy"}})
@@ -101,6 +161,7 @@ def test_steps_of_other_shapes_and_blocks_see_each_others_rows(any_backend, seed
         {
             "kernel": grid_kernel(herd, "PTR uint* a, PTR const uint* b, PTR uint* top", flat),
             "grid": h * w,
+            "split": True,
             "args": [
                 {"inout": "a", "shape": h * w},
                 {"in": "b", "shape": h * w},
@@ -221,7 +282,12 @@ def large_job(herd, rows):
     arrays = {name: {"shape": [rows, 256], "dtype": "int32"} for name in "abcd"}
     arrays["n"] = {"like": "a", "shape": 1}
     steps = [
-        {"kernel": source, "grid": rows, "args": [{"inout": name}, {"reduce": "n", "op": "sum"}]}
+        {
+            "kernel": source,
+            "grid": rows,
+            "split": True,
+            "args": [{"inout": name}, {"reduce": "n", "op": "sum"}],
+        }
         for name in "abcd"
     ]
     return {"arrays": arrays, "steps": steps, "repeat": 2, "save": {"n": "n.npy"}}

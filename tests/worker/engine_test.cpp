@@ -21,9 +21,9 @@ class CrampedBackend : public Backend {
   [[nodiscard]] HostAccess host_access() const override { return HostAccess::none; }
   [[nodiscard]] bool has_flat_memory() const override { return false; }
   std::string compiler_identity() override { return real_->compiler_identity(); }
-  CompiledKernel compile(const KernelSource& source, CutAxis axis) override {
+  CompiledKernel compile(const KernelSource& source, const KernelVariant& variant) override {
     ++compilations_;
-    return real_->compile(source, axis);
+    return real_->compile(source, variant);
   }
   std::unique_ptr<Kernel> load(const CompiledKernel& compiled, std::uint32_t block) override {
     return real_->load(compiled, block);
@@ -66,6 +66,13 @@ class FusingBackend final : public CrampedBackend {
                         {}),
                 0);
   }
+};
+
+// Like OpenCL on a GPU, it takes the offsets of many jobs in one buffer from a table.
+class MirroringBackend final : public CrampedBackend {
+ public:
+  using CrampedBackend::CrampedBackend;
+  [[nodiscard]] bool can_fuse() const override { return true; }
 };
 
 class EngineTest : public testing::Test {
@@ -210,6 +217,17 @@ TEST_F(EngineTest, LikeJobsShareOneLaunchWhereTheBackEndCanFuseThem) {
   run_on_buffers<FusingBackend>(150, 1025);
   EXPECT_TRUE(are_outputs_roots());
   EXPECT_EQ(compilations_, 1);
+}
+
+TEST_F(EngineTest, ManyJobsOfAUsersOpenClKernelComeToShareALaunch) {
+  const KernelSource source =
+      kernel("if (i < count) y[i] = sqrt(x[i + get_global_id(1) + first]) * get_num_groups(1);");
+  EXPECT_THAT(run_on_buffers<MirroringBackend>(20'300, 3, &source),
+              testing::Each(testing::Field(&TileEnded::outcome, TileOutcome::done)));
+  EXPECT_TRUE(are_outputs_roots());
+  EXPECT_EQ(compilations_, 2);
+  // A variant that did not compile would not be there.
+  EXPECT_EQ(list_folder(folder_.path()).size(), 2U);
 }
 
 TEST_F(EngineTest, ASmallJobThatWritesPastItsOutputIsToldFromItsNeighbours) {

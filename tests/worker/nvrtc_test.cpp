@@ -12,23 +12,38 @@ CompiledKernel compile(const std::string& entry, const std::string& text, int ar
       .compile({entry, {"#line 1 \"mine.cu\"\n" + text, {"-DSCALE=2"}}}, {});
 }
 
+template <class... Spellings>
+auto HasTypes(Spellings... spellings) {  // NOLINT(readability-identifier-naming): a matcher
+  return testing::Field(&CompiledKernel::parameters,
+                        ElementsAre(testing::Field(&CompiledParameter::spelling, spellings)...));
+}
+
+MATCHER_P(HasBytes, bytes, "") {
+  return std::cmp_equal(arg.bytes, bytes);
+}
+
+CompiledKernel compile_with(const std::string& text, const std::vector<std::string>& names,
+                            CutAxis axis = {}) {
+  KernelVariant variant{axis};
+  for (const std::string& name : names) variant.constants.push_back({name});
+  return cuda::Nvrtc(80).compile({"f", {text}}, variant);
+}
+
 TEST(Nvrtc, FindsAnEntryHoweverItIsDeclared) {
   EXPECT_EQ(compile("f", "extern \"C\" __global__ void f(int) {}").symbol, "f");
   EXPECT_EQ(compile("f", "__global__ void f(int) {}").symbol, "_Z1fi");
   EXPECT_THAT(
       compile("n::f<double>",
-              "namespace n { template <class T> __global__ void f(const T* __restrict__, T) {} }")
-          .parameter_types,
-      ElementsAre("double const*", "double"));
+              "namespace n { template <class T> __global__ void f(const T* __restrict__, T) {} }"),
+      HasTypes("double const*", "double"));
 }
 
 TEST(Nvrtc, TakesOptionsAndTheHeadersThatKernelsIncludeByHabit) {
   EXPECT_THAT(compile("f",
                       "#include <cuda_runtime.h>\n#include <cstdint>\n#include <math.h>\n#include "
                       "<cuda_fp16.h>\n"
-                      "__global__ void f(__half* x, std::uint64_t n) { x[n] = SCALE * M_PI; }")
-                  .parameter_types,
-              ElementsAre("__half*", "unsigned long long"));
+                      "__global__ void f(__half* x, std::uint64_t n) { x[n] = SCALE * M_PI; }"),
+              HasTypes("__half*", "unsigned long long"));
 }
 
 TEST(Nvrtc, TheIntegerTypesAgreeWithTheToolkitsLibraries) {
@@ -43,8 +58,8 @@ TEST(Nvrtc, TheIntegerTypesAgreeWithTheToolkitsLibraries) {
     __shared__ cub::BlockReduce<int64_t, 64>::TempStorage storage;
     *x = cub::BlockReduce<int64_t, 64>(storage).Sum(curand(&state));
   })";
-  EXPECT_THAT(compile("f", habits + libraries + kernel).parameter_types, ElementsAre("long long*"));
-  EXPECT_THAT(compile("f", libraries + habits + kernel).parameter_types, ElementsAre("long long*"));
+  EXPECT_THAT(compile("f", habits + libraries + kernel), HasTypes("long long*"));
+  EXPECT_THAT(compile("f", libraries + habits + kernel), HasTypes("long long*"));
 }
 
 TEST(Nvrtc, FusesAKernelHoweverItIsDeclared) {
@@ -60,8 +75,7 @@ TEST(Nvrtc, FusesAKernelHoweverItIsDeclared) {
             "#include <iostream>\n#define K __global__\nusing T = char; K void g REST;\n"
             "int main() { std::cout << 1; }"}}) {
     const KernelSource source{entry, {start + text}};
-    EXPECT_THAT(cuda::Nvrtc(80).compile(source, kFused).parameter_types,
-                ElementsAre("unsigned long long const*"));
+    EXPECT_THAT(cuda::Nvrtc(80).compile(source, {kFused}), HasTypes("unsigned long long const*"));
   }
 }
 
@@ -100,12 +114,12 @@ TEST(Nvrtc, ErrorsNameTheUsersFileOrTheMissingEntry) {
 
 TEST(Nvrtc, GivesTheSizesOfParameters) {
   EXPECT_THAT(compile("f", "struct S { char c[21]; }; __global__ void f(S, float2, int*, bool) {}")
-                  .parameter_bytes,
-              ElementsAre(21, 8, 8, 1));
+                  .parameters,
+              ElementsAre(HasBytes(21), HasBytes(8), HasBytes(8), HasBytes(1)));
 }
 
 constexpr const char* kWholeProgram = R"(#include <iostream>
-#include "helper_of_mine.h"
+#include <helper_of_mine.h>
 #include <cuda_profiler_api.h>
 #define BOTH __host__ __device__
 using namespace std;
@@ -124,9 +138,8 @@ int main() {
 })";
 
 TEST(Nvrtc, LeavesOutTheHostsPartOfAWholeProgram) {
-  EXPECT_THAT(
-      compile("mine::f<3>", std::string("#define OOPS 1\n") + kWholeProgram).parameter_types,
-      ElementsAre("int*"));
+  EXPECT_THAT(compile("mine::f<3>", std::string("#define OOPS 1\n") + kWholeProgram),
+              HasTypes("int*"));
   EXPECT_THAT(
       error_of([] { return compile("mine::f<3>", kWholeProgram); }),
       testing::AllOf(HasSubstr("mine.cu(10): error"), HasSubstr("iostream, helper_of_mine.h")));
@@ -136,7 +149,7 @@ TEST(Nvrtc, LeavesOutTheHostsPartOfAWholeProgram) {
 
 TEST(Nvrtc, ACutKernelMayUseTheToolkitsLibrariesButNotAssemblyForItsId) {
   const auto cut = [](const std::string& text) {
-    return cuda::Nvrtc(80).compile({"f", {text}}, 1);
+    return cuda::Nvrtc(80).compile({"f", {text}}, {1});
   };
   EXPECT_EQ(
       cut("#include <cooperative_groups.h>\n#include <cub/cub.cuh>\n#include <curand_kernel.h>\n"
@@ -151,12 +164,57 @@ TEST(Nvrtc, ACutKernelMayUseTheToolkitsLibrariesButNotAssemblyForItsId) {
       HasSubstr("\"split\": false"));
 }
 
+TEST(Nvrtc, AVariableThatTheKernelReadsNeedsAValue) {
+  const std::string text = R"(
+    __constant__ float scale, unused, zero = 0, one = 1; __device__ int flags[3];
+    namespace n { static __constant__ double table[2][3]; }
+    __device__ __noinline__ double g(int i) { return n::table[1][i]; }
+    __global__ void f(float* y) { *y = scale + zero + one + g(y[1]) + flags[int(y[2])]; }
+    __global__ void other(float* y) { *y = unused; }
+    int main() { float scale = 2; })";
+  const std::vector<std::string> names{"scale", "n::table", "flags"};
+  for (const std::string missing : {"scale", "table", "flags"}) {
+    std::vector<std::string> others = names;
+    std::erase_if(others, [&](const std::string& name) { return name.ends_with(missing); });
+    EXPECT_THAT(error_of([&] { return compile_with(text, others); }),
+                HasSubstr('"' + missing + "\", which has no value"));
+  }
+  const CompiledKernel compiled = compile_with(text, names);
+  EXPECT_THAT(compiled.constants, ElementsAre(HasBytes(4), HasBytes(48), HasBytes(12)));
+  EXPECT_EQ(compiled.constants[1].type, "double");
+  EXPECT_FALSE(compiled.has_state);
+}
+
+TEST(Nvrtc, OnlyAVariableThatHoldsValuesCanBeSet) {
+  const std::string text =
+      "const __constant__ int fixed = 1; __constant__ float* p; __global__ void f() {}";
+  for (const auto& [name, said] : std::map<std::string, std::string>{
+           {"fixed", "is const"}, {"p", "is a pointer"}, {"typo", "variable called \"typo\""}}) {
+    EXPECT_THAT(error_of([&, own = name] { return compile_with(text, {own}); }), HasSubstr(said));
+  }
+}
+
+TEST(Nvrtc, AKernelWhoseBlocksShareAVariableIsNotSplit) {
+  const std::string text = "__device__ int n; __global__ void f(int* y) { *y = atomicAdd(&n, 1); }";
+  EXPECT_TRUE(compile_with(text, {}).has_state);
+  EXPECT_THAT(error_of([&] { return compile_with(text, {}, 0); }), HasSubstr("cannot be split"));
+}
+
+TEST(Nvrtc, NoHeaderOfTheUsersIsLeftOutOrReadBehindItsBack) {
+  const std::string rest = "\n__global__ void f() {}\nint main() {}";
+  EXPECT_THAT(error_of([&] { return compile("f", "#include \"sizes.h\"" + rest); }),
+              HasSubstr("the header \"sizes.h\" is missing"));
+  EXPECT_THAT(error_of([&] { return compile("f", "#define H <math.h>\n#include H" + rest); }),
+              HasSubstr("does not follow the include of H"));
+  compile("f", "#include \"cuda_fp16.h\"\n#ifdef NEVER\n#include H\n#endif" + rest);
+}
+
 TEST(Nvrtc, CompilesTheExamples) {
   for (const std::string name :
        {"axpy", "mandelbrot", "nearest", "heat", "matmul", "histogram", "noise"}) {
     const KernelSource source =
         load_kernel({name, name + ".cu"}, GPUHERD_SOURCE "/configs/kernels");
-    EXPECT_THAT(cuda::Nvrtc(80).compile(source, 0).symbol, HasSubstr(name));
+    EXPECT_THAT(cuda::Nvrtc(80).compile(source, {0}).symbol, HasSubstr(name));
   }
 }
 

@@ -52,16 +52,17 @@ TEST(Division, LeavesOutAMemberWithoutRows) {
 
 TEST(Holdings, MoveOnlyWhatIsMissing) {
   Holdings holdings;
-  holdings.reset({{0, 10}, {10, 20}, {20, 30}});
+  holdings.reset({{{0, 10}}, {{10, 20}}, {{20, 30}}});
   std::vector<Transfer> transfers;
-  for (int time = 0; time < 2; ++time) holdings.bring({{0, 12}, {}, {9, 30}}, 7, transfers);
+  for (int time = 0; time < 2; ++time)
+    holdings.bring({{{0, 12}, {29, 30}}, {{9, 21}}, {{9, 12}}}, 7, transfers);
   std::vector<std::string> said;
   said.reserve(transfers.size());
   for (const auto& [array, bytes, from, to] : transfers)
     said.push_back(
         fmt::format("{}-{} from {} to {:03b}", bytes.begin, bytes.end, from, to.to_ulong()));
-  EXPECT_THAT(said,
-              ElementsAre("9-10 from 0 to 100", "10-12 from 1 to 101", "12-20 from 1 to 100"));
+  EXPECT_THAT(said, ElementsAre("9-10 from 0 to 110", "10-12 from 1 to 101", "20-21 from 2 to 010",
+                                "29-30 from 2 to 001"));
 }
 
 // Real workers, all on one device, as a dispatcher would never start them.

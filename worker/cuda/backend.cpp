@@ -57,15 +57,39 @@ class Module {
     if (std::exchange(grid_size_, size) != size) set(kGridSizeSymbol, size.data(), stream);
   }
 
- private:
-  // A copy from memory that is not pinned has read it when the call returns.
-  void set(const char* symbol, const void* value, CUstream stream) const {
+  void set_constant(const std::string& symbol, const KernelArgument& value, CUstream stream) {
+    if (const auto* scalar = std::get_if<Scalar>(&value)) {
+      std::vector<std::byte>& latest = scalars_[symbol];
+      if (std::ranges::equal(latest, scalar->bytes())) return;
+      set(symbol.c_str(), scalar->bytes().data(), stream);
+      latest.assign(scalar->bytes().begin(), scalar->bytes().end());
+      return;
+    }
+    scalars_.erase(symbol);
+    const auto& table = std::get<DeviceArray>(value);
     const Driver& driver = context_.enter();
+    const auto [address, bytes] = variable(symbol.c_str());
+    if (table.bytes < bytes)
+      context_.check(driver.cuMemsetD8Async(address, 0, bytes, stream), "set a constant");
+    context_.check(driver.cuMemcpyDtoDAsync(address, address_of(*table.memory) + table.origin,
+                                            table.bytes, stream),
+                   "set a constant");
+  }
+
+ private:
+  [[nodiscard]] std::pair<CUdeviceptr, std::size_t> variable(const char* symbol) const {
     CUdeviceptr address = 0;
     std::size_t bytes = 0;
-    context_.check(driver.cuModuleGetGlobal(&address, &bytes, module_.get(), symbol),
-                   "launch the kernel");
-    context_.check(driver.cuMemcpyHtoDAsync(address, value, bytes, stream), "launch the kernel");
+    context_.check(context_.enter().cuModuleGetGlobal(&address, &bytes, module_.get(), symbol),
+                   "set a constant");
+    return {address, bytes};
+  }
+
+  // A copy from memory that is not pinned has read it when the call returns.
+  void set(const char* symbol, const void* value, CUstream stream) const {
+    const auto [address, bytes] = variable(symbol);
+    context_.check(context_.enter().cuMemcpyHtoDAsync(address, value, bytes, stream),
+                   "set a constant");
   }
 
   const Context& context_;
@@ -74,6 +98,7 @@ class Module {
   std::uint32_t allowed_shared_bytes_ = 0;
   unsigned first_block_ = 0;
   std::array<unsigned, 3> grid_size_{};
+  std::map<std::string, std::vector<std::byte>> scalars_;  // what those constants hold
 };
 
 class CudaKernel final : public Kernel {
@@ -86,27 +111,43 @@ class CudaKernel final : public Kernel {
         shape_(shape_for(module_.attribute(CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK),
                          module_.attribute(CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES))) {}
 
-  void mark_as_cut(CompiledKernel compiled) { cut_ = std::move(compiled); }
+  // Variables belong to a module, so each stream gets one of its own.
+  void load_for_each_stream(CompiledKernel compiled) { compiled_ = std::move(compiled); }
 
   [[nodiscard]] const LaunchShape& shape() const override { return shape_; }
 
-  // The constants of a cut kernel belong to its module, so each stream has one of its own.
-  CUfunction prepare(const Blocks& blocks, std::uint32_t shared_bytes, CUstream stream) const {
+  [[nodiscard]] bool takes_as_constant(std::size_t argument) const {
+    return compiled_ && std::ranges::count(compiled_->constant_positions, argument) > 0;
+  }
+
+  CUfunction prepare(const Blocks& blocks, std::span<const KernelArgument> arguments,
+                     std::uint32_t shared_bytes, CUstream stream) const {
     const std::scoped_lock lock(mutex_);
-    Module& module = cut_
-                         ? copies_.try_emplace(stream, context_, cut_->binary.c_str(), cut_->symbol)
-                               .first->second
-                         : module_;
+    if (!compiled_) {
+      module_.allow_shared_bytes(shared_bytes);
+      return module_.function();
+    }
+    Module& module =
+        copies_.try_emplace(stream, context_, compiled_->binary.c_str(), compiled_->symbol)
+            .first->second;
     module.allow_shared_bytes(shared_bytes);
-    if (cut_) module.place_in_grid(blocks, stream);
+    if (compiled_->cut_axis) module.place_in_grid(blocks, stream);
+    for (std::size_t i = 0; i < compiled_->constants.size(); ++i)
+      module.set_constant(compiled_->constants[i].name, arguments[compiled_->constant_positions[i]],
+                          stream);
     return module.function();
+  }
+
+  void restart(CUstream stream) const {
+    const std::scoped_lock lock(mutex_);
+    if (compiled_ && compiled_->has_state) copies_.erase(stream);
   }
 
  private:
   const Context& context_;
   mutable std::mutex mutex_;
   mutable Module module_;
-  std::optional<CompiledKernel> cut_;
+  std::optional<CompiledKernel> compiled_;
   mutable std::map<CUstream, Module> copies_;
   LaunchShape shape_;
 };
@@ -169,25 +210,31 @@ class CudaStream final : public Stream {
         [&](const DeviceArray& array) { pass(address_of(*array.memory) + array.origin); },
         [](const LocalMemory& /*for_opencl*/) {},
     };
-    for (const KernelArgument& argument : arguments) std::visit(add, argument);
+    const auto& kernel = static_cast<const CudaKernel&>(any_kernel);
+    for (std::size_t i = 0; i < arguments.size(); ++i) {
+      if (!kernel.takes_as_constant(i)) std::visit(add, arguments[i]);
+    }
     if (!geometry.has_grid()) {
       pass(rows.begin);
       pass(rows.size());
     }
 
-    const auto& kernel = static_cast<const CudaKernel&>(any_kernel);
     const Blocks blocks = kernel.shape().blocks_for(geometry, rows);
     const auto [x, y, z] = blocks.counts;
     if (std::max(y, z) > UINT16_MAX || blocks.threads[2] > kDeepestBlock)
       fail("CUDA takes at most 65,535 blocks on y and z, and {} threads on a block's z",
            kDeepestBlock);
     const auto narrow = [](std::uint64_t number) { return static_cast<unsigned>(number); };
-    CUfunction function = kernel.prepare(blocks, geometry.shared_bytes, stream_.get());
+    CUfunction function = kernel.prepare(blocks, arguments, geometry.shared_bytes, stream_.get());
     context_.check(context_.enter().cuLaunchKernel(
                        function, narrow(x), narrow(y), narrow(z), narrow(blocks.threads[0]),
                        narrow(blocks.threads[1]), narrow(blocks.threads[2]), geometry.shared_bytes,
                        stream_.get(), parameters_.data(), nullptr),
                    "launch the kernel");
+  }
+
+  void restart(const Kernel& kernel) override {
+    static_cast<const CudaKernel&>(kernel).restart(stream_.get());
   }
 
   // Short work is over sooner than a sleeping thread wakes; long work must not burn a core.
@@ -241,8 +288,8 @@ class CudaBackend final : public Backend {
   }
 
   std::string compiler_identity() override { return compiler().identity(); }
-  CompiledKernel compile(const KernelSource& source, CutAxis axis) override {
-    return compiler().compile(source, axis);
+  CompiledKernel compile(const KernelSource& source, const KernelVariant& variant) override {
+    return compiler().compile(source, variant);
   }
 
   std::unique_ptr<Kernel> load(const CompiledKernel& compiled, std::uint32_t block) override {
@@ -251,7 +298,8 @@ class CudaBackend final : public Backend {
         [&](std::uint64_t largest, int shared_bytes) {
           return LaunchShape::of_user_kernel(block, {largest, most_x_, most_y_}, shared_bytes > 0);
         });
-    if (compiled.cut_axis) kernel->mark_as_cut(compiled);
+    if (compiled.cut_axis || compiled.has_state || !compiled.constants.empty())
+      kernel->load_for_each_stream(compiled);
     return kernel;
   }
 
@@ -267,6 +315,9 @@ class CudaBackend final : public Backend {
 
   std::unique_ptr<DeviceMemory> allocate(std::size_t bytes, std::size_t fence) override {
     return cuda::allocate(context_, bytes, fence);
+  }
+  std::unique_ptr<DeviceMemory> allocate_parts(const Intervals& parts, std::size_t fence) override {
+    return cuda::allocate_parts(context_, parts, fence);
   }
   std::string export_memory(const DeviceMemory& memory) override {
     return cuda::export_memory(context_, memory);

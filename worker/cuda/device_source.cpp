@@ -7,7 +7,7 @@
 #include <boost/algorithm/string/replace.hpp>
 
 #include "gpuherd/common/fail.hpp"
-#include "gpuherd/worker/source_tokens.hpp"
+#include "gpuherd/common/jobs/source_tokens.hpp"
 
 namespace gpuherd::cuda {
 namespace {
@@ -123,7 +123,8 @@ class HostCodeRemover {
     for (const Token token : std::span(tokens_).subspan(first, last + 1 - first)) {
       const auto start = result_.begin() + (token.data() - source_.data());
       if (!is_directive(token))
-        std::replace_if(start, start + std::ssize(token), [](char c) { return c != '\n'; }, ' ');
+        std::replace_if(
+            start, start + std::ssize(token), [](char c) { return c != '\n'; }, ' ');
     }
   }
 

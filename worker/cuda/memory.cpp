@@ -1,6 +1,7 @@
 #include "gpuherd/worker/cuda/memory.hpp"
 
 #include <cstring>
+#include <deque>
 
 namespace gpuherd::cuda {
 namespace {
@@ -26,14 +27,14 @@ class PlainMemory final : public CudaMemory {
 // Mapped into the middle of a range of addresses that nothing else gets.
 class FencedMemory final : public CudaMemory {
  public:
-  explicit FencedMemory(const Context& context) : context_(context), pages_(context) {}
+  explicit FencedMemory(const Context& context) : context_(context) {}
   ~FencedMemory() override {
     const Driver& driver = context_.enter();
-    if (address != 0) driver.cuMemUnmap(address, bytes_);
+    for (const Interval& part : mapped_) driver.cuMemUnmap(address + part.begin, part.size());
     if (range_ != 0) driver.cuMemAddressFree(range_, range_bytes_);
   }
 
-  void map(std::size_t bytes, std::size_t fence) {
+  void map(Intervals parts, std::size_t fence) {
     const Driver& driver = context_.enter();
     CUmemAllocationProp kind{};
     kind.type = CU_MEM_ALLOCATION_TYPE_PINNED;
@@ -43,21 +44,29 @@ class FencedMemory final : public CudaMemory {
     context_.check(
         driver.cuMemGetAllocationGranularity(&page, &kind, CU_MEM_ALLOC_GRANULARITY_MINIMUM),
         kAllocating);
-    bytes_ = round_up(bytes, page);
+    for (Interval& part : parts) part = {part.begin / page * page, round_up(part.end, page)};
     fence = round_up(fence, page);
-    range_bytes_ = bytes_ + (2 * fence);
-    context_.check(driver.cuMemCreate(pages_.receive(), bytes_, &kind, 0), kAllocating);
+    range_bytes_ = parts.back().end + (2 * fence);
     context_.check(driver.cuMemAddressReserve(&range_, range_bytes_, 0, 0, 0), kAllocating);
-    context_.check(driver.cuMemMap(range_ + fence, bytes_, 0, pages_.get(), 0), kAllocating);
     address = range_ + fence;
     const CUmemAccessDesc access{kind.location, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
-    context_.check(driver.cuMemSetAccess(address, bytes_, &access, 1), kAllocating);
+    for (const Interval& part : merged(std::move(parts))) {
+      Pages& pages = pages_.emplace_back(context_);
+      context_.check(driver.cuMemCreate(pages.receive(), part.size(), &kind, 0), kAllocating);
+      context_.check(driver.cuMemMap(address + part.begin, part.size(), 0, pages.get(), 0),
+                     kAllocating);
+      mapped_.push_back(part);
+      context_.check(driver.cuMemSetAccess(address + part.begin, part.size(), &access, 1),
+                     kAllocating);
+    }
   }
 
  private:
+  using Pages = Owned<CUmemGenericAllocationHandle, &Driver::cuMemRelease>;
+
   const Context& context_;
-  Owned<CUmemGenericAllocationHandle, &Driver::cuMemRelease> pages_;
-  std::size_t bytes_ = 0;
+  std::deque<Pages> pages_;
+  Intervals mapped_;
   CUdeviceptr range_ = 0;
   std::size_t range_bytes_ = 0;
 };
@@ -94,15 +103,19 @@ CUdeviceptr address_of(const DeviceMemory& memory) {
 
 std::unique_ptr<DeviceMemory> allocate(const Context& context, std::size_t bytes,
                                        std::size_t fence) {
-  bytes = std::max<std::size_t>(bytes, 1);
+  return allocate_parts(context, {{0, std::max<std::size_t>(bytes, 1)}}, fence);
+}
+
+std::unique_ptr<DeviceMemory> allocate_parts(const Context& context, const Intervals& parts,
+                                             std::size_t fence) {
   if (fence > 0 &&
       context.attribute(CU_DEVICE_ATTRIBUTE_VIRTUAL_ADDRESS_MANAGEMENT_SUPPORTED) != 0) {
     auto memory = std::make_unique<FencedMemory>(context);
-    memory->map(bytes, fence);
+    memory->map(parts, fence);
     return memory;
   }
   CUdeviceptr address = 0;
-  context.check(context.enter().cuMemAlloc(&address, bytes), kAllocating);
+  context.check(context.enter().cuMemAlloc(&address, parts.back().end), kAllocating);
   return std::make_unique<PlainMemory<&Driver::cuMemFree>>(context, address);
 }
 

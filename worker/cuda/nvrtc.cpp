@@ -12,6 +12,8 @@
 #include "gpuherd/worker/cuda/driver.hpp"
 #include "gpuherd/worker/cuda/standard_headers.hpp"
 #include "gpuherd/worker/cuda/toolkit.hpp"
+#include "gpuherd/worker/cuda/variables.hpp"
+#include "gpuherd/worker/includes.hpp"
 
 namespace gpuherd::cuda {
 namespace {
@@ -20,11 +22,26 @@ namespace {
 constexpr const char* kSignatureKernel = R"(
 template <class> __global__ void gpuherd_signature() {}
 template <int> struct gpuherd_bytes;
+template <class, class = void> struct gpuherd_pointee { enum { gpuherd_alignment = 0 }; };
+template <class gpuherd_t> struct gpuherd_pointee<gpuherd_t*, decltype(void(sizeof(gpuherd_t)))> {
+  enum { gpuherd_alignment = alignof(gpuherd_t) };
+};
 template <class> struct gpuherd_sizes { typedef void type; };
-template <class... Ts> struct gpuherd_sizes<void (*)(Ts...)> { typedef void (*type)(gpuherd_bytes<sizeof(Ts)>*...); };
+template <class... Ts> struct gpuherd_sizes<void (*)(Ts...)> {
+  typedef void (*type)(gpuherd_bytes<sizeof(Ts)>*..., gpuherd_bytes<gpuherd_pointee<Ts>::gpuherd_alignment>*...);
+};
+template <class gpuherd_t, int gpuherd_n = sizeof(gpuherd_t)> struct gpuherd_variable {
+  typedef void (*type)(gpuherd_t*, gpuherd_bytes<gpuherd_n>*, gpuherd_bytes<alignof(gpuherd_t)>*);
+};
+template <class gpuherd_t, decltype(sizeof 0) gpuherd_length, int gpuherd_n>
+struct gpuherd_variable<gpuherd_t[gpuherd_length], gpuherd_n> : gpuherd_variable<gpuherd_t, gpuherd_n> {};
 )";
 
 constexpr std::size_t kMostAbsentHeaders = 32;
+
+bool is_not_found(const std::string& header, const std::string& log) {
+  return log.find(fmt::format("open source file \"{}\"", header)) != std::string::npos;
+}
 
 // The header that the compiler cannot find, or one of the toolkit's that is for the host. Else
 // empty.
@@ -67,6 +84,67 @@ std::vector<std::string> parameter_types(const char* mangled) {
   }
   std::erase(types, "");
   return types;
+}
+
+// From "gpuherd_bytes<8>*".
+std::uint64_t number_in(const std::string& type) {
+  return std::stoull(type.substr(type.find('<') + 1));
+}
+
+CompiledParameter parameter_spelled(const std::string& spelling, const std::string& bytes,
+                                    const std::string& alignment) {
+  const std::size_t star = spelling.find('*');
+  std::vector<std::string> words = split(spelling.substr(0, star), ' ');
+  const bool is_const = std::erase(words, "const") > 0;
+  // A pointer to rows is spelled "float (*) [4]".
+  std::erase_if(words, [](const std::string& word) {
+    return word.empty() || word == "volatile" || word == "(";
+  });
+  return {.spelling = spelling,
+          .type = join(words, " "),
+          .is_pointer = star != std::string::npos,
+          .is_const = is_const,
+          .bytes = number_in(bytes),
+          .alignment = number_in(alignment)};
+}
+
+CompiledParameter settable_variable(const std::string& name,
+                                    const std::vector<std::string>& types) {
+  CompiledParameter variable = parameter_spelled(types.at(0), types.at(1), types.at(2));
+  if (variable.is_const) fail("the variable \"{}\" is const, and cannot be set", name);
+  if (std::ranges::count(variable.spelling, '*') > 1)
+    fail("the variable \"{}\" is a pointer, and cannot be set; pass its array as an argument",
+         name);
+  return variable;
+}
+
+void check_variables(CompiledKernel& compiled, const std::vector<UsedVariable>& variables,
+                     CutAxis axis) {
+  for (const UsedVariable& variable : variables) {
+    if (variable.lacks_value &&
+        std::ranges::count(compiled.constants, variable.symbol, &CompiledParameter::name) == 0) {
+      fail(
+          R"(the kernel reads the variable "{0}", which has no value. Give it one among the )"
+          R"(kernel's "constants", as in {{"{0}": {{"float32": 2}}}} or {{"{0}": {{"whole": ARRAY}}}})",
+          variable.name);
+    }
+    if (variable.carries_state && axis) {
+      fail(
+          R"(the kernel's blocks share the variable "{}", so it cannot be split; use "split": false)",
+          variable.name);
+    }
+    compiled.has_state |= variable.may_be_written && !axis;
+  }
+}
+
+[[noreturn]] void fail_on_names(const std::string& log, const std::string& entry,
+                                const std::vector<Constant>& constants) {
+  for (const Constant& constant : constants) {
+    const std::string name = constant.name.substr(constant.name.rfind(':') + 1);
+    if (log.find('"' + name + '"') != std::string::npos)
+      fail("the CUDA source has no __constant__ variable called \"{}\"", constant.name);
+  }
+  fail("the CUDA source has no single __global__ function called \"{}\"", entry);
 }
 
 }  // namespace
@@ -135,39 +213,45 @@ std::string Nvrtc::identity() const {
                      target_);
 }
 
-CompiledKernel Nvrtc::compile(const KernelSource& source, CutAxis cut_axis) const {
+CompiledKernel Nvrtc::compile(const KernelSource& source, const KernelVariant& variant) const {
+  const CutAxis axis = variant.axis;
   std::vector<std::string> absent;
   const auto attempt_with = [&](const std::string& text) {
-    if (cut_axis == kFused)
-      return attempt({kFusedSymbol, {"", source.cuda.options}}, fused(text, source.entry), absent);
-    return attempt(source, cut_axis ? cut_on_axis(text, *cut_axis) : text, absent);
+    if (axis == kFused)
+      return attempt({kFusedSymbol, source.cuda}, fused(text, source.entry), variant, absent);
+    return attempt(source, axis ? cut_on_axis(text, *axis) : text, variant, absent);
   };
-  auto result = attempt_with(source.cuda.text);
+  const std::string whole = with_unfollowed_includes_refused(source.cuda.text, Api::cuda);
+  auto result = attempt_with(whole);
   // A whole program also has functions for the host, and the headers that those need.
-  const std::string bare = result.index() != 0 ? without_host_code(source.cuda.text) : "";
-  while (result.index() != 0 && bare != source.cuda.text && absent.size() < kMostAbsentHeaders) {
+  const std::string bare = result.index() != 0 ? without_host_code(whole) : "";
+  while (result.index() != 0 && bare != whole && absent.size() < kMostAbsentHeaders) {
     result = attempt_with(bare);
     const std::string header =
         result.index() != 0 ? header_to_leave_out(std::get<std::string>(result)) : "";
     if (header.empty() || std::ranges::count(absent, header) > 0) break;
+    // It may have defined what the kernel computes with.
+    if (includes_in_quotes(whole, header) && is_not_found(header, std::get<std::string>(result)))
+      fail("the header \"{}\" is missing; give its folder among the options, as -IFOLDER", header);
     absent.push_back(header);
   }
   if (auto* compiled = std::get_if<CompiledKernel>(&result)) {
-    compiled->cut_axis = cut_axis;
+    if (axis != kFused) compiled->cut_axis = axis;
     return std::move(*compiled);
   }
   const std::string& log = std::get<std::string>(result);
-  // Errors in NVRTC's own map of names are about the entry, not about the user's file.
+  // Errors in NVRTC's own map of names are about the entry or a constant, not about the user's
+  // file.
   const std::size_t own = log.find("__nv_name_map");
   if (own != std::string::npos && log.find("error") >= own)
-    fail("the CUDA source has no single __global__ function called \"{}\"", source.entry);
+    fail_on_names(log.substr(own), source.entry, variant.constants);
   fail("the CUDA kernel does not compile{}:\n{}",
        absent.empty() ? "" : fmt::format(" (taken as empty: {})", join(absent, ", ")),
        trim(log.substr(0, own)));
 }
 
 std::variant<CompiledKernel, std::string> Nvrtc::attempt(
-    const KernelSource& source, const std::string& text,
+    const KernelSource& source, const std::string& text, const KernelVariant& variant,
     const std::vector<std::string>& absent) const {
   std::vector<const char*> names;
   std::vector<const char*> texts;
@@ -186,8 +270,14 @@ std::variant<CompiledKernel, std::string> Nvrtc::attempt(
   const std::string signature = fmt::format("gpuherd_signature<decltype(&{})>", source.entry);
   const std::string sizes =
       fmt::format("gpuherd_signature<gpuherd_sizes<decltype(&{})>::type>", source.entry);
-  for (const std::string* expression : {&source.entry, &signature, &sizes})
-    nvrtc_->check(nvrtc_->nvrtcAddNameExpression(program, expression->c_str()));
+  const auto type_of = [](const Constant& constant) {
+    return fmt::format("gpuherd_signature<gpuherd_variable<decltype({})>::type>", constant.name);
+  };
+  std::vector<std::string> expressions{source.entry, signature, sizes};
+  for (const Constant& constant : variant.constants)
+    expressions.insert(expressions.end(), {"&" + constant.name, type_of(constant)});
+  for (const std::string& expression : expressions)
+    nvrtc_->check(nvrtc_->nvrtcAddNameExpression(program, expression.c_str()));
 
   std::vector<std::string> options{"--gpu-architecture=" + target_};
   for (const std::string& folder : include_folders(nvrtc_->folder()))
@@ -208,14 +298,24 @@ std::variant<CompiledKernel, std::string> Nvrtc::attempt(
     nvrtc_->check(nvrtc_->nvrtcGetLoweredName(program, expression.c_str(), &name));
     return name;
   };
+  const std::string ptx = nvrtc_->fetch(program, nvrtc_->nvrtcGetPTXSize, nvrtc_->nvrtcGetPTX);
   CompiledKernel compiled{
-      target_.starts_with("sm_")
-          ? nvrtc_->fetch(program, nvrtc_->nvrtcGetCUBINSize, nvrtc_->nvrtcGetCUBIN)
-          : nvrtc_->fetch(program, nvrtc_->nvrtcGetPTXSize, nvrtc_->nvrtcGetPTX),
-      lowered(source.entry), parameter_types(lowered(signature))};
-  // Each is spelled as "gpuherd_bytes<8>*".
-  for (const std::string& type : parameter_types(lowered(sizes)))
-    compiled.parameter_bytes.push_back(std::stoull(type.substr(type.find('<') + 1)));
+      .binary = target_.starts_with("sm_")
+                    ? nvrtc_->fetch(program, nvrtc_->nvrtcGetCUBINSize, nvrtc_->nvrtcGetCUBIN)
+                    : ptx,
+      .symbol = lowered(source.entry)};
+  const std::vector<std::string> types = parameter_types(lowered(signature));
+  const std::vector<std::string> numbers = parameter_types(lowered(sizes));
+  for (std::size_t i = 0; i < types.size(); ++i)
+    compiled.parameters.push_back(
+        parameter_spelled(types[i], numbers.at(i), numbers.at(types.size() + i)));
+  for (const Constant& constant : variant.constants) {
+    compiled.constants.push_back(
+        settable_variable(constant.name, parameter_types(lowered(type_of(constant)))));
+    compiled.constants.back().name = lowered("&" + constant.name);
+    compiled.constant_positions.push_back(constant.position);
+  }
+  check_variables(compiled, variables_used(ptx, compiled.symbol, source.cuda.text), variant.axis);
   return compiled;
 }
 

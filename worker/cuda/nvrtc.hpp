@@ -19,14 +19,15 @@ class Nvrtc {
 
   [[nodiscard]] std::string identity() const;
   // A failure carries the compiler's own lines.
-  [[nodiscard]] CompiledKernel compile(const KernelSource& source, CutAxis cut_axis) const;
+  [[nodiscard]] CompiledKernel compile(const KernelSource& source,
+                                       const KernelVariant& variant) const;
 
  private:
   struct Functions;
 
   // The compiler's log if it fails. `absent` headers are taken to be empty.
   [[nodiscard]] std::variant<CompiledKernel, std::string> attempt(
-      const KernelSource& source, const std::string& text,
+      const KernelSource& source, const std::string& text, const KernelVariant& variant,
       const std::vector<std::string>& absent) const;
 
   std::shared_ptr<const Functions> nvrtc_;

@@ -3,9 +3,11 @@
 #include <algorithm>
 #include <array>
 #include <bit>
+#include <map>
 
 #include "gpuherd/common/devices/identity.hpp"
 #include "gpuherd/common/devices/nvml_library.hpp"
+#include "gpuherd/common/fail.hpp"
 #include "gpuherd/common/posix/environment.hpp"
 #include "gpuherd/common/text/strings.hpp"
 #include "gpuherd/kernels/built_in.hpp"
@@ -77,14 +79,28 @@ class DeviceReader {
     view_.resident_threads = std::uint64_t{view_.multiprocessors} *
                              get(CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR);
     view_.has_float64 = major_ > 1 || minor_ >= 3;
-    view_.runs_kernels = (10 * major_) + minor_ >= lowest_built_in_architecture() &&
-                         driver_version_ / 1000 >= CUDA_VERSION / 1000;
+    view_.why_no_kernels = why_no_kernels();
     view_.integrated = get(CU_DEVICE_ATTRIBUTE_INTEGRATED) != 0;
     const int mode = get(CU_DEVICE_ATTRIBUTE_COMPUTE_MODE);
     view_.exclusive = mode != CU_COMPUTEMODE_DEFAULT;
     if (mode == CU_COMPUTEMODE_PROHIBITED) {
       view_.unusable = "its compute mode is \"prohibited\"; an administrator can change that";
     }
+  }
+
+  [[nodiscard]] std::string why_no_kernels() const {
+    constexpr int kBuiltWith = CUDA_VERSION / 1000;
+    const std::map<int, int> first_drivers{{11, 450}, {12, 525}, {13, 580}};
+    const int lowest = lowest_built_in_architecture();
+    if ((10 * major_) + minor_ >= lowest && driver_version_ / 1000 >= kBuiltWith) return "";
+    return fmt::format(
+        "has compute capability {}.{} and a driver for CUDA {}.{}, but this gpuherd was built with "
+        "CUDA {}, whose kernels need compute capability {}.{}{} or later",
+        major_, minor_, driver_version_ / 1000, driver_version_ % 1000 / 10, kBuiltWith,
+        lowest / 10, lowest % 10,
+        first_drivers.contains(kBuiltWith)
+            ? fmt::format(" and driver {}", first_drivers.at(kBuiltWith))
+            : " and a driver for that");
   }
 
   void read_properties() {

@@ -2,16 +2,20 @@
 
 #include <map>
 #include <mutex>
+#include <numeric>
 #include <optional>
 
 #include "gpuherd/common/overloaded.hpp"
 #include "gpuherd/common/posix/mapping.hpp"
 #include "gpuherd/common/text/strings.hpp"
 #include "gpuherd/common/text/units.hpp"
+#include "gpuherd/worker/includes.hpp"
 #include "gpuherd/worker/launch_shape.hpp"
 #include "gpuherd/worker/opencl/build_log.hpp"
 #include "gpuherd/worker/opencl/cut_source.hpp"
 #include "gpuherd/worker/opencl/devices.hpp"
+#include "gpuherd/worker/opencl/fused_source.hpp"
+#include "gpuherd/worker/opencl/parameters.hpp"
 
 namespace gpuherd::opencl {
 namespace {
@@ -98,6 +102,7 @@ struct OpenClKernel final : Kernel {
   mutable std::vector<cl::CommandQueue> queues;  // on a CPU: those that have launched it
   LaunchShape launch_shape;
   bool is_cut = false;
+  bool asks_for_block = false;
   std::uint64_t spare_local_bytes = 0;
 };
 
@@ -153,8 +158,13 @@ class OpenClStream final : public Stream {
         const auto* array = std::get_if<DeviceArray>(&argument);
         if (kernel.is_cut && array != nullptr) pass_word(array->origin);
       }
-      const Blocks blocks = kernel.shape().blocks_for(geometry, rows);
-      on_cpu_ ? enqueue_on_cpu(kernel, blocks) : enqueue(kernel, blocks);
+      if (!geometry.is_exact) {
+        enqueue_safely(kernel, kernel.shape().blocks_for(geometry, rows));
+      } else {
+        const Geometry fitted = with_fitting_block(kernel, arguments, geometry);
+        for (const Blocks& blocks : kernel.shape().exact_blocks_for(fitted, rows))
+          enqueue_safely(kernel, blocks);
+      }
     }
     // Reading a wrapper into its own memory is free, and what makes the result certain to be there.
     for (const auto& [buffer, array] : std::span(wrappers_).subspan(earlier_wrappers)) {
@@ -169,8 +179,35 @@ class OpenClStream final : public Stream {
   }
 
  private:
+  // The usual block, shrunk until it divides the grid. A kernel that is cut can end with a short
+  // one instead.
+  static Geometry with_fitting_block(const OpenClKernel& kernel,
+                                     std::span<const KernelArgument> arguments, Geometry geometry) {
+    const bool shares_memory =
+        kernel.shape().needs_whole_blocks() || std::ranges::any_of(arguments, [](const auto& each) {
+          return std::holds_alternative<LocalMemory>(each);
+        });
+    const Shape usual = geometry.block;
+    for (std::size_t axis = 0; axis < usual.size(); ++axis) {
+      std::uint64_t& threads = geometry.block[axis];
+      if (shares_memory) {
+        // Work-items that work together count on a power of two.
+        threads = std::gcd(threads, geometry.grid[axis]);
+      } else if (!kernel.is_cut || axis + 1 < usual.size()) {
+        while (geometry.grid[axis] % threads != 0) --threads;
+      }
+    }
+    if (shares_memory && !kernel.asks_for_block && geometry.block != usual) {
+      fail(R"(the kernel counts on the size of its work-groups, and the usual {} does not divide )"
+           R"(the grid {}; give its "block")",
+           format_shape(usual), format_shape(geometry.grid));
+    }
+    return geometry;
+  }
+
   void enqueue(const OpenClKernel& kernel, const Blocks& blocks) {
-    const std::array<std::size_t, 3> place{blocks.first, blocks.total, 0};
+    const std::array<std::size_t, 3> place{blocks.first, blocks.total,
+                                           group_word(blocks.whole_block, blocks.lacking)};
     std::array<std::size_t, 3> threads{};
     std::ranges::transform(blocks.counts, blocks.threads, threads.begin(), std::multiplies());
     const cl_int result = clEnqueueNDRangeKernel(
@@ -205,7 +242,8 @@ class OpenClStream final : public Stream {
 
   // PoCL loads a kernel anew for each grid that is wider than all before, and aborts if a narrower
   // launch runs beside that one.
-  void enqueue_on_cpu(const OpenClKernel& kernel, const Blocks& blocks) {
+  void enqueue_safely(const OpenClKernel& kernel, const Blocks& blocks) {
+    if (!on_cpu_) return enqueue(kernel, blocks);
     if (std::ranges::count(kernel.queues, queue_(),
                            [](const cl::CommandQueue& queue) { return queue(); }) == 0)
       kernel.queues.push_back(queue_);
@@ -282,37 +320,36 @@ class OpenClBackend final : public Backend {
     return host_access() == HostAccess::native;
   }
 
+  [[nodiscard]] bool can_fuse() const override { return host_access() == HostAccess::none; }
+
   std::string compiler_identity() override {
     return fmt::format("{} {} for {}", device_.handle.getInfo<CL_DEVICE_VERSION>(),
                        device_.handle.getInfo<CL_DRIVER_VERSION>(), device_.view.name);
   }
 
-  CompiledKernel compile(const KernelSource& source, CutAxis axis) override {
-    const std::string options = "-cl-kernel-arg-info " + join(source.opencl.options, " ");
-    cl::Program program(context_, source.opencl.text);
-    build(program, options);
+  CompiledKernel compile(const KernelSource& source, const KernelVariant& variant) override {
+    const std::string text = with_unfollowed_includes_refused(source.opencl.text, Api::opencl);
+    const auto built = [&](const std::string& changed) {
+      cl::Program program(context_, changed);
+      build(program, "-cl-kernel-arg-info " + join(source.opencl.options, " "));
+      return program;
+    };
+    cl::Program program = built(text);
     const cl::Kernel kernel = entry_of(program, source.entry);
-    CompiledKernel compiled{.symbol = source.entry, .cut_axis = axis};
-    std::vector<ArrayParameter> arrays;
-    for (cl_uint i = 0; i < kernel.getInfo<CL_KERNEL_NUM_ARGS>(); ++i) {
-      const auto space = kernel.getArgInfo<CL_KERNEL_ARG_ADDRESS_QUALIFIER>(i);
-      const bool is_constant = space == CL_KERNEL_ARG_ADDRESS_CONSTANT;
-      const bool is_const = is_constant || (kernel.getArgInfo<CL_KERNEL_ARG_TYPE_QUALIFIER>(i) &
-                                            CL_KERNEL_ARG_TYPE_CONST) != 0;
-      compiled.parameter_types.push_back(fmt::format(
-          "{}{}{}", space == CL_KERNEL_ARG_ADDRESS_LOCAL ? "local " : "", is_const ? "const " : "",
-          kernel.getArgInfo<CL_KERNEL_ARG_TYPE_NAME>(i).c_str()));
-      if ((is_constant || space == CL_KERNEL_ARG_ADDRESS_GLOBAL) &&
-          compiled.parameter_types.back().ends_with('*')) {
-        const std::string name = kernel.getArgInfo<CL_KERNEL_ARG_NAME>(i);
-        arrays.push_back(
-            {name.substr(0, name.find('\0')), is_constant ? "__constant" : "__global"});
-      }
-    }
-    if (axis) {
-      program = cl::Program(context_, cut_on_axis(source.opencl.text, source.entry, arrays, *axis));
+    CompiledKernel compiled{.api = Api::opencl, .symbol = source.entry};
+    compiled.parameters = parameters_of(
+        kernel, device_.handle, [&](const std::string& more) { return built(text + "\n" + more); });
+    compiled.asks_for_block = text.find("get_local_size") != std::string::npos;
+    if (variant.axis == kFused) {
+      if (local_bytes_of(kernel) > 0)
+        fail("a kernel with local memory cannot be called by another");
+      program = built(fused(text, source.entry, compiled.parameters));
+      compiled.symbol = kFusedEntry;
+    } else if (variant.axis) {
+      const std::string cut = cut_on_axis(text, source.entry, compiled.parameters, *variant.axis);
+      compiled.cut_axis = variant.axis;
       try {
-        build(program, options);
+        program = built(cut);
       } catch (const Error& error) {
         fail("gpuherd cannot split {}; use \"split\": false. Changed for that, {}", source.entry,
              error.what());
@@ -333,12 +370,12 @@ class OpenClBackend final : public Backend {
     const cl::Kernel kernel = entry_of(program, compiled.symbol);
     const auto required =
         kernel.getWorkGroupInfo<CL_KERNEL_COMPILE_WORK_GROUP_SIZE>(device_.handle);
-    // NVIDIA's driver counts a byte for a kernel that has no local memory.
-    const std::uint64_t local = kernel.getWorkGroupInfo<CL_KERNEL_LOCAL_MEM_SIZE>(device_.handle);
+    const std::uint64_t local = local_bytes_of(kernel);
     auto loaded = std::make_unique<OpenClKernel>(
         kernel, LaunchShape::of_user_kernel(block != 0 ? block : required[0], limits_of(kernel),
-                                            local > 1));
+                                            local > 0));
     loaded->is_cut = compiled.cut_axis.has_value();
+    loaded->asks_for_block = compiled.asks_for_block;
     const std::uint64_t most_local = device_.handle.getInfo<CL_DEVICE_LOCAL_MEM_SIZE>();
     loaded->spare_local_bytes = most_local - std::min(local, most_local);
     return loaded;
@@ -366,6 +403,11 @@ class OpenClBackend final : public Backend {
       return std::make_unique<OpenClMemory>(
           context_, Mapping::anonymous(std::max<std::size_t>(bytes, 1), fence));
     return std::make_unique<OpenClMemory>(make_buffer(context_, CL_MEM_READ_WRITE, bytes, nullptr));
+  }
+
+  std::unique_ptr<DeviceMemory> allocate_parts(const Intervals& parts, std::size_t fence) override {
+    if (!has_flat_memory()) return allocate(parts.back().end, fence);
+    return std::make_unique<OpenClMemory>(context_, Mapping::sparse(parts, fence));
   }
 
   std::unique_ptr<PinnedMemory> allocate_pinned(std::size_t bytes) override {
@@ -397,6 +439,12 @@ class OpenClBackend final : public Backend {
     }
     check(result, "find the kernel");
     return kernel;
+  }
+
+  // NVIDIA's driver counts a byte for a kernel that has no local memory.
+  [[nodiscard]] std::uint64_t local_bytes_of(const cl::Kernel& kernel) const {
+    const std::uint64_t bytes = kernel.getWorkGroupInfo<CL_KERNEL_LOCAL_MEM_SIZE>(device_.handle);
+    return bytes > 1 ? bytes : 0;
   }
 
   // Some drivers number the work-items of a dimension with 32 bits.

@@ -6,17 +6,31 @@
 #include <set>
 
 #include "gpuherd/common/fail.hpp"
-#include "gpuherd/worker/source_tokens.hpp"
+#include "gpuherd/common/jobs/source_tokens.hpp"
 
 namespace gpuherd::opencl {
 namespace {
 
+// PoCL optimizes a small launch as if its offsets were small too, unless the empty assembly hides
+// them.
 constexpr const char* kWholeGridIds = R"(
 #define GPUHERD_ID __attribute__((always_inline)) size_t
-GPUHERD_ID gpuherd_group_id(uint d) {{ return get_group_id(d) + (d == {0} ? get_global_offset(0) : 0); }}
-GPUHERD_ID gpuherd_num_groups(uint d) {{ return d == {0} ? get_global_offset(1) : get_num_groups(d); }}
-GPUHERD_ID gpuherd_global_id(uint d) {{ return gpuherd_group_id(d) * get_local_size(d) + get_local_id(d); }}
-GPUHERD_ID gpuherd_global_size(uint d) {{ return gpuherd_num_groups(d) * get_local_size(d); }}
+GPUHERD_ID gpuherd_offset(uint d) {{
+  size_t gpuherd_value = get_global_offset(d);
+#if defined(__x86_64__) || defined(__aarch64__)
+  __asm__("" : "+r"(gpuherd_value));
+#endif
+  return gpuherd_value;
+}}
+GPUHERD_ID gpuherd_group_id(uint d) {{ return get_group_id(d) + (d == {0} ? gpuherd_offset(0) : 0); }}
+GPUHERD_ID gpuherd_num_groups(uint d) {{ return d == {0} ? gpuherd_offset(1) : get_num_groups(d); }}
+GPUHERD_ID gpuherd_local_size(uint d) {{ return d == {0} ? gpuherd_offset(2) & 0xffff : get_local_size(d); }}
+GPUHERD_ID gpuherd_global_id(uint d) {{ return gpuherd_group_id(d) * gpuherd_local_size(d) + get_local_id(d); }}
+GPUHERD_ID gpuherd_global_size(uint d) {{
+  return gpuherd_num_groups(d) * gpuherd_local_size(d) - (d == {0} ? gpuherd_offset(2) >> 16 : 0);
+}}
+#define get_local_size gpuherd_local_size
+#define get_enqueued_local_size gpuherd_local_size
 #define get_group_id gpuherd_group_id
 #define get_num_groups gpuherd_num_groups
 #define get_global_id gpuherd_global_id
@@ -30,8 +44,11 @@ GPUHERD_ID gpuherd_global_size(uint d) {{ return gpuherd_num_groups(d) * get_loc
 
 class EntryRewriter {
  public:
-  EntryRewriter(const std::string& source, const std::vector<ArrayParameter>& arrays)
-      : source_(source), arrays_(arrays), tokens_(tokens_of(source)) {}
+  EntryRewriter(const std::string& source, std::vector<CompiledParameter> parameters)
+      : source_(source), arrays_(std::move(parameters)), tokens_(tokens_of(source)) {
+    std::erase_if(arrays_,
+                  [](const CompiledParameter& each) { return !each.is_pointer || each.is_local; });
+  }
 
   // Branches of an #if may each have the entry, and so may a prototype or a call.
   std::string run(const std::string& entry) && {
@@ -70,7 +87,7 @@ class EntryRewriter {
 
   void rewrite_parameters(std::size_t opening, std::size_t closing) {
     for (std::size_t i = opening; i < closing; ++i) {
-      if (std::ranges::count(arrays_, tokens_[i], &ArrayParameter::name) > 0 &&
+      if (std::ranges::count(arrays_, tokens_[i], &CompiledParameter::name) > 0 &&
           tokens_[i - 1] != "struct")
         before(i) += "gpuherd_";
     }
@@ -84,12 +101,12 @@ class EntryRewriter {
       insertions_[place_of(body) + 1] += fmt::format(
           " __typeof__(gpuherd_{0}) {0} = (__typeof__(gpuherd_{0}))(({1} char*)gpuherd_{0} + "
           "gpuherd{2}_shift);",
-          arrays_[i].name, arrays_[i].address_space, i);
+          arrays_[i].name, arrays_[i].is_in_constant_memory ? "__constant" : "__global", i);
     }
   }
 
   const std::string& source_;
-  const std::vector<ArrayParameter>& arrays_;
+  std::vector<CompiledParameter> arrays_;
   std::vector<Token> tokens_;
   std::map<std::size_t, std::string> insertions_;  // by their places in the source
 };
@@ -97,8 +114,8 @@ class EntryRewriter {
 }  // namespace
 
 std::string cut_on_axis(const std::string& source, const std::string& entry,
-                        const std::vector<ArrayParameter>& arrays, std::size_t axis) {
-  return fmt::format(kWholeGridIds, axis) + EntryRewriter(source, arrays).run(entry);
+                        const std::vector<CompiledParameter>& parameters, std::size_t axis) {
+  return fmt::format(kWholeGridIds, axis) + EntryRewriter(source, parameters).run(entry);
 }
 
 }  // namespace gpuherd::opencl

@@ -6,17 +6,19 @@
 #include <string>
 #include <vector>
 
+#include "gpuherd/worker/compiled_kernel.hpp"
+
 namespace gpuherd::opencl {
 
-struct ArrayParameter {
-  std::string name;
-  std::string address_space;
-};
+// The size of a whole group, and how many work-items the last one lacks.
+inline std::size_t group_word(std::size_t size, std::size_t lacking) {
+  return size | (lacking << 16U);
+}
 
-// The entry takes one more `long` for each of `arrays`, which it adds to that pointer in bytes. It
-// is launched in three dimensions, with its first group on `axis` and the number of all groups
-// there as the first two global offsets.
+// The entry takes one more `long` for each of its arrays, which it adds to that pointer in bytes.
+// It is launched in three dimensions, and its global offsets say where on `axis` it lies: they are
+// its first group, the number of all groups, and `group_word`.
 std::string cut_on_axis(const std::string& source, const std::string& entry,
-                        const std::vector<ArrayParameter>& arrays, std::size_t axis);
+                        const std::vector<CompiledParameter>& parameters, std::size_t axis);
 
 }  // namespace gpuherd::opencl

@@ -137,7 +137,8 @@ class DeviceReader {
     if (number<cl_bool>(CL_DEVICE_AVAILABLE) == CL_FALSE) {
       view_.unusable = "its OpenCL driver reports it as not available";
     }
-    view_.runs_kernels = number<cl_bool>(CL_DEVICE_COMPILER_AVAILABLE) != CL_FALSE;
+    if (number<cl_bool>(CL_DEVICE_COMPILER_AVAILABLE) == CL_FALSE)
+      view_.why_no_kernels = "has an OpenCL driver without a compiler";
   }
 
   void read_properties() {

@@ -1,6 +1,7 @@
 #include "gpuherd/worker/steps/division.hpp"
 
 #include <cmath>
+#include <map>
 #include <numeric>
 #include <utility>
 
@@ -23,19 +24,24 @@ double seconds_with(const Shares& shares, const Timing& timing) {
   return longest + (std::ranges::count(shares, 0.0) + 1 < std::ssize(shares) ? timing.exchange : 0);
 }
 
-// Steps with the same rows are cut at the same places if they can be, so that no rows move between
-// them.
-std::uint64_t granule_of(const StepList& list, const KernelCall& call, std::size_t members) {
-  std::uint64_t granule = call.geometry.block.back();
-  list.for_each_call([&](const KernelCall& other) {
-    if (other.geometry.split && other.rows() == call.rows() && granule <= call.rows())
-      granule = std::lcm(granule, other.geometry.block.back());
+// By their rows, what the blocks of steps have in common.
+std::map<std::uint64_t, std::uint64_t> common_blocks_of(const StepList& list) {
+  std::map<std::uint64_t, std::uint64_t> common;
+  list.for_each_call([&](const KernelCall& call) {
+    std::uint64_t& rows = common.try_emplace(call.rows(), 1).first->second;
+    if (call.geometry.is_split() && rows <= call.rows())
+      rows = std::lcm(rows, call.geometry.block.back());
   });
-  return granule <= call.rows() / members / 2 ? granule : call.geometry.block.back();
+  return common;
 }
 
-std::vector<Interval> rows_of(const StepList& list, const KernelCall& call, const Shares& shares) {
-  const std::uint64_t granule = granule_of(list, call, shares.size());
+// Steps with the same rows are cut at the same places if they can be, so that no rows move between
+// them.
+std::vector<Interval> rows_of(const KernelCall& call, std::uint64_t common_block,
+                              const Shares& shares) {
+  const bool can_be_common =
+      call.geometry.is_split() && common_block <= call.rows() / shares.size() / 2;
+  const std::uint64_t granule = can_be_common ? common_block : call.geometry.block.back();
   const auto granules = static_cast<double>(divide_rounding_up(call.rows(), granule));
   std::vector<Interval> rows(shares.size());
   double reached = 0;
@@ -43,7 +49,7 @@ std::vector<Interval> rows_of(const StepList& list, const KernelCall& call, cons
   Interval* last = nullptr;
   for (std::size_t member = 0; member < shares.size(); ++member) {
     if (shares[member] == 0) continue;
-    reached += call.geometry.split ? shares[member] : 1;
+    reached += call.geometry.is_split() ? shares[member] : 1;
     const std::uint64_t end = std::min(
         call.rows(), static_cast<std::uint64_t>(std::llround(reached * granules)) * granule);
     last = &(rows[member] = {std::exchange(begin, end), end});
@@ -112,9 +118,9 @@ std::optional<Shares> better_division(const Shares& current, const Timing& timin
                                                                                     : std::nullopt;
 }
 
-std::vector<Interval> Division::everywhere(std::uint64_t bytes) const {
-  std::vector<Interval> all;
-  for (const double share : shares) all.push_back({0, share > 0 ? bytes : 0});
+std::vector<Intervals> Division::everywhere(std::uint64_t bytes) const {
+  std::vector<Intervals> all;
+  for (const double share : shares) all.push_back(merged({{0, share > 0 ? bytes : 0}}));
   return all;
 }
 
@@ -123,11 +129,12 @@ Division Division::of(const StepList& list, const std::vector<BoundArgument>& ar
   const std::size_t members = shares.size();
   Division division{std::move(shares)};
   const std::vector<std::size_t> groups = list.swap_groups();
-  std::vector<std::vector<Interval>> of_groups(arrays.size());
-  const auto extend = [&](std::size_t array, const std::vector<Interval>& by_member) {
-    std::vector<Interval>& extents = of_groups[groups[array]];
+  const std::map<std::uint64_t, std::uint64_t> common_blocks = common_blocks_of(list);
+  std::vector<std::vector<Intervals>> of_groups(arrays.size());
+  const auto extend = [&](std::size_t array, const std::vector<Intervals>& by_member) {
+    std::vector<Intervals>& extents = of_groups[groups[array]];
     extents.resize(members);
-    std::ranges::transform(extents, by_member, extents.begin(), &Interval::joined_with);
+    std::ranges::transform(extents, by_member, extents.begin(), united);
   };
   const auto bytes_of_array = [&](std::size_t array) {
     return std::get<BoundArray>(arrays[array]).bytes();
@@ -137,10 +144,10 @@ Division Division::of(const StepList& list, const std::vector<BoundArgument>& ar
     std::vector<Interval>& rows = division.rows.emplace_back();
     const auto* call = std::get_if<KernelCall>(&step);
     if (call == nullptr) continue;
-    rows = rows_of(list, *call, division.shares);
+    rows = rows_of(*call, common_blocks.at(call->rows()), division.shares);
     call->for_each_array([&](const BoundArray& array) {
-      std::vector<Interval> held = division.everywhere(array.bytes());
-      if (array.role != Role::reduce || !call->geometry.split)
+      std::vector<Intervals> held = division.everywhere(array.bytes());
+      if (array.role != Role::reduce || !call->geometry.is_split())
         std::ranges::transform(rows, held.begin(),
                                [&](Interval own) { return call->held_bytes(array, own); });
       extend(array.share.value, held);

@@ -30,11 +30,11 @@ struct Division {
   Shares shares;
   // Both by member: the rows of each step, and the bytes of each array that it may ever need.
   std::vector<std::vector<Interval>> rows;
-  std::vector<std::vector<Interval>> extents;
+  std::vector<std::vector<Intervals>> extents;
 
   static Division of(const StepList& list, const std::vector<BoundArgument>& arrays, Shares shares);
   // All of the array for each member that takes part.
-  [[nodiscard]] std::vector<Interval> everywhere(std::uint64_t bytes) const;
+  [[nodiscard]] std::vector<Intervals> everywhere(std::uint64_t bytes) const;
 };
 
 }  // namespace gpuherd

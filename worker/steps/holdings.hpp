@@ -22,25 +22,17 @@ struct Transfer {
 // Of one array.
 class Holdings {
  public:
-  // Each member has that interval, and nothing else. Together they must cover the array.
-  void reset(const std::vector<Interval>& by_member);
-  // Adds what gives each member that interval, and takes it as done.
-  void bring(const std::vector<Interval>& by_member, std::size_t array,
+  // Each member has those bytes, and no others. Together they must cover the array.
+  void reset(std::vector<Intervals> by_member) { held_ = std::move(by_member); }
+  // Adds what gives each member those bytes, and takes it as done. Call it once for each exchange,
+  // since nobody can pass on what is still on its way.
+  void bring(const std::vector<Intervals>& by_member, std::size_t array,
              std::vector<Transfer>& transfers);
   // A part of what the member has. The parts of all members cover the array once.
-  [[nodiscard]] std::vector<Interval> parts_of(std::size_t member) const;
+  [[nodiscard]] Intervals parts_of(std::size_t member) const;
 
  private:
-  struct Segment {
-    Interval bytes;
-    MemberSet holders;
-
-    [[nodiscard]] std::size_t first_holder() const;
-  };
-
-  void cut_at_ends_of(const std::vector<Interval>& by_member);
-
-  std::vector<Segment> segments_;
+  std::vector<Intervals> held_;
 };
 
 }  // namespace gpuherd

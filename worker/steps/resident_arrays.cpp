@@ -14,7 +14,7 @@ ResidentArrays::ResidentArrays(StepsTools& tools, const StepsJob& job, const Tea
   for (std::size_t i = 0; i < arrays_.size(); ++i) {
     arrays_[i].window = make_window(i, division.extents[i][team.me()]);
     arrays_[i].holdings.reset(division.extents[i]);
-    add_pieces(pieces, window(i), window(i).bytes(), job.bindings[i].source);
+    add_pieces(pieces, window(i), window(i).parts(), job.bindings[i].source);
   }
   move_in_parallel(pieces, &Mover::load);
 }
@@ -23,24 +23,28 @@ std::string ResidentArrays::name_of(std::size_t array) const {
   return fmt::format("\"{}\"", job_.list().names[array]);
 }
 
-Window ResidentArrays::make_window(std::size_t array, Interval extent) {
+Window ResidentArrays::make_window(std::size_t array, const Intervals& extent) {
   Window window;
   try {
     window.place(tools_.backend, {extent, job_.bindings[array].source.array.bytes(), kGuardBytes});
   } catch (const OutOfMemory& error) {
-    fail("{} needs {} on this device, beside the other arrays: {}", name_of(array),
-         format_size(extent.size()), error.what());
+    fail(
+        "{} needs {} on this device, beside the other arrays: {}", name_of(array),
+        format_size(tools_.backend.has_flat_memory() ? total_size(extent) : hull_of(extent).size()),
+        error.what());
   }
   tools_.exchanges.complete([&] { window.poison(tools_.exchanges, kPoisons[0]); });
   return window;
 }
 
-void ResidentArrays::add_pieces(std::vector<Piece>& pieces, const Window& window, Interval bytes,
-                                const ArrayHome& home) {
+void ResidentArrays::add_pieces(std::vector<Piece>& pieces, const Window& window,
+                                const Intervals& parts, const ArrayHome& home) {
   const bool is_on_disk = home.array.storage == BoundArray::Storage::file;
   const std::uint64_t most = is_on_disk ? 4 * kMiB : kGiB;
-  for (; !bytes.empty(); bytes.begin += most)
-    pieces.push_back({window.part(bytes.within({bytes.begin, bytes.begin + most})), &home});
+  for (Interval bytes : parts) {
+    for (; !bytes.empty(); bytes.begin += most)
+      pieces.push_back({window.part(bytes.within({bytes.begin, bytes.begin + most})), &home});
+  }
 }
 
 void ResidentArrays::move_in_parallel(const std::vector<Piece>& pieces,
@@ -66,11 +70,12 @@ void ResidentArrays::move_to(const Division& division, Courier& courier) {
   check_guards();
   for (std::size_t i = 0; i < arrays_.size(); ++i) {
     Resident& array = arrays_[i];
-    const Interval extent = division.extents[i][team_.me()];
+    const Intervals& extent = division.extents[i][team_.me()];
     std::optional<Window> moved;
-    if (extent != array.window.bytes()) {
+    if (extent != array.window.parts()) {
       moved = make_window(i, extent);
-      tools_.exchanges.copy(moved->all(), array.window.all());
+      for (const DeviceRange& range : moved->ranges())
+        array.window.copy_to(tools_.exchanges, range);
       tools_.exchanges.finish();
     }
     std::vector<Transfer> transfers;
@@ -97,8 +102,7 @@ void ResidentArrays::save() {
   std::vector<Piece> pieces;
   job_.order.launch.for_each_array_at([&](std::size_t i, const BoundArray& array) {
     if (!is_written(array.role)) return;
-    for (const Interval part : holdings(i).parts_of(team_.me()))
-      add_pieces(pieces, window(i), part, job_.bindings[i].destination);
+    add_pieces(pieces, window(i), holdings(i).parts_of(team_.me()), job_.bindings[i].destination);
   });
   move_in_parallel(pieces, &Mover::store);
 }

@@ -33,8 +33,8 @@ class ResidentArrays {
     const ArrayHome* home;
   };
 
-  Window make_window(std::size_t array, Interval extent);
-  static void add_pieces(std::vector<Piece>& pieces, const Window& window, Interval bytes,
+  Window make_window(std::size_t array, const Intervals& extent);
+  static void add_pieces(std::vector<Piece>& pieces, const Window& window, const Intervals& parts,
                          const ArrayHome& home);
   void move_in_parallel(const std::vector<Piece>& pieces,
                         void (Mover::*move)(const DeviceRange&, const ArrayHome&));

@@ -2,6 +2,8 @@
 
 #include <bit>
 
+#include "gpuherd/common/text/strings.hpp"
+#include "gpuherd/common/text/units.hpp"
 #include "gpuherd/worker/reach_probe.hpp"
 
 namespace gpuherd {
@@ -17,7 +19,7 @@ double seconds_for(const auto& work) {
 }  // namespace
 
 StepsRun::StepsRun(StepsTools& tools, const StepsJob& job,
-                   KernelLibrary::Found StepsJob::Kernels::* kernels, Team& team, Shares shares)
+                   KernelLibrary::Found StepsJob::Kernels::*kernels, Team& team, Shares shares)
     : tools_(tools),
       job_(job),
       kernels_(kernels),
@@ -29,10 +31,33 @@ StepsRun::StepsRun(StepsTools& tools, const StepsJob& job,
     arguments_.push_back(call != nullptr ? arguments_without_arrays(*call)
                                          : std::vector<KernelArgument>());
   }
+  for (const StepsJob::Kernels& each : job.kernels) {
+    if (const auto& kernel = (each.*kernels).kernel) tools.kernels.stream().restart(*kernel);
+  }
   if (team.is_alone()) return;
   if (!tools.outbox) tools.outbox = tools.backend.allocate(Courier::kOutboxBytes, 0);
   Mover& mover = tools.backend.has_flat_memory() ? tools.exchanges : tools.kernels;
-  summary_.direct = courier_.emplace(tools.backend, team, mover, *tools.outbox).is_direct();
+  courier_.emplace(tools.backend, team, mover, *tools.outbox, job.order.team.may_copy_directly);
+  summary_.direct = courier_->is_direct();
+}
+
+std::vector<std::string> StepsRun::warnings() const {
+  const StepList& list = job_.list();
+  std::vector<std::string> warnings;
+  if (list.until && !summary_.reached_until) {
+    warnings.push_back(fmt::format("\"{}\" was not yet below {} after {}",
+                                   list.names[list.until->array], list.until->below(),
+                                   counted(summary_.repeats, "repeat")));
+  }
+  for (const auto& [array, warning] : reduction_warnings_) {
+    if (!warning.empty()) warnings.push_back(warning);
+  }
+  if (courier_ && courier_->has_seen_damage()) {
+    warnings.emplace_back(
+        "a test copy between two devices arrived damaged, so the job's data went through the "
+        R"(host. An IOMMU can do that; the setting "peer_copies": false leaves the test out)");
+  }
+  return warnings;
 }
 
 // Kernels must not outlive their arrays. A fault that shows only now shows again at the next use.
@@ -51,7 +76,11 @@ void StepsRun::repeat(Times* times) {
     if (const auto* swap = std::get_if<Swap>(&list.steps[step])) {
       arrays_.swap(*swap);
     } else {
-      blaming_step(step, [&] { run_call(step, std::get<KernelCall>(list.steps[step]), times); });
+      const auto& call = std::get<KernelCall>(list.steps[step]);
+      blaming_step(step, [&] {
+        run_call(step, call, times);
+        if (summary_.repeats == 0) look_at_reductions(call);
+      });
     }
   }
   ++summary_.repeats;
@@ -60,7 +89,7 @@ void StepsRun::repeat(Times* times) {
 
 void StepsRun::run_call(std::size_t step, const KernelCall& call, Times* times) {
   const Interval rows = division_.rows[step][team_.me()];
-  prepare(step, call);
+  prepare(step, call, rows);
   const bool is_probed = is_due_for_probing(call, rows);
   if (team_.is_alone()) {
     if (is_probed) probe(step, call, rows);
@@ -74,7 +103,7 @@ void StepsRun::run_call(std::size_t step, const KernelCall& call, Times* times) 
   if (is_probed) probing_seconds_ += seconds_for([&] { probe(step, call, rows); });
   if (times != nullptr) {
     finish();
-    (call.geometry.split ? times->split : times->unsplit) += seconds_for([&] {
+    (call.geometry.is_split() ? times->split : times->unsplit) += seconds_for([&] {
       launch(step, call, rows);
       finish();
     });
@@ -90,7 +119,7 @@ void StepsRun::run_call(std::size_t step, const KernelCall& call, Times* times) 
 // A kernel that knows the repeat may reach further each time, as a scan does.
 bool StepsRun::is_due_for_probing(const KernelCall& call, Interval rows) const {
   const bool is_verified = job_.order.launch.verify && kernels_ == &StepsJob::Kernels::used;
-  if (!call.geometry.split || rows.empty() || (rows.size() == call.rows() && !is_verified))
+  if (!call.geometry.is_split() || rows.empty() || (rows.size() == call.rows() && !is_verified))
     return false;
   constexpr std::uint64_t kFirstRepeats = 32;
   const std::uint64_t repeat = summary_.repeats;
@@ -99,14 +128,26 @@ bool StepsRun::is_due_for_probing(const KernelCall& call, Interval rows) const {
                                         repeat + 1 == job_.list().repeat));
 }
 
-void StepsRun::prepare(std::size_t step, const KernelCall& call) {
+void StepsRun::look_at_reductions(const KernelCall& call) {
+  call.for_each_array([&](const BoundArray& array) {
+    const std::uint64_t position = array.share.value;
+    if (array.role != Role::reduce || array.use.op == Reduction::sum || !team_.leads()) return;
+    std::string values;
+    tools_.kernels.complete(
+        [&] { tools_.kernels.fetch(arrays_.window(position).ranges(), values); });
+    reduction_warnings_[position] = warning_on_reduction(
+        array, fmt::format("\"{}\"", job_.list().names[position]), bytes_of(values));
+  });
+}
+
+void StepsRun::prepare(std::size_t step, const KernelCall& call, Interval rows) {
   for (std::size_t i = 0; i < call.arguments.size(); ++i) {
     if (const BoundArray* array = call.array_at(i)) {
       const Window& window = arrays_.window(array->share.value);
       arguments_[step][i] = window.argument();
       // Only a member that has no part in an unsplit step may lack some of it.
-      if (array->role == Role::reduce && window.bytes().size() == array->bytes())
-        tools_.kernels.fill_with_identity(window.all(), *array);
+      if (array->role == Role::reduce && window.has_all())
+        tools_.kernels.fill_with_start(window.all(), *array, rows);
     } else if (auto* scalar = std::get_if<Scalar>(&arguments_[step][i]);
                scalar != nullptr && scalar->is_step) {
       scalar->bits = bits_of_number(scalar->dtype, summary_.repeats);
@@ -121,14 +162,18 @@ void StepsRun::launch(std::size_t step, const KernelCall& call, Interval rows) {
 }
 
 std::vector<Transfer> StepsRun::transfers_for(std::size_t step, const KernelCall& call) {
-  std::vector<Transfer> transfers;
-  std::vector<Interval> needs(team_.size());
+  std::map<std::size_t, std::vector<Intervals>> needs;
   call.for_each_array([&](const BoundArray& array) {
     if (array.role == Role::reduce) return;
-    std::ranges::transform(division_.rows[step], needs.begin(),
-                           [&](Interval rows) { return call.held_bytes(array, rows); });
-    arrays_.holdings(array.share.value).bring(needs, array.share.value, transfers);
+    std::vector<Intervals>& by_member =
+        needs.try_emplace(array.share.value, team_.size()).first->second;
+    for (std::size_t member = 0; member < team_.size(); ++member)
+      by_member[member] =
+          united(call.held_bytes(array, division_.rows[step][member]), by_member[member]);
   });
+  std::vector<Transfer> transfers;
+  for (const auto& [array, by_member] : needs)
+    arrays_.holdings(array).bring(by_member, array, transfers);
   return transfers;
 }
 
@@ -147,21 +192,26 @@ void StepsRun::exchange(const std::vector<Transfer>& transfers,
 // The rows that can run while the transfers are under way. None if there are no transfers.
 Interval StepsRun::interior_of(const KernelCall& call, Interval rows,
                                const std::vector<Transfer>& transfers) const {
+  const std::uint64_t block = call.geometry.block.back();
   std::uint64_t edge = 0;
+  bool wraps = false;
   call.for_each_array([&](const BoundArray& array) {
-    edge = std::max(edge, divide_rounding_up(array.use.halo, call.rows_per_block(array)) *
-                              call.geometry.block.back());
+    const std::uint64_t halo = std::min(array.use.halo, array.planes().rows);
+    edge = std::max(edge, divide_rounding_up(halo, call.rows_per_block(array)) * block);
+    wraps |= array.use.wrap;
   });
   if (transfers.empty() || rows.size() <= 2 * edge) return {};
-  const Interval interior{rows.begin > 0 ? rows.begin + edge : 0,
-                          rows.end < call.rows() ? rows.end - edge : rows.end};
+  const Interval interior{
+      rows.begin > 0 || wraps ? rows.begin + edge : 0,
+      rows.end < call.rows() || wraps ? (rows.end - edge) / block * block : rows.end};
   bool is_apart = true;
   call.for_each_array([&](const BoundArray& array) {
+    const Intervals held = call.held_bytes(array, interior);
     for (const Transfer& transfer : transfers) {
       const bool clashes =
           transfer.to[team_.me()] || (transfer.from == team_.me() && is_written(array.role));
-      is_apart &= transfer.array != array.share.value || !clashes ||
-                  call.held_bytes(array, interior).within(transfer.bytes).empty();
+      is_apart &=
+          transfer.array != array.share.value || !clashes || within(held, transfer.bytes).empty();
     }
   });
   return is_apart ? interior : Interval{};
@@ -179,7 +229,7 @@ void StepsRun::probe(std::size_t step, const KernelCall& call, Interval rows) {
     mover.complete([&] {
       call.for_each_array_at([&](std::size_t i, const BoundArray& array) {
         if (array.role == Role::whole && found.unprotected[i])
-          mover.fetch(window_at(i).part({0, std::min(array.bytes(), kWatchedTableBytes)}),
+          mover.fetch({window_at(i).part({0, std::min(array.bytes(), kWatchedTableBytes)})},
                       starts[i]);
       });
     });
@@ -188,7 +238,7 @@ void StepsRun::probe(std::size_t step, const KernelCall& call, Interval rows) {
   const std::vector<std::string> before = start_of_tables();
   Stage stage(tools_.backend);
   const Stage::Load load = [&](std::size_t i, const DeviceRange& to) {
-    mover.copy(to, window_at(i).all());
+    window_at(i).copy_to(mover, to);
   };
   probe_reach(mover, stage, {call, *found.kernel, arguments_[step], found.unprotected, load}, rows);
   const std::vector<std::string> after = start_of_tables();
@@ -197,10 +247,10 @@ void StepsRun::probe(std::size_t step, const KernelCall& call, Interval rows) {
 }
 
 void StepsRun::share_results(std::size_t step, const KernelCall& call) {
-  std::vector<Interval> written(team_.size());
+  std::vector<Intervals> written(team_.size());
   call.for_each_array([&](const BoundArray& array) {
     if (!is_written(array.role)) return;
-    if (array.role == Role::reduce && call.geometry.split) return combine_copies(array);
+    if (array.role == Role::reduce && call.geometry.is_split()) return combine_copies(array);
     std::ranges::transform(division_.rows[step], written.begin(),
                            [&](Interval rows) { return call.own_bytes(array, rows); });
     arrays_.holdings(array.share.value).reset(written);
@@ -212,7 +262,7 @@ void StepsRun::combine_copies(const BoundArray& array) {
   Mover& mover = tools_.kernels;
   const DeviceRange all = arrays_.window(array.share.value).all();
   std::string own;
-  mover.complete([&] { mover.fetch(all, own); });
+  mover.complete([&] { mover.fetch({all}, own); });
   std::vector<std::string> copies = team_.gather(own);
   for (const std::string& copy : std::span(copies).subspan(1))
     combine(array.dtype, array.use.op, writable_bytes_of(copies[0]), bytes_of(copy));
@@ -234,7 +284,7 @@ bool StepsRun::has_reached(const Until& until) {
   tools_.kernels.complete([&] {
     tools_.kernels.fetch(
         arrays_.window(until.array).all(), [&](Bytes values, std::uint64_t /*at*/) {
-          all_below = all_below && are_all_below(array.dtype, values, until.below());
+          all_below = all_below && are_all_magnitudes_below(array.dtype, values, until.below());
         });
   });
   return all_below;

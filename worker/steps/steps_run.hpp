@@ -1,6 +1,7 @@
 #pragma once
 
 #include <chrono>
+#include <map>
 #include <utility>
 
 #include "gpuherd/worker/stage.hpp"
@@ -18,8 +19,8 @@ class StepsRun {
   };
 
   // `kernels` picks those of each step.
-  StepsRun(StepsTools& tools, const StepsJob& job,
-           KernelLibrary::Found StepsJob::Kernels::* kernels, Team& team, Shares shares);
+  StepsRun(StepsTools& tools, const StepsJob& job, KernelLibrary::Found StepsJob::Kernels::*kernels,
+           Team& team, Shares shares);
   StepsRun(const StepsRun&) = delete;
   StepsRun& operator=(const StepsRun&) = delete;
   ~StepsRun();
@@ -35,6 +36,7 @@ class StepsRun {
 
   [[nodiscard]] const Division& division() const { return division_; }
   [[nodiscard]] const StepsSummary& summary() const { return summary_; }
+  [[nodiscard]] std::vector<std::string> warnings() const;
   ResidentArrays& arrays() { return arrays_; }
   // Since it was last asked.
   double take_probing_seconds() { return std::exchange(probing_seconds_, 0); }
@@ -46,7 +48,8 @@ class StepsRun {
   [[nodiscard]] Interval interior_of(const KernelCall& call, Interval rows,
                                      const std::vector<Transfer>& transfers) const;
   [[nodiscard]] bool is_due_for_probing(const KernelCall& call, Interval rows) const;
-  void prepare(std::size_t step, const KernelCall& call);
+  void prepare(std::size_t step, const KernelCall& call, Interval rows);
+  void look_at_reductions(const KernelCall& call);
   void probe(std::size_t step, const KernelCall& call, Interval rows);
   void launch(std::size_t step, const KernelCall& call, Interval rows);
   void share_results(std::size_t step, const KernelCall& call);
@@ -55,13 +58,14 @@ class StepsRun {
 
   StepsTools& tools_;
   const StepsJob& job_;
-  KernelLibrary::Found StepsJob::Kernels::* kernels_;
+  KernelLibrary::Found StepsJob::Kernels::*kernels_;
   Team& team_;
   Division division_;
   ResidentArrays arrays_;
   std::optional<Courier> courier_;
   std::vector<std::vector<KernelArgument>> arguments_;  // by step
   StepsSummary summary_;
+  std::map<std::uint64_t, std::string> reduction_warnings_;  // by array
   double probing_seconds_ = 0;
 };
 

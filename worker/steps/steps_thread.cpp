@@ -47,7 +47,10 @@ class Member {
       if (has_left()) return result;
       run.arrays().check_guards();
       run.arrays().save();
-      if (team_.leads()) result.summary = run.summary();
+      if (team_.leads()) {
+        result.summary = run.summary();
+        result.warnings = run.warnings();
+      }
     }
     // All have saved then, and none still reads another's outbox.
     team_.meet();
@@ -106,7 +109,9 @@ class Member {
     // The first repeat pays for whatever a driver does lazily.
     const bool is_telling =
         first > 0 && laps[0].seconds_per_repeat * static_cast<double>(repeats) >= kTellingSeconds;
-    if (is_telling && !team_.is_alone() && !run.is_over()) consider_division(run, laps);
+    // A team that shrank to one would have nothing to verify.
+    if (is_telling && !team_.is_alone() && !run.is_over() && !job_.order.launch.verify)
+      consider_division(run, laps);
     const double fitting =
         std::min(kLapSeconds / laps[0].seconds_per_repeat, static_cast<double>(kLongestLap));
     return std::clamp<std::uint64_t>(static_cast<std::uint64_t>(fitting), 1,

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string_view>
 #include <vector>
 
@@ -17,6 +18,12 @@ std::vector<Token> tokens_of(std::string_view source);
 inline bool is_directive(Token token) {
   return token.starts_with('#');
 }
+
+// A name, a keyword or a number.
+bool is_word(Token token);
+
+// What follows `#include` in such a directive. Nothing for any other token.
+std::optional<std::vector<Token>> included_by(Token token);
 
 // The position of what closes the bracket at `opening`, or else the number of tokens.
 std::size_t closing_of(const std::vector<Token>& tokens, std::size_t opening);

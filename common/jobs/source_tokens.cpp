@@ -1,4 +1,4 @@
-#include "gpuherd/worker/source_tokens.hpp"
+#include "gpuherd/common/jobs/source_tokens.hpp"
 
 #include <algorithm>
 #include <cctype>
@@ -57,8 +57,23 @@ std::vector<Token> tokens_of(std::string_view source) {
   return tokens;
 }
 
+bool is_word(Token token) {
+  return !token.empty() && is_in_word(token[0]);
+}
+
+std::optional<std::vector<Token>> included_by(Token token) {
+  if (!is_directive(token)) return std::nullopt;
+  std::vector<Token> words = tokens_of(token.substr(1));
+  std::erase(words, "\\");
+  if (words.empty() || (!words[0].starts_with("include") && words[0] != "import"))
+    return std::nullopt;
+  words.erase(words.begin());
+  return words;
+}
+
 std::size_t closing_of(const std::vector<Token>& tokens, std::size_t opening) {
-  const Token closing = tokens[opening] == "(" ? ")" : "}";
+  constexpr std::string_view kBrackets = "()[]{}";
+  const Token closing = kBrackets.substr(kBrackets.find(tokens[opening]) + 1, 1);
   std::size_t depth = 0;
   for (std::size_t i = opening; i < tokens.size(); ++i) {
     if (tokens[i] == tokens[opening]) ++depth;

@@ -1,0 +1,101 @@
+#include "gpuherd/client/overlaps.hpp"
+
+#include <algorithm>
+
+#include "gpuherd/common/limits.hpp"
+
+namespace gpuherd {
+namespace {
+
+// So that a program which goes round the same slices finds their entries again.
+constexpr std::size_t kWritesToKeep = 2 * kMaxBufferJobsPerClient;
+constexpr std::size_t kReadsToKeep = 64;
+
+}  // namespace
+
+// Most programs write one slice after another.
+Overlaps::Writes::ByEnd::const_iterator Overlaps::Writes::first_to_end_after(
+    std::uint64_t position) const {
+  if (last_added_ != latest_.end() && last_added_->first == position) return std::next(last_added_);
+  return latest_.upper_bound(position);
+}
+
+void Overlaps::Writes::find(Interval bytes, const IsUnderWay& is_under_way, bool feeds,
+                            std::vector<Predecessor>& found) const {
+  for (auto next = first_to_end_after(bytes.begin);
+       next != latest_.end() && next->second.bytes.begin < bytes.end; ++next) {
+    if (is_under_way(next->second.job)) found.push_back({next->second.job, feeds});
+  }
+}
+
+void Overlaps::Writes::add(const Use& use, const IsUnderWay& is_under_way) {
+  if (latest_.size() >= prune_at_) {
+    std::erase_if(latest_, [&](const auto& entry) { return !is_under_way(entry.second.job); });
+    last_added_ = latest_.end();
+    prune_at_ = (2 * latest_.size()) + kWritesToKeep;
+  }
+  const auto first = first_to_end_after(use.bytes.begin);
+  auto next = latest_.erase(first, first);
+  if (next != latest_.end() && next->second.bytes == use.bytes) {
+    next->second.job = use.job;
+    last_added_ = next;
+    return;
+  }
+  while (next != latest_.end() && next->second.bytes.begin < use.bytes.end) {
+    Use& earlier = next->second;
+    if (earlier.bytes.begin < use.bytes.begin)
+      latest_.emplace_hint(next, use.bytes.begin,
+                           Use{{earlier.bytes.begin, use.bytes.begin}, earlier.job});
+    if (earlier.bytes.end > use.bytes.end) {
+      earlier.bytes.begin = use.bytes.end;
+    } else {
+      next = latest_.erase(next);
+    }
+  }
+  last_added_ = latest_.emplace_hint(next, use.bytes.end, use);
+}
+
+void Overlaps::Reads::take(Interval bytes, const IsUnderWay& is_under_way,
+                           std::vector<Predecessor>& found) {
+  if (bytes.within(hull_).empty()) return;
+  hull_ = {};
+  std::erase_if(all_, [&](const Use& read) {
+    if (!is_under_way(read.job)) return true;
+    if (!read.bytes.within(bytes).empty()) found.push_back({read.job, false});
+    if (read.bytes.within(bytes) == read.bytes) return true;
+    hull_ = hull_.joined_with(read.bytes);
+    return false;
+  });
+}
+
+void Overlaps::Reads::add(const Use& use, const IsUnderWay& is_under_way) {
+  if (all_.size() >= prune_at_) {
+    std::erase_if(all_, [&](const Use& read) { return !is_under_way(read.job); });
+    prune_at_ = (2 * all_.size()) + kReadsToKeep;
+  }
+  all_.push_back(use);
+  hull_ = hull_.joined_with(use.bytes);
+}
+
+std::vector<Predecessor> Overlaps::add(const KernelCall& call, Ticket ticket) {
+  std::vector<Predecessor> found;
+  const IsUnderWay is_live = [&](Ticket job) { return job == ticket || is_under_way_(job); };
+  const auto use = [&](ShareId id, Interval bytes, bool writes) {
+    if (bytes.empty()) return;
+    Buffer& buffer = buffers_[id];
+    buffer.writes.find(bytes, is_live, !writes, found);
+    if (!writes) return buffer.reads.add({bytes, ticket}, is_live);
+    buffer.reads.take(bytes, is_live, found);
+    buffer.writes.add({bytes, ticket}, is_live);
+  };
+  call.for_each_array([&](const BoundArray& array) {
+    if (array.storage != BoundArray::Storage::buffer) return;
+    use(array.share, {array.offset, array.offset + array.bytes()}, !is_read(array.role));
+    if (array.role == Role::inout)
+      use(array.to_share, {array.to_offset, array.to_offset + array.bytes()}, true);
+  });
+  std::erase_if(found, [&](const Predecessor& earlier) { return earlier.ticket == ticket; });
+  return found;
+}
+
+}  // namespace gpuherd

@@ -1,0 +1,68 @@
+// Internal to the library.
+#pragma once
+
+#include <functional>
+#include <map>
+#include <unordered_map>
+#include <vector>
+
+#include "gpuherd/common/jobs/launch.hpp"
+
+namespace gpuherd {
+
+// Where a client's jobs read and write their buffers, and so which must wait for which.
+class Overlaps {
+ public:
+  using IsUnderWay = std::function<bool(Ticket)>;
+
+  explicit Overlaps(IsUnderWay is_under_way) : is_under_way_(std::move(is_under_way)) {}
+
+  // The jobs under way that write what this one uses, or read what it writes. It may leave out
+  // those that one of them waits for.
+  std::vector<Predecessor> add(const KernelCall& call, Ticket ticket);
+  void forget(ShareId buffer) { buffers_.erase(buffer); }
+
+ private:
+  struct Use {
+    Interval bytes;
+    Ticket job;
+  };
+
+  // The uses of jobs that have ended stay until a list has doubled.
+  class Writes {
+   public:
+    void find(Interval bytes, const IsUnderWay& is_under_way, bool feeds,
+              std::vector<Predecessor>& found) const;
+    void add(const Use& use, const IsUnderWay& is_under_way);
+
+   private:
+    using ByEnd = std::map<std::uint64_t, Use>;
+    [[nodiscard]] ByEnd::const_iterator first_to_end_after(std::uint64_t position) const;
+
+    ByEnd latest_;  // of each byte
+    ByEnd::const_iterator last_added_ = latest_.end();
+    std::size_t prune_at_ = 0;
+  };
+
+  class Reads {
+   public:
+    // Forgets those that lie wholly within `bytes`, which a write is about to follow.
+    void take(Interval bytes, const IsUnderWay& is_under_way, std::vector<Predecessor>& found);
+    void add(const Use& use, const IsUnderWay& is_under_way);
+
+   private:
+    std::vector<Use> all_;
+    Interval hull_;
+    std::size_t prune_at_ = 0;
+  };
+
+  struct Buffer {
+    Writes writes;
+    Reads reads;
+  };
+
+  IsUnderWay is_under_way_;
+  std::unordered_map<ShareId, Buffer> buffers_;
+};
+
+}  // namespace gpuherd
