@@ -224,9 +224,9 @@ int main(int argc, char** argv) {
       flow<<<dim3(n / 64, n / 4), dim3(64, 4), 0, stream>>>(f, g, n, n);
     });
   }
-  if (part != "sqrt") return 0;
+  if (part != "sqrt" && part != "sqrt-on-gpu") return 0;
   float* in = pinned<float>(kCount);
   fill_randomly(in, kCount);
   measure_on_gpu(in, pinned<float>(kCount), streams);
-  measure_plain_ways(in);
+  if (part == "sqrt") measure_plain_ways(in);
 }

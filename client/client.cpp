@@ -22,6 +22,7 @@ ShareId next_buffer_id() {
 
 Connection connect_for_kernels(const StateFolder& folder) {
   Connection connection = Connection::open(folder);
+  Connection::refuse_if_older(connection.welcome);
   connection.refuse_other_devices();
   return connection;
 }
@@ -96,7 +97,7 @@ KernelHandle Client::load(const KernelSource& source) {
 
 Future Client::enqueue(const Task& task) {
   auto result = std::make_shared<Result>();
-  if (!task.request().launch.is_plain()) exchange_->refuse_if_older();
+
   const Ticket ticket = exchange_->enqueue(task.request(), result);
   return {exchange_, ticket, std::move(result)};
 }

@@ -16,7 +16,7 @@ namespace gpuherd {
 
 Exchange::Exchange(Connection connection)
     : channel_(std::move(connection.channel)),
-      welcome_(std::move(connection.welcome)),
+
       dispatcher_(own_peer(channel_.fd()).value_or(0)),
       dispatcher_started_(look_up_process(dispatcher_).value_or(ProcessEntry{}).started) {}
 

@@ -33,7 +33,6 @@ class Exchange {
   // Both throw past the dispatcher's limit, which would cost the connection.
   void count_buffer();
   void define_kernel(const std::string& id, const KernelSource& source);
-  void refuse_if_older() const { Connection::refuse_if_older(welcome_); }
 
  private:
   bool read_until(std::unique_lock<std::mutex>& lock, const std::function<bool()>& done,
@@ -46,7 +45,7 @@ class Exchange {
   [[nodiscard]] bool await_workers(Clock::time_point deadline) const;
 
   Channel channel_;
-  Welcome welcome_;
+
   pid_t dispatcher_;
   // For the thread that reads: why and when the connection broke.
   std::string break_;

@@ -20,29 +20,31 @@ Overlaps::Writes::ByEnd::const_iterator Overlaps::Writes::first_to_end_after(
   return latest_.upper_bound(position);
 }
 
-void Overlaps::Writes::find(Interval bytes, const IsUnderWay& is_under_way, bool feeds,
+void Overlaps::Writes::find(Interval bytes, const IsUnderWay& is_under_way,
                             std::vector<Predecessor>& found) const {
   for (auto next = first_to_end_after(bytes.begin);
        next != latest_.end() && next->second.bytes.begin < bytes.end; ++next) {
-    if (is_under_way(next->second.job)) found.push_back({next->second.job, feeds});
+    if (is_under_way(next->second.job)) found.push_back({next->second.job, true});
   }
 }
 
-void Overlaps::Writes::add(const Use& use, const IsUnderWay& is_under_way) {
+void Overlaps::Writes::add(const Use& use, const IsUnderWay& is_under_way,
+                           std::vector<Predecessor>& found) {
   if (latest_.size() >= prune_at_) {
     std::erase_if(latest_, [&](const auto& entry) { return !is_under_way(entry.second.job); });
     last_added_ = latest_.end();
     prune_at_ = (2 * latest_.size()) + kWritesToKeep;
   }
   const auto first = first_to_end_after(use.bytes.begin);
-  auto next = latest_.erase(first, first);
-  if (next != latest_.end() && next->second.bytes == use.bytes) {
-    next->second.job = use.job;
-    last_added_ = next;
-    return;
-  }
+  auto next = latest_.erase(first, first);  // which only makes it mutable
   while (next != latest_.end() && next->second.bytes.begin < use.bytes.end) {
     Use& earlier = next->second;
+    if (is_under_way(earlier.job)) found.push_back({earlier.job, false});
+    if (earlier.bytes == use.bytes) {
+      earlier.job = use.job;
+      last_added_ = next;
+      return;
+    }
     if (earlier.bytes.begin < use.bytes.begin)
       latest_.emplace_hint(next, use.bytes.begin,
                            Use{{earlier.bytes.begin, use.bytes.begin}, earlier.job});
@@ -83,10 +85,13 @@ std::vector<Predecessor> Overlaps::add(const KernelCall& call, Ticket ticket) {
   const auto use = [&](ShareId id, Interval bytes, bool writes) {
     if (bytes.empty()) return;
     Buffer& buffer = buffers_[id];
-    buffer.writes.find(bytes, is_live, !writes, found);
-    if (!writes) return buffer.reads.add({bytes, ticket}, is_live);
-    buffer.reads.take(bytes, is_live, found);
-    buffer.writes.add({bytes, ticket}, is_live);
+    if (writes) {
+      buffer.reads.take(bytes, is_live, found);
+      buffer.writes.add({bytes, ticket}, is_live, found);
+    } else {
+      buffer.writes.find(bytes, is_live, found);
+      buffer.reads.add({bytes, ticket}, is_live);
+    }
   };
   call.for_each_array([&](const BoundArray& array) {
     if (array.storage != BoundArray::Storage::buffer) return;

@@ -3,7 +3,6 @@
 
 #include <functional>
 #include <map>
-#include <unordered_map>
 #include <vector>
 
 #include "gpuherd/common/jobs/launch.hpp"
@@ -31,9 +30,10 @@ class Overlaps {
   // The uses of jobs that have ended stay until a list has doubled.
   class Writes {
    public:
-    void find(Interval bytes, const IsUnderWay& is_under_way, bool feeds,
+    void find(Interval bytes, const IsUnderWay& is_under_way,
               std::vector<Predecessor>& found) const;
-    void add(const Use& use, const IsUnderWay& is_under_way);
+    // Also finds those that it follows.
+    void add(const Use& use, const IsUnderWay& is_under_way, std::vector<Predecessor>& found);
 
    private:
     using ByEnd = std::map<std::uint64_t, Use>;
@@ -62,7 +62,7 @@ class Overlaps {
   };
 
   IsUnderWay is_under_way_;
-  std::unordered_map<ShareId, Buffer> buffers_;
+  std::map<ShareId, Buffer> buffers_;
 };
 
 }  // namespace gpuherd

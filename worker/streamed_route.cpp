@@ -1,13 +1,11 @@
 #include "gpuherd/worker/streamed_route.hpp"
 
-#include <cstdlib>
-
 namespace gpuherd {
 namespace {
 
-const std::size_t kStreams = getenv("X_STREAMS") ? atoi(getenv("X_STREAMS")) : 4;
+constexpr std::size_t kStreams = 4;
 // Of its input and output together.
-const std::uint64_t kStreamedChunk = (getenv("X_CHUNK") ? atoi(getenv("X_CHUNK")) : 16) * kMiB;
+constexpr std::uint64_t kStreamedChunk = 8 * kMiB;
 
 }  // namespace
 

@@ -5,7 +5,7 @@ import time
 from functools import partial
 from pathlib import Path
 
-from harness import KERNELS, PROGRAMS, SOURCE, Bench, Figures, mebibytes, named, require
+from harness import KERNELS, PROGRAMS, SOURCE, Bench, Figures, in_turns, mebibytes, named, require
 
 CUPY = SOURCE / "bench/with_cupy.py"
 FROM_PYTHON = SOURCE / "bench/python_kernels.py"
@@ -40,8 +40,12 @@ def idle_cost(bench: Bench) -> Figures:
 def square_roots(bench: Bench) -> Figures:
     offer_nvidia_opencl(bench)
     figures = bench.figures("bench-cuda-by-hand", "sqrt")
-    for backend in ("cuda", "opencl"):
-        figures |= named(f"gpuherd, {backend}: ", bench.library("large", backend))
+
+    def own(backend: str) -> Figures:
+        return named(f"gpuherd, {backend}: ", bench.library("large", backend))
+
+    by_hand_again = partial(bench.figures, "bench-cuda-by-hand", "sqrt-on-gpu")
+    figures |= in_turns(3, by_hand_again, partial(own, "cuda")) | own("opencl")
     bench.restart()
     figures |= bench.figures(sys.executable, CUPY, "sqrt")
     by_hand = min(value for name, value in figures.items() if name.startswith("1 GiB: by hand"))

@@ -24,7 +24,8 @@ BODY = """
       if (wraps) { up = low + (up - low + n * reach) % n; down = low + (down - low) % n; }
       else { up = up < low ? low : up; down = down >= high ? high - 1 : down; }
       for (int p = 0; p < planes; ++p) for (long e = lane; e < width; e += lanes) {
-        const long own = ((long)p * rows + row) * width + e, other = (long)((p + 1) % planes) * rows;
+        const long own = ((long)p * rows + row) * width + e;
+        const long other = (long)((p + 1) % planes) * rows;
         b[own] = 3 * b[own] + 5 * a[(other + up) * width + e] + step + a[own]
             + 7 * a[(other + down) * width + width - 1 - e];
         if (e == 0) atomic_add(total, b[own]);

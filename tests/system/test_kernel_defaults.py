@@ -167,7 +167,8 @@ def test_constants_come_from_numbers_files_and_the_arrays_of_steps(any_backend):
     herd = any_backend
     body = "{ y[ID] += scale * table[1]; }"
     cuda = "#define ID threadIdx.x\n__constant__ float scale, table[2]; __global__ void f(float* y)"
-    text = "#define ID get_global_id(0)\nkernel void f(global float* y, float scale, constant float* table)"
+    text = "#define ID get_global_id(0)\n"
+    text += "kernel void f(global float* y, float scale, constant float* table)"
     source = opencl(herd, text + body, cuda=herd.write("k.cu", cuda + body))
     np.save(herd / "t.npy", np.float32([1, 5]))
 

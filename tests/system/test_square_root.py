@@ -122,26 +122,10 @@ def test_the_library_example(herd):
     assert herd.call(program="example-square-roots").stdout == "12\n"
 
 
-@pytest.mark.parametrize(
-    "name, start, kind",
-    [
-        ("a.tif", b"II*\0", "TIFF"),
-        ("a", b"\xff\xd8\xff\xe0", "JPEG"),
-        ("a.nc", b"CDF\x01", "NetCDF"),
-        ("a.bin", b"SIMPLE  =", "FITS"),
-        ("a.dat", b"\x89HDF\r\n\x1a\n", "HDF5"),
-        ("a.dcm", bytes(128) + b"DICM", "DICOM"),
-        ("a.dat", b"# x\n# y\n" + b"1.5 nan " * 99, "text"),
-        ("a.pgm", b"P5\n64 64\n255\n", "PGM"),
-        ("a.bin", b"II*\0", None),
-        ("a.tif", b"", None),
-    ],
-    ids=lambda value: value if isinstance(value, str) else "",
-)
-def test_another_format_is_not_taken_for_raw_values(herd, name, start, kind):
-    (herd / name).write_bytes(start.ljust(4000, b"\0"))
-    result = herd.call("check", herd.job_file([sqrt_job(input=name)]), code=2 if kind else 0)
-    assert not kind or kind in result.stderr
+@pytest.mark.parametrize("name", ["a.tif", "a", "a.bin", "a.dat"])
+def test_another_format_is_not_taken_for_raw_values(herd, name):
+    (herd / name).write_bytes(b"II*\0".ljust(4000, b"\0"))
+    assert "numpy.save" in herd.refusal(sqrt_job(input=name))
     herd.call("check", herd.job_file([sqrt_job(input=name, dtype="uint8")]))
 
 

@@ -15,7 +15,7 @@ constexpr std::array kVectorWidths{"", "2", "3", "4", "8", "16"};
 
 // A kernel's required work-group size is a constant that the driver tells without a launch. These
 // give one more than the positions of its type and its width, and than the logarithm of its
-// alignment.
+// alignment. NVIDIA's compiler fails on a kernel without parameters.
 constexpr const char* kTypeQuestions = R"(
 #undef float
 #undef double
@@ -37,7 +37,7 @@ constexpr const char* kTypeQuestions = R"(
 #define GPUHERD_WIDTH(gpuherd_n, gpuherd_w) (gpuherd_w)
 #define GPUHERD_ASK(gpuherd_name, T) __kernel __attribute__((reqd_work_group_size( \
   1 + GPUHERD_SUM(T, GPUHERD_TYPE), 1 + GPUHERD_SUM(T, GPUHERD_WIDTH), \
-  1 + (__alignof__(T) > 1) + (__alignof__(T) > 2) + (__alignof__(T) > 4)))) void gpuherd_name(void) {}
+  1 + (__alignof__(T) > 1) + (__alignof__(T) > 2) + (__alignof__(T) > 4)))) void gpuherd_name(int gpuherd_n) {}
 )";
 
 bool is_named_by_opencl(const std::string& type) {
