@@ -27,8 +27,8 @@ concept Number = std::is_arithmetic_v<T> && !std::is_same_v<T, bool> && sizeof(T
 
 // A struct of your own is a record, whose bytes reach the kernel as they are.
 template <class T>
-concept Element = Number<T> || std::is_same_v<T, bool> ||
-    (std::is_class_v<T>&& std::is_trivially_copyable_v<T>);
+concept Element =
+    Number<T> || std::is_same_v<T, bool> || (std::is_class_v<T> && std::is_trivially_copyable_v<T>);
 
 template <Element T>
 Dtype dtype_for() {
@@ -69,8 +69,8 @@ struct BufferShape {
   BufferShape(Shape lengths) : shape(std::move(lengths)) {}
   // NOLINTEND(google-explicit-constructor)
   template <std::integral... Lengths>
-  requires(sizeof...(Lengths) > 1) BufferShape(Lengths... lengths)
-      : shape{static_cast<std::uint64_t>(lengths)...} {}
+    requires(sizeof...(Lengths) > 1)
+  BufferShape(Lengths... lengths) : shape{static_cast<std::uint64_t>(lengths)...} {}
 
   std::size_t row_elements = 1;
   Shape shape;

@@ -52,7 +52,7 @@ class Allocation {
 }  // namespace
 
 const Result& Future::wait() const& {
-  exchange_->wait(*result_, Exchange::Clock::time_point::max());
+  exchange_->wait(ticket_, *result_, Exchange::Clock::time_point::max());
   return *result_;
 }
 
@@ -64,7 +64,8 @@ void Future::get() const {
 
 bool Future::wait_for(std::chrono::milliseconds limit) const {
   // The clock counts nanoseconds, and would overflow on milliseconds::max().
-  return exchange_->wait(*result_, Exchange::Clock::now() + std::clamp(limit, {}, kMaxDuration));
+  return exchange_->wait(ticket_, *result_,
+                         Exchange::Clock::now() + std::clamp(limit, {}, kMaxDuration));
 }
 
 void Future::cancel() const {

@@ -16,7 +16,6 @@ namespace gpuherd {
 
 Exchange::Exchange(Connection connection)
     : channel_(std::move(connection.channel)),
-
       dispatcher_(own_peer(channel_.fd()).value_or(0)),
       dispatcher_started_(look_up_process(dispatcher_).value_or(ProcessEntry{}).started) {}
 
@@ -96,10 +95,12 @@ Ticket Exchange::enqueue(const RunOnBuffers& request, const std::shared_ptr<Resu
   return ticket;
 }
 
-bool Exchange::wait(const Result& result, Clock::time_point deadline) {
+bool Exchange::wait(Ticket ticket, const Result& result, Clock::time_point deadline) {
   std::unique_lock lock(mutex_);
-  return read_until(
-      lock, [&] { return is_finished(result.state); }, deadline);
+  if (!read_until(lock, [&] { return is_finished(result.state); }, deadline)) return false;
+  if (result.state != JobState::succeeded)
+    unseen_failures_.erase(unseen_failures_.begin(), unseen_failures_.upper_bound(ticket));
+  return true;
 }
 
 bool Exchange::read_until(std::unique_lock<std::mutex>& lock, const std::function<bool()>& done,
@@ -141,6 +142,9 @@ void Exchange::note(Reply& reply) {
     if (const auto job = pending_.find(steps->ticket); job != pending_.end())
       job->second->steps = steps->summary;
   } else if (auto* ended = std::get_if<BufferJobEnded>(&reply)) {
+    if (ended->state != JobState::succeeded) unseen_failures_.insert(ended->ticket);
+    if (unseen_failures_.size() > kMaxBufferJobsPerClient)
+      unseen_failures_.erase(unseen_failures_.begin());
     if (const auto job = pending_.extract(ended->ticket))
       *job.mapped() = {ended->state, std::move(ended->reason), std::move(ended->shares),
                        job.mapped()->steps, std::move(ended->warnings)};

@@ -28,7 +28,7 @@ class Exchange {
   // Once there is room for the job. Unless that goes into a ring, `flush` sends it.
   Ticket enqueue(const RunOnBuffers& request, const std::shared_ptr<Result>& result);
   void release_buffer(ShareId buffer);
-  bool wait(const Result& result, Clock::time_point deadline);
+  bool wait(Ticket ticket, const Result& result, Clock::time_point deadline);
 
   // Both throw past the dispatcher's limit, which would cost the connection.
   void count_buffer();
@@ -45,7 +45,6 @@ class Exchange {
   [[nodiscard]] bool await_workers(Clock::time_point deadline) const;
 
   Channel channel_;
-
   pid_t dispatcher_;
   // For the thread that reads: why and when the connection broke.
   std::string break_;
@@ -62,8 +61,12 @@ class Exchange {
   Ticket last_ticket_;
   PendingJobs pending_;  // those that the dispatcher will answer for
   Leases leases_;
-  Overlaps overlaps_{
-      [this](Ticket ticket) { return leases_.is_under_way(ticket) || pending_.contains(ticket); }};
+  // Until the program has seen one of these fail, or a later job, their readers are skipped.
+  std::set<Ticket> unseen_failures_;
+  Overlaps overlaps_{[this](Ticket ticket) {
+    return leases_.is_under_way(ticket) || pending_.contains(ticket) ||
+           unseen_failures_.contains(ticket);
+  }};
   // In the order of their tickets, so that no job arrives before one that it waits for.
   std::vector<RunOnBuffers> outbox_;
   std::size_t buffers_ = 0;

@@ -107,7 +107,6 @@ std::optional<RunOnBuffers> Leases::submit(const RunOnBuffers& request, Ticket t
     return std::nullopt;
   }
   RunOnBuffers sent = request;
-
   // The worker takes the form's limit of rows from the job that wins the lease.
   if (form != nullptr && most_rows_like(request.launch) == form->most_rows &&
       unanswered_asks_++ < kMostUnansweredAsks)

@@ -74,7 +74,6 @@ class Leases {
   Form* latest_form_ = nullptr;
   FormId last_form_id_;
   std::size_t jobs_under_way_ = 0;
-
   std::size_t unanswered_asks_ = 0;
 };
 

@@ -2,7 +2,7 @@ gpuherd_library(gpuherd_worker
   array_io.cpp backend.cpp engine.cpp file_writer.cpp includes.cpp kernel_cache.cpp kernel_library.cpp lane.cpp
   leased_ring.cpp mover.cpp nvml_probe.cpp pipeline.cpp pulse.cpp reach_probe.cpp route_trial.cpp
   shared_object.cpp signature.cpp small_jobs.cpp stage.cpp streaming_copy.cpp
-  output_reads.cpp streamed_route.cpp tile.cpp verification.cpp window.cpp worker.cpp
+  output_reads.cpp reduction_probe.cpp streamed_route.cpp tile.cpp verification.cpp window.cpp worker.cpp
   opencl/backend.cpp opencl/build_log.cpp opencl/cut_source.cpp opencl/fused_source.cpp
   opencl/parameters.cpp opencl/probe.cpp
   steps/courier.cpp steps/division.cpp steps/holdings.cpp steps/resident_arrays.cpp

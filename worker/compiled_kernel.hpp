@@ -33,12 +33,14 @@ struct CompiledParameter {
   bool is_const = false;
   bool is_local = false;
   bool is_in_constant_memory = false;
-  std::uint64_t bytes = 0;      // where the driver does not check that itself
-  std::uint64_t alignment = 0;  // of that type, if it is known
+  std::uint64_t bytes = 0;       // where the driver does not check that itself
+  std::uint64_t alignment = 0;   // of that type, if it is known
+  std::uint64_t type_bytes = 0;  // the same
 
   static auto fields(auto& self) {
     return std::tie(self.name, self.spelling, self.type, self.is_pointer, self.is_const,
-                    self.is_local, self.is_in_constant_memory, self.bytes, self.alignment);
+                    self.is_local, self.is_in_constant_memory, self.bytes, self.alignment,
+                    self.type_bytes);
   }
 };
 
@@ -51,12 +53,19 @@ struct CompiledKernel {
   // CUDA's variables that arguments set, and the positions of those.
   std::vector<CompiledParameter> constants;
   std::vector<std::uint32_t> constant_positions;
-  bool has_state = false;       // it may write to a variable of its own
-  bool asks_for_block = false;  // an OpenCL source that has get_local_size
+  // CUDA's variables that it uses, and those among them that it may write to.
+  std::vector<std::string> variables;
+  std::vector<std::string> written_variables;
+  // Whether an OpenCL source names anything about work-groups, and whether that is their size.
+  bool knows_of_groups = false;
+  bool queries_group_size = false;
+
+  [[nodiscard]] bool has_state() const { return !written_variables.empty(); }
 
   static auto fields(auto& self) {
     return std::tie(self.api, self.binary, self.symbol, self.parameters, self.cut_axis,
-                    self.constants, self.constant_positions, self.has_state, self.asks_for_block);
+                    self.constants, self.constant_positions, self.variables, self.written_variables,
+                    self.knows_of_groups, self.queries_group_size);
   }
 };
 

@@ -1,6 +1,7 @@
 #include "gpuherd/worker/engine.hpp"
 
 #include <algorithm>
+#include <ranges>
 
 #include "gpuherd/common/fail.hpp"
 #include "gpuherd/common/limits.hpp"
@@ -17,6 +18,27 @@ using Clock = std::chrono::steady_clock;
 // A batch ends early enough for the dispatcher to send more while the next one runs.
 constexpr std::size_t kMostTilesPerWait = 64;
 constexpr std::uint64_t kMostBytesPerWait = kMiB;
+
+// Each kernel is loaded by itself, and so has its own copy of its file's variables.
+void refuse_shared_variables(const StepsJob& job, const KernelSources& sources) {
+  std::map<const Kernel*, std::pair<const KernelLibrary::Found*, const KernelSource*>> kernels;
+  for (std::size_t step = 0; step < job.kernels.size(); ++step) {
+    const KernelLibrary::Found& found = job.kernels[step].used;
+    if (const auto* call = std::get_if<KernelCall>(&job.list().steps[step]))
+      kernels[found.kernel.get()] = {&found, sources.at(call->kernel).get()};
+  }
+  for (const auto& [writer, its_source] : std::views::values(kernels)) {
+    for (const auto& [user, source] : std::views::values(kernels)) {
+      const auto shared = std::ranges::find_first_of(writer->written_variables, user->variables);
+      if (user == writer || shared == writer->written_variables.end() ||
+          source->cuda.text != its_source->cuda.text)
+        continue;
+      fail(
+          R"({} and {} both use the variable "{}", which steps cannot share; make it one of the "arrays")",
+          its_source->entry, source->entry, *shared);
+    }
+  }
+}
 
 }  // namespace
 
@@ -103,6 +125,7 @@ void Engine::run_steps(RunTile order, const SharedObjects& objects, const Kernel
       if (launch.verify) kernels.unsplit = kernels_.find(unsplit, sources);
     });
   }
+  refuse_shared_variables(job, sources);
   job.bindings = bind_arrays(launch, objects, *backend_);
   if (!is_alone) {
     job.table = objects.at(job.order.team.table);
@@ -188,7 +211,6 @@ void Engine::flush() {
   if (small_tiles_.empty()) return;
   std::vector<Tile> tiles = std::exchange(small_tiles_, {});
   small_bytes_ = 0;
-
   std::vector<BoundSmallJob> jobs;
   jobs.reserve(tiles.size());
   for (const Tile& tile : tiles) jobs.push_back({&tile, SmallJob::of(tile.order.launch)});

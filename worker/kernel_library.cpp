@@ -16,7 +16,9 @@ KernelLibrary::Found KernelLibrary::find(const KernelCall& call, const KernelSou
   auto known = variants.find(variant);
   if (known == variants.end())
     known = variants.emplace(variant, build(call.kernel, *sources.at(call.kernel), variant)).first;
-  return {known->second.kernel, known->second.signature.check(call)};
+  Found found = known->second.found;
+  found.unprotected = known->second.signature.check(call);
+  return found;
 }
 
 const Kernel* KernelLibrary::fused(const Tile& form, std::size_t jobs) {
@@ -31,7 +33,7 @@ const Kernel* KernelLibrary::fused(const Tile& form, std::size_t jobs) {
   if (form.source && fusion.jobs_without < kWorthCompiling) return nullptr;
   std::shared_ptr<const Kernel>& kernel = fusion.kernel.emplace();
   // If this throws, the jobs are run again, and without it from then on.
-  kernel = form.source ? build(launch.kernel, *form.source, {kFused}).kernel
+  kernel = form.source ? build(launch.kernel, *form.source, {kFused}).found.kernel
                        : backend_.load_fused_built_in(launch.kernel, launch.element_type());
   if (kernel && kernel->shape().largest_block() < form.kernel->shape().block_rows()) kernel.reset();
   return kernel.get();
@@ -68,7 +70,11 @@ KernelLibrary::Entry KernelLibrary::build(const std::string& id, const KernelSou
     compiled = backend_.compile(source, variant);
     cache_.store(key, *compiled);
   }
-  return {backend_.load(*compiled, source.block), Signature(source.entry, *compiled)};
+  return {{backend_.load(*compiled, source.block),
+           {},
+           compiled->variables,
+           compiled->written_variables},
+          Signature(source.entry, *compiled)};
 }
 
 }  // namespace gpuherd

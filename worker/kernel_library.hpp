@@ -22,6 +22,8 @@ class KernelLibrary {
   struct Found {
     std::shared_ptr<const Kernel> kernel;
     std::vector<bool> unprotected;  // see Signature::check; empty for a built-in kernel
+    std::vector<std::string> variables;
+    std::vector<std::string> written_variables;
   };
 
   // Compiles it if neither memory nor disk has it. Throws if the arguments do not fit it.
@@ -35,7 +37,7 @@ class KernelLibrary {
 
  private:
   struct Entry {
-    std::shared_ptr<const Kernel> kernel;
+    Found found;
     Signature signature;
   };
 

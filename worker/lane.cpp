@@ -9,6 +9,7 @@
 #include "gpuherd/worker/input_watch.hpp"
 #include "gpuherd/worker/output_reads.hpp"
 #include "gpuherd/worker/reach_probe.hpp"
+#include "gpuherd/worker/reduction_probe.hpp"
 #include "gpuherd/worker/verification.hpp"
 
 namespace gpuherd {
@@ -53,9 +54,7 @@ Totals Lane::run(const Tile& tile, Interval rows) {
         rows.begin,
         rows.begin + std::min(launch.geometry.is_split() ? most_rows_ : UINT64_MAX, rows.size())};
     try {
-      if (launch.geometry.is_cut() && piece.begin == 0 && piece.end < launch.rows() &&
-          !tile.holds_all_inputs)
-        probe(tile);
+      if (piece.begin == 0 && launch.geometry.is_split()) probe(tile, piece);
       if (tile.runs_in_place(backend_.host_access())) {
         run_in_place(tile, piece);
       } else {
@@ -86,15 +85,26 @@ Totals Lane::run(const Tile& tile, Interval rows) {
 
 Stage::Load Lane::loader_for(const Tile& tile) {
   return [this, &tile](std::size_t i, const DeviceRange& to) {
-    mover_.load(to, tile.bindings[i].source);
+    const ArrayHome& home = tile.bindings[i].source;
+    if (home.array.role != Role::out || !home.is_buffer()) return mover_.load(to, home);
+    mover_.send(to, [&](std::span<std::byte> piece, std::uint64_t at) { home.read(at, piece); });
   };
 }
 
-void Lane::probe(const Tile& tile) {
+void Lane::probe(const Tile& tile, Interval piece) {
   const Launch& launch = tile.order.launch;
-  probe_reach(mover_, stage_,
-              {launch, *tile.kernel, tile.arguments(), tile.unprotected, loader_for(tile)},
-              {0, launch.rows()});
+  if (launch.is_plain()) return;
+  const Geometry& geometry = launch.geometry;
+  const ProbedCall probed{launch, *tile.kernel, tile.arguments(), tile.unprotected,
+                          loader_for(tile)};
+  const Interval all{0, launch.rows()};
+  if (geometry.is_cut() && piece != all && !tile.holds_all_inputs) {
+    probe_reach(mover_, stage_, probed, all);
+  } else if (geometry.grid.size() == 1 && all.end % tile.block_rows() != 0) {
+    // Threads beyond the grid may read beyond the arrays.
+    probe_reach(mover_, stage_, probed, {all.end - (all.end % tile.block_rows()), all.end});
+  }
+  if (piece != all) probe_reductions(mover_, stage_, probed, all, tile.block_rows());
 }
 
 void Lane::run_in_place(const Tile& tile, Interval rows) {
@@ -153,20 +163,16 @@ Totals Lane::run_on_copies(const Tile& tile, Interval rows) {
     mover_.stream().restart(*tile.kernel);
     mover_.stream().launch(*tile.kernel, arguments, launch.geometry, rows);
   };
-  OutputReadCheck output_reads(mover_, stage_, tile, rows);
-  if (output_reads.is_needed()) {
-    mover_.complete([&] {
-      stage_.fill(mover_, launch, rows, loader_for(tile));
-      output_reads.run_from_callers_values(launch_kernel);
-    });
-  }
+  // With another poison, `verify` also sees a read beyond an array.
+  const std::byte poison = kPoisons.at(tile.order.closing ? 1 : 0);
+  const auto fill = [&] { stage_.fill(mover_, launch, rows, loader_for(tile), poison); };
+  if (!tile.order.closing) check_outputs_unread(mover_, stage_, tile, rows, fill, launch_kernel);
   mover_.complete([&] {
-    stage_.fill(mover_, launch, rows, loader_for(tile));
+    fill();
     const Pulse::Deadline deadline = pulse_.expect_result(launch.is_built_in());
     launch_kernel();
-    stage_.check_guards(mover_, launch);
+    stage_.check_guards(mover_, launch, poison);
     if (is_due_for_watching(tile, rows)) watch_copies(tile, rows);
-    if (output_reads.is_needed()) output_reads.compare();
     launch.for_each_array_at([&](std::size_t i, const BoundArray& array) {
       if (!is_written(array.role)) return;
       const ArrayHome& home = tile.bindings[i].destination;

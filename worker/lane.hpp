@@ -17,7 +17,8 @@ class Lane {
   Totals run(const Tile& tile, Interval rows);
 
  private:
-  void probe(const Tile& tile);
+  // Before a job's first piece.
+  void probe(const Tile& tile, Interval piece);
   void run_in_place(const Tile& tile, Interval rows);
   Totals run_on_copies(const Tile& tile, Interval rows);
   bool is_due_for_watching(const Tile& tile, Interval rows);

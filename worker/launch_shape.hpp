@@ -80,7 +80,8 @@ class LaunchShape {
     whole.lacking = round_up(geometry.grid[last], whole.whole_block) - geometry.grid[last];
     if (rows.size() % whole.whole_block == 0) return {whole};
     Blocks rest = whole;
-    rest.first += --whole.counts.at(last);
+    --whole.counts.at(last);
+    rest.first += whole.counts.at(last);
     rest.counts.at(last) = 1;
     rest.threads.at(last) = rows.size() % whole.whole_block;
     if (whole.counts.at(last) == 0) return {rest};

@@ -4,74 +4,110 @@
 
 #include "gpuherd/common/fail.hpp"
 #include "gpuherd/common/text/strings.hpp"
-#include "gpuherd/worker/verification.hpp"
 
 namespace gpuherd {
+namespace {
 
-OutputReadCheck::OutputReadCheck(Mover& mover, const Stage& stage, const Tile& tile, Interval rows)
-    : mover_(mover), stage_(stage), tile_(tile), rows_(rows) {
-  const Launch& launch = tile.order.launch;
-  launch.for_each_array_at([&](std::size_t i, const BoundArray& array) {
-    const ArrayHome& home = tile.bindings[i].destination;
-    if (!array.may_be_read || !home.is_buffer() || tile.order.closing) return;
-    if (std::ranges::any_of(launch.own_bytes(array, rows),
-                            [&](Interval bytes) { return !is_filled_with(home.span(bytes), {}); }))
-      suspects_.push_back(i);
-  });
-}
+class OutputReadCheck {
+ public:
+  OutputReadCheck(Mover& mover, const Stage& stage, const Tile& tile, Interval rows,
+                  const std::function<void()>& fill, const std::function<void()>& launch)
+      : mover_(mover),
+        stage_(stage),
+        tile_(tile),
+        call_(tile.order.launch),
+        rows_(rows),
+        fill_(fill),
+        launch_(launch) {
+    call_.for_each_array_at([&](std::size_t i, const BoundArray& array) {
+      const ArrayHome& home = tile.bindings[i].destination;
+      const auto holds_values = [&](Interval bytes) {
+        return !is_filled_with(home.span(bytes), {});
+      };
+      if (array.may_be_read && home.is_buffer() &&
+          std::ranges::any_of(call_.own_bytes(array, rows), holds_values))
+        suspects_.push_back(i);
+    });
+  }
 
-void OutputReadCheck::run_from_callers_values(const std::function<void()>& launch) {
-  const Launch& call = tile_.order.launch;
-  for (const std::size_t i : suspects_) {
-    for (const DeviceRange& range : stage_[i].ranges()) {
+  void run() {
+    if (suspects_.empty()) return;
+    const Results usual = run_after([](std::size_t, const DeviceRange&) {});
+    const Results from_values = run_after([&](std::size_t i, const DeviceRange& range) {
       mover_.send(range, [&](std::span<std::byte> piece, std::uint64_t at) {
         tile_.bindings[i].destination.read(at, piece);
       });
-    }
+    });
+    if (usual == from_values) return;
+
+    // Atomics may give another result each time.
+    const Results again = run_after([](std::size_t, const DeviceRange&) {});
+    // What the kernel leaves out may differ, and is what stays whatever it was before.
+    const std::array<Results, 2> from_poisons{run_from(kPoisons[0]), run_from(kPoisons[1])};
+    call_.for_each_array_at([&](std::size_t i, const BoundArray& array) {
+      if (usual[i] != again[i]) return;
+      const std::size_t size = size_of(part_of(array.dtype));
+      const bool is_suspect = std::ranges::count(suspects_, i) > 0;
+      for (std::size_t at = 0; at < usual[i].size(); at += size) {
+        const auto element = [&](const Results& results) {
+          return bytes_of(results[i]).subspan(at, size);
+        };
+        const bool is_left_out = is_suspect && is_filled_with(element(usual), {}) &&
+                                 is_filled_with(element(from_poisons[0]), kPoisons[0]) &&
+                                 is_filled_with(element(from_poisons[1]), kPoisons[1]);
+        if (!is_left_out && !std::ranges::equal(element(usual), element(from_values)))
+          blame(is_suspect ? std::vector{i} : suspects_);
+      }
+    });
   }
-  launch();
-  results_.resize(call.arguments.size());
-  call.for_each_array_at([&](std::size_t i, const BoundArray& array) {
-    if (is_written(array.role))
-      mover_.fetch(stage_[i].ranges(call.own_bytes(array, rows_)), results_[i]);
-  });
-}
 
-void OutputReadCheck::compare() {
-  const Launch& call = tile_.order.launch;
-  call.for_each_array_at([&](std::size_t i, const BoundArray& array) {
-    if (!is_written(array.role) || is_rounded(array)) return;
-    Bytes rest = bytes_of(results_[i]);
-    for (const DeviceRange& range : stage_[i].ranges(call.own_bytes(array, rows_))) {
-      mover_.fetch(range, [=, this](Bytes piece, std::uint64_t at) {
-        compare(i, piece, rest.subspan(at - range.bytes.begin, piece.size()), at);
+ private:
+  using Results = std::vector<std::string>;
+
+  Results run_after(const Stage::Load& change_suspect) {
+    Results results(call_.arguments.size());
+    mover_.complete([&] {
+      fill_();
+      for (const std::size_t i : suspects_) {
+        for (const DeviceRange& range : stage_[i].ranges()) change_suspect(i, range);
+      }
+      launch_();
+      call_.for_each_array_at([&](std::size_t i, const BoundArray& array) {
+        if (is_written(array.role))
+          mover_.fetch(stage_[i].ranges(call_.own_bytes(array, rows_)), results[i]);
       });
-      rest = rest.subspan(range.bytes.size());
-    }
-  });
-  mover_.finish();
-}
+    });
+    return results;
+  }
 
-void OutputReadCheck::compare(std::size_t argument, Bytes piece, Bytes other,
-                              std::uint64_t at) const {
-  if (std::ranges::equal(piece, other)) return;
-  const ArrayHome& home = tile_.bindings[argument].destination;
-  const bool is_suspect = std::ranges::count(suspects_, argument) > 0;
-  const std::size_t size = size_of(part_of(home.array.dtype));
-  for (std::size_t k = 0; k < piece.size(); k += size) {
-    const Bytes from_zeros = piece.subspan(k, size);
-    const Bytes from_values = other.subspan(k, size);
-    const bool is_left_out = is_suspect && is_filled_with(from_zeros, {}) &&
-                             std::ranges::equal(from_values, home.span({at + k, at + k + size}));
-    if (is_left_out || std::ranges::equal(from_zeros, from_values)) continue;
-    std::vector<std::string> names;
-    for (const std::size_t i : is_suspect ? std::vector{argument} : suspects_)
-      names.push_back(argument_name(i));
+  Results run_from(std::byte poison) {
+    return run_after([&](std::size_t, const DeviceRange& range) { mover_.fill(range, poison); });
+  }
+
+  [[noreturn]] static void blame(const std::vector<std::size_t>& arguments) {
+    std::vector<std::string> names(arguments.size());
+    std::ranges::transform(arguments, names.begin(), argument_name);
     fail(
         R"(the kernel reads {}, which is "out" and so starts as zeros, but your array holds other )"
         R"(values. Make it "inout" to have them; if the kernel is to start from zeros, zero the array)",
         join(names, " or "));
   }
+
+  Mover& mover_;
+  const Stage& stage_;
+  const Tile& tile_;
+  const KernelCall& call_;
+  Interval rows_;
+  const std::function<void()>& fill_;
+  const std::function<void()>& launch_;
+  std::vector<std::size_t> suspects_;
+};
+
+}  // namespace
+
+void check_outputs_unread(Mover& mover, const Stage& stage, const Tile& tile, Interval rows,
+                          const std::function<void()>& fill, const std::function<void()>& launch) {
+  OutputReadCheck(mover, stage, tile, rows, fill, launch).run();
 }
 
 }  // namespace gpuherd

@@ -3,8 +3,6 @@
 #pragma once
 
 #include <functional>
-#include <string>
-#include <vector>
 
 #include "gpuherd/worker/mover.hpp"
 #include "gpuherd/worker/stage.hpp"
@@ -12,27 +10,9 @@
 
 namespace gpuherd {
 
-// Tells that by running some rows from the caller's values as well.
-class OutputReadCheck {
- public:
-  OutputReadCheck(Mover& mover, const Stage& stage, const Tile& tile, Interval rows);
-
-  // False if the source or the caller's zeros rule it out.
-  [[nodiscard]] bool is_needed() const { return !suspects_.empty(); }
-  // On a stage that has been filled as usual.
-  void run_from_callers_values(const std::function<void()>& launch);
-  // After the usual launch, and before its results are stored. Throws if they differ.
-  void compare();
-
- private:
-  void compare(std::size_t argument, Bytes piece, Bytes other, std::uint64_t at) const;
-
-  Mover& mover_;
-  const Stage& stage_;
-  const Tile& tile_;
-  Interval rows_;
-  std::vector<std::size_t> suspects_;
-  std::vector<std::string> results_;  // by argument
-};
+// Runs the rows from the caller's values as well as from zeros, and throws if that matters. Does
+// nothing where the source or the caller's zeros rule it out. `fill` readies the stage as usual.
+void check_outputs_unread(Mover& mover, const Stage& stage, const Tile& tile, Interval rows,
+                          const std::function<void()>& fill, const std::function<void()>& launch);
 
 }  // namespace gpuherd

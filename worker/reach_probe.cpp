@@ -108,6 +108,13 @@ class Probe {
           argument_name(i) +
           (array.use.halo > 0 ? fmt::format(", whose \"halo\" is only {}", array.use.halo) : ""));
     });
+    if (rows_.end == call_.rows() && rows_.size() < call_.geometry.block.back() &&
+        call_.geometry.grid.size() == 1) {
+      fail(
+          R"(the kernel's last block reads outside {}. The grid is rounded up to whole blocks, so )"
+          R"(a thread beyond it must do nothing. If it reads its neighbours, give the array a "halo")",
+          names.empty() ? "its arrays" : join(names, " and "));
+    }
     fail(
         "the kernel reads outside its rows of {}, in the blocks at row {}. If it reads "
         "neighbouring rows, give the array a \"halo\" of that many, and \"wrap\" if the last is "

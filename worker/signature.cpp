@@ -63,6 +63,17 @@ bool may_consist_of(const CompiledParameter& parameter, Dtype given) {
   return parameter.alignment <= 1 || parameter.alignment >= size_of(part_of(given));
 }
 
+// Of a record, or of a last axis that is about as long as the kernel's type, such as the 3 of
+// float3. 0 if the array does not show what one element is.
+std::uint64_t element_bytes_of(const BoundArray& array, std::uint64_t type_bytes) {
+  const std::uint64_t elements = ArrayLayout{Dtype::uint8, array.shape}.elements();
+  if (array.dtype == Dtype::record)
+    return array.shape.empty() || elements == 0 ? array.row_bytes() : array.bytes() / elements;
+  const std::uint64_t last =
+      (array.shape.size() > 1 ? array.shape.back() : array.row_elements) * size_of(array.dtype);
+  return 2 * last > type_bytes && last < 2 * type_bytes ? last : 0;
+}
+
 // What the argument is, if it does not fit.
 std::string mismatch(const CompiledParameter& parameter, const BoundArgument& argument) {
   if (is_local(argument)) return parameter.is_local ? "" : "\"local\"";
@@ -78,6 +89,9 @@ std::string mismatch(const CompiledParameter& parameter, const BoundArgument& ar
   const auto& array = std::get<BoundArray>(argument);
   if (!parameter.is_pointer || parameter.is_local || !may_consist_of(parameter, array.dtype))
     return "an array of " + name_of(array.dtype);
+  if (const std::uint64_t own = parameter.type_bytes, given = element_bytes_of(array, own);
+      own != 0 && given != 0 && given % own != 0 && own % given != 0)
+    return fmt::format("an array whose elements have {} bytes, not {}", given, own);
   if (!is_written(array.role) || !parameter.is_const) return "";
   return fmt::format("{} \"{}\" array", array.role == Role::reduce ? "a" : "an",
                      name_of(array.role));
@@ -142,8 +156,9 @@ std::vector<bool> Signature::check(const KernelCall& call) const {
     const CompiledParameter& parameter = parameters_[next++];
     if (const Constant* constant = call.constant_at(i);
         constant != nullptr && constant->name != parameter.name) {
-      fail(R"(OpenCL takes {} as a parameter of that name, but {} has "{}" there)", call.name_at(i),
-           entry_, parameter.name);
+      fail(
+          R"(OpenCL takes {} as a parameter of that name, in the order of the "constants", but {} has "{}" there)",
+          call.name_at(i), entry_, parameter.name);
     }
     if (const std::string given = mismatch(parameter, call.arguments[i]); !given.empty())
       fail("{} is {}, but {} takes {} there", call.name_at(i), given, text(),

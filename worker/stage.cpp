@@ -21,7 +21,7 @@ void Stage::set_up(const KernelCall& call, Interval rows, Guards guards,
     if (array.role == Role::whole) return;
     const Intervals bytes = call.held_bytes(array, rows);
     const bool is_guarded =
-        !call.is_built_in() && (is_written(array.role) || call.geometry.is_cut());
+        !call.is_built_in() && (is_written(array.role) || call.geometry.has_grid());
     const bool is_thorough = guards == Guards::thorough;
     std::size_t guard = is_guarded ? kGuardBytes : 0;
     if (is_thorough)
@@ -33,11 +33,12 @@ void Stage::set_up(const KernelCall& call, Interval rows, Guards guards,
   });
 }
 
-void Stage::fill(Mover& mover, const KernelCall& call, Interval rows, const Load& load) const {
+void Stage::fill(Mover& mover, const KernelCall& call, Interval rows, const Load& load,
+                 std::byte poison) const {
   call.for_each_array_at([&](std::size_t i, const BoundArray& array) {
     if (array.role == Role::whole) return;
     const Window& window = windows_[i];
-    window.poison(mover, kPoisons[0]);
+    window.poison(mover, poison);
     if (array.role == Role::reduce) return mover.fill_with_start(window.all(), array, rows);
     for (const DeviceRange& range : window.ranges()) {
       if (is_read(array.role)) {
@@ -47,13 +48,16 @@ void Stage::fill(Mover& mover, const KernelCall& call, Interval rows, const Load
         mover.fill(range, {});
       }
     }
+    if (array.role != Role::out || !array.use.first_row) return;
+    for (const DeviceRange& ghosts : window.ranges(within(call.ghost_bytes(array), window.parts())))
+      load(i, ghosts);
   });
 }
 
-void Stage::check_guards(Mover& mover, const KernelCall& call) const {
+void Stage::check_guards(Mover& mover, const KernelCall& call, std::byte poison) const {
   call.for_each_array_at([&](std::size_t i, const BoundArray& array) {
     if (!is_written(array.role)) return;
-    windows_[i].check_guards(mover, kPoisons[0],
+    windows_[i].check_guards(mover, poison,
                              [i, has_grid = call.geometry.has_grid()](bool is_past_end) {
                                fail_on_stray_write(argument_name(i), is_past_end, has_grid);
                              });

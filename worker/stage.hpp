@@ -20,9 +20,9 @@ class Stage {
   // Puts the windows among `arguments`.
   void set_up(const KernelCall& call, Interval rows, Guards guards,
               std::vector<KernelArgument>& arguments);
-  // With guards of the first poison.
-  void fill(Mover& mover, const KernelCall& call, Interval rows, const Load& load) const;
-  void check_guards(Mover& mover, const KernelCall& call) const;
+  void fill(Mover& mover, const KernelCall& call, Interval rows, const Load& load,
+            std::byte poison = kPoisons[0]) const;
+  void check_guards(Mover& mover, const KernelCall& call, std::byte poison = kPoisons[0]) const;
 
   const Window& operator[](std::size_t argument) const { return windows_[argument]; }
   // Leaves the windows of at most that size, for the next rows.

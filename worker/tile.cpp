@@ -7,7 +7,6 @@ namespace gpuherd {
 bool Tile::runs_in_place(HostAccess access) const {
   if (!order.launch.is_plain()) return false;
   if (access != HostAccess::over_the_bus) return access == HostAccess::native;
-
   for (std::size_t i = 0; i < bindings.size(); ++i) {
     const auto* array = std::get_if<BoundArray>(&order.launch.arguments[i]);
     if (array == nullptr) continue;

@@ -27,8 +27,7 @@ struct Tile {
   std::shared_ptr<const KernelSource> source;  // null for a built-in kernel
   std::vector<bool> unprotected;               // see Signature::check
   std::vector<Binding> bindings;               // one per argument
-
-  bool holds_all_inputs = false;  // see reach_probe.hpp
+  bool holds_all_inputs = false;               // see reach_probe.hpp
 
   [[nodiscard]] Interval rows() const { return {order.first, order.first + order.count}; }
   [[nodiscard]] bool is_watched(std::size_t argument) const {

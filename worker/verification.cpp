@@ -34,7 +34,8 @@ void verify_array(Mover& mover, const DeviceRange& unsplit, const ArrayHome& wri
     const std::uint64_t row_elements = planes.row_bytes / size_of(array.dtype);
     fail(
         "\"verify\" found that {} differs first at row {}{}: it is {} when split, and {} when not. "
-        "{}he kernel may need a \"halo\" or a \"whole\" array, or its blocks depend on each other",
+        "{}he kernel may need a \"halo\" or a \"whole\" array, read past an array's end, or have "
+        "blocks that depend on each other",
         name,
         fmt::format("{}{}", element / row_elements % planes.rows,
                     planes.count > 1

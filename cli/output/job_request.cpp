@@ -100,11 +100,11 @@ void write_kernel_work(JsonWriter& json, const KernelWork& work) {
   if (work.verify) json.member("verify", true);
   if (!work.steps) return;
   const StepList& list = *work.steps;
-  const Overloaded write{
-      [&](const KernelCall& call) { write_call(json, call, list.names); },
-      [&](const Swap& swap) {
-        json.member("swap", std::vector{list.names[swap.one], list.names[swap.other]});
-      }};
+  const Overloaded write{[&](const KernelCall& call) { write_call(json, call, list.names); },
+                         [&](const Swap& swap) {
+                           json.member("swap",
+                                       std::vector{list.names[swap.one], list.names[swap.other]});
+                         }};
   json.member("arrays", list.names);
   json.key("steps").list([&] {
     for (const Step& step : list.steps) json.object([&] { std::visit(write, step); });

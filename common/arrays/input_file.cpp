@@ -50,7 +50,8 @@ ArrayLayout raw_layout(Dtype dtype, const std::optional<Shape>& shape,
 }
 
 ArrayLayout read_layout(int fd, const std::string& path, std::optional<Dtype> dtype,
-                        const std::optional<Shape>& shape, std::optional<std::uint64_t> offset) {
+                        const std::optional<Shape>& shape, std::optional<std::uint64_t> offset,
+                        std::optional<Dtype> raw_dtype) {
   const struct stat status = inspect(fd);
   if (!S_ISREG(status.st_mode)) {
     fail("it is {}, not a file", S_ISDIR(status.st_mode) ? "a folder" : "a pipe or device");
@@ -58,7 +59,8 @@ ArrayLayout read_layout(int fd, const std::string& path, std::optional<Dtype> dt
   const std::string start = read_text_at(fd, kTellingBytes, 0, "it");
   if (!start.starts_with(kNpyMagic)) {
     if (!has_npy_name(path))
-      return raw_layout(type_of_raw_file(path, dtype), shape, offset, status.st_size);
+      return raw_layout(raw_dtype ? *raw_dtype : type_of_raw_file(path, dtype), shape, offset,
+                        status.st_size);
     if (kNpyMagic.starts_with(start)) fail("the file is truncated: it has no .npy header");
     fail("it is not in .npy format; write it with numpy.save, or rename it if it is raw values");
   }
@@ -78,13 +80,14 @@ ArrayLayout read_layout(int fd, const std::string& path, std::optional<Dtype> dt
 }  // namespace
 
 InputFile open_input(const std::string& path, std::optional<Dtype> dtype,
-                     const std::optional<Shape>& shape, std::optional<std::uint64_t> offset) {
+                     const std::optional<Shape>& shape, std::optional<std::uint64_t> offset,
+                     std::optional<Dtype> raw_dtype) {
   if (!offset) refuse_other_formats(path);
   // Without O_NONBLOCK, opening a pipe would wait for its writer.
   InputFile input{open_file(path, O_RDONLY | O_NONBLOCK)};
   try {
     input.version = version_of(input.fd.get());
-    input.layout = read_layout(input.fd.get(), path, dtype, shape, offset);
+    input.layout = read_layout(input.fd.get(), path, dtype, shape, offset, raw_dtype);
     input.own_shape = input.layout.shape;
     input.layout.shape = shape.value_or(input.own_shape);
   } catch (const Error& error) {

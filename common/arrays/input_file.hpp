@@ -24,7 +24,8 @@ struct InputFile {
 // from the job or its type from its name, and starts at `offset`. A .npy file must have that type
 // and as many elements.
 InputFile open_input(const std::string& path, std::optional<Dtype> dtype,
-                     const std::optional<Shape>& shape, std::optional<std::uint64_t> offset = {});
+                     const std::optional<Shape>& shape, std::optional<std::uint64_t> offset = {},
+                     std::optional<Dtype> raw_dtype = {});
 
 bool has_npy_name(std::string_view path);
 // Throws for names such as "x.csv".

@@ -20,7 +20,7 @@ std::string hidden_name(const std::string& target, std::string_view tag) {
 
 void reserve(int draft, std::uint64_t bytes, const std::string& path) {
   // A reservation that cannot succeed would fill the disk for everyone before it fails.
-  struct statvfs disk {};
+  struct statvfs disk{};
   if (fstatvfs(draft, &disk) == 0 && disk.f_blocks > 0 && bytes / disk.f_frsize > disk.f_bfree) {
     fail("cannot write {}: {} (it needs {}, and {} are free)", path, errno_text(ENOSPC),
          format_size(bytes), format_size(disk.f_bavail * disk.f_frsize));
@@ -35,7 +35,7 @@ void reserve(int draft, std::uint64_t bytes, const std::string& path) {
 void check_output_path(const std::string& path) {
   refuse_other_formats(path);
   const std::string target = real_path(path);
-  struct stat status {};
+  struct stat status{};
   const bool exists = stat(target.c_str(), &status) == 0;
   if (!exists && errno != ENOENT) fail_errno("cannot write {}", path);
   if (path.ends_with('/') || (exists && !S_ISREG(status.st_mode))) {
@@ -54,7 +54,7 @@ Fd create_draft(const std::string& path, std::string_view tag, ArrayLayout& layo
   Fd draft(open(parent_of(target).c_str(), O_TMPFILE | O_RDWR | O_CLOEXEC, 0600));
   if (!draft) draft = open_file(hidden_name(target, tag), O_RDWR | O_CREAT | O_TRUNC);
 
-  struct stat old {};
+  struct stat old{};
   fchmod(draft.get(), stat(target.c_str(), &old) == 0 ? old.st_mode & 0777 : 0666 & ~umask);
   const std::string header = has_npy_name(path) ? format_npy_header(layout) : "";
   layout.data_offset = header.size();

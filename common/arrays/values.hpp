@@ -46,7 +46,7 @@ struct TypedNumber {
 
   TypedNumber() = default;
   template <class Value>
-  requires std::is_arithmetic_v<Value>
+    requires std::is_arithmetic_v<Value>
   // NOLINTNEXTLINE(google-explicit-constructor): so that `.start = 0` can be written
   TypedNumber(Value value) {
     if constexpr (std::is_floating_point_v<Value>) {

@@ -103,6 +103,8 @@ struct FileArray {
   std::optional<std::uint64_t> offset;
   std::string to;                     // where an `inout` array is written, if not back
   std::optional<std::uint32_t> like;  // the earlier argument that gives it its shape and type
+  // What it holds if it is raw, whatever its name says. Jobs of queue format 5 have this.
+  std::optional<Dtype> raw_dtype;
 
   // Either may be empty. An `in` array without a path is zeros.
   [[nodiscard]] std::string read_from() const { return is_read(role) ? path : ""; }
@@ -113,7 +115,7 @@ struct FileArray {
 
   static auto fields(auto& self) {
     return std::tie(self.role, self.path, self.dtype, self.shape, self.use, self.offset, self.to,
-                    self.like);
+                    self.like, self.raw_dtype);
   }
 };
 

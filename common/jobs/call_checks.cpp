@@ -31,12 +31,7 @@ void complete_block(Geometry& geometry) {
   Shape& block = geometry.block;
   if (grid.size() > kMostAxes || block.size() > kMostAxes)
     fail(R"("grid" and "block" have one to three numbers)");
-  if (block.empty()) {
-    const std::array<Shape, kMostAxes> usual{{{256}, {16, 16}, {8, 8, 4}}};
-    const auto last = std::ranges::find_if(grid.rbegin(), grid.rend() - 1,
-                                           [](std::uint64_t threads) { return threads != 1; });
-    block = usual.at(grid.rend() - last - 1);
-  }
+  if (block.empty()) block = usual_block(grid);
   while (block.size() > grid.size() && block.back() == 1) block.pop_back();
   if (block.size() > grid.size())
     fail(R"("block" has {} axes, but "grid" only {})", block.size(), grid.size());
@@ -193,6 +188,13 @@ void check_size(const BoundArray& array) {
   if (array.row_elements > kMaxArrayBytes / size_of(Dtype::complex128) ||
       (array.rows > 0 && array.row_bytes() > kMaxArrayBytes / array.rows))
     fail("it is larger than the limit of {}", format_size(kMaxArrayBytes));
+}
+
+Shape usual_block(const Shape& grid) {
+  const std::array<Shape, kMostAxes> usual{{{256}, {16, 16}, {8, 8, 4}}};
+  const auto last = std::ranges::find_if(grid.rbegin(), grid.rend() - 1,
+                                         [](std::uint64_t threads) { return threads != 1; });
+  return usual.at(grid.rend() - last - 1);
 }
 
 void settle_split(KernelCall& call) {

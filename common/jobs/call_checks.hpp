@@ -6,6 +6,9 @@ namespace gpuherd {
 
 inline constexpr std::size_t kMostAxes = 3;
 
+// For a grid of one to three axes.
+Shape usual_block(const Shape& grid);
+
 // Turns what asks for a split into "split": true.
 void settle_split(KernelCall& call);
 

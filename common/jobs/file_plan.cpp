@@ -60,13 +60,14 @@ class Planner {
     const bool is_written = !file.written_to().empty();
     if (file.role == Role::inout && file.offset && file.to.empty())
       fail(R"({} has an "offset", so it cannot be written back; give it a "to")", file.path);
-    InputFile input = is_read ? open_input(file.path, file.dtype, file.shape, file.offset)
-                              : InputFile{{}, new_layout(file)};
+    InputFile input =
+        is_read ? open_input(file.path, file.dtype, file.shape, file.offset, file.raw_dtype)
+                : InputFile{{}, new_layout(file)};
     if (!plan_.launch.is_built_in()) refuse_fortran_order(input, file.path);
     BoundArray array = bind(file.role, is_read || is_written ? Storage::file : Storage::zeros,
                             input.layout, file.path);
     array.use = file.use;
-    if (is_written) check_name_fits(file.written_to(), input.layout.dtype);
+    if (is_written && !file.raw_dtype) check_name_fits(file.written_to(), input.layout.dtype);
     plan_.launch.arguments[position] = array;
 
     const ArrayLayout& plain = layouts_[position].emplace(as_output(input.layout));

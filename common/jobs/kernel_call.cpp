@@ -10,6 +10,17 @@
 namespace gpuherd {
 namespace {
 
+Intervals in_each_plane(const Planes& planes, const std::vector<Interval>& rows) {
+  std::vector<Interval> bytes;
+  for (std::uint64_t plane = 0; plane < planes.count; ++plane) {
+    for (const Interval& some : rows) {
+      bytes.push_back({((plane * planes.rows) + some.begin) * planes.row_bytes,
+                       ((plane * planes.rows) + some.end) * planes.row_bytes});
+    }
+  }
+  return merged(std::move(bytes));
+}
+
 const BoundArray& first_split_array(const KernelCall& call) {
   for (const BoundArgument& argument : call.arguments) {
     const auto* array = std::get_if<BoundArray>(&argument);
@@ -103,22 +114,32 @@ std::uint64_t KernelCall::rows_per_block(const BoundArray& array) const {
   return geometry.rows_per_block != 0 ? geometry.rows_per_block : geometry.block.back();
 }
 
+// The grid's last block may be short, and then has its share of a block's rows.
+std::uint64_t KernelCall::row_at(const BoundArray& array, std::uint64_t thread) const {
+  const std::uint64_t all = array.planes().rows;
+  const std::uint64_t block = geometry.block.back();
+  const std::uint64_t each = std::min(rows_per_block(array), all + block);
+  const std::uint64_t in_block = ((thread % block * each) + block - 1) / block;
+  return std::min(array.use.first_row.value_or(0) + (thread / block * each) + in_block, all);
+}
+
+Intervals KernelCall::ghost_bytes(const BoundArray& array) const {
+  const Planes planes = array.planes();
+  return in_each_plane(planes, {{0, row_at(array, 0)}, {row_at(array, rows()), planes.rows}});
+}
+
 // Rows that go with no thread belong to the first and the last block.
 Intervals KernelCall::rows_for(const BoundArray& array, Interval rows, std::uint64_t halo) const {
   const std::uint64_t all = array.planes().rows;
-  const std::uint64_t block = geometry.block.back();
-  const std::uint64_t each = rows_per_block(array);
-  const auto row_at = [&](std::uint64_t thread) {
-    const std::uint64_t in_block = thread % block * std::min(each, all) / block;
-    return std::min(array.use.first_row.value_or(0) + (thread / block * each) + in_block, all);
-  };
-  const Interval threads{row_at(rows.begin), row_at(rows.end)};
+  const Interval threads{row_at(array, rows.begin), row_at(array, rows.end)};
   const Interval own{rows.begin == 0 ? 0 : threads.begin,
                      rows.end == geometry.grid.back() ? all : threads.end};
   Intervals held{own.widened_by(halo)};
   if (array.use.wrap && halo > 0) {
-    // A kernel may wrap around the whole array, or around the rows that have threads.
-    const Interval period{row_at(0), row_at(geometry.grid.back())};
+    // What the halo lacks at one end comes from the other. That includes the ghost rows there,
+    // since
+    // a kernel may wrap around the whole array, or around the rows that have threads.
+    const Interval period{row_at(array, 0), row_at(array, geometry.grid.back())};
     if (threads.begin < period.begin + halo)
       held.push_back({period.end - std::min(period.end, period.begin + halo - threads.begin), all});
     if (threads.end + halo > period.end)
@@ -131,16 +152,7 @@ Intervals KernelCall::bytes_for(const BoundArray& array, Interval rows, std::uin
   if (rows.empty() || array.bytes() == 0) return {};
   if (!is_split(array.role) || !geometry.is_split()) return {{0, array.bytes()}};
   if (!geometry.has_grid()) return {array.bytes_of_rows(rows)};
-  const Planes planes = array.planes();
-  const Intervals in_plane = rows_for(array, rows, halo);
-  std::vector<Interval> bytes;
-  for (std::uint64_t plane = 0; plane < planes.count; ++plane) {
-    for (const Interval& some : in_plane) {
-      bytes.push_back({((plane * planes.rows) + some.begin) * planes.row_bytes,
-                       ((plane * planes.rows) + some.end) * planes.row_bytes});
-    }
-  }
-  return merged(std::move(bytes));
+  return in_each_plane(array.planes(), rows_for(array, rows, halo));
 }
 
 }  // namespace gpuherd

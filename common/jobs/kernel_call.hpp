@@ -80,6 +80,9 @@ struct KernelCall {
     return bytes_for(array, rows, array.use.halo);
   }
 
+  // Those of an array with a `first_row` that go with no thread.
+  [[nodiscard]] Intervals ghost_bytes(const BoundArray& array) const;
+
   // Null for any other argument.
   [[nodiscard]] const BoundArray* array_at(std::size_t position) const {
     return std::get_if<BoundArray>(&arguments[position]);
@@ -103,6 +106,7 @@ struct KernelCall {
   }
 
  private:
+  [[nodiscard]] std::uint64_t row_at(const BoundArray& array, std::uint64_t thread) const;
   [[nodiscard]] Intervals rows_for(const BoundArray& array, Interval rows,
                                    std::uint64_t halo) const;
   [[nodiscard]] Intervals bytes_for(const BoundArray& array, Interval rows,

@@ -57,6 +57,15 @@ std::vector<Token> tokens_of(std::string_view source) {
   return tokens;
 }
 
+std::set<Token> words_of(std::string_view source) {
+  std::set<Token> words;
+  for (const Token token : tokens_of(source)) {
+    for (const Token word : is_directive(token) ? tokens_of(token.substr(1)) : std::vector{token})
+      words.insert(word);
+  }
+  return words;
+}
+
 bool is_word(Token token) {
   return !token.empty() && is_in_word(token[0]);
 }

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <set>
 #include <string_view>
 #include <vector>
 
@@ -18,6 +19,9 @@ std::vector<Token> tokens_of(std::string_view source);
 inline bool is_directive(Token token) {
   return token.starts_with('#');
 }
+
+// Those of its directives too.
+std::set<Token> words_of(std::string_view source);
 
 // A name, a keyword or a number.
 bool is_word(Token token);

@@ -40,10 +40,7 @@ template <> inline constexpr auto kLastValue<Vendor> = Vendor::intel;
 // clang-format on
 
 template <class T>
-concept HasFields = requires(T& value) {
-  T::fields(value);
-}
-|| std::is_empty_v<T>;
+concept HasFields = requires(T& value) { T::fields(value); } || std::is_empty_v<T>;
 
 class WireWriter {
  public:
@@ -59,8 +56,10 @@ class WireWriter {
     put(value < 0 ? ~doubled : doubled);
   }
   template <class Enum>
-  requires std::is_enum_v<Enum>
-  void put(Enum value) { put(static_cast<std::uint64_t>(value)); }
+    requires std::is_enum_v<Enum>
+  void put(Enum value) {
+    put(static_cast<std::uint64_t>(value));
+  }
   template <class Tag>
   void put(Id<Tag> id) {
     put(id.value);
@@ -123,7 +122,7 @@ class WireReader {
     value = static_cast<Number>(number);
   }
   template <class Enum>
-  requires std::is_enum_v<Enum>
+    requires std::is_enum_v<Enum>
   void get(Enum& value) {
     constexpr auto kLast = static_cast<std::uint64_t>(kLastValue<Enum>);
     const std::uint64_t number = varint();

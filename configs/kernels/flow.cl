@@ -2,9 +2,15 @@
 // The arrays have the shape (9, height, width). The top of the channel is joined to its bottom.
 
 // Direction 4 is rest, and 8 - q is the opposite of q.
-int along_x(int q) { return q % 3 - 1; }
-int along_y(int q) { return q / 3 - 1; }
-float weight(int q) { return q == 4 ? 4.0f / 9 : q % 2 == 1 ? 1.0f / 9 : 1.0f / 36; }
+int along_x(int q) {
+  return q % 3 - 1;
+}
+int along_y(int q) {
+  return q / 3 - 1;
+}
+float weight(int q) {
+  return q == 4 ? 4.0f / 9 : q % 2 == 1 ? 1.0f / 9 : 1.0f / 36;
+}
 
 float equilibrium(int q, float density, float ux, float uy) {
   const float along = 3 * (along_x(q) * ux + along_y(q) * uy);
@@ -48,7 +54,8 @@ kernel void flow(global const float* from, global float* to, int width, int heig
 #pragma unroll
   for (int q = 0; q < 9; ++q) {
     const float relaxed = f[q] + omega * (equilibrium(q, density, ux, uy) - f[q]);
-    to[q * cells + (size_t)y * width + x] =
-        is_at_end ? equilibrium(q, 1, INFLOW, 0) : is_in_disc ? f[8 - q] : relaxed;
+    to[q * cells + (size_t)y * width + x] = is_at_end    ? equilibrium(q, 1, INFLOW, 0)
+                                            : is_in_disc ? f[8 - q]
+                                                         : relaxed;
   }
 }

@@ -37,7 +37,6 @@ AttemptResult result_of(const KernelRun& run) {
   AttemptResult result;
   if (!run.summary) return result;
   const StepsSummary& summary = *run.summary;
-
   result.result = fmt::format(
       R"({{"repeats":{},"reached_until":{},"exchanged_bytes":{},"divisions":{},"direct":{}}})",
       summary.repeats, summary.reached_until, summary.exchanged_bytes, summary.divisions,

@@ -7,7 +7,7 @@
 
 namespace gpuherd {
 
-// Small jobs keep their order, since one may take the output of the one before.
+// Small jobs keep their order, since nothing is gained by sorting them.
 KernelQueue::SizeKey KernelQueue::size_key(const Entry& entry) {
   return {-std::int64_t{entry.rank.priority}, std::max(entry.bytes, kMaxSmallBuiltInBytes),
           entry.rank.arrival};
@@ -39,7 +39,8 @@ void KernelQueue::erase(const Entry& entry) {
   --size_;
 }
 
-void KernelQueue::list_heads(std::vector<Entry>& heads) const {
+void KernelQueue::list_heads(std::vector<Entry>& heads,
+                             const std::function<bool(const Entry&)>& is_shut_out) const {
   heads.clear();
   for (const Line& line : lines_) {
     if (smallest_first_) {
@@ -47,10 +48,11 @@ void KernelQueue::list_heads(std::vector<Entry>& heads) const {
       const auto [urgency, bytes, arrival] = key;
       heads.push_back(
           {job, {static_cast<std::int32_t>(-urgency), arrival}, bytes, line.devices, line.begun});
-    } else {
-      const auto& [rank, job] = *line.by_age.begin();
-      heads.push_back({job.first, rank, job.second, line.devices, line.begun});
+      if (!is_shut_out(heads.back())) continue;
+      heads.pop_back();
     }
+    const auto& [rank, job] = *line.by_age.begin();
+    heads.push_back({job.first, rank, job.second, line.devices, line.begun});
   }
   std::ranges::sort(heads, [&](const Entry& a, const Entry& b) {
     return smallest_first_ ? size_key(a) < size_key(b) : a.rank < b.rank;

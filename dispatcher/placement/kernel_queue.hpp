@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <tuple>
 #include <vector>
@@ -27,7 +28,9 @@ class KernelQueue {
   [[nodiscard]] std::size_t size() const { return size_; }
 
   // The next job of each line, in the order in which they are to be served.
-  void list_heads(std::vector<Entry>& heads) const;
+  // The oldest stands in for a smallest that `is_shut_out`, since a claim may be waiting for it.
+  void list_heads(std::vector<Entry>& heads,
+                  const std::function<bool(const Entry&)>& is_shut_out) const;
   // Adds the first `most` of each line whose jobs have not begun.
   void list_first(std::size_t most, std::map<Rank, WorkId>& jobs) const;
   [[nodiscard]] DeviceSet needed_despite(const DeviceSet& paused) const;

@@ -34,7 +34,9 @@ void TileScheduler::serve_queue(const KernelAccess& access, Time now) {
       open[device] = workers_[device].has_room_for_small_job();
       idle[device] = workers_[device].tiles().empty();
     }
-    queue_.list_heads(heads_);
+    queue_.list_heads(heads_, [&](const KernelQueue::Entry& head) {
+      return !access.claims.empty() && usable_for(head, access).none();
+    });
     for (const KernelQueue::Entry& head : heads_) {
       const DeviceSet usable = usable_for(head, access);
       Job& job = jobs_.at(head.job);

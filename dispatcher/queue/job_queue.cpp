@@ -146,7 +146,7 @@ void JobQueue::handle(DevicesOccupied& event) {
 void JobQueue::resume(Job& job) {
   job.phase = Phase::running;
   ++running_;
-  path_turns_.grant(job.work, job.terms.paths);
+  path_turns_.grant(job.rank_for_paths(), job.terms.paths);
   Resume order{{}, job.attempt->sealed, job.attempt->boot != boot_};
   if (job.command() != nullptr) {
     const CommandRequest command = job.as_started();
@@ -209,7 +209,19 @@ void JobQueue::hand_out_paths() {
   constexpr std::size_t kLooksPerJobOfSlice = 32;
   for (std::size_t looks = 0; looks < slice_ * kLooksPerJobOfSlice && path_turns_.has_candidates();
        ++looks) {
-    if (const std::optional<WorkId> next = path_turns_.try_next()) make_ready(jobs_.at(*next));
+    const Rank rank = path_turns_.take_candidate();
+    Job& job = jobs_.at({rank.arrival});
+    std::optional<PathTurns::Obstacle> obstacle = path_turns_.obstacle_for(rank);
+    for (; obstacle && rank.priority > obstacle->job.priority;
+         obstacle = path_turns_.obstacle_for(rank)) {
+      Job& outer = jobs_.at({obstacle->job.arrival});
+      if (outer.phase == Phase::running) break;
+      withdraw(outer);
+      make_ready(outer);
+    }
+    if (obstacle) continue;
+    path_turns_.grant(rank, job.terms.paths);
+    make_ready(job);
   }
 }
 
@@ -227,9 +239,9 @@ void JobQueue::make_ready(Job& job) {
   }
   if (job.status.held) {
     job.phase = Phase::held;
-    return path_turns_.remove(job.work);
+    return path_turns_.remove(job.rank_for_paths());
   }
-  if (!path_turns_.ask(job.work, job.terms.paths)) {
+  if (!path_turns_.ask(job.rank_for_paths(), job.terms.paths)) {
     job.phase = Phase::awaiting_path;
     return;
   }
@@ -272,7 +284,7 @@ void JobQueue::finish(Job& job, JobState state, std::string reason, std::int64_t
     changes_.back().ended_sweep = note_end_in_sweep(job.id, state);
   }
   const WorkId work = job.work;
-  path_turns_.remove(work);
+  path_turns_.remove(job.rank_for_paths());
   unplaceable_.erase(work);
   attach_by_.erase(work);
   jobs_.erase(work);

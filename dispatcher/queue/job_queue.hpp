@@ -126,6 +126,11 @@ class JobQueue {
     std::vector<std::shared_ptr<const Dependencies::Gate>> gates;  // the last is not open yet
 
     [[nodiscard]] Rank rank() const { return {terms.priority, work.value}; }
+    // One from inside a job goes first, since that job may hold the device that an earlier one
+    // needs.
+    [[nodiscard]] Rank rank_for_paths() const {
+      return {static_cast<std::int32_t>(terms.depth), work.value};
+    }
     [[nodiscard]] const CommandRequest* command() const {
       return std::get_if<CommandRequest>(&terms.needs);
     }

@@ -9,7 +9,7 @@ PathUses shared_path_uses(const JobSpec& job) {
   return uses.empty() ? nullptr : std::make_shared<std::vector<PathUse>>(std::move(uses));
 }
 
-bool PathTurns::ask(WorkId job, const PathUses& uses) {
+bool PathTurns::ask(Rank job, const PathUses& uses) {
   if (!uses) return true;
   const auto [known, is_new] = jobs_.try_emplace(job, Job{uses});
   if (is_new) {
@@ -19,8 +19,9 @@ bool PathTurns::ask(WorkId job, const PathUses& uses) {
   return known->second.has_turn;
 }
 
-void PathTurns::grant(WorkId job, const PathUses& uses) {
+void PathTurns::grant(Rank job, const PathUses& uses) {
   if (!uses) return;
+  candidates_.erase(job);
   jobs_[job] = {uses, true};
   for (const PathUse& use : *uses) {
     Path& path = paths_[use.path];
@@ -29,7 +30,7 @@ void PathTurns::grant(WorkId job, const PathUses& uses) {
   }
 }
 
-void PathTurns::remove(WorkId job) {
+void PathTurns::remove(Rank job) {
   const auto removed = jobs_.extract(job);
   if (!removed) return;
   candidates_.erase(job);
@@ -48,23 +49,21 @@ void PathTurns::remove(WorkId job) {
   }
 }
 
-std::optional<WorkId> PathTurns::try_next() {
-  const WorkId job = candidates_.extract(candidates_.begin()).value();
-  if (obstacle_for(job)) return std::nullopt;
-  grant(job, PathUses(jobs_.at(job).uses));
-  return job;
+Rank PathTurns::take_candidate() {
+  return candidates_.extract(candidates_.begin()).value();
 }
 
-std::optional<PathTurns::Obstacle> PathTurns::obstacle_for(WorkId job) const {
+std::optional<PathTurns::Obstacle> PathTurns::obstacle_for(Rank job) const {
+  const auto has_one_before = [&](const std::set<Rank>& others) {
+    return !others.empty() && *others.begin() < job;
+  };
   for (const PathUse& use : *jobs_.at(job).uses) {
     const auto& [holding, waiting] = paths_.at(use.path);
-    for (const std::set<WorkId>* others :
-         {&holding.writers, &waiting.writers, &holding.readers, &waiting.readers}) {
-      const bool write = others == &holding.writers || others == &waiting.writers;
-      const bool hold = others == &holding.writers || others == &holding.readers;
-      if ((write || use.is_written) && !others->empty() && (hold || *others->begin() < job))
-        return Obstacle{*others->begin(), use.path};
-    }
+    if (!holding.writers.empty()) return Obstacle{*holding.writers.begin(), use.path};
+    if (has_one_before(waiting.writers)) return Obstacle{*waiting.writers.begin(), use.path};
+    if (!use.is_written) continue;
+    if (!holding.readers.empty()) return Obstacle{*holding.readers.begin(), use.path};
+    if (has_one_before(waiting.readers)) return Obstacle{*waiting.readers.begin(), use.path};
   }
   return std::nullopt;
 }

@@ -27,7 +27,7 @@ void JobQueue::withdraw(Job& job) {
     placement_.withdraw(job.work, job.rank(), job.terms.needs, now_.steady);
   job.phase = Phase::admitted;
   leave_throttle(job);
-  path_turns_.remove(job.work);
+  path_turns_.remove(job.rank_for_paths());
 }
 
 void JobQueue::handle(Updated& event) {
@@ -75,10 +75,10 @@ std::string JobQueue::why_waiting(JobId id) const {
                        in_any_way ? " to end" : "");
   }
   if (job->phase == Phase::awaiting_path) {
-    const auto obstacle = path_turns_.obstacle_for(job->work);
+    const auto obstacle = path_turns_.obstacle_for(job->rank_for_paths());
     if (!obstacle) return "waits for its turn";
-    return fmt::format("waits for job {}, which also uses {}", job_of(obstacle->job).value,
-                       obstacle->path);
+    return fmt::format("waits for job {}, which also uses {}",
+                       job_of({obstacle->job.arrival}).value, obstacle->path);
   }
   if (job->phase == Phase::throttled)
     return fmt::format("waits for others of its sweep; \"max_running\" is {}",

@@ -54,10 +54,7 @@ Dispatcher::Dispatcher(const Setup& setup, EventLoop& loop,
       reports_(setup, store_, jobs_, commands_, workers_, monitor_, pauses_),
       alarm_(loop) {
   jobs_.connect({
-      .now =
-          [] {
-            return Moment{EventLoop::now(), microseconds_now()};
-          },
+      .now = [] { return Moment{EventLoop::now(), microseconds_now()}; },
       .executors = {&files_, &commands_, &buffers_},
       .workers =
           [this](const WorkerEffect& effect) {

@@ -1,6 +1,6 @@
 #include "gpuherd/dispatcher/store/format_5.hpp"
 
-#include "gpuherd/common/arrays/input_file.hpp"
+#include "gpuherd/common/jobs/call_checks.hpp"
 #include "gpuherd/common/jobs/job.hpp"
 #include "gpuherd/common/posix/file.hpp"
 #include "gpuherd/common/shell/shell_text.hpp"
@@ -47,13 +47,18 @@ void rename_if_private(Database& database, JobId id, JobSpec& job, const Command
                group);
 }
 
-// A raw input without a "dtype" was float32 when it was submitted.
-void state_raw_types(KernelWork& work) {
+// Every grid was rounded up to whole blocks, and a raw file without a "dtype" was float32.
+void spell_out_defaults(KernelWork& work) {
+  const auto give_block = [](Geometry& geometry) {
+    if (geometry.has_grid() && geometry.block.empty()) geometry.block = usual_block(geometry.grid);
+  };
+  give_block(work.geometry);
+  for (Step& step : work.steps ? std::span(work.steps->steps) : std::span<Step>()) {
+    if (auto* call = std::get_if<KernelCall>(&step)) give_block(call->geometry);
+  }
   for (Argument& argument : work.arguments) {
-    auto* file = std::get_if<FileArray>(&argument);
-    if (file != nullptr && !file->read_from().empty() && !file->dtype &&
-        !has_npy_name(file->path) && !dtype_in_name(file->path, {}))
-      file->dtype = Dtype::float32;
+    if (auto* file = std::get_if<FileArray>(&argument))
+      file->raw_dtype = file->dtype.value_or(Dtype::float32);
   }
 }
 
@@ -64,7 +69,7 @@ void convert_jobs_of_format_5(Database& database) {
     std::optional<JobSpec> job = stored_spec(database, id);
     if (!job) continue;
     const std::string before = encode(*job);
-    if (auto* work = std::get_if<KernelWork>(&job->work)) state_raw_types(*work);
+    if (auto* work = std::get_if<KernelWork>(&job->work)) spell_out_defaults(*work);
     if (auto* work = std::get_if<CommandWork>(&job->work); work != nullptr && !work->call) {
       rename_if_private(database, id, *job, *work);
       // Its braces were not expanded when it was submitted, and must not be now.

@@ -121,6 +121,7 @@ class Array:
         self._type = _type_name(dtype)
         self._shape = list(shape)
         self._may_leave_gaps = False
+        self._has_ghosts = "first_row" in (keys or {})
         self._rows = shape[0] if shape else 1
         self._width = math.prod(shape[1:]) * (dtype.itemsize if self._type == "record" else 1)
         self._use = _use_of(keys or {})
@@ -157,7 +158,7 @@ class Array:
         # Shared memory is reused, and may hold another array's values. With the caller's own, the
         # worker sees whether the kernel would have used them.
         if self._may_leave_gaps and (stand_in := self._shared_result) is not None:
-            needs_values = self.role == "out" and task.may_read_next()
+            needs_values = self.role == "out" and (self._has_ghosts or task.may_read_next())
             stand_in[...] = self.result if needs_values else np.zeros((), stand_in.dtype)
         # Kept, since the task refers to them only by number.
         source, result = self._pieces = (

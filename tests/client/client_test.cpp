@@ -167,6 +167,16 @@ TEST_F(ClientTest, AJobIsSkippedIfItsInputWasNotWritten) {
   EXPECT_TRUE(are_roots(x, z));
 }
 
+TEST_F(ClientTest, AFailureCountsUntilTheProgramHasSeenOne) {
+  const Buffer<float> x = counting(10);
+  const auto y = client_.allocate<float>(x.size());
+  const auto z = client_.allocate<float>(x.size());
+  client_.submit(square_root(x, y).devices({"no such"}));
+  expect_still_works();
+  EXPECT_EQ(client_.submit(square_root(y, z)).wait().state, JobState::skipped);
+  client_.submit(square_root(y, z)).get();
+}
+
 TEST_F(ClientTest, AKernelThatReadsTheValuesOfItsOutputIsRefused) {
   const Buffer<float> y = counting(2);
   const Task task = Task(load("y[1] = y[1] + 5;"))
@@ -302,9 +312,7 @@ TEST_F(ClientTest, TheLongestDurationIsWaitedForOrRefused) {
   for (const std::chrono::milliseconds timeout : {kForever, -1ms}) {
     EXPECT_THAT(client_.submit(Task(task).timeout(timeout)).wait().reason, HasSubstr("ten years"));
     const JobSpec job{.name = "a", .work = CommandWork{{"/bin/true"}}, .timeout = timeout};
-    EXPECT_THAT(error_of([&] {
-                  return queue_.submit({{job}, {{"a", 1}}});
-                }),
+    EXPECT_THAT(error_of([&] { return queue_.submit({{job}, {{"a", 1}}}); }),
                 HasSubstr("ten years"));
   }
 }
@@ -373,9 +381,7 @@ TEST_F(ClientTest, ASubmissionThatIsSentTwiceIsAcceptedOnce) {
               (JobRanges{{{1}, {1}}}));
   }
   EXPECT_EQ(queue_.wait(queue_.select({})).value_or(Tally{}).text(), "1 succeeded");
-  EXPECT_THAT(error_of([&] {
-                return queue_.submit({submit.submission.jobs, {{"a", 2}}});
-              }),
+  EXPECT_THAT(error_of([&] { return queue_.submit({submit.submission.jobs, {{"a", 2}}}); }),
               HasSubstr("groups"));
 }
 

@@ -56,6 +56,11 @@ class Machine {
     apply(Admitted{.work = {(++last_).value}, .terms = {KernelRequest{.devices = 1, .rows = 1}}});
   }
 
+  void submit_kernel(std::uint64_t bytes) {
+    apply(Admitted{.work = {(++last_).value},
+                   .terms = {KernelRequest{.devices = 1, .bytes = bytes, .rows = 1}}});
+  }
+
   // `lessee` is its client, if that asks for a lease.
   void submit_small(std::uint64_t lessee, std::int32_t priority = 0, std::uint64_t rows = 1) {
     apply(Admitted{

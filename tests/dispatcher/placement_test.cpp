@@ -24,6 +24,14 @@ TEST(Placement, StepsWaitForMemoryInTheirTurnAndStartAgainTogether) {
   EXPECT_EQ(machine.decide(), "tile 3, tile 4");
 }
 
+TEST(Placement, ASmallJobBehindStepsDoesNotHideTheOlderJobThatTheyWaitFor) {
+  Machine machine(1);
+  machine.submit_kernel(kGiB);
+  machine.submit_steps(1);
+  machine.submit_kernel(1);
+  EXPECT_EQ(machine.decide(), "tile 1");
+}
+
 TEST(Placement, ATeamIsChosenAndLinedUpByItsLinks) {
   const auto team_of = [](std::uint64_t members) {
     Machine machine(4);

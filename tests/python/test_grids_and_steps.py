@@ -127,8 +127,20 @@ def test_a_kernel_that_reads_the_values_of_its_output_is_refused(placement, make
     with pytest.raises(gpuherd.Error, match='reads argument 2.*"inout"'):
         adds(a, out=b, **keys)
     assert set(b) == {1}
+    with pytest.raises(gpuherd.Error, match='"inout"'):
+        kernel_of(parameters, "b[x] = fmax(b[x], 0.0f);")(a, out=b, **keys)
     reads_back = kernel_of(parameters, "if (x > 0) { b[x] = 2; b[x] += a[x]; }")
     assert reads_back(a, out=b, **keys)[:2].tolist() == [0, 3]
+
+
+@pytest.mark.parametrize("make", [np.empty, gpuherd.empty])
+@pytest.mark.parametrize("split", [False, True])
+def test_the_ghost_rows_of_an_output_keep_their_values(placement, make, split):
+    b = make((2, 1003), "i4")
+    b[:] = 7
+    inner = kernel_of("PTR int* b", "if (x % 2) b[x + 1] = b[1004 + x] = 1;", block=10)
+    inner({"out": b, "axis": 1, "first_row": 1}, grid=1000, split=split, verify=True, **placement)
+    assert b.tolist() == 2 * [[7, *500 * [0, 1], 7, 7]]
 
 
 def test_constants_in_a_call_and_in_steps(placement):

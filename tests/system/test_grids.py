@@ -43,7 +43,7 @@ def test_the_histogram_example(any_backend):
 
 @pytest.mark.parametrize(
     ("grid", "block"),
-    [([300_001], [96]), ([301, 1003], [8, 4]), ([13, 21, 1001], [4, 2, 3]), ([70_000, 1, 1], None)],
+    [([300_001], [96]), ([301, 1003], [8, 4]), ([13, 21, 1001], [4, 2, 3]), ([70_400, 1, 1], None)],
 )
 def test_ids_and_sizes_are_those_of_the_whole_grid(any_backend, grid, block):
     herd = any_backend
@@ -59,8 +59,7 @@ def test_ids_and_sizes_are_those_of_the_whole_grid(any_backend, grid, block):
     ids = np.load(herd / "ids.npy").reshape(d, h, w, 3, 4)
     for axis, (threads, each) in enumerate(zip((w, h, d), [*(block or [256]), 1, 1], strict=False)):
         own, blocks = np.indices((d, h, w))[2 - axis], -(-threads // each)
-        size = threads if block is None and herd.backend == "opencl" else blocks * each
-        for column, expected in enumerate([own, own // each, size, blocks]):
+        for column, expected in enumerate([own, own // each, blocks * each, blocks]):
             np.testing.assert_array_equal(ids[..., axis, column], expected)
 
 
@@ -356,6 +355,44 @@ def test_each_plane_is_guarded(any_backend, rows, body, said):
 )
 def test_a_wrong_way_to_cut_is_refused(herd, keys, said):
     assert said in herd.refusal(on_rows(herd, "", [{"in": "a.npy", **keys}, {"out": "b.npy"}]))
+
+
+@pytest.mark.parametrize(
+    ("op", "body", "is_right"),
+    [
+        ("sum", "atomic_max(n, (int)a[i]);", False),
+        ("sum", "*n = 1;", False),
+        ("max", "atomic_add(n, 1);", False),
+        ("sum", "if (i % 999 == 0) n[i / 999] = 1;", True),
+    ],
+)
+@pytest.mark.parametrize("has_grid", [True, False])
+def test_a_wrong_op_fails(any_backend, op, body, is_right, has_grid):
+    herd = any_backend
+    args = [{"in": "a.npy"}, {"reduce": "n.npy", "op": op, "shape": 2000, "dtype": "int32"}]
+    parameters = "PTR const float* a, PTR int* n"
+    job = on_rows(herd, "", args)
+    if has_grid:
+        start = f"long i = y * {WIDTH} + x;"
+    else:
+        del job["grid"]
+        job["args"][0]["shape"] = ROWS * WIDTH
+        parameters += ", ulong first, ulong count"
+        start = "long i = first + x; a -= first;"
+    job["kernel"] = grid_kernel(herd, parameters, start + body)
+    (report,) = herd.run(job, code=0 if is_right else 1)
+    assert is_right or f'the "op" of argument 2 is "{op}"' in report["reason"]
+
+
+@pytest.mark.parametrize("size", [1000, 100_000])
+@pytest.mark.parametrize("keys", [{"split": True}, {"verify": True}])
+def test_a_thread_beyond_the_grid_that_reads_beyond_an_array_fails(any_backend, size, keys):
+    herd = any_backend
+    np.save(herd / "a.npy", np.ones(size, "int32"))
+    source = grid_kernel(herd, "PTR const int* a, PTR int* n", "atomic_add(n, a[x]);", block=256)
+    args = [{"in": "a.npy"}, {"reduce": "n.npy", "op": "sum", "shape": 1, "dtype": "int32"}]
+    said = failure(herd, {"kernel": source, "grid": size, "args": args, **keys})
+    assert "rounded up to whole blocks" in said or "past an array's end" in said
 
 
 def test_a_reduction_may_have_a_start_which_a_sum_counts_once(any_backend):

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from fake_machine import card
-from herd import sqrt_job, until
+from herd import gate, sqrt_job, until
 from kernels import grid_kernel, noise
 
 pytestmark = pytest.mark.runs_kernels
@@ -62,12 +62,15 @@ def test_a_long_run_beside_idle_devices_gets_a_hint(herd):
 
 
 @pytest.mark.parametrize("split", [False, True])
-@pytest.mark.parametrize("grid", [[1000], [1009], [37, 101], [5, 3, 23]])
-def test_opencl_runs_exactly_the_work_items_of_a_grid_without_a_block(any_backend, grid, split):
+@pytest.mark.parametrize("grid", [[1009], [37, 100], [5, 3, 23]])
+@pytest.mark.parametrize(
+    "own", ["get_global_id(d)", "get_group_id(d) * get_local_size(d) + get_local_id(d)"]
+)
+def test_opencl_runs_exactly_the_work_items_of_a_grid(any_backend, grid, split, own):
     herd = any_backend
     text = """kernel void f(global int* n) { atomic_inc(n); for (int d = 0; d < 3; ++d) {
         atomic_add(n + 1 + d, (int)get_global_size(d));
-        atomic_add(n + 4, (int)(get_group_id(d) * get_local_size(d) + get_local_id(d))); } }"""
+        atomic_add(n + 4, (int)(OWN)); } }""".replace("OWN", own)
     args = [{"reduce": "n.npy", "op": "sum", "shape": 5, "dtype": "int32"}]
     job = {"kernel": opencl(herd, text), "grid": grid, "split": split, "verify": True, "args": args}
     herd.run(job | {"backend": "opencl"})
@@ -117,6 +120,29 @@ def test_types_are_compared_through_typedefs_and_macros(any_backend, start, righ
     job = {"kernel": source, "grid": 256}
     herd.run(job | {"args": [{"out": "b.npy", "dtype": right}]})
     assert f"array of {wrong}" in failure(herd, job | {"args": [{"out": "b.npy", "dtype": wrong}]})
+
+
+@pytest.mark.parametrize(
+    ("element", "right", "wrong"),
+    [
+        ("float3", np.zeros((256, 4), "f4"), np.zeros((256, 3), "f4")),
+        ("struct P", np.zeros(256, "f4,f4,f4"), np.zeros(256, "f4,f4,f8")),
+    ],
+    ids=["vector", "record"],
+)
+def test_elements_are_compared_by_size(any_backend, element, right, wrong):
+    herd = any_backend
+    source = grid_kernel(herd, f"PTR {element}* a", "")
+    for ending in "cu", "cl":
+        path = herd / f"k.{ending}"
+        path.write_text("struct P { float x, y, z; };\n" + path.read_text())
+    if element == "float3" and herd.backend == "cuda":
+        right, wrong = wrong, right
+    job = {"kernel": source, "grid": 256, "args": [{"inout": "a.npy"}]}
+    np.save(herd / "a.npy", right)
+    herd.run(job)
+    np.save(herd / "a.npy", wrong)
+    assert "whose elements have" in failure(herd, job)
 
 
 def test_a_typedef_may_stand_for_a_scalar_or_a_pointer(herd):
@@ -194,6 +220,15 @@ def test_a_cuda_kernels_own_variables_start_afresh_in_each_job(gpu):
         assert np.load(gpu / "y.npy").sum() == 256
 
 
+def test_steps_cannot_share_a_cuda_variable(gpu):
+    text = "__device__ int n = 0; __global__ void f(int*) { ++n; }"
+    text += "__global__ void g(int* y) { *y = n; }"
+    sources = [{"entry": entry, "cuda": gpu.write("k.cu", text)} for entry in "fg"]
+    steps = [{"kernel": source, "grid": 1, "args": [{"out": "y"}]} for source in sources]
+    job = {"steps": steps, "arrays": {"y": {"shape": 1, "dtype": "int32"}}, "save": {"y": "y.npy"}}
+    assert 'both use the variable "n"' in failure(gpu, job)
+
+
 def test_the_refusal_of_a_cuda_kernel_says_which_driver_it_needs(herd, machine):
     machine.update(card(1), cuda={"version": 10_020})
     source = {"entry": "f", "cuda": herd.write("k.cu", "")}
@@ -224,6 +259,16 @@ def test_jobs_that_write_what_another_uses_take_turns_across_submissions(herd):
     for k in range(6):
         value = 2 * value + k
         assert set(np.load(herd / f"{k}.npy")) == {value}
+
+
+def test_a_job_from_inside_a_job_passes_one_that_waits_for_that_jobs_device(herd):
+    inner = herd.job_file([sqrt_job(count=3)], "inner.json")
+    herd.submit(f"{gate('go')}; gpuherd run {inner}", "--devices", "0")
+    herd.await_start("go")
+    herd.call("submit", herd.job_file([sqrt_job(count=5, devices=0)]))
+    herd.open_gate("go")
+    herd.wait("1-2")
+    assert len(np.load(herd / "y.npy")) == 5
 
 
 def test_a_job_that_is_held_keeps_no_other_from_its_files(herd):

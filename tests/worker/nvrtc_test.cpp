@@ -168,8 +168,8 @@ TEST(Nvrtc, AVariableThatTheKernelReadsNeedsAValue) {
   const std::string text = R"(
     __constant__ float scale, unused, zero = 0, one = 1; __device__ int flags[3];
     namespace n { static __constant__ double table[2][3]; }
-    __device__ __noinline__ double g(int i) { return n::table[1][i]; }
-    __global__ void f(float* y) { *y = scale + zero + one + g(y[1]) + flags[int(y[2])]; }
+    __device__ __noinline__ float4 g(int i) { return make_float4(n::table[1][i], i, i, i); }
+    __global__ void f(float* y) { *y = scale + zero + one + g(y[1]).x + flags[int(y[2])]; }
     __global__ void other(float* y) { *y = unused; }
     int main() { float scale = 2; })";
   const std::vector<std::string> names{"scale", "n::table", "flags"};
@@ -182,7 +182,7 @@ TEST(Nvrtc, AVariableThatTheKernelReadsNeedsAValue) {
   const CompiledKernel compiled = compile_with(text, names);
   EXPECT_THAT(compiled.constants, ElementsAre(HasBytes(4), HasBytes(48), HasBytes(12)));
   EXPECT_EQ(compiled.constants[1].type, "double");
-  EXPECT_FALSE(compiled.has_state);
+  EXPECT_FALSE(compiled.has_state());
 }
 
 TEST(Nvrtc, OnlyAVariableThatHoldsValuesCanBeSet) {
@@ -196,7 +196,7 @@ TEST(Nvrtc, OnlyAVariableThatHoldsValuesCanBeSet) {
 
 TEST(Nvrtc, AKernelWhoseBlocksShareAVariableIsNotSplit) {
   const std::string text = "__device__ int n; __global__ void f(int* y) { *y = atomicAdd(&n, 1); }";
-  EXPECT_TRUE(compile_with(text, {}).has_state);
+  EXPECT_TRUE(compile_with(text, {}).has_state());
   EXPECT_THAT(error_of([&] { return compile_with(text, {}, 0); }), HasSubstr("cannot be split"));
 }
 

@@ -140,7 +140,7 @@ class CudaKernel final : public Kernel {
 
   void restart(CUstream stream) const {
     const std::scoped_lock lock(mutex_);
-    if (compiled_ && compiled_->has_state) copies_.erase(stream);
+    if (compiled_ && compiled_->has_state() && !compiled_->cut_axis) copies_.erase(stream);
   }
 
  private:
@@ -298,7 +298,7 @@ class CudaBackend final : public Backend {
         [&](std::uint64_t largest, int shared_bytes) {
           return LaunchShape::of_user_kernel(block, {largest, most_x_, most_y_}, shared_bytes > 0);
         });
-    if (compiled.cut_axis || compiled.has_state || !compiled.constants.empty())
+    if (compiled.cut_axis || compiled.has_state() || !compiled.constants.empty())
       kernel->load_for_each_stream(compiled);
     return kernel;
   }

@@ -123,8 +123,7 @@ class HostCodeRemover {
     for (const Token token : std::span(tokens_).subspan(first, last + 1 - first)) {
       const auto start = result_.begin() + (token.data() - source_.data());
       if (!is_directive(token))
-        std::replace_if(
-            start, start + std::ssize(token), [](char c) { return c != '\n'; }, ' ');
+        std::replace_if(start, start + std::ssize(token), [](char c) { return c != '\n'; }, ' ');
     }
   }
 

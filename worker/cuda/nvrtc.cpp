@@ -22,13 +22,14 @@ namespace {
 constexpr const char* kSignatureKernel = R"(
 template <class> __global__ void gpuherd_signature() {}
 template <int> struct gpuherd_bytes;
-template <class, class = void> struct gpuherd_pointee { enum { gpuherd_alignment = 0 }; };
+template <class, class = void> struct gpuherd_pointee { enum { gpuherd_alignment = 0, gpuherd_size = 0 }; };
 template <class gpuherd_t> struct gpuherd_pointee<gpuherd_t*, decltype(void(sizeof(gpuherd_t)))> {
-  enum { gpuherd_alignment = alignof(gpuherd_t) };
+  enum { gpuherd_alignment = alignof(gpuherd_t), gpuherd_size = sizeof(gpuherd_t) };
 };
 template <class> struct gpuherd_sizes { typedef void type; };
 template <class... Ts> struct gpuherd_sizes<void (*)(Ts...)> {
-  typedef void (*type)(gpuherd_bytes<sizeof(Ts)>*..., gpuherd_bytes<gpuherd_pointee<Ts>::gpuherd_alignment>*...);
+  typedef void (*type)(gpuherd_bytes<sizeof(Ts)>*..., gpuherd_bytes<gpuherd_pointee<Ts>::gpuherd_alignment>*...,
+                       gpuherd_bytes<gpuherd_pointee<Ts>::gpuherd_size>*...);
 };
 template <class gpuherd_t, int gpuherd_n = sizeof(gpuherd_t)> struct gpuherd_variable {
   typedef void (*type)(gpuherd_t*, gpuherd_bytes<gpuherd_n>*, gpuherd_bytes<alignof(gpuherd_t)>*);
@@ -133,7 +134,9 @@ void check_variables(CompiledKernel& compiled, const std::vector<UsedVariable>& 
           R"(the kernel's blocks share the variable "{}", so it cannot be split; use "split": false)",
           variable.name);
     }
-    compiled.has_state |= variable.may_be_written && !axis;
+    compiled.variables.push_back(variable.name);
+    if (variable.may_be_written && axis != kFused)
+      compiled.written_variables.push_back(variable.name);
   }
 }
 
@@ -306,9 +309,11 @@ std::variant<CompiledKernel, std::string> Nvrtc::attempt(
       .symbol = lowered(source.entry)};
   const std::vector<std::string> types = parameter_types(lowered(signature));
   const std::vector<std::string> numbers = parameter_types(lowered(sizes));
-  for (std::size_t i = 0; i < types.size(); ++i)
+  for (std::size_t i = 0; i < types.size(); ++i) {
     compiled.parameters.push_back(
         parameter_spelled(types[i], numbers.at(i), numbers.at(types.size() + i)));
+    compiled.parameters.back().type_bytes = number_in(numbers.at((2 * types.size()) + i));
+  }
   for (const Constant& constant : variant.constants) {
     compiled.constants.push_back(
         settable_variable(constant.name, parameter_types(lowered(type_of(constant)))));

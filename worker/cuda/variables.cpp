@@ -46,7 +46,7 @@ class PtxModule {
       const Instruction words = words_in(line.substr(0, line.find_first_of("[=")));
       const auto has = [&](const char* word) { return std::ranges::count(words, word) > 0; };
       if (has(".entry") || has(".func")) {
-        function = &functions_[words.back()];
+        function = &functions_[words_in(line).back()];
       } else if ((has(".const") || has(".global")) && !words.back().starts_with('$')) {
         variables_[words.back()] = {has(".const"), line.find('=') != std::string::npos};
       }
@@ -88,7 +88,8 @@ class PtxModule {
                              const std::vector<Instruction>& instructions, Accesses& accesses) {
     std::set<std::string> addresses{variable};
     const auto is_address = [&](const std::string& word) { return addresses.contains(word); };
-    for (std::size_t known = 0; std::exchange(known, addresses.size()) != addresses.size();) {
+    for (std::size_t known = 0; known != addresses.size();) {
+      known = addresses.size();
       for (const Instruction& words : instructions) {
         if (words.size() < 2 || std::ranges::none_of(words, is_address)) continue;
         const std::string operation = words[0].substr(0, words[0].find('.'));

@@ -5,6 +5,7 @@
 #include <numeric>
 #include <optional>
 
+#include "gpuherd/common/jobs/source_tokens.hpp"
 #include "gpuherd/common/overloaded.hpp"
 #include "gpuherd/common/posix/mapping.hpp"
 #include "gpuherd/common/text/strings.hpp"
@@ -102,7 +103,8 @@ struct OpenClKernel final : Kernel {
   mutable std::vector<cl::CommandQueue> queues;  // on a CPU: those that have launched it
   LaunchShape launch_shape;
   bool is_cut = false;
-  bool asks_for_block = false;
+  bool knows_of_groups = false;
+  bool suits_any_group = false;  // it asks for their size, and has no local memory of a fixed one
   std::uint64_t spare_local_bytes = 0;
 };
 
@@ -161,7 +163,7 @@ class OpenClStream final : public Stream {
       if (!geometry.is_exact) {
         enqueue_safely(kernel, kernel.shape().blocks_for(geometry, rows));
       } else {
-        const Geometry fitted = with_fitting_block(kernel, arguments, geometry);
+        const Geometry fitted = with_fitting_block(kernel, geometry);
         for (const Blocks& blocks : kernel.shape().exact_blocks_for(fitted, rows))
           enqueue_safely(kernel, blocks);
       }
@@ -179,25 +181,20 @@ class OpenClStream final : public Stream {
   }
 
  private:
-  // The usual block, shrunk until it divides the grid. A kernel that is cut can end with a short
-  // one instead.
-  static Geometry with_fitting_block(const OpenClKernel& kernel,
-                                     std::span<const KernelArgument> arguments, Geometry geometry) {
-    const bool shares_memory =
-        kernel.shape().needs_whole_blocks() || std::ranges::any_of(arguments, [](const auto& each) {
-          return std::holds_alternative<LocalMemory>(each);
-        });
+  // The usual block, shrunk until it divides the grid. A cut kernel that cannot tell may end with a
+  // short one instead.
+  static Geometry with_fitting_block(const OpenClKernel& kernel, Geometry geometry) {
     const Shape usual = geometry.block;
     for (std::size_t axis = 0; axis < usual.size(); ++axis) {
       std::uint64_t& threads = geometry.block[axis];
-      if (shares_memory) {
+      if (kernel.knows_of_groups) {
         // Work-items that work together count on a power of two.
         threads = std::gcd(threads, geometry.grid[axis]);
       } else if (!kernel.is_cut || axis + 1 < usual.size()) {
         while (geometry.grid[axis] % threads != 0) --threads;
       }
     }
-    if (shares_memory && !kernel.asks_for_block && geometry.block != usual) {
+    if (kernel.knows_of_groups && !kernel.suits_any_group && geometry.block != usual) {
       fail(R"(the kernel counts on the size of its work-groups, and the usual {} does not divide )"
            R"(the grid {}; give its "block")",
            format_shape(usual), format_shape(geometry.grid));
@@ -339,7 +336,12 @@ class OpenClBackend final : public Backend {
     CompiledKernel compiled{.api = Api::opencl, .symbol = source.entry};
     compiled.parameters = parameters_of(
         kernel, device_.handle, [&](const std::string& more) { return built(text + "\n" + more); });
-    compiled.asks_for_block = text.find("get_local_size") != std::string::npos;
+    const std::set<Token> words = words_of(text);
+    compiled.queries_group_size = words.contains("get_local_size");
+    compiled.knows_of_groups = std::ranges::any_of(words, [](Token word) {
+      return word.starts_with("get_local_") || word == "get_group_id" || word == "get_num_groups" ||
+             word.starts_with("work_group_") || word.starts_with("sub_group_");
+    });
     if (variant.axis == kFused) {
       if (local_bytes_of(kernel) > 0)
         fail("a kernel with local memory cannot be called by another");
@@ -375,7 +377,8 @@ class OpenClBackend final : public Backend {
         kernel, LaunchShape::of_user_kernel(block != 0 ? block : required[0], limits_of(kernel),
                                             local > 0));
     loaded->is_cut = compiled.cut_axis.has_value();
-    loaded->asks_for_block = compiled.asks_for_block;
+    loaded->knows_of_groups = compiled.knows_of_groups;
+    loaded->suits_any_group = compiled.queries_group_size && local == 0;
     const std::uint64_t most_local = device_.handle.getInfo<CL_DEVICE_LOCAL_MEM_SIZE>();
     loaded->spare_local_bytes = most_local - std::min(local, most_local);
     return loaded;

@@ -29,8 +29,6 @@ GPUHERD_ID gpuherd_global_id(uint d) {{ return gpuherd_group_id(d) * gpuherd_loc
 GPUHERD_ID gpuherd_global_size(uint d) {{
   return gpuherd_num_groups(d) * gpuherd_local_size(d) - (d == {0} ? gpuherd_offset(2) >> 16 : 0);
 }}
-#define get_local_size gpuherd_local_size
-#define get_enqueued_local_size gpuherd_local_size
 #define get_group_id gpuherd_group_id
 #define get_num_groups gpuherd_num_groups
 #define get_global_id gpuherd_global_id

@@ -15,7 +15,8 @@ constexpr std::array kVectorWidths{"", "2", "3", "4", "8", "16"};
 
 // A kernel's required work-group size is a constant that the driver tells without a launch. These
 // give one more than the positions of its type and its width, and than the logarithm of its
-// alignment. NVIDIA's compiler fails on a kernel without parameters.
+// alignment; or than the two digits of a size below 256. NVIDIA's compiler fails on a kernel
+// without parameters.
 constexpr const char* kTypeQuestions = R"(
 #undef float
 #undef double
@@ -38,6 +39,8 @@ constexpr const char* kTypeQuestions = R"(
 #define GPUHERD_ASK(gpuherd_name, T) __kernel __attribute__((reqd_work_group_size( \
   1 + GPUHERD_SUM(T, GPUHERD_TYPE), 1 + GPUHERD_SUM(T, GPUHERD_WIDTH), \
   1 + (__alignof__(T) > 1) + (__alignof__(T) > 2) + (__alignof__(T) > 4)))) void gpuherd_name(int gpuherd_n) {}
+#define GPUHERD_ASK_SIZE(gpuherd_name, T) __kernel __attribute__((reqd_work_group_size( \
+  1 + sizeof(T) % 16, 1 + sizeof(T) / 16 % 16, 1 + (sizeof(T) > 255)))) void gpuherd_name(int gpuherd_n) {}
 )";
 
 bool is_named_by_opencl(const std::string& type) {
@@ -80,7 +83,8 @@ std::vector<CompiledParameter> parameters_of(const cl::Kernel& kernel, const cl:
         (kernel.getArgInfo<CL_KERNEL_ARG_TYPE_QUALIFIER>(i) & CL_KERNEL_ARG_TYPE_CONST) != 0;
     parameter.spelling = fmt::format("{}{}{}{}", parameter.is_local ? "local " : "",
                                      parameter.is_const ? "const " : "", type, has_star ? "*" : "");
-    if (!is_known && !parameter.is_local)
+    // A vector of three takes the room of four.
+    if ((!is_known || type.ends_with('3')) && !parameter.is_local)
       unknown[i] =
           parameter.is_pointer && !has_star ? fmt::format("__typeof__(*({})0)", type) : type;
   }
@@ -88,14 +92,20 @@ std::vector<CompiledParameter> parameters_of(const cl::Kernel& kernel, const cl:
 
   std::string questions = kTypeQuestions;
   for (const auto& [i, type] : unknown)
-    questions += fmt::format("GPUHERD_ASK(gpuherd_type_{}, {})\n", i, type);
+    questions += fmt::format(
+        "GPUHERD_ASK(gpuherd_type_{0}, {1})\nGPUHERD_ASK_SIZE(gpuherd_size_{0}, {1})\n", i, type);
   const cl::Program program = build_with(questions);
-  for (const auto& [i, type] : unknown) {
+  const auto answer_to = [&](const char* question, std::size_t position) {
     cl_int result = CL_SUCCESS;
-    const cl::Kernel answer(program, fmt::format("gpuherd_type_{}", i).c_str(), &result);
+    const cl::Kernel answer(program, fmt::format("gpuherd_{}_{}", question, position).c_str(),
+                            &result);
     check(result, "tell the types of the kernel's parameters");
-    const auto [scalar, width, alignment] =
-        answer.getWorkGroupInfo<CL_KERNEL_COMPILE_WORK_GROUP_SIZE>(device);
+    return answer.getWorkGroupInfo<CL_KERNEL_COMPILE_WORK_GROUP_SIZE>(device);
+  };
+  for (const auto& [i, type] : unknown) {
+    const auto [low, high, beyond] = answer_to("size", i);
+    if (beyond == 1) parameters[i].type_bytes = (16 * (high - 1)) + low - 1;
+    const auto [scalar, width, alignment] = answer_to("type", i);
     if (scalar > 1)
       parameters[i].type = std::string(kScalarTypes.at(scalar - 2)) + kVectorWidths.at(width - 2);
     parameters[i].alignment = std::uint64_t{1} << (alignment - 1);

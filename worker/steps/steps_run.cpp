@@ -5,6 +5,7 @@
 #include "gpuherd/common/text/strings.hpp"
 #include "gpuherd/common/text/units.hpp"
 #include "gpuherd/worker/reach_probe.hpp"
+#include "gpuherd/worker/reduction_probe.hpp"
 
 namespace gpuherd {
 
@@ -19,7 +20,7 @@ double seconds_for(const auto& work) {
 }  // namespace
 
 StepsRun::StepsRun(StepsTools& tools, const StepsJob& job,
-                   KernelLibrary::Found StepsJob::Kernels::*kernels, Team& team, Shares shares)
+                   KernelLibrary::Found StepsJob::Kernels::* kernels, Team& team, Shares shares)
     : tools_(tools),
       job_(job),
       kernels_(kernels),
@@ -240,7 +241,9 @@ void StepsRun::probe(std::size_t step, const KernelCall& call, Interval rows) {
   const Stage::Load load = [&](std::size_t i, const DeviceRange& to) {
     window_at(i).copy_to(mover, to);
   };
-  probe_reach(mover, stage, {call, *found.kernel, arguments_[step], found.unprotected, load}, rows);
+  const ProbedCall probed{call, *found.kernel, arguments_[step], found.unprotected, load};
+  probe_reach(mover, stage, probed, rows);
+  probe_reductions(mover, stage, probed, rows, call.geometry.block.back());
   const std::vector<std::string> after = start_of_tables();
   const auto changed = std::ranges::mismatch(before, after).in1;
   if (changed != before.end()) fail_on_write_to_input(changed - before.begin(), Role::whole);

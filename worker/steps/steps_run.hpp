@@ -19,8 +19,8 @@ class StepsRun {
   };
 
   // `kernels` picks those of each step.
-  StepsRun(StepsTools& tools, const StepsJob& job, KernelLibrary::Found StepsJob::Kernels::*kernels,
-           Team& team, Shares shares);
+  StepsRun(StepsTools& tools, const StepsJob& job,
+           KernelLibrary::Found StepsJob::Kernels::* kernels, Team& team, Shares shares);
   StepsRun(const StepsRun&) = delete;
   StepsRun& operator=(const StepsRun&) = delete;
   ~StepsRun();
@@ -58,7 +58,7 @@ class StepsRun {
 
   StepsTools& tools_;
   const StepsJob& job_;
-  KernelLibrary::Found StepsJob::Kernels::*kernels_;
+  KernelLibrary::Found StepsJob::Kernels::* kernels_;
   Team& team_;
   Division division_;
   ResidentArrays arrays_;
