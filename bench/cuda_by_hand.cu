@@ -170,7 +170,7 @@ void measure_steps(const Field& field, cudaStream_t stream, Launch launch) {
   float* end = pinned<float>(count);
   float* t = on_device<float>(count);
   float* u = on_device<float>(count);
-  fill_with_pattern(start, count);
+  fill_with_pattern(start, count, field.level);
   report_further_steps(field, end, [&](int steps) {
     copy(t, start, count * sizeof(float), stream);
     for (int step = 0; step < steps; ++step) {

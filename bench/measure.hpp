@@ -37,6 +37,7 @@ struct Field {
   int side;
   std::size_t count;
   int steps;
+  float level = 1;  // about which its values start
 };
 inline Field plate_of(int side, int steps) {
   return {std::to_string(side), side, std::size_t{1} * side * side, steps};
@@ -45,7 +46,7 @@ inline Field cube_of(int side, int steps) {
   return {"cube", side, std::size_t{1} * side * side * side, steps};
 }
 inline Field channel_of(int side, int steps) {
-  return {"flow", side, std::size_t{9} * side * side, steps};
+  return {"flow", side, std::size_t{9} * side * side, steps, 1.0F / 9};
 }
 inline std::array<Field, 2> plates() {
   return {plate_of(kLargeSide, 100), plate_of(512, 10'000)};
@@ -58,8 +59,9 @@ inline Field gpu_channel() {
 }
 inline constexpr float kOmega = 1.5F;
 
-inline void fill_with_pattern(float* values, std::size_t count) {
-  for (std::size_t i = 0; i < count; ++i) values[i] = 1 + (static_cast<float>(i % 251) / 2510);
+inline void fill_with_pattern(float* values, std::size_t count, float level = 1) {
+  for (std::size_t i = 0; i < count; ++i)
+    values[i] = level * (1 + (static_cast<float>(i % 251) / 2510));
 }
 
 inline void report(const std::string& name, double value) {

@@ -127,7 +127,7 @@ class Benchmark {
                      const std::function<Task(NamedArray, NamedArray)>& step) {
     const auto start = client_.allocate<float>(field.count);
     const auto end = client_.allocate<float>(field.count);
-    fill_with_pattern(start.data(), start.size());
+    fill_with_pattern(start.data(), start.size(), field.level);
     Steps steps;
     const NamedArray t = steps.array("t", start, shape);
     const NamedArray u = steps.like("u", t);

@@ -95,6 +95,12 @@ Ticket Exchange::enqueue(const RunOnBuffers& request, const std::shared_ptr<Resu
   return ticket;
 }
 
+Ticket Exchange::oldest_under_way() const {
+  Ticket oldest = leases_.oldest_under_way({last_ticket_.value + 1});
+  if (!pending_.empty()) oldest = std::min(oldest, pending_.begin()->first);
+  return unseen_failures_.empty() ? oldest : std::min(oldest, *unseen_failures_.begin());
+}
+
 bool Exchange::wait(Ticket ticket, const Result& result, Clock::time_point deadline) {
   std::unique_lock lock(mutex_);
   if (!read_until(lock, [&] { return is_finished(result.state); }, deadline)) return false;
@@ -126,6 +132,7 @@ bool Exchange::read_until(std::unique_lock<std::mutex>& lock, const std::functio
     reading_ = false;
     for (Reply& reply : replies) note(reply);
     leases_.collect_results();
+    overlaps_.note_oldest_under_way(oldest_under_way());
     if (!loss.empty()) {
       loss_ = loss;
       leases_.remove_all(pending_);

@@ -38,6 +38,7 @@ class Exchange {
   bool read_until(std::unique_lock<std::mutex>& lock, const std::function<bool()>& done,
                   Clock::time_point deadline);
   void queue_outbox();
+  [[nodiscard]] Ticket oldest_under_way() const;
   void note(Reply& reply);
   void note(const LeaseBegan& began);
   std::vector<Reply> read_replies(bool awaits_reply, Clock::time_point deadline);

@@ -116,13 +116,15 @@ std::optional<RunOnBuffers> Leases::submit(const RunOnBuffers& request, Ticket t
 
 bool Leases::is_under_way(Ticket ticket) const {
   return std::ranges::any_of(leases_, [&](const Lease& lease) {
-    const std::deque<Job>& jobs = lease.jobs;
-    if (jobs.empty() || ticket < jobs.front().ticket) return false;
-    // With one ring, the tickets in it mostly follow each other.
-    const std::uint64_t place = ticket.value - jobs.front().ticket.value;
-    return (place < jobs.size() && jobs[place].ticket == ticket) ||
-           std::ranges::binary_search(jobs, ticket, {}, &Job::ticket);
+    return std::ranges::binary_search(lease.jobs, ticket, {}, &Job::ticket);
   });
+}
+
+Ticket Leases::oldest_under_way(Ticket limit) const {
+  for (const Lease& lease : leases_) {
+    if (!lease.jobs.empty()) limit = std::min(limit, lease.jobs.front().ticket);
+  }
+  return limit;
 }
 
 bool Leases::is_any_ending() const {

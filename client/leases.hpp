@@ -3,6 +3,7 @@
 
 #include <deque>
 #include <list>
+#include <map>
 #include <memory>
 #include <unordered_map>
 #include <vector>
@@ -13,7 +14,7 @@
 
 namespace gpuherd {
 
-using PendingJobs = std::unordered_map<Ticket, std::shared_ptr<Result>>;
+using PendingJobs = std::map<Ticket, std::shared_ptr<Result>>;
 
 // A client's forms, and the rings that it may put their jobs into.
 class Leases {
@@ -22,6 +23,8 @@ class Leases {
   std::optional<RunOnBuffers> submit(const RunOnBuffers& request, Ticket ticket,
                                      const std::shared_ptr<Result>& result);
   [[nodiscard]] bool is_under_way(Ticket ticket) const;
+  // No later than `limit`.
+  [[nodiscard]] Ticket oldest_under_way(Ticket limit) const;
   void forget_forms_with(ShareId buffer);
   [[nodiscard]] std::size_t jobs_under_way() const { return jobs_under_way_; }
   [[nodiscard]] bool is_any_ending() const;

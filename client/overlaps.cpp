@@ -8,8 +8,7 @@ namespace gpuherd {
 namespace {
 
 // So that a program which goes round the same slices finds their entries again.
-constexpr std::size_t kWritesToKeep = 2 * kMaxBufferJobsPerClient;
-constexpr std::size_t kReadsToKeep = 64;
+constexpr std::size_t kUsesToKeep = 2 * kMaxBufferJobsPerClient;
 
 }  // namespace
 
@@ -20,26 +19,25 @@ Overlaps::Writes::ByEnd::const_iterator Overlaps::Writes::first_to_end_after(
   return latest_.upper_bound(position);
 }
 
-void Overlaps::Writes::find(Interval bytes, const IsUnderWay& is_under_way,
+void Overlaps::Writes::find(Interval bytes, const Jobs& jobs,
                             std::vector<Predecessor>& found) const {
   for (auto next = first_to_end_after(bytes.begin);
        next != latest_.end() && next->second.bytes.begin < bytes.end; ++next) {
-    if (is_under_way(next->second.job)) found.push_back({next->second.job, true});
+    if (jobs.is_under_way(next->second.job)) found.push_back({next->second.job, true});
   }
 }
 
-void Overlaps::Writes::add(const Use& use, const IsUnderWay& is_under_way,
-                           std::vector<Predecessor>& found) {
+void Overlaps::Writes::add(const Use& use, const Jobs& jobs, std::vector<Predecessor>& found) {
   if (latest_.size() >= prune_at_) {
-    std::erase_if(latest_, [&](const auto& entry) { return !is_under_way(entry.second.job); });
+    std::erase_if(latest_, [&](const auto& entry) { return !jobs.is_under_way(entry.second.job); });
     last_added_ = latest_.end();
-    prune_at_ = (2 * latest_.size()) + kWritesToKeep;
+    prune_at_ = (2 * latest_.size()) + kUsesToKeep;
   }
   const auto first = first_to_end_after(use.bytes.begin);
   auto next = latest_.erase(first, first);  // which only makes it mutable
   while (next != latest_.end() && next->second.bytes.begin < use.bytes.end) {
     Use& earlier = next->second;
-    if (is_under_way(earlier.job)) found.push_back({earlier.job, false});
+    if (jobs.is_under_way(earlier.job)) found.push_back({earlier.job, false});
     if (earlier.bytes == use.bytes) {
       earlier.job = use.job;
       last_added_ = next;
@@ -57,12 +55,11 @@ void Overlaps::Writes::add(const Use& use, const IsUnderWay& is_under_way,
   last_added_ = latest_.emplace_hint(next, use.bytes.end, use);
 }
 
-void Overlaps::Reads::take(Interval bytes, const IsUnderWay& is_under_way,
-                           std::vector<Predecessor>& found) {
+void Overlaps::Reads::take(Interval bytes, const Jobs& jobs, std::vector<Predecessor>& found) {
   if (bytes.within(hull_).empty()) return;
   hull_ = {};
   std::erase_if(all_, [&](const Use& read) {
-    if (!is_under_way(read.job)) return true;
+    if (!jobs.is_under_way(read.job)) return true;
     if (!read.bytes.within(bytes).empty()) found.push_back({read.job, false});
     if (read.bytes.within(bytes) == read.bytes) return true;
     hull_ = hull_.joined_with(read.bytes);
@@ -70,10 +67,11 @@ void Overlaps::Reads::take(Interval bytes, const IsUnderWay& is_under_way,
   });
 }
 
-void Overlaps::Reads::add(const Use& use, const IsUnderWay& is_under_way) {
+void Overlaps::Reads::add(const Use& use, const Jobs& jobs) {
+  while (!all_.empty() && all_.front().job < jobs.oldest) all_.pop_front();
   if (all_.size() >= prune_at_) {
-    std::erase_if(all_, [&](const Use& read) { return !is_under_way(read.job); });
-    prune_at_ = (2 * all_.size()) + kReadsToKeep;
+    std::erase_if(all_, [&](const Use& read) { return !jobs.is_under_way(read.job); });
+    prune_at_ = (2 * all_.size()) + kUsesToKeep;
   }
   all_.push_back(use);
   hull_ = hull_.joined_with(use.bytes);
@@ -81,16 +79,16 @@ void Overlaps::Reads::add(const Use& use, const IsUnderWay& is_under_way) {
 
 std::vector<Predecessor> Overlaps::add(const KernelCall& call, Ticket ticket) {
   std::vector<Predecessor> found;
-  const IsUnderWay is_live = [&](Ticket job) { return job == ticket || is_under_way_(job); };
+  jobs_.newest = ticket;
   const auto use = [&](ShareId id, Interval bytes, bool writes) {
     if (bytes.empty()) return;
     Buffer& buffer = buffers_[id];
     if (writes) {
-      buffer.reads.take(bytes, is_live, found);
-      buffer.writes.add({bytes, ticket}, is_live, found);
+      buffer.reads.take(bytes, jobs_, found);
+      buffer.writes.add({bytes, ticket}, jobs_, found);
     } else {
-      buffer.writes.find(bytes, is_live, found);
-      buffer.reads.add({bytes, ticket}, is_live);
+      buffer.writes.find(bytes, jobs_, found);
+      buffer.reads.add({bytes, ticket}, jobs_);
     }
   };
   call.for_each_array([&](const BoundArray& array) {

@@ -1,6 +1,7 @@
 // Internal to the library.
 #pragma once
 
+#include <deque>
 #include <functional>
 #include <map>
 #include <vector>
@@ -12,16 +13,28 @@ namespace gpuherd {
 // Where a client's jobs read and write their buffers, and so which must wait for which.
 class Overlaps {
  public:
-  using IsUnderWay = std::function<bool(Ticket)>;
-
-  explicit Overlaps(IsUnderWay is_under_way) : is_under_way_(std::move(is_under_way)) {}
+  explicit Overlaps(std::function<bool(Ticket)> is_under_way)
+      : jobs_{.ask = std::move(is_under_way)} {}
 
   // The jobs under way that write what this one uses, or read what it writes. It may leave out
   // those that one of them waits for.
   std::vector<Predecessor> add(const KernelCall& call, Ticket ticket);
   void forget(ShareId buffer) { buffers_.erase(buffer); }
 
+  // Saves asking about the jobs before this one, which would slow small jobs by a third.
+  void note_oldest_under_way(Ticket job) { jobs_.oldest = job; }
+
  private:
+  struct Jobs {
+    std::function<bool(Ticket)> ask;
+    Ticket oldest{};
+    Ticket newest{};  // which is being added
+
+    [[nodiscard]] bool is_under_way(Ticket job) const {
+      return job >= oldest && (job == newest || ask(job));
+    }
+  };
+
   struct Use {
     Interval bytes;
     Ticket job;
@@ -30,10 +43,9 @@ class Overlaps {
   // The uses of jobs that have ended stay until a list has doubled.
   class Writes {
    public:
-    void find(Interval bytes, const IsUnderWay& is_under_way,
-              std::vector<Predecessor>& found) const;
+    void find(Interval bytes, const Jobs& jobs, std::vector<Predecessor>& found) const;
     // Also finds those that it follows.
-    void add(const Use& use, const IsUnderWay& is_under_way, std::vector<Predecessor>& found);
+    void add(const Use& use, const Jobs& jobs, std::vector<Predecessor>& found);
 
    private:
     using ByEnd = std::map<std::uint64_t, Use>;
@@ -47,11 +59,11 @@ class Overlaps {
   class Reads {
    public:
     // Forgets those that lie wholly within `bytes`, which a write is about to follow.
-    void take(Interval bytes, const IsUnderWay& is_under_way, std::vector<Predecessor>& found);
-    void add(const Use& use, const IsUnderWay& is_under_way);
+    void take(Interval bytes, const Jobs& jobs, std::vector<Predecessor>& found);
+    void add(const Use& use, const Jobs& jobs);
 
    private:
-    std::vector<Use> all_;
+    std::deque<Use> all_;  // by their tickets
     Interval hull_;
     std::size_t prune_at_ = 0;
   };
@@ -61,7 +73,7 @@ class Overlaps {
     Reads reads;
   };
 
-  IsUnderWay is_under_way_;
+  Jobs jobs_;
   std::map<ShareId, Buffer> buffers_;
 };
 

@@ -9,17 +9,17 @@ from harness import Bench, Figures, mebibytes, median_ms, require
 from suites.memory import offer_nvidia_opencl
 
 GIB_OF_FLOATS = 1 << 28
-NUMPY_SCRIPT = "import numpy as np; np.sqrt(np.fromfile('x.bin', 'float32')).tofile('y.bin')"
+NUMPY_SCRIPT = "import numpy as np; np.sqrt(np.fromfile('x.f32', 'float32')).tofile('y.f32')"
 
 
 def square_roots(bench: Bench) -> Figures:
     offer_nvidia_opencl(bench)
     x = np.random.default_rng().random(GIB_OF_FLOATS, np.float32)
     expected = np.sqrt(x)
-    output = bench.folder / "y.bin"
+    output = bench.folder / "y.f32"
 
     def write_input(gibibytes: int) -> None:
-        with open(bench.folder / "x.bin", "wb") as file:
+        with open(bench.folder / "x.f32", "wb") as file:
             for _ in range(gibibytes):
                 x.tofile(file)
         os.sync()
@@ -32,7 +32,7 @@ def square_roots(bench: Bench) -> Figures:
         bench.call("gpuherd", "stop")
 
     def gpuherd(repeats: int, cold: bool = False, **keys: object) -> float:
-        jobs = bench.job_file({"kernel": "sqrt", "input": "x.bin", "output": "y.bin", **keys})
+        jobs = bench.job_file({"kernel": "sqrt", "input": "x.f32", "output": "y.f32", **keys})
         time = median_ms(
             repeats, lambda: bench.call("gpuherd", "run", jobs), clear_and_stop if cold else clear
         )
@@ -44,14 +44,14 @@ def square_roots(bench: Bench) -> Figures:
         return mebibytes(bench.status()["devices"][0]["worker_pid"], "VmHWM")
 
     write_input(1)
-    copy_and_flush = ("sh", "-c", "cp x.bin y.bin && sync y.bin")
+    copy_and_flush = ("sh", "-c", "cp x.f32 y.f32 && sync y.f32")
     figures = {
         "1 GiB: cp and sync, ms": median_ms(3, lambda: bench.call(*copy_and_flush), clear),
         "1 GiB: gpuherd with fsync, ms": gpuherd(3),
     }
     bench.restart(fsync=False)
     figures |= {
-        "1 GiB: cp, ms": median_ms(7, lambda: bench.call("cp", "x.bin", "y.bin"), clear),
+        "1 GiB: cp, ms": median_ms(7, lambda: bench.call("cp", "x.f32", "y.f32"), clear),
         "1 GiB: gpuherd, ms": gpuherd(7),
         "1 GiB: the worker's peak memory, MiB": peak_memory(),
         "1 GiB: gpuherd, OpenCL, ms": gpuherd(5, backend="opencl"),

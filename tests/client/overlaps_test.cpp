@@ -34,6 +34,7 @@ TEST(Overlaps, AJobWaitsForAllThatClashWithItAndNamesNoOthers) {
     std::map<Ticket, std::set<Ticket>> awaited;  // directly or not
     Overlaps overlaps([&](Ticket ticket) { return under_way.contains(ticket); });
     for (Ticket ticket{1}; ticket.value < 60; ++ticket) {
+      overlaps.note_oldest_under_way(under_way.empty() ? ticket : under_way.begin()->first);
       const KernelCall call{"", {any_array(), any_array()}};
       const auto clashes = [&](const KernelCall& other) {
         return writes_what_it_uses(call, other) || writes_what_it_uses(other, call);

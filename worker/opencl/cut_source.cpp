@@ -11,14 +11,14 @@
 namespace gpuherd::opencl {
 namespace {
 
-// PoCL optimizes a small launch as if its offsets were small too, unless the empty assembly hides
-// them.
+// PoCL optimizes a small launch as if its offsets were small too. So they get a term that the
+// compiler cannot bound, and that is zero since every cut launch has three dimensions.
 constexpr const char* kWholeGridIds = R"(
 #define GPUHERD_ID __attribute__((always_inline)) size_t
 GPUHERD_ID gpuherd_offset(uint d) {{
   size_t gpuherd_value = get_global_offset(d);
 #if defined(__x86_64__) || defined(__aarch64__)
-  __asm__("" : "+r"(gpuherd_value));
+  gpuherd_value += ((size_t)get_work_dim() - 3) * 0x9e3779b97f4a7c15;
 #endif
   return gpuherd_value;
 }}
