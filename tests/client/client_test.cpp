@@ -318,10 +318,10 @@ TEST_F(ClientTest, TheLongestDurationIsWaitedForOrRefused) {
 }
 
 TEST_F(ClientTest, AKernelThatNeverEndsIsCancelledOrTimesOut) {
-  const Task endless = Task(load("y[0] = 1; while (y[1] == 0) {}")).out(client_.allocate<float>(2));
+  const Task endless = Task(load("for (;;) y[0] = 1;")).out(client_.allocate<float>(2));
   EXPECT_THAT(client_.submit(endless).wait().reason, HasSubstr("released"));
   const Buffer<float> flags = client_.allocate<float>(2);
-  const Task spin = Task(load("y[0] = 1; while (y[1] == 0) {}")).out(flags);
+  const Task spin = Task(load("for (;;) y[0] = 1;")).out(flags);
   EXPECT_THAT(client_.submit(Task(spin).timeout(100ms)).wait().reason,
               HasSubstr("timed out after 100 ms"));
   flags[0] = 0;
