@@ -8,7 +8,7 @@ namespace {
 
 class JobFileTest : public testing::Test {
  protected:
-  JobFileTest() { folder_.write("x.bin", "12345678"); }
+  JobFileTest() { folder_.write("x.f32", "12345678"); }
 
   Submission parse(const std::string& text) {
     return parse_job_file("jobs.json", text, folder_.path(),
@@ -56,11 +56,11 @@ TEST_F(JobFileTest, RefusesWhatCannotBeMeant) {
       {R"([{"command": "a", "retries": "2"}])", "a number without quotes"},
       {R"([{"command": "a", "gpus": 1.5}])", "whole number from 0 to 256"},
       {R"([{"command": "a", "memory": 20}])", "give a unit"},
-      {R"([{"command": "a", "input": "x.bin"}])", "is for kernel jobs"},
+      {R"([{"command": "a", "input": "x.f32"}])", "is for kernel jobs"},
       {R"([{"command": "a", "cwd": "nowhere"}])", "does not exist"},
-      {R"([{"kernel": "sqrt", "input": "x.bni", "output": "y"}])", "1:30: the input"},
-      {R"([{"kernel": "sqrt", "input": "x.bni", "output": "y"}])", "did you mean \"x.bin\""},
-      {R"([{"kernel": "sqrt", "input": "x.bin", "count": 1, "output": "y"}])", "has both"},
+      {R"([{"kernel": "sqrt", "input": "x.f23", "output": "y"}])", "1:30: the input"},
+      {R"([{"kernel": "sqrt", "input": "x.f23", "output": "y"}])", "did you mean \"x.f32\""},
+      {R"([{"kernel": "sqrt", "input": "x.f32", "count": 1, "output": "y"}])", "has both"},
       {R"([{"kernel": "sqrt", "count": 1, "dtype": "float", "output": "y"}])",
        R"("float32" or "float64")"},
       {R"([{"kernel": "sqrt", "count": 1, "output": "/dev/null"}])", "folder or device"},
@@ -80,17 +80,21 @@ TEST_F(JobFileTest, RefusesWhatCannotBeMeant) {
 
 TEST_F(JobFileTest, JobsThatShareAFileMustBeOrdered) {
   const auto two_jobs = [](const std::string& second) {
-    return R"([{"name": "a", "kernel": "sqrt", "count": 1, "output": "y"}, {"name": "b", "command": "x", "after": "a"},
+    return R"([{"name": "a", "kernel": "sqrt", "count": 1, "output": "y.f32"}, {"name": "b", "command": "x", "after": "a"},
                {"kernel": "sqrt", )" +
            second + "}]";
   };
-  EXPECT_THAT(refusal(two_jobs(R"("count": 1, "output": "sub/../y")")), HasSubstr("both write"));
-  EXPECT_THAT(refusal(two_jobs(R"("input": "y", "output": "z")")), HasSubstr(R"("after": ["a"])"));
-  EXPECT_EQ(parse(two_jobs(R"("input": "y", "output": "y", "after": "b")")).jobs.size(), 3U);
-  EXPECT_EQ(parse(two_jobs(R"("input": "made-by-b", "output": "z", "after": "b")")).jobs.size(),
-            3U);
-  EXPECT_THAT(refusal(R"([{"kernel": "sqrt", "count": 1, "output": "y", "sweep": {"i": [1, 2]}}])"),
+  EXPECT_THAT(refusal(two_jobs(R"("count": 1, "output": "sub/../y.f32")")),
               HasSubstr("both write"));
+  EXPECT_THAT(refusal(two_jobs(R"("input": "y.f32", "output": "z")")),
+              HasSubstr(R"("after": ["a"])"));
+  EXPECT_EQ(parse(two_jobs(R"("input": "y.f32", "output": "y.f32", "after": "b")")).jobs.size(),
+            3U);
+  EXPECT_EQ(parse(two_jobs(R"("input": "made-by-b.f32", "output": "z", "after": "b")")).jobs.size(),
+            3U);
+  EXPECT_THAT(
+      refusal(R"([{"kernel": "sqrt", "count": 1, "output": "y.f32", "sweep": {"i": [1, 2]}}])"),
+      HasSubstr("both write"));
 }
 
 TEST_F(JobFileTest, ASweepFillsInEveryCombination) {
@@ -117,7 +121,7 @@ TEST_F(JobFileTest, ScalarsAreCheckedAgainstTheirType) {
   folder_.write("k.cl", "kernel");
   const auto with = [](const std::string& scalar) {
     return R"([{"kernel": {"entry": "f", "opencl": "k.cl"}, "args": [)" + scalar +
-           R"(, {"in": "x.bin"}, {"out": "y"}]}])";
+           R"(, {"in": "x.f32"}, {"out": "y"}]}])";
   };
   const auto bits = [&](const std::string& scalar) {
     return std::get<Scalar>(
@@ -136,7 +140,7 @@ TEST_F(JobFileTest, ScalarsAreCheckedAgainstTheirType) {
 TEST_F(JobFileTest, AKernelCarriesItsIncludes) {
   folder_.write("a.h", "#pragma once\n#include \"a.h\"\nint from_a;\n");
   folder_.write("k.cu",
-                "/*\n#include \"x.bin\"\n*/\n#include \"a.h\"\n#include <absent.h>\nint own;");
+                "/*\n#include \"x.f32\"\n*/\n#include \"a.h\"\n#include <absent.h>\nint own;");
   const KernelSource before = load_kernel({"f", "k.cu"}, folder_.path());
   EXPECT_THAT(
       before.cuda.text,

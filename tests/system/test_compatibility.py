@@ -4,9 +4,11 @@ import os
 import re
 import socket
 import sqlite3
+import tempfile
 from contextlib import closing
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from herd import SOURCE
@@ -120,3 +122,20 @@ def test_a_queue_of_format_5_opens_whole(herd):
     assert herd.call("logs", 6).stdout == "+m={a:1,b:2} {id}\n"
     herd.call("submit", "--name", "fit", "--cwd", "/", "--", "test", "-e", "/absent")
     assert [job["id"] for job in herd.wait("fit", code=1)] == [7]
+
+
+@pytest.mark.runs_kernels
+def test_kernel_jobs_of_format_5_keep_their_raw_types_and_whole_work_groups(herd):
+    script = (SOURCE / "tests/system/queue-format-5-kernels.sql").read_text()
+    # The stored paths carry their lengths, so the folder's must stay the same.
+    with tempfile.TemporaryDirectory(dir="/tmp") as folder:
+        moved = (path.encode().hex().upper() for path in ("/tmp/tmpformat_5", folder))
+        with closing(sqlite3.connect(herd.home / "queue.db")) as database:
+            database.executescript(script.replace(*moved))
+        np.float32([1, 4, 9, 16]).tofile(f"{folder}/r.bin")
+        np.float64([25, 36]).tofile(f"{folder}/d.f32")
+        herd.call("release", 1, 2, 3)
+        herd.wait(1, 2, 3)
+        assert np.fromfile(f"{folder}/r.out", np.float32).tolist() == [1, 2, 3, 4]
+        assert np.fromfile(f"{folder}/d.out", np.float64).tolist() == [5, 6]
+        assert np.load(f"{folder}/g.npy").tolist() == [256] * 3
