@@ -94,7 +94,8 @@ class Herd:
         self.backend = "opencl"
         self.avoids_cuda = False
         (folder / "vendors").mkdir()
-        shutil.copy("/etc/OpenCL/vendors/pocl.icd", folder / "vendors")
+        pocl = os.environ.get("GPUHERD_TEST_POCL", "/etc/OpenCL/vendors/pocl.icd")
+        shutil.copy(pocl, folder / "vendors/pocl.icd")
         self.env = {
             **os.environ,
             "PATH": f"{BUILD / 'bin'}:{Path(sys.executable).parent}:{os.environ['PATH']}",

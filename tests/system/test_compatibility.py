@@ -129,9 +129,13 @@ def test_kernel_jobs_of_format_5_keep_their_raw_types_and_whole_work_groups(herd
     script = (SOURCE / "tests/system/queue-format-5-kernels.sql").read_text()
     # The stored paths carry their lengths, so the folder's must stay the same.
     with tempfile.TemporaryDirectory(dir="/tmp") as folder:
-        moved = (path.encode().hex().upper() for path in ("/tmp/tmpformat_5", folder))
+        old, new = (path.encode().hex().upper() for path in ("/tmp/tmpformat_5", folder))
+        # A kernel is known by a digest of its source and that file's path.
+        lines = (
+            line if '"kernels"' in line else line.replace(old, new) for line in script.splitlines()
+        )
         with closing(sqlite3.connect(herd.home / "queue.db")) as database:
-            database.executescript(script.replace(*moved))
+            database.executescript("\n".join(lines))
         np.float32([1, 4, 9, 16]).tofile(f"{folder}/r.bin")
         np.float64([25, 36]).tofile(f"{folder}/d.f32")
         herd.call("release", 1, 2, 3)
