@@ -134,7 +134,7 @@ TEST_F(ClientTest, JobsThatOverlapRunInTheOrderOfTheirSubmission) {
   constexpr std::size_t kHalf = 300'000;
   const auto values = client_.allocate<std::uint32_t>(2 * kHalf);
   std::vector<std::uint32_t> expected(values.size());
-  std::minstd_rand random(1);  // NOLINT(cert-msc32-c,cert-msc51-cpp): to be repeatable
+  std::minstd_rand random(1);  // NOLINT(bugprone-random-generator-seed): to be repeatable
   std::vector<Future> futures;
   for (std::uint32_t job = 0; job < 200; ++job) {
     const std::size_t count = 1 + (random() % (job % 2 == 0 ? kHalf : 1000));

@@ -18,7 +18,7 @@ using testing::IsEmpty;
 
 // The message of the Error that `action` throws.
 template <class Action>
-std::string error_of(Action action) {
+std::string error_of(const Action& action) {
   try {
     static_cast<void>(action());
   } catch (const Error& error) {

@@ -18,7 +18,7 @@ auto HasTypes(Spellings... spellings) {  // NOLINT(readability-identifier-naming
                         ElementsAre(testing::Field(&CompiledParameter::spelling, spellings)...));
 }
 
-MATCHER_P(HasBytes, bytes, "") {
+MATCHER_P(has_bytes, bytes, "") {
   return std::cmp_equal(arg.bytes, bytes);
 }
 
@@ -115,7 +115,7 @@ TEST(Nvrtc, ErrorsNameTheUsersFileOrTheMissingEntry) {
 TEST(Nvrtc, GivesTheSizesOfParameters) {
   EXPECT_THAT(compile("f", "struct S { char c[21]; }; __global__ void f(S, float2, int*, bool) {}")
                   .parameters,
-              ElementsAre(HasBytes(21), HasBytes(8), HasBytes(8), HasBytes(1)));
+              ElementsAre(has_bytes(21), has_bytes(8), has_bytes(8), has_bytes(1)));
 }
 
 constexpr const char* kWholeProgram = R"(#include <iostream>
@@ -180,7 +180,7 @@ TEST(Nvrtc, AVariableThatTheKernelReadsNeedsAValue) {
                 HasSubstr('"' + missing + "\", which has no value"));
   }
   const CompiledKernel compiled = compile_with(text, names);
-  EXPECT_THAT(compiled.constants, ElementsAre(HasBytes(4), HasBytes(48), HasBytes(12)));
+  EXPECT_THAT(compiled.constants, ElementsAre(has_bytes(4), has_bytes(48), has_bytes(12)));
   EXPECT_EQ(compiled.constants[1].type, "double");
   EXPECT_FALSE(compiled.has_state());
 }
