@@ -90,6 +90,9 @@ void Session::decode_in_background(std::vector<char> frame) {
 void Session::on_request(const std::shared_ptr<Decoded>& decoded, Channel& channel) {
   if (!greeted_ && !std::holds_alternative<Hello>(decoded->request))
     fail("the first message must be Hello");
+  // Such a client would not order its jobs on buffers.
+  if (protocol_ != kProtocolVersion && std::holds_alternative<ShareBuffer>(decoded->request))
+    fail("this program was built with another version of gpuherd; build it again");
   dispatcher_.on_client_heard();
   if (!watched_.empty()) stop_watching();
   std::visit(
@@ -168,6 +171,7 @@ void Session::answer_when_done(Sliced<JobRanges> work,
 
 void Session::handle(const Hello& request) {
   caller_ = request.caller;
+  protocol_ = request.protocol;
   dispatcher_.masks().resolve(
       request.mask, [this, alive = std::weak_ptr(alive_)](const VisibleDevices& visible,
                                                           const std::string& /*problem*/) {

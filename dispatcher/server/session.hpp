@@ -107,6 +107,7 @@ class Session {
   std::shared_ptr<bool> alive_ = std::make_shared<bool>();
   std::shared_ptr<Decoded> decoded_;
   bool greeted_ = false;
+  std::uint32_t protocol_ = 0;
   JobId caller_;  // the job that the client is a part of, or 0
 
   VisibleDevices visible_;

@@ -14,7 +14,7 @@ import pytest
 from herd import SOURCE
 from wire import connect, frame, receive, socket_of, variant
 
-HELLO, SUBMIT, SELECT, WATCH_JOBS, STOP = 0, 1, 3, 4, 11
+HELLO, SUBMIT, SELECT, WATCH_JOBS, STOP, SHARE_BUFFER = 0, 1, 3, 4, 11, 12
 WELCOME, AFFECTED, PROGRESS, STOPPED = 0, 2, 3, 7
 NONE = 0
 
@@ -143,3 +143,12 @@ def test_kernel_jobs_of_format_5_keep_their_raw_types_and_whole_work_groups(herd
         assert np.fromfile(f"{folder}/r.out", np.float32).tolist() == [1, 2, 3, 4]
         assert np.fromfile(f"{folder}/d.out", np.float64).tolist() == [5, 6]
         assert np.load(f"{folder}/g.npy").tolist() == [256] * 3
+
+
+def test_a_program_of_another_version_is_refused_when_it_shares_a_buffer(herd):
+    herd.run({"command": "true"})
+    with connect(herd) as client:
+        client.send(frame(HELLO, 1, ([],)))
+        assert receive(client)[0] == WELCOME
+        client.send(frame(SHARE_BUFFER, 1))
+        assert b"build it again" in receive(client)

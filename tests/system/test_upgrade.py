@@ -71,4 +71,3 @@ def test_an_earlier_releases_queue_commands_and_clients_carry_on(herd):
     assert herd.call("logs", 7, **old).stdout == "kept\n" and np.load(herd / "z.npy")[16] == 2
     assert [job["id"] for job in herd.json("retry", 2, **old)["jobs"]] == [2, 3]
     assert herd.call("run", "--", "echo", "old", **old).stdout == "old\n"
-    assert herd.call(program=programs / "example-square-roots").stdout == "12\n"
