@@ -98,7 +98,6 @@ KernelHandle Client::load(const KernelSource& source) {
 
 Future Client::enqueue(const Task& task) {
   auto result = std::make_shared<Result>();
-
   const Ticket ticket = exchange_->enqueue(task.request(), result);
   return {exchange_, ticket, std::move(result)};
 }

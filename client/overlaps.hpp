@@ -21,7 +21,7 @@ class Overlaps {
   std::vector<Predecessor> add(const KernelCall& call, Ticket ticket);
   void forget(ShareId buffer) { buffers_.erase(buffer); }
 
-  // Saves asking about the jobs before this one, which would slow small jobs by a third.
+  // Saves asking about the jobs before this one, which slows small jobs.
   void note_oldest_under_way(Ticket job) { jobs_.oldest = job; }
 
  private:

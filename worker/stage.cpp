@@ -70,10 +70,6 @@ void Stage::shrink(std::size_t most_bytes) {
   }
 }
 
-std::string argument_name(std::size_t position) {
-  return fmt::format("argument {}", position + 1);
-}
-
 void fail_on_write_to_input(std::size_t position, Role role) {
   if (role == Role::inout) {
     fail(

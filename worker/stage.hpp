@@ -33,8 +33,6 @@ class Stage {
   std::vector<Window> windows_;
 };
 
-std::string argument_name(std::size_t position);
-
 // How much of a `whole` array is compared, to see a write to it.
 inline constexpr std::uint64_t kWatchedTableBytes = kMiB;
 

@@ -103,10 +103,14 @@ const Constant* KernelCall::constant_at(std::size_t position) const {
   return found != constants.end() ? &*found : nullptr;
 }
 
+std::string argument_name(std::size_t position) {
+  return fmt::format("argument {}", position + 1);
+}
+
 std::string KernelCall::name_at(std::size_t position) const {
   const Constant* constant = constant_at(position);
   return constant != nullptr ? fmt::format("the constant \"{}\"", constant->name)
-                             : fmt::format("argument {}", position + 1);
+                             : argument_name(position);
 }
 
 std::uint64_t KernelCall::rows_per_block(const BoundArray& array) const {
@@ -137,8 +141,7 @@ Intervals KernelCall::rows_for(const BoundArray& array, Interval rows, std::uint
   Intervals held{own.widened_by(halo)};
   if (array.use.wrap && halo > 0) {
     // What the halo lacks at one end comes from the other. That includes the ghost rows there,
-    // since
-    // a kernel may wrap around the whole array, or around the rows that have threads.
+    // since a kernel may wrap around the whole array, or around the rows that have threads.
     const Interval period{row_at(array, 0), row_at(array, geometry.grid.back())};
     if (threads.begin < period.begin + halo)
       held.push_back({period.end - std::min(period.end, period.begin + halo - threads.begin), all});

@@ -113,4 +113,7 @@ struct KernelCall {
                                     std::uint64_t halo) const;
 };
 
+// Counted from 1, as users do.
+std::string argument_name(std::size_t position);
+
 }  // namespace gpuherd
