@@ -79,9 +79,11 @@ endif()
 
 include(cmake/Folders.cmake)
 add_subdirectory(common)
+add_subdirectory(model)
 add_subdirectory(jobfile)
 add_subdirectory(kernels)
 add_subdirectory(worker)
+add_subdirectory(agent)
 add_subdirectory(dispatcher)
 add_subdirectory(client)
 add_subdirectory(cluster)
@@ -96,7 +98,7 @@ else()
   # Whoever links the library gets the helper programs built, and finds them without a PATH.
   add_dependencies(gpuherd_client gpuherd-dispatcher gpuherd-keeper gpuherd-monitor gpuherd-worker)
   add_dependencies(gpuherd_binding gpuherd-worker)
-  set_source_files_properties(common/places.cpp DIRECTORY common PROPERTIES
+  set_source_files_properties(common/posix/helper_programs.cpp DIRECTORY common PROPERTIES
     COMPILE_DEFINITIONS "GPUHERD_SUBPROJECT_PROGRAMS=\"${PROJECT_BINARY_DIR}/bin\"")
 endif()
 

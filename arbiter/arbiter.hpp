@@ -10,10 +10,10 @@
 #include <string>
 #include <vector>
 
+#include "gpuherd/agent/devices/usage.hpp"
 #include "gpuherd/arbiter/fair_shares.hpp"
-#include "gpuherd/common/settings.hpp"
-#include "gpuherd/dispatcher/monitor/usage.hpp"
 #include "gpuherd/dispatcher/placement/placement.hpp"
+#include "gpuherd/model/settings.hpp"
 
 namespace gpuherd {
 

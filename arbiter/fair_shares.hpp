@@ -7,8 +7,8 @@
 #include <string>
 #include <utility>
 
-#include "gpuherd/common/wire/arbiter_protocol.hpp"
 #include "gpuherd/dispatcher/placement/requests.hpp"
+#include "gpuherd/model/protocols/arbiter_protocol.hpp"
 
 namespace gpuherd {
 

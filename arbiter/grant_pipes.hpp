@@ -7,9 +7,9 @@
 #include <map>
 #include <string>
 
-#include "gpuherd/common/ids.hpp"
+#include "gpuherd/common/io/event_loop.hpp"
 #include "gpuherd/common/posix/fd.hpp"
-#include "gpuherd/dispatcher/io/event_loop.hpp"
+#include "gpuherd/model/ids.hpp"
 
 namespace gpuherd {
 

@@ -13,11 +13,11 @@
 #include "gpuherd/common/devices/discovery.hpp"
 #include "gpuherd/common/devices/visibility.hpp"
 #include "gpuherd/common/fail.hpp"
-#include "gpuherd/common/places.hpp"
+#include "gpuherd/common/io/log.hpp"
 #include "gpuherd/common/posix/file.hpp"
 #include "gpuherd/common/posix/socket.hpp"
 #include "gpuherd/common/text/strings.hpp"
-#include "gpuherd/dispatcher/io/log.hpp"
+#include "gpuherd/model/places.hpp"
 
 namespace gpuherd {
 namespace {

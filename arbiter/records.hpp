@@ -7,7 +7,7 @@
 
 #include "gpuherd/arbiter/arbiter.hpp"
 #include "gpuherd/common/devices/device.hpp"
-#include "gpuherd/dispatcher/store/sqlite.hpp"
+#include "gpuherd/common/sqlite/sqlite.hpp"
 
 namespace gpuherd {
 

@@ -7,12 +7,12 @@
 
 #include "gpuherd/common/devices/selection.hpp"
 #include "gpuherd/common/fail.hpp"
-#include "gpuherd/common/jobs/report.hpp"
+#include "gpuherd/common/io/log.hpp"
 #include "gpuherd/common/posix/process_tree.hpp"
 #include "gpuherd/common/posix/socket.hpp"
 #include "gpuherd/common/text/escape.hpp"
-#include "gpuherd/dispatcher/io/log.hpp"
 #include "gpuherd/dispatcher/queue/eligibility.hpp"
+#include "gpuherd/model/jobs/report.hpp"
 
 namespace gpuherd {
 namespace {

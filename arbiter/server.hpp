@@ -6,11 +6,11 @@
 #include <map>
 #include <optional>
 
+#include "gpuherd/agent/devices/sampler.hpp"
 #include "gpuherd/arbiter/arbiter.hpp"
 #include "gpuherd/arbiter/grant_pipes.hpp"
 #include "gpuherd/arbiter/records.hpp"
-#include "gpuherd/dispatcher/io/link.hpp"
-#include "gpuherd/dispatcher/io/sampler.hpp"
+#include "gpuherd/common/io/link.hpp"
 
 namespace gpuherd {
 

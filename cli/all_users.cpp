@@ -4,14 +4,14 @@
 
 #include "gpuherd/cli/output/table.hpp"
 #include "gpuherd/common/fail.hpp"
-#include "gpuherd/common/jobs/report.hpp"
-#include "gpuherd/common/places.hpp"
 #include "gpuherd/common/posix/file.hpp"
 #include "gpuherd/common/posix/poll.hpp"
 #include "gpuherd/common/posix/socket.hpp"
 #include "gpuherd/common/text/strings.hpp"
 #include "gpuherd/common/text/units.hpp"
 #include "gpuherd/common/wire/channel.hpp"
+#include "gpuherd/model/jobs/report.hpp"
+#include "gpuherd/model/places.hpp"
 
 namespace gpuherd {
 namespace {

@@ -7,7 +7,7 @@
 
 #include "gpuherd/cli/output/json_writer.hpp"
 #include "gpuherd/common/devices/device.hpp"
-#include "gpuherd/common/wire/arbiter_protocol.hpp"
+#include "gpuherd/model/protocols/arbiter_protocol.hpp"
 
 namespace gpuherd {
 

@@ -7,12 +7,12 @@
 #include "gpuherd/common/devices/discovery.hpp"
 #include "gpuherd/common/devices/selection.hpp"
 #include "gpuherd/common/fail.hpp"
-#include "gpuherd/common/jobs/kernel_needs.hpp"
 #include "gpuherd/common/overloaded.hpp"
-#include "gpuherd/common/settings.hpp"
 #include "gpuherd/common/text/escape.hpp"
 #include "gpuherd/common/text/strings.hpp"
 #include "gpuherd/common/text/units.hpp"
+#include "gpuherd/model/jobs/kernel_needs.hpp"
+#include "gpuherd/model/settings.hpp"
 
 namespace gpuherd {
 namespace {

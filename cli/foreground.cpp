@@ -14,12 +14,12 @@
 #include "gpuherd/cli/output/terminal.hpp"
 #include "gpuherd/cli/program.hpp"
 #include "gpuherd/cli/shell_clock.hpp"
-#include "gpuherd/common/jobs/command_outcome.hpp"
-#include "gpuherd/common/jobs/record_file.hpp"
 #include "gpuherd/common/posix/file.hpp"
 #include "gpuherd/common/posix/poll.hpp"
 #include "gpuherd/common/posix/process.hpp"
 #include "gpuherd/common/text/escape.hpp"
+#include "gpuherd/model/jobs/command_outcome.hpp"
+#include "gpuherd/model/jobs/record_file.hpp"
 
 namespace gpuherd {
 namespace {

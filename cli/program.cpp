@@ -12,6 +12,7 @@
 #include "gpuherd/client/queue.hpp"
 #include "gpuherd/common/fail.hpp"
 #include "gpuherd/common/posix/file.hpp"
+#include "gpuherd/common/posix/helper_programs.hpp"
 #include "gpuherd/common/posix/process.hpp"
 #include "gpuherd/common/text/escape.hpp"
 #include "gpuherd/common/text/strings.hpp"

@@ -1,7 +1,8 @@
 #include "gpuherd/cli/commands.hpp"
 #include "gpuherd/cli/program.hpp"
-#include "gpuherd/common/places.hpp"
+#include "gpuherd/common/posix/helper_programs.hpp"
 #include "gpuherd/common/posix/process.hpp"
+#include "gpuherd/model/places.hpp"
 
 namespace gpuherd {
 

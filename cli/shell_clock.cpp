@@ -5,9 +5,9 @@
 #include <fmt/format.h>
 
 #include "gpuherd/cli/all_users.hpp"
-#include "gpuherd/common/settings.hpp"
 #include "gpuherd/common/text/escape.hpp"
 #include "gpuherd/common/text/units.hpp"
+#include "gpuherd/model/settings.hpp"
 
 namespace gpuherd {
 namespace {

@@ -28,13 +28,10 @@ int suspend_command(CommandLine& line) {
 
   std::vector<JobId> suspended;
   for (const JobReport& job : jobs) {
-    const auto refusal = std::ranges::find_if(job.warnings, [](const std::string& warning) {
-      return warning.starts_with(kNotSuspended);
-    });
     if (job.suspended) {
       suspended.push_back(job.id);
-    } else if (job.state == JobState::running && refusal != job.warnings.end()) {
-      tell(fmt::format("job {} {}", job.id.value, *refusal));
+    } else if (job.state == JobState::running && !job.why_not_suspended.empty()) {
+      tell(fmt::format("job {} could not be suspended: {}", job.id.value, job.why_not_suspended));
     } else {
       tell(fmt::format("job {} is {} now{}", job.id.value, name_of(job.state),
                        job.reason.empty() ? "" : ": " + job.reason));

@@ -4,8 +4,8 @@
 #include <unordered_set>
 
 #include "gpuherd/common/fail.hpp"
-#include "gpuherd/common/jobs/value_filter.hpp"
 #include "gpuherd/common/text/strings.hpp"
+#include "gpuherd/model/jobs/value_filter.hpp"
 
 namespace gpuherd {
 namespace {

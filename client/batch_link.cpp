@@ -30,9 +30,7 @@ Reply BatchLink::answer(const Request& request) try {
   return std::visit(
       Overloaded{
           [&](const Select& select) -> Reply { return Affected{view_.select(select)}; },
-          [&](const SelectEarlierFailures& names) -> Reply {
-            return Affected{view_.select(names)};
-          },
+
           [&](const GetJobs& jobs) -> Reply { return view_.page(jobs); },
           [&](const GetOverview& overview) -> Reply { return view_.overview(overview); },
           [&](const GetTiles& /*all*/) -> Reply { return TileHistory{}; },

@@ -7,7 +7,7 @@
 #include <variant>
 #include <vector>
 
-#include "gpuherd/common/wire/client_protocol.hpp"
+#include "gpuherd/model/protocols/client_protocol.hpp"
 
 namespace gpuherd {
 

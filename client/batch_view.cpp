@@ -10,9 +10,9 @@
 #include "gpuherd/common/fail.hpp"
 #include "gpuherd/common/limits.hpp"
 #include "gpuherd/common/overloaded.hpp"
-#include "gpuherd/common/places.hpp"
 #include "gpuherd/common/posix/file.hpp"
 #include "gpuherd/common/wire/codec.hpp"
+#include "gpuherd/model/places.hpp"
 
 namespace gpuherd {
 namespace {
@@ -161,6 +161,7 @@ JobReport BatchView::report(JobId job) const {
 }
 
 JobRanges BatchView::select(const Select& request) {
+  if (request.scope == Select::Scope::earlier_failures) return earlier_failures(request);
   JobRanges found;
   for (const std::string& name : request.names)
     std::ranges::copy(jobs_.select(name), std::back_inserter(found));
@@ -177,7 +178,7 @@ JobRanges BatchView::select(const Select& request) {
   return merge_ranges(std::move(found));
 }
 
-JobRanges BatchView::select(const SelectEarlierFailures& request) {
+JobRanges BatchView::earlier_failures(const Select& request) {
   JobRanges found;
   for (const std::string& name : request.names) {
     const JobRanges jobs = parse_range(name) ? JobRanges() : jobs_.select(name);

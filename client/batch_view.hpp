@@ -22,7 +22,7 @@ class BatchView {
   [[nodiscard]] const Reply* answer_to(const std::string& request) const;
 
   JobRanges select(const Select& request);
-  JobRanges select(const SelectEarlierFailures& request);
+
   [[nodiscard]] JobPage page(const GetJobs& request) const;
   [[nodiscard]] Overview overview(const GetOverview& request) const;
   [[nodiscard]] Progress progress(const JobRanges& jobs) const;
@@ -30,6 +30,7 @@ class BatchView {
  private:
   [[nodiscard]] BatchPulse read_pulse() const;
   [[nodiscard]] BatchPulse read_pulse_and_judge() const;
+  JobRanges earlier_failures(const Select& request);
   void read_record();
   void read_news();
 

@@ -10,7 +10,7 @@
 #include <type_traits>
 
 #include "gpuherd/common/error.hpp"
-#include "gpuherd/common/jobs/argument.hpp"
+#include "gpuherd/model/jobs/argument.hpp"
 
 namespace gpuherd {
 

@@ -22,7 +22,6 @@ ShareId next_buffer_id() {
 
 Connection connect_for_kernels(const StateFolder& folder) {
   Connection connection = Connection::open(folder);
-  Connection::refuse_if_older(connection.welcome);
   connection.refuse_other_devices();
   return connection;
 }

@@ -16,7 +16,7 @@
 
 #include "gpuherd/client/steps.hpp"
 #include "gpuherd/client/task.hpp"
-#include "gpuherd/common/places.hpp"
+#include "gpuherd/model/places.hpp"
 
 namespace gpuherd {
 

@@ -10,15 +10,16 @@
 #include "gpuherd/common/devices/device_nodes.hpp"
 #include "gpuherd/common/devices/visibility.hpp"
 #include "gpuherd/common/fail.hpp"
-#include "gpuherd/common/jobs/job_environment.hpp"
-#include "gpuherd/common/jobs/record_file.hpp"
 #include "gpuherd/common/limits.hpp"
 #include "gpuherd/common/posix/file.hpp"
+#include "gpuherd/common/posix/helper_programs.hpp"
 #include "gpuherd/common/posix/poll.hpp"
 #include "gpuherd/common/posix/process.hpp"
 #include "gpuherd/common/posix/socket.hpp"
 #include "gpuherd/common/text/strings.hpp"
 #include "gpuherd/common/version.hpp"
+#include "gpuherd/model/jobs/job_environment.hpp"
+#include "gpuherd/model/jobs/record_file.hpp"
 
 namespace gpuherd {
 namespace {
@@ -84,13 +85,9 @@ void Connection::refuse_other_devices() const {
       listed(welcome.denied_nodes), listed(denied));
 }
 
-void Connection::refuse_if_older(const Welcome& welcome) {
-  if (welcome.protocol >= kProtocolVersion) return;
-  fail(
-      "the running dispatcher is gpuherd {0}, too old for this client, {1}. Run `gpuherd stop`: it "
-      "keeps all jobs and leaves commands running, and the next command starts the installed "
-      "version, which must be {1} or later",
-      welcome.version, version());
+void Connection::check_version() const {
+  check_versions(fmt::format("{}+{}", welcome.version, welcome.protocol), exact_version(),
+                 "this client");
 }
 
 std::optional<Connection> Connection::open_if_running(const StateFolder& folder) {
@@ -101,8 +98,8 @@ std::optional<Connection> Connection::open_if_running(const StateFolder& folder)
   Connection connection{Channel(std::move(socket))};
   try {
     const Environment environment = with_submitters_mask(Environment::current(), folder);
-    connection.channel.send(Request(
-        Hello{kProtocolVersion, visibility_mask(environment), enclosing_job(environment, folder)}));
+    connection.channel.send(Request(Hello{kProtocolVersion, visibility_mask(environment),
+                                          enclosing_job(environment, folder), version()}));
     Reply reply = connection.receive();
     if (const auto* refused = std::get_if<Refused>(&reply)) throw Error(refused->reason);
     auto* welcome = std::get_if<Welcome>(&reply);
@@ -133,7 +130,7 @@ Connection Connection::open(const StateFolder& folder, const Environment& enviro
   const bool inside_job = enclosing_job(environment, folder) != JobId{};
   for (int tries = 0; tries < kMostTries; ++tries) {
     if (std::optional<Connection> connection = open_if_running(folder)) {
-      refuse_if_older(connection->welcome);
+      connection->check_version();
       connection->started_it = tries > 0;
       return std::move(*connection);
     }

@@ -3,9 +3,9 @@
 
 #include <optional>
 
-#include "gpuherd/common/places.hpp"
 #include "gpuherd/common/wire/channel.hpp"
-#include "gpuherd/common/wire/client_protocol.hpp"
+#include "gpuherd/model/places.hpp"
+#include "gpuherd/model/protocols/client_protocol.hpp"
 
 namespace gpuherd {
 
@@ -21,7 +21,7 @@ struct Connection {
                          const std::vector<std::string>& arguments = {});
   // If none runs but commands do, starts one that starts no job.
   static std::optional<Connection> open_to_end_commands(const StateFolder& folder);
-  // Of any age, so that it can always be stopped.
+  // It may be of any version, so that it can always be stopped.
   static std::optional<Connection> open_if_running(const StateFolder& folder);
   // The next reply. If it `is_due` at once, has `on_silence` told when it is long in coming.
   Reply receive(bool is_due = true);
@@ -32,8 +32,8 @@ struct Connection {
   // Throws if the dispatcher's cards are not the ones that this process has been given.
   void refuse_other_devices() const;
 
-  // An older one would skip what it does not know of a request, and do other than was asked.
-  static void refuse_if_older(const Welcome& welcome);
+  // Throws unless the dispatcher is of this client's version.
+  void check_version() const;
 };
 
 }  // namespace gpuherd

@@ -145,16 +145,13 @@ bool Exchange::read_until(std::unique_lock<std::mutex>& lock, const std::functio
 }
 
 void Exchange::note(Reply& reply) {
-  if (const auto* steps = std::get_if<StepsEnded>(&reply)) {
-    if (const auto job = pending_.find(steps->ticket); job != pending_.end())
-      job->second->steps = steps->summary;
-  } else if (auto* ended = std::get_if<BufferJobEnded>(&reply)) {
+  if (auto* ended = std::get_if<BufferJobEnded>(&reply)) {
     if (ended->state != JobState::succeeded) unseen_failures_.insert(ended->ticket);
     if (unseen_failures_.size() > kMaxBufferJobsPerClient)
       unseen_failures_.erase(unseen_failures_.begin());
     if (const auto job = pending_.extract(ended->ticket))
       *job.mapped() = {ended->state, std::move(ended->reason), std::move(ended->shares),
-                       job.mapped()->steps, std::move(ended->warnings)};
+                       ended->steps.value_or(StepsSummary{}), std::move(ended->warnings)};
   } else if (const auto* began = std::get_if<LeaseBegan>(&reply)) {
     note(*began);
   } else if (const auto* leased = std::get_if<FormLeased>(&reply)) {

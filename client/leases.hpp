@@ -9,8 +9,8 @@
 #include <vector>
 
 #include "gpuherd/client/client.hpp"
-#include "gpuherd/common/wire/client_protocol.hpp"
-#include "gpuherd/common/wire/ring.hpp"
+#include "gpuherd/model/protocols/client_protocol.hpp"
+#include "gpuherd/model/protocols/ring.hpp"
 
 namespace gpuherd {
 

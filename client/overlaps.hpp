@@ -6,7 +6,7 @@
 #include <map>
 #include <vector>
 
-#include "gpuherd/common/jobs/launch.hpp"
+#include "gpuherd/model/jobs/launch.hpp"
 
 namespace gpuherd {
 

@@ -5,9 +5,9 @@
 #include "gpuherd/client/batch_link.hpp"
 #include "gpuherd/client/connection.hpp"
 #include "gpuherd/common/fail.hpp"
-#include "gpuherd/common/jobs/job_environment.hpp"
 #include "gpuherd/common/posix/process.hpp"
 #include "gpuherd/common/text/strings.hpp"
+#include "gpuherd/model/jobs/job_environment.hpp"
 
 namespace gpuherd {
 namespace {
@@ -59,7 +59,7 @@ Connection& Queue::connection() {
   std::optional<Connection> opened =
       may_start_ ? Connection::open(folder_) : Connection::open_if_running(folder_);
   if (!opened) throw DispatcherStopped("no dispatcher is running");
-  Connection::refuse_if_older(opened->welcome);
+  opened->check_version();
   connection_ = std::make_unique<Connection>(std::move(*opened));
   return *connection_;
 }
@@ -145,7 +145,11 @@ JobRanges Queue::select_for_removal(const std::vector<std::string>& names) {
 }
 
 JobRanges Queue::earlier_failures(const std::vector<std::string>& names) {
-  return call<Affected>(SelectEarlierFailures{names}).jobs;
+  return call<Affected>(Select{names, Select::Scope::earlier_failures}).jobs;
+}
+
+void Queue::blame_devices(JobId job, const std::string& reason) {
+  call<Affected>(BlameDevices{job, reason});
 }
 
 std::optional<JobId> Queue::take_removed_failure() {
@@ -184,14 +188,14 @@ std::optional<Tally> Queue::watch(const JobRanges& jobs, const WaitOptions& opti
     // Its last words tell whether it has died or was stopped.
     while (true) throw_if_bad_news(channel.receive<Reply>());
   }
-  bool asked_to_leave = false;
+
   while (true) {
     while (std::optional<Reply> reply = channel.next<Reply>()) {
       throw_if_bad_news(*reply);
-      asked_to_leave = asked_to_leave || std::holds_alternative<AskedToLeave>(*reply);
+
       auto* progress = std::get_if<Progress>(&*reply);
       if (progress == nullptr) continue;
-      progress->asked_to_leave = asked_to_leave;
+
       if (progress->tally.unfinished() == 0) return progress->tally;
       if (options.on_progress) options.on_progress(*progress);
     }

@@ -8,11 +8,11 @@
 #include <vector>
 
 #include "gpuherd/common/error.hpp"
-#include "gpuherd/common/jobs/job.hpp"
-#include "gpuherd/common/jobs/job_details.hpp"
-#include "gpuherd/common/jobs/job_edit.hpp"
-#include "gpuherd/common/jobs/overview.hpp"
-#include "gpuherd/common/places.hpp"
+#include "gpuherd/model/jobs/job.hpp"
+#include "gpuherd/model/jobs/job_details.hpp"
+#include "gpuherd/model/jobs/job_edit.hpp"
+#include "gpuherd/model/jobs/overview.hpp"
+#include "gpuherd/model/places.hpp"
 
 namespace gpuherd {
 
@@ -109,10 +109,13 @@ class Queue {
   // For those that have not started. It is refused, and changes none, if one could not run so.
   JobRanges update(const JobRanges& jobs, JobEdit edit, bool to_front = false);
   JobRanges set_held(const JobRanges& jobs, bool held);
-  // For those that are running. Each report is soon `suspended`, or no longer `held` and has a
-  // warning that begins with kNotSuspended. `set_held` brings them back.
+  // For those that are running. Each report is soon `suspended`, or says `why_not_suspended`.
+  // `set_held` brings them back.
   JobRanges suspend(const JobRanges& jobs);
   JobRanges clean(const JobRanges& jobs);
+  // Sets aside the devices of a running job, on which work has failed that then succeeded on
+  // others.
+  void blame_devices(JobId job, const std::string& reason);
   void set_paused(bool paused, const std::vector<std::string>& devices = {});
 
   // Returns once the dispatcher has gone, with the jobs that it left; nothing if none was running.

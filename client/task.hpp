@@ -6,10 +6,10 @@
 #include <vector>
 
 #include "gpuherd/client/buffer.hpp"
-#include "gpuherd/common/jobs/job.hpp"
-#include "gpuherd/common/jobs/launch.hpp"
-#include "gpuherd/common/jobs/overview.hpp"
-#include "gpuherd/common/jobs/parameter_reads.hpp"
+#include "gpuherd/model/jobs/job.hpp"
+#include "gpuherd/model/jobs/launch.hpp"
+#include "gpuherd/model/jobs/overview.hpp"
+#include "gpuherd/model/jobs/parameter_reads.hpp"
 
 namespace gpuherd {
 

@@ -1,5 +1,5 @@
 gpuherd_library(gpuherd_binding binding.cpp launcher.cpp rank_plan.cpp)
-target_link_libraries(gpuherd_binding PUBLIC gpuherd_topology)
+target_link_libraries(gpuherd_binding PUBLIC gpuherd_model gpuherd_topology)
 # For <gpuherd/gpuherd.hpp>.
 foreach(folder client jobfile)
   target_include_directories(gpuherd_binding INTERFACE "$<BUILD_INTERFACE:${PROJECT_BINARY_DIR}/include/${folder}>")

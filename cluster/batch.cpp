@@ -12,7 +12,7 @@
 #include "gpuherd/common/overloaded.hpp"
 #include "gpuherd/common/posix/poll.hpp"
 #include "gpuherd/common/posix/process.hpp"
-#include "gpuherd/common/settings.hpp"
+#include "gpuherd/model/settings.hpp"
 
 namespace gpuherd {
 namespace {

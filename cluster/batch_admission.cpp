@@ -6,9 +6,9 @@
 #include "gpuherd/cluster/batch_queue.hpp"
 #include "gpuherd/cluster/node_demand.hpp"
 #include "gpuherd/common/fail.hpp"
-#include "gpuherd/common/jobs/ordering.hpp"
 #include "gpuherd/common/posix/file.hpp"
 #include "gpuherd/common/text/strings.hpp"
+#include "gpuherd/model/jobs/ordering.hpp"
 
 namespace gpuherd {
 namespace {

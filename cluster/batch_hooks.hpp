@@ -3,7 +3,7 @@
 #include <deque>
 #include <list>
 
-#include "gpuherd/common/jobs/end_hook.hpp"
+#include "gpuherd/model/jobs/end_hook.hpp"
 
 namespace gpuherd {
 

@@ -7,11 +7,11 @@
 
 #include "gpuherd/cluster/node_demand.hpp"
 #include "gpuherd/common/fail.hpp"
-#include "gpuherd/common/jobs/submission_checks.hpp"
-#include "gpuherd/common/places.hpp"
 #include "gpuherd/common/posix/file.hpp"
-#include "gpuherd/common/settings.hpp"
 #include "gpuherd/common/text/strings.hpp"
+#include "gpuherd/model/jobs/submission_checks.hpp"
+#include "gpuherd/model/places.hpp"
+#include "gpuherd/model/settings.hpp"
 
 namespace gpuherd {
 namespace {

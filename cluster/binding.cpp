@@ -9,9 +9,9 @@
 #include "gpuherd/common/devices/selection.hpp"
 #include "gpuherd/common/devices/visibility.hpp"
 #include "gpuherd/common/fail.hpp"
-#include "gpuherd/common/places.hpp"
-#include "gpuherd/common/settings.hpp"
 #include "gpuherd/common/text/strings.hpp"
+#include "gpuherd/model/places.hpp"
+#include "gpuherd/model/settings.hpp"
 
 namespace gpuherd {
 namespace {

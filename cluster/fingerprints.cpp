@@ -4,10 +4,10 @@
 #include <map>
 
 #include "gpuherd/common/fail.hpp"
-#include "gpuherd/common/jobs/sibling_index.hpp"
 #include "gpuherd/common/overloaded.hpp"
 #include "gpuherd/common/text/escape.hpp"
 #include "gpuherd/common/text/strings.hpp"
+#include "gpuherd/model/jobs/sibling_index.hpp"
 
 namespace gpuherd {
 namespace {

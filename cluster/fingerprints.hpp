@@ -4,8 +4,8 @@
 #include <unordered_map>
 #include <vector>
 
-#include "gpuherd/common/jobs/ranges.hpp"
-#include "gpuherd/common/jobs/sibling_index.hpp"
+#include "gpuherd/model/jobs/ranges.hpp"
+#include "gpuherd/model/jobs/sibling_index.hpp"
 
 namespace gpuherd {
 

@@ -1,6 +1,6 @@
 #include "gpuherd/cluster/messages.hpp"
 
-#include "gpuherd/common/wire/codec_rules.hpp"
+#include "gpuherd/model/protocols/wire_enums.hpp"
 
 namespace gpuherd {
 

@@ -8,9 +8,9 @@
 #include <vector>
 
 #include "gpuherd/common/devices/device.hpp"
-#include "gpuherd/common/jobs/job.hpp"
-#include "gpuherd/common/jobs/overview.hpp"
-#include "gpuherd/common/jobs/report.hpp"
+#include "gpuherd/model/jobs/job.hpp"
+#include "gpuherd/model/jobs/overview.hpp"
+#include "gpuherd/model/jobs/report.hpp"
 
 namespace gpuherd {
 

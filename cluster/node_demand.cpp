@@ -4,8 +4,8 @@
 
 #include "gpuherd/common/devices/selection.hpp"
 #include "gpuherd/common/fail.hpp"
-#include "gpuherd/common/jobs/kernel_needs.hpp"
 #include "gpuherd/common/limits.hpp"
+#include "gpuherd/model/jobs/kernel_needs.hpp"
 
 namespace gpuherd {
 namespace {

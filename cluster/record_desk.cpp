@@ -6,11 +6,11 @@
 #include <cstring>
 
 #include "gpuherd/common/fail.hpp"
-#include "gpuherd/common/places.hpp"
 #include "gpuherd/common/posix/file.hpp"
 #include "gpuherd/common/text/strings.hpp"
 #include "gpuherd/common/version.hpp"
 #include "gpuherd/common/wire/codec.hpp"
+#include "gpuherd/model/places.hpp"
 
 namespace gpuherd {
 namespace {

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "gpuherd/common/places.hpp"
 #include "gpuherd/common/posix/fd.hpp"
+#include "gpuherd/model/places.hpp"
 
 namespace gpuherd {
 

@@ -7,26 +7,20 @@ gpuherd_library(gpuherd_queue
   placement/planning_ahead.cpp placement/rate_book.cpp placement/team_handout.cpp placement/tile_events.cpp
   placement/tile_handout.cpp placement/tile_leases.cpp placement/tile_sizing.cpp
   placement/waiting_line.cpp placement/worker_track.cpp
-  monitor/usage.cpp queue/attempts.cpp queue/dependencies.cpp queue/eligibility.cpp queue/job_queue.cpp queue/job_set.cpp
+  queue/attempts.cpp queue/dependencies.cpp queue/eligibility.cpp queue/job_queue.cpp queue/job_set.cpp
   queue/nested_waits.cpp queue/path_turns.cpp queue/range_index.cpp queue/suspensions.cpp queue/sweeps.cpp queue/waiting_jobs.cpp)
-target_link_libraries(gpuherd_queue PUBLIC gpuherd_common)
+target_link_libraries(gpuherd_queue PUBLIC gpuherd_model)
 
 gpuherd_library(gpuherd_store
   store/failures.cpp store/format_5.cpp store/job_rows.cpp
-  store/ledger.cpp store/queries.cpp store/schema.cpp store/sqlite.cpp store/store.cpp)
-# CMake 4 has renamed the target.
-target_link_libraries(gpuherd_store PUBLIC gpuherd_common
-  PRIVATE $<IF:$<TARGET_EXISTS:SQLite3::SQLite3>,SQLite3::SQLite3,SQLite::SQLite3>)
+  store/ledger.cpp store/queries.cpp store/schema.cpp store/store.cpp)
+target_link_libraries(gpuherd_store PUBLIC gpuherd_model gpuherd_sqlite)
 
 # All that the simulation of crashes runs.
 gpuherd_library(gpuherd_job_loop
   server/admission.cpp server/history.cpp server/job_edits.cpp server/job_lookup.cpp server/job_loop.cpp
 )
 target_link_libraries(gpuherd_job_loop PUBLIC gpuherd_queue gpuherd_store)
-
-gpuherd_library(gpuherd_io io/event_loop.cpp io/helper.cpp io/link.cpp io/log.cpp io/sampler.cpp)
-target_include_directories(gpuherd_io SYSTEM PRIVATE ${BOOST_HEADERS})
-target_link_libraries(gpuherd_io PUBLIC gpuherd_common)
 
 gpuherd_program(gpuherd-dispatcher
   executors/buffer_executor.cpp executors/command_executor.cpp executors/command_moves.cpp
@@ -36,20 +30,4 @@ gpuherd_program(gpuherd-dispatcher
   server/gpu_monitor.cpp server/masks.cpp server/pauses.cpp server/reports.cpp server/second_look.cpp
   server/server.cpp
   server/session.cpp setup/setup.cpp main.cpp)
-target_link_libraries(gpuherd-dispatcher PRIVATE gpuherd_io gpuherd_job_loop)
-
-gpuherd_program(gpuherd-keeper
-  keeper/call_process.cpp keeper/calls.cpp keeper/children.cpp keeper/command.cpp
-  keeper/end_hook_runner.cpp keeper/job_log.cpp keeper/keeper.cpp keeper/leftovers.cpp keeper/main.cpp
-  keeper/moves.cpp keeper/result_file.cpp)
-gpuherd_publish_headers(gpuherd-keeper)
-target_link_libraries(gpuherd-keeper PRIVATE gpuherd_common)
-
-gpuherd_library(gpuherd_nvml monitor/nvml.cpp)
-target_link_libraries(gpuherd_nvml PUBLIC gpuherd_common)
-
-gpuherd_program(gpuherd-monitor monitor/main.cpp)
-target_link_libraries(gpuherd-monitor PRIVATE gpuherd_nvml gpuherd_topology)
-
-gpuherd_program(gpuherd-checkpoint monitor/checkpoint.cpp)
-target_link_libraries(gpuherd-checkpoint PRIVATE gpuherd_nvml)
+target_link_libraries(gpuherd-dispatcher PRIVATE gpuherd_devices gpuherd_job_loop)

@@ -7,11 +7,12 @@
 #include <csignal>
 
 #include "gpuherd/common/fail.hpp"
+#include "gpuherd/common/io/log.hpp"
+#include "gpuherd/common/posix/helper_programs.hpp"
 #include "gpuherd/common/posix/process.hpp"
 #include "gpuherd/common/posix/socket.hpp"
 #include "gpuherd/common/text/escape.hpp"
 #include "gpuherd/common/text/strings.hpp"
-#include "gpuherd/dispatcher/io/log.hpp"
 #include "gpuherd/dispatcher/server/folder_lock.hpp"
 #include "gpuherd/dispatcher/server/server.hpp"
 

@@ -4,8 +4,4 @@ gpuherd_library(gpuherd_jobfile
   job_defaults.cpp job_file.cpp job_options.cpp job_reader.cpp job_terms.cpp kernel_reader.cpp
   lines_file.cpp path_pattern.cpp placeholders.cpp setting_lines.cpp sibling_names.cpp sweep.cpp table.cpp)
 target_include_directories(gpuherd_jobfile SYSTEM PRIVATE ${CSV_HEADERS})
-target_link_libraries(gpuherd_jobfile PUBLIC gpuherd_common PRIVATE ${CSV_LIBRARY})
-
-# Programs written for 0.1.0 include it from there.
-set(old_place "${PROJECT_BINARY_DIR}/include/jobfile/gpuherd/common/jobfile/job_file.hpp")
-file(CONFIGURE OUTPUT "${old_place}" CONTENT "#include \"gpuherd/jobfile/job_file.hpp\"\n")
+target_link_libraries(gpuherd_jobfile PUBLIC gpuherd_model PRIVATE ${CSV_LIBRARY})

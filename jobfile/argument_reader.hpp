@@ -5,10 +5,10 @@
 #include <string>
 #include <vector>
 
-#include "gpuherd/common/jobs/argument.hpp"
-#include "gpuherd/common/jobs/built_in.hpp"
-#include "gpuherd/common/jobs/job.hpp"
 #include "gpuherd/common/json/document.hpp"
+#include "gpuherd/model/jobs/argument.hpp"
+#include "gpuherd/model/jobs/built_in.hpp"
+#include "gpuherd/model/jobs/job.hpp"
 
 namespace gpuherd {
 

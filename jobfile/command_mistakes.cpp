@@ -5,10 +5,10 @@
 #include "gpuherd/common/devices/visibility.hpp"
 #include "gpuherd/common/fail.hpp"
 #include "gpuherd/common/posix/file.hpp"
-#include "gpuherd/common/shell/typed_variables.hpp"
 #include "gpuherd/common/text/escape.hpp"
 #include "gpuherd/common/text/strings.hpp"
 #include "gpuherd/jobfile/setting_lines.hpp"
+#include "gpuherd/model/jobs/typed_variables.hpp"
 
 namespace gpuherd {
 namespace {

@@ -3,7 +3,7 @@
 
 #include <string>
 
-#include "gpuherd/common/jobs/job.hpp"
+#include "gpuherd/model/jobs/job.hpp"
 
 namespace gpuherd {
 

@@ -6,10 +6,10 @@
 #include "gpuherd/common/arrays/input_file.hpp"
 #include "gpuherd/common/arrays/output_file.hpp"
 #include "gpuherd/common/fail.hpp"
-#include "gpuherd/common/jobs/file_plan.hpp"
-#include "gpuherd/common/jobs/path_uses.hpp"
 #include "gpuherd/common/posix/file.hpp"
 #include "gpuherd/common/text/strings.hpp"
+#include "gpuherd/model/jobs/file_plan.hpp"
+#include "gpuherd/model/jobs/path_uses.hpp"
 
 namespace gpuherd {
 namespace {

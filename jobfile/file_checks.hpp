@@ -5,8 +5,8 @@
 #include <vector>
 
 #include "gpuherd/common/error.hpp"
-#include "gpuherd/common/jobs/job.hpp"
-#include "gpuherd/common/jobs/ordering.hpp"
+#include "gpuherd/model/jobs/job.hpp"
+#include "gpuherd/model/jobs/ordering.hpp"
 
 namespace gpuherd {
 

@@ -5,7 +5,7 @@
 #include <functional>
 #include <string>
 
-#include "gpuherd/common/jobs/job.hpp"
+#include "gpuherd/model/jobs/job.hpp"
 
 namespace gpuherd {
 

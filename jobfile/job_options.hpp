@@ -3,9 +3,9 @@
 #include <string>
 #include <vector>
 
-#include "gpuherd/common/jobs/job_edit.hpp"
 #include "gpuherd/common/json/reading.hpp"
 #include "gpuherd/jobfile/job_file.hpp"
+#include "gpuherd/model/jobs/job_edit.hpp"
 
 namespace gpuherd {
 

@@ -5,9 +5,9 @@
 #include <string>
 #include <vector>
 
-#include "gpuherd/common/jobs/job.hpp"
 #include "gpuherd/common/json/document.hpp"
 #include "gpuherd/jobfile/kernel_reader.hpp"
+#include "gpuherd/model/jobs/job.hpp"
 
 namespace gpuherd {
 

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "gpuherd/common/devices/visibility.hpp"
-#include "gpuherd/common/jobs/ranges.hpp"
 #include "gpuherd/common/json/reading.hpp"
 #include "gpuherd/common/limits.hpp"
 #include "gpuherd/common/posix/file.hpp"
@@ -11,6 +10,7 @@
 #include "gpuherd/jobfile/argument_reader.hpp"
 #include "gpuherd/jobfile/command_mistakes.hpp"
 #include "gpuherd/jobfile/job_reader.hpp"
+#include "gpuherd/model/jobs/ranges.hpp"
 
 namespace gpuherd {
 namespace {

@@ -3,8 +3,8 @@
 #include <string>
 #include <vector>
 
-#include "gpuherd/common/jobs/job_edit.hpp"
 #include "gpuherd/common/json/document.hpp"
+#include "gpuherd/model/jobs/job_edit.hpp"
 
 namespace gpuherd {
 

@@ -2,12 +2,12 @@
 
 #include <algorithm>
 
-#include "gpuherd/common/jobs/call_checks.hpp"
 #include "gpuherd/common/json/reading.hpp"
 #include "gpuherd/common/limits.hpp"
 #include "gpuherd/common/text/strings.hpp"
 #include "gpuherd/common/text/units.hpp"
 #include "gpuherd/jobfile/argument_reader.hpp"
+#include "gpuherd/model/jobs/call_checks.hpp"
 
 namespace gpuherd {
 namespace {

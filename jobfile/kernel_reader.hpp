@@ -4,8 +4,8 @@
 #include <string>
 #include <vector>
 
-#include "gpuherd/common/jobs/job.hpp"
 #include "gpuherd/common/json/document.hpp"
+#include "gpuherd/model/jobs/job.hpp"
 
 namespace gpuherd {
 

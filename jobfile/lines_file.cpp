@@ -5,7 +5,6 @@
 #include "gpuherd/common/fail.hpp"
 #include "gpuherd/common/limits.hpp"
 #include "gpuherd/common/posix/file.hpp"
-#include "gpuherd/common/shell/shell_call.hpp"
 #include "gpuherd/common/shell/shell_text.hpp"
 #include "gpuherd/common/text/encoding.hpp"
 #include "gpuherd/common/text/escape.hpp"
@@ -14,6 +13,7 @@
 #include "gpuherd/jobfile/job_reader.hpp"
 #include "gpuherd/jobfile/setting_lines.hpp"
 #include "gpuherd/jobfile/size_budget.hpp"
+#include "gpuherd/model/jobs/shell_call.hpp"
 
 namespace gpuherd {
 namespace {

@@ -3,9 +3,9 @@
 #include <utility>
 
 #include "gpuherd/common/fail.hpp"
-#include "gpuherd/common/jobs/sibling_index.hpp"
 #include "gpuherd/common/limits.hpp"
 #include "gpuherd/common/text/strings.hpp"
+#include "gpuherd/model/jobs/sibling_index.hpp"
 
 namespace gpuherd {
 

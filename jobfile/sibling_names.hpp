@@ -5,8 +5,8 @@
 #include <unordered_map>
 #include <vector>
 
-#include "gpuherd/common/jobs/value_filter.hpp"
 #include "gpuherd/jobfile/job_file.hpp"
+#include "gpuherd/model/jobs/value_filter.hpp"
 
 namespace gpuherd {
 

@@ -1,10 +1,10 @@
 #pragma once
 
 #include "gpuherd/common/fail.hpp"
-#include "gpuherd/common/jobs/job.hpp"
 #include "gpuherd/common/limits.hpp"
 #include "gpuherd/common/text/units.hpp"
 #include "gpuherd/common/wire/codec.hpp"
+#include "gpuherd/model/jobs/job.hpp"
 
 namespace gpuherd {
 

@@ -7,9 +7,9 @@
 #include <string>
 #include <vector>
 
-#include "gpuherd/common/jobs/parameter.hpp"
 #include "gpuherd/common/shell/shell_context.hpp"
 #include "gpuherd/jobfile/axis.hpp"
+#include "gpuherd/model/jobs/parameter.hpp"
 
 namespace gpuherd {
 

@@ -5,7 +5,7 @@ include(CMakePackageConfigHelpers)
 install(TARGETS gpuherd DESTINATION bin)
 gpuherd_install_helpers(libexec/gpuherd)
 
-foreach(library binding client common jobfile topology)
+foreach(library binding client common jobfile model topology)
   set_target_properties(gpuherd_${library} PROPERTIES EXPORT_NAME ${library})
   install(TARGETS gpuherd_${library} EXPORT gpuherdTargets INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 endforeach()
@@ -14,20 +14,18 @@ set(headers ${CMAKE_INSTALL_INCLUDEDIR}/gpuherd)
 install(FILES ../client/gpuherd.hpp DESTINATION ${headers})
 foreach(header
     client/buffer client/client client/queue client/steps client/task
-    common/arrays/intervals common/arrays/values common/jobs/kernel_call common/jobs/parameter_reads
-    common/jobs/steps common/limits
+    common/arrays/intervals common/arrays/values model/jobs/kernel_call model/jobs/parameter_reads
+    model/jobs/steps common/limits common/id common/devices/device_index
     cluster/binding cluster/rank_plan jobfile/job_file
     common/arrays/dtype common/arrays/layout common/devices/api common/devices/device
-    common/devices/pci_address common/error common/ids common/jobs/argument common/jobs/built_in
-    common/jobs/job common/jobs/job_details common/jobs/job_edit common/jobs/parameter
-    common/jobs/kernel_source common/jobs/launch common/jobs/overview
-    common/jobs/ranges common/jobs/report common/places common/posix/environment
+    common/devices/pci_address common/error model/ids model/jobs/argument model/jobs/built_in
+    model/jobs/job model/jobs/job_details model/jobs/job_edit model/jobs/parameter
+    model/jobs/kernel_source model/jobs/launch model/jobs/overview
+    model/jobs/ranges model/jobs/report model/places common/posix/environment
     common/posix/process_limits common/topology/topology)
   get_filename_component(folder ${header} DIRECTORY)
   install(FILES ../${header}.hpp DESTINATION ${headers}/${folder})
 endforeach()
-install(FILES ${PROJECT_BINARY_DIR}/include/jobfile/gpuherd/common/jobfile/job_file.hpp
-        DESTINATION ${headers}/common/jobfile)
 set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/gpuherd)
 install(EXPORT gpuherdTargets NAMESPACE gpuherd:: DESTINATION ${package_folder})
 write_basic_package_version_file(gpuherdConfigVersion.cmake COMPATIBILITY AnyNewerVersion)
@@ -46,7 +44,7 @@ install(DIRECTORY ../docs DESTINATION share/doc/gpuherd)
 install(FILES ../README.md ../CHANGELOG.md DESTINATION share/doc/gpuherd)
 # What the manual links to.
 foreach(folder ../../gpuherd/configs ../../gpuherd/examples
-        ../../../include/gpuherd/client ../../../include/gpuherd/common)
+        ../../../include/gpuherd/client ../../../include/gpuherd/common ../../../include/gpuherd/model)
   get_filename_component(name ${folder} NAME)
   file(CREATE_LINK ${folder} ${CMAKE_CURRENT_BINARY_DIR}/${name} SYMBOLIC)
   install(FILES ${CMAKE_CURRENT_BINARY_DIR}/${name} DESTINATION share/doc/gpuherd)

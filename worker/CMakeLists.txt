@@ -9,7 +9,7 @@ gpuherd_library(gpuherd_worker
   steps/steps_run.cpp steps/steps_thread.cpp steps/team.cpp)
 target_include_directories(gpuherd_worker SYSTEM PRIVATE ${BOOST_HEADERS})
 target_link_libraries(gpuherd_worker
-  PUBLIC gpuherd_common gpuherd_kernels
+  PUBLIC gpuherd_model gpuherd_kernels
   PRIVATE gpuherd_topology OpenCL::OpenCL)
 
 if(GPUHERD_HAS_CUDA)

@@ -3,7 +3,7 @@
 
 #include <memory>
 
-#include "gpuherd/common/jobs/kernel_call.hpp"
+#include "gpuherd/model/jobs/kernel_call.hpp"
 #include "gpuherd/worker/shared_object.hpp"
 
 namespace gpuherd {

@@ -14,8 +14,8 @@
 
 #include "gpuherd/common/devices/device.hpp"
 #include "gpuherd/common/error.hpp"
-#include "gpuherd/common/jobs/argument.hpp"
-#include "gpuherd/common/jobs/kernel_source.hpp"
+#include "gpuherd/model/jobs/argument.hpp"
+#include "gpuherd/model/jobs/kernel_source.hpp"
 #include "gpuherd/worker/compiled_kernel.hpp"
 #include "gpuherd/worker/launch_shape.hpp"
 

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "gpuherd/common/devices/api.hpp"
-#include "gpuherd/common/jobs/argument.hpp"
+#include "gpuherd/model/jobs/argument.hpp"
 
 namespace gpuherd {
 

@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "gpuherd/common/fail.hpp"
-#include "gpuherd/common/jobs/source_tokens.hpp"
 #include "gpuherd/common/text/strings.hpp"
+#include "gpuherd/model/jobs/source_tokens.hpp"
 
 namespace gpuherd {
 namespace {

@@ -7,7 +7,7 @@
 #include "gpuherd/common/limits.hpp"
 #include "gpuherd/common/posix/file.hpp"
 #include "gpuherd/common/text/strings.hpp"
-#include "gpuherd/common/wire/codec_rules.hpp"
+#include "gpuherd/model/protocols/wire_enums.hpp"
 
 namespace gpuherd {
 namespace {

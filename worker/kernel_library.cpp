@@ -1,9 +1,9 @@
 #include "gpuherd/worker/kernel_library.hpp"
 
 #include "gpuherd/common/fail.hpp"
-#include "gpuherd/common/jobs/overview.hpp"
 #include "gpuherd/common/text/strings.hpp"
-#include "gpuherd/common/version.hpp"
+#include "gpuherd/model/jobs/overview.hpp"
+#include "gpuherd/model/protocols/version_check.hpp"
 
 namespace gpuherd {
 
@@ -60,8 +60,8 @@ KernelLibrary::Entry KernelLibrary::build(const std::string& id, const KernelSou
                                           const KernelVariant& variant) {
   const Pulse::Deadline deadline = pulse_.expect_start();
   // What gpuherd adds to a source may differ between its versions.
-  std::string inputs = fmt::format("{}\n{}\n{} {} {}", backend_.compiler_identity(), id, version(),
-                                   kProtocolVersion, variant.axis ? *variant.axis + 1 : 0);
+  std::string inputs = fmt::format("{}\n{}\n{} {}", backend_.compiler_identity(), id,
+                                   exact_version(), variant.axis ? *variant.axis + 1 : 0);
   for (const auto& [name, position] : variant.constants)
     inputs += fmt::format("\n{} {}", position, name);
   const std::string key = digest(inputs);

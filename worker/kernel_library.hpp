@@ -4,7 +4,7 @@
 #include <memory>
 #include <string>
 
-#include "gpuherd/common/jobs/launch.hpp"
+#include "gpuherd/model/jobs/launch.hpp"
 #include "gpuherd/worker/backend.hpp"
 #include "gpuherd/worker/kernel_cache.hpp"
 #include "gpuherd/worker/pulse.hpp"

@@ -8,9 +8,9 @@
 
 #include "gpuherd/common/arrays/dtype.hpp"
 #include "gpuherd/common/fail.hpp"
-#include "gpuherd/common/jobs/kernel_call.hpp"
 #include "gpuherd/kernels/built_in.hpp"
 #include "gpuherd/kernels/grid.hpp"
+#include "gpuherd/model/jobs/kernel_call.hpp"
 
 namespace gpuherd {
 

@@ -4,7 +4,7 @@
 #include <unordered_map>
 #include <vector>
 
-#include "gpuherd/common/wire/ring.hpp"
+#include "gpuherd/model/protocols/ring.hpp"
 #include "gpuherd/worker/engine.hpp"
 
 namespace gpuherd {

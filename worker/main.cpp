@@ -13,6 +13,7 @@
 #include "gpuherd/common/posix/file.hpp"
 #include "gpuherd/common/wire/codec.hpp"
 #include "gpuherd/common/wire/helper_descriptors.hpp"
+#include "gpuherd/model/protocols/version_check.hpp"
 #include "gpuherd/worker/backend.hpp"
 #include "gpuherd/worker/nvml_probe.hpp"
 #include "gpuherd/worker/worker.hpp"
@@ -34,8 +35,9 @@ int main(int argc, char** argv) try {
     write_at(kChannelDescriptor, std::as_bytes(std::span(answer)), 0, "the answer");
     _exit(0);
   }
-  if (arguments.size() != 2 || arguments[0] != "serve")
+  if (arguments.size() != 3 || arguments[0] != "serve")
     fail("this is a helper; run `gpuherd` instead");
+  check_versions(arguments[2], exact_version(), "the installed worker");
   serve_dispatcher(Fd(kChannelDescriptor), Fd(kSecondDescriptor));
 } catch (const std::exception& error) {
   fmt::print(stderr, "gpuherd-worker: {}\n", error.what());

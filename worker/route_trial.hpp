@@ -8,7 +8,7 @@
 #include <mutex>
 #include <vector>
 
-#include "gpuherd/common/wire/worker_protocol.hpp"
+#include "gpuherd/model/protocols/worker_protocol.hpp"
 
 namespace gpuherd {
 

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "gpuherd/common/jobs/kernel_call.hpp"
+#include "gpuherd/model/jobs/kernel_call.hpp"
 #include "gpuherd/worker/compiled_kernel.hpp"
 
 namespace gpuherd {

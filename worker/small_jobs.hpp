@@ -5,7 +5,7 @@
 #include <span>
 #include <vector>
 
-#include "gpuherd/common/jobs/small_job.hpp"
+#include "gpuherd/model/jobs/small_job.hpp"
 #include "gpuherd/worker/kernel_library.hpp"
 #include "gpuherd/worker/mover.hpp"
 #include "gpuherd/worker/tile.hpp"

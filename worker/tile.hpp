@@ -7,7 +7,7 @@
 #include <unordered_map>
 #include <vector>
 
-#include "gpuherd/common/wire/worker_protocol.hpp"
+#include "gpuherd/model/protocols/worker_protocol.hpp"
 #include "gpuherd/worker/array_io.hpp"
 #include "gpuherd/worker/backend.hpp"
 #include "gpuherd/worker/shared_object.hpp"

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "gpuherd/common/fail.hpp"
-#include "gpuherd/common/jobs/steps.hpp"
+#include "gpuherd/model/jobs/steps.hpp"
 
 namespace gpuherd {
 namespace {

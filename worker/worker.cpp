@@ -179,9 +179,7 @@ class Worker {
 void serve_dispatcher(Fd channel_socket, Fd pulse) {
   Channel channel(std::move(channel_socket));
   AssignDevice assignment = std::get<AssignDevice>(channel.receive<WorkerOrder>());
-  if (assignment.protocol != kProtocolVersion) {
-    fail("gpuherd has been upgraded; run `gpuherd stop`, and the next command starts the new one");
-  }
+
   move_next_to(assignment.device);
   Worker(channel, std::move(assignment)).serve(pulse.get());
 }

@@ -4,10 +4,10 @@
 
 #include "gpuherd/cli/output/json_reports.hpp"
 #include "gpuherd/common/fail.hpp"
-#include "gpuherd/common/jobs/ranges.hpp"
 #include "gpuherd/common/overloaded.hpp"
 #include "gpuherd/common/text/strings.hpp"
 #include "gpuherd/common/text/units.hpp"
+#include "gpuherd/model/jobs/ranges.hpp"
 
 namespace gpuherd {
 namespace {

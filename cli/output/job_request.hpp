@@ -3,7 +3,7 @@
 // What a job asks for, in `check` and `show`.
 
 #include "gpuherd/cli/output/json_writer.hpp"
-#include "gpuherd/common/jobs/job.hpp"
+#include "gpuherd/model/jobs/job.hpp"
 
 namespace gpuherd {
 

@@ -6,8 +6,8 @@
 #include <string>
 
 #include "gpuherd/cli/output/table.hpp"
-#include "gpuherd/common/jobs/ranges.hpp"
-#include "gpuherd/common/wire/client_protocol.hpp"
+#include "gpuherd/model/jobs/ranges.hpp"
+#include "gpuherd/model/protocols/client_protocol.hpp"
 
 namespace gpuherd {
 

@@ -3,7 +3,7 @@
 #include <chrono>
 #include <string>
 
-#include "gpuherd/common/wire/client_protocol.hpp"
+#include "gpuherd/model/protocols/client_protocol.hpp"
 
 namespace gpuherd {
 

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "gpuherd/common/jobs/job_details.hpp"
-#include "gpuherd/common/shell/typed_variables.hpp"
+#include "gpuherd/model/jobs/job_details.hpp"
+#include "gpuherd/model/jobs/typed_variables.hpp"
 
 namespace gpuherd {
 namespace {

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "gpuherd/common/jobs/job.hpp"
-#include "gpuherd/common/jobs/report.hpp"
+#include "gpuherd/model/jobs/job.hpp"
+#include "gpuherd/model/jobs/report.hpp"
 
 namespace gpuherd {
 

@@ -7,8 +7,8 @@
 #include <vector>
 
 #include "gpuherd/cli/output/json_writer.hpp"
-#include "gpuherd/common/jobs/report.hpp"
 #include "gpuherd/common/json/document.hpp"
+#include "gpuherd/model/jobs/report.hpp"
 
 namespace gpuherd {
 

@@ -5,7 +5,7 @@
 #include <string>
 #include <string_view>
 
-#include "gpuherd/common/jobs/report.hpp"
+#include "gpuherd/model/jobs/report.hpp"
 
 namespace gpuherd {
 

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "gpuherd/cli/output/terminal.hpp"
-#include "gpuherd/common/wire/client_protocol.hpp"
+#include "gpuherd/model/protocols/client_protocol.hpp"
 
 namespace gpuherd {
 

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "gpuherd/common/devices/device.hpp"
-#include "gpuherd/common/ids.hpp"
+#include "gpuherd/common/devices/device_index.hpp"
 
 namespace gpuherd {
 

@@ -1,31 +1,9 @@
-#include "gpuherd/common/jobs/job_record.hpp"
-#include "gpuherd/common/wire/arbiter_protocol.hpp"
-#include "gpuherd/common/wire/client_protocol.hpp"
+#include "gpuherd/common/posix/environment.hpp"
 #include "gpuherd/common/wire/codec_rules.hpp"
-#include "gpuherd/common/wire/keeper_protocol.hpp"
-#include "gpuherd/common/wire/monitor_protocol.hpp"
-#include "gpuherd/common/wire/worker_protocol.hpp"
 
 namespace gpuherd {
 
-GPUHERD_ON_THE_WIRE(Request);
-GPUHERD_ON_THE_WIRE(Reply);
-GPUHERD_ON_THE_WIRE(ArbiterRequest);
-GPUHERD_ON_THE_WIRE(ArbiterReply);
-GPUHERD_ON_THE_WIRE(WorkerOrder);
-GPUHERD_ON_THE_WIRE(TileEnded);
-GPUHERD_ON_THE_WIRE(ProbeReport);
-GPUHERD_ON_THE_WIRE(KeeperOrder);
-GPUHERD_ON_THE_WIRE(CommandEnded);
-GPUHERD_ON_THE_WIRE(KeeperRecord);
-GPUHERD_ON_THE_WIRE(SampleRequest);
-GPUHERD_ON_THE_WIRE(Sample);
-
-GPUHERD_ON_THE_WIRE(JobSpec);
-GPUHERD_ON_THE_WIRE(SweepTerms);
 GPUHERD_ON_THE_WIRE(Environment);
-GPUHERD_ON_THE_WIRE(JobRecord);
-GPUHERD_ON_THE_WIRE(SubmissionRecord);
-GPUHERD_ON_THE_WIRE(KernelSource);
+GPUHERD_ON_THE_WIRE(ProbeReport);
 
 }  // namespace gpuherd

@@ -5,16 +5,16 @@
 #include <chrono>
 #include <concepts>
 #include <cstring>
+#include <limits>
 #include <optional>
 #include <utility>
 #include <variant>
 #include <vector>
 
-#include "gpuherd/common/ids.hpp"
-#include "gpuherd/common/wire/arbiter_protocol.hpp"
+#include "gpuherd/common/arrays/dtype.hpp"
+#include "gpuherd/common/devices/device.hpp"
+#include "gpuherd/common/id.hpp"
 #include "gpuherd/common/wire/codec.hpp"
-#include "gpuherd/common/wire/keeper_protocol.hpp"
-#include "gpuherd/common/wire/worker_protocol.hpp"
 
 namespace gpuherd {
 
@@ -24,18 +24,8 @@ inline constexpr auto kLastValue = std::nullopt;
 
 // clang-format off
 template <> inline constexpr auto kLastValue<Api> = Api::opencl;
-template <> inline constexpr auto kLastValue<BoundArray::Storage> = BoundArray::Storage::named;
-template <> inline constexpr auto kLastValue<CommandEnded::Cause> = CommandEnded::Cause::init_failed;
-template <> inline constexpr auto kLastValue<GrantNews::Demand> = GrantNews::Demand::unknown;
 template <> inline constexpr auto kLastValue<DeviceKind> = DeviceKind::accelerator;
 template <> inline constexpr auto kLastValue<Dtype> = Dtype::record;
-template <> inline constexpr auto kLastValue<JobState> = JobState::lost;
-template <> inline constexpr auto kLastValue<Reduction> = Reduction::max;
-template <> inline constexpr auto kLastValue<Role> = Role::reduce;
-template <> inline constexpr auto kLastValue<Select::Scope> = Select::Scope::awaitable;
-template <> inline constexpr auto kLastValue<Split> = Split::unstated;
-template <> inline constexpr auto kLastValue<Stop::Mode> = Stop::Mode::cancel;
-template <> inline constexpr auto kLastValue<TileOutcome> = TileOutcome::under_way;
 template <> inline constexpr auto kLastValue<Vendor> = Vendor::intel;
 // clang-format on
 

@@ -242,8 +242,7 @@ void BufferExecutor::end(WorkId id, BufferJobEnded outcome) {
   if (job.client == nullptr) return;
   job.client->jobs_.erase(job.ticket);
   job.client->order_.on_ended(job.ticket, outcome.state == JobState::succeeded);
-  if (job.run.summary && outcome.state == JobState::succeeded)
-    job.client->reply_(StepsEnded{job.ticket, *job.run.summary}, {});
+  if (outcome.state == JobState::succeeded) outcome.steps = job.run.summary;
   outcome.reason = shortened(outcome.reason, kLongestReason);
   job.client->reply_(std::move(outcome), {});
 }

@@ -7,10 +7,10 @@
 #include <unordered_map>
 #include <unordered_set>
 
-#include "gpuherd/common/wire/ring.hpp"
+#include "gpuherd/common/io/event_loop.hpp"
 #include "gpuherd/dispatcher/executors/job_order.hpp"
 #include "gpuherd/dispatcher/executors/workers.hpp"
-#include "gpuherd/dispatcher/io/event_loop.hpp"
+#include "gpuherd/model/protocols/ring.hpp"
 
 namespace gpuherd {
 

@@ -3,12 +3,13 @@
 #include <algorithm>
 
 #include "gpuherd/common/devices/visibility.hpp"
-#include "gpuherd/common/jobs/command_outcome.hpp"
-#include "gpuherd/common/jobs/job_environment.hpp"
-#include "gpuherd/common/shell/shell_call.hpp"
+#include "gpuherd/common/io/log.hpp"
+#include "gpuherd/common/posix/helper_programs.hpp"
 #include "gpuherd/common/text/escape.hpp"
 #include "gpuherd/common/text/strings.hpp"
-#include "gpuherd/dispatcher/io/log.hpp"
+#include "gpuherd/model/jobs/command_outcome.hpp"
+#include "gpuherd/model/jobs/job_environment.hpp"
+#include "gpuherd/model/jobs/shell_call.hpp"
 
 namespace gpuherd {
 namespace {
@@ -162,7 +163,7 @@ RunCommand CommandExecutor::prepare(Attempt attempt, const Start& order,
     command.folder = work.folder;
     command.umask = submitter.umask;
     command.limits = submitter.limits.value_or(setup_.inherited_limits);
-    if (!order.cpus.empty()) command.limits->cpus = order.cpus;
+    if (!order.cpus.empty()) command.limits.cpus = order.cpus;
   }
   name_attempt(command.environment, command.job_key, identity.job, identity.attempt);
   return command;

@@ -5,9 +5,9 @@
 #include <unordered_map>
 #include <vector>
 
+#include "gpuherd/agent/devices/usage.hpp"
 #include "gpuherd/dispatcher/executors/failing_inits.hpp"
 #include "gpuherd/dispatcher/executors/keepers.hpp"
-#include "gpuherd/dispatcher/monitor/usage.hpp"
 
 namespace gpuherd {
 

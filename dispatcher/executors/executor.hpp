@@ -5,8 +5,8 @@
 #include <functional>
 #include <memory>
 
-#include "gpuherd/common/jobs/job_record.hpp"
 #include "gpuherd/dispatcher/queue/effects.hpp"
+#include "gpuherd/model/jobs/job_record.hpp"
 
 namespace gpuherd {
 

@@ -3,8 +3,8 @@
 #include <memory>
 #include <unordered_map>
 
-#include "gpuherd/common/jobs/file_plan.hpp"
 #include "gpuherd/dispatcher/executors/workers.hpp"
+#include "gpuherd/model/jobs/file_plan.hpp"
 
 namespace gpuherd {
 

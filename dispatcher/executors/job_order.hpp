@@ -9,7 +9,7 @@
 #include <unordered_map>
 #include <vector>
 
-#include "gpuherd/common/jobs/launch.hpp"
+#include "gpuherd/model/jobs/launch.hpp"
 
 namespace gpuherd {
 

@@ -4,8 +4,8 @@
 #include <string>
 #include <vector>
 
-#include "gpuherd/common/jobs/record_file.hpp"
-#include "gpuherd/common/places.hpp"
+#include "gpuherd/model/jobs/record_file.hpp"
+#include "gpuherd/model/places.hpp"
 
 namespace gpuherd {
 

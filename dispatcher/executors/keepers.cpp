@@ -6,12 +6,13 @@
 #include <csignal>
 
 #include "gpuherd/common/fail.hpp"
+#include "gpuherd/common/io/log.hpp"
 #include "gpuherd/common/limits.hpp"
 #include "gpuherd/common/posix/file.hpp"
 #include "gpuherd/common/text/strings.hpp"
 #include "gpuherd/common/text/units.hpp"
 #include "gpuherd/dispatcher/executors/strays.hpp"
-#include "gpuherd/dispatcher/io/log.hpp"
+#include "gpuherd/model/protocols/version_check.hpp"
 
 namespace gpuherd {
 namespace {
@@ -75,7 +76,9 @@ Keepers::Handle Keepers::spawn() {
   keeper->is_watched = true;
   try {
     keeper->helper.emplace(
-        loop_, Helper::Options{"gpuherd-keeper", {"serve"}, setup_.environment, record.fd(), true},
+        loop_,
+        Helper::Options{
+            "gpuherd-keeper", {"serve", exact_version()}, setup_.environment, record.fd(), true},
         each<CommandEnded>([this, keeper](const CommandEnded& outcome, Channel&) {
           on_reported(*keeper, outcome);
         }),

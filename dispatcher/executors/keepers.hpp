@@ -5,9 +5,9 @@
 #include <optional>
 #include <span>
 
+#include "gpuherd/common/io/helper.hpp"
 #include "gpuherd/dispatcher/executors/executor.hpp"
 #include "gpuherd/dispatcher/executors/keeper_records.hpp"
-#include "gpuherd/dispatcher/io/helper.hpp"
 #include "gpuherd/dispatcher/setup/setup.hpp"
 
 namespace gpuherd {

@@ -3,9 +3,9 @@
 #include <array>
 
 #include "gpuherd/common/fail.hpp"
+#include "gpuherd/common/io/log.hpp"
 #include "gpuherd/common/posix/socket.hpp"
 #include "gpuherd/dispatcher/executors/buffer_executor.hpp"
-#include "gpuherd/dispatcher/io/log.hpp"
 
 namespace gpuherd {
 namespace {

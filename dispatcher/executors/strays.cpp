@@ -5,10 +5,10 @@
 #include <utility>
 
 #include "gpuherd/common/fail.hpp"
-#include "gpuherd/common/jobs/job_environment.hpp"
 #include "gpuherd/common/limits.hpp"
 #include "gpuherd/common/posix/file.hpp"
 #include "gpuherd/common/text/strings.hpp"
+#include "gpuherd/model/jobs/job_environment.hpp"
 
 namespace gpuherd {
 namespace {

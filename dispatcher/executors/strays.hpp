@@ -4,7 +4,7 @@
 #include <map>
 
 #include "gpuherd/common/posix/process_tree.hpp"
-#include "gpuherd/common/wire/keeper_protocol.hpp"
+#include "gpuherd/model/protocols/keeper_protocol.hpp"
 
 namespace gpuherd {
 

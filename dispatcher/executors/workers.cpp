@@ -9,9 +9,9 @@
 
 #include "gpuherd/common/devices/discovery.hpp"
 #include "gpuherd/common/devices/visibility.hpp"
+#include "gpuherd/common/io/log.hpp"
 #include "gpuherd/common/posix/mapping.hpp"
 #include "gpuherd/common/posix/socket.hpp"
-#include "gpuherd/dispatcher/io/log.hpp"
 
 namespace gpuherd {
 namespace {
@@ -53,16 +53,15 @@ std::unique_ptr<Workers::Worker> Workers::spawn(DeviceIndex device) {
   worker->helper.emplace(
       loop_,
       Helper::Options{"gpuherd-worker",
-                      {"serve", setup.devices[device].id},
+                      {"serve", setup.devices[device].id, exact_version()},
                       environment_for(setup.devices[device], setup.environment),
                       workers_end.get()},
       each<TileEnded>([this, device, own = worker.get()](const TileEnded& report, Channel&) {
         if (workers_[device].get() == own) on_tile_ended(device, report);
       }),
       [this, device, own = worker.get()](int status) { on_exited(device, own, status); });
-  worker->helper->link().send(
-      WorkerOrder(AssignDevice{kProtocolVersion, setup.devices[device], setup.folder.kernel_cache(),
-                               setup.settings.hang_timeout}));
+  worker->helper->link().send(WorkerOrder(AssignDevice{
+      setup.devices[device], setup.folder.kernel_cache(), setup.settings.hang_timeout}));
   return worker;
 }
 

@@ -10,8 +10,8 @@
 #include <unordered_set>
 #include <vector>
 
+#include "gpuherd/common/io/helper.hpp"
 #include "gpuherd/dispatcher/executors/executor.hpp"
-#include "gpuherd/dispatcher/io/helper.hpp"
 #include "gpuherd/dispatcher/queue/eligibility.hpp"
 #include "gpuherd/dispatcher/setup/setup.hpp"
 

@@ -6,13 +6,13 @@
 #include <unordered_map>
 #include <vector>
 
-#include "gpuherd/common/wire/monitor_protocol.hpp"
 #include "gpuherd/dispatcher/placement/device_booking.hpp"
 #include "gpuherd/dispatcher/placement/grant_book.hpp"
 #include "gpuherd/dispatcher/placement/host_booking.hpp"
 #include "gpuherd/dispatcher/placement/learned_claims.hpp"
 #include "gpuherd/dispatcher/placement/tile_scheduler.hpp"
 #include "gpuherd/dispatcher/placement/waiting_line.hpp"
+#include "gpuherd/model/protocols/monitor_protocol.hpp"
 
 namespace gpuherd {
 

@@ -3,8 +3,8 @@
 #include <cstddef>
 #include <vector>
 
-#include "gpuherd/common/ids.hpp"
-#include "gpuherd/common/wire/monitor_protocol.hpp"
+#include "gpuherd/model/ids.hpp"
+#include "gpuherd/model/protocols/monitor_protocol.hpp"
 
 namespace gpuherd {
 

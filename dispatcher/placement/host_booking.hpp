@@ -2,8 +2,8 @@
 
 #include <set>
 
-#include "gpuherd/common/wire/monitor_protocol.hpp"
 #include "gpuherd/dispatcher/placement/requests.hpp"
+#include "gpuherd/model/protocols/monitor_protocol.hpp"
 
 namespace gpuherd {
 

@@ -11,12 +11,12 @@
 #include <variant>
 #include <vector>
 
-#include "gpuherd/common/ids.hpp"
-#include "gpuherd/common/jobs/job.hpp"
-#include "gpuherd/common/jobs/report.hpp"
 #include "gpuherd/common/limits.hpp"
-#include "gpuherd/common/wire/arbiter_protocol.hpp"
-#include "gpuherd/common/wire/worker_protocol.hpp"
+#include "gpuherd/model/ids.hpp"
+#include "gpuherd/model/jobs/job.hpp"
+#include "gpuherd/model/jobs/report.hpp"
+#include "gpuherd/model/protocols/arbiter_protocol.hpp"
+#include "gpuherd/model/protocols/worker_protocol.hpp"
 
 namespace gpuherd {
 

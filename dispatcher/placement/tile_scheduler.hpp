@@ -6,13 +6,13 @@
 #include <unordered_map>
 #include <vector>
 
-#include "gpuherd/common/wire/worker_protocol.hpp"
 #include "gpuherd/dispatcher/placement/device_booking.hpp"
 #include "gpuherd/dispatcher/placement/device_choice.hpp"
 #include "gpuherd/dispatcher/placement/kernel_queue.hpp"
 #include "gpuherd/dispatcher/placement/rate_book.hpp"
 #include "gpuherd/dispatcher/placement/tile_sizing.hpp"
 #include "gpuherd/dispatcher/placement/worker_track.hpp"
+#include "gpuherd/model/protocols/worker_protocol.hpp"
 
 namespace gpuherd {
 

@@ -7,10 +7,10 @@
 
 #include "gpuherd/common/devices/device.hpp"
 #include "gpuherd/common/devices/selection.hpp"
-#include "gpuherd/common/jobs/job_record.hpp"
-#include "gpuherd/common/jobs/kernel_needs.hpp"
-#include "gpuherd/common/jobs/launch.hpp"
 #include "gpuherd/dispatcher/placement/requests.hpp"
+#include "gpuherd/model/jobs/job_record.hpp"
+#include "gpuherd/model/jobs/kernel_needs.hpp"
+#include "gpuherd/model/jobs/launch.hpp"
 
 namespace gpuherd {
 

@@ -3,11 +3,11 @@
 
 #include <variant>
 
-#include "gpuherd/common/wire/monitor_protocol.hpp"
-#include "gpuherd/common/wire/worker_protocol.hpp"
 #include "gpuherd/dispatcher/placement/requests.hpp"
 #include "gpuherd/dispatcher/queue/path_turns.hpp"
 #include "gpuherd/dispatcher/queue/records.hpp"
+#include "gpuherd/model/protocols/monitor_protocol.hpp"
+#include "gpuherd/model/protocols/worker_protocol.hpp"
 
 namespace gpuherd {
 

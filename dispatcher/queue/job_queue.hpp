@@ -70,6 +70,9 @@ class JobQueue {
   // And has not been cancelled.
   [[nodiscard]] bool is_running_command(JobId job) const;
   [[nodiscard]] bool is_suspended(JobId job) const;
+  [[nodiscard]] std::string why_not_suspended(JobId job) const {
+    return find(job) != nullptr ? find(job)->why_not_suspended : "";
+  }
   // Without the jobs' names, which it does not know.
   [[nodiscard]] QueueState state_for_arbiter() const;
   // A priority that puts a job ahead of all others.
@@ -124,6 +127,7 @@ class JobQueue {
     std::unique_ptr<AttemptRecord> attempt;  // of a stored job that is running
     WorkId warm_process;                     // the one that its attempt has been given, or 0
     std::vector<std::shared_ptr<const Dependencies::Gate>> gates;  // the last is not open yet
+    std::string why_not_suspended;
 
     [[nodiscard]] Rank rank() const { return {terms.priority, work.value}; }
     // One from inside a job goes first, since that job may hold the device that an earlier one

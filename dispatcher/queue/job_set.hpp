@@ -3,7 +3,7 @@
 #include <map>
 #include <optional>
 
-#include "gpuherd/common/jobs/ranges.hpp"
+#include "gpuherd/model/jobs/ranges.hpp"
 
 namespace gpuherd {
 

@@ -1,6 +1,6 @@
 #include "gpuherd/dispatcher/queue/path_turns.hpp"
 
-#include "gpuherd/common/jobs/path_uses.hpp"
+#include "gpuherd/model/jobs/path_uses.hpp"
 
 namespace gpuherd {
 

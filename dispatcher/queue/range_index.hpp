@@ -4,7 +4,7 @@
 #include <tuple>
 #include <vector>
 
-#include "gpuherd/common/ids.hpp"
+#include "gpuherd/model/ids.hpp"
 
 namespace gpuherd {
 

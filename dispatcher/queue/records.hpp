@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "gpuherd/common/jobs/report.hpp"
+#include "gpuherd/model/jobs/report.hpp"
 
 namespace gpuherd {
 

@@ -7,6 +7,8 @@
 
 namespace gpuherd {
 
+constexpr std::string_view kNotSuspended = "could not be suspended: ";
+
 bool JobQueue::is_suspended(JobId job) const {
   const auto found = suspensions_.find(work_of(job));
   return found != suspensions_.end() && found->second.is_away;
@@ -55,6 +57,7 @@ void JobQueue::handle(Moved& event) {
   std::vector<std::string>& warnings = job->attempt->warnings;
   std::erase_if(warnings, [&](const std::string& old) { return old.starts_with(kNotSuspended); });
   warnings.push_back(std::string(kNotSuspended) + event.problem);
+  job->why_not_suspended = event.problem;
   job->status.held = false;
   move(*job);
   if (job->command()->preemptible && placement_.commands().is_asked_to_leave(job->work))

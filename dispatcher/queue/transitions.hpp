@@ -4,7 +4,7 @@
 #include <array>
 #include <utility>
 
-#include "gpuherd/common/jobs/report.hpp"
+#include "gpuherd/model/jobs/report.hpp"
 
 namespace gpuherd {
 

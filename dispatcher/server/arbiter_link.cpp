@@ -5,9 +5,9 @@
 #include <algorithm>
 
 #include "gpuherd/common/fail.hpp"
+#include "gpuherd/common/io/log.hpp"
 #include "gpuherd/common/posix/file.hpp"
 #include "gpuherd/common/posix/socket.hpp"
-#include "gpuherd/dispatcher/io/log.hpp"
 
 namespace gpuherd {
 namespace {

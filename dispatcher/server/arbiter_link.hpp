@@ -7,8 +7,8 @@
 #include <string>
 #include <vector>
 
+#include "gpuherd/common/io/link.hpp"
 #include "gpuherd/dispatcher/executors/command_executor.hpp"
-#include "gpuherd/dispatcher/io/link.hpp"
 #include "gpuherd/dispatcher/server/job_loop.hpp"
 
 namespace gpuherd {

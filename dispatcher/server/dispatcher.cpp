@@ -5,11 +5,11 @@
 #include <algorithm>
 
 #include "gpuherd/common/fail.hpp"
-#include "gpuherd/common/jobs/job_environment.hpp"
+#include "gpuherd/common/io/log.hpp"
 #include "gpuherd/common/overloaded.hpp"
 #include "gpuherd/common/version.hpp"
-#include "gpuherd/dispatcher/io/log.hpp"
 #include "gpuherd/dispatcher/server/job_lookup.hpp"
+#include "gpuherd/model/jobs/job_environment.hpp"
 
 namespace gpuherd {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <unistd.h>
 
-#include "gpuherd/dispatcher/io/log.hpp"
+#include "gpuherd/common/io/log.hpp"
 
 namespace gpuherd {
 

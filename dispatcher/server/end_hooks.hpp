@@ -2,9 +2,9 @@
 
 #include <list>
 
-#include "gpuherd/common/jobs/end_hook.hpp"
-#include "gpuherd/dispatcher/io/event_loop.hpp"
+#include "gpuherd/common/io/event_loop.hpp"
 #include "gpuherd/dispatcher/server/reports.hpp"
+#include "gpuherd/model/jobs/end_hook.hpp"
 
 namespace gpuherd {
 

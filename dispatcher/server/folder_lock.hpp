@@ -1,8 +1,8 @@
 // A state folder has one dispatcher: the process that holds its lock.
 #pragma once
 
-#include "gpuherd/common/places.hpp"
 #include "gpuherd/common/posix/fd.hpp"
+#include "gpuherd/model/places.hpp"
 
 namespace gpuherd {
 

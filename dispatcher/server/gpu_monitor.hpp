@@ -3,9 +3,9 @@
 #include <optional>
 #include <vector>
 
+#include "gpuherd/agent/devices/sampler.hpp"
 #include "gpuherd/dispatcher/executors/command_executor.hpp"
 #include "gpuherd/dispatcher/executors/workers.hpp"
-#include "gpuherd/dispatcher/io/sampler.hpp"
 #include "gpuherd/dispatcher/server/job_loop.hpp"
 
 namespace gpuherd {

@@ -2,9 +2,9 @@
 #include <algorithm>
 
 #include "gpuherd/common/fail.hpp"
-#include "gpuherd/common/jobs/submission_checks.hpp"
-#include "gpuherd/common/jobs/value_filter.hpp"
 #include "gpuherd/dispatcher/server/admission.hpp"
+#include "gpuherd/model/jobs/submission_checks.hpp"
+#include "gpuherd/model/jobs/value_filter.hpp"
 
 namespace gpuherd {
 namespace {

@@ -4,8 +4,8 @@
 #include <set>
 
 #include "gpuherd/common/fail.hpp"
-#include "gpuherd/common/jobs/job_environment.hpp"
 #include "gpuherd/common/text/strings.hpp"
+#include "gpuherd/model/jobs/job_environment.hpp"
 
 namespace gpuherd {
 namespace {
@@ -168,6 +168,7 @@ Sliced<JobRanges> JobLookup::by_name(std::string name, bool with_replaced) {
 
 Sliced<JobRanges> JobLookup::select(Select request) {
   using Scope = Select::Scope;
+  if (request.scope == Scope::earlier_failures) co_return co_await earlier_failures(request.names);
   JobRanges found;
   for (const std::string& text : request.names) {
     JobRanges jobs = by_id(text, request.for_removal).value_or(JobRanges());
@@ -196,9 +197,9 @@ Sliced<JobRanges> JobLookup::select(Select request) {
   co_return without(found, in_foreground);
 }
 
-Sliced<JobRanges> JobLookup::select(SelectEarlierFailures request) {
+Sliced<JobRanges> JobLookup::earlier_failures(std::vector<std::string> names) {
   JobRanges found;
-  for (const std::string& name : request.names) {
+  for (const std::string& name : names) {
     const std::optional<JobRange> span = store_.span_of(name);
     if (!span || by_id(name)) continue;
     const JobRanges earlier{{span->first, {store_.submission_start(span->last).value - 1}}};

@@ -5,10 +5,10 @@
 #include <string>
 #include <unordered_map>
 
-#include "gpuherd/common/jobs/value_filter.hpp"
-#include "gpuherd/common/places.hpp"
-#include "gpuherd/common/wire/client_protocol.hpp"
 #include "gpuherd/dispatcher/server/job_loop.hpp"
+#include "gpuherd/model/jobs/value_filter.hpp"
+#include "gpuherd/model/places.hpp"
+#include "gpuherd/model/protocols/client_protocol.hpp"
 
 namespace gpuherd {
 
@@ -20,7 +20,7 @@ class JobLookup {
   JobLookup(Store& store, JobLoop& jobs) : store_(store), jobs_(jobs) {}
 
   Sliced<JobRanges> select(Select request);
-  Sliced<JobRanges> select(SelectEarlierFailures request);
+
   // The failures that no wait has told of: all of them, or those of jobs that `submitter`
   // submitted.
   Sliced<JobRanges> unreported(JobId submitter, const StateFolder& folder);
@@ -46,6 +46,7 @@ class JobLookup {
 
   std::optional<JobRanges> by_id(const std::string& text, bool with_trimmed = false);
   Sliced<JobRanges> by_name(std::string name, bool with_replaced);
+  Sliced<JobRanges> earlier_failures(std::vector<std::string> names);
   [[noreturn]] void refuse_unknown(const std::string& name);
   Sliced<JobRanges> replaced_among(JobRanges jobs);
   // `read` gives the first ids of a range, up to a number.

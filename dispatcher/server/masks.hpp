@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "gpuherd/dispatcher/io/event_loop.hpp"
+#include "gpuherd/common/io/event_loop.hpp"
 #include "gpuherd/dispatcher/queue/eligibility.hpp"
 #include "gpuherd/dispatcher/setup/setup.hpp"
 

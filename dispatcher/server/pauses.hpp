@@ -3,10 +3,10 @@
 #include <set>
 #include <string>
 
-#include "gpuherd/common/wire/client_protocol.hpp"
 #include "gpuherd/dispatcher/executors/executor.hpp"
 #include "gpuherd/dispatcher/setup/setup.hpp"
 #include "gpuherd/dispatcher/store/store.hpp"
+#include "gpuherd/model/protocols/client_protocol.hpp"
 
 namespace gpuherd {
 

@@ -93,6 +93,7 @@ JobReport Reports::complete(JobReport report) const {
     for (const Share& share : report.shares) report.devices.push_back(share.device);
   }
   report.suspended = queue_.is_suspended(report.id);
+  report.why_not_suspended = queue_.why_not_suspended(report.id);
   std::string why = queue_.why_waiting(report.id);
   if (!report.reason.empty() && report.state == JobState::running) why = report.reason;
   if (!report.reason.empty() && report.state == JobState::queued)

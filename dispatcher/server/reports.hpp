@@ -1,8 +1,8 @@
 #pragma once
 
-#include "gpuherd/common/wire/client_protocol.hpp"
 #include "gpuherd/dispatcher/server/gpu_monitor.hpp"
 #include "gpuherd/dispatcher/server/pauses.hpp"
+#include "gpuherd/model/protocols/client_protocol.hpp"
 
 namespace gpuherd {
 

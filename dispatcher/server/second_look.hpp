@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "gpuherd/dispatcher/io/event_loop.hpp"
+#include "gpuherd/common/io/event_loop.hpp"
 #include "gpuherd/dispatcher/setup/setup.hpp"
 
 namespace gpuherd {

@@ -7,9 +7,9 @@
 #include <array>
 
 #include "gpuherd/common/fail.hpp"
+#include "gpuherd/common/io/log.hpp"
 #include "gpuherd/common/posix/file.hpp"
 #include "gpuherd/common/posix/socket.hpp"
-#include "gpuherd/dispatcher/io/log.hpp"
 
 namespace gpuherd {
 namespace {

@@ -5,9 +5,9 @@
 #include <algorithm>
 
 #include "gpuherd/common/fail.hpp"
-#include "gpuherd/common/jobs/submission_checks.hpp"
+#include "gpuherd/common/io/log.hpp"
 #include "gpuherd/common/posix/socket.hpp"
-#include "gpuherd/dispatcher/io/log.hpp"
+#include "gpuherd/model/jobs/submission_checks.hpp"
 
 namespace gpuherd {
 namespace {
@@ -90,9 +90,8 @@ void Session::decode_in_background(std::vector<char> frame) {
 void Session::on_request(const std::shared_ptr<Decoded>& decoded, Channel& channel) {
   if (!greeted_ && !std::holds_alternative<Hello>(decoded->request))
     fail("the first message must be Hello");
-  // Such a client would not order its jobs on buffers.
-  if (protocol_ != kProtocolVersion && std::holds_alternative<ShareBuffer>(decoded->request))
-    fail("this program was built with another version of gpuherd; build it again");
+  if (greeted_ && !std::holds_alternative<Stop>(decoded->request))
+    check_versions(exact_version(), version_, "this client");
   dispatcher_.on_client_heard();
   if (!watched_.empty()) stop_watching();
   std::visit(
@@ -171,7 +170,8 @@ void Session::answer_when_done(Sliced<JobRanges> work,
 
 void Session::handle(const Hello& request) {
   caller_ = request.caller;
-  protocol_ = request.protocol;
+  version_ = fmt::format("{}+{}", request.version.empty() ? "0.2.0 or older" : request.version,
+                         request.protocol);
   dispatcher_.masks().resolve(
       request.mask, [this, alive = std::weak_ptr(alive_)](const VisibleDevices& visible,
                                                           const std::string& /*problem*/) {
@@ -233,8 +233,8 @@ void Session::handle(const NoteReported& request) {
                                              request.and_removed && caller_ == JobId{}));
 }
 
-void Session::handle(const SelectEarlierFailures& request) {
-  answer_when_done(dispatcher_.lookup().select(request));
+void Session::handle(const BlameDevices& /*request*/) {
+  reply(Refused{"this dispatcher does not set devices aside"});
 }
 
 void Session::handle(WatchJobs& request) {
@@ -256,8 +256,9 @@ void Session::handle(WatchJobs& request) {
 
 void Session::report_progress() {
   try {
-    if (attached_ && dispatcher_.is_asked_to_leave(*attached_)) reply(AskedToLeave{});
-    reply(dispatcher_.reports().progress(watched_, watched_tally_));
+    Progress progress = dispatcher_.reports().progress(watched_, watched_tally_);
+    progress.asked_to_leave = attached_ && dispatcher_.is_asked_to_leave(*attached_);
+    reply(progress);
   } catch (const Error& error) {
     reply(Progress{watched_tally_, 0, error.what()});
   }

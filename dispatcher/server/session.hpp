@@ -5,7 +5,7 @@
 #include <optional>
 #include <vector>
 
-#include "gpuherd/dispatcher/io/link.hpp"
+#include "gpuherd/common/io/link.hpp"
 #include "gpuherd/dispatcher/server/dispatcher.hpp"
 
 namespace gpuherd {
@@ -63,7 +63,7 @@ class Session {
   void submit_under_mask(const std::shared_ptr<Submit>& request);
   void handle(const Attach& request, Channel& channel);
   void handle(const Select& request);
-  void handle(const SelectEarlierFailures& request);
+  void handle(const BlameDevices& request);
   void handle(const NoteReported& request);
   void handle(WatchJobs& request);
   void handle(GetJobs& request);
@@ -107,8 +107,8 @@ class Session {
   std::shared_ptr<bool> alive_ = std::make_shared<bool>();
   std::shared_ptr<Decoded> decoded_;
   bool greeted_ = false;
-  std::uint32_t protocol_ = 0;
-  JobId caller_;  // the job that the client is a part of, or 0
+  std::string version_;  // the client's, as `exact_version` gives it
+  JobId caller_;         // the job that the client is a part of, or 0
 
   VisibleDevices visible_;
   bool follows_ = false;

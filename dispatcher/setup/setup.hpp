@@ -6,11 +6,11 @@
 
 #include "gpuherd/common/devices/device.hpp"
 #include "gpuherd/common/error.hpp"
-#include "gpuherd/common/places.hpp"
 #include "gpuherd/common/posix/environment.hpp"
 #include "gpuherd/common/posix/process_limits.hpp"
-#include "gpuherd/common/settings.hpp"
 #include "gpuherd/common/text/strings.hpp"
+#include "gpuherd/model/places.hpp"
+#include "gpuherd/model/settings.hpp"
 
 namespace gpuherd {
 

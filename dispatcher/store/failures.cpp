@@ -6,7 +6,7 @@ namespace gpuherd {
 namespace {
 
 std::optional<JobId> first_job(Rows rows) {
-  return rows.next() ? std::optional(rows.job(0)) : std::nullopt;
+  return rows.next() ? std::optional(rows.id<JobId>(0)) : std::nullopt;
 }
 
 }  // namespace
@@ -15,7 +15,7 @@ std::vector<JobId> Failures::unreported(JobRange range, std::uint64_t most) {
   Rows rows = database_.query(
       "SELECT job FROM unreported WHERE job BETWEEN ? AND ? ORDER BY job LIMIT ?", range, most);
   std::vector<JobId> jobs;
-  while (rows.next()) jobs.push_back(rows.job(0));
+  while (rows.next()) jobs.push_back(rows.id<JobId>(0));
   return jobs;
 }
 
@@ -67,8 +67,8 @@ JobRanges Failures::cleaned_within(JobRange range) {
       "SELECT first, last FROM removed_failures WHERE cleaned = 1 AND last >= ? ORDER BY last",
       range.first);
   JobRanges runs;
-  while (rows.next() && rows.job(0) <= range.last)
-    runs.push_back({rows.job(0), std::min(rows.job(1), range.last)});
+  while (rows.next() && rows.id<JobId>(0) <= range.last)
+    runs.push_back({rows.id<JobId>(0), std::min(rows.id<JobId>(1), range.last)});
   return merge_ranges(std::move(runs));
 }
 

@@ -4,8 +4,8 @@
 #include <string_view>
 #include <vector>
 
-#include "gpuherd/common/jobs/ranges.hpp"
-#include "gpuherd/dispatcher/store/sqlite.hpp"
+#include "gpuherd/common/sqlite/sqlite.hpp"
+#include "gpuherd/model/jobs/ranges.hpp"
 
 namespace gpuherd {
 

@@ -1,12 +1,12 @@
 #include "gpuherd/dispatcher/store/format_5.hpp"
 
-#include "gpuherd/common/jobs/call_checks.hpp"
-#include "gpuherd/common/jobs/job.hpp"
 #include "gpuherd/common/posix/file.hpp"
 #include "gpuherd/common/shell/shell_text.hpp"
 #include "gpuherd/common/text/escape.hpp"
 #include "gpuherd/common/text/strings.hpp"
 #include "gpuherd/common/wire/codec.hpp"
+#include "gpuherd/model/jobs/call_checks.hpp"
+#include "gpuherd/model/jobs/job.hpp"
 
 namespace gpuherd {
 namespace {

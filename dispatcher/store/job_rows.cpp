@@ -34,7 +34,7 @@ class Cells {
 
  private:
   void take_one(std::string& value) { value = text(); }
-  void take_one(JobId& job) { job = row_.job(next_++); }
+  void take_one(JobId& job) { job = row_.id<JobId>(next_++); }
   void take_one(JobState& state) {
     const std::uint64_t number = row_.number(next_++);
     state = number < kJobStates.size() ? kJobStates.at(number) : JobState::lost;

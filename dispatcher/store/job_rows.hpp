@@ -5,10 +5,10 @@
 #include <string>
 #include <vector>
 
-#include "gpuherd/common/jobs/job_record.hpp"
 #include "gpuherd/common/limits.hpp"
+#include "gpuherd/common/sqlite/sqlite.hpp"
 #include "gpuherd/dispatcher/queue/records.hpp"
-#include "gpuherd/dispatcher/store/sqlite.hpp"
+#include "gpuherd/model/jobs/job_record.hpp"
 
 namespace gpuherd {
 

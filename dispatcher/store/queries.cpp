@@ -26,7 +26,7 @@ std::vector<JobId> lowest(std::vector<JobId> ids, std::uint64_t most) {
 }
 
 void read_ids(Rows rows, std::vector<JobId>& ids) {
-  while (rows.next()) ids.push_back(rows.job(0));
+  while (rows.next()) ids.push_back(rows.id<JobId>(0));
 }
 
 }  // namespace
@@ -34,7 +34,7 @@ void read_ids(Rows rows, std::vector<JobId>& ids) {
 std::vector<Store::Group> Store::read_groups(Rows rows) const {
   std::vector<Group> groups;
   while (rows.next()) {
-    const JobRange jobs{rows.job(0), rows.job(1)};
+    const JobRange jobs{rows.id<JobId>(0), rows.id<JobId>(1)};
     if (!visible({jobs}).empty()) groups.push_back({jobs, std::string(rows.bytes(2))});
   }
   return groups;
@@ -43,7 +43,7 @@ std::vector<Store::Group> Store::read_groups(Rows rows) const {
 std::optional<JobRange> Store::find_submission(std::string_view token) {
   Rows rows = database_.query("SELECT id, last_job FROM submissions WHERE token = ?", token);
   if (!rows.next()) return std::nullopt;
-  return JobRange{rows.job(0), rows.job(1)};
+  return JobRange{rows.id<JobId>(0), rows.id<JobId>(1)};
 }
 
 JobId Store::submission_start(JobId job) {
@@ -115,7 +115,8 @@ std::vector<JobId> Store::failed_bearers(JobState state, JobRange range, std::ui
       "AND id >= coalesce((SELECT max(id) FROM groups WHERE id <= ?3), 0) ORDER BY id",
       name, state, range);
   while (ids.size() < most && groups.next()) {
-    const JobRange part{std::max(range.first, groups.job(0)), std::min(range.last, groups.job(1))};
+    const JobRange part{std::max(range.first, groups.id<JobId>(0)),
+                        std::min(range.last, groups.id<JobId>(1))};
     std::ranges::copy(jobs_in(state, part, most - ids.size()), std::back_inserter(ids));
   }
   read_ids(database_.query("SELECT id FROM jobs INDEXED BY failures_by_name WHERE state > 2 AND "
@@ -195,7 +196,7 @@ JobRanges Store::named(std::string_view name, JobRange range, std::uint64_t most
       "ORDER BY 1 LIMIT ?4",
       name, range, most);
   JobRanges ranges;
-  while (rows.next()) ranges.push_back({rows.job(0), rows.job(1)});
+  while (rows.next()) ranges.push_back({rows.id<JobId>(0), rows.id<JobId>(1)});
   return ranges;
 }
 
@@ -282,7 +283,7 @@ void Store::for_each_ended_group(const std::function<bool(const Group&)>& visit)
   Rows rows = database_.query(
       "SELECT id, last_job FROM groups INDEXED BY groups_by_end WHERE ended IS NOT NULL "
       "ORDER BY ended");
-  while (rows.next() && visit({{rows.job(0), rows.job(1)}})) continue;
+  while (rows.next() && visit({{rows.id<JobId>(0), rows.id<JobId>(1)}})) continue;
 }
 
 std::uint64_t Store::jobs_in_ended_groups() {
@@ -297,7 +298,7 @@ JobRanges Store::leaving() {
   Rows row = database_.query(
       "SELECT id, last_job FROM groups INDEXED BY groups_by_end WHERE ended IS NOT NULL AND ended "
       "= 0");
-  return row.next() ? JobRanges{{row.job(0), row.job(1)}} : JobRanges();
+  return row.next() ? JobRanges{{row.id<JobId>(0), row.id<JobId>(1)}} : JobRanges();
 }
 
 Store::Group Store::group_of(JobId job) {
@@ -326,7 +327,7 @@ std::vector<Store::Sweep> Store::sweeps_within(JobRange range) {
   std::vector<Sweep> sweeps;
   while (rows.next()) {
     try {
-      sweeps.push_back({{rows.job(0), rows.job(1)}, decode<SweepTerms>(rows.bytes(2))});
+      sweeps.push_back({{rows.id<JobId>(0), rows.id<JobId>(1)}, decode<SweepTerms>(rows.bytes(2))});
     } catch (const DecodeError&) {
       continue;  // Its jobs can still run.
     }
@@ -357,7 +358,7 @@ std::vector<Store::DueHook> Store::hooks_after(std::uint64_t hook, std::uint64_t
   Rows rows = database_.query(
       "SELECT id, job, of_sweep FROM hooks WHERE id > ? ORDER BY id LIMIT ?", hook, most);
   std::vector<DueHook> hooks;
-  while (rows.next()) hooks.push_back({rows.number(0), rows.job(1), rows.number(2) != 0});
+  while (rows.next()) hooks.push_back({rows.number(0), rows.id<JobId>(1), rows.number(2) != 0});
   return hooks;
 }
 
@@ -371,7 +372,7 @@ std::vector<Store::LogSize> Store::oldest_logs(std::uint64_t most) {
       "WHERE log_bytes > 0 AND state >= ? ORDER BY id LIMIT ?",
       JobState::succeeded, most);
   std::vector<LogSize> logs;
-  while (rows.next()) logs.push_back({rows.job(0), rows.number(1)});
+  while (rows.next()) logs.push_back({rows.id<JobId>(0), rows.number(1)});
   return logs;
 }
 

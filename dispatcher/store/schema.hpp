@@ -1,6 +1,6 @@
 #pragma once
 
-#include "gpuherd/dispatcher/store/sqlite.hpp"
+#include "gpuherd/common/sqlite/sqlite.hpp"
 
 namespace gpuherd {
 

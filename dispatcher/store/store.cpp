@@ -40,7 +40,7 @@ Store::Store(const std::string& path, bool fsync) : database_(path) {
   last_id_ = {parse_digits(fact("last_job")).value_or(0)};
   for (Rows rows = database_.query("SELECT id, last_job FROM submissions WHERE token < ''");
        rows.next();)
-    abandoned_.push_back({rows.job(0), rows.job(1)});
+    abandoned_.push_back({rows.id<JobId>(0), rows.id<JobId>(1)});
   for (const JobRange& ids : abandoned_) hidden_[ids] = count(ids).total();
 }
 

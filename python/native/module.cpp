@@ -2,9 +2,10 @@
 #include <nanobind/stl/string.h>
 
 #include "gpuherd/common/error.hpp"
-#include "gpuherd/common/places.hpp"
+#include "gpuherd/common/posix/helper_programs.hpp"
 #include "gpuherd/common/text/escape.hpp"
 #include "gpuherd/common/version.hpp"
+#include "gpuherd/model/places.hpp"
 #include "gpuherd/python/native/binding.hpp"
 
 NB_MODULE(_native, module) {

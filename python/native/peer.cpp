@@ -2,7 +2,7 @@
 
 #include <array>
 
-#include "gpuherd/common/wire/codec_rules.hpp"
+#include "gpuherd/model/protocols/wire_enums.hpp"
 
 namespace gpuherd {
 GPUHERD_ON_THE_WIRE(python::PoolMessage);

@@ -10,7 +10,7 @@
 #include "gpuherd/client/client.hpp"
 #include "gpuherd/client/connection.hpp"
 #include "gpuherd/client/queue.hpp"
-#include "gpuherd/common/wire/ring.hpp"
+#include "gpuherd/model/protocols/ring.hpp"
 #include "support/testing.hpp"
 
 namespace gpuherd {

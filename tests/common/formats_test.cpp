@@ -6,7 +6,7 @@
 #include "gpuherd/common/arrays/npy.hpp"
 #include "gpuherd/common/posix/socket.hpp"
 #include "gpuherd/common/wire/channel.hpp"
-#include "gpuherd/common/wire/client_protocol.hpp"
+#include "gpuherd/model/protocols/client_protocol.hpp"
 #include "support/property.hpp"
 #include "support/testing.hpp"
 

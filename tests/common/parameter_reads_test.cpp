@@ -1,4 +1,4 @@
-#include "gpuherd/common/jobs/parameter_reads.hpp"
+#include "gpuherd/model/jobs/parameter_reads.hpp"
 
 #include <gtest/gtest.h>
 

@@ -1,8 +1,8 @@
 #include "gpuherd/common/shell/shell_text.hpp"
 
-#include "gpuherd/common/shell/shell_call.hpp"
-#include "gpuherd/common/shell/typed_variables.hpp"
 #include "gpuherd/common/text/redraws.hpp"
+#include "gpuherd/model/jobs/shell_call.hpp"
+#include "gpuherd/model/jobs/typed_variables.hpp"
 #include "support/testing.hpp"
 
 namespace gpuherd {

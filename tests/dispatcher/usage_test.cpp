@@ -1,4 +1,4 @@
-#include "gpuherd/dispatcher/monitor/usage.hpp"
+#include "gpuherd/agent/devices/usage.hpp"
 
 #include "support/testing.hpp"
 

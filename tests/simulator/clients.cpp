@@ -1,8 +1,8 @@
 #include "simulator/clients.hpp"
 
 #include "gpuherd/common/error.hpp"
-#include "gpuherd/common/jobs/built_in.hpp"
-#include "gpuherd/common/jobs/submission_checks.hpp"
+#include "gpuherd/model/jobs/built_in.hpp"
+#include "gpuherd/model/jobs/submission_checks.hpp"
 
 namespace gpuherd::simulation {
 namespace {

@@ -1,18 +1,21 @@
-"""Programs and queues of an earlier release."""
+"""What happens when a dispatcher meets another version, and how one takes over from the other."""
 
 import os
+import socket
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 from herd import BUILD, SOURCE, gate, sqrt_job
+from wire import connect, frame, receive, socket_of
+
+HELLO, SELECT, STOP = 0, 3, 11
+WELCOME, REFUSED, STOPPED = 0, 1, 7
 
 PROJECT = f"""cmake_minimum_required(VERSION 3.22)
 project(user CXX)
-find_package(gpuherd 0.1 REQUIRED)
-add_executable(first {SOURCE}/tests/system/first_release_program.cpp)
-target_link_libraries(first gpuherd::client gpuherd::binding)
+find_package(gpuherd REQUIRED)
 add_executable(queue {SOURCE}/examples/queue.cpp)
 target_link_libraries(queue gpuherd::client)
 """
@@ -26,7 +29,7 @@ def stored_facts(status):
 
 
 @pytest.mark.runs_kernels
-def test_programs_of_the_first_release_and_of_the_manual_build_and_run(herd):
+def test_the_manuals_program_builds_against_the_installed_library(herd):
     if not (BUILD / "cmake_install.cmake").exists():
         pytest.skip("needs the build folder")
     herd.call("--install", BUILD, "--prefix", herd / "prefix", program="cmake")
@@ -38,11 +41,49 @@ def test_programs_of_the_first_release_and_of_the_manual_build_and_run(herd):
         "1 good succeeded",
         "2 bad failed",
     ]
-    assert herd.call(jobs, program=herd / "user/first").stdout == "3 1 cpu0\n"
+
+
+def test_a_dispatcher_of_another_version_gets_no_job_and_can_be_stopped(herd):
+    with socket.socket(socket.AF_UNIX) as listener:
+        with socket_of(herd) as path:
+            listener.bind(path)
+        listener.listen()
+
+        def greet(protocol):
+            peer = listener.accept()[0]
+            assert receive(peer)[0] == HELLO
+            peer.send(frame(WELCOME, protocol, "0.0.1"))
+            return peer
+
+        for protocol in (1, 99):
+            client = herd.start("submit", "--", "true")
+            with greet(protocol) as peer:
+                assert receive(peer) == b""
+            advice = client.communicate()[1]
+            assert client.returncode == 2
+            assert "dispatcher is gpuherd 0.0.1" in advice and "`gpuherd stop`" in advice
+
+        client = herd.start("stop")
+        with greet(1) as peer:
+            assert receive(peer)[0] == STOP
+            peer.send(frame(STOPPED))
+        assert client.communicate()[0] == "the dispatcher has stopped\n"
+    assert herd.submit("true") == 1
+
+
+def test_a_client_of_another_version_can_only_stop_the_dispatcher(herd):
+    herd.pid()
+    for request, answer in [(frame(SELECT, [], 0), REFUSED), (frame(STOP, 0), STOPPED)]:
+        with connect(herd) as client:
+            client.send(frame(HELLO, 1, ([],)))
+            assert receive(client)[0] == WELCOME
+            client.send(request)
+            reply = receive(client)
+            assert reply[0] == answer and (answer == STOPPED or b"`gpuherd stop`" in reply)
 
 
 @pytest.mark.runs_kernels
-def test_an_earlier_releases_queue_commands_and_clients_carry_on(herd):
+def test_an_earlier_releases_queue_and_commands_carry_on(herd):
     if "GPUHERD_TEST_RELEASE" not in os.environ:
         pytest.skip("set GPUHERD_TEST_RELEASE to the build folder of an earlier release")
     programs = Path(os.environ["GPUHERD_TEST_RELEASE"]) / "bin"
@@ -61,13 +102,13 @@ def test_an_earlier_releases_queue_commands_and_clients_carry_on(herd):
 
     for job, earlier in zip(stored_facts(herd.json("status")), before, strict=True):
         assert {key: job[key] for key in earlier} == earlier
-    assert stored_facts(herd.json("status", **old)) == before
-    herd.call("cancel", 6, **old)
+    assert "`gpuherd stop`" in herd.call("status", **old, code=2).stderr
+    herd.call("cancel", 6)
     for name in "ab":
         herd.open_gate(name)
     ends = [job["exit_code"] or job["state"] for job in herd.wait("4-8", code=1)]
     assert ends == [5, 5, "cancelled", "succeeded", "succeeded"]
     assert sorted((herd / "runs").read_text().split()) == ["a", "b", "c"]
-    assert herd.call("logs", 7, **old).stdout == "kept\n" and np.load(herd / "z.npy")[16] == 2
-    assert [job["id"] for job in herd.json("retry", 2, **old)["jobs"]] == [2, 3]
-    assert herd.call("run", "--", "echo", "old", **old).stdout == "old\n"
+    assert herd.call("logs", 7).stdout == "kept\n" and np.load(herd / "z.npy")[16] == 2
+    assert [job["id"] for job in herd.json("retry", 2)["jobs"]] == [2, 3]
+    assert herd.call("stop", **old).stdout.startswith("the dispatcher has stopped")

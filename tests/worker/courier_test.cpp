@@ -8,7 +8,7 @@
 #include <gtest/gtest.h>
 
 #include "gpuherd/common/posix/mapping.hpp"
-#include "gpuherd/common/wire/worker_protocol.hpp"
+#include "gpuherd/model/protocols/worker_protocol.hpp"
 
 namespace gpuherd {
 namespace {

@@ -11,7 +11,7 @@
 #include "gpuherd/common/posix/process.hpp"
 #include "gpuherd/common/posix/socket.hpp"
 #include "gpuherd/common/wire/channel.hpp"
-#include "gpuherd/common/wire/worker_protocol.hpp"
+#include "gpuherd/model/protocols/worker_protocol.hpp"
 #include "gpuherd/worker/backend.hpp"
 #include "gpuherd/worker/steps/division.hpp"
 #include "gpuherd/worker/steps/holdings.hpp"

@@ -7,7 +7,7 @@
 #include <boost/algorithm/string/replace.hpp>
 
 #include "gpuherd/common/fail.hpp"
-#include "gpuherd/common/jobs/source_tokens.hpp"
+#include "gpuherd/model/jobs/source_tokens.hpp"
 
 namespace gpuherd::cuda {
 namespace {

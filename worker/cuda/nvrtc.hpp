@@ -6,7 +6,7 @@
 #include <variant>
 #include <vector>
 
-#include "gpuherd/common/jobs/kernel_source.hpp"
+#include "gpuherd/model/jobs/kernel_source.hpp"
 #include "gpuherd/worker/compiled_kernel.hpp"
 
 namespace gpuherd::cuda {

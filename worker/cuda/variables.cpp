@@ -8,8 +8,8 @@
 #include <boost/algorithm/string/split.hpp>
 #include <boost/core/demangle.hpp>
 
-#include "gpuherd/common/jobs/source_tokens.hpp"
 #include "gpuherd/common/text/strings.hpp"
+#include "gpuherd/model/jobs/source_tokens.hpp"
 
 namespace gpuherd::cuda {
 namespace {

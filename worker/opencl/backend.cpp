@@ -5,11 +5,11 @@
 #include <numeric>
 #include <optional>
 
-#include "gpuherd/common/jobs/source_tokens.hpp"
 #include "gpuherd/common/overloaded.hpp"
 #include "gpuherd/common/posix/mapping.hpp"
 #include "gpuherd/common/text/strings.hpp"
 #include "gpuherd/common/text/units.hpp"
+#include "gpuherd/model/jobs/source_tokens.hpp"
 #include "gpuherd/worker/includes.hpp"
 #include "gpuherd/worker/launch_shape.hpp"
 #include "gpuherd/worker/opencl/build_log.hpp"

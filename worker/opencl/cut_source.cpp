@@ -6,7 +6,7 @@
 #include <set>
 
 #include "gpuherd/common/fail.hpp"
-#include "gpuherd/common/jobs/source_tokens.hpp"
+#include "gpuherd/model/jobs/source_tokens.hpp"
 
 namespace gpuherd::opencl {
 namespace {

@@ -5,7 +5,7 @@
 #include <optional>
 #include <vector>
 
-#include "gpuherd/common/jobs/steps.hpp"
+#include "gpuherd/model/jobs/steps.hpp"
 
 namespace gpuherd {
 

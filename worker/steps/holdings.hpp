@@ -5,8 +5,8 @@
 #include <bitset>
 #include <vector>
 
-#include "gpuherd/common/jobs/kernel_call.hpp"
 #include "gpuherd/common/limits.hpp"
+#include "gpuherd/model/jobs/kernel_call.hpp"
 
 namespace gpuherd {
 

@@ -10,7 +10,7 @@
 #include <numeric>
 
 #include "gpuherd/common/arrays/values.hpp"
-#include "gpuherd/common/wire/worker_protocol.hpp"
+#include "gpuherd/model/protocols/worker_protocol.hpp"
 
 namespace gpuherd {
 namespace {

@@ -1,0 +1,45 @@
+// Whose is the memory that NVML shows on a device.
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "gpuherd/dispatcher/placement/requests.hpp"
+#include "gpuherd/model/protocols/keeper_protocol.hpp"
+#include "gpuherd/model/protocols/monitor_protocol.hpp"
+#include "gpuherd/model/settings.hpp"
+
+namespace gpuherd {
+
+// A running command, or the warm process of a call that has ended. Every process below its keeper
+// is its own.
+struct RunningCommand {
+  Attempt attempt;
+  std::int32_t keeper_pid = 0;
+  std::vector<DeviceIndex> devices;
+  std::optional<std::uint64_t> memory;
+  WorkId work;
+  std::string name;
+  Time process_since;
+};
+
+struct Account {
+  DeviceUsage usage;
+  std::uint64_t our_bytes = 0;
+  std::map<std::int32_t, std::uint64_t> bytes_by_keeper;
+  std::vector<GpuProcess> strangers;  // those that can be seen, and seem to do work
+};
+
+// A program's own context is not to keep its pool off the card. Its memory still counts.
+void excuse_pool_owners(DeviceSample& sample, std::span<const std::int32_t> owners);
+
+// `worker_pid` is given if the device's worker has a context.
+Account account_for(DeviceIndex device, std::uint64_t memory_bytes, const DeviceSample& sample,
+                    std::span<const RunningCommand> commands,
+                    std::optional<std::int32_t> worker_pid, const Settings& settings);
+
+}  // namespace gpuherd

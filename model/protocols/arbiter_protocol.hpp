@@ -1,0 +1,249 @@
+// What dispatchers and commands say to the arbiter; docs/protocol.md gives the rules. No message
+// names its sender, who is known from the kernel. A device goes by its place in ArbiterWelcome.
+
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <tuple>
+#include <variant>
+#include <vector>
+
+#include "gpuherd/model/ids.hpp"
+
+namespace gpuherd {
+
+using UserId = std::uint32_t;
+
+// Both ends must have the same. It should seldom change, since the arbiter comes from a package and
+// dispatchers from their users' wheels.
+inline constexpr std::uint32_t kArbiterProtocol = 2;
+
+// Requests
+
+// A dispatcher's first message.
+struct Join {
+  std::uint32_t protocol = 0;
+
+  static auto fields(auto& self) { return std::tie(self.protocol); }
+};
+
+// The dispatcher takes the grants that it has been sent. They are its own only if this can still be
+// written: the arbiter shuts the connection before it gives them to another.
+struct TakeGrants {
+  std::vector<GrantId> grants;
+
+  static auto fields(auto& self) { return std::tie(self.grants); }
+};
+
+// Devices that some waiting jobs could start on.
+struct Wish {
+  std::vector<DeviceIndex> devices;
+  bool in_order_of_preference = false;
+  std::uint32_t gpus = 1;
+  std::optional<std::uint64_t> memory;  // on each; without it, they are wanted alone
+  std::uint32_t count = 1;              // of jobs that are alike
+  std::int32_t priority = 0;
+  bool gives_way = false;
+  // Workers get a grant for each device, and beyond `gpus` those that nobody else waits for.
+  bool is_for_workers = false;
+  GrantId suspended;  // the grant of a job that is to come back, or 0
+
+  bool operator==(const Wish&) const = default;
+  static auto fields(auto& self) {
+    return std::tie(self.devices, self.in_order_of_preference, self.gpus, self.memory, self.count,
+                    self.priority, self.gives_way, self.is_for_workers, self.suspended);
+  }
+};
+
+struct GrantUse {
+  GrantId grant;
+  std::string name;
+  std::int32_t priority = 0;
+  bool gives_way = false;
+  bool is_idle = false;
+  bool is_suspended = false;
+  bool awaits_jobs = false;
+
+  bool operator==(const GrantUse&) const = default;
+  static auto fields(auto& self) {
+    return std::tie(self.grant, self.name, self.priority, self.gives_way, self.is_idle,
+                    self.is_suspended, self.awaits_jobs);
+  }
+};
+
+// All that a dispatcher wants and holds. Each replaces the one before.
+struct QueueState {
+  std::uint64_t grants_seen = 0;  // on this connection; one that lags behind is ignored
+  std::vector<Wish> wishes;       // in its own order
+  std::vector<GrantUse> uses;
+  std::uint64_t running = 0;
+  std::uint64_t queued = 0;
+  std::vector<std::int32_t> pool_owners;
+
+  bool operator==(const QueueState&) const = default;
+  static auto fields(auto& self) {
+    return std::tie(self.grants_seen, self.wishes, self.uses, self.running, self.queued,
+                    self.pool_owners);
+  }
+};
+
+struct GetMachine {};
+
+struct GetUsage {
+  std::int64_t since = 0;  // in microseconds since 1970
+
+  static auto fields(auto& self) { return std::tie(self.since); }
+};
+
+// Answered like GetMachine.
+struct PauseForAll {
+  bool paused = true;
+  std::vector<std::string> devices;  // empty for all
+  std::string reason;
+
+  static auto fields(auto& self) { return std::tie(self.paused, self.devices, self.reason); }
+};
+
+using ArbiterRequest =
+    std::variant<Join, QueueState, GetMachine, GetUsage, PauseForAll, TakeGrants>;
+
+// Replies
+
+struct ArbiterRefusal {
+  std::string reason;
+
+  static auto fields(auto& self) { return std::tie(self.reason); }
+};
+
+struct ArbiterWelcome {
+  std::vector<std::string> devices;  // their identities
+  std::uint32_t protocol = 0;
+
+  static auto fields(auto& self) { return std::tie(self.devices, self.protocol); }
+};
+
+// Comes with the reading end of a pipe, and lasts until every copy of that is closed. Nothing is
+// ever written into the pipe, since its holder could then keep it locked and stall the arbiter.
+struct Granted {
+  GrantId grant;
+  std::vector<DeviceIndex> devices;
+  std::optional<std::uint64_t> memory;
+  bool is_for_worker = false;
+
+  static auto fields(auto& self) {
+    return std::tie(self.grant, self.devices, self.memory, self.is_for_worker);
+  }
+};
+
+struct GrantNews {
+  enum class Demand : std::uint8_t {
+    none,       // it may pass from one job to the next
+    contended,  // it is to end with its job
+    leave,      // its job is to give way
+    unknown,    // the arbiter has no such grant
+  };
+
+  GrantId grant;
+  Demand demand = Demand::none;
+
+  bool operator==(const GrantNews&) const = default;
+  static auto fields(auto& self) { return std::tie(self.grant, self.demand); }
+};
+
+struct WishNews {
+  Wish wish;
+  std::string reason;  // why it has to wait
+
+  bool operator==(const WishNews&) const = default;
+  static auto fields(auto& self) { return std::tie(self.wish, self.reason); }
+};
+
+// Sent when it changes, and after the grants of each decision.
+struct Standing {
+  std::vector<GrantNews> grants;
+  std::vector<DeviceIndex> paused;
+  std::string reason;  // for jobs without a wish, such as a pause
+  bool is_alone = true;
+  std::vector<DeviceIndex> held_by_others;
+  std::vector<WishNews> wishes;
+  bool enforces_memory = false;
+
+  bool operator==(const Standing&) const = default;
+  static auto fields(auto& self) {
+    return std::tie(self.grants, self.paused, self.reason, self.is_alone, self.held_by_others,
+                    self.wishes, self.enforces_memory);
+  }
+};
+
+struct Holder {
+  UserId uid = 0;
+  std::string user;
+  std::string name;  // of the job, or of the program
+  std::int64_t since = 0;
+  std::optional<std::uint64_t> memory;
+  std::optional<std::int32_t> outside_pid;  // of a program that was started without gpuherd
+  bool is_suspended = false;
+
+  static auto fields(auto& self) {
+    return std::tie(self.uid, self.user, self.name, self.since, self.memory, self.outside_pid,
+                    self.is_suspended);
+  }
+};
+
+struct SharedDevice {
+  std::string id;
+  std::string identity;
+  std::optional<std::string> pause_reason;
+  std::vector<Holder> holders;
+
+  static auto fields(auto& self) {
+    return std::tie(self.id, self.identity, self.pause_reason, self.holders);
+  }
+};
+
+struct UserStatus {
+  UserId uid = 0;
+  std::string user;
+  std::uint64_t running = 0;
+  std::uint64_t queued = 0;
+  std::uint64_t recent_seconds = 0;  // of a whole device
+  std::string reason;
+
+  static auto fields(auto& self) {
+    return std::tie(self.uid, self.user, self.running, self.queued, self.recent_seconds,
+                    self.reason);
+  }
+};
+
+struct MachineStatus {
+  std::vector<SharedDevice> devices;
+  std::vector<UserStatus> users;  // whoever is next comes first
+  std::optional<std::chrono::milliseconds> shell_idle;
+
+  static auto fields(auto& self) { return std::tie(self.devices, self.users, self.shell_idle); }
+};
+
+struct UsageRow {
+  UserId uid = 0;
+  std::string user;
+  std::string name;
+  std::uint64_t microseconds = 0;  // of a whole device
+
+  static auto fields(auto& self) {
+    return std::tie(self.uid, self.user, self.name, self.microseconds);
+  }
+};
+
+struct UsageReport {
+  std::vector<UsageRow> rows;
+
+  static auto fields(auto& self) { return std::tie(self.rows); }
+};
+
+using ArbiterReply =
+    std::variant<ArbiterRefusal, ArbiterWelcome, Granted, Standing, MachineStatus, UsageReport>;
+
+}  // namespace gpuherd
