@@ -1,2 +1,5 @@
 add_subdirectory(devices)
+add_subdirectory(kernel)
+add_subdirectory(node)
 add_subdirectory(process)
+add_subdirectory(python)

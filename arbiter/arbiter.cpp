@@ -1,87 +1,64 @@
-// Arbiter: what it is told, and what each user is charged.
 
 #include "gpuherd/arbiter/arbiter.hpp"
 
 #include <algorithm>
 
+#include "gpuherd/agent/devices/usage.hpp"
 #include "gpuherd/common/fail.hpp"
 
 namespace gpuherd {
 
-Arbiter::Arbiter(std::vector<DeviceSpec> devices, ArbiterSettings settings,
-                 FairShares::Directory directory, const Memory& memory)
-    : devices_(std::move(devices)),
-      settings_(std::move(settings)),
-      shares_(settings_.half_life, std::move(directory)),
-      now_(memory.charged_until),
-      pauses_(memory.pauses),
-      sampled_claims_(devices_.size()),
-      excess_bytes_(devices_.size()),
-      usage_(devices_.size()),
-      outsiders_(devices_.size()) {
-  for (const Grant& grant : memory.grants) {
-    grants_[grant.grant] = grant;
-    last_grant_ = std::max(last_grant_, grant.grant);
-  }
-  for (const auto& [uid, use] : memory.recent_use) shares_.user(uid).recent_use = use;
-  set_up_placement();
-}
+namespace {
 
-std::vector<Arbiter::Part> Arbiter::parts() const {
-  std::vector<Part> parts;
-  for (DeviceIndex device = 0; device < devices_.size(); ++device) {
-    const std::size_t first = parts.size();
-    const std::uint64_t all = devices_[device].memory_bytes;
-    double sum = 0;
-    const auto add = [&](Part part, std::uint64_t bytes) {
-      sum += part.devices = static_cast<double>(std::max(bytes, (all / 64) + 1));
-      parts.push_back(part);
-    };
-    for (const auto& [id, grant] : grants_) {
-      if (grant.use.is_suspended || std::ranges::count(grant.devices, device) == 0) continue;
-      // What a user takes beyond the claims is charged to the first grant.
-      const auto excess = excess_bytes_[device].find(grant.uid);
-      const bool is_first =
-          std::ranges::count(std::span(parts).subspan(first), grant.uid, &Part::uid) == 0;
-      add({grant.uid, &grant.use.name, id},
-          grant.memory.value_or(all) +
-              (is_first && excess != excess_bytes_[device].end() ? excess->second : 0));
-    }
-    for (const Outsider& outsider : outsiders_[device])
-      add({outsider.process.uid, &outsider.process.program}, outsider.process.bytes);
-    for (Part& part : std::span(parts).subspan(first)) part.devices /= sum;
+constexpr std::uint32_t kMostGrantsPerDevice = 64;
+
+}  // namespace
+
+Arbiter::Arbiter(std::vector<Device> devices, const ArbiterSettings& settings,
+                 FairShares::Directory directory, const Memory& memory)
+    : state_{.node = std::make_shared<NodeSpec>(
+                 NodeSpec{.devices = std::move(devices), .jobs_per_device = kMostGrantsPerDevice}),
+             .settings = settings,
+             .shares = FairShares(settings.half_life, std::move(directory)),
+             .now = memory.charged_until,
+             .pauses = memory.pauses} {
+  for (const HeldGrant& grant : memory.grants) {
+    state_.grants[grant.grant] = grant;
+    state_.last_grant = std::max(state_.last_grant, grant.grant);
   }
-  return parts;
+  for (const auto& [uid, use] : memory.recent_use) state_.shares.user(uid).recent_use = use;
 }
 
 void Arbiter::advance(Time now) {
-  const Seconds time = now - std::exchange(now_, now);
+  const Seconds time = now - std::exchange(state_.now, now);
   // A grant's id is never used again, whatever has been forgotten.
-  last_grant_.value = std::max(last_grant_.value, static_cast<std::uint64_t>(now.count() * 1e6));
+  state_.last_grant.value =
+      std::max(state_.last_grant.value, static_cast<std::uint64_t>(now.count() * 1e6));
   if (time <= Seconds()) return;
-  shares_.forget_for(time);
-  for (const Part& part : parts()) shares_.charge(part.uid, *part.name, part.devices, time);
-  for (const auto& [uid, devices] : gathered_) shares_.charge_later(uid, devices, time);
+  state_.shares.forget_for(time);
+  for (const ChargedPart& part : state_.parts())
+    state_.shares.charge(part.uid, *part.name, part.devices, time);
+  for (const auto& [uid, devices] : state_.gathered) state_.shares.charge_later(uid, devices, time);
 }
 
 void Arbiter::set_clock(Time now) {
   // Two clocks that are read one after the other never quite agree.
-  const Seconds step = now - now_;
+  const Seconds step = now - state_.now;
   if (std::chrono::abs(step) < Seconds(0.1)) return;
-  now_ = now;
+  state_.now = now;
   clock_steps_ += step;
-  for (auto& [id, grant] : grants_) {
+  for (auto& [id, grant] : state_.grants) {
     grant.since += step;
-    changed_.insert(id);
+    state_.changed.insert(id);
   }
-  for (std::vector<Outsider>& on_device : outsiders_) {
+  for (std::vector<Outsider>& on_device : state_.outsiders) {
     for (Outsider& outsider : on_device) outsider.since += step;
   }
 }
 
 void Arbiter::leave(ClientId client) {
-  clients_.erase(client);
-  for (auto& [id, grant] : grants_) {
+  state_.clients.erase(client);
+  for (auto& [id, grant] : state_.grants) {
     if (grant.client != client) continue;
     grant.client = {};
     grant.use = {.name = grant.use.name, .is_suspended = grant.use.is_suspended};
@@ -89,68 +66,59 @@ void Arbiter::leave(ClientId client) {
   }
 }
 
-void Arbiter::check(Wish& wish) const {
+void Arbiter::check(GrantRequest& wish) const {
   DeviceSet named;
   for (const DeviceIndex device : wish.devices) {
-    if (device >= devices_.size() || named[device]) fail("a wish names a wrong device");
+    if (device >= state_.node->devices.size() || named[device]) fail("a wish names a wrong device");
     named.set(device);
   }
-  if (wish.gpus > wish.devices.size() || (wish.gpus == 0 && !wish.is_for_workers) ||
-      wish.count == 0 || wish.memory > kMaxArrayBytes ||
-      (wish.is_for_workers && wish.suspended != GrantId{}))
+  if (wish.gpus > wish.devices.size() || (wish.gpus == 0 && !wish.is_elastic) || wish.count == 0 ||
+      wish.memory > kMaxArrayBytes || (wish.is_elastic && wish.suspended != GrantId{}))
     fail("a wish makes no sense");
-  const bool is_single = wish.is_for_workers || wish.suspended != GrantId{};
-  wish.count = std::min(wish.count, static_cast<std::uint32_t>(is_single ? 1 : devices_.size()));
+  const bool is_single = wish.is_elastic || wish.suspended != GrantId{};
+  wish.count =
+      std::min(wish.count, static_cast<std::uint32_t>(is_single ? 1 : state_.node->devices.size()));
 }
 
 void Arbiter::update(ClientId id, QueueState state) {
-  Client& client = clients_.at(id);
+  ArbiterClient& client = state_.clients.at(id);
   if (state.wishes.size() > kMaxWishes || state.uses.size() > kMaxGrantsPerUser ||
       std::ranges::any_of(
           state.uses, [](const GrantUse& use) { return use.name.size() > kMaxPublicNameBytes; }))
     fail("a queue's state is past the limits");
-  for (Wish& wish : state.wishes) check(wish);
+  for (GrantRequest& wish : state.wishes) check(wish);
   if (state.grants_seen != client.grants_sent) return;
 
   for (const GrantUse& use : state.uses) {
-    const auto found = grants_.find(use.grant);
-    if (found == grants_.end() || found->second.uid != client.uid) continue;
-    Grant& grant = found->second;
+    const auto found = state_.grants.find(use.grant);
+    if (found == state_.grants.end() || found->second.uid != client.uid) continue;
+    HeldGrant& grant = found->second;
     const GrantUse before = std::exchange(grant.use, use);
     grant.client = id;
     // Only a decision brings it back.
     grant.use.is_suspended = use.is_suspended || before.is_suspended;
     if (grant.use.is_suspended || !use.gives_way) grant.is_asked_to_leave = false;
     if (use.name != before.name || grant.use.is_suspended != before.is_suspended) {
-      grant.since = now_;
-      changed_.insert(use.grant);
+      grant.since = state_.now;
+      state_.changed.insert(use.grant);
     }
   }
   client.state = std::move(state);
 }
 
 void Arbiter::end_grant(GrantId grant) {
-  grants_.erase(grant);
-  changed_.insert(grant);
+  state_.grants.erase(grant);
+  state_.changed.insert(grant);
 }
 
 void Arbiter::suspend_again(GrantId grant) {
-  grants_.at(grant).use.is_suspended = true;
-  changed_.insert(grant);
+  state_.grants.at(grant).use.is_suspended = true;
+  state_.changed.insert(grant);
 }
 
 void Arbiter::set_paused(DeviceIndex device, std::optional<std::string> reason) {
-  reason ? void(pauses_[device] = std::move(*reason)) : void(pauses_.erase(device));
-}
-
-Arbiter::Claims Arbiter::claims() const {
-  Claims claims(devices_.size());
-  for (const auto& [id, grant] : grants_) {
-    if (grant.use.is_suspended) continue;
-    for (const DeviceIndex device : grant.devices)
-      claims[device][grant.uid] += grant.memory.value_or(devices_[device].memory_bytes);
-  }
-  return claims;
+  state_.pauses.erase(device);
+  if (reason) state_.pauses[device] = std::move(*reason);
 }
 
 // A user speaks only for their own programs.
@@ -158,7 +126,7 @@ std::vector<std::int32_t> Arbiter::pool_owners_among(
     const std::vector<GpuProcess>& processes) const {
   std::vector<std::int32_t> owners;
   for (const GpuProcess& process : processes) {
-    for (const auto& [id, client] : clients_) {
+    for (const auto& [id, client] : state_.clients) {
       if (client.uid == process.uid &&
           std::ranges::count(client.state.pool_owners, process.pid) > 0)
         owners.push_back(process.pid);
@@ -170,16 +138,16 @@ std::vector<std::int32_t> Arbiter::pool_owners_among(
 // Whose job a process belongs to cannot be seen from here. So all that a user has on a device
 // counts as one command, of which the uid stands for the keeper.
 void Arbiter::end_sample(const Sample* sample) {
-  if (sample != nullptr && !sample->distances.empty()) distances_ = sample->distances;
-  const Claims latest = claims();
-  for (DeviceIndex device = 0; device < devices_.size(); ++device) {
-    const std::vector<Outsider> before = std::exchange(outsiders_[device], {});
-    usage_[device] = {};
-    excess_bytes_[device].clear();
+  if (sample != nullptr && !sample->distances.empty()) state_.distances = sample->distances;
+  const ClaimsByDevice latest = state_.claims();
+  for (DeviceIndex device = 0; device < state_.node->devices.size(); ++device) {
+    const std::vector<Outsider> before = std::exchange(state_.outsiders[device], {});
+    state_.usage[device] = {};
+    state_.excess_bytes[device].clear();
     if (sample == nullptr)
-      usage_[device] = {.foreign_bytes = devices_[device].memory_bytes,
-                        .in_use = true,
-                        .occupant = "nobody knows whom, as NVML has not answered yet"};
+      state_.usage[device] = {.foreign_bytes = state_.memory_of(device),
+                              .in_use = true,
+                              .occupant = "nobody knows whom, as NVML has not answered yet"};
     if (sample == nullptr || !sample->devices[device]) continue;
     DeviceSample seen = *sample->devices[device];
     excuse_pool_owners(seen, pool_owners_among(seen.processes));
@@ -195,42 +163,19 @@ void Arbiter::end_sample(const Sample* sample) {
       users.push_back({{}, static_cast<std::int32_t>(uid), {device}, bytes});
 
     Account account =
-        account_for(device, devices_[device].memory_bytes, seen, users, {}, settings_);
-    usage_[device] = account.usage;
+        account_for(device, state_.memory_of(device), seen, users, {}, state_.settings);
+    state_.usage[device] = account.usage;
     for (const auto& [uid, bytes] : claimed) {
       const std::uint64_t used = account.bytes_by_keeper[static_cast<std::int32_t>(uid)];
-      if (used > bytes) excess_bytes_[device][uid] = used - bytes;
+      if (used > bytes) state_.excess_bytes[device][uid] = used - bytes;
     }
     for (GpuProcess& process : account.strangers) {
       const auto known = std::ranges::find(before, process.pid,
                                            [](const Outsider& old) { return old.process.pid; });
-      outsiders_[device].push_back(
-          {std::move(process), known != before.end() ? known->since : now_});
+      state_.outsiders[device].push_back(
+          {std::move(process), known != before.end() ? known->since : state_.now});
     }
   }
-}
-
-DeviceSet Arbiter::devices_held(const std::function<bool(const Grant&)>& counts) const {
-  DeviceSet held;
-  for (const auto& [id, grant] : grants_) {
-    if (grant.use.is_suspended || !counts(grant)) continue;
-    for (const DeviceIndex device : grant.devices) held.set(device);
-  }
-  return held;
-}
-
-DeviceSet Arbiter::devices_of(UserId uid) const {
-  return devices_held([&](const Grant& grant) { return grant.uid == uid; });
-}
-
-bool Arbiter::may_have_more_grants(UserId uid) const {
-  const auto is_theirs = [&](const auto& entry) { return entry.second.uid == uid; };
-  return std::cmp_less(std::ranges::count_if(grants_, is_theirs), kMaxGrantsPerUser);
-}
-
-bool Arbiter::has_wishes() const {
-  return std::ranges::any_of(clients_,
-                             [](const auto& entry) { return !entry.second.state.wishes.empty(); });
 }
 
 }  // namespace gpuherd

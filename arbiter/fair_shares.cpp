@@ -31,7 +31,7 @@ void FairShares::charge_later(UserId uid, double devices, Seconds time) {
   user(uid).deferred_use += user(uid).recent_use - before;
 }
 
-double FairShares::standing(UserId uid, double devices_held) {
+double FairShares::factor(UserId uid, double devices_held) {
   // Ten minutes, for a half-life of a week.
   const double a_while = half_life_.count() / 1008;
   const User& known = user(uid);

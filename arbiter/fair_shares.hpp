@@ -7,8 +7,8 @@
 #include <string>
 #include <utility>
 
-#include "gpuherd/dispatcher/placement/requests.hpp"
 #include "gpuherd/model/protocols/arbiter_protocol.hpp"
+#include "gpuherd/model/scheduling/request.hpp"
 
 namespace gpuherd {
 
@@ -42,9 +42,10 @@ class FairShares {
   // Those that have not been stored yet.
   Charges& charges() { return charges_; }
 
-  // The lower goes first. Devices that a user holds count as if they would be kept for a while, so
-  // that those that come free together are spread, and two users do not keep trading one.
-  double standing(UserId uid, double devices_held);
+  // A user's fair-share factor; the lower goes first. Devices that a user holds count as if they
+  // would be kept for a while, so that those that come free together are spread, and two users do
+  // not keep trading one.
+  double factor(UserId uid, double devices_held);
 
  private:
   Seconds half_life_;

@@ -83,7 +83,7 @@ std::vector<DeviceIndex> Records::find(std::string_view identities) const {
 Arbiter::Memory Records::read() {
   Arbiter::Memory memory;
   for (Rows rows = database_.query("SELECT * FROM grants"); rows.next();) {
-    Arbiter::Grant& grant = memory.grants.emplace_back();
+    HeldGrant& grant = memory.grants.emplace_back();
     grant.grant = {rows.number(0)};
     grant.uid = static_cast<UserId>(rows.number(1));
     grant.devices = find(rows.bytes(2));
@@ -111,7 +111,7 @@ void Records::write_grants(const Arbiter& arbiter, const std::set<GrantId>& chan
         database_.run("DELETE FROM grants WHERE id = ?", id.value);
         continue;
       }
-      const Arbiter::Grant& grant = found->second;
+      const HeldGrant& grant = found->second;
       std::vector<std::string> identities(grant.devices.size());
       std::ranges::transform(grant.devices, identities.begin(),
                              [&](DeviceIndex device) { return devices_[device].identity(); });

@@ -11,7 +11,6 @@
 #include "gpuherd/common/posix/process_tree.hpp"
 #include "gpuherd/common/posix/socket.hpp"
 #include "gpuherd/common/text/escape.hpp"
-#include "gpuherd/dispatcher/queue/eligibility.hpp"
 #include "gpuherd/model/jobs/report.hpp"
 
 namespace gpuherd {
@@ -51,8 +50,8 @@ ArbiterServer::ArbiterServer(const std::string& folder, const ArbiterSettings& s
                arbiter_.end_grant(grant);
              }),
       arbiter_(
-          specs_of(devices_), settings,
-          [settings](UserId uid) { return look_up_user(uid, settings); }, recall()),
+          devices_, settings, [settings](UserId uid) { return look_up_user(uid, settings); },
+          recall()),
       sampler_(loop_, devices_, environment_,
                [this](const Sample* sample) {
                  note_event();
@@ -68,7 +67,7 @@ ArbiterServer::ArbiterServer(const std::string& folder, const ArbiterSettings& s
 
 Arbiter::Memory ArbiterServer::recall() {
   Arbiter::Memory memory = records_.read();
-  for (const Arbiter::Grant& grant : memory.grants) {
+  for (const HeldGrant& grant : memory.grants) {
     if (grant.devices.empty() || !pipes_.inherit(grant.grant)) ended_unseen_.push_back(grant.grant);
   }
   pipes_.remove_the_rest();
@@ -276,7 +275,7 @@ void ArbiterServer::tick() {
     sampler_.ask();
   }
   if (now >= store_at_) {
-    // Standings change with time, so someone may now have to give way.
+    // Fair-share factors change with time, so someone may now have to give way.
     note_event();
     store_use();
     store_at_ = now + kStorePeriod;
@@ -293,7 +292,7 @@ void ArbiterServer::end_turn() {
   askers_.clear();
 
   for (const GrantId grant : made) {
-    const Arbiter::Grant& granted = arbiter_.grants().at(grant);
+    const HeldGrant& granted = arbiter_.grants().at(grant);
     // An earlier offer's time would cut this one's short.
     std::erase_if(offers_, [&](const Offer& offer) { return offer.grant == grant; });
     offers_.push_back(
@@ -306,7 +305,7 @@ void ArbiterServer::end_turn() {
     if (!arbiter_.grants().contains(grant)) pipes_.remove(grant);
   }
   for (const GrantId grant : made) {
-    const Arbiter::Grant& granted = arbiter_.grants().at(grant);
+    const HeldGrant& granted = arbiter_.grants().at(grant);
     const Fd outlet = pipes_.offer(grant);
     send(granted.client, static_cast<const Granted&>(granted), std::array{outlet.get()});
     connections_.at(granted.client).told.reset();
@@ -316,8 +315,8 @@ void ArbiterServer::end_turn() {
     if (!connection.has_joined ||
         (connection.told && connection.link->channel().unsent_bytes() > kKiB))
       continue;
-    if (Standing standing = arbiter_.standing_of(id); standing != connection.told)
-      send(id, *(connection.told = std::move(standing)));
+    if (ArbiterNews news = arbiter_.news_for(id); news != connection.told)
+      send(id, *(connection.told = std::move(news)));
   }
 }
 

@@ -28,7 +28,7 @@ class ArbiterServer {
     std::optional<Link> link;
     bool has_joined = false;
     bool is_held_back = false;
-    std::optional<Standing> told;
+    std::optional<ArbiterNews> told;
   };
 
   struct Offer {

@@ -1,5 +1,7 @@
 // The program gpuherd-cluster.
 
+#include <csignal>
+
 #include "gpuherd/cli/interrupts.hpp"
 #include "gpuherd/cli/output/job_table.hpp"
 #include "gpuherd/cli/output/json_reports.hpp"
@@ -9,6 +11,7 @@
 #include "gpuherd/cluster/launcher.hpp"
 #include "gpuherd/common/fail.hpp"
 #include "gpuherd/common/posix/file.hpp"
+#include "gpuherd/common/text/strings.hpp"
 
 namespace gpuherd {
 namespace {
@@ -28,7 +31,7 @@ std::function<void(const Tally&)> progress_reporter(ProgressLine& line) {
       };
 }
 
-// Whether all has succeeded, apart from added jobs that were cancelled in an earlier run.
+// Whether all has succeeded, apart from jobs that their user cancelled in an earlier run.
 bool print_outcome(const std::string& record, bool json) {
   Queue batch = Queue::of_batch(record);
   const JobRanges jobs = batch.select({});
@@ -65,13 +68,17 @@ int cluster_command(CommandLine& command_line) {
   // Open MPI gives its ranks a terminal, wherever its own output goes.
   if (find_local_rank(Environment::current())) distrust_terminals();
 
-  Interrupts interrupts;
+  // Slurm's --signal warns of the time limit with one of these.
+  Interrupts interrupts({SIGUSR1, SIGUSR2});
   std::optional<ProgressLine> line(true);
   bool has_succeeded = true;
   take_part_in_batch({*file, folder, resume, tell, progress_reporter(*line), interrupts.fd()},
-                     split_commas(devices), [&] {
+                     split_commas(devices), [&](std::uint64_t other_failures) {
                        line.reset();
-                       has_succeeded = print_outcome(folder, json);
+                       has_succeeded = print_outcome(folder, json) && other_failures == 0;
+                       if (other_failures > 0)
+                         tell(fmt::format("{} that its jobs had submitted did not succeed",
+                                          counted(other_failures, "job")));
                      });
   if (const int signal = interrupts.take(); signal != 0) return kExitForSignal + signal;
   return has_succeeded ? 0 : kExitJobFailed;

@@ -8,11 +8,12 @@
 
 namespace gpuherd {
 
-Interrupts::Interrupts() {
+Interrupts::Interrupts(std::initializer_list<int> further) {
   sigset_t signals;
   sigemptyset(&signals);
   sigaddset(&signals, SIGINT);
   sigaddset(&signals, SIGTERM);
+  for (const int signal : further) sigaddset(&signals, signal);
   // Under nohup, a hang-up is meant to change nothing.
   struct sigaction on_hang_up{};
   sigaction(SIGHUP, nullptr, &on_hang_up);

@@ -67,7 +67,15 @@ void BatchJobs::apply(JobChanged news) {
   ++tally_[news.report.state];
   news.report.submitted_at = job.state.submitted_at;
   job.state = std::move(news.report);
+  if (!is_finished(job.state.state)) job.is_replaced = false;
   if (news.ended_attempt) job.attempts.push_back(std::move(*news.ended_attempt));
+}
+
+void BatchJobs::apply(JobEdited news) {
+  jobs_.at(news.job.value - 1).spec = std::move(news.spec);
+  groups_.at(&group_of(news.job) - groups_.data()).terms = std::move(news.sweep);
+  names_.clear();
+  first_without_names_ = {1};
 }
 
 JobRanges BatchJobs::existing(const JobRanges& jobs) const {
@@ -115,35 +123,25 @@ const JobRanges* BatchJobs::find_by_values(const std::string& name) {
   return found != index->second.end() ? &found->second : nullptr;
 }
 
-JobRanges BatchJobs::superseded(const JobRanges& jobs, const std::string& group) const {
-  JobRanges found;
-  for (const JobRange& range :
-       without(jobs, {{group_of(jobs.back().last).submission, next_id()}})) {
+JobRanges BatchJobs::without_replaced(const JobRanges& jobs, const std::string& group) const {
+  JobRanges kept;
+  for (const JobRange& range : jobs) {
     for (JobId job = range.first; job <= range.last; ++job) {
-      // A batch has no `clean`, so a cancel is how its user drops a job.
-      const bool is_dropped =
-          jobs_.at(job.value - 1).is_replaced || state(job).state == JobState::cancelled;
-      if (is_dropped && spec(job).group != group) add_job(found, job);
+      if (!jobs_.at(job.value - 1).is_replaced || spec(job).group == group) add_job(kept, job);
     }
   }
-  return found;
+  return kept;
 }
 
 JobRanges BatchJobs::select(const std::string& name) {
-  const Bearers bearers = bearers_of(name);
-  return without(bearers.all, bearers.left_out);
-}
-
-BatchJobs::Bearers BatchJobs::bearers_of(const std::string& name) {
   const std::optional<JobRange> ids = parse_range(name);
-  if (ids && ids->first < next_id() && ids->last != JobId{}) return {existing({*ids})};
-  const JobRanges* named = find_by_name(name);
-  // A job of that very name is meant, unless the sweep has been submitted again since.
-  const JobRanges* valued = find_by_values(name);
-  if (valued != nullptr &&
-      (named == nullptr || named->back().last < group_of(valued->back().last).submission))
-    return {*valued, superseded(*valued, name.substr(0, name.find('[')))};
-  if (named != nullptr) return {*named, superseded(*named, name)};
+  if (ids && ids->first < next_id() && ids->last != JobId{}) return existing({*ids});
+  JobRanges found;
+  for (const JobRanges* jobs : {find_by_name(name), find_by_values(name)}) {
+    if (jobs != nullptr)
+      std::ranges::copy(without_replaced(*jobs, name), std::back_inserter(found));
+  }
+  if (!found.empty()) return merge_ranges(std::move(found));
   if (ids) fail("the batch has no job {}", name);
 
   std::vector<std::string> known(groups_.size());

@@ -9,7 +9,7 @@
 
 namespace gpuherd {
 
-// The jobs of a cluster's batch, as its news leave them. Rank 0 has one, and so has each reader.
+// The jobs of a cluster's batch, as its news leave them.
 class BatchJobs {
  public:
   struct Group {
@@ -18,13 +18,10 @@ class BatchJobs {
     SweepTerms terms;
     JobId submission;  // its first job
   };
-  struct Bearers {
-    JobRanges all;
-    JobRanges left_out;  // replaced, or cancelled before the name's latest submission
-  };
 
   void apply(JobsAdded news);
   void apply(JobChanged news);
+  void apply(JobEdited news);
 
   [[nodiscard]] JobId next_id() const { return {jobs_.size() + 1}; }
   // Those of them that there are.
@@ -42,7 +39,7 @@ class BatchJobs {
   [[nodiscard]] const Tally& tally() const { return tally_; }
 
   // Of an id, a range, a name or a group. Throws if there are none.
-  Bearers bearers_of(const std::string& name);
+
   JobRanges select(const std::string& name);
 
  private:
@@ -57,7 +54,8 @@ class BatchJobs {
   void replace_earlier(const std::vector<JobSpec>& later);
   const JobRanges* find_by_name(const std::string& name);
   const JobRanges* find_by_values(const std::string& name);
-  [[nodiscard]] JobRanges superseded(const JobRanges& jobs, const std::string& group) const;
+  // A job that has been replaced still belongs to its group.
+  [[nodiscard]] JobRanges without_replaced(const JobRanges& jobs, const std::string& group) const;
 
   std::deque<Job> jobs_;
   std::vector<Group> groups_;

@@ -28,25 +28,22 @@ void BatchLink::refresh_if_stale() {
 Reply BatchLink::answer(const Request& request) try {
   refresh_if_stale();
   return std::visit(
-      Overloaded{
-          [&](const Select& select) -> Reply { return Affected{view_.select(select)}; },
+      Overloaded{[&](const Select& select) -> Reply { return Affected{view_.select(select)}; },
 
-          [&](const GetJobs& jobs) -> Reply { return view_.page(jobs); },
-          [&](const GetOverview& overview) -> Reply { return view_.overview(overview); },
-          [&](const GetTiles& /*all*/) -> Reply { return TileHistory{}; },
-          [&]<class Other>(const Other& /*other*/) -> Reply {
-            if (std::is_same_v<Other, Submit> || std::is_same_v<Other, Cancel> ||
-                std::is_same_v<Other, SetHeld>)
-              return ask_rank_0(request);
-            return Refused{
-                "the jobs of a cluster's batch can only be added, cancelled, held and released"};
-          }},
+                 [&](const GetJobs& jobs) -> Reply { return view_.page(jobs); },
+                 [&](const GetOverview& overview) -> Reply { return view_.overview(overview); },
+                 [&](const GetTiles& /*all*/) -> Reply { return TileHistory{}; },
+                 [&](const auto& /*change*/) -> Reply { return ask_rank_0(request); }},
       request);
 } catch (const Error& error) {
   return Refused{error.what()};
 }
 
 Reply BatchLink::ask_rank_0(const Request& request) {
+  if (const Welcome& head = view_.pulse().head;
+      !view_.has_ended() && fmt::format("{}+{}", head.version, head.protocol) != exact_version())
+    fail("the batch runs gpuherd {}+{}, and only that version can change it; this is {}",
+         head.version, head.protocol, exact_version());
   const std::string run = view_.pulse().run;
   const std::string name = fmt::format("{}.{}.{}.request", run, microseconds_now(), random_token());
   const std::string path = path_under(view_.folder().requests(), name);

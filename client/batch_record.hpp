@@ -45,8 +45,11 @@ struct AddedJobs {
   Submission submission;
   // Each is a fingerprint, a space and a name: a job that the name did not stand for at the time.
   std::vector<std::string> left_out;
+  std::optional<Submitter> submitter;  // without one, its jobs get their nodes' variables
 
-  static auto fields(auto& self) { return std::tie(self.first, self.submission, self.left_out); }
+  static auto fields(auto& self) {
+    return std::tie(self.first, self.submission, self.left_out, self.submitter);
+  }
 };
 
 // Without what the job's specification has.
@@ -64,7 +67,15 @@ struct RequestAnswered {
   static auto fields(auto& self) { return std::tie(self.request, self.reply); }
 };
 
-using BatchNews = std::variant<JobsAdded, JobChanged, RequestAnswered>;
+struct JobEdited {
+  JobId job;
+  JobSpec spec;  // it waits for ids
+  SweepTerms sweep;
+
+  static auto fields(auto& self) { return std::tie(self.job, self.spec, self.sweep); }
+};
+
+using BatchNews = std::variant<JobsAdded, JobChanged, RequestAnswered, JobEdited>;
 
 // Rank 0 writes it at least every second.
 struct BatchPulse {

@@ -107,9 +107,9 @@ JobRange Queue::submit(Submission submission, Submitter submitter) {
 }
 
 JobRange Queue::submit(Submission submission, Submitter submitter, bool foreground) {
-  // A batch's jobs get their nodes' environment, so the submitter's stays off the shared disk.
   if (batch_)
-    return call<Affected>(Submit{.submission = std::move(submission), .foreground = foreground})
+    return call<Affected>(
+               Submit{random_token(), std::move(submitter), std::move(submission), foreground})
         .jobs.at(0);
   connection().refuse_other_devices();
   submitter.environment = with_submitters_mask(std::move(submitter.environment), folder_);

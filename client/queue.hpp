@@ -64,7 +64,7 @@ class Queue {
   ~Queue();
 
   // The batch of `gpuherd cluster` that has this record folder, from any host that sees it. Its
-  // jobs can be read, awaited, added, cancelled, held and released.
+  // jobs can be read, awaited, added, cancelled, held, released, updated and retried.
   static Queue of_batch(const std::string& record);
   // Empty unless it is a batch.
   [[nodiscard]] std::string record() const;

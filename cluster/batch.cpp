@@ -2,123 +2,170 @@
 
 #include <poll.h>
 
-#include <algorithm>
 #include <thread>
 
+#include "gpuherd/cluster/head.hpp"
 #include "gpuherd/cluster/launcher.hpp"
-#include "gpuherd/cluster/node.hpp"
+#include "gpuherd/cluster/slurm.hpp"
 #include "gpuherd/cluster/temporary_queue.hpp"
 #include "gpuherd/common/devices/discovery.hpp"
+#include "gpuherd/common/fail.hpp"
 #include "gpuherd/common/overloaded.hpp"
 #include "gpuherd/common/posix/poll.hpp"
-#include "gpuherd/common/posix/process.hpp"
-#include "gpuherd/model/settings.hpp"
+#include "gpuherd/common/posix/process_limits.hpp"
+#include "gpuherd/common/text/units.hpp"
+#include "gpuherd/hosts/remote_agent.hpp"
 
 namespace gpuherd {
 namespace {
 
-using Clock = std::chrono::steady_clock;
+// Rank 0 may be slow to read a large job file, or to write to a busy file server.
+constexpr Seconds kLongestSilenceOfHead{300};
 
 NodeOffer offer_of_this_node(const Environment& environment,
                              const std::vector<std::string>& device_names) {
   const Settings settings = load_settings(StateFolder::from_environment().settings());
   DeviceChoice choice = choose_devices(discover_devices(environment, settings.probe_timeout),
                                        device_names.empty() ? settings.devices : device_names);
-  return {host_name(), std::move(choice.devices), allowed_cpu_count(), std::move(choice.notices),
-          host_memory_bytes()};
+  return {.host = host_name(),
+          .devices = std::move(choice.devices),
+          .cpus = allowed_cpu_count(),
+          .notices = std::move(choice.notices),
+          .ram = host_memory_bytes(),
+          .jobs_per_device = settings.jobs_per_device};
 }
 
 // MPI has nothing to sleep on, so a rank looks again after a part of the time that nothing
 // happened.
-void nap(Clock::duration quiet_for, int wake_on) {
-  using std::chrono::nanoseconds;
-  constexpr nanoseconds kShortest = std::chrono::microseconds(200);
-  constexpr nanoseconds kLongest = std::chrono::milliseconds(25);
-  const timespec length{0, std::clamp<nanoseconds>(quiet_for / 4, kShortest, kLongest).count()};
-  pollfd readable{wake_on, POLLIN, 0};
-  ppoll(&readable, 1, &length, nullptr);
+Seconds nap_after(Seconds quiet_for) {
+  return std::clamp(quiet_for / 16, Seconds(200e-6), Seconds(0.02));
 }
 
-bool is_interrupted(const BatchOptions& options, Clock::duration within = {}) {
+bool is_interrupted(const BatchOptions& options, std::chrono::seconds within = {}) {
   pollfd readable{options.interrupt, POLLIN, 0};
-  return within == Clock::duration() ? poll(&readable, 1, 0) > 0
-                                     : poll_until({&readable, 1}, Clock::now() + within);
+  return within == std::chrono::seconds()
+             ? poll(&readable, 1, 0) > 0
+             : poll_until({&readable, 1}, std::chrono::steady_clock::now() + within);
 }
 
-// One rank's messages, and its node if it leads one.
+// One rank's messages, and its agent if it is a node.
 class OwnRank {
  public:
-  OwnRank(World& world, Head& head, const StateFolder& folder, const Submitter& submitter)
-      : world_(world), head_(head), folder_(folder), submitter_(submitter) {}
+  OwnRank(World& world, EventLoop& loop, Head& head, const StateFolder& folder,
+          const Submitter& submitter)
+      : world_(world), loop_(loop), head_(head), folder_(folder), submitter_(submitter) {}
 
-  // Whether it was the batch's end that ended it, and no interrupt.
-  bool work(const BatchOptions& options) try {
-    for (Clock::time_point last_event = Clock::now(); !finished_;
-         nap(Clock::now() - last_event, node_ ? node_->fd() : -1)) {
-      if (is_interrupted(options)) return false;
-      while (std::optional<World::Received> received = world_.try_receive()) {
-        if (!std::holds_alternative<NodeStatus>(received->message)) last_event = Clock::now();
-        take(*received);
-      }
-      for (const ClusterMessage& message :
-           node_ ? node_->collect() : std::vector<ClusterMessage>()) {
-        if (!std::holds_alternative<NodeStatus>(message)) last_event = Clock::now();
-        world_.send(0, message);
-      }
-      head_.advance();
-    }
-    return !node_ || node_->await_other_jobs(options.on_notice, options.interrupt);
+  // Returns the failures among the jobs that others have submitted here. Nothing after an
+  // interrupt.
+  std::optional<std::uint64_t> work(const BatchOptions& options) try {
+    loop_.run([&] {
+      if (!is_interrupted(options)) exchange_messages();
+      if (finished_ || is_interrupted(options)) loop_.stop();
+      nap_timer_.set(nap_after(EventLoop::now() - last_event_), [] {});
+    });
+    if (!finished_) return std::nullopt;
+    const auto show_life = [this](const Progress& /*progress*/) {
+      world_.send(0, Heartbeat{});
+      // That is also what makes MPI send.
+      world_.try_receive();
+    };
+    return agent_ ? agent_->await_other_jobs(options.on_notice, {.on_progress = show_life,
+                                                                 .interrupt = options.interrupt})
+                  : 0;
   } catch (const Error&) {
     // At its time limit Slurm signals every process, and the node's dispatcher may be the first.
-    if (is_interrupted(options, std::chrono::seconds(1))) return false;
+    if (is_interrupted(options, std::chrono::seconds(1))) return std::nullopt;
     throw;
   }
 
  private:
+  void exchange_messages() {
+    const Time before = EventLoop::now();
+    while (std::optional<World::Received> received = world_.try_receive()) {
+      head_heard_at_ = EventLoop::now();
+      note_event(received->message);
+      take(*received);
+    }
+    for (const AgentMessage& message : agent_ ? agent_->collect() : std::vector<AgentMessage>()) {
+      note_event(message);
+      world_.send(0, message);
+    }
+    head_.advance();
+    if (agent_ && world_.rank() != 0 && before > head_heard_at_ + kLongestSilenceOfHead)
+      fail("rank 0 has been silent for {}; --resume carries on",
+           format_duration(kLongestSilenceOfHead));
+  }
+
+  void note_event(const AgentMessage& message) {
+    if (!std::holds_alternative<NodeStatus>(message) && !std::holds_alternative<Heartbeat>(message))
+      last_event_ = EventLoop::now();
+  }
+
   void take(World::Received& received) {
     std::visit(Overloaded{
                    [&](NodeOffer& offer) { head_.on_offer(received.from, std::move(offer)); },
-                   [&](JobReport& report) { head_.on_report(received.from, std::move(report)); },
+                   [&](JobReport& report) { head_.on_report(std::move(report)); },
                    [&](NodeStatus& status) { head_.on_status(received.from, std::move(status)); },
-                   [&](const Lead& lead) { node_.emplace(folder_, lead, submitter_); },
-                   [&](Assignment& assignment) { node_.value().start(std::move(assignment)); },
-                   [&](const Recall& recall) { node_.value().cancel(recall.job); },
+                   [&](const Lead& lead) { start_agent(lead); },
+                   [&](Assignment& assignment) { agent_.value().start(std::move(assignment)); },
+                   [&](const Recall& recall) { agent_.value().cancel(recall.job); },
                    [&](const Finish& /*finish*/) { finished_ = true; },
+                   [](const Heartbeat& /*only_its_arrival_counts*/) {},
                    [](const Goodbye& /*counted_by_the_world*/) {},
                },
                received.message);
   }
 
+  void start_agent(const Lead& lead) {
+    agent_watch_.emplace(loop_, agent_.emplace(folder_, lead, submitter_).fd());
+    wake_for_agent();
+  }
+
+  void wake_for_agent() {
+    agent_watch_->when_readable([this] { loop_.after_turn([this] { wake_for_agent(); }); });
+  }
+
   World& world_;
+  EventLoop& loop_;
   Head& head_;
   const StateFolder& folder_;
   const Submitter& submitter_;
-  std::optional<Node> node_;
+  std::optional<RemoteAgent> agent_;
+  std::optional<Watch> agent_watch_;
+  Timer nap_timer_{loop_};
+  Time last_event_ = EventLoop::now();
+  Time head_heard_at_ = EventLoop::now();
   bool finished_ = false;
 };
 
 }  // namespace
 
 void take_part_in_batch(const BatchOptions& options, const std::vector<std::string>& device_names,
-                        const std::function<void()>& on_end) {
+                        const std::function<void(std::uint64_t)>& on_end) {
   spread_over_allocation(Environment::current());
   const TemporaryQueue queue;
   Submitter submitter = Submitter::this_process();
-  submitter.environment = without_launcher_variables(std::move(submitter.environment));
-  const NodeOffer own_offer = offer_of_this_node(submitter.environment, device_names);
+  submitter.environment = with_this_node_alone(
+      without_launcher_variables(std::move(submitter.environment)), allowed_cpu_count());
+  NodeOffer own_offer = offer_of_this_node(submitter.environment, device_names);
 
   World world;
-  Head head(world, options, submitter);
+  // All nodes of an allocation end together, so one question to Slurm is enough.
+  if (world.rank() == 0) own_offer.time_left = time_left_in_allocation(submitter.environment);
+  EventLoop loop;
+  Head head(world, loop, queue.folder_of_head(), options, submitter);
   world.send(0, own_offer);
-  if (OwnRank(world, head, queue.folder(), submitter).work(options)) {
-    world.finish();
+  std::optional<std::uint64_t> other_failures =
+      OwnRank(world, loop, head, queue.folder(), submitter).work(options);
+  if (other_failures) {
+    other_failures = world.finish(*other_failures);
   } else if (world.rank() != 0) {
     // Launchers kill all ranks as soon as one has gone, and rank 0 has its summary to print.
     std::this_thread::sleep_for(std::chrono::seconds(3));
   }
   if (world.rank() != 0) return;
   head.end();
-  on_end();
+  on_end(other_failures.value_or(0));
 }
 
 }  // namespace gpuherd

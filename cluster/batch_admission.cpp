@@ -1,10 +1,7 @@
-// BatchQueue: the jobs of the file, and those that users add.
+#include "gpuherd/cluster/batch_admission.hpp"
 
-#include <algorithm>
 #include <numeric>
 
-#include "gpuherd/cluster/batch_queue.hpp"
-#include "gpuherd/cluster/node_demand.hpp"
 #include "gpuherd/common/fail.hpp"
 #include "gpuherd/common/posix/file.hpp"
 #include "gpuherd/common/text/strings.hpp"
@@ -32,60 +29,77 @@ bool lacks_an_output(const JobSpec& job) {
 
 }  // namespace
 
-struct BatchQueue::Arrival {
+struct BatchAdmission::Arrival {
   const Submission& submission;
   JobId first;
-  Source source;
   SiblingIndex siblings{submission};
-  std::set<std::string> known_names;
-  std::set<JobId> outdated;  // done once, but what they read or wrote has changed since
 
   [[nodiscard]] JobId id_of(std::size_t position) const { return {first.value + position}; }
 
-  [[nodiscard]] JobRange span_of(const Dependency& dependency) const {
-    const auto* own = std::get_if<Siblings>(&dependency);
-    return own != nullptr ? JobRange{id_of(own->first), id_of(own->last)}
-                          : std::get<JobRange>(dependency);
-  }
-
-  // 0 if it waits for none of `jobs`.
-  JobId first_among(const std::set<JobId>& jobs, const Dependency& dependency) {
-    const auto first_in = [&](JobRange range) {
-      const auto job = jobs.lower_bound(range.first);
-      return job != jobs.end() && *job <= range.last ? *job : JobId{};
+  bool waits_for_any(const std::set<JobId>& jobs, const Dependency& dependency) {
+    const auto has_any = [&](JobRange range) {
+      return jobs.lower_bound(range.first) != jobs.upper_bound(range.last);
     };
-    if (first_in(span_of(dependency)) == JobId{}) return {};
-    for (const JobRange& run : ids_of(dependency, siblings, first)) {
-      if (const JobId job = first_in(run); job != JobId{}) return job;
-    }
-    return {};
+    const auto* own = std::get_if<Siblings>(&dependency);
+    if (own != nullptr && !has_any({id_of(own->first), id_of(own->last)})) return false;
+    return std::ranges::any_of(ids_of(dependency, siblings, first), has_any);
   }
 };
 
-std::vector<const NodeDemand*> BatchQueue::weigh(const Submission& submission) {
-  for (const KernelSource& source : submission.kernels)
-    kernels_[source.id()] = std::make_shared<KernelSource>(source);
-  std::vector<const NodeDemand*> demands;
-  demands.reserve(submission.jobs.size());
-  for (const JobSpec& job : submission.jobs)
-    demands.push_back(&*demands_.insert(demand_of(job, kernels_of(job), nodes_)).first);
-  return demands;
+JobRanges run_to_end(Dispatcher& dispatcher, Sliced<JobRanges> request) {
+  std::optional<Sliced<JobRanges>> ended;
+  dispatcher.settle();
+  dispatcher.run(std::move(request),
+                 [&](Sliced<JobRanges>& work) { ended.emplace(std::move(work)); });
+  while (!ended) {
+    dispatcher.settle();
+    dispatcher.jobs().slices().advance();
+  }
+  return ended->take();
+}
+
+void BatchAdmission::begin(Submission job_file, const BatchOptions& options) {
+  admit(std::move(job_file), rank_0_, true, [&] { recorder_.open(options.resume); });
+  for (AddedJobs& added : recorder_.journal().added_earlier()) {
+    const std::string what =
+        fmt::format("{} added as \"{}\"", counted(added.submission.jobs.size(), "job"),
+                    added.submission.groups.at(0).name);
+    try {
+      add(std::move(added), false);
+    } catch (const Error& error) {
+      options.on_notice(fmt::format("leaving out {}: {}", what, error.what()));
+    }
+  }
+  to_run_.clear();
+  if (!options.resume) return;
+  changed_ += recorder_.journal().outdated(recorder_.fingerprints().all());
+  options.on_notice(fmt::format("resuming: {} done already; {} changed since",
+                                counted(recorder_.inherited_successes(), "job"),
+                                with_commas(changed_)));
+}
+
+JobRange BatchAdmission::add(Submit request) {
+  return add({.first = dispatcher_.store().next_id(),
+              .submission = std::move(request.submission),
+              .submitter = std::move(request.submitter)},
+             true);
 }
 
 // In every later run it is the same jobs, however those have fared by then.
-JobRanges BatchQueue::awaited_as(const std::string& name, AddedJobs& added, bool is_new) {
-  const BatchJobs::Bearers bearers = jobs_.bearers_of(name);
-  const auto entry_of = [&](JobId job) { return fingerprints_.of(job) + " " + name; };
+JobRanges BatchAdmission::awaited_as(const std::string& name, AddedJobs& added, bool is_new) {
+  const JobRanges all =
+      run_to_end(dispatcher_, dispatcher_.lookup().select({.names = {name}, .for_removal = true}));
+  const auto entry_of = [&](JobId job) { return recorder_.fingerprints().of(job) + " " + name; };
   if (is_new) {
-    for (const JobRange& range : bearers.left_out) {
+    JobRanges awaited = run_to_end(dispatcher_, dispatcher_.lookup().select({.names = {name}}));
+    for (const JobRange& range : without(all, awaited)) {
       for (JobId job = range.first; job <= range.last; ++job)
         added.left_out.push_back(entry_of(job));
     }
-    return without(bearers.all, bearers.left_out);
+    return awaited;
   }
-  if (added.left_out.empty()) return bearers.all;
   std::vector<JobId> awaited;
-  for (const JobRange& range : bearers.all) {
+  for (const JobRange& range : all) {
     for (JobId job = range.first; job <= range.last; ++job) {
       if (!std::ranges::binary_search(added.left_out, entry_of(job))) awaited.push_back(job);
     }
@@ -93,7 +107,7 @@ JobRanges BatchQueue::awaited_as(const std::string& name, AddedJobs& added, bool
   return to_ranges(awaited);
 }
 
-JobRange BatchQueue::add(AddedJobs added, bool is_new) {
+JobRange BatchAdmission::add(AddedJobs added, bool is_new) {
   Submission submission = added.submission;
   std::map<std::string, JobRanges> named;
   for (JobSpec& job : submission.jobs) {
@@ -106,132 +120,70 @@ JobRange BatchQueue::add(AddedJobs added, bool is_new) {
           list->push_back(dependency);
           continue;
         }
-        if (added.first != jobs_.next_id() && parse_range(*name))
+        if (added.first != dispatcher_.store().next_id() && parse_range(*name))
           fail("they wait for job {}, and the ids have changed with the job file", *name);
         if (!named.contains(*name)) named[*name] = awaited_as(*name, added, is_new);
         std::ranges::copy(named[*name], std::back_inserter(*list));
       }
     }
   }
-  const std::vector<const NodeDemand*> demands = weigh(submission);
   std::ranges::sort(added.left_out);
-  if (is_new) journal_->keep(added);
-  return admit(std::move(submission), demands,
-               is_new ? Source::new_addition : Source::earlier_addition);
+  const JobRange ids{dispatcher_.store().next_id(),
+                     {dispatcher_.store().next_id().value + submission.jobs.size() - 1}};
+  return admit(std::move(submission), added.submitter.value_or(rank_0_), !is_new, [&] {
+    if (is_new) recorder_.journal().keep(added);
+    if (added.submitter) with_own_submitter_.push_back(ids);
+  });
 }
 
-void BatchQueue::add_earlier_additions() {
-  for (AddedJobs& added : journal_->added_earlier()) {
-    const std::string what =
-        fmt::format("{} added as \"{}\"", counted(added.submission.jobs.size(), "job"),
-                    added.submission.groups.at(0).name);
+JobRange BatchAdmission::admit(Submission submission, Submitter submitter, bool may_inherit,
+                               const std::function<void()>& on_accepted) {
+  const auto request =
+      std::make_shared<Submit>(Submit{random_token(), std::move(submitter), submission});
+  const auto before_release = [&](JobRange ids) {
     try {
-      add(std::move(added), false);
+      on_accepted();
     } catch (const Error& error) {
-      options_.on_notice(fmt::format("leaving out {}: {}", what, error.what()));
+      // The queue has jobs now that the record cannot have.
+      throw std::runtime_error(error.what());
     }
-  }
+    const std::vector<std::size_t> order = in_order(submission);
+    recorder_.add(ids.first, submission, order);
+    Arrival arrival{submission, ids.first};
+    for (const std::size_t position : may_inherit ? order : std::vector<std::size_t>())
+      take_up_earlier_run(arrival, position);
+    recorder_.forget_hooks_of_unfinished(ids.first, submission);
+  };
+  return run_to_end(dispatcher_, dispatcher_.submit(request, std::nullopt, before_release)).at(0);
 }
 
-JobRange BatchQueue::admit(Submission submission, const std::vector<const NodeDemand*>& demands,
-                           Source source) {
-  const std::vector<std::size_t> order = in_order(submission);
-  fingerprints_.add(submission, order);
-  demand_of_.insert(demand_of_.end(), demands.begin(), demands.end());
-  submission.kernels.clear();
-  Arrival arrival{submission, jobs_.next_id(), source};
-  BatchNews news = JobsAdded{arrival.first, submission, microseconds_now()};
-  desk_->post(news);
-  jobs_.apply(std::get<JobsAdded>(std::move(news)));
-
-  for (const std::size_t position : order) admit_job(arrival, position);
-  for (JobId first = arrival.first; first < jobs_.next_id();
-       first = {jobs_.group_of(first).jobs.last.value + 1}) {
-    const auto& [jobs, name, terms, submitted_with] = jobs_.group_of(first);
-    const bool has_hook = !terms.on_end.command.empty();
-    if (has_hook && queue_.unfinished_within({jobs}).empty()) {
-      call_hook(terms.on_end, jobs, true);
-    } else if (terms.any()) {
-      unlink(hook_marker(jobs.last, true).c_str());
-      apply(SweepChanged{jobs, terms.max_running, terms.max_failures, has_hook});
-    }
-  }
-  for (std::size_t position = 0; position < order.size(); ++position) release(arrival, position);
-  return {arrival.first, arrival.id_of(order.size() - 1)};
-}
-
-void BatchQueue::admit_job(Arrival& arrival, std::size_t position) {
+void BatchAdmission::take_up_earlier_run(Arrival& arrival, std::size_t position) {
   const JobId id = arrival.id_of(position);
-  const JobSpec& job = jobs_.spec(id);
-  const bool has_hook = !job.on_end.command.empty();
-  if (const JobReport* earlier = outcome_that_stands(arrival, position)) {
-    JobChanged news{*earlier};
-    news.report.id = id;
-    if (earlier->started_at != 0) news.ended_attempt = latest_attempt(*earlier);
-    if (earlier->state != JobState::succeeded) unsuccessful_.insert(id);
-    post(std::move(news));
-    // The earlier run may have been ended before it got to that.
-    if (has_hook) call_hook(job.on_end, {id, id}, false);
-    return;
+  const std::string& fingerprint = recorder_.fingerprints().of(id);
+  const Journal::Outcome* earlier = recorder_.journal().earlier_outcome(fingerprint);
+  if (earlier != nullptr && !is_outdated(arrival, position, *earlier))
+    return recorder_.inherit(id, earlier->report);
+  to_run_.insert(id);
+  if (earlier != nullptr) {
+    ++changed_;
+    // Or the next run would go by that outcome again, should this one end early.
+    recorder_.journal().record(
+        fingerprint, {.report = {.id = id, .name = arrival.submission.jobs[position].name}});
   }
-  // Or the next run would go by that outcome again, should this one end early.
-  if (journal_->earlier_outcome(fingerprints_.of(id)) != nullptr)
-    journal_->record(fingerprints_.of(id), jobs_.report(id));
-  if (has_hook) unlink(hook_marker(id, false).c_str());
-  const JobTerms terms{.needs = NodeRequest{demand_of_[id.value - 1]},
-                       .priority = job.priority,
-                       .retries = job.retries,
-                       .has_on_end = has_hook,
-                       .paths = shared_path_uses(job)};
-  const bool held = arrival.source == Source::new_addition
-                        ? job.held
-                        : journal_->earlier_hold(fingerprints_.of(id)).value_or(job.held);
-  apply(Admitted{WorkId{id.value}, id, terms, {.last_attempt = job.retries + 1, .held = job.held}});
-  if (held != job.held) apply(HeldByUser{id, held});
+  if (const std::optional<bool> held = recorder_.journal().earlier_hold(fingerprint))
+    dispatcher_.jobs().apply(HeldByUser{id, *held});
 }
 
-const JobReport* BatchQueue::outcome_that_stands(Arrival& arrival, std::size_t position) const {
-  const JobId id = arrival.id_of(position);
-  const JobReport* earlier = journal_->earlier_outcome(fingerprints_.of(id));
-  if (earlier == nullptr || arrival.source == Source::new_addition) return nullptr;
-  // A job of the file is taken out by editing the file, but one that was added only by cancelling
-  // it.
-  if (earlier->state != JobState::succeeded)
-    return arrival.source != Source::file ? earlier : nullptr;
-
+bool BatchAdmission::is_outdated(Arrival& arrival, std::size_t position,
+                                 const Journal::Outcome& earlier) {
+  if (earlier.report.state != JobState::succeeded) return false;
   const JobSpec& job = arrival.submission.jobs[position];
   const auto runs_again = [&](const Dependency& awaited) {
-    return queue_.dependencies().unfinished("").last_within(arrival.span_of(awaited)).has_value();
+    return arrival.waits_for_any(to_run_, awaited);
   };
-  const auto is_outdated = [&](const Dependency& awaited) {
-    return arrival.first_among(arrival.outdated, awaited) != JobId{};
-  };
-  if (std::ranges::any_of(job.after_any, runs_again) ||
-      std::ranges::any_of(job.after, is_outdated) || lacks_an_output(job)) {
-    arrival.outdated.insert(id);
-    return nullptr;
-  }
-  return earlier;
-}
-
-void BatchQueue::release(Arrival& arrival, std::size_t position) {
-  const JobSpec& job = arrival.submission.jobs[position];
-  Released event{arrival.id_of(position)};
-  for (const std::vector<Dependency>* list : job.dependencies()) {
-    for (const Dependency& dependency : *list) {
-      const auto* own = std::get_if<Siblings>(&dependency);
-      const std::string name = own != nullptr ? own->name : "";
-      event.after.push_back({arrival.span_of(dependency), name, list == &job.after_any});
-      if (list == &job.after && event.failed == JobId{})
-        event.failed = arrival.first_among(unsuccessful_, dependency);
-      if (!name.empty() && arrival.known_names.insert(name).second)
-        apply(BearersFound{name, ids_of(Siblings{0, arrival.submission.jobs.size() - 1, name},
-                                        arrival.siblings, arrival.first)});
-    }
-  }
-  apply(std::move(event));
-  // If it was skipped, the next ones must know.
-  note_changes();
+  return std::ranges::any_of(job.after, runs_again) ||
+         std::ranges::any_of(job.after_any, runs_again) || lacks_an_output(job) ||
+         recorder_.stamps().have_changed(job, earlier.inputs);
 }
 
 }  // namespace gpuherd

@@ -126,6 +126,14 @@ void Fingerprints::add(const Submission& submission, const std::vector<std::size
   }
 }
 
+bool does_the_same(JobSpec one, const JobSpec& other) {
+  auto* command = std::get_if<CommandWork>(&one.work);
+  if (command == nullptr) return what_it_does(one) == what_it_does(other);
+  const auto& others = std::get<CommandWork>(other.work);
+  command->gpus = others.gpus;
+  return command->shell == others.shell && what_it_does(one) == what_it_does(other);
+}
+
 JobRanges ids_of(const Dependency& dependency, SiblingIndex& siblings, JobId first) {
   if (const auto* ids = std::get_if<JobRange>(&dependency)) return {*ids};
   JobRanges ids;

@@ -25,6 +25,9 @@ class Fingerprints {
   std::unordered_map<std::string, std::size_t> twins_;
 };
 
+// True if the two would do the same work, on however many devices.
+bool does_the_same(JobSpec one, const JobSpec& other);
+
 // For ids, or for siblings in a submission whose ids start at `first`.
 JobRanges ids_of(const Dependency& dependency, SiblingIndex& siblings, JobId first);
 

@@ -1,28 +1,40 @@
 #include "gpuherd/cluster/head.hpp"
 
-#include <algorithm>
-#include <set>
+#include <utility>
 
 #include "gpuherd/common/fail.hpp"
-#include "gpuherd/jobfile/command_checks.hpp"
-#include "gpuherd/jobfile/job_file.hpp"
+#include "gpuherd/common/text/units.hpp"
 
 namespace gpuherd {
+namespace {
+
+constexpr Seconds kLookPeriod{1};
+// An agent tells its status every second.
+constexpr Seconds kLongestSilence{15};
+
+NodeId node_of(int rank) {
+  return {static_cast<std::uint64_t>(rank) + 1};
+}
+
+}  // namespace
 
 void Head::on_offer(int rank, NodeOffer offer) {
   offers_[rank] = std::move(offer);
   if (std::cmp_less(offers_.size(), world_.size())) return;
   try {
-    choose_leaders();
-    begin();
-  } catch (const Error& error) {
+    server_.emplace(loop_, folder_, choose_nodes(), options_, submitter_,
+                    [this](NodeId node, const AgentMessage& message) {
+                      world_.send(static_cast<int>(node.value - 1), message);
+                    });
+  } catch (const std::runtime_error& error) {
     refusal_ = error.what();
   }
 }
 
 // Each device goes to the first rank of its host that sees it, so none is booked twice, and ranks
 // that Slurm has given different GPUs all take part.
-void Head::choose_leaders() {
+std::map<NodeId, NodeOffer> Head::choose_nodes() {
+  std::map<NodeId, NodeOffer> nodes;
   std::map<std::string, std::set<std::string>> taken;
   std::set<std::string> told;
   for (auto& [rank, offer] : offers_) {
@@ -34,48 +46,72 @@ void Head::choose_leaders() {
       if (told.insert(notice).second) options_.on_notice(fmt::format("{}: {}", offer.host, notice));
     }
     if (!first_on_host && offer.devices.empty()) continue;
-    leaders_.push_back(rank);
-    nodes_.push_back(offer);
-  }
-}
-
-void Head::begin() {
-  Submission submission = load_job_file(options_.job_file);
-  std::ranges::for_each(submission.warnings, options_.on_notice);
-  std::ranges::for_each(check_commands(submission.jobs, Environment::current()),
-                        options_.on_notice);
-  queue_ = std::make_unique<BatchQueue>(std::move(submission), nodes_, options_, submitter_,
-                                        [this](std::size_t node, const ClusterMessage& message) {
-                                          world_.send(leaders_[node], message);
-                                        });
-  for (std::size_t node = 0; node < nodes_.size(); ++node) {
     Lead lead;
-    for (const Device& device : nodes_[node].devices) lead.devices.push_back(device.identity());
-    world_.send(leaders_[node], lead);
+    for (const Device& device : offer.devices) lead.devices.push_back(device.identity());
+    world_.send(rank, lead);
+    offer.time_left = offers_.at(0).time_left;
+    nodes[node_of(rank)] = offer;
+    // Its drivers may take long to start.
+    heard_at_[rank] = EventLoop::now() + std::chrono::minutes(2);
   }
+  return nodes;
 }
 
-std::size_t Head::node_of(int rank) const {
-  return std::ranges::lower_bound(leaders_, rank) - leaders_.begin();
+void Head::on_report(JobReport report) {
+  if (server_) server_->nodes().on_report(std::move(report), EventLoop::now());
+}
+
+void Head::on_status(int rank, NodeStatus status) {
+  if (!server_ || !heard_at_.contains(rank)) return;
+  heard_at_[rank] = EventLoop::now();
+  server_->nodes().on_status(node_of(rank), std::move(status));
+}
+
+void Head::watch_nodes() {
+  const Time now = EventLoop::now();
+  // After a long turn of its own, what the nodes have sent meanwhile may not have arrived yet.
+  const bool was_busy = now > next_look_ + kLookPeriod;
+  next_look_ = now + kLookPeriod;
+  for (auto next = heard_at_.begin(); next != heard_at_.end();) {
+    const auto [rank, heard_at] = *next++;
+    world_.send(rank, Heartbeat{});
+    if (was_busy) heard_at_[rank] = std::max(heard_at, now);
+    if (was_busy || rank == 0 || now < heard_at + kLongestSilence) continue;
+    const std::string why = fmt::format("rank {} on {} has been silent for {}", rank,
+                                        offers_.at(rank).host, format_duration(kLongestSilence));
+    options_.on_notice(why + "; going on without it");
+    world_.give_up_on(rank);
+    heard_at_.erase(rank);
+    server_->nodes().remove_node(node_of(rank),
+                                 why + "; `gpuherd retry` or --resume runs it again");
+  }
 }
 
 void Head::advance() {
   if (finished_) return;
   bool done = !refusal_.empty();
-  if (queue_) {
-    queue_->advance();
-    done = queue_->is_done();
-    if (!done) options_.on_progress(queue_->tally());
+  if (server_) {
+    const bool is_look_due = EventLoop::now() >= next_look_;
+    if (is_look_due) watch_nodes();
+    server_->advance();
+    const std::string stuck = is_look_due ? server_->why_stuck() : "";
+    if (!stuck.empty()) options_.on_notice("no job that is left can start: " + stuck);
+    done = server_->is_done() || !stuck.empty();
+    if (!done && EventLoop::now() >= next_progress_) {
+      next_progress_ = EventLoop::now() + (kLookPeriod / 20);
+      options_.on_progress(server_->tally());
+    }
   }
   if (!done) return;
   finished_ = true;
-  if (queue_) queue_->end();
+  if (server_) server_->end();
   for (int rank = 0; rank < world_.size(); ++rank) world_.send(rank, Finish{});
 }
 
 void Head::end() {
-  if (!queue_) throw Error(refusal_.empty() ? "the batch was ended before it began" : refusal_);
-  if (!std::exchange(finished_, true)) queue_->end();
+  if (!server_) throw Error(refusal_.empty() ? "the batch was ended before it began" : refusal_);
+  if (!finished_) server_->end();
+  finished_ = true;
 }
 
 }  // namespace gpuherd

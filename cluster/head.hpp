@@ -1,49 +1,47 @@
 #pragma once
 
-#include <functional>
-#include <map>
-#include <optional>
-#include <string>
-#include <vector>
-
-#include "gpuherd/cluster/batch_queue.hpp"
+#include "gpuherd/cluster/batch_server.hpp"
 #include "gpuherd/cluster/world.hpp"
 
 namespace gpuherd {
 
-// Rank 0's second job: chooses the ranks that lead a node, and joins them to the batch's queue.
+// Rank 0's second job: it chooses the ranks whose agents are nodes, joins them to the batch's
+// server, and does without those that fall silent.
 class Head {
  public:
-  Head(World& world, const BatchOptions& options, const Submitter& submitter)
-      : world_(world), options_(options), submitter_(submitter) {}
+  // `folder` is where the server may keep its queue.
+  Head(World& world, EventLoop& loop, StateFolder folder, const BatchOptions& options,
+       const Submitter& submitter)
+      : world_(world),
+        loop_(loop),
+        folder_(std::move(folder)),
+        options_(options),
+        submitter_(submitter) {}
 
   void on_offer(int rank, NodeOffer offer);
-  void on_report(int rank, JobReport report) {
-    queue_->on_report(node_of(rank), std::move(report));
-  }
-  void on_status(int rank, NodeStatus status) {
-    queue_->on_status(node_of(rank), std::move(status));
-  }
+  void on_report(JobReport report);
+  void on_status(int rank, NodeStatus status);
   // Sends the jobs that can start, or Finish to all when there are no more.
   void advance();
-
   // Closes the record, also for a batch that is cut short. Throws what kept the batch from
   // starting.
   void end();
 
  private:
-  void choose_leaders();
-  void begin();
-  [[nodiscard]] std::size_t node_of(int rank) const;
+  std::map<NodeId, NodeOffer> choose_nodes();
+  void watch_nodes();
 
   World& world_;
+  EventLoop& loop_;
+  StateFolder folder_;
   const BatchOptions& options_;
   const Submitter& submitter_;
   std::map<int, NodeOffer> offers_;
-  std::vector<int> leaders_;
-  std::vector<NodeOffer> nodes_;
-  std::unique_ptr<BatchQueue> queue_;
+  std::map<int, Time> heard_at_;  // of the ranks that are nodes
+  std::optional<BatchServer> server_;
   std::string refusal_;
+  Time next_look_{};
+  Time next_progress_{};
   bool finished_ = false;
 };
 

@@ -18,7 +18,7 @@ namespace {
 
 constexpr std::string_view kHeading = "gpuherd outcomes 1\n";
 
-// The first release wrote those up to the name.
+// 0.1.0 wrote those up to the name, and 0.2.0 those up to the reason.
 enum Column : std::uint8_t {
   kFingerprint,
   kState,
@@ -33,8 +33,25 @@ enum Column : std::uint8_t {
   kFinished,
   kPeakMemory,
   kReason,
+  kAction,
+  kInputs,
   kColumns
 };
+
+// By Journal::Action.
+constexpr std::array<std::string_view, 4> kActions{"", "held", "released", "cancelled"};
+// 0.2.0 had these in the column of the reason.
+constexpr std::array<std::string_view, 4> kActionsAsReasons{"", "held", "released",
+                                                            "cancelled with `gpuherd cancel`"};
+
+Journal::Action action_in(const std::vector<std::string>& cells) {
+  if (cells.size() <= kReason) return Journal::Action::none;
+  const auto& words = cells.size() > kAction ? kActions : kActionsAsReasons;
+  const auto* const found =
+      std::ranges::find(words, cells[cells.size() > kAction ? kAction : kReason]);
+  return found != words.end() ? static_cast<Journal::Action>(found - words.begin())
+                              : Journal::Action::none;
+}
 
 JobReport read_outcome(std::vector<std::string> cells, const std::string& logs) {
   cells.resize(kColumns);
@@ -91,17 +108,19 @@ void Journal::read_earlier(const std::string& path) {
   for (const std::string& line : split(text, '\n')) {
     const std::vector<std::string> cells = split(line, '\t');
     if (cells.size() <= kName) continue;
-    const std::string reason = cells.size() > kReason ? cells[kReason] : "";
-    if (reason == kHeldByUser || reason == kReleasedByUser)
-      holds_[cells[kFingerprint]] = reason == kHeldByUser;
-    if (reason == kCancelledByUser) holds_.erase(cells[kFingerprint]);
-    const bool counts = cells[kState] == name_of(JobState::succeeded) || reason == kCancelledByUser;
-    counts ? void(earlier_[cells[kFingerprint]] = read_outcome(cells, folder_.logs()))
-           : void(earlier_.erase(cells[kFingerprint]));
+    const std::string& fingerprint = cells[kFingerprint];
+    const Action action = action_in(cells);
+    if (action == Action::held || action == Action::released)
+      holds_[fingerprint] = action == Action::held;
+    if (action == Action::cancelled) holds_.erase(fingerprint);
+    earlier_.erase(fingerprint);
+    if (cells[kState] == name_of(JobState::succeeded) || action == Action::cancelled)
+      earlier_[fingerprint] = {read_outcome(cells, folder_.logs()), action,
+                               cells.size() > kInputs ? cells[kInputs] : ""};
   }
 }
 
-const JobReport* Journal::earlier_outcome(const std::string& fingerprint) const {
+const Journal::Outcome* Journal::earlier_outcome(const std::string& fingerprint) const {
   const auto outcome = earlier_.find(fingerprint);
   return outcome != earlier_.end() ? &outcome->second : nullptr;
 }
@@ -112,8 +131,8 @@ std::optional<bool> Journal::earlier_hold(const std::string& fingerprint) const 
 }
 
 std::size_t Journal::outdated(const std::vector<std::string>& fingerprints) const {
-  const auto is_success = [](const JobReport* report) {
-    return report != nullptr && report->state == JobState::succeeded;
+  const auto is_success = [](const Outcome* outcome) {
+    return outcome != nullptr && outcome->report.state == JobState::succeeded;
   };
   return std::ranges::count_if(earlier_,
                                [&](const auto& entry) { return is_success(&entry.second); }) -
@@ -122,15 +141,17 @@ std::size_t Journal::outdated(const std::vector<std::string>& fingerprints) cons
          });
 }
 
-void Journal::record(const std::string& fingerprint, const JobReport& report) {
+void Journal::record(const std::string& fingerprint, const Outcome& outcome) {
+  const JobReport& report = outcome.report;
   const bool has_own_log = report.log.starts_with(folder_.logs() + "/");
   const std::string line = fmt::format(
-      "{}\t{}\t{}\t{}\t{}\t{}\t{}\t{}\t{}\t{}\t{}\t{}\t{}\n", fingerprint, name_of(report.state),
-      report.id.value, report.attempts, printable(report.host), join(report.devices, ","),
-      has_own_log ? file_name_of(report.log) : printable(report.log), printable(report.name),
-      report.result, report.started_at, report.finished_at,
+      "{}\t{}\t{}\t{}\t{}\t{}\t{}\t{}\t{}\t{}\t{}\t{}\t{}\t{}\t{}\n", fingerprint,
+      name_of(report.state), report.id.value, report.attempts, printable(report.host),
+      join(report.devices, ","), has_own_log ? file_name_of(report.log) : printable(report.log),
+      printable(report.name), report.result, report.started_at, report.finished_at,
       report.peak_memory ? std::to_string(*report.peak_memory) : "",
-      printable(shortened(report.reason, 200)));
+      printable(shortened(report.reason, 200)),
+      kActions.at(static_cast<std::size_t>(outcome.action)), outcome.inputs);
   write_at(file_.get(), std::as_bytes(std::span(line)), size_, folder_.outcomes());
   size_ += line.size();
 }

@@ -10,26 +10,29 @@
 
 namespace gpuherd {
 
-// The reasons by which a later run knows what users have done.
-inline constexpr std::string_view kHeldByUser = "held";
-inline constexpr std::string_view kReleasedByUser = "released";
-inline constexpr std::string_view kCancelledByUser = "cancelled with `gpuherd cancel`";
-
 // What `--resume` goes by: a batch's outcomes, one line each as they arrive, and the jobs that were
 // added to it. docs/clusters.md has the format.
 class Journal {
  public:
+  // What a user has done to a job.
+  enum class Action : std::uint8_t { none, held, released, cancelled };
+  struct Outcome {
+    JobReport report;
+    Action action = Action::none;
+    std::string inputs;  // see InputStamps
+  };
+
   // Locks the folder. Without `resume`, an earlier record is moved aside.
   Journal(RecordFolder folder, bool resume);
 
   // Null unless an earlier run had this very job succeed, or a user cancel it.
-  [[nodiscard]] const JobReport* earlier_outcome(const std::string& fingerprint) const;
+  [[nodiscard]] const Outcome* earlier_outcome(const std::string& fingerprint) const;
   // Whether it is held, if a user has changed that.
   [[nodiscard]] std::optional<bool> earlier_hold(const std::string& fingerprint) const;
   // Successes of jobs that the batch no longer has in that form.
   [[nodiscard]] std::size_t outdated(const std::vector<std::string>& fingerprints) const;
 
-  void record(const std::string& fingerprint, const JobReport& report);
+  void record(const std::string& fingerprint, const Outcome& outcome);
   // Gets the lines off this node's page cache, at most once a second unless `now`.
   void sync(bool now);
 
@@ -40,7 +43,7 @@ class Journal {
   void read_earlier(const std::string& path);
 
   RecordFolder folder_;
-  std::unordered_map<std::string, JobReport> earlier_;
+  std::unordered_map<std::string, Outcome> earlier_;
   std::unordered_map<std::string, bool> holds_;
   Fd lock_;
   Fd file_;

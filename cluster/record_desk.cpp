@@ -55,7 +55,7 @@ void RecordDesk::publish(BatchPulse pulse) {
   pulse.news_bytes = news_bytes_;
   pulse.written_at = microseconds_now();
   pulse.host = host_name();
-  pulse.head = {.version = std::string(version()), .pid = getpid()};
+  pulse.head = {.protocol = kProtocolVersion, .version = version(), .pid = getpid()};
   replace_file(folder_.pulse(), encode(pulse));
   if (is_first) remove_earlier_news();
   pulse_from_ = after_rest(start);

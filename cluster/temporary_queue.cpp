@@ -16,7 +16,8 @@
 namespace gpuherd {
 namespace {
 
-[[noreturn]] void clean_up_after(int lifeline, const StateFolder& folder) {
+[[noreturn]] void clean_up_after(int lifeline, const StateFolder& folder,
+                                 const StateFolder& of_head) {
   // Launchers signal the rank's process group, and wait for its streams to close.
   setsid();
   prctl(PR_SET_NAME, "gpuherd-cleaner");
@@ -29,6 +30,7 @@ namespace {
   } catch (const Error&) {
     _exit(1);
   }
+  of_head.remove();
   folder.remove();
   _exit(0);
 }
@@ -43,7 +45,7 @@ TemporaryQueue::TemporaryQueue()
   if (cleaner_ < 0) fail_errno("cannot start a process");
   if (cleaner_ == 0) {
     ours.reset();
-    clean_up_after(theirs.get(), folder_);
+    clean_up_after(theirs.get(), folder_, folder_of_head());
   }
   lifeline_ = std::move(ours);
 }

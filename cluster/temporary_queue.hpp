@@ -16,6 +16,8 @@ class TemporaryQueue {
   ~TemporaryQueue();
 
   [[nodiscard]] const StateFolder& folder() const { return folder_; }
+  // For the queue of the batch itself. It is removed with the other.
+  [[nodiscard]] StateFolder folder_of_head() const { return StateFolder(folder_.path() + "/head"); }
 
  private:
   StateFolder folder_;

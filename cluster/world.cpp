@@ -4,7 +4,9 @@
 #define MPICH_SKIP_MPICXX
 #include <mpi.h>
 
+#include <algorithm>
 #include <list>
+#include <ranges>
 #include <thread>
 
 #include "gpuherd/common/fail.hpp"
@@ -43,17 +45,20 @@ World::World() : outbox_(std::make_unique<Outbox>()) {
 
 World::~World() = default;
 
-void World::send(int to, const ClusterMessage& message) {
+void World::send(int to, const AgentMessage& message) {
+  if (lost_.contains(to)) return;
   Outbox::Parcel& parcel = outbox_->parcels.emplace_back(Outbox::Parcel{encode(message)});
   MPI_Isend(parcel.bytes.data(), static_cast<int>(parcel.bytes.size()), MPI_BYTE, to, 0,
             MPI_COMM_WORLD, &parcel.request);
 }
 
 std::optional<World::Received> World::try_receive() {
-  for (int sent = 1; sent != 0 && !outbox_->parcels.empty();) {
-    MPI_Test(&outbox_->parcels.front().request, &sent, MPI_STATUS_IGNORE);
-    if (sent != 0) outbox_->parcels.pop_front();
-  }
+  // One that is on its way to a dead rank must not hold up the others.
+  outbox_->parcels.remove_if([](Outbox::Parcel& parcel) {
+    int sent = 0;
+    MPI_Test(&parcel.request, &sent, MPI_STATUS_IGNORE);
+    return sent != 0;
+  });
   int arrived = 0;
   MPI_Status status;
   // A probe that finds nothing is what makes MPI read its sockets, so the second may find more.
@@ -64,19 +69,43 @@ std::optional<World::Received> World::try_receive() {
   MPI_Get_count(&status, MPI_BYTE, &size);
   std::string bytes(size, '\0');
   MPI_Recv(bytes.data(), size, MPI_BYTE, status.MPI_SOURCE, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
-  Received received{status.MPI_SOURCE, decode<ClusterMessage>(bytes)};
-  if (std::holds_alternative<Goodbye>(received.message)) ++goodbyes_;
+  Received received{status.MPI_SOURCE, decode<AgentMessage>(bytes)};
+  if (const auto* goodbye = std::get_if<Goodbye>(&received.message)) {
+    said_goodbye_.insert(received.from);
+    other_failures_ += goodbye->other_failures;
+    is_whole_ = goodbye->is_from_all;
+  }
   return received;
 }
 
 // A large message leaves only when it is received, and a node may have sent one while the end of
 // the batch was on its way there. So rank 0 reads on until every rank has said goodbye.
-void World::finish() {
-  send(0, Goodbye{});
-  while (goodbyes_ < (rank_ == 0 ? size_ : 1)) {
-    if (!try_receive()) std::this_thread::sleep_for(std::chrono::milliseconds(1));
+std::uint64_t World::finish(std::uint64_t other_failures) {
+  send(0, Goodbye{other_failures});
+  const auto is_awaited = [&](int rank) {
+    return !said_goodbye_.contains(rank) && !lost_.contains(rank);
+  };
+  // A rank that still waits for jobs on its node goes on telling its status.
+  constexpr std::chrono::seconds kLongestSilence{15};
+  auto heard_at = std::chrono::steady_clock::now();
+  while (rank_ == 0 ? std::ranges::any_of(std::views::iota(0, size_), is_awaited) : is_awaited(0)) {
+    const auto now = std::chrono::steady_clock::now();
+    if (try_receive()) {
+      heard_at = now;
+      continue;
+    }
+    if (rank_ == 0 && now > heard_at + kLongestSilence) break;
+    std::this_thread::sleep_for(std::chrono::milliseconds(1));
   }
-  for (int other = 1; rank_ == 0 && other < size_; ++other) send(other, Goodbye{});
+  if (rank_ == 0) is_whole_ = std::ssize(said_goodbye_) == size_;
+  for (int other = 1; rank_ == 0 && other < size_; ++other)
+    send(other, Goodbye{.is_from_all = is_whole_});
+  // MPI_Finalize would wait for the missing ranks for ever.
+  if (!is_whole_) {
+    std::this_thread::sleep_for(std::chrono::seconds(rank_ == 0 ? 0 : 3));
+    try_receive();
+    return other_failures_;
+  }
   for (Outbox::Parcel& parcel : outbox_->parcels) MPI_Wait(&parcel.request, MPI_STATUS_IGNORE);
 #ifdef MPICH
   // Over UCX and TCP, MPI_Finalize hangs in a rank that calls it after another is through with it.
@@ -85,6 +114,7 @@ void World::finish() {
   std::this_thread::sleep_for(std::chrono::milliseconds(200));
 #endif
   MPI_Finalize();
+  return other_failures_;
 }
 
 }  // namespace gpuherd

@@ -2,8 +2,9 @@
 
 #include <memory>
 #include <optional>
+#include <set>
 
-#include "gpuherd/cluster/messages.hpp"
+#include "gpuherd/hosts/agent_protocol.hpp"
 
 namespace gpuherd {
 
@@ -13,7 +14,7 @@ class World {
  public:
   struct Received {
     int from = 0;
-    ClusterMessage message;
+    AgentMessage message;
   };
 
   World();
@@ -24,11 +25,13 @@ class World {
   [[nodiscard]] int rank() const { return rank_; }
   [[nodiscard]] int size() const { return size_; }
 
-  void send(int to, const ClusterMessage& message);
+  void send(int to, const AgentMessage& message);
   std::optional<Received> try_receive();
 
-  // Every rank calls this last.
-  void finish();
+  // Nothing is sent to that rank any more, nor awaited from it.
+  void give_up_on(int rank) { lost_.insert(rank); }
+  // Every rank calls this last. On rank 0 it returns the sum of what all have given it.
+  std::uint64_t finish(std::uint64_t other_failures);
 
  private:
   struct Outbox;
@@ -36,7 +39,10 @@ class World {
   std::unique_ptr<Outbox> outbox_;
   int rank_ = 0;
   int size_ = 1;
-  int goodbyes_ = 0;
+  std::set<int> said_goodbye_;
+  std::set<int> lost_;
+  std::uint64_t other_failures_ = 0;
+  bool is_whole_ = true;  // as far as this rank has heard
 };
 
 }  // namespace gpuherd

@@ -51,15 +51,15 @@ class Accountant {
       if (owner != commands.end()) {
         account_.bytes_by_keeper[owner->keeper_pid] += process.bytes;
       } else if (process.pid == worker_pid) {
-        usage().worker_bytes += process.bytes;
+        usage().guest_bytes += process.bytes;
       } else if (process.lineage.empty() && does_work(process)) {
         nameless_ += std::max<std::uint64_t>(process.bytes, 1);
       } else {
         add_stranger(process);
       }
     }
-    account_.our_bytes = usage().worker_bytes;
-    if (worker_pid && usage().worker_bytes == 0) unseen_ = kUnseenWorkerBytes;
+    account_.our_bytes = usage().guest_bytes;
+    if (worker_pid && usage().guest_bytes == 0) unseen_ = kUnseenWorkerBytes;
   }
 
   // `claim` is 0 for a job that was not given the device.

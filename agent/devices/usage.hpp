@@ -8,9 +8,9 @@
 #include <span>
 #include <vector>
 
-#include "gpuherd/dispatcher/placement/requests.hpp"
 #include "gpuherd/model/protocols/keeper_protocol.hpp"
 #include "gpuherd/model/protocols/monitor_protocol.hpp"
+#include "gpuherd/model/scheduling/node_spec.hpp"
 #include "gpuherd/model/settings.hpp"
 
 namespace gpuherd {

@@ -1,200 +1,292 @@
-// JobQueue: one attempt of a job, from its start to its outcome.
-#include <algorithm>
+#include "gpuherd/dispatcher/queue/attempts.hpp"
 
-#include "gpuherd/common/fail.hpp"
+#include <fmt/core.h>
+
+#include "gpuherd/common/error.hpp"
 #include "gpuherd/common/text/units.hpp"
-#include "gpuherd/dispatcher/queue/job_queue.hpp"
+#include "gpuherd/scheduler/explain.hpp"
 
 namespace gpuherd {
+namespace {
 
-JobEffect JobQueue::effect_for(const Job& job, decltype(JobEffect::action) action) {
-  return {job.terms.executor, job.id, {job.work, job.status.attempts}, std::move(action)};
+std::string warning_of_excess(std::uint64_t claim, std::uint64_t used) {
+  return fmt::format("exceeded its claim of {}: it used {}", format_size(claim), format_size(used));
 }
 
-bool JobQueue::is_current(AttemptId attempt) const {
-  const auto job = jobs_.find(attempt.work);
-  return job != jobs_.end() && job->second.phase == Phase::running &&
-         job->second.status.attempts == attempt.number;
+// A foreground job's input may be used up, and its output has been passed on.
+JobState outcome_to_start_over(const QueuedJob& job) {
+  return job.status.foreground ? JobState::failed : JobState::running;
 }
 
-JobQueue::Job* JobQueue::find_running(AttemptId attempt) {
-  return is_current(attempt) ? &jobs_.at(attempt.work) : nullptr;
+bool has_other_devices(const Scheduler& scheduler, const ResourceRequest& request,
+                       const Slot& slot) try {
+  for (const auto& [id, match] : matching_nodes(scheduler, request)) {
+    const Node& node = scheduler.node(id);
+    const auto is_sound = [&](DeviceIndex device) {
+      return node.device(device).health.verdict != DeviceHealth::Verdict::unhealthy;
+    };
+    const auto is_other = [&, is_own_node = id == slot.node](DeviceIndex device) {
+      return is_sound(device) && (!is_own_node || std::ranges::count(slot.devices, device) == 0);
+    };
+    if (std::ranges::any_of(match.devices, is_other) &&
+        std::cmp_greater_equal(std::ranges::count_if(match.devices, is_sound), request.devices))
+      return true;
+  }
+  return false;
+} catch (const Error&) {
+  return false;
 }
 
-void JobQueue::begin_attempt(Job& job, const std::vector<DeviceIndex>& devices,
-                             const std::vector<std::uint32_t>& cpus) {
-  job.phase = Phase::running;
-  ++job.status.attempts;
+}  // namespace
+
+void Attempts::follow(Allocate& decision) {
+  QueuedJob& job = *jobs_.find(decision.id);
+  const Slot& slot = decision.slot;
+  if (Allocation* allocation = scheduler_.find(job.work)) {
+    if (job.has_started() || job.has_started_over)
+      allocation->protected_until = jobs_.now().steady + policy_.least_run;
+    allocation->has_started_over = job.has_started_over;
+  }
+  if (job.has_started()) return suspensions_.come_back(job, slot);
+
+  job.phase = phase::Running{};
+  job.node = slot.node;
+  job.reused = decision.reused;
   job.status.reason.clear();
-  if (job.is_stored()) {
-    job.attempt = std::make_unique<AttemptRecord>(AttemptRecord{.number = job.status.attempts,
-                                                                .started_at = now_.microseconds,
-                                                                .boot = boot_,
-                                                                .cpus = cpus});
-    for (const DeviceIndex device : devices)
-      job.attempt->devices.push_back(placement_.devices()[device].id);
+  job.attempt =
+      std::make_unique<AttemptRecord>(AttemptRecord{.number = ++job.status.attempts,
+                                                    .started_at = jobs_.now().microseconds,
+                                                    .boot = policy_.boot,
+                                                    .cpus = slot.cpus});
+  const NodeSpec& node = scheduler_.node(slot.node).spec();
+  if (slot.node != kLocalNode) job.attempt->host = node.name;
+  for (const DeviceIndex device : slot.devices)
+    job.attempt->devices.push_back(node.devices[device].id);
+  if (job.terms.request.learns_memory) job.attempt->learned_claim = slot.memory;
+  jobs_.move_to(job, JobState::running);
+  jobs_.order_once_stored(job, Start{std::move(decision.slot), decision.reused,
+                                     job.terms.request.reuse_key, decision.grant, job.fresh_since});
+}
+
+void Attempts::follow(const Revoke& decision) {
+  // It may have ended since the decision.
+  const Allocation* allocation = scheduler_.find(decision.id);
+  if (allocation == nullptr) return;
+  QueuedJob* job = jobs_.find(decision.id);
+  if (job == nullptr) {
+    jobs_.effects().at_once.push_back(
+        {.node = allocation->slot.node, .runner = allocation->runner, .order = decision});
+  } else if (allocation->preemption == Preemption::by_priority) {
+    suspensions_.suspend(*job);
+  } else {
+    jobs_.order_at_once(*job, decision);
   }
-  move_to(job, JobState::running);
 }
 
-void JobQueue::start(WorkId work, const std::vector<DeviceIndex>& devices, Start order) {
-  Job& job = jobs_.at(work);
-  begin_attempt(job, devices, order.cpus);
-  order.fresh_since = job.fresh_since;
-  effects_.once_stored.push_back(effect_for(job, std::move(order)));
-}
-
-void JobQueue::follow(const StartCommand& decision) {
-  warm_processes_.erase(decision.warm_process);
-  Job& job = jobs_.at(decision.job);
-  const bool is_back = job.phase == Phase::running;
-  if (is_back || job.has_given_way)
-    placement_.commands().protect(job.work, now_.steady + placement_.commands().limits().least_run);
-  if (is_back) return come_back(job, decision);
-  job.warm_process = decision.warm_process;
-  start(job.work, decision.devices,
-        {decision.devices, decision.warm_process, decision.cpus, decision.memory, decision.grant});
-  if (job.command()->learns_as == 0) return;
-  job.attempt->learned_claim = decision.memory;
-  note(job);
-}
-
-void JobQueue::follow(const EndWarmProcess& decision) {
-  // It may have gone by itself since the decision.
-  const auto process = warm_processes_.find(decision.process);
-  if (process != warm_processes_.end())
-    effects_.at_once.emplace_back(JobEffect{process->second, {}, {decision.process}, Abort{}});
-}
-
-void JobQueue::release_devices(Job& job, const AttemptEnded& event) {
-  const bool began = event.outcome != JobState::queued;
-  const WorkId given = std::exchange(job.warm_process, {});
-  const WorkId process = began ? event.warm_process : given;
-  if (end_suspension(job)) return;
-  if (process == WorkId{}) return placement_.release(job.work, job.terms.needs, began, now_.steady);
-  warm_processes_[process] = job.terms.executor;
-  placement_.commands().keep_warm(job.work, process, now_.steady);
-  // Only its executor knows whether it is still there.
-  if (!began) placement_.commands().ask_to_leave(process);
-}
-
-// A command would hold its devices meanwhile, and seem to run.
-void JobQueue::handle(const StartNotStored& event) {
-  const Job* job = find_running(event.attempt);
-  AttemptEnded never_began{event.attempt, JobState::queued};
-  if (job != nullptr && job->command() != nullptr) handle(never_began);
-}
-
-void JobQueue::handle(FilesOpened& event) {
-  Job* job = find_running(event.attempt);
-  if (job == nullptr) return;
-  job->attempt->rows = event.request.rows.value_or(0);
-  job->attempt->warnings = std::move(event.warnings);
-  note(*job);
-  placement_.kernels().on_opened(job->work, event.request);
-}
-
-void JobQueue::follow(CloseKernelJob& decision) {
-  // One that was stopped before it began, or whose attempt has ended by itself, needs no closing.
-  const auto found = jobs_.find(decision.job);
-  if (found == jobs_.end() || found->second.phase != Phase::running) return;
-  Job& job = found->second;
-  Close order{decision.outcome, std::move(decision.reason), named(decision.shares),
-              std::move(decision.warnings)};
-  if (job.attempt) {
-    job.attempt->shares = order.shares;
-    std::ranges::copy(order.warnings, std::back_inserter(job.attempt->warnings));
-    for (const Share& share : order.shares) job.attempt->devices.push_back(share.device);
+void Attempts::recover(QueuedJob& job) {
+  const AttemptRecord& attempt = *job.attempt;
+  const ResourceRequest& request = job.terms.request;
+  Slot slot{.memory = request.learns_memory ? attempt.learned_claim : request.memory,
+            .cpus = attempt.cpus,
+            .host = request.host};
+  const std::vector<Device>& devices = scheduler_.node(kLocalNode).spec().devices;
+  for (DeviceIndex device = 0; device < devices.size(); ++device) {
+    if (std::ranges::count(attempt.devices, devices[device].id) > 0) slot.devices.push_back(device);
   }
-  effects_.at_once.emplace_back(effect_for(job, std::move(order)));
+  const std::chrono::microseconds so_far(jobs_.now().microseconds - attempt.started_at);
+  scheduler_.adopt(job.work, job.rank(), request, slot, jobs_.now().steady - so_far);
+
+  job.phase = phase::Running{};
+  jobs_.order_at_once(job, Recover{std::move(slot), attempt.sealed, attempt.boot != policy_.boot});
+  if (!job.status.cancelled && attempt.eviction == Eviction::none)
+    return suspensions_.repeat_latest_move(job);
+  job.phase = phase::Ending{};
+  jobs_.order_at_once(job, StopAttempt{});
 }
 
-void JobQueue::handle(const SealChanged& event) {
-  Job* job = find_running(event.attempt);
-  if (job == nullptr) return;
-  job->attempt->sealed = event.sealed;
-  note(*job);
-  effects_.once_stored.push_back(effect_for(*job, Resume{.sealed = event.sealed}));
+void Attempts::cancel(QueuedJob& job, std::string reason) {
+  suspensions_.begin_to_end(job);
+  job.status.cancelled = true;
+  job.status.reason = std::move(reason);
+  jobs_.note(job);
+  jobs_.order_at_once(job, StopAttempt{});
 }
 
-void JobQueue::handle(const MemorySeen& event) {
-  Job* job = find_running(event.attempt);
+void Attempts::handle(AttemptProgressed& event) {
+  QueuedJob* job = jobs_.find_running(event.attempt);
   if (job == nullptr) return;
   AttemptRecord& attempt = *job->attempt;
-  const std::vector<std::string> before = attempt.warnings;
-  const std::string& device = placement_.devices()[event.device].id;
-  const std::optional<std::uint64_t> claim = job->as_started().memory;
-  const bool new_peak = event.bytes > attempt.peak_memory;
-  if (std::ranges::count(attempt.devices, device) == 0) {
-    const std::string warning = fmt::format("used {}, which it was not given", device);
-    if (std::ranges::count(before, warning) == 0) attempt.warnings.push_back(warning);
-  } else if (new_peak && claim && event.bytes > *claim) {
-    std::erase_if(attempt.warnings,
-                  [](const std::string& old) { return old.starts_with("exceeded"); });
-    attempt.warnings.push_back(fmt::format("exceeded its claim of {}: it used {}",
-                                           format_size(*claim), format_size(event.bytes)));
+  attempt.rows = event.rows.value_or(attempt.rows);
+  if (event.started_at != 0) attempt.started_at = event.started_at;
+  if (event.peak_memory) attempt.peak_memory = event.peak_memory;
+  std::ranges::move(event.warnings, std::back_inserter(attempt.warnings));
+  if (!event.shares.empty()) {
+    attempt.shares = std::move(event.shares);
+    attempt.devices.clear();
+    for (const Share& share : attempt.shares) attempt.devices.push_back(share.device);
   }
-  if (new_peak) attempt.peak_memory = event.bytes;
-  if (new_peak || attempt.warnings != before) note(*job);
-  const bool is_shared = placement_.commands().booking(event.device).jobs() > 1 ||
-                         placement_.grants().shared()[event.device];
-  const bool is_enforced = placement_.commands().limits().enforces_memory ||
-                           placement_.grants().standing().enforces_memory;
-  if (is_enforced && is_shared && claim && event.bytes > *claim &&
-      std::ranges::count(attempt.devices, device) > 0)
-    evict(*job, Eviction::outgrown);
+  jobs_.note(*job);
 }
 
-void JobQueue::handle(AttemptEnded& event) {
-  Job* job = find_running(event.attempt);
+void Attempts::handle(const SealChanged& event) {
+  QueuedJob* job = jobs_.find_running(event.attempt);
   if (job == nullptr) return;
-  release_devices(*job, event);
+  job->attempt->sealed = event.sealed;
+  jobs_.note(*job);
+  jobs_.order_once_stored(*job, Recover{.sealed = event.sealed});
+}
 
+void Attempts::handle(const MemorySeen& event) {
+  QueuedJob* job = jobs_.find_running(event.attempt);
+  const Allocation* allocation = scheduler_.find(event.attempt.work);
+  if (job == nullptr || allocation == nullptr) return;
+  AttemptRecord& attempt = *job->attempt;
+  const Node& node = scheduler_.node(job->node);
+  const Claim claim =
+      job->terms.request.learns_memory ? attempt.learned_claim : job->terms.request.memory;
+  const bool is_its_own = allocation->has_device(event.device);
+  const bool is_excess = is_its_own && claim && event.bytes > *claim;
+  const std::vector<std::string> before = attempt.warnings;
+  const bool is_new_peak = event.bytes > attempt.peak_memory;
+  if (!is_its_own) {
+    const std::string warning =
+        fmt::format("used {}, which it was not given", node.spec().devices[event.device].id);
+    if (std::ranges::count(before, warning) == 0) attempt.warnings.push_back(warning);
+  } else if (is_new_peak && is_excess) {
+    std::erase(attempt.warnings, warning_of_excess(*claim, attempt.peak_memory.value_or(0)));
+    attempt.warnings.push_back(warning_of_excess(*claim, event.bytes));
+  }
+  if (is_new_peak) attempt.peak_memory = event.bytes;
+  if (is_new_peak || attempt.warnings != before) jobs_.note(*job);
+
+  const bool is_shared =
+      node.booking(event.device).jobs() > 1 || node.grants().shared()[event.device];
+  if (is_excess && is_shared && (policy_.enforces_memory || node.grants().news().enforces_memory))
+    suspensions_.evict(*job, Eviction::outgrown);
+}
+
+void Attempts::handle(DeviceFaulted& event) {
+  refund(scheduler_.health().on_fault(event.node, event.device, std::move(event.reason),
+                                      jobs_.now().steady));
+}
+
+void Attempts::refund(const HealthTracker::Spoiled& spoiled) {
+  std::vector<JobId>& to_retry = jobs_.effects().spoiled;
+  for (const JobId id : spoiled) {
+    if (QueuedJob* job = jobs_.find(id)) {
+      ++job->status.last_attempt;
+      jobs_.note(*job);
+    } else if (std::ranges::count(to_retry, id) == 0) {
+      waiting_.sweeps().forgive(id);
+      to_retry.push_back(id);
+    }
+  }
+}
+
+void Attempts::judge_devices(QueuedJob& job, AttemptEnded& event) {
+  const Allocation* allocation = scheduler_.find(job.work);
+  const bool has_succeeded = event.outcome == JobState::succeeded;
+  // A card that is too small for a job is not broken.
+  const bool has_failed =
+      event.outcome == JobState::failed && !event.ran_out_of_memory && job.is<phase::Running>();
+  if (allocation == nullptr || !job.terms.judges_devices || (!has_succeeded && !has_failed)) return;
+  HealthTracker::Spoiled spoiled = scheduler_.health().on_ended(
+      {.job = job.id,
+       .allocation = *allocation,
+       .has_succeeded = has_succeeded,
+       .reason = event.reason,
+       .submitted_at = job.admitted_at,
+       .has_other_devices =
+           has_failed && has_other_devices(scheduler_, job.terms.request, allocation->slot)},
+      jobs_.now().steady);
+  if (const auto own = std::ranges::find(spoiled, job.id); own != spoiled.end() && has_failed) {
+    spoiled.erase(own);
+    event.outcome = outcome_to_start_over(job);
+    event.reason += ", on an unhealthy device";
+  }
+  refund(spoiled);
+}
+
+void Attempts::excuse_eviction(QueuedJob& job, AttemptEnded& event) {
+  if (job.status.cancelled) return;
+  ResourceRequest& request = job.terms.request;
+  AttemptRecord& attempt = *job.attempt;
+  const std::uint64_t peak = attempt.peak_memory.value_or(0);
+  const bool was_evicted =
+      event.outcome == JobState::cancelled && attempt.eviction != Eviction::none;
+  if ((was_evicted && attempt.eviction == Eviction::preempted) ||
+      (event.was_broken_by_move && request.preemption == Preemption::by_priority)) {
+    event.outcome = outcome_to_start_over(job);
+    if (was_evicted) event.reason = "gave way to other work";
+    job.has_started_over = true;
+    return;
+  }
+  if (was_evicted) {
+    event.outcome = JobState::failed;
+    event.reason = fmt::format(
+        "was stopped for using {} of a shared GPU, with a claim of {}", format_size(peak),
+        format_size((request.learns_memory ? attempt.learned_claim : request.memory).value_or(0)));
+  }
+  if (!request.learns_memory) return;
+  if (event.outcome == JobState::succeeded && peak > 0)
+    scheduler_.claims().learn(request.family, peak);
+  if ((was_evicted || event.ran_out_of_memory) && attempt.learned_claim) {
+    // The record keeps it for the next dispatcher.
+    request.memory = attempt.learned_claim = 2 * std::max(*attempt.learned_claim, peak);
+    event.outcome = outcome_to_start_over(job);
+  }
+}
+
+void Attempts::release_allocation(QueuedJob& job, const AttemptEnded& event) {
+  const bool began = event.outcome != JobState::queued;
+  const AllocationId reused = std::exchange(job.reused, {});
+  const AllocationId warm = began ? event.warm : reused;
+  const Allocation* allocation = scheduler_.find(job.work);
+  if (warm == AllocationId{} || allocation == nullptr || allocation->is_suspended)
+    return scheduler_.release(job.work);
+  scheduler_.keep_warm(job.work, warm, job.terms.runner, jobs_.now().steady);
+  // Only its runner knows whether that process is still there.
+  if (!began) scheduler_.revoke(warm);
+}
+
+void Attempts::handle(AttemptEnded& event) {
+  QueuedJob* job = jobs_.find_running(event.attempt);
+  if (job == nullptr) return;
   JobStatus& status = job->status;
-  const bool is_outgrown = job->attempt && job->attempt->eviction == Eviction::outgrown;
-  const JobState as_it_ended = is_outgrown ? JobState::failed : event.outcome;
-  excuse(*job, event);
+  AttemptRecord& attempt = *job->attempt;
+  const JobState as_it_ended =
+      attempt.eviction == Eviction::outgrown ? JobState::failed : event.outcome;
+  judge_devices(*job, event);
+  suspensions_.begin_to_end(*job);
+  suspensions_.forget(*job);
+  release_allocation(*job, event);
+  excuse_eviction(*job, event);
   const JobState outcome = event.outcome;
   if (status.cancelled && event.reason.empty() && outcome != JobState::succeeded)
     event.reason = status.reason;
-  if (AttemptRecord* attempt = job->attempt.get()) {
-    event.result.warnings.insert(event.result.warnings.begin(), attempt->warnings.begin(),
-                                 attempt->warnings.end());
-    if (event.result.finished_at == 0) event.result.finished_at = now_.microseconds;
-    static_cast<AttemptResult&>(*attempt) = std::move(event.result);
-    attempt->state = outcome == JobState::running ? as_it_ended : outcome;
-    if (attempt->state == JobState::running) attempt->state = JobState::lost;
-    attempt->reason = event.reason;
-  }
+
+  event.result.warnings.insert(event.result.warnings.begin(), attempt.warnings.begin(),
+                               attempt.warnings.end());
+  if (event.result.finished_at == 0) event.result.finished_at = jobs_.now().microseconds;
+  static_cast<AttemptResult&>(attempt) = std::move(event.result);
+  attempt.state = outcome == JobState::running ? as_it_ended : outcome;
+  if (attempt.state == JobState::running) attempt.state = JobState::lost;
+  attempt.reason = event.reason;
   const std::uint64_t log_bytes = event.log_bytes.value_or(status.log_bytes);
-  const auto log_growth =
-      static_cast<std::int64_t>(log_bytes - std::exchange(status.log_bytes, log_bytes));
+  const auto log_growth = static_cast<std::int64_t>(log_bytes - status.log_bytes);
+  status.log_bytes = log_bytes;
+  status.held = false;
   if (outcome == JobState::queued) --status.attempts;
   if (outcome == JobState::running) ++status.last_attempt;
 
   const bool may_go_on = !is_finished(outcome) || outcome == JobState::failed;
-  if (may_go_on && status.cancelled) {
-    finish(*job, JobState::cancelled, std::move(event.reason), log_growth);
-  } else if (!is_finished(outcome) || (may_go_on && status.attempts < status.last_attempt)) {
-    status.reason = std::move(event.reason);
-    move_to(*job, JobState::queued, log_growth);
-    make_ready(*job);
-  } else {
-    finish(*job, outcome, std::move(event.reason), log_growth);
-  }
-}
-
-std::vector<Share> JobQueue::named(const std::vector<RowsOnDevice>& shares) const {
-  std::vector<Share> by_name;
-  by_name.reserve(shares.size());
-  for (const RowsOnDevice& share : shares)
-    by_name.push_back({placement_.devices()[share.device].id, share.rows});
-  return by_name;
-}
-
-std::optional<std::vector<Share>> JobQueue::shares_of(JobId job) const {
-  const std::vector<RowsOnDevice>* shares = placement_.kernels().shares_of(work_of(job));
-  return shares != nullptr ? std::optional(named(*shares)) : std::nullopt;
+  if (may_go_on && status.cancelled)
+    return waiting_.finish(*job, JobState::cancelled, std::move(event.reason), log_growth);
+  if (is_finished(outcome) && (!may_go_on || status.attempts >= status.last_attempt))
+    return waiting_.finish(*job, outcome, std::move(event.reason), log_growth);
+  status.reason = std::move(event.reason);
+  jobs_.move_to(*job, JobState::queued).log_growth = log_growth;
+  waiting_.make_ready(*job);
 }
 
 }  // namespace gpuherd

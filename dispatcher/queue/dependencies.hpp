@@ -12,7 +12,7 @@
 
 #include "gpuherd/dispatcher/queue/job_set.hpp"
 #include "gpuherd/dispatcher/queue/range_index.hpp"
-#include "gpuherd/dispatcher/queue/records.hpp"
+#include "gpuherd/model/jobs/job_status.hpp"
 
 namespace gpuherd {
 
@@ -33,7 +33,7 @@ class Dependencies {
   };
 
   void add(JobId job);
-  // See BearersFound.
+  // See NameResolved.
   void add_bearers(const std::string& name, const JobRanges& jobs, JobId unknown_from);
   void on_ended(JobId job, bool succeeded);
 

@@ -9,8 +9,8 @@
 #include <unordered_map>
 #include <vector>
 
-#include "gpuherd/dispatcher/placement/requests.hpp"
 #include "gpuherd/model/jobs/job.hpp"
+#include "gpuherd/model/scheduling/request.hpp"
 
 namespace gpuherd {
 

@@ -1,153 +1,251 @@
-// JobQueue: jobs that have not started. Changes to them, why they wait, and for how long.
-#include <algorithm>
+#include "gpuherd/dispatcher/queue/waiting_jobs.hpp"
 
-#include <fmt/format.h>
+#include <ranges>
 
-#include "gpuherd/dispatcher/placement/forecast.hpp"
-#include "gpuherd/dispatcher/queue/job_queue.hpp"
+#include <fmt/core.h>
 
 namespace gpuherd {
 namespace {
 
-constexpr std::size_t kMostForecast = 200;
-
-Seconds from_microseconds(std::int64_t count) {
-  return std::chrono::microseconds(count);
-}
+// How long a foreground job waits for its client to come back.
+constexpr Seconds kAttachPatience{30};
+constexpr std::size_t kCostOfSkipping = 32;
+constexpr std::size_t kLooksPerJobOfSlice = 32;
 
 }  // namespace
 
-bool JobQueue::is_waiting(JobId job) const {
-  const Job* found = find(job);
-  return found != nullptr && found->phase != Phase::running;
+void WaitingJobs::admit(QueuedJob& job, std::string unplaceable) {
+  dependencies_.add(job.id);
+  if (!unplaceable.empty()) unplaceable_[job.id] = std::move(unplaceable);
+  JobStatus& status = job.status;
+  job.awaits_client = status.foreground && !is_finished(status.state);
+  if (job.has_started()) {
+    path_turns_.grant(job.rank_for_paths(), job.terms.paths);
+  } else if (is_finished(status.state)) {
+    status = {.state = status.state,
+              .attempts = status.attempts,
+              .last_attempt = status.attempts + job.terms.retries + 1,
+              .log_bytes = status.log_bytes};
+    jobs_.move_to(job, JobState::queued);
+  } else if (job.awaits_client) {
+    make_ready(job);
+  }
 }
 
-void JobQueue::withdraw(Job& job) {
-  if (job.phase == Phase::ready)
-    placement_.withdraw(job.work, job.rank(), job.terms.needs, now_.steady);
-  job.phase = Phase::admitted;
-  leave_throttle(job);
-  path_turns_.remove(job.rank_for_paths());
+void WaitingJobs::handle(const Released& event) {
+  QueuedJob* job = jobs_.find(event.job);
+  if (job == nullptr) return;
+  job->awaits_client = false;
+  if (!job->is<phase::Admitting>() || unplaceable_.contains(job->id)) return;
+  attach_by_.erase(job->work);
+  if (event.failed != JobId{}) return skip(*job, event.failed);
+  if (!event.doom.empty()) return finish(*job, JobState::skipped, event.doom);
+  auto& gates = job->phase.emplace<phase::Blocked>().gates;
+  for (const Awaited& awaited : std::views::reverse(event.after)) {
+    if (auto gate = dependencies_.wait(job->work, awaited)) gates.push_back(std::move(gate));
+  }
+  // Whoever submits a job after another has ended may count on what that has written.
+  job->fresh_since =
+      job->terms.request.reuse_key == ends_.reuse_key ? ends_.last_of_another : ends_.last;
+  if (!event.after.empty() || job->status.attempts > 0) job->fresh_since = jobs_.now().steady;
+  if (gates.empty()) make_ready(*job);
 }
 
-void JobQueue::handle(Updated& event) {
-  if (!is_waiting(event.job)) return;
-  Job& job = jobs_.at(work_of(event.job));
+void WaitingJobs::handle(const SweepChanged& event) {
+  for (QueuedJob* job : sweeps_.change(event)) leave_scheduler(*job, phase::Throttled{});
+  fill_sweep_of(event.jobs.last);
+}
+
+void WaitingJobs::handle(OutcomeInherited& event) {
+  QueuedJob* job = jobs_.find(event.job);
+  if (job == nullptr || !job->is<phase::Admitting>()) return;
+  const AttemptRecord outcome = *event.attempt;
+  if (outcome.number > 0) {
+    job->status.attempts = outcome.number;
+    job->attempt = std::move(event.attempt);
+    jobs_.move_to(*job, JobState::running);
+  }
+  finish(*job, outcome.state, outcome.reason);
+}
+
+void WaitingJobs::update(QueuedJob& job, Updated& event) {
   withdraw(job);
-  job.gates.clear();
-  unplaceable_.erase(job.work);
+  unplaceable_.erase(job.id);
+  // A claim that has been doubled stays so.
+  if (job.terms.request.learns_memory && event.terms.request.learns_memory)
+    event.terms.request.memory = job.terms.request.memory;
   job.terms = std::move(event.terms);
-  highest_priority_ = std::max(highest_priority_, job.terms.priority);
   if (!event.renews_retries) return;
   job.status.last_attempt = job.status.attempts + job.terms.retries + 1;
-  note(job);
+  jobs_.note(job);
 }
 
-void JobQueue::handle(const HeldByUser& event) {
-  if (!is_waiting(event.job) && (event.held || !is_held(event.job))) return;
-  Job& job = jobs_.at(work_of(event.job));
-  if (std::exchange(job.status.held, event.held) == event.held) return;
-  note(job);
-  if (job.phase == Phase::running) return update_way_back(job);
-  if (job.phase == Phase::admitted || job.phase == Phase::blocked) return;
+void WaitingJobs::on_hold_changed(QueuedJob& job) {
+  if (job.is<phase::Admitting, phase::Blocked>()) return;
   withdraw(job);
   make_ready(job);
 }
 
-std::string JobQueue::why_waiting(JobId id) const {
-  const Job* job = find(id);
-  if (job == nullptr) return "";
-  if (!hold(HoldChanged::Cause::store).empty()) return hold(HoldChanged::Cause::store);
-  if (job->is_leaving_or_away()) return why_suspended(*job);
-  if (job->status.held) return "held until `gpuherd release`";
-  if (job->phase == Phase::admitted) {
-    const auto why = unplaceable_.find(job->work);
-    if (why == unplaceable_.end())
-      return job->awaits_client ? "waits for the client that runs it in the foreground"
-                                : "is being queued with many others";
-    return why->second + "; once that is mended, `gpuherd stop` has the next command look again";
+void WaitingJobs::cancel(QueuedJob& job, std::string reason) {
+  job.status.cancelled = true;
+  withdraw(job);
+  finish(job, JobState::cancelled, std::move(reason));
+}
+
+void WaitingJobs::make_ready(QueuedJob& job) {
+  job.phase = phase::Admitting{};
+  if (unplaceable_.contains(job.id)) return;
+  if (job.awaits_client) {
+    attach_by_[job.work] = jobs_.now().steady + kAttachPatience;
+  } else if (job.status.held) {
+    job.phase = phase::Held{};
+    path_turns_.remove(job.rank_for_paths());
+  } else if (!path_turns_.ask(job.rank_for_paths(), job.terms.paths)) {
+    job.phase = phase::AwaitingPath{};
+  } else {
+    QueuedJob* throttled = sweeps_.let_through(job);
+    if (throttled != nullptr) leave_scheduler(*throttled, phase::Throttled{});
+    if (throttled == &job) return;
+    job.phase = phase::Pending{};
+    scheduler_.submit(job.work, job.rank(), job.terms.request);
   }
-  if (job->phase == Phase::blocked) {
-    const auto& [awaited, name, in_any_way] = job->gates.back()->awaited;
+}
+
+void WaitingJobs::leave_scheduler(QueuedJob& job, Phase next) {
+  if (job.is<phase::Pending>()) scheduler_.withdraw(job.work, job.rank(), job.terms.request);
+  job.phase = std::move(next);
+}
+
+void WaitingJobs::withdraw(QueuedJob& job) {
+  leave_scheduler(job, phase::Admitting{});
+  sweeps_.remove(job);
+  fill_sweep_of(job.id);
+  path_turns_.remove(job.rank_for_paths());
+}
+
+void WaitingJobs::fill_sweep_of(JobId job) {
+  while (QueuedJob* next = sweeps_.take_unthrottled(job)) make_ready(*next);
+}
+
+void WaitingJobs::skip(QueuedJob& job, JobId failed) {
+  job.status.skipped_for = failed;
+  finish(job, JobState::skipped, fmt::format("job {} did not succeed", failed.value));
+}
+
+void WaitingJobs::finish(QueuedJob& job, JobState state, std::string reason,
+                         std::int64_t log_growth) {
+  const Moment& now = jobs_.now();
+  const bool has_own_time = job.attempt && state != JobState::cancelled;
+  job.status.finished_at = has_own_time ? job.attempt->finished_at : now.microseconds;
+  job.status.reason = std::move(reason);
+  job.status.held = false;
+  if (ends_.reuse_key != job.terms.request.reuse_key) ends_.last_of_another = ends_.last;
+  ends_.reuse_key = job.terms.request.reuse_key;
+  ends_.last = now.steady;
+
+  const JobId id = job.id;
+  dependencies_.on_ended(id, state == JobState::succeeded);
+  sweeps_.remove(job);
+  path_turns_.remove(job.rank_for_paths());
+  unplaceable_.erase(id);
+  attach_by_.erase(job.work);
+  JobChange& change = jobs_.move_to(job, state);
+  change.log_growth = log_growth;
+  change.calls_own_hook = job.terms.has_on_end;
+  jobs_.remove(job);
+  change.ended_sweep = sweeps_.note_end(id, state);
+  fill_sweep_of(id);
+}
+
+void WaitingJobs::advance() {
+  while (!attach_by_.empty() && attach_by_.begin()->second <= jobs_.now().steady)
+    cancel(*jobs_.find(attach_by_.begin()->first), "");
+  for (std::size_t done = 0; done < slice_; ++done) {
+    std::optional<SweepLimits::Doomed> doomed = sweeps_.take_doomed();
+    if (!doomed) break;
+    if (QueuedJob& job = *jobs_.find(doomed->job); !job.has_started())
+      cancel(job, std::move(doomed->reason));
+  }
+  wake_blocked();
+  hand_out_paths();
+}
+
+void WaitingJobs::wake_blocked() {
+  for (std::size_t cost = 0; cost < slice_ * kCostOfSkipping; ++cost) {
+    const std::optional<Dependencies::Freed> freed = dependencies_.take_freed();
+    if (!freed) return;
+    QueuedJob* job = jobs_.find(freed->waiter);
+    if (job == nullptr || !job->is<phase::Blocked>()) continue;
+    auto& gates = std::get<phase::Blocked>(job->phase).gates;
+    while (!gates.empty() && gates.back()->is_open) gates.pop_back();
+    if (freed->failed != JobId{}) {
+      skip(*job, freed->failed);
+      cost += kCostOfSkipping;
+    } else if (gates.empty()) {
+      job->fresh_since = jobs_.now().steady;
+      make_ready(*job);
+    }
+  }
+}
+
+// A job does not get its turn when it asks, so that jobs which become ready together go in the
+// order of their arrival.
+void WaitingJobs::hand_out_paths() {
+  for (std::size_t looks = 0; looks < slice_ * kLooksPerJobOfSlice && path_turns_.has_candidates();
+       ++looks) {
+    const Rank rank = path_turns_.take_candidate();
+    std::optional<PathTurns::Obstacle> obstacle = path_turns_.obstacle_for(rank);
+    for (; obstacle && rank.priority > obstacle->job.priority;
+         obstacle = path_turns_.obstacle_for(rank)) {
+      QueuedJob& outer = *jobs_.find(WorkId{obstacle->job.arrival});
+      if (outer.has_started()) break;
+      withdraw(outer);
+      make_ready(outer);
+    }
+    if (obstacle) continue;
+    QueuedJob& job = *jobs_.find(WorkId{rank.arrival});
+    path_turns_.grant(rank, job.terms.paths);
+    make_ready(job);
+  }
+}
+
+Time WaitingJobs::next_deadline() const {
+  if (dependencies_.has_freed() || path_turns_.has_candidates() || sweeps_.has_doomed())
+    return jobs_.now().steady;
+  return attach_by_.empty() ? Time::max() : attach_by_.begin()->second;
+}
+
+JobRanges WaitingJobs::unplaceable() const {
+  std::vector<JobId> jobs;
+  std::ranges::copy(std::views::keys(unplaceable_), std::back_inserter(jobs));
+  return to_ranges(jobs);
+}
+
+std::string WaitingJobs::explain(const QueuedJob& job) const {
+  if (job.status.held) return "held until `gpuherd release`";
+  if (job.is<phase::Admitting>()) {
+    if (const auto why = unplaceable_.find(job.id); why != unplaceable_.end())
+      return why->second + "; once that is mended, `gpuherd stop` has the next command look again";
+    return job.awaits_client ? "waits for the client that runs it in the foreground"
+                             : "is being queued with many others";
+  }
+  if (const auto* blocked = std::get_if<phase::Blocked>(&job.phase)) {
+    const auto& [awaited, name, in_any_way] = blocked->gates.back()->awaited;
     const std::string jobs =
         awaited.size() == 1 ? "job" : (name.empty() ? "" : "each \"" + name + "\" among ") + "jobs";
     return fmt::format("waits for {} {}{}", jobs, format_range(awaited),
                        in_any_way ? " to end" : "");
   }
-  if (job->phase == Phase::awaiting_path) {
-    const auto obstacle = path_turns_.obstacle_for(job->rank_for_paths());
+  if (job.is<phase::AwaitingPath>()) {
+    const auto obstacle = path_turns_.obstacle_for(job.rank_for_paths());
     if (!obstacle) return "waits for its turn";
     return fmt::format("waits for job {}, which also uses {}",
-                       job_of({obstacle->job.arrival}).value, obstacle->path);
+                       jobs_.find(WorkId{obstacle->job.arrival})->id.value, obstacle->path);
   }
-  if (job->phase == Phase::throttled)
+  if (job.is<phase::Throttled>())
     return fmt::format("waits for others of its sweep; \"max_running\" is {}",
-                       sweep_of(id)->max_running);
-  const std::string& shortage = hold(HoldChanged::Cause::shortage);
-  if (job->phase == Phase::ready && job->command() != nullptr && !shortage.empty())
-    return "commands are on hold: " + shortage;
-  if (auto why = placement_.why_team_waits(job->work)) return std::move(*why);
-  return placement_.why_waiting(
-      job->terms.needs, job->phase == Phase::running,
-      job->command() != nullptr ? hold(HoldChanged::Cause::stale_usage) : "");
-}
-
-std::vector<JobId> JobQueue::next_in_line() const {
-  std::map<Rank, WorkId> line;
-  for (const auto& [last, sweep] : sweeps_) {
-    for (const auto& entry : sweep.throttled) {
-      if (line.size() == kMostForecast && line.rbegin()->first < entry.first) break;
-      line.insert(entry);
-      if (line.size() > kMostForecast) line.erase(std::prev(line.end()));
-    }
-  }
-  // These count apart, since they may all start before the second of a throttled sweep.
-  for (const WorkId work : placement_.first_in_line(kMostForecast)) {
-    if (is_waiting(job_of(work))) line.emplace(jobs_.at(work).rank(), work);
-  }
-  std::vector<JobId> next;
-  next.reserve(line.size());
-  for (const auto& [rank, work] : line) next.push_back(job_of(work));
-  return next;
-}
-
-std::map<JobId, JobQueue::Turn> JobQueue::forecast(const std::vector<JobId>& running,
-                                                   const UsualTime& usual_time,
-                                                   std::int64_t microseconds) const {
-  Forecast forecast(placement_);
-  const auto limit_of = [&](JobId job) {
-    const Sweep* sweep = sweep_of(job);
-    return sweep != nullptr ? Forecast::Limit{sweep->jobs.last, sweep->max_running}
-                            : Forecast::Limit{};
-  };
-  for (const JobId id : running) {
-    const Job* job = find(id);
-    if (job == nullptr || !job->attempt) continue;
-    if (is_suspended(id)) continue;
-    const Seconds usual = usual_time(id).value_or(Forecast::kUnknown);
-    const Seconds so_far = from_microseconds(microseconds - job->attempt->started_at);
-    // One that is long overdue is not like the others after all.
-    forecast.add_running(job->terms.needs, limit_of(id), indices_of(job->attempt->devices),
-                         so_far > (2 * usual) + Seconds(5) ? Forecast::kUnknown
-                                                           : std::max(usual - so_far, Seconds()));
-  }
-  std::multimap<Seconds, JobId> starts;
-  for (const JobId id : next_in_line()) {
-    const Seconds duration = usual_time(id).value_or(Forecast::kUnknown);
-    if (const std::optional<Seconds> start =
-            forecast.add_waiting(find(id)->terms.needs, limit_of(id), duration))
-      starts.emplace(*start, id);
-  }
-  std::map<JobId, Turn> turns;
-  for (const auto& [start, id] : starts) {
-    const bool is_known = start > Seconds() && start < Forecast::kUnknown / 2 &&
-                          !placement_.is_paused() && placement_.grants().standing().is_alone &&
-                          find(id)->kernel() == nullptr;
-    const auto place = static_cast<std::uint32_t>(turns.size() + 1);
-    turns[id] = {place,
-                 is_known ? microseconds + static_cast<std::int64_t>(start.count() * 1e6) : 0};
-  }
-  return turns;
+                       sweeps_.sweep_of(job.id)->max_running);
+  return "";
 }
 
 }  // namespace gpuherd

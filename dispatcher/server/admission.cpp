@@ -6,6 +6,7 @@
 
 #include "gpuherd/common/fail.hpp"
 #include "gpuherd/dispatcher/server/job_lookup.hpp"
+#include "gpuherd/model/scheduling/job_requests.hpp"
 
 namespace gpuherd {
 namespace {
@@ -27,13 +28,6 @@ bool have_same_terms(const JobSpec& one, const JobSpec& other) {
 }
 
 }  // namespace
-
-JobTerms Admission::terms_of(const JobSpec& job, const SubmissionRecord& origin, Needs needs) {
-  return {std::move(needs),     static_cast<ExecutorId>(job.work.index()),
-          job.priority,         job.retries,
-          origin.depth,         !job.on_end.command.empty(),
-          shared_path_uses(job)};
-}
 
 std::vector<Awaited> Admission::awaited_by(const JobSpec& stored) {
   std::vector<Awaited> awaited;
@@ -69,14 +63,15 @@ void Admission::turn_into_ids(std::vector<Dependency>& list, JobId first_sibling
   list = std::move(stored);
 }
 
-Sliced<JobRange> Admission::submit(SubmissionRecord origin, std::shared_ptr<Submit> request) {
+Sliced<JobRange> Admission::submit(SubmissionRecord origin, std::shared_ptr<Submit> request,
+                                   BeforeRelease before_release) {
   if (const auto known = store_.find_submission(origin.token)) co_return *known;
   const auto history = jobs_.keep_history();
   Slices& slices = jobs_.slices();
   std::vector<JobSpec>& jobs = request->submission.jobs;
   Batch batch;
   for (const KernelSource& source : request->submission.kernels)
-    batch.kernels[source.id()] = std::make_shared<KernelSource>(source);
+    batch.cache.kernels[source.id()] = std::make_shared<KernelSource>(source);
   co_await resolve_names(batch, origin, request->submission);
   JobRanges awaited;
   for (const auto& named : batch.names)
@@ -94,8 +89,7 @@ Sliced<JobRange> Admission::submit(SubmissionRecord origin, std::shared_ptr<Subm
       for (std::vector<Dependency>* list : job.dependencies())
         turn_into_ids(*list, arrival.ids.first, batch);
       if (runs.empty() || !have_same_terms(job, *std::prev(&job)))
-        runs.push_back(
-            {terms_of(job, origin, needs_of(job, origin, batch)), awaited_by(job), job.held});
+        runs.push_back({terms_.terms_of(job, origin, batch.cache), awaited_by(job), job.held});
       ++runs.back().jobs;
     }
     store_.add(arrival, origin, request->submission, count);
@@ -108,13 +102,13 @@ Sliced<JobRange> Admission::submit(SubmissionRecord origin, std::shared_ptr<Subm
   for (JobId id = arrival.ids.first; !runs.empty(); ++id) {
     co_await slices.step();
     const JobTerms& terms = runs.front().terms;
-    jobs_.report(Admitted{jobs_.new_work_ids(1),
-                          id,
-                          terms,
-                          {.foreground = request->foreground,
-                           .last_attempt = terms.retries + 1,
-                           .held = runs.front().held}});
-    if (!request->foreground) batch.held[terms.priority].push_back({id, runs.front().after});
+    jobs_.apply(Admitted{jobs_.new_work_ids(1),
+                         id,
+                         terms,
+                         {.foreground = request->foreground,
+                          .last_attempt = terms.retries + 1,
+                          .held = runs.front().held}});
+    if (!request->foreground) batch.unreleased[terms.priority].push_back({id, runs.front().after});
     if (--runs.front().jobs == 0) runs.pop_front();
   }
   for (JobId first = arrival.ids.first; const JobGroup& group : request->submission.groups) {
@@ -124,6 +118,7 @@ Sliced<JobRange> Admission::submit(SubmissionRecord origin, std::shared_ptr<Subm
   // Or an update could come between, and lose what it has a job wait for.
   const auto own_turn = jobs_.begin_turn({arrival.ids});
   store_.reveal(arrival.ids);
+  if (before_release) before_release(arrival.ids);
   co_await release(batch);
   co_await replace_earlier(arrival.ids);
   co_return arrival.ids;
@@ -154,12 +149,12 @@ Sliced<> Admission::resolve_names(Batch& batch, const SubmissionRecord& origin,
     try {
       const auto* work = std::get_if<KernelWork>(&job.work);
       for (const std::string& id : work != nullptr ? work->kernels() : std::vector<std::string>()) {
-        if (!batch.kernels.contains(id)) fail("its kernel is not part of the submission");
+        if (!batch.cache.kernels.contains(id)) fail("its kernel is not part of the submission");
       }
-      job.devices = identities_of(setup_.devices, job.devices);
+      job.devices = terms_.stable_names(job.devices);
       co_await look_up(job.after, batch);
       co_await look_up(job.after_any, batch);
-      needs_of(job, origin, batch);
+      terms_.check(job, origin, batch.cache);
     } catch (const Error& error) {
       fail("job \"{}\": {}", job.name, error.what());
     }
@@ -177,69 +172,50 @@ Sliced<> Admission::look_up(std::vector<Dependency>& list, Batch& batch) {
   }
 }
 
-void Admission::announce(const Store::Sweep& sweep, bool has_new_max_failures) {
+void Admission::announce(const SweepRow& sweep, bool has_new_max_failures) {
   jobs_.take_changes();
   const SweepTerms& terms = sweep.terms;
   const Tally tally = terms.max_failures > 0 ? jobs_.ledger().tally(sweep.jobs) : Tally{};
-  jobs_.report(SweepChanged{sweep.jobs, terms.max_running, terms.max_failures,
-                            !terms.on_end.command.empty(),
-                            tally[JobState::failed] + tally[JobState::lost], has_new_max_failures});
+  jobs_.apply(SweepChanged{sweep.jobs, terms.max_running, terms.max_failures,
+                           !terms.on_end.command.empty(),
+                           tally[JobState::failed] + tally[JobState::lost], has_new_max_failures});
 }
 
-CommandRequest Admission::request_of(const JobSpec& job, const SubmissionRecord& origin) const {
-  return command_request(setup_.devices, jobs_.queue().placement().commands().limits().host, job,
-                         origin, setup_.settings.kill_grace);
-}
-
-void Admission::look_up_peak(std::string_view name, std::uint64_t learns_as) {
-  constexpr std::uint64_t kLatestGroups = 9;
-  constexpr std::uint64_t kLatestJobs = 100;
-  for (const Store::Group& group : store_.latest_successful_groups(name, kLatestGroups)) {
-    if (const std::uint64_t peak = store_.highest_peak(group.jobs, kLatestJobs); peak > 0)
-      jobs_.report(PeakFound{learns_as, peak});
+Sliced<> Admission::place_again() {
+  const JobRanges jobs = jobs_.queue().waiting().unplaceable();
+  const auto turn = co_await jobs_.take_turn(jobs);
+  Batch batch;
+  for (const JobRange& range : jobs) {
+    for (JobId id = range.first; id <= range.last; ++id) {
+      co_await jobs_.slices().step();
+      if (!jobs_.queue().is_waiting(id)) continue;
+      try {
+        const JobSpec spec = store_.spec(id);
+        jobs_.apply(Updated{id, terms_.terms_of(spec, *store_.submission_of(id), batch.cache)});
+        batch.unreleased[spec.priority].push_back({id, awaited_by(spec)});
+      } catch (const Error&) {
+        continue;  // It keeps its reason.
+      }
+    }
   }
-}
-
-Needs Admission::needs_of(const JobSpec& job, const SubmissionRecord& origin, Batch& batch) {
-  const auto* work = std::get_if<KernelWork>(&job.work);
-  if (work == nullptr) {
-    CommandRequest request = request_of(job, origin);
-    if (request.learns_as != 0 && batch.names_with_peaks_looked_up.insert(request.learns_as).second)
-      look_up_peak(base_name(job.name), request.learns_as);
-    return request;
-  }
-  const std::vector<Device>& devices = setup_.devices;
-
-  KernelSources sources;
-  for (const std::string& id : work->kernels()) {
-    if (!batch.kernels.contains(id))
-      batch.kernels[id] = std::make_shared<KernelSource>(store_.kernel(id));
-    sources[id] = batch.kernels[id];
-  }
-  DeviceSet able = kernel_devices(
-      devices, allowed_devices(devices, job.devices, origin.visible_devices, job.model),
-      KernelNeeds::of(sources, work->api));
-  if (work->steps) check_team_fits(devices, able, {work->size_hint, 0, work->size_hint});
-  if (!work->steps && !work->geometry.is_split())
-    able = with_room_for_all(devices, able, work->size_hint, work->geometry.split);
-  return KernelRequest{.devices = able, .bytes = work->size_hint, .timeout = job.timeout};
+  co_await release(batch);
 }
 
 Sliced<> Admission::release(JobId job) {
   Batch batch;
-  batch.held[0].push_back({job, awaited_by(store_.spec(job))});
+  batch.unreleased[0].push_back({job, awaited_by(store_.spec(job))});
   co_await release(batch);
 }
 
 Sliced<> Admission::release(Batch& batch) {
   const Dependencies& dependencies = jobs_.queue().dependencies();
   Verdicts verdicts;
-  for (auto& priority : batch.held) {
-    for (std::deque<Held>& line = priority.second; !line.empty(); line.pop_front()) {
+  for (auto& priority : batch.unreleased) {
+    for (std::deque<Unreleased>& line = priority.second; !line.empty(); line.pop_front()) {
       co_await jobs_.slices().step();
       const std::vector<Awaited>& after = line.front().after;
       // From the start again after each, since a pause may undo the others.
-      while (jobs_.queue().work_of(line.front().job) != WorkId{}) {
+      while (jobs_.queue().is_unfinished(line.front().job)) {
         const auto unknown = std::ranges::find_if(after, [&](const Awaited& awaited) {
           return !awaited.name.empty() &&
                  dependencies.bearers_unknown_from(awaited.name) <= awaited.jobs.last;
@@ -247,15 +223,15 @@ Sliced<> Admission::release(Batch& batch) {
         if (unknown == after.end()) break;
         co_await lookup_.find_bearers(unknown->name, unknown->jobs.last);
       }
-      jobs_.report(judge(std::move(line.front()), verdicts));
+      jobs_.apply(judge(std::move(line.front()), verdicts));
     }
   }
 }
 
 // The queue knows only unfinished jobs, so those that have failed already are looked up here.
-Released Admission::judge(Held held, Verdicts& verdicts) {
+Released Admission::judge(Unreleased job, Verdicts& verdicts) {
   if (verdicts.slice != jobs_.slices().number()) verdicts = {jobs_.slices().number()};
-  for (const Awaited& awaited : held.after) {
+  for (const Awaited& awaited : job.after) {
     if (awaited.in_any_way || jobs_.queue().dependencies().has_gate(awaited) ||
         verdicts.unharmed.contains(awaited))
       continue;
@@ -274,10 +250,10 @@ Released Admission::judge(Held held, Verdicts& verdicts) {
     // This job may be among them.
     verdicts.unharmed.clear();
     Released doomed = verdicts.doomed[awaited];
-    doomed.job = held.job;
+    doomed.job = job.job;
     return doomed;
   }
-  return {held.job, std::move(held.after)};
+  return {job.job, std::move(job.after)};
 }
 
 void Admission::recover() {
@@ -299,7 +275,7 @@ Sliced<> Admission::admit_stored(JobRanges jobs) {
       co_await jobs_.slices().step(2);
       --work.value;
       // Another request may have got to it in a pause.
-      if (jobs_.queue().work_of(id) != WorkId{}) continue;
+      if (jobs_.queue().is_unfinished(id)) continue;
       jobs_.take_changes();
       for (StoredJob& stored : jobs_.ledger().jobs({id, id}, 1)) {
         if (stored.status.state != JobState::succeeded)
@@ -310,7 +286,7 @@ Sliced<> Admission::admit_stored(JobRanges jobs) {
   JobId announced;
   for (const JobRange& range : jobs) {
     if (range.last <= announced) continue;
-    for (const Store::Sweep& sweep : store_.sweeps_within(range)) {
+    for (const SweepRow& sweep : store_.groups().sweeps_within(range)) {
       if (std::exchange(announced, sweep.jobs.last) != sweep.jobs.last) announce(sweep);
     }
   }
@@ -320,25 +296,20 @@ Sliced<> Admission::admit_stored(JobRanges jobs) {
 void Admission::admit_stored(StoredJob stored, WorkId work, Batch& batch) {
   Admitted event{.work = work, .job = stored.id, .status = std::move(stored.status)};
   const bool running = event.status.state == JobState::running;
-  if (running)
+  if (running || stored.attempt)
     event.attempt = std::make_unique<AttemptRecord>(
         stored.attempt.value_or(AttemptRecord{.number = event.status.attempts}));
   try {
     const JobSpec spec = store_.spec(stored.id);
-    const std::shared_ptr<const SubmissionRecord> origin = store_.submission_of(stored.id);
-    // One that is running holds its devices even if it could not be given them again.
-    const bool is_command = std::holds_alternative<CommandWork>(spec.work);
-    event.terms = terms_of(
-        spec, *origin,
-        is_command ? Needs(holdings_of(spec, *origin, setup_.settings.kill_grace)) : Needs());
-    event.terms.needs = needs_of(spec, *origin, batch);
+    event.terms = terms_.terms_of(spec, *store_.submission_of(stored.id), batch.cache);
     if (!running && (!event.status.foreground || is_finished(event.status.state)))
-      batch.held[spec.priority].push_front({stored.id, awaited_by(spec)});
+      batch.unreleased[spec.priority].push_front({stored.id, awaited_by(spec)});
   } catch (const Error& error) {
     // It stays queued: a driver that is broken today may be mended tomorrow.
     event.unplaceable = error.what();
+    event.terms.request.devices = 0;
   }
-  jobs_.report(std::move(event));
+  jobs_.apply(std::move(event));
 }
 
 }  // namespace gpuherd

@@ -17,76 +17,93 @@ namespace {
 constexpr Seconds kCommitRetry{0.5};
 constexpr Seconds kRest{0.01};
 
-SchedulerLimits limits_of(const Settings& settings) {
-  // Kernel jobs' files must leave most descriptors to everything else.
-  const auto open_jobs = std::clamp<std::size_t>(sysconf(_SC_OPEN_MAX) / 32, 1,
-                                                 SchedulerLimits{}.jobs_with_open_files);
-  return {settings.jobs_per_device,
-          allowed_cpu_count(),
-          open_jobs,
-          SchedulerLimits{}.slice,
-          settings.keep_warm,
-          {ProcessLimits::current().cpus, host_memory_bytes()},
-          true,
-          settings.least_run,
-          settings.enforce_memory};
-}
-
 }  // namespace
 
-Dispatcher::Dispatcher(const Setup& setup, EventLoop& loop,
-                       const std::function<void(const JobChange&)>& on_change)
+Dispatcher::Dispatcher(Setup& setup, EventLoop& loop, Surroundings surroundings)
     : setup_(setup),
       loop_(loop),
-      store_(setup.folder.database(), setup.settings.fsync),
-      jobs_(store_, specs_of(setup.devices), limits_of(setup.settings), setup.boot),
-      workers_(setup, loop, jobs_),
-      files_(setup, loop, jobs_, workers_),
-      commands_(setup, loop, jobs_, grant_handles_,
-                [this](const RunningCommand& command) { return monitor_.bytes_of(command); }),
-      buffers_(setup, loop, jobs_, workers_),
-      monitor_(setup, loop, jobs_, workers_, commands_),
-      arbiter_(setup, loop, jobs_, commands_, grant_handles_),
-      history_(setup, store_, jobs_),
-      pauses_(setup, store_, jobs_),
-      masks_(setup, loop),
-      admission_(setup, store_, jobs_),
-      reports_(setup, store_, jobs_, commands_, workers_, monitor_, pauses_),
-      alarm_(loop) {
+      store_(setup.folder.database(), setup.settings.fsync && !setup.is_temporary),
+      scheduler_({.keep_warm = setup.settings.keep_warm}),
+      jobs_(store_, scheduler_,
+            {.least_run = setup.settings.least_run,
+             .enforces_memory = setup.settings.enforce_memory,
+             .boot = setup.boot}),
+      agent_(setup, loop, jobs_, scheduler_,
+             {.count_jobs =
+                  [this] {
+                    const std::size_t running = queue().jobs().running().size();
+                    return std::pair(running + buffers().count(),
+                                     queue().unfinished_jobs() - running);
+                  },
+              .on_new_devices = [this] { on_new_devices(); }}),
+      reports_(
+          store_, jobs_, agent_, pauses_,
+          surroundings.log_of ? surroundings.log_of
+                              : [&setup](JobId job) { return setup.folder.log_of(job); }),
+      end_hooks_(setup, loop, store_, reports_, std::move(surroundings.end_hooks)) {
   jobs_.connect({
       .now = [] { return Moment{EventLoop::now(), microseconds_now()}; },
-      .executors = {&files_, &commands_, &buffers_},
-      .workers =
-          [this](const WorkerEffect& effect) {
-            std::visit(Overloaded{[this](const LeaseForm& order) { buffers_.carry_out(order); },
-                                  [this](const RecallLease& order) { buffers_.carry_out(order); },
-                                  [this](const auto& order) { workers_.carry_out(order); }},
-                       effect);
-          },
+      .runner = [this, remote = std::move(surroundings.remote_runner)](NodeId node, RunnerId id)
+          -> Runner& { return node == kLocalNode ? agent_.runner(id) : remote(); },
       .on_change =
-          [this, on_change](const JobChange& change) {
+          [this, on_change = std::move(surroundings.on_change)](const JobChange& change) {
             history_.on_change(change);
             end_hooks_.on_change(change);
             if (change.status.foreground && is_finished(change.status.state))
-              commands_.detach(change.job);
+              agent_.processes().detach(change.job);
             on_change(change);
           },
-      .before_deciding =
-          [this] {
-            monitor_.refresh();
-            arbiter_.refresh();
-          },
+      .on_spoiled = [this](std::vector<JobId> jobs) { retry_spoiled(std::move(jobs)); },
+      .before_deciding = [this] { agent_.before_deciding(); },
+      .after_deciding = [this] { return agent_.after_deciding(); },
   });
-  setup.started_to_stop ? pauses_.drain() : pauses_.tell_queue();
-  commands_.keepers().inherit();
+  if (setup.started_to_stop) pauses_.drain();
+  pauses_.tell_scheduler();
+  agent_.processes().keepers().inherit();
   admission_.recover();
   jobs_.settle();
-  commands_.keepers().finish_takeover();
+  agent_.processes().keepers().finish_takeover();
+}
+
+void Dispatcher::retry_spoiled(std::vector<JobId> jobs) {
+  ++retries_of_spoiled_;
+  // This is no time for a request, since the loop is in the middle of its turn.
+  loop_.post([this, jobs = std::move(jobs)] {
+    run(edits_.retry_spoiled(jobs), [this](Sliced<JobRanges>& work) {
+      --retries_of_spoiled_;
+      try {
+        work.take();
+      } catch (const Error& error) {
+        log("cannot retry the jobs that a device has spoiled: {}", error.what());
+      }
+    });
+  });
+}
+
+void Dispatcher::on_new_devices() {
+  pauses_.tell_scheduler();
+  jobs_.slices().run(admission_.place_again(), [](Sliced<>& /*work*/) {});
+}
+
+bool Dispatcher::is_asked_to_leave(JobId job) const {
+  const QueuedJob* found = queue().jobs().find(job);
+  const Allocation* allocation = found != nullptr ? scheduler_.find(found->work) : nullptr;
+  return allocation != nullptr && allocation->is_revoked;
+}
+
+void Dispatcher::blame_devices(const BlameDevices& request) {
+  for (const std::string& id : jobs_.ledger().job(request.job).report().devices) {
+    const auto device = std::ranges::find(setup_.devices, id, &Device::id);
+    if (device == setup_.devices.end()) continue;
+    jobs_.report(DeviceFaulted{kLocalNode,
+                               static_cast<DeviceIndex>(device - setup_.devices.begin()),
+                               shortened(request.reason, kLongestDescription)});
+  }
 }
 
 void Dispatcher::settle() {
   jobs_.settle();
-  arbiter_.publish();
+  agent_.end_turn();
   const std::string& problem = jobs_.ledger().problem();
   if (problem != logged_problem_) {
     logged_problem_ = problem;
@@ -139,12 +156,12 @@ void Dispatcher::drain(bool cancel) {
   settle();
   pauses_.drain();
   if (!cancel) return;
-  for (const JobId job : queue().running()) jobs_.report(Cancelled{queue().work_of(job)});
-  buffers_.cancel_all();
+  for (const JobId job : queue().jobs().running()) jobs_.apply(Cancelled{job});
+  buffers().cancel_all();
 }
 
 void Dispatcher::shut_down() {
-  workers_.kill_all();
+  agent_.kernels().workers().kill_all();
   store_.database().empty_log();
 }
 
@@ -157,13 +174,14 @@ void Dispatcher::refuse_if_store_is_full() const {
   if (!jobs_.ledger().problem().empty()) throw Shortage(jobs_.ledger().problem());
 }
 
-Sliced<JobRanges> Dispatcher::submit(std::shared_ptr<Submit> request, VisibleDevices visible) {
+Sliced<JobRanges> Dispatcher::submit(std::shared_ptr<Submit> request, VisibleDevices visible,
+                                     Admission::BeforeRelease before_release) {
   refuse_if_store_is_full();
   const std::uint32_t depth = nesting_depth(request->submitter.environment, setup_.folder);
   const SubmissionRecord origin{request->token, std::move(request->submitter), std::move(visible),
                                 depth};
   try {
-    const JobRange jobs = co_await admission_.submit(origin, request);
+    const JobRange jobs = co_await admission_.submit(origin, request, before_release);
     co_return JobRanges(1, jobs);
   } catch (const Shortage&) {
     throw;
@@ -172,37 +190,38 @@ Sliced<JobRanges> Dispatcher::submit(std::shared_ptr<Submit> request, VisibleDev
   }
 }
 
-Sliced<JobRanges> Dispatcher::attach(JobId job, CommandExecutor::Caller caller, bool is_idle) {
+Sliced<JobRanges> Dispatcher::attach(JobId job, ProcessRunner::Caller caller, bool is_idle) {
   const JobStatus status = jobs_.ledger().job(job).status;
   if (!status.foreground || is_finished(status.state)) co_return JobRanges();
   caller.owns_pool = std::get<CommandWork>(store_.spec(job).work).gives_way;
-  commands_.attach(job, std::move(caller));
-  jobs_.report(IdlenessChanged{queue().work_of(job), is_idle});
+  agent_.processes().attach(job, std::move(caller));
+  if (Allocation* allocation = scheduler_.find(queue().jobs().find(job)->work);
+      allocation != nullptr && allocation->preemption == Preemption::by_rank)
+    allocation->is_idle = is_idle;
   co_await admission_.release(job);
   co_return JobRanges(1, {job, job});
 }
 
 DeviceCount Dispatcher::count_devices(JobSpec command, const VisibleDevices& visible) const try {
   if (!std::holds_alternative<CommandWork>(command.work)) fail("that is no command");
-  command.devices = identities_of(setup_.devices, command.devices);
-  const CommandRequest request = admission_.request_of(command, {.visible_devices = visible});
-  return {static_cast<std::uint32_t>(request.devices.size())};
+  command.devices = terms_.stable_names(command.devices);
+  return {static_cast<std::uint32_t>(terms_.count_devices(command, visible))};
 } catch (const Error& refusal) {
   throw Error(setup_.explain(refusal));
 }
 
 void Dispatcher::cancel_if_attached(JobId job) {
-  if (commands_.detach(job)) jobs_.report(Cancelled{queue().work_of(job)});
+  if (agent_.processes().detach(job)) jobs_.apply(Cancelled{job});
 }
 
 Sliced<JobRanges> Dispatcher::retry(Retry request) {
   refuse_if_store_is_full();
-  co_return co_await admission_.retry(request);
+  co_return co_await edits_.retry(request);
 }
 
 Sliced<JobRanges> Dispatcher::update(Update request) {
   refuse_if_store_is_full();
-  co_return co_await admission_.update(request);
+  co_return co_await edits_.update(request);
 }
 
 Sliced<JobRanges> Dispatcher::set_held(JobRanges jobs, bool held) {
@@ -231,7 +250,7 @@ Sliced<JobRanges> Dispatcher::clean(JobRanges jobs, std::function<JobRanges()> a
 Sliced<JobRanges> Dispatcher::awaitable(std::uint64_t client, JobId caller) {
   // The unfinished come first, so that one which fails meanwhile is not missed.
   JobRanges jobs = tidy(caller == JobId{} ? queue().unfinished_within({kAllJobs})
-                                          : queue().awaitable_by(caller));
+                                          : queue().nested_waits().awaitable_by(caller));
   // Noted now, or two jobs that ask at once would each choose to wait for the other.
   if (caller != JobId{}) note_wait({client, caller, jobs});
   const JobRanges unstored = to_ranges(jobs_.ledger().unstored_failures());
@@ -262,7 +281,7 @@ Sliced<JobRanges> Dispatcher::note_reported(JobRanges jobs, bool and_removed) {
 
 JobRanges Dispatcher::with_needed(JobRanges jobs) {
   jobs_.take_changes();
-  std::ranges::copy(jobs_.queue().sweeps_that_count(), std::back_inserter(jobs));
+  std::ranges::copy(queue().waiting().sweeps().that_count(), std::back_inserter(jobs));
   return end_hooks_.with_needed(std::move(jobs));
 }
 
@@ -288,11 +307,12 @@ Tally Dispatcher::tally_to_wait_for(const JobRanges& jobs) {
 }
 
 void Dispatcher::note_wait(WaitChanged wait) {
-  jobs_.report(WaitChanged{wait.client});
+  jobs_.apply(WaitChanged{wait.client});
   if (wait.jobs.empty()) return;
-  if (const std::string why = queue().why_endless(wait.caller, wait.jobs); !why.empty())
+  if (const std::string why = queue().nested_waits().why_endless(wait.caller, wait.jobs);
+      !why.empty())
     throw Error(why);
-  jobs_.report(std::move(wait));
+  jobs_.apply(std::move(wait));
 }
 
 }  // namespace gpuherd

@@ -1,14 +1,11 @@
 #pragma once
 
-#include "gpuherd/dispatcher/executors/buffer_executor.hpp"
-#include "gpuherd/dispatcher/executors/file_executor.hpp"
+#include "gpuherd/agent/node/agent.hpp"
 #include "gpuherd/dispatcher/server/admission.hpp"
-#include "gpuherd/dispatcher/server/arbiter_link.hpp"
 #include "gpuherd/dispatcher/server/end_hooks.hpp"
 #include "gpuherd/dispatcher/server/history.hpp"
-#include "gpuherd/dispatcher/server/masks.hpp"
+#include "gpuherd/dispatcher/server/job_edits.hpp"
 #include "gpuherd/dispatcher/server/reports.hpp"
-#include "gpuherd/dispatcher/server/second_look.hpp"
 
 namespace gpuherd {
 
@@ -16,8 +13,15 @@ namespace gpuherd {
 // is refused throws an Error.
 class Dispatcher {
  public:
-  Dispatcher(const Setup& setup, EventLoop& loop,
-             const std::function<void(const JobChange&)>& on_change);
+  // Only the first is needed. A batch gives the others.
+  struct Surroundings {
+    std::function<void(const JobChange&)> on_change;
+    std::function<Runner&()> remote_runner;  // for all nodes but the dispatcher's own
+    Reports::LogOf log_of;
+    EndHooks::Places end_hooks;
+  };
+
+  Dispatcher(Setup& setup, EventLoop& loop, Surroundings surroundings);
 
   // Carries out all that is due. Requests that read or change jobs need that first.
   void settle();
@@ -38,12 +42,12 @@ class Dispatcher {
   void run(Sliced<JobRanges> work, const Done& done) {
     jobs_.slices().run(std::move(work), done);
   }
-  Sliced<JobRanges> submit(std::shared_ptr<Submit> request, VisibleDevices visible);
+  Sliced<JobRanges> submit(std::shared_ptr<Submit> request, VisibleDevices visible,
+                           Admission::BeforeRelease before_release = {});
   // Gives the job if it is still to run in the foreground.
-  Sliced<JobRanges> attach(JobId job, CommandExecutor::Caller caller, bool is_idle);
-  [[nodiscard]] bool is_asked_to_leave(JobId job) const {
-    return queue().placement().commands().is_asked_to_leave(queue().work_of(job));
-  }
+  Sliced<JobRanges> attach(JobId job, ProcessRunner::Caller caller, bool is_idle);
+  [[nodiscard]] bool is_asked_to_leave(JobId job) const;
+  void blame_devices(const BlameDevices& request);
   // Refused if the command could never run.
   [[nodiscard]] DeviceCount count_devices(JobSpec command, const VisibleDevices& visible) const;
   void cancel_if_attached(JobId job);
@@ -75,39 +79,48 @@ class Dispatcher {
     return queue().unfinished_jobs() == 0 && jobs_.ledger().is_clean() &&
            !has_requests_under_way() && end_hooks_.is_idle();
   }
+  // True if nothing runs that would end by itself.
+  [[nodiscard]] bool is_drained() const {
+    return queue().is_drained() && agent_.kernels().tiles().are_workers_idle();
+  }
+  // True while failed jobs may be about to come back, since their device was to blame.
+  [[nodiscard]] bool may_retry_spoiled() const {
+    return retries_of_spoiled_ > 0 || jobs_.has_spoiled();
+  }
+
+  JobLoop& jobs() { return jobs_; }
+  Store& store() { return store_; }
   [[nodiscard]] const JobQueue& queue() const { return jobs_.queue(); }
   [[nodiscard]] const Reports& reports() const { return reports_; }
-  [[nodiscard]] TileHistory recent_tiles() const { return workers_.history(); }
-  void when_measured(Callback callback) { monitor_.when_fresh(std::move(callback)); }
-  Masks& masks() { return masks_; }
-  SecondLook& second_look() { return second_look_; }
-  BufferExecutor& buffers() { return buffers_; }
+  [[nodiscard]] TileHistory recent_tiles() const { return agent_.kernels().workers().history(); }
+  void when_measured(Callback callback) { agent_.monitor().when_fresh(std::move(callback)); }
+  Masks& masks() { return agent_.masks(); }
+  SecondLook& second_look() { return agent_.second_look(); }
+  BufferJobs& buffers() { return agent_.kernels().buffers(); }
 
  private:
   // Adds the finished jobs that a sweep's terms or an `on_end` still go by.
   JobRanges with_needed(JobRanges jobs);
   void refuse_if_store_is_full() const;
+  void retry_spoiled(std::vector<JobId> jobs);
+  void on_new_devices();
   void set_alarm();
 
   const Setup& setup_;
   EventLoop& loop_;
   Store store_;
+  Scheduler scheduler_;
   JobLoop jobs_;
-  GrantHandles grant_handles_;
-  Workers workers_;
-  FileExecutor files_;
-  CommandExecutor commands_;
-  BufferExecutor buffers_;
-  GpuMonitor monitor_;
-  ArbiterLink arbiter_;
-  History history_;
-  Pauses pauses_;
-  Masks masks_;
-  SecondLook second_look_{setup_, loop_};
-  Admission admission_;
+  Agent agent_;
+  History history_{setup_, store_, jobs_};
+  Pauses pauses_{setup_, store_, scheduler_};
+  TermsBuilder terms_{setup_, store_, jobs_, agent_.kernels().tiles()};
+  Admission admission_{store_, jobs_, terms_};
+  JobEdits edits_{store_, jobs_, terms_, admission_};
   Reports reports_;
-  EndHooks end_hooks_{setup_, loop_, store_, reports_};
-  Timer alarm_;
+  EndHooks end_hooks_;
+  std::uint32_t retries_of_spoiled_ = 0;
+  Timer alarm_{loop_};
   std::optional<Time> alarm_at_;
   Time heard_at_{};
   Time rest_until_{};

@@ -3,11 +3,13 @@
 #include <unistd.h>
 
 #include "gpuherd/common/io/log.hpp"
+#include "gpuherd/common/posix/file.hpp"
 
 namespace gpuherd {
 
-EndHooks::EndHooks(const Setup& setup, EventLoop& loop, Store& store, const Reports& reports)
-    : setup_(setup), loop_(loop), store_(store), reports_(reports) {
+EndHooks::EndHooks(const Setup& setup, EventLoop& loop, Store& store, const Reports& reports,
+                   Places places)
+    : setup_(setup), loop_(loop), store_(store), reports_(reports), places_(std::move(places)) {
   if (!store_.hooks_after(0, 1).empty()) note_needed({kAllJobs.first, store_.next_id()});
 }
 
@@ -20,7 +22,7 @@ void EndHooks::note_needed(JobRange jobs) {
 void EndHooks::on_change(const JobChange& change) {
   if (change.calls_own_hook) note_needed({change.job, change.job});
   if (change.ended_sweep == JobId{}) return;
-  for (const Store::Sweep& sweep : store_.sweeps_within({change.job, change.job}))
+  for (const SweepRow& sweep : store_.groups().sweeps_within({change.job, change.job}))
     note_needed(sweep.jobs);
 }
 
@@ -48,11 +50,11 @@ void EndHooks::start_due() {
 EndHookCall EndHooks::call_for(const Store::DueHook& due) const {
   EndHookCall call{.jobs = {due.job, due.job}};
   if (due.of_sweep) {
-    for (const Store::Sweep& sweep : store_.sweeps_within(call.jobs)) {
+    for (const SweepRow& sweep : store_.groups().sweeps_within(call.jobs)) {
       call.jobs = sweep.jobs;
       call.hook = sweep.terms.on_end;
     }
-    call.name = store_.group_of(due.job).name;
+    call.name = store_.groups().of(due.job).name;
   } else {
     call.hook = store_.spec(due.job).on_end;
   }
@@ -60,10 +62,13 @@ EndHookCall EndHooks::call_for(const Store::DueHook& due) const {
     for (JobReport& job : reports_.page({call.jobs}).jobs)
       call.name = call.only_job.emplace(std::move(job)).name;
   }
-  call.tally = store_.tally(call.jobs);
-  call.log = setup_.folder.end_hook_log_of(call.jobs.last);
+  call.tally = store_.groups().tally(call.jobs);
+  call.log = places_.log_of ? places_.log_of(call.jobs.last)
+                            : setup_.folder.end_hook_log_of(call.jobs.last);
   call.most_log_bytes = setup_.settings.log_size;
-  call.marker = fmt::format("{}/on_end.{}.started", setup_.folder.logs(), due.id);
+  call.marker = places_.lasting_marker_of
+                    ? places_.lasting_marker_of(call.jobs.last, due.of_sweep)
+                    : fmt::format("{}/on_end.{}.started", setup_.folder.logs(), due.id);
   return call;
 }
 
@@ -71,6 +76,11 @@ bool EndHooks::start(const Store::DueHook& due) {
   EndHookCall call{.jobs = {due.job, due.job}};
   try {
     call = call_for(due);
+    if (places_.lasting_marker_of && file_exists(call.marker)) {
+      last_started_ = due.id;
+      end(due, call, "");
+      return true;
+    }
     const auto running = running_.emplace(running_.end(), loop_,
                                           call.start(store_.submission_of(due.job)->submitter));
     running->watch.when_readable([this, due, call, running] {
@@ -90,7 +100,8 @@ void EndHooks::end(const Store::DueHook& due, const EndHookCall& call,
                    const std::string& warning) try {
   if (!warning.empty()) log("{}: {}", call.name, warning);
   store_.end_hook(due.id, call.jobs.last, warning);
-  unlink(call.marker.c_str());
+  if (!places_.lasting_marker_of) unlink(call.marker.c_str());
+  if (places_.on_warning && !warning.empty()) places_.on_warning(call.jobs.last);
 } catch (const Error& error) {
   // Its marker stays, and keeps the next dispatcher from running it again.
   log("cannot note the end of an on_end: {}", error.what());

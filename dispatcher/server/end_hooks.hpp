@@ -12,7 +12,15 @@ namespace gpuherd {
 // dispatcher, and no job waits for one.
 class EndHooks {
  public:
-  EndHooks(const Setup& setup, EventLoop& loop, Store& store, const Reports& reports);
+  struct Places {
+    // The two files of the hook that follows the job, or the sweep that ends with it.
+    std::function<std::string(JobId)> log_of;
+    std::function<std::string(JobId, bool of_sweep)> lasting_marker_of;  // or empty
+    std::function<void(JobId)> on_warning;                               // or empty
+  };
+
+  EndHooks(const Setup& setup, EventLoop& loop, Store& store, const Reports& reports,
+           Places places);
 
   void on_change(const JobChange& change);
   // Right after a commit.
@@ -39,6 +47,7 @@ class EndHooks {
   EventLoop& loop_;
   Store& store_;
   const Reports& reports_;
+  Places places_;
   std::list<Running> running_;
   Timer retry_timer_{loop_};
   std::uint64_t last_started_ = 0;

@@ -23,22 +23,22 @@ void History::trim(const JobRanges& spared) {
     ended_since_trim_ = step;
     return;
   }
-  const JobRanges leaving = store_.leaving();
-  const std::vector<JobId> oldest = leaving.empty()
-                                        ? choose_oldest(spared)
-                                        : store_.ids_within(leaving[0], jobs_.slices().size());
+  const JobRanges leaving = store_.groups().leaving();
+  const std::vector<JobId> oldest =
+      leaving.empty() ? choose_oldest(spared)
+                      : store_.jobs().ids_within(leaving[0], jobs_.slices().size());
   remove(oldest, Removal::trimmed);
   if (!oldest.empty()) ended_since_trim_ = step;
 }
 
 // A sweep goes whole, and only once those that ended after it fill the history by themselves.
 std::vector<JobId> History::choose_oldest(const JobRanges& spared) {
-  const std::uint64_t finished = store_.jobs_in_ended_groups();
+  const std::uint64_t finished = store_.groups().jobs_in_ended();
   std::uint64_t excess = finished - std::min(finished, setup_.settings.history_jobs);
   has_spared_some_ = excess > 0 && !spared.empty();
   // Those that are spared do not count, or they would push out all that is newer.
   for (auto range = spared.begin(); excess > 0 && range != spared.end(); ++range) {
-    const Tally kept = store_.tally(*range);
+    const Tally kept = store_.groups().tally(*range);
     excess -= std::min(excess, kept.total() - kept.unfinished());
   }
   if (excess == 0) return {};
@@ -46,22 +46,22 @@ std::vector<JobId> History::choose_oldest(const JobRanges& spared) {
   const std::size_t most = jobs_.slices().size();
   std::vector<JobId> oldest;
   std::optional<JobRange> large;
-  store_.for_each_ended_group([&](const Store::Group& group) {
+  store_.groups().for_each_ended([&](const JobGroupRow& group) {
     if (without({group.jobs}, spared) != JobRanges{group.jobs}) return true;
-    const std::uint64_t size = store_.tally(group).total();
+    const std::uint64_t size = store_.groups().tally(group).total();
     if (oldest.empty() && size > most && size <= excess) large = group.jobs;
     if (oldest.size() + size > std::min<std::uint64_t>(most, excess)) return false;
-    std::ranges::copy(store_.ids_within(group.jobs, size), std::back_inserter(oldest));
+    std::ranges::copy(store_.jobs().ids_within(group.jobs, size), std::back_inserter(oldest));
     return true;
   });
   if (!large) return oldest;
   store_.begin_removal(*large);
-  return store_.ids_within(*large, most);
+  return store_.jobs().ids_within(*large, most);
 }
 
 void History::trim_logs() {
   constexpr std::uint64_t kMostAtOnce = 100;
-  for (const Store::LogSize& log : store_.oldest_logs(kMostAtOnce)) {
+  for (const LogSize& log : store_.jobs().oldest_logs(kMostAtOnce)) {
     if (log_bytes_ <= setup_.settings.all_logs_size) return;
     unlink(setup_.folder.log_of(log.job).c_str());
     store_.note_log_removed(log.job);
@@ -78,12 +78,12 @@ Sliced<JobRanges> History::clean(JobRanges jobs, std::function<JobRanges()> spar
     for (JobRange left : without(jobs, jobs_.queue().unfinished_within(jobs))) {
       for (bool is_last = false; !is_last;) {
         while (jobs_.needs_history()) co_await std::suspend_always();
-        std::vector<JobId> ids = store_.ids_within(left, slices.size());
+        std::vector<JobId> ids = store_.jobs().ids_within(left, slices.size());
         const std::size_t found = ids.size();
         is_last = found < slices.size();
         if (!is_last) left.first = {ids.back().value + 1};
         std::erase_if(ids, [&, needed = spared()](JobId job) {
-          return any_contains(needed, job) || jobs_.queue().work_of(job) != WorkId{};
+          return any_contains(needed, job) || jobs_.queue().is_unfinished(job);
         });
         if (only_logs) {
           remove_logs(ids);

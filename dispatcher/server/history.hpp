@@ -1,7 +1,7 @@
 #pragma once
 
+#include "gpuherd/agent/devices/setup.hpp"
 #include "gpuherd/dispatcher/server/job_loop.hpp"
-#include "gpuherd/dispatcher/setup/setup.hpp"
 
 namespace gpuherd {
 
@@ -13,7 +13,7 @@ class History {
       : setup_(setup),
         store_(store),
         jobs_(jobs),
-        log_bytes_(store.total_log_bytes()),
+        log_bytes_(store.jobs().total_log_bytes()),
         ended_since_trim_(trim_step()) {}
 
   void on_change(const JobChange& change);

@@ -1,8 +1,8 @@
-// Admission: jobs that get another chance, or other terms.
+#include "gpuherd/dispatcher/server/job_edits.hpp"
+
 #include <algorithm>
 
 #include "gpuherd/common/fail.hpp"
-#include "gpuherd/dispatcher/server/admission.hpp"
 #include "gpuherd/model/jobs/submission_checks.hpp"
 #include "gpuherd/model/jobs/value_filter.hpp"
 
@@ -46,10 +46,10 @@ JobSpec edited(JobSpec job, const JobEdit& edit) {
 
 }  // namespace
 
-Sliced<JobRanges> Admission::retry(Retry request) {
+Sliced<JobRanges> JobEdits::retry(Retry request) {
   const auto history = jobs_.keep_history();
   const auto turn = co_await jobs_.take_turn(request.jobs);
-  const JobRanges asked = co_await lookup_.jobs_in(kUnsuccessfulStates, request.jobs);
+  const JobRanges asked = co_await admission_.lookup().jobs_in(kUnsuccessfulStates, request.jobs);
   // What is about to be skipped because of them has to be retried too.
   while (jobs_.queue().dependencies().has_freed()) co_await std::suspend_always();
   jobs_.store_changes();
@@ -60,18 +60,28 @@ Sliced<JobRanges> Admission::retry(Retry request) {
     co_await prepare(editing, request.to_front);
     co_await carry_out(editing);
   }
-  co_await admit_stored(chosen);
+  co_await admission_.admit_stored(chosen);
   jobs_.store_changes();
   co_return chosen;
 }
 
-Sliced<JobRanges> Admission::with_skipped_followers(JobRanges jobs) {
+Sliced<JobRanges> JobEdits::retry_spoiled(std::vector<JobId> jobs) {
+  std::erase_if(jobs, [&](JobId job) {
+    const std::vector<StoredJob> stored = jobs_.ledger().jobs({job, job}, 1);
+    return stored.empty() || stored[0].status.state != JobState::failed ||
+           stored[0].status.foreground;
+  });
+  const Retry request{to_ranges(jobs)};
+  co_return co_await retry(request);
+}
+
+Sliced<JobRanges> JobEdits::with_skipped_followers(JobRanges jobs) {
   Slices& slices = jobs_.slices();
   JobSet chosen;
   for (std::deque<JobRange> open(jobs.begin(), jobs.end()); !open.empty(); open.pop_front()) {
     for (JobId job = open.front().first; job <= open.front().last; ++job) {
       for (JobId from; from != JobId{} || chosen.insert(job);) {
-        const std::vector<JobId> followers = store_.skipped_for(job, from, slices.size());
+        const std::vector<JobId> followers = store_.jobs().skipped_for(job, from, slices.size());
         std::ranges::copy(to_ranges(followers), std::back_inserter(open));
         co_await slices.step(1 + followers.size());
         if (followers.size() < slices.size()) break;
@@ -82,7 +92,7 @@ Sliced<JobRanges> Admission::with_skipped_followers(JobRanges jobs) {
   co_return chosen.within({kAllJobs});
 }
 
-Sliced<JobRanges> Admission::update(Update request) {
+Sliced<JobRanges> JobEdits::update(Update request) {
   const auto history = jobs_.keep_history();
   const bool adds_dependencies = !request.edit.after.empty() || !request.edit.after_any.empty();
   // Two updates of different jobs could close a cycle between them.
@@ -98,13 +108,12 @@ Sliced<JobRanges> Admission::update(Update request) {
   co_return changed;
 }
 
-bool Admission::applies_to(const Editing& editing, JobId job) const {
-  return editing.are_finished ? jobs_.queue().work_of(job) == WorkId{}
-                              : jobs_.queue().is_waiting(job);
+bool JobEdits::applies_to(const Editing& editing, JobId job) const {
+  return editing.are_finished ? !jobs_.queue().is_unfinished(job) : jobs_.queue().is_waiting(job);
 }
 
 // Leaves the edit with identities and ids, and throws unless every job could run with it.
-Sliced<> Admission::prepare(Editing& editing, bool to_front) {
+Sliced<> JobEdits::prepare(Editing& editing, bool to_front) {
   JobEdit& edit = editing.edit;
   const auto is_sibling = [](const Dependency& one) {
     return std::holds_alternative<Siblings>(one);
@@ -114,12 +123,12 @@ Sliced<> Admission::prepare(Editing& editing, bool to_front) {
     fail("a job in the queue can only be made to wait for ids and names");
   if (to_front && edit.priority) fail("the front is a priority too; give only one of the two");
   if (to_front) edit.priority = jobs_.queue().front_priority();
-  if (edit.devices) edit.devices = identities_of(setup_.devices, *edit.devices);
-  co_await look_up(edit.after, editing.batch);
-  co_await look_up(edit.after_any, editing.batch);
+  if (edit.devices) edit.devices = terms_.stable_names(*edit.devices);
+  co_await admission_.look_up(edit.after, editing.batch);
+  co_await admission_.look_up(edit.after_any, editing.batch);
   co_await refuse_cycles(editing);
-  turn_into_ids(edit.after, {}, editing.batch);
-  turn_into_ids(edit.after_any, {}, editing.batch);
+  Admission::turn_into_ids(edit.after, {}, editing.batch);
+  Admission::turn_into_ids(edit.after_any, {}, editing.batch);
 
   if (std::ranges::any_of(edit.process.variables.entries, has_job_id) ||
       has_job_id(edit.process.folder.value_or("")))
@@ -137,7 +146,7 @@ Sliced<> Admission::prepare(Editing& editing, bool to_front) {
         refuse_placeholders(placeholders, job);
         check_job(job, true);
         refuse_what_would_break_a_pool(job, edit);
-        needs_of(job, *store_.submission_of(id), editing.batch);
+        terms_.check(job, *store_.submission_of(id), editing.batch.cache);
       } catch (const Error& error) {
         fail("job {}: {}; nothing was changed", id.value, error.what());
       }
@@ -150,7 +159,7 @@ Sliced<> Admission::prepare(Editing& editing, bool to_front) {
 }
 
 // Also through jobs that have failed or been cancelled, since a retry makes them wait again.
-Sliced<> Admission::refuse_cycles(const Editing& editing) {
+Sliced<> JobEdits::refuse_cycles(const Editing& editing) {
   std::vector<Awaited> open;
   for (const auto& [name, pieces] : editing.batch.names)
     open.insert(open.end(), pieces.begin(), pieces.end());
@@ -164,19 +173,19 @@ Sliced<> Admission::refuse_cycles(const Editing& editing) {
       for (JobId id = range.first; id <= range.last; ++id) {
         co_await jobs_.slices().step();
         seen[awaited.name].insert(id);
-        const std::vector<StoredJob> job = store_.jobs({id, id}, 1);
+        const std::vector<StoredJob> job = store_.jobs().read({id, id}, 1);
         if (job.empty() || job[0].status.state == JobState::succeeded) continue;
-        if (!awaited.name.empty() && !store_.bears(id, awaited.name)) continue;
+        if (!awaited.name.empty() && !store_.jobs().bears(id, awaited.name)) continue;
         if (any_contains(editing.jobs, id))
           fail("job {} would wait for itself, directly or through others; nothing was changed",
                id.value);
-        std::ranges::move(awaited_by(store_.spec(id)), std::back_inserter(open));
+        std::ranges::move(Admission::awaited_by(store_.spec(id)), std::back_inserter(open));
       }
     }
   }
 }
 
-Sliced<JobRanges> Admission::carry_out(Editing& editing) {
+Sliced<JobRanges> JobEdits::carry_out(Editing& editing) {
   co_await change_sweeps(editing);
   Slices& slices = jobs_.slices();
   JobRanges changed;
@@ -192,30 +201,30 @@ Sliced<JobRanges> Admission::carry_out(Editing& editing) {
       if (editing.are_finished) continue;
       for (const auto& [job, spec] : jobs) {
         const std::shared_ptr<const SubmissionRecord> origin = store_.submission_of(job);
-        jobs_.report(Updated{job, terms_of(spec, *origin, needs_of(spec, *origin, editing.batch)),
-                             editing.edit.retries.has_value()});
-        if (!jobs_.queue().awaits_client(job))
-          editing.batch.held[spec.priority].push_back({job, awaited_by(spec)});
+        jobs_.apply(Updated{job, terms_.terms_of(spec, *origin, editing.batch.cache),
+                            editing.edit.retries.has_value()});
+        if (!jobs_.queue().jobs().find(job)->awaits_client)
+          editing.batch.unreleased[spec.priority].push_back({job, Admission::awaited_by(spec)});
         changed.push_back({job, job});
       }
-      co_await release(editing.batch);
+      co_await admission_.release(editing.batch);
     }
   }
   co_return merge_ranges(std::move(changed));
 }
 
-Sliced<> Admission::change_sweeps(const Editing& editing) {
+Sliced<> JobEdits::change_sweeps(const Editing& editing) {
   if (!editing.edit.changes_sweeps()) co_return;
   JobId next;
   for (const JobRange& range : editing.jobs) {
     for (next = std::max(next, range.first); next <= range.last; ++next) {
       co_await jobs_.slices().step();
       if (!applies_to(editing, next)) continue;
-      const std::vector<Store::Sweep> known = store_.sweeps_within({next, next});
-      Store::Sweep sweep = known.empty() ? Store::Sweep{store_.group_of(next).jobs} : known.front();
+      const std::vector<SweepRow> known = store_.groups().sweeps_within({next, next});
+      SweepRow sweep = known.empty() ? SweepRow{store_.groups().of(next).jobs} : known.front();
       editing.edit.apply_to(sweep.terms, without({sweep.jobs}, editing.named).empty());
       store_.rewrite(sweep);
-      announce(sweep, editing.edit.max_failures && !editing.are_finished);
+      admission_.announce(sweep, editing.edit.max_failures && !editing.are_finished);
       next = sweep.jobs.last;
     }
   }

@@ -22,7 +22,7 @@ constexpr std::size_t kMostValueIndexes = 8;
 std::optional<JobRanges> JobLookup::by_id(const std::string& text, bool with_trimmed) {
   const std::optional<JobRange> ids = parse_range(text);
   if (!ids) return std::nullopt;
-  if (store_.ids_within(*ids, 1).empty() &&
+  if (store_.jobs().ids_within(*ids, 1).empty() &&
       !(with_trimmed && store_.failures().removed(*ids, Removal::trimmed)))
     return std::nullopt;
   return store_.visible({{ids->first, std::min(ids->last, {store_.next_id().value - 1})}});
@@ -36,7 +36,7 @@ JobId JobLookup::first_unfinished_submission() {
 void JobLookup::refuse_unknown(const std::string& name) {
   if (parse_range(name)) fail("there is no job {}", name);
   std::vector<std::string> names;
-  for (Store::Group& group : store_.latest_groups(200)) names.push_back(std::move(group.name));
+  for (JobGroupRow& group : store_.groups().latest(200)) names.push_back(std::move(group.name));
   std::erase(names, name);
   const std::string hint = suggest(name, names);
   fail("there is no job called \"{}\"{}", name, hint.ends_with('?') ? hint : "");
@@ -59,7 +59,7 @@ Sliced<JobRanges> JobLookup::read_all(JobRanges ranges, ReadIds read) {
 
 Sliced<JobRanges> JobLookup::replaced_among(JobRanges jobs) {
   return read_all(std::move(jobs), [this](JobRange range, std::uint64_t most) {
-    return store_.replaced_within(range, most);
+    return store_.jobs().replaced_within(range, most);
   });
 }
 
@@ -71,7 +71,7 @@ Sliced<JobRanges> JobLookup::gathered_in(std::string group) {
   const std::size_t most = jobs_.slices().size() * kIdsPerStep;
   JobRanges found;
   for (JobId from;;) {
-    const std::vector<JobId> ids = store_.gathered_in(group, from, most);
+    const std::vector<JobId> ids = store_.jobs().gathered_in(group, from, most);
     std::ranges::copy(to_ranges(ids), std::back_inserter(found));
     if (ids.size() < most) break;
     from = {ids.back().value + 1};
@@ -85,7 +85,8 @@ Sliced<JobRanges> JobLookup::gathered_in(std::string group) {
 Sliced<JobLookup::ValueIndex> JobLookup::index_values(ValueFilter filter, JobRanges sweep) {
   ValueIndex index{std::move(sweep)};
   for (JobRange left : index.covered) {
-    for (std::vector<JobId> ids; !(ids = store_.ids_within(left, jobs_.slices().size())).empty();) {
+    for (std::vector<JobId> ids;
+         !(ids = store_.jobs().ids_within(left, jobs_.slices().size())).empty();) {
       for (const JobId job : ids) {
         if (auto key = filter.key_of(store_.spec(job).parameters))
           index.jobs.emplace(std::move(*key), job);
@@ -112,7 +113,8 @@ Sliced<JobRanges> JobLookup::by_values(std::string text, bool with_replaced) {
   for (auto [entry, end] = by_values_[kind].jobs.equal_range(*filter->key()); entry != end;
        ++entry) {
     const JobId job = entry->second;
-    if (any_contains(sweep, job) && !store_.ids_within({job, job}, 1).empty()) found.push_back(job);
+    if (any_contains(sweep, job) && !store_.jobs().ids_within({job, job}, 1).empty())
+      found.push_back(job);
   }
   co_return to_ranges(found);
 }
@@ -121,7 +123,7 @@ Sliced<JobRanges> JobLookup::named(std::string name, JobRange range) {
   const std::size_t most = jobs_.slices().size() * kIdsPerStep;
   JobRanges found;
   while (true) {
-    const JobRanges next = store_.named(name, range, most + 1);
+    const JobRanges next = store_.jobs().named(name, range, most + 1);
     const JobRanges runs = merge_ranges(next);
     found.insert(found.end(), runs.begin(), runs.end());
     if (next.size() <= most) co_return store_.visible(merge_ranges(std::move(found)));
@@ -135,7 +137,7 @@ Sliced<JobRanges> JobLookup::jobs_in(std::span<const JobState> states, JobRanges
   JobRanges found;
   for (const JobState state : states) {
     const ReadIds read = [&](JobRange range, std::uint64_t most) {
-      return store_.jobs_in(state, range, most, bearing);
+      return store_.jobs().in_state(state, range, most, bearing);
     };
     const JobRanges in_state = co_await read_all(ranges, read);
     std::ranges::copy(in_state, std::back_inserter(found));
@@ -153,7 +155,7 @@ Sliced<JobRanges> JobLookup::by_name(std::string name, bool with_replaced) {
   const JobRanges valued = co_await by_values(name, with_replaced);
   for (const JobRanges* more : {&gathered, &valued})
     std::ranges::copy(*more, std::back_inserter(found));
-  found = without(merge_ranges(std::move(found)), store_.leaving());
+  found = without(merge_ranges(std::move(found)), store_.groups().leaving());
   if (found.empty()) co_return found;
 
   // `clean` drops the failures of earlier submissions. One of the latest still makes `wait` fail.
@@ -178,8 +180,8 @@ Sliced<JobRanges> JobLookup::select(Select request) {
   }
   if (!request.names.empty()) co_return merge_ranges(std::move(found));
 
-  const JobRanges all =
-      without(store_.visible({{kAllJobs.first, {store_.next_id().value - 1}}}), store_.leaving());
+  const JobRanges all = without(store_.visible({{kAllJobs.first, {store_.next_id().value - 1}}}),
+                                store_.groups().leaving());
   if (request.scope == Scope::all) co_return all;
   if (request.scope == Scope::unfinished) co_return jobs_.queue().unfinished_within(all);
   found = co_await jobs_in(kFailedStates, all);
@@ -190,7 +192,7 @@ Sliced<JobRanges> JobLookup::select(Select request) {
   for (const JobRange& range : found) {
     for (JobId id = range.first; id <= range.last; ++id) {
       co_await jobs_.slices().step();
-      const std::vector<StoredJob> job = store_.jobs({id, id}, 1);
+      const std::vector<StoredJob> job = store_.jobs().read({id, id}, 1);
       if (!job.empty() && job[0].status.foreground) in_foreground.push_back({id, id});
     }
   }
@@ -200,7 +202,7 @@ Sliced<JobRanges> JobLookup::select(Select request) {
 Sliced<JobRanges> JobLookup::earlier_failures(std::vector<std::string> names) {
   JobRanges found;
   for (const std::string& name : names) {
-    const std::optional<JobRange> span = store_.span_of(name);
+    const std::optional<JobRange> span = store_.jobs().span_of(name);
     if (!span || by_id(name)) continue;
     const JobRanges earlier{{span->first, {store_.submission_start(span->last).value - 1}}};
     const JobRanges failed = co_await jobs_in(kUnsuccessfulStates, earlier, name);
@@ -224,7 +226,7 @@ Sliced<JobRanges> JobLookup::unreported(JobId submitter, const StateFolder& fold
   for (const JobRange& range : failed) {
     for (JobId job = range.first; job <= range.last; ++job) {
       co_await jobs_.slices().step();
-      if (!store_.ids_within({job, job}, 1).empty() &&
+      if (!store_.jobs().ids_within({job, job}, 1).empty() &&
           enclosing_job(store_.submission_of(job)->submitter.environment, folder) == submitter)
         own.push_back({job, job});
     }
@@ -239,11 +241,11 @@ Sliced<JobRanges> JobLookup::needed_with(JobRanges unfinished) {
   for (const JobRange& range : unfinished) {
     for (JobId first = range.first; first <= range.last; first.value += most) {
       const JobRange part{first, std::min(range.last, {first.value + most - 1})};
-      for (Store::Group& group : store_.groups_within(part, most)) {
+      for (JobGroupRow& group : store_.groups().within(part, most)) {
         needed.push_back(group.jobs);
         names.insert(std::move(group.name));
       }
-      for (std::string& name : store_.gatherings_within(part)) names.insert(std::move(name));
+      for (std::string& name : store_.jobs().gatherings_within(part)) names.insert(std::move(name));
       co_await jobs_.slices().step(1 + (part.size() / kIdsPerStep));
     }
   }
@@ -261,7 +263,7 @@ Sliced<std::vector<Awaited>> JobLookup::awaited(std::string text) {
     for (const JobRange& range : ranges) pieces.push_back({range, name});
   };
   if (by_id(text) || ValueFilter::parse(text) ||
-      store_.named(text, kAllJobs, kFewRuns).size() < kFewRuns) {
+      store_.jobs().named(text, kAllJobs, kFewRuns).size() < kFewRuns) {
     const Select request{std::vector(1, text)};
     const JobRanges jobs = co_await select(request);
     add(jobs, "");
@@ -272,7 +274,7 @@ Sliced<std::vector<Awaited>> JobLookup::awaited(std::string text) {
   add(gathered, "");
   if (const std::optional<JobId> gone = store_.failures().trimmed_from(text))
     add({{*gone, *gone}}, "");
-  const std::optional<JobRange> span = store_.span_of(text);
+  const std::optional<JobRange> span = store_.jobs().span_of(text);
   if (!span) refuse_unknown(text);
   const JobRanges all = store_.visible({*span});
   const JobRanges failed = co_await jobs_in(kUnsuccessfulStates, all, text);
@@ -287,9 +289,9 @@ Sliced<> JobLookup::find_bearers(std::string name, JobId last) {
   while (dependencies.bearers_unknown_from(name) <= last && !dependencies.unfinished("").empty()) {
     const JobId from =
         std::max(dependencies.bearers_unknown_from(name), first_unfinished_submission());
-    const JobRanges runs = store_.named(name, {from, kAllJobs.last}, most);
-    jobs_.report(BearersFound{name, merge_ranges(runs),
-                              runs.size() < most ? store_.next_id() : runs.back().first});
+    const JobRanges runs = store_.jobs().named(name, {from, kAllJobs.last}, most);
+    jobs_.apply(NameResolved{name, merge_ranges(runs),
+                             runs.size() < most ? store_.next_id() : runs.back().first});
     if (runs.size() == most) co_await jobs_.slices().step(most);
   }
 }

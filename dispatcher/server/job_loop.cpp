@@ -8,26 +8,29 @@
 
 namespace gpuherd {
 
-JobLoop::JobLoop(Store& store, std::vector<DeviceSpec> devices, const SchedulerLimits& limits,
-                 std::string boot)
+JobLoop::JobLoop(Store& store, Scheduler& scheduler, const QueuePolicy& policy)
     : store_(store),
+      scheduler_(scheduler),
       ledger_(store),
-      queue_(std::move(devices), limits, std::move(boot)),
-      slices_(limits.slice) {}
+      queue_(scheduler, policy),
+      slices_(policy.slice) {}
+
+void JobLoop::report(RunnerEvent event) {
+  std::visit([this](auto& held) { this->apply(std::move(held)); }, event);
+}
 
 void JobLoop::settle() {
   // An effect can lead to an event at once, and so can what waited for the commit.
   while (true) {
     around_.before_deciding();
     queue_.decide(around_.now(), effects_);
+    spoiled_.insert(spoiled_.end(), effects_.spoiled.begin(), effects_.spoiled.end());
     take_changes();
     std::ranges::move(effects_.once_stored, std::back_inserter(effects_once_stored_));
-    for (auto& effect : effects_.at_once) {
-      std::visit(Overloaded{[&](JobEffect& order) { carry_out(order); },
-                            [&](const WorkerEffect& order) { around_.workers(order); }},
-                 effect);
-    }
-    if (!effects_.empty()) continue;
+    for (JobEffect& effect : effects_.at_once) carry_out(effect);
+    if (!effects_.spoiled.empty())
+      when_stored([this] { around_.on_spoiled(std::exchange(spoiled_, {})); });
+    if (around_.after_deciding() || !effects_.empty()) continue;
     if (ledger_.is_clean() && once_stored_.empty() && effects_once_stored_.empty()) return;
     if (!commit()) return put_off_starts();
     for (JobEffect& effect : std::exchange(effects_once_stored_, {})) {
@@ -39,7 +42,9 @@ void JobLoop::settle() {
 
 void JobLoop::put_off_starts() {
   std::erase_if(effects_once_stored_, [this](const JobEffect& effect) {
-    if (std::holds_alternative<Start>(effect.action)) report(StartNotStored{effect.attempt});
+    // It would hold its devices meanwhile, and seem to run.
+    if (std::holds_alternative<Start>(effect.order))
+      report(AttemptEnded{effect.attempt, JobState::queued});
     return !queue_.is_current(effect.attempt);
   });
   take_changes();
@@ -54,8 +59,7 @@ void JobLoop::take_changes() {
 
 bool JobLoop::commit() {
   const bool stored = ledger_.commit();
-  if (ledger_.problem() != queue_.hold(HoldChanged::Cause::store))
-    report(HoldChanged{HoldChanged::Cause::store, ledger_.problem()});
+  scheduler_.set_hold(ledger_.problem());
   return stored;
 }
 
@@ -94,7 +98,7 @@ Sliced<JobRanges> JobLoop::cancel(JobRanges jobs, bool only_queued) {
       if (only_queued && !queue_.is_waiting(job)) {
         begun.insert(job);
       } else {
-        report(Cancelled{queue_.work_of(job)});
+        apply(Cancelled{job});
       }
     }
   }
@@ -114,7 +118,7 @@ Sliced<JobRanges> JobLoop::set_held(JobRanges jobs, bool held) {
     for (JobId job = range.first; job <= range.last; ++job) {
       co_await slices_.step();
       if ((held && !queue_.is_waiting(job)) || queue_.is_held(job) == held) continue;
-      report(HeldByUser{job, held});
+      apply(HeldByUser{job, held});
       changed.insert(job);
     }
   }
@@ -125,9 +129,9 @@ Sliced<JobRanges> JobLoop::set_held(JobRanges jobs, bool held) {
 Sliced<JobRanges> JobLoop::suspend(JobRanges jobs) {
   const auto turn = co_await take_turn(jobs);
   JobSet changed;
-  for (const JobId job : queue_.running()) {
-    if (!any_contains(jobs, job) || !queue_.is_running_command(job)) continue;
-    report(SuspendedByUser{job});
+  for (const JobId job : queue_.jobs().running()) {
+    if (!any_contains(jobs, job) || !queue_.can_be_suspended(job)) continue;
+    apply(SuspendedByUser{job});
     changed.insert(job);
   }
   store_changes();
@@ -136,7 +140,7 @@ Sliced<JobRanges> JobLoop::suspend(JobRanges jobs) {
 
 JobDescription JobLoop::describe(JobId job) const {
   JobDescription description{job, store_.spec(job), store_.submission_of(job),
-                             store_.group_of(job).name};
+                             store_.groups().of(job).name};
   if (const auto* work = std::get_if<KernelWork>(&description.spec.work)) {
     for (const std::string& id : work->kernels())
       description.kernels[id] = std::make_shared<KernelSource>(store_.kernel(id));
@@ -145,23 +149,22 @@ JobDescription JobLoop::describe(JobId job) const {
 }
 
 void JobLoop::carry_out(JobEffect& effect) {
-  Executor& executor = *around_.executors.at(effect.executor);
+  Runner& runner = around_.runner(effect.node, effect.runner);
   try {
-    std::visit(Overloaded{
-                   [&](const Start& order) {
-                     executor.start(effect.attempt, order, describe(effect.job));
-                   },
-                   [&](const Resume& order) {
-                     executor.resume(effect.attempt, order, describe(effect.job));
-                   },
-                   [&](const Abort& /*order*/) { executor.abort(effect.attempt); },
-                   [&](Close& order) { executor.close(effect.attempt, std::move(order)); },
-                   [&](const Move& order) { executor.move(effect.attempt, order); },
-               },
-               effect.action);
+    std::visit(
+        Overloaded{
+            [&](const Start& order) { runner.start(effect.attempt, order, describe(effect.job)); },
+            [&](const Recover& order) {
+              runner.recover(effect.attempt, order, describe(effect.job));
+            },
+            [&](const StopAttempt& /*order*/) { runner.stop(effect.attempt); },
+            [&](const Move& order) { runner.move(effect.attempt, order); },
+            [&](const Revoke& order) { runner.revoke(order.id); },
+        },
+        effect.order);
   } catch (const Error& error) {
     // Only of an attempt that never began is it known what it has done.
-    const bool began = !std::holds_alternative<Start>(effect.action);
+    const bool began = !std::holds_alternative<Start>(effect.order);
     report(AttemptEnded{effect.attempt, began ? JobState::lost : JobState::failed, error.what()});
   }
 }

@@ -4,31 +4,31 @@
 #include <list>
 #include <vector>
 
-#include "gpuherd/dispatcher/executors/executor.hpp"
 #include "gpuherd/dispatcher/queue/job_queue.hpp"
 #include "gpuherd/dispatcher/server/sliced.hpp"
 #include "gpuherd/dispatcher/store/ledger.hpp"
 
 namespace gpuherd {
 
-// Joins the queue to the store and the executors: events are applied, the changes are committed
+// Joins the queue to the store and the runners: events are applied, the changes are committed
 // once, and only then is anything started.
 class JobLoop final : public EventSink {
  public:
   struct Surroundings {
     std::function<Moment()> now;
-    std::vector<Executor*> executors;  // by ExecutorId
-    std::function<void(const WorkerEffect&)> workers;
+    std::function<Runner&(NodeId, RunnerId)> runner;
     std::function<void(const JobChange&)> on_change;
+    std::function<void(std::vector<JobId>)> on_spoiled;
     std::function<void()> before_deciding;
+    std::function<bool()> after_deciding;  // true if there may be more to decide
   };
 
-  JobLoop(Store& store, std::vector<DeviceSpec> devices, const SchedulerLimits& limits,
-          std::string boot);
-  // Before the first event. Executors need the loop in order to be made.
+  JobLoop(Store& store, Scheduler& scheduler, const QueuePolicy& policy);
+  // Before the first event. Runners need the loop in order to be made.
   void connect(Surroundings surroundings) { around_ = std::move(surroundings); }
 
-  void report(Event event) override { queue_.apply(std::move(event), around_.now()); }
+  void apply(Event event) { queue_.apply(std::move(event), around_.now()); }
+  void report(RunnerEvent event) override;
   void when_stored(std::function<void()> action) override {
     once_stored_.push_back(std::move(action));
   }
@@ -61,6 +61,10 @@ class JobLoop final : public EventSink {
   Sliced<std::shared_ptr<const JobRanges>> take_turn(JobRanges jobs);
   // The same without the wait, for jobs that earlier requests leave alone.
   std::shared_ptr<const JobRanges> begin_turn(JobRanges jobs);
+  // True from when a device is found to have spoiled jobs until `on_spoiled` has been told.
+  [[nodiscard]] bool has_spoiled() const {
+    return !spoiled_.empty() || queue_.jobs().has_spoiled();
+  }
   void reserve(std::size_t more_jobs) { queue_.reserve(more_jobs); }
   Slices& slices() { return slices_; }
   // To be held from when the jobs that a request will wait for are looked up until it has done so.
@@ -70,6 +74,7 @@ class JobLoop final : public EventSink {
     return history_keepers_.use_count() > 1 || queue_.dependencies().has_freed();
   }
 
+  Scheduler& scheduler() { return scheduler_; }
   [[nodiscard]] const JobQueue& queue() const { return queue_; }
   [[nodiscard]] const Ledger& ledger() const { return ledger_; }
 
@@ -80,12 +85,14 @@ class JobLoop final : public EventSink {
   [[nodiscard]] JobDescription describe(JobId job) const;
 
   Store& store_;
+  Scheduler& scheduler_;
   Ledger ledger_;
   JobQueue queue_;
   Surroundings around_;
   Effects effects_;
   std::vector<std::function<void()>> once_stored_;
   std::vector<JobEffect> effects_once_stored_;
+  std::vector<JobId> spoiled_;
   std::list<std::weak_ptr<const JobRanges>> turns_;
   std::uint64_t next_work_ = 1;
   Slices slices_;

@@ -5,8 +5,8 @@
 
 namespace gpuherd {
 
-Pauses::Pauses(const Setup& setup, Store& store, EventSink& events)
-    : setup_(setup), store_(store), events_(events) {
+Pauses::Pauses(const Setup& setup, Store& store, Scheduler& scheduler)
+    : setup_(setup), store_(store), scheduler_(scheduler) {
   for (const std::string& name : split(store.fact("paused"), ',')) {
     if (!name.empty()) paused_.insert(name);
   }
@@ -30,23 +30,24 @@ void Pauses::change(const SetPaused& request) {
   }
   store_.set_fact("paused", join({paused.begin(), paused.end()}, ","));
   paused_ = std::move(paused);
-  tell_queue();
+  tell_scheduler();
 }
 
 void Pauses::drain() {
   draining_ = true;
-  tell_queue();
+  tell_scheduler();
 }
 
 bool Pauses::is_paused(DeviceIndex device) const {
   return is_queue_paused() || paused_.contains(setup_.devices[device].identity());
 }
 
-void Pauses::tell_queue() const {
+void Pauses::tell_scheduler() const {
   DeviceSet devices;
   for (DeviceIndex device = 0; device < setup_.devices.size(); ++device)
     devices[device] = is_paused(device);
-  events_.report(PausesChanged{is_queue_paused(), devices});
+  scheduler_.set_paused(is_queue_paused());
+  scheduler_.node(kLocalNode).set_paused(devices);
 }
 
 }  // namespace gpuherd

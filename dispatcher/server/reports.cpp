@@ -21,7 +21,7 @@ std::string kind_of(const JobSpec& job) {
   return join(words, " ");
 }
 
-void add_turns(std::vector<JobReport>& jobs, const std::map<JobId, JobQueue::Turn>& turns) {
+void add_turns(std::vector<JobReport>& jobs, const Turns& turns) {
   for (JobReport& job : jobs) {
     const auto turn = turns.find(job.id);
     if (turn == turns.end()) continue;
@@ -32,16 +32,17 @@ void add_turns(std::vector<JobReport>& jobs, const std::map<JobId, JobQueue::Tur
 
 }  // namespace
 
-std::optional<Seconds> Reports::usual_time(const Store::Group& group, JobId job) const try {
+std::optional<Seconds> Reports::usual_time(const JobGroupRow& group, JobId job) const try {
   constexpr std::uint64_t kLatest = 9;
-  std::vector<std::uint64_t> times = store_.latest_run_times(group.jobs, kLatest);
+  std::vector<std::uint64_t> times = store_.jobs().latest_run_times(group.jobs, kLatest);
   if (times.empty()) {
     const std::string kind = kind_of(store_.spec(job));
     // Only among those that have had a success, since the latest may all be waiting.
-    for (const Store::Group& other : store_.latest_successful_groups(group.name, kLatest)) {
-      const std::vector<JobId> example = store_.jobs_in(JobState::succeeded, other.jobs, 1);
+    for (const JobGroupRow& other : store_.groups().latest_successful(group.name, kLatest)) {
+      const std::vector<JobId> example = store_.jobs().in_state(JobState::succeeded, other.jobs, 1);
       if (example.empty() || kind_of(store_.spec(example[0])) != kind) continue;
-      std::ranges::copy(store_.latest_run_times(other.jobs, kLatest), std::back_inserter(times));
+      std::ranges::copy(store_.jobs().latest_run_times(other.jobs, kLatest),
+                        std::back_inserter(times));
     }
   }
   if (times.empty()) return std::nullopt;
@@ -51,23 +52,23 @@ std::optional<Seconds> Reports::usual_time(const Store::Group& group, JobId job)
   return std::nullopt;  // A damaged job says so itself.
 }
 
-Reports::Turns Reports::forecast() const {
-  if (queue_.next_in_line().empty()) return {};
+Turns Reports::forecast() const {
+  if (next_in_line(queue_).empty()) return {};
   std::map<JobId, std::optional<Seconds>> by_group;
   const auto usual = [&](JobId job) -> std::optional<Seconds> {
-    for (const Store::Group& group : store_.groups_within({job, job}, 1)) {
+    for (const JobGroupRow& group : store_.groups().within({job, job}, 1)) {
       const auto [known, is_new] = by_group.try_emplace(group.jobs.first);
       if (is_new) known->second = usual_time(group, job);
       return known->second;
     }
     return std::nullopt;
   };
-  return queue_.forecast(store_.jobs_in(JobState::running, kAllJobs), usual, microseconds_now());
+  return forecast_turns(queue_, usual, microseconds_now());
 }
 
 JobDetails Reports::details_of(JobId job) const {
-  JobDetails details{.attempts = store_.attempts(job)};
-  for (Store::Sweep& sweep : store_.sweeps_within({job, job}))
+  JobDetails details{.attempts = store_.jobs().attempts(job)};
+  for (SweepRow& sweep : store_.groups().sweeps_within({job, job}))
     details.sweep = std::move(sweep.terms);
   try {
     details.spec = store_.spec(job);
@@ -81,20 +82,22 @@ JobReport Reports::complete(JobReport report) const {
   try {
     const JobSpec spec = store_.spec(report.id);
     const auto* command = std::get_if<CommandWork>(&spec.work);
-    if (command != nullptr) report.log = setup_.folder.log_of(report.id);
+    if (command != nullptr) report.log = log_of_(report.id);
     describe_in(report, spec);
   } catch (const Error&) {
     report.description.clear();  // A queued job gives the damage as its reason.
   }
-  if (is_finished(report.state)) return report;
-  if (auto shares = queue_.shares_of(report.id)) {
+  const QueuedJob* job = queue_.jobs().find(report.id);
+  if (is_finished(report.state) || job == nullptr) return report;
+  if (auto shares = agent_.kernels().shares_of(job->work)) {
     report.shares = std::move(*shares);
     report.devices.clear();
     for (const Share& share : report.shares) report.devices.push_back(share.device);
   }
-  report.suspended = queue_.is_suspended(report.id);
-  report.why_not_suspended = queue_.why_not_suspended(report.id);
-  std::string why = queue_.why_waiting(report.id);
+  const Allocation* allocation = queue_.scheduler().find(job->work);
+  report.suspended = allocation != nullptr && allocation->is_suspended;
+  report.why_not_suspended = queue_.suspensions().why_not_suspended(*job);
+  std::string why = why_waiting(queue_, report.id);
   if (!report.reason.empty() && report.state == JobState::running) why = report.reason;
   if (!report.reason.empty() && report.state == JobState::queued)
     why += fmt::format(" (attempt {}: {})", report.attempts, report.reason);
@@ -120,43 +123,37 @@ JobPage Reports::page(JobRanges jobs, bool with_details) const {
     page.details.push_back(details_of(page.jobs[i].id));
   if (std::ranges::count(page.jobs, JobState::queued, &JobReport::state) == 0) return page;
   const JobRange span{page.jobs.front().id, page.jobs.back().id};
-  if (std::ranges::any_of(queue_.next_in_line(), [&](JobId job) { return span.contains(job); }))
+  if (std::ranges::any_of(next_in_line(queue_), [&](JobId job) { return span.contains(job); }))
     add_turns(page.jobs, forecast());
   return page;
 }
 
-DeviceStatus Reports::device_status(DeviceIndex device) const {
-  const WorkerTrack& worker = queue_.placement().kernels().worker(device);
-  DeviceStatus status{
-      setup_.devices[device], workers_.pid_of(device),
-      pauses_.is_paused(device) ||
-          std::ranges::count(queue_.placement().grants().standing().paused, device) > 0,
-      worker.set_aside_reason()};
-  for (const auto& [job, command] : commands_.running()) {
-    if (std::ranges::count(command.devices, device) > 0 && !queue_.is_suspended(job))
-      status.jobs.push_back(job);
+DeviceStatus Reports::device_status(const Node& node, DeviceIndex device) const {
+  const auto job_of = [this](WorkId work) {
+    const QueuedJob* job = queue_.jobs().find(work);
+    return job != nullptr ? job->id : JobId{};
+  };
+  const bool is_local = node.id() == kLocalNode;
+  DeviceStatus status =
+      is_local ? agent_.status_of(device, job_of) : DeviceStatus{.host = node.spec().name};
+  const DeviceState& state = node.device(device);
+  status.device = node.spec().devices[device];
+  status.paused = status.paused || node.paused()[device];
+  status.set_aside = state.why_set_aside();
+  status.reserved_bytes = state.booking.claimed_bytes();
+  for (const AllocationId holder : state.holders) {
+    if (job_of(holder) != JobId{}) status.jobs.push_back(job_of(holder));
+    if (node.at(holder).warm_until) ++status.warm_processes;
   }
-  for (const auto& [id, process] : commands_.warm_processes())
-    status.warm_processes +=
-        static_cast<std::uint32_t>(std::ranges::count(process.devices, device));
-  for (const SentTile& sent : worker.tiles()) {
-    const JobId job = queue_.job_of(sent.job);
-    if (job != JobId{} && std::ranges::count(status.jobs, job) == 0) status.jobs.push_back(job);
-    status.has_library_jobs |= job == JobId{} && !sent.is_warm_up() && !sent.abandoned;
-  }
-  status.has_library_jobs |= worker.lease().has_value();
-  status.reserved_bytes = queue_.placement().commands().booking(device).reserved_bytes();
-  status.has_other_queues =
-      std::ranges::count(queue_.placement().grants().standing().held_by_others, device) > 0;
-  monitor_.describe(device, status);
+  std::ranges::sort(status.jobs);
   return status;
 }
 
-GroupStatus Reports::group_status(const Store::Group& group, const Tally& tally,
+GroupStatus Reports::group_status(const JobGroupRow& group, const Tally& tally,
                                   std::uint64_t most_listed, const Turns& turns) const {
   GroupStatus status{group.jobs, group.name, tally};
   if (group.jobs.size() <= most_listed) {
-    for (const JobId job : store_.ids_within(group.jobs, most_listed)) {
+    for (const JobId job : store_.jobs().ids_within(group.jobs, most_listed)) {
       // Nobody shows them here, and they may be large.
       status.examples.emplace_back(complete(ledger_.job(job).report())).result = std::string();
     }
@@ -169,10 +166,10 @@ GroupStatus Reports::group_status(const Store::Group& group, const Tally& tally,
   for (const JobState state : kJobStates) {
     if (tally[state] == 0 || state == JobState::succeeded) continue;
     const bool is_in_line = state == JobState::queued && next != turns.upper_bound(group.jobs.last);
-    for (const JobId job : is_in_line
-                               ? std::vector{next->first}
-                               : store_.jobs_in(state, group.jobs,
-                                                state == JobState::running ? kMostRunningShown : 1))
+    for (const JobId job :
+         is_in_line ? std::vector{next->first}
+                    : store_.jobs().in_state(state, group.jobs,
+                                             state == JobState::running ? kMostRunningShown : 1))
       status.examples.push_back(complete(ledger_.job(job).report()));
   }
   // That is where the failure of a sweep's `on_end` is noted.
@@ -186,51 +183,47 @@ GroupStatus Reports::group_status(const Store::Group& group, const Tally& tally,
 }
 
 std::vector<GroupStatus> Reports::current_groups(std::uint64_t most, const Turns& turns) const {
-  std::map<JobId, Store::Group> chosen;
-  const auto add = [&](const std::vector<Store::Group>& groups, std::uint64_t limit) {
-    for (const Store::Group& group : groups) {
+  std::map<JobId, JobGroupRow> chosen;
+  const auto add = [&](const std::vector<JobGroupRow>& groups, std::uint64_t limit) {
+    for (const JobGroupRow& group : groups) {
       if (chosen.size() < limit) chosen.emplace(group.jobs.first, group);
     }
   };
-  add(store_.groups_in(JobState::running, kMostGroups), kMostGroups);
+  add(store_.groups().in_state(JobState::running, kMostGroups), kMostGroups);
   std::vector<JobId> in_line(turns.size());
   for (const auto& [job, turn] : turns) in_line[turn.place - 1] = job;
   for (auto job = in_line.begin(); job != in_line.end() && chosen.size() < most - (most / 4); ++job)
-    add(store_.groups_within({*job, *job}, 1), most);
-  add(store_.groups_in(JobState::queued, most), most - (most / 4));
+    add(store_.groups().within({*job, *job}, 1), most);
+  add(store_.groups().in_state(JobState::queued, most), most - (most / 4));
   // However many successes have come since.
   for (const JobState state : {JobState::failed, JobState::lost})
-    add(store_.latest_groups_in(state, most / 8), most);
-  add(store_.latest_groups(most), most);
+    add(store_.groups().latest_in_state(state, most / 8), most);
+  add(store_.groups().latest(most), most);
   std::vector<GroupStatus> groups;
   groups.reserve(chosen.size());
   for (const auto& [first, group] : chosen)
-    groups.push_back(group_status(group, store_.tally(group), kSmallGroup, turns));
+    groups.push_back(group_status(group, store_.groups().tally(group), kSmallGroup, turns));
   return groups;
 }
 
 Overview Reports::overview(const GetOverview& request) const {
   const std::uint64_t most = std::min<std::uint64_t>(request.most_groups, kMostGroups);
   Overview overview{.paused = pauses_.is_queue_paused()};
-  for (DeviceIndex device = 0; device < setup_.devices.size(); ++device) {
-    overview.devices.push_back(device_status(device));
+  for (const auto& [id, node] : queue_.scheduler().nodes()) {
+    for (DeviceIndex device = 0; device < node.device_count(); ++device)
+      overview.devices.push_back(device_status(node, device));
   }
   if (!ledger_.problem().empty())
     overview.problems.push_back("nothing starts for now: " + ledger_.problem());
-  if (const std::string& shortage = queue_.hold(HoldChanged::Cause::shortage); !shortage.empty())
-    overview.problems.push_back("commands are on hold: " + shortage);
-  if (const GrantBook& grants = queue_.placement().grants(); !grants.is_up())
-    overview.problems.push_back(grants.standing().reason);
-  for (const auto& [occupation, explanation] : queue_.occupations())
-    overview.problems.push_back(explanation);
+  std::ranges::move(agent_.problems(), std::back_inserter(overview.problems));
   const Turns turns = most > 0 ? forecast() : Turns();
   if (request.jobs.empty()) {
-    overview.tally = ledger_.is_clean() ? store_.tally() : ledger_.tally(kAllJobs);
+    overview.tally = ledger_.is_clean() ? store_.groups().tally() : ledger_.tally(kAllJobs);
     if (most > 0) overview.groups = current_groups(most, turns);
   }
   for (const JobRange& range : request.jobs) {
     overview.tally += ledger_.tally(range);
-    for (Store::Group& group : store_.groups_within(range, most - overview.groups.size())) {
+    for (JobGroupRow& group : store_.groups().within(range, most - overview.groups.size())) {
       group.jobs = {std::max(group.jobs.first, range.first), std::min(group.jobs.last, range.last)};
       overview.groups.push_back(
           group_status(group, ledger_.tally(group.jobs), kSmallNamedGroup, turns));
@@ -242,7 +235,7 @@ Overview Reports::overview(const GetOverview& request) const {
 Progress Reports::progress(const JobRanges& jobs, const Tally& tally) const {
   Progress progress{tally};
   bool moving = false;
-  for (const JobId job : store_.jobs_in(JobState::running, kAllJobs, kMostGroups)) {
+  for (const JobId job : store_.jobs().in_state(JobState::running, kAllJobs, kMostGroups)) {
     if (!any_contains(jobs, job)) continue;
     const JobReport report = complete(ledger_.job(job).report());
     moving = moving || report.reason.empty();
@@ -251,7 +244,7 @@ Progress Reports::progress(const JobRanges& jobs, const Tally& tally) const {
   }
   for (auto range = jobs.begin(); progress.obstacle.empty() && !moving && range != jobs.end();
        ++range) {
-    for (const JobId job : store_.jobs_in(JobState::queued, *range, 1)) {
+    for (const JobId job : store_.jobs().in_state(JobState::queued, *range, 1)) {
       progress.obstacle =
           fmt::format("job {}: {}", job.value, complete(ledger_.job(job).report()).reason);
     }

@@ -19,27 +19,27 @@ constexpr Seconds kTimeToCollect{3};
 
 }  // namespace
 
-Server::Server(const Setup& setup, Fd listener)
+Server::Server(Setup& setup, Fd listener)
     : setup_(setup),
       dispatcher_(setup, loop_,
-                  [this](const JobChange& change) {
-                    if (change.from == change.status.state) return;
-                    for (Session* session : watchers_)
-                      session->on_state_changed(change.job, change.from, change.status.state);
-                  }),
+                  {.on_change =
+                       [this](const JobChange& change) {
+                         if (change.from == change.status.state) return;
+                         for (Session* session : watchers_)
+                           session->on_state_changed(change.job, change.from, change.status.state);
+                       }}),
       listener_(std::move(listener)),
       listener_watch_(loop_, listener_.get()),
       accept_timer_(loop_),
       idle_timer_(loop_),
       leave_timer_(loop_) {}
 
-bool Server::run() {
+void Server::run() {
   // Clients are not told: whoever sent the signal may be about to start the next dispatcher.
   loop_.on_termination([this] { leave(false); });
   watch_folder();
   accept_clients();
   loop_.run([this] { end_turn(); });
-  return starts_anew_;
 }
 
 void Server::accept_clients() {
@@ -110,15 +110,8 @@ void Server::end_turn() {
   dispatcher_.tidy_store([this] { return needed_jobs(nullptr); });
 
   if (stopping_ && !dispatcher_.has_requests_under_way() &&
-      (stopping_ == Stop::Mode::leave_running || dispatcher_.queue().is_drained())) {
+      (stopping_ == Stop::Mode::leave_running || dispatcher_.is_drained())) {
     leave_once_clients_have_collected();
-  }
-  if (dispatcher_.second_look().has_found_devices() && has_followers())
-    dispatcher_.second_look().stop_waiting();
-  if (can_start_anew()) {
-    log("a GPU driver that had failed now answers; starting anew with its devices");
-    starts_anew_ = true;
-    return leave(false);
   }
 
   const bool idle =
@@ -130,20 +123,6 @@ void Server::end_turn() {
       if (sessions_.empty()) leave(false);
     });
   }
-}
-
-// Commands go on meanwhile, and clients come back. Kernels and a cluster's batch would not.
-bool Server::can_start_anew() {
-  return dispatcher_.second_look().has_found_devices() && !stopping_ && !starts_anew_ &&
-         !setup_.started_to_stop && !dispatcher_.has_requests_under_way() &&
-         std::ranges::none_of(dispatcher_.queue().placement().kernels().demand(),
-                              [](const auto& rank) { return rank.has_value(); }) &&
-         !has_followers();
-}
-
-bool Server::has_followers() const {
-  return std::ranges::any_of(sessions_,
-                             [](const auto& entry) { return entry.second->follows_jobs(); });
 }
 
 void Server::begin_stop(Stop::Mode mode) {

@@ -13,10 +13,9 @@ namespace gpuherd {
 // leave.
 class Server {
  public:
-  Server(const Setup& setup, Fd listener);
+  Server(Setup& setup, Fd listener);
 
-  // Returns whether a new dispatcher should take over, since that would have more devices.
-  bool run();
+  void run();
 
  private:
   void accept_clients();
@@ -27,8 +26,6 @@ class Server {
   void begin_stop(Stop::Mode mode);
   void leave_once_clients_have_collected();
   void leave(bool tell_clients);
-  [[nodiscard]] bool can_start_anew();
-  [[nodiscard]] bool has_followers() const;
 
   const Setup& setup_;
   EventLoop loop_;
@@ -45,7 +42,6 @@ class Server {
   Timer idle_timer_;
   Timer leave_timer_;
   std::optional<Stop::Mode> stopping_;
-  bool starts_anew_ = false;
 };
 
 }  // namespace gpuherd

@@ -36,10 +36,10 @@ Session::Session(Dispatcher& dispatcher, EventLoop& loop, Fd socket, std::uint64
       link_(
           loop, std::move(socket), [this](Channel& channel) { return receive(channel); },
           [this](const std::string& fault) { on_closed(fault); }),
-      buffers_(number,
-               [this](const Reply& message, std::span<const int> descriptors) {
-                 link_.send(message, descriptors);
-               }),
+      buffers_{
+          .number = number,
+          .reply = [this](const Reply& message,
+                          std::span<const int> descriptors) { link_.send(message, descriptors); }},
       progress_timer_(loop) {
   dispatcher_.on_client_heard();
 }
@@ -178,7 +178,9 @@ void Session::handle(const Hello& request) {
         if (alive.expired()) return;
         greeted_ = true;
         visible_ = visible;
-        buffers_.introduce(visible, caller_);
+        buffers_.visible = visible;
+        if (const QueuedJob* caller = dispatcher_.queue().jobs().find(caller_))
+          buffers_.caller = caller->work;
         reply(dispatcher_.welcome());
       });
 }
@@ -192,23 +194,28 @@ void Session::submit(const std::shared_ptr<Submit>& request, const std::string& 
 }
 
 void Session::submit_under_mask(const std::shared_ptr<Submit>& request) {
-  dispatcher_.masks().resolve(
-      request->submitter.environment,
-      [this, request, alive = std::weak_ptr(alive_)](const VisibleDevices& visible,
-                                                     const std::string& problem) {
-        if (alive.expired()) return;
-        link_.resume();
-        if (!problem.empty()) return reply(Refused{problem});
-        answer_when_done(dispatcher_.submit(request, visible), [this](const JobRanges& jobs) {
-          follows_ ? follow(jobs[0]) : void(needed_ = jobs);
-        });
-      });
+  dispatcher_.masks().resolve(request->submitter.environment,
+                              [this, request, alive = std::weak_ptr(alive_)](
+                                  const VisibleDevices& visible, const std::string& problem) {
+                                if (alive.expired()) return;
+                                link_.resume();
+                                if (!problem.empty()) return reply(Refused{problem});
+                                answer_when_done(dispatcher_.submit(request, visible),
+                                                 [this](const JobRanges& jobs) {
+                                                   if (follows_) return follow(jobs[0]);
+                                                   needed_ = jobs;
+                                                 });
+                              });
 }
 
 void Session::follow(JobRange jobs) {
-  for (JobId job = jobs.first; job <= jobs.last; ++job)
-    dispatcher_.queue().work_of(job) != WorkId{} ? void(followed_.insert(job))
-                                                 : ended_.push_back(job);
+  for (JobId job = jobs.first; job <= jobs.last; ++job) {
+    if (dispatcher_.queue().is_unfinished(job)) {
+      followed_.insert(job);
+    } else {
+      ended_.push_back(job);
+    }
+  }
 }
 
 void Session::handle(const Attach& request, Channel& channel) {
@@ -233,8 +240,11 @@ void Session::handle(const NoteReported& request) {
                                              request.and_removed && caller_ == JobId{}));
 }
 
-void Session::handle(const BlameDevices& /*request*/) {
-  reply(Refused{"this dispatcher does not set devices aside"});
+void Session::handle(const BlameDevices& request) {
+  answer_with([&] {
+    dispatcher_.blame_devices(request);
+    return Affected{};
+  });
 }
 
 void Session::handle(WatchJobs& request) {
@@ -255,6 +265,9 @@ void Session::handle(WatchJobs& request) {
 }
 
 void Session::report_progress() {
+  // A tally without unfinished jobs would end the wait.
+  if (watched_tally_.unfinished() == 0)
+    return progress_timer_.set(kProgressPeriod, [this] { report_progress(); });
   try {
     Progress progress = dispatcher_.reports().progress(watched_, watched_tally_);
     progress.asked_to_leave = attached_ && dispatcher_.is_asked_to_leave(*attached_);
@@ -274,7 +287,9 @@ void Session::on_state_changed(JobId job, JobState from, JobState to) {
   --watched_tally_[from];
   ++watched_tally_[to];
   if (watches_cancels_ && is_finished(to)) watched_ = without(watched_, {{job, job}});
-  if (watched_tally_.unfinished() > 0) return;
+  // The end of a job may show that earlier failures were their device's, and bring those back.
+  if (watched_tally_.unfinished() > 0 || (!watches_cancels_ && dispatcher_.may_retry_spoiled()))
+    return;
   stop_watching();
   reply(Progress{watched_tally_});
 }
@@ -285,6 +300,10 @@ void Session::handle(const Follow& /*request*/) {
 }
 
 void Session::end_turn() {
+  if (!watched_.empty() && watched_tally_.unfinished() == 0 && !dispatcher_.may_retry_spoiled()) {
+    stop_watching();
+    reply(Progress{watched_tally_});
+  }
   if (ended_.empty()) return;
   for (JobRanges left = to_ranges(std::exchange(ended_, {})); !left.empty();) {
     JobPage page = dispatcher_.reports().page(std::move(left));

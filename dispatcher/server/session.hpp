@@ -29,10 +29,10 @@ class Session {
   [[nodiscard]] JobRanges needed() const { return follows_ ? to_ranges(ended_) : needed_; }
   // Whether it has just submitted or awaited some, and is about to ask for more.
   [[nodiscard]] bool is_collecting() const { return !needed_.empty() && watched_.empty(); }
-  [[nodiscard]] bool follows_jobs() const { return follows_; }
+
   void say_last(const Stopped& notice);
 
-  // Tells a follower of its jobs that have ended.
+  // Tells the client of its jobs that have ended.
   void end_turn();
 
  private:
@@ -89,9 +89,7 @@ class Session {
   void handle(const ReleaseBuffer& request) {
     dispatcher_.buffers().release(buffers_, request.buffer);
   }
-  void handle(DefineKernel& request) {
-    BufferExecutor::define(buffers_, std::move(request.source));
-  }
+  void handle(DefineKernel& request) { BufferJobs::define(buffers_, std::move(request.source)); }
   void handle(RunOnBuffers& request) { dispatcher_.buffers().run(buffers_, std::move(request)); }
   void handle(const CancelTicket& request) {
     dispatcher_.buffers().cancel(buffers_, request.ticket);
@@ -103,7 +101,7 @@ class Session {
   pid_t peer_;  // 0 from another pid namespace
   Hooks hooks_;
   Link link_;
-  BufferExecutor::Client buffers_;
+  BufferClient buffers_;
   std::shared_ptr<bool> alive_ = std::make_shared<bool>();
   std::shared_ptr<Decoded> decoded_;
   bool greeted_ = false;

@@ -45,7 +45,8 @@ class Cells {
   }
   template <class Number>
   void take_one(std::optional<Number>& number) {
-    is_null() ? void(++next_) : take_one(number.emplace());
+    if (!is_null()) return take_one(number.emplace());
+    ++next_;
   }
 
   const Rows& row_;
@@ -64,7 +65,7 @@ AttemptRecord read_attempt(Cells& cells) {
   attempt.warnings = items_of(cells.text(), '\0');
   attempt.result = cells.text();
   attempt.cpus = cpus_in(cells.text());
-  cells.take(attempt.learned_claim, attempt.moves, attempt.eviction);
+  cells.take(attempt.learned_claim, attempt.moves, attempt.eviction, attempt.host);
   return attempt;
 }
 
@@ -91,6 +92,7 @@ JobReport StoredJob::report() const {
                    latest.timed_out};
   if (status.state != JobState::queued) report.result = latest.result;
   report.held = status.held;
+  report.host = latest.host;
   if (!hook_warning.empty()) report.warnings.push_back(hook_warning);
   if (log_removed)
     report.warnings.emplace_back("its log was removed to keep all logs within \"all_logs_size\"");
@@ -113,13 +115,13 @@ void write_attempt(Database& database, JobId job, const AttemptRecord& attempt) 
   for (const Share& share : attempt.shares) rows.push_back(std::to_string(share.rows));
   database.run(
       "REPLACE INTO attempts VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, "
-      "?)",
+      "?, ?)",
       job, attempt.number, attempt.state, attempt.reason, attempt.started_at, attempt.finished_at,
       attempt.boot, attempt.sealed, attempt.rows, attempt.exit_code, attempt.signal,
       attempt.timed_out, attempt.peak_memory, attempt.output_tail, join(attempt.devices, ","),
       join(rows, ","), join(attempt.warnings, std::string(1, '\0')),
       fmt::format("{}", fmt::join(attempt.cpus, ",")), attempt.learned_claim, attempt.moves,
-      static_cast<std::uint32_t>(attempt.eviction));
+      attempt.eviction, attempt.host);
   if (!attempt.result.empty()) {
     database.run("REPLACE INTO results VALUES (?, ?)", job, attempt.result);
   } else if (attempt.number > 1) {
@@ -134,7 +136,8 @@ std::vector<StoredJob> read_jobs(Database& database, JobRange range, std::uint64
       "attempts, last_attempt, jobs.finished_at, log_bytes, jobs.reason, skipped_for, held, "
       "number, latest.state, latest.reason, started_at, latest.finished_at, boot, sealed, "
       "row_count, exit_code, signal, timed_out, peak_memory, output_tail, "
-      "devices, rows_by_device, warnings, json, cpus, learned_claim, moves, eviction FROM jobs "
+      "devices, rows_by_device, warnings, json, cpus, learned_claim, moves, eviction, host FROM "
+      "jobs "
       "LEFT JOIN attempts AS latest ON latest.job = id AND number = attempts "
       "LEFT JOIN results ON results.job = id WHERE id BETWEEN ? AND ? ORDER BY id",
       range);
@@ -154,7 +157,7 @@ std::vector<StoredJob> read_jobs(Database& database, JobRange range, std::uint64
 
 std::vector<AttemptReport> read_attempts(Database& database, JobId job) {
   Rows rows = database.query(
-      "SELECT number, state, reason, started_at, finished_at, peak_memory, devices, cpus "
+      "SELECT number, state, reason, started_at, finished_at, peak_memory, devices, cpus, host "
       "FROM attempts WHERE job = ? ORDER BY number",
       job);
   std::vector<AttemptReport> attempts;
@@ -165,6 +168,7 @@ std::vector<AttemptReport> read_attempts(Database& database, JobId job) {
                attempt.finished_at, attempt.peak_memory);
     attempt.devices = items_of(cells.text(), ',');
     attempt.cpus = cpus_in(cells.text());
+    attempt.host = cells.text();
   }
   return attempts;
 }

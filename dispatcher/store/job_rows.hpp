@@ -7,8 +7,8 @@
 
 #include "gpuherd/common/limits.hpp"
 #include "gpuherd/common/sqlite/sqlite.hpp"
-#include "gpuherd/dispatcher/queue/records.hpp"
 #include "gpuherd/model/jobs/job_record.hpp"
+#include "gpuherd/model/jobs/job_status.hpp"
 
 namespace gpuherd {
 

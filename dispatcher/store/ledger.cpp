@@ -84,7 +84,7 @@ StoredJob Ledger::job(JobId id) const {
 }
 
 std::vector<StoredJob> Ledger::jobs(JobRange range, std::uint64_t most) const {
-  std::vector<StoredJob> found = store_.jobs(range, most);
+  std::vector<StoredJob> found = store_.jobs().read(range, most);
   for (StoredJob& job : found) {
     const auto pending = pending_.find(job.id);
     if (pending == pending_.end()) continue;
@@ -96,7 +96,7 @@ std::vector<StoredJob> Ledger::jobs(JobRange range, std::uint64_t most) const {
 }
 
 Tally Ledger::tally(JobRange range) const {
-  Tally tally = store_.tally(range);
+  Tally tally = store_.groups().tally(range);
   for (auto job = pending_.lower_bound(range.first); job != pending_.upper_bound(range.last);
        ++job) {
     --tally[job->second.stored_state];
@@ -110,12 +110,12 @@ std::vector<JobId> Ledger::unsuccessful(const Awaited& among, std::size_t most) 
   for (auto job = pending_unsuccessful_.lower_bound(among.jobs.first);
        job != pending_unsuccessful_.end() && *job <= among.jobs.last && found.size() < most;
        ++job) {
-    if (among.name.empty() || store_.bears(*job, among.name)) found.push_back(*job);
+    if (among.name.empty() || store_.jobs().bears(*job, among.name)) found.push_back(*job);
   }
   for (const JobState state : kUnsuccessfulStates) {
     const std::size_t before = found.size();
     for (JobRange left = among.jobs; found.size() - before < most;) {
-      const std::vector<JobId> stored = store_.jobs_in(state, left, most, among.name);
+      const std::vector<JobId> stored = store_.jobs().in_state(state, left, most, among.name);
       std::ranges::copy_if(stored, std::back_inserter(found),
                            [&](JobId job) { return !pending_.contains(job); });
       if (stored.size() < most) break;

@@ -168,6 +168,11 @@ END;
 PRAGMA user_version = 6;
 )sql";
 
+constexpr const char* kFormat7 = R"sql(
+  ALTER TABLE attempts ADD host BLOB NOT NULL DEFAULT x'';
+  PRAGMA user_version = 7;
+)sql";
+
 // Format 1 has only the latest attempt of each job.
 void spread_into_columns(Database& database, JobId job, JobState state, std::string_view bytes) {
   JobRecord record;
@@ -236,7 +241,8 @@ void convert_records_of_format_1(Database& database) {
 }
 
 // Entry n leads from format n to format n + 1. Entries are only ever added.
-constexpr std::array kMigrations{kFormat1, kFormat2, kFormat3, kFormat4, kFormat5, kFormat6};
+constexpr std::array kMigrations{kFormat1, kFormat2, kFormat3, kFormat4,
+                                 kFormat5, kFormat6, kFormat7};
 
 }  // namespace
 

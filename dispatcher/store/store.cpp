@@ -1,4 +1,3 @@
-// Store: what changes it.
 #include "gpuherd/dispatcher/store/store.hpp"
 
 #include <algorithm>
@@ -14,6 +13,16 @@
 namespace gpuherd {
 
 namespace {
+
+template <class Value>
+Value decode_first(Rows rows, std::string_view what) {
+  try {
+    if (rows.next()) return decode<Value>(rows.bytes(0));
+  } catch (const DecodeError&) {
+    fail("its {} in the queue is damaged; submit it again", what);
+  }
+  fail("its {} is missing from the queue; submit it again", what);
+}
 
 struct InsertSql {
   InsertSql(std::string_view table, const std::string& row, std::size_t rows)
@@ -41,20 +50,14 @@ Store::Store(const std::string& path, bool fsync) : database_(path) {
   for (Rows rows = database_.query("SELECT id, last_job FROM submissions WHERE token < ''");
        rows.next();)
     abandoned_.push_back({rows.id<JobId>(0), rows.id<JobId>(1)});
-  for (const JobRange& ids : abandoned_) hidden_[ids] = count(ids).total();
+  for (const JobRange& ids : abandoned_) hidden_.stored[ids] = groups().count(ids).total();
 }
 
 JobRange Store::reserve_ids(std::size_t count) {
   const JobRange ids{next_id(), {last_id_.value + count}};
   last_id_ = ids.last;
-  hidden_[ids] = 0;
+  hidden_.stored[ids] = 0;
   return ids;
-}
-
-JobRanges Store::visible(const JobRanges& jobs) const {
-  JobRanges holes;
-  for (const auto& [ids, stored] : hidden_) holes.push_back(ids);
-  return without(jobs, holes);
 }
 
 // Until it is complete, it has a number in place of its token. SQLite sorts those before all text.
@@ -126,12 +129,12 @@ void Store::add(Arrival& arrival, const SubmissionRecord& origin, const Submissi
     database_.run("UPDATE submissions SET token = ? WHERE id = ?", origin.token, ids.first);
     replace_earlier({{last.value + 1 - count}, last}, ids.first);
   });
-  hidden_[ids] = arrival.stored += count;
+  hidden_.stored[ids] = arrival.stored += count;
 } catch (const std::exception&) {
   if (arrival.stored > 0) {
     abandoned_.push_back(arrival.ids);
   } else {
-    hidden_.erase(arrival.ids);
+    hidden_.stored.erase(arrival.ids);
     if (last_id_ == arrival.ids.last) last_id_ = {arrival.ids.first.value - 1};
   }
   throw;
@@ -139,14 +142,14 @@ void Store::add(Arrival& arrival, const SubmissionRecord& origin, const Submissi
 
 void Store::remove_abandoned_jobs(std::uint64_t most) {
   const JobRange ids = abandoned_.back();
-  std::uint64_t& stored = hidden_.at(ids);
+  std::uint64_t& stored = hidden_.stored.at(ids);
   std::vector<JobId> latest;
   while (latest.size() < std::min(most, stored))
     latest.push_back({ids.first.value + stored - 1 - latest.size()});
   remove(latest);
   stored -= latest.size();
   if (stored > 0) return;
-  hidden_.erase(ids);
+  hidden_.stored.erase(ids);
   abandoned_.pop_back();
 }
 
@@ -174,7 +177,7 @@ void Store::rewrite(const std::vector<std::pair<JobId, JobSpec>>& jobs) {
   });
 }
 
-void Store::rewrite(const Sweep& sweep) {
+void Store::rewrite(const SweepRow& sweep) {
   database_.transaction([&] {
     database_.run("UPDATE groups SET terms = ? WHERE id = ?", encoded_if_any(sweep.terms),
                   sweep.jobs.first);
@@ -214,8 +217,8 @@ std::uint64_t Store::remove(const std::vector<JobId>& jobs, const JobRanges& fai
   if (jobs.empty()) return 0;
   ++revision_;
   const auto [lowest, highest] = std::ranges::minmax(jobs);
-  const JobRange groups{{database_.number("SELECT max(id) FROM groups WHERE id <= ?", lowest)},
-                        highest};
+  const JobRange their_groups{
+      {database_.number("SELECT max(id) FROM groups WHERE id <= ?", lowest)}, highest};
   const JobRange submissions{submission_start(lowest), highest};
   std::uint64_t log_bytes = 0;
   const auto erase = [&] {
@@ -228,7 +231,7 @@ std::uint64_t Store::remove(const std::vector<JobId>& jobs, const JobRanges& fai
     database_.run(
         "DELETE FROM groups WHERE id BETWEEN ? AND ? AND NOT EXISTS "
         "(SELECT 1 FROM jobs WHERE jobs.id BETWEEN groups.id AND groups.last_job)",
-        groups);
+        their_groups);
     database_.run(
         "DELETE FROM submissions WHERE id BETWEEN ? AND ? AND NOT EXISTS "
         "(SELECT 1 FROM jobs WHERE jobs.id BETWEEN submissions.id AND submissions.last_job)",
@@ -250,6 +253,51 @@ std::string Store::fact(std::string_view name) {
 
 void Store::set_fact(std::string_view name, std::string_view value) {
   database_.run("REPLACE INTO facts VALUES (?, ?)", name, value);
+}
+
+std::optional<JobRange> Store::find_submission(std::string_view token) {
+  Rows rows = database_.query("SELECT id, last_job FROM submissions WHERE token = ?", token);
+  if (!rows.next()) return std::nullopt;
+  return JobRange{rows.id<JobId>(0), rows.id<JobId>(1)};
+}
+
+JobId Store::submission_start(JobId job) {
+  return {database_.number("SELECT max(id) FROM submissions WHERE id <= ?", job)};
+}
+
+std::shared_ptr<const SubmissionRecord> Store::submission_of(JobId job) {
+  if (!cached_range_.contains(job)) {
+    const JobId first = submission_start(job);
+    auto record = decode_first<SubmissionRecord>(
+        database_.query("SELECT record FROM submissions WHERE id = ?", first), "environment");
+    record.submitter.environment = decode_first<Environment>(
+        database_.query("SELECT variables FROM submissions JOIN environments ON environments.id = "
+                        "environment WHERE submissions.id = ?",
+                        first),
+        "environment");
+    cached_submission_ = std::make_shared<SubmissionRecord>(std::move(record));
+    cached_range_ = {first,
+                     {database_.number("SELECT last_job FROM submissions WHERE id = ?", first)}};
+  }
+  return cached_submission_;
+}
+
+JobSpec Store::spec(JobId job) {
+  return decode_first<JobSpec>(database_.query("SELECT spec FROM specs WHERE id = ?", job),
+                               "description");
+}
+
+KernelSource Store::kernel(std::string_view id) {
+  return decode_first<KernelSource>(database_.query("SELECT source FROM kernels WHERE id = ?", id),
+                                    "kernel");
+}
+
+std::vector<Store::DueHook> Store::hooks_after(std::uint64_t hook, std::uint64_t most) {
+  Rows rows = database_.query(
+      "SELECT id, job, of_sweep FROM hooks WHERE id > ? ORDER BY id LIMIT ?", hook, most);
+  std::vector<DueHook> hooks;
+  while (rows.next()) hooks.push_back({rows.number(0), rows.id<JobId>(1), rows.number(2) != 0});
+  return hooks;
 }
 
 }  // namespace gpuherd

@@ -20,6 +20,7 @@ struct KernelNeeds {
   // Null if the kernel cannot run there.
   [[nodiscard]] const DeviceView* view_on(const Device& device) const;
   [[nodiscard]] bool is_exact_on(const Device& device) const;
+  auto operator<=>(const KernelNeeds&) const = default;
 };
 
 }  // namespace gpuherd

@@ -39,7 +39,7 @@ struct TakeGrants {
 };
 
 // Devices that some waiting jobs could start on.
-struct Wish {
+struct GrantRequest {
   std::vector<DeviceIndex> devices;
   bool in_order_of_preference = false;
   std::uint32_t gpus = 1;
@@ -47,14 +47,14 @@ struct Wish {
   std::uint32_t count = 1;              // of jobs that are alike
   std::int32_t priority = 0;
   bool gives_way = false;
-  // Workers get a grant for each device, and beyond `gpus` those that nobody else waits for.
-  bool is_for_workers = false;
+  // It gets a grant for each device, and beyond `gpus` those that nobody else waits for.
+  bool is_elastic = false;
   GrantId suspended;  // the grant of a job that is to come back, or 0
 
-  bool operator==(const Wish&) const = default;
+  bool operator==(const GrantRequest&) const = default;
   static auto fields(auto& self) {
     return std::tie(self.devices, self.in_order_of_preference, self.gpus, self.memory, self.count,
-                    self.priority, self.gives_way, self.is_for_workers, self.suspended);
+                    self.priority, self.gives_way, self.is_elastic, self.suspended);
   }
 };
 
@@ -66,18 +66,19 @@ struct GrantUse {
   bool is_idle = false;
   bool is_suspended = false;
   bool awaits_jobs = false;
+  bool has_started_over = false;  // it then no longer gives way to other users' jobs that would
 
   bool operator==(const GrantUse&) const = default;
   static auto fields(auto& self) {
     return std::tie(self.grant, self.name, self.priority, self.gives_way, self.is_idle,
-                    self.is_suspended, self.awaits_jobs);
+                    self.is_suspended, self.awaits_jobs, self.has_started_over);
   }
 };
 
 // All that a dispatcher wants and holds. Each replaces the one before.
 struct QueueState {
-  std::uint64_t grants_seen = 0;  // on this connection; one that lags behind is ignored
-  std::vector<Wish> wishes;       // in its own order
+  std::uint64_t grants_seen = 0;     // on this connection; one that lags behind is ignored
+  std::vector<GrantRequest> wishes;  // in its own order
   std::vector<GrantUse> uses;
   std::uint64_t running = 0;
   std::uint64_t queued = 0;
@@ -131,10 +132,10 @@ struct Granted {
   GrantId grant;
   std::vector<DeviceIndex> devices;
   std::optional<std::uint64_t> memory;
-  bool is_for_worker = false;
+  bool is_elastic = false;
 
   static auto fields(auto& self) {
-    return std::tie(self.grant, self.devices, self.memory, self.is_for_worker);
+    return std::tie(self.grant, self.devices, self.memory, self.is_elastic);
   }
 };
 
@@ -153,28 +154,28 @@ struct GrantNews {
   static auto fields(auto& self) { return std::tie(self.grant, self.demand); }
 };
 
-struct WishNews {
-  Wish wish;
+struct WaitReason {
+  GrantRequest wish;
   std::string reason;  // why it has to wait
 
-  bool operator==(const WishNews&) const = default;
+  bool operator==(const WaitReason&) const = default;
   static auto fields(auto& self) { return std::tie(self.wish, self.reason); }
 };
 
 // Sent when it changes, and after the grants of each decision.
-struct Standing {
+struct ArbiterNews {
   std::vector<GrantNews> grants;
   std::vector<DeviceIndex> paused;
   std::string reason;  // for jobs without a wish, such as a pause
   bool is_alone = true;
   std::vector<DeviceIndex> held_by_others;
-  std::vector<WishNews> wishes;
+  std::vector<WaitReason> waiting;
   bool enforces_memory = false;
 
-  bool operator==(const Standing&) const = default;
+  bool operator==(const ArbiterNews&) const = default;
   static auto fields(auto& self) {
     return std::tie(self.grants, self.paused, self.reason, self.is_alone, self.held_by_others,
-                    self.wishes, self.enforces_memory);
+                    self.waiting, self.enforces_memory);
   }
 };
 
@@ -244,6 +245,6 @@ struct UsageReport {
 };
 
 using ArbiterReply =
-    std::variant<ArbiterRefusal, ArbiterWelcome, Granted, Standing, MachineStatus, UsageReport>;
+    std::variant<ArbiterRefusal, ArbiterWelcome, Granted, ArbiterNews, MachineStatus, UsageReport>;
 
 }  // namespace gpuherd

@@ -25,7 +25,7 @@ class Sharing : public testing::Test {
   }
 
   // Every grant of the user is told as `use`. Returns who gets new ones.
-  std::vector<UserId> tell(UserId uid, std::vector<Wish> wishes, GrantUse use = {}) {
+  std::vector<UserId> tell(UserId uid, std::vector<GrantRequest> wishes, GrantUse use = {}) {
     QueueState state{seen_[uid], std::move(wishes)};
     for (const auto& [id, grant] : arbiter_.grants()) {
       use.grant = id;
@@ -48,12 +48,14 @@ class Sharing : public testing::Test {
   }
 
   std::size_t asked_to_leave(UserId uid) {
-    return std::ranges::count(arbiter_.standing_of({uid}).grants, GrantNews::Demand::leave,
+    return std::ranges::count(arbiter_.news_for({uid}).grants, GrantNews::Demand::leave,
                               &GrantNews::demand);
   }
 
   void pass(Seconds time) { arbiter_.advance(arbiter_.now() + time); }
-  static Wish cards(std::uint32_t count) { return {.devices = {0, 1, 2, 3}, .count = count}; }
+  static GrantRequest cards(std::uint32_t count) {
+    return {.devices = {0, 1, 2, 3}, .count = count};
+  }
 
   Arbiter arbiter_{
       std::vector<DeviceSpec>(4, {"card", 1, 80 * kGiB}), {}, [](UserId) { return User{}; }, {}};
@@ -63,7 +65,7 @@ class Sharing : public testing::Test {
 TEST_F(Sharing, TheLeastRecentUseGoesFirstWhateverThePriority) {
   tell(1, {cards(4)});
   pass(minutes(1));
-  Wish urgent = cards(4);
+  GrantRequest urgent = cards(4);
   urgent.priority = 1000;
   tell(1, {urgent});
   tell(2, {cards(1)});
@@ -123,7 +125,7 @@ TEST_F(Sharing, ASweepGivesWayOnlyDownToItsShare) {
   tell(1, {cards(4)});
   tell(1, {}, {.gives_way = true});
   pass(minutes(1));
-  Wish sweep = cards(4);
+  GrantRequest sweep = cards(4);
   sweep.gives_way = true;
   tell(2, {sweep});
   EXPECT_EQ(asked_to_leave(1), 2);

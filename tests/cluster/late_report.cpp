@@ -7,7 +7,7 @@ int main() try {
   using namespace gpuherd;
   World world;
   world.send(0, JobReport{.reason = std::string(4 * kMiB, 'x')});
-  world.finish();
+  world.finish(0);
 } catch (const std::exception&) {
   return 1;
 }

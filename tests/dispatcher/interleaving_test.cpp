@@ -123,7 +123,7 @@ TEST(Interleaving, AnUpdateThatWaitsItsTurnLeavesOutJobsThatArriveMeanwhile) {
 TEST(Interleaving, ASubmissionDoesNotUndoWhatAnUpdateHasAJobWaitFor) {
   at_each_pause(submit_with_first_after_last, [](SlowDispatcher& dispatcher) {
     // A client cannot name a job to wait for before it is shown.
-    if (dispatcher.parts.store.jobs(kAllJobs, 1).empty()) return;
+    if (dispatcher.parts.store.jobs().read(kAllJobs, 1).empty()) return;
     JobEdit edit;
     edit.after.emplace_back(std::string("12"));
     dispatcher.begin(dispatcher.parts.admission.update({only(11), edit}));

@@ -3,7 +3,7 @@
 #include <fmt/core.h>
 
 #include "dispatcher/machine.hpp"
-#include "gpuherd/dispatcher/placement/device_choice.hpp"
+#include "gpuherd/scheduler/closest_devices.hpp"
 #include "support/property.hpp"
 #include "support/testing.hpp"
 

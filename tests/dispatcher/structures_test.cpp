@@ -2,8 +2,8 @@
 #include <set>
 
 #include "gpuherd/dispatcher/placement/node_scheduler.hpp"
-#include "gpuherd/dispatcher/placement/waiting_line.hpp"
 #include "gpuherd/dispatcher/queue/dependencies.hpp"
+#include "gpuherd/scheduler/waiting_line.hpp"
 #include "support/property.hpp"
 #include "support/testing.hpp"
 

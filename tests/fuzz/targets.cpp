@@ -94,11 +94,11 @@ void tell_arbiter(std::string_view bytes) {
   arbiter.update({1}, *state);
   std::array<std::uint64_t, 3> booked{};
   for (const GrantId id : arbiter.decide()) {
-    const Arbiter::Grant& grant = arbiter.grants().at(id);
+    const HeldGrant& grant = arbiter.grants().at(id);
     for (const DeviceIndex card : grant.devices)
       require((booked.at(card) += grant.memory.value_or(kGiB)) <= kGiB, "a card is overbooked");
   }
-  std::ignore = std::pair(arbiter.standing_of({1}), arbiter.status());
+  std::ignore = std::pair(arbiter.news_for({1}), arbiter.status());
 }
 
 // The first byte says what the rest is.
@@ -219,12 +219,12 @@ std::vector<std::string> messages() {
   const std::string hello = encode(Request(Hello{}));
   const std::string frame = static_cast<char>(hello.size()) + "\0\0\0"s + hello;
   return {
-      'a' + encode(ArbiterRequest(
-                QueueState{0,
-                           {{{0, 2}, false, 1, kMiB, 3},
-                            {.devices = {0, 1, 2}, .gpus = 2, .is_for_workers = true}},
-                           {{{1}, "name"}}})),
-      'A' + encode(ArbiterReply(Standing{{{{1}, GrantNews::Demand::leave}}, {0}, "why"})),
+      'a' +
+          encode(ArbiterRequest(QueueState{
+              0,
+              {{{0, 2}, false, 1, kMiB, 3}, {.devices = {0, 1, 2}, .gpus = 2, .is_elastic = true}},
+              {{{1}, "name"}}})),
+      'A' + encode(ArbiterReply(ArbiterNews{{{{1}, GrantNews::Demand::leave}}, {0}, "why"})),
       'f' + frame + frame + frame,
       'q' + encode(Request(submit)),
       'q' + encode(Request(RunOnBuffers{{1}, launch, {"0"}, Api::cuda})),

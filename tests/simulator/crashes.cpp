@@ -164,12 +164,12 @@ class Run {
     Store& store = dispatcher_->store;
     std::map<JobId, JobStatus> stored;
     Tally counted;
-    for (const StoredJob& job : store.jobs(kAllJobs, UINT64_MAX)) {
+    for (const StoredJob& job : store.jobs().read(kAllJobs, UINT64_MAX)) {
       ++counted[job.status.state];
       world_.last_seen[job.id] = stored[job.id] = job.status;
     }
-    require(counted.counts == store.tally().counts, "the tally is {} for {}", store.tally().text(),
-            counted.text());
+    require(counted.counts == store.groups().tally().counts, "the tally is {} for {}",
+            store.groups().tally().text(), counted.text());
     for (const auto& [id, job] : world_.by_id) {
       const auto found = stored.extract(id);
       if (!found) {

@@ -41,7 +41,7 @@ struct Member {
   Time next_visit = Time::max();
   std::uint64_t grants_seen = 0;
   std::set<GrantId> grants;
-  std::optional<Standing> standing;
+  std::optional<ArbiterNews> standing;
   QueueState published;
   bool has_news = true;
   double card_seconds = 0;
@@ -164,10 +164,10 @@ class Lab {
     bool has_told = false;
     for (std::size_t index = 0; index < members_.size(); ++index) {
       Member& member = members_[index];
-      auto news = std::make_shared<Arbitration>(
-          Arbitration{~DeviceSet(), arbiter_.standing_of({index + 1})});
+      auto news =
+          std::make_shared<Arbitration>(Arbitration{~DeviceSet(), arbiter_.news_for({index + 1})});
       for (const GrantId id : made) {
-        const Arbiter::Grant& grant = arbiter_.grants().at(id);
+        const HeldGrant& grant = arbiter_.grants().at(id);
         if (grant.uid != index) continue;
         news->granted.push_back(static_cast<const Granted&>(grant));
         member.grants.insert(id);

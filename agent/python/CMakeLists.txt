@@ -1,0 +1,2 @@
+gpuherd_library(gpuherd_warm_python failing_inits.cpp warm_processes.cpp)
+target_link_libraries(gpuherd_warm_python PUBLIC gpuherd_devices)

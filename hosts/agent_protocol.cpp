@@ -1,0 +1,9 @@
+#include "gpuherd/hosts/agent_protocol.hpp"
+
+#include "gpuherd/model/protocols/wire_enums.hpp"
+
+namespace gpuherd {
+
+GPUHERD_ON_THE_WIRE(AgentMessage);
+
+}  // namespace gpuherd

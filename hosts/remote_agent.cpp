@@ -1,0 +1,176 @@
+#include "gpuherd/hosts/remote_agent.hpp"
+
+#include <algorithm>
+#include <array>
+
+#include "gpuherd/client/queue.hpp"
+#include "gpuherd/common/devices/visibility.hpp"
+#include "gpuherd/common/fail.hpp"
+#include "gpuherd/common/limits.hpp"
+#include "gpuherd/common/posix/file.hpp"
+#include "gpuherd/common/text/strings.hpp"
+
+namespace gpuherd {
+namespace {
+
+// A job that waits longer here, as for a card that someone else has filled, is given back.
+constexpr std::chrono::seconds kTimeToStart{2};
+
+Connection start_own_dispatcher(const StateFolder& folder, const Lead& lead,
+                                const Environment& environment) {
+  folder.prepare();
+  if (const std::string settings = StateFolder::from_environment().settings();
+      file_exists(settings)) {
+    replace_file(folder.path() + "/settings.json", read_file(settings, kMiB));
+  }
+  std::vector<std::string> arguments = lead.devices;
+  arguments.emplace_back("--temporary");
+  Connection connection = Connection::open(folder, environment, arguments);
+  connection.channel.send(Request(Follow{}));
+  return connection;
+}
+
+// What says where a process is comes from the node, and all else from the submitter.
+Environment as_on_node(Environment submitters, const Environment& nodes) {
+  static constexpr std::array kOfTheHost{"SLURM",    "PBS_",     "LSB_",
+                                         "LSF_",     "GPUHERD_", "HOSTNAME=",
+                                         "HOST=",    "TMPDIR=",  "XDG_RUNTIME_DIR=",
+                                         "DISPLAY=", "SSH_",     "DBUS_"};
+  const auto is_of_the_host = [](const std::string& entry) {
+    return std::ranges::any_of(kOfTheHost,
+                               [&](const char* prefix) { return entry.starts_with(prefix); });
+  };
+  std::erase_if(submitters.entries, is_of_the_host);
+  std::ranges::copy_if(nodes.entries, std::back_inserter(submitters.entries), is_of_the_host);
+  return with_mask(std::move(submitters), visibility_mask(nodes));
+}
+
+}  // namespace
+
+RemoteAgent::RemoteAgent(const StateFolder& folder, const Lead& lead, Submitter submitter)
+    : folder_(folder),
+      submitter_(std::move(submitter)),
+      connection_(start_own_dispatcher(folder, lead, submitter_.environment)) {
+  // What a job submits is to run on its node, beside it.
+  submitter_.environment.set("GPUHERD_HOME", folder.path());
+}
+
+void RemoteAgent::start(Assignment assignment) {
+  Submitter submitter = submitter_;
+  if (assignment.submitter) {
+    submitter.environment =
+        as_on_node(std::move(assignment.submitter->environment), submitter_.environment);
+    submitter.umask = assignment.submitter->umask;
+  }
+  connection_.channel.send(
+      Request(Submit{random_token(), std::move(submitter), std::move(assignment.submission)}));
+  unanswered_.push_back(assignment.job);
+}
+
+void RemoteAgent::ask(const Request& request) {
+  connection_.channel.send(request);
+  unanswered_.emplace_back();
+}
+
+void RemoteAgent::cancel(JobId job) {
+  if (std::ranges::count(unanswered_, job) > 0) recalled_.insert(job);
+  for (const auto& [local_id, assigned_id] : assigned_ids_) {
+    if (assigned_id == job) ask(Cancel{{{local_id, local_id}}});
+  }
+}
+
+void RemoteAgent::give_back_waiting_jobs() {
+  for (; !start_by_.empty() && start_by_.front().first <= Clock::now(); start_by_.pop_front()) {
+    const JobId job = start_by_.front().second;
+    if (assigned_ids_.contains(job)) ask(Cancel{{{job, job}}, true});
+  }
+}
+
+void RemoteAgent::ask_for_status() {
+  if (Clock::now() < next_status_ || !unanswered_.empty()) return;
+  next_status_ = Clock::now() + std::chrono::seconds(1);
+  std::vector<JobId> jobs;
+  jobs.reserve(assigned_ids_.size());
+  for (const auto& [local_id, assigned_id] : assigned_ids_) jobs.push_back(local_id);
+  // Its answer is a page like those that come unasked.
+  connection_.channel.send(Request(GetJobs{to_ranges(jobs)}));
+  ask(GetOverview{});
+}
+
+void RemoteAgent::take_reports(JobPage& page, std::vector<AgentMessage>& news) {
+  for (JobReport& report : page.jobs) {
+    const auto assigned = assigned_ids_.find(report.id);
+    if (assigned == assigned_ids_.end()) continue;
+    report.id = assigned->second;
+    if (!is_finished(report.state)) {
+      report.name = report.description = report.log = "";
+      unfinished_.push_back(std::move(report));
+      continue;
+    }
+    assigned_ids_.erase(assigned);
+    if (report.state == JobState::cancelled && report.attempts == 0)
+      report.state = JobState::queued;
+    news.emplace_back(std::move(report));
+  }
+}
+
+void RemoteAgent::take_answer(Reply& reply, std::vector<AgentMessage>& news) {
+  if (unanswered_.empty() || std::holds_alternative<Stopped>(reply))
+    throw Error("this node's dispatcher has stopped");
+  const JobId asked = unanswered_.front();
+  unanswered_.pop_front();
+  if (auto* overview = std::get_if<Overview>(&reply)) {
+    for (DeviceStatus& status : overview->devices) {
+      std::erase_if(status.jobs, [&](JobId job) { return !assigned_ids_.contains(job); });
+      for (JobId& job : status.jobs) job = assigned_ids_[job];
+    }
+    news.emplace_back(NodeStatus{std::move(overview->devices), std::exchange(unfinished_, {})});
+  }
+  if (asked == JobId{}) return;
+  if (const auto* accepted = std::get_if<Affected>(&reply)) {
+    const JobId local_id = accepted->jobs.at(0).first;
+    assigned_ids_[local_id] = asked;
+    own_ids_.push_back({local_id, local_id});
+    own_ids_ = merge_ranges(std::move(own_ids_));
+    start_by_.emplace_back(Clock::now() + kTimeToStart, local_id);
+    if (recalled_.erase(asked) > 0) cancel(asked);
+  } else {
+    news.emplace_back(JobReport{
+        .id = asked, .state = JobState::failed, .reason = std::get<Refused>(reply).reason});
+  }
+}
+
+std::vector<AgentMessage> RemoteAgent::collect() {
+  std::vector<AgentMessage> news;
+  connection_.channel.fill(Channel::Wait::no);
+  while (std::optional<Reply> reply = connection_.channel.next<Reply>()) {
+    auto* page = std::get_if<JobPage>(&*reply);
+    page != nullptr ? take_reports(*page, news) : take_answer(*reply, news);
+  }
+  give_back_waiting_jobs();
+  ask_for_status();
+  return news;
+}
+
+std::optional<std::uint64_t> RemoteAgent::await_other_jobs(
+    const std::function<void(const std::string&)>& notify, const WaitOptions& options) const {
+  Queue queue(folder_);
+  std::uint64_t failures = 0;
+  for (JobRanges jobs;
+       !(jobs = without(queue.select({}, Select::Scope::awaitable), own_ids_)).empty();) {
+    notify(fmt::format("{}: waiting for {} that came from outside the job file", host_name(),
+                       counted(count_jobs(jobs), "job")));
+    const std::optional<Tally> tally = queue.wait(jobs, options);
+    if (!tally) return std::nullopt;
+    notify(fmt::format("{}: of those, {}", host_name(), tally->text()));
+    queue.for_each_job(jobs, [&](const JobReport& job) {
+      if (job.state == JobState::succeeded || job.state == JobState::cancelled) return;
+      ++failures;
+      notify(fmt::format("{}: {} {}: {}", host_name(), job.description, name_of(job.state),
+                         job.reason));
+    });
+  }
+  return failures;
+}
+
+}  // namespace gpuherd

@@ -1,0 +1,128 @@
+#include "gpuherd/scheduler/explain.hpp"
+
+#include "gpuherd/common/fail.hpp"
+#include "gpuherd/common/text/strings.hpp"
+#include "gpuherd/common/text/units.hpp"
+#include "gpuherd/scheduler/room.hpp"
+
+namespace gpuherd {
+namespace {
+
+std::optional<Obstacle> obstacle_on(const Node& node, DeviceIndex device,
+                                    const ResourceRequest& request, Claim claim) {
+  using Cause = Obstacle::Cause;
+  const std::string& id = node.spec().devices[device].id;
+  const DeviceState& state = node.device(device);
+  if (!state.why_set_aside().empty())
+    return {{Cause::set_aside, fmt::format("{} is set aside ({})", id, state.why_set_aside())}};
+  if (node.paused()[device] && request.devices > 0) return {{Cause::paused, id + " is paused"}};
+  if (!request.is_elastic)
+    return state.booking.fits_now(claim) ? std::nullopt
+                                         : std::optional(state.booking.obstacle(id, claim));
+  const bool is_busy_otherwise = std::ranges::count(state.holders, node.guest_id(device)) > 0;
+  if (!is_busy_otherwise && (state.guest != nullptr || state.booking.fits_guest(kGuestBytes)))
+    return std::nullopt;
+  return state.booking.jobs() > 0 ? Obstacle{Cause::taken, id + " is taken"}
+                                  : state.booking.obstacle(id, {});
+}
+
+std::string explain_on(const Node& node, const ResourceRequest& request, const Match& match,
+                       Claim claim, Time now) {
+  if (const std::string& shortage = node.hold(Node::Hold::shortage); !shortage.empty())
+    return "commands are on hold: " + shortage;
+  if (const Seconds left = node.spec().ends_at - now;
+      request.limit != Seconds::max() && request.limit > left)
+    return fmt::format("needs {} with its grace, and its node has less time left",
+                       format_duration(request.limit));
+  if (std::string why = node.host().obstacle(request.host); !why.empty()) return why;
+  if (request.devices == 0)
+    return node.has_place_without_device(request.depth) ? "waits for its turn"
+                                                        : "waits for a free core";
+  if (std::string why = explain_devices(node, request, match.devices, claim); !why.empty())
+    return why;
+  const std::string& stale = node.hold(Node::Hold::stale_usage);
+  return stale.empty() ? "waits for its turn" : stale;
+}
+
+}  // namespace
+
+std::map<NodeId, Match> matching_nodes(const Scheduler& scheduler, const ResourceRequest& request) {
+  std::map<NodeId, Match> matches;
+  std::string why_not = "none is left";
+  for (const auto& [id, node] : scheduler.nodes()) {
+    try {
+      matches.emplace(id, match_request(request, id, node.spec()));
+    } catch (const Error& error) {
+      if (id == kLocalNode && scheduler.nodes().size() == 1) throw;
+      why_not = fmt::format("on {}, {}", node.spec().name, error.what());
+    }
+  }
+  if (matches.empty()) fail("no node has what it needs: {}", why_not);
+  return matches;
+}
+
+std::string explain_devices(const Node& node, const ResourceRequest& request,
+                            const std::vector<DeviceIndex>& devices, Claim claim) {
+  const GrantBook& grants = node.grants();
+  const std::uint32_t count = std::max(request.devices, 1U);
+  const auto shared = static_cast<std::size_t>(
+      std::ranges::count_if(devices, [&](DeviceIndex device) { return grants.shared()[device]; }));
+  if (shared > 0 && std::max(shared, devices.size() - shared) < count)
+    return fmt::format(
+        "needs {}, and the arbiter shares only {} of them; a job cannot mix the two kinds",
+        counted(count, "device"), shared);
+  if (std::string why = grants.why_waiting(request, devices); !why.empty()) return why;
+
+  std::vector<Obstacle> obstacles;
+  for (const DeviceIndex device : devices) {
+    if (auto found = obstacle_on(node, device, request, claim))
+      obstacles.push_back(std::move(*found));
+  }
+  if (obstacles.empty() || devices.size() - obstacles.size() >= count) return grants.news().reason;
+
+  std::string need = count == 1 ? "a device" : counted(count, "device");
+  if (claim) need = format_size(*claim) + (count == 1 ? "" : " on each of " + need);
+  const Obstacle& chief = *std::ranges::max_element(
+      obstacles, {}, [](const Obstacle& one) { return std::pair(one.cause, one.free_bytes); });
+  if (chief.cause != Obstacle::Cause::taken || obstacles.size() == 1)
+    return fmt::format("needs {}; {}", need, chief.text);
+  if (obstacles.size() == devices.size()) return fmt::format("needs {}; all are taken", need);
+  return fmt::format("needs {}; {} of {} are taken", need, obstacles.size(), devices.size());
+}
+
+std::string explain(const Scheduler& scheduler, AllocationId id, const ResourceRequest& request) {
+  if (request.task) return request.task->scheduler->explain(id);
+  std::map<NodeId, Match> matches;
+  try {
+    matches = matching_nodes(scheduler, request);
+  } catch (const Error& error) {
+    return fmt::format("{}; once that is mended, `gpuherd stop` has the next command look again",
+                       error.what());
+  }
+  if (scheduler.is_paused()) return "the queue is paused";
+  std::set<std::string> reasons;
+  for (const auto& [node_id, match] : matches) {
+    const Node& node = scheduler.node(node_id);
+    reasons.insert(explain_on(node, request, match,
+                              scheduler.claims().claim_of(request, node.spec(), match),
+                              scheduler.now()));
+  }
+  return reasons.size() == 1 ? *reasons.begin() : "waits for a node";
+}
+
+bool fits_beside(const Scheduler& scheduler, const ResourceRequest& request,
+                 const std::set<AllocationId>& lasting) {
+  if (request.task) return request.task->scheduler->fits_beside(*request.task, lasting);
+  try {
+    return std::ranges::any_of(matching_nodes(scheduler, request), [&](const auto& entry) {
+      const Node& node = scheduler.node(entry.first);
+      return Room(node, lasting)
+          .admits(request, entry.second,
+                  scheduler.claims().claim_of(request, node.spec(), entry.second));
+    });
+  } catch (const Error&) {
+    return true;  // A request whose devices are gone is kept out by nobody.
+  }
+}
+
+}  // namespace gpuherd

@@ -1,0 +1,131 @@
+#pragma once
+
+#include <array>
+#include <map>
+#include <set>
+#include <unordered_map>
+
+#include "gpuherd/scheduler/device_booking.hpp"
+#include "gpuherd/scheduler/grant_book.hpp"
+#include "gpuherd/scheduler/host_booking.hpp"
+
+namespace gpuherd {
+
+// How a device's jobs have fared lately. HealthTracker keeps it.
+struct DeviceHealth {
+  enum class Verdict : std::uint8_t { healthy, suspect, unhealthy };
+
+  Verdict verdict = Verdict::healthy;
+  std::string reason;
+  bool is_closed = false;  // while it rests, and while its trial job runs
+  Time closed_until = Time::max();
+  std::uint32_t rests = 0;
+  AllocationId trial;
+
+  // The jobs of one family that have failed here in a row, and once for each attempt.
+  std::uint64_t failing_family = 0;
+  std::vector<JobId> failures;
+  std::uint32_t failed_jobs = 0;
+  AllocationId latest_failure;
+  Time failed_at{};
+  Seconds longest_failure{};
+
+  Time suspected_at{};
+  std::uint32_t successes_elsewhere = 0;  // of like jobs that have started since
+};
+
+struct DeviceState {
+  DeviceBooking booking;
+  std::vector<AllocationId> holders;  // without its guest
+  Allocation* guest = nullptr;
+  std::string out_of_service;  // the reason, if its agent cannot use it
+  DeviceHealth health;
+  std::uint64_t succeeded_family = 0;  // of its latest success
+
+  // Empty unless it takes no work.
+  [[nodiscard]] const std::string& why_set_aside() const {
+    return out_of_service.empty() && health.is_closed ? health.reason : out_of_service;
+  }
+};
+
+// One machine: its devices, its allocations, and what its agent has told of them.
+class Node {
+ public:
+  // While one of these has a reason, requests keep their places and do not start.
+  enum class Hold : std::uint8_t {
+    stale_usage,  // holds those that need devices
+    shortage,     // holds all
+  };
+
+  Node(NodeId id, std::shared_ptr<const NodeSpec> spec);
+  Node(const Node&) = delete;
+  Node& operator=(const Node&) = delete;
+  ~Node() = default;
+
+  // The new devices must follow those that it has.
+  void grow(std::shared_ptr<const NodeSpec> spec);
+  void set_distances(Distances distances, NearCpus near_cpus);
+  void set_paused(const DeviceSet& devices) { paused_ = devices; }
+  void set_hold(Hold cause, std::string reason) {
+    holds_.at(static_cast<std::size_t>(cause)) = std::move(reason);
+  }
+  void hear_arbiter(const Arbitration& arbitration);
+
+  Allocation& add(Allocation allocation);
+  // This leaves the allocation's grant alone.
+  Allocation remove(AllocationId id);
+  // A device has at most one guest, which always has this id.
+  [[nodiscard]] AllocationId guest_id(DeviceIndex device) const {
+    return {UINT64_MAX - (id_.value * kMaxDevices) - device};
+  }
+
+  [[nodiscard]] NodeId id() const { return id_; }
+  [[nodiscard]] const NodeSpec& spec() const { return *spec_; }
+  [[nodiscard]] std::size_t device_count() const { return devices_.size(); }
+  DeviceState& device(DeviceIndex device) { return devices_[device]; }
+  [[nodiscard]] const DeviceState& device(DeviceIndex device) const { return devices_[device]; }
+  [[nodiscard]] const DeviceBooking& booking(DeviceIndex device) const {
+    return devices_[device].booking;
+  }
+  [[nodiscard]] const HostBooking& host() const { return host_; }
+  GrantBook& grants() { return grants_; }
+  [[nodiscard]] const GrantBook& grants() const { return grants_; }
+  [[nodiscard]] const Distances& distances() const { return distances_; }
+  [[nodiscard]] const DeviceSet& paused() const { return paused_; }
+  [[nodiscard]] const std::string& hold(Hold cause) const {
+    return holds_.at(static_cast<std::size_t>(cause));
+  }
+
+  // These two give null for an id that has no allocation here.
+  Allocation* find(AllocationId id);
+  [[nodiscard]] const Allocation* find(AllocationId id) const;
+  Allocation& at(AllocationId id) { return allocations_.at(id); }
+  [[nodiscard]] const Allocation& at(AllocationId id) const { return allocations_.at(id); }
+  [[nodiscard]] const std::unordered_map<AllocationId, Allocation>& allocations() const {
+    return allocations_;
+  }
+  // The allocations that may give way, without guests and suspended ones.
+  [[nodiscard]] const std::set<AllocationId>& preemptible() const { return preemptible_; }
+  [[nodiscard]] const Resources& kept_by_suspended() const { return kept_by_suspended_; }
+  // Each depth has places of its own for jobs without devices, so that jobs which wait for those
+  // that they have submitted cannot keep them from starting.
+  [[nodiscard]] bool has_place_without_device(std::uint32_t depth) const;
+
+ private:
+  NodeId id_;
+  std::shared_ptr<const NodeSpec> spec_;
+  std::vector<DeviceState> devices_;
+  HostBooking host_;
+  GrantBook grants_;
+  Distances distances_;
+  DeviceSet paused_;
+  std::array<std::string, 2> holds_;
+  std::unordered_map<AllocationId, Allocation> allocations_;
+  std::set<AllocationId> preemptible_;
+  Resources kept_by_suspended_;
+  std::map<std::uint32_t, std::uint32_t> jobs_without_device_;  // by depth
+};
+
+using Nodes = std::map<NodeId, Node>;
+
+}  // namespace gpuherd
