@@ -41,7 +41,6 @@ string(REGEX MATCH "[0-9]+" boost_version "${boost_version}")
 if(boost_version LESS 107400)
   message(FATAL_ERROR "gpuherd needs Boost 1.74 or later")
 endif()
-find_path(RAPIDJSON_HEADERS rapidjson/encodedstream.h REQUIRED)
 find_path(CSV_HEADERS csv.h REQUIRED)
 find_library(csv_link csv REQUIRED)
 # Users of the installed library then need only the package that gpuherd itself needs.

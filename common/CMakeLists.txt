@@ -9,7 +9,7 @@ gpuherd_library(gpuherd_common
   shell/shell_context.cpp shell/shell_text.cpp
   text/encoding.cpp text/escape.cpp text/redraws.cpp text/strings.cpp text/units.cpp
   wire/channel.cpp wire/codec.cpp version.cpp)
-target_include_directories(gpuherd_common SYSTEM PRIVATE ${BOOST_HEADERS} ${RAPIDJSON_HEADERS})
+target_include_directories(gpuherd_common SYSTEM PRIVATE ${BOOST_HEADERS})
 target_link_libraries(gpuherd_common
   PUBLIC ${GPUHERD_FMT} Threads::Threads ${CMAKE_DL_LIBS}
   PRIVATE $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)

@@ -5,7 +5,7 @@
 BUILD_PACKAGES=(
   g++ cmake ninja-build ccache pkg-config libboost-dev nlohmann-json3-dev libcli11-dev libfmt-dev
   libsqlite3-dev libhwloc-dev libncurses-dev ocl-icd-opencl-dev opencl-clhpp-headers pocl-opencl-icd
-  rapidjson-dev libcsv-dev
+  libcsv-dev
 )
 TEST_PACKAGES=(
   libgtest-dev libgmock-dev librapidcheck-dev python3-dev python3-venv

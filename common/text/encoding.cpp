@@ -1,10 +1,11 @@
 #include "gpuherd/common/text/encoding.hpp"
 
-#include <rapidjson/encodedstream.h>
-#include <rapidjson/memorystream.h>
 #include <unistd.h>
 
+#include <bit>
+#include <iterator>
 #include <string_view>
+#include <vector>
 
 #include <boost/locale/utf.hpp>
 
@@ -14,29 +15,39 @@
 namespace gpuherd {
 namespace {
 
-// RapidJSON's own StringBuffer adds to a null pointer.
-struct Sink {
-  using Ch = char;
-  void Put(char byte) { text.push_back(byte); }  // NOLINT(readability-identifier-naming)
-
-  std::string text;
-};
-
-// UTF-8 stays as it is, since a command may name a file with any bytes.
-std::string to_utf8(std::string bytes) {
-  rapidjson::MemoryStream stream(bytes.data(), bytes.size());
-  rapidjson::AutoUTFInputStream<unsigned, rapidjson::MemoryStream> input(stream);
-  if (input.GetType() == rapidjson::kUTF8) return bytes;
-  Sink sink;
-  using ToUtf8 = rapidjson::Transcoder<rapidjson::AutoUTF<unsigned>, rapidjson::UTF8<>>;
-  const std::size_t unit_bytes = input.GetType() < rapidjson::kUTF32LE ? 2 : 4;
-  // The input is one unit ahead of what has been taken from it.
-  while (input.Tell() < bytes.size() || input.Peek() != 0) {
-    if (bytes.size() % unit_bytes != 0 || input.Peek() > U'\U0010FFFF' ||
-        !ToUtf8::Transcode(input, sink))
-      fail("this is not text, or it is damaged UTF-{}; save it as UTF-8", 8 * unit_bytes);
+// `Unit` is char16_t for UTF-16, and char32_t for UTF-32.
+template <class Unit>
+std::string transcoded(std::string_view bytes, std::endian order) {
+  namespace utf = boost::locale::utf;
+  constexpr std::string_view kDamaged =
+      "this is not text, or it is damaged UTF-{}; save it as UTF-8";
+  if (bytes.size() % sizeof(Unit) != 0) fail(kDamaged, 8 * sizeof(Unit));
+  std::vector<Unit> units(bytes.size() / sizeof(Unit));
+  for (std::size_t at = 0; at < bytes.size(); ++at) {
+    const std::size_t place = at % sizeof(Unit);
+    const std::size_t shift = 8 * (order == std::endian::little ? place : sizeof(Unit) - 1 - place);
+    const char32_t byte = static_cast<unsigned char>(bytes[at]);
+    units[at / sizeof(Unit)] |= static_cast<Unit>(byte << shift);
   }
-  return std::move(sink.text);
+  std::string text;
+  for (auto next = units.cbegin(); next != units.cend();) {
+    const utf::code_point letter = utf::utf_traits<Unit>::decode(next, units.cend());
+    if (!utf::is_valid_codepoint(letter)) fail(kDamaged, 8 * sizeof(Unit));
+    utf::utf_traits<char>::encode(letter, std::back_inserter(text));
+  }
+  return text;
+}
+
+// Text without a byte-order mark stays as it is, since a command may name a file with any bytes.
+std::string to_utf8(std::string bytes) {
+  using namespace std::string_view_literals;
+  if (bytes.starts_with("\xff\xfe\0\0"sv)) return transcoded<char32_t>(bytes, std::endian::little);
+  if (bytes.starts_with("\0\0\xfe\xff"sv)) return transcoded<char32_t>(bytes, std::endian::big);
+  if (bytes.starts_with("\xff\xfe")) return transcoded<char16_t>(bytes, std::endian::little);
+  if (bytes.starts_with("\xfe\xff")) return transcoded<char16_t>(bytes, std::endian::big);
+  if (bytes.substr(0, 2).find('\0') != std::string::npos)
+    fail("this is not text, or it is UTF-16 or UTF-32 without a byte-order mark; save it as UTF-8");
+  return bytes;
 }
 
 }  // namespace

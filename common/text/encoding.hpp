@@ -6,7 +6,7 @@
 
 namespace gpuherd {
 
-// Text as editors save it (a byte-order mark, UTF-16 or UTF-32, CRLF or CR) becomes UTF-8 with LF.
+// Text as editors save it becomes UTF-8 with LF. UTF-16 and UTF-32 need their byte-order mark.
 std::string normalize_text(std::string bytes);
 
 // The position of the first byte that is not UTF-8, if there is one.

@@ -55,11 +55,19 @@ TEST(Escape, NoControlCharacterGetsThrough) {
 TEST(Encoding, EverythingBecomesUtf8WithLineFeeds) {
   for (const std::string& saved :
        {"[\xc3\xa9\n"s, "\xef\xbb\xbf[\xc3\xa9\r\n"s, "[\xc3\xa9\r"s, "\xff\xfe[\0\xe9\0\n\0"s,
-        "\xfe\xff\0[\0\xe9\0\n"s, "[\0\xe9\0\r\0\n\0"s, "\0\0\0[\0\0\0\xe9\0\0\0\n"s}) {
+        "\xfe\xff\0[\0\xe9\0\n"s, "\xff\xfe\0\0[\0\0\0\xe9\0\0\0\n\0\0\0"s,
+        "\0\0\xfe\xff\0\0\0[\0\0\0\xe9\0\0\0\n"s}) {
     EXPECT_EQ(normalize_text(saved), "[é\n");
   }
   EXPECT_THAT(error_of([] { return normalize_text("\xff\xfe[\0\x00\xd8"s); }),
               HasSubstr("damaged UTF-16"));
+  EXPECT_EQ(normalize_text("\xff\xfe\x3d\xd8\x04\xdc"s), "\U0001F404");
+  EXPECT_THAT(error_of([] { return normalize_text("\xff\xfe[\0]"s); }),
+              HasSubstr("damaged UTF-16"));
+  for (const std::string& unmarked : {"[\0]\0"s, "\0\0\0["s}) {
+    EXPECT_THAT(error_of([&] { return normalize_text(unmarked); }),
+                HasSubstr("without a byte-order mark"));
+  }
 }
 
 }  // namespace
