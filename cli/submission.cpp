@@ -20,6 +20,16 @@ namespace {
 
 using Kind = JsonValue::Kind;
 
+void declare_option(CommandLine& line, std::string_view name, std::optional<std::string>& given) {
+  const JobKey& key = key_named(name);
+  line.value(key.option_name().c_str(), key.option, given, key.help);
+}
+
+void declare_option(CommandLine& line, std::string_view name, std::vector<std::string>& given) {
+  const JobKey& key = key_named(name);
+  line.values(key.option_name().c_str(), key.option, given, key.help);
+}
+
 JsonValue one_command(const SubmitOptions& options) {
   const std::vector<std::string>& words = *options.command;
   if (words.empty() || words[0].empty()) fail("there is no command after \"--\"");
@@ -95,21 +105,22 @@ void tell_warnings(const Submission& submission, Queue& queue) {
 
 SubmitOptions::SubmitOptions(CommandLine& line, Form form) {
   if (form == Form::one_command) {
-    terms.emplace(line.value("--name", "NAME", name, "What to call the job").command(command),
-                  std::initializer_list<std::string_view>{"--max-running", "--max-failures",
-                                                          "--shell", "--init", "--python"});
+    declare_option(line, "name", name);
+    terms.emplace(line.command(command),
+                  std::initializer_list<std::string_view>{"max_running", "max_failures", "shell",
+                                                          "init", "python"});
     return;
   }
   line.file(file, "A job file; - is standard input")
-      .value("--lines", "FILE", lines, "One shell command per line; - is standard input")
-      .value("--call", "FILE.py:FUNCTION", call, "A Python function, run in a warm process")
-      .value("--kwargs", "JSON", kwargs, "The call's keyword arguments")
-      .values("--sweep", "NAME=A,B", sweeps, "A job for each value of {NAME}; 1..5 is a range")
-      .value("--each", "TABLE", each, "A job for each row of a CSV, TSV or JSON Lines file")
-      .values("--glob", "NAME=PATTERN", globs, "A job for each path that matches")
-      .value("--name", "NAME", name, "What to call the job");
+      .value("--lines", "FILE", lines, "One shell command per line; - is standard input");
+  declare_option(line, "call", call);
+  declare_option(line, "kwargs", kwargs);
+  declare_option(line, "sweep", sweeps);
+  declare_option(line, "each", each);
+  declare_option(line, "glob", globs);
+  declare_option(line, "name", name);
   terms.emplace(line);
-  line.flag("--held", held, "Start nothing until `gpuherd release`")
+  line.flag("--held", held, key_named("held").help)
       .json(json)
       .command(command)
       .footer(

@@ -82,7 +82,7 @@ void spell_steps(const StepList& list, std::vector<std::string>& words) {
 // Spelled out, and not encoded, so that a later version gives the same job the same fingerprint.
 std::string what_it_does(const JobSpec& job) {
   if (const auto* command = std::get_if<CommandWork>(&job.work)) {
-    std::vector<std::string> words = command->arguments;
+    std::vector<std::string> words = command->words();
     if (const std::optional<PythonCall>& call = command->call)
       words.insert(words.end(), {"--call", call->function, call->init, call->kwargs});
     return fmt::format("{}\n{}\n{}\n{}", shell_line(words), shell_line(command->variables.entries),

@@ -235,10 +235,4 @@ double read_real(const JsonValue& value) {
   return std::bit_cast<double>(read_number(Dtype::float64, value).bits);
 }
 
-std::string read_path(const JsonValue& value, const std::string& folder) {
-  const std::string& path = read_string(value);
-  const auto home = path.starts_with("~/") ? environment_variable("HOME") : std::nullopt;
-  return home ? path_under(*home, path.substr(2)) : path_under(folder, path);
-}
-
 }  // namespace gpuherd

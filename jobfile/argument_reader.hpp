@@ -30,7 +30,4 @@ void read_layout(const JsonValue& object, FileArray& array);
 Shape read_lengths(const JsonValue& value, std::uint64_t least, std::size_t most_axes);
 double read_real(const JsonValue& value);
 
-// "~/" is the user's home.
-std::string read_path(const JsonValue& value, const std::string& folder);
-
 }  // namespace gpuherd

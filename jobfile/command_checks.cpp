@@ -39,10 +39,10 @@ class CommandChecker {
       check_source(job, work, work.call->source());
       check_source(job, work, PythonCall{work.call->init}.source());
     }
-    if (!work.shell || !is_bourne_shell(*work.shell))
-      return check_program(job, work, work.arguments.at(0));
-    if (!work.uses_default_shell()) check_program(job, work, work.arguments.at(0));
-    const ShellText text(work.arguments.back());
+    if (!work.shell) return check_program(job, work, work.arguments.at(0));
+    if (!work.uses_default_shell()) check_program(job, work, work.words().at(0));
+    if (!is_bourne_shell(*work.shell)) return;
+    const ShellText text(work.text());
     const std::vector<ShellText::Command>& commands = text.commands();
     if (commands.empty()) return;
     // Only the first command: it may make the others, or change where they are found.

@@ -8,6 +8,7 @@
 #include "gpuherd/common/text/escape.hpp"
 #include "gpuherd/common/text/strings.hpp"
 #include "gpuherd/jobfile/setting_lines.hpp"
+#include "gpuherd/model/jobs/submission_checks.hpp"
 #include "gpuherd/model/jobs/typed_variables.hpp"
 
 namespace gpuherd {
@@ -47,13 +48,6 @@ void refuse_missing_source(const ShellText& text, const std::string& folder) {
 
 }  // namespace
 
-void refuse_mask(const std::string& variable) {
-  fail(
-      "gpuherd sets {} to the cards that it has booked for the job; take that out, and choose "
-      "cards with --devices or \"devices\", or none with --gpus 0",
-      variable);
-}
-
 void refuse_typed_mask(const CommandWork& work) {
   for (const std::string_view mask : kMaskVariables) {
     const auto mentions = [&](const std::string& word) {
@@ -70,19 +64,12 @@ void refuse_typed_mask(const CommandWork& work) {
   }
 }
 
-void refuse_bare_dictionary(const std::string& text) {
-  if (text.find('{') == std::string::npos) return;
-  if (const std::string word = ShellText(text).dictionary(); !word.empty())
-    fail("bash would make several words of {0}; put it in quotes, as in '{0}'",
-         shortened(word, 100));
-}
-
 void refuse_mistakes(const CommandWork& work, bool waits_for_others) {
   refuse_typed_mask(work);
   if (work.fills_id) std::ranges::for_each(work.arguments, refuse_id_in_f_string);
   if (!work.shell || !is_bourne_shell(*work.shell)) return;
-  if (work.uses_default_shell()) refuse_bare_dictionary(work.arguments.back());
-  const ShellText text(work.arguments.back());
+  if (work.uses_default_shell()) refuse_bare_dictionary(work.text());
+  const ShellText text(work.text());
   if (text.commands().empty()) return;
   const auto only_sets = [](const ShellText::Command& command) {
     return (changes_only_its_shell(command) && !sources_a_script(command)) ||

@@ -9,10 +9,7 @@ namespace gpuherd {
 
 // A mask would take the job off the card that is booked for it.
 void refuse_typed_mask(const CommandWork& work);
-[[noreturn]] void refuse_mask(const std::string& variable);
-// bash would make two words of {a:1,b:2}.
-void refuse_bare_dictionary(const std::string& text);
-// Both of those, and a string that does nothing or goes on without the file that it sources.
+// A mask, a bare dictionary, and a string that does nothing or lacks the file that it sources.
 void refuse_mistakes(const CommandWork& work, bool waits_for_others);
 
 }  // namespace gpuherd

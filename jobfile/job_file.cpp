@@ -1,7 +1,6 @@
 #include "gpuherd/jobfile/job_file.hpp"
 
 #include <algorithm>
-#include <ranges>
 #include <unordered_map>
 
 #include "gpuherd/common/json/reading.hpp"
@@ -67,12 +66,7 @@ class Expander {
         option_folder_(options.keys.items.empty() ? folder : current_folder()),
         reader_(folder),
         names_(submission_, in_queue) {
-    for (const JobSort sort : std::views::reverse(kJobSorts)) {
-      for (const std::string& key : keys_of(sort)) {
-        if (std::ranges::count(job_keys_, key) == 0) job_keys_.push_back(key);
-      }
-    }
-    std::ranges::copy(shared_job_keys(), std::back_inserter(job_keys_));
+    for (const JobKey& key : job_keys()) job_keys_.emplace_back(key.name);
   }
 
   Submission expand(const JsonValue& root) {
@@ -178,7 +172,7 @@ class Expander {
       };
       if (entries.empty() || std::ranges::any_of(entries, takes_it)) continue;
       const char* owners = takes_key(JobSort::command, option.key) ? "commands and calls" : "calls";
-      fail("--{} is for {}, and the file has none; leave it out", option.key,
+      fail("{} is for {}, and the file has none; leave it out", key_named(option.key).option_name(),
            option.key == "shell" ? "command strings" : owners);
     }
   }

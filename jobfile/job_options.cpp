@@ -1,23 +1,18 @@
 #include "gpuherd/jobfile/job_options.hpp"
 
-#include <algorithm>
-
 #include "gpuherd/common/posix/file.hpp"
 #include "gpuherd/jobfile/id_placeholder.hpp"
-#include "gpuherd/jobfile/job_reader.hpp"
 #include "gpuherd/jobfile/job_terms.hpp"
 #include "gpuherd/jobfile/size_budget.hpp"
+#include "gpuherd/model/jobs/job_keys.hpp"
 
 namespace gpuherd {
 
 Error GivenOptions::as_option_error(const JsonError& error) {
-  std::string message = error.what();
-  const std::size_t end = message.find("\" must be ");
-  if (!message.starts_with('"') || end == std::string::npos) return Error{message};
-  std::string key = message.substr(1, end - 1);
-  if (!takes_key(JobSort::command, key) && !takes_key(JobSort::call, key)) return Error{message};
-  std::ranges::replace(key, '_', '-');
-  return Error{fmt::format("--{} takes {}", key, message.substr(message.find(" be ") + 4))};
+  const auto* mismatch = dynamic_cast<const JsonTypeError*>(&error);
+  const JobKey* key = mismatch != nullptr ? find_key(mismatch->key()) : nullptr;
+  if (key == nullptr || key->option == nullptr) return Error{error.what()};
+  return Error{fmt::format("{} takes {}", key->option_name(), mismatch->expectation())};
 }
 
 void apply_options(const GivenOptions& options, Submission& submission) {

@@ -3,7 +3,6 @@
 #include "gpuherd/common/json/reading.hpp"
 #include "gpuherd/common/posix/file.hpp"
 #include "gpuherd/common/text/strings.hpp"
-#include "gpuherd/jobfile/job_terms.hpp"
 
 namespace gpuherd {
 namespace {
@@ -21,7 +20,7 @@ void refuse_keys_of_other_sorts(const JsonValue& job, JobSort sort) {
     throw JsonError(member.key_offset,
                     fmt::format(R"("{}" is for {}, and this job has {}"{}")", member.key,
                                 kNames.at(owner - kJobSorts.begin()),
-                                sort == JobSort::steps ? "" : "a ", keys_of(sort).front()));
+                                sort == JobSort::steps ? "" : "a ", name_of(sort)));
   }
 }
 
@@ -32,34 +31,9 @@ std::string read_keywords(const JsonValue& object) {
 
 }  // namespace
 
-const std::vector<std::string>& shared_job_keys() {
-  static const std::vector<std::string> keys{
-      "name", "devices",   "sweep", "after", "priority",    "retries",      "timeout", "each",
-      "glob", "after_any", "group", "model", "max_running", "max_failures", "on_end",  "held"};
-  return keys;
-}
-
-const std::vector<std::string>& keys_of(JobSort sort) {
-  // The first of each names the sort.
-  static const std::array<std::vector<std::string>, kJobSorts.size()> keys{{
-      {"command", "shell", "env", "cwd", "gpus", "memory", "cpus", "ram", "grace", "log",
-       "preemptible"},
-      {"call", "init", "kwargs", "python", "env", "cwd", "gpus", "memory", "cpus", "ram", "grace",
-       "log", "preemptible"},
-      {"steps", "arrays", "repeat", "until", "save", "verify", "backend"},
-      {"kernel", "input", "output", "count", "dtype", "args", "backend", "grid", "rows_per_block",
-       "split", "verify"},
-  }};
-  return keys.at(static_cast<std::size_t>(sort));
-}
-
-bool takes_key(JobSort sort, const std::string& key) {
-  return std::ranges::count(keys_of(sort), key) + std::ranges::count(shared_job_keys(), key) > 0;
-}
-
 std::optional<JobSort> sort_of(const JsonValue& job) {
   for (const JobSort sort : kJobSorts) {
-    if (find_member(job, keys_of(sort).front()) != nullptr) return sort;
+    if (find_member(job, name_of(sort)) != nullptr) return sort;
   }
   return std::nullopt;
 }
@@ -69,7 +43,7 @@ JobSpec JobReader::read(const JsonValue& job) {
   if (!sort)
     fail_at(job, R"(this job needs a "command", a "call", "steps", or a "kernel" such as "sqrt")");
   refuse_keys_of_other_sorts(job, *sort);
-  const JsonValue& work = *find_member(job, keys_of(*sort).front());
+  const JsonValue& work = *find_member(job, name_of(*sort));
   JobSpec spec;
   if (sort == JobSort::kernel) {
     spec.work = kernels_.read_kernel_job(job, work);

@@ -1,27 +1,15 @@
 #pragma once
 
-#include <array>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "gpuherd/common/json/document.hpp"
 #include "gpuherd/jobfile/kernel_reader.hpp"
-#include "gpuherd/model/jobs/job.hpp"
+#include "gpuherd/model/jobs/job_keys.hpp"
 
 namespace gpuherd {
 
-inline constexpr const char* kDefaultPython = "python3";
-
-enum class JobSort : std::uint8_t { command, call, steps, kernel };
-inline constexpr std::array kJobSorts{JobSort::command, JobSort::call, JobSort::steps,
-                                      JobSort::kernel};
-
-// The keys of every job, and those that only some sorts have.
-const std::vector<std::string>& shared_job_keys();
-const std::vector<std::string>& keys_of(JobSort sort);
-// Whether a job of that sort may have this key.
-bool takes_key(JobSort sort, const std::string& key);
 // By which of the keys "command", "call", "steps" and "kernel" it has.
 std::optional<JobSort> sort_of(const JsonValue& job);
 

@@ -12,8 +12,6 @@ namespace gpuherd {
 // A null takes a term away, and relative paths start at `folder`. Dependencies are strings.
 JobEdit read_terms(const JsonValue& job, const std::string& folder);
 
-const std::vector<std::string>& term_keys();
-
-std::string read_function_name(const JsonValue& value);
+std::vector<std::string> term_keys();
 
 }  // namespace gpuherd

@@ -4,7 +4,7 @@ find_package(rapidcheck REQUIRED)
 gpuherd_program(gpuherd-tests
   support/main.cpp arbiter/arbiter_test.cpp client/client_test.cpp client/lease_test.cpp
   client/overlaps_test.cpp common/parameter_reads_test.cpp dispatcher/path_turns_test.cpp
-  common/devices_test.cpp common/formats_test.cpp common/job_file_test.cpp
+  common/devices_test.cpp common/formats_test.cpp common/job_file_test.cpp common/job_keys_test.cpp
   common/shell_text_test.cpp common/text_test.cpp common/values_test.cpp
   dispatcher/balance_test.cpp dispatcher/crash_test.cpp dispatcher/interleaving_test.cpp
   dispatcher/leasing_test.cpp dispatcher/placement_test.cpp dispatcher/planning_test.cpp

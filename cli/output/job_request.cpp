@@ -7,32 +7,58 @@
 #include "gpuherd/common/overloaded.hpp"
 #include "gpuherd/common/text/strings.hpp"
 #include "gpuherd/common/text/units.hpp"
-#include "gpuherd/model/jobs/ranges.hpp"
+#include "gpuherd/model/jobs/job_keys.hpp"
 
 namespace gpuherd {
 namespace {
 
-// Jobs of the same file by their positions, and others by their ids or names.
-std::vector<std::string> names_of(const std::vector<Dependency>& dependencies) {
-  const Overloaded name{
-      [](const Siblings& own) {
-        return own.name.empty() ? "#" + format_range({{own.first + 1}, {own.last + 1}}) : own.name;
-      },
-      [](const std::string& text) { return text; },
-      [](const JobRange& ids) { return format_range(ids); }};
-  std::vector<std::string> names;
-  names.reserve(dependencies.size());
-  for (const Dependency& dependency : dependencies) names.push_back(std::visit(name, dependency));
-  return names;
+std::string summary_of(const JobKey& key, const KeyValue& value) {
+  const Overloaded spell{[](std::monostate /*null*/) { return std::string("none"); },
+                         [](bool flag) { return fmt::format("{}", flag); },
+                         [](std::int64_t count) { return std::to_string(count); },
+                         [](std::uint64_t bytes) { return format_size(bytes); },
+                         [](std::chrono::milliseconds time) { return format_duration(time); },
+                         [](const std::string& text) { return text; },
+                         [](const std::vector<std::string>& words) { return join(words, ","); },
+                         [](const EndHook& hook) { return hook.command; }};
+  const std::string text = std::visit(spell, value);
+  return fmt::format(fmt::runtime(key.summary), fmt::arg("key", key.name), fmt::arg("value", text),
+                     fmt::arg("s", text == "1" ? "" : "s"));
 }
 
-std::optional<double> in_seconds(std::optional<std::chrono::milliseconds> time) {
-  return time ? std::optional(std::chrono::duration<double>(*time).count()) : std::nullopt;
+// Of several values for one name, the last counts.
+void write_variables(JsonWriter& json, const std::vector<std::string>& entries) {
+  std::map<std::string, std::string> variables;
+  for (const std::string& entry : entries)
+    variables[entry.substr(0, entry.find('='))] = entry.substr(entry.find('=') + 1);
+  json.object([&] {
+    for (const auto& [name, value] : variables) json.member(name, value);
+  });
 }
 
-template <class Number>
-std::optional<Number> unless_zero(Number number) {
-  return number != 0 ? std::optional(number) : std::nullopt;
+void write_key(JsonWriter& json, const JobKey& key, const KeyValue& value) {
+  std::string name(key.name);
+  if (key.type.form == KeyType::Form::size) name += "_bytes";
+  if (key.type.form == KeyType::Form::duration) name += "_seconds";
+  json.key(name);
+  const Overloaded write{[&](std::monostate /*null*/) { json.embed("null"); },
+                         [&](bool flag) { json.value(flag); },
+                         [&](std::integral auto number) {
+                           const bool is_none =
+                               number == 0 && key.unset_by == JobKey::UnsetBy::null_or_none;
+                           json.value(is_none ? std::nullopt : std::optional(number));
+                         },
+                         [&](std::chrono::milliseconds time) {
+                           json.value(std::chrono::duration<double>(time).count());
+                         },
+                         [&](const std::string& text) { json.value(unless_empty(text)); },
+                         [&](const std::vector<std::string>& words) {
+                           if (key.type.form == KeyType::Form::variables)
+                             return write_variables(json, words);
+                           json.value(words);
+                         },
+                         [&](const EndHook& hook) { json.value(unless_empty(hook.command)); }};
+  std::visit(write, value);
 }
 
 void write_use(JsonWriter& json, Role role, const ArrayUse& use) {
@@ -118,41 +144,27 @@ void write_kernel_work(JsonWriter& json, const KernelWork& work) {
 }
 
 void write_program(JsonWriter& json, const CommandWork& work) {
-  if (!work.call) {
-    json.member("command", work.arguments);
-    json.member("shell", work.uses_default_shell() ? "bash" : work.shell);
-    return;
-  }
+  if (!work.call) return json.member("command", work.words());
   json.member("call", work.call->function);
-  json.member("init", unless_empty(work.call->init));
   json.key("kwargs").embed(work.call->kwargs);
-  json.member("python", work.arguments[0]);
 }
 
 }  // namespace
 
 std::vector<std::string> terms_of(const JobSpec& job, const SweepTerms& sweep) {
+  static const JobSpec plain_call{
+      .work = CommandWork{.arguments = {kDefaultPython}, .call = PythonCall{}}};
+  static const JobSpec plain_kernel;
+  const auto* command = std::get_if<CommandWork>(&job.work);
+  const JobSpec& defaults = command != nullptr ? plain_call : plain_kernel;
   std::vector<std::string> terms;
-  if (const auto* command = std::get_if<CommandWork>(&job.work)) {
-    if (command->gpus != 1) terms.push_back(counted(command->gpus, "GPU"));
-    if (command->memory) terms.push_back(format_size(*command->memory));
-    if (command->learns_memory) terms.emplace_back("memory auto");
-    if (command->preemptible) terms.emplace_back("preemptible");
-    if (command->host.cpus > 0) terms.push_back(counted(command->host.cpus, "CPU"));
-    if (command->host.ram > 0) terms.push_back(format_size(command->host.ram) + " of RAM");
-    if (command->grace) terms.push_back("grace " + format_duration(*command->grace));
+  for (const JobKey& key : job_keys()) {
+    if (!key.is_term() || key.summary.empty() || !key.applies_to.has(sort_of(job))) continue;
+    const KeyValue value = key.member.get(job, sweep);
+    if (value != key.member.get(defaults, {})) terms.push_back(summary_of(key, value));
+    if (command != nullptr && command->learns_memory && key.name == "memory")
+      terms.emplace_back("memory auto");
   }
-  if (!job.devices.empty()) terms.push_back("on " + join(job.devices, ","));
-  if (!job.model.empty()) terms.push_back("model " + job.model);
-  if (!job.after.empty()) terms.push_back("after " + join(names_of(job.after), ","));
-  if (!job.after_any.empty())
-    terms.push_back("after any end of " + join(names_of(job.after_any), ","));
-  if (job.priority != 0) terms.push_back(fmt::format("priority {}", job.priority));
-  if (job.retries != 0) terms.push_back(fmt::format("retries {}", job.retries));
-  if (job.timeout) terms.push_back("timeout " + format_duration(*job.timeout));
-  if (!job.group.empty()) terms.push_back("group " + job.group);
-  if (sweep.max_running > 0) terms.push_back(fmt::format("max_running {}", sweep.max_running));
-  if (sweep.max_failures > 0) terms.push_back(fmt::format("max_failures {}", sweep.max_failures));
   return terms;
 }
 
@@ -160,36 +172,14 @@ void write_request_members(JsonWriter& json, const JobSpec& job, const SweepTerm
   json.member("name", job.name);
   if (const auto* command = std::get_if<CommandWork>(&job.work)) {
     write_program(json, *command);
-    json.key("env").object([&] {
-      std::map<std::string, std::string> variables;
-      for (const std::string& entry : command->variables.entries) {
-        variables[entry.substr(0, entry.find('='))] = entry.substr(entry.find('=') + 1);
-      }
-      for (const auto& [name, value] : variables) json.member(name, value);
-    });
-    json.member("cwd", command->folder);
-    json.member("gpus", command->gpus);
-    json.member("memory_bytes", command->memory);
     json.member("memory_auto", command->learns_memory);
-    json.member("preemptible", command->preemptible);
-    json.member("cpus", unless_zero(command->host.cpus));
-    json.member("ram_bytes", unless_zero(command->host.ram));
-    json.member("grace_seconds", in_seconds(command->grace));
-    json.member("log", unless_empty(command->log));
   } else {
     write_kernel_work(json, std::get<KernelWork>(job.work));
   }
-  json.member("devices", job.devices);
-  json.member("model", unless_empty(job.model));
-  json.member("after", names_of(job.after));
-  json.member("after_any", names_of(job.after_any));
-  json.member("priority", job.priority);
-  json.member("retries", job.retries);
-  json.member("timeout_seconds", in_seconds(job.timeout));
-  json.member("group", unless_empty(job.group));
-  json.member("max_running", unless_zero(sweep.max_running));
-  json.member("max_failures", unless_zero(sweep.max_failures));
-  json.member("on_end", unless_empty(job.on_end.command));
+  for (const JobKey& key : job_keys()) {
+    if (key.is_term() && key.applies_to.has(sort_of(job)))
+      write_key(json, key, key.member.get(job, sweep));
+  }
   json.member("on_sweep_end", unless_empty(sweep.on_end.command));
   write_parameters(json, job.parameters);
 }

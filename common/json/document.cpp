@@ -261,7 +261,7 @@ JsonDocument::JsonDocument(std::string name, std::string text, NonFinite non_fin
   }
 }
 
-Error JsonDocument::explain(const JsonError& error) const {
+DocumentError JsonDocument::explain(const JsonError& error) const {
   constexpr std::size_t kContextBytes = 70;
   const std::string_view before = std::string_view(text_).substr(0, error.offset());
   const std::string_view line_start = before.substr(before.rfind('\n') + 1);
@@ -274,10 +274,11 @@ Error JsonDocument::explain(const JsonError& error) const {
   };
   const std::string left =
       shown(line_start.substr(line_start.size() - std::min(line_start.size(), kContextBytes)));
-  return Error{fmt::format("{}:{}:{}: {}\n  {}{}\n  {}^", name_,
-                           std::ranges::count(before, '\n') + 1, count_characters(line_start) + 1,
-                           error.what(), left, shown(after.substr(0, after.find('\n'))),
-                           std::string(count_characters(left), ' '))};
+  return {fmt::format("{}:{}:{}: {}\n  {}{}\n  {}^", name_, std::ranges::count(before, '\n') + 1,
+                      count_characters(line_start) + 1, error.what(), left,
+                      shown(after.substr(0, after.find('\n'))),
+                      std::string(count_characters(left), ' ')),
+          error.what()};
 }
 
 }  // namespace gpuherd

@@ -6,6 +6,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "gpuherd/common/error.hpp"
@@ -43,6 +44,18 @@ class JsonError : public Error {
   std::size_t offset_;
 };
 
+// A JsonError whose message also names its document, and shows its line.
+class DocumentError : public Error {
+ public:
+  DocumentError(const std::string& message, std::string reason)
+      : Error(message), reason_(std::move(reason)) {}
+  // What is wrong, without the place.
+  [[nodiscard]] const std::string& reason() const { return reason_; }
+
+ private:
+  std::string reason_;
+};
+
 class JsonDocument {
  public:
   enum class NonFinite : bool { refused, allowed };
@@ -52,7 +65,7 @@ class JsonDocument {
 
   [[nodiscard]] const JsonValue& root() const { return root_; }
   // "jobs.json:3:14: …", followed by that line with a mark under the place.
-  [[nodiscard]] Error explain(const JsonError& error) const;
+  [[nodiscard]] DocumentError explain(const JsonError& error) const;
 
  private:
   std::string name_;

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "gpuherd/common/posix/environment.hpp"
+#include "gpuherd/common/posix/file.hpp"
 #include "gpuherd/common/text/escape.hpp"
 #include "gpuherd/common/text/strings.hpp"
 #include "gpuherd/common/text/units.hpp"
@@ -20,9 +22,15 @@ std::string describe(const JsonValue& value) {
 
 }  // namespace
 
+JsonTypeError::JsonTypeError(const JsonValue& value, const std::string& expectation)
+    : JsonError(value.offset,
+                fmt::format("{} must be {}", value.key.empty() ? "this" : '"' + value.key + '"',
+                            expectation)),
+      key_(value.key),
+      expectation_(expectation) {}
+
 void fail_type(const JsonValue& value, std::string_view expected) {
-  const std::string subject = value.key.empty() ? "this" : '"' + value.key + '"';
-  fail_at(value, "{} must be {}, not {}", subject, expected, describe(value));
+  throw JsonTypeError(value, fmt::format("{}, not {}", expected, describe(value)));
 }
 
 void check_keys(const JsonValue& object, std::string_view what,
@@ -76,6 +84,12 @@ std::int64_t read_integer(const JsonValue& value, std::int64_t least, std::int64
   if (number && value.kind == Kind::string) fail_type(value, "a number without quotes");
   if (number) return *number;
   fail_type(value, fmt::format("a whole number from {} to {}", least, most));
+}
+
+std::string read_path(const JsonValue& value, const std::string& folder) {
+  const std::string& path = read_string(value);
+  const auto home = path.starts_with("~/") ? environment_variable("HOME") : std::nullopt;
+  return home ? path_under(*home, path.substr(2)) : path_under(folder, path);
 }
 
 std::uint64_t read_size(const JsonValue& value) {

@@ -19,6 +19,21 @@ template <class... Args>
   throw JsonError(place.offset, fmt::format(text, std::forward<Args>(args)...));
 }
 
+// A value is not of the type, or not in the range, that its key takes.
+class JsonTypeError : public JsonError {
+ public:
+  JsonTypeError(const JsonValue& value, const std::string& expectation);
+
+  // Empty for an item of a list.
+  [[nodiscard]] const std::string& key() const { return key_; }
+  // As in `a list, not 7`.
+  [[nodiscard]] const std::string& expectation() const { return expectation_; }
+
+ private:
+  std::string key_;
+  std::string expectation_;
+};
+
 [[noreturn]] void fail_type(const JsonValue& value, std::string_view expected);
 
 // Runs `action`, and lays any error without a place of its own at `place`.
@@ -47,6 +62,8 @@ std::vector<std::string> read_words(const JsonValue& value);
 const std::vector<JsonValue>& read_list(const JsonValue& value);
 bool read_bool(const JsonValue& value);
 std::int64_t read_integer(const JsonValue& value, std::int64_t least, std::int64_t most);
+// A relative path starts at `folder`, and ~/ is the user's home.
+std::string read_path(const JsonValue& value, const std::string& folder);
 std::uint64_t read_size(const JsonValue& value);
 std::chrono::milliseconds read_duration(const JsonValue& value);
 

@@ -47,6 +47,14 @@ void rename_if_private(Database& database, JobId id, JobSpec& job, const Command
                group);
 }
 
+// A command string had the words of its shell before it.
+void store_text_alone(CommandWork& work) {
+  // Its braces were not expanded when it was submitted, and must not be now.
+  const bool keeps_braces =
+      work.uses_default_shell() && !ShellText(work.text()).dictionary().empty();
+  work.set_text(work.text(), keeps_braces ? "bash -o pipefail +B" : *work.shell);
+}
+
 // Every grid was rounded up to whole blocks, and a raw file without a "dtype" was float32.
 void spell_out_defaults(KernelWork& work) {
   const auto give_block = [](Geometry& geometry) {
@@ -72,9 +80,7 @@ void convert_jobs_of_format_5(Database& database) {
     if (auto* work = std::get_if<KernelWork>(&job->work)) spell_out_defaults(*work);
     if (auto* work = std::get_if<CommandWork>(&job->work); work != nullptr && !work->call) {
       rename_if_private(database, id, *job, *work);
-      // Its braces were not expanded when it was submitted, and must not be now.
-      if (work->uses_default_shell() && !ShellText(work->arguments.back()).dictionary().empty())
-        work->set_text(work->arguments.back(), "bash -o pipefail +B");
+      if (work->shell) store_text_alone(*work);
     }
     if (const std::string after = encode(*job); after != before)
       database.run("UPDATE specs SET spec = ? WHERE id = ?", after, id);

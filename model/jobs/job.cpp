@@ -24,13 +24,19 @@ Submitter Submitter::this_process() {
   return {Environment::current(), mask, ProcessLimits::current()};
 }
 
-void CommandWork::set_text(std::string text, const std::string& shell_to_use) {
+void CommandWork::set_text(std::string command, const std::string& shell_to_use) {
   shell = trim(shell_to_use);
-  // The default keeps these words, since `check --json` and a cluster's fingerprints have them.
-  arguments = split(shell->empty() ? "/bin/sh" : *shell, ' ');
-  std::erase(arguments, "");
-  if (arguments.back() != "-c") arguments.emplace_back("-c");
-  arguments.push_back(std::move(text));
+  arguments.resize(1);
+  arguments[0] = std::move(command);
+}
+
+std::vector<std::string> CommandWork::words() const {
+  if (!shell) return arguments;
+  std::vector<std::string> all = split(shell->empty() ? "/bin/sh" : *shell, ' ');
+  std::erase(all, "");
+  if (all.empty() || all.back() != "-c") all.emplace_back("-c");
+  all.push_back(text());
+  return all;
 }
 
 std::string checked_function_name(const std::string& text) {
@@ -96,7 +102,7 @@ std::uint64_t work_key(const JobSpec& job) {
       add(command->call->function);
       add(command->call->kwargs);
     } else if (command->shell) {
-      add(command->arguments.back());
+      add(command->text());
     } else {
       std::ranges::for_each(command->arguments, add);
     }
@@ -134,13 +140,18 @@ void refuse_id_as_name(const std::string& name) {
     fail("the name \"{0}\" would pass for an id; call it something like \"run{0}\"", name);
 }
 
+std::string describe(const Dependency& dependency) {
+  if (const auto* own = std::get_if<Siblings>(&dependency))
+    return own->name.empty() ? "#" + format_range({{own->first + 1}, {own->last + 1}}) : own->name;
+  if (const auto* ids = std::get_if<JobRange>(&dependency)) return format_range(*ids);
+  return std::get<std::string>(dependency);
+}
+
 std::string describe(const JobSpec& job) {
   if (const auto* command = std::get_if<CommandWork>(&job.work)) {
     if (const std::optional<PythonCall>& call = command->call)
       return call->function + (call->kwargs == "{}" ? "" : " " + call->kwargs);
-    const std::vector<std::string>& words = command->arguments;
-    const bool shell = words.size() == 3 && words[0] == "/bin/sh" && words[1] == "-c";
-    return shell || command->shell ? words.back() : shell_line(words);
+    return command->shell ? command->text() : shell_line(command->arguments);
   }
   const auto& work = std::get<KernelWork>(job.work);
   std::vector<std::string> inputs;

@@ -54,6 +54,7 @@ struct BatchIdentity {
   std::uint32_t attempt = 0;
   std::string log;
 
+  bool operator==(const BatchIdentity&) const = default;
   static auto fields(auto& self) { return std::tie(self.job, self.attempt, self.log); }
 };
 
@@ -67,8 +68,11 @@ struct PythonCall {
   [[nodiscard]] std::string source() const { return function.substr(0, function.rfind(':')); }
   [[nodiscard]] std::string name() const { return function.substr(function.rfind(':') + 1); }
 
+  bool operator==(const PythonCall&) const = default;
   static auto fields(auto& self) { return std::tie(self.function, self.init, self.kwargs); }
 };
+
+inline constexpr const char* kDefaultPython = "python3";
 
 // Throws unless `text` has the form of a PythonCall's `function`.
 std::string checked_function_name(const std::string& text);
@@ -90,7 +94,7 @@ struct CommandWork {
   std::uint32_t gpus = 1;
   std::optional<std::uint64_t> memory;  // per device; without it the job has its cards alone
   std::optional<BatchIdentity> on_behalf_of;
-  // Given if the last argument is a command string: what runs it, or empty for the default.
+  // Given if the one argument is a command string: what runs it, or empty for the default.
   std::optional<std::string> shell;
   std::optional<PythonCall> call;  // then the one argument is the interpreter
   // A process of a Python pool. Its client is told when others need its devices, and ends it.
@@ -102,7 +106,12 @@ struct CommandWork {
   bool preemptible = false;
   bool fills_id = false;  // its words, variables or keyword arguments have the placeholder {id}
 
-  void set_text(std::string text, const std::string& shell_to_use);
+  void set_text(std::string command, const std::string& shell_to_use);
+  // The command string. A cluster record of 0.2.0 has the shell's words before it.
+  [[nodiscard]] const std::string& text() const { return arguments.back(); }
+  // A program and its arguments. The default shell is spelled /bin/sh here, as in JSON and in
+  // fingerprints; `call_for` has what is really executed.
+  [[nodiscard]] std::vector<std::string> words() const;
   [[nodiscard]] bool uses_default_shell() const { return shell && shell->empty(); }
 
   static auto fields(auto& self) {
@@ -126,11 +135,15 @@ struct Siblings {
 // JobRanges, and Siblings that have a name and count in ids.
 using Dependency = std::variant<Siblings, std::string, JobRange>;
 
+// A job of the same file by its position, as in "#2", and any other by its id or name.
+std::string describe(const Dependency& dependency);
+
 // A shell command that runs once a job, or a whole sweep, has ended. It may be empty.
 struct EndHook {
   std::string command;
   std::string folder;
 
+  bool operator==(const EndHook&) const = default;
   static auto fields(auto& self) { return std::tie(self.command, self.folder); }
 };
 

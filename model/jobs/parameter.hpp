@@ -11,6 +11,7 @@ struct Parameter {
   std::string value;     // as it was typed
   bool is_json = false;  // a number, say, and not text
 
+  bool operator==(const Parameter&) const = default;
   static auto fields(auto& self) { return std::tie(self.name, self.value, self.is_json); }
 };
 

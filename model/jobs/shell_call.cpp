@@ -95,10 +95,10 @@ bool has_valid_syntax(const std::string& text) {
 }
 
 ShellCall call_for(const CommandWork& work) {
-  ShellCall call{work.arguments};
+  ShellCall call{work.words()};
   if (!work.shell || !is_bourne_shell(*work.shell)) return call;
 
-  const ShellText text(work.arguments.back());
+  const ShellText text(work.text());
   Insertions insertions;
   if (!text.has_here_document())
     call.awaits_leftovers = check_background(text, ends_in_background(text.commands()), insertions);

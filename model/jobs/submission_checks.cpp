@@ -2,6 +2,8 @@
 
 #include "gpuherd/common/fail.hpp"
 #include "gpuherd/common/limits.hpp"
+#include "gpuherd/common/shell/shell_text.hpp"
+#include "gpuherd/common/text/escape.hpp"
 #include "gpuherd/common/text/strings.hpp"
 #include "gpuherd/model/jobs/ordering.hpp"
 
@@ -22,6 +24,20 @@ void check_command(const CommandWork& command, bool foreground) {
 }
 
 }  // namespace
+
+void refuse_mask(const std::string& variable) {
+  fail(
+      "gpuherd sets {} to the cards that it has booked for the job; take that out, and choose "
+      "cards with --devices or \"devices\", or none with --gpus 0",
+      variable);
+}
+
+void refuse_bare_dictionary(const std::string& text) {
+  if (text.find('{') == std::string::npos) return;
+  if (const std::string word = ShellText(text).dictionary(); !word.empty())
+    fail("bash would make several words of {0}; put it in quotes, as in '{0}'",
+         shortened(word, 100));
+}
 
 void check_job(const JobSpec& job, bool foreground) {
   if (const auto* command = std::get_if<CommandWork>(&job.work))

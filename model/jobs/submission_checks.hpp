@@ -9,4 +9,9 @@ namespace gpuherd {
 void check_job(const JobSpec& job, bool foreground);
 void check_shape(const Submit& request);
 
+// A mask would take the job off the card that is booked for it.
+[[noreturn]] void refuse_mask(const std::string& variable);
+// bash would make two words of {a:1,b:2}.
+void refuse_bare_dictionary(const std::string& text);
+
 }  // namespace gpuherd

@@ -83,7 +83,7 @@ class VariableFinder {
 std::vector<TypedVariable> variables_typed_in(const CommandWork& work) {
   VariableFinder finder;
   if (work.shell) {
-    finder.search_script(work.arguments.back(), is_bourne_shell(*work.shell), 0);
+    finder.search_script(work.text(), is_bourne_shell(*work.shell), 0);
   } else {
     finder.search_words(work.arguments, false, true, 0);
   }

@@ -1,18 +1,16 @@
 import concurrent.futures
 import operator
 import os
-import re
 import subprocess
 import sys
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Sized
-from typing import Any, ParamSpec, TypeVar
+from typing import Any, ParamSpec, TypeVar, Unpack
 
 from gpuherd import _native
-from gpuherd._errors import Error
 from gpuherd._map import Mapping
 from gpuherd._pool import FAILED_HERE, Answer, Pool, value_of
-from gpuherd._terms import Devices, Duration, device_names, duration_text, job_file_text
+from gpuherd._terms import PoolKeys, job_file_text
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -65,7 +63,7 @@ def _default_name() -> str:
 
 def _start(
     terms: dict[str, object],
-    variables: dict[str, str],
+    variables: dict[str, object],
     processes: int | None,
     calls_each: int | None,
 ) -> _native.Pool:
@@ -73,14 +71,8 @@ def _start(
     script = os.path.join(os.path.dirname(__file__), "_start_pool_process.py")
     path = os.pathsep.join(path for path in sys.path if isinstance(path, str))
     variables = {**variables, "GPUHERD_POOL_PATH": path}
-    job = {"command": [sys.executable, *flags, "-P", script], "env": variables, **terms}
-    try:
-        return _native.Pool.start(job_file_text([job]), processes, calls_each)
-    except Error as error:
-        # A place in a job file that the user has never seen would not help.
-        if argument := re.match(r"Executor:\d+:\d+: (.*)", str(error)):
-            raise ValueError(argument[1]) from None
-        raise
+    job = {"command": [sys.executable, *flags, "-P", script], **terms, "env": variables}
+    return _native.Pool.start(job_file_text([job]), processes, calls_each)
 
 
 class Executor(concurrent.futures.Executor):
@@ -89,7 +81,8 @@ class Executor(concurrent.futures.Executor):
     By default there is a process for each device. With `memory`, such as "8GiB", processes share
     cards with each other and with other jobs. `initializer` runs once in each, and a call gets what
     it has returned from `gpuherd.state()`. A call whose process dies, or that takes longer than
-    `timeout`, is run again up to `retries` times. `mp_context` is ignored.
+    `timeout`, is run again up to `retries` times. The other keys of a job, such as `gpus`, `cpus`
+    and `env`, hold for each process. `mp_context` is ignored.
     """
 
     __module__ = "gpuherd"
@@ -100,31 +93,22 @@ class Executor(concurrent.futures.Executor):
         *,
         initializer: Callable[..., object] | None = None,
         initargs: Iterable[Any] = (),
-        gpus: int = 1,
-        memory: str | int | None = None,
-        devices: Devices | None = None,
-        priority: int = 0,
-        retries: int = 0,
-        timeout: Duration | None = None,
         name: str | None = None,
         max_tasks_per_child: int | None = None,
         mp_context: object = None,
+        **keys: Unpack[PoolKeys],
     ) -> None:
         if initializer is not None and not callable(initializer):
             raise TypeError("initializer must be a callable")
+        if unknown := sorted(keys.keys() - PoolKeys.__annotations__.keys()):
+            raise TypeError(
+                f"Executor got an unexpected keyword argument {unknown[0]!r}; "
+                f"of a job's keys it takes {', '.join(PoolKeys.__annotations__)}"
+            )
         arguments = tuple(initargs)
-        terms: dict[str, object] = {
-            "name": _default_name() if name is None else name,
-            "gpus": gpus,
-            "memory": memory,
-            "devices": None if devices is None else device_names(devices),
-            "priority": priority,
-            "retries": retries,
-            "timeout": None if timeout is None else duration_text(timeout),
-        }
         native = _start(
-            terms,
-            self._variables(),
+            {"name": _default_name() if name is None else name, **keys},
+            {**self._variables(), **(keys.get("env") or {})},
             _at_least_one("max_workers", max_workers),
             _at_least_one("max_tasks_per_child", max_tasks_per_child),
         )

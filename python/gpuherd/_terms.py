@@ -4,10 +4,29 @@ import datetime
 import json
 import os
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, TypedDict
 
 Duration = float | str | datetime.timedelta
 Devices = str | int | Iterable[str | int]
+
+
+class PoolKeys(TypedDict, total=False):
+    """The job keys that an Executor takes. None stands for a key's default."""
+
+    # Generated from the job keys by scripts/update_key_references.py.
+    env: Mapping[str, object] | None
+    gpus: int | None
+    memory: str | int | None
+    cpus: int | None
+    ram: str | int | None
+    grace: Duration | None
+    devices: Devices | None
+    model: str | None
+    priority: int | None
+    retries: int | None
+    timeout: Duration | None
+    group: str | None
+    # End of the generated part.
 
 
 def duration_text(duration: Duration) -> str:

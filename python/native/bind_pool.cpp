@@ -2,9 +2,12 @@
 #include <nanobind/stl/shared_ptr.h>
 #include <nanobind/stl/vector.h>
 
+#include <algorithm>
 #include <atomic>
 
+#include "gpuherd/common/json/document.hpp"
 #include "gpuherd/common/posix/file.hpp"
+#include "gpuherd/common/text/escape.hpp"
 #include "gpuherd/jobfile/job_file.hpp"
 #include "gpuherd/python/native/binding.hpp"
 #include "gpuherd/python/native/call_source.hpp"
@@ -37,20 +40,30 @@ void make_constant(ConstantHandle* handle, nb::handle packed,
   new (handle) ConstantHandle{constant};
 }
 
+// The user has never seen this job file, so an error does not name a place in it.
+JobSpec read_pool_job(const nb::bytes& job) try {
+  return parse_job_file("Executor", as_text(job), current_folder()).jobs.at(0);
+} catch (const DocumentError& error) {
+  throw nb::value_error(printable_lines(error.reason()).c_str());
+}
+
+// As many processes as the devices have room for, or the cores if a process needs no device.
+std::size_t default_size(const CommandWork& work, std::uint32_t devices) {
+  if (work.gpus > 0) return devices / work.gpus;
+  return std::max<std::size_t>(1, allowed_cpu_count() / std::max(work.host.cpus, 1U));
+}
+
 // `job` is a job file of one command, whose timeout and retries are for each call instead.
 std::shared_ptr<Pool> start_pool(const nb::bytes& job, std::optional<std::size_t> processes,
                                  std::optional<std::size_t> calls_per_process) {
-  JobOrder order{StateFolder::from_environment(),
-                 parse_job_file("Executor", as_text(job), current_folder()).jobs.at(0),
-                 Submitter::this_process()};
+  JobOrder order{StateFolder::from_environment(), read_pool_job(job), Submitter::this_process()};
   const Unlocked unlocked;
   auto& work = std::get<CommandWork>(order.command.work);
   work.gives_way = true;
   const std::uint32_t devices = Queue(order.folder).count_devices(order.command);
   const PoolOptions options{
-      processes.value_or(work.gpus > 0 ? devices / work.gpus : allowed_cpu_count()),
-      std::exchange(order.command.retries, 0), std::exchange(order.command.timeout, {}),
-      calls_per_process.value_or(SIZE_MAX)};
+      processes.value_or(default_size(work, devices)), std::exchange(order.command.retries, 0),
+      std::exchange(order.command.timeout, {}), calls_per_process.value_or(SIZE_MAX)};
   return Pool::start(std::move(order), options);
 }
 

@@ -13,6 +13,7 @@
 #include "gpuherd/jobfile/command_checks.hpp"
 #include "gpuherd/jobfile/job_file.hpp"
 #include "gpuherd/jobfile/job_terms.hpp"
+#include "gpuherd/model/jobs/job_keys.hpp"
 #include "gpuherd/python/native/binding.hpp"
 
 namespace gpuherd::python {
@@ -115,6 +116,32 @@ Ranges change(Queue& queue, const Ranges& jobs, const nb::bytes& terms, bool to_
       to_front));
 }
 
+// For the script that writes the schema, the man page and the manual's tables.
+std::string job_keys_as_json() {
+  JsonWriter json;
+  json.list([&] {
+    for (const JobKey& key : job_keys()) {
+      std::vector<const char*> sorts;
+      for (const JobSort sort : kJobSorts) {
+        if (key.applies_to.has(sort)) sorts.push_back(name_of(sort));
+      }
+      json.object([&] {
+        json.member("name", key.name);
+        json.member("form", name_of(key.type.form));
+        json.member("least", key.type.least);
+        json.member("most", key.type.most);
+        json.member("sorts", sorts);
+        json.member("option", key.option != nullptr ? std::optional(key.option) : std::nullopt);
+        json.member("is_term", key.is_term());
+        json.member("is_for_pools", key.is_for_pools);
+        json.member("help", key.help);
+        json.member("details", key.details);
+      });
+    }
+  });
+  return json.take();
+}
+
 nb::bytes read_logs(Queue& queue, const Ranges& jobs, std::optional<std::uint64_t> last_lines) {
   std::string log;
   {
@@ -138,6 +165,7 @@ void bind_queue(nb::module_& module) {
       return as_pairs(queue.select(names, scope));
     };
   };
+  module.def("job_keys", job_keys_as_json);
   module.def("state_folder", [] { return as_bytes(StateFolder::from_environment().path()); });
   nb::class_<Queue>(module, "Queue")
       .def("__init__",

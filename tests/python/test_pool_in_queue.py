@@ -41,6 +41,29 @@ def test_with_memory_processes_share_a_device(inside):
         assert list(results) == [inside.ids[1], inside.ids[1]]
 
 
+def test_a_pool_takes_the_keys_of_a_job(inside):
+    keys = {"cpus": 1, "ram": "64MiB", "grace": 3, "group": "trial", "env": {"FLAVOUR": 7}}
+    with gpuherd.Executor(1, **keys) as pool:
+        assert pool.submit(os.getenv, "FLAVOUR").result() == "7"
+        assert len(pool.submit(os.sched_getaffinity, 0).result()) < max(2, os.cpu_count())
+        request = inside.jobs("show", "trial")[0]["request"]
+    assert (request["cpus"], request["ram_bytes"], request["grace_seconds"]) == (1, 64 << 20, 3)
+
+    with gpuherd.Executor(gpus=0, cpus=len(os.sched_getaffinity(0))) as pool:
+        assert pool.max_workers == 1
+
+
+def test_a_pool_refuses_a_key_that_it_cannot_take(inside):
+    with pytest.raises(gpuherd.Error, match='"Z900" in its name'):
+        gpuherd.Executor(model="Z900")
+    with pytest.raises(ValueError, match=r"^20 bytes of RAM is less than 1MiB[^\n]*$"):
+        gpuherd.Executor(ram=20)
+    with pytest.raises(ValueError, match="gpuherd sets CUDA_VISIBLE_DEVICES"):
+        gpuherd.Executor(env={"CUDA_VISIBLE_DEVICES": "0"})
+    with pytest.raises(TypeError, match="unexpected keyword argument 'log'"):
+        gpuherd.Executor(log="out.txt")
+
+
 def test_a_process_may_have_several_devices_or_none(inside):
     with gpuherd.Executor(gpus=2) as pairs, gpuherd.Executor(gpus=0) as plain:
         assert pairs.max_workers == 1 and pairs.submit(device).result().count(",") == 1

@@ -17,12 +17,20 @@ class Options:
 
     _target_: str = "hydra_plugins.gpuherd_launcher.GpuherdLauncher"
     max_workers: Any = None
-    gpus: int = 1
+    # Generated from the job keys by scripts/update_key_references.py.
+    env: Any = None
+    gpus: Any = None
     memory: Any = None
+    cpus: Any = None
+    ram: Any = None
+    grace: Any = None
     devices: Any = None
-    priority: int = 0
-    retries: int = 0
+    model: Any = None
+    priority: Any = None
+    retries: Any = None
     timeout: Any = None
+    group: Any = None
+    # End of the generated part.
     name: Any = None
     # A process for each run, so that none finds the memory or the state of another.
     max_tasks_per_child: Any = 1
