@@ -11,9 +11,8 @@ namespace {
 
 void refuse_what_would_break_a_pool(const JobSpec& job, const JobEdit& edit) {
   const auto* work = std::get_if<CommandWork>(&job.work);
-  const JobEdit::Process& process = edit.process;
   if (work != nullptr && work->gives_way &&
-      (process.log || process.folder || !process.variables.entries.empty() || edit.timeout ||
+      (edit.has_term("log") || edit.has_term("cwd") || edit.has_term("env") || edit.timeout ||
        edit.retries || job.has_dependencies()))
     fail("it is a process of a Python pool, of which only the place and the priority can change");
 }
@@ -121,8 +120,7 @@ Sliced<> Admission::prepare(Editing& editing, bool to_front) {
   turn_into_ids(edit.after, {}, editing.batch);
   turn_into_ids(edit.after_any, {}, editing.batch);
 
-  if (std::ranges::any_of(edit.process.variables.entries, has_job_id) ||
-      has_job_id(edit.process.folder.value_or("")))
+  if (edit.has_job_id_in("env") || edit.has_job_id_in("cwd"))
     fail("{{id}} cannot be filled into the variables or the folder of a job in the queue");
   const std::vector<std::string> placeholders = edit.placeholders();
   bool has_kernel_job = false;
@@ -143,7 +141,7 @@ Sliced<> Admission::prepare(Editing& editing, bool to_front) {
       }
     }
   }
-  if (has_kernel_job && !has_process && edit.process != JobEdit::Process{})
+  if (has_kernel_job && !has_process && edit.changes_processes())
     fail(
         "those are kernel jobs, and options such as --gpus, --memory and --env are for commands "
         "and calls");

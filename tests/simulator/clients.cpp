@@ -35,8 +35,8 @@ void Clients::ask_anything(FakeDispatcher& dispatcher) {
 JobEdit Clients::any_edit(JobId end) {
   JobEdit edit;
   if (world_.one_in(2)) edit.priority = world_.below(3);
-  if (world_.one_in(2)) edit.process.memory = world_.below(7) * kGiB;
-  if (world_.one_in(4)) edit.process.cpus = world_.below(kCores + 1);
+  if (world_.one_in(2)) edit.set("memory", world_.below(7) * kGiB);
+  if (world_.one_in(4)) edit.set("cpus", static_cast<std::int64_t>(world_.below(kCores + 1)));
   if (world_.one_in(4)) edit.retries = world_.below(3);
   // It may close a cycle, and must be refused then.
   if (world_.one_in(3))
