@@ -52,6 +52,7 @@ struct DeviceView {
   std::vector<Property> properties;
   bool integrated = false;
   bool exclusive = false;  // its compute mode allows one process at a time
+  bool unused = true;      // keeps the place of a flag that the cluster records of 0.2.0 have
 
   [[nodiscard]] bool runs_kernels() const { return why_no_kernels.empty(); }
   // Single precision, counting a fused multiply-add as two.
@@ -61,8 +62,8 @@ struct DeviceView {
     return std::tie(self.api, self.library, self.platform, self.ordinal, self.name, self.vendor,
                     self.kind, self.pci, self.pci_domain_known, self.uuid, self.memory_bytes,
                     self.multiprocessors, self.cores, self.clock_khz, self.resident_threads,
-                    self.has_float64, self.rounds_float32_correctly, self.why_no_kernels,
-                    self.unusable, self.properties, self.integrated, self.exclusive);
+                    self.has_float64, self.rounds_float32_correctly, self.unused, self.unusable,
+                    self.properties, self.integrated, self.exclusive, self.why_no_kernels);
   }
 };
 
