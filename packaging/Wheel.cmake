@@ -2,6 +2,7 @@
 # installation, so `gpuherd` starts without Python.
 set(helpers ${SKBUILD_DATA_DIR}/libexec/gpuherd)
 install(TARGETS _native DESTINATION gpuherd)
+install(FILES ${PROJECT_BINARY_DIR}/bin/python/gpuherd/_version.py DESTINATION gpuherd)
 install(TARGETS gpuherd DESTINATION ${SKBUILD_SCRIPTS_DIR})
 
 if(NOT GPUHERD_SELF_CONTAINED)

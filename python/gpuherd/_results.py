@@ -1,4 +1,4 @@
-"""What a durable call returns, as JSON."""
+"""What a stored call returns, as JSON."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The code of a durable call: loads it, and sees when it has changed."""
+"""The code of a stored call: loads it, and sees when it has changed."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""A durable call is done when its threads are, as a script is. It needs only Python itself."""
+"""A stored call is done when its threads are, as a script is. It needs only Python itself."""
 
 from __future__ import annotations
 

@@ -158,6 +158,21 @@ def test_a_bad_call_is_refused(herd, job, words):
     assert words in herd.refusal(job)
 
 
+@pytest.mark.parametrize("version", ["0.0.1+1", None])
+def test_an_interpreter_with_another_gpuherd_is_refused(herd, version):
+    (herd / "site/gpuherd").mkdir(parents=True)
+    herd.write("site/gpuherd/__init__.py", "")
+    if version:
+        herd.write("site/gpuherd/_version.py", f"EXACT_VERSION = {version!r}")
+    job = call(herd, "pid", "--env", f"PYTHONPATH={herd / 'site'}", code=1)
+    assert f"has gpuherd {version or 'of an earlier release'}" in job["output_tail"]
+
+
+def test_long_keywords_arrive_whole(herd):
+    job = {"call": "calls.py:evaluate", "kwargs": {"text": f"len('{'x' * 500_000}')"}}
+    assert herd.run(job)[0]["result"] == 500_000
+
+
 def test_a_process_is_not_reused_for_another_environment(herd):
     first = pid(herd)
     assert pid(herd, "--name", "other", "--priority", 3, "--timeout", "1m") == first

@@ -5,46 +5,66 @@
 #include <chrono>
 #include <optional>
 #include <string>
+#include <tuple>
 
 #include "gpuherd/common/posix/process.hpp"
+#include "gpuherd/common/wire/channel.hpp"
 #include "gpuherd/model/protocols/keeper_protocol.hpp"
 
 namespace gpuherd {
 
-// A Python process that takes calls, as its keeper sees it. They talk in lines, which
-// python/gpuherd/_calls.py describes.
-class CallProcess {
- public:
-  struct Answer {
-    std::string kind;
-    std::string text;
+// python/gpuherd/_calls.py reads this message and writes the next.
+struct CallRequest {
+  std::string job_id;
+  std::string attempt;
+  std::string job_key;
+  std::string function;
+  std::string kwargs;  // as JSON
+
+  static auto fields(auto& self) {
+    return std::tie(self.job_id, self.attempt, self.job_key, self.function, self.kwargs);
+  }
+};
+
+// A process's first answer comes unasked, and is for its `init`.
+struct CallAnswer {
+  enum class Kind : std::uint8_t {
+    returned,
+    raised,
+    broken,  // the call has failed, and the process leaves
+    stale    // the source has changed, so the process leaves without beginning the call
   };
 
+  Kind kind = Kind::broken;
+  std::string text;  // the result as JSON, or the reason
+
+  static auto fields(auto& self) { return std::tie(self.kind, self.text); }
+};
+
+// A Python process that takes calls, as its keeper sees it.
+class CallProcess {
+ public:
   // It writes its output to `output`.
-  CallProcess(const RunCommand& command, int output);
+  CallProcess(RunCommand launch, int output);
 
   [[nodiscard]] const Spawned& child() const { return child_; }
   // Since the machine booted.
   [[nodiscard]] std::chrono::milliseconds started() const { return started_; }
 
   void ask(const RunCommand& command);
-  // What `exchange` waits for.
+  // What to wait for before `take_answer`.
   [[nodiscard]] pollfd interest() const;
-  // Sends and receives what it can without blocking.
-  void exchange();
-  std::optional<Answer> take_answer();
-  // It then exits as any program does, with its files flushed.
-  void hang_up() { socket_.reset(); }
+  // Never blocks. It also sends more of a long request.
+  std::optional<CallAnswer> take_answer();
+  // The process then exits as any program does, with its files flushed.
+  void hang_up() { channel_.reset(); }
 
  private:
   void send_some();
 
-  Fd socket_;
+  std::optional<Channel> channel_;
   Spawned child_;
   std::chrono::milliseconds started_;
-  std::string unsent_;
-  std::size_t sent_ = 0;
-  std::string received_;
 };
 
 }  // namespace gpuherd

@@ -4,6 +4,8 @@
 
 #include <csignal>
 
+#include <fmt/core.h>
+
 #include "gpuherd/common/posix/process_tree.hpp"
 
 namespace gpuherd {
@@ -27,6 +29,13 @@ std::chrono::steady_clock::time_point Children::time_to_follow() const {
 
 void Children::note_zombie(const ProcessEntry& process) {
   if (!failure_ && is_failure(process.wait_status)) failure_ = {process.wait_status, process.name};
+}
+
+void Children::note_orphans_failure(CommandEnded& outcome) const {
+  if (!failure_ || outcome.cause != CommandEnded::Cause::own_accord) return;
+  outcome.wait_status = failure_->status;
+  outcome.problem = fmt::format("{}, which it had started in the background, {}", failure_->program,
+                                describe_exit(failure_->status));
 }
 
 void Children::expect_helper(pid_t pid) {

@@ -8,6 +8,7 @@
 #include "gpuherd/common/fail.hpp"
 #include "gpuherd/common/posix/file.hpp"
 #include "gpuherd/common/text/escape.hpp"
+#include "gpuherd/common/text/strings.hpp"
 
 namespace gpuherd {
 
@@ -62,6 +63,15 @@ Spawned start_command(const RunCommand& command, std::span<const int> streams) {
       request.arguments.insert(request.arguments.begin(), "sh");
     }
   }
+}
+
+void note_denials(const Spawned& child, CommandEnded& outcome) {
+  const std::vector<std::string> denied = names_of(child.denials);
+  if (denied.empty()) return;
+  outcome.warnings.push_back(
+      fmt::format("did not get its submitter's {}, as the dispatcher was started with less; "
+                  "`gpuherd stop` has the next command start another",
+                  join(denied, ", ")));
 }
 
 }  // namespace gpuherd

@@ -8,6 +8,9 @@
 
 namespace gpuherd {
 
+// Messages are cut to this length, so that the keeper's record fits in one page.
+inline constexpr std::size_t kLongestProblem = 600;
+
 // Why a command could not be started.
 class StartFailure : public Error {
  public:
@@ -33,5 +36,7 @@ struct Pipe {
 
 // In a process group of its own, with these descriptors, of which the first three are its streams.
 Spawned start_command(const RunCommand& command, std::span<const int> streams);
+// Warns of the submitter's limits that the process could not be given.
+void note_denials(const Spawned& child, CommandEnded& outcome);
 
 }  // namespace gpuherd

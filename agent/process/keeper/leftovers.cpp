@@ -10,6 +10,7 @@
 #include <fmt/core.h>
 
 #include "gpuherd/common/limits.hpp"
+#include "gpuherd/common/posix/helper_programs.hpp"
 
 namespace gpuherd {
 namespace {
@@ -51,7 +52,7 @@ bool Leftovers::may_have_new() {
 
 std::vector<ProcessEntry> Leftovers::list() const {
   std::vector<ProcessEntry> found;
-  // What an ignored process starts is its own affair.
+  // The children of an ignored process are ignored too.
   std::set<pid_t> ignored_parents;
   for (const pid_t pid : descendants_of(getpid())) {
     const std::optional<ProcessEntry> process = look_up_process(pid);
@@ -106,11 +107,34 @@ void Leftovers::start_watching() {
   next_look_ = Clock::now() + kMaxLeftoverIdle;
 }
 
-bool Leftovers::have_idled(const std::function<bool()>& works_on_gpu) {
-  if (Clock::now() < next_look_) return false;
-  if (!measure().shows_work_since(last_look_) && !works_on_gpu()) return true;
+bool Leftovers::are_awaited(const RunCommand& command, const Environment& environment) {
+  if (command.awaits_leftovers) return true;
+  const Children& children = supervisor_.children();
+  const bool is_following = Clock::now() < children.time_to_follow();
+  // What a failed command leaves may spin for ever, as the other ranks of a crashed run do.
+  if (children.command_status().value_or(0) != 0 || command.has_terminal)
+    return is_following && !supervisor_.is_cancelled();
+  if (is_following) return true;
+
+  if (!is_watching())
+    supervisor_.note_in_log(fmt::format("the {}; waiting for {}",
+                                        command.call ? "call has returned" : "command has exited",
+                                        describe()));
+  if (!is_watching() || suspender_.is_suspended()) start_watching();
+  if (Clock::now() < next_look_) return true;
+  if (!measure().shows_work_since(last_look_) && !have_work_on_gpu(environment)) return false;
   start_watching();
-  return false;
+  return true;
+}
+
+// Without an answer they count as working, since to end real work is the worse mistake.
+bool Leftovers::have_work_on_gpu(const Environment& environment) try {
+  const std::string program = helper_program("gpuherd-monitor");
+  const SpawnRequest request{
+      program, {program, "look"}, environment, {kNullDevice, kNullDevice, kNullDevice}};
+  return supervisor_.run_helper(request, std::chrono::minutes(1)) != W_EXITCODE(kExitIdle, 0);
+} catch (const Error&) {
+  return true;
 }
 
 }  // namespace gpuherd

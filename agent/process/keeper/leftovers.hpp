@@ -4,11 +4,12 @@
 
 #include <chrono>
 #include <cstdint>
-#include <functional>
 #include <optional>
 #include <string>
 #include <vector>
 
+#include "gpuherd/agent/process/keeper/supervisor.hpp"
+#include "gpuherd/agent/process/keeper/suspender.hpp"
 #include "gpuherd/common/posix/process_tree.hpp"
 
 namespace gpuherd {
@@ -18,10 +19,16 @@ class Leftovers {
  public:
   using Clock = std::chrono::steady_clock;
 
+  Leftovers(Supervisor& supervisor, const Suspender& suspender)
+      : supervisor_(supervisor), suspender_(suspender) {}
+
+  // For a command that has exited, or a call that has returned. Whether its job must still wait for
+  // them. `environment` is that of the command's process.
+  bool are_awaited(const RunCommand& command, const Environment& environment);
+
   // For a warm process: what is there now belongs to no later call.
   void ignore_present(pid_t warm_process);
-  void ignore_none() { ignored_.clear(); }
-  // Quick, unless some process has been started below this one since the last call.
+  // False if no process has been started below the keeper since this was last asked. It is cheap.
   bool may_have_new();
   // Those that have ended and have not been reaped are among them.
   [[nodiscard]] std::vector<ProcessEntry> list() const;
@@ -29,12 +36,8 @@ class Leftovers {
   [[nodiscard]] std::string describe() const;
 
   void stop_watching();
-  // Their idle time counts from now.
-  void start_watching();
   [[nodiscard]] bool is_watching() const { return next_look_ != Clock::time_point::max(); }
   [[nodiscard]] Clock::time_point next_look() const { return next_look_; }
-  // `works_on_gpu` is asked only if they have done nothing else.
-  bool have_idled(const std::function<bool()>& works_on_gpu);
 
  private:
   struct Activity {
@@ -47,6 +50,12 @@ class Leftovers {
   };
 
   [[nodiscard]] Activity measure() const;
+  // Their idle time counts from now.
+  void start_watching();
+  bool have_work_on_gpu(const Environment& environment);
+
+  Supervisor& supervisor_;
+  const Suspender& suspender_;
 
   std::vector<ProcessEntry> ignored_;
   pid_t warm_process_ = 0;
