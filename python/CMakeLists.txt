@@ -7,6 +7,14 @@ foreach(file IN LISTS sources ITEMS hydra_plugins)
 endforeach()
 file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/start_calls.py ${PROJECT_BINARY_DIR}/bin/gpuherd-call SYMBOLIC)
 
+# A stored call's process checks its version without the compiled module.
+set(version_check ${PROJECT_SOURCE_DIR}/model/protocols/version_check.hpp)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${version_check})
+file(READ ${version_check} header)
+string(REGEX MATCH "kProtocolVersion = ([0-9]+)" found "${header}")
+file(CONFIGURE OUTPUT ${staged}/gpuherd/_version.py
+  CONTENT "EXACT_VERSION = \"${PROJECT_VERSION}+${CMAKE_MATCH_1}\"\n")
+
 if(NOT GPUHERD_PYTHON)
   return()
 endif()
@@ -18,8 +26,8 @@ unset(nanobind_DIR CACHE)
 find_package(nanobind CONFIG REQUIRED PATHS ${nanobind_folder} NO_DEFAULT_PATH)
 
 gpuherd_library(gpuherd_pool
-  native/call_source.cpp native/calls.cpp native/peer.cpp native/pool.cpp native/pool_job.cpp
-  native/pool_process.cpp native/pool_size.cpp native/shared_memory.cpp)
+  native/call_book.cpp native/call_source.cpp native/calls.cpp native/device_health.cpp native/peer.cpp
+  native/pool_job.cpp native/pool_process.cpp native/process_pool.cpp native/scaler.cpp native/shared_memory.cpp)
 target_link_libraries(gpuherd_pool PUBLIC gpuherd_client)
 
 nanobind_add_module(_native STABLE_ABI NB_SUPPRESS_WARNINGS NOMINSIZE

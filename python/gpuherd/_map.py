@@ -11,7 +11,7 @@ from typing import Any
 
 from gpuherd import _native
 from gpuherd._packing import Packed, size_of, unpack
-from gpuherd._pool import FAILED_HERE, Answer, Pool, value_of
+from gpuherd._pool import FAILED_HERE, Answer, PoolClient, value_of
 
 _CALLS_AT_ONCE = 512
 _BYTES_AT_ONCE = 1 << 20
@@ -20,7 +20,7 @@ _BYTES_AT_ONCE = 1 << 20
 class Mapping:
     def __init__(
         self,
-        pool: Pool,
+        pool: PoolClient,
         function: Callable[..., object],
         arguments: Iterator[tuple[Any, ...]],
         timeout: float | None,

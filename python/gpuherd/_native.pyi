@@ -12,7 +12,6 @@ __version__: Final[str]
 INITIALIZER: Final[int]
 RETURNED: Final[int]
 RAISED: Final[int]
-BROKE_CONTEXT: Final[int]
 LOST: Final[int]
 TIMED_OUT: Final[int]
 
@@ -36,9 +35,9 @@ class Constant:
     @property
     def id(self) -> int: ...
 
-class Pool:
+class ProcessPool:
     @staticmethod
-    def start(job: bytes, processes: int | None, calls_per_process: int | None) -> Pool: ...
+    def start(job: bytes, processes: int | None, calls_per_process: int | None) -> ProcessPool: ...
     @property
     def most_processes(self) -> int: ...
     def set_initializer(self, routine: Constant, arguments: _Packed, /) -> None: ...
@@ -51,7 +50,9 @@ class Pool:
     def terminate(self) -> None: ...
     def take_news(
         self,
-    ) -> tuple[list[tuple[int, bool, bytes]], list[tuple[int, int, _Packed]], bytes, bool]: ...
+    ) -> tuple[
+        list[tuple[int, bool, bytes]], list[tuple[int, int, _Packed]], list[bytes], bool
+    ]: ...
 
 class CallSource:
     def __init__(self, socket: int, /) -> None: ...

@@ -39,10 +39,10 @@ def value_of(answer: Answer) -> Any:
     raise (CallTimeout if outcome == _native.TIMED_OUT else WorkerLost)(os.fsdecode(packed))
 
 
-class Pool:
+class PoolClient:
     def __init__(
         self,
-        native: _native.Pool,
+        native: _native.ProcessPool,
         initializer: Callable[..., object] | None,
         initargs: tuple[Any, ...],
     ) -> None:
@@ -169,8 +169,8 @@ class Pool:
         is_last = False
         while not is_last:
             try:
-                output, answers, notice, is_last = self._native.take_news()
-                self._pass_on(output, answers, notice)
+                output, answers, notices, is_last = self._native.take_news()
+                self._pass_on(output, answers, notices)
                 del output, answers
             except BaseException as error:
                 # Such as SystemExit from a callback. Nobody must be left waiting.
@@ -183,12 +183,12 @@ class Pool:
         self._has_ended.set()
 
     def _pass_on(
-        self, output: list[tuple[int, bool, bytes]], answers: list[Answer], notice: bytes
+        self, output: list[tuple[int, bool, bytes]], answers: list[Answer], notices: list[bytes]
     ) -> None:
         for process, is_error, data in output:
             self._show(process, is_error, data)
-        if notice:
-            self._show(0, True, b"gpuherd: waiting: " + notice + b"\n")
+        for notice in notices:
+            self._show(0, True, b"gpuherd: " + notice + b"\n")
         if self._awaiting_room:
             with self._room:
                 self._room.notify_all()
@@ -225,7 +225,7 @@ class Pool:
         return error
 
 
-_open_pools: set[Pool] = set()
+_open_pools: set[PoolClient] = set()
 
 
 @atexit.register
@@ -233,6 +233,9 @@ def _finish_open_pools() -> None:
     was_interrupted = isinstance(getattr(sys, "last_value", None), KeyboardInterrupt)
     pools = list(_open_pools)
     for pool in pools:
-        pool.terminate() if was_interrupted else pool.close()
+        if was_interrupted:
+            pool.terminate()
+        else:
+            pool.close()
     for pool in pools:
         pool.join()

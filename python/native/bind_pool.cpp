@@ -8,7 +8,7 @@
 #include "gpuherd/jobfile/job_file.hpp"
 #include "gpuherd/python/native/binding.hpp"
 #include "gpuherd/python/native/call_source.hpp"
-#include "gpuherd/python/native/pool.hpp"
+#include "gpuherd/python/native/process_pool.hpp"
 
 namespace gpuherd::python {
 namespace {
@@ -38,8 +38,8 @@ void make_constant(ConstantHandle* handle, nb::handle packed,
 }
 
 // `job` is a job file of one command, whose timeout and retries are for each call instead.
-std::shared_ptr<Pool> start_pool(const nb::bytes& job, std::optional<std::size_t> processes,
-                                 std::optional<std::size_t> calls_per_process) {
+std::shared_ptr<ProcessPool> start_pool(const nb::bytes& job, std::optional<std::size_t> processes,
+                                        std::optional<std::size_t> calls_per_process) {
   JobOrder order{StateFolder::from_environment(),
                  parse_job_file("Executor", as_text(job), current_folder()).jobs.at(0),
                  Submitter::this_process()};
@@ -51,10 +51,10 @@ std::shared_ptr<Pool> start_pool(const nb::bytes& job, std::optional<std::size_t
       processes.value_or(work.gpus > 0 ? devices / work.gpus : allowed_cpu_count()),
       std::exchange(order.command.retries, 0), std::exchange(order.command.timeout, {}),
       calls_per_process.value_or(SIZE_MAX)};
-  return Pool::start(std::move(order), options);
+  return ProcessPool::start(std::move(order), options);
 }
 
-void submit_call(Pool& pool, const ConstantHandle& routine, const nb::dict& arguments) {
+void submit_call(ProcessPool& pool, const ConstantHandle& routine, const nb::dict& arguments) {
   std::vector<Call> calls;
   calls.reserve(arguments.size());
   for (const auto& [id, packed] : arguments)
@@ -62,7 +62,7 @@ void submit_call(Pool& pool, const ConstantHandle& routine, const nb::dict& argu
   pool.submit(std::move(calls));
 }
 
-nb::tuple take_news(Pool& pool) {
+nb::tuple take_news(ProcessPool& pool) {
   PoolNews news;
   {
     const Unlocked unlocked;
@@ -76,7 +76,9 @@ nb::tuple take_news(Pool& pool) {
     answers.append(
         nb::make_tuple(answer.call, static_cast<int>(answer.outcome), as_packed(answer.value)));
   }
-  return nb::make_tuple(output, answers, as_bytes(news.notice), news.is_last);
+  nb::list notices;
+  for (const std::string& notice : news.notices) notices.append(as_bytes(notice));
+  return nb::make_tuple(output, answers, notices, news.is_last);
 }
 
 }  // namespace
@@ -85,30 +87,29 @@ void bind_pool(nb::module_& module) {
   module.attr("INITIALIZER") = kInitializer;
   for (const auto& [name, outcome] :
        {std::pair("RETURNED", Outcome::returned), std::pair("RAISED", Outcome::raised),
-        std::pair("BROKE_CONTEXT", Outcome::broke_context), std::pair("LOST", Outcome::lost),
-        std::pair("TIMED_OUT", Outcome::timed_out)})
+        std::pair("LOST", Outcome::lost), std::pair("TIMED_OUT", Outcome::timed_out)})
     module.attr(name) = static_cast<int>(outcome);
 
   nb::class_<ConstantHandle>(module, "Constant")
       .def("__init__", make_constant)
       .def_prop_ro("id", [](const ConstantHandle& handle) { return handle.constant->id; });
 
-  nb::class_<Pool>(module, "Pool")
+  nb::class_<ProcessPool>(module, "ProcessPool")
       .def_static("start", start_pool, nb::arg("job"), nb::arg("processes").none(),
                   nb::arg("calls_per_process").none())
-      .def_prop_ro("most_processes", &Pool::most_processes)
+      .def_prop_ro("most_processes", &ProcessPool::most_processes)
 
       .def("set_initializer",
-           [](Pool& pool, const ConstantHandle& routine, nb::handle arguments) {
+           [](ProcessPool& pool, const ConstantHandle& routine, nb::handle arguments) {
              pool.set_initializer(routine.constant, as_payload(arguments));
            })
       .def("submit", submit_call)
-      .def("has_room", &Pool::has_room)
-      .def("cancel", &Pool::cancel)
-      .def("interrupt", &Pool::interrupt)
-      .def("is_running", &Pool::is_running)
-      .def("close", &Pool::close)
-      .def("terminate", &Pool::terminate)
+      .def("has_room", &ProcessPool::has_room)
+      .def("cancel", &ProcessPool::cancel)
+      .def("interrupt", &ProcessPool::interrupt)
+      .def("is_running", &ProcessPool::is_running)
+      .def("close", &ProcessPool::close)
+      .def("terminate", &ProcessPool::terminate)
       .def("take_news", take_news);
 
   nb::class_<CallSource>(module, "CallSource")

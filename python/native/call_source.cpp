@@ -1,6 +1,7 @@
 #include "gpuherd/python/native/call_source.hpp"
 
 #include "gpuherd/common/fail.hpp"
+#include "gpuherd/common/posix/environment.hpp"
 #include "gpuherd/common/posix/process_tree.hpp"
 
 namespace gpuherd::python {
@@ -13,7 +14,8 @@ CallSource::CallSource(Fd socket) : pool_(std::move(socket)) {
   program_.emplace(channel.take_descriptor());
   board_memory_ = Mapping::shared(channel.take_descriptor().get(), sizeof(Board));
   board_ = reinterpret_cast<Board*>(board_memory_->bytes().data());
-  channel.send(PoolMessage(Greeting{}), std::array{Process(getpid()).fd()});
+  const Greeting own{.devices = Environment::current().get("GPUHERD_DEVICES").value_or("")};
+  channel.send(PoolMessage(own), std::array{Process(getpid()).fd()});
 }
 
 // The socket may stay open when the program ends, in a child that it has forked.
@@ -69,7 +71,7 @@ std::optional<CallSource::Call> CallSource::begin_call() {
 }
 
 void CallSource::end_call(Outcome outcome, const Payload& value) {
-  const bool goes_on = outcome != Outcome::broke_context && value.pieces.empty() &&
+  const bool goes_on = outcome != Outcome::broken && value.pieces.empty() &&
                        board_->has_more_calls() && board_->write(outcome, value.pickle);
   if (!goes_on) end_batch(pool_.lend(static_cast<std::uint64_t>(outcome), value));
 }

@@ -6,6 +6,10 @@
 
 namespace gpuherd::python {
 
+bool Call::has_failed_on(std::string_view devices) const {
+  return !devices.empty() && std::ranges::find(failed_on, devices) != failed_on.end();
+}
+
 void WaitingCalls::add(Call call) {
   bytes_ += call.arguments.bytes();
   const CallId id = call.id;
@@ -21,10 +25,14 @@ std::size_t WaitingCalls::remove(CallId first, CallId last) {
   return before - calls_.size();
 }
 
-std::vector<Call> WaitingCalls::take_batch(std::size_t processes, std::size_t most_calls) {
+std::vector<Call> WaitingCalls::take_batch(std::size_t processes, std::size_t most_calls,
+                                           std::string_view avoided) {
   constexpr Clock::duration kBatchTime = std::chrono::milliseconds(4);
   constexpr std::size_t kBatchBytes = 128 * kKiB;
-  const Constant* const routine = calls_.begin()->second.routine.get();
+  auto next = calls_.begin();
+  while (next != calls_.end() && next->second.has_failed_on(avoided)) ++next;
+  if (next == calls_.end()) return {};
+  const Constant* const routine = next->second.routine.get();
   // Half of its share at most, so that batches shrink towards the end and all finish together.
   const auto count =
       std::min<std::size_t>({most_calls, calls_.size() / (2 * processes),
@@ -32,10 +40,11 @@ std::vector<Call> WaitingCalls::take_batch(std::size_t processes, std::size_t mo
   std::vector<Call> batch;
   std::size_t bytes = 0;
   do {
-    batch.push_back(std::move(calls_.extract(calls_.begin()).mapped()));
+    batch.push_back(std::move(next->second));
+    next = calls_.erase(next);
     bytes += batch.back().arguments.bytes();
-  } while (batch.size() < count && bytes < kBatchBytes &&
-           calls_.begin()->second.routine.get() == routine);
+  } while (batch.size() < count && bytes < kBatchBytes && next != calls_.end() &&
+           next->second.routine.get() == routine && next->second.failed_on.empty());
   bytes_ -= bytes;
   return batch;
 }

@@ -4,7 +4,9 @@
 #include <chrono>
 #include <map>
 #include <memory>
+#include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "gpuherd/python/native/peer.hpp"
@@ -12,6 +14,17 @@
 namespace gpuherd::python {
 
 using Clock = std::chrono::steady_clock;
+
+// A call whose attempt has failed waits at most this long for another device, or for the proof
+// that its own was at fault.
+inline constexpr std::chrono::seconds kTimeForAnotherDevice{10};
+
+struct PoolOptions {
+  std::size_t most_processes = 1;
+  std::uint32_t retries = 0;
+  std::optional<std::chrono::milliseconds> timeout;
+  std::size_t most_calls_per_process = SIZE_MAX;
+};
 
 // An object that a process is sent once, and keeps for as long as this exists.
 struct Constant {
@@ -29,7 +42,11 @@ struct Call {
   CallId id = 0;
   std::shared_ptr<Constant> routine;  // the function, with all that it refers to
   Payload arguments;
-  std::uint32_t failed_attempts = 0;
+  std::vector<std::string> failed_on;  // the devices of each attempt that has ended its process
+  Clock::time_point failed_at;         // of the latest
+
+  // Always false for a process without devices.
+  [[nodiscard]] bool has_failed_on(std::string_view devices) const;
 };
 
 struct Answer {
@@ -48,12 +65,12 @@ struct PoolNews {
   std::vector<Output> output;  // which was written before the answers
   // One for kInitializer says that the pool is broken. No other follows it.
   std::vector<Answer> answers;
-  std::string notice;
+  std::vector<std::string> notices;
   bool has_room = false;
   bool is_last = false;
 
   [[nodiscard]] bool empty() const {
-    return output.empty() && answers.empty() && notice.empty() && !has_room && !is_last;
+    return output.empty() && answers.empty() && notices.empty() && !has_room && !is_last;
   }
 };
 
@@ -64,8 +81,11 @@ class WaitingCalls {
   // How many there were.
   std::size_t remove(CallId first, CallId last);
   // The next batch for one of that many processes: about as much as makes its round trip
-  // negligible.
-  std::vector<Call> take_batch(std::size_t processes, std::size_t most_calls);
+  // negligible. It has no call that has failed on `avoided`, and may so be empty.
+  std::vector<Call> take_batch(std::size_t processes, std::size_t most_calls,
+                               std::string_view avoided = {});
+
+  [[nodiscard]] const Call& front() const { return calls_.begin()->second; }
 
   [[nodiscard]] bool empty() const { return calls_.empty(); }
   [[nodiscard]] std::size_t size() const { return calls_.size(); }

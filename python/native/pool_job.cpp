@@ -1,8 +1,51 @@
 #include "gpuherd/python/native/pool_job.hpp"
 
+#include "gpuherd/common/devices/selection.hpp"
+#include "gpuherd/common/fail.hpp"
 #include "gpuherd/common/posix/poll.hpp"
+#include "gpuherd/common/text/strings.hpp"
 
 namespace gpuherd::python {
+
+namespace {
+
+// A job cannot name devices to avoid, so it names all the others.
+JobSpec command_for(const JobOrder& order, Queue& queue) {
+  if (order.avoided.empty()) return order.command;
+  std::set<std::string> avoided;
+  for (const std::string& devices : order.avoided) {
+    for (std::string& id : split(devices, ',')) avoided.insert(std::move(id));
+  }
+  std::vector<Device> devices;
+  for (DeviceStatus& status : queue.overview({}, 0).devices)
+    devices.push_back(std::move(status.device));
+
+  JobSpec command = order.command;
+  const std::vector<DeviceIndex> allowed =
+      command.devices.empty()
+          ? first_choices(devices, find_devices(devices, {"all"}), Purpose::programs)
+          : find_devices(devices, command.devices);
+  command.devices.clear();
+  for (const DeviceIndex device : allowed) {
+    if (!avoided.contains(devices[device].id)) command.devices.push_back(devices[device].id);
+  }
+  if (command.devices.empty()) fail("it has set all of its devices aside");
+  return command;
+}
+
+}  // namespace
+
+void tell_dispatcher(Blame blame) {
+  start_thread([blame = std::move(blame)] {
+    try {
+      Queue queue(blame.folder);
+      queue.never_start_dispatcher();
+      queue.blame_devices(blame.job, blame.reason);
+    } catch (const Error&) {
+      return;
+    }
+  });
+}
 
 class PoolJob::Follower {
  public:
@@ -22,6 +65,8 @@ class PoolJob::Follower {
     on_news_->ring();
   }
 
+  [[nodiscard]] const StateFolder& folder() const { return order_->folder; }
+
   std::mutex mutex;
   News news;
   Wish wish = Wish::run;
@@ -36,7 +81,7 @@ class PoolJob::Follower {
     while (true) {
       try {
         if (!job && is_unwanted()) return {.state = JobState::cancelled};
-        if (!job) job = queue.submit_foreground(order_->command, order_->submitter);
+        if (!job) job = submit(queue);
         if (std::optional<JobReport> end = wait_for_change(queue, *job)) return std::move(*end);
         continue;
       } catch (const Refusal& refusal) {
@@ -53,6 +98,13 @@ class PoolJob::Follower {
       pollfd wake{changed.fd(), POLLIN, 0};
       poll_until({&wake, 1}, std::chrono::steady_clock::now() + kTimeToLookAgain);
     }
+  }
+
+  JobId submit(Queue& queue) {
+    const JobId job = queue.submit_foreground(command_for(*order_, queue), order_->submitter);
+    const std::scoped_lock lock(mutex);
+    news.id = job;
+    return job;
   }
 
   bool is_unwanted() {
@@ -91,10 +143,13 @@ class PoolJob::Follower {
 
   void note(const Progress& progress, bool told_idle) {
     const std::scoped_lock lock(mutex);
-    const News before = std::exchange(news, {news.is_asked_to_leave || progress.asked_to_leave,
-                                             is_idle || told_idle, progress.obstacle});
+    const News before = news;
+    news.is_asked_to_leave = news.is_asked_to_leave || progress.asked_to_leave;
+    news.counts_as_idle = is_idle || told_idle;
+    news.obstacle = progress.obstacle;
     if (before.is_asked_to_leave != news.is_asked_to_leave ||
-        before.counts_as_idle != news.counts_as_idle)
+        before.counts_as_idle != news.counts_as_idle ||
+        before.obstacle.empty() != news.obstacle.empty())
       on_news_->ring();
   }
 
@@ -111,6 +166,10 @@ PoolJob::PoolJob(std::shared_ptr<const JobOrder> order, std::array<Fd, 3> stream
   start_thread([follower = follower_] { follower->run(); });
 }
 
+const StateFolder& PoolJob::folder() const {
+  return follower_->folder();
+}
+
 PoolJob::News PoolJob::news() const {
   const std::scoped_lock lock(follower_->mutex);
   return follower_->news;
@@ -125,7 +184,8 @@ void PoolJob::wish(Wish wish) {
 
 void PoolJob::set_idle(bool is_idle) {
   const std::scoped_lock lock(follower_->mutex);
-  if (std::exchange(follower_->is_idle, is_idle) == is_idle) return;
+  if (follower_->is_idle == is_idle) return;
+  follower_->is_idle = is_idle;
   follower_->news.counts_as_idle = true;
   follower_->changed.ring();
 }

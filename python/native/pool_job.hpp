@@ -4,6 +4,7 @@
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <set>
 #include <string>
 
 #include "gpuherd/client/queue.hpp"
@@ -15,7 +16,19 @@ struct JobOrder {
   StateFolder folder;
   JobSpec command;
   Submitter submitter;
+  std::set<std::string> avoided;  // devices, each entry as in GPUHERD_DEVICES
 };
+
+// Says that the devices of a job are at fault.
+struct Blame {
+  StateFolder folder;
+  JobId job;
+  std::string devices;
+  std::string reason;
+};
+
+// Does so on a thread of its own. The pool avoids the devices whatever the dispatcher answers.
+void tell_dispatcher(Blame blame);
 
 // A pool's process as a job of the queue. It is a command in the foreground, so it ends with this
 // program. A thread of its own talks to the dispatcher, and to the next if that one goes.
@@ -29,6 +42,7 @@ class PoolJob {
     bool counts_as_idle = false;  // as far as the dispatcher may know
     std::string obstacle;
     std::optional<JobReport> end;  // a refusal is `skipped`
+    JobId id;                      // 0 until it is submitted
   };
 
   // `streams` become the process's 0, 1 and 2. `on_news` is rung whenever there is any.
@@ -38,6 +52,7 @@ class PoolJob {
   PoolJob& operator=(const PoolJob&) = delete;
   ~PoolJob() { wish(Wish::abandon); }
 
+  [[nodiscard]] const StateFolder& folder() const;
   [[nodiscard]] News news() const;
   void wish(Wish wish);
   void set_idle(bool is_idle);

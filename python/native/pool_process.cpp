@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "gpuherd/common/posix/socket.hpp"
+#include "gpuherd/common/text/strings.hpp"
 
 namespace gpuherd::python {
 namespace {
@@ -41,6 +42,15 @@ void PoolProcess::enter(Stage stage) {
   if (stage <= stage_) return;
   stage_ = stage;
   since_ = Clock::now();
+}
+
+Blame PoolProcess::blame_for(std::string reason) const {
+  const PoolJob::News news = job_.news();
+  // A process that has died before its greeting has its devices in the report of its end.
+  return {.folder = job_.folder(),
+          .job = news.id,
+          .devices = devices_.empty() && news.end ? join(news.end->devices, ",") : devices_,
+          .reason = std::move(reason)};
 }
 
 bool PoolProcess::holds_any(CallId first, CallId last) const {
@@ -100,15 +110,17 @@ void PoolProcess::send_releases() {
 }
 
 void PoolProcess::keep_first(std::size_t calls, Returns& returns) {
-  for (; batch_.size() > calls; batch_.pop_back())
-    returns.not_begun.push_back(std::move(batch_.back()));
+  for (; batch_.size() > calls; batch_.pop_back()) {
+    if (batch_.back().id != kInitializer) returns.not_begun.push_back(std::move(batch_.back()));
+  }
 }
 
 void PoolProcess::cut_batch_short(Returns& returns) {
   const std::uint32_t begun = board_.close();
   read_board(returns);
   keep_first(begun - answered_, returns);
-  if (!std::exchange(is_cut_short_, true) && begun > 1) since_ = Clock::now();
+  if (!is_cut_short_ && begun > 1) since_ = Clock::now();
+  is_cut_short_ = true;
 }
 
 void PoolProcess::ask_to_leave() {
@@ -167,6 +179,7 @@ bool PoolProcess::receive(Returns& returns) try {
     if (auto* ended = std::get_if<BatchEnded>(&*message)) {
       on_batch_ended(std::move(*ended), returns);
     } else {
+      devices_ = std::get<Greeting>(*message).devices;
       handle_.emplace(peer_.channel().take_descriptor());
       enter(Stage::starting);
     }
@@ -198,10 +211,16 @@ void PoolProcess::finish_call(Outcome outcome, Payload value, Returns& returns) 
   // It has been given up as timed out.
   if (batch_.empty()) return;
   ++answered_;
-  if (batch_.front().id != kInitializer) ++calls_done_;
-  if (outcome == Outcome::returned && !std::exchange(has_been_ready_, true)) enter(Stage::ready);
-  if (outcome == Outcome::broke_context) enter(Stage::leaving);
-  returns.finished.push_back({std::move(batch_.front()), outcome, std::move(value)});
+  if (outcome == Outcome::broken) enter(Stage::leaving);
+  if (batch_.front().id == kInitializer) {
+    has_been_ready_ = outcome == Outcome::returned;
+    if (has_been_ready_) enter(Stage::ready);
+    initializers_answer_ = {kInitializer, outcome, std::move(value)};
+  } else {
+    ++calls_done_;
+    has_returned_ = has_returned_ || outcome == Outcome::returned;
+    returns.finished.push_back({std::move(batch_.front()), outcome, std::move(value)});
+  }
   batch_.pop_front();
 }
 

@@ -26,7 +26,7 @@ class PoolProcess {
     Payload value;
   };
 
-  // What has come back from it.
+  // The calls that have come back from it, apart from the initializer.
   struct Returns {
     std::vector<Finished> finished;
     std::vector<Call> not_begun;
@@ -38,6 +38,12 @@ class PoolProcess {
   [[nodiscard]] Stage stage() const { return stage_; }
   [[nodiscard]] bool has_greeted() const { return handle_.has_value(); }
   [[nodiscard]] bool has_been_ready() const { return has_been_ready_; }
+  // From a call other than the initializer.
+  [[nodiscard]] bool has_returned() const { return has_returned_; }
+  // As in GPUHERD_DEVICES. Empty before its greeting.
+  [[nodiscard]] const std::string& devices() const { return devices_; }
+  [[nodiscard]] Blame blame_for(std::string reason) const;
+  [[nodiscard]] Clock::time_point asked_at() const { return asked_at_; }
   [[nodiscard]] bool has_batch() const { return has_batch_; }
   // Whether its batch has several calls, and it may still begin more of them.
   [[nodiscard]] bool has_calls_ahead() const { return !is_cut_short_ && batch_.size() > 1; }
@@ -47,6 +53,10 @@ class PoolProcess {
   [[nodiscard]] std::size_t calls_done() const { return calls_done_; }
   [[nodiscard]] bool holds_any(CallId first, CallId last) const;
   [[nodiscard]] bool is_running(CallId call) const;
+  // Whether its batch is of the same function.
+  [[nodiscard]] bool runs_like(const Call& call) const {
+    return stage_ == Stage::ready && routine_ == call.routine;
+  }
   // When it last got or ended a batch, had the batch cut short, or changed its stage.
   [[nodiscard]] Clock::time_point since() const { return since_; }
   [[nodiscard]] bool has_unsent_bytes() { return peer_.channel().unsent_bytes() > 0; }
@@ -64,6 +74,9 @@ class PoolProcess {
   void kill();
   // Of a batch that has been cut short. Its answer is then ignored.
   std::optional<Call> take_running_call();
+  std::optional<Answer> take_initializers_answer() {
+    return std::exchange(initializers_answer_, {});
+  }
 
   // Its socket, its end, and its two streams.
   [[nodiscard]] std::array<pollfd, kWatched> watched(bool with_output);
@@ -93,11 +106,15 @@ class PoolProcess {
 
   std::uint64_t number_;
   Stage stage_ = Stage::queued;
-  Clock::time_point since_ = Clock::now();
+  Clock::time_point asked_at_ = Clock::now();
+  Clock::time_point since_ = asked_at_;
   Clock::time_point kill_at_ = Clock::time_point::max();
   Peer peer_;
   bool is_connected_ = true;
   bool has_been_ready_ = false;
+  bool has_returned_ = false;
+  std::string devices_;
+  std::optional<Answer> initializers_answer_;
   std::array<Fd, 2> output_;
   Mapping board_memory_;
   Board& board_;

@@ -32,8 +32,9 @@ struct SentPayload {
   static auto fields(auto& self) { return std::tie(self.subject, self.pickle, self.pieces); }
 };
 
-// With `broke_context`, the process leaves. The last two come from the pool itself.
-enum class Outcome : std::uint8_t { returned, raised, broke_context, lost, timed_out };
+// The first three are those of _warm.py. A process is `broken`, and leaves, if its initializer has
+// raised or a call has broken its CUDA context. The last two come from the pool itself.
+enum class Outcome : std::uint8_t { returned, raised, broken, lost, timed_out };
 
 // Either side
 
@@ -53,9 +54,10 @@ struct Released {
 
 // The first message. It comes with the sender's pidfd, and from the pool also with the Board.
 struct Greeting {
-  std::int32_t pid = 0;
+  std::int32_t pid = 0;  // from the pool
+  std::string devices;   // from the process: its GPUHERD_DEVICES
 
-  static auto fields(auto& self) { return std::tie(self.pid); }
+  static auto fields(auto& self) { return std::tie(self.pid, self.devices); }
 };
 
 // From the pool

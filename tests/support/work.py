@@ -50,3 +50,14 @@ def mapped_from(array):
         first, last = (int(end, 16) for end in line.split()[0].split("-"))
         if first <= address < last:
             return line.split(maxsplit=5)[3:]
+
+
+def fail_on(broken, how, value=None):
+    """Fails at once on that device, as on a broken card, and takes a moment elsewhere."""
+    count_run(device())
+    if device() != broken:
+        time.sleep(0.02)
+        return value
+    if how == "crash":
+        os._exit(1)
+    raise RuntimeError("CUDA error")

@@ -1,0 +1,93 @@
+#include "gpuherd/python/native/call_book.hpp"
+
+#include <algorithm>
+
+#include <fmt/core.h>
+
+namespace gpuherd::python {
+
+void CallBook::accept(const PoolProcess& process, PoolProcess::Returns returns) {
+  if (is_terminated_) return;
+  for (Call& call : returns.not_begun) waiting_.add(std::move(call));
+  for (auto& [call, outcome, value] : returns.finished) {
+    if (outcome == Outcome::broken) {
+      spend_attempt(process, std::move(call), Outcome::raised, std::move(value));
+      continue;
+    }
+    if (outcome == Outcome::returned) {
+      health_.note_success(process.devices(), call.id);
+    } else {
+      note_failure(process, call);
+    }
+    if (outcome == Outcome::raised && health_.is_set_aside(process.devices())) {
+      waiting_.add(std::move(call));
+    } else {
+      ++answers_given_;
+      news_.answers.push_back({call.id, outcome, std::move(value)});
+    }
+  }
+}
+
+void CallBook::note_failure(const PoolProcess& process, const Call& call) {
+  if (process.has_returned() || !call.failed_on.empty()) return health_.note_ordinary_failure();
+  if (!health_.note_suspicious_failure(process.devices(), call.id, timer_.now())) return;
+  health_.set_aside(process.devices());
+  blame(process.blame_for("a pool's calls fail there, and succeed on other devices"));
+}
+
+void CallBook::spend_attempt(const PoolProcess& process, Call call, Outcome outcome,
+                             Payload value) {
+  if (is_terminated_) return;
+  note_failure(process, call);
+  call.failed_on.push_back(process.devices());
+  call.failed_at = timer_.now();
+  if (has_attempts_left(call)) return waiting_.add(std::move(call));
+  const CallId id = call.id;
+  withheld_.push_back({std::move(call), {id, outcome, std::move(value)}});
+}
+
+bool CallBook::has_attempts_left(const Call& call) const {
+  const auto spent = std::ranges::count_if(call.failed_on, [this](const std::string& devices) {
+    return !health_.is_set_aside(devices);
+  });
+  return spent <= options_.retries;
+}
+
+void CallBook::review_withheld() {
+  withheld_.remove_if([this](Withheld& withheld) {
+    if (has_attempts_left(withheld.call)) {
+      waiting_.add(std::move(withheld.call));
+      timer_.turn_again();
+      return true;
+    }
+    // Only more calls, on several devices, can show that the device is at fault.
+    const bool may_be_refunded = !waiting_.empty() && options_.most_processes > 1 &&
+                                 health_.is_only_suspect(withheld.call.failed_on.front());
+    if (may_be_refunded && !timer_.is_due(withheld.call.failed_at + kTimeForAnotherDevice))
+      return false;
+    news_.answers.push_back(std::move(withheld.answer));
+    return true;
+  });
+}
+
+void CallBook::blame(const Blame& blame) {
+  tell_dispatcher(blame);
+  news_.notices.push_back(fmt::format("no longer using {}: {}", blame.devices, blame.reason));
+  timer_.turn_again();
+}
+
+void CallBook::terminate() {
+  is_terminated_ = true;
+  waiting_ = {};
+  withheld_.clear();
+  timer_.turn_again();
+}
+
+void CallBook::break_down(Outcome outcome, Payload cause) {
+  if (is_terminated_) return;
+  for (Withheld& withheld : withheld_) news_.answers.push_back(std::move(withheld.answer));
+  news_.answers.push_back({kInitializer, outcome, std::move(cause)});
+  terminate();
+}
+
+}  // namespace gpuherd::python
