@@ -11,7 +11,7 @@ from typing import Any, ParamSpec, TypeVar
 from gpuherd import _native
 from gpuherd._errors import Error
 from gpuherd._map import Mapping
-from gpuherd._pool import FAILED_HERE, Answer, Pool, value_of
+from gpuherd._pool import FAILED_HERE, Answer, PoolClient, value_of
 from gpuherd._terms import Devices, Duration, device_names, duration_text, job_file_text
 
 P = ParamSpec("P")
@@ -21,7 +21,7 @@ T = TypeVar("T")
 class _Future(concurrent.futures.Future[T]):
     """It asks the pool whether its call has begun, so no message is needed to say so."""
 
-    def __init__(self, pool: Pool) -> None:
+    def __init__(self, pool: PoolClient) -> None:
         super().__init__()
         self._pool = pool
         self.call = 0
@@ -68,14 +68,14 @@ def _start(
     variables: dict[str, str],
     processes: int | None,
     calls_each: int | None,
-) -> _native.Pool:
+) -> _native.ProcessPool:
     flags = subprocess._args_from_interpreter_flags()  # type: ignore[attr-defined]
     script = os.path.join(os.path.dirname(__file__), "_start_pool_process.py")
     path = os.pathsep.join(path for path in sys.path if isinstance(path, str))
     variables = {**variables, "GPUHERD_POOL_PATH": path}
     job = {"command": [sys.executable, *flags, "-P", script], "env": variables, **terms}
     try:
-        return _native.Pool.start(job_file_text([job]), processes, calls_each)
+        return _native.ProcessPool.start(job_file_text([job]), processes, calls_each)
     except Error as error:
         # A place in a job file that the user has never seen would not help.
         if argument := re.match(r"Executor:\d+:\d+: (.*)", str(error)):
@@ -130,7 +130,7 @@ class Executor(concurrent.futures.Executor):
         )
         # Dask and others read it under this name.
         self._max_workers = native.most_processes
-        self._pool = Pool(native, initializer, arguments)
+        self._pool = PoolClient(native, initializer, arguments)
         weakref.finalize(self, self._pool.close).atexit = False  # type: ignore[misc]
 
     def _variables(self) -> dict[str, str]:
