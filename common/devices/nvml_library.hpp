@@ -17,8 +17,15 @@ class NvmlLibrary {
   // Whether the function exists and succeeded.
   template <class... Args>
   bool call(const char* symbol, Args... args) const {
+    return status_of(symbol, args...) == 0;
+  }
+
+  // The function's nvmlReturn_t.
+  template <class... Args>
+  int status_of(const char* symbol, Args... args) const {
+    constexpr int kFunctionNotFound = 13;
     auto* function = started_ ? library_.find<int(Args...)>(symbol) : nullptr;
-    return function != nullptr && function(args...) == 0;
+    return function != nullptr ? function(args...) : kFunctionNotFound;
   }
 
  private:

@@ -13,6 +13,12 @@ using nlohmann::json;
 
 constexpr int kNotSupported = 3;
 constexpr int kNotFound = 6;
+constexpr int kTimeout = 10;
+constexpr int kGpuIsLost = 15;
+constexpr std::uint64_t kXidEvent = 8;
+
+// For each card that is registered for events, how many of its Xids are past.
+std::map<std::size_t, std::size_t> xids_past;
 
 bool is_instance(const json& device) {
   return device.contains("of_card");
@@ -181,6 +187,8 @@ int nvmlDeviceGetHandleByIndex_v2(unsigned index, std::size_t* handle) {
 
 int nvmlDeviceGetHandleByUUID(const char* uuid, std::size_t* handle) {
   const std::vector<json> devices = all_devices();
+  if (std::ranges::any_of(devices, [](const json& device) { return device.value("lost", false); }))
+    return kGpuIsLost;
   *handle = std::ranges::find(devices, uuid, uuid_of) - devices.begin() + 1;
   return *handle > devices.size() ? kNotFound : 0;
 }
@@ -231,6 +239,7 @@ int nvmlDeviceGetUtilizationRates(std::size_t device, unsigned* gpu_and_memory) 
 
 int nvmlDeviceGetMemoryInfo(std::size_t device, std::uint64_t* total_free_used) {
   const json card = device_at(device);
+  if (card.value("lost", false)) return kGpuIsLost;
   if (card.value("integrated", 0) != 0) return kNotSupported;
   std::map<int, std::uint64_t> by_pid;
   for (const char* kind : {"compute", "mps", "graphics"}) {
@@ -256,6 +265,43 @@ int nvmlDeviceGetMPSComputeRunningProcesses_v3(std::size_t device, unsigned* cou
 int nvmlDeviceGetGraphicsRunningProcesses_v3(std::size_t device, unsigned* count,
                                              std::uint64_t* found) {
   return list_processes(device, "graphics", count, found);
+}
+
+int nvmlDeviceGetTotalEccErrors(std::size_t device, int type, int /*counter*/,
+                                std::uint64_t* count) {
+  const json card = device_at(device);
+  if (!card.value("has_ecc", true)) return kNotSupported;
+  *count = type == 1 ? card.value("ecc_errors", 0U) : 0;
+  return 0;
+}
+
+int nvmlDeviceGetDeviceHandleFromMigDeviceHandle(std::size_t device, std::size_t* card) {
+  *card = device_at(device).value("of_card", std::size_t{0});
+  return *card != 0 ? 0 : kNotSupported;
+}
+
+int nvmlEventSetCreate(void** set) {
+  *set = &xids_past;
+  return fake_machine("nvml").value("has_events", true) ? 0 : kNotSupported;
+}
+
+int nvmlDeviceRegisterEvents(std::size_t device, std::uint64_t types, void* /*set*/) {
+  if (!fake_machine("nvml").value("has_events", true) || types != kXidEvent) return kNotSupported;
+  xids_past[device] = device_at(device).value("xids", json::array()).size();
+  return 0;
+}
+
+// An event is the card, the type, the Xid, and two instance ids.
+int nvmlEventSetWait_v2(void* /*set*/, std::uint64_t* event, unsigned milliseconds) {
+  for (auto& [device, past] : xids_past) {
+    const json xids = device_at(device).value("xids", json::array());
+    if (past >= xids.size()) continue;
+    std::ranges::copy(std::array<std::uint64_t, 4>{device, kXidEvent, xids[past++], UINT64_MAX},
+                      event);
+    return 0;
+  }
+  usleep(milliseconds * 1000);
+  return kTimeout;
 }
 
 int nvmlDeviceGetP2PStatus(std::size_t one, std::size_t other, int /*capability*/, int* status) {

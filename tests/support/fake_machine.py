@@ -72,6 +72,19 @@ class FakeMachine:
         (self.herd / "machine.part").write_text(json.dumps(self.drivers))
         (self.herd / "machine.part").replace(self.herd / "machine.json")
 
+    def raise_xid(self, index, code):
+        """NVML sees it only if the monitor has sampled that card before."""
+        self.cards[index].setdefault("xids", []).append(code)
+        self.update()
+
+    def raise_ecc_error(self, index):
+        self.cards[index]["ecc_errors"] = self.cards[index].get("ecc_errors", 0) + 1
+        self.update()
+
+    def set_off_the_bus(self, index, is_off=True):
+        self.cards[index]["lost"] = is_off
+        self.update()
+
 
 NVIDIA_AND_ASPEED = [
     {"0000:10:00.0": "10de:0001", "0000:11:00.0": "10de:0001", "0000:01:00.0": "1a03:2000"},

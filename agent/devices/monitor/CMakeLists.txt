@@ -1,4 +1,4 @@
-gpuherd_library(gpuherd_nvml nvml.cpp)
+gpuherd_library(gpuherd_nvml fault_watch.cpp nvml.cpp)
 target_link_libraries(gpuherd_nvml PUBLIC gpuherd_model)
 
 gpuherd_program(gpuherd-monitor main.cpp)

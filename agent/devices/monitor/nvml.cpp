@@ -32,6 +32,8 @@ struct Utilization {
 constexpr unsigned long long kNotAvailable = ~0ULL;
 constexpr int kNvLinkCapability = 2;
 constexpr int kDieSensor = 0;
+constexpr int kNotFound = 6;
+constexpr int kGpuIsLost = 15;
 constexpr int kExclusiveProcessMode = 3;
 
 // Drivers 535 before 535.98 gave the same functions a longer record.
@@ -67,14 +69,15 @@ std::uint32_t Nvml::card_count() const {
   return cards;
 }
 
+int Nvml::look_up(const MonitoredDevice& device, Handle& handle) const {
+  if (device.uuid) return status_of("nvmlDeviceGetHandleByUUID", device.uuid->c_str(), &handle);
+  if (!device.pci) return kNotFound;
+  return status_of("nvmlDeviceGetHandleByPciBusId_v2", device.pci->text().c_str(), &handle);
+}
+
 Nvml::Handle Nvml::find(const MonitoredDevice& device) const {
   Handle handle = nullptr;
-
-  if (device.uuid)
-    return call("nvmlDeviceGetHandleByUUID", device.uuid->c_str(), &handle) ? handle : nullptr;
-  return device.pci && call("nvmlDeviceGetHandleByPciBusId_v2", device.pci->text().c_str(), &handle)
-             ? handle
-             : nullptr;
+  return look_up(device, handle) == 0 ? handle : nullptr;
 }
 
 bool Nvml::add_processes(Handle device, const std::string& kind, DeviceSample& sample) const {
@@ -109,9 +112,25 @@ bool Nvml::add_processes(Handle device, const std::string& kind, DeviceSample& s
   return true;
 }
 
-std::optional<DeviceSample> Nvml::sample(const MonitoredDevice& device) const {
-  Handle handle = find(device);
-  return handle != nullptr ? sample_of(handle) : std::nullopt;
+std::optional<DeviceSample> Nvml::sample(const MonitoredDevice& device) {
+  // A search by UUID may fail because any card is lost. Then the last handle has to do, and only a
+  // search by address can tell that this very card is the lost one.
+  Handle& handle = handles_[device.uuid.value_or(device.pci ? device.pci->text() : "")];
+  Handle found = nullptr;
+  if (const int status = look_up(device, found); status != kGpuIsLost)
+    handle = status == 0 ? found : nullptr;
+  const DeviceSample lost{.knows_free_bytes = false, .fault = "the GPU has fallen off the bus"};
+  if (handle == nullptr)
+    return look_up({.pci = device.pci}, found) == kGpuIsLost ? std::optional(lost) : std::nullopt;
+
+  std::string fault = faults_.take_fault(handle);
+  MemoryInfo memory{};
+  if (status_of("nvmlDeviceGetMemoryInfo", handle, &memory) == kGpuIsLost) return lost;
+  std::optional<DeviceSample> sample = sample_of(handle);
+  if (fault.empty()) return sample;
+  if (!sample) sample = DeviceSample{.knows_free_bytes = false};
+  sample->fault = std::move(fault);
+  return sample;
 }
 
 std::optional<DeviceSample> Nvml::sample_of(Handle handle) const {
