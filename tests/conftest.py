@@ -10,13 +10,22 @@ from pathlib import Path
 import pytest
 
 from fake_machine import FakeMachine, card
-from herd import GPUHERD, HAS_GPU, PACKAGE, Herd, until
+from herd import GPUHERD, HAS_GPU, PACKAGE, SOURCE, Herd, until
 from lab import Lab
 from terminal import Terminal
 
 sys.path.insert(0, str(PACKAGE))
 
 CARDS = {"three-cards": 3, "four-cards": 4}
+
+POOL_PROLOGUE = """
+    import functools, os, gpuherd
+    import numpy as np
+    from work import count_run, runs_of
+    pool = gpuherd.Executor(1)
+    def call(function, *arguments):
+        return pool.submit(function, *arguments).result()
+"""
 
 
 def pytest_configure():
@@ -87,6 +96,13 @@ def inside(herd, monkeypatch):
         monkeypatch.setenv(name, value)
     monkeypatch.chdir(herd.folder)
     return herd
+
+
+@pytest.fixture
+def check(herd):
+    """Runs a script that has a `pool` of one process, and `call` to run a function there."""
+    (herd / "work.py").symlink_to(SOURCE / "tests/support/work.py")
+    return lambda text: herd.run_script(POOL_PROLOGUE + text)
 
 
 @pytest.fixture

@@ -1,0 +1,96 @@
+"""A script's own modules, in a pool's process."""
+
+LIBRARY = """
+    import dataclasses, threading
+    import config
+
+    MISSING, lock, loaded = object(), threading.Lock(), None
+
+    class Guarded:
+        def __init__(self): self.lock, self.rate = threading.Lock(), 1
+    guarded = Guarded()
+
+    @dataclasses.dataclass
+    class Model:
+        width = 8
+        def describe(self): return self.width, config.RATE, helper()
+
+    def helper(): return "own"
+    def load():
+        global loaded
+        loaded = "weights"
+    def look(value=MISSING):
+        import late
+        with lock: return value is MISSING, loaded, guarded.rate, late.SIZES
+"""
+
+
+def test_what_the_program_has_set_in_its_own_modules_travels(herd, check):
+    herd.write("library.py", LIBRARY)
+    herd.write("config.py", "RATE = 0.1")
+    herd.write("late.py", "SIZES = []")
+    check("""
+    import config, late, library
+    assert call(library.Model().describe) == (8, 0.1, "own")
+    config.RATE, library.Model.width, library.helper = 0.001, 16, lambda: "patched"
+    assert call(library.Model().describe) == (16, 0.001, "patched")
+    library.guarded.rate = 2
+    late.SIZES.append(3)
+    with gpuherd.Executor(1, initializer=library.load) as warm:
+        assert warm.submit(library.look).result() == (True, "weights", 2, [3])
+    """)
+
+
+def test_a_patch_of_an_own_module_travels_and_so_does_its_end(herd, check):
+    herd.write(
+        "lib.py",
+        """
+        import functools, math as backend, threading
+        table = {"lock": threading.Lock(), "rate": 1}
+        def one(): return 1
+        def two(): return 2
+        class Kind:
+            @classmethod
+            def make(cls): return "own"
+        @functools.singledispatch
+        def show(value): return "any"
+    """,
+    )
+    check("""
+    import cmath, importlib, lib
+    from unittest import mock
+    def look():
+        rate = importlib.import_module("lib").table["rate"]
+        return lib.one(), lib.two(), lib.Kind.make(), lib.backend.sqrt(4), rate, lib.show(1)
+    with mock.patch.multiple(lib, one=lib.two, backend=cmath), mock.patch.dict(lib.table, rate=9):
+        with mock.patch.object(lib.Kind, "make", staticmethod(lambda: "patched")):
+            assert repr(call(look)) == repr(look())
+    lib.show.register(int, lambda value: "int")
+    assert repr(call(look)) == repr(look()) and call(lib.show, "") == "any"
+    """)
+
+
+def test_a_later_import_in_a_process_does_not_do_again_what_it_did_in_the_caller(herd, check):
+    herd.write("lib.py", "RATE, ITEMS = 1, []")
+    herd.write("plugin.py", "import lib\nlib.RATE = 2\nlib.ITEMS.append(0)\ndef own(): pass")
+    check("""
+    import lib, plugin
+    lib.RATE = 3
+    assert call(lambda: (lib.RATE, lib.ITEMS)) == (3, [0])
+    assert call(lambda: (lib.RATE, lib.ITEMS, plugin.own())) == (3, [0], None)
+    """)
+
+
+def test_a_call_runs_the_code_that_the_caller_has_loaded(herd, check):
+    herd.write("model.py", "def score(): return 1")
+    check("""
+    import importlib, model, pathlib, sys
+    sys.dont_write_bytecode = True
+    edit = pathlib.Path("model.py").write_text
+    edit("def other(): return 1000\\ndef score(): return 2")
+    assert call(model.score) == 1
+    old = model.score
+    edit("def new(): return 30\\ndef score(): return new()")
+    importlib.reload(model)
+    assert (call(model.score), call(old)) == (30, 1)
+    """)

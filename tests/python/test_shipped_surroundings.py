@@ -1,0 +1,62 @@
+"""The caller's folder, environment, logging and tracebacks, in a pool's process."""
+
+
+def test_logging_and_a_managers_proxies_work_as_after_a_fork(check):
+    ended = check("""
+    import logging, multiprocessing
+    logging.basicConfig(level=logging.INFO, format="%(levelname)s: %(message)s")
+    logging.getLogger().addHandler(logging.FileHandler("log"))
+    with multiprocessing.get_context("fork").Manager() as manager:
+        seen = manager.list()
+        call(lambda own: (logging.info("hello"), own.append(1)), seen)
+        assert list(seen) == [1] and open("log").read() == "hello\\n"
+    """)
+    assert ended.stderr == "INFO: hello\n"
+
+
+def test_a_process_has_the_callers_folder_path_and_arguments(check):
+    check("""
+    import sys
+    assert call(lambda: (os.getcwd(), sys.argv)) == (os.getcwd(), sys.argv)
+    os.mkdir("later")
+    with open("later/added.py", "w") as module:
+        module.write("def three(): return 3")
+    sys.path.append(os.path.abspath("later"))
+    import added
+    assert call(added.three) == 3
+    """)
+
+
+def test_exceptions_keep_their_type_and_their_traceback(check):
+    check("""
+    import threading
+    class Odd(Exception):
+        def __init__(self, *, code):
+            super().__init__(f"code {code}")
+            self.code, self.lock = code, threading.Lock()
+    def deep(error): raise error()
+    for make, kind in [(lambda: Odd(code=3), Odd), (SystemExit, SystemExit), (KeyError, KeyError)]:
+        error = pool.submit(deep, make).exception()
+        assert type(error) is kind and "def deep(error): raise" in str(error.__cause__), error
+    assert pool.submit(deep, lambda: Odd(code=3)).exception().code == 3
+    """)
+
+
+def test_functions_of_a_prompt_work_too(herd):
+    text = "import gpuherd\nn = 4\nprint(gpuherd.Executor().submit(lambda: n * n).result())\n"
+    herd.write("typed", text)
+    typed = "import code; [code.InteractiveConsole(globals()).push(l) for l in open('typed')]"
+    assert herd.run_script(typed).stdout == "16\n"
+
+
+def test_a_call_follows_the_callers_folder_and_environment(check):
+    check("""
+    look = lambda: (os.getcwd(), os.getenv("RATE"), os.getenv("CUDA_VISIBLE_DEVICES"))
+    mask = call(look)[2]
+    os.mkdir("elsewhere")
+    os.chdir("elsewhere")
+    os.environ.update(RATE="2", CUDA_VISIBLE_DEVICES="7")
+    assert call(look) == (os.getcwd(), "2", mask)
+    del os.environ["RATE"]
+    assert call(look)[1] is None
+    """)
