@@ -1,6 +1,7 @@
 #include "gpuherd/python/native/call_book.hpp"
 
 #include <algorithm>
+#include <utility>
 
 #include <fmt/core.h>
 
@@ -50,7 +51,7 @@ bool CallBook::has_attempts_left(const Call& call) const {
   const auto spent = std::ranges::count_if(call.failed_on, [this](const std::string& devices) {
     return !health_.is_set_aside(devices);
   });
-  return spent <= options_.retries;
+  return std::cmp_less_equal(spent, options_.retries);
 }
 
 void CallBook::review_withheld() {

@@ -119,7 +119,7 @@ std::optional<DeviceSample> Nvml::sample(const MonitoredDevice& device) {
   Handle found = nullptr;
   if (const int status = look_up(device, found); status != kGpuIsLost)
     handle = status == 0 ? found : nullptr;
-  const DeviceSample lost{.knows_free_bytes = false, .fault = "the GPU has fallen off the bus"};
+  DeviceSample lost{.knows_free_bytes = false, .fault = "the GPU has fallen off the bus"};
   if (handle == nullptr)
     return look_up({.pci = device.pci}, found) == kGpuIsLost ? std::optional(lost) : std::nullopt;
 
