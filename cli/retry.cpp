@@ -4,6 +4,7 @@
 #include "gpuherd/cli/term_options.hpp"
 #include "gpuherd/common/fail.hpp"
 #include "gpuherd/common/text/strings.hpp"
+#include "gpuherd/cli/queue_choice.hpp"
 
 namespace gpuherd {
 
@@ -12,6 +13,7 @@ int retry_command(CommandLine& line) {
   bool failed = false;
   bool json = false;
   bool front = false;
+    QueueChoice choice(line);
   line.jobs(names)
       .flag("--failed", failed, "Every failed or lost job that was not run in the foreground")
       .flag("--front", front, "Run them before all others");
@@ -20,7 +22,7 @@ int retry_command(CommandLine& line) {
   const std::optional<JobEdit> edit = terms.edit();
 
   if (names.empty() && !failed) fail("name the jobs to retry, or give --failed");
-  Queue queue;
+  Queue queue = choice.open();
   const JobRanges retried =
       queue.retry(queue.select(names, Select::Scope::failed_in_background), edit, front);
   if (retried.empty() && !failed)

@@ -2,6 +2,7 @@
 #include "gpuherd/cli/outcome.hpp"
 #include "gpuherd/cli/output/terminal.hpp"
 #include "gpuherd/cli/term_options.hpp"
+#include "gpuherd/cli/queue_choice.hpp"
 
 namespace gpuherd {
 
@@ -9,6 +10,7 @@ int update_command(CommandLine& line) {
   std::vector<std::string> names;
   bool front = false;
   bool json = false;
+    QueueChoice choice(line);
   line.jobs(names).flag("--front", front, "Run them before all others");
   TermOptions terms(line);
   line.json(json)
@@ -19,7 +21,7 @@ int update_command(CommandLine& line) {
   if (names.empty() || (!edit && !front))
     fail("name the jobs, and what to change, as in `gpuherd update 7 --memory 40GiB`");
 
-  Queue queue;
+  Queue queue = choice.open();
   const JobRanges chosen = queue.select(names);
   const JobRanges updated = queue.update(chosen, edit.value_or(JobEdit{}), front);
   const JobRanges others = without(chosen, updated);

@@ -3,6 +3,7 @@
 #include "gpuherd/common/io/log.hpp"
 #include "gpuherd/common/posix/process_limits.hpp"
 #include "gpuherd/common/text/strings.hpp"
+#include "gpuherd/common/devices/identity.hpp"
 
 namespace gpuherd {
 namespace {

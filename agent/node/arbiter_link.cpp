@@ -121,7 +121,7 @@ bool ArbiterLink::take_arriving_grants() try {
 
 void ArbiterLink::handle(ArbiterNews& news, Channel& /*channel*/) {
   news.paused = as_ours(news.paused);
-  for (WaitReason& news : news.waiting) news.wish.devices = as_ours(news.wish.devices);
+  for (WaitReason& reason : news.waiting) reason.wish.devices = as_ours(reason.wish.devices);
   news.held_by_others = as_ours(news.held_by_others);
   Arbitration arbitration{shared_, std::move(news)};
   if (!take_arriving_grants()) return arriving_.clear();

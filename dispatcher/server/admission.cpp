@@ -6,28 +6,10 @@
 
 #include "gpuherd/common/fail.hpp"
 #include "gpuherd/dispatcher/server/job_lookup.hpp"
-#include "gpuherd/model/scheduling/job_requests.hpp"
+#include "gpuherd/model/jobs/same_terms.hpp"
 
 namespace gpuherd {
-namespace {
 
-// As most jobs of a sweep have, so that what is worked out for one holds for the next.
-bool have_same_terms(const JobSpec& one, const JobSpec& other) {
-  const auto* command = std::get_if<CommandWork>(&one.work);
-  const auto* others = std::get_if<CommandWork>(&other.work);
-  const auto terms = [](const JobSpec& job, const CommandWork& work) {
-    return std::tie(work.gpus, work.memory, work.host, work.grace, work.gives_way,
-                    work.learns_memory, work.preemptible, job.devices, job.model, job.after,
-                    job.after_any, job.priority, job.retries, job.timeout, job.held);
-  };
-  return command != nullptr && others != nullptr && terms(one, *command) == terms(other, *others) &&
-         (!command->learns_memory || base_name(one.name) == base_name(other.name)) &&
-         one.on_end.command.empty() == other.on_end.command.empty() &&
-         (!command->call || one.group == other.group) &&
-         process_terms(*command) == process_terms(*others);
-}
-
-}  // namespace
 
 std::vector<Awaited> Admission::awaited_by(const JobSpec& stored) {
   std::vector<Awaited> awaited;

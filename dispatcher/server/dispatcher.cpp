@@ -10,6 +10,7 @@
 #include "gpuherd/common/version.hpp"
 #include "gpuherd/dispatcher/server/job_lookup.hpp"
 #include "gpuherd/model/jobs/job_environment.hpp"
+#include "gpuherd/common/text/strings.hpp"
 
 namespace gpuherd {
 namespace {

@@ -5,18 +5,8 @@
 namespace gpuherd {
 namespace {
 
-std::uint64_t reuse_key_of(const JobSpec& job, const SubmissionRecord& origin) {
-  const auto& work = std::get<CommandWork>(job.work);
-  if (!work.call) return 0;
-  const SubmissionRecord submitter{.submitter = origin.submitter};
-  const std::string& scope = job.group.empty() ? origin.token : job.group;
-  return std::hash<std::string>()(process_terms(work) + encode(submitter) + scope) | 1U;
-}
-
-}  // namespace
-
+// The same for calls of one submitter that may share a warm process.
 std::string process_terms(const CommandWork& work) {
-  if (!work.call) return "";
   return encode(
       JobSpec{.work = CommandWork{.arguments = work.arguments,
                                   .variables = work.variables,
@@ -26,6 +16,16 @@ std::string process_terms(const CommandWork& work) {
                                   .call = PythonCall{work.call->source(), work.call->init},
                                   .host = work.host}});
 }
+
+std::uint64_t reuse_key_of(const JobSpec& job, const SubmissionRecord& origin) {
+  const auto& work = std::get<CommandWork>(job.work);
+  if (!work.call) return 0;
+  const SubmissionRecord submitter{.submitter = origin.submitter};
+  const std::string& scope = job.group.empty() ? origin.token : job.group;
+  return std::hash<std::string>()(process_terms(work) + encode(submitter) + scope) | 1U;
+}
+
+}  // namespace
 
 std::uint64_t family_of(const JobSpec& job) {
   return std::hash<std::string_view>()(base_name(job.name)) | 1U;

@@ -12,8 +12,7 @@ Constraints constraints_of(const JobSpec& job, const VisibleDevices& visible);
 ResourceRequest request_of_command(const JobSpec& job, const SubmissionRecord& origin,
                                    std::chrono::milliseconds usual_grace);
 
-// The same for calls of one submitter that may share a warm process. Empty for a command.
-std::string process_terms(const CommandWork& work);
+
 // The same for jobs of one name, and never 0.
 std::uint64_t family_of(const JobSpec& job);
 

@@ -9,7 +9,7 @@ from typing import Any, ParamSpec, TypeVar, Unpack
 
 from gpuherd import _native
 from gpuherd._map import Mapping
-from gpuherd._pool import FAILED_HERE, Answer, Pool, value_of
+from gpuherd._pool import FAILED_HERE, Answer, PoolClient, value_of
 from gpuherd._terms import PoolKeys, job_file_text
 
 P = ParamSpec("P")
@@ -19,7 +19,7 @@ T = TypeVar("T")
 class _Future(concurrent.futures.Future[T]):
     """It asks the pool whether its call has begun, so no message is needed to say so."""
 
-    def __init__(self, pool: Pool) -> None:
+    def __init__(self, pool: PoolClient) -> None:
         super().__init__()
         self._pool = pool
         self.call = 0
@@ -66,13 +66,13 @@ def _start(
     variables: dict[str, object],
     processes: int | None,
     calls_each: int | None,
-) -> _native.Pool:
+) -> _native.ProcessPool:
     flags = subprocess._args_from_interpreter_flags()  # type: ignore[attr-defined]
     script = os.path.join(os.path.dirname(__file__), "_start_pool_process.py")
     path = os.pathsep.join(path for path in sys.path if isinstance(path, str))
     variables = {**variables, "GPUHERD_POOL_PATH": path}
     job = {"command": [sys.executable, *flags, "-P", script], **terms, "env": variables}
-    return _native.Pool.start(job_file_text([job]), processes, calls_each)
+    return _native.ProcessPool.start(job_file_text([job]), processes, calls_each)
 
 
 class Executor(concurrent.futures.Executor):
@@ -114,7 +114,7 @@ class Executor(concurrent.futures.Executor):
         )
         # Dask and others read it under this name.
         self._max_workers = native.most_processes
-        self._pool = Pool(native, initializer, arguments)
+        self._pool = PoolClient(native, initializer, arguments)
         weakref.finalize(self, self._pool.close).atexit = False  # type: ignore[misc]
 
     def _variables(self) -> dict[str, str]:
