@@ -24,6 +24,9 @@ int main(int count, char** arguments) try {
                                     {"jobs that did their work", counts.jobs_done},
                                     {"crashes", counts.crashes},
                                     {"full disks", counts.full_disks},
+                                    {"suspensions", counts.suspensions},
+                                    {"grants", counts.grants},
+                                    {"calls in a warm process", counts.warm_starts},
                                     {"refused submissions", counts.refusals}})
     bench::report(name, static_cast<double>(value));
 } catch (const std::exception& error) {

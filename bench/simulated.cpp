@@ -1,5 +1,6 @@
 // The real scheduler on simulated devices. Only the cost of its decisions is real time.
 #include "gpuherd/common/text/strings.hpp"
+#include "gpuherd/dispatcher/queue/job_queue.hpp"
 #include "measure.hpp"
 #include "simulator/lab.hpp"
 #include "simulator/mixed_load.hpp"
@@ -23,13 +24,14 @@ double microseconds_per_kernel_job(std::uint64_t depth) {
 }
 
 double microseconds_per_command(std::uint64_t depth) {
-  JobQueue queue(std::vector<DeviceSpec>(4, {"", 1, 80 * kGiB}), {});
+  Scheduler scheduler;
+  scheduler.set_node(kLocalNode, node_with(like_cards(4, 80)));
+  JobQueue queue(scheduler, {});
   JobId last;
   Effects effects;
   return 1e6 / kJobsPerRound * bench::median_of(21, [&] {
            while (queue.unfinished_jobs() < depth) {
-             const CommandRequest request{
-                 {0, 1, 2, 3}, false, 1, (1 + ((++last).value % 3)) * 20 * kGiB};
+             const ResourceRequest request{.memory = (1 + ((++last).value % 3)) * 20 * kGiB};
              queue.apply(Admitted{{last.value}, last, {request}}, {});
              queue.apply(Released{last}, {});
            }

@@ -29,7 +29,7 @@ void tell_earlier_failures(Queue& queue, const std::vector<std::string>& names) 
     ids.push_back(format_range(range));
   std::string remedy = fmt::format("`gpuherd clean {}` drops it", join(ids, " "));
   if (!queue.record().empty()) {
-    remedy = "submit the same command again, or name the others by their ids";
+    remedy = fmt::format("`gpuherd retry --cluster RECORD {}` runs that again", join(ids, " "));
   } else if (!queue.reports({{failed[0].first, failed[0].first}}).empty()) {
     // Else it has left the history.
     remedy = fmt::format("`gpuherd retry {}` runs that again, and {}", join(ids, " "), remedy);

@@ -1,10 +1,10 @@
 #include "gpuherd/cli/commands.hpp"
 #include "gpuherd/cli/outcome.hpp"
 #include "gpuherd/cli/output/terminal.hpp"
+#include "gpuherd/cli/queue_choice.hpp"
 #include "gpuherd/cli/term_options.hpp"
 #include "gpuherd/common/fail.hpp"
 #include "gpuherd/common/text/strings.hpp"
-#include "gpuherd/cli/queue_choice.hpp"
 
 namespace gpuherd {
 
@@ -13,7 +13,7 @@ int retry_command(CommandLine& line) {
   bool failed = false;
   bool json = false;
   bool front = false;
-    QueueChoice choice(line);
+  QueueChoice choice(line);
   line.jobs(names)
       .flag("--failed", failed, "Every failed or lost job that was not run in the foreground")
       .flag("--front", front, "Run them before all others");

@@ -1,8 +1,8 @@
 #include "gpuherd/cli/commands.hpp"
 #include "gpuherd/cli/outcome.hpp"
 #include "gpuherd/cli/output/terminal.hpp"
-#include "gpuherd/cli/term_options.hpp"
 #include "gpuherd/cli/queue_choice.hpp"
+#include "gpuherd/cli/term_options.hpp"
 
 namespace gpuherd {
 
@@ -10,7 +10,7 @@ int update_command(CommandLine& line) {
   std::vector<std::string> names;
   bool front = false;
   bool json = false;
-    QueueChoice choice(line);
+  QueueChoice choice(line);
   line.jobs(names).flag("--front", front, "Run them before all others");
   TermOptions terms(line);
   line.json(json)

@@ -171,7 +171,8 @@ JobRanges BatchView::select(const Select& request) {
     bool is_chosen =
         request.scope == Select::Scope::all || request.scope == Select::Scope::awaitable;
     if (request.scope == Select::Scope::unfinished) is_chosen = !is_finished(state);
-    if (request.scope == Select::Scope::failed)
+    if (request.scope == Select::Scope::failed ||
+        request.scope == Select::Scope::failed_in_background)
       is_chosen = state == JobState::failed || state == JobState::lost;
     if (is_chosen) found.push_back({job, job});
   }

@@ -21,7 +21,7 @@ constexpr std::size_t kShell = 0;
 std::vector<std::string> words_of(const CommandWork& command) {
   if (command.call) return {command.call->source(), PythonCall{command.call->init}.source()};
   std::vector<std::string> words;
-  for (const std::string& argument : command.arguments) {
+  for (const std::string& argument : command.words()) {
     words.push_back(argument);
     // A word may be a script for a shell, or an option with its value.
     std::string spaced = argument;

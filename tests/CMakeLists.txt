@@ -6,7 +6,7 @@ gpuherd_program(gpuherd-tests
   client/overlaps_test.cpp common/parameter_reads_test.cpp dispatcher/path_turns_test.cpp
   common/devices_test.cpp common/formats_test.cpp common/job_file_test.cpp common/job_keys_test.cpp
   common/shell_text_test.cpp common/text_test.cpp common/values_test.cpp
-  dispatcher/balance_test.cpp dispatcher/crash_test.cpp dispatcher/interleaving_test.cpp
+  dispatcher/balance_test.cpp dispatcher/crash_test.cpp dispatcher/health_test.cpp dispatcher/interleaving_test.cpp
   dispatcher/leasing_test.cpp dispatcher/placement_test.cpp dispatcher/planning_test.cpp
   dispatcher/structures_test.cpp dispatcher/usage_test.cpp
   fuzz/targets_test.cpp
@@ -26,7 +26,7 @@ target_link_libraries(gpuherd-tests PRIVATE
 add_dependencies(gpuherd-tests gpuherd)
 
 add_library(gpuherd_simulator STATIC simulator/clients.cpp simulator/crashes.cpp
-  simulator/fake_executors.cpp simulator/lab.cpp simulator/mixed_load.cpp simulator/simulator.cpp simulator/world.cpp)
+  simulator/fake_lab.cpp simulator/fake_runners.cpp simulator/lab.cpp simulator/mixed_load.cpp simulator/simulator.cpp simulator/world.cpp)
 target_include_directories(gpuherd_simulator PUBLIC .)
 target_compile_options(gpuherd_simulator PRIVATE ${GPUHERD_WARNINGS})
 target_link_libraries(gpuherd_simulator PUBLIC gpuherd_job_loop gpuherd_sharing)

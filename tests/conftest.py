@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from batch import Batch
 from fake_machine import FakeMachine, card
 from herd import GPUHERD, HAS_GPU, PACKAGE, SOURCE, Herd, until
 from lab import Lab
@@ -136,6 +137,14 @@ def lab(herd):
         own = Lab(Path(folder))
         yield own
         own.close()
+
+
+@pytest.fixture
+def batch(herd):
+    if not Path(f"{GPUHERD}-cluster").exists():
+        pytest.skip("needs a build with MPI")
+    yield Batch(herd)
+    assert not (herd.home / "socket").exists(), "a command has started the everyday dispatcher"
 
 
 @pytest.fixture

@@ -1,9 +1,9 @@
 #include "gpuherd/agent/node/agent.hpp"
 
+#include "gpuherd/common/devices/identity.hpp"
 #include "gpuherd/common/io/log.hpp"
 #include "gpuherd/common/posix/process_limits.hpp"
 #include "gpuherd/common/text/strings.hpp"
-#include "gpuherd/common/devices/identity.hpp"
 
 namespace gpuherd {
 namespace {

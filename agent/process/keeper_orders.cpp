@@ -1,6 +1,7 @@
 #include "gpuherd/agent/process/keeper_orders.hpp"
 
 #include <algorithm>
+
 #include <fmt/core.h>
 
 #include "gpuherd/common/devices/visibility.hpp"

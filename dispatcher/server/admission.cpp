@@ -10,7 +10,6 @@
 
 namespace gpuherd {
 
-
 std::vector<Awaited> Admission::awaited_by(const JobSpec& stored) {
   std::vector<Awaited> awaited;
   for (const std::vector<Dependency>* list : stored.dependencies()) {

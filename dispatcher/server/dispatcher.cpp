@@ -7,10 +7,10 @@
 #include "gpuherd/common/fail.hpp"
 #include "gpuherd/common/io/log.hpp"
 #include "gpuherd/common/overloaded.hpp"
+#include "gpuherd/common/text/escape.hpp"
 #include "gpuherd/common/version.hpp"
 #include "gpuherd/dispatcher/server/job_lookup.hpp"
 #include "gpuherd/model/jobs/job_environment.hpp"
-#include "gpuherd/common/text/strings.hpp"
 
 namespace gpuherd {
 namespace {

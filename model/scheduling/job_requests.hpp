@@ -12,7 +12,6 @@ Constraints constraints_of(const JobSpec& job, const VisibleDevices& visible);
 ResourceRequest request_of_command(const JobSpec& job, const SubmissionRecord& origin,
                                    std::chrono::milliseconds usual_grace);
 
-
 // The same for jobs of one name, and never 0.
 std::uint64_t family_of(const JobSpec& job);
 

@@ -55,7 +55,7 @@ std::size_t default_size(const CommandWork& work, std::uint32_t devices) {
 
 // `job` is a job file of one command, whose timeout and retries are for each call instead.
 std::shared_ptr<ProcessPool> start_pool(const nb::bytes& job, std::optional<std::size_t> processes,
-                                 std::optional<std::size_t> calls_per_process) {
+                                        std::optional<std::size_t> calls_per_process) {
   JobOrder order{StateFolder::from_environment(), read_pool_job(job), Submitter::this_process()};
   const Unlocked unlocked;
   auto& work = std::get<CommandWork>(order.command.work);

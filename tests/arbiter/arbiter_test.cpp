@@ -7,6 +7,7 @@
 
 #include "gpuherd/common/error.hpp"
 #include "simulator/lab.hpp"
+#include "simulator/nodes.hpp"
 
 namespace gpuherd {
 namespace {
@@ -20,7 +21,8 @@ using testing::IsEmpty;
 // Each user has one queue, whose number is the uid.
 class Sharing : public testing::Test {
  protected:
-  Sharing() {
+  explicit Sharing(std::size_t cards = 4, const ArbiterSettings& settings = {})
+      : arbiter_(simulation::like_cards(cards, 80), settings, [](UserId) { return User{}; }, {}) {
     for (UserId uid = 1; uid <= 3; ++uid) arbiter_.join({uid}, uid);
   }
 
@@ -57,8 +59,7 @@ class Sharing : public testing::Test {
     return {.devices = {0, 1, 2, 3}, .count = count};
   }
 
-  Arbiter arbiter_{
-      std::vector<DeviceSpec>(4, {"card", 1, 80 * kGiB}), {}, [](UserId) { return User{}; }, {}};
+  Arbiter arbiter_;
   std::map<UserId, std::uint64_t> seen_;
 };
 
@@ -160,12 +161,12 @@ TEST_F(Sharing, UseHalvesInAHalfLife) {
   EXPECT_NEAR(arbiter_.shares().user(1).recent_use, use / 2, 1e-6);
 }
 
-TEST_F(Sharing, OnlyAsManyLeaveAsTheCapLetsIn) {
-  arbiter_ = {std::vector<DeviceSpec>(2, {"card", 1, 80 * kGiB}),
-              {.max_gpus_per_user = 1},
-              [](UserId) { return User{}; },
-              {}};
-  for (UserId uid = 1; uid <= 3; ++uid) arbiter_.join({uid}, uid);
+class CappedSharing : public Sharing {
+ protected:
+  CappedSharing() : Sharing(2, {.max_gpus_per_user = 1}) {}
+};
+
+TEST_F(CappedSharing, OnlyAsManyLeaveAsTheCapLetsIn) {
   for (const UserId uid : {1U, 2U}) {
     tell(uid, {{.devices = {0, 1}}});
     tell(uid, {}, {.gives_way = true});

@@ -69,8 +69,8 @@ TEST(Balance, ADeviceWhoseFirstTilesStalledIsNotWrittenOff) {
       job = simulator.submit(300'000'000);
       simulator.run_until(kNever);
     }
-    const Share& first = simulator.outcome(job).closing.shares.at(0);
-    EXPECT_EQ(first.device, "gpu0") << stall;
+    const RowsOnDevice& first = simulator.outcome(job).closing.shares.at(0);
+    EXPECT_EQ(first.device, 0U) << stall;
     EXPECT_NEAR(static_cast<double>(first.rows), 200e6, 20e6) << stall;
   }
 }
@@ -79,7 +79,7 @@ TEST(Balance, SharesFollowTheRates) {
   Simulator simulator(scenarios()[0].cards);
   const WorkId job = simulator.submit(837'000'000);
   simulator.run_until(kNever);
-  const std::vector<Share>& shares = simulator.outcome(job).closing.shares;
+  const std::vector<RowsOnDevice>& shares = simulator.outcome(job).closing.shares;
   ASSERT_EQ(shares.size(), 3U);
   EXPECT_NEAR(static_cast<double>(shares[0].rows), 515e6, 15e6);
   EXPECT_NEAR(static_cast<double>(shares[1].rows), 312e6, 15e6);
@@ -91,7 +91,7 @@ TEST(Balance, ASmallJobGoesWholeToTheFastestDeviceAndStartsNoOther) {
   const WorkId job = simulator.submit(1000);
   simulator.run_until(kNever);
   ASSERT_EQ(simulator.outcome(job).closing.shares.size(), 1U);
-  EXPECT_EQ(simulator.outcome(job).closing.shares[0].device, "gpu1");
+  EXPECT_EQ(simulator.outcome(job).closing.shares[0].device, 1U);
   EXPECT_FALSE(simulator.worker(0).has_context());
 }
 
@@ -149,7 +149,7 @@ TEST(Faults, CancellingAJobBehindAnothersLongTileDoesNotRestartThatTile) {
   const WorkId behind = simulator.submit(1000);
   simulator.run_until(0.001);
   ASSERT_EQ(simulator.worker(0).tiles().size(), 2U);
-  simulator.apply(Cancelled{behind});
+  simulator.cancel(behind);
   simulator.run_until(kNever);
   EXPECT_EQ(simulator.outcome(behind).closing.outcome, JobState::cancelled);
   EXPECT_NEAR(simulator.outcome(slow).finished_at, 60, 1) << "a second try would not stall";
@@ -201,7 +201,7 @@ TEST(Faults, JobsThatKillWorkersFailAloneAndTakeNoDeviceWithThem) {
 
 TEST(Faults, KillsFromOutsideKeepADeviceAsideOnlyBriefly) {
   Simulator simulator({card(1000, 1e9)});
-  simulator.apply(PausesChanged{true});
+  simulator.pause();
   simulator.submit(1000);
   for (int kill = 0; kill < 20; ++kill) {
     simulator.run_until(simulator.now() + 2.5);

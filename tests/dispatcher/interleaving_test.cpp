@@ -1,4 +1,5 @@
 // A request that comes while another is under way, at each of that one's pauses.
+#include "gpuherd/dispatcher/queue/outlook.hpp"
 #include "simulator/clients.hpp"
 #include "support/testing.hpp"
 
@@ -12,11 +13,12 @@ class SlowDispatcher {
  public:
   SlowDispatcher() {
     world_.tempt_fate = [] {};
-    parts.loop.connect({.now = [] { return Moment{}; },
-                        .executors = {&parts.files, &parts.commands},
-                        .workers = [](const WorkerEffect& /*effect*/) {},
-                        .on_change = [](const JobChange& /*change*/) {},
-                        .before_deciding = [] {}});
+    parts.loop.connect(
+        {.now = [] { return Moment{}; },
+         .runner = [this](NodeId /*node*/, RunnerId id) -> Runner& { return parts.runner(id); },
+         .on_change = [](const JobChange& /*change*/) {},
+         .before_deciding = [] {},
+         .after_deciding = [] { return false; }});
   }
 
   // Its result is in `answer` once it has ended.
@@ -41,16 +43,18 @@ class SlowDispatcher {
   }
 
   [[nodiscard]] std::string why_waiting(JobId job) const {
-    return parts.loop.queue().why_waiting(job);
+    return gpuherd::why_waiting(parts.loop.queue(), job);
   }
 
  private:
   ScratchFolder folder_;
   Setup setup_{StateFolder(folder_ / ".")};
-  World world_{1};
+  CrashCounts counts_;
+  World world_{1, counts_};
+  FakeLab lab_{world_, {}};
 
  public:
-  FakeDispatcher parts{setup_, world_, {.jobs_without_device = 1, .slice = 1}};
+  FakeDispatcher parts{setup_, world_, lab_, {}, 1};
   JobRanges answer;
 };
 
@@ -97,7 +101,7 @@ void expect_all_to_wait_for_the_first(SlowDispatcher& dispatcher) {
 
 TEST(Interleaving, AnUpdateDoesNotFreeAJobFromOneThatIsNotQueuedYet) {
   at_each_pause(submit_with_first_after_last, [](SlowDispatcher& dispatcher) {
-    dispatcher.begin(dispatcher.parts.admission.update({only(1), {.priority = 1}}));
+    dispatcher.begin(dispatcher.parts.edits.update({only(1), {.priority = 1}}));
     dispatcher.advance();
     EXPECT_EQ(dispatcher.why_waiting({1}), "waits for job 12");
   });
@@ -111,7 +115,7 @@ TEST(Interleaving, AnUpdateThatWaitsItsTurnLeavesOutJobsThatArriveMeanwhile) {
     dispatcher.begin(sweep_of(held));
     dispatcher.advance();
     dispatcher.begin(dispatcher.parts.loop.set_held({{{1}, {held}}}, true));
-    dispatcher.begin(dispatcher.parts.admission.update({{kAllJobs}, {.priority = 1}}));
+    dispatcher.begin(dispatcher.parts.edits.update({{kAllJobs}, {.priority = 1}}));
     submit_with_first_after_last(dispatcher);
     dispatcher.advance();
     EXPECT_EQ(dispatcher.answer, JobRanges(1, {{1}, {held}}));
@@ -126,7 +130,7 @@ TEST(Interleaving, ASubmissionDoesNotUndoWhatAnUpdateHasAJobWaitFor) {
     if (dispatcher.parts.store.jobs().read(kAllJobs, 1).empty()) return;
     JobEdit edit;
     edit.after.emplace_back(std::string("12"));
-    dispatcher.begin(dispatcher.parts.admission.update({only(11), edit}));
+    dispatcher.begin(dispatcher.parts.edits.update({only(11), edit}));
     dispatcher.advance();
     EXPECT_EQ(dispatcher.why_waiting({11}), "waits for job 12");
   });
@@ -134,7 +138,7 @@ TEST(Interleaving, ASubmissionDoesNotUndoWhatAnUpdateHasAJobWaitFor) {
 
 TEST(Interleaving, ARetryBringsBackAllOfASubmissionThatIsBeingSkipped) {
   at_each_pause(submit_after_a_cancelled_job, [](SlowDispatcher& dispatcher) {
-    dispatcher.begin(dispatcher.parts.admission.retry({only(1)}));
+    dispatcher.begin(dispatcher.parts.edits.retry({only(1)}));
     expect_all_to_wait_for_the_first(dispatcher);
   });
 }
@@ -143,10 +147,10 @@ TEST(Interleaving, AnUpdateDoesNotSkipAFollowerThatIsBeingRetried) {
   const auto retry = [](SlowDispatcher& dispatcher) {
     submit_after_a_cancelled_job(dispatcher);
     dispatcher.advance();
-    dispatcher.begin(dispatcher.parts.admission.retry({only(1)}));
+    dispatcher.begin(dispatcher.parts.edits.retry({only(1)}));
   };
   at_each_pause(retry, [](SlowDispatcher& dispatcher) {
-    dispatcher.begin(dispatcher.parts.admission.update({only(1 + kSweepSize), {.priority = 1}}));
+    dispatcher.begin(dispatcher.parts.edits.update({only(1 + kSweepSize), {.priority = 1}}));
     expect_all_to_wait_for_the_first(dispatcher);
   });
 }
@@ -159,7 +163,7 @@ TEST(Interleaving, ACancelOfQueuedJobsSparesOneThatStartsMeanwhile) {
   dispatcher.parts.loop.settle();
   dispatcher.advance();
   EXPECT_EQ(dispatcher.answer, JobRanges(1, {{2}, {kSweepSize}}));
-  EXPECT_EQ(dispatcher.parts.loop.queue().running(), std::vector{JobId{1}});
+  EXPECT_EQ(dispatcher.parts.loop.queue().jobs().running(), std::set{JobId{1}});
 }
 
 }  // namespace

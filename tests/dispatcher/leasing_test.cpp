@@ -51,11 +51,11 @@ TEST_F(Leasing, ACommandWaitsForTheRingAndThenForTheWorker) {
 }
 
 TEST_F(Leasing, OnlyACancelCostsAWorkerThatClingsToIt) {
-  machine_.apply(PausesChanged{true});
+  machine_.scheduler.set_paused(true);
   EXPECT_EQ(machine_.decide(), "recall 0");
   machine_.pass(1h);
   EXPECT_EQ(machine_.decide(), "");
-  machine_.apply(LeaseGivenUp{0, true});
+  machine_.tiles.give_up_lease(0, true, machine_.now());
   machine_.pass(1s);
   EXPECT_EQ(machine_.decide(), "");
   machine_.pass(1s);

@@ -18,10 +18,9 @@ TEST(Placement, StepsWaitForMemoryInTheirTurnAndStartAgainTogether) {
   machine.submit({.gib = 1});
   EXPECT_EQ(machine.decide(), "");
   EXPECT_EQ(machine.end(1), "1 succeeded, tile 1, tile 2");
-  machine.apply(WorkerExited{1, {WorkerExit::Cause::killed}});
+  machine.end_worker(1, WorkerExit::Cause::killed);
   EXPECT_EQ(machine.decide(), "drop, start worker 1, start 3 on 1");
-  machine.apply(TileReported{0, {{1}, TileOutcome::dropped}});
-  EXPECT_EQ(machine.decide(), "tile 3, tile 4");
+  EXPECT_EQ(machine.end_tile({{1}, TileOutcome::dropped}), "tile 3, tile 4");
 }
 
 TEST(Placement, ASmallJobBehindStepsDoesNotHideTheOlderJobThatTheyWaitFor) {
@@ -35,12 +34,12 @@ TEST(Placement, ASmallJobBehindStepsDoesNotHideTheOlderJobThatTheyWaitFor) {
 TEST(Placement, ATeamIsChosenAndLinedUpByItsLinks) {
   const auto team_of = [](std::uint64_t members) {
     Machine machine(4);
-    machine.apply(DistancesMeasured{{{0, 9, 2, 9}, {9, 0, 9, 1}, {2, 9, 0, 9}, {9, 1, 9, 0}}});
+    machine.node.set_distances({{0, 9, 2, 9}, {9, 0, 9, 1}, {2, 9, 0, 9}, {9, 1, 9, 0}}, {});
     machine.submit_steps(1, members);
     machine.decide();
     std::vector<DeviceIndex> team(members);
     for (DeviceIndex device = 0; device < 4; ++device) {
-      for (const SentTile& tile : machine->placement().kernels().worker(device).tiles())
+      for (const SentTile& tile : machine.tiles.worker(device).tiles())
         team.at(tile.member) = device;
     }
     return team;
@@ -55,7 +54,7 @@ TEST(Placement, WithoutAClaimAJobHasItsCardAlone) {
   machine.submit({.gib = 1});
   machine.submit();
   EXPECT_EQ(machine.decide(), "start 1 on 0, start 2 on 1");
-  EXPECT_EQ(machine->why_waiting({3}), "needs a device; all are taken");
+  EXPECT_EQ(machine.why_waiting({3}), "needs a device; all are taken");
   EXPECT_EQ(machine.end(2), "2 succeeded, start 3 on 1");
 }
 
@@ -68,9 +67,9 @@ TEST(Placement, AWarmProcessTakesItsOwnCallsAndLeavesOnlyWhenItsCardIsNeeded) {
   machine.submit({.process = 7});
   EXPECT_EQ(machine.decide(), "start 2 on 1, start 3 on 0 in 101");
   machine.submit();
-  EXPECT_EQ(machine.end_warm(2), "2 succeeded, stop 102");
+  EXPECT_EQ(machine.end_warm(2), "2 succeeded, revoke 102");
   EXPECT_EQ(machine.end_warm(3), "3 succeeded");
-  machine.apply(DevicesOccupied{{102}});
+  machine.scheduler.release({102});
   EXPECT_EQ(machine.decide(), "start 4 on 1");
 }
 
@@ -80,25 +79,25 @@ TEST(Placement, AWarmProcessWhoseCallNeverBeganKeepsItsCardUntilItHasGone) {
   machine.submit({.process = 7});
   machine.decide();
   EXPECT_EQ(machine.end_warm(1), "1 succeeded, start 2 on 0 in 101");
-  EXPECT_EQ(machine.end(2, JobState::queued), "2 queued, stop 101");
-  machine.apply(DevicesOccupied{{101}});
+  EXPECT_EQ(machine.end(2, JobState::queued), "2 queued, revoke 101");
+  machine.scheduler.release({101});
   EXPECT_EQ(machine.decide(), "start 2 on 0");
 }
 
 TEST(Placement, OnlyAsManyOfAPoolsProcessesAreAskedToLeaveAsAJobNeedsAndTheIdleFirst) {
   Machine machine(4);
-  for (int process = 0; process < 3; ++process) machine.submit({.gives_way = true});
+  for (int process = 0; process < 3; ++process) machine.submit({.preemption = Preemption::by_rank});
   machine.submit();
   const auto asked = [&] {
     machine.decide();
     std::string jobs;
     for (const std::uint64_t job : {1, 2, 3})
-      jobs += machine->placement().commands().is_asked_to_leave({job}) ? std::to_string(job) : "";
+      jobs += machine.is_revoked(job) ? std::to_string(job) : "";
     return jobs;
   };
   machine.submit({.gpus = 2});
   EXPECT_EQ(asked(), "");
-  machine.apply(IdlenessChanged{{3}, true});
+  machine.scheduler.find({3})->is_idle = true;
   EXPECT_EQ(asked(), "");
   machine.submit({.priority = 1});
   EXPECT_EQ(asked(), "3");
@@ -109,13 +108,14 @@ TEST(Placement, OnlyAsManyOfAPoolsProcessesAreAskedToLeaveAsAJobNeedsAndTheIdleF
 TEST(Placement, AnEarlierJobOutranksAPoolsProcessUnlessItIsOneItself) {
   for (const bool gives_way : {false, true}) {
     Machine machine(1);
-    const CommandRequest request{.devices = {0}, .gives_way = gives_way};
-    machine.apply(Admitted{{0}, {9}, {.needs = request}});
-    machine.submit({.gives_way = true});
+    const ResourceRequest request{.preemption =
+                                      gives_way ? Preemption::by_rank : Preemption::never};
+    machine.apply(Admitted{{0}, {9}, {request}});
+    machine.submit({.preemption = Preemption::by_rank});
     EXPECT_EQ(machine.decide(), "start 1 on 0");
     machine.apply(Released{{9}});
     machine.decide();
-    EXPECT_EQ(machine->placement().commands().is_asked_to_leave({1}), !gives_way);
+    EXPECT_EQ(machine.is_revoked(1), !gives_way);
   }
 }
 
@@ -123,18 +123,18 @@ TEST(Placement, ClaimsArePackedByBytesUpToTheCap) {
   Machine machine(1);
   for (const std::uint64_t gib : {37, 37, 40}) machine.submit({.gib = gib});
   EXPECT_EQ(machine.decide(), "start 1 on 0, start 2 on 0");
-  EXPECT_EQ(machine->why_waiting({3}), "needs 40 GiB; gpu0 has 22 GiB free");
+  EXPECT_EQ(machine.why_waiting({3}), "needs 40 GiB; gpu0 has 22 GiB free");
   for (int i = 0; i < 3; ++i) machine.submit({.gib = 1});
   EXPECT_EQ(machine.end(1), "1 succeeded, start 3 on 0, start 4 on 0, start 5 on 0");
 }
 
 TEST(Placement, AForeignProgramHoldsUpOnlyTheJobThatItIsInTheWayOf) {
   Machine machine(1);
-  machine.apply(UsageMeasured{0, {21 * kGiB, true}});
+  machine.node.device(0).booking.set_usage({21 * kGiB, true});
   machine.submit({.gib = 82});
   machine.submit({.gib = 10});
   EXPECT_EQ(machine.decide(), "start 2 on 0");
-  machine.apply(UsageMeasured{0, {}});
+  machine.node.device(0).booking.set_usage({});
   EXPECT_EQ(machine.decide(), "start 1 on 0");
 }
 
@@ -164,7 +164,7 @@ TEST(Placement, AWarmWorkerGoesBeforeACommandGetsTheCardAlone) {
   EXPECT_EQ(machine.decide(), "tile 1");
   EXPECT_EQ(machine.finish_tile(), "tile 2");
   EXPECT_EQ(machine.finish_tile(), "close, kill worker 0");
-  machine.apply(WorkerExited{});
+  machine.end_worker(0);
   machine.submit_kernel();
   EXPECT_EQ(machine.decide(), "start worker 0, start 2 on 0");
   EXPECT_EQ(machine.end(2), "2 succeeded, tile 3");
@@ -201,7 +201,7 @@ TEST(Placement, NeverOverbooksAndFinishesEverything) {
       }
       for (const auto& [device, gib] : booked) RC_ASSERT(gib <= 96U);
     }
-    RC_ASSERT(machine->unfinished_jobs() == 0U);
+    RC_ASSERT((*machine).unfinished_jobs() == 0U);
   });
 }
 
@@ -211,7 +211,7 @@ TEST(Life, RetriesThenSkipsWhatWaited) {
   machine.submit({.after = {Awaited{{{1}, {1}}}}});
   machine.submit({.after = {Awaited{{{1}, {2}}}}});
   EXPECT_EQ(machine.decide(), "start 1 on 0");
-  EXPECT_EQ(machine->why_waiting({3}), "waits for jobs 1-2");
+  EXPECT_EQ(machine.why_waiting({3}), "waits for jobs 1-2");
   EXPECT_EQ(machine.end(1, JobState::failed), "1 queued, start 1 on 0");
   machine.apply(AttemptEnded{{{1}, 1}});
   EXPECT_EQ(machine.decide(), "") << "a late report of the first attempt";
@@ -222,7 +222,7 @@ TEST(Life, AForegroundCommandThatNeverBeganWaitsForItsClientAfterARestart) {
   Machine machine(1);
   machine.apply(Admitted{{1},
                          {1},
-                         {CommandRequest{{0}}},
+                         {},
                          {.state = JobState::running, .foreground = true, .attempts = 1},
                          std::make_unique<AttemptRecord>()});
   machine.decide();

@@ -10,8 +10,12 @@ namespace {
 
 using namespace std::chrono_literals;
 
-std::vector<std::uint64_t> mixed_cards() {
-  return {80, 80, 16, 16};
+NodeSpec mixed_cards() {
+  return {.devices = simulation::cards_of({80, 80, 16, 16})};
+}
+
+NodeSpec with_four_cores(std::size_t cards) {
+  return {.devices = simulation::like_cards(cards, 96), .cpus = {0, 1, 2, 3}, .ram = 8 * kGiB};
 }
 
 TEST(Planning, SmallJobsLeaveTheLargeCardsToThoseThatNeedThem) {
@@ -55,28 +59,28 @@ TEST(Planning, OnlyAJobThatEndsInTimeUsesTheCardsOfAWideOne) {
 }
 
 TEST(Planning, CoresAndRamAreBookedAndAJobThatNeedsManyIsNotPassedForEver) {
-  Machine machine(4, {.host = {{0, 1, 2, 3}, 8 * kGiB}});
-  machine.submit({.host = {2, kGiB}});
-  machine.submit({.host = {4, 0}});
-  machine.submit({.host = {1, 0}});
-  machine.submit({.host = {0, 8 * kGiB}});
+  Machine machine(with_four_cores(4));
+  machine.submit({.host = {{2, kGiB}}});
+  machine.submit({.host = {{4, 0}}});
+  machine.submit({.host = {{1, 0}}});
+  machine.submit({.host = {{0, 8 * kGiB}}});
   EXPECT_EQ(machine.decide(), "start 1 on 0");
-  EXPECT_EQ(machine->why_waiting({2}), "needs 4 cores; other jobs have booked 2 of 4");
+  EXPECT_EQ(machine.why_waiting({2}), "needs 4 cores; other jobs have booked 2 of 4");
   EXPECT_EQ(machine.end(1), "1 succeeded, start 2 on 0, start 4 on 1");
   EXPECT_EQ(machine.end(2), "2 succeeded, start 3 on 0");
 }
 
 TEST(Planning, AJobWithoutADeviceSaysWhetherCoresOrAnEarlierJobHoldItBack) {
-  Machine machine(1, {.jobs_without_device = 1, .host = {{0, 1, 2, 3}, 8 * kGiB}});
+  Machine machine(with_four_cores(1));
   machine.submit();
-  machine.submit({.host = {0, 8 * kGiB}});
-  machine.submit({.gpus = 0, .host = {0, kGiB}});
+  machine.submit({.host = {{0, 8 * kGiB}}});
+  machine.submit({.gpus = 0, .host = {{0, kGiB}}});
   machine.submit({.gpus = 0});
   EXPECT_EQ(machine.decide(), "start 1 on 0");
-  EXPECT_EQ(machine->why_waiting({3}), "waits for its turn");
+  EXPECT_EQ(machine.why_waiting({3}), "waits for its turn");
   machine.end(1);
   machine.end(2);
-  EXPECT_EQ(machine->why_waiting({4}), "waits for a free core");
+  EXPECT_EQ(machine.why_waiting({4}), "waits for a free core");
 }
 
 TEST(Planning, AHeldJobIsPassedAndKeepsItsPlace) {
@@ -107,7 +111,7 @@ TEST(Planning, TheForecastFollowsPrioritiesAndTheTimesOfLikeJobs) {
   machine.submit();
   machine.submit({.priority = 1});
   const auto turns =
-      machine->forecast({{1}, {2}}, [](JobId job) { return Seconds(100 * job.value); }, 0);
+      forecast_turns(*machine, [](JobId job) { return Seconds(100 * job.value); }, 0);
   const auto turn_of = [&](std::uint64_t job) {
     return std::pair<int, std::int64_t>(turns.at({job}).place,
                                         turns.at({job}).expected_start / 1'000'000);

@@ -1,7 +1,6 @@
 // The queue's data structures, each against the plain way to do the same.
 #include <set>
 
-#include "gpuherd/dispatcher/placement/node_scheduler.hpp"
 #include "gpuherd/dispatcher/queue/dependencies.hpp"
 #include "gpuherd/scheduler/waiting_line.hpp"
 #include "support/property.hpp"
@@ -99,30 +98,9 @@ TEST(WaitingLine, FindsTheFirstClaimThatFits) {
     const Rank after{any_between(0, 3), any_job().value};
     const auto expected = std::find_if(plain.upper_bound(after), plain.end(),
                                        [&](const auto& entry) { return fits({entry.second}); });
-    RC_ASSERT(line.first(after, fits).value_or(WaitingLine::Entry{}).job.value ==
+    RC_ASSERT(line.first(after, fits).value_or(WaitingLine::Entry{}).owner.value ==
               (expected == plain.end() ? 0 : expected->first.arrival));
   });
-}
-
-TEST(NodeScheduler, OffersAJobThatWasGivenBackToAnotherNode) {
-  Decisions decisions;
-  NodeScheduler nodes(decisions);
-  nodes.set_nodes({{1, 1}, {1, 1}});
-  const NodeDemand whole{false, {NodeDemand::kWhole, NodeDemand::kWhole}};
-  const auto offer = [&](double seconds) {
-    nodes.add({1}, {0, 1}, {&whole});
-    nodes.place(Time(seconds));
-  };
-  offer(0);
-  nodes.release({1}, {&whole}, false, Time(1));
-  offer(1);
-  nodes.release({1}, {&whole}, false, Time(2));
-  offer(2);
-  ASSERT_EQ(decisions.size(), 2U) << "both nodes rest";
-  EXPECT_EQ(std::get<StartOnNode>(decisions[0]).node, 0U);
-  EXPECT_EQ(std::get<StartOnNode>(decisions[1]).node, 1U);
-  nodes.place(Time(10));
-  EXPECT_EQ(decisions.size(), 3U);
 }
 
 }  // namespace

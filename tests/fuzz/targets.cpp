@@ -25,6 +25,7 @@
 #include "gpuherd/model/protocols/keeper_protocol.hpp"
 #include "gpuherd/model/protocols/monitor_protocol.hpp"
 #include "gpuherd/model/protocols/worker_protocol.hpp"
+#include "simulator/nodes.hpp"
 
 namespace gpuherd {
 namespace {
@@ -88,8 +89,7 @@ void tell_arbiter(std::string_view bytes) {
   const auto request = decode_stably<ArbiterRequest>(bytes);
   const auto* state = std::get_if<QueueState>(&request);
   if (state == nullptr) return;
-  Arbiter arbiter(std::vector<DeviceSpec>(3, {"card", 1, kGiB}), {}, [](UserId) { return User{}; },
-                  {});
+  Arbiter arbiter(simulation::like_cards(3, 1), {}, [](UserId) { return User{}; }, {});
   arbiter.join({1}, 1);
   arbiter.update({1}, *state);
   std::array<std::uint64_t, 3> booked{};

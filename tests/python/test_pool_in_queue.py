@@ -183,3 +183,18 @@ def test_an_update_cannot_break_a_pool(inside):
         inside.call("update", "pool", "--priority", 3)
         inside.call("resume")
     assert "a Python pool" in refusal and future.result() == 1
+
+
+@pytest.mark.runs_kernels
+def test_processes_that_hold_all_devices_run_their_kernels_on_their_own(herd):
+    script = """
+        import glob, os, time, numpy, gpuherd
+        def root(i):
+            open(f"in{i}", "w").close()
+            while len(glob.glob("in?")) < 3:
+                time.sleep(0.05)
+            return float(gpuherd.sqrt(numpy.full(4, 9.0))[0])
+        with gpuherd.Executor(3) as pool:
+            print([future.result() for future in [pool.submit(root, i) for i in range(3)]])
+    """
+    assert herd.run_script(script).stdout == "[3.0, 3.0, 3.0]\n"

@@ -27,6 +27,7 @@ void Clients::ask_anything(FakeDispatcher& dispatcher) {
   const std::uint64_t first = end - 1 - world_.below(std::min<std::uint64_t>(end - 1, 50));
   const JobRange jobs{{first}, {first + world_.below(12)}};
   if (world_.one_in(8)) return clean(dispatcher, jobs);
+  if (world_.one_in(5)) return suspend(dispatcher, {jobs.first, {end}});
   if (world_.one_in(4)) return set_held(dispatcher, jobs, world_.one_in(2));
   if (world_.one_in(4)) return update(dispatcher, jobs, any_edit({end}));
   world_.one_in(2) ? cancel(dispatcher, jobs) : retry(dispatcher, jobs);
@@ -48,7 +49,7 @@ JobEdit Clients::any_edit(JobId end) {
 
 void Clients::update(FakeDispatcher& dispatcher, JobRange jobs, const JobEdit& edit) {
   const JobId awaited{edit.after.empty() ? 0 : std::stoull(std::get<std::string>(edit.after[0]))};
-  ask(dispatcher, dispatcher.admission.update({{jobs}, edit, world_.one_in(4)}),
+  ask(dispatcher, dispatcher.edits.update({{jobs}, edit, world_.one_in(4)}),
       [this, awaited](const JobRanges& changed) {
         for (TrueJob* earlier : known_among({{awaited, awaited}})) {
           for (TrueJob* job : known_among(changed)) job->after.push_back(earlier);
@@ -60,6 +61,9 @@ void Clients::set_held(FakeDispatcher& dispatcher, JobRange jobs, bool held) {
   if (!held) {
     ++releases_asked_;
     for (TrueJob* job : known_among({jobs})) job->hold_confirmed = false;
+    for (auto& [id, process] : world_.processes) {
+      if (jobs.contains(id)) process.held_after_move = UINT32_MAX;
+    }
   }
   ask(dispatcher, dispatcher.loop.set_held({jobs}, held),
       [this, held, asked_at = now_, releases = releases_asked_](const JobRanges& chosen) {
@@ -67,6 +71,23 @@ void Clients::set_held(FakeDispatcher& dispatcher, JobRange jobs, bool held) {
         for (TrueJob* job : known_among(chosen))
           job->hold_confirmed |= job->requeued_at <= asked_at;
       });
+}
+
+void Clients::suspend(FakeDispatcher& dispatcher, JobRange jobs) {
+  ask(dispatcher, dispatcher.loop.suspend({jobs}),
+      [this, &loop = dispatcher.loop, releases = releases_asked_](const JobRanges& chosen) {
+        // An earlier release may still be under way, and is then waited for.
+        if (releases != releases_asked_) return;
+        for (auto& [id, process] : world_.processes) {
+          if (any_contains(chosen, id))
+            process.held_after_move = loop.queue().jobs().find(id)->attempt->moves;
+        }
+      });
+}
+
+void Clients::retry_spoiled(FakeDispatcher& dispatcher, std::vector<JobId> jobs) {
+  ask(dispatcher, dispatcher.edits.retry_spoiled(std::move(jobs)),
+      [](const JobRanges& /*retried*/) {});
 }
 
 JobSpec Clients::any_job() {
@@ -79,6 +100,12 @@ JobSpec Clients::any_job() {
   if (world_.one_in(2)) command.memory = (1 + world_.below(6)) * kGiB;
   if (world_.one_in(4))
     command.host = {static_cast<std::uint32_t>(world_.below(kCores + 1)), world_.below(4) * kGiB};
+  command.preemptible = command.gpus == 1 && world_.one_in(2);
+  if (world_.one_in(3)) {
+    // Calls that are alike, so that they share processes.
+    command = {.memory = world_.one_in(2) ? std::optional(2 * kGiB) : std::nullopt,
+               .call = PythonCall{"model:train"}};
+  }
   if (world_.one_in(3)) job.timeout = std::chrono::seconds(1 + world_.below(100));
   job.held = world_.one_in(20);
   job.work = command;
@@ -183,7 +210,7 @@ void Clients::cancel(FakeDispatcher& dispatcher, JobRange jobs) {
 
 void Clients::retry(FakeDispatcher& dispatcher, JobRange jobs) {
   ask(dispatcher,
-      dispatcher.admission.retry(
+      dispatcher.edits.retry(
           {{jobs},
            world_.one_in(3) ? std::optional(any_edit(dispatcher.store.next_id())) : std::nullopt}),
       [this](const JobRanges& chosen) {

@@ -6,30 +6,44 @@
 
 #include "gpuherd/dispatcher/server/admission.hpp"
 #include "gpuherd/dispatcher/server/history.hpp"
+#include "gpuherd/dispatcher/server/job_edits.hpp"
 #include "simulator/crashes.hpp"
-#include "simulator/fake_executors.hpp"
+#include "simulator/fake_runners.hpp"
 
 namespace gpuherd::simulation {
 
 // All that a crash destroys.
 struct FakeDispatcher {
-  FakeDispatcher(const Setup& setup, World& world, const SchedulerLimits& limits)
+  FakeDispatcher(const Setup& setup, World& world, const FakeLab& lab, const NodeSpec& spec,
+                 std::size_t slice)
       : store(setup.folder.database(), false),
-        loop(store, specs_of(setup.devices), limits, std::to_string(world.boots)),
-        workers(world, loop, mail),
-        files(world, loop, mail, workers),
-        commands(world, loop, mail, workers),
+        scheduler({.keep_warm = Seconds(5)}),
+        node(scheduler.set_node(kLocalNode, std::make_shared<NodeSpec>(spec))),
+        loop(store, scheduler,
+             {.slice = slice, .least_run = Seconds(1), .boot = std::to_string(world.boots)}),
+        agent{world, loop, scheduler, lab},
         history(setup, store, loop),
-        admission(setup, store, loop) {}
+        terms(setup, store, loop, tiles) {
+    scheduler.nest(tiles);
+  }
+
+  Runner& runner(RunnerId id) {
+    if (id == kKernelRunner) return kernels;
+    return processes;
+  }
 
   Store store;
+  Scheduler scheduler;
+  Node& node;
+  TileScheduler tiles{node, 3};
   JobLoop loop;
-  Mailbox mail;
-  FakeWorkers workers;
-  FakeFiles files;
-  FakeCommands commands;
+  FakeAgent agent;
+  FakeKernels kernels{agent, tiles};
+  FakeProcesses processes{agent, kernels};
   History history;
-  Admission admission;
+  TermsBuilder terms;
+  Admission admission{store, loop, terms};
+  JobEdits edits{store, loop, terms, admission};
 };
 
 class Clients {
@@ -40,6 +54,7 @@ class Clients {
   void set_held(FakeDispatcher& dispatcher, JobRange jobs, bool held);
   // A submission that had no answer is sent again, with the same token.
   void reconnect(FakeDispatcher& dispatcher);
+  static void retry_spoiled(FakeDispatcher& dispatcher, std::vector<JobId> jobs);
   void on_change(const JobChange& change, std::int64_t now);
   [[nodiscard]] bool await_answers() const { return !unanswered_.empty(); }
 
@@ -53,6 +68,7 @@ class Clients {
   void add_dependency(Sent& sent, std::size_t position);
   void submit(FakeDispatcher& dispatcher);
   void send(FakeDispatcher& dispatcher, std::list<Sent>::iterator sent);
+  void suspend(FakeDispatcher& dispatcher, JobRange jobs);
   void cancel(FakeDispatcher& dispatcher, JobRange jobs);
   void update(FakeDispatcher& dispatcher, JobRange jobs, const JobEdit& edit);
   void retry(FakeDispatcher& dispatcher, JobRange jobs);

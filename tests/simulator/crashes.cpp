@@ -3,7 +3,9 @@
 #include <filesystem>
 
 #include "gpuherd/common/error.hpp"
+#include "gpuherd/dispatcher/queue/outlook.hpp"
 #include "simulator/clients.hpp"
+#include "simulator/nodes.hpp"
 
 namespace gpuherd::simulation {
 namespace {
@@ -13,20 +15,15 @@ constexpr int kMostCalmSteps = 100'000;
 
 Setup setup_in(const std::string& folder) {
   Setup setup{StateFolder(folder)};
-  for (std::uint32_t index = 0; index < kCards; ++index) {
-    const DeviceView view{.memory_bytes = kCardMemory,
-                          .cores = 1000,
-                          .clock_khz = 1'000'000,
-                          .resident_threads = 1024};
-    setup.devices.push_back({.index = index, .id = fmt::format("gpu{}", index), .views = {view}});
-  }
+  for (std::size_t index = 0; index < kCards; ++index)
+    setup.devices.push_back(invent_device(index, kCardMemory, 2000, 1024));
   return setup;
 }
 
 class Run {
  public:
   Run(std::uint32_t seed, const std::string& folder, CrashCounts& counts)
-      : world_(seed), setup_(setup_in(folder)), counts_(counts), clients_(world_, counts) {
+      : world_(seed, counts), setup_(setup_in(folder)), counts_(counts), clients_(world_, counts) {
     world_.tempt_fate = [this] { tempt_fate(); };
     if (world_.one_in(3)) setup_.settings.history_jobs = kShortHistory;
   }
@@ -36,11 +33,10 @@ class Run {
     world_.is_calm = true;
     step();
     set_disk_full(false);
-    dispatcher_->loop.report(PausesChanged{});
-    is_paused_ = false;
+    dispatcher_->scheduler.set_paused(false);
     for (int steps = 0; !is_over(); ++steps) {
       require(steps < kMostCalmSteps, "job {} never ends: {}", first_unfinished().value,
-              queue().why_waiting(first_unfinished()));
+              why_waiting(queue(), first_unfinished()));
       if (steps % 50 == 0) clients_.set_held(*dispatcher_, kAllJobs, false);
       step();
     }
@@ -81,27 +77,31 @@ class Run {
     counts_.events += std::exchange(is_deciding_, false) ? 0 : 1;
     tempt_fate();
     microseconds_ += 1000;
-    return {std::chrono::microseconds(microseconds_), microseconds_};
+    world_.now = std::chrono::microseconds(microseconds_);
+    return {world_.now, microseconds_};
   }
 
   void start_dispatcher() {
     dispatcher_ = std::make_unique<FakeDispatcher>(
-        setup_, world_,
-        SchedulerLimits{
-            4, 2, 3, /*slice=*/1 + world_.below(6), Seconds(60), {{0, 1, 2, 3}, 6 * kGiB}});
+        setup_, world_, lab_, NodeSpec{"", setup_.devices, {0, 1, 2, 3}, 6 * kGiB, 4, 2},
+        /*slice=*/1 + world_.below(6));
     FakeDispatcher& made = *dispatcher_;
+    if (has_arbiter_) lab_.connect(made.node);
     made.loop.connect({
         .now = [this] { return now(); },
-        .executors = {&made.files, &made.commands},
-        .workers = [&made](const WorkerEffect& effect) { made.workers.carry_out(effect); },
+        .runner = [&made](NodeId /*node*/, RunnerId id) -> Runner& { return made.runner(id); },
         .on_change =
             [this, &made](const JobChange& change) {
               made.history.on_change(change);
               clients_.on_change(change, ++microseconds_);
             },
+        .on_spoiled =
+            [&made](const std::vector<JobId>& jobs) {
+              made.agent.mail.emplace_back([&made, jobs] { Clients::retry_spoiled(made, jobs); });
+            },
         .before_deciding = [this] { is_deciding_ = true; },
+        .after_deciding = [&made] { return made.kernels.carry_out_orders(); },
     });
-    is_paused_ = false;
     set_disk_full(is_disk_full_);
     check_store();
     made.admission.recover();
@@ -118,6 +118,8 @@ class Run {
     } catch (const Crash&) {
       ++counts_.crashes;
       dispatcher_.reset();
+      world_.warm.clear();
+      lab_.disconnect();
       if (world_.one_in(8)) world_.reboot();
     }
   }
@@ -130,18 +132,27 @@ class Run {
         dispatcher.loop.settle();
         return clients_.ask_anything(dispatcher);
       }
-      if (world_.one_in(100)) return dispatcher.workers.crash(device);
-      if (world_.one_in(is_paused_ ? 10 : 200))
-        return dispatcher.loop.report(PausesChanged{is_paused_ = !is_paused_});
+      if (world_.one_in(100)) return dispatcher.kernels.crash_worker(device);
+      if (world_.one_in(3000))
+        return dispatcher.loop.report(DeviceFaulted{kLocalNode, device, "a fault"});
+      if (world_.one_in(dispatcher.scheduler.is_paused() ? 10 : 200))
+        return dispatcher.scheduler.set_paused(!dispatcher.scheduler.is_paused());
     }
-    if (dispatcher.workers.is_busy(device) && world_.one_in(2)) {
-      dispatcher.workers.finish_tile(device);
-    } else if (!world_.processes.empty() && world_.one_in(3)) {
-      dispatcher.commands.end_any_process();
-    } else if (!dispatcher.mail.empty()) {
-      const auto message = world_.any_of(dispatcher.mail);
+    Mailbox& mail = dispatcher.agent.mail;
+    if (has_arbiter_ && world_.one_in(20)) {
+      lab_.move_rival();
+    } else if (lab_.has_news() && world_.one_in(2)) {
+      ++counts_.events;
+      lab_.deliver_news(dispatcher.node);
+    } else if (dispatcher.kernels.is_busy(device) && world_.one_in(2)) {
+      now();
+      dispatcher.kernels.finish_tile(device);
+    } else if (!world_.processes.empty() && world_.one_in(4)) {
+      dispatcher.processes.end_any_process();
+    } else if (!mail.empty()) {
+      const auto message = world_.any_of(mail);
       (*message)();
-      dispatcher.mail.erase(message);
+      mail.erase(message);
     } else if (world_.one_in(10)) {
       microseconds_ += 1'000'000;
     }
@@ -151,6 +162,10 @@ class Run {
     FakeDispatcher& dispatcher = *dispatcher_;
     dispatcher.loop.slices().advance();
     dispatcher.loop.settle();
+    if (has_arbiter_) {
+      lab_.publish(dispatcher.scheduler);
+      lab_.decide(world_.now);
+    }
     if (!dispatcher.loop.ledger().is_clean() || !dispatcher.history.is_trim_due()) return;
     try {
       dispatcher.history.trim({});
@@ -204,16 +219,15 @@ class Run {
   void check_reasons() {
     if (!dispatcher_->loop.slices().is_idle() || queue().dependencies().has_freed()) return;
     for (const auto& [id, job] : world_.by_id) {
-      if (world_.last_seen[id].state != JobState::queued || queue().work_of(id) == WorkId{})
-        continue;
-      const std::string why = queue().why_waiting(id);
+      if (world_.last_seen[id].state != JobState::queued || !queue().is_unfinished(id)) continue;
+      const std::string why = why_waiting(queue(), id);
       bool is_true = !why.empty() && !why.starts_with("is being queued");
-      if (why == "the queue is paused") is_true = is_paused_;
+      if (why == "the queue is paused") is_true = queue().scheduler().is_paused();
       if (why.starts_with("waits for job "))
-        is_true = queue().work_of(
-                      JobId{std::stoull(why.substr(why.find_first_of("0123456789")))}) != WorkId{};
+        is_true = queue().is_unfinished({std::stoull(why.substr(why.find_first_of("0123456789")))});
       if (why.ends_with("taken") || why.ends_with("free core"))
-        is_true = !queue().running().empty();
+        is_true = !queue().jobs().running().empty() || has_arbiter_ ||
+                  !dispatcher_->node.allocations().empty();
       if (why == "waits for its turn" && command_of(id).gpus == 0)
         is_true = does_another_wait_for_the_host(id);
       require(is_true, "job {} is queued for the wrong reason \"{}\"", id.value, why);
@@ -224,10 +238,12 @@ class Run {
   Setup setup_;
   CrashCounts& counts_;
   Clients clients_;
+  FakeLab lab_{world_, setup_.devices};
+  bool has_arbiter_ = world_.one_in(2);
   std::unique_ptr<FakeDispatcher> dispatcher_;
   std::int64_t microseconds_ = 0;
   bool is_disk_full_ = false;
-  bool is_paused_ = false;
+
   bool is_deciding_ = false;
 };
 

@@ -1,5 +1,5 @@
-// Drives the real queue, placement and store through fake executors. After any event the dispatcher
-// may crash, its disk may fill, and a message may come late or twice.
+// Drives the real queue, scheduler, arbiter and store through fake runners. After any event the
+// dispatcher may crash, its disk may fill, and a message may come late or twice.
 #pragma once
 
 #include <cstdint>
@@ -14,6 +14,9 @@ struct CrashCounts {
   std::uint64_t crashes = 0;
   std::uint64_t full_disks = 0;
   std::uint64_t refusals = 0;
+  std::uint64_t suspensions = 0;
+  std::uint64_t grants = 0;
+  std::uint64_t warm_starts = 0;
 };
 
 // One life of a queue in `folder`: trouble for some thousand events, then calm until every job has

@@ -3,12 +3,13 @@
 #include <algorithm>
 #include <cmath>
 #include <deque>
-#include <numeric>
 #include <random>
 #include <stdexcept>
 
 #include "gpuherd/arbiter/arbiter.hpp"
 #include "gpuherd/dispatcher/queue/job_queue.hpp"
+#include "gpuherd/scheduler/arbitration.hpp"
+#include "simulator/nodes.hpp"
 
 namespace gpuherd {
 namespace {
@@ -20,7 +21,7 @@ constexpr Seconds kTimeToRestore{4};
 constexpr Seconds kTick{600};
 
 struct Job {
-  CommandRequest request;
+  ResourceRequest request;
   Seconds left{};
   Time submitted_at{};
   AttemptId attempt;
@@ -31,17 +32,20 @@ struct Job {
 };
 
 struct Member {
-  Member(const std::vector<DeviceSpec>& cards, LabUser who) : user(who), queue(cards, {}) {}
+  Member(const std::vector<Device>& cards, LabUser who)
+      : user(who), node(scheduler.set_node(kLocalNode, simulation::node_with(cards))) {}
 
   LabUser user;
-  JobQueue queue;
+  Scheduler scheduler;
+  Node& node;
+  JobQueue queue{scheduler, {}};
   std::map<JobId, Job> jobs;
   JobId last_job;
   Time last_start{};
   Time next_visit = Time::max();
   std::uint64_t grants_seen = 0;
   std::set<GrantId> grants;
-  std::optional<ArbiterNews> standing;
+  std::optional<ArbiterNews> last_told;
   QueueState published;
   bool has_news = true;
   double card_seconds = 0;
@@ -51,7 +55,7 @@ class Lab {
  public:
   explicit Lab(const LabPlan& plan)
       : plan_(plan),
-        cards_(plan.cards, {"card", 1, kCardBytes}),
+        cards_(simulation::like_cards(plan.cards, kCardBytes / kGiB)),
         arbiter_(cards_, {.max_gpus_per_user = plan.max_gpus_per_user},
                  [&plan](UserId uid) { return User{"", plan.users.at(uid).weight}; }, {}),
         random_(plan.seed) {
@@ -88,15 +92,15 @@ class Lab {
   }
 
   void submit(Member& member) {
-    CommandRequest request{.devices = std::vector<DeviceIndex>(cards_.size())};
-    std::iota(request.devices.begin(), request.devices.end(), 0);
-    if (chance() < plan_.wide) request.gpus = 2 + static_cast<std::uint32_t>(random_() % 3);
+    ResourceRequest request;
+    if (chance() < plan_.wide) request.devices = 2 + static_cast<std::uint32_t>(random_() % 3);
     if (chance() < plan_.sharing) request.memory = (5 + (random_() % 50)) * kGiB;
-    request.preemptible = request.gpus == 1 && chance() < plan_.preemptible;
+    if (request.devices == 1 && chance() < plan_.preemptible)
+      request.preemption = Preemption::by_priority;
     const JobId id = ++member.last_job;
     // From five minutes to four hours.
     member.jobs[id] = {request, Seconds(300 * std::pow(48, chance())), now_};
-    apply(member, Admitted{{id.value}, id, {.needs = request}});
+    apply(member, Admitted{{id.value}, id, {request}});
     apply(member, Released{id});
   }
 
@@ -125,19 +129,19 @@ class Lab {
 
   void carry_out(Member& member, const JobEffect& effect) {
     Job& job = member.jobs.at(effect.job);
-    if (const auto* start = std::get_if<Start>(&effect.action)) {
+    if (const auto* start = std::get_if<Start>(&effect.order)) {
       std::tie(job.attempt, job.devices, job.is_on_cards) =
-          std::tuple(effect.attempt, start->devices, true);
+          std::tuple(effect.attempt, start->slot.devices, true);
       job.due = now_ + job.left;
       if (!member.user.always_has_work) waits_.push_back(now_ - job.submitted_at);
-      if (job.request.gpus > 1)
+      if (job.request.devices > 1)
         outcome_.longest_wait_of_wide_job =
             std::max(outcome_.longest_wait_of_wide_job,
                      now_ - std::max(job.submitted_at, member.last_start));
       member.last_start = now_;
-    } else if (const std::uint32_t move = std::get<Move>(effect.action).number; move % 2 == 1) {
+    } else if (const Move& move = std::get<Move>(effect.order); move.is_to_leave) {
       job.left = job.due - now_;
-      std::tie(job.move, job.due) = std::pair(move, now_ + kTimeToSuspend);
+      std::tie(job.move, job.due) = std::pair(move.number, now_ + kTimeToSuspend);
       ++outcome_.suspensions;
     } else {
       std::tie(job.is_on_cards, job.due) = std::pair(true, now_ + kTimeToRestore + job.left);
@@ -149,11 +153,11 @@ class Lab {
     member.queue.decide({now_}, effects);
     member.queue.take_changes();
     for (const JobEffect& effect : effects.once_stored) carry_out(member, effect);
-    QueueState state = member.queue.state_for_arbiter();
+    QueueState state = state_for_arbiter(member.node, {}, now_);
     state.grants_seen = member.grants_seen;
     if (state != member.published) arbiter_.update(client, member.published = std::move(state));
     std::erase_if(member.grants, [&](GrantId grant) {
-      const bool has_ended = !member.queue.placement().grants().all().contains(grant);
+      const bool has_ended = !member.node.grants().all().contains(grant);
       if (has_ended) arbiter_.end_grant(grant);
       return has_ended;
     });
@@ -164,18 +168,18 @@ class Lab {
     bool has_told = false;
     for (std::size_t index = 0; index < members_.size(); ++index) {
       Member& member = members_[index];
-      auto news =
-          std::make_shared<Arbitration>(Arbitration{~DeviceSet(), arbiter_.news_for({index + 1})});
+      Arbitration arbitration{~DeviceSet(), arbiter_.news_for({index + 1})};
       for (const GrantId id : made) {
         const HeldGrant& grant = arbiter_.grants().at(id);
         if (grant.uid != index) continue;
-        news->granted.push_back(static_cast<const Granted&>(grant));
+        arbitration.granted.push_back(static_cast<const Granted&>(grant));
         member.grants.insert(id);
         ++member.grants_seen;
       }
-      if (news->granted.empty() && member.standing == news->standing) continue;
-      member.standing = news->standing;
-      apply(member, ArbiterHeard{news});
+      if (arbitration.granted.empty() && member.last_told == arbitration.news) continue;
+      member.last_told = arbitration.news;
+      member.node.hear_arbiter(arbitration);
+      member.has_news = true;
       has_told = true;
     }
     return has_told;
@@ -229,7 +233,7 @@ class Lab {
   }
 
   const LabPlan& plan_;
-  std::vector<DeviceSpec> cards_;
+  std::vector<Device> cards_;
   Arbiter arbiter_;
   std::mt19937_64 random_;
   std::deque<Member> members_;

@@ -6,7 +6,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "gpuherd/dispatcher/placement/requests.hpp"
+#include "gpuherd/model/scheduling/request.hpp"
 
 namespace gpuherd {
 

@@ -6,6 +6,7 @@
 
 #include "gpuherd/common/limits.hpp"
 #include "gpuherd/dispatcher/queue/job_queue.hpp"
+#include "simulator/nodes.hpp"
 
 namespace gpuherd::simulation {
 namespace {
@@ -32,23 +33,18 @@ std::vector<InventedJob> invent_jobs(const MixedLoad& load, std::uint32_t seed) 
   return jobs;
 }
 
-CommandRequest request_of(const MixedLoad& load, const MixedLoad::Kind& kind) {
-  CommandRequest request{.gpus = kind.gpus};
+ResourceRequest request_of(const MixedLoad::Kind& kind) {
+  ResourceRequest request{.devices = kind.gpus};
   if (kind.gib) request.memory = *kind.gib * kGiB;
-  if (kind.has_timeout) request.longest = Seconds(120 * kind.minutes);
-  for (DeviceIndex device = 0; device < load.cards_gib.size(); ++device) {
-    if (load.cards_gib[device] >= kind.gib.value_or(0)) request.devices.push_back(device);
-  }
+  if (kind.has_timeout) request.limit = Seconds(120 * kind.minutes);
   return request;
 }
 
 // Notes when each job starts, and returns when the last has ended.
 Seconds play(const MixedLoad& load, std::vector<InventedJob>& jobs, bool plans_ahead) {
-  std::vector<DeviceSpec> cards;
-  cards.reserve(load.cards_gib.size());
-  for (const std::uint64_t gib : load.cards_gib)
-    cards.push_back({std::to_string(cards.size()), static_cast<double>(gib), gib * kGiB});
-  JobQueue queue(cards, {.plans_ahead = plans_ahead});
+  Scheduler scheduler({.plans_ahead = plans_ahead});
+  scheduler.set_node(kLocalNode, node_with(cards_of(load.cards_gib)));
+  JobQueue queue(scheduler, {});
 
   std::multimap<Seconds, AttemptId> ends;
   Seconds now{};
@@ -58,7 +54,7 @@ Seconds play(const MixedLoad& load, std::vector<InventedJob>& jobs, bool plans_a
     now = arrives ? jobs[next.value].arrival : ends.begin()->first;
     const Moment moment{std::chrono::duration_cast<Time>(now)};
     if (arrives) {
-      const CommandRequest request = request_of(load, load.kinds[jobs[next.value].kind]);
+      const ResourceRequest request = request_of(load.kinds[jobs[next.value].kind]);
       ++next;
       queue.apply(Admitted{{next.value}, next, {request}}, moment);
       queue.apply(Released{next}, moment);

@@ -10,11 +10,12 @@ constexpr double kLaunchSeconds = 10e-6;
 // Every tile's time is off by up to this much.
 constexpr double kJitter = 0.05;
 
-std::vector<DeviceSpec> specs_of(const std::vector<Card>& cards) {
-  std::vector<DeviceSpec> specs;
+std::shared_ptr<const NodeSpec> node_of(const std::vector<Card>& cards) {
+  std::vector<Device> devices;
+  devices.reserve(cards.size());
   for (const Card& one : cards)
-    specs.emplace_back(one.spec).id = "gpu" + std::to_string(specs.size());
-  return specs;
+    devices.push_back(invent_device(devices.size(), one.memory_bytes, one.peak_gflops, 16'384));
+  return node_with(std::move(devices));
 }
 
 }  // namespace
@@ -69,12 +70,12 @@ double Scenario::gpuherd_seconds() const {
 }
 
 Card card(double peak_gflops, double rate) {
-  return {{"", peak_gflops, 4 * kGiB, 16'384}, rate};
+  return {peak_gflops, rate};
 }
 
 std::vector<Scenario> scenarios() {
   std::vector<Card> tesla{card(1030, 515e6), card(624, 312e6), card(19, 10e6)};
-  tesla[2].spec.memory_bytes = 125 * kMiB;
+  tesla[2].memory_bytes = 125 * kMiB;
   std::vector<Card> slowing(3, card(1000, 500e6));
   std::vector<Card> dying = slowing;
   slowing[0].slows_at = 1;
@@ -95,21 +96,25 @@ std::vector<Scenario> scenarios() {
 
 Simulator::Simulator(std::vector<Card> cards, std::uint32_t seed)
     : cards_(std::move(cards)),
-      queue_(specs_of(cards_), {}),
+      tiles_(scheduler_.set_node(kLocalNode, node_of(cards_)), 1),
       queues_(cards_.size()),
-      random_(seed) {}
+      random_(seed) {
+  scheduler_.nest(tiles_);
+}
 
 WorkId Simulator::submit(std::uint64_t rows, std::int32_t priority,
                          std::optional<Seconds> timeout) {
   KernelRequest request{.bytes = 8 * rows, .rows = rows, .built_in = !costly_, .timeout = timeout};
   for (DeviceIndex device = 0; device < cards_.size(); ++device) request.devices.set(device);
-  apply(Admitted{.work = ++last_job_, .terms = {.needs = request, .priority = priority}});
+  ++last_job_;
+  ++unfinished_jobs_;
+  tiles_.jobs().add(last_job_, {priority, last_job_.value}, request);
   return last_job_;
 }
 
 void Simulator::kill_worker(DeviceIndex device, WorkerExit::Cause cause) {
   queues_[device].clear();
-  apply(WorkerExited{device, {cause, "the worker died"}});
+  tiles_.outcomes().on_worker_exited(device, {cause, "the worker died"}, Time(now_));
 }
 
 double Simulator::cost_of(const SendTile& tile) const {
@@ -119,29 +124,29 @@ double Simulator::cost_of(const SendTile& tile) const {
   return static_cast<double>(tile.count - within) + (factor * static_cast<double>(within));
 }
 
-void Simulator::carry_out(const WorkerEffect& effect) {
-  if (const auto* tile = std::get_if<SendTile>(&effect)) {
-    Card& one = cards_[tile->device];
-    const double stall = tile->count > 0 && one.stalling_tiles-- > 0 ? one.stall_seconds : 0;
-    std::deque<Work>& queue = queues_[tile->device];
-    const double start = std::max(now_ + kMessageSeconds, queue.empty() ? 0 : queue.back().ends_at);
-    const double rows =
-        cost_of(*tile) * std::uniform_real_distribution(1 - kJitter, 1 + kJitter)(random_);
-    const double end = tile->count == 0 ? start + one.start_seconds
-                                        : one.finish(start + kLaunchSeconds + stall, rows);
-    queue.push_back({*tile, start, std::min(end, std::max(one.dies_at, start))});
-  } else if (const auto* kill = std::get_if<KillWorker>(&effect)) {
-    kill_worker(kill->device);
-  }
+void Simulator::send(const SendTile& tile) {
+  Card& one = cards_[tile.device];
+  const double stall = tile.count > 0 && one.stalling_tiles-- > 0 ? one.stall_seconds : 0;
+  std::deque<Work>& queue = queues_[tile.device];
+  const double start = std::max(now_ + kMessageSeconds, queue.empty() ? 0 : queue.back().ends_at);
+  const double rows =
+      cost_of(tile) * std::uniform_real_distribution(1 - kJitter, 1 + kJitter)(random_);
+  const double end = tile.count == 0 ? start + one.start_seconds
+                                     : one.finish(start + kLaunchSeconds + stall, rows);
+  queue.push_back({tile, start, std::min(end, std::max(one.dies_at, start))});
 }
 
-void Simulator::carry_out(JobEffect& effect) {
-  if (std::holds_alternative<Abort>(effect.action)) return;
-  auto& close = std::get<Close>(effect.action);
-  apply(AttemptEnded{effect.attempt, close.outcome, close.reason});
-  Outcome& outcome = outcomes_[effect.attempt.work];
-  outcome.finished_at = now_;
-  outcome.closing = std::move(close);
+void Simulator::carry_out(TileOrder& order) {
+  if (const auto* tile = std::get_if<SendTile>(&order)) {
+    send(*tile);
+  } else if (const auto* kill = std::get_if<KillWorker>(&order)) {
+    kill_worker(kill->device);
+  } else if (auto* close = std::get_if<CloseKernelJob>(&order)) {
+    --unfinished_jobs_;
+    Outcome& outcome = outcomes_[close->job];
+    outcome.finished_at = now_;
+    outcome.closing = std::move(*close);
+  }
 }
 
 void Simulator::finish_front(DeviceIndex device) {
@@ -158,24 +163,24 @@ void Simulator::finish_front(DeviceIndex device) {
     if (tile.count > 0) outcomes_[tile.job].tiles.emplace_back(tile.first, tile.count);
     const auto busy = std::chrono::duration_cast<std::chrono::nanoseconds>(
         Seconds(work.ends_at - work.starts_at));
-    apply(TileReported{device, {tile.tile, TileOutcome::done, busy}});
+    tiles_.outcomes().on_tile_ended(device, {tile.tile, TileOutcome::done, busy}, Time(now_));
   }
 }
 
 void Simulator::run_until(double seconds) {
   while (true) {
     do {
-      queue_.decide({Time(now_)}, effects_);
-      for (auto& effect : effects_.at_once)
-        std::visit([this](auto& held) { this->carry_out(held); }, effect);
-    } while (!effects_.empty());
-    if (queue_.unfinished_jobs() == 0) return;
+      scheduler_.decide(Time(now_), decisions_);
+      tiles_.take_orders(orders_);
+      for (TileOrder& order : orders_) carry_out(order);
+    } while (!orders_.empty());
+    if (unfinished_jobs_ == 0) return;
     const auto ends_at = [](const std::deque<Work>& queue) {
       return queue.empty() ? kNever : queue.front().ends_at;
     };
     const auto first = std::ranges::min_element(queues_, {}, ends_at);
     const double next =
-        std::min(ends_at(*first), queue_.next_deadline().value_or(Time(kNever)).count());
+        std::min(ends_at(*first), scheduler_.next_deadline().value_or(Time(kNever)).count());
     if (next == kNever || next > seconds) {
       now_ = seconds;
       return;

@@ -1,4 +1,4 @@
-// Drives the real queue with simulated workers, on a clock of its own.
+// Drives the real tile scheduler with simulated workers, on a clock of its own.
 #pragma once
 
 #include <cstdint>
@@ -9,20 +9,23 @@
 #include <string>
 #include <vector>
 
-#include "gpuherd/dispatcher/queue/job_queue.hpp"
+#include "gpuherd/agent/kernel/tiles/tile_scheduler.hpp"
+#include "gpuherd/scheduler/scheduler.hpp"
+#include "simulator/nodes.hpp"
 
 namespace gpuherd::simulation {
 
 inline constexpr double kNever = std::numeric_limits<double>::infinity();
 
 struct Card {
-  DeviceSpec spec;
+  double peak_gflops = 1;
   double rate = 1;           // rows per second, which the scheduler is not told
   double slows_at = kNever;  // to a third
   double dies_at = kNever;   // for good
   double start_seconds = 0;
   int stalling_tiles = 0;  // its first ones, which take `stall_seconds` longer
   double stall_seconds = 0;
+  std::uint64_t memory_bytes = 4 * kGiB;
 
   // Rows that it can do by then.
   [[nodiscard]] double capacity(double seconds) const;
@@ -49,7 +52,7 @@ class Simulator {
  public:
   struct Outcome {
     double finished_at = kNever;
-    Close closing;
+    CloseKernelJob closing;
     std::vector<std::pair<std::uint64_t, std::uint64_t>> tiles;  // those that were done
   };
 
@@ -70,10 +73,11 @@ class Simulator {
   [[nodiscard]] double now() const { return now_; }
   [[nodiscard]] const Outcome& outcome(WorkId job) const { return outcomes_.at(job); }
   [[nodiscard]] const WorkerTrack& worker(DeviceIndex device) const {
-    return queue_.placement().kernels().worker(device);
+    return tiles_.worker(device);
   }
-  [[nodiscard]] std::size_t unfinished_jobs() const { return queue_.unfinished_jobs(); }
-  void apply(Event event) { queue_.apply(std::move(event), {Time(now_)}); }
+  [[nodiscard]] std::size_t unfinished_jobs() const { return unfinished_jobs_; }
+  void cancel(WorkId job) { tiles_.jobs().stop(job, JobState::cancelled, "", Time(now_)); }
+  void pause() { scheduler_.set_paused(true); }
 
  private:
   struct Work {
@@ -90,13 +94,16 @@ class Simulator {
 
   // In ordinary rows.
   [[nodiscard]] double cost_of(const SendTile& tile) const;
-  void carry_out(const WorkerEffect& effect);
-  void carry_out(JobEffect& effect);
+  void send(const SendTile& tile);
+  void carry_out(TileOrder& order);
   void finish_front(DeviceIndex device);
 
   std::vector<Card> cards_;
-  JobQueue queue_;
-  Effects effects_;
+  Scheduler scheduler_;
+  TileScheduler tiles_;
+  std::vector<Decision> decisions_;
+  TileOrders orders_;
+  std::size_t unfinished_jobs_ = 0;
   std::vector<std::deque<Work>> queues_;
   std::map<WorkId, Outcome> outcomes_;
   std::map<WorkId, std::uint64_t> poison_;

@@ -1,10 +1,13 @@
 #include "simulator/world.hpp"
 
+#include <numeric>
+
 namespace gpuherd::simulation {
 
 TrueJob& World::invent(JobSpec& spec) {
   if (auto* command = std::get_if<CommandWork>(&spec.work)) {
-    command->arguments = {std::to_string(jobs.size())};
+    command->arguments = {command->call ? "python3" : std::to_string(jobs.size())};
+    if (command->call) command->call->kwargs = fmt::format("{{{}}}", jobs.size());
   } else {
     std::get<KernelWork>(spec.work).size_hint = jobs.size();
   }
@@ -13,8 +16,10 @@ TrueJob& World::invent(JobSpec& spec) {
 
 TrueJob& World::recognize(const JobDescription& job) {
   const auto* command = std::get_if<CommandWork>(&job.spec.work);
-  TrueJob& found = jobs.at(command != nullptr ? std::stoull(command->arguments.at(0))
-                                              : std::get<KernelWork>(job.spec.work).size_hint);
+  TrueJob& found =
+      jobs.at(command == nullptr ? std::get<KernelWork>(job.spec.work).size_hint
+                                 : std::stoull(command->call ? command->call->kwargs.substr(1)
+                                                             : command->arguments.at(0)));
   give_id(found, job.id);
   return found;
 }
@@ -49,21 +54,18 @@ void World::start_process(TrueJob& job, std::uint32_t attempt, Process process) 
   begin_work(job);
   require(job.attempts.emplace(attempt, std::nullopt).second, "attempt {} of job {} starts twice",
           attempt, job.id.value);
-  for (const DeviceIndex device : process.devices) {
-    require(booked(device) + process.memory <= kCardMemory, "job {} overbooks device {}",
-            job.id.value, device);
-  }
+  require_room(process, fmt::format("job {}", job.id.value));
   processes[job.id] = std::move(process);
 }
 
-JobId World::end_any_process() {
-  const auto process = processes.extract(any_of(processes));
+JobState World::end_process(JobId id) {
+  const auto process = processes.extract(id);
   TrueJob& job = *by_id.at(process.key());
   JobState outcome = one_in(5) ? JobState::failed : JobState::succeeded;
   if (process.mapped().told_to_end && !one_in(4)) outcome = JobState::cancelled;
   job.attempts.rbegin()->second = outcome;
   job.work_done = outcome == JobState::succeeded;
-  return job.id;
+  return outcome;
 }
 
 void World::reboot() {
@@ -72,11 +74,30 @@ void World::reboot() {
     by_id.at(id)->attempts.rbegin()->second = JobState::lost;
 }
 
-std::uint64_t World::booked(DeviceIndex device) const {
-  std::uint64_t bytes = 0;
-  for (const auto& [id, process] : processes)
-    bytes += std::ranges::count(process.devices, device) * process.memory;
+std::vector<std::uint64_t> World::bookings(DeviceIndex device) const {
+  std::vector<std::uint64_t> bytes;
+  const auto add = [&](const auto& some) {
+    for (const auto& [id, process] : some) {
+      if (!process.is_away && std::ranges::count(process.devices, device) > 0)
+        bytes.push_back(process.memory);
+    }
+  };
+  add(processes);
+  add(warm);
+  add(rivals);
   return bytes;
+}
+
+void World::require_room(const Process& process, std::string_view name) const {
+  for (const DeviceIndex device : process.devices) {
+    const std::vector<std::uint64_t> others = bookings(device);
+    require(std::reduce(others.begin(), others.end(), process.memory) <= kCardMemory,
+            "{} overbooks device {}", name, device);
+  }
+}
+
+bool World::is_held_alone(DeviceIndex device) const {
+  return std::ranges::count(bookings(device), kCardMemory) > 0;
 }
 
 }  // namespace gpuherd::simulation

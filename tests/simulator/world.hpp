@@ -14,7 +14,9 @@
 
 #include <fmt/core.h>
 
-#include "gpuherd/dispatcher/executors/executor.hpp"
+#include "gpuherd/model/jobs/job_status.hpp"
+#include "gpuherd/model/protocols/runner_protocol.hpp"
+#include "simulator/crashes.hpp"
 
 namespace gpuherd::simulation {
 
@@ -30,10 +32,19 @@ void require(bool holds, fmt::format_string<Values...> message, Values&&... valu
   if (!holds) throw std::logic_error(fmt::format(message, std::forward<Values>(values)...));
 }
 
+// A grant lasts as long as any copy of this.
+using GrantHandle = std::shared_ptr<const GrantId>;
+
 struct Process {
   std::vector<DeviceIndex> devices;
   std::uint64_t memory = 0;
+  GrantHandle grant;
+  std::uint64_t reuse_key = 0;  // unless 0, it may stay warm
   bool told_to_end = false;
+  bool is_away = false;    // from its cards
+  std::uint32_t move = 0;  // the latest that it was told to make
+  // No later move may bring it back, since its user has suspended it.
+  std::uint32_t held_after_move = UINT32_MAX;
 };
 
 // A job as its submitter meant it.
@@ -57,7 +68,7 @@ struct TrueJob {
 
 class World {
  public:
-  explicit World(std::uint32_t seed) : random_(seed) {}
+  World(std::uint32_t seed, CrashCounts& all) : counts(all), random_(seed) {}
 
   std::uint64_t below(std::uint64_t end) { return random_() % end; }
   bool one_in(std::uint64_t count) { return below(count) == 0; }
@@ -73,20 +84,28 @@ class World {
 
   void begin_work(const TrueJob& job) const;
   void start_process(TrueJob& job, std::uint32_t attempt, Process process);
-  // Returns whose it was.
-  JobId end_any_process();
+  // Returns how it has ended.
+  JobState end_process(JobId id);
   void reboot();
-  [[nodiscard]] std::uint64_t booked(DeviceIndex device) const;
+  void require_room(const Process& process, std::string_view name) const;
+  [[nodiscard]] bool is_held_alone(DeviceIndex device) const;
 
+  CrashCounts& counts;
+  Time now{};
   std::deque<TrueJob> jobs;
   std::map<JobId, TrueJob*> by_id;
   std::map<JobId, Process> processes;
+  std::map<AllocationId, Process> warm;  // they end with their dispatcher
+  std::map<GrantId, Process> rivals;     // of another user
   std::map<JobId, JobStatus> last_seen;
   int boots = 0;
   bool is_calm = false;              // nothing goes wrong any more
   std::function<void()> tempt_fate;  // may fill the disk, or throw a Crash
 
  private:
+  // The memory that each process on that device has booked.
+  [[nodiscard]] std::vector<std::uint64_t> bookings(DeviceIndex device) const;
+
   std::mt19937 random_;
 };
 

@@ -268,3 +268,11 @@ def test_a_job_that_waits_for_room_under_the_cap_holds_up_no_child_that_is_waite
     user.await_reason(user.submit("true", "--gpus", 2), '"max_gpus_per_user" is 2')
     user.open_gate("a")
     user.wait(1, 2)
+
+
+def test_jobs_that_must_start_over_do_not_undo_each_other_for_ever(lab):
+    users = lab.open(1, half_life="20s")[:2]
+    for user in users:
+        user.configure(least_run="200ms")
+        user.submit("sleep 2", "--preemptible")
+    assert all(user.wait(1)[0]["attempts"] <= 3 for user in users)

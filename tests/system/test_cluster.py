@@ -200,3 +200,15 @@ def test_a_report_that_crosses_the_end_of_the_batch_does_not_hang_it(cluster, he
     assert herd.start(program=late_report).wait(60) == 0
     program, *words = cluster.hosts.launch(cluster.launcher, 1, late_report)
     assert herd.start(*words, program=program, stdin=subprocess.DEVNULL).wait(60) == 0
+
+
+@pytest.mark.parametrize("cluster", ["openmpi"], indirect=True)
+def test_a_batch_goes_on_without_a_dead_rank_where_the_launcher_lets_it(cluster, herd):
+    herd.env["OMPI_MCA_orte_enable_recovery"] = "1"
+    jobs = [{"name": "wide", "command": gate("a"), "gpus": 3}, {"command": "true", "after_any": "wide"}]
+    launcher = cluster.start(jobs)
+    herd.await_start("a")
+    os.kill(cluster.ranks()[-1], signal.SIGKILL)
+    out, err = launcher.communicate()
+    wide, other = json.JSONDecoder().raw_decode(out)[0]["jobs"]
+    assert (wide["state"], other["state"]) == ("lost", "succeeded") and "without it" in err

@@ -3,45 +3,11 @@
 import os
 import shutil
 import signal
-from pathlib import Path
 
 import pytest
 
-from herd import GPUHERD, SOURCE, gate, is_alive, sqrt_job, until
-
-RECORD = ["--cluster", "jobs.json.run"]
-
-
-class Batch:
-    """One rank without a launcher."""
-
-    def __init__(self, herd):
-        self.herd = herd
-
-    def start(self, *jobs, resume=False):
-        self.herd.job_file(list(jobs))
-        self.rank = self.herd.start("cluster", "jobs.json", *["--resume"] * resume)
-        until((self.herd / "jobs.json.run/pulse").exists)
-
-    def run(self, *jobs, code=0):
-        return self.herd.jobs("cluster", "--resume", self.herd.job_file(list(jobs)), code=code)
-
-    def call(self, command, *words, **options):
-        return self.herd.call(command, *RECORD, *words, **options)
-
-    def jobs(self, command, *words, **options):
-        return self.herd.jobs(command, *RECORD, *words, **options)
-
-    def await_states(self, *states):
-        until(lambda: [job["state"] for job in self.jobs("status")] == list(states))
-
-
-@pytest.fixture
-def batch(herd):
-    if not Path(f"{GPUHERD}-cluster").exists():
-        pytest.skip("needs a build with MPI")
-    yield Batch(herd)
-    assert not (herd.home / "socket").exists(), "a command has started the everyday dispatcher"
+from batch import RECORD
+from herd import SOURCE, gate, is_alive, sqrt_job, until
 
 
 def test_a_running_batch_is_watched_changed_and_added_to(batch, herd):

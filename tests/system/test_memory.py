@@ -84,3 +84,19 @@ def test_under_the_setting_a_job_that_outgrows_a_shared_card_is_stopped(herd):
     until(lambda: herd.devices()[0]["reserved_bytes"] == 26 * GIB)
     herd.open_gate("c")
     assert herd.wait(learner)[0]["attempts"] == 2 and herd.job(neighbour)["state"] == "running"
+
+
+def test_a_doubled_claim_survives_a_restart(herd):
+    teach(herd, 5)
+    note = "gpuherd status --json | grep -o 'reserved_bytes[^,]*' | tr -dc '0-9\n' >> claims"
+    script = f"{note}; [ $GPUHERD_ATTEMPT = 2 ] || {{ {gate('a')}; {OUT_OF_MEMORY}; }}"
+    job = herd.submit(script, "--name", "sweep", "--memory", "auto")
+    herd.await_start("a")
+    herd.call("pause")
+    herd.open_gate("a")
+    until(lambda: herd.job(job)["state"] == "queued")
+    herd.kill_dispatcher()
+    herd.call("resume")
+    herd.wait(job)
+    first, second = map(int, (herd / "claims").read_text().split())
+    assert second == 2 * first

@@ -5,7 +5,7 @@ import os
 import pytest
 
 from fake_machine import card
-from herd import gate, until
+from herd import gate, sqrt_job, until
 
 
 def drive(herd, script, *options, code=0):
@@ -83,3 +83,10 @@ def test_jobs_that_hold_all_cards_between_them_do_not_wait_for_ever(herd):
         {"command": f"{all_started}; gpuherd run -- true", "sweep": {"i": [1, 2, 3]}}, code=1
     )
     assert sorted(job["exit_code"] for job in jobs) == [0, 0, 2]
+
+
+@pytest.mark.runs_kernels
+def test_a_job_that_holds_all_devices_runs_a_kernel_job_on_them(herd):
+    herd.job_file([sqrt_job(count=1000)])
+    herd.call("run", "--gpus", 3, "--", "gpuherd", "run", "jobs.json")
+    assert (herd / "y.npy").exists()
