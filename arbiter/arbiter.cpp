@@ -150,7 +150,7 @@ void Arbiter::end_sample(const Sample* sample) {
                               .occupant = "nobody knows whom, as NVML has not answered yet"};
     if (sample == nullptr || !sample->devices[device]) continue;
     DeviceSample seen = *sample->devices[device];
-    excuse_pool_owners(seen, pool_owners_among(seen.processes));
+    overlook_pool_owners(seen, pool_owners_among(seen.processes));
     for (GpuProcess& process : seen.processes) {
       if (!process.lineage.empty())
         process.lineage.assign(1, static_cast<std::int32_t>(process.uid));

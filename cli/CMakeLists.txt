@@ -1,9 +1,6 @@
-gpuherd_library(gpuherd_cli
-  all_users.cpp interrupts.cpp log_reader.cpp outcome.cpp program.cpp output/columns.cpp output/job_request.cpp
-  output/job_table.cpp output/json_reports.cpp output/json_writer.cpp output/progress_line.cpp
-  output/redaction.cpp output/result_table.cpp output/table.cpp output/terminal.cpp)
-target_include_directories(gpuherd_cli SYSTEM PRIVATE ${BOOST_HEADERS})
-target_link_libraries(gpuherd_cli PUBLIC gpuherd_client PRIVATE CLI11::CLI11 nlohmann_json::nlohmann_json)
+# What the programs of this folder share. Nothing outside it links this.
+gpuherd_library(gpuherd_cli all_users.cpp interrupts.cpp outcome.cpp program.cpp)
+target_link_libraries(gpuherd_cli PUBLIC gpuherd_output PRIVATE CLI11::CLI11)
 
 # The report's page goes into the program as one text.
 set(page_scripts format.js timeline.js plot.js table.js page.js)
@@ -29,6 +26,9 @@ target_include_directories(gpuherd PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 target_link_libraries(gpuherd PRIVATE gpuherd_cli)
 add_dependencies(gpuherd
   gpuherd-arbiter gpuherd-bind gpuherd-checkpoint gpuherd-dispatcher gpuherd-keeper gpuherd-monitor gpuherd-worker)
+
+gpuherd_program(gpuherd-arbiter arbiter.cpp)
+target_link_libraries(gpuherd-arbiter PRIVATE gpuherd_arbiter gpuherd_cli)
 
 gpuherd_program(gpuherd-bind bind.cpp)
 target_link_libraries(gpuherd-bind PRIVATE gpuherd_cli gpuherd_binding)

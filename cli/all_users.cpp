@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "gpuherd/cli/output/table.hpp"
+#include "gpuherd/client/output/table.hpp"
 #include "gpuherd/common/fail.hpp"
 #include "gpuherd/common/posix/file.hpp"
 #include "gpuherd/common/posix/poll.hpp"

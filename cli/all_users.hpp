@@ -5,7 +5,7 @@
 #include <optional>
 #include <string>
 
-#include "gpuherd/cli/output/json_writer.hpp"
+#include "gpuherd/client/output/json_writer.hpp"
 #include "gpuherd/common/devices/device.hpp"
 #include "gpuherd/model/protocols/arbiter_protocol.hpp"
 

@@ -1,9 +1,9 @@
 // The program gpuherd-bind.
 #include <algorithm>
 
-#include "gpuherd/cli/output/json_writer.hpp"
-#include "gpuherd/cli/output/table.hpp"
 #include "gpuherd/cli/program.hpp"
+#include "gpuherd/client/output/json_writer.hpp"
+#include "gpuherd/client/output/table.hpp"
 #include "gpuherd/cluster/binding.hpp"
 #include "gpuherd/common/fail.hpp"
 #include "gpuherd/common/limits.hpp"

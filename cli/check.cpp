@@ -1,7 +1,7 @@
 #include "gpuherd/cli/commands.hpp"
-#include "gpuherd/cli/output/job_request.hpp"
-#include "gpuherd/cli/output/table.hpp"
 #include "gpuherd/cli/submission.hpp"
+#include "gpuherd/client/output/job_request.hpp"
+#include "gpuherd/client/output/table.hpp"
 #include "gpuherd/common/text/strings.hpp"
 
 namespace gpuherd {

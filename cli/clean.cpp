@@ -1,8 +1,8 @@
 #include <fmt/core.h>
 
 #include "gpuherd/cli/commands.hpp"
-#include "gpuherd/cli/output/json_writer.hpp"
-#include "gpuherd/cli/output/terminal.hpp"
+#include "gpuherd/client/output/json_writer.hpp"
+#include "gpuherd/client/output/terminal.hpp"
 #include "gpuherd/client/queue.hpp"
 #include "gpuherd/common/text/strings.hpp"
 

@@ -3,10 +3,10 @@
 #include <csignal>
 
 #include "gpuherd/cli/interrupts.hpp"
-#include "gpuherd/cli/output/job_table.hpp"
-#include "gpuherd/cli/output/json_reports.hpp"
-#include "gpuherd/cli/output/progress_line.hpp"
 #include "gpuherd/cli/program.hpp"
+#include "gpuherd/client/output/job_table.hpp"
+#include "gpuherd/client/output/json_reports.hpp"
+#include "gpuherd/client/output/progress_line.hpp"
 #include "gpuherd/cluster/batch.hpp"
 #include "gpuherd/cluster/launcher.hpp"
 #include "gpuherd/common/fail.hpp"

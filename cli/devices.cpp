@@ -2,8 +2,8 @@
 #include <cmath>
 
 #include "gpuherd/cli/commands.hpp"
-#include "gpuherd/cli/output/json_reports.hpp"
-#include "gpuherd/cli/output/table.hpp"
+#include "gpuherd/client/output/json_reports.hpp"
+#include "gpuherd/client/output/table.hpp"
 #include "gpuherd/common/devices/discovery.hpp"
 #include "gpuherd/common/devices/selection.hpp"
 #include "gpuherd/common/fail.hpp"

@@ -8,12 +8,12 @@
 #include <fmt/core.h>
 
 #include "gpuherd/cli/interrupts.hpp"
-#include "gpuherd/cli/log_reader.hpp"
 #include "gpuherd/cli/outcome.hpp"
-#include "gpuherd/cli/output/json_reports.hpp"
-#include "gpuherd/cli/output/terminal.hpp"
 #include "gpuherd/cli/program.hpp"
 #include "gpuherd/cli/shell_clock.hpp"
+#include "gpuherd/client/output/json_reports.hpp"
+#include "gpuherd/client/output/log_reader.hpp"
+#include "gpuherd/client/output/terminal.hpp"
 #include "gpuherd/common/posix/file.hpp"
 #include "gpuherd/common/posix/poll.hpp"
 #include "gpuherd/common/posix/process.hpp"

@@ -2,8 +2,8 @@
 
 #include "gpuherd/cli/commands.hpp"
 #include "gpuherd/cli/outcome.hpp"
-#include "gpuherd/cli/output/terminal.hpp"
 #include "gpuherd/cli/queue_choice.hpp"
+#include "gpuherd/client/output/terminal.hpp"
 #include "gpuherd/common/fail.hpp"
 #include "gpuherd/common/text/strings.hpp"
 

@@ -4,8 +4,8 @@
 #include <map>
 
 #include "gpuherd/cli/commands.hpp"
-#include "gpuherd/cli/output/terminal.hpp"
 #include "gpuherd/cli/queue_choice.hpp"
+#include "gpuherd/client/output/terminal.hpp"
 #include "gpuherd/common/fail.hpp"
 #include "gpuherd/common/text/escape.hpp"
 

@@ -4,21 +4,13 @@
 
 #include <fmt/core.h>
 
-#include "gpuherd/cli/output/job_table.hpp"
-#include "gpuherd/cli/output/json_reports.hpp"
-#include "gpuherd/cli/output/progress_line.hpp"
 #include "gpuherd/cli/program.hpp"
+#include "gpuherd/client/output/job_table.hpp"
+#include "gpuherd/client/output/json_reports.hpp"
+#include "gpuherd/client/output/progress_line.hpp"
 #include "gpuherd/common/text/strings.hpp"
 
 namespace gpuherd {
-
-void tell_notices(Queue& queue) {
-  for (const std::string& notice : queue.dispatcher().notices) tell(notice);
-}
-
-void tell_if_paused(Queue& queue) {
-  if (queue.dispatcher().paused) tell("the queue is paused; nothing starts until `gpuherd resume`");
-}
 
 void tell_earlier_failures(Queue& queue, const std::vector<std::string>& names) {
   constexpr std::size_t kMostListed = 20;

@@ -2,14 +2,10 @@
 #pragma once
 
 #include "gpuherd/cli/interrupts.hpp"
+#include "gpuherd/client/output/notices.hpp"
 #include "gpuherd/client/queue.hpp"
 
 namespace gpuherd {
-
-// The dispatcher's remarks on its devices, such as that it runs on the CPU.
-void tell_notices(Queue& queue);
-// A pause outlasts the dispatcher, and one that is forgotten looks like a hang.
-void tell_if_paused(Queue& queue);
 
 // A name stands for all its jobs, and an old failure among them is easily forgotten.
 void tell_earlier_failures(Queue& queue, const std::vector<std::string>& names);

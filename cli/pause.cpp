@@ -3,9 +3,9 @@
 
 #include "gpuherd/cli/all_users.hpp"
 #include "gpuherd/cli/commands.hpp"
-#include "gpuherd/cli/output/json_writer.hpp"
-#include "gpuherd/cli/output/terminal.hpp"
 #include "gpuherd/cli/program.hpp"
+#include "gpuherd/client/output/json_writer.hpp"
+#include "gpuherd/client/output/terminal.hpp"
 #include "gpuherd/client/queue.hpp"
 #include "gpuherd/common/fail.hpp"
 #include "gpuherd/common/text/escape.hpp"

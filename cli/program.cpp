@@ -7,8 +7,8 @@
 
 #include <CLI/CLI.hpp>
 
-#include "gpuherd/cli/output/terminal.hpp"
 #include "gpuherd/client/connection.hpp"
+#include "gpuherd/client/output/terminal.hpp"
 #include "gpuherd/client/queue.hpp"
 #include "gpuherd/common/fail.hpp"
 #include "gpuherd/common/posix/file.hpp"

@@ -3,10 +3,10 @@
 #include <map>
 
 #include "gpuherd/cli/commands.hpp"
-#include "gpuherd/cli/output/job_table.hpp"
-#include "gpuherd/cli/output/redaction.hpp"
-#include "gpuherd/cli/output/result_table.hpp"
 #include "gpuherd/cli/queue_choice.hpp"
+#include "gpuherd/client/output/job_table.hpp"
+#include "gpuherd/client/output/redaction.hpp"
+#include "gpuherd/client/output/result_table.hpp"
 #include "gpuherd/common/fail.hpp"
 #include "gpuherd/common/limits.hpp"
 #include "gpuherd/common/text/escape.hpp"

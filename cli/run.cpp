@@ -2,9 +2,9 @@
 #include "gpuherd/cli/foreground.hpp"
 #include "gpuherd/cli/interrupts.hpp"
 #include "gpuherd/cli/outcome.hpp"
-#include "gpuherd/cli/output/terminal.hpp"
 #include "gpuherd/cli/submission.hpp"
 #include "gpuherd/cli/terminal_relay.hpp"
+#include "gpuherd/client/output/terminal.hpp"
 #include "gpuherd/common/posix/file.hpp"
 #include "gpuherd/common/text/strings.hpp"
 

@@ -4,10 +4,10 @@
 #include <fmt/ranges.h>
 
 #include "gpuherd/cli/commands.hpp"
-#include "gpuherd/cli/output/job_request.hpp"
-#include "gpuherd/cli/output/job_table.hpp"
-#include "gpuherd/cli/output/json_reports.hpp"
 #include "gpuherd/cli/queue_choice.hpp"
+#include "gpuherd/client/output/job_request.hpp"
+#include "gpuherd/client/output/job_table.hpp"
+#include "gpuherd/client/output/json_reports.hpp"
 #include "gpuherd/common/fail.hpp"
 #include "gpuherd/common/posix/file.hpp"
 #include "gpuherd/common/text/escape.hpp"

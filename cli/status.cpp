@@ -3,10 +3,10 @@
 #include "gpuherd/cli/all_users.hpp"
 #include "gpuherd/cli/commands.hpp"
 #include "gpuherd/cli/outcome.hpp"
-#include "gpuherd/cli/output/columns.hpp"
-#include "gpuherd/cli/output/job_table.hpp"
-#include "gpuherd/cli/output/json_reports.hpp"
 #include "gpuherd/cli/queue_choice.hpp"
+#include "gpuherd/client/output/columns.hpp"
+#include "gpuherd/client/output/job_table.hpp"
+#include "gpuherd/client/output/json_reports.hpp"
 #include "gpuherd/common/text/strings.hpp"
 #include "gpuherd/common/text/units.hpp"
 

@@ -4,8 +4,8 @@
 #include <set>
 
 #include "gpuherd/cli/outcome.hpp"
-#include "gpuherd/cli/output/terminal.hpp"
 #include "gpuherd/cli/sweep_option.hpp"
+#include "gpuherd/client/output/terminal.hpp"
 #include "gpuherd/common/limits.hpp"
 #include "gpuherd/common/posix/file.hpp"
 #include "gpuherd/common/shell/shell_text.hpp"

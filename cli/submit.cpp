@@ -1,9 +1,9 @@
 #include "gpuherd/cli/commands.hpp"
 #include "gpuherd/cli/outcome.hpp"
-#include "gpuherd/cli/output/json_reports.hpp"
-#include "gpuherd/cli/output/terminal.hpp"
 #include "gpuherd/cli/queue_choice.hpp"
 #include "gpuherd/cli/submission.hpp"
+#include "gpuherd/client/output/json_reports.hpp"
+#include "gpuherd/client/output/terminal.hpp"
 
 namespace gpuherd {
 

@@ -3,8 +3,8 @@
 
 #include "gpuherd/cli/commands.hpp"
 #include "gpuherd/cli/outcome.hpp"
-#include "gpuherd/cli/output/terminal.hpp"
 #include "gpuherd/cli/program.hpp"
+#include "gpuherd/client/output/terminal.hpp"
 #include "gpuherd/common/fail.hpp"
 
 namespace gpuherd {

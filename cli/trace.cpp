@@ -4,8 +4,8 @@
 #include <map>
 
 #include "gpuherd/cli/commands.hpp"
-#include "gpuherd/cli/output/job_table.hpp"
-#include "gpuherd/cli/output/json_writer.hpp"
+#include "gpuherd/client/output/job_table.hpp"
+#include "gpuherd/client/output/json_writer.hpp"
 #include "gpuherd/client/queue.hpp"
 #include "gpuherd/common/fail.hpp"
 

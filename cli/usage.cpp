@@ -4,7 +4,7 @@
 
 #include "gpuherd/cli/all_users.hpp"
 #include "gpuherd/cli/commands.hpp"
-#include "gpuherd/cli/output/table.hpp"
+#include "gpuherd/client/output/table.hpp"
 #include "gpuherd/common/fail.hpp"
 #include "gpuherd/common/text/units.hpp"
 

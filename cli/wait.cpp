@@ -2,9 +2,9 @@
 
 #include "gpuherd/cli/commands.hpp"
 #include "gpuherd/cli/outcome.hpp"
-#include "gpuherd/cli/output/progress_line.hpp"
-#include "gpuherd/cli/output/terminal.hpp"
 #include "gpuherd/cli/queue_choice.hpp"
+#include "gpuherd/client/output/progress_line.hpp"
+#include "gpuherd/client/output/terminal.hpp"
 
 namespace gpuherd {
 namespace {

@@ -8,3 +8,5 @@ add_library(gpuherd::client ALIAS gpuherd_client)
 file(CREATE_LINK "${CMAKE_CURRENT_SOURCE_DIR}/gpuherd.hpp"
      "${PROJECT_BINARY_DIR}/include/client/gpuherd/gpuherd.hpp" SYMBOLIC)
 target_include_directories(gpuherd_client INTERFACE "$<BUILD_INTERFACE:${PROJECT_BINARY_DIR}/include/cluster>")
+
+add_subdirectory(output)

@@ -146,8 +146,7 @@ JobRanges BatchJobs::select(const std::string& name) {
 
   std::vector<std::string> known(groups_.size());
   std::ranges::transform(groups_, known.begin(), &Group::name);
-  const std::string hint = suggest(name, known);
-  fail("the batch has no job called \"{}\"{}", name, hint.ends_with('?') ? hint : "");
+  fail("the batch has no job called \"{}\"{}", name, did_you_mean(name, known));
 }
 
 }  // namespace gpuherd

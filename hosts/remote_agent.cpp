@@ -166,8 +166,7 @@ std::optional<std::uint64_t> RemoteAgent::await_other_jobs(
     queue.for_each_job(jobs, [&](const JobReport& job) {
       if (job.state == JobState::succeeded || job.state == JobState::cancelled) return;
       ++failures;
-      notify(fmt::format("{}: {} {}: {}", host_name(), job.description, name_of(job.state),
-                         job.reason));
+      notify(fmt::format("{}: {} {}: {}", host_name(), job.name, name_of(job.state), job.reason));
     });
   }
   return failures;

@@ -121,8 +121,8 @@ class FileChecker {
   }
 
   [[noreturn]] static void fail_missing(const std::string& path) {
-    std::string hint = suggest(file_name_of(path), list_folder(parent_of(path)));
-    if (!hint.ends_with('?')) hint = "; relative paths start at the job file's folder";
+    std::string hint = did_you_mean(file_name_of(path), list_folder(parent_of(path)));
+    if (hint.empty()) hint = "; relative paths start at the job file's folder";
     fail("the input {} does not exist{}", path, hint);
   }
 

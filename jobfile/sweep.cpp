@@ -97,14 +97,11 @@ void Sweep::check_names_against_table(const AxisUse& use) const {
   const std::vector<std::string>& columns = axes_[0]->names;
   for (const std::string& name : use.placeholders) {
     if (has(name) || name == "id" || name == "step" || !could_be_a_heading(name)) continue;
+    const bool is_slip = !did_you_mean(name, columns).empty();
     // Lightning fills these into the names of its checkpoints.
-    if ((name == "epoch" || name.starts_with("val_")) && !suggest(name, columns).ends_with('?'))
-      continue;
-    const std::string hint = suggest(name, columns);
-    fail("the table has no column \"{}\"{}{}", name, hint,
-         hint.ends_with('?')
-             ? ""
-             : fmt::format("; to keep such braces as they are, write {{ {} }}", name));
+    if ((name == "epoch" || name.starts_with("val_")) && !is_slip) continue;
+    fail("the table has no column \"{}\"{}{}", name, suggest(name, columns),
+         is_slip ? "" : fmt::format("; to keep such braces as they are, write {{ {} }}", name));
   }
   if (std::ranges::none_of(columns, [&](const std::string& name) { return use.takes(name); }))
     fail("the job uses no column of its table; write {{{}}} where that value belongs", columns[0]);

@@ -34,7 +34,7 @@ nanobind_add_module(_native STABLE_ABI NB_SUPPRESS_WARNINGS NOMINSIZE
   native/bind_kernels.cpp native/bind_memory.cpp native/bind_pool.cpp native/bind_queue.cpp
   native/module.cpp)
 target_compile_options(_native PRIVATE ${GPUHERD_WARNINGS})
-target_link_libraries(_native PRIVATE gpuherd_cli gpuherd_pool)
+target_link_libraries(_native PRIVATE gpuherd_output gpuherd_pool)
 # Other modules in the process may have another fmt or C++ library.
 target_link_options(_native PRIVATE LINKER:--exclude-libs,ALL)
 set_target_properties(_native PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${staged}/gpuherd)

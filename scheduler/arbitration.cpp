@@ -7,7 +7,7 @@
 namespace gpuherd {
 namespace {
 
-// By what the arbiter cannot know of.
+// True if the device is of no use for a reason that the arbiter cannot know of.
 bool is_kept_from(const Node& node, DeviceIndex device, Claim claim) {
   if (!node.grants().shared()[device]) return true;
   const DeviceState& state = node.device(device);

@@ -89,7 +89,12 @@ void GrantBook::on_released(AllocationId holder) {
 }
 
 void GrantBook::ask_for(GrantRequest request) {
-  if (requests_.size() < kMaxWishes) requests_.push_back(std::move(request));
+  if (requests_.size() == kMaxWishes) return;
+  // An elastic request that gives way need not wait while an earlier one gathers its devices.
+  const auto is_passed = [&](const GrantRequest& earlier) {
+    return request.is_elastic && request.gives_way && earlier.is_elastic && !earlier.gives_way;
+  };
+  requests_.insert(std::ranges::find_if(requests_, is_passed), std::move(request));
 }
 
 bool GrantBook::are_asked_for(const std::vector<DeviceIndex>& devices) const {

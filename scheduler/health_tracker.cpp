@@ -1,5 +1,6 @@
 #include "gpuherd/scheduler/health_tracker.hpp"
 
+#include <ranges>
 #include <utility>
 
 #include <fmt/core.h>
@@ -11,206 +12,253 @@ namespace {
 
 using Verdict = DeviceHealth::Verdict;
 
-constexpr std::uint32_t kFailuresToSuspectAmongUnreliable = 10;
+constexpr std::size_t kStreakToSuspect = 3;
+// Some jobs of a sweep often fail by themselves, and a card seldom breaks in the middle of one.
+constexpr std::size_t kStreakToSuspectAfterWork = 10;
 constexpr std::uint32_t kSuccessesAsEvidence = 3;
-constexpr std::size_t kMostFamilies = 4096;
-constexpr std::size_t kMostFailures = 1024;
 constexpr Seconds kFirstRest{1};
+constexpr Seconds kLongestRestOfSuspect{10};
 constexpr Seconds kLongestRest{600};
 constexpr std::uint32_t kRestsSkippedAfterFault = 3;
 constexpr Seconds kShortestTrial{10};
 // A job may end of a fault before the monitor has seen it.
 constexpr Seconds kTimeToSeeFault{5};
 
+bool has_worked_for_streak(const DeviceHealth& health) {
+  return health.worked_at > health.queued_since;
+}
+
+bool has_long_streak(const DeviceHealth& health) {
+  return health.failures.size() >=
+         (has_worked_for_streak(health) ? kStreakToSuspectAfterWork : kStreakToSuspect);
+}
+
+void rest(DeviceHealth& health, Time now) {
+  const Seconds longest =
+      health.verdict == Verdict::unhealthy ? kLongestRest : kLongestRestOfSuspect;
+  health.trial = {};
+  health.is_closed = true;
+  health.closed_until =
+      now + std::min<Seconds>(kFirstRest * (1U << std::min(health.rests++, 16U)), longest);
+}
+
+void reopen(DeviceHealth& health) {
+  health.trial = {};
+  health.is_closed = false;
+  health.closed_until = Time::max();
+}
+
+void condemn(DeviceHealth& health, std::string reason, HealthTracker::Refunds& refunds) {
+  health.verdict = Verdict::unhealthy;
+  health.reason = std::move(reason);
+  for (const auto& [job, failure] : std::exchange(health.failures, {}))
+    refunds.insert(refunds.end(), failure.attempts, job);
+}
+
+bool has_holder_from(const Node& node, DeviceIndex device, Time first, Time last) {
+  return std::ranges::any_of(node.device(device).holders, [&](AllocationId id) {
+    const Allocation& holder = node.at(id);
+    return !holder.is_idle && first <= holder.since && holder.since <= last;
+  });
+}
+
 }  // namespace
 
 void HealthTracker::on_started(const Allocation& allocation) {
-  for (const DeviceIndex device :
-       failing_.empty() ? std::vector<DeviceIndex>() : allocation.slot.devices) {
-    DeviceHealth& health = state_of({allocation.slot.node, device}).health;
-    if (health.verdict == Verdict::healthy) continue;
+  if (failing_.empty()) return;
+  for (const DeviceIndex device : allocation.slot.devices) {
+    DeviceHealth& health = health_of({allocation.slot.node, device});
+    if (!failing_.contains({allocation.slot.node, device}) || health.trial != AllocationId{})
+      continue;
     health.trial = allocation.id;
-    health.is_closed = true;
+    health.is_closed = health.verdict != Verdict::healthy;
     health.closed_until = allocation.since + std::max(kShortestTrial, 2 * health.longest_failure);
   }
 }
 
-HealthTracker::Spoiled HealthTracker::on_ended(const Outcome& outcome, Time now) {
-  Spoiled spoiled;
+HealthTracker::Refunds HealthTracker::on_ended(const Outcome& outcome, Time now) {
+  Refunds refunds;
+  if (outcome.allocation.slot.devices.empty()) return refunds;
   if (outcome.has_succeeded) {
-    on_success(outcome, now, spoiled);
+    on_success(outcome, now, refunds);
   } else {
-    on_failure(outcome, now, spoiled);
+    on_failure(outcome, now, refunds);
   }
-  return spoiled;
+  return refunds;
 }
 
-void HealthTracker::on_success(const Outcome& outcome, Time now, Spoiled& spoiled) {
+void HealthTracker::on_success(const Outcome& outcome, Time now, Refunds& refunds) {
   const Allocation& allocation = outcome.allocation;
   for (const DeviceIndex device : allocation.slot.devices) {
     const Place place{allocation.slot.node, device};
-    DeviceState& state = state_of(place);
-    state.succeeded_family = allocation.family;
+    const DeviceHealth& health = health_of(place);
     // A job that was there before the fault says nothing about it.
-    if (state.health.verdict == Verdict::unhealthy && allocation.since < state.health.suspected_at)
-      continue;
-    if (state.health.failing_family == allocation.family &&
-        state.health.verdict != Verdict::unhealthy) {
-      if (unreliable_families_.size() == kMostFamilies) unreliable_families_.clear();
-      unreliable_families_.insert(allocation.family);
-    }
-    clear(place);
+    if (health.verdict != Verdict::unhealthy || allocation.since >= health.suspected_at)
+      clear(place, now);
   }
-  for (const Place& place : allocation.slot.devices.empty() ? std::set<Place>() : failing_) {
-    DeviceHealth& health = state_of(place).health;
-    if (health.verdict != Verdict::suspect || health.failing_family != allocation.family) continue;
-    if (std::ranges::count(health.failures, outcome.job) > 0) {
-      std::erase(health.failures, outcome.job);
-      condemn(
-          place,
-          fmt::format("job {} failed on it, as others did, and then succeeded on another device",
-                      outcome.job.value),
-          spoiled);
-    } else if (allocation.since >= health.suspected_at &&
-               ++health.successes_elsewhere == kSuccessesAsEvidence &&
-               health.trial == AllocationId{}) {
-      // Its next trial decides, so that need not wait.
-      health.closed_until = now;
+  for (const Place& place : failing_) weigh_success_elsewhere(place, outcome, now, refunds);
+  if (outcome.is_queue_empty && refunds.empty()) send_probe(outcome, refunds);
+}
+
+void HealthTracker::weigh_success_elsewhere(Place place, const Outcome& outcome, Time now,
+                                            Refunds& refunds) {
+  DeviceHealth& health = health_of(place);
+  health.has_failed_last = false;
+  const bool is_long = has_long_streak(health);
+  const auto own = health.failures.find(outcome.job);
+  if (own != health.failures.end()) {
+    // A user who retries a job may well have mended it.
+    const bool is_proof = own->second.is_probe || own->second.allocation == outcome.allocation.id;
+    if (is_proof && !is_long) {
+      // It stays in the streak as evidence, with nothing to refund or to try again.
+      own->second = {.is_probe = true};
+      return;
     }
+    health.failures.erase(own);
+    if (!is_proof || health.trial != AllocationId{}) return;
+    health.suspected_at = now;
+    condemn(health,
+            fmt::format("job {} failed on it, as others did, and then succeeded on another device",
+                        outcome.job.value),
+            refunds);
+    rest(health, now);
+  } else if (health.verdict == Verdict::suspect &&
+             outcome.allocation.since >= health.suspected_at &&
+             ++health.successes_elsewhere == kSuccessesAsEvidence &&
+             health.trial == AllocationId{}) {
+    // Its next trial decides, so that need not wait.
+    reopen(health);
   }
 }
 
-void HealthTracker::on_failure(const Outcome& outcome, Time now, Spoiled& spoiled) {
-  const Allocation& allocation = outcome.allocation;
-  const Slot& slot = allocation.slot;
-  if (slot.devices.empty()) return;
-  const auto has_worked = [&](DeviceIndex device) {
-    const DeviceState& state = state_of({slot.node, device});
-    return state.succeeded_family == allocation.family && state.health.failures.empty();
-  };
-  const bool is_on_working_devices = std::ranges::all_of(slot.devices, has_worked);
-  for (const Place& place : std::set(failing_)) {
-    const DeviceHealth& health = state_of(place).health;
-    if (health.verdict != Verdict::suspect || health.failing_family != allocation.family) continue;
-    if (is_on_working_devices && (place.first != slot.node || !allocation.has_device(place.second)))
-      clear(place);
-  }
-
-  for (const DeviceIndex device : slot.devices)
-    count_failure({slot.node, device}, outcome, now, spoiled);
-
-  // Jobs that fail everywhere blame no device.
-  const auto is_suspect = [&](Place place) {
-    const DeviceHealth& health = state_of(place).health;
-    return health.verdict == Verdict::suspect && health.failing_family == allocation.family;
-  };
-  if (std::ranges::none_of(failing_, is_suspect) || has_witness(allocation.family)) return;
+void HealthTracker::send_probe(const Outcome& outcome, Refunds& refunds) {
   for (const Place& place : failing_) {
-    if (!is_suspect(place)) continue;
-    DeviceHealth& health = state_of(place).health;
-    health = {.failing_family = health.failing_family,
-              .failures = health.failures,
-              .failed_jobs = health.failed_jobs,
-              .latest_failure = health.latest_failure,
-              .failed_at = health.failed_at};
+    DeviceHealth& health = health_of(place);
+    const bool was_queued_with_streak =
+        outcome.submitted_at <= health.failed_at && outcome.allocation.since >= health.queued_since;
+    if (!has_long_streak(health) || health.trial != AllocationId{} || !was_queued_with_streak)
+      continue;
+    for (auto& [job, failure] : health.failures) {
+      if (failure.is_probe) continue;
+      failure.is_probe = true;
+      --failure.attempts;
+      return refunds.push_back(job);
+    }
   }
 }
 
-void HealthTracker::count_failure(Place place, const Outcome& outcome, Time now, Spoiled& spoiled) {
+void HealthTracker::on_failure(const Outcome& outcome, Time now, Refunds& refunds) {
+  const Slot& slot = outcome.allocation.slot;
+  const bool is_on_working_devices = std::ranges::none_of(
+      slot.devices, [&](DeviceIndex device) { return failing_.contains({slot.node, device}); });
+  for (const Place& place : std::set(failing_)) {
+    if (place.first == slot.node && outcome.allocation.has_device(place.second)) continue;
+    DeviceHealth& health = health_of(place);
+    health.successes_elsewhere = 0;
+    if (!is_on_working_devices) continue;
+    // The job fails by itself.
+    const auto own = health.failures.extract(outcome.job);
+    if (own && own.mapped().is_probe) clear(place, now);
+  }
+  for (const DeviceIndex device : slot.devices)
+    count_failure({slot.node, device}, outcome, now, refunds);
+  for (const Place& place : failing_) {
+    DeviceHealth& health = health_of(place);
+    if (health.verdict != Verdict::suspect || stands_out(health)) continue;
+    health.verdict = Verdict::healthy;
+    reopen(health);
+  }
+}
+
+void HealthTracker::count_failure(Place place, const Outcome& outcome, Time now, Refunds& refunds) {
   const Allocation& allocation = outcome.allocation;
-  DeviceHealth& health = state_of(place).health;
+  DeviceHealth& health = health_of(place);
+  failing_.insert(place);
   const bool was_trial = health.trial == allocation.id;
   if (health.verdict == Verdict::unhealthy) {
     // A trial that has nowhere else to go counts, or its job would never end.
-    if ((outcome.has_other_devices || !was_trial) && std::ranges::count(spoiled, outcome.job) == 0)
-      spoiled.push_back(outcome.job);
-    if (was_trial) rest(place, now);
+    const bool is_spoiled = outcome.could_run_elsewhere || !was_trial;
+    if (is_spoiled && std::ranges::count(refunds, outcome.job) == 0) refunds.push_back(outcome.job);
+    if (was_trial) rest(health, now);
     return;
   }
   // Somebody who tries a script again and again submits each run after the last has failed.
-  const bool is_in_a_row =
-      health.failing_family == allocation.family && outcome.submitted_at <= health.failed_at;
-  if (health.verdict == Verdict::healthy &&
-      (!is_in_a_row || health.failures.size() >= kMostFailures))
-    health = {.failing_family = allocation.family};
-  failing_.insert(place);
-  const bool is_another_job = std::ranges::count(health.failures, outcome.job) == 0;
-  const bool counts = health.failing_family == allocation.family && outcome.has_other_devices;
-  if (counts) health.failures.push_back(outcome.job);
-  if (counts && is_another_job) ++health.failed_jobs;
+  if (outcome.submitted_at > health.failed_at &&
+      (health.verdict == Verdict::healthy || !has_contemporary(health)))
+    health = {.queued_since = outcome.submitted_at, .worked_at = health.worked_at};
+  const bool is_another_job = outcome.could_run_elsewhere && !health.failures.contains(outcome.job);
+  if (outcome.could_run_elsewhere) {
+    DeviceHealth::Failure& failure = health.failures[outcome.job];
+    failure.allocation = allocation.id;
+    ++failure.attempts;
+  }
   health.latest_failure = allocation.id;
   health.failed_at = now;
+  health.has_failed_last = true;
   health.longest_failure = std::max(health.longest_failure, now - allocation.since);
 
-  const std::uint32_t enough = unreliable_families_.contains(allocation.family)
-                                   ? kFailuresToSuspectAmongUnreliable
-                                   : kFailuresToSuspect;
-  if (health.verdict == Verdict::healthy && health.failed_jobs >= enough) {
+  if (health.verdict == Verdict::healthy) {
+    if (was_trial) reopen(health);
+    if (!has_long_streak(health)) return;
     health.verdict = Verdict::suspect;
     health.suspected_at = now;
   } else if (!was_trial) {
     return;
   }
   health.reason = fmt::format("{} in a row failed on it, the last: {}",
-                              counted(health.failed_jobs, "job"), outcome.reason);
-  if (counts && is_another_job && health.successes_elsewhere >= kSuccessesAsEvidence)
-    condemn(place, "jobs fail on it that succeed on other devices, the last: " + outcome.reason,
-            spoiled);
-  rest(place, now);
+                              counted(health.failures.size(), "job"), outcome.reason);
+  if (is_another_job && health.successes_elsewhere >= kSuccessesAsEvidence)
+    condemn(health, "jobs fail on it that succeed on other devices, the last: " + outcome.reason,
+            refunds);
+  rest(health, now);
 }
 
-bool HealthTracker::has_witness(std::uint64_t family) const {
+bool HealthTracker::stands_out(const DeviceHealth& health) const {
+  std::int64_t good_over_bad = 0;
   for (const auto& [id, node] : nodes_) {
-    const auto is_like = [&, &node = node](AllocationId holder) {
-      return node.at(holder).family == family;
-    };
     for (DeviceIndex device = 0; device < node.device_count(); ++device) {
-      const DeviceState& state = node.device(device);
-      if (state.health.failing_family == family || !state.why_set_aside().empty() ||
-          node.paused()[device])
-        continue;
-      if (state.succeeded_family == family || std::ranges::any_of(state.holders, is_like))
-        return true;
+      const DeviceHealth& other = node.device(device).health;
+      if (other.verdict == Verdict::unhealthy) continue;
+      if (other.failed_at >= health.queued_since) {
+        --good_over_bad;
+      } else if (other.worked_at > health.queued_since ||
+                 has_holder_from(node, device, health.queued_since, Time::max())) {
+        ++good_over_bad;
+      }
+    }
+  }
+  return good_over_bad >= 0;
+}
+
+bool HealthTracker::has_contemporary(const DeviceHealth& health) const {
+  for (const auto& [id, node] : nodes_) {
+    for (DeviceIndex device = 0; device < node.device_count(); ++device) {
+      if (has_holder_from(node, device, health.queued_since, health.failed_at)) return true;
     }
   }
   return false;
 }
 
-HealthTracker::Spoiled HealthTracker::on_fault(NodeId node, DeviceIndex device, std::string reason,
+HealthTracker::Refunds HealthTracker::on_fault(NodeId node, DeviceIndex device, std::string reason,
                                                Time now) {
-  const Place place{node, device};
-  DeviceHealth& health = state_of(place).health;
-  if (health.verdict == Verdict::healthy && now > health.failed_at + kTimeToSeeFault)
+  DeviceHealth& health = health_of({node, device});
+  if (now - kTimeToSeeFault > health.failed_at && !has_contemporary(health))
     health.failures.clear();
   // A fault that is reported again and again only keeps the device closed.
   if (health.verdict == Verdict::unhealthy && health.is_closed && health.trial == AllocationId{})
     --health.rests;
   health.rests = std::max(health.rests, kRestsSkippedAfterFault);
   health.suspected_at = now;
-  failing_.insert(place);
-  Spoiled spoiled;
-  condemn(place, std::move(reason), spoiled);
-  rest(place, now);
-  return spoiled;
+  failing_.insert({node, device});
+  Refunds refunds;
+  condemn(health, std::move(reason), refunds);
+  rest(health, now);
+  return refunds;
 }
 
-void HealthTracker::condemn(Place place, std::string reason, Spoiled& spoiled) {
-  DeviceHealth& health = state_of(place).health;
-  health.verdict = Verdict::unhealthy;
-  health.reason = std::move(reason);
-  std::ranges::copy(std::exchange(health.failures, {}), std::back_inserter(spoiled));
-}
-
-void HealthTracker::rest(Place place, Time now) {
-  DeviceHealth& health = state_of(place).health;
-  health.trial = {};
-  health.is_closed = true;
-  health.closed_until =
-      now + std::min<Seconds>(kFirstRest * (1U << std::min(health.rests++, 16U)), kLongestRest);
-}
-
-void HealthTracker::clear(Place place) {
-  if (failing_.erase(place) > 0) state_of(place).health = {};
+void HealthTracker::clear(Place place, Time now) {
+  if (failing_.erase(place) > 0) health_of(place) = {};
+  health_of(place).worked_at = now;
 }
 
 void HealthTracker::on_node_removed(NodeId node) {
@@ -220,33 +268,38 @@ void HealthTracker::on_node_removed(NodeId node) {
 void HealthTracker::act_on_deadlines(Time now) {
   for (auto next = failing_.begin(); next != failing_.end();) {
     const Place place = *next++;
-    DeviceHealth& health = state_of(place).health;
-    const bool is_on_trial = std::ranges::count(state_of(place).holders, health.trial) > 0;
+    DeviceState& state = nodes_.at(place.first).device(place.second);
+    const bool is_on_trial = std::ranges::count(state.holders, state.health.trial) > 0;
     // A trial that was cancelled has shown nothing.
-    const bool has_lost_trial = health.trial != AllocationId{} && !is_on_trial;
-    if (now < health.closed_until && !has_lost_trial) continue;
+    const bool has_lost_trial = state.health.trial != AllocationId{} && !is_on_trial;
+    if (now < state.health.closed_until && !has_lost_trial) continue;
     if (is_on_trial) {
-      clear(place);
-      continue;
+      clear(place, now);
+    } else {
+      reopen(state.health);
     }
-    health.trial = {};
-    health.is_closed = false;
-    health.closed_until = Time::max();
   }
 }
 
 Time HealthTracker::next_deadline() const {
   Time next = Time::max();
-  for (const Place& place : failing_) next = std::min(next, state_of(place).health.closed_until);
+  for (const Place& place : failing_) next = std::min(next, health_of(place).closed_until);
   return next;
 }
 
 std::set<JobId> HealthTracker::failures_in_doubt() const {
   std::set<JobId> jobs;
   for (const Place& place : failing_) {
-    const DeviceHealth& health = state_of(place).health;
-    if (health.verdict == Verdict::suspect)
-      jobs.insert(health.failures.begin(), health.failures.end());
+    const DeviceHealth& health = health_of(place);
+    const bool is_only_one = std::ranges::none_of(failing_, [&](const Place& other) {
+      return other != place && health_of(other).failed_at >= health.queued_since;
+    });
+    // Its next jobs will soon show whether it is to be suspected.
+    const bool is_young_streak = is_only_one && !has_worked_for_streak(health) &&
+                                 (health.has_failed_last || health.trial != AllocationId{}) &&
+                                 stands_out(health);
+    if (health.verdict == Verdict::suspect || is_young_streak)
+      std::ranges::copy(std::views::keys(health.failures), std::inserter(jobs, jobs.end()));
   }
   return jobs;
 }

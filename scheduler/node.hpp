@@ -6,33 +6,11 @@
 #include <unordered_map>
 
 #include "gpuherd/scheduler/device_booking.hpp"
+#include "gpuherd/scheduler/device_health.hpp"
 #include "gpuherd/scheduler/grant_book.hpp"
 #include "gpuherd/scheduler/host_booking.hpp"
 
 namespace gpuherd {
-
-// How a device's jobs have fared lately. HealthTracker keeps it.
-struct DeviceHealth {
-  enum class Verdict : std::uint8_t { healthy, suspect, unhealthy };
-
-  Verdict verdict = Verdict::healthy;
-  std::string reason;
-  bool is_closed = false;  // while it rests, and while its trial job runs
-  Time closed_until = Time::max();
-  std::uint32_t rests = 0;
-  AllocationId trial;
-
-  // The jobs of one family that have failed here in a row, and once for each attempt.
-  std::uint64_t failing_family = 0;
-  std::vector<JobId> failures;
-  std::uint32_t failed_jobs = 0;
-  AllocationId latest_failure;
-  Time failed_at{};
-  Seconds longest_failure{};
-
-  Time suspected_at{};
-  std::uint32_t successes_elsewhere = 0;  // of like jobs that have started since
-};
 
 struct DeviceState {
   DeviceBooking booking;
@@ -40,7 +18,6 @@ struct DeviceState {
   Allocation* guest = nullptr;
   std::string out_of_service;  // the reason, if its agent cannot use it
   DeviceHealth health;
-  std::uint64_t succeeded_family = 0;  // of its latest success
 
   // Empty unless it takes no work.
   [[nodiscard]] const std::string& why_set_aside() const {

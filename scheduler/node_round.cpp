@@ -15,7 +15,7 @@ Allocation allocation_for(AllocationId id, Rank rank, const ResourceRequest& req
           .rank = rank,
           .preemption = request.preemption,
           .reuse_key = request.reuse_key,
-          .family = request.family,
+
           .depth = request.depth,
           .since = since,
           .ends_by = request.limit == Seconds::max() ? Time::max() : since + request.limit,
@@ -55,7 +55,7 @@ std::vector<DeviceIndex> NodeRound::filter(Candidate& candidate) const {
 }
 
 NodeRound::Cost NodeRound::cost_of(Candidate candidate) const {
-  const std::vector<DeviceIndex> offered = filter(candidate);
+  std::vector<DeviceIndex> offered = filter(candidate);
   const ResourceRequest& request = candidate.request;
   std::uint32_t free = 0;
   std::uint32_t free_and_good = 0;
@@ -67,13 +67,15 @@ NodeRound::Cost NodeRound::cost_of(Candidate candidate) const {
   const bool fits = free >= request.devices &&
                     request.host.fits_within(reservations_.host_room()) && may_start(request) &&
                     (request.devices > 0 || node_.has_place_without_device(request.depth));
+  const bool is_bad = free_and_good < std::min(free, request.devices);
+  std::erase_if(
+      offered, [&](DeviceIndex device) { return has_bad_record(node_.device(device), candidate); });
   const bool is_warm = find_warm(request, offered) != AllocationId{};
   const std::size_t places =
-      request.devices > 0 ? offered.size() : node_.spec().jobs_without_device;
+      request.devices > 0 ? node_.device_count() : node_.spec().jobs_without_device;
   const double load = static_cast<double>(node_.allocations().size() + 1) /
                       static_cast<double>(std::max<std::size_t>(places, 1));
-  return {!is_warm, !fits, free_and_good < request.devices,
-          fits ? load : -static_cast<double>(free)};
+  return {!is_warm, !fits, is_bad, fits ? load : -static_cast<double>(free)};
 }
 
 AllocationId NodeRound::find_warm(const ResourceRequest& request,
@@ -91,6 +93,23 @@ AllocationId NodeRound::find_warm(const ResourceRequest& request,
       return id;
   }
   return {};
+}
+
+void NodeRound::avoid_bad_records(const Candidate& candidate,
+                                  std::vector<DeviceIndex>& offered) const {
+  const auto is_bad = [&](DeviceIndex device) {
+    return has_bad_record(node_.device(device), candidate);
+  };
+  if (std::ranges::none_of(offered, is_bad)) return;
+  std::vector<DeviceIndex> good = offered;
+  std::erase_if(good, is_bad);
+  const auto is_free = [&](DeviceIndex device) {
+    return node_.booking(device).fits_now(candidate.request.memory) &&
+           std::ranges::count(node_.grants().news().held_by_others, device) == 0;
+  };
+  if (std::cmp_greater_equal(std::ranges::count_if(good, is_free), candidate.request.devices) ||
+      find_warm(candidate.request, good) != AllocationId{})
+    offered = std::move(good);
 }
 
 bool NodeRound::secure_host(const Candidate& candidate) {
@@ -118,6 +137,7 @@ std::optional<NodeRound::Choice> NodeRound::choose_without_device(const Candidat
 std::optional<NodeRound::Choice> NodeRound::choose(const Candidate& candidate,
                                                    std::vector<DeviceIndex> offered) {
   const ResourceRequest& request = candidate.request;
+  avoid_bad_records(candidate, offered);
   if (const AllocationId warm = find_warm(request, offered); warm != AllocationId{})
     return Choice{.devices = node_.at(warm).slot.devices, .is_ready = true, .reused = warm};
   if (request.devices == 0) return choose_without_device(candidate);
@@ -192,8 +212,11 @@ void NodeRound::place_elastic(const Candidate& candidate, std::vector<DeviceInde
   }
   for (const DeviceIndex device : devices) {
     const AllocationId id = node_.guest_id(device);
-    if (node_.find(id) == nullptr)
-      node_.add(allocation_for(id, candidate.rank, request, {node_.id(), {device}}, context_.now));
+    if (node_.find(id) == nullptr) {
+      // It gives way until its owner has work for it that must not be interrupted.
+      node_.add(allocation_for(id, candidate.rank, request, {node_.id(), {device}}, context_.now))
+          .preemption = Preemption::by_rank;
+    }
     if (GrantBook::Grant* grant = node_.grants().for_guest_on(device)) grant->holder = id;
   }
 }

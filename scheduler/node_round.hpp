@@ -43,6 +43,8 @@ class NodeRound {
   std::vector<DeviceIndex> filter(Candidate& candidate) const;
   [[nodiscard]] AllocationId find_warm(const ResourceRequest& request,
                                        const std::vector<DeviceIndex>& offered) const;
+  // Takes out the devices that have just failed it, if others are free for it.
+  void avoid_bad_records(const Candidate& candidate, std::vector<DeviceIndex>& offered) const;
   // True if it can have its part of the host now. If not, it reserves that.
   bool secure_host(const Candidate& candidate);
   // Nothing if it has to wait without reserving devices.

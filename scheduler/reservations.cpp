@@ -35,7 +35,8 @@ bool Reservations::is_offered(DeviceIndex device, const ResourceRequest& line, C
   const DeviceBooking& booking = node_.booking(device);
   // A nested scheduler keeps to pauses itself, since it must finish what it has begun.
   if (line.is_elastic)
-    return unreserved_[device] && (booking.fits_guest(claim) || booking.fits_in_time(claim));
+    return (unreserved_[device] || reserved_for_guests_[device]) &&
+           (booking.fits_guest(claim) || booking.fits_in_time(claim));
   if (paused_[device]) return false;
   // A device that other programs fill may never be free, so it is not reserved. Nor is that of a
   // job which waits for others, as this may be one of them.
@@ -99,6 +100,7 @@ void Reservations::reserve_devices(const ResourceRequest& request,
       Time& until = lent_until_[device];
       until = unreserved_[device] ? starts_by : std::min(until, starts_by);
     }
+    if (request.is_elastic) reserved_for_guests_.set(device);
     unreserved_.reset(device);
   }
 }

@@ -40,6 +40,8 @@ class Reservations {
   const DecisionContext& context_;
   std::optional<Room> beside_waiters_;
   DeviceSet unreserved_;
+  // Elastic requests do not keep each other out, since their owner shares out what it gets.
+  DeviceSet reserved_for_guests_;
   DeviceSet paused_;
   std::map<DeviceIndex, Time> lent_until_;
   // What waiting jobs and suspended ones hold is never reserved. That could keep out the jobs that

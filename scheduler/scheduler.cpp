@@ -30,7 +30,7 @@ std::optional<Candidate> next_in_order(const WaitingRequests& waiting, const Rou
     request.limit = entry->size.limit;
     request.host = entry->size.host;
     request.reuse_key = entry->reuse_key;
-    request.family = entry->family;
+
     request.preemption = entry->preemption;
   }
   return next;
@@ -94,6 +94,13 @@ void Scheduler::adopt(AllocationId id, Rank rank, const ResourceRequest& request
   host.add(allocation_for(id, rank, request, std::move(slot), since));
 }
 
+void Scheduler::rebook(AllocationId id, std::vector<DeviceIndex> devices) {
+  Node& host = node(node_of_.at(id));
+  Allocation allocation = host.remove(id);
+  allocation.slot.devices = std::move(devices);
+  host.add(std::move(allocation));
+}
+
 void Scheduler::release(AllocationId id) {
   const auto entry = node_of_.extract(id);
   if (!entry) {
@@ -113,7 +120,7 @@ void Scheduler::keep_warm(AllocationId id, AllocationId warm, RunnerId runner, T
             .rank = used.rank,
             .preemption = Preemption::by_rank,
             .reuse_key = used.reuse_key,
-            .family = used.family,
+
             .depth = used.depth,
             .since = now,
             .warm_until = now + policy_.keep_warm,
@@ -133,7 +140,7 @@ ResourceRequest Scheduler::suspend(AllocationId id) {
                            .host = slot.host,
                            .where = pinned_to(slot.node, slot.devices),
                            .preemption = allocation.preemption,
-                           .family = allocation.family,
+
                            .depth = allocation.depth};
   if (allocation.ends_by != Time::max()) way_back.limit = allocation.ends_by - allocation.since;
   // A suspended job keeps its RAM booked, because its GPU state now lives there.

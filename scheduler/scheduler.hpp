@@ -28,6 +28,8 @@ class Scheduler {
   // For what runs already, as after a restart.
   void adopt(AllocationId id, Rank rank, const ResourceRequest& request, Slot slot,
              Time since = {});
+  // For one that was adopted while its node lacked some of its devices.
+  void rebook(AllocationId id, std::vector<DeviceIndex> devices);
   // It does nothing for an id that has no allocation.
   void release(AllocationId id);
   // The allocation outlives its job under the new id, for the next request with its reuse key.
@@ -59,7 +61,7 @@ class Scheduler {
   [[nodiscard]] const Nodes& nodes() const { return nodes_; }
   [[nodiscard]] const WaitingRequests& waiting() const { return waiting_; }
   [[nodiscard]] const std::set<AllocationId>& waiters() const { return waiters_; }
-  [[nodiscard]] const SchedulerPolicy& policy() const { return policy_; }
+
   [[nodiscard]] bool is_paused() const { return is_paused_; }
   [[nodiscard]] const std::string& hold() const { return hold_; }
   [[nodiscard]] Time now() const { return now_; }

@@ -75,8 +75,8 @@ void sort_best_first(const Node& node, const Candidate& candidate,
     return std::tuple(costs[device].choosier_lines, costs[device].spoils_empty_device,
                       state.booking.jobs(), foreign > state.booking.memory_bytes() / 4,
                       worth_keeping.test(device), lacks_cpus.test(device),
-                      -node.spec().devices[device].view().peak_gflops(), foreign / (256 * kMiB),
-                      state.guest != nullptr);
+                      -node.spec().devices[device].view().peak_gflops(), state.health.has_failed(),
+                      foreign / (256 * kMiB), state.guest != nullptr);
   });
 }
 
@@ -85,18 +85,14 @@ void sort_best_first(const Node& node, const Candidate& candidate,
 bool has_bad_record(const DeviceState& device, const Candidate& candidate) {
   const DeviceHealth& health = device.health;
   return health.latest_failure == candidate.owner ||
-         (health.failing_family == candidate.request.family &&
-          health.failed_jobs >= kFailuresToSuspect);
+         health.verdict != DeviceHealth::Verdict::healthy;
 }
 
 std::vector<DeviceIndex> best_devices(const Node& node, const Candidate& candidate,
                                       std::vector<DeviceIndex> free, const WaitingRequests& waiting,
                                       const SchedulerPolicy& policy) {
   const std::uint32_t count = candidate.request.devices;
-  const auto is_bad = [&](DeviceIndex device) {
-    return has_bad_record(node.device(device), candidate);
-  };
-  if (free.size() - std::ranges::count_if(free, is_bad) >= count) std::erase_if(free, is_bad);
+
   if (free.size() > 1 && !candidate.line->matches.at(node.id()).in_order_of_preference) {
     sort_best_first(node, candidate, free, waiting, policy.plans_ahead);
     return closest_devices(free, count, node.distances());

@@ -6,7 +6,7 @@
 
 namespace gpuherd {
 
-// True if this very job has just failed there, or if jobs like it keep doing so.
+// True if this very job has just failed there, or if the device is under suspicion.
 bool has_bad_record(const DeviceState& device, const Candidate& candidate);
 
 // From devices on which it fits now: those that the other waiting requests would miss least.

@@ -22,7 +22,7 @@ class WaitingLine {
     AllocationId owner;
     Size size;
     std::uint64_t reuse_key = 0;
-    std::uint64_t family = 0;
+
     Preemption preemption = Preemption::never;
   };
   // What it accepts, it must accept of every smaller size too.

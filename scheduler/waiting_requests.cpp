@@ -10,7 +10,10 @@ namespace {
 auto line_of(const ResourceRequest& request) {
   return std::tuple(request.devices, request.memory.has_value() || request.learns_memory,
                     request.learns_memory ? request.family : 0, least_of(request.host, {{1, 1}}),
-                    request.depth, request.is_elastic);
+                    request.depth, request.is_elastic,
+                    // Near a node's end no limit fits where a long one does not, and a line's
+                    // search relies on smaller sizes fitting better.
+                    request.limit == Seconds::max());
 }
 
 }  // namespace
@@ -29,7 +32,7 @@ void WaitingRequests::add(AllocationId owner, Rank rank, const ResourceRequest& 
                                .owner = owner,
                                .size = {request.memory.value_or(0), request.limit, request.host},
                                .reuse_key = request.reuse_key,
-                               .family = request.family,
+
                                .preemption = request.preemption});
 }
 

@@ -9,7 +9,7 @@
 namespace gpuherd {
 
 // The requests that wait. Those that differ only in size form a line, whose constraints are matched
-// once for each node. So a decision costs the same for any length of queue.
+// once for each node. So a decision's cost goes by the number of lines, and not by their length.
 class WaitingRequests {
  public:
   struct Line {

@@ -38,14 +38,21 @@ void Masks::resolve(const Environment& submitter, Resolved resolved) {
   waiting.push_back(std::move(resolved));
   if (waiting.size() > 1) return;
   const auto visible = std::make_shared<std::vector<std::string>>();
-  loop_.in_background([setup, mask, visible] { *visible = visible_under(setup, mask); },
-                      [this, mask, visible](const std::exception_ptr& error) {
-                        if (known_.size() == kMostMasks) known_.clear();
-                        if (!error) known_[mask.entries] = *visible;
-                        const auto callbacks = waiting_.extract(mask.entries);
-                        for (const Resolved& callback : callbacks.mapped())
-                          callback(*visible, what_of(error));
-                      });
+  loop_.in_background(
+      [setup, mask, visible] { *visible = visible_under(setup, mask); },
+      [this, mask, visible, devices = setup.devices.size()](const std::exception_ptr& error) {
+        if (known_.size() == kMostMasks) known_.clear();
+        const bool is_stale = devices != setup_.devices.size();
+        if (!error && !is_stale) known_[mask.entries] = *visible;
+        const auto callbacks = waiting_.extract(mask.entries);
+        for (const Resolved& callback : callbacks.mapped()) {
+          if (is_stale) {
+            resolve(mask, callback);
+          } else {
+            callback(*visible, what_of(error));
+          }
+        }
+      });
 }
 
 }  // namespace gpuherd

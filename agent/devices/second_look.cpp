@@ -27,12 +27,12 @@ void SecondLook::look() {
                         const auto is_new = [&](const Device& device) {
                           return find_same_card(setup_.devices, device) == nullptr;
                         };
-                        if (std::ranges::any_of(found->devices, is_new)) {
-                          on_found_(std::move(*found));
-                        } else {
+                        const bool has_new = std::ranges::any_of(found->devices, is_new);
+                        if (!has_new || found->may_lack_some) {
                           pause_ = std::min(2 * pause_, kLongestPause);
                           timer_.set(pause_, [this] { look(); });
                         }
+                        if (has_new) on_found_(std::move(*found));
                         for (const Callback& callback : std::exchange(waiting_, {})) callback();
                       });
 }

@@ -63,7 +63,10 @@ DeviceChoice choose_for(const Setup& setup, const Discovery& found) {
 }  // namespace
 
 DeviceChoice choose_devices_now(const Setup& setup) {
-  return choose_for(setup, discover_machine(Environment::current(), setup.settings.probe_timeout));
+  const Discovery found = discover_machine(Environment::current(), setup.settings.probe_timeout);
+  DeviceChoice choice = choose_for(setup, found);
+  choice.may_lack_some = found.machine.gpu_driver_broken;
+  return choice;
 }
 
 Setup survey(const StateFolder& folder, bool on_demand,

@@ -134,7 +134,7 @@ class Accountant {
 
 }  // namespace
 
-void excuse_pool_owners(DeviceSample& sample, std::span<const std::int32_t> owners) {
+void overlook_pool_owners(DeviceSample& sample, std::span<const std::int32_t> owners) {
   for (GpuProcess& process : sample.processes) {
     if (sample.exclusive != true && contains(owners, process.pid)) process.computes = false;
   }

@@ -35,7 +35,7 @@ struct Account {
 };
 
 // A program's own context is not to keep its pool off the card. Its memory still counts.
-void excuse_pool_owners(DeviceSample& sample, std::span<const std::int32_t> owners);
+void overlook_pool_owners(DeviceSample& sample, std::span<const std::int32_t> owners);
 
 // `worker_pid` is given if the device's worker has a context.
 Account account_for(DeviceIndex device, std::uint64_t memory_bytes, const DeviceSample& sample,

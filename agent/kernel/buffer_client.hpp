@@ -25,8 +25,8 @@ struct JobForm {
 struct BufferClient {
   std::uint64_t number = 0;  // its own, and not 0
   std::function<void(const Reply&, std::span<const int>)> reply;
+  std::function<AllocationId()> caller;  // the job that the client is a part of now, or 0
   VisibleDevices visible;
-  AllocationId caller;  // the job that the client is a part of, or 0
   SharedBuffers buffers;
   KernelSources kernels;
   std::unordered_map<Ticket, WorkId> jobs;

@@ -149,9 +149,9 @@ void BufferJobs::prepare(Job& job, const SharedBuffers& buffers, RunOnBuffers re
                           .able_to_run = job.run.needs};
   KernelRequest work = kernel_request(devices, kernel_devices(devices, where), job.run.launch,
                                       job.run.needs, request.timeout);
-  work.caller = client.caller;
-  work.is_part_of_running_job = client.caller != AllocationId{};
-  if (work.is_part_of_running_job && !tiles_.fits_beside(work, {client.caller}))
+  work.caller = client.caller();
+  work.is_part_of_running_job = work.caller != AllocationId{};
+  if (work.is_part_of_running_job && !tiles_.fits_beside(work, {work.caller}))
     fail(
         "it would wait for ever for the device that its own job holds; give that job --gpus 0, or "
         "another card for its kernels");

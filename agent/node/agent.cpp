@@ -46,9 +46,14 @@ void Agent::before_deciding() {
 void Agent::add_devices(DeviceChoice found) {
   const std::size_t before = setup_.devices.size();
   for (Device& device : found.devices) {
-    if (find_same_card(setup_.devices, device) == nullptr)
+    if (const Device* known = find_same_card(setup_.devices, device)) {
+      // The numbers that users type go by PCI order, in which a new card may come earlier.
+      setup_.devices[known - setup_.devices.data()].index = device.index;
+    } else {
       setup_.devices.push_back(std::move(device));
+    }
   }
+  setup_.first_mask = {};
   setup_.notices = std::move(found.notices);
   log("a GPU driver that had failed now answers, with {}",
       counted(setup_.devices.size() - before, "device"));
@@ -58,6 +63,7 @@ void Agent::add_devices(DeviceChoice found) {
   arbiter_.join_again();
   masks_.forget();
   on_new_devices_();
+  processes_.add_new_devices();
 }
 
 DeviceStatus Agent::status_of(DeviceIndex device,
@@ -82,8 +88,7 @@ std::vector<std::string> Agent::problems() const {
   if (const std::string& shortage = node_.hold(Node::Hold::shortage); !shortage.empty())
     problems.push_back("commands are on hold: " + shortage);
   if (!node_.grants().is_up()) problems.push_back(node_.grants().news().reason);
-  for (const auto& [allocation, explanation] : processes_.keepers().orphans())
-    problems.push_back(explanation);
+  std::ranges::move(processes_.keepers().describe_orphans(), std::back_inserter(problems));
   return problems;
 }
 

@@ -80,7 +80,8 @@ void GpuMonitor::ask() {
   }
   sampled_commands_.clear();
   for (const auto& [job, command] : commands_.running()) {
-    if (!node_.at(command.work).is_suspended) sampled_commands_.push_back(command);
+    const Allocation* allocation = node_.find(command.work);
+    if (allocation == nullptr || !allocation->is_suspended) sampled_commands_.push_back(command);
   }
   for (const auto& [id, process] : commands_.warm_processes()) sampled_commands_.push_back(process);
   sampler_->ask();
@@ -93,7 +94,7 @@ void GpuMonitor::on_sample(const Sample* sample) {
   for (DeviceIndex device = 0; device < readings_.size(); ++device) {
     readings_[device].reset();
     std::optional<DeviceSample> seen = sample != nullptr ? sample->devices[device] : std::nullopt;
-    if (seen) excuse_pool_owners(*seen, commands_.pool_owners());
+    if (seen) overlook_pool_owners(*seen, commands_.pool_owners());
     const Account account =
         seen ? account_for(device, setup_.devices[device].view().memory_bytes, *seen,
                            sampled_commands_, worker_pids_[device], setup_.settings)

@@ -13,6 +13,7 @@
 #include "gpuherd/common/text/strings.hpp"
 #include "gpuherd/common/text/units.hpp"
 #include "gpuherd/model/protocols/version_check.hpp"
+#include "gpuherd/model/scheduling/matching.hpp"
 
 namespace gpuherd {
 namespace {
@@ -121,6 +122,7 @@ void Keepers::end(Attempt attempt) {
 void Keepers::move(Attempt attempt, const Move& order, MoveOrders::OnMoved done) {
   const auto keeper = std::ranges::find(keepers_, attempt, &Keeper::attempt);
   if (keeper == keepers_.end() || !keeper->is_watched) return;
+  // A command that a keeper of 0.1.0 has started may still be running.
   if (!keeper->command.takes_move_orders) return done("an older gpuherd started it");
   if (keeper->overrule_at != Time::max() && keeper->verdict.cause == Cause::timed_out)
     keeper->overrule_at += kSupervisionPeriod;
@@ -221,17 +223,26 @@ void Keepers::end_without(Keeper& keeper, const std::optional<CommandEnded>& out
 
 WorkId Keepers::occupy(const KeeperRecord& command) {
   const WorkId occupation = events_.new_work_ids(1);
-  Slot slot;
-  for (DeviceIndex device = 0; device < setup_.devices.size(); ++device) {
-    if (std::ranges::count(command.devices, setup_.devices[device].id) > 0)
-      slot.devices.push_back(device);
-  }
-  if (slot.devices.empty()) return occupation;
-  scheduler_.adopt(occupation, {}, {}, std::move(slot));
-  orphans_[occupation] =
-      fmt::format("processes of an earlier job {} still hold {}; `ps -s {}` lists them",
-                  command.attempt.job.value, join(command.devices, ", "), command.keeper_pid);
+  if (command.devices.empty()) return occupation;
+  scheduler_.adopt(occupation, {}, {},
+                   {.devices = devices_with_ids(setup_.devices, command.devices)});
+  orphans_[occupation] = command;
   return occupation;
+}
+
+void Keepers::book_orphans_again() {
+  for (const auto& [occupation, command] : orphans_)
+    scheduler_.rebook(occupation, devices_with_ids(setup_.devices, command.devices));
+}
+
+std::vector<std::string> Keepers::describe_orphans() const {
+  std::vector<std::string> lines;
+  lines.reserve(orphans_.size());
+  for (const auto& [occupation, command] : orphans_)
+    lines.push_back(
+        fmt::format("processes of an earlier job {} still hold {}; `ps -s {}` lists them",
+                    command.attempt.job.value, join(command.devices, ", "), command.keeper_pid));
+  return lines;
 }
 
 void Keepers::vacate(WorkId occupation) {
@@ -298,7 +309,9 @@ pid_t Keepers::take_over(const KeeperRecord& wanted, Timeout timeout, bool reboo
   }
   if (rebooted) keeper->command.keeper_pid = 0;
   keeper->attempt = wanted.attempt;
-  keeper->command.devices = wanted.devices;
+  // The record knows of devices that this dispatcher may not have yet.
+  if (keeper->command.devices.size() <= wanted.devices.size())
+    keeper->command.devices = wanted.devices;
   vacate(std::exchange(keeper->occupation, {}));
   set_time_limit(*keeper, timeout, keeper->command.time_running(time_since_boot()));
   adopt(keeper);

@@ -42,7 +42,9 @@ class Keepers {
   [[nodiscard]] bool has_warm_process(WorkId process) const;
   void end_warm_process(WorkId process);
   // The allocations of processes that belong to no job any more, each with its explanation.
-  [[nodiscard]] const std::map<AllocationId, std::string>& orphans() const { return orphans_; }
+  [[nodiscard]] std::vector<std::string> describe_orphans() const;
+  // After the node has gained devices.
+  void book_orphans_again();
 
   // These three are called in this order, before the loop's first turn.
   void inherit();
@@ -94,7 +96,7 @@ class Keepers {
   bool has_job_without_record_ = false;
   Timer supervision_timer_;
   MoveOrders moves_{loop_};
-  std::map<AllocationId, std::string> orphans_;
+  std::map<AllocationId, KeeperRecord> orphans_;
   std::list<Keeper> inherited_;  // until they are taken over
   std::list<Keeper> keepers_;
 };

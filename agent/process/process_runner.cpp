@@ -25,7 +25,7 @@ std::string public_name(const JobDescription& job) {
 
 ProcessRunner::ProcessRunner(const Setup& setup, EventLoop& loop, EventSink& events,
                              Scheduler& scheduler, const GrantHandles& grants,
-                             Suspender::Scale scale)
+                             Suspender::BytesOnGpu bytes_on_gpu)
     : setup_(setup),
       events_(events),
       scheduler_(scheduler),
@@ -34,7 +34,7 @@ ProcessRunner::ProcessRunner(const Setup& setup, EventLoop& loop, EventSink& eve
           setup, loop, events, scheduler,
           [this](Attempt attempt, const auto& outcome) { on_ended(attempt, outcome); },
           [this](AllocationId holder) { on_vacated(holder); }),
-      suspender_(setup, events, keepers_, std::move(scale)),
+      suspender_(setup, events, keepers_, std::move(bytes_on_gpu)),
       hold_timer_(loop) {}
 
 void ProcessRunner::start(AttemptId attempt, const Start& order, JobDescription job) {
@@ -108,6 +108,25 @@ const RunningCommand* ProcessRunner::find(WorkId work) const {
   const auto found =
       std::ranges::find(running_, work, [](const auto& entry) { return entry.second.work; });
   return found != running_.end() ? &found->second : nullptr;
+}
+
+pid_t ProcessRunner::keeper_of(JobId job) const {
+  const auto found = running_.find(job);
+  return found != running_.end() ? found->second.keeper_pid : 0;
+}
+
+JobId ProcessRunner::job_of_keeper(pid_t keeper) const {
+  const auto found = std::ranges::find(running_, keeper,
+                                       [](const auto& entry) { return entry.second.keeper_pid; });
+  return keeper != 0 && found != running_.end() ? found->first : JobId{};
+}
+
+void ProcessRunner::add_new_devices() {
+  for (auto& [job, command] : running_) {
+    if (const Allocation* allocation = scheduler_.find(command.work))
+      command.devices = allocation->slot.devices;
+  }
+  keepers_.book_orphans_again();
 }
 
 void ProcessRunner::stop(AttemptId attempt) {

@@ -20,7 +20,7 @@ class ProcessRunner final : public Runner {
   };
 
   ProcessRunner(const Setup& setup, EventLoop& loop, EventSink& events, Scheduler& scheduler,
-                const GrantHandles& grants, Suspender::Scale scale);
+                const GrantHandles& grants, Suspender::BytesOnGpu bytes_on_gpu);
 
   void start(AttemptId attempt, const Start& order, JobDescription job) override;
   void recover(AttemptId attempt, const Recover& order, JobDescription job) override;
@@ -28,6 +28,9 @@ class ProcessRunner final : public Runner {
   void move(AttemptId attempt, const Move& order) override;
   // A warm process is ended. A pool's process is left to its client, which sees it in its progress.
   void revoke(AllocationId allocation) override;
+
+  // After the queue has rebooked the jobs that were adopted without some of their devices.
+  void add_new_devices();
 
   Keepers& keepers() { return keepers_; }
   [[nodiscard]] const Keepers& keepers() const { return keepers_; }
@@ -41,6 +44,10 @@ class ProcessRunner final : public Runner {
     return warm_.all();
   }
   [[nodiscard]] std::vector<std::int32_t> pool_owners() const;
+  // The keeper of a call, which may go on to other calls, or 0.
+  [[nodiscard]] pid_t keeper_of(JobId job) const;
+  // 0 if it runs none.
+  [[nodiscard]] JobId job_of_keeper(pid_t keeper) const;
 
  private:
   // Returns the descriptors that go with the order.

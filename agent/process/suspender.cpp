@@ -39,7 +39,7 @@ std::string Suspender::why_not_suspendable(const RunningCommand& command, bool h
 std::string Suspender::why_host_is_short(const RunningCommand& command) const {
   std::uint64_t free = free_host_memory_bytes();
   for (const auto& [job, bytes] : bytes_leaving_) free -= std::min(free, bytes);
-  const std::uint64_t bytes = scale_(command);
+  const std::uint64_t bytes = bytes_on_gpu_(command);
   if (bytes <= free - (free / 10)) return "";
   return fmt::format("it has {} on its GPU, and the host has only {} free", format_size(bytes),
                      format_size(free));
@@ -55,12 +55,13 @@ void Suspender::move(const RunningCommand& command, const Move& order, bool has_
   if (!order.is_to_leave) {
     if (!order.cpus.empty() && command.keeper_pid != 0) pin_tree(command.keeper_pid, order.cpus);
   } else if (!order.is_repeated || !command.devices.empty()) {
-    // One whose card this dispatcher lacks must stay away, so it is never refused.
+    // A repeated order for a card that this dispatcher lacks is not checked, since a refusal would
+    // bring the job back.
     std::string why = why_not_suspendable(command, has_terminal);
     // What is in the host's memory already must not count against it.
     if (why.empty() && !order.is_repeated) why = why_host_is_short(command);
     if (!why.empty()) return answer(std::move(why));
-    bytes_leaving_[job] = scale_(command);
+    bytes_leaving_[job] = bytes_on_gpu_(command);
   }
   keepers_.move(command.attempt, order, answer);
 }

@@ -8,11 +8,10 @@ namespace gpuherd {
 // Moves commands off their GPUs and back, where that can work. Their keepers carry it out.
 class Suspender {
  public:
-  // What a command has on its GPU.
-  using Scale = std::function<std::uint64_t(const RunningCommand&)>;
+  using BytesOnGpu = std::function<std::uint64_t(const RunningCommand&)>;
 
-  Suspender(const Setup& setup, EventSink& events, Keepers& keepers, Scale scale)
-      : setup_(setup), events_(events), keepers_(keepers), scale_(std::move(scale)) {}
+  Suspender(const Setup& setup, EventSink& events, Keepers& keepers, BytesOnGpu bytes_on_gpu)
+      : setup_(setup), events_(events), keepers_(keepers), bytes_on_gpu_(std::move(bytes_on_gpu)) {}
 
   void move(const RunningCommand& command, const Move& order, bool has_terminal);
   void on_ended(JobId job) { bytes_leaving_.erase(job); }
@@ -26,7 +25,7 @@ class Suspender {
   const Setup& setup_;
   EventSink& events_;
   Keepers& keepers_;
-  Scale scale_;
+  BytesOnGpu bytes_on_gpu_;
   std::map<JobId, std::uint64_t> bytes_leaving_;  // for the host's memory
 };
 

@@ -8,10 +8,10 @@ WarmProcesses::Beginning WarmProcesses::begin_call(AttemptId attempt, JobId job,
   if (order.reused != AllocationId{} && (warm == processes_.end() || !is_alive))
     return {.refusal = AttemptEnded{attempt, JobState::queued}};
   if (warm == processes_.end()) {
-    std::string why = failing_inits_.why_futile(order.reuse_key, order.fresh_since);
+    std::string why = failing_inits_.why_futile(order);
     if (!why.empty()) return {.refusal = AttemptEnded{attempt, JobState::failed, std::move(why)}};
   }
-  failing_inits_.on_started(job, order.reuse_key);
+  failing_inits_.on_started(job, order);
   if (warm == processes_.end()) return {.process_since = now};
   const Time since = processes_.extract(warm).mapped().process_since;
   const bool is_stale = since < order.fresh_since;

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "gpuherd/cli/output/terminal.hpp"
+#include "gpuherd/client/output/terminal.hpp"
 #include "gpuherd/model/protocols/client_protocol.hpp"
 
 namespace gpuherd {

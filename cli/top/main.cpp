@@ -2,13 +2,13 @@
 #include <algorithm>
 
 #include "gpuherd/cli/all_users.hpp"
-#include "gpuherd/cli/log_reader.hpp"
-#include "gpuherd/cli/output/columns.hpp"
-#include "gpuherd/cli/output/job_table.hpp"
 #include "gpuherd/cli/program.hpp"
 #include "gpuherd/cli/queue_choice.hpp"
 #include "gpuherd/cli/top/lines.hpp"
 #include "gpuherd/cli/top/screen.hpp"
+#include "gpuherd/client/output/columns.hpp"
+#include "gpuherd/client/output/job_table.hpp"
+#include "gpuherd/client/output/log_reader.hpp"
 #include "gpuherd/client/queue.hpp"
 #include "gpuherd/common/fail.hpp"
 #include "gpuherd/common/limits.hpp"

@@ -2,7 +2,7 @@
 
 #include <clocale>
 
-#include "gpuherd/cli/output/columns.hpp"
+#include "gpuherd/client/output/columns.hpp"
 #include "gpuherd/common/posix/environment.hpp"
 #include "gpuherd/common/text/escape.hpp"
 

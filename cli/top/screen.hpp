@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <string>
 
-#include "gpuherd/cli/output/terminal.hpp"
+#include "gpuherd/client/output/terminal.hpp"
 
 namespace gpuherd {
 

@@ -36,6 +36,7 @@ Inventory identify_devices(const Environment& environment, std::chrono::millisec
 struct DeviceChoice {
   std::vector<Device> devices;
   std::vector<std::string> notices;
+  bool may_lack_some = false;  // since the driver of a GPU has failed
 };
 
 // The usable devices among `names`. Without names: every GPU, or CPUs where there is none and no

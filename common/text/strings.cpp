@@ -107,9 +107,8 @@ bool is_one_slip_from(std::string_view word, std::string_view meant) {
   return distance <= 1 || (distance == 2 && std::ranges::is_permutation(one, other));
 }
 
-std::string suggest(std::string_view word, const std::vector<std::string>& choices) {
+std::string did_you_mean(std::string_view word, const std::vector<std::string>& choices) {
   constexpr std::size_t kLongestCompared = 64;
-  constexpr std::size_t kMostListed = 64;
   const std::string lower = to_lower(word.substr(0, kLongestCompared));
   const std::string* closest = nullptr;
   // In half edits, so that an abbreviation comes before a slip of one letter.
@@ -120,7 +119,12 @@ std::string suggest(std::string_view word, const std::vector<std::string>& choic
         lower != other && is_abbreviation(lower, other) ? 1 : 2 * edit_distance(lower, other);
     if (distance < least) std::tie(closest, least) = std::pair{&choice, distance};
   }
-  if (closest != nullptr) return fmt::format("; did you mean \"{}\"?", *closest);
+  return closest != nullptr ? fmt::format("; did you mean \"{}\"?", *closest) : "";
+}
+
+std::string suggest(std::string_view word, const std::vector<std::string>& choices) {
+  constexpr std::size_t kMostListed = 64;
+  if (std::string guess = did_you_mean(word, choices); !guess.empty()) return guess;
   if (choices.empty() || choices.size() > kMostListed) return "";
   return "; use one of: " + join(choices, ", ");
 }

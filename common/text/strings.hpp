@@ -24,7 +24,9 @@ std::string with_commas(std::uint64_t number);
 
 // Whether they differ only in case, or by one letter that is added, dropped, changed or moved.
 bool is_one_slip_from(std::string_view word, std::string_view meant);
-// The end of an error message: the choice that `word` is a likely slip for, or else all of them.
+// The end of an error message: the choice that `word` is a likely slip for. Empty if there is none.
+std::string did_you_mean(std::string_view word, const std::vector<std::string>& choices);
+// The same, or else all choices.
 std::string suggest(std::string_view word, const std::vector<std::string>& choices);
 
 // The same for any two equal texts, and in practice for no two others.

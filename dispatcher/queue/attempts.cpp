@@ -4,6 +4,7 @@
 
 #include "gpuherd/common/error.hpp"
 #include "gpuherd/common/text/units.hpp"
+#include "gpuherd/model/scheduling/matching.hpp"
 #include "gpuherd/scheduler/explain.hpp"
 
 namespace gpuherd {
@@ -86,13 +87,11 @@ void Attempts::follow(const Revoke& decision) {
 void Attempts::recover(QueuedJob& job) {
   const AttemptRecord& attempt = *job.attempt;
   const ResourceRequest& request = job.terms.request;
-  Slot slot{.memory = request.learns_memory ? attempt.learned_claim : request.memory,
-            .cpus = attempt.cpus,
-            .host = request.host};
-  const std::vector<Device>& devices = scheduler_.node(kLocalNode).spec().devices;
-  for (DeviceIndex device = 0; device < devices.size(); ++device) {
-    if (std::ranges::count(attempt.devices, devices[device].id) > 0) slot.devices.push_back(device);
-  }
+  Slot slot{
+      .devices = devices_with_ids(scheduler_.node(kLocalNode).spec().devices, attempt.devices),
+      .memory = request.learns_memory ? attempt.learned_claim : request.memory,
+      .cpus = attempt.cpus,
+      .host = request.host};
   const std::chrono::microseconds so_far(jobs_.now().microseconds - attempt.started_at);
   scheduler_.adopt(job.work, job.rank(), request, slot, jobs_.now().steady - so_far);
 
@@ -102,6 +101,16 @@ void Attempts::recover(QueuedJob& job) {
     return suspensions_.repeat_latest_move(job);
   job.phase = phase::Ending{};
   jobs_.order_at_once(job, StopAttempt{});
+}
+
+void Attempts::handle(const DevicesAdded& /*event*/) {
+  for (const JobId id : jobs_.running()) {
+    const QueuedJob& job = *jobs_.find(id);
+    const Allocation* allocation = scheduler_.find(job.work);
+    if (allocation != nullptr && allocation->slot.devices.size() < job.attempt->devices.size())
+      scheduler_.rebook(job.work, devices_with_ids(scheduler_.node(job.node).spec().devices,
+                                                   job.attempt->devices));
+  }
 }
 
 void Attempts::cancel(QueuedJob& job, std::string reason) {
@@ -170,7 +179,7 @@ void Attempts::handle(DeviceFaulted& event) {
                                       jobs_.now().steady));
 }
 
-void Attempts::refund(const HealthTracker::Spoiled& spoiled) {
+void Attempts::refund(const HealthTracker::Refunds& spoiled) {
   std::vector<JobId>& to_retry = jobs_.effects().spoiled;
   for (const JobId id : spoiled) {
     if (QueuedJob* job = jobs_.find(id)) {
@@ -190,14 +199,16 @@ void Attempts::judge_devices(QueuedJob& job, AttemptEnded& event) {
   const bool has_failed =
       event.outcome == JobState::failed && !event.ran_out_of_memory && job.is<phase::Running>();
   if (allocation == nullptr || !job.terms.judges_devices || (!has_succeeded && !has_failed)) return;
-  HealthTracker::Spoiled spoiled = scheduler_.health().on_ended(
+  HealthTracker::Refunds spoiled = scheduler_.health().on_ended(
       {.job = job.id,
        .allocation = *allocation,
        .has_succeeded = has_succeeded,
        .reason = event.reason,
        .submitted_at = job.admitted_at,
-       .has_other_devices =
-           has_failed && has_other_devices(scheduler_, job.terms.request, allocation->slot)},
+       .could_run_elsewhere = has_failed && !job.status.foreground &&
+                              has_other_devices(scheduler_, job.terms.request, allocation->slot),
+       .is_queue_empty =
+           scheduler_.waiting().lines().empty() && !waiting_.sweeps().has_throttled(job.id)},
       jobs_.now().steady);
   if (const auto own = std::ranges::find(spoiled, job.id); own != spoiled.end() && has_failed) {
     spoiled.erase(own);
@@ -207,7 +218,7 @@ void Attempts::judge_devices(QueuedJob& job, AttemptEnded& event) {
   refund(spoiled);
 }
 
-void Attempts::excuse_eviction(QueuedJob& job, AttemptEnded& event) {
+void Attempts::allow_for_eviction(QueuedJob& job, AttemptEnded& event) {
   if (job.status.cancelled) return;
   ResourceRequest& request = job.terms.request;
   AttemptRecord& attempt = *job.attempt;
@@ -260,7 +271,7 @@ void Attempts::handle(AttemptEnded& event) {
   suspensions_.begin_to_end(*job);
   suspensions_.forget(*job);
   release_allocation(*job, event);
-  excuse_eviction(*job, event);
+  allow_for_eviction(*job, event);
   const JobState outcome = event.outcome;
   if (status.cancelled && event.reason.empty() && outcome != JobState::succeeded)
     event.reason = status.reason;

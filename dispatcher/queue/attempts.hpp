@@ -34,12 +34,13 @@ class Attempts {
   void handle(const MemorySeen& event);
   void handle(AttemptEnded& event);
   void handle(DeviceFaulted& event);
+  void handle(const DevicesAdded& event);
 
  private:
   // These two turn the outcome of an attempt that is not to count into `running`.
-  void excuse_eviction(QueuedJob& job, AttemptEnded& event);
+  void allow_for_eviction(QueuedJob& job, AttemptEnded& event);
   void judge_devices(QueuedJob& job, AttemptEnded& event);
-  void refund(const HealthTracker::Spoiled& spoiled);
+  void refund(const HealthTracker::Refunds& spoiled);
   void release_allocation(QueuedJob& job, const AttemptEnded& event);
 
   JobTable& jobs_;

@@ -71,7 +71,8 @@ struct SweepChanged {
   std::uint32_t max_failures = 0;
   bool has_on_end = false;
   std::uint64_t failures = 0;  // so far
-  // Then those failures may be too many already. They are not after a `retry`, which is to run.
+                               // Only then are the failures so far held against the limit. After a
+                               // `retry` the jobs are to run.
   bool has_new_max_failures = false;
 };
 
@@ -90,9 +91,12 @@ struct WaitChanged {
   JobRanges jobs;
 };
 
+// The dispatcher's own node has gained devices, on which adopted jobs may be running.
+struct DevicesAdded {};
+
 using Event =
     std::variant<Admitted, Released, OutcomeInherited, Updated, HeldByUser, SuspendedByUser,
                  Cancelled, SweepChanged, NameResolved, WaitChanged, AttemptEnded,
-                 AttemptProgressed, SealChanged, MemorySeen, Moved, DeviceFaulted>;
+                 AttemptProgressed, SealChanged, MemorySeen, Moved, DeviceFaulted, DevicesAdded>;
 
 }  // namespace gpuherd

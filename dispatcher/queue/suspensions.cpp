@@ -37,6 +37,11 @@ void Suspensions::handle(Moved& event) {
   refusal = std::move(event.problem);
   if (refusal.empty()) {
     auto way_back = std::make_unique<ResourceRequest>(scheduler_.suspend(job->work));
+    // Its card may be one whose driver has not answered this dispatcher yet.
+    if (way_back->devices < attempt.devices.size()) {
+      way_back->devices = static_cast<std::uint32_t>(attempt.devices.size());
+      way_back->where = std::make_shared<Constraints>(Constraints{.devices = attempt.devices});
+    }
     // It needs room for all that it has taken, whatever it claimed.
     if (way_back->memory)
       way_back->memory = std::max(*way_back->memory, attempt.peak_memory.value_or(0));

@@ -19,7 +19,7 @@ class Suspensions {
   // After a restart.
   void repeat_latest_move(QueuedJob& job);
 
-  // Has the attempt ended, although its job is not.
+  // Stops the attempt, without cancelling its job.
   void evict(QueuedJob& job, Eviction why);
   // Whatever phase it is in, it no longer asks to come back.
   void begin_to_end(QueuedJob& job);

@@ -41,6 +41,9 @@ class SweepLimits {
   // The next job to cancel because of `max_failures`. It may have started.
   std::optional<Doomed> take_doomed();
 
+  [[nodiscard]] bool has_throttled(JobId sibling) const {
+    return sweep_of(sibling) != nullptr && !sweep_of(sibling)->throttled.empty();
+  }
   // Null for a job whose sweep has no terms.
   [[nodiscard]] const Sweep* sweep_of(JobId job) const;
   [[nodiscard]] const std::map<JobId, Sweep>& all() const { return sweeps_; }

@@ -225,7 +225,7 @@ std::string WaitingJobs::explain(const QueuedJob& job) const {
   if (job.status.held) return "held until `gpuherd release`";
   if (job.is<phase::Admitting>()) {
     if (const auto why = unplaceable_.find(job.id); why != unplaceable_.end())
-      return why->second + "; once that is mended, `gpuherd stop` has the next command look again";
+      return why->second + "; if you have changed the devices since, run `gpuherd stop`";
     return job.awaits_client ? "waits for the client that runs it in the foreground"
                              : "is being queued with many others";
   }

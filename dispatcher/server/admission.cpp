@@ -242,26 +242,34 @@ void Admission::recover() {
     while (!work.advance()) continue;
     return work.take();
   };
-  to_its_end(admit_stored(to_its_end(lookup_.jobs_in(kUnfinishedStates, {kAllJobs}))));
+  constexpr std::array kRunning{JobState::running};
+  const JobRanges unfinished = to_its_end(lookup_.jobs_in(kUnfinishedStates, {kAllJobs}));
+  to_its_end(admit_stored(unfinished, to_its_end(lookup_.jobs_in(kRunning, {kAllJobs}))));
 }
 
-Sliced<> Admission::admit_stored(JobRanges jobs) {
+Sliced<> Admission::admit_stored(JobRanges jobs, JobRanges running) {
+  if (jobs.empty()) co_return;
   Batch batch;
-  const std::uint64_t count = count_jobs(jobs);
-  jobs_.reserve(count);
-  WorkId work{jobs_.new_work_ids(count).value + count};
+  jobs_.reserve(count_jobs(jobs));
+  const JobId first = jobs.front().first;
+  const WorkId first_work = jobs_.new_work_ids(JobRange{first, jobs.back().last}.size());
+  const auto admit = [&](JobId id) {
+    // Another request may have got to it in a pause.
+    if (jobs_.queue().is_unfinished(id)) return;
+    jobs_.take_changes();
+    for (StoredJob& stored : jobs_.ledger().jobs({id, id}, 1)) {
+      if (stored.status.state != JobState::succeeded)
+        admit_stored(std::move(stored), {first_work.value + id.value - first.value}, batch);
+    }
+  };
+  for (const JobRange& range : running) {
+    for (JobId id = range.first; id <= range.last; ++id) admit(id);
+  }
   // From the last, so that after a crash the same retry finds again what it has not done.
   for (const JobRange& range : std::views::reverse(jobs)) {
     for (JobId id = range.last; id >= range.first; --id.value) {
       co_await jobs_.slices().step(2);
-      --work.value;
-      // Another request may have got to it in a pause.
-      if (jobs_.queue().is_unfinished(id)) continue;
-      jobs_.take_changes();
-      for (StoredJob& stored : jobs_.ledger().jobs({id, id}, 1)) {
-        if (stored.status.state != JobState::succeeded)
-          admit_stored(std::move(stored), work, batch);
-      }
+      admit(id);
     }
   }
   JobId announced;

@@ -39,7 +39,8 @@ class Admission {
                           BeforeRelease before_release = {});
   // Admits all that an earlier dispatcher has left unfinished.
   void recover();
-  Sliced<> admit_stored(JobRanges jobs);
+  // Those that are `running` go first, in their order, since others may have come from inside them.
+  Sliced<> admit_stored(JobRanges jobs, JobRanges running = {});
   // Gives the jobs that no device could run another chance, after a node has gained some.
   Sliced<> place_again();
   // Lets a foreground job start, once its client has attached.

@@ -11,6 +11,7 @@
 #include "gpuherd/common/version.hpp"
 #include "gpuherd/dispatcher/server/job_lookup.hpp"
 #include "gpuherd/model/jobs/job_environment.hpp"
+#include "gpuherd/model/scheduling/matching.hpp"
 
 namespace gpuherd {
 namespace {
@@ -36,7 +37,11 @@ Dispatcher::Dispatcher(Setup& setup, EventLoop& loop, Surroundings surroundings)
                     return std::pair(running + buffers().count(),
                                      queue().unfinished_jobs() - running);
                   },
-              .on_new_devices = [this] { on_new_devices(); }}),
+              .on_new_devices =
+                  [this, tell = std::move(surroundings.on_new_devices)] {
+                    on_new_devices();
+                    tell();
+                  }}),
       reports_(
           store_, jobs_, agent_, pauses_,
           surroundings.log_of ? surroundings.log_of
@@ -68,7 +73,7 @@ Dispatcher::Dispatcher(Setup& setup, EventLoop& loop, Surroundings surroundings)
 
 void Dispatcher::retry_spoiled(std::vector<JobId> jobs) {
   ++retries_of_spoiled_;
-  // This is no time for a request, since the loop is in the middle of its turn.
+  // A request cannot begin in the middle of the loop's turn.
   loop_.post([this, jobs = std::move(jobs)] {
     run(edits_.retry_spoiled(jobs), [this](Sliced<JobRanges>& work) {
       --retries_of_spoiled_;
@@ -82,6 +87,7 @@ void Dispatcher::retry_spoiled(std::vector<JobId> jobs) {
 }
 
 void Dispatcher::on_new_devices() {
+  jobs_.apply(DevicesAdded{});
   pauses_.tell_scheduler();
   jobs_.slices().run(admission_.place_again(), [](Sliced<>& /*work*/) {});
 }
@@ -93,13 +99,9 @@ bool Dispatcher::is_asked_to_leave(JobId job) const {
 }
 
 void Dispatcher::blame_devices(const BlameDevices& request) {
-  for (const std::string& id : jobs_.ledger().job(request.job).report().devices) {
-    const auto device = std::ranges::find(setup_.devices, id, &Device::id);
-    if (device == setup_.devices.end()) continue;
-    jobs_.report(DeviceFaulted{kLocalNode,
-                               static_cast<DeviceIndex>(device - setup_.devices.begin()),
-                               shortened(request.reason, kLongestDescription)});
-  }
+  const std::vector<std::string> ids = jobs_.ledger().job(request.job).report().devices;
+  for (const DeviceIndex device : devices_with_ids(setup_.devices, ids))
+    jobs_.report(DeviceFaulted{kLocalNode, device, shortened(request.reason, kLongestDescription)});
 }
 
 void Dispatcher::settle() {

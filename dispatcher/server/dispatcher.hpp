@@ -16,12 +16,15 @@ class Dispatcher {
   // Only the first is needed. A batch gives the others.
   struct Surroundings {
     std::function<void(const JobChange&)> on_change;
+    Callback on_new_devices;
     std::function<Runner&()> remote_runner;  // for all nodes but the dispatcher's own
     Reports::LogOf log_of;
     EndHooks::Places end_hooks;
   };
 
   Dispatcher(Setup& setup, EventLoop& loop, Surroundings surroundings);
+
+  [[nodiscard]] const ProcessRunner& processes() { return agent_.processes(); }
 
   // Carries out all that is due. Requests that read or change jobs need that first.
   void settle();

@@ -12,7 +12,8 @@ class JobEdits {
 
   // Queues again those that did not succeed, and the jobs that were skipped because of them.
   Sliced<JobRanges> retry(Retry request);
-  // The same for those of them that are still failed, and did not run in the foreground.
+  // The same for those of them that are still failed, did not run in the foreground, and have not
+  // been replaced.
   Sliced<JobRanges> retry_spoiled(std::vector<JobId> jobs);
   // Returns those that had not started. If the change suits any of them ill, none gets it.
   Sliced<JobRanges> update(Update request);

@@ -38,8 +38,7 @@ void JobLookup::refuse_unknown(const std::string& name) {
   std::vector<std::string> names;
   for (JobGroupRow& group : store_.groups().latest(200)) names.push_back(std::move(group.name));
   std::erase(names, name);
-  const std::string hint = suggest(name, names);
-  fail("there is no job called \"{}\"{}", name, hint.ends_with('?') ? hint : "");
+  fail("there is no job called \"{}\"{}", name, did_you_mean(name, names));
 }
 
 Sliced<JobRanges> JobLookup::read_all(JobRanges ranges, ReadIds read) {

@@ -27,6 +27,10 @@ Server::Server(Setup& setup, Fd listener)
                          if (change.from == change.status.state) return;
                          for (Session* session : watchers_)
                            session->on_state_changed(change.job, change.from, change.status.state);
+                       },
+                   .on_new_devices =
+                       [this] {
+                         for (const auto& [key, session] : sessions_) session->resolve_mask();
                        }}),
       listener_(std::move(listener)),
       listener_watch_(loop_, listener_.get()),

@@ -39,7 +39,12 @@ Session::Session(Dispatcher& dispatcher, EventLoop& loop, Fd socket, std::uint64
       buffers_{
           .number = number,
           .reply = [this](const Reply& message,
-                          std::span<const int> descriptors) { link_.send(message, descriptors); }},
+                          std::span<const int> descriptors) { link_.send(message, descriptors); },
+          .caller =
+              [this] {
+                const QueuedJob* job = dispatcher_.queue().jobs().find(caller());
+                return job != nullptr ? job->work : AllocationId{};
+              }},
       progress_timer_(loop) {
   dispatcher_.on_client_heard();
 }
@@ -113,8 +118,13 @@ void Session::stop_watching() {
   note_wait({});
 }
 
+JobId Session::caller() const {
+  const JobId now = dispatcher_.processes().job_of_keeper(callers_keeper_);
+  return now != JobId{} ? now : first_caller_;
+}
+
 void Session::note_wait(const JobRanges& jobs) {
-  if (caller_ != JobId{}) dispatcher_.note_wait({number_, caller_, jobs});
+  if (first_caller_ != JobId{}) dispatcher_.note_wait({number_, caller(), jobs});
 }
 
 void Session::on_closed(const std::string& fault) {
@@ -169,20 +179,25 @@ void Session::answer_when_done(Sliced<JobRanges> work,
 }
 
 void Session::handle(const Hello& request) {
-  caller_ = request.caller;
+  first_caller_ = request.caller;
+  callers_keeper_ = dispatcher_.processes().keeper_of(first_caller_);
+  mask_ = request.mask;
   version_ = fmt::format("{}+{}", request.version.empty() ? "0.2.0 or older" : request.version,
                          request.protocol);
-  dispatcher_.masks().resolve(
-      request.mask, [this, alive = std::weak_ptr(alive_)](const VisibleDevices& visible,
-                                                          const std::string& /*problem*/) {
-        if (alive.expired()) return;
-        greeted_ = true;
-        visible_ = visible;
-        buffers_.visible = visible;
-        if (const QueuedJob* caller = dispatcher_.queue().jobs().find(caller_))
-          buffers_.caller = caller->work;
-        reply(dispatcher_.welcome());
-      });
+  resolve_mask([this] {
+    greeted_ = true;
+    reply(dispatcher_.welcome());
+  });
+}
+
+void Session::resolve_mask(Callback then) {
+  dispatcher_.masks().resolve(mask_,
+                              [this, then = std::move(then), alive = std::weak_ptr(alive_)](
+                                  const VisibleDevices& visible, const std::string& /*problem*/) {
+                                if (alive.expired()) return;
+                                buffers_.visible = visible;
+                                then();
+                              });
 }
 
 void Session::submit(const std::shared_ptr<Submit>& request, const std::string& flaw) {
@@ -231,13 +246,13 @@ void Session::handle(const Attach& request, Channel& channel) {
 void Session::handle(const Select& request) {
   if (request.scope != Select::Scope::awaitable || !request.names.empty())
     return answer_when_done(dispatcher_.lookup().select(request));
-  answer_when_done(dispatcher_.awaitable(number_, caller_),
+  answer_when_done(dispatcher_.awaitable(number_, caller()),
                    [this](const JobRanges& jobs) { needed_ = jobs; });
 }
 
 void Session::handle(const NoteReported& request) {
   answer_when_done(dispatcher_.note_reported(dispatcher_.tidy(request.jobs),
-                                             request.and_removed && caller_ == JobId{}));
+                                             request.and_removed && first_caller_ == JobId{}));
 }
 
 void Session::handle(const BlameDevices& request) {
@@ -257,7 +272,8 @@ void Session::handle(WatchJobs& request) {
   } catch (const Error& refusal) {
     return reply(Refused{refusal.what()});
   }
-  if (watched_tally_.unfinished() == 0) return reply(Progress{watched_tally_});
+  const bool may_come_back = !jobs.empty() && !watches_cancels_ && dispatcher_.may_retry_spoiled();
+  if (watched_tally_.unfinished() == 0 && !may_come_back) return reply(Progress{watched_tally_});
 
   watched_ = jobs;
   hooks_.watches(*this);

@@ -34,6 +34,8 @@ class Session {
 
   // Tells the client of its jobs that have ended.
   void end_turn();
+  // Finds out which devices the client's mask leaves.
+  void resolve_mask(Callback then = [] {});
 
  private:
   struct Decoded {
@@ -55,6 +57,8 @@ class Session {
   void answer_with(const std::function<Reply()>& answer);
   void report_progress();
   void stop_watching();
+  // The job that the client is a part of now, or 0. A warm process goes from call to call.
+  [[nodiscard]] JobId caller() const;
   // Tells the queue what the caller waits for from now on. Throws if that could never end.
   void note_wait(const JobRanges& jobs);
 
@@ -81,7 +85,7 @@ class Session {
   void handle(const GetTiles& /*request*/) { reply(dispatcher_.recent_tiles()); }
   void handle(const Follow& request);
   void handle(const CountDevices& request) {
-    answer_with([&] { return dispatcher_.count_devices(request.command, visible_); });
+    answer_with([&] { return dispatcher_.count_devices(request.command, buffers_.visible); });
   }
   void handle(const ShareBuffer& request, Channel& channel) {
     dispatcher_.buffers().share(buffers_, request.buffer, channel.take_descriptor());
@@ -106,9 +110,10 @@ class Session {
   std::shared_ptr<Decoded> decoded_;
   bool greeted_ = false;
   std::string version_;  // the client's, as `exact_version` gives it
-  JobId caller_;         // the job that the client is a part of, or 0
+  JobId first_caller_;   // the job that the client was a part of when it connected, or 0
+  pid_t callers_keeper_ = 0;
+  Environment mask_;
 
-  VisibleDevices visible_;
   bool follows_ = false;
   JobSet followed_;
   std::vector<JobId> ended_;

@@ -103,6 +103,7 @@ struct MoveOrder {
     return {static_cast<std::uint32_t>(attempt.job.value),
             static_cast<std::uint16_t>(attempt.number), static_cast<std::uint16_t>(move)};
   }
+  [[nodiscard]] bool is_to_suspend() const { return move % 2 == 1; }
   bool operator==(const MoveOrder&) const = default;
 };
 inline constexpr int kMoveSignal = SIGUSR2;

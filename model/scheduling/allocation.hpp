@@ -27,7 +27,7 @@ struct Allocation {
   Rank rank;
   Preemption preemption = Preemption::never;
   std::uint64_t reuse_key = 0;
-  std::uint64_t family = 0;
+
   std::uint32_t depth = 0;
   Time since{};
   Time ends_by = Time::max();

@@ -82,6 +82,15 @@ std::vector<std::string> identities_of(const std::vector<Device>& devices,
   return identities;
 }
 
+std::vector<DeviceIndex> devices_with_ids(const std::vector<Device>& devices,
+                                          const std::vector<std::string>& ids) {
+  std::vector<DeviceIndex> found;
+  for (DeviceIndex device = 0; device < devices.size(); ++device) {
+    if (std::ranges::count(ids, devices[device].id) > 0) found.push_back(device);
+  }
+  return found;
+}
+
 std::vector<DeviceIndex> allowed_devices(const std::vector<Device>& devices,
                                          const Constraints& where) {
   if (devices.empty()) fail("the dispatcher has no devices");

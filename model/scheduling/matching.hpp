@@ -29,4 +29,8 @@ std::string describe_need(Resource resource, std::uint64_t amount);
 // "4" or "8 GiB".
 std::string describe_amount(Resource resource, std::uint64_t amount);
 
+// The positions of those that are there.
+std::vector<DeviceIndex> devices_with_ids(const std::vector<Device>& devices,
+                                          const std::vector<std::string>& ids);
+
 }  // namespace gpuherd

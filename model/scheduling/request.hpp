@@ -87,7 +87,7 @@ struct ResourceRequest {
   Seconds limit = Seconds::max();            // the longest that it can hold them
   Preemption preemption = Preemption::never;
   std::uint64_t reuse_key = 0;  // unless 0, it may take over a warm allocation with the same key
-  std::uint64_t family = 0;     // the same for jobs of one name, which should fare alike
+  std::uint64_t family = 0;     // the same for jobs of one name
   bool learns_memory = false;   // from its family's peaks; `memory` is then the least claim
   std::uint32_t depth = 0;      // of a request without devices: how deep in jobs it was submitted
   // It also gets every further device that is free, and is a guest on each. See Allocation.

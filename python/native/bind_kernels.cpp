@@ -8,8 +8,8 @@
 #include <map>
 #include <set>
 
-#include "gpuherd/cli/outcome.hpp"
 #include "gpuherd/client/client.hpp"
+#include "gpuherd/client/output/notices.hpp"
 #include "gpuherd/common/fail.hpp"
 #include "gpuherd/common/limits.hpp"
 #include "gpuherd/common/posix/file.hpp"

@@ -4,9 +4,9 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
-#include "gpuherd/cli/log_reader.hpp"
-#include "gpuherd/cli/output/json_reports.hpp"
-#include "gpuherd/cli/output/result_table.hpp"
+#include "gpuherd/client/output/json_reports.hpp"
+#include "gpuherd/client/output/log_reader.hpp"
+#include "gpuherd/client/output/result_table.hpp"
 #include "gpuherd/client/queue.hpp"
 #include "gpuherd/common/json/reading.hpp"
 #include "gpuherd/common/posix/file.hpp"

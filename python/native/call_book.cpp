@@ -73,6 +73,10 @@ void CallBook::review_withheld() {
 
 void CallBook::blame(const Blame& blame) {
   tell_dispatcher(blame);
+  tell_of(blame);
+}
+
+void CallBook::tell_of(const Blame& blame) {
   news_.notices.push_back(fmt::format("no longer using {}: {}", blame.devices, blame.reason));
   timer_.turn_again();
 }

@@ -28,6 +28,8 @@ class CallBook {
 
   // Tells the dispatcher and the program that these devices are at fault.
   void blame(const Blame& blame);
+  // The same, without the dispatcher.
+  void tell_of(const Blame& blame);
 
   // From now on no call is answered.
   void terminate();

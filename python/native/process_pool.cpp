@@ -232,7 +232,7 @@ void ProcessPool::watch_batch(PoolProcess& process) {
 void ProcessPool::free_unused_memory() {
   if (scaler_.processes().empty() || !timer_.is_due(last_freed_ + kFreeingPeriod)) return;
   last_freed_ = timer_.now();
-  timer_.is_due(last_freed_ + kFreeingPeriod);
+  timer_.turn_at(last_freed_ + kFreeingPeriod);
   for (PoolProcess& process : scaler_.processes()) {
     if (process.can_take_batch()) process.send_releases();
   }

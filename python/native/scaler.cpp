@@ -155,7 +155,8 @@ void Scaler::judge_failed_starts() {
     if (is_undecided) {
       ++failure;
     } else {
-      calls_.blame(failure->blame);
+      // One failure proves too little for the whole queue: the initializer may have wanted a port.
+      calls_.tell_of(failure->blame);
       failure = failed_starts_.erase(failure);
     }
   }
@@ -242,7 +243,7 @@ void Scaler::end_all() {
   for (PoolProcess& process : processes_) {
     process.is_dismissed = true;
     process.end_by(Clock::now() + kTimeToObeyCancel);
-    timer_.is_due(process.kill_at());
+    timer_.turn_at(process.kill_at());
   }
 }
 

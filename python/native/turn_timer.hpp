@@ -19,9 +19,10 @@ class TurnTimer {
 
   // Whether that time has come. If not, there will be a turn when it has.
   bool is_due(Clock::time_point time) {
-    if (time > now_) next_turn_ = std::min(next_turn_, time);
+    if (time > now_) turn_at(time);
     return time <= now_;
   }
+  void turn_at(Clock::time_point time) { next_turn_ = std::min(next_turn_, time); }
   void turn_again() { next_turn_ = now_; }
 
  private:

@@ -18,7 +18,7 @@ def test_a_job_of_a_batch_is_updated_and_retried(batch, herd):
     )
     batch.await_states("failed", "skipped", "running", "queued")
     assert batch.call("update", 4, "--priority", 5).stdout == "updated 1 job\n"
-    assert batch.jobs("show", 4)[0]["priority"] == 5
+    assert batch.jobs("show", 4)[0]["request"]["priority"] == 5
     assert "--resume" in batch.call("update", 4, "--env", "A=b", code=2).stderr
     (herd / "mended").touch()
     assert batch.call("retry", "--failed").stdout == "queued again 2 jobs\n"
@@ -75,7 +75,7 @@ def test_resume_keeps_a_users_cancel_of_a_job_of_the_file(batch, herd):
     batch.rank.terminate()
     batch.rank.wait()
     herd.open_gate("a")
-    assert [job["state"] for job in batch.run(*jobs, code=1)] == ["succeeded", "cancelled"]
+    assert [job["state"] for job in batch.run(*jobs)] == ["succeeded", "cancelled"]
     assert not (herd / "unwanted").exists()
 
 

@@ -205,7 +205,10 @@ def test_a_report_that_crosses_the_end_of_the_batch_does_not_hang_it(cluster, he
 @pytest.mark.parametrize("cluster", ["openmpi"], indirect=True)
 def test_a_batch_goes_on_without_a_dead_rank_where_the_launcher_lets_it(cluster, herd):
     herd.env["OMPI_MCA_orte_enable_recovery"] = "1"
-    jobs = [{"name": "wide", "command": gate("a"), "gpus": 3}, {"command": "true", "after_any": "wide"}]
+    jobs = [
+        {"name": "wide", "command": gate("a"), "gpus": 3},
+        {"command": "true", "after_any": "wide"},
+    ]
     launcher = cluster.start(jobs)
     herd.await_start("a")
     os.kill(cluster.ranks()[-1], signal.SIGKILL)

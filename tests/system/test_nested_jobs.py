@@ -53,7 +53,6 @@ def test_a_bare_wait_leaves_out_what_follows_the_caller(herd):
         ("echo true | gpuherd run --lines -", "needs what it holds"),
         ("gpuherd submit -- true; gpuherd wait", "needs what it holds"),
         ("gpuherd run --gpus 0 -- gpuherd run -- true", "needs what it holds"),
-        ("example-square-roots", "wait for ever"),
     ],
 )
 def test_a_wait_that_could_never_end_is_refused(herd, script, message):
@@ -90,3 +89,16 @@ def test_a_job_that_holds_all_devices_runs_a_kernel_job_on_them(herd):
     herd.job_file([sqrt_job(count=1000)])
     herd.call("run", "--gpus", 3, "--", "gpuherd", "run", "jobs.json")
     assert (herd / "y.npy").exists()
+
+
+@pytest.mark.runs_kernels
+def test_a_kernel_job_keeps_its_callers_devices_over_a_restart(herd):
+    herd.job_file([sqrt_job(count=1000, held=True)])
+    herd.submit(
+        f"gpuherd submit jobs.json; {gate('a')}; gpuherd release 2; gpuherd wait 2", "--gpus", 3
+    )
+    herd.await_start("a")
+    herd.kill_dispatcher()
+    herd.pid()
+    herd.open_gate("a")
+    herd.wait(1, 2)

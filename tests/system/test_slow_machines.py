@@ -140,3 +140,18 @@ def test_suspend_heeds_the_memory_limit_of_cgroup_v1(herd, machine):
         f"echo total_rss {2 * GIB} > {group}/memory.stat; mount --bind cgroup /proc/$$/cgroup",
     )
     assert "the host has only 1 GiB free" in herd.call("suspend", 1, code=1).stderr
+
+
+def test_a_card_that_answers_late_is_still_its_adopted_jobs(herd, machine):
+    machine.update(card(1))
+    herd.submit(gate("a"))
+    herd.await_start("a")
+    herd.submit("test -e a")
+    herd.kill_dispatcher()
+    machine.update(cuda={"error": 802})
+    assert herd.devices() == []
+    machine.update(cuda={"error": 0})
+    until(lambda: [device["jobs"] for device in herd.devices()] == [[1]])
+    until(lambda: "needs a device" in herd.job(2)["reason"])
+    herd.open_gate("a")
+    herd.wait("1-2")

@@ -266,7 +266,7 @@ def test_it_books_its_memory_shows_progress_and_can_be_cancelled(any_backend):
     (rows,) = herd.job(1)["shares"].values()
     until(lambda: sum(herd.job(1)["shares"].values()) > rows)
     device = herd.devices()[0]
-    assert device["reserved_bytes"] == 2 * 512 * 512 * 4
+    assert 0 < device["reserved_bytes"] - 2 * 512 * 512 * 4 <= 1 << 30, "and its worker"
     alone = herd.submit("true", "--devices", "0")
     until(lambda: "needs a device" in herd.job(alone)["reason"])
     herd.call("cancel", alone, 1)

@@ -27,7 +27,7 @@ def set_aside(herd):
     return {index: d["reason"] for index, d in enumerate(herd.devices()) if d["reason"]}
 
 
-@pytest.mark.parametrize("options", [[], ["--retries", 2], ["--max-failures", 5]])
+@pytest.mark.parametrize("options", [[], ["--retries", 2], ["--max-failures", 1]])
 def test_the_attempts_that_a_card_has_spoiled_cost_nothing(herd, options):
     jobs = herd.jobs("run", *options, "--sweep", "i=1..40", "--", "sh", "-c", BROKEN + " # {i}")
     assert {job["state"] for job in jobs} == {"succeeded"}
@@ -73,3 +73,46 @@ def test_a_fatal_xid_sets_a_card_aside_and_its_job_runs_again_elsewhere(herd, ma
     herd.open_gate("a")
     (report,) = herd.wait(job)
     assert report["attempts"] == 2 and report["devices"] != [first]
+
+
+def test_so_it_is_for_jobs_with_names_of_their_own(herd):
+    jobs = herd.run(*({"name": f"run{i}", "command": BROKEN} for i in range(40)))
+    assert sum(job["attempts"] for job in jobs) < 50
+
+
+def test_jobs_that_come_one_by_one_keep_off_a_card_that_has_just_failed(herd):
+    script = '[ "$CUDA_VISIBLE_DEVICES" != 0 ]'
+    codes = [herd.call("run", "--", "sh", "-c", script, code=None).returncode for _ in range(5)]
+    assert codes == [1, 0, 0, 0, 0]
+
+
+def test_a_card_that_has_emptied_the_queue_is_found_out_when_the_other_jobs_end(herd):
+    herd.submit_sweep(f'[ "$CUDA_VISIBLE_DEVICES" != 3 ] || exit 1; {gate("a")} # {{i}}', 6)
+    until(lambda: [job["state"] for job in herd.jobs("status", "4-6")] == ["failed"] * 3)
+    herd.open_gate("a")
+    assert [job["attempts"] for job in herd.wait("1-6")] == [1, 1, 1, 2, 2, 2]
+
+
+def test_an_older_job_does_not_make_cards_suspect_on_which_a_sweep_fails(herd):
+    herd.submit(gate("a"), "--gpus", 3)
+    herd.await_start("a")
+    jobs = herd.jobs("run", "--sweep", "i=1..200", "--", "false", "{i}", code=1)
+    assert {job["attempts"] for job in jobs} == {1} and not set_aside(herd)
+    herd.open_gate("a")
+    herd.wait(1)
+    assert {job["state"] for job in herd.jobs("status", "2-4")} == {"failed"}
+
+
+@pytest.mark.parametrize("is_shared", [False, True], ids=["alone", "under-an-arbiter"])
+def test_the_retry_of_a_call_leaves_its_warm_process_for_another_card(herd, request, is_shared):
+    if is_shared:
+        request.getfixturevalue("arbiter")
+    herd.write("work.py", CALLS.replace('!= "2"', '!= "0"').replace("work(i)", "work(i=0)"))
+    assert herd.jobs("run", "--retries", 1, "--call", "work.py:work")[0]["attempts"] == 2
+
+
+def test_an_initializer_that_has_failed_on_one_card_is_still_tried_on_the_others(herd):
+    herd.write("work.py", CALLS.replace('!= "2"', '!= "0"'))
+    words = ["--max-running", 1, "--sweep", "i=1..10", "--init", "work.py:load"]
+    jobs = herd.jobs("run", *words, "--call", "work.py:rest", code=None)
+    assert [job["state"] for job in jobs[1:]] == ["succeeded"] * 9

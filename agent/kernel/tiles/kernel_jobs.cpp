@@ -120,7 +120,7 @@ void KernelJobs::stop(WorkId id, JobState outcome, std::string reason, Time now)
 
 void KernelJobs::forget(WorkId id, Time now) {
   stop(id, JobState::failed, "", now);
-  // Or the job's next attempt would be closed in its place.
+  // An order to close it that is left here would close the job's next attempt.
   std::erase_if(crew_.orders, [&](const TileOrder& order) {
     const auto* close = std::get_if<CloseKernelJob>(&order);
     return close != nullptr && close->job == id;

@@ -80,6 +80,16 @@ void WorkerAllocations::renew(DeviceIndex device, const DecisionContext& context
   if (!allocation->is_revoked) next_deadline_ = std::min(next_deadline_, expires_at);
 }
 
+bool WorkerAllocations::is_within_reach(const ResourceRequest& request) const {
+  const Node& node = crew_.node;
+  const auto has_only_workers = [&](DeviceIndex device) {
+    return node.booking(device).jobs() == 0 &&
+           std::ranges::count(node.grants().news().held_by_others, device) == 0;
+  };
+  return std::cmp_greater_equal(
+      std::ranges::count_if(request.where->pin->devices, has_only_workers), request.devices);
+}
+
 // One device is enough for a job, so only the first is worth preempting for.
 void WorkerAllocations::request_missing(
     std::vector<NestedScheduler::RankedRequest>& requests) const {
@@ -89,6 +99,9 @@ void WorkerAllocations::request_missing(
     if (demand_[device] && node.find(node.guest_id(device)) == nullptr)
       missing[*demand_[device]].push_back(device);
   }
+  // Tiles may use the devices that a team is gathering, until the team can have them all.
+  if (!requests.empty() && node.grants().shared().any() && is_within_reach(requests[0].request))
+    missing.erase(missing.upper_bound(requests[0].rank), missing.end());
   for (auto& [rank, devices] : missing) {
     bool has_one = false;
     for (DeviceIndex device = 0; device < demand_.size(); ++device)

@@ -32,6 +32,7 @@ class WorkerAllocations {
   [[nodiscard]] bool has_grant_of(DeviceIndex device, Claim claim) const;
   void renew(DeviceIndex device, const DecisionContext& context);
   void release(DeviceIndex device);
+  [[nodiscard]] bool is_within_reach(const ResourceRequest& request) const;
   void request_missing(std::vector<NestedScheduler::RankedRequest>& requests) const;
 
   Crew& crew_;

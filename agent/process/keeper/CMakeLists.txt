@@ -1,6 +1,6 @@
 gpuherd_program(gpuherd-keeper
   call_process.cpp call_runner.cpp children.cpp command.cpp command_runner.cpp end_hook_runner.cpp job_log.cpp
-  keeper.cpp leftovers.cpp main.cpp result_file.cpp supervisor.cpp suspender.cpp)
+  keeper.cpp leftovers.cpp main.cpp result_file.cpp supervisor.cpp checkpointer.cpp)
 target_link_libraries(gpuherd-keeper PRIVATE gpuherd_model)
 gpuherd_publish_headers(gpuherd-keeper)
 # It includes the codec's rules, which the other files would then instantiate for their own messages.

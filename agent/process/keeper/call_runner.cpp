@@ -64,8 +64,8 @@ void CallRunner::run(const RunCommand& command, CommandEnded& outcome) {
   if (is_starting_ && outcome.cause == Cause::own_accord) outcome.cause = Cause::init_failed;
 
   // The next call could not take over the allocation of a process that has been suspended.
-  if (process_ && suspender_.has_moved()) {
-    if (suspender_.is_suspended()) {
+  if (process_ && checkpointer_.has_moved()) {
+    if (checkpointer_.is_suspended()) {
       supervisor_.end_tree(command);
       process_.reset();
     }
@@ -118,7 +118,7 @@ std::optional<CallAnswer> CallRunner::await_answer(const RunCommand& command,
   std::optional<CallAnswer> returned;
   for (Clock::time_point deadline = from_now(limit); !children.command_status();) {
     const Clock::time_point next =
-        suspender_.follow_order(command, launch_.environment, deadline, outcome);
+        checkpointer_.follow_order(command, launch_.environment, deadline, outcome);
     if (outcome.cause != Cause::own_accord) break;
     // The keeper gets no signal when a child of the call ends, so it has to look.
     supervisor_.wait_eagerly(returned ? std::min(next, Clock::now() + kLookPeriod) : next,
@@ -144,7 +144,7 @@ std::optional<CallAnswer> CallRunner::await_answer(const RunCommand& command,
     if (returned && !awaits_processes_of_call(command)) return returned;
     if (supervisor_.is_cancelled()) {
       outcome.cause = Cause::cancelled;
-    } else if (limit && !suspender_.is_suspended() && Clock::now() >= deadline) {
+    } else if (limit && !checkpointer_.is_suspended() && Clock::now() >= deadline) {
       note_timeout(*limit, is_starting_, outcome);
     }
     if (outcome.cause != Cause::own_accord) break;

@@ -3,17 +3,19 @@
 #include <optional>
 
 #include "gpuherd/agent/process/keeper/call_process.hpp"
+#include "gpuherd/agent/process/keeper/checkpointer.hpp"
 #include "gpuherd/agent/process/keeper/leftovers.hpp"
 #include "gpuherd/agent/process/keeper/supervisor.hpp"
-#include "gpuherd/agent/process/keeper/suspender.hpp"
 
 namespace gpuherd {
 
 // Runs calls in a Python process, which it keeps warm from one to the next.
 class CallRunner {
  public:
-  CallRunner(Supervisor& supervisor, Suspender& suspender)
-      : supervisor_(supervisor), suspender_(suspender), leftovers_(supervisor, suspender) {}
+  CallRunner(Supervisor& supervisor, Checkpointer& checkpointer)
+      : supervisor_(supervisor),
+        checkpointer_(checkpointer),
+        leftovers_(supervisor, checkpointer) {}
 
   // When the process was started, counted from the machine's boot. Nothing if there is none.
   [[nodiscard]] std::optional<std::chrono::milliseconds> warm_since() const;
@@ -35,7 +37,7 @@ class CallRunner {
   void end_without_answer(const RunCommand& command, CommandEnded& outcome);
 
   Supervisor& supervisor_;
-  Suspender& suspender_;
+  Checkpointer& checkpointer_;
   Leftovers leftovers_;
   RunCommand launch_;  // the order that says how to start a process
   std::optional<CallProcess> process_;

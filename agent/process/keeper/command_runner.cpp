@@ -52,7 +52,7 @@ void CommandRunner::await_end(const RunCommand& command, CommandEnded& outcome) 
   leftovers_.stop_watching();
   while (outcome.cause == Cause::own_accord) {
     const Clock::time_point next =
-        suspender_.follow_order(command, command.environment, deadline, outcome);
+        checkpointer_.follow_order(command, command.environment, deadline, outcome);
     if (outcome.cause != Cause::own_accord) return;
     const bool is_following = Clock::now() < children.time_to_follow();
     const Clock::time_point look =
@@ -63,7 +63,7 @@ void CommandRunner::await_end(const RunCommand& command, CommandEnded& outcome) 
     if (children.command_status() && !leftovers_.are_awaited(command, command.environment)) return;
     if (supervisor_.is_cancelled()) {
       outcome.cause = Cause::cancelled;
-    } else if (command.timeout && !suspender_.is_suspended() && Clock::now() >= deadline) {
+    } else if (command.timeout && !checkpointer_.is_suspended() && Clock::now() >= deadline) {
       outcome.cause = Cause::timed_out;
       outcome.problem = "timed out after " + format_duration(*command.timeout);
     }

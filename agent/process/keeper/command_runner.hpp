@@ -2,17 +2,19 @@
 
 #include <vector>
 
+#include "gpuherd/agent/process/keeper/checkpointer.hpp"
 #include "gpuherd/agent/process/keeper/leftovers.hpp"
 #include "gpuherd/agent/process/keeper/supervisor.hpp"
-#include "gpuherd/agent/process/keeper/suspender.hpp"
 
 namespace gpuherd {
 
 // Runs a command until the last of its processes has gone, and takes its result.
 class CommandRunner {
  public:
-  CommandRunner(Supervisor& supervisor, Suspender& suspender)
-      : supervisor_(supervisor), suspender_(suspender), leftovers_(supervisor, suspender) {}
+  CommandRunner(Supervisor& supervisor, Checkpointer& checkpointer)
+      : supervisor_(supervisor),
+        checkpointer_(checkpointer),
+        leftovers_(supervisor, checkpointer) {}
 
   // `attached` are the streams that came with the order. Throws StartFailure.
   void run(const RunCommand& command, std::vector<Fd> attached, CommandEnded& outcome);
@@ -25,7 +27,7 @@ class CommandRunner {
   void end_leftovers(const RunCommand& command, CommandEnded& outcome);
 
   Supervisor& supervisor_;
-  Suspender& suspender_;
+  Checkpointer& checkpointer_;
   Leftovers leftovers_;
 };
 

@@ -3,9 +3,9 @@
 #include <vector>
 
 #include "gpuherd/agent/process/keeper/call_runner.hpp"
+#include "gpuherd/agent/process/keeper/checkpointer.hpp"
 #include "gpuherd/agent/process/keeper/command_runner.hpp"
 #include "gpuherd/agent/process/keeper/supervisor.hpp"
-#include "gpuherd/agent/process/keeper/suspender.hpp"
 #include "gpuherd/model/jobs/record_file.hpp"
 
 namespace gpuherd {
@@ -29,9 +29,9 @@ class Keeper {
   RecordFile file_;
   KeeperRecord record_;
   Fd grant_;
-  Suspender suspender_{supervisor_, file_, record_};
-  CommandRunner commands_{supervisor_, suspender_};
-  CallRunner calls_{supervisor_, suspender_};
+  Checkpointer checkpointer_{supervisor_, file_, record_};
+  CommandRunner commands_{supervisor_, checkpointer_};
+  CallRunner calls_{supervisor_, checkpointer_};
 };
 
 }  // namespace gpuherd

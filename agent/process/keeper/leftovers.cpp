@@ -120,7 +120,7 @@ bool Leftovers::are_awaited(const RunCommand& command, const Environment& enviro
     supervisor_.note_in_log(fmt::format("the {}; waiting for {}",
                                         command.call ? "call has returned" : "command has exited",
                                         describe()));
-  if (!is_watching() || suspender_.is_suspended()) start_watching();
+  if (!is_watching() || checkpointer_.is_suspended()) start_watching();
   if (Clock::now() < next_look_) return true;
   if (!measure().shows_work_since(last_look_) && !have_work_on_gpu(environment)) return false;
   start_watching();

@@ -8,8 +8,8 @@
 #include <string>
 #include <vector>
 
+#include "gpuherd/agent/process/keeper/checkpointer.hpp"
 #include "gpuherd/agent/process/keeper/supervisor.hpp"
-#include "gpuherd/agent/process/keeper/suspender.hpp"
 #include "gpuherd/common/posix/process_tree.hpp"
 
 namespace gpuherd {
@@ -19,8 +19,8 @@ class Leftovers {
  public:
   using Clock = std::chrono::steady_clock;
 
-  Leftovers(Supervisor& supervisor, const Suspender& suspender)
-      : supervisor_(supervisor), suspender_(suspender) {}
+  Leftovers(Supervisor& supervisor, const Checkpointer& checkpointer)
+      : supervisor_(supervisor), checkpointer_(checkpointer) {}
 
   // For a command that has exited, or a call that has returned. Whether its job must still wait for
   // them. `environment` is that of the command's process.
@@ -55,7 +55,7 @@ class Leftovers {
   bool have_work_on_gpu(const Environment& environment);
 
   Supervisor& supervisor_;
-  const Suspender& suspender_;
+  const Checkpointer& checkpointer_;
 
   std::vector<ProcessEntry> ignored_;
   pid_t warm_process_ = 0;

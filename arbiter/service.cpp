@@ -1,4 +1,4 @@
-// The program gpuherd-arbiter.
+#include "gpuherd/arbiter/service.hpp"
 
 #include <fcntl.h>
 #include <pwd.h>
@@ -9,7 +9,6 @@
 #include <csignal>
 
 #include "gpuherd/arbiter/server.hpp"
-#include "gpuherd/cli/program.hpp"
 #include "gpuherd/common/devices/discovery.hpp"
 #include "gpuherd/common/devices/visibility.hpp"
 #include "gpuherd/common/fail.hpp"
@@ -17,7 +16,6 @@
 #include "gpuherd/common/posix/file.hpp"
 #include "gpuherd/common/posix/socket.hpp"
 #include "gpuherd/common/text/strings.hpp"
-#include "gpuherd/model/places.hpp"
 
 namespace gpuherd {
 namespace {
@@ -32,10 +30,9 @@ void warn_of_unknown_users(const ArbiterSettings& settings) {
   }
 }
 
-int arbiter_command(CommandLine& line) {
-  line.footer("GPUHERD_ARBITER names another folder for its socket, state and settings.json.")
-      .parse();
-  const ArbiterPlaces places = ArbiterPlaces::from_environment();
+}  // namespace
+
+void run_arbiter(const ArbiterPlaces& places) {
   const ArbiterSettings settings = load_arbiter_settings(places.settings);
   warn_of_unknown_users(settings);
   std::signal(SIGPIPE, SIG_IGN);
@@ -61,14 +58,6 @@ int arbiter_command(CommandLine& line) {
   ArbiterServer(places.state, settings, std::move(choice.devices), environment, std::move(listener))
       .run();
   log("leaving; new jobs wait for the next arbiter, or until {} is removed", places.socket);
-  return 0;
 }
 
-}  // namespace
 }  // namespace gpuherd
-
-int main(int argc, char** argv) {
-  using namespace gpuherd;
-  return run_program(argc, argv,
-                     {{"arbiter", "Share this machine's GPUs between its users", arbiter_command}});
-}

@@ -1,4 +1,4 @@
-#include "gpuherd/agent/process/keeper/suspender.hpp"
+#include "gpuherd/agent/process/keeper/checkpointer.hpp"
 
 #include <sys/wait.h>
 
@@ -10,9 +10,9 @@
 
 namespace gpuherd {
 
-Suspender::CheckpointResult Suspender::run_checkpoint(const char* verb,
-                                                      const Environment& environment,
-                                                      std::chrono::milliseconds limit) try {
+Checkpointer::CheckpointResult Checkpointer::run_checkpoint(const char* verb,
+                                                            const Environment& environment,
+                                                            std::chrono::milliseconds limit) try {
   const Pipe complaints;
   const std::string program = helper_program("gpuherd-checkpoint");
   // With the command's variables, the helper sees the same GPU through the same driver.
@@ -29,17 +29,17 @@ Suspender::CheckpointResult Suspender::run_checkpoint(const char* verb,
   return {shortened(error.what(), kLongestProblem / 2), true};
 }
 
-Suspender::Clock::time_point Suspender::follow_order(const RunCommand& command,
-                                                     const Environment& environment,
-                                                     Clock::time_point& deadline,
-                                                     CommandEnded& outcome) {
+Checkpointer::Clock::time_point Checkpointer::follow_order(const RunCommand& command,
+                                                           const Environment& environment,
+                                                           Clock::time_point& deadline,
+                                                           CommandEnded& outcome) {
   const MoveOrder order = supervisor_.move_order();
   const bool is_new =
       order == MoveOrder::of(command.attempt, order.move) && order.move != record_.move;
   if (!is_new || supervisor_.is_cancelled())
     return is_suspended() ? Clock::time_point::max() : deadline;
 
-  const bool is_to_suspend = order.move % 2 == 1;
+  const bool is_to_suspend = order.is_to_suspend();
   record_.move_problem.clear();
   if (is_to_suspend && !is_suspended()) {
     record_.suspended_since = time_since_boot();

@@ -1,8 +1,8 @@
-#include "gpuherd/cli/output/job_request.hpp"
+#include "gpuherd/client/output/job_request.hpp"
 
 #include <map>
 
-#include "gpuherd/cli/output/json_reports.hpp"
+#include "gpuherd/client/output/json_reports.hpp"
 #include "gpuherd/common/fail.hpp"
 #include "gpuherd/common/overloaded.hpp"
 #include "gpuherd/common/text/strings.hpp"

@@ -1,4 +1,4 @@
-#include "gpuherd/cli/output/result_table.hpp"
+#include "gpuherd/client/output/result_table.hpp"
 
 #include <algorithm>
 #include <cmath>
@@ -7,7 +7,7 @@
 #include <ranges>
 #include <set>
 
-#include "gpuherd/cli/output/job_table.hpp"
+#include "gpuherd/client/output/job_table.hpp"
 #include "gpuherd/common/fail.hpp"
 #include "gpuherd/common/limits.hpp"
 #include "gpuherd/common/text/strings.hpp"

@@ -1,4 +1,4 @@
-#include "gpuherd/cli/output/terminal.hpp"
+#include "gpuherd/client/output/terminal.hpp"
 
 #include <sys/ioctl.h>
 #include <unistd.h>

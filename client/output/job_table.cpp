@@ -1,10 +1,10 @@
-#include "gpuherd/cli/output/job_table.hpp"
+#include "gpuherd/client/output/job_table.hpp"
 
 #include <algorithm>
 
 #include <fmt/core.h>
 
-#include "gpuherd/cli/output/columns.hpp"
+#include "gpuherd/client/output/columns.hpp"
 #include "gpuherd/common/text/escape.hpp"
 #include "gpuherd/common/text/strings.hpp"
 #include "gpuherd/common/text/units.hpp"

@@ -2,7 +2,7 @@
 
 // What a job asks for, in `check` and `show`.
 
-#include "gpuherd/cli/output/json_writer.hpp"
+#include "gpuherd/client/output/json_writer.hpp"
 #include "gpuherd/model/jobs/job.hpp"
 
 namespace gpuherd {

@@ -1,12 +1,12 @@
-#include "gpuherd/cli/output/progress_line.hpp"
+#include "gpuherd/client/output/progress_line.hpp"
 
 #include <algorithm>
 #include <utility>
 
 #include <fmt/core.h>
 
-#include "gpuherd/cli/output/columns.hpp"
-#include "gpuherd/cli/output/terminal.hpp"
+#include "gpuherd/client/output/columns.hpp"
+#include "gpuherd/client/output/terminal.hpp"
 #include "gpuherd/common/text/escape.hpp"
 #include "gpuherd/common/text/units.hpp"
 

@@ -1,4 +1,4 @@
-#include "gpuherd/cli/output/redaction.hpp"
+#include "gpuherd/client/output/redaction.hpp"
 
 #include <algorithm>
 

@@ -1,7 +1,7 @@
 // The members of `--json` output. Released names never go away; docs/commands.md lists them.
 #pragma once
 
-#include "gpuherd/cli/output/json_writer.hpp"
+#include "gpuherd/client/output/json_writer.hpp"
 #include "gpuherd/client/queue.hpp"
 
 namespace gpuherd {

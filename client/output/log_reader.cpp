@@ -1,4 +1,4 @@
-#include "gpuherd/cli/log_reader.hpp"
+#include "gpuherd/client/output/log_reader.hpp"
 
 #include <fcntl.h>
 

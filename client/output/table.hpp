@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "gpuherd/cli/output/terminal.hpp"
+#include "gpuherd/client/output/terminal.hpp"
 
 namespace gpuherd {
 

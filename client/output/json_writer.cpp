@@ -1,4 +1,4 @@
-#include "gpuherd/cli/output/json_writer.hpp"
+#include "gpuherd/client/output/json_writer.hpp"
 
 #include <algorithm>
 

@@ -5,7 +5,7 @@
 #include <map>
 #include <string>
 
-#include "gpuherd/cli/output/table.hpp"
+#include "gpuherd/client/output/table.hpp"
 #include "gpuherd/model/jobs/ranges.hpp"
 #include "gpuherd/model/protocols/client_protocol.hpp"
 

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "gpuherd/cli/output/json_writer.hpp"
+#include "gpuherd/client/output/json_writer.hpp"
 #include "gpuherd/common/json/document.hpp"
 #include "gpuherd/model/jobs/report.hpp"
 

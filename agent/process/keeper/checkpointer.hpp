@@ -7,11 +7,11 @@ namespace gpuherd {
 
 // Moves a command off its GPU and back, through gpuherd-checkpoint. The keeper's record answers
 // each order.
-class Suspender {
+class Checkpointer {
  public:
   using Clock = Supervisor::Clock;
 
-  Suspender(Supervisor& supervisor, const RecordFile& file, KeeperRecord& record)
+  Checkpointer(Supervisor& supervisor, const RecordFile& file, KeeperRecord& record)
       : supervisor_(supervisor), file_(file), record_(record) {}
 
   [[nodiscard]] bool is_suspended() const { return record_.suspended_since.has_value(); }

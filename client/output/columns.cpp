@@ -1,4 +1,4 @@
-#include "gpuherd/cli/output/columns.hpp"
+#include "gpuherd/client/output/columns.hpp"
 
 #include <algorithm>
 #include <clocale>

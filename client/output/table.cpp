@@ -1,9 +1,9 @@
-#include "gpuherd/cli/output/table.hpp"
+#include "gpuherd/client/output/table.hpp"
 
 #include <algorithm>
 #include <numeric>
 
-#include "gpuherd/cli/output/columns.hpp"
+#include "gpuherd/client/output/columns.hpp"
 #include "gpuherd/common/text/escape.hpp"
 #include "gpuherd/common/text/strings.hpp"
 

@@ -1,8 +1,8 @@
-#include "gpuherd/cli/output/json_reports.hpp"
+#include "gpuherd/client/output/json_reports.hpp"
 
-#include "gpuherd/cli/output/job_request.hpp"
-#include "gpuherd/cli/output/job_table.hpp"
-#include "gpuherd/cli/output/terminal.hpp"
+#include "gpuherd/client/output/job_request.hpp"
+#include "gpuherd/client/output/job_table.hpp"
+#include "gpuherd/client/output/terminal.hpp"
 
 namespace gpuherd {
 namespace {
