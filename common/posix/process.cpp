@@ -48,6 +48,7 @@ class SpawnPlan {
  public:
   explicit SpawnPlan(const SpawnRequest& request)
       : request_(request),
+        inheritance_(request.inheritance != nullptr ? *request.inheritance : Inheritance{}),
         arguments_(c_strings(request.arguments)),
         variables_(c_strings(request.environment.entries)),
         count_(static_cast<int>(request.descriptors.size())) {
@@ -107,11 +108,13 @@ class SpawnPlan {
     const auto tell_parent = [&] { return write(reports, &report, sizeof report) > 0; };
     if (take_place(reports)) {
       if (request_.limits != nullptr) {
-        report.denials = request_.limits->impose();
+        report.denials = request_.limits->impose(inheritance_.limits);
         tell_parent();
       }
       const struct sigaction by_default{};
-      for (int number = 1; number < NSIG; ++number) sigaction(number, &by_default, nullptr);
+      for (int number = 1; number < NSIG; ++number) {
+        if (!inheritance_.default_signals[number]) sigaction(number, &by_default, nullptr);
+      }
       const sigset_t none{};
       sigprocmask(SIG_SETMASK, &none, nullptr);
       execve(request_.program.c_str(), arguments_.data(), variables_.data());
@@ -137,6 +140,7 @@ class SpawnPlan {
   }
 
   const SpawnRequest& request_;
+  Inheritance inheritance_;
   std::vector<char*> arguments_;
   std::vector<char*> variables_;
   int count_;
@@ -168,6 +172,16 @@ std::string signal_name(int signal) {
 
 SpawnError::SpawnError(const std::string& program, int code)
     : Error(fmt::format("cannot start {}: {}", program, errno_text(code))), code_(code) {}
+
+Inheritance Inheritance::current() {
+  Inheritance inheritance{.limits = ProcessLimits::current().resources};
+  for (int number = 1; number < NSIG; ++number) {
+    struct sigaction action{};
+    inheritance.default_signals[number] =
+        sigaction(number, nullptr, &action) != 0 || action.sa_handler == SIG_DFL;
+  }
+  return inheritance;
+}
 
 Spawned spawn(const SpawnRequest& request) {
   return SpawnPlan(request).carry_out();

@@ -2,8 +2,10 @@
 
 #include <sys/types.h>
 
+#include <bitset>
 #include <cerrno>
 #include <chrono>
+#include <csignal>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -19,6 +21,14 @@ namespace gpuherd {
 // In `SpawnRequest::descriptors`: the child gets /dev/null there.
 inline constexpr int kNullDevice = -1;
 
+// What a child inherits from this process, and so need not be given again.
+struct Inheritance {
+  std::bitset<NSIG> default_signals;
+  std::vector<ResourceLimit> limits;
+
+  static Inheritance current();
+};
+
 struct SpawnRequest {
   // The last is a session that has its standard input as its controlling terminal.
   enum class Group : std::uint8_t { inherited, own_group, own_session, own_terminal };
@@ -30,6 +40,8 @@ struct SpawnRequest {
   std::string folder;            // empty keeps this process's
   Group group = Group::inherited;
   const ProcessLimits* limits = nullptr;  // null keeps this process's
+  // It spares a process that starts many children some eighty system calls for each.
+  const Inheritance* inheritance = nullptr;
 };
 
 class SpawnError : public Error {

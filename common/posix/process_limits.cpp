@@ -67,10 +67,14 @@ ProcessLimits ProcessLimits::current() {
   return limits;
 }
 
-ProcessLimits::Denials ProcessLimits::impose() const noexcept {
+ProcessLimits::Denials ProcessLimits::impose(
+    const std::vector<ResourceLimit>& present) const noexcept {
   Denials denials;
   for (const auto& [resource, option] : kUlimitOptions) {
-    if (std::cmp_less(resource, resources.size()) && !impose_limit(resource, resources[resource]))
+    if (std::cmp_greater_equal(resource, resources.size())) continue;
+    const bool is_present =
+        std::cmp_less(resource, present.size()) && present[resource] == resources[resource];
+    if (!is_present && !impose_limit(resource, resources[resource]))
       denials.resources |= 1U << resource;
   }
   denials.niceness = setpriority(PRIO_PROCESS, 0, niceness) != 0;

@@ -12,6 +12,7 @@ struct ResourceLimit {
   std::uint64_t soft = 0;
   std::uint64_t hard = 0;
 
+  bool operator==(const ResourceLimit&) const = default;
   static auto fields(auto& self) { return std::tie(self.soft, self.hard); }
 };
 
@@ -30,7 +31,8 @@ struct ProcessLimits {
   static ProcessLimits current();
 
   // Comes as near to them as the system allows. Allocates nothing, so a new child may call it.
-  [[nodiscard]] Denials impose() const noexcept;
+  // `present` has the resource limits that this process is known to have.
+  [[nodiscard]] Denials impose(const std::vector<ResourceLimit>& present = {}) const noexcept;
 
   static auto fields(auto& self) { return std::tie(self.resources, self.niceness, self.cpus); }
 };

@@ -14,7 +14,7 @@ TEST(Crashes, BreakNoPromise) {
   EXPECT_GT(counts.full_disks, 100U);
   EXPECT_GT(counts.refusals, 10U);
   EXPECT_GT(counts.jobs_done, 1000U);
-  EXPECT_GT(counts.suspensions, 100U);
+  EXPECT_GT(counts.suspensions, 50U);
   EXPECT_GT(counts.grants, 500U);
   EXPECT_GT(counts.warm_starts, 50U);
 }

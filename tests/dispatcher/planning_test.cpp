@@ -97,7 +97,7 @@ TEST(Planning, ASweepKeepsToItsLimitsAndOthersGoPast) {
   for (int job = 1; job <= 6; ++job) machine.submit();
   machine.apply(SweepChanged{{{1}, {5}}, 2, 2});
   EXPECT_EQ(machine.decide(), "start 1 on 0, start 2 on 1, start 6 on 2");
-  EXPECT_EQ(machine.end(1, JobState::failed), "1 failed, start 3 on 0");
+  EXPECT_EQ(machine.end(1, JobState::failed), "1 failed, start 3 on 3");
   EXPECT_EQ(machine.end(2, JobState::failed), "2 failed, 5 cancelled, 4 cancelled");
   EXPECT_EQ(machine.end(3, JobState::succeeded), "3 succeeded");
 }

@@ -45,6 +45,8 @@ Spawned start_command(const RunCommand& command, std::span<const int> streams) {
 
   umask(command.umask);
 
+  // A keeper sets its signals up before its first command.
+  static const Inheritance kInheritance = Inheritance::current();
   SpawnRequest request{
       *program,
       command.arguments,
@@ -52,7 +54,8 @@ Spawned start_command(const RunCommand& command, std::span<const int> streams) {
       {streams.begin(), streams.end()},
       command.folder,
       command.has_terminal ? SpawnRequest::Group::own_terminal : SpawnRequest::Group::own_group,
-      &command.limits};
+      &command.limits,
+      &kInheritance};
   while (true) {
     try {
       return spawn(request);
