@@ -49,7 +49,7 @@ Reply BatchLink::ask_rank_0(const Request& request) {
   const std::string path = path_under(view_.folder().requests(), name);
   const auto is_over = [&] { return view_.has_ended() || view_.pulse().run != run; };
   const bool is_asked = !is_over();
-  if (is_asked) replace_file(path, encode(request));
+  if (is_asked) replace_file(path, encode(request), Flush::no, 0600);
 
   while (view_.answer_to(name) == nullptr && !is_over()) {
     std::this_thread::sleep_for(kPeriod / 2);

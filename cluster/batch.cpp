@@ -55,12 +55,12 @@ class OwnRank {
           const Submitter& submitter)
       : world_(world), loop_(loop), head_(head), folder_(folder), submitter_(submitter) {}
 
-  // Returns the failures among the jobs that others have submitted here. Nothing after an
-  // interrupt.
+  // Returns the failures among the jobs that others have submitted here. Nothing after an interrupt
+  // or a dismissal.
   std::optional<std::uint64_t> work(const BatchOptions& options) try {
     loop_.run([&] {
       if (!is_interrupted(options)) exchange_messages();
-      if (finished_ || is_interrupted(options)) loop_.stop();
+      if (finished_ || is_dismissed_ || is_interrupted(options)) loop_.stop();
       nap_timer_.set(nap_after(EventLoop::now() - last_event_), [] {});
     });
     if (!finished_) return std::nullopt;
@@ -110,6 +110,7 @@ class OwnRank {
                    [&](Assignment& assignment) { agent_.value().start(std::move(assignment)); },
                    [&](const Recall& recall) { agent_.value().cancel(recall.job); },
                    [&](const Finish& /*finish*/) { finished_ = true; },
+                   [&](const Dismissed& /*dismissed*/) { is_dismissed_ = true; },
                    [](const Heartbeat& /*only_its_arrival_counts*/) {},
                    [](const Goodbye& /*counted_by_the_world*/) {},
                },
@@ -136,14 +137,28 @@ class OwnRank {
   Time last_event_ = EventLoop::now();
   Time head_heard_at_ = EventLoop::now();
   bool finished_ = false;
+  bool is_dismissed_ = false;
 };
+
+// Launchers kill all ranks as soon as one has gone, so none leaves before all jobs have had their
+// grace.
+void leave_early(World& world, TemporaryQueue& queue) {
+  for (int other = 1; world.rank() == 0 && other < world.size(); ++other)
+    world.send(other, Dismissed{});
+  while (!queue.stop()) {
+    if (world.rank() != 0) world.send(0, Heartbeat{});
+    while (world.try_receive()) continue;
+    std::this_thread::sleep_for(std::chrono::milliseconds(100));
+  }
+  world.finish(0);
+}
 
 }  // namespace
 
 void take_part_in_batch(const BatchOptions& options, const std::vector<std::string>& device_names,
                         const std::function<void(std::uint64_t)>& on_end) {
   spread_over_allocation(Environment::current());
-  const TemporaryQueue queue;
+  TemporaryQueue queue;
   Submitter submitter = Submitter::this_process();
   submitter.environment = with_this_node_alone(
       without_launcher_variables(std::move(submitter.environment)), allowed_cpu_count());
@@ -155,17 +170,25 @@ void take_part_in_batch(const BatchOptions& options, const std::vector<std::stri
   EventLoop loop;
   Head head(world, loop, queue.folder_of_head(), options, submitter);
   world.send(0, own_offer);
-  std::optional<std::uint64_t> other_failures =
+  const std::optional<std::uint64_t> own_failures =
       OwnRank(world, loop, head, queue.folder(), submitter).work(options);
-  if (other_failures) {
-    other_failures = world.finish(*other_failures);
-  } else if (world.rank() != 0) {
-    // Launchers kill all ranks as soon as one has gone, and rank 0 has its summary to print.
-    std::this_thread::sleep_for(std::chrono::seconds(3));
+  if (!own_failures) {
+    // The summary comes first, since a time limit leaves little time.
+    if (world.rank() == 0) {
+      head.end();
+      on_end(0);
+    }
+    return leave_early(world, queue);
   }
+  std::uint64_t failures = world.finish(*own_failures);
   if (world.rank() != 0) return;
+  for (const int rank : world.vanished()) {
+    options.on_notice(
+        fmt::format("rank {} has gone, with what jobs had submitted on its node", rank));
+    ++failures;
+  }
   head.end();
-  on_end(other_failures.value_or(0));
+  on_end(failures);
 }
 
 }  // namespace gpuherd

@@ -2,8 +2,10 @@
 
 #include <numeric>
 
+#include "gpuherd/cluster/launcher.hpp"
 #include "gpuherd/common/fail.hpp"
 #include "gpuherd/common/posix/file.hpp"
+#include "gpuherd/common/text/escape.hpp"
 #include "gpuherd/common/text/strings.hpp"
 #include "gpuherd/model/jobs/ordering.hpp"
 
@@ -70,6 +72,10 @@ void BatchAdmission::begin(Submission job_file, const BatchOptions& options) {
       options.on_notice(fmt::format("leaving out {}: {}", what, error.what()));
     }
   }
+  std::set<std::string> names_to_run;
+  for (const JobId job : options.resume ? to_run_ : std::set<JobId>())
+    names_to_run.insert(printable(dispatcher_.store().spec(job).name));
+  recorder_.journal().void_superseded(recorder_.fingerprints().all(), names_to_run);
   to_run_.clear();
   if (!options.resume) return;
   changed_ += recorder_.journal().outdated(recorder_.fingerprints().all());
@@ -79,6 +85,8 @@ void BatchAdmission::begin(Submission job_file, const BatchOptions& options) {
 }
 
 JobRange BatchAdmission::add(Submit request) {
+  request.submitter.environment =
+      without_launcher_variables(std::move(request.submitter.environment));
   return add({.first = dispatcher_.store().next_id(),
               .submission = std::move(request.submission),
               .submitter = std::move(request.submitter)},

@@ -126,7 +126,9 @@ void BatchServer::end() {
 std::string BatchServer::why_stuck() const {
   const JobQueue& queue = dispatcher_.queue();
   const Scheduler& scheduler = queue.scheduler();
-  if (!queue.jobs().running().empty() || queue.waiting().next_deadline() != Time::max()) return "";
+  if (!queue.jobs().running().empty() || dispatcher_.has_end_hooks() ||
+      queue.waiting().next_deadline() != Time::max())
+    return "";
   std::string why;
   for (const auto& [work, job] : queue.jobs().all()) {
     if (job.is<phase::Blocked, phase::Throttled, phase::AwaitingPath>()) continue;

@@ -80,6 +80,8 @@ void Head::watch_nodes() {
     const std::string why = fmt::format("rank {} on {} has been silent for {}", rank,
                                         offers_.at(rank).host, format_duration(kLongestSilence));
     options_.on_notice(why + "; going on without it");
+    // It may only have been stopped, and must not carry on beside a retry of its jobs.
+    world_.send(rank, Dismissed{});
     world_.give_up_on(rank);
     heard_at_.erase(rank);
     server_->nodes().remove_node(node_of(rank),

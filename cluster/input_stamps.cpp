@@ -1,11 +1,13 @@
 #include "gpuherd/cluster/input_stamps.hpp"
 
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include <array>
 
 #include "gpuherd/common/error.hpp"
 #include "gpuherd/common/limits.hpp"
+#include "gpuherd/common/posix/environment.hpp"
 #include "gpuherd/common/posix/file.hpp"
 #include "gpuherd/common/text/strings.hpp"
 
@@ -18,26 +20,47 @@ constexpr std::size_t kMostFiles = 64;
 constexpr std::size_t kMostDigests = 4096;
 constexpr std::size_t kShell = 0;
 
+// Roughly as a shell would split it, and an option from its value. It leaves out what follows `>`.
+void add_parts_of(const std::string& text, std::vector<std::string>& words) {
+  constexpr std::string_view kSeparators = " \t\n;|&()<>=";
+  std::string part;
+  char quote = 0;
+  bool is_written = false;
+  for (const char letter : text + ' ') {
+    if (letter == quote || (quote == 0 && (letter == '\'' || letter == '"'))) {
+      quote = quote == 0 ? letter : '\0';
+    } else if (quote != 0 || kSeparators.find(letter) == std::string_view::npos) {
+      part += letter;
+    } else {
+      if (!part.empty() && !is_written && part != text) words.push_back(part);
+      is_written = letter == '>' || (is_written && part.empty());
+      part.clear();
+    }
+  }
+}
+
+// Those that may be paths, from the command's folder.
 std::vector<std::string> words_of(const CommandWork& command) {
   if (command.call) return {command.call->source(), PythonCall{command.call->init}.source()};
   std::vector<std::string> words;
   for (const std::string& argument : command.words()) {
     words.push_back(argument);
-    // A word may be a script for a shell, or an option with its value.
-    std::string spaced = argument;
-    std::ranges::replace_if(
-        spaced,
-        [](char letter) {
-          return std::string_view("\t\n;|&()<='\"").find(letter) != std::string_view::npos;
-        },
-        ' ');
-    bool is_written = false;
-    for (const std::string& part :
-         spaced.find(' ') != std::string::npos ? split(spaced, ' ') : std::vector<std::string>()) {
-      if (part.empty()) continue;
-      if (!is_written) words.push_back(part);
-      is_written = part.ends_with('>');
+    add_parts_of(argument, words);
+  }
+  std::string folder = ".";
+  std::string before;
+  for (std::string& word : words) {
+    const std::string typed = word;
+    if (word.starts_with("$PWD/")) word.erase(0, word.find('/') + 1);
+    if (word.starts_with("~/") || word.starts_with("$HOME/"))
+      word.replace(0, word.find('/'), environment_variable("HOME").value_or(""));
+    if (before == "-m") {
+      std::ranges::replace(word, '.', '/');
+      word += ".py";
     }
+    if (!word.starts_with('-')) word = path_under(folder, word);
+    if (before == "cd") folder = word;
+    before = typed;
   }
   return words;
 }
@@ -59,9 +82,12 @@ std::vector<std::string> paths_named_by(const JobSpec& spec) {
   return paths;
 }
 
-bool is_script(std::string_view path) {
-  constexpr std::array kEndings{".py", ".sh", ".bash", ".R", ".jl", ".pl"};
-  return std::ranges::any_of(kEndings, [&](const char* ending) { return path.ends_with(ending); });
+// Any other file that has changed while its job ran is taken for an output.
+bool is_surely_input(const std::string& path) {
+  constexpr std::array kEndings{".py",  ".sh",   ".bash", ".R",   ".jl",   ".pl", ".yaml",
+                                ".yml", ".toml", ".ini",  ".cfg", ".conf", ".gin"};
+  return access(path.c_str(), X_OK) == 0 ||
+         std::ranges::any_of(kEndings, [&](const char* ending) { return path.ends_with(ending); });
 }
 
 }  // namespace
@@ -106,7 +132,7 @@ std::string InputStamps::take(JobId job, const JobSpec& spec) {
   const std::vector<std::string> paths = paths_named_by(spec);
   std::vector<std::string> entries;
   for (const auto& [position, stamp] : before.mapped()) {
-    if (position == kShell || is_script(paths.at(position)) ||
+    if (position == kShell || is_surely_input(paths.at(position)) ||
         stamp_of(paths.at(position)) == stamp)
       entries.push_back(fmt::format("{}:{}", position, stamp));
   }

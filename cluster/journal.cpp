@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <filesystem>
+#include <unordered_set>
 
 #include "gpuherd/common/fail.hpp"
 #include "gpuherd/common/limits.hpp"
@@ -59,6 +60,7 @@ JobReport read_outcome(std::vector<std::string> cells, const std::string& logs) 
     return static_cast<std::int64_t>(parse_digits(cells[column]).value_or(0));
   };
   return {
+      .name = cells[kName],
       .state =
           cells[kState] == name_of(JobState::succeeded) ? JobState::succeeded : JobState::cancelled,
       .attempts = static_cast<std::uint32_t>(parse_digits(cells[kAttempts]).value_or(1)),
@@ -141,6 +143,16 @@ std::size_t Journal::outdated(const std::vector<std::string>& fingerprints) cons
          });
 }
 
+void Journal::void_superseded(const std::vector<std::string>& fingerprints,
+                              const std::set<std::string>& names) {
+  if (names.empty()) return;
+  const std::unordered_set<std::string_view> present(fingerprints.begin(), fingerprints.end());
+  for (const auto& [fingerprint, outcome] : earlier_) {
+    if (!present.contains(fingerprint) && names.contains(outcome.report.name))
+      record(fingerprint, {.report = {.name = outcome.report.name}});
+  }
+}
+
 void Journal::record(const std::string& fingerprint, const Outcome& outcome) {
   const JobReport& report = outcome.report;
   const bool has_own_log = report.log.starts_with(folder_.logs() + "/");
@@ -169,7 +181,8 @@ void Journal::keep(const AddedJobs& added) const {
   std::uint64_t next = 0;
   for (const std::string& name : list_folder(folder_.added()))
     next = std::max(next, parse_digits(name.substr(0, name.find('.'))).value_or(0) + 1);
-  replace_file(fmt::format("{}/{:08}.jobs", folder_.added(), next), encode(added), Flush::yes);
+  replace_file(fmt::format("{}/{:08}.jobs", folder_.added(), next), encode(added), Flush::yes,
+               0600);
 }
 
 std::vector<AddedJobs> Journal::added_earlier() const {

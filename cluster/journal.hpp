@@ -1,6 +1,7 @@
 #pragma once
 
 #include <chrono>
+#include <set>
 #include <string>
 #include <unordered_map>
 #include <vector>
@@ -31,6 +32,11 @@ class Journal {
   [[nodiscard]] std::optional<bool> earlier_hold(const std::string& fingerprint) const;
   // Successes of jobs that the batch no longer has in that form.
   [[nodiscard]] std::size_t outdated(const std::vector<std::string>& fingerprints) const;
+
+  // Those of them that have one of these names no longer count, since the job that has taken the
+  // name will overwrite what they have made.
+  void void_superseded(const std::vector<std::string>& fingerprints,
+                       const std::set<std::string>& names);
 
   void record(const std::string& fingerprint, const Outcome& outcome);
   // Gets the lines off this node's page cache, at most once a second unless `now`.

@@ -52,7 +52,13 @@ TemporaryQueue::TemporaryQueue()
 
 TemporaryQueue::~TemporaryQueue() {
   lifeline_.reset();
-  waitpid(cleaner_, nullptr, 0);
+  if (cleaner_ != 0) waitpid(cleaner_, nullptr, 0);
+}
+
+bool TemporaryQueue::stop() {
+  lifeline_.reset();
+  if (cleaner_ != 0 && waitpid(cleaner_, nullptr, WNOHANG) != 0) cleaner_ = 0;
+  return cleaner_ == 0;
 }
 
 }  // namespace gpuherd

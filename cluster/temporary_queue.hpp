@@ -19,6 +19,9 @@ class TemporaryQueue {
   // For the queue of the batch itself. It is removed with the other.
   [[nodiscard]] StateFolder folder_of_head() const { return StateFolder(folder_.path() + "/head"); }
 
+  // Has its jobs end, each within its grace. True once they have.
+  bool stop();
+
  private:
   StateFolder folder_;
   Fd lifeline_;

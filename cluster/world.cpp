@@ -46,7 +46,6 @@ World::World() : outbox_(std::make_unique<Outbox>()) {
 World::~World() = default;
 
 void World::send(int to, const AgentMessage& message) {
-  if (lost_.contains(to)) return;
   Outbox::Parcel& parcel = outbox_->parcels.emplace_back(Outbox::Parcel{encode(message)});
   MPI_Isend(parcel.bytes.data(), static_cast<int>(parcel.bytes.size()), MPI_BYTE, to, 0,
             MPI_COMM_WORLD, &parcel.request);
@@ -78,17 +77,23 @@ std::optional<World::Received> World::try_receive() {
   return received;
 }
 
+std::vector<int> World::vanished() const {
+  std::vector<int> ranks;
+  for (int rank = 0; rank < size_; ++rank) {
+    if (!said_goodbye_.contains(rank) && !lost_.contains(rank)) ranks.push_back(rank);
+  }
+  return ranks;
+}
+
 // A large message leaves only when it is received, and a node may have sent one while the end of
 // the batch was on its way there. So rank 0 reads on until every rank has said goodbye.
 std::uint64_t World::finish(std::uint64_t other_failures) {
   send(0, Goodbye{other_failures});
-  const auto is_awaited = [&](int rank) {
-    return !said_goodbye_.contains(rank) && !lost_.contains(rank);
-  };
+
   // A rank that still waits for jobs on its node goes on telling its status.
   constexpr std::chrono::seconds kLongestSilence{15};
   auto heard_at = std::chrono::steady_clock::now();
-  while (rank_ == 0 ? std::ranges::any_of(std::views::iota(0, size_), is_awaited) : is_awaited(0)) {
+  while (rank_ == 0 ? !vanished().empty() : !said_goodbye_.contains(0)) {
     const auto now = std::chrono::steady_clock::now();
     if (try_receive()) {
       heard_at = now;
@@ -98,8 +103,9 @@ std::uint64_t World::finish(std::uint64_t other_failures) {
     std::this_thread::sleep_for(std::chrono::milliseconds(1));
   }
   if (rank_ == 0) is_whole_ = std::ssize(said_goodbye_) == size_;
-  for (int other = 1; rank_ == 0 && other < size_; ++other)
-    send(other, Goodbye{.is_from_all = is_whole_});
+  for (int other = 1; rank_ == 0 && other < size_; ++other) {
+    if (said_goodbye_.contains(other)) send(other, Goodbye{.is_from_all = is_whole_});
+  }
   // MPI_Finalize would wait for the missing ranks for ever.
   if (!is_whole_) {
     std::this_thread::sleep_for(std::chrono::seconds(rank_ == 0 ? 0 : 3));

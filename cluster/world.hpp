@@ -28,10 +28,13 @@ class World {
   void send(int to, const AgentMessage& message);
   std::optional<Received> try_receive();
 
-  // Nothing is sent to that rank any more, nor awaited from it.
+  // Nothing is awaited from that rank any more.
   void give_up_on(int rank) { lost_.insert(rank); }
   // Every rank calls this last. On rank 0 it returns the sum of what all have given it.
   std::uint64_t finish(std::uint64_t other_failures);
+
+  // On rank 0 after `finish`: those that fell silent before their goodbye.
+  [[nodiscard]] std::vector<int> vanished() const;
 
  private:
   struct Outbox;

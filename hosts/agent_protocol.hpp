@@ -64,6 +64,9 @@ struct NodeStatus {
   static auto fields(auto& self) { return std::tie(self.devices, self.jobs); }
 };
 
+// The agent is to end its jobs, whose outcomes no longer count.
+struct Dismissed {};
+
 // An agent's last message, and the answer once all have sent theirs.
 struct Goodbye {
   std::uint64_t other_failures = 0;  // of the jobs that others have submitted on its node
@@ -75,6 +78,6 @@ struct Goodbye {
 
 // A JobReport in the state `queued` gives the job back.
 using AgentMessage = std::variant<NodeOffer, Lead, Assignment, JobReport, Finish, Recall, Heartbeat,
-                                  NodeStatus, Goodbye>;
+                                  NodeStatus, Goodbye, Dismissed>;
 
 }  // namespace gpuherd

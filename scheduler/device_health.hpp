@@ -25,12 +25,15 @@ struct DeviceHealth {
 
   // Its streak: the jobs that have failed on it in a row, and were in the queue together.
   std::map<JobId, Failure> failures;
-  Time queued_since{};  // when the first of them was submitted
+  Time queued_since{};           // when the first of them was submitted
+  std::uint64_t submission = 0;  // of the latest
   AllocationId latest_failure;
+  std::uint32_t failed_attempts = 0;  // in a row, whether in the streak or before it
   Time failed_at = Time::min();
+  Seconds shortest_failure = Seconds::max();
   Seconds longest_failure{};
   Time suspected_at{};
-  std::uint32_t successes_elsewhere = 0;  // of jobs that have started since it became suspect
+  std::uint32_t successes_elsewhere = 0;  // of that submission's jobs, since it became suspect
   bool has_failed_last = false;           // no job has succeeded anywhere since its latest failure
 
   Time worked_at = Time::min();

@@ -21,6 +21,10 @@ constexpr Seconds kLongestRestOfSuspect{10};
 constexpr Seconds kLongestRest{600};
 constexpr std::uint32_t kRestsSkippedAfterFault = 3;
 constexpr Seconds kShortestTrial{10};
+// Other submissions say little about a sweep that may simply have a bug.
+constexpr std::uint32_t kMostRestsWithoutSibling = 2;
+// A job that succeeds sooner than this, and than the failures came, may never have used its device.
+constexpr Seconds kTimeToUseDevice{1};
 // A job may end of a fault before the monitor has seen it.
 constexpr Seconds kTimeToSeeFault{5};
 
@@ -92,11 +96,17 @@ void HealthTracker::on_success(const Outcome& outcome, Time now, Refunds& refund
   for (const DeviceIndex device : allocation.slot.devices) {
     const Place place{allocation.slot.node, device};
     const DeviceHealth& health = health_of(place);
+    if (now - allocation.since < std::min(kTimeToUseDevice, health.shortest_failure / 2) &&
+        health.has_failed())
+      continue;
     // A job that was there before the fault says nothing about it.
     if (health.verdict != Verdict::unhealthy || allocation.since >= health.suspected_at)
       clear(place, now);
   }
-  for (const Place& place : failing_) weigh_success_elsewhere(place, outcome, now, refunds);
+  for (const Place& place : failing_) {
+    if (place.first != allocation.slot.node || !allocation.has_device(place.second))
+      weigh_success_elsewhere(place, outcome, now, refunds);
+  }
   if (outcome.is_queue_empty && refunds.empty()) send_probe(outcome, refunds);
 }
 
@@ -123,6 +133,7 @@ void HealthTracker::weigh_success_elsewhere(Place place, const Outcome& outcome,
             refunds);
     rest(health, now);
   } else if (health.verdict == Verdict::suspect &&
+             outcome.allocation.submission == health.submission &&
              outcome.allocation.since >= health.suspected_at &&
              ++health.successes_elsewhere == kSuccessesAsEvidence &&
              health.trial == AllocationId{}) {
@@ -164,7 +175,10 @@ void HealthTracker::on_failure(const Outcome& outcome, Time now, Refunds& refund
     count_failure({slot.node, device}, outcome, now, refunds);
   for (const Place& place : failing_) {
     DeviceHealth& health = health_of(place);
-    if (health.verdict != Verdict::suspect || stands_out(health)) continue;
+    if (health.verdict != Verdict::suspect) continue;
+    const bool is_worth_waiting =
+        health.rests <= kMostRestsWithoutSibling || has_sibling_elsewhere(place);
+    if (is_worth_waiting && stands_out(health)) continue;
     health.verdict = Verdict::healthy;
     reopen(health);
   }
@@ -185,14 +199,20 @@ void HealthTracker::count_failure(Place place, const Outcome& outcome, Time now,
   // Somebody who tries a script again and again submits each run after the last has failed.
   if (outcome.submitted_at > health.failed_at &&
       (health.verdict == Verdict::healthy || !has_contemporary(health)))
-    health = {.queued_since = outcome.submitted_at, .worked_at = health.worked_at};
+    health = {.queued_since = outcome.submitted_at,
+              .failed_attempts = health.failed_attempts,
+              .worked_at = health.worked_at};
   const bool is_another_job = outcome.could_run_elsewhere && !health.failures.contains(outcome.job);
   if (outcome.could_run_elsewhere) {
     DeviceHealth::Failure& failure = health.failures[outcome.job];
     failure.allocation = allocation.id;
     ++failure.attempts;
   }
+  if (std::exchange(health.submission, allocation.submission) != allocation.submission)
+    health.successes_elsewhere = 0;
   health.latest_failure = allocation.id;
+  ++health.failed_attempts;
+  health.shortest_failure = std::min(health.shortest_failure, now - allocation.since);
   health.failed_at = now;
   health.has_failed_last = true;
   health.longest_failure = std::max(health.longest_failure, now - allocation.since);
@@ -234,6 +254,17 @@ bool HealthTracker::has_contemporary(const DeviceHealth& health) const {
   for (const auto& [id, node] : nodes_) {
     for (DeviceIndex device = 0; device < node.device_count(); ++device) {
       if (has_holder_from(node, device, health.queued_since, health.failed_at)) return true;
+    }
+  }
+  return false;
+}
+
+bool HealthTracker::has_sibling_elsewhere(Place place) const {
+  for (const auto& [id, node] : nodes_) {
+    for (const auto& [holder_id, holder] : node.allocations()) {
+      const bool is_elsewhere =
+          !holder.slot.devices.empty() && (id != place.first || !holder.has_device(place.second));
+      if (is_elsewhere && holder.submission == health_of(place).submission) return true;
     }
   }
   return false;
@@ -295,9 +326,9 @@ std::set<JobId> HealthTracker::failures_in_doubt() const {
       return other != place && health_of(other).failed_at >= health.queued_since;
     });
     // Its next jobs will soon show whether it is to be suspected.
-    const bool is_young_streak = is_only_one && !has_worked_for_streak(health) &&
-                                 (health.has_failed_last || health.trial != AllocationId{}) &&
-                                 stands_out(health);
+    const bool is_young_streak =
+        is_only_one && health.rests == 0 && !has_worked_for_streak(health) &&
+        (health.has_failed_last || health.trial != AllocationId{}) && stands_out(health);
     if (health.verdict == Verdict::suspect || is_young_streak)
       std::ranges::copy(std::views::keys(health.failures), std::inserter(jobs, jobs.end()));
   }

@@ -11,7 +11,8 @@ namespace gpuherd {
 // A device is suspect once several jobs have failed on it in a row, while those that were queued
 // with them run on other devices. It then rests, and takes only a trial job now and then. It is
 // unhealthy once one of the failed jobs has succeeded elsewhere, or once it fails a trial after
-// other devices have got through several jobs. A trial that succeeds or lasts clears it.
+// other devices have got through several jobs of the same submission. A trial that succeeds or
+// lasts clears it.
 class HealthTracker {
  public:
   struct Outcome {
@@ -56,6 +57,8 @@ class HealthTracker {
   [[nodiscard]] bool stands_out(const DeviceHealth& health) const;
   // True while a job runs that has started during that streak.
   [[nodiscard]] bool has_contemporary(const DeviceHealth& health) const;
+  // True if another device runs a job of the same submission as the streak's latest.
+  [[nodiscard]] bool has_sibling_elsewhere(Place place) const;
   void clear(Place place, Time now);
 
   Nodes& nodes_;

@@ -62,14 +62,15 @@ NodeRound::Cost NodeRound::cost_of(Candidate candidate) const {
   for (const DeviceIndex device : offered) {
     if (!node_.booking(device).fits_now(request.memory)) continue;
     ++free;
-    free_and_good += has_bad_record(node_.device(device), candidate) ? 0 : 1;
+    free_and_good += has_bad_record(node_.device(device), candidate, context_.now) ? 0 : 1;
   }
   const bool fits = free >= request.devices &&
                     request.host.fits_within(reservations_.host_room()) && may_start(request) &&
                     (request.devices > 0 || node_.has_place_without_device(request.depth));
   const bool is_bad = free_and_good < std::min(free, request.devices);
-  std::erase_if(
-      offered, [&](DeviceIndex device) { return has_bad_record(node_.device(device), candidate); });
+  std::erase_if(offered, [&](DeviceIndex device) {
+    return has_bad_record(node_.device(device), candidate, context_.now);
+  });
   const bool is_warm = find_warm(request, offered) != AllocationId{};
   const std::size_t places =
       request.devices > 0 ? node_.device_count() : node_.spec().jobs_without_device;
@@ -98,7 +99,7 @@ AllocationId NodeRound::find_warm(const ResourceRequest& request,
 void NodeRound::avoid_bad_records(const Candidate& candidate,
                                   std::vector<DeviceIndex>& offered) const {
   const auto is_bad = [&](DeviceIndex device) {
-    return has_bad_record(node_.device(device), candidate);
+    return has_bad_record(node_.device(device), candidate, context_.now);
   };
   if (std::ranges::none_of(offered, is_bad)) return;
   std::vector<DeviceIndex> good = offered;

@@ -6,8 +6,9 @@
 
 namespace gpuherd {
 
-// True if this very job has just failed there, or if the device is under suspicion.
-bool has_bad_record(const DeviceState& device, const Candidate& candidate);
+// True if this very job has just failed there, if others have lately done so, or if the device is
+// under suspicion.
+bool has_bad_record(const DeviceState& device, const Candidate& candidate, Time now);
 
 // From devices on which it fits now: those that the other waiting requests would miss least.
 std::vector<DeviceIndex> best_devices(const Node& node, const Candidate& candidate,

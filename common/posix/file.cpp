@@ -84,10 +84,10 @@ std::string read_file(const std::string& path, std::size_t most_bytes) {
   return read_to_end(open_file(path, O_RDONLY).get(), path, most_bytes);
 }
 
-void replace_file(const std::string& path, std::string_view content, Flush flush) {
+void replace_file(const std::string& path, std::string_view content, Flush flush, unsigned mode) {
   const std::string draft = fmt::format("{}.{}.part", path, getpid());
   try {
-    const Fd file = open_file(draft, O_WRONLY | O_CREAT | O_TRUNC, 0666);
+    const Fd file = open_file(draft, O_WRONLY | O_CREAT | O_TRUNC, mode);
     write_at(file.get(), std::as_bytes(std::span(content)), 0, path);
     if (flush == Flush::yes) {
       if (struct stat old{}; stat(path.c_str(), &old) == 0) fchmod(file.get(), old.st_mode & 0777);

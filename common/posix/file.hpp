@@ -30,7 +30,8 @@ std::string read_to_end(int fd, std::string_view name, std::size_t most_bytes);
 std::string read_file(const std::string& path, std::size_t most_bytes);
 // Readers see the old content or the new, never a part.
 enum class Flush : bool { no, yes };
-void replace_file(const std::string& path, std::string_view content, Flush flush = Flush::no);
+void replace_file(const std::string& path, std::string_view content, Flush flush = Flush::no,
+                  unsigned mode = 0666);
 // For what a user has asked to have written there. An old file stays whole until the new one is on
 // the disk, and keeps its mode and the symbolic links to it. A device or a pipe is just written to.
 void write_output_file(const std::string& path, std::string_view content);

@@ -47,6 +47,7 @@ void Attempts::follow(Allocate& decision) {
     if (job.has_started() || job.has_started_over)
       allocation->protected_until = jobs_.now().steady + policy_.least_run;
     allocation->has_started_over = job.has_started_over;
+    allocation->submission = job.terms.submission;
   }
   if (job.has_started()) return suspensions_.come_back(job, slot);
 

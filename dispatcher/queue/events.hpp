@@ -16,6 +16,7 @@ struct JobTerms {
   bool has_on_end = false;
   bool judges_devices = true;  // false if another queue does so by the same attempts
   PathUses paths;
+  std::uint64_t submission = 0;  // the same for jobs that were submitted together
 };
 
 // A job enters the queue: new, retried, or as an earlier dispatcher left it. Its status says which.

@@ -82,6 +82,7 @@ class Dispatcher {
     return queue().unfinished_jobs() == 0 && jobs_.ledger().is_clean() &&
            !has_requests_under_way() && end_hooks_.is_idle();
   }
+  [[nodiscard]] bool has_end_hooks() const { return !end_hooks_.is_idle(); }
   // True if nothing runs that would end by itself.
   [[nodiscard]] bool is_drained() const {
     return queue().is_drained() && agent_.kernels().tiles().are_workers_idle();

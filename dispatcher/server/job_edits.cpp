@@ -66,9 +66,9 @@ Sliced<JobRanges> JobEdits::retry(Retry request) {
 
 Sliced<JobRanges> JobEdits::retry_spoiled(std::vector<JobId> jobs) {
   std::erase_if(jobs, [&](JobId job) {
-    const std::vector<StoredJob> stored = jobs_.ledger().jobs({job, job}, 1);
-    return stored.empty() || stored[0].status.state != JobState::failed ||
-           stored[0].status.foreground || !store_.jobs().replaced_within({job, job}, 1).empty();
+    return store_.failures().unreported({job, job}, 1).empty() ||
+           !store_.jobs().replaced_within({job, job}, 1).empty() ||
+           store_.groups().tally(store_.groups().of(job).jobs)[JobState::cancelled] > 0;
   });
   const Retry request{to_ranges(jobs)};
   co_return co_await retry(request);

@@ -16,6 +16,8 @@
 #include "gpuherd/client/queue.hpp"
 #include "gpuherd/common/devices/device_nodes.hpp"
 #include "gpuherd/common/posix/socket.hpp"
+#include "gpuherd/common/version.hpp"
+#include "gpuherd/model/protocols/version_check.hpp"
 #include "support/testing.hpp"
 
 namespace gpuherd {
@@ -395,7 +397,9 @@ TEST(Queue, AWaitHearsOfAStopThatCameBeforeItsLastRequest) {
     Channel channel{Fd(accept(listener.get(), nullptr, nullptr))};
     unlink(folder.socket().c_str());
     channel.receive<Request>();
-    channel.send(Reply(Welcome{.denied_nodes = denied_device_nodes()}));
+    channel.send(Reply(Welcome{.protocol = kProtocolVersion,
+                               .version = version(),
+                               .denied_nodes = denied_device_nodes()}));
     channel.receive<Request>();
     shutdown(channel.fd(), SHUT_RD);
     channel.queue(Reply(JobPage{}));

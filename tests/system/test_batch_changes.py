@@ -105,3 +105,37 @@ def test_a_job_takes_its_node_for_all_of_the_allocation(batch, herd):
     herd.env.update(SLURM_JOB_NODELIST="n[1-4]", SLURM_NNODES="4", SLURMD_NODENAME="n3")
     batch.run({"command": "echo $SLURM_JOB_NODELIST $SLURM_NNODES > seen"})
     assert (herd / "seen").read_text() == "n3 1\n"
+
+
+@pytest.mark.parametrize(
+    ("command", "script"),
+    [
+        ("cd sub && sh t.sh", "sub/t.sh"),
+        ("sh $PWD/t.sh > out", "t.sh"),
+        ("sh 'my t.sh'", "my t.sh"),
+        ("python3 -m sub.mod", "sub/mod.py"),
+    ],
+)
+def test_resume_finds_the_script_in_a_command_as_people_write_it(batch, herd, command, script):
+    (herd / "sub").mkdir()
+    herd.write(script, "# one")
+    batch.run({"command": command})
+    assert batch.run({"command": command})[0]["resumed"]
+    herd.write(script, "# two")
+    assert not batch.run({"command": command})[0]["resumed"]
+
+
+def test_a_job_that_is_changed_and_changed_back_runs_again(batch, herd):
+    for rate in (1, 2, 1):
+        batch.run({"name": "train", "command": f"echo {rate} > model"})
+        assert (herd / "model").read_text() == f"{rate}\n"
+
+
+def test_a_config_that_is_edited_while_its_job_runs_counts_as_changed(batch, herd):
+    herd.write("run.yaml", "1")
+    job = {"command": f"cat run.yaml; {gate('a')}"}
+    batch.start(job)
+    herd.await_start("a")
+    herd.write("run.yaml", "2")
+    herd.open_gate("a")
+    assert batch.rank.wait() == 0 and not batch.run(job)[0]["resumed"]

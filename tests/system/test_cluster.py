@@ -215,3 +215,14 @@ def test_a_batch_goes_on_without_a_dead_rank_where_the_launcher_lets_it(cluster,
     out, err = launcher.communicate()
     wide, other = json.JSONDecoder().raw_decode(out)[0]["jobs"]
     assert (wide["state"], other["state"]) == ("lost", "succeeded") and "without it" in err
+
+
+@pytest.mark.parametrize("cluster", ["openmpi"], indirect=True)
+def test_no_rank_leaves_before_the_jobs_of_all_have_had_their_grace(cluster, herd):
+    script = f"trap 'sleep 5; touch saved; exit 1' TERM; {gate('a')}"
+    launcher = cluster.start([{"command": script, "gpus": 3, "grace": "1m"}])
+    herd.await_start("a")
+    os.kill(cluster.ranks()[0], signal.SIGUSR1)
+    launcher.communicate()
+    assert (herd / "saved").exists()
+    cluster.expect_nothing_left()

@@ -116,3 +116,25 @@ def test_an_initializer_that_has_failed_on_one_card_is_still_tried_on_the_others
     words = ["--max-running", 1, "--sweep", "i=1..10", "--init", "work.py:load"]
     jobs = herd.jobs("run", *words, "--call", "work.py:rest", code=None)
     assert [job["state"] for job in jobs[1:]] == ["succeeded"] * 9
+
+
+def test_a_failure_that_wait_has_told_of_is_not_undone(herd):
+    herd.submit_sweep(f'[ "$CUDA_VISIBLE_DEVICES" != 3 ] || exit 1; {gate("a")} # {{i}}', 7)
+    herd.wait(7, code=1)
+    herd.open_gate("a")
+    assert [job["attempts"] for job in herd.wait("1-7", code=1)] == [1, 1, 1, 2, 2, 2, 1]
+
+
+def test_a_sweep_with_a_bug_does_not_condemn_a_card_beside_a_good_sweep(herd):
+    herd.submit_sweep("sleep 0.1 # {i}", 600, "--max-running", 3)
+    jobs = herd.jobs("run", "--sweep", "i=1..40", "--", "false", "{i}", code=1)
+    assert sum(job["attempts"] for job in jobs) < 45
+    assert not any("succeed" in reason for reason in set_aside(herd).values())
+    herd.call("cancel", "--all")
+
+
+def test_calls_that_run_one_at_a_time_leave_a_card_that_keeps_failing_them(herd):
+    herd.write("work.py", CALLS.replace('!= "2"', '!= "0"'))
+    words = ["--max-running", 1, "--sweep", "i=1..8", "--call", "work.py:work"]
+    jobs = herd.jobs("run", *words, code=None)
+    assert [job["state"] for job in jobs[2:]] == ["succeeded"] * 6
