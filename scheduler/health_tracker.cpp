@@ -318,7 +318,7 @@ Time HealthTracker::next_deadline() const {
   return next;
 }
 
-std::set<JobId> HealthTracker::failures_in_doubt() const {
+std::set<JobId> HealthTracker::failures_in_doubt(bool next_job_will_tell) const {
   std::set<JobId> jobs;
   for (const Place& place : failing_) {
     const DeviceHealth& health = health_of(place);
@@ -327,7 +327,7 @@ std::set<JobId> HealthTracker::failures_in_doubt() const {
     });
     // Its next jobs will soon show whether it is to be suspected.
     const bool is_young_streak =
-        is_only_one && health.rests == 0 && !has_worked_for_streak(health) &&
+        next_job_will_tell && is_only_one && health.rests == 0 && !has_worked_for_streak(health) &&
         (health.has_failed_last || health.trial != AllocationId{}) && stands_out(health);
     if (health.verdict == Verdict::suspect || is_young_streak)
       std::ranges::copy(std::views::keys(health.failures), std::inserter(jobs, jobs.end()));

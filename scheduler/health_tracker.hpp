@@ -40,7 +40,8 @@ class HealthTracker {
   [[nodiscard]] Time next_deadline() const;
 
   // The jobs whose failure may yet turn out to be their device's.
-  [[nodiscard]] std::set<JobId> failures_in_doubt() const;
+  // With `next_job_will_tell`, also those on a device that is not suspect yet.
+  [[nodiscard]] std::set<JobId> failures_in_doubt(bool next_job_will_tell) const;
 
  private:
   using Place = std::pair<NodeId, DeviceIndex>;

@@ -100,8 +100,9 @@ void SweepLimits::check_failures(Sweep& sweep) {
   const auto has_ended = [&](JobId job) {
     return sweep.jobs.contains(job) && jobs_.find(job) == nullptr;
   };
-  const auto in_doubt =
-      static_cast<std::uint64_t>(std::ranges::count_if(health_.failures_in_doubt(), has_ended));
+  // Under `max_running`, the next job would simply go to another device.
+  const std::set<JobId> doubtful = health_.failures_in_doubt(sweep.max_running == 0);
+  const auto in_doubt = static_cast<std::uint64_t>(std::ranges::count_if(doubtful, has_ended));
   sweep.has_failures_in_doubt = sweep.failures < sweep.max_failures + in_doubt;
   if (!sweep.has_failures_in_doubt) failed_.push_back(sweep);
 }

@@ -225,7 +225,8 @@ void Clients::clean(FakeDispatcher& dispatcher, JobRange jobs) {
   }
   jobs.last = std::min(jobs.last, {dispatcher.store.next_id().value - 1});
   for (TrueJob* job : known_among({jobs})) job->may_be_cleaned = true;
-  ask(dispatcher, dispatcher.history.clean({jobs}, [] { return JobRanges(); }),
+  ask(dispatcher,
+      dispatcher.history.clean(dispatcher.store.visible({jobs}), [] { return JobRanges(); }),
       [](const JobRanges& /*removed*/) {});
 }
 

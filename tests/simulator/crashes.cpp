@@ -189,7 +189,8 @@ class Run {
       const auto found = stored.extract(id);
       if (!found) {
         const bool may_go = job->may_be_cleaned || setup_.settings.history_jobs == kShortHistory;
-        require(may_go && is_finished(world_.last_seen[id].state), "job {} is lost", id.value);
+        require(may_go && is_finished(world_.last_seen[id].state),
+                "job {} is lost, and was last {}", id.value, name_of(world_.last_seen[id].state));
         continue;
       }
       const JobStatus& status = found.mapped();

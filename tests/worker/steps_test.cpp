@@ -11,6 +11,7 @@
 #include "gpuherd/common/posix/process.hpp"
 #include "gpuherd/common/posix/socket.hpp"
 #include "gpuherd/common/wire/channel.hpp"
+#include "gpuherd/model/protocols/version_check.hpp"
 #include "gpuherd/model/protocols/worker_protocol.hpp"
 #include "gpuherd/worker/backend.hpp"
 #include "gpuherd/worker/steps/division.hpp"
@@ -105,7 +106,7 @@ class WorkerProcess {
       : channel_(std::move(orders.first)),
         pulse_(std::move(pulse.first)),
         process_(start_child({GPUHERD_PROGRAMS "/gpuherd-worker",
-                              {"gpuherd-worker", "serve", "twin"},
+                              {"gpuherd-worker", "serve", "twin", exact_version()},
                               environment,
                               {kNullDevice, 1, 2, orders.second.get(), pulse.second.get()}})) {}
 
