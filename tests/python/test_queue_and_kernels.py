@@ -225,7 +225,7 @@ def test_an_experiment_from_a_data_frame_to_a_data_frame(inside):
 @pytest.mark.runs_kernels
 def test_each_call_of_a_warm_process_runs_kernels_on_its_own_device(herd):
     herd.configure(devices=["cpu0"])
-    text = "import gpuherd, numpy\ndef root(x):\n    return gpuherd.sqrt(numpy.full(4, x * x * 1.0))[0]"
+    text = "import gpuherd, numpy\ndef root(x): return gpuherd.sqrt(numpy.ones(4) * x * x)[0]"
     call = {"call": herd.write("work.py", text) + ":root", "sweep": {"x": [1, 2, 3]}}
     jobs = herd.run({**call, "python": sys.executable, "env": {"PYTHONPATH": str(PACKAGE)}})
     assert [job["result"] for job in jobs] == [1, 2, 3]
