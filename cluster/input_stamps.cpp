@@ -95,7 +95,7 @@ bool is_surely_input(const std::string& path) {
 std::string InputStamps::stamp_of(const std::string& path) {
   struct stat status{};
   if (stat(path.c_str(), &status) != 0 || !S_ISREG(status.st_mode)) return "";
-  const std::string version =
+  std::string version =
       fmt::format("{}.{}.{}", status.st_size, status.st_mtim.tv_sec, status.st_mtim.tv_nsec);
   if (std::cmp_greater(status.st_size, kMostBytesRead)) return version;
   if (digests_.size() == kMostDigests) digests_.clear();
