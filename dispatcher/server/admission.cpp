@@ -96,7 +96,7 @@ Sliced<JobRange> Admission::submit(SubmissionRecord origin, std::shared_ptr<Subm
     if (group.terms.any()) announce({{first, {first.value + group.size - 1}}, group.terms});
     first.value += group.size;
   }
-  // Or an update could come between, and lose what it has a job wait for.
+  // An update that came in between would lose the dependencies that it adds.
   const auto own_turn = jobs_.begin_turn({arrival.ids});
   store_.reveal(arrival.ids);
   if (before_release) before_release(arrival.ids);

@@ -47,13 +47,16 @@ JobSpec edited(JobSpec job, const JobEdit& edit) {
 
 Sliced<JobRanges> JobEdits::retry(Retry request) {
   const auto history = jobs_.keep_history();
-  const auto turn = co_await jobs_.take_turn(request.jobs);
+  // Any job may turn out to be a follower, and a submission may be under way that comes after it.
+  const JobRanges stored(
+      1, {kAllJobs.first, {std::max<std::uint64_t>(store_.next_id().value, 2) - 1}});
+  const auto turn = co_await jobs_.take_turn(stored);
   const JobRanges asked = co_await admission_.lookup().jobs_in(kUnsuccessfulStates, request.jobs);
   // What is about to be skipped because of them has to be retried too.
   while (jobs_.queue().dependencies().has_freed()) co_await std::suspend_always();
   jobs_.store_changes();
   const JobRanges chosen = co_await with_skipped_followers(asked);
-  const auto turn_of_followers = jobs_.begin_turn(chosen);
+  *turn = chosen;
   if (request.edit || request.to_front) {
     Editing editing{request.edit.value_or(JobEdit{}), request.jobs, asked, true};
     co_await prepare(editing, request.to_front);

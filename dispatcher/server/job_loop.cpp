@@ -68,21 +68,19 @@ void JobLoop::store_changes() {
   if (!commit()) throw Error(ledger_.problem());
 }
 
-std::shared_ptr<const JobRanges> JobLoop::begin_turn(JobRanges jobs) {
-  auto turn = std::make_shared<const JobRanges>(std::move(jobs));
+std::shared_ptr<JobRanges> JobLoop::begin_turn(JobRanges jobs) {
+  auto turn = std::make_shared<JobRanges>(std::move(jobs));
   std::erase_if(turns_, [](const auto& other) { return other.expired(); });
   turns_.push_back(turn);
   return turn;
 }
 
-Sliced<std::shared_ptr<const JobRanges>> JobLoop::take_turn(JobRanges jobs) {
-  std::vector<std::weak_ptr<const JobRanges>> earlier;
-  for (const auto& other : turns_) {
-    if (!other.expired() && without(jobs, *other.lock()) != jobs) earlier.push_back(other);
-  }
+Sliced<std::shared_ptr<JobRanges>> JobLoop::take_turn(JobRanges jobs) {
+  const std::list<std::weak_ptr<const JobRanges>> earlier = turns_;
   const auto turn = begin_turn(std::move(jobs));
   for (const auto& other : earlier) {
-    while (!other.expired()) co_await std::suspend_always();
+    while (!other.expired() && without(*turn, *other.lock()) != *turn)
+      co_await std::suspend_always();
   }
   co_return turn;
 }

@@ -57,10 +57,10 @@ class JobLoop final : public EventSink {
 
   Sliced<JobRanges> suspend(JobRanges jobs);
   // Waits for earlier requests on any of these jobs, so that none sees half of another. Later ones
-  // wait for as long as the result is kept.
-  Sliced<std::shared_ptr<const JobRanges>> take_turn(JobRanges jobs);
+  // wait for as long as the result is kept, and still has any of their jobs.
+  Sliced<std::shared_ptr<JobRanges>> take_turn(JobRanges jobs);
   // The same without the wait, for jobs that earlier requests leave alone.
-  std::shared_ptr<const JobRanges> begin_turn(JobRanges jobs);
+  std::shared_ptr<JobRanges> begin_turn(JobRanges jobs);
   // True from when a device is found to have spoiled jobs until `on_spoiled` has been told.
   [[nodiscard]] bool has_spoiled() const {
     return !spoiled_.empty() || queue_.jobs().has_spoiled();

@@ -143,6 +143,20 @@ TEST(Interleaving, ARetryBringsBackAllOfASubmissionThatIsBeingSkipped) {
   });
 }
 
+TEST(Interleaving, ARetryBringsBackAllOfASubmissionThatComesAfterASkippedFollower) {
+  const auto submit = [](SlowDispatcher& dispatcher) {
+    submit_after_a_cancelled_job(dispatcher);
+    dispatcher.advance();
+    dispatcher.begin(sweep_of(kSweepSize, {std::string("2")}));
+  };
+  at_each_pause(submit, [](SlowDispatcher& dispatcher) {
+    dispatcher.begin(dispatcher.parts.edits.retry({only(1)}));
+    dispatcher.advance();
+    for (JobId job{2 + kSweepSize}; job.value <= 1 + (2 * kSweepSize); ++job)
+      EXPECT_EQ(dispatcher.why_waiting(job), "waits for job 2") << "job " << job.value;
+  });
+}
+
 TEST(Interleaving, AnUpdateDoesNotSkipAFollowerThatIsBeingRetried) {
   const auto retry = [](SlowDispatcher& dispatcher) {
     submit_after_a_cancelled_job(dispatcher);
