@@ -61,7 +61,7 @@ class OwnRank {
     loop_.run([&] {
       if (!is_interrupted(options)) exchange_messages();
       if (finished_ || is_dismissed_ || is_interrupted(options)) loop_.stop();
-      nap_timer_.set(nap_after(EventLoop::now() - last_event_), [] {});
+      take_nap();
     });
     if (!finished_) return std::nullopt;
     const auto show_life = [this](const Progress& /*progress*/) {
@@ -79,6 +79,15 @@ class OwnRank {
   }
 
  private:
+  // To set a timer anew is an event itself, so one that rings soon enough is left alone.
+  void take_nap() {
+    const Time now = EventLoop::now();
+    const Seconds nap = nap_after(now - last_event_);
+    if (nap_timer_.is_set() && wake_at_ <= now + nap) return;
+    wake_at_ = now + nap;
+    nap_timer_.set(nap, [] {});
+  }
+
   void exchange_messages() {
     const Time before = EventLoop::now();
     while (std::optional<World::Received> received = world_.try_receive()) {
@@ -134,6 +143,7 @@ class OwnRank {
   std::optional<RemoteAgent> agent_;
   std::optional<Watch> agent_watch_;
   Timer nap_timer_{loop_};
+  Time wake_at_{};
   Time last_event_ = EventLoop::now();
   Time head_heard_at_ = EventLoop::now();
   bool finished_ = false;

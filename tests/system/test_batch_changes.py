@@ -6,7 +6,7 @@ import time
 import numpy as np
 import pytest
 
-from herd import GPUHERD, gate, sqrt_job, until
+from herd import GPUHERD, gate, proc_status, sqrt_job, until
 
 
 def test_a_job_of_a_batch_is_updated_and_retried(batch, herd):
@@ -139,3 +139,14 @@ def test_a_config_that_is_edited_while_its_job_runs_counts_as_changed(batch, her
     herd.write("run.yaml", "2")
     herd.open_gate("a")
     assert batch.rank.wait() == 0 and not batch.run(job)[0]["resumed"]
+
+
+def test_a_rank_sleeps_while_nothing_happens(batch, herd):
+    batch.start({"command": gate("a")})
+    herd.await_start("a")
+
+    def sleeps():
+        return int(proc_status(batch.rank.pid, "voluntary_ctxt_switches"))
+
+    before = sleeps()
+    until(lambda: sleeps() > before + 150, seconds=30)
