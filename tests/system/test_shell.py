@@ -29,8 +29,9 @@ def assert_terminal_is_sane(terminal):
 def test_keys_and_resizing_reach_the_shell_inside(herd, prompt, command):
     enter(prompt, command, "job=1>")
     enter(prompt, "echo on $GPUHERD_DEVICES", f"on {herd.ids[0][:3]}")
-    prompt.type(f"sh -c '{gate('a')}'", "Enter")
-    herd.await_start("a")
+    # No loop, since a shell that Ctrl-Z meets in the middle of a vfork does not stop.
+    prompt.type("sh -c ': > started; exec sleep 600'", "Enter")
+    herd.await_files("started")
     prompt.type("C-z")
     prompt.shows("Stopped")
     enter(prompt, "clear; echo back$((1+1)); fg", "back2\nsh -c")
