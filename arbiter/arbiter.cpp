@@ -66,27 +66,29 @@ void Arbiter::leave(ClientId client) {
   }
 }
 
-void Arbiter::check(GrantRequest& wish) const {
+void Arbiter::check(GrantRequest& request) const {
   DeviceSet named;
-  for (const DeviceIndex device : wish.devices) {
-    if (device >= state_.node->devices.size() || named[device]) fail("a wish names a wrong device");
+  for (const DeviceIndex device : request.devices) {
+    if (device >= state_.node->devices.size() || named[device])
+      fail("a request names a wrong device");
     named.set(device);
   }
-  if (wish.gpus > wish.devices.size() || (wish.gpus == 0 && !wish.is_elastic) || wish.count == 0 ||
-      wish.memory > kMaxArrayBytes || (wish.is_elastic && wish.suspended != GrantId{}))
-    fail("a wish makes no sense");
-  const bool is_single = wish.is_elastic || wish.suspended != GrantId{};
-  wish.count =
-      std::min(wish.count, static_cast<std::uint32_t>(is_single ? 1 : state_.node->devices.size()));
+  if (request.gpus > request.devices.size() || (request.gpus == 0 && !request.is_elastic) ||
+      request.count == 0 || request.memory > kMaxArrayBytes ||
+      (request.is_elastic && request.suspended != GrantId{}))
+    fail("a request makes no sense");
+  const bool is_single = request.is_elastic || request.suspended != GrantId{};
+  request.count = std::min(request.count,
+                           static_cast<std::uint32_t>(is_single ? 1 : state_.node->devices.size()));
 }
 
 void Arbiter::update(ClientId id, QueueState state) {
   ArbiterClient& client = state_.clients.at(id);
-  if (state.wishes.size() > kMaxWishes || state.uses.size() > kMaxGrantsPerUser ||
+  if (state.requests.size() > kMaxGrantRequests || state.uses.size() > kMaxGrantsPerUser ||
       std::ranges::any_of(
           state.uses, [](const GrantUse& use) { return use.name.size() > kMaxPublicNameBytes; }))
     fail("a queue's state is past the limits");
-  for (GrantRequest& wish : state.wishes) check(wish);
+  for (GrantRequest& request : state.requests) check(request);
   if (state.grants_seen != client.grants_sent) return;
 
   for (const GrantUse& use : state.uses) {

@@ -56,7 +56,7 @@ class Arbiter {
   FairShares& shares() { return state_.shares; }
 
  private:
-  void check(GrantRequest& wish) const;
+  void check(GrantRequest& request) const;
   [[nodiscard]] std::vector<std::int32_t> pool_owners_among(
       const std::vector<GpuProcess>& processes) const;
 

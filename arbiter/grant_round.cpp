@@ -9,10 +9,10 @@ namespace {
 // In one round; more are placed in the next.
 constexpr std::size_t kMostJobsPerUser = 32;
 
-double size_of(const GrantRequest& wish, std::uint64_t device_bytes) {
-  return wish.gpus *
-         (wish.memory ? static_cast<double>(*wish.memory) / static_cast<double>(device_bytes + 1)
-                      : 1);
+double size_of(const GrantRequest& asked, std::uint64_t device_bytes) {
+  return asked.gpus *
+         (asked.memory ? static_cast<double>(*asked.memory) / static_cast<double>(device_bytes + 1)
+                       : 1);
 }
 
 }  // namespace
@@ -53,33 +53,33 @@ void GrantRound::add_holders(UserId uid, const std::vector<ChargedPart>& all,
 }
 
 std::optional<GrantRequest> GrantRound::grantable_form(ClientId client,
-                                                       const GrantRequest& wish) const {
-  if (wish.suspended == GrantId{}) {
-    if (wish.gpus > state_.settings.max_gpus_per_user ||
+                                                       const GrantRequest& asked) const {
+  if (asked.suspended == GrantId{}) {
+    if (asked.gpus > state_.settings.max_gpus_per_user ||
         !state_.may_have_more_grants(state_.clients.at(client).uid))
       return std::nullopt;
-    return wish;
+    return asked;
   }
-  const auto away = state_.grants.find(wish.suspended);
+  const auto away = state_.grants.find(asked.suspended);
   if (away == state_.grants.end() || away->second.client != client ||
       !away->second.use.is_suspended)
     return std::nullopt;
   const HeldGrant& grant = away->second;
   return GrantRequest{.devices = grant.devices,
                       .gpus = static_cast<std::uint32_t>(grant.devices.size()),
-                      .memory = grant.memory ? std::max(grant.memory, wish.memory) : std::nullopt};
+                      .memory = grant.memory ? std::max(grant.memory, asked.memory) : std::nullopt};
 }
 
-std::vector<std::pair<ClientId, GrantRequest*>> GrantRound::wishes_of(UserId uid) {
-  std::vector<std::pair<ClientId, GrantRequest*>> wishes;
+std::vector<std::pair<ClientId, GrantRequest*>> GrantRound::requests_of(UserId uid) {
+  std::vector<std::pair<ClientId, GrantRequest*>> requests;
   for (auto& [id, client] : state_.clients) {
-    for (GrantRequest& wish : client.state.wishes) {
-      if (client.uid == uid && wish.gpus > 0) wishes.emplace_back(id, &wish);
+    for (GrantRequest& asked : client.state.requests) {
+      if (client.uid == uid && asked.gpus > 0) requests.emplace_back(id, &asked);
     }
   }
-  std::ranges::stable_sort(wishes, std::greater(),
-                           [](const auto& wish) { return wish.second->priority; });
-  return wishes;
+  std::ranges::stable_sort(requests, std::greater(),
+                           [](const auto& asked) { return asked.second->priority; });
+  return requests;
 }
 
 void GrantRound::add_jobs(UserId uid, double held, std::vector<Contender>& to) {
@@ -89,17 +89,17 @@ void GrantRound::add_jobs(UserId uid, double held, std::vector<Contender>& to) {
       [&](const HeldGrant& grant) { return grant.uid == uid && grant.use.awaits_jobs; });
   const std::size_t beside_waiters = cap - std::min(cap, of_waiters.count());
   std::size_t allowed = cap - std::min(cap, own.count());
-  std::size_t wished = 0;
+  std::size_t requested = 0;
   const std::size_t end = to.size() + kMostJobsPerUser;
   std::set<GrantId> returning;
-  for (const auto& [client, wish] : wishes_of(uid)) {
-    const std::optional<GrantRequest> valid = grantable_form(client, *wish);
-    if (!valid || (wish->suspended != GrantId{} && !returning.insert(wish->suspended).second))
+  for (const auto& [client, asked] : requests_of(uid)) {
+    const std::optional<GrantRequest> valid = grantable_form(client, *asked);
+    if (!valid || (asked->suspended != GrantId{} && !returning.insert(asked->suspended).second))
       continue;
     GrantRequest request = *valid;
     // Later jobs must not keep its user at the cap, unless a job in its way may wait for them.
     if (request.gpus > allowed && request.gpus <= beside_waiters) allowed = 0;
-    for (std::size_t job = 0; job < wish->count && to.size() < end; ++job) {
+    for (std::size_t job = 0; job < asked->count && to.size() < end; ++job) {
       const bool stays_on_own = (job + 1) * request.gpus > allowed;
       if (stays_on_own)
         std::erase_if(request.devices, [&](DeviceIndex device) { return !own[device]; });
@@ -108,15 +108,15 @@ void GrantRound::add_jobs(UserId uid, double held, std::vector<Contender>& to) {
       held += size_of(request, state_.memory_of(request.devices[0]));
       const double after = state_.shares.factor(uid, held);
       // Nobody leaves for a job that the cap may then keep out.
-      if (!stays_on_own) wished += request.gpus;
-      const bool may_displace = stays_on_own || wished <= allowed;
-      const double to_displace = wish->gives_way ? after : before;
+      if (!stays_on_own) requested += request.gpus;
+      const bool may_displace = stays_on_own || requested <= allowed;
+      const double to_displace = asked->gives_way ? after : before;
       to.push_back({.uid = uid,
-                    .priority = wish->priority,
+                    .priority = asked->priority,
                     .factor = before,
                     .factor_to_displace = may_displace ? to_displace : HUGE_VAL,
                     .client = client,
-                    .wish = wish,
+                    .asked = asked,
                     .request = {.devices = request.gpus,
                                 .memory = request.memory,
                                 .where = pinned_to(kLocalNode, request.devices,
@@ -132,14 +132,14 @@ bool GrantRound::is_within_limits(const Contender& job,
   const std::size_t before = own.count();
   for (const DeviceIndex device : devices) own.set(device);
   return own.count() <= std::max<std::size_t>(before, state_.settings.max_gpus_per_user) &&
-         (job.wish->suspended != GrantId{} || state_.may_have_more_grants(job.uid));
+         (job.asked->suspended != GrantId{} || state_.may_have_more_grants(job.uid));
 }
 
 // Two preemptible sweeps do not keep trading a card: it moves only if its new owner would still
 // have the smaller share. Nor do two jobs that cannot be suspended keep undoing each other.
 bool GrantRound::gives_way(const Contender& holder, const Contender& job) const {
   if (job.uid == holder.uid) return job.priority > holder.priority;
-  if (job.wish->gives_way && state_.grants.at(holder.grant).use.has_started_over) return false;
+  if (job.asked->gives_way && state_.grants.at(holder.grant).use.has_started_over) return false;
   return job.factor_to_displace < holder.factor;
 }
 
@@ -177,8 +177,8 @@ void GrantRound::note_gathered(const std::vector<Contender>& line) {
 void GrantRound::settle_ended_gatherings() {
   std::set<UserId> gathering;
   for (const auto& [id, client] : state_.clients) {
-    if (std::ranges::any_of(client.state.wishes,
-                            [](const GrantRequest& wish) { return wish.gpus > 1; }))
+    if (std::ranges::any_of(client.state.requests,
+                            [](const GrantRequest& asked) { return asked.gpus > 1; }))
       gathering.insert(client.uid);
   }
   for (const auto& [uid, user] : state_.shares.users()) {
@@ -201,7 +201,7 @@ bool GrantRound::decide_once(std::vector<GrantId>& made) {
   for (std::size_t place = 0; place < line.size(); ++place) {
     const Contender& next = line[place];
     const AllocationId id{place + 1};
-    if (next.wish != nullptr) {
+    if (next.asked != nullptr) {
       scheduler_->submit(id, {0, place}, next.request);
       continue;
     }
@@ -223,20 +223,20 @@ bool GrantRound::decide_once(std::vector<GrantId>& made) {
     if (start == nullptr) continue;
     const Contender& job = line[start->id.value - 1];
     if (is_within_limits(job, start->slot.devices))
-      grant(job.client, *job.wish, start->slot.devices, made);
+      grant(job.client, *job.asked, start->slot.devices, made);
   }
   // Nobody is asked to leave before all that is free has been granted.
   if (made.size() > before) return true;
   for (std::size_t place = 0; place < line.size(); ++place) {
-    if (line[place].wish == nullptr && scheduler_->find({place + 1})->is_revoked)
+    if (line[place].asked == nullptr && scheduler_->find({place + 1})->is_revoked)
       state_.grants.at(line[place].grant).is_asked_to_leave = true;
   }
   note_gathered(line);
   return false;
 }
 
-void GrantRound::grant(ClientId client, GrantRequest& wish, const std::vector<DeviceIndex>& devices,
-                       std::vector<GrantId>& made) {
+void GrantRound::grant(ClientId client, GrantRequest& asked,
+                       const std::vector<DeviceIndex>& devices, std::vector<GrantId>& made) {
   ArbiterClient& to = state_.clients.at(client);
   if (devices.size() > 1) state_.shares.settle(to.uid);
   const auto hand_out = [&](HeldGrant& grant) {
@@ -248,36 +248,36 @@ void GrantRound::grant(ClientId client, GrantRequest& wish, const std::vector<De
   const auto make = [&](std::vector<DeviceIndex> on) {
     const GrantId id = ++state_.last_grant;
     hand_out(state_.grants[id] = {
-                 {id, std::move(on), wish.memory, wish.is_elastic}, to.uid, {}, client});
+                 {id, std::move(on), asked.memory, asked.is_elastic}, to.uid, {}, client});
   };
-  if (wish.is_elastic) {
-    wish.gpus = 0;
+  if (asked.is_elastic) {
+    asked.gpus = 0;
     for (const DeviceIndex device : devices) {
-      std::erase(wish.devices, device);
+      std::erase(asked.devices, device);
       make({device});
     }
     return;
   }
-  --wish.count;
-  if (wish.suspended == GrantId{}) return make(devices);
-  HeldGrant& away = state_.grants.at(wish.suspended);
+  --asked.count;
+  if (asked.suspended == GrantId{}) return make(devices);
+  HeldGrant& away = state_.grants.at(asked.suspended);
   if (!away.use.is_suspended) return;
-  if (away.memory) away.memory = std::max(away.memory, wish.memory);
+  if (away.memory) away.memory = std::max(away.memory, asked.memory);
   hand_out(away);
 }
 
 bool GrantRound::grant_a_free_device(std::vector<GrantId>& made) {
   for (auto& [id, client] : state_.clients) {
-    for (GrantRequest& wish : client.state.wishes) {
-      if (wish.gpus > 0 || !state_.may_have_more_grants(client.uid)) continue;
+    for (GrantRequest& asked : client.state.requests) {
+      if (asked.gpus > 0 || !state_.may_have_more_grants(client.uid)) continue;
       const DeviceSet own = state_.devices_of(client.uid);
-      const auto free = std::ranges::find_if(wish.devices, [&](DeviceIndex device) {
+      const auto free = std::ranges::find_if(asked.devices, [&](DeviceIndex device) {
         return (own[device] || own.count() < state_.settings.max_gpus_per_user) &&
-               !state_.pauses.contains(device) && !state_.is_wished_for(device) &&
-               scheduler_->node(kLocalNode).booking(device).fits_now(wish.memory);
+               !state_.pauses.contains(device) && !state_.is_requested(device) &&
+               scheduler_->node(kLocalNode).booking(device).fits_now(asked.memory);
       });
-      if (free == wish.devices.end()) continue;
-      grant(id, wish, {*free}, made);
+      if (free == asked.devices.end()) continue;
+      grant(id, asked, {*free}, made);
       return true;
     }
   }
@@ -288,10 +288,11 @@ std::vector<GrantId> GrantRound::decide() {
   std::vector<GrantId> made;
   state_.gathered.clear();
   settle_ended_gatherings();
-  for (bool has_granted = true; has_granted && (state_.has_wishes() || !state_.pauses.empty());) {
+  for (bool has_granted = true; has_granted && (state_.has_requests() || !state_.pauses.empty());) {
     has_granted = decide_once(made) || grant_a_free_device(made);
     for (auto& [id, client] : state_.clients)
-      std::erase_if(client.state.wishes, [](const GrantRequest& wish) { return wish.count == 0; });
+      std::erase_if(client.state.requests,
+                    [](const GrantRequest& asked) { return asked.count == 0; });
   }
   return made;
 }

@@ -24,7 +24,7 @@ class GrantRound {
     double factor = 0;  // of a holder's user without it, or of a job's user before it
     double factor_to_displace = 0;
     ClientId client;
-    GrantRequest* wish = nullptr;
+    GrantRequest* asked = nullptr;
     GrantId grant;
     ResourceRequest request;
     std::vector<DeviceIndex> devices;  // that a job may have
@@ -32,10 +32,10 @@ class GrantRound {
 
   void add_holders(UserId uid, const std::vector<ChargedPart>& all, std::vector<Contender>& to);
   void add_jobs(UserId uid, double held, std::vector<Contender>& to);
-  std::vector<std::pair<ClientId, GrantRequest*>> wishes_of(UserId uid);
+  std::vector<std::pair<ClientId, GrantRequest*>> requests_of(UserId uid);
   // Nothing if it cannot be granted.
   [[nodiscard]] std::optional<GrantRequest> grantable_form(ClientId client,
-                                                           const GrantRequest& wish) const;
+                                                           const GrantRequest& asked) const;
   [[nodiscard]] bool gives_way(const Contender& holder, const Contender& job) const;
   [[nodiscard]] bool is_within_limits(const Contender& job,
                                       const std::vector<DeviceIndex>& devices) const;
@@ -43,7 +43,7 @@ class GrantRound {
   void set_up_scheduler();
   // False if it has granted nothing.
   bool decide_once(std::vector<GrantId>& made);
-  void grant(ClientId client, GrantRequest& wish, const std::vector<DeviceIndex>& devices,
+  void grant(ClientId client, GrantRequest& asked, const std::vector<DeviceIndex>& devices,
              std::vector<GrantId>& made);
   // For an elastic request that could use more. False if there was none to give.
   bool grant_a_free_device(std::vector<GrantId>& made);

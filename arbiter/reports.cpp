@@ -22,12 +22,12 @@ GrantNews::Demand demand_for(const ArbiterState& state, const HeldGrant& grant) 
     const bool is_crowded =
         grant.memory ? usage.foreign_bytes + usage.excess_bytes > state.settings.desktop_memory
                      : false;
-    return usage.in_use || is_crowded || state.is_wished_for(device, grant.client);
+    return usage.in_use || is_crowded || state.is_requested(device, grant.client);
   };
   // Under a cap, it may keep another queue of its user from any device.
   const auto is_other_queue_waiting = [&](const auto& client) {
     return client.first != grant.client && client.second.uid == grant.uid &&
-           !client.second.state.wishes.empty();
+           !client.second.state.requests.empty();
   };
   return std::ranges::any_of(grant.devices, needs_decision) ||
                  std::ranges::any_of(state.clients, is_other_queue_waiting)
@@ -45,13 +45,13 @@ std::string why_paused(const ArbiterState& state) {
 }
 
 std::string why_waiting(ArbiterState& state, const Scheduler& scheduler, UserId uid,
-                        const GrantRequest& wish) {
+                        const GrantRequest& request) {
   const std::uint32_t cap = state.settings.max_gpus_per_user;
-  if (wish.gpus > cap)
-    return fmt::format("needs {}, and \"max_gpus_per_user\" is {}", counted(wish.gpus, "device"),
+  if (request.gpus > cap)
+    return fmt::format("needs {}, and \"max_gpus_per_user\" is {}", counted(request.gpus, "device"),
                        cap);
   if (const std::size_t held = state.devices_of(uid).count();
-      held + wish.gpus > cap && cap < state.node->devices.size())
+      held + request.gpus > cap && cap < state.node->devices.size())
     return fmt::format("its user has {}, and \"max_gpus_per_user\" is {}", counted(held, "device"),
                        cap);
   if (!state.may_have_more_grants(uid))
@@ -60,11 +60,11 @@ std::string why_waiting(ArbiterState& state, const Scheduler& scheduler, UserId 
   std::set<std::string> holders;
   for (const auto& [id, grant] : state.grants) {
     if (!grant.use.is_suspended && grant.uid != uid &&
-        std::ranges::find_first_of(grant.devices, wish.devices) != grant.devices.end())
+        std::ranges::find_first_of(grant.devices, request.devices) != grant.devices.end())
       holders.insert(state.shares.user(grant.uid).name);
   }
-  const std::string obstacle = explain_devices(scheduler.node(kLocalNode), {.devices = wish.gpus},
-                                               wish.devices, wish.memory);
+  const std::string obstacle = explain_devices(
+      scheduler.node(kLocalNode), {.devices = request.gpus}, request.devices, request.memory);
   const std::string why = obstacle.empty() ? "waits for its turn" : obstacle;
   return holders.empty()
              ? why
@@ -76,9 +76,9 @@ std::string why_waiting(ArbiterState& state, const Scheduler& scheduler, UserId 
 ArbiterNews news_for(ArbiterState& state, const Scheduler& scheduler, ClientId id) {
   const ArbiterClient& client = state.clients.at(id);
   ArbiterNews news{.reason = why_paused(state), .enforces_memory = state.settings.enforce_memory};
-  for (const GrantRequest& wish : client.state.wishes) {
-    if (wish.gpus > 0)
-      news.waiting.push_back({wish, why_waiting(state, scheduler, client.uid, wish)});
+  for (const GrantRequest& request : client.state.requests) {
+    if (request.gpus > 0)
+      news.waiting.push_back({request, why_waiting(state, scheduler, client.uid, request)});
   }
   for (const auto& [device, reason] : state.pauses) news.paused.push_back(device);
   for (const auto& [grant_id, grant] : state.grants) {
@@ -96,7 +96,7 @@ ArbiterNews news_for(ArbiterState& state, const Scheduler& scheduler, ClientId i
       news.grants.push_back({use.grant, GrantNews::Demand::unknown});
   }
   for (const auto& [other, theirs] : state.clients)
-    news.is_alone = news.is_alone && (other == id || theirs.state.wishes.empty());
+    news.is_alone = news.is_alone && (other == id || theirs.state.requests.empty());
   return news;
 }
 
@@ -131,9 +131,9 @@ MachineStatus machine_status(ArbiterState& state, const Scheduler& scheduler) {
     UserStatus& user = users[client.uid];
     user.running += client.state.running;
     user.queued += client.state.queued;
-    for (const GrantRequest& wish : client.state.wishes) {
-      if (user.reason.empty() && wish.gpus > 0)
-        user.reason = why_waiting(state, scheduler, client.uid, wish);
+    for (const GrantRequest& request : client.state.requests) {
+      if (user.reason.empty() && request.gpus > 0)
+        user.reason = why_waiting(state, scheduler, client.uid, request);
     }
     if (user.reason.empty() && client.state.queued > 0) user.reason = why_paused(state);
   }

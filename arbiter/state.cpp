@@ -60,16 +60,16 @@ bool ArbiterState::may_have_more_grants(UserId uid) const {
   return std::cmp_less(std::ranges::count_if(grants, is_theirs), kMaxGrantsPerUser);
 }
 
-bool ArbiterState::has_wishes() const {
-  return std::ranges::any_of(clients,
-                             [](const auto& entry) { return !entry.second.state.wishes.empty(); });
+bool ArbiterState::has_requests() const {
+  return std::ranges::any_of(
+      clients, [](const auto& entry) { return !entry.second.state.requests.empty(); });
 }
 
-bool ArbiterState::is_wished_for(DeviceIndex device, ClientId except) const {
+bool ArbiterState::is_requested(DeviceIndex device, ClientId except) const {
   return std::ranges::any_of(clients, [&](const auto& client) {
     return client.first != except &&
-           std::ranges::any_of(client.second.state.wishes, [&](const GrantRequest& wish) {
-             return wish.gpus > 0 && std::ranges::count(wish.devices, device) > 0;
+           std::ranges::any_of(client.second.state.requests, [&](const GrantRequest& request) {
+             return request.gpus > 0 && std::ranges::count(request.devices, device) > 0;
            });
   });
 }

@@ -69,8 +69,8 @@ struct ArbiterState {
   [[nodiscard]] DeviceSet devices_held(const std::function<bool(const HeldGrant&)>& counts) const;
   [[nodiscard]] DeviceSet devices_of(UserId uid) const;
   [[nodiscard]] bool may_have_more_grants(UserId uid) const;
-  [[nodiscard]] bool has_wishes() const;
-  [[nodiscard]] bool is_wished_for(DeviceIndex device, ClientId except = {}) const;
+  [[nodiscard]] bool has_requests() const;
+  [[nodiscard]] bool is_requested(DeviceIndex device, ClientId except = {}) const;
 };
 
 }  // namespace gpuherd

@@ -19,8 +19,6 @@ namespace {
 
 using std::chrono::seconds;
 
-constexpr std::size_t kPageJobs = 2000;
-constexpr std::size_t kMostRunningShown = 64;
 constexpr std::string_view kResumeAdvice = "`gpuherd cluster --resume` runs it";
 
 RecordFolder find_record(const std::string& given) {

@@ -67,15 +67,23 @@ class OwnRank {
     const auto show_life = [this](const Progress& /*progress*/) {
       world_.send(0, Heartbeat{});
       // That is also what makes MPI send.
-      world_.try_receive();
+      if (const auto received = world_.try_receive()) take_late(received->message);
     };
-    return agent_ ? agent_->await_other_jobs(options.on_notice, {.on_progress = show_life,
-                                                                 .interrupt = options.interrupt})
-                  : 0;
+    if (!agent_) return 0;
+    std::vector<AgentMessage> news;
+    const std::optional<std::uint64_t> failures = agent_->await_other_jobs(
+        options.on_notice, {.on_progress = show_life, .interrupt = options.interrupt}, news);
+    for (const AgentMessage& message : news) world_.send(0, message);
+    return failures;
   } catch (const Error&) {
     // At its time limit Slurm signals every process, and the node's dispatcher may be the first.
     if (is_interrupted(options, std::chrono::seconds(1))) return std::nullopt;
     throw;
+  }
+
+  // For what comes after the batch's last job.
+  void take_late(const AgentMessage& message) {
+    if (const auto* news = std::get_if<OffspringNews>(&message)) head_.on_offspring(*news);
   }
 
  private:
@@ -115,6 +123,7 @@ class OwnRank {
                    [&](NodeOffer& offer) { head_.on_offer(received.from, std::move(offer)); },
                    [&](JobReport& report) { head_.on_report(std::move(report)); },
                    [&](NodeStatus& status) { head_.on_status(received.from, std::move(status)); },
+                   [&](const OffspringNews& news) { head_.on_offspring(news); },
                    [&](const Lead& lead) { start_agent(lead); },
                    [&](Assignment& assignment) { agent_.value().start(std::move(assignment)); },
                    [&](const Recall& recall) { agent_.value().cancel(recall.job); },
@@ -160,7 +169,7 @@ void leave_early(World& world, TemporaryQueue& queue) {
     while (world.try_receive()) continue;
     std::this_thread::sleep_for(std::chrono::milliseconds(100));
   }
-  world.finish(0);
+  world.finish(0, [](const AgentMessage& /*too_late*/) {});
 }
 
 }  // namespace
@@ -180,9 +189,10 @@ void take_part_in_batch(const BatchOptions& options, const std::vector<std::stri
   EventLoop loop;
   Head head(world, loop, queue.folder_of_head(), options, submitter);
   world.send(0, own_offer);
-  const std::optional<std::uint64_t> own_failures =
-      OwnRank(world, loop, head, queue.folder(), submitter).work(options);
+  std::optional<OwnRank> own(std::in_place, world, loop, head, queue.folder(), submitter);
+  const std::optional<std::uint64_t> own_failures = own->work(options);
   if (!own_failures) {
+    own.reset();
     // The summary comes first, since a time limit leaves little time.
     if (world.rank() == 0) {
       head.end();
@@ -190,7 +200,8 @@ void take_part_in_batch(const BatchOptions& options, const std::vector<std::stri
     }
     return leave_early(world, queue);
   }
-  std::uint64_t failures = world.finish(*own_failures);
+  std::uint64_t failures =
+      world.finish(*own_failures, [&](const AgentMessage& message) { own->take_late(message); });
   if (world.rank() != 0) return;
   for (const int rank : world.vanished()) {
     options.on_notice(

@@ -149,6 +149,15 @@ void BatchRecorder::note_new_terms(const JobRanges& jobs) {
   }
 }
 
+void BatchRecorder::on_offspring(JobId parent, bool is_done) {
+  flush();
+  if (!is_done) {
+    withheld_[parent];
+  } else if (const auto held = withheld_.extract(parent); held && held.mapped()) {
+    journal_->record(fingerprints_.of(parent), *held.mapped());
+  }
+}
+
 void BatchRecorder::flush() {
   dispatcher_->jobs().take_changes();
   for (auto& [job, changed] : std::exchange(changed_, {})) write(job, std::move(changed));
@@ -166,11 +175,16 @@ void BatchRecorder::write(JobId job, Changed changed) {
     report.log = log_of(job, spec);
     const bool is_cancelled =
         report.state == JobState::cancelled && cancelled_by_user_.contains(job);
-    if (changed.has_ended_or_is_back)
-      journal_->record(
-          fingerprints_.of(job),
-          {report, is_cancelled ? Journal::Action::cancelled : Journal::Action::none,
-           is_finished(report.state) && report.attempts > 0 ? stamps_.take(job, spec) : ""});
+    if (changed.has_ended_or_is_back) {
+      Journal::Outcome outcome{
+          report, is_cancelled ? Journal::Action::cancelled : Journal::Action::none,
+          is_finished(report.state) && report.attempts > 0 ? stamps_.take(job, spec) : ""};
+      if (report.state == JobState::succeeded && withheld_.contains(job)) {
+        withheld_[job] = std::move(outcome);
+      } else {
+        journal_->record(fingerprints_.of(job), outcome);
+      }
+    }
   }
   report.name.clear();
   if (changed.ended_attempts.empty()) desk_->post(JobChanged{report});

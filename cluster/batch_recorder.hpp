@@ -29,6 +29,8 @@ class BatchRecorder {
   std::string on_start(const JobDescription& job);
   void note_action(const JobRanges& jobs, Journal::Action action);
   void note_new_terms(const JobRanges& jobs);
+  // A job's success is recorded only once the jobs that it has submitted are done.
+  void on_offspring(JobId parent, bool is_done);
   // Writes all that has changed since the last call.
   void flush();
 
@@ -62,6 +64,7 @@ class BatchRecorder {
   std::map<JobId, const JobReport*> inherited_;  // until they are retried
   std::uint64_t inherited_successes_ = 0;
   std::set<JobId> cancelled_by_user_;
+  std::map<JobId, std::optional<Journal::Outcome>> withheld_;
 };
 
 }  // namespace gpuherd

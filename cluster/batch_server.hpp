@@ -22,7 +22,10 @@ class BatchServer {
   void end();
 
   [[nodiscard]] Tally tally() { return dispatcher_.store().groups().tally(); }
-  [[nodiscard]] bool is_done() { return dispatcher_.is_idle() && !dispatcher_.may_retry_spoiled(); }
+  void on_offspring(const OffspringNews& news) {
+    recorder_.on_offspring(news.parent, news.is_done);
+  }
+  [[nodiscard]] bool is_done() { return dispatcher_.is_idle(); }
   // Why none of the jobs that are left will ever start. Empty if one may.
   [[nodiscard]] std::string why_stuck() const;
 

@@ -76,10 +76,10 @@ void Head::watch_nodes() {
     const auto [rank, heard_at] = *next++;
     world_.send(rank, Heartbeat{});
     if (was_busy) heard_at_[rank] = std::max(heard_at, now);
-    if (was_busy || rank == 0 || now < heard_at + kLongestSilence) continue;
+    if (was_busy || now < heard_at + kLongestSilence) continue;
     const std::string why = fmt::format("rank {} on {} has been silent for {}", rank,
                                         offers_.at(rank).host, format_duration(kLongestSilence));
-    options_.on_notice(why + "; going on without it");
+    options_.on_notice(why + (rank == 0 ? "; --resume carries on" : "; going on without it"));
     // It may only have been stopped, and must not carry on beside a retry of its jobs.
     world_.send(rank, Dismissed{});
     world_.give_up_on(rank);
@@ -112,7 +112,7 @@ void Head::advance() {
 
 void Head::end() {
   if (!server_) throw Error(refusal_.empty() ? "the batch was ended before it began" : refusal_);
-  if (!finished_) server_->end();
+  server_->end();
   finished_ = true;
 }
 

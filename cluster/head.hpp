@@ -20,6 +20,7 @@ class Head {
 
   void on_offer(int rank, NodeOffer offer);
   void on_report(JobReport report);
+  void on_offspring(const OffspringNews& news) { server_.value().on_offspring(news); }
   void on_status(int rank, NodeStatus status);
   // Sends the jobs that can start, or Finish to all when there are no more.
   void advance();

@@ -15,16 +15,24 @@
 
 namespace gpuherd {
 
-struct World::Outbox {
+struct World::Mail {
   struct Parcel {
     std::string bytes;
+    int from = 0;
     MPI_Request request = MPI_REQUEST_NULL;
+
+    bool is_through() {
+      int done = 0;
+      MPI_Test(&request, &done, MPI_STATUS_IGNORE);
+      return done != 0;
+    }
   };
 
-  std::list<Parcel> parcels;
+  std::list<Parcel> outgoing;
+  std::list<Parcel> incoming;
 };
 
-World::World() : outbox_(std::make_unique<Outbox>()) {
+World::World() : mail_(std::make_unique<Mail>()) {
   int provided = 0;
   MPI_Init_thread(nullptr, nullptr, MPI_THREAD_FUNNELED, &provided);
   MPI_Comm_rank(MPI_COMM_WORLD, &rank_);
@@ -46,31 +54,40 @@ World::World() : outbox_(std::make_unique<Outbox>()) {
 World::~World() = default;
 
 void World::send(int to, const AgentMessage& message) {
-  Outbox::Parcel& parcel = outbox_->parcels.emplace_back(Outbox::Parcel{encode(message)});
+  Mail::Parcel& parcel = mail_->outgoing.emplace_back(Mail::Parcel{encode(message)});
   MPI_Isend(parcel.bytes.data(), static_cast<int>(parcel.bytes.size()), MPI_BYTE, to, 0,
             MPI_COMM_WORLD, &parcel.request);
 }
 
+// A rank that has died in the middle of a message holds up only its own.
+std::optional<World::Received> World::take_arrived() {
+  std::set<int> behind;
+  for (auto parcel = mail_->incoming.begin(); parcel != mail_->incoming.end(); ++parcel) {
+    if (!behind.insert(parcel->from).second || !parcel->is_through()) continue;
+    Received received{parcel->from, decode<AgentMessage>(parcel->bytes)};
+    mail_->incoming.erase(parcel);
+    return received;
+  }
+  return std::nullopt;
+}
+
 std::optional<World::Received> World::try_receive() {
-  // One that is on its way to a dead rank must not hold up the others.
-  outbox_->parcels.remove_if([](Outbox::Parcel& parcel) {
-    int sent = 0;
-    MPI_Test(&parcel.request, &sent, MPI_STATUS_IGNORE);
-    return sent != 0;
-  });
+  mail_->outgoing.remove_if([](Mail::Parcel& parcel) { return parcel.is_through(); });
   int arrived = 0;
   MPI_Status status;
   // A probe that finds nothing is what makes MPI read its sockets, so the second may find more.
   for (int probes = 0; probes < 2 && arrived == 0; ++probes)
     MPI_Iprobe(MPI_ANY_SOURCE, 0, MPI_COMM_WORLD, &arrived, &status);
-  if (arrived == 0) return std::nullopt;
-  int size = 0;
-  MPI_Get_count(&status, MPI_BYTE, &size);
-  std::string bytes(size, '\0');
-  MPI_Recv(bytes.data(), size, MPI_BYTE, status.MPI_SOURCE, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
-  Received received{status.MPI_SOURCE, decode<AgentMessage>(bytes)};
-  if (const auto* goodbye = std::get_if<Goodbye>(&received.message)) {
-    said_goodbye_.insert(received.from);
+  if (arrived != 0) {
+    int size = 0;
+    MPI_Get_count(&status, MPI_BYTE, &size);
+    Mail::Parcel& parcel =
+        mail_->incoming.emplace_back(Mail::Parcel{std::string(size, '\0'), status.MPI_SOURCE});
+    MPI_Irecv(parcel.bytes.data(), size, MPI_BYTE, parcel.from, 0, MPI_COMM_WORLD, &parcel.request);
+  }
+  std::optional<Received> received = take_arrived();
+  if (const auto* goodbye = received ? std::get_if<Goodbye>(&received->message) : nullptr) {
+    said_goodbye_.insert(received->from);
     other_failures_ += goodbye->other_failures;
     is_whole_ = goodbye->is_from_all;
   }
@@ -87,7 +104,8 @@ std::vector<int> World::vanished() const {
 
 // A large message leaves only when it is received, and a node may have sent one while the end of
 // the batch was on its way there. So rank 0 reads on until every rank has said goodbye.
-std::uint64_t World::finish(std::uint64_t other_failures) {
+std::uint64_t World::finish(std::uint64_t other_failures,
+                            const std::function<void(const AgentMessage&)>& on_message) {
   send(0, Goodbye{other_failures});
 
   // A rank that still waits for jobs on its node goes on telling its status.
@@ -95,7 +113,8 @@ std::uint64_t World::finish(std::uint64_t other_failures) {
   auto heard_at = std::chrono::steady_clock::now();
   while (rank_ == 0 ? !vanished().empty() : !said_goodbye_.contains(0)) {
     const auto now = std::chrono::steady_clock::now();
-    if (try_receive()) {
+    if (const std::optional<Received> received = try_receive()) {
+      on_message(received->message);
       heard_at = now;
       continue;
     }
@@ -112,7 +131,7 @@ std::uint64_t World::finish(std::uint64_t other_failures) {
     try_receive();
     return other_failures_;
   }
-  for (Outbox::Parcel& parcel : outbox_->parcels) MPI_Wait(&parcel.request, MPI_STATUS_IGNORE);
+  for (Mail::Parcel& parcel : mail_->outgoing) MPI_Wait(&parcel.request, MPI_STATUS_IGNORE);
 #ifdef MPICH
   // Over UCX and TCP, MPI_Finalize hangs in a rank that calls it after another is through with it.
   // So all stop talking a while before, and to nobody but rank 0: MPI_Ibarrier brings the hang

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <optional>
 #include <set>
@@ -31,15 +32,18 @@ class World {
   // Nothing is awaited from that rank any more.
   void give_up_on(int rank) { lost_.insert(rank); }
   // Every rank calls this last. On rank 0 it returns the sum of what all have given it.
-  std::uint64_t finish(std::uint64_t other_failures);
+  std::uint64_t finish(std::uint64_t other_failures,
+                       const std::function<void(const AgentMessage&)>& on_message);
 
   // On rank 0 after `finish`: those that fell silent before their goodbye.
   [[nodiscard]] std::vector<int> vanished() const;
 
  private:
-  struct Outbox;
+  struct Mail;
 
-  std::unique_ptr<Outbox> outbox_;
+  std::optional<Received> take_arrived();
+
+  std::unique_ptr<Mail> mail_;
   int rank_ = 0;
   int size_ = 1;
   std::set<int> said_goodbye_;

@@ -63,7 +63,7 @@ inline constexpr std::size_t kMaxConnectionsPerUser = 32;
 inline constexpr std::size_t kMaxGrantsPerUser = 512;
 inline constexpr std::size_t kMaxMessagesPerSecond = 10'000;
 inline constexpr std::size_t kMaxArbiterMessageBytes = 128 * kKiB;
-inline constexpr std::size_t kMaxWishes = 16;
+inline constexpr std::size_t kMaxGrantRequests = 16;
 inline constexpr std::size_t kMaxPublicNameBytes = 100;
 inline constexpr std::size_t kMaxNamesPerHour = 100;
 inline constexpr std::chrono::seconds kMaxTimeToTakeGrant{5};

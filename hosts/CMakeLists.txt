@@ -1,2 +1,2 @@
-gpuherd_library(gpuherd_hosts agent_protocol.cpp remote_agent.cpp remote_runner.cpp)
+gpuherd_library(gpuherd_hosts agent_protocol.cpp offspring.cpp remote_agent.cpp remote_runner.cpp)
 target_link_libraries(gpuherd_hosts PUBLIC gpuherd_client gpuherd_scheduler)

@@ -45,6 +45,14 @@ struct Assignment {
   static auto fields(auto& self) { return std::tie(self.job, self.submission, self.submitter); }
 };
 
+// Comes before the success of a job that has submitted others, and again once those have succeeded.
+struct OffspringNews {
+  JobId parent;
+  bool is_done = false;
+
+  static auto fields(auto& self) { return std::tie(self.parent, self.is_done); }
+};
+
 struct Finish {};
 
 // The job has been cancelled.
@@ -78,6 +86,6 @@ struct Goodbye {
 
 // A JobReport in the state `queued` gives the job back.
 using AgentMessage = std::variant<NodeOffer, Lead, Assignment, JobReport, Finish, Recall, Heartbeat,
-                                  NodeStatus, Goodbye, Dismissed>;
+                                  NodeStatus, Goodbye, Dismissed, OffspringNews>;
 
 }  // namespace gpuherd

@@ -64,16 +64,16 @@ void RemoteAgent::start(Assignment assignment) {
   }
   connection_.channel.send(
       Request(Submit{random_token(), std::move(submitter), std::move(assignment.submission)}));
-  unanswered_.push_back(assignment.job);
+  unanswered_.push_back({assignment.job});
 }
 
 void RemoteAgent::ask(const Request& request) {
   connection_.channel.send(request);
-  unanswered_.emplace_back();
+  unanswered_.push_back({.is_for_outstanding_jobs = std::holds_alternative<Select>(request)});
 }
 
 void RemoteAgent::cancel(JobId job) {
-  if (std::ranges::count(unanswered_, job) > 0) recalled_.insert(job);
+  if (std::ranges::count(unanswered_, job, &Question::job) > 0) recalled_.insert(job);
   for (const auto& [local_id, assigned_id] : assigned_ids_) {
     if (assigned_id == job) ask(Cancel{{{local_id, local_id}}});
   }
@@ -95,6 +95,12 @@ void RemoteAgent::ask_for_status() {
   // Its answer is a page like those that come unasked.
   connection_.channel.send(Request(GetJobs{to_ranges(jobs)}));
   ask(GetOverview{});
+  if (offspring_.begin_look()) ask(Select{.scope = Select::Scope::awaitable});
+}
+
+void RemoteAgent::tell_of_offspring(const JobRanges& outstanding, std::vector<AgentMessage>& news) {
+  for (const JobId parent : offspring_.take_done(outstanding))
+    news.emplace_back(OffspringNews{parent, true});
 }
 
 void RemoteAgent::take_reports(JobPage& page, std::vector<AgentMessage>& news) {
@@ -107,6 +113,9 @@ void RemoteAgent::take_reports(JobPage& page, std::vector<AgentMessage>& news) {
       unfinished_.push_back(std::move(report));
       continue;
     }
+    if (report.state != JobState::succeeded) offspring_.forget(assigned->first);
+    if (offspring_.on_success(assigned->first, report.id))
+      news.emplace_back(OffspringNews{report.id});
     assigned_ids_.erase(assigned);
     if (report.state == JobState::cancelled && report.attempts == 0)
       report.state = JobState::queued;
@@ -117,8 +126,10 @@ void RemoteAgent::take_reports(JobPage& page, std::vector<AgentMessage>& news) {
 void RemoteAgent::take_answer(Reply& reply, std::vector<AgentMessage>& news) {
   if (unanswered_.empty() || std::holds_alternative<Stopped>(reply))
     throw Error("this node's dispatcher has stopped");
-  const JobId asked = unanswered_.front();
+  const auto [asked, is_for_outstanding_jobs] = unanswered_.front();
   unanswered_.pop_front();
+  if (is_for_outstanding_jobs && std::holds_alternative<Affected>(reply))
+    tell_of_offspring(std::get<Affected>(reply).jobs, news);
   if (auto* overview = std::get_if<Overview>(&reply)) {
     for (DeviceStatus& status : overview->devices) {
       std::erase_if(status.jobs, [&](JobId job) { return !assigned_ids_.contains(job); });
@@ -144,8 +155,13 @@ std::vector<AgentMessage> RemoteAgent::collect() {
   std::vector<AgentMessage> news;
   connection_.channel.fill(Channel::Wait::no);
   while (std::optional<Reply> reply = connection_.channel.next<Reply>()) {
-    auto* page = std::get_if<JobPage>(&*reply);
-    page != nullptr ? take_reports(*page, news) : take_answer(*reply, news);
+    if (auto* page = std::get_if<JobPage>(&*reply)) {
+      take_reports(*page, news);
+    } else if (const auto* submitted = std::get_if<SubmittedByJob>(&*reply)) {
+      offspring_.add(submitted->parent, submitted->jobs);
+    } else {
+      take_answer(*reply, news);
+    }
   }
   give_back_waiting_jobs();
   ask_for_status();
@@ -153,9 +169,11 @@ std::vector<AgentMessage> RemoteAgent::collect() {
 }
 
 std::optional<std::uint64_t> RemoteAgent::await_other_jobs(
-    const std::function<void(const std::string&)>& notify, const WaitOptions& options) const {
+    const std::function<void(const std::string&)>& notify, const WaitOptions& options,
+    std::vector<AgentMessage>& news) {
   Queue queue(folder_);
-  std::uint64_t failures = 0;
+  std::vector<JobId> failed;
+
   for (JobRanges jobs;
        !(jobs = without(queue.select({}, Select::Scope::awaitable), own_ids_)).empty();) {
     notify(fmt::format("{}: waiting for {} that came from outside the job file", host_name(),
@@ -165,11 +183,19 @@ std::optional<std::uint64_t> RemoteAgent::await_other_jobs(
     notify(fmt::format("{}: of those, {}", host_name(), tally->text()));
     queue.for_each_job(jobs, [&](const JobReport& job) {
       if (job.state == JobState::succeeded || job.state == JobState::cancelled) return;
-      ++failures;
+      failed.push_back(job.id);
       notify(fmt::format("{}: {} {}: {}", host_name(), job.name, name_of(job.state), job.reason));
     });
   }
-  return failures;
+  // What those jobs have submitted in turn has been told meanwhile.
+  connection_.channel.fill(Channel::Wait::no);
+  while (std::optional<Reply> reply = connection_.channel.next<Reply>()) {
+    if (const auto* submitted = std::get_if<SubmittedByJob>(&*reply))
+      offspring_.add(submitted->parent, submitted->jobs);
+  }
+  offspring_.begin_look();
+  tell_of_offspring(to_ranges(failed), news);
+  return failed.size();
 }
 
 }  // namespace gpuherd

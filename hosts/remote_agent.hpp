@@ -11,6 +11,7 @@
 #include "gpuherd/client/connection.hpp"
 #include "gpuherd/client/queue.hpp"
 #include "gpuherd/hosts/agent_protocol.hpp"
+#include "gpuherd/hosts/offspring.hpp"
 
 namespace gpuherd {
 
@@ -30,8 +31,9 @@ class RemoteAgent {
   std::vector<AgentMessage> collect();
   // For the jobs that others have submitted here, which would go with its queue. Returns how
   // many have failed without anybody being told, or nothing if it was interrupted.
-  [[nodiscard]] std::optional<std::uint64_t> await_other_jobs(
-      const std::function<void(const std::string&)>& notify, const WaitOptions& options) const;
+  std::optional<std::uint64_t> await_other_jobs(
+      const std::function<void(const std::string&)>& notify, const WaitOptions& options,
+      std::vector<AgentMessage>& news);
 
  private:
   using Clock = std::chrono::steady_clock;
@@ -41,12 +43,18 @@ class RemoteAgent {
   void take_answer(Reply& reply, std::vector<AgentMessage>& news);
   void give_back_waiting_jobs();
   void ask_for_status();
+  void tell_of_offspring(const JobRanges& outstanding, std::vector<AgentMessage>& news);
 
   const StateFolder& folder_;
   Submitter submitter_;
   Connection connection_;
-  std::deque<JobId> unanswered_;  // 0 for a request that is no submission
-  JobRanges own_ids_;             // of all assigned jobs, in the node's queue
+  struct Question {
+    JobId job;  // 0 unless it is a submission
+    bool is_for_outstanding_jobs = false;
+  };
+  std::deque<Question> unanswered_;
+  Offspring offspring_;
+  JobRanges own_ids_;  // of all assigned jobs, in the node's queue
   std::unordered_map<JobId, JobId> assigned_ids_;
   std::deque<std::pair<Clock::time_point, JobId>> start_by_;
   std::set<JobId> recalled_;           // before their submission was answered

@@ -102,8 +102,7 @@ std::vector<DeviceIndex> secure_elastic_grants(Node& node, const Candidate& cand
   std::vector<DeviceIndex> granted;
   for (const DeviceIndex device : offered) {
     const GrantBook::Grant* grant = node.grants().for_guest_on(device);
-    const bool is_enough = grant != nullptr && grant->memory.value_or(UINT64_MAX) >=
-                                                   request.memory.value_or(UINT64_MAX);
+    const bool is_enough = grant != nullptr && grant->covers(request.memory);
     if (is_enough && grant->demand != GrantBook::Demand::leave) granted.push_back(device);
     asked.devices.push_back(device);
   }
@@ -162,7 +161,7 @@ GrantUse use_of(const Node& node, const GrantBook::Grant& grant, Time now) {
 }  // namespace
 
 QueueState state_for_arbiter(const Node& node, const std::set<AllocationId>& waiters, Time now) {
-  QueueState state{.wishes = node.grants().requests()};
+  QueueState state{.requests = node.grants().requests()};
   for (const auto& [id, grant] : node.grants().all())
     state.uses.emplace_back(use_of(node, grant, now)).awaits_jobs = waiters.contains(grant.holder);
   return state;

@@ -89,7 +89,7 @@ void GrantBook::on_released(AllocationId holder) {
 }
 
 void GrantBook::ask_for(GrantRequest request) {
-  if (requests_.size() == kMaxWishes) return;
+  if (requests_.size() == kMaxGrantRequests) return;
   // An elastic request that gives way need not wait while an earlier one gathers its devices.
   const auto is_passed = [&](const GrantRequest& earlier) {
     return request.is_elastic && request.gives_way && earlier.is_elastic && !earlier.gives_way;

@@ -28,6 +28,10 @@ class GrantBook {
     bool is_suspended = false;
     bool is_needed = false;     // by a job that is about to start
     bool is_outranked = false;  // its guest is in the way of an earlier request
+
+    [[nodiscard]] bool covers(std::optional<std::uint64_t> claim) const {
+      return memory.value_or(UINT64_MAX) >= claim.value_or(UINT64_MAX);
+    }
   };
 
   void update(const Arbitration& arbitration);

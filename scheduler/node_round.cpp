@@ -15,7 +15,6 @@ Allocation allocation_for(AllocationId id, Rank rank, const ResourceRequest& req
           .rank = rank,
           .preemption = request.preemption,
           .reuse_key = request.reuse_key,
-
           .depth = request.depth,
           .since = since,
           .ends_by = request.limit == Seconds::max() ? Time::max() : since + request.limit,
@@ -57,20 +56,19 @@ std::vector<DeviceIndex> NodeRound::filter(Candidate& candidate) const {
 NodeRound::Cost NodeRound::cost_of(Candidate candidate) const {
   std::vector<DeviceIndex> offered = filter(candidate);
   const ResourceRequest& request = candidate.request;
-  std::uint32_t free = 0;
-  std::uint32_t free_and_good = 0;
-  for (const DeviceIndex device : offered) {
-    if (!node_.booking(device).fits_now(request.memory)) continue;
-    ++free;
-    free_and_good += has_bad_record(node_.device(device), candidate, context_.now) ? 0 : 1;
-  }
+  const auto is_free = [&](DeviceIndex device) {
+    return node_.booking(device).fits_now(request.memory);
+  };
+  const auto free = static_cast<std::uint32_t>(std::ranges::count_if(offered, is_free));
   const bool fits = free >= request.devices &&
                     request.host.fits_within(reservations_.host_room()) && may_start(request) &&
                     (request.devices > 0 || node_.has_place_without_device(request.depth));
-  const bool is_bad = free_and_good < std::min(free, request.devices);
+
   std::erase_if(offered, [&](DeviceIndex device) {
     return has_bad_record(node_.device(device), candidate, context_.now);
   });
+  const bool is_bad =
+      std::cmp_less(std::ranges::count_if(offered, is_free), std::min(free, request.devices));
   const bool is_warm = find_warm(request, offered) != AllocationId{};
   const std::size_t places =
       request.devices > 0 ? node_.device_count() : node_.spec().jobs_without_device;

@@ -6,7 +6,7 @@ namespace gpuherd {
 namespace {
 
 // Who would have to leave a device.
-struct Eviction {
+struct Plan {
   DeviceIndex device = 0;
   std::vector<AllocationId> victims;
   // How many of them are busy, how many are not revoked yet, and their highest priority.
@@ -41,8 +41,8 @@ std::vector<Allocation*> possible_victims(Node& node, const Candidate& candidate
   return victims;
 }
 
-std::optional<Eviction> plan_eviction(Node& node, DeviceIndex device, const Candidate& candidate,
-                                      const DecisionContext& context) {
+std::optional<Plan> plan_for(Node& node, DeviceIndex device, const Candidate& candidate,
+                             const DecisionContext& context) {
   const ResourceRequest& request = candidate.request;
   DeviceBooking booking = node.booking(device);
   const auto fits = [&] {
@@ -50,7 +50,7 @@ std::optional<Eviction> plan_eviction(Node& node, DeviceIndex device, const Cand
                               : booking.fits_now(request.memory);
   };
   const auto is_there = [&](const Allocation& holder) { return holder.has_device(device); };
-  Eviction plan{device};
+  Plan plan{device};
   for (const Allocation* victim : possible_victims(node, candidate, context, is_there)) {
     if (fits()) break;
     booking.unbook(victim->slot.memory);
@@ -83,16 +83,15 @@ std::vector<DeviceIndex> preempt_on_devices(Node& node, const Candidate& candida
                                             const std::vector<DeviceIndex>& offered,
                                             const DecisionContext& context) {
   if (node.preemptible().empty()) return {};
-  std::vector<Eviction> plans;
+  std::vector<Plan> plans;
   for (const DeviceIndex device : offered) {
-    if (auto plan = plan_eviction(node, device, candidate, context))
-      plans.push_back(std::move(*plan));
+    if (auto plan = plan_for(node, device, candidate, context)) plans.push_back(std::move(*plan));
   }
   if (plans.size() < candidate.request.devices) return {};
-  std::ranges::stable_sort(plans, {}, &Eviction::cost);
+  std::ranges::stable_sort(plans, {}, &Plan::cost);
   plans.resize(candidate.request.devices);
   std::vector<DeviceIndex> devices;
-  for (const Eviction& plan : plans) {
+  for (const Plan& plan : plans) {
     devices.push_back(plan.device);
     for (const AllocationId victim : plan.victims) revoke(node.at(victim), context.decisions);
   }

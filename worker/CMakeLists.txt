@@ -4,6 +4,7 @@ gpuherd_library(gpuherd_worker
   shared_object.cpp signature.cpp small_jobs.cpp stage.cpp streaming_copy.cpp
   output_reads.cpp reduction_probe.cpp streamed_route.cpp tile.cpp verification.cpp window.cpp worker.cpp
   opencl/backend.cpp opencl/build_log.cpp opencl/cut_source.cpp opencl/fused_source.cpp
+  opencl/memory.cpp opencl/stream.cpp
   opencl/parameters.cpp opencl/probe.cpp
   steps/courier.cpp steps/division.cpp steps/holdings.cpp steps/resident_arrays.cpp
   steps/steps_run.cpp steps/steps_thread.cpp steps/team.cpp)

@@ -33,6 +33,12 @@ class KernelFault : public Error {
   using Error::Error;
 };
 
+// One that has been caught at it, so that the message says what to mend.
+class StrayWrite : public KernelFault {
+ public:
+  using KernelFault::KernelFault;
+};
+
 class DeviceUnusable : public Error {
  public:
   using Error::Error;

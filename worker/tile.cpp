@@ -72,6 +72,10 @@ TileEnded failure_of(TileId tile, const std::exception_ptr& error) {
   };
   try {
     std::rethrow_exception(error);
+  } catch (const StrayWrite& cause) {
+    TileEnded ended = report(TileOutcome::fault, cause);
+    ended.names_cause = true;
+    return ended;
   } catch (const KernelFault& cause) {
     return report(TileOutcome::fault, cause);
   } catch (const DeviceUnusable& cause) {

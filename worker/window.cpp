@@ -98,18 +98,18 @@ void Window::check_guards(Mover& mover, std::byte value,
 
 void fail_on_stray_write(const std::string& array, bool is_past_end, bool has_grid) {
   if (!has_grid) {
-    fail<KernelFault>(
+    fail<StrayWrite>(
         "the kernel wrote out of bounds, past the end of {}; a thread whose number is `count` or "
         "more must do nothing",
         array);
   }
   if (is_past_end) {
-    fail<KernelFault>(
+    fail<StrayWrite>(
         "the kernel wrote out of bounds, past the end of {}. Either that is too short, or a thread "
         "beyond it writes: a grid is rounded up to whole blocks",
         array);
   }
-  fail<KernelFault>(
+  fail<StrayWrite>(
       "the kernel wrote to rows of {} that belong to other blocks. A \"halo\" is only for reading: "
       "check \"rows_per_block\", \"first_row\" and \"axis\", make the array a \"reduce\", or use "
       "\"split\": false",

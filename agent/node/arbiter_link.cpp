@@ -19,9 +19,9 @@ constexpr Seconds kRetryPeriod{0.2};
 constexpr Seconds kQuietPeriod{0.05};
 
 bool is_urgent(const QueueState& state, const QueueState& before, const ArbiterNews& news) {
-  if (state.grants_seen != before.grants_seen || state.wishes != before.wishes) return true;
+  if (state.grants_seen != before.grants_seen || state.requests != before.requests) return true;
   if (state.uses == before.uses) return false;
-  return !state.wishes.empty() || !news.is_alone ||
+  return !state.requests.empty() || !news.is_alone ||
          !std::ranges::equal(state.uses, before.uses, {}, &GrantUse::name, &GrantUse::name);
 }
 
@@ -121,7 +121,7 @@ bool ArbiterLink::take_arriving_grants() try {
 
 void ArbiterLink::handle(ArbiterNews& news, Channel& /*channel*/) {
   news.paused = as_ours(news.paused);
-  for (WaitReason& reason : news.waiting) reason.wish.devices = as_ours(reason.wish.devices);
+  for (WaitReason& reason : news.waiting) reason.request.devices = as_ours(reason.request.devices);
   news.held_by_others = as_ours(news.held_by_others);
   Arbitration arbitration{shared_, std::move(news)};
   if (!take_arriving_grants()) return arriving_.clear();
@@ -147,8 +147,8 @@ QueueState ArbiterLink::state() const {
   std::tie(state.running, state.queued) = count_jobs_();
   state.grants_seen = grants_seen_;
   state.pool_owners = commands_.pool_owners();
-  for (GrantRequest& wish : state.wishes) {
-    for (DeviceIndex& device : wish.devices) device = their_index_[device];
+  for (GrantRequest& request : state.requests) {
+    for (DeviceIndex& device : request.devices) device = their_index_[device];
   }
   for (GrantUse& use : state.uses) {
     const GrantBook::Grant& grant = node_.grants().all().at(use.grant);
@@ -164,7 +164,7 @@ void ArbiterLink::publish() {
     if (!published_ || is_urgent(now, *published_, grants.news()) ||
         (now != *published_ && EventLoop::now() >= quiet_until_)) {
       link_->send(ArbiterRequest(now));
-      // Before a grant ends, so that the arbiter does not decide on old wishes.
+      // Before a grant ends, so that the arbiter does not decide on old requests.
       link_->flush();
       published_ = std::move(now);
       quiet_until_ = EventLoop::now() + kQuietPeriod;

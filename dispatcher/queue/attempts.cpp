@@ -19,23 +19,44 @@ JobState outcome_to_start_over(const QueuedJob& job) {
   return job.status.foreground ? JobState::failed : JobState::running;
 }
 
-bool has_other_devices(const Scheduler& scheduler, const ResourceRequest& request,
-                       const Slot& slot) try {
+ResourceRequest avoiding(ResourceRequest request, std::set<Place> devices) {
+  Constraints where = request.where ? *request.where : Constraints{};
+  where.avoid = std::move(devices);
+  request.where = std::make_shared<Constraints>(std::move(where));
+  return request;
+}
+
+// The devices that a job could have, without the unhealthy ones.
+struct Alternatives {
+  bool are_enough = false;
+  bool are_enough_free = false;
+};
+
+Alternatives alternatives_for(const Scheduler& scheduler, const JobTable& jobs,
+                              const QueuedJob& job, const std::set<Place>& failed) try {
+  // Such a job may be waiting for this one.
+  const auto is_outer_job = [&](AllocationId holder) {
+    return jobs.find(holder) != nullptr && jobs.find(holder)->terms.depth < job.terms.depth;
+  };
+  const ResourceRequest request = avoiding(job.terms.request, failed);
+  Alternatives found;
   for (const auto& [id, match] : matching_nodes(scheduler, request)) {
-    const Node& node = scheduler.node(id);
-    const auto is_sound = [&](DeviceIndex device) {
-      return node.device(device).health.verdict != DeviceHealth::Verdict::unhealthy;
-    };
-    const auto is_other = [&, is_own_node = id == slot.node](DeviceIndex device) {
-      return is_sound(device) && (!is_own_node || std::ranges::count(slot.devices, device) == 0);
-    };
-    if (std::ranges::any_of(match.devices, is_other) &&
-        std::cmp_greater_equal(std::ranges::count_if(match.devices, is_sound), request.devices))
-      return true;
+    std::uint32_t sound = 0;
+    std::uint32_t free = 0;
+    for (const DeviceIndex device : match.devices) {
+      const DeviceState& state = scheduler.node(id).device(device);
+      if (state.health.verdict == DeviceHealth::Verdict::unhealthy ||
+          std::ranges::any_of(state.holders, is_outer_job))
+        continue;
+      ++sound;
+      free += state.booking.fits_now(request.memory) && state.health.failed_attempts < 2 ? 1 : 0;
+    }
+    found.are_enough |= sound >= request.devices;
+    found.are_enough_free |= free >= request.devices;
   }
-  return false;
+  return found;
 } catch (const Error&) {
-  return false;
+  return {};
 }
 
 }  // namespace
@@ -47,7 +68,6 @@ void Attempts::follow(Allocate& decision) {
     if (job.has_started() || job.has_started_over)
       allocation->protected_until = jobs_.now().steady + policy_.least_run;
     allocation->has_started_over = job.has_started_over;
-    allocation->submission = job.terms.submission;
   }
   if (job.has_started()) return suspensions_.come_back(job, slot);
 
@@ -176,47 +196,67 @@ void Attempts::handle(const MemorySeen& event) {
 }
 
 void Attempts::handle(DeviceFaulted& event) {
-  refund(scheduler_.health().on_fault(event.node, event.device, std::move(event.reason),
-                                      jobs_.now().steady));
+  scheduler_.health().on_fault(event.node, event.device, std::move(event.reason),
+                               jobs_.now().steady);
 }
 
-void Attempts::refund(const HealthTracker::Refunds& spoiled) {
-  std::vector<JobId>& to_retry = jobs_.effects().spoiled;
-  for (const JobId id : spoiled) {
-    if (QueuedJob* job = jobs_.find(id)) {
-      ++job->status.last_attempt;
-      jobs_.note(*job);
-    } else if (std::ranges::count(to_retry, id) == 0) {
-      waiting_.sweeps().forgive(id);
-      to_retry.push_back(id);
+bool Attempts::follow_rulings() {
+  HealthTracker::Rulings rulings = scheduler_.health().take_rulings();
+  const bool has_any = !rulings.empty();
+  for (; !rulings.empty(); rulings = scheduler_.health().take_rulings()) {
+    for (const auto& [work, ruling] : rulings) {
+      QueuedJob* job = jobs_.find(work);
+      if (job == nullptr) continue;
+      JobStatus& status = job->status;
+      ResourceRequest request = job->terms.request;
+      const std::uint32_t before = status.last_attempt;
+      status.last_attempt += ruling.refunded_attempts;
+      if (const std::set<Place>& against = ruling.witness_against;
+          !against.empty() && !job->has_started()) {
+        if (alternatives_for(scheduler_, jobs_, *job, against).are_enough) {
+          request = avoiding(std::move(request), against);
+          status.last_attempt = std::max(status.last_attempt, status.attempts + 1);
+        } else {
+          scheduler_.health().forget(work);
+        }
+      }
+      if (status.last_attempt != before) jobs_.note(*job);
+      waiting_.reconsider(*job, std::move(request));
     }
   }
+  return has_any;
 }
 
 void Attempts::judge_devices(QueuedJob& job, AttemptEnded& event) {
   const Allocation* allocation = scheduler_.find(job.work);
-  const bool has_succeeded = event.outcome == JobState::succeeded;
+  if (allocation == nullptr || !job.terms.judges_devices) return;
+  HealthTracker& health = scheduler_.health();
+  if (event.outcome == JobState::succeeded)
+    return health.on_success(*allocation, jobs_.now().steady);
   // A card that is too small for a job is not broken.
-  const bool has_failed =
-      event.outcome == JobState::failed && !event.ran_out_of_memory && job.is<phase::Running>();
-  if (allocation == nullptr || !job.terms.judges_devices || (!has_succeeded && !has_failed)) return;
-  HealthTracker::Refunds spoiled = scheduler_.health().on_ended(
-      {.job = job.id,
-       .allocation = *allocation,
-       .has_succeeded = has_succeeded,
-       .reason = event.reason,
-       .submitted_at = job.admitted_at,
-       .could_run_elsewhere = has_failed && !job.status.foreground &&
-                              has_other_devices(scheduler_, job.terms.request, allocation->slot),
-       .is_queue_empty =
-           scheduler_.waiting().lines().empty() && !waiting_.sweeps().has_throttled(job.id)},
-      jobs_.now().steady);
-  if (const auto own = std::ranges::find(spoiled, job.id); own != spoiled.end() && has_failed) {
-    spoiled.erase(own);
+  if (event.outcome != JobState::failed || event.ran_out_of_memory || !job.is<phase::Running>())
+    return;
+
+  std::set<Place> failed;
+  for (const DeviceIndex device : allocation->slot.devices) failed.emplace(job.node, device);
+  const Alternatives others = job.status.foreground || failed.empty()
+                                  ? Alternatives{}
+                                  : alternatives_for(scheduler_, jobs_, job, failed);
+  const bool has_throttled = waiting_.sweeps().has_throttled(job.id);
+  const HealthTracker::Failure failure{
+      .allocation = *allocation,
+      .reason = event.reason,
+      .submitted_at = job.admitted_at,
+      .could_run_elsewhere = others.are_enough,
+      .is_followed =
+          !others.are_enough_free && (has_throttled || !scheduler_.waiting().lines().empty()),
+      .holds_up_sweep = has_throttled};
+  if (health.on_failure(failure, jobs_.now().steady)) {
     event.outcome = outcome_to_start_over(job);
     event.reason += ", on an unhealthy device";
   }
-  refund(spoiled);
+  if (others.are_enough && health.keeps_failing(allocation->slot))
+    job.terms.request = avoiding(job.terms.request, failed);
 }
 
 void Attempts::allow_for_eviction(QueuedJob& job, AttemptEnded& event) {
@@ -294,7 +334,9 @@ void Attempts::handle(AttemptEnded& event) {
   const bool may_go_on = !is_finished(outcome) || outcome == JobState::failed;
   if (may_go_on && status.cancelled)
     return waiting_.finish(*job, JobState::cancelled, std::move(event.reason), log_growth);
-  if (is_finished(outcome) && (!may_go_on || status.attempts >= status.last_attempt))
+  const bool is_last = status.attempts >= status.last_attempt;
+  if (is_finished(outcome) &&
+      (!may_go_on || (is_last && !scheduler_.health().is_in_doubt(job->work))))
     return waiting_.finish(*job, outcome, std::move(event.reason), log_growth);
   status.reason = std::move(event.reason);
   jobs_.move_to(*job, JobState::queued).log_growth = log_growth;

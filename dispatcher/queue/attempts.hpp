@@ -25,6 +25,8 @@ class Attempts {
 
   void follow(Allocate& decision);
   void follow(const Revoke& decision);
+  // Acts on what has been found out about failures that were in doubt. False if nothing has.
+  bool follow_rulings();
   // For an attempt that an earlier dispatcher started.
   void recover(QueuedJob& job);
   void cancel(QueuedJob& job, std::string reason);
@@ -40,7 +42,7 @@ class Attempts {
   // These two turn the outcome of an attempt that is not to count into `running`.
   void allow_for_eviction(QueuedJob& job, AttemptEnded& event);
   void judge_devices(QueuedJob& job, AttemptEnded& event);
-  void refund(const HealthTracker::Refunds& spoiled);
+
   void release_allocation(QueuedJob& job, const AttemptEnded& event);
 
   JobTable& jobs_;

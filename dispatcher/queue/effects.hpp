@@ -20,12 +20,8 @@ struct Effects {
   std::vector<JobEffect> at_once;
   // These wait until the changes are stored, and count only if their attempt is still current then.
   std::vector<JobEffect> once_stored;
-  // Jobs that have failed because of their device, and are to be retried.
-  std::vector<JobId> spoiled;
 
-  [[nodiscard]] bool empty() const {
-    return at_once.empty() && once_stored.empty() && spoiled.empty();
-  }
+  [[nodiscard]] bool empty() const { return at_once.empty() && once_stored.empty(); }
 };
 
 }  // namespace gpuherd

@@ -16,7 +16,6 @@ struct JobTerms {
   bool has_on_end = false;
   bool judges_devices = true;  // false if another queue does so by the same attempts
   PathUses paths;
-  std::uint64_t submission = 0;  // the same for jobs that were submitted together
 };
 
 // A job enters the queue: new, retried, or as an earlier dispatcher left it. Its status says which.
@@ -72,8 +71,8 @@ struct SweepChanged {
   std::uint32_t max_failures = 0;
   bool has_on_end = false;
   std::uint64_t failures = 0;  // so far
-                               // Only then are the failures so far held against the limit. After a
-                               // `retry` the jobs are to run.
+
+  // Only then are the failures so far held against the limit. After a `retry` the jobs are to run.
   bool has_new_max_failures = false;
 };
 

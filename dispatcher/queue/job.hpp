@@ -13,6 +13,8 @@ struct Admitting {};
 struct Blocked {
   std::vector<std::shared_ptr<const Dependencies::Gate>> gates;  // the last is not open yet
 };
+// Its last attempt has failed, and that may turn out to be its device's fault.
+struct InDoubt {};
 struct Held {};
 struct AwaitingPath {};
 struct Throttled {};
@@ -30,9 +32,9 @@ struct Ending {};
 
 }  // namespace phase
 
-using Phase = std::variant<phase::Admitting, phase::Blocked, phase::Held, phase::AwaitingPath,
-                           phase::Throttled, phase::Pending, phase::Running, phase::Suspending,
-                           phase::Suspended, phase::Ending>;
+using Phase = std::variant<phase::Admitting, phase::Blocked, phase::InDoubt, phase::Held,
+                           phase::AwaitingPath, phase::Throttled, phase::Pending, phase::Running,
+                           phase::Suspending, phase::Suspended, phase::Ending>;
 
 struct QueuedJob {
   WorkId work;

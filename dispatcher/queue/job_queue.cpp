@@ -23,16 +23,18 @@ void JobQueue::apply(Event event, Moment now) {
 
 void JobQueue::decide(Moment now, Effects& effects) {
   jobs_.set_clock(now);
-  waiting_.advance();
-  // Nothing starts that is about to be cancelled.
-  if (!waiting_.sweeps().has_doomed()) {
+  attempts_.follow_rulings();
+  do {
+    waiting_.advance();
+    // Nothing starts that is about to be cancelled.
+    if (waiting_.sweeps().has_doomed()) break;
     scheduler_.decide(now.steady, decisions_);
     for (Decision& decision : decisions_)
       std::visit([this](auto& made) { attempts_.follow(made); }, decision);
-  }
+  } while (attempts_.follow_rulings());
   effects.at_once.clear();
   effects.once_stored.clear();
-  effects.spoiled.clear();
+
   std::swap(effects, jobs_.effects());
 }
 
@@ -105,11 +107,6 @@ JobRanges JobQueue::cancelled_within(const JobRanges& jobs) const {
     return jobs_.find(job)->status.cancelled && any_contains(jobs, job);
   });
   return to_ranges(cancelled);
-}
-
-bool JobQueue::is_current(AttemptId attempt) const {
-  const QueuedJob* job = jobs_.find(attempt.work);
-  return job != nullptr && job->has_started() && job->status.attempts == attempt.number;
 }
 
 bool JobQueue::can_be_suspended(JobId job) const {

@@ -44,7 +44,7 @@ class JobQueue {
   [[nodiscard]] bool is_held(JobId job) const {
     return is_unfinished(job) && jobs_.find(job)->status.held;
   }
-  [[nodiscard]] bool is_current(AttemptId attempt) const;
+
   // True for a running job that has an allocation of its own, and has not been told to stop.
   [[nodiscard]] bool can_be_suspended(JobId job) const;
   // True if nothing runs but suspended jobs, which would not end by themselves.

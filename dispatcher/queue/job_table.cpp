@@ -54,9 +54,12 @@ const QueuedJob* JobTable::find(JobId id) const {
 }
 
 QueuedJob* JobTable::find_running(AttemptId attempt) {
-  QueuedJob* job = find(attempt.work);
-  return job != nullptr && job->has_started() && job->status.attempts == attempt.number ? job
-                                                                                        : nullptr;
+  return is_current(attempt) ? find(attempt.work) : nullptr;
+}
+
+bool JobTable::is_current(AttemptId attempt) const {
+  const QueuedJob* job = find(attempt.work);
+  return job != nullptr && job->has_started() && job->status.attempts == attempt.number;
 }
 
 JobChange& JobTable::move_to(QueuedJob& job, JobState state) {

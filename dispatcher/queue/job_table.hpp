@@ -29,6 +29,7 @@ class JobTable {
   [[nodiscard]] const QueuedJob* find(WorkId work) const;
   // Null unless that is the attempt that its job runs now.
   QueuedJob* find_running(AttemptId attempt);
+  [[nodiscard]] bool is_current(AttemptId attempt) const;
   [[nodiscard]] const std::unordered_map<WorkId, QueuedJob>& all() const { return jobs_; }
   [[nodiscard]] const std::set<JobId>& running() const { return running_; }
 
@@ -41,7 +42,6 @@ class JobTable {
   void order_at_once(const QueuedJob& job, Order order);
   void order_once_stored(const QueuedJob& job, Order order);
   Effects& effects() { return effects_; }
-  [[nodiscard]] bool has_spoiled() const { return !effects_.spoiled.empty(); }
 
   void set_clock(Moment now) { now_ = now; }
   [[nodiscard]] const Moment& now() const { return now_; }

@@ -84,27 +84,15 @@ JobId SweepLimits::note_end(JobId job, JobState state) {
     sweeps_.erase(sweeps_.lower_bound(job));
     return due;
   }
-  const bool has_failed = state == JobState::failed || state == JobState::lost;
-  if (has_failed) ++sweep->failures;
-  if (has_failed || sweep->has_failures_in_doubt) check_failures(*sweep);
+  if (state == JobState::failed || state == JobState::lost) {
+    ++sweep->failures;
+    check_failures(*sweep);
+  }
   return {};
 }
 
-void SweepLimits::forgive(JobId job) {
-  if (Sweep* sweep = find(job); sweep != nullptr && sweep->failures > 0) --sweep->failures;
-}
-
-void SweepLimits::check_failures(Sweep& sweep) {
-  sweep.has_failures_in_doubt = false;
-  if (sweep.max_failures == 0 || sweep.failures < sweep.max_failures) return;
-  const auto has_ended = [&](JobId job) {
-    return sweep.jobs.contains(job) && jobs_.find(job) == nullptr;
-  };
-  // Under `max_running`, the next job would simply go to another device.
-  const std::set<JobId> doubtful = health_.failures_in_doubt(sweep.max_running == 0);
-  const auto in_doubt = static_cast<std::uint64_t>(std::ranges::count_if(doubtful, has_ended));
-  sweep.has_failures_in_doubt = sweep.failures < sweep.max_failures + in_doubt;
-  if (!sweep.has_failures_in_doubt) failed_.push_back(sweep);
+void SweepLimits::check_failures(const Sweep& sweep) {
+  if (sweep.max_failures > 0 && sweep.failures >= sweep.max_failures) failed_.push_back(sweep);
 }
 
 // It goes from the last job, so that those that wait for earlier ones are cancelled and not

@@ -3,7 +3,6 @@
 #include <map>
 
 #include "gpuherd/dispatcher/queue/job_table.hpp"
-#include "gpuherd/scheduler/health_tracker.hpp"
 
 namespace gpuherd {
 
@@ -14,15 +13,14 @@ class SweepLimits {
   struct Sweep : SweepChanged {
     std::map<Rank, WorkId> let_through;  // pending or running, under `max_running`
     std::map<Rank, WorkId> throttled;
-    bool has_failures_in_doubt = false;
   };
   struct Doomed {
     JobId job;
     std::string reason;
   };
 
-  SweepLimits(JobTable& jobs, const Dependencies& dependencies, const HealthTracker& health)
-      : jobs_(jobs), dependencies_(dependencies), health_(health) {}
+  SweepLimits(JobTable& jobs, const Dependencies& dependencies)
+      : jobs_(jobs), dependencies_(dependencies) {}
 
   // Returns the pending jobs that must ask `let_through` again.
   std::vector<QueuedJob*> change(const SweepChanged& event);
@@ -35,8 +33,7 @@ class SweepLimits {
 
   // Returns the sweep's first job if this end has made its `on_end` due.
   JobId note_end(JobId job, JobState state);
-  // The failure of that job no longer counts.
-  void forgive(JobId job);
+
   [[nodiscard]] bool has_doomed() const { return !failed_.empty(); }
   // The next job to cancel because of `max_failures`. It may have started.
   std::optional<Doomed> take_doomed();
@@ -52,11 +49,11 @@ class SweepLimits {
 
  private:
   Sweep* find(JobId job);
-  void check_failures(Sweep& sweep);
+  void check_failures(const Sweep& sweep);
 
   JobTable& jobs_;
   const Dependencies& dependencies_;
-  const HealthTracker& health_;
+
   std::map<JobId, Sweep> sweeps_;     // by their last jobs
   std::vector<SweepChanged> failed_;  // their ranges shrink as the jobs are cancelled
 };

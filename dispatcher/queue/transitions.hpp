@@ -13,6 +13,7 @@ inline constexpr auto kTransitions = std::to_array<std::pair<JobState, JobState>
     {JobState::queued, JobState::running},
     {JobState::queued, JobState::cancelled},
     {JobState::queued, JobState::skipped},
+    {JobState::queued, JobState::failed},   // its device was not at fault after all
     {JobState::running, JobState::queued},  // for another attempt
     {JobState::running, JobState::succeeded},
     {JobState::running, JobState::failed},

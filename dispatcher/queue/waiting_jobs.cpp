@@ -86,6 +86,14 @@ void WaitingJobs::on_hold_changed(QueuedJob& job) {
   make_ready(job);
 }
 
+void WaitingJobs::reconsider(QueuedJob& job, ResourceRequest request) {
+  if (job.has_started()) return;
+  const bool was_ready = job.is<phase::InDoubt, phase::Pending>();
+  if (was_ready) leave_scheduler(job, phase::Admitting{});
+  job.terms.request = std::move(request);
+  if (was_ready) make_ready(job);
+}
+
 void WaitingJobs::cancel(QueuedJob& job, std::string reason) {
   job.status.cancelled = true;
   withdraw(job);
@@ -95,7 +103,14 @@ void WaitingJobs::cancel(QueuedJob& job, std::string reason) {
 void WaitingJobs::make_ready(QueuedJob& job) {
   job.phase = phase::Admitting{};
   if (unplaceable_.contains(job.id)) return;
-  if (job.awaits_client) {
+  const bool has_no_attempt_left = job.status.attempts >= job.status.last_attempt;
+  if (has_no_attempt_left && !scheduler_.health().is_in_doubt(job.work)) {
+    finish(job, JobState::failed, job.status.reason);
+  } else if (has_no_attempt_left) {
+    job.phase = phase::InDoubt{};
+    sweeps_.remove(job);
+    fill_sweep_of(job.id);
+  } else if (job.awaits_client) {
     attach_by_[job.work] = jobs_.now().steady + kAttachPatience;
   } else if (job.status.held) {
     job.phase = phase::Held{};
@@ -145,6 +160,7 @@ void WaitingJobs::finish(QueuedJob& job, JobState state, std::string reason,
 
   const JobId id = job.id;
   dependencies_.on_ended(id, state == JobState::succeeded);
+  scheduler_.health().forget(job.work);
   sweeps_.remove(job);
   path_turns_.remove(job.rank_for_paths());
   unplaceable_.erase(id);
@@ -163,8 +179,8 @@ void WaitingJobs::advance() {
   for (std::size_t done = 0; done < slice_; ++done) {
     std::optional<SweepLimits::Doomed> doomed = sweeps_.take_doomed();
     if (!doomed) break;
-    if (QueuedJob& job = *jobs_.find(doomed->job); !job.has_started())
-      cancel(job, std::move(doomed->reason));
+    QueuedJob& job = *jobs_.find(doomed->job);
+    if (!job.has_started() && !job.is<phase::InDoubt>()) cancel(job, std::move(doomed->reason));
   }
   wake_blocked();
   hand_out_paths();
@@ -222,6 +238,8 @@ JobRanges WaitingJobs::unplaceable() const {
 }
 
 std::string WaitingJobs::explain(const QueuedJob& job) const {
+  if (job.is<phase::InDoubt>())
+    return job.status.reason + "; other jobs will show whether its device is at fault";
   if (job.status.held) return "held until `gpuherd release`";
   if (job.is<phase::Admitting>()) {
     if (const auto why = unplaceable_.find(job.id); why != unplaceable_.end())

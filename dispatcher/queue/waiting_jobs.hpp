@@ -22,9 +22,11 @@ class WaitingJobs {
   void handle(OutcomeInherited& event);
   void update(QueuedJob& job, Updated& event);
   void on_hold_changed(QueuedJob& job);
+  // For a job that has failed, once more is known about why.
+  void reconsider(QueuedJob& job, ResourceRequest request);
   void cancel(QueuedJob& job, std::string reason);
 
-  // For a job that is released, or is to have another attempt.
+  // For a job that is released, or is to have another attempt. One that has none left fails.
   void make_ready(QueuedJob& job);
   // The job is gone afterwards.
   void finish(QueuedJob& job, JobState state, std::string reason, std::int64_t log_growth = 0);
@@ -54,7 +56,7 @@ class WaitingJobs {
   std::size_t slice_;
   Dependencies dependencies_;
   PathTurns path_turns_;
-  SweepLimits sweeps_{jobs_, dependencies_, scheduler_.health()};
+  SweepLimits sweeps_{jobs_, dependencies_};
   std::map<JobId, std::string> unplaceable_;
   std::map<WorkId, Time> attach_by_;  // foreground jobs whose client has not come yet
   // When the last job ended, with its reuse key, and when the last with any other key did.

@@ -59,7 +59,7 @@ Dispatcher::Dispatcher(Setup& setup, EventLoop& loop, Surroundings surroundings)
               agent_.processes().detach(change.job);
             on_change(change);
           },
-      .on_spoiled = [this](std::vector<JobId> jobs) { retry_spoiled(std::move(jobs)); },
+
       .before_deciding = [this] { agent_.before_deciding(); },
       .after_deciding = [this] { return agent_.after_deciding(); },
   });
@@ -69,21 +69,6 @@ Dispatcher::Dispatcher(Setup& setup, EventLoop& loop, Surroundings surroundings)
   admission_.recover();
   jobs_.settle();
   agent_.processes().keepers().finish_takeover();
-}
-
-void Dispatcher::retry_spoiled(std::vector<JobId> jobs) {
-  ++retries_of_spoiled_;
-  // A request cannot begin in the middle of the loop's turn.
-  loop_.post([this, jobs = std::move(jobs)] {
-    run(edits_.retry_spoiled(jobs), [this](Sliced<JobRanges>& work) {
-      --retries_of_spoiled_;
-      try {
-        work.take();
-      } catch (const Error& error) {
-        log("cannot retry the jobs that a device has spoiled: {}", error.what());
-      }
-    });
-  });
 }
 
 void Dispatcher::on_new_devices() {

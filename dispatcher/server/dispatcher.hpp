@@ -87,10 +87,6 @@ class Dispatcher {
   [[nodiscard]] bool is_drained() const {
     return queue().is_drained() && agent_.kernels().tiles().are_workers_idle();
   }
-  // True while failed jobs may be about to come back, since their device was to blame.
-  [[nodiscard]] bool may_retry_spoiled() const {
-    return retries_of_spoiled_ > 0 || jobs_.has_spoiled();
-  }
 
   JobLoop& jobs() { return jobs_; }
   Store& store() { return store_; }
@@ -106,7 +102,7 @@ class Dispatcher {
   // Adds the finished jobs that a sweep's terms or an `on_end` still go by.
   JobRanges with_needed(JobRanges jobs);
   void refuse_if_store_is_full() const;
-  void retry_spoiled(std::vector<JobId> jobs);
+
   void on_new_devices();
   void set_alarm();
 
@@ -123,7 +119,7 @@ class Dispatcher {
   JobEdits edits_{store_, jobs_, terms_, admission_};
   Reports reports_;
   EndHooks end_hooks_;
-  std::uint32_t retries_of_spoiled_ = 0;
+
   Timer alarm_{loop_};
   std::optional<Time> alarm_at_;
   Time heard_at_{};

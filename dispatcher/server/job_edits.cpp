@@ -67,16 +67,6 @@ Sliced<JobRanges> JobEdits::retry(Retry request) {
   co_return chosen;
 }
 
-Sliced<JobRanges> JobEdits::retry_spoiled(std::vector<JobId> jobs) {
-  std::erase_if(jobs, [&](JobId job) {
-    return store_.failures().unreported({job, job}, 1).empty() ||
-           !store_.jobs().replaced_within({job, job}, 1).empty() ||
-           store_.groups().tally(store_.groups().of(job).jobs)[JobState::cancelled] > 0;
-  });
-  const Retry request{to_ranges(jobs)};
-  co_return co_await retry(request);
-}
-
 Sliced<JobRanges> JobEdits::with_skipped_followers(JobRanges jobs) {
   Slices& slices = jobs_.slices();
   JobSet chosen;

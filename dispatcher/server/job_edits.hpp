@@ -12,9 +12,7 @@ class JobEdits {
 
   // Queues again those that did not succeed, and the jobs that were skipped because of them.
   Sliced<JobRanges> retry(Retry request);
-  // The same for those of them that their user still waits for: no `wait` has told of their
-  // failure, no other job has replaced them, and none of their sweep has been cancelled.
-  Sliced<JobRanges> retry_spoiled(std::vector<JobId> jobs);
+
   // Returns those that had not started. If the change suits any of them ill, none gets it.
   Sliced<JobRanges> update(Update request);
 

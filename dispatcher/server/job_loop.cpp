@@ -24,17 +24,16 @@ void JobLoop::settle() {
   while (true) {
     around_.before_deciding();
     queue_.decide(around_.now(), effects_);
-    spoiled_.insert(spoiled_.end(), effects_.spoiled.begin(), effects_.spoiled.end());
+
     take_changes();
     std::ranges::move(effects_.once_stored, std::back_inserter(effects_once_stored_));
     for (JobEffect& effect : effects_.at_once) carry_out(effect);
-    if (!effects_.spoiled.empty())
-      when_stored([this] { around_.on_spoiled(std::exchange(spoiled_, {})); });
+
     if (around_.after_deciding() || !effects_.empty()) continue;
     if (ledger_.is_clean() && once_stored_.empty() && effects_once_stored_.empty()) return;
     if (!commit()) return put_off_starts();
     for (JobEffect& effect : std::exchange(effects_once_stored_, {})) {
-      if (queue_.is_current(effect.attempt)) carry_out(effect);
+      if (queue_.jobs().is_current(effect.attempt)) carry_out(effect);
     }
     for (const auto& action : std::exchange(once_stored_, {})) action();
   }
@@ -45,7 +44,7 @@ void JobLoop::put_off_starts() {
     // It would hold its devices meanwhile, and seem to run.
     if (std::holds_alternative<Start>(effect.order))
       report(AttemptEnded{effect.attempt, JobState::queued});
-    return !queue_.is_current(effect.attempt);
+    return !queue_.jobs().is_current(effect.attempt);
   });
   take_changes();
 }

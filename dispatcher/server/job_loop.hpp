@@ -18,7 +18,7 @@ class JobLoop final : public EventSink {
     std::function<Moment()> now;
     std::function<Runner&(NodeId, RunnerId)> runner;
     std::function<void(const JobChange&)> on_change;
-    std::function<void(std::vector<JobId>)> on_spoiled;
+
     std::function<void()> before_deciding;
     std::function<bool()> after_deciding;  // true if there may be more to decide
   };
@@ -61,10 +61,7 @@ class JobLoop final : public EventSink {
   Sliced<std::shared_ptr<JobRanges>> take_turn(JobRanges jobs);
   // The same without the wait, for jobs that earlier requests leave alone.
   std::shared_ptr<JobRanges> begin_turn(JobRanges jobs);
-  // True from when a device is found to have spoiled jobs until `on_spoiled` has been told.
-  [[nodiscard]] bool has_spoiled() const {
-    return !spoiled_.empty() || queue_.jobs().has_spoiled();
-  }
+
   void reserve(std::size_t more_jobs) { queue_.reserve(more_jobs); }
   Slices& slices() { return slices_; }
   // To be held from when the jobs that a request will wait for are looked up until it has done so.
@@ -92,7 +89,7 @@ class JobLoop final : public EventSink {
   Effects effects_;
   std::vector<std::function<void()>> once_stored_;
   std::vector<JobEffect> effects_once_stored_;
-  std::vector<JobId> spoiled_;
+
   std::list<std::weak_ptr<const JobRanges>> turns_;
   std::uint64_t next_work_ = 1;
   Slices slices_;

@@ -10,9 +10,7 @@
 namespace gpuherd {
 namespace {
 
-constexpr std::uint64_t kPageJobs = 2000;
 constexpr std::uint64_t kMostGroups = 1000;
-constexpr std::uint64_t kMostRunningShown = 64;
 
 // Many jobs go by the name of their interpreter, so its first argument counts too.
 std::string kind_of(const JobSpec& job) {

@@ -75,6 +75,10 @@ Session::Hooks Server::hooks() {
   return {
       .stop = [this](Stop::Mode mode) { begin_stop(mode); },
       .watches = [this](Session& watcher) { watchers_.insert(&watcher); },
+      .submitted =
+          [this](const SubmittedByJob& notice) {
+            for (Session* session : watchers_) session->on_submitted(notice);
+          },
       .needed_by_others = [this](const Session* asker) { return needed_jobs(asker); },
       .closed =
           [this](Session& session) {

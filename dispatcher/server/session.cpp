@@ -219,6 +219,8 @@ void Session::submit_under_mask(const std::shared_ptr<Submit>& request) {
                                                  [this](const JobRanges& jobs) {
                                                    if (follows_) return follow(jobs[0]);
                                                    needed_ = jobs;
+                                                   if (first_caller_ != JobId{})
+                                                     hooks_.submitted({caller(), jobs[0]});
                                                  });
                               });
 }
@@ -272,8 +274,7 @@ void Session::handle(WatchJobs& request) {
   } catch (const Error& refusal) {
     return reply(Refused{refusal.what()});
   }
-  const bool may_come_back = !jobs.empty() && !watches_cancels_ && dispatcher_.may_retry_spoiled();
-  if (watched_tally_.unfinished() == 0 && !may_come_back) return reply(Progress{watched_tally_});
+  if (watched_tally_.unfinished() == 0) return reply(Progress{watched_tally_});
 
   watched_ = jobs;
   hooks_.watches(*this);
@@ -281,9 +282,6 @@ void Session::handle(WatchJobs& request) {
 }
 
 void Session::report_progress() {
-  // A tally without unfinished jobs would end the wait.
-  if (watched_tally_.unfinished() == 0)
-    return progress_timer_.set(kProgressPeriod, [this] { report_progress(); });
   try {
     Progress progress = dispatcher_.reports().progress(watched_, watched_tally_);
     progress.asked_to_leave = attached_ && dispatcher_.is_asked_to_leave(*attached_);
@@ -303,11 +301,13 @@ void Session::on_state_changed(JobId job, JobState from, JobState to) {
   --watched_tally_[from];
   ++watched_tally_[to];
   if (watches_cancels_ && is_finished(to)) watched_ = without(watched_, {{job, job}});
-  // The end of a job may show that earlier failures were their device's, and bring those back.
-  if (watched_tally_.unfinished() > 0 || (!watches_cancels_ && dispatcher_.may_retry_spoiled()))
-    return;
+  if (watched_tally_.unfinished() > 0) return;
   stop_watching();
   reply(Progress{watched_tally_});
+}
+
+void Session::on_submitted(const SubmittedByJob& notice) {
+  if (follows_) reply(notice);
 }
 
 void Session::handle(const Follow& /*request*/) {
@@ -316,10 +316,6 @@ void Session::handle(const Follow& /*request*/) {
 }
 
 void Session::end_turn() {
-  if (!watched_.empty() && watched_tally_.unfinished() == 0 && !dispatcher_.may_retry_spoiled()) {
-    stop_watching();
-    reply(Progress{watched_tally_});
-  }
   if (ended_.empty()) return;
   for (JobRanges left = to_ranges(std::exchange(ended_, {})); !left.empty();) {
     JobPage page = dispatcher_.reports().page(std::move(left));

@@ -17,6 +17,7 @@ class Session {
   struct Hooks {
     std::function<void(Stop::Mode)> stop;
     std::function<void(Session&)> watches;  // it now wants `on_state_changed`
+    std::function<void(const SubmittedByJob&)> submitted;
     std::function<JobRanges(const Session*)> needed_by_others;
     std::function<void(Session&)> closed;  // may destroy it
   };
@@ -25,6 +26,7 @@ class Session {
   Session(Dispatcher& dispatcher, EventLoop& loop, Fd socket, std::uint64_t number, Hooks hooks);
 
   void on_state_changed(JobId job, JobState from, JobState to);
+  void on_submitted(const SubmittedByJob& notice);
   // The jobs whose records this client may still ask for.
   [[nodiscard]] JobRanges needed() const { return follows_ ? to_ranges(ended_) : needed_; }
   // Whether it has just submitted or awaited some, and is about to ask for more.

@@ -14,8 +14,7 @@ JobTerms TermsBuilder::terms_of(const JobSpec& job, const SubmissionRecord& orig
                  .retries = job.retries,
                  .depth = origin.depth,
                  .has_on_end = !job.on_end.command.empty(),
-                 .paths = shared_path_uses(job),
-                 .submission = std::hash<std::string>()(origin.token)};
+                 .paths = shared_path_uses(job)};
   const auto* command = std::get_if<CommandWork>(&job.work);
   if (command == nullptr) {
     terms.request = request_of_kernel(job, origin, cache);

@@ -256,6 +256,8 @@ void prepare_queue(Database& database, bool fsync) {
         "Upgrade, or set GPUHERD_HOME to another folder",
         database.path(), format, kMigrations.size());
   }
+  // A job's start or end changes a few bytes on each of six pages, which the log gets whole.
+  if (format == 0) database.run_script("PRAGMA page_size = 1024");
   if (format < kMigrations.size()) database.run_script("PRAGMA auto_vacuum = INCREMENTAL");
   database.run_script("PRAGMA journal_mode = WAL; PRAGMA journal_size_limit = 33554432");
   database.run_script("PRAGMA temp_store = MEMORY");

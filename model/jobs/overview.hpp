@@ -13,6 +13,9 @@
 
 namespace gpuherd {
 
+inline constexpr std::uint64_t kPageJobs = 2000;
+inline constexpr std::uint64_t kMostRunningShown = 64;
+
 // Its first three members are the same in every version, so that any dispatcher can be stopped.
 struct Welcome {
   std::uint32_t protocol = 0;

@@ -77,8 +77,8 @@ struct GrantUse {
 
 // All that a dispatcher wants and holds. Each replaces the one before.
 struct QueueState {
-  std::uint64_t grants_seen = 0;     // on this connection; one that lags behind is ignored
-  std::vector<GrantRequest> wishes;  // in its own order
+  std::uint64_t grants_seen = 0;       // on this connection; one that lags behind is ignored
+  std::vector<GrantRequest> requests;  // in its own order
   std::vector<GrantUse> uses;
   std::uint64_t running = 0;
   std::uint64_t queued = 0;
@@ -86,7 +86,7 @@ struct QueueState {
 
   bool operator==(const QueueState&) const = default;
   static auto fields(auto& self) {
-    return std::tie(self.grants_seen, self.wishes, self.uses, self.running, self.queued,
+    return std::tie(self.grants_seen, self.requests, self.uses, self.running, self.queued,
                     self.pool_owners);
   }
 };
@@ -155,18 +155,18 @@ struct GrantNews {
 };
 
 struct WaitReason {
-  GrantRequest wish;
+  GrantRequest request;
   std::string reason;  // why it has to wait
 
   bool operator==(const WaitReason&) const = default;
-  static auto fields(auto& self) { return std::tie(self.wish, self.reason); }
+  static auto fields(auto& self) { return std::tie(self.request, self.reason); }
 };
 
 // Sent when it changes, and after the grants of each decision.
 struct ArbiterNews {
   std::vector<GrantNews> grants;
   std::vector<DeviceIndex> paused;
-  std::string reason;  // for jobs without a wish, such as a pause
+  std::string reason;  // for jobs without a request, such as a pause
   bool is_alone = true;
   std::vector<DeviceIndex> held_by_others;
   std::vector<WaitReason> waiting;

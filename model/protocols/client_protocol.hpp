@@ -95,9 +95,18 @@ struct LeaseEnded {
   static auto fields(auto& self) { return std::tie(self.lease); }
 };
 
+// Sent to the clients that follow.
+struct SubmittedByJob {
+  JobId parent;
+  JobRange jobs;
+
+  static auto fields(auto& self) { return std::tie(self.parent, self.jobs); }
+};
+
 // Welcome, Refused and Stopped keep their positions, so that `stop` works across versions.
-using Reply = std::variant<Welcome, Refused, Affected, Progress, JobPage, Overview, BufferJobEnded,
-                           Stopped, TileHistory, DeviceCount, LeaseBegan, FormLeased, LeaseEnded>;
+using Reply =
+    std::variant<Welcome, Refused, Affected, Progress, JobPage, Overview, BufferJobEnded, Stopped,
+                 TileHistory, DeviceCount, LeaseBegan, FormLeased, LeaseEnded, SubmittedByJob>;
 
 // Requests
 

@@ -137,10 +137,11 @@ struct TileEnded {
   std::uint64_t rows_done = 0;          // of steps, since its last report
   std::optional<StepsSummary> summary;  // from one of their team
   std::vector<std::string> warnings;
+  bool names_cause = false;  // of a fault, in its message
 
   static auto fields(auto& self) {
     return std::tie(self.tile, self.outcome, self.busy, self.message, self.block, self.totals,
-                    self.rows_done, self.summary, self.warnings);
+                    self.rows_done, self.summary, self.warnings, self.names_cause);
   }
 };
 

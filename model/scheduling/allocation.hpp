@@ -28,7 +28,6 @@ struct Allocation {
   Preemption preemption = Preemption::never;
   std::uint64_t reuse_key = 0;
 
-  std::uint64_t submission = 0;  // the same for jobs that were submitted together
   std::uint32_t depth = 0;
   Time since{};
   Time ends_by = Time::max();

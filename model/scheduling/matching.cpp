@@ -121,6 +121,8 @@ Match match_constraints(const ResourceRequest& request, NodeId node, const NodeS
   if (request.devices == 0) return {};
 
   Match match{allowed_devices(spec.devices, where), !is_open_choice(where.devices)};
+  std::erase_if(match.devices,
+                [&](DeviceIndex device) { return where.avoid.contains({node, device}); });
   const std::string need = counted(request.devices, "device");
   const auto is_instance = [&](DeviceIndex device) {
     return spec.devices[device].is_mig_instance();
@@ -143,6 +145,7 @@ Match match_request(const ResourceRequest& request, NodeId node, const NodeSpec&
   }
   Match match = match_constraints(request, node, spec);
   const std::uint64_t claim = request.learns_memory ? 0 : request.memory.value_or(0);
+
   std::vector<std::string> too_small;
   std::erase_if(match.devices, [&](DeviceIndex device) {
     const std::uint64_t memory = spec.devices[device].view().memory_bytes;

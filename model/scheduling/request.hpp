@@ -5,6 +5,7 @@
 #include <chrono>
 #include <memory>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -23,6 +24,7 @@ using NodeId = Id<struct NodeTag>;
 // The node of the agent in the dispatcher's own process.
 inline constexpr NodeId kLocalNode{};
 
+using Place = std::pair<NodeId, DeviceIndex>;
 // Some devices of one node.
 using DeviceSet = std::bitset<kMaxDevices>;
 // The identities of the devices that a visibility mask leaves. Nothing where there is no mask.
@@ -55,6 +57,7 @@ struct Constraints {
   std::string model;
   std::optional<KernelNeeds> able_to_run;
   std::optional<Pin> pin;
+  std::set<Place> avoid;  // they have failed it
 
   auto operator<=>(const Constraints&) const = default;
 };

@@ -27,8 +27,8 @@ class Sharing : public testing::Test {
   }
 
   // Every grant of the user is told as `use`. Returns who gets new ones.
-  std::vector<UserId> tell(UserId uid, std::vector<GrantRequest> wishes, GrantUse use = {}) {
-    QueueState state{seen_[uid], std::move(wishes)};
+  std::vector<UserId> tell(UserId uid, std::vector<GrantRequest> requests, GrantUse use = {}) {
+    QueueState state{seen_[uid], std::move(requests)};
     for (const auto& [id, grant] : arbiter_.grants()) {
       use.grant = id;
       if (grant.uid == uid) state.uses.push_back(use);
@@ -193,15 +193,15 @@ TEST_F(Sharing, NoStateOverbooksACardOrTouchesAnothersGrant) {
     const UserId uid = 2 + below(2);
     QueueState state{seen_[uid]};
     for (auto count = below(3); count > 0; --count) {
-      state.wishes.push_back({{below(5), below(4)},
-                              below(2) == 0,
-                              below(3),
-                              below(4) > 0 ? std::optional(below(90) * kGiB) : std::nullopt,
-                              below(9),
-                              static_cast<std::int32_t>(random()),
-                              below(2) == 0,
-                              below(4) == 0,
-                              below(3) == 0 ? any_grant() : GrantId{}});
+      state.requests.push_back({{below(5), below(4)},
+                                below(2) == 0,
+                                below(3),
+                                below(4) > 0 ? std::optional(below(90) * kGiB) : std::nullopt,
+                                below(9),
+                                static_cast<std::int32_t>(random()),
+                                below(2) == 0,
+                                below(4) == 0,
+                                below(3) == 0 ? any_grant() : GrantId{}});
       state.uses.push_back(
           {any_grant(), "theirs", 0, below(2) == 0, below(2) == 0, below(3) == 0, below(9) == 0});
     }

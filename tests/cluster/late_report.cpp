@@ -7,7 +7,7 @@ int main() try {
   using namespace gpuherd;
   World world;
   world.send(0, JobReport{.reason = std::string(4 * kMiB, 'x')});
-  world.finish(0);
+  world.finish(0, [](const gpuherd::AgentMessage& /*message*/) {});
 } catch (const std::exception&) {
   return 1;
 }

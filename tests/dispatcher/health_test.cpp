@@ -13,17 +13,84 @@ Verdict verdict_on(const Machine& machine, DeviceIndex device) {
   return machine.node.device(device).health.verdict;
 }
 
+Machine& with_jobs(Machine& machine, int jobs) {
+  for (int job = 1; job <= jobs; ++job) machine.submit();
+  machine.decide();
+  return machine;
+}
+
+std::string fail_three_on_the_second_card(Machine& machine) {
+  with_jobs(machine, 5);
+  EXPECT_EQ(machine.end(2, JobState::failed), "2 queued, start 3 on 1");
+  EXPECT_EQ(machine.end(3, JobState::failed), "3 queued, start 4 on 1");
+  return machine.end(4, JobState::failed);
+}
+
 TEST(Health, ADeviceRestsAfterThreeFailuresAndIsBlamedOnceOneOfThoseJobsSucceeds) {
   Machine machine(2);
-  machine.submit();
-  for (int job = 2; job <= 5; ++job) machine.submit({.retries = job == 4 ? 1U : 0U});
-  EXPECT_EQ(machine.decide(), "start 1 on 0, start 2 on 1");
-  EXPECT_EQ(machine.end(2, JobState::failed), "2 failed, start 3 on 1");
-  EXPECT_EQ(machine.end(3, JobState::failed), "3 failed, start 4 on 1");
-  EXPECT_EQ(machine.end(4, JobState::failed), "4 queued");
-  EXPECT_EQ(machine.end(1), "1 succeeded, start 4 on 0");
-  EXPECT_EQ(machine.end(4), "4 succeeded, start 5 on 0, retry 2, retry 3");
+  EXPECT_EQ(fail_three_on_the_second_card(machine), "4 queued, 2 queued");
+  EXPECT_EQ(machine.end(1), "1 succeeded, start 2 on 0");
+  EXPECT_EQ(machine.end(2), "2 succeeded, 3 queued, 4 queued, start 3 on 0");
   EXPECT_EQ(verdict_on(machine, 1), Verdict::unhealthy);
+}
+
+TEST(Health, TheFailuresStandOnceTheWitnessFailsElsewhere) {
+  Machine machine(2);
+  fail_three_on_the_second_card(machine);
+  machine.end(1);
+  EXPECT_EQ(machine.end(2, JobState::failed), "2 failed, 3 failed, 4 failed, start 5 on 0");
+  EXPECT_EQ(verdict_on(machine, 1), Verdict::healthy);
+}
+
+TEST(Health, AWitnessThatIsCancelledIsReplaced) {
+  Machine machine(2);
+  fail_three_on_the_second_card(machine);
+  machine.apply(Cancelled{{2}});
+  EXPECT_EQ(machine.end(1), "2 cancelled, 1 succeeded, 3 queued, start 3 on 0");
+}
+
+TEST(Health, AFailureStandsOnceTheNextJobOnItsDeviceHasLasted) {
+  Machine machine(2);
+  EXPECT_EQ(with_jobs(machine, 3).end(2, JobState::failed), "2 queued, start 3 on 1");
+  EXPECT_THAT(machine.why_waiting({2}), HasSubstr("whether its device is at fault"));
+  machine.pass(5s);
+  EXPECT_EQ(machine.decide(), "2 failed");
+}
+
+TEST(Health, AFailureStandsAtOnceIfNoJobFollows) {
+  Machine machine(2);
+  EXPECT_EQ(with_jobs(machine, 2).end(2, JobState::failed), "2 failed");
+}
+
+TEST(Health, AJobThatEndsOfAFaultBeforeThatIsSeenRunsAgain) {
+  Machine machine(2);
+  with_jobs(machine, 1).pass(5h);
+  EXPECT_EQ(machine.end(1, JobState::failed), "1 queued");
+  machine.apply(DeviceFaulted{kLocalNode, 0, "Xid 79"});
+  EXPECT_EQ(machine.decide(), "1 queued, start 1 on 1");
+}
+
+TEST(Health, EveryJobEndsWhateverFails) {
+  expect_property([] {
+    Machine machine(any_between<std::size_t>(2, 4));
+    const int jobs = any_between(1, 40);
+    for (int job = 0; job < jobs; ++job)
+      machine.submit({.gpus = any_between(0, 5) == 0 ? 2U : 1U, .retries = any_between(0U, 1U)});
+    const auto broken = any_between<DeviceIndex>(0, 4);
+    const auto bad_jobs = any_between<std::uint64_t>(1, 50);
+    for (int steps = 0; machine.decide(), (*machine).unfinished_jobs() > 0; ++steps) {
+      RC_ASSERT(steps < 100 * jobs);
+      if (machine.running().empty() || any_between(0, 9) == 0) {
+        machine.pass(machine.running().empty() ? 600s : 1s);
+        continue;
+      }
+      const auto [job, attempt] = *std::next(
+          machine.running().begin(), any_between<long>(0, std::ssize(machine.running()) - 1));
+      const bool fails =
+          job.value % bad_jobs == 0 || std::ranges::count(attempt.devices, broken) > 0;
+      machine.end(job.value, fails ? JobState::failed : JobState::succeeded);
+    }
+  });
 }
 
 TEST(Health, AFaultedDeviceIsTriedAgainLaterAndASuccessClearsIt) {
@@ -44,11 +111,14 @@ TEST(Health, JobsThatFailEverywhereAllEndAndBlameNoDevice) {
     for (int job = any_between(1, 30); job > 0; --job)
       machine.submit({.retries = any_between(0U, 2U)});
     for (machine.decide(); (*machine).unfinished_jobs() > 0;) {
-      RC_ASSERT(!machine.running().empty());
+      if (machine.running().empty()) {
+        machine.pass(1s);
+        machine.decide();
+        continue;
+      }
       const auto some = std::next(machine.running().begin(),
                                   any_between<long>(0, std::ssize(machine.running()) - 1));
-      RC_ASSERT(machine.end(some->first.value, JobState::failed).find("retry") ==
-                std::string::npos);
+      machine.end(some->first.value, JobState::failed);
     }
     for (DeviceIndex device = 0; device < machine.node.device_count(); ++device)
       RC_ASSERT(verdict_on(machine, device) == Verdict::healthy);

@@ -94,7 +94,7 @@ class Machine {
     for (const TileOrder& order : orders) said.push_back(text_of(order));
     for (const JobEffect& effect : effects.at_once) said.push_back(text_of(effect));
     for (const JobEffect& effect : effects.once_stored) said.push_back(text_of(effect));
-    for (const JobId job : effects.spoiled) said.push_back(fmt::format("retry {}", job.value));
+
     return join(said, ", ");
   }
 

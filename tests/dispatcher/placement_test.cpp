@@ -180,11 +180,11 @@ TEST(Placement, SeveralDevicesAreTheClosestTogether) {
 TEST(Placement, NeverOverbooksAndFinishesEverything) {
   expect_property([] {
     Machine machine(3);
-    std::vector<Asked> wishes(any_between<std::size_t>(1, 40));
-    for (std::size_t submitted = 0; submitted < wishes.size() || !machine.running().empty();) {
-      if (submitted < wishes.size() && (machine.running().empty() || any_between(0, 2) > 0)) {
+    std::vector<Asked> requests(any_between<std::size_t>(1, 40));
+    for (std::size_t submitted = 0; submitted < requests.size() || !machine.running().empty();) {
+      if (submitted < requests.size() && (machine.running().empty() || any_between(0, 2) > 0)) {
         Asked& asked =
-            wishes[submitted++] = {.gpus = any_between(0U, 3U), .priority = any_between(0, 2)};
+            requests[submitted++] = {.gpus = any_between(0U, 3U), .priority = any_between(0, 2)};
         if (any_between(0, 2) > 0) asked.gib = any_between<std::uint64_t>(1, 96);
         machine.submit(asked);
         machine.decide();
@@ -195,9 +195,9 @@ TEST(Placement, NeverOverbooksAndFinishesEverything) {
       }
       std::map<DeviceIndex, std::uint64_t> booked;
       for (const auto& [job, start] : machine.running()) {
-        RC_ASSERT(start.devices.size() == wishes[job.value - 1].gpus);
+        RC_ASSERT(start.devices.size() == requests[job.value - 1].gpus);
         for (const DeviceIndex device : start.devices)
-          booked[device] += wishes[job.value - 1].gib.value_or(96);
+          booked[device] += requests[job.value - 1].gib.value_or(96);
       }
       for (const auto& [device, gib] : booked) RC_ASSERT(gib <= 96U);
     }

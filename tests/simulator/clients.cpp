@@ -85,11 +85,6 @@ void Clients::suspend(FakeDispatcher& dispatcher, JobRange jobs) {
       });
 }
 
-void Clients::retry_spoiled(FakeDispatcher& dispatcher, std::vector<JobId> jobs) {
-  ask(dispatcher, dispatcher.edits.retry_spoiled(std::move(jobs)),
-      [](const JobRanges& /*retried*/) {});
-}
-
 JobSpec Clients::any_job() {
   JobSpec job{.name = world_.one_in(2) ? "step" : "other",
               .work = KernelWork{std::string(kSquareRoot)},

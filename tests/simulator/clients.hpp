@@ -54,7 +54,7 @@ class Clients {
   void set_held(FakeDispatcher& dispatcher, JobRange jobs, bool held);
   // A submission that had no answer is sent again, with the same token.
   void reconnect(FakeDispatcher& dispatcher);
-  static void retry_spoiled(FakeDispatcher& dispatcher, std::vector<JobId> jobs);
+
   void on_change(const JobChange& change, std::int64_t now);
   [[nodiscard]] bool await_answers() const { return !unanswered_.empty(); }
 

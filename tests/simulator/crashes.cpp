@@ -95,10 +95,7 @@ class Run {
               made.history.on_change(change);
               clients_.on_change(change, ++microseconds_);
             },
-        .on_spoiled =
-            [&made](const std::vector<JobId>& jobs) {
-              made.agent.mail.emplace_back([&made, jobs] { Clients::retry_spoiled(made, jobs); });
-            },
+
         .before_deciding = [this] { is_deciding_ = true; },
         .after_deciding = [&made] { return made.kernels.carry_out_orders(); },
     });

@@ -93,8 +93,8 @@ void FakeLab::move_rival() {
     arbiter_.end_grant(world_.rivals.extract(world_.any_of(world_.rivals)).key());
   QueueState state{rivals_grants_seen_};
   if (!world_.is_calm && world_.one_in(3)) {
-    state.wishes.push_back({.devices = {0, 1, 2}, .gpus = world_.one_in(4) ? 2U : 1U});
-    if (world_.one_in(2)) state.wishes[0].memory = (1 + world_.below(6)) * kGiB;
+    state.requests.push_back({.devices = {0, 1, 2}, .gpus = world_.one_in(4) ? 2U : 1U});
+    if (world_.one_in(2)) state.requests[0].memory = (1 + world_.below(6)) * kGiB;
   }
   for (const auto& [grant, process] : world_.rivals) state.uses.push_back({grant});
   arbiter_.update(kRival, std::move(state));

@@ -53,6 +53,16 @@ def test_the_failure_of_a_job_that_a_job_has_submitted_shows_in_the_exit_status(
     assert (herd / "ran").exists() and "inner" in result.stderr
 
 
+def test_resume_runs_a_job_again_until_what_it_has_submitted_has_succeeded(batch, herd):
+    inner = f"echo >> runs; {GPUHERD} submit --gpus 0 -- sh -c 'sleep 0.2; test -e mended'"
+    jobs = herd.job_file([{"command": inner, "gpus": 0}, {"command": "echo >> plain"}])
+    herd.call("cluster", jobs, code=1)
+    (herd / "mended").touch()
+    for _ in range(2):
+        herd.call("cluster", "--resume", jobs)
+    assert [(herd / name).read_text() for name in ("runs", "plain")] == ["\n\n", "\n"]
+
+
 @pytest.mark.runs_kernels
 def test_resume_runs_a_job_again_whose_script_or_input_has_changed(batch, herd):
     herd.write("make.sh", "echo old > made")

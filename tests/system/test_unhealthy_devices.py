@@ -88,7 +88,7 @@ def test_jobs_that_come_one_by_one_keep_off_a_card_that_has_just_failed(herd):
 
 def test_a_card_that_has_emptied_the_queue_is_found_out_when_the_other_jobs_end(herd):
     herd.submit_sweep(f'[ "$CUDA_VISIBLE_DEVICES" != 3 ] || exit 1; {gate("a")} # {{i}}', 6)
-    until(lambda: [job["state"] for job in herd.jobs("status", "4-6")] == ["failed"] * 3)
+    until(lambda: 3 in set_aside(herd))
     herd.open_gate("a")
     assert [job["attempts"] for job in herd.wait("1-6")] == [1, 1, 1, 2, 2, 2]
 
@@ -118,11 +118,32 @@ def test_an_initializer_that_has_failed_on_one_card_is_still_tried_on_the_others
     assert [job["state"] for job in jobs[1:]] == ["succeeded"] * 9
 
 
-def test_a_failure_that_wait_has_told_of_is_not_undone(herd):
-    herd.submit_sweep(f'[ "$CUDA_VISIBLE_DEVICES" != 3 ] || exit 1; {gate("a")} # {{i}}', 7)
-    herd.wait(7, code=1)
+def test_nothing_acts_on_a_failure_that_was_a_cards_fault(herd):
+    script = f'[ "$CUDA_VISIBLE_DEVICES" != 3 ] || exit 1; {gate("a")}; touch done{{i}}'
+    hook = {"on_end": "echo >> ends"}
+    sweep = [{"name": "s", "command": script.replace("{i}", str(i)), **hook} for i in range(6)]
+    count = {"command": "ls done* | wc -l > count", "after_any": "1-6", "gpus": 0}
+    herd.call("submit", herd.job_file(sweep))
+    herd.call("submit", herd.job_file([count]))
+    until(lambda: 3 in set_aside(herd))
     herd.open_gate("a")
-    assert [job["attempts"] for job in herd.wait("1-7", code=1)] == [1, 1, 1, 2, 2, 2, 1]
+    herd.wait("1-7")
+    assert (herd / "count").read_text() == "6\n"
+    until(lambda: (herd / "ends").exists() and (herd / "ends").read_text() == "\n" * 6)
+
+
+def test_a_card_that_breaks_in_the_middle_of_a_sweep_does_not_trip_max_failures(herd):
+    script = '[ "$CUDA_VISIBLE_DEVICES" != 2 -o {i} -lt 12 ] || exit 1; sleep 0.2'
+    herd.call("run", "--max-failures", 2, "--sweep", "i=1..60", "--", "sh", "-c", script)
+
+
+def test_retries_wait_for_another_card_once_one_keeps_failing(herd):
+    herd.submit(gate("a"), "--gpus", 3, "--devices", "0,1,2")
+    herd.await_start("a")
+    herd.submit_sweep('[ "$CUDA_VISIBLE_DEVICES" != 3 ] # {i}', 10, "--retries", 1)
+    until(lambda: all(herd.job(job)["attempts"] for job in range(2, 12)))
+    herd.open_gate("a")
+    assert [job["state"] for job in herd.wait("3-11")] == ["succeeded"] * 9
 
 
 def test_a_sweep_with_a_bug_does_not_condemn_a_card_beside_a_good_sweep(herd):

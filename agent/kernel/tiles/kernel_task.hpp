@@ -59,6 +59,7 @@ struct WorkerExit {
 
   Cause cause = Cause::planned;
   std::string what;  // "the worker was killed by SIGSEGV"
+  bool names_cause = false;
 };
 
 // Orders

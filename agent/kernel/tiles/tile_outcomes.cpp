@@ -40,7 +40,7 @@ void TileOutcomes::on_tile_ended(DeviceIndex device, const TileEnded& report, Ti
   if (report.outcome == TileOutcome::fault || report.outcome == TileOutcome::device_error) {
     crew_.workers[device].kill(
         {report.outcome == TileOutcome::fault ? Cause::crashed : Cause::device_failed,
-         report.message},
+         report.message, report.names_cause},
         crew_.orders);
     return;
   }
@@ -150,17 +150,17 @@ void TileOutcomes::recover(const SentTile& sent, DeviceIndex device, const Worke
   if (suspected && was_alone) {
     piece.died_on = device;
     if (count_death(piece, crashed)) {
-      jobs_.stop(job->id, JobState::failed,
-                 fmt::format("{} ({}{} tries, the last on {}){}", exit.what,
-                             sent.team ? ""
-                                       : fmt::format("rows {} to {}; ", piece.first,
-                                                     piece.first + piece.count - 1),
-                             piece.deaths, crew_.device(device).id,
-                             crashed && job->request.is_cut && !piece.is_closing &&
-                                     !exit.what.starts_with("the kernel wrote")
-                                 ? kHintAtHalo
-                                 : ""),
-                 now);
+      jobs_.stop(
+          job->id, JobState::failed,
+          fmt::format(
+              "{} ({}{} tries, the last on {}){}", exit.what,
+              sent.team
+                  ? ""
+                  : fmt::format("rows {} to {}; ", piece.first, piece.first + piece.count - 1),
+              piece.deaths, crew_.device(device).id,
+              crashed && job->request.is_cut && !piece.is_closing && !exit.names_cause ? kHintAtHalo
+                                                                                       : ""),
+          now);
     }
   }
   on_piece_lost(*job, sent, piece, now);

@@ -57,7 +57,7 @@ void WorkerAllocations::end_team_allocation(DeviceIndex device) {
 
 bool WorkerAllocations::has_grant_of(DeviceIndex device, Claim claim) const {
   const GrantBook::Grant* grant = crew_.node.grants().for_guest_on(device);
-  return grant != nullptr && grant->memory.value_or(UINT64_MAX) >= claim.value_or(UINT64_MAX);
+  return grant != nullptr && grant->covers(claim);
 }
 
 void WorkerAllocations::renew(DeviceIndex device, const DecisionContext& context) {
