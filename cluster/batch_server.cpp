@@ -131,7 +131,7 @@ std::string BatchServer::why_stuck() const {
     return "";
   std::string why;
   for (const auto& [work, job] : queue.jobs().all()) {
-    if (job.is<phase::Blocked, phase::Throttled, phase::AwaitingPath>()) continue;
+    if (job.is<phase::Blocked, phase::InDoubt, phase::Throttled, phase::AwaitingPath>()) continue;
     if (!job.is<phase::Pending>()) return "";
     try {
       const auto has_time = [&, limit = job.terms.request.limit](const auto& match) {

@@ -20,6 +20,7 @@ bool Offspring::on_success(JobId parent, JobId known_as) {
 }
 
 bool Offspring::begin_look() {
+  outstanding_.clear();
   bool is_needed = false;
   for (auto& [parent, family] : families_) {
     family.is_looked_at = family.known_as != JobId{};
@@ -28,11 +29,16 @@ bool Offspring::begin_look() {
   return is_needed;
 }
 
-std::vector<JobId> Offspring::take_done(const JobRanges& outstanding) {
+void Offspring::add_outstanding(const JobRanges& jobs) {
+  outstanding_.insert(outstanding_.end(), jobs.begin(), jobs.end());
+  outstanding_ = merge_ranges(std::move(outstanding_));
+}
+
+std::vector<JobId> Offspring::take_done() {
   std::vector<JobId> done;
   std::erase_if(families_, [&](const auto& entry) {
     const Family& family = entry.second;
-    if (!family.is_looked_at || without(family.jobs, outstanding) != family.jobs) return false;
+    if (!family.is_looked_at || without(family.jobs, outstanding_) != family.jobs) return false;
     done.push_back(family.known_as);
     return true;
   });

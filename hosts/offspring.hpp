@@ -18,8 +18,9 @@ class Offspring {
 
   // Before the queue is asked for its outstanding jobs. False if there is no need to.
   bool begin_look();
+  void add_outstanding(const JobRanges& jobs);
   // The parents that had ended by then, and have none among those jobs.
-  std::vector<JobId> take_done(const JobRanges& outstanding);
+  std::vector<JobId> take_done();
 
  private:
   struct Family {
@@ -29,6 +30,7 @@ class Offspring {
   };
 
   std::map<JobId, Family> families_;
+  JobRanges outstanding_;
 };
 
 }  // namespace gpuherd

@@ -69,7 +69,8 @@ void RemoteAgent::start(Assignment assignment) {
 
 void RemoteAgent::ask(const Request& request) {
   connection_.channel.send(request);
-  unanswered_.push_back({.is_for_outstanding_jobs = std::holds_alternative<Select>(request)});
+  unanswered_.emplace_back();
+  if (const auto* select = std::get_if<Select>(&request)) unanswered_.back().scope = select->scope;
 }
 
 void RemoteAgent::cancel(JobId job) {
@@ -95,12 +96,15 @@ void RemoteAgent::ask_for_status() {
   // Its answer is a page like those that come unasked.
   connection_.channel.send(Request(GetJobs{to_ranges(jobs)}));
   ask(GetOverview{});
-  if (offspring_.begin_look()) ask(Select{.scope = Select::Scope::awaitable});
+  if (!offspring_.begin_look()) return;
+  // In this order, so that a job which fails meanwhile is not missed.
+  ask(Select{.scope = Select::Scope::unfinished});
+  ask(Select{.scope = Select::Scope::failed_in_background});
 }
 
-void RemoteAgent::tell_of_offspring(const JobRanges& outstanding, std::vector<AgentMessage>& news) {
-  for (const JobId parent : offspring_.take_done(outstanding))
-    news.emplace_back(OffspringNews{parent, true});
+void RemoteAgent::tell_of_offspring(const JobRanges& failed, std::vector<AgentMessage>& news) {
+  offspring_.add_outstanding(failed);
+  for (const JobId parent : offspring_.take_done()) news.emplace_back(OffspringNews{parent, true});
 }
 
 void RemoteAgent::take_reports(JobPage& page, std::vector<AgentMessage>& news) {
@@ -126,9 +130,11 @@ void RemoteAgent::take_reports(JobPage& page, std::vector<AgentMessage>& news) {
 void RemoteAgent::take_answer(Reply& reply, std::vector<AgentMessage>& news) {
   if (unanswered_.empty() || std::holds_alternative<Stopped>(reply))
     throw Error("this node's dispatcher has stopped");
-  const auto [asked, is_for_outstanding_jobs] = unanswered_.front();
+  const auto [asked, scope] = unanswered_.front();
   unanswered_.pop_front();
-  if (is_for_outstanding_jobs && std::holds_alternative<Affected>(reply))
+  if (scope == Select::Scope::unfinished)
+    offspring_.add_outstanding(std::get<Affected>(reply).jobs);
+  if (scope == Select::Scope::failed_in_background)
     tell_of_offspring(std::get<Affected>(reply).jobs, news);
   if (auto* overview = std::get_if<Overview>(&reply)) {
     for (DeviceStatus& status : overview->devices) {
@@ -172,7 +178,7 @@ std::optional<std::uint64_t> RemoteAgent::await_other_jobs(
     const std::function<void(const std::string&)>& notify, const WaitOptions& options,
     std::vector<AgentMessage>& news) {
   Queue queue(folder_);
-  std::vector<JobId> failed;
+  std::uint64_t failures = 0;
 
   for (JobRanges jobs;
        !(jobs = without(queue.select({}, Select::Scope::awaitable), own_ids_)).empty();) {
@@ -183,7 +189,7 @@ std::optional<std::uint64_t> RemoteAgent::await_other_jobs(
     notify(fmt::format("{}: of those, {}", host_name(), tally->text()));
     queue.for_each_job(jobs, [&](const JobReport& job) {
       if (job.state == JobState::succeeded || job.state == JobState::cancelled) return;
-      failed.push_back(job.id);
+      ++failures;
       notify(fmt::format("{}: {} {}: {}", host_name(), job.name, name_of(job.state), job.reason));
     });
   }
@@ -194,8 +200,8 @@ std::optional<std::uint64_t> RemoteAgent::await_other_jobs(
       offspring_.add(submitted->parent, submitted->jobs);
   }
   offspring_.begin_look();
-  tell_of_offspring(to_ranges(failed), news);
-  return failed.size();
+  tell_of_offspring(queue.select({}, Select::Scope::failed_in_background), news);
+  return failures;
 }
 
 }  // namespace gpuherd

@@ -43,14 +43,14 @@ class RemoteAgent {
   void take_answer(Reply& reply, std::vector<AgentMessage>& news);
   void give_back_waiting_jobs();
   void ask_for_status();
-  void tell_of_offspring(const JobRanges& outstanding, std::vector<AgentMessage>& news);
+  void tell_of_offspring(const JobRanges& failed, std::vector<AgentMessage>& news);
 
   const StateFolder& folder_;
   Submitter submitter_;
   Connection connection_;
   struct Question {
     JobId job;  // 0 unless it is a submission
-    bool is_for_outstanding_jobs = false;
+    std::optional<Select::Scope> scope;
   };
   std::deque<Question> unanswered_;
   Offspring offspring_;

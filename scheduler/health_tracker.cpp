@@ -102,16 +102,13 @@ bool HealthTracker::on_failure(const Failure& failure, Time now) {
   if (slot.devices.empty()) return false;
   const bool is_on_working_devices = std::ranges::none_of(
       slot.devices, [&](DeviceIndex device) { return failing_.contains({slot.node, device}); });
-  bool fails_by_itself = false;
-  for (const Place& place : failing_) {
-    DeviceHealth& health = health_of(place);
-    if (!is_on_working_devices || health.streak.attempts.erase(allocation.id) == 0) continue;
-    fails_by_itself = true;
-    if (health.streak.witness != allocation.id) continue;
-    ++health.false_alarms;
-    end_doubt(health);
+  const auto has_failed_it = [&](const Place& place) {
+    return health_of(place).streak.attempts.contains(allocation.id);
+  };
+  if (is_on_working_devices && std::ranges::any_of(failing_, has_failed_it)) {
+    on_own_fault(allocation.id);
+    return false;
   }
-  if (fails_by_itself) return false;
 
   bool is_spoiled = false;
   for (const DeviceIndex device : slot.devices) {
@@ -135,6 +132,24 @@ bool HealthTracker::on_failure(const Failure& failure, Time now) {
     if (health.streak.witness == allocation.id) call_witness(place);
   }
   return is_spoiled;
+}
+
+void HealthTracker::on_own_fault(AllocationId job) {
+  for (const Place& place : failing_) {
+    DeviceHealth& health = health_of(place);
+    health.streak.attempts.erase(job);
+    if (health.streak.witness != job) continue;
+    ++health.false_alarms;
+    end_doubt(health);
+  }
+}
+
+void HealthTracker::reconsider_all() {
+  for (const Place& place : failing_) {
+    const DeviceHealth::Streak& streak = health_of(place).streak;
+    for (const auto& [job, attempts] : streak.attempts) rulings_[job].keeps_off = false;
+    if (streak.witness != AllocationId{}) call_witness(place);
+  }
 }
 
 void HealthTracker::count_failure(Place place, const Failure& failure, Time now) {
@@ -201,7 +216,9 @@ void HealthTracker::condemn(DeviceHealth& health, std::string reason, Time now) 
 void HealthTracker::end_doubt(DeviceHealth& health) {
   DeviceHealth::Streak& streak = health.streak;
   if (streak.is_in_doubt) {
-    for (const auto& [job, attempts] : streak.attempts) rulings_.try_emplace(job);
+    // It has failed these jobs all the same.
+    for (const auto& [job, attempts] : streak.attempts)
+      rulings_.try_emplace(job, Ruling{.keeps_off = job != streak.witness});
   }
   streak.is_in_doubt = false;
   streak.doubt_until = Time::max();
@@ -214,7 +231,7 @@ void HealthTracker::end_doubt(DeviceHealth& health) {
 void HealthTracker::clear(Place place, Time now) {
   DeviceHealth& health = health_of(place);
   if (failing_.erase(place) > 0) {
-    end_doubt(health);
+    for (const auto& [job, attempts] : health.streak.attempts) rulings_[job].keeps_off = false;
     health = {};
   }
   health.worked_at = now;
@@ -228,6 +245,7 @@ void HealthTracker::on_fault(NodeId node, DeviceIndex device, std::string reason
   health.rests = std::max(health.rests, kRestsSkippedAfterFault);
   failing_.insert({node, device});
   condemn(health, std::move(reason), now);
+  reconsider_all();
 }
 
 void HealthTracker::forget(AllocationId job) {
@@ -239,10 +257,8 @@ void HealthTracker::forget(AllocationId job) {
 }
 
 void HealthTracker::on_node_removed(NodeId node) {
-  std::erase_if(failing_, [&](const Place& place) {
-    if (place.first == node) end_doubt(health_of(place));
-    return place.first == node;
-  });
+  reconsider_all();
+  std::erase_if(failing_, [&](const Place& place) { return place.first == node; });
 }
 
 void HealthTracker::act_on_deadlines(Time now) {
@@ -251,7 +267,7 @@ void HealthTracker::act_on_deadlines(Time now) {
     DeviceState& state = nodes_.at(place.first).device(place.second);
     DeviceHealth& health = state.health;
     if (now >= health.streak.doubt_until) end_doubt(health);
-    if (now >= witness_lasts_at(health)) condemn(health, testimony(health), now);
+    if (now >= witness_lasts_at(place)) condemn(health, testimony(health), now);
     const bool is_on_trial = std::ranges::count(state.holders, health.trial) > 0;
     if (is_on_trial && now >= health.closed_until) {
       clear(place, now);
@@ -269,7 +285,7 @@ Time HealthTracker::next_deadline() const {
   for (const Place& place : failing_) {
     const DeviceHealth& health = health_of(place);
     next =
-        std::min({next, health.closed_until, health.streak.doubt_until, witness_lasts_at(health)});
+        std::min({next, health.closed_until, health.streak.doubt_until, witness_lasts_at(place)});
   }
   return next;
 }
@@ -287,10 +303,13 @@ bool HealthTracker::keeps_failing(const Slot& slot) const {
   });
 }
 
-Time HealthTracker::witness_lasts_at(const DeviceHealth& health) const {
+Time HealthTracker::witness_lasts_at(Place place) const {
+  const DeviceHealth& health = health_of(place);
   for (const auto& [id, node] : nodes_) {
     const Allocation* witness = node.find(health.streak.witness);
-    if (witness != nullptr && !witness->is_suspended) return witness->since + time_to_last(health);
+    if (witness == nullptr || witness->is_suspended) continue;
+    if (id != place.first || !witness->has_device(place.second))
+      return witness->since + time_to_last(health);
   }
   return Time::max();
 }

@@ -24,9 +24,10 @@ class HealthTracker {
     bool is_followed = false;     // another job waits to take its device
     bool holds_up_sweep = false;  // under `max_running`, so that it should end at once
   };
-  // What has become of a job's failures that were in doubt. Without a refund, they stand.
+  // What has become of a job's failures. It takes the place of any earlier ruling.
   struct Ruling {
     std::uint32_t refunded_attempts = 0;
+    bool keeps_off = false;           // of the devices that it avoids already
     std::set<Place> witness_against;  // if given, it is to run once more, and not on these
   };
   using Rulings = std::map<AllocationId, Ruling>;
@@ -41,6 +42,8 @@ class HealthTracker {
   void on_fault(NodeId node, DeviceIndex device, std::string reason, Time now);
   // Also for a witness that has no other device.
   void forget(AllocationId job);
+  // For a failure that says nothing about its device.
+  void on_own_fault(AllocationId job);
   void on_node_removed(NodeId node);
   void act_on_deadlines(Time now);
   [[nodiscard]] Time next_deadline() const;
@@ -56,13 +59,15 @@ class HealthTracker {
   }
   void count_failure(Place place, const Failure& failure, Time now);
   void call_witness(Place place);
+  // The devices that the jobs of a streak wait for may have gone.
+  void reconsider_all();
   void condemn(DeviceHealth& health, std::string reason, Time now);
   // The failures of its streak stand.
   void end_doubt(DeviceHealth& health);
   void clear(Place place, Time now);
 
   // When the witness will have run much longer on its new device than any job did on this one.
-  [[nodiscard]] Time witness_lasts_at(const DeviceHealth& health) const;
+  [[nodiscard]] Time witness_lasts_at(Place place) const;
   // True if at least as many devices have done well with the jobs of that time as have not.
   [[nodiscard]] bool stands_out(const DeviceHealth& health) const;
 

@@ -20,13 +20,14 @@ JobState outcome_to_start_over(const QueuedJob& job) {
 }
 
 ResourceRequest avoiding(ResourceRequest request, std::set<Place> devices) {
+  if (devices.empty() && (!request.where || request.where->avoid.empty())) return request;
   Constraints where = request.where ? *request.where : Constraints{};
   where.avoid = std::move(devices);
   request.where = std::make_shared<Constraints>(std::move(where));
   return request;
 }
 
-// The devices that a job could have, without the unhealthy ones.
+// The devices that a job could have, without the unhealthy and the paused ones.
 struct Alternatives {
   bool are_enough = false;
   bool are_enough_free = false;
@@ -46,7 +47,7 @@ Alternatives alternatives_for(const Scheduler& scheduler, const JobTable& jobs,
     for (const DeviceIndex device : match.devices) {
       const DeviceState& state = scheduler.node(id).device(device);
       if (state.health.verdict == DeviceHealth::Verdict::unhealthy ||
-          std::ranges::any_of(state.holders, is_outer_job))
+          scheduler.node(id).paused()[device] || std::ranges::any_of(state.holders, is_outer_job))
         continue;
       ++sound;
       free += state.booking.fits_now(request.memory) && state.health.failed_attempts < 2 ? 1 : 0;
@@ -74,6 +75,7 @@ void Attempts::follow(Allocate& decision) {
   job.phase = phase::Running{};
   job.node = slot.node;
   job.reused = decision.reused;
+  job.is_witness = false;
   job.status.reason.clear();
   job.attempt =
       std::make_unique<AttemptRecord>(AttemptRecord{.number = ++job.status.attempts,
@@ -205,26 +207,28 @@ bool Attempts::follow_rulings() {
   const bool has_any = !rulings.empty();
   for (; !rulings.empty(); rulings = scheduler_.health().take_rulings()) {
     for (const auto& [work, ruling] : rulings) {
-      QueuedJob* job = jobs_.find(work);
-      if (job == nullptr) continue;
-      JobStatus& status = job->status;
-      ResourceRequest request = job->terms.request;
-      const std::uint32_t before = status.last_attempt;
-      status.last_attempt += ruling.refunded_attempts;
-      if (const std::set<Place>& against = ruling.witness_against;
-          !against.empty() && !job->has_started()) {
-        if (alternatives_for(scheduler_, jobs_, *job, against).are_enough) {
-          request = avoiding(std::move(request), against);
-          status.last_attempt = std::max(status.last_attempt, status.attempts + 1);
-        } else {
-          scheduler_.health().forget(work);
-        }
-      }
-      if (status.last_attempt != before) jobs_.note(*job);
-      waiting_.reconsider(*job, std::move(request));
+      if (QueuedJob* job = jobs_.find(work)) follow(*job, ruling);
     }
   }
   return has_any;
+}
+
+void Attempts::follow(QueuedJob& job, const HealthTracker::Ruling& ruling) {
+  JobStatus& status = job.status;
+  const std::uint32_t before = status.last_attempt;
+  if (job.is_witness) --status.last_attempt;
+  status.last_attempt += ruling.refunded_attempts;
+  std::set<Place> avoided = job.has_started() ? std::set<Place>() : ruling.witness_against;
+  if (!avoided.empty() && !alternatives_for(scheduler_, jobs_, job, avoided).are_enough) {
+    avoided.clear();
+    scheduler_.health().forget(job.work);
+  }
+  job.is_witness = !avoided.empty() && status.attempts >= status.last_attempt;
+  if (job.is_witness) ++status.last_attempt;
+  if (status.last_attempt != before) jobs_.note(job);
+  const bool keeps_request = ruling.keeps_off && avoided.empty();
+  waiting_.reconsider(
+      job, keeps_request ? job.terms.request : avoiding(job.terms.request, std::move(avoided)));
 }
 
 void Attempts::judge_devices(QueuedJob& job, AttemptEnded& event) {
@@ -233,9 +237,12 @@ void Attempts::judge_devices(QueuedJob& job, AttemptEnded& event) {
   HealthTracker& health = scheduler_.health();
   if (event.outcome == JobState::succeeded)
     return health.on_success(*allocation, jobs_.now().steady);
+  job.terms.request = avoiding(job.terms.request, {});
   // A card that is too small for a job is not broken.
-  if (event.outcome != JobState::failed || event.ran_out_of_memory || !job.is<phase::Running>())
-    return;
+  if (job.attempt->eviction == Eviction::outgrown ||
+      (event.outcome == JobState::failed && (event.ran_out_of_memory || !job.is<phase::Running>())))
+    return health.on_own_fault(job.work);
+  if (event.outcome != JobState::failed) return;
 
   std::set<Place> failed;
   for (const DeviceIndex device : allocation->slot.devices) failed.emplace(job.node, device);
@@ -339,6 +346,7 @@ void Attempts::handle(AttemptEnded& event) {
       (!may_go_on || (is_last && !scheduler_.health().is_in_doubt(job->work))))
     return waiting_.finish(*job, outcome, std::move(event.reason), log_growth);
   status.reason = std::move(event.reason);
+  status.finished_at = status.attempts >= status.last_attempt ? attempt.finished_at : 0;
   jobs_.move_to(*job, JobState::queued).log_growth = log_growth;
   waiting_.make_ready(*job);
 }

@@ -43,6 +43,7 @@ class Attempts {
   void allow_for_eviction(QueuedJob& job, AttemptEnded& event);
   void judge_devices(QueuedJob& job, AttemptEnded& event);
 
+  void follow(QueuedJob& job, const HealthTracker::Ruling& ruling);
   void release_allocation(QueuedJob& job, const AttemptEnded& event);
 
   JobTable& jobs_;

@@ -48,6 +48,7 @@ struct QueuedJob {
   Time admitted_at{};
   Time fresh_since{};             // when it was retried, or the last job that it may need had ended
   bool awaits_client = false;     // it runs in the foreground, and its client has not come yet
+  bool is_witness = false;        // its next attempt is an extra one, to judge a device by
   bool has_started_over = false;  // because it gave way
 
   template <class... Phases>

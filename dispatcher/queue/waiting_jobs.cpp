@@ -76,6 +76,7 @@ void WaitingJobs::update(QueuedJob& job, Updated& event) {
     event.terms.request.memory = job.terms.request.memory;
   job.terms = std::move(event.terms);
   if (!event.renews_retries) return;
+  job.is_witness = false;
   job.status.last_attempt = job.status.attempts + job.terms.retries + 1;
   jobs_.note(job);
 }
@@ -150,8 +151,11 @@ void WaitingJobs::skip(QueuedJob& job, JobId failed) {
 void WaitingJobs::finish(QueuedJob& job, JobState state, std::string reason,
                          std::int64_t log_growth) {
   const Moment& now = jobs_.now();
-  const bool has_own_time = job.attempt && state != JobState::cancelled;
-  job.status.finished_at = has_own_time ? job.attempt->finished_at : now.microseconds;
+  if (job.attempt && state != JobState::cancelled) {
+    job.status.finished_at = job.attempt->finished_at;
+  } else if (state != JobState::failed) {
+    job.status.finished_at = now.microseconds;
+  }
   job.status.reason = std::move(reason);
   job.status.held = false;
   if (ends_.reuse_key != job.terms.request.reuse_key) ends_.last_of_another = ends_.last;
@@ -239,7 +243,7 @@ JobRanges WaitingJobs::unplaceable() const {
 
 std::string WaitingJobs::explain(const QueuedJob& job) const {
   if (job.is<phase::InDoubt>())
-    return job.status.reason + "; other jobs will show whether its device is at fault";
+    return "has failed, and other jobs will show whether its device is at fault";
   if (job.status.held) return "held until `gpuherd release`";
   if (job.is<phase::Admitting>()) {
     if (const auto why = unplaceable_.find(job.id); why != unplaceable_.end())

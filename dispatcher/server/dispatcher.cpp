@@ -124,7 +124,7 @@ void Dispatcher::set_alarm() {
 void Dispatcher::tidy_store(const std::function<JobRanges()>& awaited) {
   // After the replies have left, since nobody needs to wait for it. A large request writes a new
   // page each time, where small ones write the same few, so its checkpoints take longer.
-  if (store_.database().logged_pages() > (has_requests_under_way() ? 1000 : 4000)) {
+  if (store_.database().logged_pages() > (has_requests_under_way() ? 3000 : 4000)) {
     loop_.post([this] {
       store_.database().checkpoint();
       rest_until_ = EventLoop::now() + kRest;

@@ -49,6 +49,28 @@ TEST(Health, AWitnessThatIsCancelledIsReplaced) {
   EXPECT_EQ(machine.end(1), "2 cancelled, 1 succeeded, 3 queued, start 3 on 0");
 }
 
+TEST(Health, TheFailuresStandOnceTheWitnessRunsOutOfMemory) {
+  Machine machine(2);
+  fail_three_on_the_second_card(machine);
+  machine.end(1);
+  machine.apply(
+      AttemptEnded{.attempt = {{2}, 2}, .outcome = JobState::failed, .ran_out_of_memory = true});
+  EXPECT_THAT(machine.decide(), HasSubstr("2 failed, 3 failed, 4 failed"));
+}
+
+TEST(Health, AWitnessIsNotNeededOnceATrialHasSucceededOrTheOtherDevicesHaveGone) {
+  for (const bool is_cleared : {true, false}) {
+    Machine machine(2);
+    fail_three_on_the_second_card(machine);
+    machine.pass(1s);
+    EXPECT_EQ(machine.decide(), "start 5 on 1");
+    if (!is_cleared) machine.apply(DeviceFaulted{kLocalNode, 0, "Xid 79"});
+    machine.pass(1s);
+    EXPECT_THAT(is_cleared ? machine.end(5) : machine.decide(),
+                HasSubstr("2 failed, 3 failed, 4 failed"));
+  }
+}
+
 TEST(Health, AFailureStandsOnceTheNextJobOnItsDeviceHasLasted) {
   Machine machine(2);
   EXPECT_EQ(with_jobs(machine, 3).end(2, JobState::failed), "2 queued, start 3 on 1");
