@@ -11,6 +11,7 @@ from harness import Bench, Figures
 from suites import (
     balance,
     cluster,
+    code,
     commands,
     files,
     large,
@@ -37,6 +38,7 @@ SUITES: dict[str, Callable[[Bench], Figures]] = {
     "balance": balance.on_pocl,
     "team": steps.on_pocl,
     "commands": commands.beside_peers,
+    "code": code.recording,
     "lab": sharing.simulated,
     "arbiter": sharing.short_commands,
     "tables": tables.in_and_out,

@@ -3,7 +3,7 @@ gpuherd_library(gpuherd_cli all_users.cpp interrupts.cpp outcome.cpp program.cpp
 target_link_libraries(gpuherd_cli PUBLIC gpuherd_output PRIVATE CLI11::CLI11)
 
 # The report's page goes into the program as one text.
-set(page_scripts format.js timeline.js plot.js table.js page.js)
+set(page_scripts format.js timeline.js plot.js curves.js table.js page.js)
 set(page_files report/page.html report/page.css)
 foreach(name IN LISTS page_scripts)
   file(READ report/${name} script)
@@ -19,11 +19,11 @@ configure_file(report/report_page.hpp.in report_page.hpp @ONLY)
 gpuherd_program(gpuherd
   foreground.cpp main.cpp shell_clock.cpp submission.cpp sweep_option.cpp term_options.cpp
   terminal_relay.cpp
-  cancel.cpp check.cpp clean.cpp devices.cpp hold.cpp logs.cpp metrics.cpp pause.cpp report.cpp
-  results.cpp retry.cpp run.cpp serve.cpp shell.cpp show.cpp status.cpp stop.cpp submit.cpp
+  cancel.cpp check.cpp clean.cpp devices.cpp diff.cpp finish.cpp hold.cpp logs.cpp metrics.cpp pause.cpp
+  report.cpp report_curves.cpp rerun.cpp results.cpp retry.cpp run.cpp serve.cpp shell.cpp show.cpp status.cpp stop.cpp submit.cpp
   suspend.cpp trace.cpp update.cpp usage.cpp wait.cpp)
 target_include_directories(gpuherd PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
-target_link_libraries(gpuherd PRIVATE gpuherd_cli)
+target_link_libraries(gpuherd PRIVATE gpuherd_cli gpuherd_code)
 add_dependencies(gpuherd
   gpuherd-arbiter gpuherd-bind gpuherd-checkpoint gpuherd-dispatcher gpuherd-keeper gpuherd-monitor gpuherd-worker)
 

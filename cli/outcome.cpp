@@ -63,6 +63,13 @@ int report_outcome(Queue& queue, const JobRanges& jobs, const Tally& tally, bool
   return tally[JobState::succeeded] == tally.total() ? 0 : kExitJobFailed;
 }
 
+void print_queued(Queue& queue, const JobRanges& jobs, bool json) {
+  if (json) return print_jobs_json(queue, jobs);
+  for (const JobRange& range : jobs) {
+    for (JobId job = range.first; job <= range.last; ++job) print(std::to_string(job.value) + '\n');
+  }
+}
+
 void report_change(Queue& queue, const JobRanges& jobs, const char* verb, bool json) {
   if (json) return print_jobs_json(queue, jobs);
   print(fmt::format("{} {}\n", verb, counted(count_jobs(jobs), "job")));

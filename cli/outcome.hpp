@@ -21,6 +21,8 @@ WaitResult wait_or_cancel(Queue& queue, const JobRanges& jobs, Interrupts& inter
 // The summary or the JSON for finished jobs. Returns the exit status.
 int report_outcome(Queue& queue, const JobRanges& jobs, const Tally& tally, bool json);
 
+// Their ids, or their JSON.
+void print_queued(Queue& queue, const JobRanges& jobs, bool json);
 // For the commands that change jobs: "cancelled 3 jobs", or their JSON.
 void report_change(Queue& queue, const JobRanges& jobs, const char* verb, bool json);
 

@@ -4,6 +4,7 @@
 
 #include "gpuherd/cli/commands.hpp"
 #include "gpuherd/cli/queue_choice.hpp"
+#include "gpuherd/cli/report_curves.hpp"
 #include "gpuherd/client/output/job_table.hpp"
 #include "gpuherd/client/output/redaction.hpp"
 #include "gpuherd/client/output/result_table.hpp"
@@ -39,6 +40,7 @@ class PageData {
     const bool has_failed = job.state == JobState::failed || job.state == JobState::lost;
     if (has_failed || !job.warnings.empty())
       (has_failed ? failures_ : warned_).add(job, details.spec);
+    curves_.add(results_.size(), job);
     results_.add(job);
   }
 
@@ -48,6 +50,7 @@ class PageData {
       json.member("title", title);
       json.member("made_at", microseconds_now() / 1000);
       write_results(json);
+      curves_.write(json.key("curves"));
       json.key("tracks").list([&] {
         for (const Track& own : tracks_) json.object([&] { write_track(json, own); });
       });
@@ -88,7 +91,7 @@ class PageData {
 
   // Numbers go as text too, since a script would round long ones.
   void write_results(JsonWriter& json) const {
-    constexpr std::array kRoles{"identity", "parameter", "result", "cost"};
+    constexpr std::array kRoles{"identity", "parameter", "result", "code", "cost"};
     const std::vector<ResultTable::Column> columns = results_.columns();
     json.key("columns").list([&] {
       for (const ResultTable::Column& column : columns) {
@@ -145,6 +148,7 @@ class PageData {
   }
 
   ResultTable results_;
+  ReportCurves curves_;
   std::vector<Track> tracks_;
   std::map<std::string, std::size_t> positions_;
   Troubled failures_;

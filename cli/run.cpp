@@ -28,11 +28,14 @@ bool opens_a_prompt(const JobSpec& job) {
 
 int run_command(CommandLine& line) {
   SubmitOptions options(line);
+  ResumeOption resume(line);
   line.parse();
   Queue queue;
   Submission submission = read_submission(options, queue);
-  const bool is_single = (options.command || options.call) && !options.makes_sweep();
-  if (submission.jobs.empty()) return report_outcome(queue, {}, {}, options.json);
+  JobRanges jobs = resume.apply(queue, submission);
+  const bool is_single =
+      (options.command || options.call) && !options.makes_sweep() && jobs.empty();
+  if (submission.jobs.empty() && jobs.empty()) return report_outcome(queue, {}, {}, options.json);
   if (!is_single || queue.started_dispatcher()) tell_notices(queue);
   tell_if_paused(queue);
   if (is_single && options.command && !options.json && opens_a_prompt(submission.jobs[0]) &&
@@ -43,7 +46,8 @@ int run_command(CommandLine& line) {
   if (is_single) return run_one_call(queue, std::move(submission), options.json);
 
   Interrupts interrupts;
-  const JobRanges jobs{queue.submit(std::move(submission))};
+  if (!submission.jobs.empty()) jobs.push_back(queue.submit(std::move(submission)));
+  jobs = merge_ranges(std::move(jobs));
   const std::optional<Tally> tally = wait_or_cancel(queue, jobs, interrupts, {}).tally;
   if (!tally) return kExitJobFailed;
   const int status = report_outcome(queue, jobs, *tally, options.json);

@@ -62,6 +62,21 @@ void print_request(const JobReport& job, const JobDetails& details) {
     print_fact("on_end", details.sweep.on_end.command + "  (after its sweep)");
 }
 
+void print_code(const JobReport& job, const JobSpec& spec) {
+  const auto* work = std::get_if<CommandWork>(&spec.work);
+  if (work == nullptr) return;
+  if (work->image) print_fact("image", work->image->digest);
+  const std::optional<Code>& code =
+      job.attempts > 0 || !work->runs_snapshot() ? job.code : work->code;
+  if (!code) return;
+  if (code->id.empty()) return print_fact("code", "not recorded: " + code->problem);
+  std::string text = code->short_id();
+  if (!code->commit.empty())
+    text += fmt::format(", commit {}{}", code->commit.substr(0, 12),
+                        code->modified ? " with changes" : "");
+  print_fact("code", text);
+}
+
 void print_attempts(const std::vector<AttemptReport>& attempts) {
   Table table({">ATTEMPT", "STATE", "STARTED", ">TIME", "DEVICES", ">PEAK MEMORY", "DETAIL"});
   for (const AttemptReport& attempt : attempts) {
@@ -84,7 +99,8 @@ void print_attempts(const std::vector<AttemptReport>& attempts) {
 void print_job(const JobReport& job, const JobDetails& details) {
   print(styled(fmt::format("job {}  {}", job.id.value, printable(job.name)), Style::bold, stdout) +
         '\n');
-  print_fact("state", name_of(job.state) + (job.reason.empty() ? "" : ": " + job.reason));
+  print_fact("state", name_of(job.state) + (job.finished_early ? ", finished early" : "") +
+                          (job.reason.empty() ? "" : ": " + job.reason));
   if (job.place > 0)
     print_fact("in line",
                fmt::format("place {}{}", job.place,
@@ -92,6 +108,7 @@ void print_job(const JobReport& job, const JobDetails& details) {
                                ? ""
                                : ", to start at about " + local_time(job.expected_start)));
   print_request(job, details);
+  print_code(job, details.spec);
   print_fact("log", job.log + (job.log.empty() || file_exists(job.log) ? "" : "  (nothing in it)"));
   print_fact("submitted", local_time(job.submitted_at));
   if (is_finished(job.state)) print_fact("finished", local_time(job.finished_at));

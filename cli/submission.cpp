@@ -6,6 +6,7 @@
 #include "gpuherd/cli/outcome.hpp"
 #include "gpuherd/cli/sweep_option.hpp"
 #include "gpuherd/client/output/terminal.hpp"
+#include "gpuherd/client/resume.hpp"
 #include "gpuherd/common/limits.hpp"
 #include "gpuherd/common/posix/file.hpp"
 #include "gpuherd/common/shell/shell_text.hpp"
@@ -128,6 +129,17 @@ SubmitOptions::SubmitOptions(CommandLine& line, Form form) {
           "  gpuherd run --memory 20GiB -- python train.py\n"
           "  gpuherd submit --each runs.csv --sweep seed=1..3 -- python train.py --lr {lr} --seed "
           "{seed}");
+}
+
+ResumeOption::ResumeOption(CommandLine& line) {
+  line.flag("--resume", is_given_, "Leave out the jobs whose work is done and still valid");
+}
+
+JobRanges ResumeOption::apply(Queue& queue, Submission& submission) const {
+  if (!is_given_) return {};
+  const Resumption resumption = leave_out_done(queue, submission);
+  tell(resumption.text());
+  return resumption.unfinished;
 }
 
 Submission read_submission(const SubmitOptions& options, Queue& queue) {

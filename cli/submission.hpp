@@ -33,4 +33,16 @@ struct SubmitOptions {
 // asked only for the jobs that they wait for.
 Submission read_submission(const SubmitOptions& options, Queue& queue);
 
+// The option --resume, which `check` lacks.
+class ResumeOption {
+ public:
+  explicit ResumeOption(CommandLine& line);
+
+  // Returns the jobs in the queue that are still at work on what it has left out.
+  JobRanges apply(Queue& queue, Submission& submission) const;
+
+ private:
+  bool is_given_ = false;
+};
+
 }  // namespace gpuherd

@@ -9,23 +9,18 @@ namespace gpuherd {
 
 int submit_command(CommandLine& line) {
   SubmitOptions options(line);
+  ResumeOption resume(line);
   QueueChoice choice(line);
   line.parse();
   Queue queue = choice.open();
   Submission submission = read_submission(options, queue);
-  JobRanges jobs;
+  JobRanges jobs = resume.apply(queue, submission);
   if (!submission.jobs.empty()) {
     if (queue.started_dispatcher()) tell_notices(queue);
     tell_if_paused(queue);
     jobs.push_back(queue.submit(std::move(submission)));
   }
-  if (options.json) {
-    print_jobs_json(queue, jobs);
-    return 0;
-  }
-  for (const JobRange& range : jobs) {
-    for (JobId job = range.first; job <= range.last; ++job) print(std::to_string(job.value) + '\n');
-  }
+  print_queued(queue, merge_ranges(std::move(jobs)), options.json);
   return 0;
 }
 

@@ -1,6 +1,6 @@
 gpuherd_library(gpuherd_client
   batch_jobs.cpp batch_link.cpp batch_record.cpp batch_view.cpp client.cpp connection.cpp exchange.cpp
-  leases.cpp overlaps.cpp queue.cpp)
+  leases.cpp overlaps.cpp queue.cpp rerun.cpp resume.cpp)
 target_include_directories(gpuherd_client SYSTEM PRIVATE ${BOOST_HEADERS})
 target_link_libraries(gpuherd_client PUBLIC gpuherd_jobfile)
 add_library(gpuherd::client ALIAS gpuherd_client)

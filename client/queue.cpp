@@ -8,6 +8,7 @@
 #include "gpuherd/common/posix/process.hpp"
 #include "gpuherd/common/text/strings.hpp"
 #include "gpuherd/model/jobs/job_environment.hpp"
+#include "gpuherd/model/jobs/result_lines.hpp"
 
 namespace gpuherd {
 namespace {
@@ -25,6 +26,11 @@ bool is_large(const Request& request) {
         return false;
       },
       request);
+}
+
+void add_live_result(JobReport& job) {
+  if (job.state == JobState::running && !job.result_file.empty())
+    job.result = latest_result_in(job.result_file);
 }
 
 void throw_if_bad_news(const Reply& reply) {
@@ -76,11 +82,15 @@ template <class Answer, class Asked>
 Answer Queue::exchange(const Asked& request, const std::vector<int>& descriptors) {
   connection().channel.send<Request>(request, descriptors);
 
-  while (true) {
-    // Anything else is progress from a wait that was interrupted.
+  for (bool has_told = false;;) {
+    // Anything else is progress: of this request, or from a wait that was interrupted.
     Reply reply = connection().receive(!is_large(request));
     if (auto* answer = std::get_if<Answer>(&reply)) return std::move(*answer);
     throw_if_bad_news(reply);
+    const auto* progress = std::get_if<Progress>(&reply);
+    if (progress == nullptr || progress->tally.total() > 0 || has_told) continue;
+    has_told = true;
+    if (Connection::on_silence != nullptr) Connection::on_silence(progress->obstacle);
   }
 }
 
@@ -209,6 +219,7 @@ void Queue::for_each_job(const JobRanges& jobs,
                          const std::function<void(const JobReport&)>& visit) {
   for (JobRanges remaining = jobs; !remaining.empty();) {
     auto page = call<JobPage>(GetJobs{std::move(remaining)});
+    std::ranges::for_each(page.jobs, add_live_result);
     for (const JobReport& report : page.jobs) visit(report);
     remaining = std::move(page.remaining);
   }
@@ -218,6 +229,7 @@ void Queue::for_each_job_in_detail(
     const JobRanges& jobs, const std::function<void(const JobReport&, const JobDetails&)>& visit) {
   for (JobRanges remaining = jobs; !remaining.empty();) {
     auto page = call<JobPage>(GetJobs{std::move(remaining), true});
+    std::ranges::for_each(page.jobs, add_live_result);
     for (std::size_t i = 0; i < page.jobs.size(); ++i) visit(page.jobs[i], page.details.at(i));
     remaining = std::move(page.remaining);
   }
@@ -230,7 +242,17 @@ std::vector<JobReport> Queue::reports(const JobRanges& jobs) {
 }
 
 Overview Queue::overview(const JobRanges& jobs, std::uint32_t most_groups) {
-  return call<Overview>(GetOverview{jobs, most_groups});
+  auto overview = call<Overview>(GetOverview{jobs, most_groups});
+  for (GroupStatus& group : overview.groups) std::ranges::for_each(group.examples, add_live_result);
+  return overview;
+}
+
+Submitter Queue::submitter_of(JobId job) {
+  return call<Submitter>(GetSubmitter{job});
+}
+
+JobRanges Queue::finish(const JobRanges& jobs) {
+  return call<Affected>(FinishJobs{jobs}).jobs;
 }
 
 TileHistory Queue::recent_tiles() {

@@ -102,9 +102,12 @@ class Queue {
   std::vector<JobReport> reports(const JobRanges& jobs);
   Overview overview(const JobRanges& jobs, std::uint32_t most_groups);
   TileHistory recent_tiles();
+  Submitter submitter_of(JobId job);
 
   // Each returns the jobs that it applied to.
   JobRanges cancel(const JobRanges& jobs, bool only_queued = false);
+  // Ends running commands and calls early, as successes with their latest results.
+  JobRanges finish(const JobRanges& jobs);
   JobRanges retry(const JobRanges& jobs, std::optional<JobEdit> edit = {}, bool to_front = false);
   // For those that have not started. It is refused, and changes none, if one could not run so.
   JobRanges update(const JobRanges& jobs, JobEdit edit, bool to_front = false);

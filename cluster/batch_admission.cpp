@@ -1,7 +1,5 @@
 #include "gpuherd/cluster/batch_admission.hpp"
 
-#include <numeric>
-
 #include "gpuherd/cluster/launcher.hpp"
 #include "gpuherd/common/fail.hpp"
 #include "gpuherd/common/posix/file.hpp"
@@ -10,26 +8,6 @@
 #include "gpuherd/model/jobs/ordering.hpp"
 
 namespace gpuherd {
-namespace {
-
-std::vector<std::size_t> in_order(const Submission& submission) {
-  const Ordering ordering(submission);
-  std::vector<std::size_t> order(submission.jobs.size());
-  std::iota(order.begin(), order.end(), 0);
-  std::ranges::sort(order, {}, [&](std::size_t job) { return ordering.rank(job); });
-  return order;
-}
-
-bool lacks_an_output(const JobSpec& job) {
-  const auto* work = std::get_if<KernelWork>(&job.work);
-  return work != nullptr && std::ranges::any_of(work->arguments, [](const Argument& argument) {
-           const auto* file = std::get_if<FileArray>(&argument);
-           return file != nullptr && !file->written_to().empty() &&
-                  !file_exists(file->written_to());
-         });
-}
-
-}  // namespace
 
 struct BatchAdmission::Arrival {
   const Submission& submission;
@@ -162,7 +140,13 @@ JobRange BatchAdmission::admit(Submission submission, Submitter submitter, bool 
       take_up_earlier_run(arrival, position);
     recorder_.forget_hooks_of_unfinished(ids.first, submission);
   };
-  return run_to_end(dispatcher_, dispatcher_.submit(request, std::nullopt, before_release)).at(0);
+  Pins pins = dispatcher_.pinner().pin_now(dispatcher_.pinner().wanted_by(*request));
+  // The record's readers have no other way to a job's code.
+  for (std::size_t at = 0; at < submission.jobs.size(); ++at)
+    submission.jobs[at] = with_pins(request->submission.jobs[at], pins);
+  return run_to_end(dispatcher_,
+                    dispatcher_.submit(request, std::nullopt, std::move(pins), before_release))
+      .at(0);
 }
 
 void BatchAdmission::take_up_earlier_run(Arrival& arrival, std::size_t position) {
@@ -191,7 +175,7 @@ bool BatchAdmission::is_outdated(Arrival& arrival, std::size_t position,
   };
   return std::ranges::any_of(job.after, runs_again) ||
          std::ranges::any_of(job.after_any, runs_again) || lacks_an_output(job) ||
-         recorder_.stamps().have_changed(job, earlier.inputs);
+         recorder_.stamps().have_changed(files_named_by(job), earlier.inputs);
 }
 
 }  // namespace gpuherd

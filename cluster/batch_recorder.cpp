@@ -7,6 +7,7 @@
 #include <fmt/chrono.h>
 
 #include "gpuherd/common/posix/file.hpp"
+#include "gpuherd/model/jobs/result_lines.hpp"
 
 namespace gpuherd {
 namespace {
@@ -66,6 +67,12 @@ std::string BatchRecorder::hook_marker(JobId job, bool of_sweep) const {
 void BatchRecorder::add(JobId first, const Submission& submission,
                         const std::vector<std::size_t>& order) {
   fingerprints_.add(submission, order);
+  for (JobId job = first; const JobSpec& spec : submission.jobs) {
+    const auto* work = std::get_if<CommandWork>(&spec.work);
+    if (work != nullptr && work->runs_snapshot())
+      stamps_at_submission_[job] = stamps_.at_start(files_named_by(spec));
+    ++job;
+  }
   desk_->post(
       JobsAdded{first, {.jobs = submission.jobs, .groups = submission.groups}, microseconds_now()});
 }
@@ -99,9 +106,22 @@ void BatchRecorder::forget_hooks_of_unfinished(JobId first, const Submission& su
   }
 }
 
-std::string BatchRecorder::on_start(const JobDescription& job) {
-  stamps_.on_start(job.id, job.spec);
-  return log_of(job.id, job.spec);
+std::string BatchRecorder::take_stamps(JobId job, const JobSpec& spec) {
+  const auto before = stamps_at_start_.extract(job);
+  return before ? stamps_.at_end(files_named_by(spec), before.mapped()) : "";
+}
+
+BatchIdentity BatchRecorder::on_start(const JobDescription& job) {
+  InputStamps::Stamps& stamps = stamps_at_start_[job.id] =
+      stamps_.at_start(files_named_by(job.spec));
+  // A snapshot has the files of its submission, and these may be newer.
+  if (const auto frozen = stamps_at_submission_.find(job.id);
+      frozen != stamps_at_submission_.end()) {
+    for (const auto& [number, stamp] : frozen->second) stamps[number] = stamp;
+  }
+  return {.job = job.id,
+          .log = log_of(job.id, job.spec),
+          .result_file = result_file_beside(log_of(job.id))};
 }
 
 void BatchRecorder::on_change(const JobChange& change) {
@@ -122,7 +142,8 @@ void BatchRecorder::on_change(const JobChange& change) {
                                       .finished_at = attempt->finished_at,
                                       .devices = attempt->devices,
                                       .peak_memory = attempt->peak_memory,
-                                      .host = attempt->host});
+                                      .host = attempt->host,
+                                      .code = attempt->code ? attempt->code->id : ""});
   }
 }
 
@@ -173,12 +194,13 @@ void BatchRecorder::write(JobId job, Changed changed) {
   } else {
     const JobSpec spec = report.attempts > 0 ? dispatcher_->store().spec(job) : JobSpec{};
     report.log = log_of(job, spec);
+    if (!report.log.empty()) report.result_file = result_file_beside(log_of(job));
     const bool is_cancelled =
         report.state == JobState::cancelled && cancelled_by_user_.contains(job);
     if (changed.has_ended_or_is_back) {
       Journal::Outcome outcome{
           report, is_cancelled ? Journal::Action::cancelled : Journal::Action::none,
-          is_finished(report.state) && report.attempts > 0 ? stamps_.take(job, spec) : ""};
+          is_finished(report.state) && report.attempts > 0 ? take_stamps(job, spec) : ""};
       if (report.state == JobState::succeeded && withheld_.contains(job)) {
         withheld_[job] = std::move(outcome);
       } else {

@@ -1,10 +1,10 @@
 #pragma once
 
-#include "gpuherd/cluster/fingerprints.hpp"
-#include "gpuherd/cluster/input_stamps.hpp"
 #include "gpuherd/cluster/journal.hpp"
 #include "gpuherd/cluster/record_desk.hpp"
 #include "gpuherd/dispatcher/server/dispatcher.hpp"
+#include "gpuherd/model/jobs/fingerprints.hpp"
+#include "gpuherd/model/jobs/input_stamps.hpp"
 
 namespace gpuherd {
 
@@ -25,8 +25,7 @@ class BatchRecorder {
   void inherit(JobId job, const JobReport& earlier);
   // Their `on_end` commands are to run again.
   void forget_hooks_of_unfinished(JobId first, const Submission& submission) const;
-  // Returns the job's log.
-  std::string on_start(const JobDescription& job);
+  BatchIdentity on_start(const JobDescription& job);
   void note_action(const JobRanges& jobs, Journal::Action action);
   void note_new_terms(const JobRanges& jobs);
   // A job's success is recorded only once the jobs that it has submitted are done.
@@ -47,6 +46,7 @@ class BatchRecorder {
   };
 
   void on_change(const JobChange& change);
+  std::string take_stamps(JobId job, const JobSpec& spec);
   void write(JobId job, Changed changed);
   [[nodiscard]] std::string log_of(JobId job) const;
   [[nodiscard]] std::string log_of(JobId job, const JobSpec& spec) const;
@@ -60,6 +60,8 @@ class BatchRecorder {
   std::optional<RecordDesk> desk_;
   Fingerprints fingerprints_;
   InputStamps stamps_;
+  std::map<JobId, InputStamps::Stamps> stamps_at_start_;
+  std::map<JobId, InputStamps::Stamps> stamps_at_submission_;  // of the jobs with a snapshot
   std::map<JobId, Changed> changed_;
   std::map<JobId, const JobReport*> inherited_;  // until they are retried
   std::uint64_t inherited_successes_ = 0;

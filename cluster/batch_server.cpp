@@ -9,11 +9,12 @@
 namespace gpuherd {
 namespace {
 
-Setup setup_of_head(const StateFolder& folder) {
+Setup setup_of_head(const StateFolder& folder, const std::string& record) {
   Setup setup{.folder = folder,
               .settings = load_settings(StateFolder::from_environment().settings()),
               .is_temporary = true,
-              .is_head = true};
+              .is_head = true,
+              .lasting_folder = record};
   // The record has all jobs of the batch, and all their logs.
   setup.settings.history_jobs = setup.settings.all_logs_size = INT64_MAX;
   folder.prepare();
@@ -25,14 +26,19 @@ Setup setup_of_head(const StateFolder& folder) {
 BatchServer::BatchServer(EventLoop& loop, const StateFolder& folder,
                          const std::map<NodeId, NodeOffer>& nodes, const BatchOptions& options,
                          Submitter submitter, Send send)
-    : setup_(setup_of_head(folder)),
+    : setup_(setup_of_head(folder, options.record_folder)),
       recorder_({options.record_folder}),
       dispatcher_(setup_, loop, surroundings()),
       admission_(dispatcher_, recorder_, std::move(submitter)),
       nodes_(
           dispatcher_.jobs().scheduler(), dispatcher_.jobs(),
           {.send = std::move(send),
-           .on_start = [this](const JobDescription& job) { return recorder_.on_start(job); },
+           .on_start =
+               [this](const JobDescription& job) {
+                 BatchIdentity identity = recorder_.on_start(job);
+                 identity.code_store = setup_.code_store();
+                 return identity;
+               },
            .has_own_submitter = [this](JobId job) { return admission_.has_own_submitter(job); }}) {
   recorder_.connect(dispatcher_);
   for (const auto& [id, offer] : nodes) nodes_.add_node(id, offer, EventLoop::now());
@@ -65,6 +71,11 @@ void BatchServer::refuse_what_would_not_last(const JobRanges& jobs, const JobEdi
   }
 }
 
+void BatchServer::prepare_edit(const JobRanges& jobs, JobEdit& edit) {
+  refuse_what_would_not_last(jobs, edit);
+  edit.pins = dispatcher_.pinner().pin_now(dispatcher_.pinner().wanted_by(edit, jobs));
+}
+
 Reply BatchServer::answer(Request request) {
   const auto existing = [&](const JobRanges& jobs) {
     return without(dispatcher_.tidy(jobs),
@@ -78,22 +89,25 @@ Reply BatchServer::answer(Request request) {
   } else if (const auto* cancel = std::get_if<Cancel>(&request)) {
     jobs = run_to_end(dispatcher_, dispatcher_.cancel(existing(cancel->jobs), cancel->only_queued));
     recorder_.note_action(jobs, Journal::Action::cancelled);
+  } else if (const auto* finish = std::get_if<FinishJobs>(&request)) {
+    jobs = run_to_end(dispatcher_, dispatcher_.finish(existing(finish->jobs)));
   } else if (const auto* hold = std::get_if<SetHeld>(&request)) {
     jobs = run_to_end(dispatcher_, dispatcher_.set_held(existing(hold->jobs), hold->held));
     recorder_.note_action(jobs, hold->held ? Journal::Action::held : Journal::Action::released);
   } else if (auto* update = std::get_if<Update>(&request)) {
     update->jobs = existing(update->jobs);
-    refuse_what_would_not_last(update->jobs, update->edit);
+    prepare_edit(update->jobs, update->edit);
     jobs = run_to_end(dispatcher_, dispatcher_.update(std::move(*update)));
     recorder_.note_new_terms(jobs);
   } else if (auto* retry = std::get_if<Retry>(&request)) {
     retry->jobs = existing(retry->jobs);
-    if (retry->edit) refuse_what_would_not_last(retry->jobs, *retry->edit);
+    if (retry->edit) prepare_edit(retry->jobs, *retry->edit);
     jobs = run_to_end(dispatcher_, dispatcher_.retry(std::move(*retry)));
     recorder_.note_new_terms(jobs);
   } else {
     fail(
-        "the jobs of a cluster's batch can only be added, cancelled, held, released, updated and "
+        "the jobs of a cluster's batch can only be added, cancelled, finished, held, released, "
+        "updated and "
         "retried");
   }
   return Affected{std::move(jobs)};

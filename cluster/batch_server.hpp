@@ -32,6 +32,7 @@ class BatchServer {
  private:
   Dispatcher::Surroundings surroundings();
   Reply answer(Request request);
+  void prepare_edit(const JobRanges& jobs, JobEdit& edit);
   // Throws for a change that `--resume` would silently undo.
   void refuse_what_would_not_last(const JobRanges& jobs, const JobEdit& edit);
   [[nodiscard]] BatchPulse pulse() const;

@@ -5,7 +5,7 @@ gpuherd_library(gpuherd_common
   devices/pci_address.cpp devices/probes.cpp devices/selection.cpp devices/visibility.cpp
   json/document.cpp json/reading.cpp
   posix/environment.cpp posix/file.cpp posix/helper_programs.cpp posix/mapping.cpp posix/process.cpp
-  posix/process_limits.cpp posix/process_tree.cpp posix/socket.cpp
+  posix/process_limits.cpp posix/process_tree.cpp posix/socket.cpp posix/tool.cpp
   shell/shell_context.cpp shell/shell_text.cpp
   text/encoding.cpp text/escape.cpp text/redraws.cpp text/strings.cpp text/units.cpp
   wire/channel.cpp wire/codec.cpp version.cpp)

@@ -39,7 +39,8 @@ void RemoteRunner::remove_node(NodeId id, const std::string& why) {
 
 JobSpec RemoteRunner::as_for_node(const Start& order, std::uint32_t attempt,
                                   JobDescription job) const {
-  const std::string log = around_.on_start(job);
+  BatchIdentity identity = around_.on_start(job);
+  identity.attempt = attempt;
   JobSpec spec{.name = job.spec.name,
                .work = std::move(job.spec.work),
                .priority = job.spec.priority,
@@ -56,7 +57,7 @@ JobSpec RemoteRunner::as_for_node(const Start& order, std::uint32_t attempt,
   for (const DeviceIndex device : devices) spec.devices.push_back(node.devices[device].identity());
   if (command == nullptr) return spec;
   command->log = with_job_id(command->log, job.id);
-  command->on_behalf_of = {job.id, attempt, log};
+  command->on_behalf_of = std::move(identity);
   // To its node each job is a submission, so a group says which may share a warm process.
   if (command->call)
     spec.group = fmt::format("calls {:x} {:x}", order.reuse_key,

@@ -12,8 +12,8 @@ class RemoteRunner final : public Runner {
  public:
   struct Surroundings {
     std::function<void(NodeId, const AgentMessage&)> send;
-    // It is told of each start, and says where the job's log goes.
-    std::function<std::string(const JobDescription&)> on_start;
+    // It is told of each start, and says where the job's files go.
+    std::function<BatchIdentity(const JobDescription&)> on_start;
     // False for a job that is to get its node's variables.
     std::function<bool(JobId)> has_own_submitter;
   };

@@ -35,6 +35,8 @@ class CommandChecker {
           fmt::format(
               "another job also writes to the log {}; put {{id}} or a sweep's value into that name",
               work.log));
+    // The image has programs of its own.
+    if (!work.container.empty()) return;
     if (work.call) {
       check_source(job, work, work.call->source());
       check_source(job, work, PythonCall{work.call->init}.source());

@@ -59,6 +59,7 @@ void StateFolder::remove() const {
         path_ + "/settings.json"}) {
     std::filesystem::remove_all(part, ignored);
   }
+  rmdir(copies().c_str());
   rmdir(path_.c_str());
 }
 

@@ -31,7 +31,8 @@ class StateFolder {
   [[nodiscard]] std::string logs() const { return path_ + "/logs"; }
   [[nodiscard]] std::string log_of(JobId job) const { return file_of(job, "log"); }
   [[nodiscard]] std::string end_hook_log_of(JobId job) const { return file_of(job, "on_end.log"); }
-  // Only while the job runs.
+  [[nodiscard]] std::string copies() const { return path_ + "/copies"; }
+  // It stays after the job only if it has several lines.
   [[nodiscard]] std::string result_file_of(JobId job) const { return file_of(job, "result.json"); }
   // The folder's own settings.json if it has one, else the user's; it need not exist.
   [[nodiscard]] std::string settings() const;

@@ -3,6 +3,7 @@
 #include "gpuherd/common/json/reading.hpp"
 #include "gpuherd/common/posix/file.hpp"
 #include "gpuherd/common/text/encoding.hpp"
+#include "gpuherd/common/text/strings.hpp"
 #include "gpuherd/common/text/units.hpp"
 
 namespace gpuherd {
@@ -27,6 +28,8 @@ class SettingsReader {
     take("all_logs_size", settings.all_logs_size, read_size);
     take("least_run", settings.least_run, read_duration);
     take("checkpoint_timeout", settings.checkpoint_timeout, read_duration);
+    take("snapshot", settings.snapshot, read_bool);
+    take("container_engine", settings.container_engine, read_engine);
     check_keys(root_, "the settings", keys_);
   }
 
@@ -42,6 +45,12 @@ class SettingsReader {
  private:
   static std::uint32_t read_count(const JsonValue& value) {
     return static_cast<std::uint32_t>(read_integer(value, 1, INT32_MAX));
+  }
+
+  static std::string read_engine(const JsonValue& value) {
+    if (!is_among(read_string(value), {"apptainer", "podman", "docker"}))
+      fail_type(value, R"("apptainer", "podman" or "docker")");
+    return value.text;
   }
 
   static std::map<std::string, double> read_weights(const JsonValue& object) {

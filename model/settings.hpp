@@ -32,6 +32,8 @@ struct Settings {
   std::chrono::milliseconds least_run = std::chrono::seconds(30);
   std::chrono::milliseconds checkpoint_timeout = std::chrono::minutes(5);
   std::optional<std::chrono::milliseconds> shell_idle;
+  bool snapshot = false;
+  std::string container_engine;  // empty for one that is installed
 };
 
 // Users go by name or by number.

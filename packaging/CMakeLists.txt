@@ -15,7 +15,7 @@ install(FILES ../client/gpuherd.hpp DESTINATION ${headers})
 foreach(header
     client/buffer client/client client/queue client/steps client/task
     common/arrays/intervals common/arrays/values model/jobs/kernel_call model/jobs/parameter_reads
-    model/jobs/steps common/limits common/id common/devices/device_index
+    model/jobs/pins model/jobs/steps common/limits common/id common/devices/device_index
     cluster/binding cluster/rank_plan jobfile/job_file
     common/arrays/dtype common/arrays/layout common/devices/api common/devices/device
     common/devices/pci_address common/error model/ids model/jobs/argument model/jobs/built_in
@@ -56,7 +56,7 @@ set(CPACK_STRIP_FILES ON)
 set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
 set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
 set(CPACK_DEBIAN_PACKAGE_CONTROL_EXTRA ${CMAKE_CURRENT_SOURCE_DIR}/postinst)
-set(CPACK_DEBIAN_PACKAGE_RECOMMENDS "pocl-opencl-icd | opencl-icd")
+set(CPACK_DEBIAN_PACKAGE_RECOMMENDS "pocl-opencl-icd | opencl-icd, git")
 set(CPACK_DEBIAN_PACKAGE_SUGGESTS "libfmt-dev, libhwloc-dev")
 set(CPACK_OUTPUT_CONFIG_FILE "${PROJECT_BINARY_DIR}/CPackConfig.cmake")
 include(CPack)

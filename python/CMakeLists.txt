@@ -2,7 +2,7 @@
 file(GLOB sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} gpuherd/*.py gpuherd/*.pyi gpuherd/py.typed)
 set(staged ${PROJECT_BINARY_DIR}/bin/python)
 file(MAKE_DIRECTORY ${staged}/gpuherd)
-foreach(file IN LISTS sources ITEMS hydra_plugins)
+foreach(file IN LISTS sources ITEMS hydra_plugins snapshot_site)
   file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/${file} ${staged}/${file} SYMBOLIC)
 endforeach()
 file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/start_calls.py ${PROJECT_BINARY_DIR}/bin/gpuherd-call SYMBOLIC)

@@ -9,7 +9,7 @@ BUILD_PACKAGES=(
 )
 TEST_PACKAGES=(
   libgtest-dev libgmock-dev librapidcheck-dev python3-dev python3-venv
-  libopenmpi-dev openmpi-bin mpich libmpich-dev iproute2 tmux zsh chromium chromium-driver
+  libopenmpi-dev openmpi-bin mpich libmpich-dev iproute2 tmux zsh chromium chromium-driver git podman runc
 )
 
 # Makes the virtual environment $1 from the requirements file $2, unless it has been made from that.
@@ -26,6 +26,13 @@ fetch_promtool() {
   mkdir -p "$1"
   (cd "$1" && apt-get download -qq prometheus && dpkg-deb --extract prometheus_*.deb . && rm prometheus_*.deb) >&2 ||
     echo "Without promtool, the test of \`gpuherd metrics\` is skipped." >&2
+}
+
+# Installs conda-forge's Apptainer under $1, since Debian 12 has none.
+fetch_apptainer() {
+  if [[ -x $1/bin/apptainer ]] || command -v apptainer >/dev/null; then return 0; fi
+  micromamba create --quiet --yes --prefix "$1" --channel conda-forge apptainer >&2 ||
+    echo "Without Apptainer, or micromamba to install it, its tests are skipped." >&2
 }
 
 install_missing() {

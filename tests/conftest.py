@@ -13,6 +13,7 @@ from batch import Batch
 from fake_machine import FakeMachine, card
 from herd import GPUHERD, HAS_GPU, PACKAGE, SOURCE, Herd, until
 from lab import Lab
+from project import Project
 from terminal import Terminal
 
 sys.path.insert(0, str(PACKAGE))
@@ -97,6 +98,13 @@ def inside(herd, monkeypatch):
         monkeypatch.setenv(name, value)
     monkeypatch.chdir(herd.folder)
     return herd
+
+
+@pytest.fixture
+def project(herd):
+    own = Project(herd)
+    own.commit(train_sh="echo first", config_yaml="lr: 1\n", _gitignore="data/\nlocal.py\n")
+    return own
 
 
 @pytest.fixture

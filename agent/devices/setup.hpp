@@ -36,6 +36,13 @@ struct Setup {
   bool is_temporary = false;  // its queue goes with a batch, and need not outlast a power cut
   bool is_head = false;       // it runs no job itself, since all its nodes have agents of their own
 
+  std::string lasting_folder;  // a batch's record, which outlasts its queue and is on all nodes
+
+  [[nodiscard]] std::string code_store() const { return lasting() + "/code"; }
+  [[nodiscard]] std::string image_folder() const { return lasting() + "/images"; }
+  [[nodiscard]] const std::string& lasting() const {
+    return lasting_folder.empty() ? folder.path() : lasting_folder;
+  }
   // Without any device, a job's refusal needs the notices to make sense.
   [[nodiscard]] std::string explain(const Error& refusal) const {
     return refusal.what() + (devices.empty() && !is_head ? "; " + join(notices, "; ") : "");

@@ -5,10 +5,12 @@
 #include <fmt/core.h>
 
 #include "gpuherd/common/devices/visibility.hpp"
+#include "gpuherd/common/fail.hpp"
 #include "gpuherd/common/posix/helper_programs.hpp"
 #include "gpuherd/common/text/escape.hpp"
 #include "gpuherd/common/text/strings.hpp"
 #include "gpuherd/model/jobs/job_environment.hpp"
+#include "gpuherd/model/jobs/result_lines.hpp"
 #include "gpuherd/model/jobs/shell_call.hpp"
 
 namespace gpuherd {
@@ -26,8 +28,7 @@ Environment environment_for(const Setup& setup, const Start& order, const JobDes
   const auto& work = std::get<CommandWork>(job.spec.work);
   Environment environment = job.origin->submitter.environment;
   environment.set("PWD", work.folder);
-  environment.unset("GPUHERD_RESULT");
-  if (!work.call) environment.set("GPUHERD_RESULT", setup.folder.result_file_of(job.id));
+
   // Many libraries count the machine's cores, and not those that they may use.
   if (work.host.cpus > 0) environment.set("OMP_NUM_THREADS", std::to_string(work.host.cpus));
   environment.set_all(work.variables);
@@ -40,6 +41,29 @@ Environment environment_for(const Setup& setup, const Start& order, const JobDes
   return environment;
 }
 
+ContainerOrder container_for(const Setup& setup, const Start& order, const JobDescription& job) {
+  const auto& work = std::get<CommandWork>(job.spec.work);
+  if (!work.image) fail("its image was not pulled; `gpuherd retry --container` does that");
+  ContainerOrder container{.image = *work.image,
+                           .queue = digest(setup.folder.path()).substr(0, 10),
+                           .own_variables = work.variables,
+                           .mounts = work.mounts,
+                           .has_own_cpus = !order.slot.cpus.empty()};
+  for (const std::string& entry : job.origin->submitter.environment.entries) {
+    for (const char* start : {"PATH=", "HOME=", "XDG_", "DOCKER_", "CONTAINER"}) {
+      if (entry.starts_with(start)) container.engine_variables.entries.push_back(entry);
+    }
+  }
+  for (const DeviceIndex index : order.slot.devices) {
+    const Device& device = setup.devices[index];
+    if (device.is_cpu()) continue;
+    if (device.view().vendor == Vendor::nvidia) container.nvidia_cards.push_back(device.identity());
+    container.has_amd_cards |= device.view().vendor == Vendor::amd;
+    container.has_intel_cards |= device.view().vendor == Vendor::intel;
+  }
+  return container;
+}
+
 }  // namespace
 
 RunCommand keeper_order_for(const Setup& setup, Attempt attempt, const Start& order,
@@ -47,7 +71,8 @@ RunCommand keeper_order_for(const Setup& setup, Attempt attempt, const Start& or
   const auto& work = std::get<CommandWork>(job.spec.work);
   const Submitter& submitter = job.origin->submitter;
   const BatchIdentity identity = work.on_behalf_of.value_or(
-      BatchIdentity{job.id, attempt.number, setup.folder.log_of(job.id)});
+      BatchIdentity{job.id, attempt.number, setup.folder.log_of(job.id), setup.code_store(),
+                    setup.folder.result_file_of(job.id)});
   RunCommand command{.attempt = attempt,
                      .log = work.log.empty() ? identity.log : with_job_id(work.log, identity.job),
                      .most_log_bytes = setup.settings.log_size,
@@ -56,12 +81,18 @@ RunCommand keeper_order_for(const Setup& setup, Attempt attempt, const Start& or
                      .job_key = job_key(job.id, job.origin->token),
                      .devices = ids_of(setup, order.slot.devices),
                      .log_is_users = !work.log.empty(),
-                     .result_file = setup.folder.result_file_of(job.id),
+                     .result_file = identity.result_file,
                      .checkpoint_timeout = setup.settings.checkpoint_timeout,
-                     .flushes_log = !work.log.empty() && setup.settings.fsync};
-  // A node's state folder goes with its batch.
-  if (work.on_behalf_of)
-    command.kept_result_file = fmt::format("{}.{}.result", identity.log, identity.job.value);
+                     .flushes_log = !work.log.empty() && setup.settings.fsync,
+                     .shown_id = identity.job,
+                     .needs_master_port = work.gpus > 1 && !work.variables.get("MASTER_PORT")};
+  // A batch stamps its jobs' files on rank 0.
+  if (!work.on_behalf_of && !work.gives_way) command.named = files_named_by(job.spec);
+  if (work.runs_snapshot()) {
+    if (!work.code) fail("it has no snapshot; `gpuherd retry --snapshot` takes one");
+    command.snapshot = {*work.code, identity.code_store, setup.folder.copies()};
+  }
+  if (!work.container.empty()) command.container = container_for(setup, order, job);
   const bool is_warm = order.reused != AllocationId{};
   if (work.call)
     command.call = {work.call->name(), work.call->kwargs, is_warm,
@@ -79,6 +110,7 @@ RunCommand keeper_order_for(const Setup& setup, Attempt attempt, const Start& or
     command.limits = submitter.limits.value_or(setup.inherited_limits);
     if (!order.slot.cpus.empty()) command.limits.cpus = order.slot.cpus;
   }
+  command.environment.set("GPUHERD_RESULT", command.result_file);
   name_attempt(command.environment, command.job_key, identity.job, identity.attempt);
   return command;
 }

@@ -6,6 +6,7 @@
 #include <csignal>
 
 #include "gpuherd/agent/process/orphans.hpp"
+#include "gpuherd/code/frozen_copy.hpp"
 #include "gpuherd/common/fail.hpp"
 #include "gpuherd/common/io/log.hpp"
 #include "gpuherd/common/limits.hpp"
@@ -204,7 +205,10 @@ void Keepers::end_without(Keeper& keeper, const std::optional<CommandEnded>& out
   if (keeper.attempt) moves_.forget(keeper.attempt->job);
   const auto orphans = std::make_shared<Orphans>(keeper.command, !keeper.is_watched);
   loop_.in_background(
-      [orphans] { orphans->kill_all(kTimeToDie); },
+      [orphans, copies = setup_.folder.copies()] {
+        orphans->kill_all(kTimeToDie);
+        FrozenCopy::sweep(copies, std::chrono::seconds::max());
+      },
       [=, this, command = keeper.command, attempt = std::exchange(keeper.attempt, {}),
        location = std::exchange(keeper.location, {}),
        held = std::exchange(keeper.occupation, {})](const std::exception_ptr& /*error*/) {

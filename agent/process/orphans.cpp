@@ -17,14 +17,6 @@ using std::chrono::milliseconds;
 
 constexpr std::chrono::seconds kTimeToSpawn{5};
 
-Environment variables_of(pid_t pid) {
-  try {
-    return {split(read_file(fmt::format("/proc/{}/environ", pid), 16 * kMiB), '\0')};
-  } catch (const Error&) {
-    return {};
-  }
-}
-
 }  // namespace
 
 void Orphans::find_by_marks() {
@@ -66,7 +58,10 @@ void Orphans::follow_up() {
 }
 
 void Orphans::kill_all(milliseconds limit) {
-  if (!std::exchange(has_searched_, true)) find_by_marks();
+  if (!std::exchange(has_searched_, true)) {
+    find_by_marks();
+    if (record_.container) record_.container->remove();
+  }
   for (milliseconds waited{}; follow_up(), !are_gone() && waited < limit;) {
     for (const auto& [pid, started] : known_) kill(pid, SIGKILL);
     const milliseconds pause = std::clamp(waited / 4, milliseconds(10), milliseconds(2000));

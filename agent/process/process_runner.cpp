@@ -185,16 +185,17 @@ void ProcessRunner::on_ended(Attempt attempt, const std::optional<CommandEnded>&
 
   JobReport found;
   Verdict verdict = judge_attempt(outcome, found);
-  events_.report(AttemptEnded{
-      id,
-      verdict.state,
-      std::move(verdict.reason),
-      {found.finished_at, found.exit_code, found.signal, found.command_timed_out,
-       std::move(found.output_tail), std::move(found.warnings), std::move(found.result)},
-      outcome ? std::optional(outcome->log_bytes) : std::nullopt,
-      warm,
-      verdict.ran_out_of_memory,
-      outcome && outcome->cause == Cause::broken});
+  events_.report(
+      AttemptEnded{id,
+                   verdict.state,
+                   std::move(verdict.reason),
+                   {found.finished_at, found.exit_code, found.signal, found.command_timed_out,
+                    std::move(found.output_tail), std::move(found.warnings),
+                    std::move(found.result), outcome ? outcome->inputs : ""},
+                   outcome ? std::optional(outcome->log_bytes) : std::nullopt,
+                   warm,
+                   verdict.ran_out_of_memory,
+                   outcome && outcome->cause == Cause::broken});
 }
 
 }  // namespace gpuherd

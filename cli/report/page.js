@@ -1,5 +1,5 @@
 // Puts the page together.
-/* global STATE_COLOURS, STATE, byId, element, legendKey, formatDuration, Timeline, Plot, ResultTable */
+/* global STATE_COLOURS, STATE, byId, element, legendKey, formatDuration, Timeline, Plot, Curves, ResultTable */
 
 const OPEN_AT_FIRST = 5;
 
@@ -35,9 +35,10 @@ function showTroubled(section, troubled) {
 function showPage() {
   const data = JSON.parse(byId("data").textContent);
   const plot = new Plot(data);
+  const curves = new Curves(data);
   showTroubled(byId("failures"), data.failures);
   showTroubled(byId("warnings"), data.warnings);
-  new ResultTable(data, (rows) => plot.show(rows));
+  new ResultTable(data, (rows) => [plot, curves].forEach((part) => part.show(rows)));
   showSummary(data, new Timeline(data));
 }
 

@@ -1,6 +1,6 @@
 // Any column of numbers against any other column.
 /* global ID, NAME, byId, element, legendKey, formatCell, prepareCanvas, showTooltip, roundTicks, compareText */
-/* exported Plot */
+/* exported Plot, PLOT, SERIES_COLOURS, numberScale, drawAcross, drawUp */
 
 const SERIES_COLOURS = ["#3b78c4", "#e0812b", "#3f8f6b", "#d1453b", "#8a63b8", "#8c6146", "#d46fb0", "#2aa5b5"];
 const PLOT = { height: 320, left: 76, right: 24, top: 12, bottom: 44 };
@@ -33,6 +33,40 @@ function nameScale(texts) {
   return { place: (name) => (positions.get(name) + 0.5) / names.length, ticks: names, distinct: names };
 }
 
+function drawAcross(context, column, ticks, left) {
+  const floor = PLOT.height - PLOT.bottom;
+  let free = 0;
+  context.textAlign = "center";
+  for (const tick of ticks) {
+    const label = formatCell(column, tick).replace(/^(.{12}).{2,}(.{12})$/su, "$1…$2");
+    const half = context.measureText(label).width / 2;
+    if (left(tick) - half < free) continue;
+    free = left(tick) + half + 12;
+    context.fillStyle = "#e2e6ec";
+    context.fillRect(left(tick), PLOT.top, 1, floor - PLOT.top);
+    context.fillStyle = "#667085";
+    context.fillText(label, left(tick), floor + 16);
+  }
+  context.fillStyle = "#1d2430";
+  context.fillText(column.name, (context.canvas.clientWidth + PLOT.left) / 2, PLOT.height - 6);
+}
+
+function drawUp(context, column, ticks, top) {
+  context.textAlign = "right";
+  for (const tick of ticks) {
+    context.fillStyle = "#e2e6ec";
+    context.fillRect(PLOT.left, top(tick), context.canvas.clientWidth - PLOT.left - PLOT.right, 1);
+    context.fillStyle = "#667085";
+    context.fillText(formatCell(column, tick), PLOT.left - 6, top(tick) + 4, PLOT.left - 22);
+  }
+  context.save();
+  context.rotate(-Math.PI / 2);
+  context.textAlign = "center";
+  context.fillStyle = "#1d2430";
+  context.fillText(column.name, -(PLOT.height - PLOT.bottom) / 2, 11);
+  context.restore();
+}
+
 class Plot {
   /** @param {{columns: object[], rows: string[][]}} data */
   constructor(data) {
@@ -47,7 +81,7 @@ class Plot {
     byId("plot-section").hidden = this.isEmpty;
     if (this.isEmpty) return;
 
-    const few = having("parameter", "result", "identity")
+    const few = having("parameter", "result", "code", "identity")
       .filter((position) => new Set(this.texts(position)).size <= SERIES_COLOURS.length && position > NAME);
     const across = varying.length > 0 ? varying[0] : ID;
     element(byId("plot-colour"), "option", "nothing").value = "";
@@ -106,8 +140,8 @@ class Plot {
     const up = numberScale(this.texts(y, rows), byId("log-y").checked);
     const left = (text) => PLOT.left + across.place(text) * (canvas.clientWidth - PLOT.left - PLOT.right);
     const top = (text) => PLOT.top + (1 - up.place(text)) * (PLOT.height - PLOT.top - PLOT.bottom);
-    this.drawAcross(context, this.columns[x], across.distinct.length <= 12 ? across.distinct : across.ticks, left);
-    this.drawUp(context, this.columns[y], up.ticks, top);
+    drawAcross(context, this.columns[x], across.distinct.length <= 12 ? across.distinct : across.ticks, left);
+    drawUp(context, this.columns[y], up.ticks, top);
 
     this.points = rows.map((row) => ({ row, left: left(row[x]), top: top(row[y]) }));
     context.globalAlpha = rows.length > 1000 ? 0.45 : 0.85;
@@ -126,40 +160,6 @@ class Plot {
     values.forEach((value, i) => legendKey(legend, SERIES_COLOURS[i], `${this.columns[colour].name} = ${value}`));
     if (leftOut > 0) legend.append(`Not shown, for lack of a finite value: ${leftOut.toLocaleString("en")}`);
     return new Map(values.map((value, i) => [value, SERIES_COLOURS[i]]));
-  }
-
-  drawAcross(context, column, ticks, left) {
-    const floor = PLOT.height - PLOT.bottom;
-    let free = 0;
-    context.textAlign = "center";
-    for (const tick of ticks) {
-      const label = formatCell(column, tick).replace(/^(.{12}).{2,}(.{12})$/su, "$1…$2");
-      const half = context.measureText(label).width / 2;
-      if (left(tick) - half < free) continue;
-      free = left(tick) + half + 12;
-      context.fillStyle = "#e2e6ec";
-      context.fillRect(left(tick), PLOT.top, 1, floor - PLOT.top);
-      context.fillStyle = "#667085";
-      context.fillText(label, left(tick), floor + 16);
-    }
-    context.fillStyle = "#1d2430";
-    context.fillText(column.name, (byId("plot").clientWidth + PLOT.left) / 2, PLOT.height - 6);
-  }
-
-  drawUp(context, column, ticks, top) {
-    context.textAlign = "right";
-    for (const tick of ticks) {
-      context.fillStyle = "#e2e6ec";
-      context.fillRect(PLOT.left, top(tick), byId("plot").clientWidth - PLOT.left - PLOT.right, 1);
-      context.fillStyle = "#667085";
-      context.fillText(formatCell(column, tick), PLOT.left - 6, top(tick) + 4, PLOT.left - 22);
-    }
-    context.save();
-    context.rotate(-Math.PI / 2);
-    context.textAlign = "center";
-    context.fillStyle = "#1d2430";
-    context.fillText(column.name, -(PLOT.height - PLOT.bottom) / 2, 11);
-    context.restore();
   }
 
   describe(event) {

@@ -6,6 +6,7 @@
 
 #include "gpuherd/client/output/columns.hpp"
 #include "gpuherd/client/output/job_table.hpp"
+#include "gpuherd/client/output/live.hpp"
 #include "gpuherd/common/text/escape.hpp"
 #include "gpuherd/common/text/strings.hpp"
 #include "gpuherd/common/text/units.hpp"
@@ -84,6 +85,9 @@ Line QueueLines::job_line(const JobReport& job) const {
   if (const double done = job.part_done(); job.state == JobState::running && time && done > 0) {
     detail = progress(done, *time * (1 - done) / done);
   } else if (job.state == JobState::running) {
+    // What it says is more telling than its command, which comes last.
+    if (JobReport saying = job; !(saying.description = last_line_of_log(job)).empty())
+      detail = job_detail(saying);
     detail = on_host(job.host, join(job.devices, ",")) + "  " + detail;
   }
   return {columns(std::to_string(job.id.value), job.name, name_of(job.state),

@@ -1,10 +1,12 @@
 #include "gpuherd/client/output/job_table.hpp"
 
 #include <algorithm>
+#include <ranges>
 
 #include <fmt/core.h>
 
 #include "gpuherd/client/output/columns.hpp"
+#include "gpuherd/client/output/live.hpp"
 #include "gpuherd/common/text/escape.hpp"
 #include "gpuherd/common/text/strings.hpp"
 #include "gpuherd/common/text/units.hpp"
@@ -49,6 +51,8 @@ std::string job_detail(const JobReport& job) {
     // Steps may end early.
     parts.push_back(counted(job.shares.empty() ? job.rows : job.rows_done(), "row"));
   }
+  if (job.finished_early) parts.emplace_back("finished early");
+  if (job.state == JobState::running) parts.push_back(result_in_brief(job));
   if (job.attempts > 1 && job.state != JobState::queued)
     parts.push_back(fmt::format("attempt {}", job.attempts));
   if (job.peak_memory) parts.push_back("peak " + format_size(*job.peak_memory));
@@ -87,6 +91,7 @@ void add_job(Table& table, const JobReport& job) {
     table.add_note(job.reason.substr(line_end + 1));
   }
   if (job.state == JobState::failed) table.add_note(job.output_tail);
+  table.add_note(last_line_of_log(job));
 }
 
 std::uint32_t place_in_line(const GroupStatus& group) {
@@ -126,12 +131,29 @@ void add_groups(Table& table, std::vector<GroupStatus> groups) {
   }
 }
 
+// A traceback's last line names the error, and those before it may have a job's own values.
+void Summary::list(const JobReport& job) {
+  const bool may_be_alike =
+      job.state != JobState::succeeded && (!lists_all_ || !job.output_tail.empty());
+  const std::string error =
+      fmt::format("{}\n{}\n{}\n{}", name_of(job.state), job.reason, join(job.warnings, "\n"),
+                  job.output_tail.substr(job.output_tail.rfind('\n') + 1));
+  if (const auto first = by_error_.find(error); may_be_alike && first != by_error_.end()) {
+    listed_[first->second].alike.push_back(job.id);
+  } else if (listed_.size() < kMostListed) {
+    by_error_[error] = listed_.size();
+    listed_.push_back({job});
+  } else {
+    ++left_out_;
+  }
+}
+
 void Summary::add(const JobReport& job) {
   ++tally_[job.state];
   // Of many that a batch has left behind, the count says enough.
   if (lists_all_ || (job.state != JobState::succeeded && job.state != JobState::queued) ||
       !job.warnings.empty()) {
-    listed_++ < kMostListed ? add_job(jobs_, job) : void(++left_out_);
+    list(job);
   }
   for (const std::string& device : job.devices) ++devices_[on_host(job.host, device)].jobs;
   if (job.devices.empty() && !job.host.empty()) ++devices_[job.host].jobs;
@@ -143,7 +165,16 @@ void Summary::add(const JobReport& job) {
 }
 
 std::string Summary::text() const {
-  std::string text = jobs_.empty() ? "" : jobs_.text_within(terminal_width(stdout));
+  Table jobs = job_table();
+  for (const auto& [job, alike] : listed_) {
+    add_job(jobs, job);
+    if (alike.empty()) continue;
+    std::vector<std::string> ids;
+    for (const JobRange& range : to_ranges(alike)) ids.push_back(format_range(range));
+    jobs.add_note(fmt::format("and {} the same way: {}", counted(alike.size(), "more job"),
+                              shortened(join(ids, ", "), kLongestShownDescription)));
+  }
+  std::string text = jobs.empty() ? "" : jobs.text_within(terminal_width(stdout));
   if (left_out_ > 0)
     text += fmt::format("and {} more; `gpuherd status --json` has all\n", with_commas(left_out_));
   if (!text.empty()) text += '\n';

@@ -56,15 +56,23 @@ class Summary {
  private:
   static constexpr std::uint64_t kMostListed = 30;
 
+  struct Listed {
+    JobReport job;
+    std::vector<JobId> alike;  // the others that have ended with the same error
+  };
+
+  void list(const JobReport& job);
+
   struct Load {
     std::uint64_t jobs = 0;
     std::uint64_t rows = 0;
   };
 
   bool lists_all_;
-  std::uint64_t listed_ = 0;
+  std::vector<Listed> listed_;
+  std::map<std::string, std::size_t> by_error_;
   std::uint64_t left_out_ = 0;
-  Table jobs_ = job_table();
+
   std::map<std::string, Load> devices_;
   Tally tally_;
   std::int64_t first_start_ = INT64_MAX;

@@ -2,6 +2,7 @@
 
 #include "gpuherd/client/output/job_request.hpp"
 #include "gpuherd/client/output/job_table.hpp"
+#include "gpuherd/client/output/live.hpp"
 #include "gpuherd/client/output/terminal.hpp"
 
 namespace gpuherd {
@@ -54,6 +55,13 @@ void write_job_members(JsonWriter& json, const JobReport& job) {
   json.member("log", unless_empty(job.log));
   json.member("host", unless_empty(job.host));
   json.member("resumed", job.from_earlier_run);
+  json.member("finished_early", job.finished_early);
+  if (!job.code || job.code->id.empty()) return json.key("code").embed("null");
+  json.key("code").object([&] {
+    json.member("id", job.code->id);
+    json.member("commit", unless_empty(job.code->commit));
+    json.member("modified", job.code->modified);
+  });
 }
 
 void write_parameters(JsonWriter& json, const std::vector<Parameter>& parameters) {
@@ -67,6 +75,12 @@ void write_parameters(JsonWriter& json, const std::vector<Parameter>& parameters
 void write_detailed_members(JsonWriter& json, const JobReport& job, const JobDetails& details) {
   write_job_members(json, job);
   json.key("request").object([&] { write_request_members(json, details.spec, details.sweep); });
+  const auto* work = std::get_if<CommandWork>(&details.spec.work);
+  json.member("image_digest",
+              work != nullptr && work->image ? unless_empty(work->image->digest) : std::nullopt);
+  json.key("curve").list([&] {
+    for (const std::string& line : curve_of(job)) json.embed(line);
+  });
   json.key("history").list([&] {
     for (const AttemptReport& attempt : details.attempts) {
       json.object([&] {
@@ -76,6 +90,7 @@ void write_detailed_members(JsonWriter& json, const JobReport& job, const JobDet
         json.member("host", unless_empty(attempt.host));
         json.member("devices", attempt.devices);
         json.member("cpus", attempt.cpus);
+        json.member("code", unless_empty(attempt.code));
         json.member("started_at", seconds_since_1970(attempt.started_at));
         json.member("finished_at", seconds_since_1970(attempt.finished_at));
         json.member("seconds", run_seconds(attempt));

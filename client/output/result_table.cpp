@@ -19,6 +19,9 @@ namespace {
 using Kind = JsonValue::Kind;
 using Cell = ResultTable::Cell;
 
+// By Role, for a name that is taken.
+constexpr std::array kPrefixes{"", "parameters.", "result.", "job.", ""};
+
 // Side by side in memory, unlike the cells.
 struct SortKey {
   std::optional<double> number;
@@ -86,6 +89,11 @@ void ResultTable::add(const JobReport& job) {
   if (const std::optional<double> seconds = run_seconds(job))
     put(Role::cost, "seconds", fmt::format("{:.3f}", *seconds), true);
   if (job.peak_memory) put(Role::cost, "peak_memory_bytes", std::to_string(*job.peak_memory), true);
+  if (job.code && !job.code->id.empty()) {
+    put(Role::code, "code", job.code->short_id(), false);
+    if (!first_code_) first_code_ = job.code->id;
+    has_several_codes_ |= first_code_ != job.code->id;
+  }
   for (const Parameter& parameter : job.parameters)
     put(Role::parameter, parameter.name, parameter.value, parameter.is_json);
   try {
@@ -102,13 +110,16 @@ void ResultTable::add(const JobReport& job) {
 
 std::vector<ResultTable::Column> ResultTable::columns() const {
   std::vector<Column> columns = columns_;
+  std::erase_if(columns, [&](const Column& column) {
+    return column.role == Role::code && !has_several_codes_;
+  });
   std::set<std::string> taken;
   std::ranges::stable_sort(columns, {}, [](const Column& column) {
     return column.role == Role::cost ? Role::identity : column.role;
   });
   for (Column& column : columns) {
     while (!taken.insert(column.name).second)
-      column.name.insert(0, column.role == Role::parameter ? "parameters." : "result.");
+      column.name.insert(0, kPrefixes.at(static_cast<std::size_t>(column.role)));
   }
   std::ranges::stable_sort(columns, {}, &Column::role);
   return columns;

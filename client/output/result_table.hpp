@@ -17,7 +17,7 @@ namespace gpuherd {
 class ResultTable {
  public:
   // In the order of the columns.
-  enum class Role : std::uint8_t { identity, parameter, result, cost };
+  enum class Role : std::uint8_t { identity, parameter, result, code, cost };
 
   struct Column {
     std::string name;
@@ -57,7 +57,9 @@ class ResultTable {
   void put_members(const std::string& prefix, const JsonValue& value);
 
   std::vector<Column> columns_;  // as they were met
-  std::array<std::map<std::string, std::size_t>, 4> slots_;
+  std::array<std::map<std::string, std::size_t>, 5> slots_;
+  std::optional<std::string> first_code_;
+  bool has_several_codes_ = false;
   // Only the cells that a row has, by their slots, since jobs of many sweeps share few columns.
   std::vector<std::vector<std::pair<std::size_t, Cell>>> rows_;
   bool has_left_out_columns_ = false;

@@ -112,4 +112,10 @@ std::vector<pid_t> descendants_of(pid_t ancestor) {
   return found;
 }
 
+Environment variables_of(pid_t pid) try {
+  return {split(read_file(fmt::format("/proc/{}/environ", pid), 16 * kMiB), '\0')};
+} catch (const Error&) {
+  return {};
+}
+
 }  // namespace gpuherd

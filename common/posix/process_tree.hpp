@@ -8,6 +8,8 @@
 #include <string>
 #include <vector>
 
+#include "gpuherd/common/posix/environment.hpp"
+
 namespace gpuherd {
 
 struct ProcessEntry {
@@ -40,5 +42,8 @@ std::string program_of(pid_t pid);
 std::optional<uid_t> owner_of(pid_t pid);
 // "user 1234" for one without a name.
 std::string name_of_user(uid_t uid);
+
+// Those that it was started with; none if they cannot be read.
+Environment variables_of(pid_t pid);
 
 }  // namespace gpuherd

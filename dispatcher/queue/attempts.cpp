@@ -151,6 +151,7 @@ void Attempts::handle(AttemptProgressed& event) {
   attempt.rows = event.rows.value_or(attempt.rows);
   if (event.started_at != 0) attempt.started_at = event.started_at;
   if (event.peak_memory) attempt.peak_memory = event.peak_memory;
+  if (event.code) attempt.code = std::move(event.code);
   std::ranges::move(event.warnings, std::back_inserter(attempt.warnings));
   if (!event.shares.empty()) {
     attempt.shares = std::move(event.shares);
@@ -271,6 +272,14 @@ void Attempts::allow_for_eviction(QueuedJob& job, AttemptEnded& event) {
   ResourceRequest& request = job.terms.request;
   AttemptRecord& attempt = *job.attempt;
   const std::uint64_t peak = attempt.peak_memory.value_or(0);
+  if (attempt.eviction == Eviction::finished) {
+    // It has ended by itself first, or has never begun.
+    if (event.outcome != JobState::cancelled) attempt.eviction = Eviction::none;
+    if (event.outcome == JobState::cancelled) event.outcome = JobState::succeeded;
+    job.status.cancelled = !is_finished(event.outcome);
+    job.status.last_attempt = job.status.attempts;
+    return;
+  }
   const bool was_evicted =
       event.outcome == JobState::cancelled && attempt.eviction != Eviction::none;
   if ((was_evicted && attempt.eviction == Eviction::preempted) ||

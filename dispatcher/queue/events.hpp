@@ -59,6 +59,10 @@ struct SuspendedByUser {
   JobId job;
 };
 
+struct FinishedByUser {
+  JobId job;
+};
+
 struct Cancelled {
   JobId job;
   std::string reason;
@@ -96,7 +100,7 @@ struct DevicesAdded {};
 
 using Event =
     std::variant<Admitted, Released, OutcomeInherited, Updated, HeldByUser, SuspendedByUser,
-                 Cancelled, SweepChanged, NameResolved, WaitChanged, AttemptEnded,
+                 FinishedByUser, Cancelled, SweepChanged, NameResolved, WaitChanged, AttemptEnded,
                  AttemptProgressed, SealChanged, MemorySeen, Moved, DeviceFaulted, DevicesAdded>;
 
 }  // namespace gpuherd

@@ -91,6 +91,10 @@ void JobQueue::handle(const SuspendedByUser& event) {
   suspensions_.on_hold_changed(job);
 }
 
+void JobQueue::handle(const FinishedByUser& event) {
+  if (can_be_suspended(event.job)) suspensions_.evict(*jobs_.find(event.job), Eviction::finished);
+}
+
 void JobQueue::handle(Cancelled& event) {
   QueuedJob* job = jobs_.find(event.job);
   if (job == nullptr || job->status.cancelled) return;
@@ -104,7 +108,9 @@ void JobQueue::handle(Cancelled& event) {
 JobRanges JobQueue::cancelled_within(const JobRanges& jobs) const {
   std::vector<JobId> cancelled;
   std::ranges::copy_if(jobs_.running(), std::back_inserter(cancelled), [&](JobId job) {
-    return jobs_.find(job)->status.cancelled && any_contains(jobs, job);
+    const QueuedJob& found = *jobs_.find(job);
+    return (found.status.cancelled || found.attempt->eviction == Eviction::finished) &&
+           any_contains(jobs, job);
   });
   return to_ranges(cancelled);
 }

@@ -59,6 +59,7 @@ class JobQueue {
   void handle(Updated& event);
   void handle(const HeldByUser& event);
   void handle(const SuspendedByUser& event);
+  void handle(const FinishedByUser& event);
   void handle(Cancelled& event);
 
   Scheduler& scheduler_;

@@ -4,9 +4,11 @@
 
 #include <algorithm>
 
+#include "gpuherd/code/frozen_copy.hpp"
 #include "gpuherd/common/fail.hpp"
 #include "gpuherd/common/io/log.hpp"
 #include "gpuherd/common/overloaded.hpp"
+#include "gpuherd/common/posix/file.hpp"
 #include "gpuherd/common/text/escape.hpp"
 #include "gpuherd/common/version.hpp"
 #include "gpuherd/dispatcher/server/job_lookup.hpp"
@@ -42,6 +44,9 @@ Dispatcher::Dispatcher(Setup& setup, EventLoop& loop, Surroundings surroundings)
                     on_new_devices();
                     tell();
                   }}),
+      local_recorder_(setup, loop, projects_, jobs_,
+                      [this]() -> Runner& { return agent_.runner(kProcessRunner); }),
+      remote_recorder_(setup, loop, projects_, jobs_, std::move(surroundings.remote_runner)),
       reports_(
           store_, jobs_, agent_, pauses_,
           surroundings.log_of ? surroundings.log_of
@@ -49,8 +54,10 @@ Dispatcher::Dispatcher(Setup& setup, EventLoop& loop, Surroundings surroundings)
       end_hooks_(setup, loop, store_, reports_, std::move(surroundings.end_hooks)) {
   jobs_.connect({
       .now = [] { return Moment{EventLoop::now(), microseconds_now()}; },
-      .runner = [this, remote = std::move(surroundings.remote_runner)](NodeId node, RunnerId id)
-          -> Runner& { return node == kLocalNode ? agent_.runner(id) : remote(); },
+      .runner = [this](NodeId node, RunnerId id) -> Runner& {
+        if (node != kLocalNode) return remote_recorder_;
+        return id == kProcessRunner ? local_recorder_ : agent_.runner(id);
+      },
       .on_change =
           [this, on_change = std::move(surroundings.on_change)](const JobChange& change) {
             history_.on_change(change);
@@ -62,6 +69,10 @@ Dispatcher::Dispatcher(Setup& setup, EventLoop& loop, Surroundings surroundings)
 
       .before_deciding = [this] { agent_.before_deciding(); },
       .after_deciding = [this] { return agent_.after_deciding(); },
+      .on_placed =
+          [this](AttemptId attempt, JobDescription& job) {
+            (setup_.is_head ? remote_recorder_ : local_recorder_).foresee(attempt, job);
+          },
   });
   if (setup.started_to_stop) pauses_.drain();
   pauses_.tell_scheduler();
@@ -69,6 +80,34 @@ Dispatcher::Dispatcher(Setup& setup, EventLoop& loop, Surroundings surroundings)
   admission_.recover();
   jobs_.settle();
   agent_.processes().keepers().finish_takeover();
+  sweep_copies();
+}
+
+void Dispatcher::sweep_copies() {
+  constexpr std::chrono::seconds kKeptIdle{60};
+  sweep_timer_.set(kKeptIdle, [this] { sweep_copies(); });
+  if (list_folder(setup_.folder.copies()).empty()) return;
+  loop_.in_background(
+      [=, copies = setup_.folder.copies()] { FrozenCopy::sweep(copies, kKeptIdle); },
+      [](const std::exception_ptr& /*error*/) {});
+}
+
+// Not while a request is under way, whose code may not be in the queue yet.
+void Dispatcher::prune_code() {
+  if (pruned_at_ == store_.revision() || has_requests_under_way() || !jobs_.ledger().is_clean())
+    return;
+  if (!store_.codes().is_prune_due()) {
+    pruned_at_ = store_.revision();
+    return;
+  }
+  projects_.prune([this] { return store_.codes().begin_prune(); },
+                  [this] {
+                    try {
+                      store_.codes().end_prune();
+                    } catch (const Error&) {
+                      pruned_at_ = store_.revision();
+                    }
+                  });
 }
 
 void Dispatcher::on_new_devices() {
@@ -132,6 +171,7 @@ void Dispatcher::tidy_store(const std::function<JobRanges()>& awaited) {
   }
   try {
     if (jobs_.ledger().is_clean() && history_.is_trim_due()) history_.trim(with_needed(awaited()));
+    prune_code();
   } catch (const Error& error) {
     log("cannot trim the history: {}", error.what());
   }
@@ -151,6 +191,7 @@ void Dispatcher::drain(bool cancel) {
 void Dispatcher::shut_down() {
   agent_.kernels().workers().kill_all();
   store_.database().empty_log();
+  FrozenCopy::sweep(setup_.folder.copies(), {});
 }
 
 Welcome Dispatcher::welcome() const {
@@ -163,11 +204,11 @@ void Dispatcher::refuse_if_store_is_full() const {
 }
 
 Sliced<JobRanges> Dispatcher::submit(std::shared_ptr<Submit> request, VisibleDevices visible,
-                                     Admission::BeforeRelease before_release) {
+                                     Pins pins, Admission::BeforeRelease before_release) {
   refuse_if_store_is_full();
   const std::uint32_t depth = nesting_depth(request->submitter.environment, setup_.folder);
   const SubmissionRecord origin{request->token, std::move(request->submitter), std::move(visible),
-                                depth};
+                                depth, std::move(pins)};
   try {
     const JobRange jobs = co_await admission_.submit(origin, request, before_release);
     co_return JobRanges(1, jobs);
@@ -200,6 +241,11 @@ DeviceCount Dispatcher::count_devices(JobSpec command, const VisibleDevices& vis
 
 void Dispatcher::cancel_if_attached(JobId job) {
   if (agent_.processes().detach(job)) jobs_.apply(Cancelled{job});
+}
+
+Sliced<JobRanges> Dispatcher::finish(JobRanges jobs) {
+  refuse_if_store_is_full();
+  co_return co_await jobs_.finish(jobs);
 }
 
 Sliced<JobRanges> Dispatcher::retry(Retry request) {

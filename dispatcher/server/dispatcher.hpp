@@ -2,9 +2,11 @@
 
 #include "gpuherd/agent/node/agent.hpp"
 #include "gpuherd/dispatcher/server/admission.hpp"
+#include "gpuherd/dispatcher/server/code_recorder.hpp"
 #include "gpuherd/dispatcher/server/end_hooks.hpp"
 #include "gpuherd/dispatcher/server/history.hpp"
 #include "gpuherd/dispatcher/server/job_edits.hpp"
+#include "gpuherd/dispatcher/server/pinner.hpp"
 #include "gpuherd/dispatcher/server/reports.hpp"
 
 namespace gpuherd {
@@ -45,7 +47,7 @@ class Dispatcher {
   void run(Sliced<JobRanges> work, const Done& done) {
     jobs_.slices().run(std::move(work), done);
   }
-  Sliced<JobRanges> submit(std::shared_ptr<Submit> request, VisibleDevices visible,
+  Sliced<JobRanges> submit(std::shared_ptr<Submit> request, VisibleDevices visible, Pins pins,
                            Admission::BeforeRelease before_release = {});
   // Gives the job if it is still to run in the foreground.
   Sliced<JobRanges> attach(JobId job, ProcessRunner::Caller caller, bool is_idle);
@@ -57,6 +59,7 @@ class Dispatcher {
   Sliced<JobRanges> cancel(JobRanges jobs, bool only_queued) {
     return jobs_.cancel(std::move(jobs), only_queued);
   }
+  Sliced<JobRanges> finish(JobRanges jobs);
   Sliced<JobRanges> retry(Retry request);
   Sliced<JobRanges> update(Update request);
   Sliced<JobRanges> set_held(JobRanges jobs, bool held);
@@ -88,6 +91,7 @@ class Dispatcher {
     return queue().is_drained() && agent_.kernels().tiles().are_workers_idle();
   }
 
+  Pinner& pinner() { return pinner_; }
   JobLoop& jobs() { return jobs_; }
   Store& store() { return store_; }
   [[nodiscard]] const JobQueue& queue() const { return jobs_.queue(); }
@@ -105,6 +109,8 @@ class Dispatcher {
 
   void on_new_devices();
   void set_alarm();
+  void prune_code();
+  void sweep_copies();
 
   const Setup& setup_;
   EventLoop& loop_;
@@ -112,6 +118,10 @@ class Dispatcher {
   Scheduler scheduler_;
   JobLoop jobs_;
   Agent agent_;
+  Projects projects_{setup_, loop_};
+  Pinner pinner_{setup_, loop_, store_, projects_};
+  CodeRecorder local_recorder_;
+  CodeRecorder remote_recorder_;
   History history_{setup_, store_, jobs_};
   Pauses pauses_{setup_, store_, scheduler_};
   TermsBuilder terms_{setup_, store_, jobs_, agent_.kernels().tiles()};
@@ -121,6 +131,8 @@ class Dispatcher {
   EndHooks end_hooks_;
 
   Timer alarm_{loop_};
+  Timer sweep_timer_{loop_};
+  std::uint64_t pruned_at_ = UINT64_MAX;  // the store's revision
   std::optional<Time> alarm_at_;
   Time heard_at_{};
   Time rest_until_{};

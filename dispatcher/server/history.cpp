@@ -64,6 +64,7 @@ void History::trim_logs() {
   for (const LogSize& log : store_.jobs().oldest_logs(kMostAtOnce)) {
     if (log_bytes_ <= setup_.settings.all_logs_size) return;
     unlink(setup_.folder.log_of(log.job).c_str());
+    unlink(setup_.folder.result_file_of(log.job).c_str());
     store_.note_log_removed(log.job);
     log_bytes_ -= std::min(log_bytes_, log.bytes);
   }

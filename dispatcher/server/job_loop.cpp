@@ -24,6 +24,7 @@ void JobLoop::settle() {
   while (true) {
     around_.before_deciding();
     queue_.decide(around_.now(), effects_);
+    describe_starts();
 
     take_changes();
     std::ranges::move(effects_.once_stored, std::back_inserter(effects_once_stored_));
@@ -35,11 +36,31 @@ void JobLoop::settle() {
     for (JobEffect& effect : std::exchange(effects_once_stored_, {})) {
       if (queue_.jobs().is_current(effect.attempt)) carry_out(effect);
     }
+    described_.clear();
     for (const auto& action : std::exchange(once_stored_, {})) action();
   }
 }
 
+void JobLoop::describe_starts() {
+  for (const JobEffect& effect : effects_.once_stored) {
+    if (!around_.on_placed || !std::holds_alternative<Start>(effect.order)) continue;
+    try {
+      JobDescription job = describe(effect.job);
+      around_.on_placed(effect.attempt, job);
+      described_[effect.job] = std::move(job);
+    } catch (const Error&) {
+      described_.erase(effect.job);  // Its start fails with the reason.
+    }
+  }
+}
+
+JobDescription JobLoop::take_description(JobId job) {
+  auto described = described_.extract(job);
+  return described ? std::move(described.mapped()) : describe(job);
+}
+
 void JobLoop::put_off_starts() {
+  described_.clear();
   std::erase_if(effects_once_stored_, [this](const JobEffect& effect) {
     // It would hold its devices meanwhile, and seem to run.
     if (std::holds_alternative<Start>(effect.order))
@@ -135,8 +156,24 @@ Sliced<JobRanges> JobLoop::suspend(JobRanges jobs) {
   co_return changed.within({kAllJobs});
 }
 
+Sliced<JobRanges> JobLoop::finish(JobRanges jobs) {
+  const auto turn = co_await take_turn(jobs);
+  JobSet changed;
+  for (const JobId job : queue_.jobs().running()) {
+    if (!any_contains(jobs, job) || !queue_.can_be_suspended(job)) continue;
+    const JobSpec spec = store_.spec(job);
+    const auto* work = std::get_if<CommandWork>(&spec.work);
+    if (work == nullptr || work->gives_way) continue;
+    apply(FinishedByUser{job});
+    changed.insert(job);
+  }
+  store_changes();
+  co_return changed.within({kAllJobs});
+}
+
 JobDescription JobLoop::describe(JobId job) const {
-  JobDescription description{job, store_.spec(job), store_.submission_of(job),
+  const std::shared_ptr<const SubmissionRecord> origin = store_.submission_of(job);
+  JobDescription description{job, with_pins(store_.spec(job), origin->pins), origin,
                              store_.groups().of(job).name};
   if (const auto* work = std::get_if<KernelWork>(&description.spec.work)) {
     for (const std::string& id : work->kernels())
@@ -148,17 +185,18 @@ JobDescription JobLoop::describe(JobId job) const {
 void JobLoop::carry_out(JobEffect& effect) {
   Runner& runner = around_.runner(effect.node, effect.runner);
   try {
-    std::visit(
-        Overloaded{
-            [&](const Start& order) { runner.start(effect.attempt, order, describe(effect.job)); },
-            [&](const Recover& order) {
-              runner.recover(effect.attempt, order, describe(effect.job));
-            },
-            [&](const StopAttempt& /*order*/) { runner.stop(effect.attempt); },
-            [&](const Move& order) { runner.move(effect.attempt, order); },
-            [&](const Revoke& order) { runner.revoke(order.id); },
-        },
-        effect.order);
+    std::visit(Overloaded{
+                   [&](const Start& order) {
+                     runner.start(effect.attempt, order, take_description(effect.job));
+                   },
+                   [&](const Recover& order) {
+                     runner.recover(effect.attempt, order, describe(effect.job));
+                   },
+                   [&](const StopAttempt& /*order*/) { runner.stop(effect.attempt); },
+                   [&](const Move& order) { runner.move(effect.attempt, order); },
+                   [&](const Revoke& order) { runner.revoke(order.id); },
+               },
+               effect.order);
   } catch (const Error& error) {
     // Only of an attempt that never began is it known what it has done.
     const bool began = !std::holds_alternative<Start>(effect.order);

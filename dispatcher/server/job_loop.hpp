@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <list>
+#include <map>
 #include <vector>
 
 #include "gpuherd/dispatcher/queue/job_queue.hpp"
@@ -21,6 +22,8 @@ class JobLoop final : public EventSink {
 
     std::function<void()> before_deciding;
     std::function<bool()> after_deciding;  // true if there may be more to decide
+    // Before an attempt's start is stored.
+    std::function<void(AttemptId, JobDescription&)> on_placed;
   };
 
   JobLoop(Store& store, Scheduler& scheduler, const QueuePolicy& policy);
@@ -56,6 +59,7 @@ class JobLoop final : public EventSink {
   Sliced<JobRanges> set_held(JobRanges jobs, bool held);
 
   Sliced<JobRanges> suspend(JobRanges jobs);
+  Sliced<JobRanges> finish(JobRanges jobs);
   // Waits for earlier requests on any of these jobs, so that none sees half of another. Later ones
   // wait for as long as the result is kept, and still has any of their jobs.
   Sliced<std::shared_ptr<JobRanges>> take_turn(JobRanges jobs);
@@ -78,6 +82,8 @@ class JobLoop final : public EventSink {
  private:
   bool commit();
   void put_off_starts();
+  void describe_starts();
+  JobDescription take_description(JobId job);
   void carry_out(JobEffect& effect);
   [[nodiscard]] JobDescription describe(JobId job) const;
 
@@ -89,6 +95,7 @@ class JobLoop final : public EventSink {
   Effects effects_;
   std::vector<std::function<void()>> once_stored_;
   std::vector<JobEffect> effects_once_stored_;
+  std::map<JobId, JobDescription> described_;  // of the starts among those
 
   std::list<std::weak_ptr<const JobRanges>> turns_;
   std::uint64_t next_work_ = 1;

@@ -6,6 +6,7 @@
 #include <fmt/core.h>
 
 #include "gpuherd/common/text/strings.hpp"
+#include "gpuherd/model/jobs/result_lines.hpp"
 
 namespace gpuherd {
 namespace {
@@ -69,7 +70,7 @@ JobDetails Reports::details_of(JobId job) const {
   for (SweepRow& sweep : store_.groups().sweeps_within({job, job}))
     details.sweep = std::move(sweep.terms);
   try {
-    details.spec = store_.spec(job);
+    details.spec = with_pins(store_.spec(job), store_.submission_of(job)->pins);
   } catch (const Error&) {
     details.spec = {};
   }
@@ -80,7 +81,10 @@ JobReport Reports::complete(JobReport report) const {
   try {
     const JobSpec spec = store_.spec(report.id);
     const auto* command = std::get_if<CommandWork>(&spec.work);
-    if (command != nullptr) report.log = log_of_(report.id);
+    if (command != nullptr) {
+      report.log = log_of_(report.id);
+      report.result_file = result_file_beside(report.log);
+    }
     describe_in(report, spec);
   } catch (const Error&) {
     report.description.clear();  // A queued job gives the damage as its reason.

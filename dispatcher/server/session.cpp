@@ -209,20 +209,63 @@ void Session::submit(const std::shared_ptr<Submit>& request, const std::string& 
 }
 
 void Session::submit_under_mask(const std::shared_ptr<Submit>& request) {
-  dispatcher_.masks().resolve(request->submitter.environment,
-                              [this, request, alive = std::weak_ptr(alive_)](
-                                  const VisibleDevices& visible, const std::string& problem) {
-                                if (alive.expired()) return;
-                                link_.resume();
-                                if (!problem.empty()) return reply(Refused{problem});
-                                answer_when_done(dispatcher_.submit(request, visible),
-                                                 [this](const JobRanges& jobs) {
-                                                   if (follows_) return follow(jobs[0]);
-                                                   needed_ = jobs;
-                                                   if (first_caller_ != JobId{})
-                                                     hooks_.submitted({caller(), jobs[0]});
-                                                 });
-                              });
+  dispatcher_.masks().resolve(
+      request->submitter.environment,
+      [this, request, alive = std::weak_ptr(alive_)](const VisibleDevices& visible,
+                                                     const std::string& problem) {
+        if (alive.expired()) return;
+        link_.resume();
+        if (!problem.empty()) return reply(Refused{problem});
+        with_pins([&] { return dispatcher_.pinner().wanted_by(*request); },
+                  [=, this](Pins pins) {
+                    answer_when_done(dispatcher_.submit(request, visible, std::move(pins)),
+                                     [this](const JobRanges& jobs) { on_accepted(jobs[0]); });
+                  });
+      });
+}
+
+void Session::on_accepted(JobRange jobs) {
+  if (follows_) return follow(jobs);
+  needed_ = {jobs};
+  if (first_caller_ != JobId{}) hooks_.submitted({caller(), jobs});
+}
+
+void Session::with_pins(const std::function<Pinner::Wanted()>& find_wanted,
+                        std::function<void(Pins)> then) {
+  Pinner::Wanted wanted;
+  try {
+    wanted = find_wanted();
+  } catch (const Error& error) {
+    return reply(Refused{error.what()});
+  }
+  link_.hold();
+  if (!wanted.frozen.empty() || !wanted.images.empty()) tell_while_pinning(wanted.describe());
+  dispatcher_.pinner().pin(std::move(wanted),
+                           [this, then = std::move(then), alive = std::weak_ptr(alive_)](
+                               Pins pins, const std::string& refusal) {
+                             if (alive.expired()) return;
+                             progress_timer_.cancel();
+                             link_.resume();
+                             if (!refusal.empty()) return reply(Refused{refusal});
+                             then(std::move(pins));
+                           });
+}
+
+void Session::tell_while_pinning(const std::string& what) {
+  progress_timer_.set(Seconds(2), [=, this] {
+    reply(Progress{.obstacle = what});
+    tell_while_pinning(what);
+  });
+}
+
+void Session::handle(const FinishJobs& request) {
+  JobRanges jobs = dispatcher_.tidy(request.jobs);
+  needed_ = dispatcher_.queue().unfinished_within(jobs);
+  answer_when_done(dispatcher_.finish(std::move(jobs)));
+}
+
+void Session::handle(const GetSubmitter& request) {
+  answer_with([&] { return dispatcher_.store().submission_of(request.job)->submitter; });
 }
 
 void Session::follow(JobRange jobs) {
@@ -352,12 +395,21 @@ void Session::handle(const Cancel& request) {
 
 void Session::handle(Retry& request) {
   request.jobs = dispatcher_.tidy(std::move(request.jobs));
-  answer_when_done(dispatcher_.retry(std::move(request)));
+  if (!request.edit) return answer_when_done(dispatcher_.retry(std::move(request)));
+  with_pins([&] { return dispatcher_.pinner().wanted_by(*request.edit, request.jobs); },
+            [this, request](Pins pins) mutable {
+              request.edit->pins = std::move(pins);
+              answer_when_done(dispatcher_.retry(std::move(request)));
+            });
 }
 
 void Session::handle(Update& request) {
   request.jobs = dispatcher_.tidy(std::move(request.jobs));
-  answer_when_done(dispatcher_.update(std::move(request)));
+  with_pins([&] { return dispatcher_.pinner().wanted_by(request.edit, request.jobs); },
+            [this, request](Pins pins) mutable {
+              request.edit.pins = std::move(pins);
+              answer_when_done(dispatcher_.update(std::move(request)));
+            });
 }
 
 void Session::handle(const SetHeld& request) {

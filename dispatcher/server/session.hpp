@@ -49,6 +49,13 @@ class Session {
   bool receive(Channel& channel);
   void decode_in_background(std::vector<char> frame);
   void follow(JobRange jobs);
+  // Refuses the request if that fails.
+  void with_pins(const std::function<Pinner::Wanted()>& find_wanted,
+                 std::function<void(Pins)> then);
+  void on_accepted(JobRange jobs);
+  void tell_while_pinning(const std::string& what);
+  void handle(const FinishJobs& request);
+  void handle(const GetSubmitter& request);
   void on_request(const std::shared_ptr<Decoded>& decoded, Channel& channel);
   // Reads no further request until `work` has ended. `note` sees the jobs before they are sent.
   void answer_when_done(Sliced<JobRanges> work,

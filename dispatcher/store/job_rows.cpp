@@ -4,6 +4,7 @@
 
 #include "gpuherd/common/text/strings.hpp"
 #include "gpuherd/common/wire/codec.hpp"
+#include "gpuherd/dispatcher/store/codes.hpp"
 
 namespace gpuherd {
 namespace {
@@ -53,6 +54,12 @@ class Cells {
   int next_ = 0;
 };
 
+std::shared_ptr<const Code> code_in(std::string_view record) try {
+  return record.empty() ? nullptr : std::make_shared<Code>(decode<Code>(record));
+} catch (const DecodeError&) {
+  return std::make_shared<Code>(Code{.problem = "its record in the queue is damaged"});
+}
+
 AttemptRecord read_attempt(Cells& cells) {
   AttemptRecord attempt;
   cells.take(attempt.number, attempt.state, attempt.reason, attempt.started_at, attempt.finished_at,
@@ -65,7 +72,8 @@ AttemptRecord read_attempt(Cells& cells) {
   attempt.warnings = items_of(cells.text(), '\0');
   attempt.result = cells.text();
   attempt.cpus = cpus_in(cells.text());
-  cells.take(attempt.learned_claim, attempt.moves, attempt.eviction, attempt.host);
+  cells.take(attempt.learned_claim, attempt.moves, attempt.eviction, attempt.host, attempt.inputs);
+  attempt.code = code_in(cells.text());
   return attempt;
 }
 
@@ -93,6 +101,9 @@ JobReport StoredJob::report() const {
   if (status.state != JobState::queued) report.result = latest.result;
   report.held = status.held;
   report.host = latest.host;
+  if (latest.code) report.code = *latest.code;
+  report.finished_early =
+      status.state == JobState::succeeded && latest.eviction == Eviction::finished;
   if (!hook_warning.empty()) report.warnings.push_back(hook_warning);
   if (log_removed)
     report.warnings.emplace_back("its log was removed to keep all logs within \"all_logs_size\"");
@@ -113,15 +124,17 @@ void write_attempt(Database& database, JobId job, const AttemptRecord& attempt) 
   std::vector<std::string> rows;
   rows.reserve(attempt.shares.size());
   for (const Share& share : attempt.shares) rows.push_back(std::to_string(share.rows));
+  std::optional<std::uint64_t> code;
+  if (attempt.code) code = Codes(database).note_use(*attempt.code, {job, job});
   database.run(
       "REPLACE INTO attempts VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, "
-      "?, ?)",
+      "?, ?, ?, ?)",
       job, attempt.number, attempt.state, attempt.reason, attempt.started_at, attempt.finished_at,
       attempt.boot, attempt.sealed, attempt.rows, attempt.exit_code, attempt.signal,
       attempt.timed_out, attempt.peak_memory, attempt.output_tail, join(attempt.devices, ","),
       join(rows, ","), join(attempt.warnings, std::string(1, '\0')),
       fmt::format("{}", fmt::join(attempt.cpus, ",")), attempt.learned_claim, attempt.moves,
-      attempt.eviction, attempt.host);
+      attempt.eviction, attempt.host, code, attempt.inputs);
   if (!attempt.result.empty()) {
     database.run("REPLACE INTO results VALUES (?, ?)", job, attempt.result);
   } else if (attempt.number > 1) {
@@ -131,15 +144,16 @@ void write_attempt(Database& database, JobId job, const AttemptRecord& attempt) 
 
 std::vector<StoredJob> read_jobs(Database& database, JobRange range, std::uint64_t most) {
   Rows rows = database.query(
-      "SELECT id, name, submitted_at, log_removed, hook_warning, jobs.state, cancelled, "
+      "SELECT jobs.id, name, submitted_at, log_removed, hook_warning, jobs.state, cancelled, "
       "foreground, "
       "attempts, last_attempt, jobs.finished_at, log_bytes, jobs.reason, skipped_for, held, "
       "number, latest.state, latest.reason, started_at, latest.finished_at, boot, sealed, "
       "row_count, exit_code, signal, timed_out, peak_memory, output_tail, "
-      "devices, rows_by_device, warnings, json, cpus, learned_claim, moves, eviction, host FROM "
-      "jobs "
-      "LEFT JOIN attempts AS latest ON latest.job = id AND number = attempts "
-      "LEFT JOIN results ON results.job = id WHERE id BETWEEN ? AND ? ORDER BY id",
+      "devices, rows_by_device, warnings, json, cpus, learned_claim, moves, eviction, host, "
+      "inputs, codes.record FROM jobs "
+      "LEFT JOIN attempts AS latest ON latest.job = jobs.id AND number = attempts "
+      "LEFT JOIN codes ON codes.id = code "
+      "LEFT JOIN results ON results.job = jobs.id WHERE jobs.id BETWEEN ? AND ? ORDER BY jobs.id",
       range);
   std::vector<StoredJob> jobs;
   for (std::size_t bytes = 0; jobs.size() < most && bytes < kResultBytesAtOnce && rows.next();) {
@@ -157,8 +171,8 @@ std::vector<StoredJob> read_jobs(Database& database, JobRange range, std::uint64
 
 std::vector<AttemptReport> read_attempts(Database& database, JobId job) {
   Rows rows = database.query(
-      "SELECT number, state, reason, started_at, finished_at, peak_memory, devices, cpus, host "
-      "FROM attempts WHERE job = ? ORDER BY number",
+      "SELECT number, state, reason, started_at, finished_at, peak_memory, devices, cpus, host, "
+      "tree, inputs FROM attempts LEFT JOIN codes ON id = code WHERE job = ? ORDER BY number",
       job);
   std::vector<AttemptReport> attempts;
   while (rows.next()) {
@@ -168,7 +182,7 @@ std::vector<AttemptReport> read_attempts(Database& database, JobId job) {
                attempt.finished_at, attempt.peak_memory);
     attempt.devices = items_of(cells.text(), ',');
     attempt.cpus = cpus_in(cells.text());
-    attempt.host = cells.text();
+    cells.take(attempt.host, attempt.code, attempt.inputs);
   }
   return attempts;
 }

@@ -173,6 +173,23 @@ constexpr const char* kFormat7 = R"sql(
   PRAGMA user_version = 7;
 )sql";
 
+constexpr const char* kFormat8 = R"sql(
+  ALTER TABLE attempts ADD code INTEGER;
+  ALTER TABLE attempts ADD inputs BLOB NOT NULL DEFAULT x'';
+  CREATE TABLE codes (id INTEGER PRIMARY KEY, tree BLOB NOT NULL, record BLOB NOT NULL UNIQUE);
+  CREATE INDEX codes_by_tree ON codes (tree);
+  -- A code stays for as long as one of these ranges has a job.
+  CREATE TABLE code_users (
+    code INTEGER, first INTEGER, last INTEGER NOT NULL, PRIMARY KEY (code, first)) WITHOUT ROWID;
+  CREATE INDEX code_users_by_first ON code_users (first);
+  CREATE TRIGGER code_unused AFTER DELETE ON code_users
+      WHEN NOT EXISTS (SELECT 1 FROM code_users WHERE code = old.code) BEGIN
+    DELETE FROM codes WHERE id = old.code;
+    REPLACE INTO facts VALUES ('prune', 'due');
+  END;
+  PRAGMA user_version = 8;
+)sql";
+
 // Format 1 has only the latest attempt of each job.
 void spread_into_columns(Database& database, JobId job, JobState state, std::string_view bytes) {
   JobRecord record;
@@ -242,7 +259,7 @@ void convert_records_of_format_1(Database& database) {
 
 // Entry n leads from format n to format n + 1. Entries are only ever added.
 constexpr std::array kMigrations{kFormat1, kFormat2, kFormat3, kFormat4,
-                                 kFormat5, kFormat6, kFormat7};
+                                 kFormat5, kFormat6, kFormat7, kFormat8};
 
 }  // namespace
 

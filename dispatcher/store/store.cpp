@@ -68,7 +68,13 @@ void Store::add_submission(JobRange ids, SubmissionRecord origin,
                 environment);
   for (const KernelSource& source : kernels)
     database_.run("REPLACE INTO kernels VALUES (?, ?, ?)", source.id(), ids.first, encode(source));
+  for (const Pins::OfFolder& pin : origin.pins.codes) codes().note_use(pin.code, ids);
   set_fact("last_job", std::to_string(last_id_.value));
+}
+
+void Store::note_own_code(JobId id, const JobSpec& job) {
+  const auto* work = std::get_if<CommandWork>(&job.work);
+  if (work != nullptr && work->code && !work->on_behalf_of) codes().note_use(*work->code, {id, id});
 }
 
 void Store::add_to_tally(JobId group, std::uint64_t queued) {
@@ -94,6 +100,7 @@ void Store::insert_jobs(const Arrival& arrival, JobId first, std::span<const Job
     for (std::string& bytes : encoded) {
       const JobSpec& job = jobs.front();
       bytes = encode(job);
+      note_own_code(id, job);
       specs.bind_all(id, bytes);
       rows.bind_all(id, arrival.group.first, job.name, arrival.time, job.retries + 1,
                     arrival.foreground, job.held, group_or_null(job), work_key(job));
@@ -171,6 +178,7 @@ void Store::rewrite(const std::vector<std::pair<JobId, JobSpec>>& jobs) {
   database_.transaction([&] {
     for (const auto& [id, job] : jobs) {
       database_.run("UPDATE specs SET spec = ? WHERE id = ?", encode(job), id);
+      note_own_code(id, job);
       database_.run("UPDATE jobs SET gathered_in = ?, work = ? WHERE id = ?", group_or_null(job),
                     work_key(job), id);
     }
@@ -236,6 +244,7 @@ std::uint64_t Store::remove(const std::vector<JobId>& jobs, const JobRanges& fai
         "DELETE FROM submissions WHERE id BETWEEN ? AND ? AND NOT EXISTS "
         "(SELECT 1 FROM jobs WHERE jobs.id BETWEEN submissions.id AND submissions.last_job)",
         submissions);
+    codes().forget_unused({lowest, highest});
   };
   try {
     database_.transaction(erase);

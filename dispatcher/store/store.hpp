@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "gpuherd/dispatcher/store/codes.hpp"
 #include "gpuherd/dispatcher/store/failures.hpp"
 #include "gpuherd/dispatcher/store/group_queries.hpp"
 #include "gpuherd/dispatcher/store/job_queries.hpp"
@@ -72,6 +73,7 @@ class Store {
   Database& database() { return database_; }
   JobQueries jobs() { return {database_, hidden_}; }
   GroupQueries groups() { return {database_, hidden_}; }
+  Codes codes() { return Codes(database_); }
   Failures failures() { return Failures(database_); }
 
   std::string fact(std::string_view name);
@@ -89,6 +91,7 @@ class Store {
   void add_submission(JobRange ids, SubmissionRecord origin,
                       const std::vector<KernelSource>& kernels);
   void insert_jobs(const Arrival& arrival, JobId first, std::span<const JobSpec> jobs);
+  void note_own_code(JobId id, const JobSpec& job);
   void add_to_tally(JobId group, std::uint64_t queued);
 
   Database database_;

@@ -87,6 +87,14 @@ void fill_in_job_id(CommandWork& work, JobId job) {
   if (work.call) work.call->kwargs = with_job_id(std::move(work.call->kwargs), job);
 }
 
+JobSpec with_pins(JobSpec job, const Pins& pins) {
+  auto* work = std::get_if<CommandWork>(&job.work);
+  if (work == nullptr) return job;
+  if (!work->code) work->code = pins.code_of(work->folder);
+  if (!work->image) work->image = pins.image_of(work->container);
+  return job;
+}
+
 std::uint64_t work_key(const JobSpec& job) {
   // FNV-1a, with a zero byte after each text.
   std::uint64_t hash = 0xcbf29ce484222325;
@@ -151,6 +159,7 @@ std::string describe(const JobSpec& job) {
   if (const auto* command = std::get_if<CommandWork>(&job.work)) {
     if (const std::optional<PythonCall>& call = command->call)
       return call->function + (call->kwargs == "{}" ? "" : " " + call->kwargs);
+    if (command->gives_way) return "a process of the pool in " + command->arguments.back();
     return command->shell ? command->text() : shell_line(command->arguments);
   }
   const auto& work = std::get<KernelWork>(job.work);

@@ -17,6 +17,7 @@
 #include "gpuherd/model/jobs/argument.hpp"
 #include "gpuherd/model/jobs/kernel_source.hpp"
 #include "gpuherd/model/jobs/parameter.hpp"
+#include "gpuherd/model/jobs/pins.hpp"
 #include "gpuherd/model/jobs/steps.hpp"
 
 namespace gpuherd {
@@ -53,9 +54,13 @@ struct BatchIdentity {
   JobId job;
   std::uint32_t attempt = 0;
   std::string log;
+  std::string code_store;
+  std::string result_file;
 
   bool operator==(const BatchIdentity&) const = default;
-  static auto fields(auto& self) { return std::tie(self.job, self.attempt, self.log); }
+  static auto fields(auto& self) {
+    return std::tie(self.job, self.attempt, self.log, self.code_store, self.result_file);
+  }
 };
 
 // A Python function, which runs in a process that stays for the next call like it.
@@ -105,6 +110,14 @@ struct CommandWork {
   bool learns_memory = false;  // from the jobs of its name, in place of `memory`
   bool preemptible = false;
   bool fills_id = false;  // its words, variables or keyword arguments have the placeholder {id}
+  std::optional<bool> snapshot;  // without it, as the setting says
+  std::string container;
+  std::vector<std::string> mounts;
+  // Most stored jobs leave these two to their submission; see `with_pins`.
+  std::optional<Code> code;  // as it was submitted
+  std::optional<Image> image;
+
+  [[nodiscard]] bool runs_snapshot() const { return snapshot.value_or(false); }
 
   void set_text(std::string command, const std::string& shell_to_use);
   // The command string. A cluster record of 0.2.0 has the shell's words before it.
@@ -117,7 +130,8 @@ struct CommandWork {
   static auto fields(auto& self) {
     return std::tie(self.arguments, self.variables, self.folder, self.gpus, self.memory,
                     self.on_behalf_of, self.shell, self.call, self.gives_way, self.host, self.grace,
-                    self.log, self.learns_memory, self.preemptible, self.fills_id);
+                    self.log, self.learns_memory, self.preemptible, self.fills_id, self.snapshot,
+                    self.container, self.mounts, self.code, self.image);
   }
 };
 
@@ -225,6 +239,9 @@ inline constexpr std::string_view kIdPlaceholder = "{id}";
 bool has_job_id(std::string_view text);
 std::string with_job_id(std::string text, JobId job);
 void fill_in_job_id(CommandWork& work, JobId job);
+
+// Gives the job the code and the image that it lacks.
+JobSpec with_pins(JobSpec job, const Pins& pins);
 
 // Equal for jobs that have the same name, command and folder. It is stored, and so must not change.
 std::uint64_t work_key(const JobSpec& job);

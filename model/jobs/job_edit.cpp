@@ -31,6 +31,10 @@ void JobEdit::apply_to(JobSpec& job) const {
     if (key.member.set == nullptr) fail("\"{}\" cannot be changed", key.name);
     if (key.applies_to.has(sort_of(job))) key.member.set(job, term.value);
   }
+  if (auto* work = std::get_if<CommandWork>(&job.work); work != nullptr && !terms.empty()) {
+    if (renews_code()) work->code = pins.code_of(work->folder);
+    if (has_term("container")) work->image = pins.image_of(work->container);
+  }
   if (devices) job.devices = *devices;
   job.after.insert(job.after.end(), after.begin(), after.end());
   job.after_any.insert(job.after_any.end(), after_any.begin(), after_any.end());

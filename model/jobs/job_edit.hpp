@@ -36,6 +36,7 @@ struct JobEdit {
   bool on_end_is_per_job = false;
   // All other keys are only copied into the job.
   std::vector<Term> terms;
+  Pins pins;  // the dispatcher's, for a new snapshot or image
 
   // Takes any key that `gpuherd update` takes, as in `set("cpus", 4)`.
   void set(std::string_view key, KeyValue value);
@@ -49,6 +50,8 @@ struct JobEdit {
   [[nodiscard]] bool has_job_id_in(std::string_view key) const;
   // The names in braces in its texts, other than {id}.
   [[nodiscard]] std::vector<std::string> placeholders() const;
+  // True if a job with a snapshot is to get a new one.
+  [[nodiscard]] bool renews_code() const { return has_term("snapshot") || has_term("cwd"); }
   [[nodiscard]] bool changes_sweeps() const { return max_running || max_failures || on_end; }
   // True if it has a key that no kernel job takes.
   [[nodiscard]] bool changes_processes() const;
@@ -56,7 +59,7 @@ struct JobEdit {
   static auto fields(auto& self) {
     return std::tie(self.devices, self.after, self.after_any, self.priority, self.retries,
                     self.timeout, self.max_running, self.max_failures, self.on_end,
-                    self.on_end_is_per_job, self.terms);
+                    self.on_end_is_per_job, self.terms, self.pins);
   }
 };
 

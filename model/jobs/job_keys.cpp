@@ -44,6 +44,10 @@ void set_memory(JobSpec& job, const KeyValue& value) {
   work.memory = bytes > 0 ? std::optional(bytes) : std::nullopt;
 }
 
+KeyValue get_snapshot(const JobSpec& job, const SweepTerms& /*sweep*/) {
+  return std::get<CommandWork>(job.work).runs_snapshot();
+}
+
 void set_end_hook(JobEdit& edit, const KeyValue& value) {
   edit.on_end = held_in<EndHook>(value);
   edit.on_end_is_per_job = has_job_id(edit.on_end->command);
@@ -187,6 +191,30 @@ const std::vector<JobKey>& job_keys() {
        .summary = "",
        .help = "Where the output goes; {id} is the job's id",
        .details = "See [logs in your project](experiments.md#logs-in-your-project)"},
+
+      {.name = "snapshot",
+       .type = types::flag(),
+       .applies_to = kProcesses,
+       .member = {get_snapshot, member<&CommandWork::snapshot>().set},
+       .unset_by = UnsetBy::null,
+       .option = "",
+       .summary = "{key}",
+       .help = "Run the project's code as it is now, from a frozen copy",
+       .details = "See [snapshots](repeating.md#snapshots)"},
+      {.name = "container",
+       .type = types::image(),
+       .applies_to = kProcesses,
+       .member = member<&CommandWork::container>(),
+       .option = "IMAGE",
+       .summary = "in {value}",
+       .help = "Run in this image, with Apptainer, Podman or Docker",
+       .details = "See [containers](containers.md)"},
+      {.name = "mounts",
+       .type = types::paths(),
+       .applies_to = kProcesses,
+       .member = member<&CommandWork::mounts>(),
+       .option = "PATH,...",
+       .help = "More folders that its container gets, at their own paths"},
 
       // Where and when any job runs.
       {.name = "devices",

@@ -33,9 +33,10 @@ struct SubmissionRecord {
   // Identities of the devices that the submitter's visibility mask left, if it had one.
   std::optional<std::vector<std::string>> visible_devices;
   std::uint32_t depth = 0;  // of the submitter, in jobs of this queue
+  Pins pins;
 
   static auto fields(auto& self) {
-    return std::tie(self.token, self.submitter, self.visible_devices, self.depth);
+    return std::tie(self.token, self.submitter, self.visible_devices, self.depth, self.pins);
   }
 };
 

@@ -34,8 +34,8 @@ struct JobStatus {
   bool held = false;  // from starting, or from coming back to its GPU
 };
 
-// Why an attempt is being ended, although its job is not.
-enum class Eviction : std::uint8_t { none, preempted, outgrown };
+// Why an attempt is being ended, although its job has not been cancelled.
+enum class Eviction : std::uint8_t { none, preempted, outgrown, finished };
 
 struct AttemptRecord : AttemptResult {
   std::uint32_t number = 0;
@@ -53,6 +53,7 @@ struct AttemptRecord : AttemptResult {
   std::uint32_t moves = 0;  // the orders to leave its GPU and to come back, which take turns
   Eviction eviction = Eviction::none;
   std::string host;  // empty for the dispatcher's own
+  std::shared_ptr<const Code> code;
 
   [[nodiscard]] bool is_to_be_away() const { return moves % 2 == 1; }
 };

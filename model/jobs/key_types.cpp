@@ -97,6 +97,25 @@ KeyValue read_end_hook(const GivenValue& given) {
   return EndHook{given.value.text, given.folder};
 }
 
+KeyValue read_image(const GivenValue& given) {
+  const std::string& name = read_string(given.value);
+  if (name.empty() || name.starts_with('-'))
+    fail_at(given.value, "\"container\" is the name of an image, or its path");
+  const bool is_path = name.find("://") == std::string::npos &&
+                       (name.starts_with('/') || name.starts_with('.') || name.starts_with('~') ||
+                        name.ends_with(".sif") || name.ends_with('/'));
+  return is_path ? read_path(given.value, given.folder) : name;
+}
+
+KeyValue read_paths(const GivenValue& given) {
+  std::vector<std::string> paths;
+  for (std::string& word : read_words(given.value))
+    paths.push_back(read_path(
+        {.kind = JsonValue::Kind::string, .offset = given.value.offset, .text = std::move(word)},
+        given.folder));
+  return paths;
+}
+
 template <auto Read>
 KeyValue read_with(const GivenValue& given) {
   return Read(given.value);
@@ -130,6 +149,14 @@ KeyType text() {
 KeyType path() {
   return {Form::text,
           [](const GivenValue& given) -> KeyValue { return read_path(given.value, given.folder); }};
+}
+
+KeyType paths() {
+  return {Form::list, read_paths};
+}
+
+KeyType image() {
+  return {Form::text, read_image};
 }
 
 KeyType function() {

@@ -64,6 +64,8 @@ KeyType group();
 KeyType log_file();
 KeyType program();  // a path, or a name that is looked for in PATH
 KeyType end_hook();
+KeyType image();  // a path, or a name in a registry
+KeyType paths();
 
 // Such a key has a reader of its own in jobfile/, and its entry in the schema is written by hand.
 KeyType custom();

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <numeric>
 #include <unordered_set>
 
 #include "gpuherd/model/jobs/sibling_index.hpp"
@@ -100,6 +101,14 @@ bool Ordering::waits_for(std::size_t later, std::size_t earlier) const {
     }
   }
   return false;
+}
+
+std::vector<std::size_t> in_order(const Submission& submission) {
+  const Ordering ordering(submission);
+  std::vector<std::size_t> order(submission.jobs.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::sort(order, {}, [&](std::size_t job) { return ordering.rank(job); });
+  return order;
 }
 
 }  // namespace gpuherd

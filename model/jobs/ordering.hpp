@@ -33,4 +33,7 @@ class Ordering {
   std::size_t next_rank_ = 0;
 };
 
+// Its positions, each after those that it waits for.
+std::vector<std::size_t> in_order(const Submission& submission);
+
 }  // namespace gpuherd

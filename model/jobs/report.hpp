@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "gpuherd/model/jobs/parameter.hpp"
+#include "gpuherd/model/jobs/pins.hpp"
 #include "gpuherd/model/jobs/ranges.hpp"
 
 namespace gpuherd {
@@ -68,6 +69,9 @@ struct JobReport {
   bool from_earlier_run = false;
   bool suspended = false;         // it is running, but has left its GPU
   std::string why_not_suspended;  // if the latest order to suspend this attempt has failed
+  std::optional<Code> code;       // that its latest attempt ran
+  bool finished_early = false;
+  std::string result_file;
 
   [[nodiscard]] std::uint64_t rows_done() const;
   // Of a kernel job's rows, from 0 to 1.
@@ -80,7 +84,7 @@ struct JobReport {
                     self.finished_at, self.command_timed_out, self.description, self.result,
                     self.parameters, self.group, self.log, self.held, self.place,
                     self.expected_start, self.host, self.from_earlier_run, self.suspended,
-                    self.why_not_suspended);
+                    self.why_not_suspended, self.code, self.finished_early, self.result_file);
   }
 };
 
@@ -93,11 +97,13 @@ struct AttemptReport {
   std::vector<std::string> devices;
   std::vector<std::uint32_t> cpus;  // those that it had booked
   std::optional<std::uint64_t> peak_memory;
-  std::string host;  // in a cluster's batch
+  std::string host;    // in a cluster's batch
+  std::string code;    // its id
+  std::string inputs;  // see InputStamps
 
   static auto fields(auto& self) {
     return std::tie(self.number, self.state, self.reason, self.started_at, self.finished_at,
-                    self.devices, self.cpus, self.peak_memory, self.host);
+                    self.devices, self.cpus, self.peak_memory, self.host, self.code, self.inputs);
   }
 };
 

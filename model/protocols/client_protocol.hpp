@@ -104,9 +104,9 @@ struct SubmittedByJob {
 };
 
 // Welcome, Refused and Stopped keep their positions, so that `stop` works across versions.
-using Reply =
-    std::variant<Welcome, Refused, Affected, Progress, JobPage, Overview, BufferJobEnded, Stopped,
-                 TileHistory, DeviceCount, LeaseBegan, FormLeased, LeaseEnded, SubmittedByJob>;
+using Reply = std::variant<Welcome, Refused, Affected, Progress, JobPage, Overview, BufferJobEnded,
+                           Stopped, TileHistory, DeviceCount, LeaseBegan, FormLeased, LeaseEnded,
+                           SubmittedByJob, Submitter>;
 
 // Requests
 
@@ -274,11 +274,24 @@ struct NoteReported {
   static auto fields(auto& self) { return std::tie(self.jobs, self.and_removed); }
 };
 
+// Ends those of the jobs that are running commands or calls, as successes.
+struct FinishJobs {
+  JobRanges jobs;
+
+  static auto fields(auto& self) { return std::tie(self.jobs); }
+};
+
+struct GetSubmitter {
+  JobId job;
+
+  static auto fields(auto& self) { return std::tie(self.job); }
+};
+
 // Hello and Stop keep their positions, so that `stop` works across versions.
 using Request =
     std::variant<Hello, Submit, Attach, Select, WatchJobs, GetJobs, GetOverview, Cancel, Retry,
                  Clean, SetPaused, Stop, ShareBuffer, ReleaseBuffer, DefineKernel, RunOnBuffers,
                  CancelTicket, GetTiles, Follow, BlameDevices, CountDevices, Update, SetHeld,
-                 SuspendJobs, NoteReported>;
+                 SuspendJobs, NoteReported, FinishJobs, GetSubmitter>;
 
 }  // namespace gpuherd

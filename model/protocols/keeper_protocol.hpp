@@ -17,6 +17,7 @@
 #include "gpuherd/common/posix/process_limits.hpp"
 #include "gpuherd/common/wire/helper_descriptors.hpp"
 #include "gpuherd/model/ids.hpp"
+#include "gpuherd/model/jobs/input_stamps.hpp"
 
 namespace gpuherd {
 
@@ -46,6 +47,49 @@ struct CallOrder {
   }
 };
 
+struct SnapshotOrder {
+  Code code;
+  std::string store;
+  std::string copies;  // the folder for them
+
+  static auto fields(auto& self) { return std::tie(self.code, self.store, self.copies); }
+};
+
+// A process that has this variable counts as one below the keeper with that pid.
+inline constexpr const char* kKeeperVariable = "GPUHERD_KEEPER";
+
+// A container that its engine has to be told to end.
+struct ContainerHandle {
+  std::string engine;
+  std::string name;
+  Environment variables;  // by which the engine is found, and finds its containers
+
+  // These two return whether the engine has done it.
+  [[nodiscard]] bool signal(const char* signal_name) const;
+  bool remove() const;  // NOLINT(modernize-use-nodiscard): it may well have gone
+  static auto fields(auto& self) { return std::tie(self.engine, self.name, self.variables); }
+};
+
+struct ContainerOrder {
+  Image image;
+  std::string queue;  // tells it from the containers of other queues
+  Environment engine_variables;
+  Environment own_variables;  // the job's `env`
+  std::vector<std::string> mounts;
+  std::vector<std::string> nvidia_cards;  // their UUIDs
+  bool has_amd_cards = false;
+  bool has_intel_cards = false;
+  bool has_own_cpus = false;
+
+  [[nodiscard]] std::string name_for(std::int32_t keeper) const {
+    return "gpuherd-" + queue + "-" + std::to_string(keeper);
+  }
+  static auto fields(auto& self) {
+    return std::tie(self.image, self.queue, self.engine_variables, self.own_variables, self.mounts,
+                    self.nvidia_cards, self.has_amd_cards, self.has_intel_cards, self.has_own_cpus);
+  }
+};
+
 struct RunCommand {
   Attempt attempt;
   std::vector<std::string> arguments;
@@ -69,7 +113,17 @@ struct RunCommand {
   std::chrono::milliseconds checkpoint_timeout{};
   bool has_input = false;    // a descriptor for it comes with the message, although it has a log
   bool flushes_log = false;  // before the job counts as done
-  std::string kept_result_file;  // where a bad result is copied, if `result_file` will not last
+  JobId shown_id;            // in a batch, not that of the attempt
+  NamedFiles named;
+  bool needs_master_port = false;
+  std::optional<SnapshotOrder> snapshot;
+  std::optional<ContainerOrder> container;
+
+  [[nodiscard]] std::optional<ContainerHandle> handle_for(std::int32_t keeper) const {
+    if (!container || !container->image.needs_removal()) return std::nullopt;
+    return ContainerHandle{container->image.engine, container->name_for(keeper),
+                           container->engine_variables};
+  }
 
   [[nodiscard]] KeeperRecord record_for(std::int32_t keeper, std::chrono::milliseconds now) const;
 
@@ -78,8 +132,8 @@ struct RunCommand {
                     self.log, self.most_log_bytes, self.timeout, self.kill_grace, self.limits,
                     self.awaits_leftovers, self.caller_pid, self.job_key, self.devices, self.call,
                     self.log_is_users, self.result_file, self.has_terminal, self.grant,
-                    self.checkpoint_timeout, self.has_input, self.flushes_log,
-                    self.kept_result_file);
+                    self.checkpoint_timeout, self.has_input, self.flushes_log, self.shown_id,
+                    self.named, self.needs_master_port, self.snapshot, self.container);
   }
 };
 
@@ -140,6 +194,7 @@ struct CommandEnded {
   bool stays_warm = false;  // the call's process lives on, until the keeper is told to leave
   std::string result;
   bool log_tells_of_full_gpu = false;
+  std::string inputs;  // see InputStamps
 
   // For what went wrong around the command. One that has failed already keeps its own reason.
   void fail_because(std::string why) {
@@ -151,7 +206,7 @@ struct CommandEnded {
   static auto fields(auto& self) {
     return std::tie(self.attempt, self.cause, self.wait_status, self.problem, self.finished_at,
                     self.log_bytes, self.output_tail, self.warnings, self.stays_warm, self.result,
-                    self.log_tells_of_full_gpu);
+                    self.log_tells_of_full_gpu, self.inputs);
   }
 };
 
@@ -170,6 +225,7 @@ struct KeeperRecord {
   std::string move_problem;        // why it could not suspend the command then
   std::chrono::milliseconds time_suspended{};
   std::optional<std::chrono::milliseconds> suspended_since;
+  std::optional<ContainerHandle> container;
 
   [[nodiscard]] std::chrono::milliseconds time_running(std::chrono::milliseconds now) const {
     return suspended_since.value_or(now) - started - time_suspended;
@@ -182,13 +238,20 @@ struct KeeperRecord {
   static auto fields(auto& self) {
     return std::tie(self.keeper_pid, self.attempt, self.outcome, self.started, self.job_key,
                     self.devices, self.warm_since, self.grant, self.takes_move_orders, self.move,
-                    self.move_problem, self.time_suspended, self.suspended_since);
+                    self.move_problem, self.time_suspended, self.suspended_since, self.container);
   }
 };
 
 inline KeeperRecord RunCommand::record_for(std::int32_t keeper,
                                            std::chrono::milliseconds now) const {
-  return {keeper, attempt, {}, now, job_key, devices, {}, grant, true};
+  return {.keeper_pid = keeper,
+          .attempt = attempt,
+          .started = now,
+          .job_key = job_key,
+          .devices = devices,
+          .grant = grant,
+          .takes_move_orders = true,
+          .container = handle_for(keeper)};
 }
 
 }  // namespace gpuherd

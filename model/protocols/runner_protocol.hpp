@@ -26,6 +26,7 @@ struct JobDescription {
   std::shared_ptr<const SubmissionRecord> origin;
   std::string group_name;  // as it was typed, before a sweep's values went into it
   KernelSources kernels;   // the user's own
+  bool has_code_recorded = false;
 };
 
 // Orders
@@ -64,6 +65,7 @@ struct AttemptResult {
   std::string output_tail;
   std::vector<std::string> warnings;
   std::string result;
+  std::string inputs;  // see InputStamps
 };
 
 struct AttemptEnded {
@@ -87,6 +89,7 @@ struct AttemptProgressed {
   std::vector<std::string> warnings;
   std::int64_t started_at = 0;  // by its node's clock
   std::optional<std::uint64_t> peak_memory;
+  std::shared_ptr<const Code> code;
 };
 
 // It is answered with `Recover` once it is stored.

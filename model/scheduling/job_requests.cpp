@@ -14,7 +14,11 @@ std::string process_terms(const CommandWork& work) {
                                   .gpus = work.gpus,
                                   .memory = work.memory,
                                   .call = PythonCall{work.call->source(), work.call->init},
-                                  .host = work.host}});
+                                  .host = work.host,
+                                  .snapshot = work.snapshot,
+                                  .mounts = work.mounts,
+                                  .code = work.runs_snapshot() ? work.code : std::nullopt,
+                                  .image = work.image}});
 }
 
 std::uint64_t reuse_key_of(const JobSpec& job, const SubmissionRecord& origin) {
@@ -22,7 +26,10 @@ std::uint64_t reuse_key_of(const JobSpec& job, const SubmissionRecord& origin) {
   if (!work.call) return 0;
   const SubmissionRecord submitter{.submitter = origin.submitter};
   const std::string& scope = job.group.empty() ? origin.token : job.group;
-  return std::hash<std::string>()(process_terms(work) + encode(submitter) + scope) | 1U;
+  return std::hash<std::string>()(
+             process_terms(std::get<CommandWork>(with_pins(job, origin.pins).work)) +
+             encode(submitter) + scope) |
+         1U;
 }
 
 }  // namespace

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 # The answer of a process whose source has changed. It leaves without beginning the call.
 _STALE = _warm.BROKEN + 1
-_JOB_VARIABLES = b"GPUHERD_JOB_ID", b"GPUHERD_ATTEMPT", b"GPUHERD_JOB_KEY"
+_JOB_VARIABLES = b"GPUHERD_JOB_ID", b"GPUHERD_ATTEMPT", b"GPUHERD_JOB_KEY", b"GPUHERD_RESULT"
 _LONGEST_TEXT = 500
 _FILES = frozenset({io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom})
 

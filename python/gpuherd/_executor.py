@@ -56,9 +56,12 @@ def _at_least_one(name: str, count: int | None) -> int | None:
     return count and operator.index(count)
 
 
+def _program() -> str:
+    return os.path.basename(getattr(sys.modules["__main__"], "__file__", None) or "python")
+
+
 def _default_name() -> str:
-    script = os.path.basename(getattr(sys.modules["__main__"], "__file__", None) or "python")
-    return "pool-" + script.removesuffix(".py")
+    return "pool-" + _program().removesuffix(".py")
 
 
 def _start(
@@ -71,7 +74,7 @@ def _start(
     script = os.path.join(os.path.dirname(__file__), "_start_pool_process.py")
     path = os.pathsep.join(path for path in sys.path if isinstance(path, str))
     variables = {**variables, "GPUHERD_POOL_PATH": path}
-    job = {"command": [sys.executable, *flags, "-P", script], **terms, "env": variables}
+    job = {"command": [sys.executable, *flags, "-P", script, _program()], **terms, "env": variables}
     return _native.ProcessPool.start(job_file_text([job]), processes, calls_each)
 
 

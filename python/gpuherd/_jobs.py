@@ -84,15 +84,21 @@ class Queue:
         return statuses
 
     def submit(
-        self, jobs: str | os.PathLike[str] | Mapping[str, Any] | Iterable[Mapping[str, Any]]
+        self,
+        jobs: str | os.PathLike[str] | Mapping[str, Any] | Iterable[Mapping[str, Any]],
+        *,
+        resume: bool = False,
     ) -> list[int]:
-        """Takes what a job file holds, or one job, or a job file's path. Returns the ids."""
+        """Takes what a job file holds, or one job, or a job file's path. Returns the ids.
+
+        With `resume`, it leaves out the jobs whose work is done and still valid.
+        """
         if isinstance(jobs, str | os.PathLike):
-            ranges, doubts = self._queue.submit(os.fsencode(jobs), True)
+            ranges, doubts = self._queue.submit(os.fsencode(jobs), True, resume)
         else:
             is_one_job = isinstance(jobs, Mapping) and "jobs" not in jobs
             ranges, doubts = self._queue.submit(
-                job_file_text([jobs] if is_one_job else jobs), False
+                job_file_text([jobs] if is_one_job else jobs), False, resume
             )
         for doubt in doubts:
             warnings.warn(os.fsdecode(doubt), stacklevel=2)
@@ -103,7 +109,7 @@ class Queue:
         return self._status(self._queue.select([]) if jobs is None else self._select(jobs))
 
     def show(self, job: Job) -> Status:
-        """One job's status, with its "request" and the "history" of its attempts."""
+        """One job's status, with its "request", its "curve" and the "history" of its attempts."""
         ranges = self._select(job)
         if (count := sum(last + 1 - first for first, last in ranges)) != 1:
             raise Error(f"show() is for one job, and {job!r} stands for {count}")
@@ -133,16 +139,25 @@ class Queue:
             raise Error(f"job {gone} did not succeed, and was removed before a wait told of it")
         return self._status(ranges)
 
-    def results(self, jobs: Jobs, timeout: float | None = None) -> list[Any]:
-        """Waits, and gives the result of each. Raises JobFailed unless all succeed."""
+    def results(
+        self, jobs: Jobs, timeout: float | None = None, *, return_exceptions: bool = False
+    ) -> list[Any]:
+        """Waits, and gives the result of each. Raises JobFailed unless all succeed.
+
+        With `return_exceptions`, each JobFailed is in the list instead, in its job's place.
+        """
         given = list(jobs) if isinstance(jobs, Iterator) else jobs
         statuses = self.wait(given, timeout)
         if missing := _numbers(given) - {status["id"] for status in statuses}:
             raise Error(f"job {min(missing)} is no longer in the queue, and nor is its result")
-        for status in statuses:
-            if status["state"] != "succeeded":
-                raise JobFailed(status)
-        return [status["result"] for status in statuses]
+        results = [
+            status["result"] if status["state"] == "succeeded" else JobFailed(status)
+            for status in statuses
+        ]
+        for result in results:
+            if isinstance(result, JobFailed) and not return_exceptions:
+                raise result
+        return results
 
     def logs(self, jobs: Jobs, tail: int | None = None) -> str:
         """What they have printed so far, one job after the other; or the last `tail` lines."""
@@ -154,6 +169,22 @@ class Queue:
         """Returns those that were unfinished, once they have ended."""
         ranges = self._queue.cancel(self._select(jobs))
         self._queue.wait(ranges, None, True)
+        return _ids(ranges)
+
+    def finish(self, jobs: Jobs) -> list[int]:
+        """Ends those that run, as successes with their latest results, and returns them."""
+        ranges = self._queue.finish(self._select(jobs))
+        self._queue.wait(ranges, None, True)
+        return _ids(ranges)
+
+    def rerun(self, jobs: Jobs, **terms: Any) -> list[int]:
+        """Queues new jobs like these, with the code that they ran. Takes terms as `update` does."""
+        ranges, without_code = self._queue.rerun(self._select(jobs), job_file_text(terms))
+        if without_code:
+            warnings.warn(
+                f"job {without_code[0][0]} has no recorded code, so it runs today's files",
+                stacklevel=2,
+            )
         return _ids(ranges)
 
     def retry(self, jobs: Jobs, *, front: bool = False, **terms: Any) -> list[int]:

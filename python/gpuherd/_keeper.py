@@ -37,8 +37,14 @@ def _texts_in(body: bytes) -> list[bytes]:
 
 class Keeper:
     def __init__(self) -> None:
-        os.set_inheritable(_DESCRIPTOR, False)
-        self._requests = open(_DESCRIPTOR, "rb", closefd=False)  # noqa: SIM115
+        requests = self._answers = _DESCRIPTOR
+        if os.environ.pop("GPUHERD_CALLS_ON_STDIO", None):
+            # In a container. The calls' prints go to the log by standard error.
+            requests, self._answers = os.dup(0), os.dup(1)
+            os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+            os.dup2(2, 1)
+        os.set_inheritable(requests, False)
+        self._requests = open(requests, "rb", closefd=False)  # noqa: SIM115
 
     def receive(self) -> list[bytes] | None:
         """The fields of a CallRequest, or None once the keeper has hung up."""
@@ -54,4 +60,4 @@ class Keeper:
         body = bytes([kind]) + _with_length(text.encode(errors="backslashreplace"))
         frame = memoryview(_HEADER.pack(len(body) + 4, len(body)) + body)
         while frame:
-            frame = frame[os.write(_DESCRIPTOR, frame) :]
+            frame = frame[os.write(self._answers, frame) :]

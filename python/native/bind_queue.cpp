@@ -8,6 +8,8 @@
 #include "gpuherd/client/output/log_reader.hpp"
 #include "gpuherd/client/output/result_table.hpp"
 #include "gpuherd/client/queue.hpp"
+#include "gpuherd/client/rerun.hpp"
+#include "gpuherd/client/resume.hpp"
 #include "gpuherd/common/json/reading.hpp"
 #include "gpuherd/common/posix/file.hpp"
 #include "gpuherd/jobfile/command_checks.hpp"
@@ -34,7 +36,7 @@ JobRanges as_jobs(const Ranges& pairs) {
 }
 
 // Returns the jobs, and the warnings that they deserve.
-nb::tuple submit(Queue& queue, const nb::bytes& given, bool is_path) {
+nb::tuple submit(Queue& queue, const nb::bytes& given, bool is_path, bool resume) {
   const std::string source = as_text(given);
   Submitter submitter = Submitter::this_process();
   JobRanges jobs;
@@ -47,6 +49,7 @@ nb::tuple submit(Queue& queue, const nb::bytes& given, bool is_path) {
     warnings = std::move(submission.warnings);
     std::ranges::move(check_commands(submission.jobs, submitter.environment),
                       std::back_inserter(warnings));
+    if (resume) jobs = leave_out_done(queue, submission).unfinished;
     if (!submission.jobs.empty())
       jobs.push_back(queue.submit(std::move(submission), std::move(submitter)));
   }
@@ -101,6 +104,15 @@ std::string table(Queue& queue, const Ranges& jobs, const std::vector<std::strin
     for (const std::size_t row : results.sorted_by(sort)) results.write_row(json, row, columns);
   });
   return json.take();
+}
+
+// Returns the new jobs, and the earlier ones without recorded code.
+std::pair<Ranges, Ranges> run_again(Queue& queue, const Ranges& jobs, const nb::bytes& terms) {
+  const JsonDocument document("the terms", as_text(terms));
+  const Unlocked unlocked;
+  check_keys(document.root(), "a job's terms", term_keys());
+  const Rerun again = rerun(queue, as_jobs(jobs), read_terms(document.root(), current_folder()));
+  return {as_pairs(again.jobs), as_pairs(again.without_code)};
 }
 
 // `terms` is an object with some of a job's keys.
@@ -175,6 +187,11 @@ void bind_queue(nb::module_& module) {
       .def_static("of_batch",
                   [](const nb::bytes& record) { return Queue::of_batch(as_text(record)); })
       .def("submit", submit)
+      .def("rerun", run_again)
+      .def(
+          "finish",
+          [](Queue& queue, const Ranges& jobs) { return as_pairs(queue.finish(as_jobs(jobs))); },
+          WithoutGil())
       .def("select", select(Scope::all), WithoutGil())
       .def("select_awaitable", select(Scope::awaitable), WithoutGil())
       .def(

@@ -2,6 +2,7 @@
 
 import gc
 import importlib.util
+import json
 import os
 import shutil
 import signal
@@ -34,9 +35,65 @@ HYDRA_APP = """
 """
 
 
-@pytest.mark.parametrize(
-    "tool, shown", [("sklearn", "{'C': "), ("dask", "16000000.0"), ("optuna", "{'rate': ")]
-)
+def test_the_optuna_recipe_prunes(herd):
+    pytest.importorskip("optuna")
+    (recipe,) = (text for text in blocks(PAGE, "python") if " optuna" in text)
+    seeded = "create_study(sampler=optuna.samplers.RandomSampler(1), "
+    assert herd.run_script(recipe.replace("create_study(", seeded)).stdout.startswith("{'rate': ")
+    assert {job["finished_early"] for job in herd.jobs("status")} == {True, False}
+
+
+def test_a_jupyter_kernel_has_a_card_and_outlives_an_interrupt(herd):
+    pytest.importorskip("ipykernel")
+    (herd / "kernels/gpuherd").mkdir(parents=True)
+    herd.write("kernels/gpuherd/kernel.json", blocks(PAGE, "jsonc")[0].replace("8GiB", "1GiB"))
+    herd.env["JUPYTER_PATH"] = herd.env["JUPYTER_RUNTIME_DIR"] = str(herd.folder)
+    script = """
+        import os, time
+        from jupyter_client.manager import start_new_kernel
+        manager, client = start_new_kernel(kernel_name="gpuherd")
+        cell = "import os, time; kept = 7; open('busy', 'w'); time.sleep(100)"
+        client.execute(cell, stop_on_error=False)
+        while not os.path.exists("busy"):
+            time.sleep(0.01)
+        manager.interrupt_kernel()
+        client.execute_interactive("print(kept, os.environ['GPUHERD_DEVICES'])", timeout=30)
+        manager.shutdown_kernel()
+    """
+    assert herd.run_script(script).stdout.endswith(f"7 {herd.ids[0]}\n")
+    herd.wait("notebook", code=None)
+
+
+def test_batch_inference_keeps_bad_rows_and_resumes_after_an_interruption(herd):
+    hub = pytest.importorskip("huggingface_hub")
+    pytest.importorskip("onnxruntime")
+    try:
+        hub.hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
+    except OSError:
+        pytest.skip("needs the model hub")
+    shutil.copytree(SOURCE / "examples/batch_inference", herd.folder, dirs_exist_ok=True)
+    texts = ["A cat sits on the mat.", "The kitten lies on a rug.", "Interest rates rose."]
+    rows = "".join(json.dumps({"text": text}) + "\n" for text in texts) + '{"text": 1}\n{"te\n'
+    (herd / "shards").mkdir()
+    for name in "abc":
+        herd.write(f"shards/{name}.jsonl", rows)
+    # It waits there for its rows.
+    os.mkfifo(herd / "shards/d.jsonl")
+    first = herd.start("run", "--max-running", 1, "jobs.json")
+    until(lambda: herd.call("wait", "1-3", code=None).returncode == 0)
+    first.send_signal(signal.SIGINT)
+    assert first.wait() != 0
+    (herd / "shards/d.jsonl").unlink()
+    herd.write("shards/d.jsonl", rows)
+    results = [job["result"] for job in herd.jobs("run", "--resume", "jobs.json")]
+    assert results == [{"rows": 3, "bad_rows": 2}, None]
+    merged = [json.loads(line) for line in (herd / "vectors.jsonl").read_text().splitlines()]
+    assert ["error" in row for row in merged] == [False, False, False, True, True] * 4
+    cat, kitten, rates = (np.array(row["vector"]) for row in merged[:3])
+    assert cat @ kitten > cat @ rates + 0.3
+
+
+@pytest.mark.parametrize("tool, shown", [("sklearn", "{'C': "), ("dask", "16000000.0")])
 def test_the_recipes_run_in_the_queue(herd, tool, shown):
     pytest.importorskip(tool)
     (recipe,) = (text for text in blocks(PAGE, "python") if f" {tool}" in text)

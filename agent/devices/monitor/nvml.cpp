@@ -6,6 +6,7 @@
 
 #include "gpuherd/common/posix/process_tree.hpp"
 #include "gpuherd/common/text/strings.hpp"
+#include "gpuherd/model/protocols/keeper_protocol.hpp"
 
 namespace gpuherd {
 namespace {
@@ -50,6 +51,9 @@ std::vector<std::int32_t> lineage_of(pid_t pid) {
        process = look_up_process(process->parent)) {
     lineage.push_back(process->pid);
   }
+  // Docker's daemon is the parent of its containers.
+  if (const auto keeper = parse_digits(variables_of(pid).get(kKeeperVariable).value_or("")))
+    lineage.push_back(static_cast<std::int32_t>(*keeper));
   return lineage;
 }
 

@@ -19,7 +19,10 @@ CallProcess::CallProcess(RunCommand launch, int output) : started_(time_since_bo
   channel_.emplace(std::move(ours)).accept_at_most(2 * kMaxResultBytes);
   // The interpreter may have a gpuherd of its own, which must be of this version.
   launch.arguments.push_back(exact_version());
-  child_ = start_command(launch, std::array{kNullDevice, output, output, theirs.get()});
+  // An engine passes on only the three standard streams.
+  child_ = launch.container
+               ? start_command(launch, std::array{theirs.get(), theirs.get(), output})
+               : start_command(launch, std::array{kNullDevice, output, output, theirs.get()});
 }
 
 void CallProcess::ask(const RunCommand& command) {
@@ -27,6 +30,7 @@ void CallProcess::ask(const RunCommand& command) {
   channel_->queue(CallRequest{.job_id = command.environment.get("GPUHERD_JOB_ID").value_or(""),
                               .attempt = command.environment.get("GPUHERD_ATTEMPT").value_or(""),
                               .job_key = command.job_key,
+                              .result_file = command.result_file,
                               .function = command.call->function,
                               .kwargs = command.call->kwargs});
   send_some();

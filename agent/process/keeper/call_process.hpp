@@ -18,11 +18,13 @@ struct CallRequest {
   std::string job_id;
   std::string attempt;
   std::string job_key;
+  std::string result_file;
   std::string function;
   std::string kwargs;  // as JSON
 
   static auto fields(auto& self) {
-    return std::tie(self.job_id, self.attempt, self.job_key, self.function, self.kwargs);
+    return std::tie(self.job_id, self.attempt, self.job_key, self.result_file, self.function,
+                    self.kwargs);
   }
 };
 

@@ -86,7 +86,7 @@ void CallRunner::end_without_answer(const RunCommand& command, CommandEnded& out
 }
 
 void CallRunner::start_process(const RunCommand& command, CommandEnded& outcome) {
-  launch_.environment.set_all(command.environment);
+  if (command.call->reuses_process) launch_.environment.set_all(command.environment);
   process_.emplace(launch_, supervisor_.open_output().get());
   supervisor_.children().expect_command(process_->child().pid);
   note_denials(process_->child(), outcome);

@@ -41,7 +41,9 @@ Checkpointer::Clock::time_point Checkpointer::follow_order(const RunCommand& com
 
   const bool is_to_suspend = order.is_to_suspend();
   record_.move_problem.clear();
-  if (is_to_suspend && !is_suspended()) {
+  if (is_to_suspend && command.container && command.container->image.engine == "docker") {
+    record_.move_problem = "its processes belong to Docker's daemon";
+  } else if (is_to_suspend && !is_suspended()) {
     record_.suspended_since = time_since_boot();
     const CheckpointResult result =
         run_checkpoint("suspend", environment, command.checkpoint_timeout);

@@ -6,7 +6,6 @@
 #include <fmt/core.h>
 
 #include "gpuherd/agent/process/keeper/command.hpp"
-#include "gpuherd/agent/process/keeper/result_file.hpp"
 #include "gpuherd/common/limits.hpp"
 #include "gpuherd/common/text/units.hpp"
 
@@ -22,8 +21,7 @@ void CommandRunner::run(const RunCommand& command, std::vector<Fd> attached,
     streams[1] = streams[2] = attached.emplace_back(supervisor_.open_output()).get();
     supervisor_.open_log(command, JobLog::Opening::at_once);
   }
-  // An earlier attempt may have left a result.
-  unlink(command.result_file.c_str());
+
   const Spawned child = start_command(command, streams);
   attached.clear();
   note_denials(child, outcome);
@@ -35,14 +33,14 @@ void CommandRunner::run(const RunCommand& command, std::vector<Fd> attached,
   if (children.command_status() == 0 && !command.has_terminal)
     children.note_orphans_failure(outcome);
   if (children.reap()) end_leftovers(command, outcome);
+  // The engine's client may have been killed, and its container not.
+  if (const auto container = command.handle_for(getpid());
+      container && outcome.cause == Cause::own_accord && children.command_status() != 0)
+    container->remove();
   if (outcome.wait_status == 0) outcome.wait_status = children.command_status().value_or(0);
   if (supervisor_.is_terminated() &&
       (outcome.wait_status != 0 || outcome.cause == Cause::cancelled))
     outcome.cause = Cause::interrupted;
-
-  if (const std::string flaw = take_result(command, outcome); !flaw.empty())
-    outcome.fail_because(fmt::format("its result cannot be taken: {}; the file is kept as {}", flaw,
-                                     keep_result_file(command)));
 }
 
 void CommandRunner::await_end(const RunCommand& command, CommandEnded& outcome) {

@@ -15,7 +15,7 @@ namespace gpuherd {
 using Cause = CommandEnded::Cause;
 
 void Keeper::serve() {
-  while (const std::optional<RunCommand> command = await_command()) {
+  while (std::optional<RunCommand> command = await_command()) {
     Channel& channel = supervisor_.channel();
     std::vector<Fd> attached(command->log.empty() ? 3 : static_cast<int>(command->has_input));
     for (Fd& stream : attached) stream = channel.take_descriptor();
@@ -38,6 +38,9 @@ void Keeper::serve() {
   if (!calls_.warm_since()) return;
   calls_.end_process();
   record_.outcome->stays_warm = false;
+  // The last call has its outcome, and this is for what its process wrote as it left.
+  CommandEnded late;
+  stage_.take_down(late);
   file_.write(record_);
 }
 
@@ -55,10 +58,11 @@ std::optional<RunCommand> Keeper::await_command() {
   return std::nullopt;
 }
 
-CommandEnded Keeper::run(const RunCommand& command, std::vector<Fd> attached) {
+CommandEnded Keeper::run(RunCommand& command, std::vector<Fd> attached) {
   CommandEnded outcome{command.attempt};
   supervisor_.begin_attempt(command);
   try {
+    stage_.set_up(command);
     if (command.call) {
       calls_.run(command, outcome);
     } else {
@@ -70,24 +74,33 @@ CommandEnded Keeper::run(const RunCommand& command, std::vector<Fd> attached) {
     outcome.wait_status = W_EXITCODE(failure.exit_code(), 0);
     outcome.problem = shortened(failure.what(), kLongestProblem);
   }
+  if (outcome.stays_warm && stage_.needs_process_to_end()) {
+    calls_.end_process();
+    outcome.stays_warm = false;
+  }
+  if (outcome.cause != Cause::postponed) take_result(command, outcome);
   supervisor_.end_attempt(outcome);
+
+  stage_.take_down(outcome);
   if (!calls_.warm_since()) supervisor_.close_output();
   return outcome;
 }
 
 void Keeper::store_outcome(const RunCommand& command) {
   CommandEnded& outcome = *record_.outcome;
+  const std::optional<std::uint64_t> kept = size_to_keep(command, outcome);
+  const bool is_file_spent = kept == 0;
+  if (!command.log_is_users) outcome.log_bytes += kept.value_or(0);
   outcome.finished_at = microseconds_now();
   record_.move_problem.clear();
   if (!record_.holds_devices()) record_.devices.clear();
   try {
     file_.write(record_);
-    if (!outcome.result.empty() && !command.call) unlink(command.result_file.c_str());
+    if (is_file_spent) unlink(command.result_file.c_str());
   } catch (const Error& error) {
     outcome.result.clear();
-    outcome.fail_because(
-        fmt::format("its result cannot be stored: {}{}", error.what(),
-                    command.call ? "" : "; it is in " + keep_result_file(command)));
+    outcome.fail_because(fmt::format("its result cannot be stored: {}{}", error.what(),
+                                     command.call ? "" : "; it is in " + command.result_file));
     record_.devices.clear();
     file_.write(record_);
   }

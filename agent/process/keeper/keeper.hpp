@@ -5,6 +5,7 @@
 #include "gpuherd/agent/process/keeper/call_runner.hpp"
 #include "gpuherd/agent/process/keeper/checkpointer.hpp"
 #include "gpuherd/agent/process/keeper/command_runner.hpp"
+#include "gpuherd/agent/process/keeper/stage.hpp"
 #include "gpuherd/agent/process/keeper/supervisor.hpp"
 #include "gpuherd/model/jobs/record_file.hpp"
 
@@ -22,13 +23,14 @@ class Keeper {
  private:
   // Nothing if the keeper is to leave.
   std::optional<RunCommand> await_command();
-  CommandEnded run(const RunCommand& command, std::vector<Fd> attached);
+  CommandEnded run(RunCommand& command, std::vector<Fd> attached);
   void store_outcome(const RunCommand& command);
 
   Supervisor supervisor_;
   RecordFile file_;
   KeeperRecord record_;
   Fd grant_;
+  Stage stage_;
   Checkpointer checkpointer_{supervisor_, file_, record_};
   CommandRunner commands_{supervisor_, checkpointer_};
   CallRunner calls_{supervisor_, checkpointer_};

@@ -3,32 +3,19 @@
 #include <fcntl.h>
 #include <unistd.h>
 
-#include <filesystem>
-
 #include "gpuherd/common/fail.hpp"
-#include "gpuherd/common/json/document.hpp"
 #include "gpuherd/common/limits.hpp"
 #include "gpuherd/common/posix/file.hpp"
 #include "gpuherd/common/text/encoding.hpp"
 #include "gpuherd/common/text/escape.hpp"
 #include "gpuherd/common/text/strings.hpp"
 #include "gpuherd/common/text/units.hpp"
+#include "gpuherd/model/jobs/result_lines.hpp"
 
 namespace gpuherd {
 namespace {
 
 constexpr const char* kName = "$GPUHERD_RESULT";
-
-std::string as_result(std::string_view text) {
-  return json_text(JsonDocument(kName, std::string(text), JsonDocument::NonFinite::allowed).root());
-}
-
-bool is_json(std::string_view text) try {
-  as_result(text);
-  return true;
-} catch (const Error&) {
-  return false;
-}
 
 // Only the two ends of the file are read, since a line for each step can make it long.
 std::string read_result(int file) {
@@ -44,9 +31,10 @@ std::string read_result(int file) {
     fail("it has {}, and the limit is {}", format_size(bytes), format_size(kMaxResultBytes));
   };
   const std::size_t first_end = start.find('\n');
-  const bool has_lines = first_end != std::string_view::npos && is_json(start.substr(0, first_end));
+  const bool has_lines =
+      first_end != std::string_view::npos && is_result(start.substr(0, first_end));
   if (size <= kMaxResultBytes) {
-    const bool is_whole = !has_lines || is_json(head);
+    const bool is_whole = !has_lines || is_result(head);
     return as_result(is_whole ? head : start.substr(start.rfind('\n') + 1));
   }
   if (!has_lines) refuse_as_too_large(size);
@@ -58,25 +46,31 @@ std::string read_result(int file) {
 
 }  // namespace
 
-std::string take_result(const RunCommand& command, CommandEnded& outcome) {
+void take_result(const RunCommand& command, CommandEnded& outcome) {
+  if (!outcome.result.empty()) return;
   const Fd file(open(command.result_file.c_str(), O_RDONLY | O_NONBLOCK | O_CLOEXEC));
-  if (!file && errno == ENOENT) return "";
+  if (!file && errno == ENOENT) return;
   try {
     if (!file) fail_errno("cannot read {}", kName);
     outcome.result = read_result(file.get());
-    return "";
   } catch (const Error& error) {
+    // A job that is ended may be in the middle of a line.
+    if (outcome.cause != CommandEnded::Cause::own_accord)
+      outcome.result = latest_result_in(command.result_file);
+    if (!outcome.result.empty()) return;
     const std::string_view what = error.what();
-    return shortened(what.substr(0, what.find('\n')), 200);
+    outcome.fail_because(fmt::format("its result cannot be taken: {}; the file is kept as {}",
+                                     shortened(what.substr(0, what.find('\n')), 200),
+                                     command.result_file));
   }
 }
 
-std::string keep_result_file(const RunCommand& command) {
-  if (command.kept_result_file.empty()) return command.result_file;
-  std::error_code failure;
-  std::filesystem::copy_file(command.result_file, command.kept_result_file,
-                             std::filesystem::copy_options::overwrite_existing, failure);
-  return failure ? command.result_file : command.kept_result_file;
+std::optional<std::uint64_t> size_to_keep(const RunCommand& command, const CommandEnded& outcome) {
+  struct stat status{};
+  if (stat(command.result_file.c_str(), &status) != 0) return std::nullopt;
+  const std::uint64_t size = status.st_size;
+  if (size > kMaxResultBytes || (size > 0 && outcome.result.empty())) return size;
+  return size == 0 || curve_in(command.result_file) == std::vector{outcome.result} ? 0 : size;
 }
 
 }  // namespace gpuherd

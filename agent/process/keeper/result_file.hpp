@@ -1,13 +1,15 @@
 #pragma once
 
+#include <optional>
+
 #include "gpuherd/model/protocols/keeper_protocol.hpp"
 
 namespace gpuherd {
 
-// Puts the JSON that a command has left in its result file into its outcome: all of it, or the last
-// of its lines. Returns why that cannot be done, or an empty text.
-std::string take_result(const RunCommand& command, CommandEnded& outcome);
-// Returns where the file stays, for a result that could not be taken.
-std::string keep_result_file(const RunCommand& command);
+// From the file that the job may have written, unless it is a call that has returned a value. One
+// that cannot be taken fails the job.
+void take_result(const RunCommand& command, CommandEnded& outcome);
+// The file stays if it has a curve, or no result could be taken from it. Nothing if there is none.
+std::optional<std::uint64_t> size_to_keep(const RunCommand& command, const CommandEnded& outcome);
 
 }  // namespace gpuherd

@@ -152,7 +152,22 @@ std::optional<int> Supervisor::run_helper(const SpawnRequest& request,
   return std::nullopt;
 }
 
+// The engine's client would pass a signal on a second time, or leave without the last output.
+bool Supervisor::end_container(const ContainerHandle& container, std::chrono::milliseconds grace) {
+  constexpr std::chrono::seconds kTimeToGo{4};
+  const auto await_client = [&](std::chrono::milliseconds limit) {
+    const Clock::time_point deadline = Clock::now() + limit;
+    while (children_.reap() && !children_.command_status() && Clock::now() < deadline)
+      wait_for_event(deadline);
+    return children_.command_status().has_value();
+  };
+  if (!container.signal("TERM")) return false;
+  return await_client(grace) || (container.signal("KILL") && await_client(kTimeToGo));
+}
+
 void Supervisor::end_tree(const RunCommand& command) {
+  const std::optional<ContainerHandle> container = command.handle_for(getpid());
+  if (container && !children_.command_status()) end_container(*container, command.kill_grace);
   signal_tree(SIGTERM);
   // An interactive shell ignores SIGTERM, but leaves on SIGHUP.
   if (command.has_terminal && !children_.command_status() &&
@@ -167,6 +182,7 @@ void Supervisor::end_tree(const RunCommand& command) {
     }
     wait_for_event(kill_at);
   }
+  if (container) container->remove();
 }
 
 }  // namespace gpuherd

@@ -52,6 +52,8 @@ class Supervisor {
 
  private:
   void wait(Clock::time_point deadline, pollfd also, bool is_eager);
+  // False if it is not running yet.
+  bool end_container(const ContainerHandle& container, std::chrono::milliseconds grace);
   void read_signals();
   // Whether the dispatcher has just ordered the end of this attempt.
   bool take_orders_to_end();

@@ -1,10 +1,11 @@
-#include "gpuherd/cluster/fingerprints.hpp"
+#include "gpuherd/model/jobs/fingerprints.hpp"
 
 #include <algorithm>
 #include <map>
 
 #include "gpuherd/common/fail.hpp"
 #include "gpuherd/common/overloaded.hpp"
+#include "gpuherd/common/posix/file.hpp"
 #include "gpuherd/common/text/escape.hpp"
 #include "gpuherd/common/text/strings.hpp"
 #include "gpuherd/model/jobs/sibling_index.hpp"
@@ -79,12 +80,15 @@ void spell_steps(const StepList& list, std::vector<std::string>& words) {
     words.push_back(fmt::format("until {} {}", list.until->array, list.until->below_bits));
 }
 
+}  // namespace
+
 // Spelled out, and not encoded, so that a later version gives the same job the same fingerprint.
 std::string what_it_does(const JobSpec& job) {
   if (const auto* command = std::get_if<CommandWork>(&job.work)) {
     std::vector<std::string> words = command->words();
     if (const std::optional<PythonCall>& call = command->call)
       words.insert(words.end(), {"--call", call->function, call->init, call->kwargs});
+    if (!command->container.empty()) words.insert(words.end(), {"--container", command->container});
     return fmt::format("{}\n{}\n{}\n{}", shell_line(words), shell_line(command->variables.entries),
                        shell_word(command->folder), command->gpus);
   }
@@ -96,7 +100,14 @@ std::string what_it_does(const JobSpec& job) {
   return shell_line(words);
 }
 
-}  // namespace
+bool lacks_an_output(const JobSpec& job) {
+  const auto* work = std::get_if<KernelWork>(&job.work);
+  return work != nullptr && std::ranges::any_of(work->arguments, [](const Argument& argument) {
+           const auto* file = std::get_if<FileArray>(&argument);
+           return file != nullptr && !file->written_to().empty() &&
+                  !file_exists(file->written_to());
+         });
+}
 
 void Fingerprints::add(const Submission& submission, const std::vector<std::size_t>& order) {
   const std::size_t first = prints_.size();

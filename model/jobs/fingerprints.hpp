@@ -25,6 +25,11 @@ class Fingerprints {
   std::unordered_map<std::string, std::size_t> twins_;
 };
 
+// The same text for jobs that do the same.
+std::string what_it_does(const JobSpec& job);
+// True for a kernel job whose output is not there.
+bool lacks_an_output(const JobSpec& job);
+
 // True if the two would do the same work, on however many devices.
 bool does_the_same(JobSpec one, const JobSpec& other);
 

@@ -1,0 +1,131 @@
+#include "gpuherd/agent/process/keeper/stage.hpp"
+
+#include <unistd.h>
+
+#include "gpuherd/agent/process/keeper/command.hpp"
+#include "gpuherd/agent/process/keeper/container.hpp"
+#include "gpuherd/code/outputs.hpp"
+#include "gpuherd/common/fail.hpp"
+#include "gpuherd/common/posix/file.hpp"
+#include "gpuherd/common/posix/helper_programs.hpp"
+#include "gpuherd/common/text/escape.hpp"
+#include "gpuherd/common/text/strings.hpp"
+
+namespace gpuherd {
+namespace {
+
+std::string helper_folder() {
+  return parent_of(helper_program("gpuherd-call"));
+}
+
+// In a build folder they are links.
+std::vector<std::string> folders_of_python_helpers() {
+  return {helper_folder(), parent_of(real_path(helper_program("gpuherd-call")))};
+}
+
+}  // namespace
+
+void Stage::set_up(RunCommand& command) try {
+  named_ = {};
+  // An earlier attempt may have left a result.
+  unlink(command.result_file.c_str());
+  const bool is_new = !command.call || !command.call->reuses_process;
+  std::vector<std::string> folders{command.folder};
+  if (is_new) give_ports(command);
+  if (is_new && command.snapshot) enter_copy(command);
+  if (copy_) {
+    copy_->begin(command.shown_id.value);
+    if (command.call) command.call->kwargs = copy_->with_own_paths(command.call->kwargs);
+    for (std::string& path : command.named.paths) path = copy_->path_for(path);
+    command.named.folder = copy_->path_for(command.named.folder);
+    folders = {copy_->manifest().prefix(), copy_->manifest().code.root};
+  }
+  if (is_new && command.container) {
+    if (command.call || copy_)
+      std::ranges::move(folders_of_python_helpers(), std::back_inserter(folders));
+    wrap_in_container(command, std::move(folders));
+  }
+  named_ = std::move(command.named);
+  at_start_ = stamps_.at_start(named_);
+} catch (const StartFailure&) {
+  throw;
+} catch (const Error& error) {
+  throw StartFailure(fmt::format("cannot be set up: {}", error.what()), EINVAL);
+}
+
+void Stage::give_ports(RunCommand& command) {
+  if (const std::uint16_t port = port_.take(); port != 0)
+    command.environment.set("GPUHERD_PORT", std::to_string(port));
+  if (const std::uint16_t port = command.needs_master_port ? master_port_.take() : 0; port != 0) {
+    // torchrun reads the second, and sets the first for its ranks.
+    for (const char* name : {"MASTER_PORT", "PET_MASTER_PORT"})
+      command.environment.set(name, std::to_string(port));
+  }
+}
+
+void Stage::enter_copy(RunCommand& command) {
+  const SnapshotOrder& order = *command.snapshot;
+  umask(command.umask);
+  const FrozenCopy& copy =
+      copy_.emplace(real_path(order.copies), order.store, order.code, command.folder);
+  const std::string prefix = copy.manifest().prefix();
+  for (std::string& word : command.arguments) word = copy.with_own_paths(word);
+  command.folder = prefix + real_path(command.folder);
+
+  const std::string site = helper_folder() + "/python/snapshot_site";
+  const auto adapt = [&](Environment& variables) {
+    for (std::string& entry : variables.entries) {
+      if (entry.starts_with("GPUHERD_SCRIPT=") ||
+          (!entry.starts_with("GPUHERD_") && !entry.starts_with("HOME=")))
+        entry = copy.with_own_paths(entry);
+    }
+    const std::string path = variables.get("PYTHONPATH").value_or("");
+    variables.set("PYTHONPATH", path.empty() ? site : fmt::format("{}:{}", site, path));
+    variables.set("GPUHERD_PROJECT", order.code.root);
+    variables.set("GPUHERD_SNAPSHOT", prefix + order.code.root);
+    variables.set("PWD", command.folder);
+  };
+  adapt(command.environment);
+  if (command.container) adapt(command.container->own_variables);
+}
+
+bool Stage::needs_process_to_end() const try {
+  if (!copy_) return false;
+  const Outputs outputs(copy_->manifest());
+  return outputs.has_touched_code() || !outputs.can_be_renamed();
+} catch (const std::exception&) {
+  return true;
+}
+
+void Stage::take_down(CommandEnded& outcome) {
+  if (copy_) {
+    hand_back_outputs(outcome);
+  } else {
+    stamp(outcome);
+  }
+}
+
+void Stage::stamp(CommandEnded& outcome) {
+  if (!named_.shell.empty()) outcome.inputs = stamps_.at_end(std::exchange(named_, {}), at_start_);
+}
+
+void Stage::hand_back_outputs(CommandEnded& outcome) {
+  const std::string prefix = copy_->manifest().prefix();
+  outcome.result = without_prefix(std::move(outcome.result), prefix);
+  outcome.output_tail = without_prefix(std::move(outcome.output_tail), prefix);
+  try {
+    Outputs outputs(copy_->manifest());
+    std::ranges::move(outputs.hand_back(), std::back_inserter(outcome.warnings));
+    stamp(outcome);
+    if (outcome.stays_warm) return;
+    copy_->release(!outputs.has_touched_code());
+  } catch (const std::exception& error) {
+    outcome.fail_because(fmt::format("{}; what it has written is still in {}",
+                                     shortened(error.what(), 300),
+                                     prefix + copy_->manifest().code.root));
+    if (outcome.stays_warm) return;
+  }
+  copy_.reset();
+}
+
+}  // namespace gpuherd

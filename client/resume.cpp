@@ -1,0 +1,198 @@
+#include "gpuherd/client/resume.hpp"
+
+#include <numeric>
+#include <set>
+
+#include "gpuherd/common/fail.hpp"
+#include "gpuherd/common/posix/file.hpp"
+#include "gpuherd/common/text/strings.hpp"
+#include "gpuherd/model/jobs/fingerprints.hpp"
+#include "gpuherd/model/jobs/input_stamps.hpp"
+#include "gpuherd/model/jobs/ordering.hpp"
+
+namespace gpuherd {
+namespace {
+
+struct Earlier {
+  JobId id;
+  JobState state = JobState::queued;
+  std::int64_t started_at = 0;
+  std::int64_t finished_at = 0;
+  std::string inputs;
+};
+
+std::string key_of(const JobSpec& job) {
+  return digest(job.name + '\n' + what_it_does(job));
+}
+
+// By what they do, from the first to the latest.
+std::map<std::string, std::vector<Earlier>> earlier_jobs(Queue& queue,
+                                                         const Submission& submission) {
+  std::set<std::string> names;
+  for (const JobGroup& group : submission.groups) names.insert(group.name);
+  JobRanges jobs;
+  for (const std::string& name : names) {
+    if (queue.has_job(name))
+      std::ranges::copy(queue.select_for_removal({name}), std::back_inserter(jobs));
+  }
+  std::map<std::string, std::vector<Earlier>> earlier;
+  queue.for_each_job_in_detail(
+      merge_ranges(std::move(jobs)), [&](const JobReport& job, const JobDetails& details) {
+        earlier[key_of(details.spec)].push_back(
+            {job.id, job.state, job.started_at, job.finished_at,
+             details.attempts.empty() ? "" : details.attempts.back().inputs});
+      });
+  return earlier;
+}
+
+// No keeper stamps a kernel's files, so these go by their times.
+bool has_newer_input(const JobSpec& job, std::int64_t started_at) {
+  return std::ranges::any_of(
+      std::get<KernelWork>(job.work).arguments, [&](const Argument& argument) {
+        const auto* file = std::get_if<FileArray>(&argument);
+        struct stat status{};
+        return file != nullptr && file->read_from() != file->written_to() &&
+               stat(file->read_from().c_str(), &status) == 0 &&
+               (status.st_ctim.tv_sec * 1'000'000) + (status.st_ctim.tv_nsec / 1000) > started_at;
+      });
+}
+
+class Resumer {
+ public:
+  Resumer(Queue& queue, Submission& submission)
+      : submission_(submission), siblings_(submission), stand_ins_(submission.jobs.size()) {
+    auto earlier = earlier_jobs(queue, submission);
+    std::map<std::string, std::size_t> twins;
+    for (const JobSpec& job : submission.jobs) ++twins[key_of(job)];
+    for (const std::size_t position : in_order(submission)) {
+      const std::string key = key_of(submission.jobs[position]);
+      std::vector<Earlier>& candidates = earlier[key];
+      // A later run of a job has overwritten what an earlier one made. Twins cannot be told apart.
+      for (bool may_try = true; may_try && !candidates.empty(); candidates.pop_back()) {
+        if (stands_in(candidates.back(), position)) stand_ins_[position] = candidates.back();
+        may_try = !stand_ins_[position] && twins[key] > 1;
+      }
+    }
+  }
+
+  Resumption apply() && {
+    std::vector<JobSpec>& jobs = submission_.jobs;
+    new_positions_.assign(1, 0);
+    std::vector<JobId> unfinished;
+    for (const std::optional<Earlier>& stand_in : stand_ins_) {
+      new_positions_.push_back(new_positions_.back() + (stand_in ? 0 : 1));
+      if (stand_in && !is_finished(stand_in->state)) unfinished.push_back(stand_in->id);
+    }
+    for (std::size_t position = 0; position < jobs.size(); ++position) {
+      if (stand_ins_[position]) continue;
+      for (std::vector<Dependency>* list : jobs[position].dependencies()) *list = renumbered(*list);
+    }
+    for (std::size_t first = 0; JobGroup & group : submission_.groups) {
+      const std::size_t end = first + group.size;
+      group.size = new_positions_[end] - new_positions_[first];
+      first = end;
+    }
+    std::erase_if(submission_.groups, [](const JobGroup& group) { return group.size == 0; });
+    std::vector<JobSpec> left;
+    for (std::size_t position = 0; position < jobs.size(); ++position) {
+      if (!stand_ins_[position]) left.push_back(std::move(jobs[position]));
+    }
+    const std::uint64_t done = jobs.size() - left.size() - unfinished.size();
+    jobs = std::move(left);
+    return {done, outdated_, to_ranges(unfinished)};
+  }
+
+ private:
+  // When the last of those siblings has ended, or the end of time if one is yet to.
+  std::int64_t end_of(const Siblings& awaited) {
+    const auto [known, is_new] = ends_.try_emplace(awaited);
+    for (const Siblings& run : is_new ? siblings_.runs_of(awaited) : std::vector<Siblings>()) {
+      for (std::size_t position = run.first; position <= run.last; ++position) {
+        const std::optional<Earlier>& job = stand_ins_[position];
+        const std::int64_t end = job && is_finished(job->state) ? job->finished_at : kUnfinished;
+        known->second = std::max(known->second, job ? end : kToRun);
+      }
+    }
+    return known->second;
+  }
+
+  bool stands_in(const Earlier& earlier, std::size_t position) {
+    if (earlier.state > JobState::succeeded) return false;
+    JobSpec job = submission_.jobs[position];
+    std::int64_t awaited_end = 0;
+    for (const std::vector<Dependency>* list : job.dependencies()) {
+      for (const Dependency& dependency : *list) {
+        if (const auto* awaited = std::get_if<Siblings>(&dependency))
+          awaited_end = std::max(awaited_end, end_of(*awaited));
+      }
+    }
+    if (!is_finished(earlier.state)) return awaited_end != kToRun;
+    auto* command = std::get_if<CommandWork>(&job.work);
+    if (command != nullptr) fill_in_job_id(*command, earlier.id);
+    const bool is_outdated =
+        awaited_end > earlier.started_at ||
+        (command != nullptr ? stamps_.have_changed(files_named_by(job), earlier.inputs)
+                            : lacks_an_output(job) || has_newer_input(job, earlier.started_at));
+    outdated_ += is_outdated ? 1 : 0;
+    return !is_outdated;
+  }
+
+  const std::vector<Dependency>& renumbered(const Siblings& awaited) {
+    const auto [known, is_new] = renumbered_.try_emplace(awaited);
+    if (!is_new) return known->second;
+    std::vector<JobId> unfinished;
+    for (const Siblings& run : siblings_.runs_of(awaited)) {
+      if (new_positions_[run.last + 1] > new_positions_[run.first])
+        known->second.emplace_back(
+            Siblings{new_positions_[run.first], new_positions_[run.last + 1] - 1});
+      for (std::size_t position = run.first; position <= run.last; ++position) {
+        if (stand_ins_[position] && !is_finished(stand_ins_[position]->state))
+          unfinished.push_back(stand_ins_[position]->id);
+      }
+    }
+    for (const JobRange& range : to_ranges(unfinished))
+      known->second.emplace_back(format_range(range));
+    return known->second;
+  }
+
+  std::vector<Dependency> renumbered(const std::vector<Dependency>& list) {
+    std::vector<Dependency> result;
+    for (const Dependency& dependency : list) {
+      if (const auto* awaited = std::get_if<Siblings>(&dependency)) {
+        std::ranges::copy(renumbered(*awaited), std::back_inserter(result));
+      } else {
+        result.push_back(dependency);
+      }
+    }
+    return result;
+  }
+
+  static constexpr std::int64_t kToRun = INT64_MAX;
+  static constexpr std::int64_t kUnfinished = INT64_MAX - 1;
+
+  Submission& submission_;
+  SiblingIndex siblings_;
+  InputStamps stamps_;
+  std::vector<std::optional<Earlier>> stand_ins_;  // by position
+  std::vector<std::size_t> new_positions_;
+  std::map<Siblings, std::int64_t> ends_;
+  std::map<Siblings, std::vector<Dependency>> renumbered_;
+  std::uint64_t outdated_ = 0;
+};
+
+}  // namespace
+
+std::string Resumption::text() const {
+  return fmt::format(
+      "resuming: {} done already; {} changed since{}", counted(done, "job"), with_commas(outdated),
+      unfinished.empty()
+          ? ""
+          : fmt::format("; {} still in the queue", with_commas(count_jobs(unfinished))));
+}
+
+Resumption leave_out_done(Queue& queue, Submission& submission) {
+  if (!queue.record().empty()) fail("a batch is resumed with `gpuherd cluster --resume`");
+  return Resumer(queue, submission).apply();
+}
+
+}  // namespace gpuherd

@@ -1,0 +1,206 @@
+#include "gpuherd/code/frozen_copy.hpp"
+
+#include <fcntl.h>
+#include <sys/file.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <filesystem>
+
+#include "gpuherd/code/code_store.hpp"
+#include "gpuherd/code/git.hpp"
+#include "gpuherd/code/outputs.hpp"
+#include "gpuherd/common/fail.hpp"
+#include "gpuherd/common/posix/file.hpp"
+#include "gpuherd/common/text/strings.hpp"
+
+namespace gpuherd {
+namespace {
+
+// Empty if somebody else has it, or it has gone.
+Fd try_to_lock(const std::string& slot) {
+  Fd lock(open(slot.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+  if (lock && ((flock(lock.get(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) ||
+               inspect(lock.get()).st_nlink == 0))
+    lock.reset();
+  return lock;
+}
+
+// Without its manifest, what is left of it is never taken for a job's output.
+void remove_slot(const std::string& slot) {
+  unlink((slot + "/manifest").c_str());
+  std::error_code ignored;
+  std::filesystem::remove_all(slot, ignored);
+}
+
+}  // namespace
+
+FrozenCopy::FrozenCopy(const std::string& copies, const std::string& store, const Code& code,
+                       const std::string& folder) try {
+  make_folder(copies, 0700);
+  const std::string name = path_under(copies, digest(code.id + code.root).substr(0, 10));
+  std::string slot;
+  for (int number = 1; !lock_; ++number) {
+    slot = fmt::format("{}-{}", name, number);
+    make_folder(slot, 0700);
+    lock_ = try_to_lock(slot);
+    // A killed job's files are still in it.
+    if (lock_ && file_exists(slot + "/in-use")) lock_.reset();
+  }
+  if (file_exists(slot + "/manifest")) {
+    manifest_ = CopyManifest::load(slot);
+  } else {
+    check_out(slot, store, code);
+  }
+  manifest_.code = code;
+  if (const std::string real = real_path(folder);
+      !manifest_.folders.contains(real) && std::filesystem::is_directory(real)) {
+    add_folder(real);
+    manifest_.is_reusable = false;
+    manifest_.save();
+  }
+} catch (const std::filesystem::filesystem_error& error) {
+  fail("{}: {}", error.path1().string(), error.code().message());
+}
+
+void FrozenCopy::check_out(const std::string& slot, const std::string& store, const Code& code) {
+  manifest_ = {.slot = slot, .store = store, .code = code, .folders = {""}};
+  const std::string prefix = manifest_.prefix();
+  std::filesystem::remove_all(prefix);
+  add_folder(code.root);
+  CodeStore(store).check_out(code.id, prefix + code.root);
+  for (const auto& entry : std::filesystem::recursive_directory_iterator(prefix + code.root)) {
+    std::string path = entry.path().string().substr(prefix.size());
+    if (entry.is_symlink() || !entry.is_directory()) {
+      manifest_.frozen[std::move(path)] = version_of(entry.path());
+    } else {
+      manifest_.folders.insert(std::move(path));
+    }
+  }
+  manifest_.save();
+}
+
+void FrozenCopy::add_folder(const std::string& folder) {
+  if (folder == "/" || !manifest_.folders.insert(folder).second) return;
+  add_folder(parent_of(folder));
+  unlink((manifest_.prefix() + folder).c_str());
+  make_folder(manifest_.prefix() + folder, 0700);
+}
+
+void FrozenCopy::drop_newer_sources(std::vector<std::string>& paths) {
+  const std::string& root = manifest_.code.root;
+  std::vector<std::string> unknown;
+  for (const std::string& path : paths) {
+    std::error_code no_file;
+    if (path.starts_with(root + "/") && is_source(path) && !is_ignored_.contains(path) &&
+        std::filesystem::file_size(path, no_file) <= kMaxSourceBytes) {
+      unknown.push_back(path);
+      is_ignored_[path] = false;
+    }
+  }
+  if (!unknown.empty() && file_exists(root + "/.git")) {
+    ToolCall call = git_in_project(root, {"check-ignore", "--no-index", "-z", "--stdin"});
+    call.input = joined_with_zeros(unknown);
+    for (const std::string& path : split_at_zeros(try_tool(call).text)) is_ignored_[path] = true;
+  }
+  std::erase_if(paths, [&](const std::string& path) {
+    return is_ignored_.contains(path) && !is_ignored_[path];
+  });
+}
+
+void FrozenCopy::begin(std::uint64_t job) {
+  timespec now{};
+  clock_gettime(CLOCK_REALTIME, &now);
+  replace_file(manifest_.in_use_mark(), fmt::format("{} {} {}", job, now.tv_sec, now.tv_nsec));
+
+  const std::string prefix = manifest_.prefix();
+  std::vector<std::string> missing;
+  for (const std::string& folder : manifest_.folders) {
+    make_folder(prefix + folder, 0700);
+    const std::vector<std::string> real = list_folder(folder + "/");
+    const std::vector<std::string> own = list_folder(prefix + folder);
+    std::vector<std::string> names;
+    std::ranges::set_symmetric_difference(real, own, std::back_inserter(names));
+    for (const std::string& name : names) {
+      const std::string path = fmt::format("{}/{}", folder, name);
+      if (std::ranges::binary_search(real, name)) {
+        if (name != "__pycache__" && !manifest_.folders.contains(path)) missing.push_back(path);
+      } else if (read_link(prefix + path) == link_target(folder, name)) {
+        unlink((prefix + path).c_str());
+      }
+    }
+  }
+  drop_newer_sources(missing);
+  for (const std::string& path : missing) {
+    const std::string target = link_target(path.substr(0, path.rfind('/')), file_name_of(path));
+    if (symlink(target.c_str(), (prefix + path).c_str()) != 0)
+      fail_errno("cannot write {}", prefix + path);
+  }
+}
+
+void FrozenCopy::release(bool is_untouched) {
+  if (is_untouched && manifest_.is_reusable) {
+    unlink(manifest_.in_use_mark().c_str());
+  } else {
+    remove_slot(manifest_.slot);
+  }
+  lock_.reset();
+}
+
+std::string FrozenCopy::path_for(const std::string& path) const {
+  const std::string& root = manifest_.code.root;
+  // The project's own links may lead elsewhere by now, so the path is first taken as it is.
+  std::string plain = std::filesystem::path(path).lexically_normal();
+  if (plain.size() > 1 && plain.ends_with('/')) plain.pop_back();
+  if (plain != root && !plain.starts_with(root + "/")) plain = real_path(plain);
+  const bool is_frozen = manifest_.frozen.contains(plain) ||
+                         (manifest_.folders.contains(plain) && plain.starts_with(root));
+  return is_frozen ? manifest_.prefix() + plain + (path.ends_with('/') ? "/" : "") : path;
+}
+
+std::string FrozenCopy::with_own_paths(std::string_view text) const {
+  constexpr std::string_view kAround = " \t\n:;,=|&<>()[]{}'\"";
+  const std::string& root = manifest_.code.root;
+  std::string result;
+  for (std::size_t at = 0; at < text.size();) {
+    // The project's own path may have spaces in it.
+    const std::size_t skipped = text.substr(at).starts_with(root) ? root.size() : 0;
+    const std::size_t end = std::min(text.find_first_of(kAround, at + skipped), text.size());
+    const std::string word(text.substr(at, end - at));
+    result += word.starts_with('/') && !word.starts_with("//") ? path_for(word) : word;
+    result += text.substr(end, 1);
+    at = end + 1;
+  }
+  return result;
+}
+
+bool FrozenCopy::sweep(const std::string& copies, std::chrono::seconds idle) {
+  for (const std::string& name : list_folder(copies)) {
+    const std::string slot = path_under(copies, name);
+    const Fd lock = try_to_lock(slot);
+    if (!lock) continue;
+    const bool was_left = file_exists(slot + "/in-use");
+    if (!was_left && std::time(nullptr) - inspect(lock.get()).st_mtime < idle.count()) continue;
+    try {
+      if (was_left && file_exists(slot + "/manifest"))
+        Outputs(CopyManifest::load(slot)).hand_back();
+      remove_slot(slot);
+    } catch (const std::exception&) {
+      continue;  // It keeps the files until their folder can be written.
+    }
+  }
+  return !list_folder(copies).empty();
+}
+
+std::optional<CopyManifest> FrozenCopy::around(const std::string& copies, const std::string& path) {
+  if (!path.starts_with(copies + "/")) return std::nullopt;
+  return CopyManifest::load(path.substr(0, path.find('/', copies.size() + 1)));
+}
+
+std::string without_prefix(std::string text, const std::string& prefix) {
+  for (std::size_t at = 0; (at = text.find(prefix + "/", at)) != std::string::npos;)
+    text.erase(at, prefix.size());
+  return text;
+}
+
+}  // namespace gpuherd

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <chrono>
+#include <optional>
+
+#include "gpuherd/code/copy_manifest.hpp"
+#include "gpuherd/common/posix/fd.hpp"
+
+namespace gpuherd {
+
+// A snapshot as files, for one job or warm process at a time. All that is not code is a link to
+// the real thing. The next job of that snapshot gets the same copy, unless this one has changed it.
+class FrozenCopy {
+ public:
+  // `copies` is the folder of them all, and `folder` is where the job is to run.
+  FrozenCopy(const std::string& copies, const std::string& store, const Code& code,
+             const std::string& folder);
+
+  // Before each job.
+  void begin(std::uint64_t job);
+  // Once its outputs have been handed back, and its processes have gone.
+  void release(bool is_untouched);
+
+  [[nodiscard]] const CopyManifest& manifest() const { return manifest_; }
+  // The path itself unless it leads to frozen code.
+  [[nodiscard]] std::string path_for(const std::string& path) const;
+  // The same for each absolute path in a text.
+  [[nodiscard]] std::string with_own_paths(std::string_view text) const;
+
+  // Hands back what killed jobs have left, and removes the copies that have lain idle so long.
+  // Returns whether any are left.
+  static bool sweep(const std::string& copies, std::chrono::seconds idle);
+  // Of the copy that this path is in.
+  static std::optional<CopyManifest> around(const std::string& copies, const std::string& path);
+
+ private:
+  void check_out(const std::string& slot, const std::string& store, const Code& code);
+  void add_folder(const std::string& folder);
+  // The sources that the project has gained since, which the job is not to find.
+  void drop_newer_sources(std::vector<std::string>& paths);
+
+  Fd lock_;
+  CopyManifest manifest_;
+  std::map<std::string, bool> is_ignored_;
+};
+
+// Turns the paths of a copy back into the real ones.
+std::string without_prefix(std::string text, const std::string& prefix);
+
+}  // namespace gpuherd

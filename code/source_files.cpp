@@ -1,0 +1,188 @@
+#include "gpuherd/code/source_files.hpp"
+
+#include <filesystem>
+#include <map>
+
+#include "gpuherd/code/git.hpp"
+#include "gpuherd/common/fail.hpp"
+#include "gpuherd/common/posix/file.hpp"
+#include "gpuherd/common/text/strings.hpp"
+#include "gpuherd/common/text/units.hpp"
+
+namespace gpuherd {
+namespace {
+
+constexpr std::uint64_t kMaxOtherBytes = kMiB;
+constexpr std::uint64_t kMaxCodeBytes = 256 * kMiB;
+constexpr std::size_t kMaxCodeFiles = 50'000;
+constexpr std::size_t kMostWalked = 1'000'000;
+
+std::string_view name_in(std::string_view path) {
+  return path.substr(path.rfind('/') + 1);
+}
+
+std::string_view ending_of(std::string_view path) {
+  const std::string_view name = name_in(path);
+  return name.substr(std::min(name.rfind('.'), name.size()));
+}
+
+std::string folder_of(const std::string& path) {
+  return path.substr(0, std::max<std::size_t>(path.rfind('/') + 1, 1) - 1);
+}
+
+struct Listing {
+  std::vector<std::string> tracked;
+  std::vector<std::string> untracked;
+};
+
+// Tells the folders that hold other people's code, or a tool's own files.
+class ForeignFolders {
+ public:
+  ForeignFolders(std::string root, std::string own)
+      : root_(std::move(root)), own_(std::move(own)) {}
+
+  bool has(const std::string& folder) {
+    if (folder.empty()) return false;
+    if (const auto known = known_.find(folder); known != known_.end()) return known->second;
+    const std::string path = path_under(root_, folder);
+    const std::string_view name = name_in(folder);
+    return known_[folder] = has(folder_of(folder)) || name.starts_with('.') || path == own_ ||
+                            is_among(name, {"__pycache__", "node_modules", "site-packages"}) ||
+                            file_exists(path + "/pyvenv.cfg") || file_exists(path + "/conda-meta");
+  }
+
+ private:
+  std::string root_;
+  std::string own_;
+  std::map<std::string, bool> known_;
+};
+
+Listing ask_git(const std::string& root, SourceFiles& sources) {
+  constexpr std::string_view kCommit = "# branch.oid ";
+  Listing listing{
+      split_at_zeros(run_tool(git_in_project(root, {"ls-files", "-z", "--recurse-submodules"})))};
+  for (const std::string& entry : split_at_zeros(run_tool(git_in_project(
+           root, {"status", "--porcelain=v2", "-z", "--branch", "--no-ahead-behind", "--no-renames",
+                  "--untracked-files=all", "--ignore-submodules=untracked"})))) {
+    if (entry.starts_with("? ")) {
+      listing.untracked.push_back(entry.substr(2));
+    } else if (!entry.starts_with('#')) {
+      sources.has_changes = true;
+    } else if (entry.starts_with(kCommit) && !entry.ends_with("(initial)")) {
+      sources.commit = entry.substr(kCommit.size());
+    }
+  }
+  return listing;
+}
+
+Listing walk(const std::string& root, ForeignFolders& foreign) try {
+  Listing listing;
+  std::size_t seen = 0;
+  for (std::filesystem::recursive_directory_iterator entry(
+           root, std::filesystem::directory_options::skip_permission_denied);
+       entry != std::filesystem::recursive_directory_iterator(); ++entry) {
+    if (++seen > kMostWalked)
+      fail("{} has over {} files; make it a git repository that ignores its data", root,
+           with_commas(kMostWalked));
+    std::string path = entry->path().lexically_relative(root);
+    if (entry->is_symlink() || !entry->is_directory()) {
+      listing.untracked.push_back(std::move(path));
+    } else if (foreign.has(path)) {
+      entry.disable_recursion_pending();
+    }
+  }
+  return listing;
+} catch (const std::filesystem::filesystem_error& error) {
+  fail("cannot read {}: {}", root, error.code().message());
+}
+
+// Trainers write files like these too, but among their other outputs, and seldom as JSON alone.
+class ConfigFolders {
+ public:
+  explicit ConfigFolders(const Listing& listing) {
+    for (const std::string& path : listing.tracked) with_code_.insert(folder_of(path));
+    for (const std::string& path : listing.untracked) {
+      if (is_source(path)) {
+        with_code_.insert(folder_of(path));
+      } else if (!is_config(path) && ending_of(path) != ".md" && !name_in(path).starts_with('.')) {
+        with_others_.insert(folder_of(path));
+      }
+    }
+  }
+
+  [[nodiscard]] bool counts(const std::string& config) const {
+    const std::string folder = folder_of(config);
+    const auto is_for_configs = [](const std::string& name) {
+      return name.starts_with("conf") || name.starts_with("cfg");
+    };
+    return with_code_.contains(folder) || std::ranges::any_of(split(folder, '/'), is_for_configs) ||
+           (!with_others_.contains(folder) && ending_of(config) != ".json");
+  }
+
+ private:
+  std::set<std::string> with_code_{""};
+  std::set<std::string> with_others_;
+};
+
+// Nothing for a file that is missing, or too large to be code.
+std::optional<std::uint64_t> size_as_code(const std::string& path) {
+  struct stat status{};
+  if (lstat(path.c_str(), &status) != 0 || (!S_ISREG(status.st_mode) && !S_ISLNK(status.st_mode)))
+    return std::nullopt;
+  const std::uint64_t size = status.st_size;
+  return size <= (is_source(path) ? kMaxSourceBytes : kMaxOtherBytes) ? std::optional(size)
+                                                                      : std::nullopt;
+}
+
+}  // namespace
+
+bool is_source(std::string_view path) {
+  return is_among(name_in(path), {"Makefile", "Snakefile", "CMakeLists.txt", "Dockerfile"}) ||
+         is_among(ending_of(path),
+                  {".py",  ".pyi", ".pyx", ".ipynb", ".sh",   ".bash",  ".zsh", ".sbatch", ".slurm",
+                   ".c",   ".cc",  ".cpp", ".cxx",   ".h",    ".hpp",   ".cu",  ".cuh",    ".cl",
+                   ".hip", ".f90", ".jl",  ".R",     ".r",    ".m",     ".lua", ".pl",     ".rb",
+                   ".rs",  ".go",  ".js",  ".ts",    ".java", ".scala", ".smk", ".cmake",  ".sql"});
+}
+
+bool is_config(std::string_view path) {
+  return is_among(ending_of(path),
+                  {".yaml", ".yml", ".toml", ".json", ".jsonnet", ".ini", ".cfg", ".conf", ".gin"});
+}
+
+std::optional<std::string> find_work_tree(const std::string& folder) {
+  for (std::string root = real_path(folder); root != "/"; root = parent_of(root)) {
+    if (file_exists(root + "/.git")) return root;
+  }
+  return std::nullopt;
+}
+
+SourceFiles list_sources(const std::string& root, const std::string& own) {
+  SourceFiles sources{.folders = {""}};
+  ForeignFolders foreign(root, real_path(own));
+  Listing listing = file_exists(root + "/.git") ? ask_git(root, sources) : walk(root, foreign);
+  std::erase_if(listing.untracked,
+                [&](const std::string& path) { return foreign.has(folder_of(path)); });
+
+  std::uint64_t bytes = 0;
+  const auto add = [&](const std::string& path) {
+    const std::optional<std::uint64_t> size = size_as_code(path_under(root, path));
+    if (!size) return false;
+    sources.files.insert(path);
+    if ((bytes += *size) > kMaxCodeBytes || sources.files.size() > kMaxCodeFiles)
+      fail("the code in {} is over the limit of {} files and {}", root, with_commas(kMaxCodeFiles),
+           format_size(kMaxCodeBytes));
+    for (std::string folder = folder_of(path); sources.folders.insert(folder).second;)
+      folder = folder_of(folder);
+    return true;
+  };
+  std::ranges::for_each(listing.tracked, add);
+  const ConfigFolders configs(listing);
+  for (const std::string& path : listing.untracked) {
+    if (is_source(path) && add(path)) sources.has_changes = true;
+    if (is_config(path) && configs.counts(path) && add(path)) sources.new_configs.insert(path);
+  }
+  return sources;
+}
+
+}  // namespace gpuherd

@@ -1,0 +1,110 @@
+"""`--resume` does only what is missing, failed or out of date."""
+
+import numpy as np
+import pytest
+
+from herd import gate, sqrt_job
+
+SHARD = """
+    import sys, helper
+    open("runs", "a").write(sys.argv[1] + " ")
+    open(sys.argv[2], "w").write(str(helper.work(open(sys.argv[1]).read())))
+"""
+
+
+@pytest.fixture
+def resume(herd):
+    """Runs the sweep again, and gives the shards that were done."""
+    herd.write("shard.py", SHARD)
+    herd.write("helper.py", "def work(text): return int(text)")
+    for name in "abc":
+        herd.write(name, "1")
+
+    def again(*options, code=0):
+        herd.write("runs", "")
+        words = ["--sweep", "f=a,b,c", "--", "python3", "-B", "shard.py", "{f}", "{f}.out"]
+        herd.call("run", *options, *words, code=code)
+        return sorted((herd / "runs").read_text().split())
+
+    return again
+
+
+@pytest.mark.parametrize("options", [["--resume"], ["--resume", "--snapshot"]])
+def test_it_does_what_has_failed_has_changed_or_has_gone(herd, resume, options):
+    herd.write("b", "bad")
+    assert resume(*options[1:], code=1) == ["a", "b", "c"]
+    assert resume(*options, code=1) == ["b"]
+    herd.write("b", "2")
+    herd.write("c", "3")
+    assert resume(*options) == ["b", "c"]
+    herd.call("stop")
+    (herd / "shard.py").touch()
+    assert resume(*options) == []
+    (herd / "a.out").unlink()
+    assert resume(*options) == ["a"]
+    assert len(herd.jobs("results", "python3")) == 3
+
+
+def test_it_sees_a_module_that_the_script_imports(herd, resume):
+    resume()
+    herd.write("unrelated.py", "")
+    assert resume("--resume") == []
+    herd.write("helper.py", "def work(text): return 2 * int(text)")
+    assert resume("--resume") == ["a", "b", "c"]
+
+
+def test_what_follows_a_job_that_runs_again_runs_again(herd):
+    jobs = [
+        {"name": "part", "command": "cat {i}.txt", "sweep": {"i": [1, 2, 3]}},
+        {"name": "merge", "command": "true", "after": "part"},
+    ]
+    for number in (1, 2, 3):
+        herd.write(f"{number}.txt", "")
+    file = herd.job_file(jobs)
+    herd.call("run", file)
+    herd.write("2.txt", "new")
+    assert [job["name"] for job in herd.jobs("run", "--resume", file)] == ["part[i=2]", "merge"]
+    assert herd.jobs("run", "--resume", file) == []
+
+
+def test_jobs_that_are_still_in_the_queue_are_not_queued_twice(herd):
+    jobs = [
+        {"name": "a", "command": gate("a")},
+        {"name": "b", "command": "test -e a", "after": "a"},
+    ]
+    file = herd.job_file(jobs)
+    herd.call("submit", file)
+    herd.call("cancel", "b")
+    assert herd.call("submit", "--resume", file).stdout.split() == ["1", "3"]
+    herd.open_gate("a")
+    herd.wait(3)
+
+
+def test_jobs_that_are_the_same_are_counted(herd):
+    lines = herd.write("lines", "mkdir one || mkdir two || test -e mended\n" * 3)
+    herd.call("run", "--max-running", 1, "--lines", lines, code=1)
+    (herd / "mended").touch()
+    assert len(herd.jobs("run", "--resume", "--lines", lines)) == 1
+
+
+@pytest.mark.runs_kernels
+def test_a_kernel_job_goes_by_its_files(herd):
+    np.save(herd / "x.npy", np.full(9, 16.0))
+    file = herd.job_file([sqrt_job()])
+    counts = [len(herd.jobs("run", "--resume", file)) for _ in range(2)]
+    np.save(herd / "x.npy", np.full(9, 25.0))
+    counts.append(len(herd.jobs("run", "--resume", file)))
+    assert counts == [1, 0, 1] and np.load(herd / "y.npy")[0] == 5
+
+
+def test_python_resumes_and_takes_failures_as_values(herd):
+    herd.write("work.py", "def invert(x): return 1 / x")
+    script = """
+        import gpuherd
+        queue = gpuherd.Queue()
+        sweep = {"name": "s", "call": "work.py:invert", "sweep": {"x": [0, 2]}}
+        failure, half = queue.results(queue.submit(sweep), return_exceptions=True)
+        assert isinstance(failure, gpuherd.JobFailed) and half == 0.5
+        assert queue.submit(sweep, resume=True) == [3]
+    """
+    herd.run_script(script)

@@ -1,0 +1,208 @@
+"""A snapshot runs the code as it was submitted, and all else is live."""
+
+import os
+import signal
+import subprocess
+import sys
+
+import pytest
+
+from herd import gate, until
+from project import Project
+
+FROZEN = ("--snapshot", "--held")
+
+
+def outside_gate(herd):
+    return f"(cd {herd.folder}; {gate('a')})"
+
+
+@pytest.fixture(params=["same", "other"], ids=lambda name: f"on-the-{name}-file-system")
+def anywhere(request, herd):
+    root = request.getfixturevalue("small_disk") / "project" if request.param == "other" else None
+    own = Project(herd, root)
+    own.commit(train_sh="echo first", config_yaml="lr: 1\n", _gitignore="data/\n")
+    return own
+
+
+def test_edits_and_another_branch_do_not_reach_it(project):
+    project.write("lib/new.py", "untracked\n")
+    script = f"sh train.sh; cat config.yaml lib/new.py {project / 'config.yaml'}; ls *.py lib"
+    job = project.submit(script, *FROZEN)
+    project.git("switch", "--create", "other")
+    project.git("rm", "train.sh")
+    project.write("lib/later.py", "")
+    project.write("local.py", "")
+    project.commit(config_yaml="lr: 2\n")
+    assert (
+        project.release(job).split() == "first lr: 1 untracked lr: 1 local.py lib: new.py".split()
+    )
+    assert not project.herd.job(job)["warnings"]
+
+
+def test_data_is_live_at_its_usual_paths(project, herd):
+    (project / "linked").symlink_to("../beside")
+    project.commit()
+    job = project.submit("cat data/x ../beside/y linked/y new.csv; echo 5 > data/z", *FROZEN)
+    for name, text in {"data/x": "1", "../beside/y": "2", "new.csv": "3"}.items():
+        project.write(name, text)
+    assert project.release(job) == "1223" and project.read("data/z") == "5\n"
+
+
+def test_so_it_is_from_a_folder_without_code(project):
+    (project / "runs/1").mkdir(parents=True)
+    job = project.submit("sh ../../train.sh > out", "--cwd", "runs/1", *FROZEN)
+    project.write("train.sh", "echo second")
+    project.release(job)
+    assert project.read("runs/1/out") == "first\n"
+
+
+def test_what_it_writes_is_in_the_project_when_it_has_ended(anywhere, herd):
+    anywhere.write("last.pt", "old")
+    anywhere.write("best.pt", "old")
+    script = """
+        mkdir -p out/deep; echo 1 > out/deep/a; echo 2 > b; echo 3 > ../c; ln -s "$PWD/out" latest
+        mv last.pt before.pt; echo new > last.pt; echo new > tmp; mv tmp best.pt
+        echo "\\"$PWD/b\\"" > $GPUHERD_RESULT; exit 3"""
+    job = anywhere.run(script, "--snapshot", code=1)
+    assert job["result"] == str(anywhere / "b") and not job["warnings"]
+    herd.call("stop")
+    names = ["latest/deep/a", "b", "../c", "before.pt", "last.pt", "best.pt"]
+    assert [anywhere.read(name).strip() for name in names] == "1 2 3 old new new".split()
+    assert not list((herd.home / "copies").iterdir())
+
+
+def test_it_never_overwrites_a_newer_edit(anywhere, herd):
+    anywhere.commit(notes_txt="old\n", table_csv="head\n", kept_txt="old\n")
+    writes = "for f in notes.txt config.yaml new.txt; do echo job > $f; done"
+    script = f"{writes}; echo row >> table.csv; rm kept.txt; {outside_gate(herd)}"
+    job = anywhere.submit(script, "--snapshot")
+    herd.await_start("a")
+    for name in ["config.yaml", "new.txt", "table.csv"]:
+        anywhere.write(name, "user\n")
+    herd.open_gate("a")
+    assert len(herd.wait(job)[0]["warnings"]) == 2
+    expected = {
+        **dict.fromkeys(["notes.txt", "config.job1.yaml", "new.job1.txt"], "job\n"),
+        **dict.fromkeys(["config.yaml", "new.txt"], "user\n"),
+        **{"table.csv": "user\nrow\n", "kept.txt": "old\n"},
+    }
+    assert {name: anywhere.read(name) for name in expected} == expected
+
+
+def test_a_job_that_changes_its_code_does_not_change_that_of_the_next(project):
+    script = "sh train.sh > out{i}; echo echo {i} > train.sh"
+    project.call(
+        "run", "--snapshot", "--max-running", 1, "--sweep", "i=1..3", "--", "sh", "-c", script
+    )
+    assert {project.read(f"out{i}") for i in (1, 2, 3)} == {"first\n"}
+
+
+def test_a_sweep_shares_its_copies_and_fills_one_folder(anywhere, herd):
+    script = "mkdir -p out; touch out/{i}; pwd -P"
+    anywhere.call(
+        "run", "--snapshot", "--name", "s", "--sweep", "i=1..20", "--", "sh", "-c", script
+    )
+    assert len(list((anywhere / "out").iterdir())) == 20
+    assert len({line for line in herd.call("logs", "s").stdout.split() if "/" in line}) <= 3
+
+
+def test_a_killed_keeper_loses_no_file(project, herd):
+    job = project.submit(
+        f"echo $PPID > ../keeper; echo 1 > out; echo $PPID; {outside_gate(herd)}", "--snapshot"
+    )
+    herd.await_start("a")
+    os.kill(int(until(lambda: herd.call("logs", job).stdout)), signal.SIGKILL)
+    assert herd.wait(job, code=1)[0]["state"] == "lost" and project.read("out") == "1\n"
+
+
+def test_files_that_do_not_fit_fail_the_job_and_are_kept(herd, small_disk):
+    project = Project(herd, small_disk / "project")
+    project.commit(train_sh="")
+    job = project.run("head -c 5000000 /dev/zero > large", "--snapshot", code=1)
+    assert "No space left" in job["reason"]
+    herd.call("stop")
+    assert [path.stat().st_size for path in herd.home.glob(f"copies/*/fs{project.root}/large")] == [
+        5000000
+    ]
+
+
+def test_retry_keeps_the_snapshot_unless_it_is_told(project, herd):
+    project.write("train.sh", "echo broken; exit 1")
+    job = project.run("sh train.sh", "--snapshot", code=1)["id"]
+    project.write("train.sh", "echo mended")
+    herd.call("retry", job)
+    herd.wait(job, code=1)
+    herd.call("retry", job, "--snapshot", "--after-any", herd.submit(gate("a")))
+    project.write("train.sh", "exit 1")
+    herd.open_gate("a")
+    herd.wait(job)
+
+
+@pytest.mark.parametrize("how", ["path", "finder"])
+def test_an_editable_install_imports_the_frozen_code(project, herd, how):
+    project.write("src/pkg/__init__.py", "")
+    project.write("src/pkg/model.py", "print('first')")
+    project.commit(_gitignore=".venv\n")
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", project / ".venv"], check=True)
+    (packages,) = project.root.glob(".venv/lib/*/site-packages")
+    finder = f"""
+        import importlib.util, sys
+        class Finder:
+            def find_spec(self, name, path=None, target=None):
+                if name == "pkg":
+                    return importlib.util.spec_from_file_location(name, "{project / "src/pkg/__init__.py"}")
+        sys.meta_path.append(Finder())
+    """
+    project.write(packages / "pkg_finder.py", finder)
+    project.write(
+        packages / "pkg.pth", str(project / "src") if how == "path" else "import pkg_finder"
+    )
+    project.write(packages / "sitecustomize.py", "print('customized')")
+    job = project.submit(
+        f"PYTHONPATH=$PYTHONPATH:{packages} .venv/bin/python -c 'import pkg.model'", *FROZEN
+    )
+    project.write("src/pkg/model.py", "print('second')")
+    assert project.release(job) == "customized\nfirst\n"
+
+
+def test_a_warm_process_belongs_to_one_snapshot(anywhere, herd):
+    source = "import os\ndef f(i):\n    open(f'out{i}', 'w').close()\n    return [%d, os.getpid()]"
+    words = ["--snapshot", "--group", "g", "--max-running", 1, "--call", "work.py:f"]
+    for version in (1, 2):
+        anywhere.write("work.py", source % version)
+        anywhere.call("submit", "--held", "--sweep", f"i={version}1..{version}3", *words)
+    anywhere.write("work.py", "")
+    herd.call("release", "g")
+    results = [job["result"] for job in herd.wait("g")]
+    assert [version for version, _ in results] == [1, 1, 1, 2, 2, 2]
+    assert len(list(anywhere.root.glob("out*"))) == 6
+
+
+def test_what_a_job_submits_has_its_snapshot_and_outlasts_its_copy(project, herd):
+    job = project.submit("gpuherd submit --held -- sh -c 'sh train.sh > out'", *FROZEN)
+    project.write("train.sh", "echo second")
+    inner = int(project.release(job))
+    herd.call("stop")
+    project.release(inner)
+    assert project.read("out") == "first\n"
+
+
+def test_outside_a_work_tree_the_folders_sources_and_configs_are_taken(herd):
+    herd.configure(snapshot=True)
+    project = Project(herd)
+    for text in ["1", "2"]:
+        for name in ["a.sh", "conf/b.yaml", "c.csv"]:
+            project.write(name, text)
+        if text == "1":
+            frozen = project.submit("cat a.sh conf/b.yaml c.csv", "--held")
+            live = project.submit("cat a.sh", "--held", "--no-snapshot")
+    assert (project.release(frozen), project.release(live)) == ("112", "2")
+    assert herd.job(frozen)["code"]["commit"] is None
+
+
+def test_too_much_code_is_refused_before_anything_runs(project):
+    for number in range(17):
+        with open(project / f"{number}.py", "wb") as file:
+            file.truncate(16 << 20)
+    assert "over the limit" in project.call("run", "--snapshot", "--", "true", code=2).stderr
