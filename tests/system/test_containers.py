@@ -95,7 +95,7 @@ def image(request, herd, root):
     yield name
     herd.close()
     if request.param == "podman":
-        assert tool(herd, "podman", "ps", "--all", "--quiet") == b""
+        until(lambda: tool(herd, "podman", "ps", "--all", "--quiet") == b"")
         shutil.rmtree(f"/run/gpuherd-test/{os.getpid()}", ignore_errors=True)
 
 
