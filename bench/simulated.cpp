@@ -55,18 +55,19 @@ void report_mixed_load(const MixedLoad& load, bool plans_ahead) {
 }
 
 void report_lab(const std::string& name, LabPlan plan) {
-  constexpr int kSeeds = 30;
+  constexpr int kSeeds = 10;
   LabOutcome worst{.busy = 1};
-  Seconds mean_wait{};
   for (plan.seed = 1; plan.seed <= kSeeds; ++plan.seed) {
     const LabOutcome month = simulate(plan);
     worst.worst_share_error = std::max(worst.worst_share_error, month.worst_share_error);
     worst.busy = std::min(worst.busy, month.busy);
-    mean_wait += month.mean_wait_of_occasional_user / kSeeds;
+    worst.mean_wait_of_occasional_user =
+        std::max(worst.mean_wait_of_occasional_user, month.mean_wait_of_occasional_user);
   }
   bench::report(name + ": worst share's error, % (target 5)", 100 * worst.worst_share_error);
   bench::report(name + ": cards busy, % (target 98)", 100 * worst.busy);
-  bench::report(name + ": an occasional user's wait, min", mean_wait.count() / 60);
+  bench::report(name + ": an occasional user's wait, min",
+                worst.mean_wait_of_occasional_user.count() / 60);
 }
 
 }  // namespace

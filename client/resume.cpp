@@ -2,11 +2,13 @@
 
 #include <numeric>
 #include <set>
+#include <thread>
 
 #include "gpuherd/common/fail.hpp"
 #include "gpuherd/common/posix/file.hpp"
 #include "gpuherd/common/text/strings.hpp"
 #include "gpuherd/model/jobs/fingerprints.hpp"
+#include "gpuherd/model/jobs/images.hpp"
 #include "gpuherd/model/jobs/input_stamps.hpp"
 #include "gpuherd/model/jobs/ordering.hpp"
 
@@ -19,10 +21,36 @@ struct Earlier {
   std::int64_t started_at = 0;
   std::int64_t finished_at = 0;
   std::string inputs;
+  std::optional<Image> image;
+  std::int64_t code_from = 0;  // when it got its code; 0 if it has yet to
 };
 
 std::string key_of(const JobSpec& job) {
-  return digest(job.name + '\n' + what_it_does(job));
+  // A line's number is in its job's name, and changes when other lines come or go.
+  return digest(fmt::format("{}\n{}", base_name(job.name), what_it_does(job)));
+}
+
+// After a crash, a new dispatcher takes a moment to find that a running job is lost.
+void await_takeover(Queue& queue, const JobRanges& jobs) {
+  const auto until = std::chrono::steady_clock::now() + std::chrono::seconds(1);
+  while (!jobs.empty() && queue.overview(jobs, 0).tally[JobState::running] > 0 &&
+         std::chrono::steady_clock::now() < until)
+    std::this_thread::sleep_for(std::chrono::milliseconds(50));
+}
+
+std::int64_t microseconds_of(const timespec& time) {
+  return (time.tv_sec * 1'000'000) + (time.tv_nsec / 1000);
+}
+
+// Its result would be out of date, and a second job beside it would write the same files.
+void refuse_if_stale(const JobSpec& job, const Earlier& unfinished) {
+  for (const std::string& path : files_named_by(job).paths) {
+    struct stat status{};
+    if (unfinished.code_from != 0 && stat(path.c_str(), &status) == 0 && S_ISREG(status.st_mode) &&
+        microseconds_of(status.st_mtim) > unfinished.code_from && is_surely_input(path))
+      fail("job {0} is still at work with an older {1}; `gpuherd cancel {0}` first",
+           unfinished.id.value, file_name_of(path));
+  }
 }
 
 // By what they do, from the first to the latest.
@@ -35,32 +63,41 @@ std::map<std::string, std::vector<Earlier>> earlier_jobs(Queue& queue,
     if (queue.has_job(name))
       std::ranges::copy(queue.select_for_removal({name}), std::back_inserter(jobs));
   }
+  jobs = merge_ranges(std::move(jobs));
+  if (queue.started_dispatcher()) await_takeover(queue, jobs);
   std::map<std::string, std::vector<Earlier>> earlier;
-  queue.for_each_job_in_detail(
-      merge_ranges(std::move(jobs)), [&](const JobReport& job, const JobDetails& details) {
-        earlier[key_of(details.spec)].push_back(
-            {job.id, job.state, job.started_at, job.finished_at,
-             details.attempts.empty() ? "" : details.attempts.back().inputs});
-      });
+  queue.for_each_job_in_detail(jobs, [&](const JobReport& job, const JobDetails& details) {
+    Earlier& one = earlier[key_of(details.spec)].emplace_back(
+        Earlier{job.id, job.state, job.started_at, job.finished_at});
+    if (!details.attempts.empty()) one.inputs = details.attempts.back().inputs;
+    if (job.state == JobState::running) one.code_from = job.started_at;
+    const auto* work = std::get_if<CommandWork>(&details.spec.work);
+    if (work != nullptr) one.image = work->image;
+    if (work != nullptr && work->runs_snapshot()) one.code_from = job.submitted_at;
+  });
   return earlier;
 }
 
 // No keeper stamps a kernel's files, so these go by their times.
 bool has_newer_input(const JobSpec& job, std::int64_t started_at) {
-  return std::ranges::any_of(
-      std::get<KernelWork>(job.work).arguments, [&](const Argument& argument) {
-        const auto* file = std::get_if<FileArray>(&argument);
-        struct stat status{};
-        return file != nullptr && file->read_from() != file->written_to() &&
-               stat(file->read_from().c_str(), &status) == 0 &&
-               (status.st_ctim.tv_sec * 1'000'000) + (status.st_ctim.tv_nsec / 1000) > started_at;
-      });
+  return std::ranges::any_of(std::get<KernelWork>(job.work).arguments,
+                             [&](const Argument& argument) {
+                               const auto* file = std::get_if<FileArray>(&argument);
+                               struct stat status{};
+                               return file != nullptr && file->read_from() != file->written_to() &&
+                                      stat(file->read_from().c_str(), &status) == 0 &&
+                                      microseconds_of(status.st_ctim) > started_at;
+                             });
 }
 
 class Resumer {
  public:
   Resumer(Queue& queue, Submission& submission)
-      : submission_(submission), siblings_(submission), stand_ins_(submission.jobs.size()) {
+      : queue_(queue),
+        submission_(submission),
+        shared_files_(named_by_several(submission.jobs)),
+        siblings_(submission),
+        stand_ins_(submission.jobs.size()) {
     auto earlier = earlier_jobs(queue, submission);
     std::map<std::string, std::size_t> twins;
     for (const JobSpec& job : submission.jobs) ++twins[key_of(job)];
@@ -116,6 +153,25 @@ class Resumer {
     return known->second;
   }
 
+  std::int64_t end_of(const std::string& name) {
+    const auto [known, is_new] = ends_by_name_.try_emplace(name);
+    if (!is_new) return known->second;
+    queue_.for_each_job(queue_.select({name}), [&end = known->second](const JobReport& job) {
+      end = std::max(end, is_finished(job.state) ? job.finished_at : kUnfinished);
+    });
+    return known->second;
+  }
+
+  bool has_other_image(const CommandWork& work, const Earlier& earlier) {
+    if (!earlier.image) return false;
+    const auto [known, is_new] = digests_.try_emplace(work.container);
+    if (is_new)
+      known->second = pull_image(work.container, earlier.image->engine, Environment::current(),
+                                 queue_.folder().path() + "/images")
+                          .digest;
+    return known->second != earlier.image->digest;
+  }
+
   bool stands_in(const Earlier& earlier, std::size_t position) {
     if (earlier.state > JobState::succeeded) return false;
     JobSpec job = submission_.jobs[position];
@@ -124,15 +180,22 @@ class Resumer {
       for (const Dependency& dependency : *list) {
         if (const auto* awaited = std::get_if<Siblings>(&dependency))
           awaited_end = std::max(awaited_end, end_of(*awaited));
+        if (const auto* name = std::get_if<std::string>(&dependency))
+          awaited_end = std::max(awaited_end, end_of(*name));
       }
     }
-    if (!is_finished(earlier.state)) return awaited_end != kToRun;
+    if (!is_finished(earlier.state)) {
+      refuse_if_stale(job, earlier);
+      return awaited_end != kToRun;
+    }
     auto* command = std::get_if<CommandWork>(&job.work);
     if (command != nullptr) fill_in_job_id(*command, earlier.id);
     const bool is_outdated =
         awaited_end > earlier.started_at ||
-        (command != nullptr ? stamps_.have_changed(files_named_by(job), earlier.inputs)
-                            : lacks_an_output(job) || has_newer_input(job, earlier.started_at));
+        (command != nullptr
+             ? stamps_.have_changed(files_named_by(job), earlier.inputs, shared_files_) ||
+                   has_other_image(*command, earlier)
+             : lacks_an_output(job) || has_newer_input(job, earlier.started_at));
     outdated_ += is_outdated ? 1 : 0;
     return !is_outdated;
   }
@@ -170,12 +233,16 @@ class Resumer {
   static constexpr std::int64_t kToRun = INT64_MAX;
   static constexpr std::int64_t kUnfinished = INT64_MAX - 1;
 
+  Queue& queue_;
   Submission& submission_;
+  std::set<std::string> shared_files_;
   SiblingIndex siblings_;
   InputStamps stamps_;
   std::vector<std::optional<Earlier>> stand_ins_;  // by position
   std::vector<std::size_t> new_positions_;
   std::map<Siblings, std::int64_t> ends_;
+  std::map<std::string, std::int64_t> ends_by_name_;
+  std::map<std::string, std::string> digests_;  // by the image's name
   std::map<Siblings, std::vector<Dependency>> renumbered_;
   std::uint64_t outdated_ = 0;
 };

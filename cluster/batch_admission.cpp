@@ -13,6 +13,7 @@ struct BatchAdmission::Arrival {
   const Submission& submission;
   JobId first;
   SiblingIndex siblings{submission};
+  std::optional<std::set<std::string>> shared_files;  // found when they are first needed
 
   [[nodiscard]] JobId id_of(std::size_t position) const { return {first.value + position}; }
 
@@ -170,12 +171,14 @@ bool BatchAdmission::is_outdated(Arrival& arrival, std::size_t position,
                                  const Journal::Outcome& earlier) {
   if (earlier.report.state != JobState::succeeded) return false;
   const JobSpec& job = arrival.submission.jobs[position];
+  if (!arrival.shared_files) arrival.shared_files = named_by_several(arrival.submission.jobs);
   const auto runs_again = [&](const Dependency& awaited) {
     return arrival.waits_for_any(to_run_, awaited);
   };
   return std::ranges::any_of(job.after, runs_again) ||
          std::ranges::any_of(job.after_any, runs_again) || lacks_an_output(job) ||
-         recorder_.stamps().have_changed(files_named_by(job), earlier.inputs);
+         recorder_.stamps().have_changed(files_named_by(job), earlier.inputs,
+                                         *arrival.shared_files);
 }
 
 }  // namespace gpuherd

@@ -31,6 +31,8 @@ ToolCall with_files(ToolCall call, const std::string& index, const std::string& 
 
 void CodeStore::create() const {
   if (file_exists(path_ + "/HEAD")) return;
+  const Fd turn = locked(path_ + ".new", LOCK_EX);
+  if (file_exists(path_ + "/HEAD")) return;
   for (const char* folder : {"", "/objects", "/refs", "/info", "/indexes"})
     make_folder(path_ + folder, 0700);
   // A file is stored as its bytes are, whatever the project's .gitattributes says.
@@ -74,11 +76,6 @@ Code CodeStore::store(const std::string& root, const SourceFiles& sources, bool 
     unlink(index.c_str());
     throw;
   }
-}
-
-Code CodeStore::store_project_of(const std::string& folder, bool fsync) const {
-  const std::string root = find_work_tree(folder).value_or(real_path(folder));
-  return store(root, list(root), fsync);
 }
 
 void CodeStore::check_out(const std::string& id, const std::string& folder) const {

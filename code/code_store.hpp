@@ -18,8 +18,7 @@ class CodeStore {
 
   // Only the files that have changed since the last time are read.
   [[nodiscard]] Code store(const std::string& root, const SourceFiles& sources, bool fsync) const;
-  // For the folder's work tree, or else for the folder.
-  [[nodiscard]] Code store_project_of(const std::string& folder, bool fsync) const;
+
   [[nodiscard]] SourceFiles list(const std::string& root) const;
 
   void check_out(const std::string& id, const std::string& folder) const;

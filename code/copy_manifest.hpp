@@ -29,10 +29,6 @@ struct CopyManifest {
 // Changes with any write to the file. Empty if there is no such file.
 std::string version_of(const std::string& path);
 
-// gpuherd's own links have a form that tells them from those that a job makes.
-inline std::string link_target(const std::string& folder, const std::string& name) {
-  return folder + "/./" + name;
-}
 // Empty unless that is a link.
 std::string read_link(const std::string& path);
 

@@ -8,7 +8,6 @@
 #include <filesystem>
 
 #include "gpuherd/code/code_store.hpp"
-#include "gpuherd/code/git.hpp"
 #include "gpuherd/code/outputs.hpp"
 #include "gpuherd/common/fail.hpp"
 #include "gpuherd/common/posix/file.hpp"
@@ -37,6 +36,7 @@ void remove_slot(const std::string& slot) {
 
 FrozenCopy::FrozenCopy(const std::string& copies, const std::string& store, const Code& code,
                        const std::string& folder) try {
+  if (!file_exists(code.root)) fail("its project {} has gone", code.root);
   make_folder(copies, 0700);
   const std::string name = path_under(copies, digest(code.id + code.root).substr(0, 10));
   std::string slot;
@@ -53,6 +53,7 @@ FrozenCopy::FrozenCopy(const std::string& copies, const std::string& store, cons
     check_out(slot, store, code);
   }
   manifest_.code = code;
+  links_.emplace(manifest_);
   if (const std::string real = real_path(folder);
       !manifest_.folders.contains(real) && std::filesystem::is_directory(real)) {
     add_folder(real);
@@ -67,6 +68,7 @@ void FrozenCopy::check_out(const std::string& slot, const std::string& store, co
   manifest_ = {.slot = slot, .store = store, .code = code, .folders = {""}};
   const std::string prefix = manifest_.prefix();
   std::filesystem::remove_all(prefix);
+  unlink((slot + "/links").c_str());
   add_folder(code.root);
   CodeStore(store).check_out(code.id, prefix + code.root);
   for (const auto& entry : std::filesystem::recursive_directory_iterator(prefix + code.root)) {
@@ -87,55 +89,21 @@ void FrozenCopy::add_folder(const std::string& folder) {
   make_folder(manifest_.prefix() + folder, 0700);
 }
 
-void FrozenCopy::drop_newer_sources(std::vector<std::string>& paths) {
-  const std::string& root = manifest_.code.root;
-  std::vector<std::string> unknown;
-  for (const std::string& path : paths) {
-    std::error_code no_file;
-    if (path.starts_with(root + "/") && is_source(path) && !is_ignored_.contains(path) &&
-        std::filesystem::file_size(path, no_file) <= kMaxSourceBytes) {
-      unknown.push_back(path);
-      is_ignored_[path] = false;
-    }
-  }
-  if (!unknown.empty() && file_exists(root + "/.git")) {
-    ToolCall call = git_in_project(root, {"check-ignore", "--no-index", "-z", "--stdin"});
-    call.input = joined_with_zeros(unknown);
-    for (const std::string& path : split_at_zeros(try_tool(call).text)) is_ignored_[path] = true;
-  }
-  std::erase_if(paths, [&](const std::string& path) {
-    return is_ignored_.contains(path) && !is_ignored_[path];
-  });
-}
-
-void FrozenCopy::begin(std::uint64_t job) {
+void FrozenCopy::begin(std::uint64_t job, bool follows_others) {
   timespec now{};
   clock_gettime(CLOCK_REALTIME, &now);
   replace_file(manifest_.in_use_mark(), fmt::format("{} {} {}", job, now.tv_sec, now.tv_nsec));
-
-  const std::string prefix = manifest_.prefix();
-  std::vector<std::string> missing;
-  for (const std::string& folder : manifest_.folders) {
-    make_folder(prefix + folder, 0700);
-    const std::vector<std::string> real = list_folder(folder + "/");
-    const std::vector<std::string> own = list_folder(prefix + folder);
-    std::vector<std::string> names;
-    std::ranges::set_symmetric_difference(real, own, std::back_inserter(names));
-    for (const std::string& name : names) {
-      const std::string path = fmt::format("{}/{}", folder, name);
-      if (std::ranges::binary_search(real, name)) {
-        if (name != "__pycache__" && !manifest_.folders.contains(path)) missing.push_back(path);
-      } else if (read_link(prefix + path) == link_target(folder, name)) {
-        unlink((prefix + path).c_str());
-      }
-    }
+  std::set<std::string> written;
+  for (std::string& path : follows_others ? WrittenCode(manifest_.store).within(manifest_.code.root)
+                                          : std::vector<std::string>()) {
+    if (manifest_.frozen.erase(path) > 0) unlink((manifest_.prefix() + path).c_str());
+    written.insert(std::move(path));
   }
-  drop_newer_sources(missing);
-  for (const std::string& path : missing) {
-    const std::string target = link_target(path.substr(0, path.rfind('/')), file_name_of(path));
-    if (symlink(target.c_str(), (prefix + path).c_str()) != 0)
-      fail_errno("cannot write {}", prefix + path);
+  if (!written.empty()) {
+    manifest_.is_reusable = false;
+    manifest_.save();
   }
+  links_->refresh(written);
 }
 
 void FrozenCopy::release(bool is_untouched) {
@@ -182,8 +150,10 @@ bool FrozenCopy::sweep(const std::string& copies, std::chrono::seconds idle) {
     const bool was_left = file_exists(slot + "/in-use");
     if (!was_left && std::time(nullptr) - inspect(lock.get()).st_mtime < idle.count()) continue;
     try {
-      if (was_left && file_exists(slot + "/manifest"))
-        Outputs(CopyManifest::load(slot)).hand_back();
+      if (was_left && file_exists(slot + "/manifest")) {
+        const CopyManifest manifest = CopyManifest::load(slot);
+        Outputs(manifest, DataLinks(manifest)).hand_back();
+      }
       remove_slot(slot);
     } catch (const std::exception&) {
       continue;  // It keeps the files until their folder can be written.
@@ -194,7 +164,8 @@ bool FrozenCopy::sweep(const std::string& copies, std::chrono::seconds idle) {
 
 std::optional<CopyManifest> FrozenCopy::around(const std::string& copies, const std::string& path) {
   if (!path.starts_with(copies + "/")) return std::nullopt;
-  return CopyManifest::load(path.substr(0, path.find('/', copies.size() + 1)));
+  const std::string slot = path.substr(0, path.find('/', copies.size() + 1));
+  return file_exists(slot + "/manifest") ? CopyManifest::load(slot) : CopyManifest{slot};
 }
 
 std::string without_prefix(std::string text, const std::string& prefix) {

@@ -3,7 +3,7 @@
 #include <chrono>
 #include <optional>
 
-#include "gpuherd/code/copy_manifest.hpp"
+#include "gpuherd/code/outputs.hpp"
 #include "gpuherd/common/posix/fd.hpp"
 
 namespace gpuherd {
@@ -16,8 +16,13 @@ class FrozenCopy {
   FrozenCopy(const std::string& copies, const std::string& store, const Code& code,
              const std::string& folder);
 
-  // Before each job.
-  void begin(std::uint64_t job);
+  FrozenCopy(const FrozenCopy&) = delete;
+  FrozenCopy& operator=(const FrozenCopy&) = delete;
+  ~FrozenCopy() = default;
+
+  // Before each job. One that `follows_others` finds what jobs have written in place of the code.
+  void begin(std::uint64_t job, bool follows_others);
+  [[nodiscard]] Outputs outputs() const { return {manifest_, *links_}; }
   // Once its outputs have been handed back, and its processes have gone.
   void release(bool is_untouched);
 
@@ -30,18 +35,16 @@ class FrozenCopy {
   // Hands back what killed jobs have left, and removes the copies that have lain idle so long.
   // Returns whether any are left.
   static bool sweep(const std::string& copies, std::chrono::seconds idle);
-  // Of the copy that this path is in.
+  // Of the copy that this path is in. It has only its slot if the copy has gone.
   static std::optional<CopyManifest> around(const std::string& copies, const std::string& path);
 
  private:
   void check_out(const std::string& slot, const std::string& store, const Code& code);
   void add_folder(const std::string& folder);
-  // The sources that the project has gained since, which the job is not to find.
-  void drop_newer_sources(std::vector<std::string>& paths);
 
   Fd lock_;
   CopyManifest manifest_;
-  std::map<std::string, bool> is_ignored_;
+  std::optional<DataLinks> links_;
 };
 
 // Turns the paths of a copy back into the real ones.

@@ -2,70 +2,47 @@
 
 #include <fcntl.h>
 #include <sys/file.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <filesystem>
-#include <fstream>
 
 #include "gpuherd/code/code_store.hpp"
+#include "gpuherd/code/moving.hpp"
 #include "gpuherd/common/fail.hpp"
 #include "gpuherd/common/posix/file.hpp"
 #include "gpuherd/common/text/strings.hpp"
 
 namespace gpuherd {
-namespace {
 
 namespace fs = std::filesystem;
 
-bool is_there(const std::string& path) {
-  return fs::exists(fs::symlink_status(path));
-}
+Outputs::Outputs(const CopyManifest& copy, const DataLinks& links)
+    : copy_(copy), links_(links), written_(copy.store) {
+  const std::vector<std::string> mark = split(read_file(copy.in_use_mark(), kKiB), ' ');
+  job_ = mark.at(0);
+  if (mark.size() == 3)
+    started_at_ = {parse_digits(mark[1]).value_or(0), parse_digits(mark[2]).value_or(0)};
 
-bool is_real_folder(const std::string& path) {
-  return fs::is_directory(fs::symlink_status(path));
-}
-
-bool have_same_bytes(const std::string& one, const std::string& other) {
-  if (!fs::is_regular_file(one) || !fs::is_regular_file(other) ||
-      fs::file_size(one) != fs::file_size(other))
-    return false;
-  std::ifstream ones(one, std::ios::binary);
-  std::ifstream others(other, std::ios::binary);
-  using Bytes = std::istreambuf_iterator<char>;
-  return ones && others && std::equal(Bytes(ones), Bytes(), Bytes(others), Bytes());
-}
-
-// Between file systems, the original goes only once the copy is whole and on the disk.
-void move(const std::string& from, const std::string& to) {
-  if (rename(from.c_str(), to.c_str()) == 0) return;
-  if (errno != EXDEV) fail_errno("cannot write {}", to);
-  const std::string part = path_under(parent_of(to), ".gpuherd-part-" + digest(from));
-  fs::remove_all(part);
-  try {
-    fs::copy(from, part, fs::copy_options::recursive | fs::copy_options::copy_symlinks);
-    if (syncfs(open_file(parent_of(to), O_RDONLY).get()) != 0) fail_errno("cannot write {}", to);
-    fs::rename(part, to);
-  } catch (const std::exception&) {
-    fs::remove_all(part);
-    throw;
-  }
-  fs::remove_all(from);
-}
-
-}  // namespace
-
-Outputs::Outputs(const CopyManifest& copy) : copy_(copy) {
   const std::string prefix = copy.prefix();
   std::size_t untouched = 0;
+  for (const auto& [path, inode] : links.all()) unlinked_.insert(unlinked_.end(), path);
   for (const std::string& folder : copy.folders) {
     if (!is_real_folder(prefix + folder)) continue;
     for (const std::string& name : list_folder(prefix + folder)) {
       const std::string path = fmt::format("{}/{}", folder, name);
-      const auto frozen = copy.frozen.find(path);
-      if (frozen != copy.frozen.end() && frozen->second == version_of(prefix + path)) {
-        ++untouched;
-      } else if (name != "__pycache__" && read_link(prefix + path) != link_target(folder, name) &&
+      if (const auto frozen = copy.frozen.find(path); frozen != copy.frozen.end()) {
+        if (frozen->second == version_of(prefix + path)) {
+          ++untouched;
+        } else {
+          paths_.push_back(path);
+        }
+      } else if (links.is_intact(path)) {
+        // It may have written to a file that somebody has replaced since.
+        std::error_code gone;
+        if (unlinked_.erase(path) > 0 && links.all().at(path) != 0 &&
+            has_changed_since_start(prefix + path) && !fs::equivalent(path, prefix + path, gone))
+          paths_.push_back(path);
+      } else if (name != "__pycache__" &&
                  !(copy.folders.contains(path) && is_real_folder(prefix + path))) {
         paths_.push_back(path);
       }
@@ -83,98 +60,151 @@ bool Outputs::can_be_renamed() const {
   });
 }
 
-// A job that has renamed a link meant the file, and one that has made a link meant the project.
-void Outputs::resolve_links(const std::string& path) const {
+bool Outputs::has_changed_since_start(const std::string& path) const {
+  struct stat status{};
+  return stat(path.c_str(), &status) == 0 &&
+         std::pair(status.st_mtim.tv_sec, status.st_mtim.tv_nsec) >= started_at_;
+}
+
+void Outputs::resolve_link(const std::string& link) {
   const std::string prefix = copy_.prefix();
-  const std::string own = prefix + path;
-  if (is_real_folder(own)) {
-    for (const std::string& name : list_folder(own)) resolve_links(path_under(path, name));
-    return;
+  const std::optional<std::string> source = links_.source_of(link);
+  if (source && is_there(*source)) {
+    fs::remove(link);
+    if (unlinked_.erase(*source) > 0) return move_whole(*source, link);
+    fs::copy(real_path(*source), link,
+             fs::copy_options::recursive | fs::copy_options::copy_symlinks);
+    warnings_.push_back(fmt::format(
+        "copied only the link to {}, and the data was copied at its end; use `cp -L`", *source));
+  } else if (const std::string target = read_link(link); target.starts_with(prefix + "/")) {
+    fs::remove(link);
+    fs::create_symlink(target.substr(prefix.size()), link);
   }
-  const std::string target = read_link(own);
-  const std::size_t mark = target.rfind("/./");
-  const bool is_gpuherds =
-      mark != std::string::npos && copy_.folders.contains(target.substr(0, mark));
-  if (is_gpuherds && read_link(prefix + target) != target && is_there(target)) {
-    fs::remove(own);
-    move(target, own);
-  } else if (target.starts_with(prefix + "/")) {
-    fs::remove(own);
-    fs::create_symlink(target.substr(prefix.size()), own);
+}
+
+void Outputs::resolve_links_in_copy(const std::string& own) {
+  if (!is_real_folder(own)) return resolve_link(own);
+  for (const std::string& name : list_folder(own)) resolve_links_in_copy(path_under(own, name));
+}
+
+void Outputs::resolve_links_in_data(const std::string& folder, bool looks_everywhere) {
+  constexpr std::size_t kMostWalked = 200'000;
+  if (!looks_everywhere && !has_changed_since_start(folder)) return;
+  std::error_code unreadable;
+  std::vector<fs::directory_entry> found;
+  for (fs::directory_iterator entry(folder, unreadable);
+       !unreadable && entry != fs::directory_iterator() && ++entries_walked_ < kMostWalked;
+       entry.increment(unreadable)) {
+    if (entry->is_symlink(unreadable) || entry->is_directory(unreadable)) found.push_back(*entry);
   }
+  for (const fs::directory_entry& entry : found) {
+    if (entry.is_symlink(unreadable)) {
+      resolve_link(entry.path());
+    } else {
+      resolve_links_in_data(entry.path(), looks_everywhere);
+    }
+  }
+}
+
+void Outputs::move_in(const std::string& path) const {
+  move_whole(copy_.prefix() + path, path);
+  if (copy_.frozen.contains(path) || is_source(path) || file_exists(path + "/__init__.py"))
+    written_.note(path);
 }
 
 bool Outputs::place_code(const std::string& path) const {
   const std::string own = copy_.prefix() + path;
-  if (!fs::is_regular_file(fs::symlink_status(own)) || !fs::is_regular_file(path) ||
-      fs::file_size(own) > kMaxSourceBytes * 4 || fs::file_size(path) > kMaxSourceBytes * 4)
-    return false;
+  const auto is_small_file = [](const std::string& file) {
+    return fs::is_regular_file(fs::symlink_status(file)) &&
+           fs::file_size(file) <= 4 * kMaxSourceBytes;
+  };
+  if (!is_small_file(own) || !is_small_file(path)) return false;
   const std::string frozen =
       CodeStore(copy_.store).read(copy_.code.id, path.substr(copy_.code.root.size() + 1));
   const std::string written = read_file(own, kGiB);
-  if (read_file(path, kGiB) == frozen) {
-    fs::permissions(own, fs::status(path).permissions());
-    move(own, real_path(path));
+  const std::string theirs = read_file(path, kGiB);
+  // Both have only added lines, as the jobs of a sweep do to one table.
+  if (theirs != frozen && frozen.ends_with('\n') && written.starts_with(frozen) &&
+      theirs.starts_with(frozen)) {
+    write_at(open_file(path, O_WRONLY | O_APPEND).get(),
+             std::as_bytes(std::span(written)).subspan(frozen.size()), 0, path);
+    fs::remove(own);
+    written_.note(path);
     return true;
   }
-  // An empty file does not tell whether it was added to.
-  if (frozen.empty() ? !written.empty() : !written.starts_with(frozen)) return false;
-  const Fd file = open_file(path, O_WRONLY | O_APPEND);
-  write_at(file.get(), std::as_bytes(std::span(written)).subspan(frozen.size()), 0, path);
-  fs::remove(own);
+  if (theirs != frozen && (!written_.has(path) || has_changed_since_start(path))) return false;
+  fs::permissions(own, fs::status(path).permissions());
+  move_in(path);
   return true;
 }
 
-void Outputs::place(const std::string& path) {
+bool Outputs::has_clash(const std::string& folder) const {
+  return std::ranges::any_of(list_folder(copy_.prefix() + folder), [&](const std::string& name) {
+    const std::string path = path_under(folder, name);
+    return fs::is_regular_file(path) && has_changed_since_start(path) &&
+           !have_same_bytes(copy_.prefix() + path, path);
+  });
+}
+
+void Outputs::place(const std::string& path, bool is_top) {
   const std::string own = copy_.prefix() + path;
-  struct stat theirs{};
-  if (lstat(path.c_str(), &theirs) != 0) {
+  if (is_real_folder(own) && unlinked_.contains(path) && is_real_folder(path)) {
+    const std::string before = free_name_beside(path, "before" + job_);
+    move_whole(path, before);
+    warnings_.push_back(
+        fmt::format("has made {} anew, and the old one is kept as {}", path, file_name_of(before)));
+  }
+  if (!is_there(path)) {
     fs::create_directories(parent_of(path));
-    return move(own, path);
+    return move_in(path);
   }
-  if (is_real_folder(own) && fs::is_directory(path)) {
-    for (const std::string& name : list_folder(own)) place(path_under(path, name));
+  // Two jobs may both have taken logs/version_0 for their own.
+  if (is_real_folder(own) && fs::is_directory(path) && (is_top || !has_clash(path))) {
+    for (const std::string& name : list_folder(own)) place(path_under(path, name), false);
     fs::remove(own);
     return;
   }
-  const bool is_frozen = copy_.frozen.contains(path);
-  if (is_frozen && place_code(path)) return;
+  if (std::error_code other;
+      fs::is_symlink(own) ? read_link(own) == read_link(path) : fs::equivalent(own, path, other)) {
+    fs::remove(own);
+    return;
+  }
+  if (copy_.frozen.contains(path) && place_code(path)) return;
   // The job has seen that file, and has put its own in its place.
-  if (!is_frozen && !is_source(path) && !is_real_folder(own) && !S_ISDIR(theirs.st_mode) &&
-      std::pair(theirs.st_ctim.tv_sec, theirs.st_ctim.tv_nsec) < started_at_)
-    return move(own, path);
-  if (have_same_bytes(own, path) || (fs::is_symlink(own) && read_link(own) == read_link(path))) {
+  const bool was_seen = !is_top || unlinked_.contains(path) || written_.has(path);
+  if (was_seen && !is_real_folder(own) && !is_real_folder(path) && !has_changed_since_start(path))
+    return move_in(path);
+  if (have_same_bytes(own, path)) {
     fs::remove(own);
     return;
   }
-  fs::path beside = path;
-  do {
-    beside.replace_extension(fmt::format("job{}{}", job_, beside.extension().string()));
-  } while (is_there(beside));
-  move(own, beside);
+  const std::string beside = free_name_beside(path, "job" + job_);
+  move_whole(own, beside);
   warnings_.push_back(fmt::format("{} was changed meanwhile, so what the job wrote there is in {}",
-                                  path, beside.filename().string()));
+                                  path, file_name_of(beside)));
 }
 
 std::vector<std::string> Outputs::hand_back() try {
   constexpr std::size_t kMostWarnings = 3;
-  if (paths_.empty()) return {};
-  const std::vector<std::string> mark = split(read_file(copy_.in_use_mark(), kKiB), ' ');
-  job_ = mark.at(0);
-  if (mark.size() == 3)
-    started_at_ = {parse_digits(mark[1]).value_or(0), parse_digits(mark[2]).value_or(0)};
   // Two jobs that end together may have made the same file.
   const Fd turn = open_file(parent_of(copy_.slot), O_RDONLY);
-  flock(turn.get(), LOCK_EX);
-  for (const std::string& path : paths_) resolve_links(path);
-  for (const std::string& path : paths_) place(path);
+  if (!paths_.empty()) flock(turn.get(), LOCK_EX);
+  for (const std::string& path : paths_) resolve_links_in_copy(copy_.prefix() + path);
+  for (const auto& [path, inode] : links_.all()) {
+    if (inode != 0 || unlinked_.contains(path) || path.ends_with("/.git")) continue;
+    resolve_links_in_data(path, std::ranges::any_of(unlinked_, [&](const std::string& gone) {
+                            return links_.all().at(gone) == 0;
+                          }));
+  }
+  for (const std::string& path : paths_) place(path, true);
   if (const std::size_t all = warnings_.size(); all > kMostWarnings) {
     warnings_.resize(kMostWarnings);
     warnings_.back() += fmt::format(" (and {} like it)", counted(all - kMostWarnings, "more file"));
   }
   return std::move(warnings_);
 } catch (const fs::filesystem_error& error) {
-  fail("its files cannot be moved into the project: {}", error.code().message());
+  fail("its files cannot be moved into the project: {}: {}", file_name_of(error.path1().string()),
+       error.code().message());
 }
 
 }  // namespace gpuherd

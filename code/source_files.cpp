@@ -1,6 +1,9 @@
 #include "gpuherd/code/source_files.hpp"
 
+#include <unistd.h>
+
 #include <filesystem>
+#include <fstream>
 #include <map>
 
 #include "gpuherd/code/git.hpp"
@@ -57,22 +60,39 @@ class ForeignFolders {
   std::map<std::string, bool> known_;
 };
 
-Listing ask_git(const std::string& root, SourceFiles& sources) {
+// Submodules and clones within the project are asked too. `under` is "" or ends in a slash.
+void ask_git(const std::string& root, const std::string& under, Listing& listing,
+             SourceFiles& sources, ForeignFolders& foreign) {
   constexpr std::string_view kCommit = "# branch.oid ";
-  Listing listing{
-      split_at_zeros(run_tool(git_in_project(root, {"ls-files", "-z", "--recurse-submodules"})))};
+  constexpr std::string_view kSubmoduleMode = "160000";
+  const std::string folder = root + "/" + under;
+  std::set<std::string> inner;
+  for (const std::string& entry :
+       split_at_zeros(run_tool(git_in_project(folder, {"ls-files", "-z", "--stage"})))) {
+    const std::string path = under + entry.substr(entry.find('\t') + 1);
+    if (entry.starts_with(kSubmoduleMode)) {
+      inner.insert(path + "/");
+    } else {
+      listing.tracked.push_back(path);
+    }
+  }
   for (const std::string& entry : split_at_zeros(run_tool(git_in_project(
-           root, {"status", "--porcelain=v2", "-z", "--branch", "--no-ahead-behind", "--no-renames",
-                  "--untracked-files=all", "--ignore-submodules=untracked"})))) {
+           folder, {"status", "--porcelain=v2", "-z", "--branch", "--no-ahead-behind",
+                    "--no-renames", "--untracked-files=all", "--ignore-submodules=dirty"})))) {
     if (entry.starts_with("? ")) {
-      listing.untracked.push_back(entry.substr(2));
+      const std::string& path = listing.untracked.emplace_back(under + entry.substr(2));
+      if (path.ends_with('/') && !foreign.has(folder_of(path)))
+        sources.has_changes |= inner.insert(path).second;
     } else if (!entry.starts_with('#')) {
       sources.has_changes = true;
-    } else if (entry.starts_with(kCommit) && !entry.ends_with("(initial)")) {
+    } else if (under.empty() && entry.starts_with(kCommit) && !entry.ends_with("(initial)")) {
       sources.commit = entry.substr(kCommit.size());
     }
   }
-  return listing;
+  for (const std::string& path : inner) {
+    if (file_exists(path_under(root, path + ".git")))
+      ask_git(root, path, listing, sources, foreign);
+  }
 }
 
 Listing walk(const std::string& root, ForeignFolders& foreign) try {
@@ -124,6 +144,13 @@ class ConfigFolders {
   std::set<std::string> with_others_;
 };
 
+bool is_script(const std::string& path) {
+  std::string start(2, '\0');
+  return ending_of(path).empty() && access(path.c_str(), X_OK) == 0 &&
+         std::filesystem::is_regular_file(path) && std::ifstream(path).read(start.data(), 2) &&
+         start == "#!";
+}
+
 // Nothing for a file that is missing, or too large to be code.
 std::optional<std::uint64_t> size_as_code(const std::string& path) {
   struct stat status{};
@@ -160,7 +187,12 @@ std::optional<std::string> find_work_tree(const std::string& folder) {
 SourceFiles list_sources(const std::string& root, const std::string& own) {
   SourceFiles sources{.folders = {""}};
   ForeignFolders foreign(root, real_path(own));
-  Listing listing = file_exists(root + "/.git") ? ask_git(root, sources) : walk(root, foreign);
+  Listing listing;
+  if (file_exists(root + "/.git")) {
+    ask_git(root, "", listing, sources, foreign);
+  } else {
+    listing = walk(root, foreign);
+  }
   std::erase_if(listing.untracked,
                 [&](const std::string& path) { return foreign.has(folder_of(path)); });
 
@@ -168,6 +200,11 @@ SourceFiles list_sources(const std::string& root, const std::string& own) {
   const auto add = [&](const std::string& path) {
     const std::optional<std::uint64_t> size = size_as_code(path_under(root, path));
     if (!size) return false;
+    // A tracked folder may have been replaced by a link to where the data is.
+    if (const std::string folder = folder_of(path);
+        !sources.folders.contains(folder) &&
+        real_path(path_under(root, folder)) != path_under(root, folder))
+      return false;
     sources.files.insert(path);
     if ((bytes += *size) > kMaxCodeBytes || sources.files.size() > kMaxCodeFiles)
       fail("the code in {} is over the limit of {} files and {}", root, with_commas(kMaxCodeFiles),
@@ -179,7 +216,8 @@ SourceFiles list_sources(const std::string& root, const std::string& own) {
   std::ranges::for_each(listing.tracked, add);
   const ConfigFolders configs(listing);
   for (const std::string& path : listing.untracked) {
-    if (is_source(path) && add(path)) sources.has_changes = true;
+    if ((is_source(path) || is_script(path_under(root, path))) && add(path))
+      sources.has_changes = true;
     if (is_config(path) && configs.counts(path) && add(path)) sources.new_configs.insert(path);
   }
   return sources;

@@ -41,6 +41,7 @@ JobSpec RemoteRunner::as_for_node(const Start& order, std::uint32_t attempt,
                                   JobDescription job) const {
   BatchIdentity identity = around_.on_start(job);
   identity.attempt = attempt;
+  identity.follows_others = job.spec.has_dependencies();
   JobSpec spec{.name = job.spec.name,
                .work = std::move(job.spec.work),
                .priority = job.spec.priority,
@@ -66,6 +67,9 @@ JobSpec RemoteRunner::as_for_node(const Start& order, std::uint32_t attempt,
 }
 
 void RemoteRunner::start(AttemptId attempt, const Start& order, JobDescription job) {
+  // Its node may have gone while its code was being stored.
+  if (!statuses_.contains(order.slot.node))
+    return events_.report(AttemptEnded{attempt, JobState::queued});
   Assignment assignment{.job = job.id, .submission = {.groups = {{job.group_name, 1}}}};
   if (around_.has_own_submitter(job.id)) assignment.submitter = job.origin->submitter;
   for (const auto& [id, source] : job.kernels) assignment.submission.kernels.push_back(*source);

@@ -8,6 +8,7 @@
 #include "gpuherd/common/text/escape.hpp"
 #include "gpuherd/common/text/strings.hpp"
 #include "gpuherd/jobfile/setting_lines.hpp"
+#include "gpuherd/jobfile/typed_containers.hpp"
 #include "gpuherd/model/jobs/submission_checks.hpp"
 #include "gpuherd/model/jobs/typed_variables.hpp"
 
@@ -44,53 +45,6 @@ void refuse_missing_source(const ShellText& text, const std::string& folder) {
         "{} does not exist, and bash would go on without it; mend the path, or put && after it if "
         "the file comes later",
         path);
-}
-
-// An engine gives its container the cards that its own options name.
-bool escapes_its_cards(const std::vector<std::string>& words) {
-  const auto has = [&](std::initializer_list<std::string_view> starts) {
-    return std::ranges::any_of(words, [&](const std::string& word) {
-      return std::ranges::any_of(starts, [&](std::string_view start) {
-        return start.ends_with('*')
-                   ? word.find(start.substr(0, start.size() - 1)) != std::string::npos
-                   : word == start;
-      });
-    });
-  };
-  if (has({"CUDA_VISIBLE_DEVICES*", "ROCR_VISIBLE_DEVICES*"})) return false;
-  const auto runs = [&](std::initializer_list<std::string_view> engines) {
-    return std::ranges::any_of(
-               words,
-               [&](const std::string& word) { return is_among(file_name_of(word), engines); }) &&
-           has({"run", "exec", "shell"});
-  };
-  return runs({"nvidia-docker"}) ||
-         (runs({"docker", "podman", "nerdctl"}) &&
-          has({"--gpus", "--gpus=*", "nvidia.com/gpu*", "--runtime=nvidia", "nvidia", "/dev/kfd*",
-               "/dev/nvidia*"})) ||
-         (runs({"apptainer", "singularity"}) && has({"--nv", "--nvccli", "--rocm"}) &&
-          has({"--cleanenv", "-e", "--containall", "-C", "--compat"}));
-}
-
-void refuse_typed_container(const CommandWork& work) {
-  const auto names_engine = [](const std::string& word) {
-    return std::ranges::any_of(
-        std::array{"docker", "podman", "nerdctl", "apptainer", "singularity"},
-        [&](const char* engine) { return word.find(engine) != std::string::npos; });
-  };
-  if (std::ranges::none_of(work.arguments, names_engine) || work.call) return;
-  // As in `sh -c TEXT`, a word may be a script.
-  std::vector<std::string> words;
-  for (const std::string& argument : work.arguments) {
-    const ShellText text(argument);
-    for (const ShellText::Command& command : text.commands())
-      std::ranges::transform(command.words, std::back_inserter(words), unquoted);
-  }
-  if (escapes_its_cards(words))
-    fail(
-        "that container would not keep to the job's cards; give its image as \"container\" or "
-        "--container, "
-        "and gpuherd starts it with them");
 }
 
 }  // namespace

@@ -1,5 +1,5 @@
 gpuherd_library(gpuherd_process_runner
-  images.cpp keeper_orders.cpp keeper_records.cpp keepers.cpp move_orders.cpp orphans.cpp process_runner.cpp suspender.cpp)
+  keeper_orders.cpp keeper_records.cpp keepers.cpp move_orders.cpp orphans.cpp process_runner.cpp suspender.cpp)
 target_link_libraries(gpuherd_process_runner PUBLIC gpuherd_code gpuherd_scheduler gpuherd_warm_python)
 
 add_subdirectory(keeper)

@@ -49,6 +49,7 @@ ContainerOrder container_for(const Setup& setup, const Start& order, const JobDe
                            .own_variables = work.variables,
                            .mounts = work.mounts,
                            .has_own_cpus = !order.slot.cpus.empty()};
+  if (work.code) container.mounts.push_back(work.code->root);
   for (const std::string& entry : job.origin->submitter.environment.entries) {
     for (const char* start : {"PATH=", "HOME=", "XDG_", "DOCKER_", "CONTAINER"}) {
       if (entry.starts_with(start)) container.engine_variables.entries.push_back(entry);
@@ -72,7 +73,7 @@ RunCommand keeper_order_for(const Setup& setup, Attempt attempt, const Start& or
   const Submitter& submitter = job.origin->submitter;
   const BatchIdentity identity = work.on_behalf_of.value_or(
       BatchIdentity{job.id, attempt.number, setup.folder.log_of(job.id), setup.code_store(),
-                    setup.folder.result_file_of(job.id)});
+                    setup.folder.result_file_of(job.id), job.spec.has_dependencies()});
   RunCommand command{.attempt = attempt,
                      .log = work.log.empty() ? identity.log : with_job_id(work.log, identity.job),
                      .most_log_bytes = setup.settings.log_size,
@@ -90,7 +91,8 @@ RunCommand keeper_order_for(const Setup& setup, Attempt attempt, const Start& or
   if (!work.on_behalf_of && !work.gives_way) command.named = files_named_by(job.spec);
   if (work.runs_snapshot()) {
     if (!work.code) fail("it has no snapshot; `gpuherd retry --snapshot` takes one");
-    command.snapshot = {*work.code, identity.code_store, setup.folder.copies()};
+    command.snapshot = {*work.code, identity.code_store, setup.folder.copies(),
+                        identity.follows_others};
   }
   if (!work.container.empty()) command.container = container_for(setup, order, job);
   const bool is_warm = order.reused != AllocationId{};

@@ -1,5 +1,7 @@
 #include "gpuherd/client/output/job_table.hpp"
 
+#include <sys/wait.h>
+
 #include <algorithm>
 #include <ranges>
 
@@ -7,6 +9,7 @@
 
 #include "gpuherd/client/output/columns.hpp"
 #include "gpuherd/client/output/live.hpp"
+#include "gpuherd/common/posix/process.hpp"
 #include "gpuherd/common/text/escape.hpp"
 #include "gpuherd/common/text/strings.hpp"
 #include "gpuherd/common/text/units.hpp"
@@ -23,6 +26,21 @@ std::string devices_cell(const JobReport& job) {
   return on_host(job.host, job.devices.size() > 1 && list.size() > kLongestDeviceList
                                ? counted(job.devices.size(), "device")
                                : list);
+}
+
+// A traceback's last line names the error. The job's own values, and numbers, are left out of it.
+std::string kind_of_error(const JobReport& job) {
+  std::string text = job.output_tail.substr(job.output_tail.rfind('\n') + 1);
+  if (text.empty() || job.reason != describe_exit(W_EXITCODE(job.exit_code.value_or(0), 0)))
+    text += job.reason;
+  for (const Parameter& parameter : job.parameters) {
+    if (const std::size_t at = text.find(parameter.value);
+        at != std::string::npos && parameter.value.size() > 2)
+      text.erase(at, parameter.value.size());
+  }
+  std::erase_if(text, [](char letter) { return letter >= '0' && letter <= '9'; });
+  return fmt::format("{} {} {}\n{}", name_of(job.state), job.exit_code.value_or(0),
+                     join(job.warnings, "\n"), text);
 }
 
 }  // namespace
@@ -131,13 +149,10 @@ void add_groups(Table& table, std::vector<GroupStatus> groups) {
   }
 }
 
-// A traceback's last line names the error, and those before it may have a job's own values.
 void Summary::list(const JobReport& job) {
   const bool may_be_alike =
       job.state != JobState::succeeded && (!lists_all_ || !job.output_tail.empty());
-  const std::string error =
-      fmt::format("{}\n{}\n{}\n{}", name_of(job.state), job.reason, join(job.warnings, "\n"),
-                  job.output_tail.substr(job.output_tail.rfind('\n') + 1));
+  const std::string error = kind_of_error(job);
   if (const auto first = by_error_.find(error); may_be_alike && first != by_error_.end()) {
     listed_[first->second].alike.push_back(job.id);
   } else if (listed_.size() < kMostListed) {
@@ -171,7 +186,7 @@ std::string Summary::text() const {
     if (alike.empty()) continue;
     std::vector<std::string> ids;
     for (const JobRange& range : to_ranges(alike)) ids.push_back(format_range(range));
-    jobs.add_note(fmt::format("and {} the same way: {}", counted(alike.size(), "more job"),
+    jobs.add_note(fmt::format("and {} like it: {}", counted(alike.size(), "more job"),
                               shortened(join(ids, ", "), kLongestShownDescription)));
   }
   std::string text = jobs.empty() ? "" : jobs.text_within(terminal_width(stdout));

@@ -1,10 +1,10 @@
 #include "gpuherd/dispatcher/server/pinner.hpp"
 
-#include "gpuherd/agent/process/images.hpp"
 #include "gpuherd/code/frozen_copy.hpp"
 #include "gpuherd/common/fail.hpp"
 #include "gpuherd/common/posix/file.hpp"
 #include "gpuherd/common/text/strings.hpp"
+#include "gpuherd/model/jobs/images.hpp"
 
 namespace gpuherd {
 
@@ -47,9 +47,19 @@ void Pinner::leave_copy(Submit& request) const {
   for (JobGroup& group : request.submission.groups) restore(group.terms.on_end.folder);
   for (JobSpec& job : request.submission.jobs) {
     restore(job.on_end.folder);
-    auto* work = std::get_if<CommandWork>(&job.work);
-    if (work == nullptr) continue;
-    if (work->folder.starts_with(*root) && work->snapshot.value_or(true) && !work->code) {
+    if (auto* kernel = std::get_if<KernelWork>(&job.work)) {
+      for (PathUse& use : kernel->real_paths) restore(use.path);
+      for (Argument& argument : kernel->arguments) {
+        auto* file = std::get_if<FileArray>(&argument);
+        if (file == nullptr) continue;
+        restore(file->path);
+        restore(file->to);
+      }
+      continue;
+    }
+    auto* work = &std::get<CommandWork>(job.work);
+    if (!copy->code.id.empty() && work->folder.starts_with(*root) &&
+        work->snapshot.value_or(true) && !work->code) {
       work->snapshot = true;
       work->code = copy->code;
     }

@@ -155,7 +155,7 @@ void Projects::expire_later() {
 
 void Projects::prune(const std::function<std::vector<std::string>()>& ids,
                      const Callback& on_done) {
-  if (keepers_.use_count() > 1) return;
+  if (code_holders_.use_count() > 1) return;
   const auto lock = std::make_shared<Fd>(store_.try_to_lock());
   if (!*lock) return;
   for (auto& [root, project] : projects_) project->valid_until = project->rest_until = {};

@@ -34,7 +34,7 @@ class Projects {
   [[nodiscard]] Seconds patience_for(const std::string& folder) const;
 
   // To be held for as long as some code is in the store but not yet in the queue.
-  [[nodiscard]] std::shared_ptr<const void> keep_code() const { return keepers_; }
+  [[nodiscard]] std::shared_ptr<const void> keep_code() const { return code_holders_; }
   // Removes all other code from the store. It does nothing while code is being kept.
   void prune(const std::function<std::vector<std::string>()>& ids, const Callback& on_done);
 
@@ -68,7 +68,7 @@ class Projects {
   CodeStore store_;
   std::map<std::string, Folder> folders_;
   std::map<std::string, std::shared_ptr<Project>> projects_;  // by their roots
-  std::shared_ptr<const void> keepers_ = std::make_shared<bool>();
+  std::shared_ptr<const void> code_holders_ = std::make_shared<bool>();
   Timer expiry_timer_;
 };
 

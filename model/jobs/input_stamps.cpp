@@ -1,16 +1,12 @@
 #include "gpuherd/model/jobs/input_stamps.hpp"
 
+#include <glob.h>
 #include <sys/stat.h>
-#include <unistd.h>
 
-#include <array>
-#include <climits>
 #include <filesystem>
 
 #include "gpuherd/common/error.hpp"
-#include "gpuherd/common/json/document.hpp"
 #include "gpuherd/common/limits.hpp"
-#include "gpuherd/common/posix/environment.hpp"
 #include "gpuherd/common/posix/file.hpp"
 #include "gpuherd/common/text/strings.hpp"
 #include "gpuherd/model/jobs/python_imports.hpp"
@@ -20,113 +16,38 @@ namespace {
 
 // A smaller file goes by its contents, so that a checkout or a copy does not count as a change.
 constexpr std::uint64_t kMostBytesRead = kMiB;
-constexpr std::size_t kMostFiles = 64;
+
 constexpr std::size_t kMostDigests = 4096;
 constexpr std::size_t kMostModulePaths = 20'000;
 // Stamps go by these numbers. A file has its position, counted from 1.
 constexpr std::size_t kShell = 0;
 constexpr std::size_t kImportsOfFile = 1000;
-constexpr std::string_view kMade = "made";
+constexpr std::string_view kMade = "made=";
 
-// Roughly as a shell would split it, and an option from its value. It leaves out what follows `>`.
-void add_parts_of(const std::string& text, std::vector<std::string>& words) {
-  constexpr std::string_view kSeparators = " \t\n;|&()<>=";
-  std::string part;
-  char quote = 0;
-  bool is_written = false;
-  for (const char letter : text + ' ') {
-    if (letter == quote || (quote == 0 && (letter == '\'' || letter == '"'))) {
-      quote = quote == 0 ? letter : '\0';
-    } else if (quote != 0 || kSeparators.find(letter) == std::string_view::npos) {
-      part += letter;
-    } else {
-      if (!part.empty() && !is_written && part != text) words.push_back(part);
-      is_written = letter == '>' || (is_written && part.empty());
-      part.clear();
-    }
-  }
+std::string time_and_size(const struct stat& status) {
+  return fmt::format("{}.{}.{}", status.st_size, status.st_mtim.tv_sec, status.st_mtim.tv_nsec);
 }
 
-void add_texts_in(const JsonValue& value, std::vector<std::string>& words) {
-  if (value.kind == JsonValue::Kind::string) words.push_back(value.text);
-  for (const JsonValue& item : value.items) add_texts_in(item, words);
-}
-
-std::vector<std::string> words_of(const PythonCall& call) {
-  std::vector<std::string> words;
-  for (std::string source : {call.source(), PythonCall{call.init}.source()}) {
-    if (!source.empty() && !source.ends_with(".py") && source.find('/') == std::string::npos) {
-      std::ranges::replace(source, '.', '/');
-      source += ".py";
-    }
-    words.push_back(std::move(source));
+std::string stamp_of_matches(const std::string& pattern) {
+  constexpr std::size_t kMostLookedAt = 256;
+  glob_t matches{};
+  std::string listing;
+  const std::size_t count = glob(pattern.c_str(), 0, nullptr, &matches) == 0 ? matches.gl_pathc : 0;
+  for (std::size_t at = 0; at < count; ++at) {
+    struct stat status{};
+    if (count <= kMostLookedAt) stat(matches.gl_pathv[at], &status);
+    listing += file_name_of(matches.gl_pathv[at]) + "/" + time_and_size(status) + "/";
   }
-  if (call.kwargs.size() < kMostBytesRead)
-    add_texts_in(JsonDocument("kwargs", call.kwargs, JsonDocument::NonFinite::allowed).root(),
-                 words);
-  return words;
-}
-
-// Those that may be paths, from the command's folder.
-std::vector<std::string> words_of(const CommandWork& command) {
-  if (command.call) return words_of(*command.call);
-  std::vector<std::string> words;
-  for (const std::string& argument : command.words()) {
-    words.push_back(argument);
-    add_parts_of(argument, words);
-  }
-  std::string folder = ".";
-  std::string before;
-  for (std::string& word : words) {
-    const std::string typed = word;
-    if (word.starts_with("$PWD/")) word.erase(0, word.find('/') + 1);
-    if (word.starts_with("~/") || word.starts_with("$HOME/"))
-      word.replace(0, word.find('/'), environment_variable("HOME").value_or(""));
-    if (before == "-m") {
-      std::ranges::replace(word, '.', '/');
-      word += ".py";
-    }
-    if (!word.starts_with('-')) word = path_under(folder, word);
-    if (before == "cd") folder = word;
-    before = typed;
-  }
-  return words;
-}
-
-// Any other file that has changed while its job ran is taken for an output.
-bool is_surely_input(const std::string& path) {
-  constexpr std::array kEndings{".py",  ".sh",   ".bash", ".R",   ".jl",   ".pl", ".yaml",
-                                ".yml", ".toml", ".ini",  ".cfg", ".conf", ".gin"};
-  return access(path.c_str(), X_OK) == 0 ||
-         std::ranges::any_of(kEndings, [&](const char* ending) { return path.ends_with(ending); });
+  globfree(&matches);
+  return count > 0 ? digest(listing) : "";
 }
 
 }  // namespace
 
-NamedFiles files_named_by(const JobSpec& job) {
-  NamedFiles files{.shell = "usual"};
-  if (const auto* command = std::get_if<CommandWork>(&job.work)) {
-    if (command->shell && !command->shell->empty()) files.shell = digest(*command->shell);
-    files.folder = command->folder;
-    for (const std::string& word : words_of(*command)) {
-      if (!word.empty() && !word.starts_with('-') && word.size() < PATH_MAX &&
-          files.paths.size() < kMostFiles)
-        files.paths.push_back(path_under(command->folder, word));
-    }
-    return files;
-  }
-  for (const Argument& argument : std::get<KernelWork>(job.work).arguments) {
-    const auto* file = std::get_if<FileArray>(&argument);
-    if (file != nullptr && !file->read_from().empty()) files.paths.push_back(file->read_from());
-  }
-  return files;
-}
-
 const InputStamps::Contents* InputStamps::contents_of(const std::string& path) {
   struct stat status{};
   if (stat(path.c_str(), &status) != 0 || !S_ISREG(status.st_mode)) return nullptr;
-  const std::string time =
-      fmt::format("{}.{}.{}", status.st_size, status.st_mtim.tv_sec, status.st_mtim.tv_nsec);
+  const std::string time = time_and_size(status);
   if (contents_.size() == kMostDigests) contents_.clear();
   Contents& contents = contents_[path];
   if (contents.version == time) return &contents;
@@ -142,9 +63,18 @@ const InputStamps::Contents* InputStamps::contents_of(const std::string& path) {
   return &contents;
 }
 
-std::string InputStamps::stamp_of(const std::string& path) {
-  const Contents* contents = contents_of(path);
-  return contents != nullptr ? contents->digest : "";
+InputStamps::Stamp InputStamps::stamp_of(const std::string& path, const std::string& own_folder) {
+  constexpr off_t kLargestListed = 64 * kKiB;
+  if (const Contents* contents = contents_of(path)) return {contents->digest, contents->version};
+  std::string listing;
+  if (struct stat status{}; stat(path.c_str(), &status) != 0) {
+    if (path.find('*') != std::string::npos) listing = stamp_of_matches(path);
+  } else if (S_ISDIR(status.st_mode) &&
+             !(real_path(own_folder) + "/").starts_with(path_under(real_path(path), ""))) {
+    listing =
+        status.st_size > kLargestListed ? time_and_size(status) : stamp_of_matches(path + "/*");
+  }
+  return {listing, listing};
 }
 
 std::string InputStamps::stamp_of_imports(const std::string& script, const std::string& folder) {
@@ -180,14 +110,14 @@ std::string InputStamps::stamp_of_imports(const std::string& script, const std::
 }
 
 InputStamps::Stamps InputStamps::at_start(const NamedFiles& files) {
-  Stamps stamps{{kShell, files.shell}};
+  Stamps stamps{{kShell, {files.shell}}};
   for (std::size_t position = 1; position <= files.paths.size(); ++position) {
     const std::string& path = files.paths[position - 1];
-    std::string stamp = stamp_of(path);
-    if (stamp.empty()) continue;
+    Stamp stamp = stamp_of(path, files.folder);
+    if (stamp.digest.empty()) continue;
     stamps[position] = std::move(stamp);
     if (path.ends_with(".py"))
-      stamps[kImportsOfFile + position] = stamp_of_imports(path, files.folder);
+      stamps[kImportsOfFile + position] = {stamp_of_imports(path, files.folder)};
   }
   return stamps;
 }
@@ -196,29 +126,35 @@ std::string InputStamps::at_end(const NamedFiles& files, const Stamps& at_start)
   std::vector<std::string> entries;
   for (const auto& [number, stamp] : at_start) {
     if (number == kShell || number > kImportsOfFile)
-      entries.push_back(fmt::format("{}:{}", number, stamp));
+      entries.push_back(fmt::format("{}:{}", number, stamp.digest));
   }
   for (std::size_t position = 1; position <= files.paths.size(); ++position) {
     const std::string& path = files.paths[position - 1];
+    const Stamp now = stamp_of(path, files.folder);
     const auto before = at_start.find(position);
-    if (before != at_start.end() && (is_surely_input(path) || stamp_of(path) == before->second)) {
-      entries.push_back(fmt::format("{}:{}", position, before->second));
-    } else if (std::error_code absent; std::filesystem::is_regular_file(path, absent)) {
-      entries.push_back(fmt::format("{}:{}", position, kMade));
+    if (before != at_start.end() &&
+        (now.version == before->second.version || is_surely_input(path))) {
+      entries.push_back(fmt::format("{}:{}", position, before->second.digest));
+    } else if (!now.digest.empty()) {
+      entries.push_back(fmt::format("{}:{}{}", position, kMade, now.digest));
     }
   }
   return join(entries, ",");
 }
 
-bool InputStamps::have_changed(const NamedFiles& files, const std::string& stored) {
+bool InputStamps::have_changed(const NamedFiles& files, const std::string& stored,
+                               const std::set<std::string>& shared) {
   if (stored.empty()) return false;
   const Stamps now = at_start(files);
   return std::ranges::any_of(split(stored, ','), [&](const std::string& entry) {
     const std::size_t colon = entry.find(':');
+    const std::size_t number = parse_digits(entry.substr(0, colon)).value_or(SIZE_MAX);
     const std::string before = entry.substr(colon + 1);
-    const auto stamp = now.find(parse_digits(entry.substr(0, colon)).value_or(SIZE_MAX));
+    const auto stamp = now.find(number);
     // An input that has been cleared away does not make the output wrong.
-    return before == kMade ? stamp == now.end() : stamp != now.end() && stamp->second != before;
+    if (!before.starts_with(kMade)) return stamp != now.end() && stamp->second.digest != before;
+    return stamp == now.end() || (stamp->second.digest != before.substr(kMade.size()) &&
+                                  !shared.contains(files.paths.at(number - 1)));
   });
 }
 

@@ -5,33 +5,27 @@
 #include <set>
 #include <string>
 
-#include "gpuherd/model/jobs/job.hpp"
+#include "gpuherd/model/jobs/named_files.hpp"
 
 namespace gpuherd {
 
-// What a job may read or write, as far as its words tell.
-struct NamedFiles {
-  std::string shell;  // a stamp of it; empty if nothing is to be stamped
-  std::vector<std::string> paths;
-  std::string folder;
-
-  static auto fields(auto& self) { return std::tie(self.shell, self.paths, self.folder); }
-};
-
-NamedFiles files_named_by(const JobSpec& job);
-
 // Tells whether a job's work still stands: its shell, the files that it names, and the project's
-// modules that those import are as they were, and the files that it names and has made are there. A
-// file that changed while the job ran is taken for one that it writes, unless it is a script.
+// modules that those import are as the job found them, or as it left them.
 class InputStamps {
  public:
+  struct Stamp {
+    std::string digest;
+    std::string version;  // changes with every write
+  };
   // By the position of the file among those that the job names.
-  using Stamps = std::map<std::size_t, std::string>;
+  using Stamps = std::map<std::size_t, Stamp>;
 
   Stamps at_start(const NamedFiles& files);
   // As they are stored.
   std::string at_end(const NamedFiles& files, const Stamps& at_start);
-  [[nodiscard]] bool have_changed(const NamedFiles& files, const std::string& stored);
+  // An output that is `shared` with other jobs only has to be there.
+  [[nodiscard]] bool have_changed(const NamedFiles& files, const std::string& stored,
+                                  const std::set<std::string>& shared);
 
  private:
   struct Contents {
@@ -46,7 +40,8 @@ class InputStamps {
 
   // Null unless that is a file.
   const Contents* contents_of(const std::string& path);
-  std::string stamp_of(const std::string& path);
+  // Empty if there is nothing. A folder or a pattern goes by the files that it has.
+  Stamp stamp_of(const std::string& path, const std::string& own_folder);
   std::string stamp_of_imports(const std::string& script, const std::string& folder);
 
   std::map<std::string, Contents> contents_;

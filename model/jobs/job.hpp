@@ -56,10 +56,12 @@ struct BatchIdentity {
   std::string log;
   std::string code_store;
   std::string result_file;
+  bool follows_others = false;
 
   bool operator==(const BatchIdentity&) const = default;
   static auto fields(auto& self) {
-    return std::tie(self.job, self.attempt, self.log, self.code_store, self.result_file);
+    return std::tie(self.job, self.attempt, self.log, self.code_store, self.result_file,
+                    self.follows_others);
   }
 };
 

@@ -109,10 +109,14 @@ KeyValue read_image(const GivenValue& given) {
 
 KeyValue read_paths(const GivenValue& given) {
   std::vector<std::string> paths;
-  for (std::string& word : read_words(given.value))
+  for (std::string& word : read_words(given.value)) {
+    if (word.find(':') != std::string::npos)
+      fail_at(given.value,
+              "a mount is one path, without a colon, since it has the same path inside");
     paths.push_back(read_path(
         {.kind = JsonValue::Kind::string, .offset = given.value.offset, .text = std::move(word)},
         given.folder));
+  }
   return paths;
 }
 

@@ -51,8 +51,11 @@ struct SnapshotOrder {
   Code code;
   std::string store;
   std::string copies;  // the folder for them
+  bool follows_others = false;
 
-  static auto fields(auto& self) { return std::tie(self.code, self.store, self.copies); }
+  static auto fields(auto& self) {
+    return std::tie(self.code, self.store, self.copies, self.follows_others);
+  }
 };
 
 // A process that has this variable counts as one below the keeper with that pid.

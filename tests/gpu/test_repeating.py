@@ -30,7 +30,9 @@ def test_a_training_is_repeated_exactly_and_another_is_finished_early(gpu):
         pytest.skip("needs PyTorch")
     project = Project(gpu)
     project.commit(train_py=TRAIN, config_py="RATE, STEPS = 0.1, 20", _gitignore="data/\nout/\n")
-    project.run("mkdir data; python3 -c 'import torch; torch.save(torch.randn(9, 8), \"data/x.pt\")'")
+    project.run(
+        "mkdir data; python3 -c 'import torch; torch.save(torch.randn(9, 8), \"data/x.pt\")'"
+    )
     command = "python3 -m torch.distributed.run --master-port $GPUHERD_PORT train.py"
     first = project.submit(command, "--snapshot", "--held")
     project.write("config.py", "RATE, STEPS = 0.001, 10**9")

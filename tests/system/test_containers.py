@@ -78,7 +78,8 @@ def set_up(herd, root, engine):
     herd.configure(container_engine=engine)
     if engine == "apptainer":
         return str(root)
-    storage = f'[storage]\ndriver="vfs"\ngraphroot="{herd / "images"}"\nrunroot="/run/gpuherd-test/{os.getpid()}"'
+    storage = f'[storage]\ndriver="vfs"\ngraphroot="{herd / "images"}"\n'
+    storage += f'runroot="/run/gpuherd-test/{os.getpid()}"'
     herd.env["CONTAINERS_STORAGE_CONF"] = str(herd / herd.write("storage.conf", storage))
     herd.env["CONTAINERS_CONF"] = str(herd / herd.write("containers.conf", PODMAN_SETTINGS))
     (herd / "bin").mkdir()
@@ -100,7 +101,8 @@ def image(request, herd, root):
 
 
 def test_a_job_has_its_folder_its_variables_and_its_result_file(herd, image):
-    script = 'cat /only-inside - > out; echo "$OWN|$INHERITED|$PYTHONPATH"; echo 7 > $GPUHERD_RESULT; exit 3'
+    script = 'cat /only-inside - > out; echo "$OWN|$INHERITED|$PYTHONPATH"; '
+    script += "echo 7 > $GPUHERD_RESULT; exit 3"
     words = ["--container", image, "--env", "OWN=a,$(b) 'c'", "--", "sh", "-c", script]
     env = {"INHERITED": "d", "PYTHONPATH": "/host"}
     assert herd.call("run", *words, env=env, input="typed", code=3).stdout == "a,$(b) 'c'|d|\n"
@@ -158,6 +160,23 @@ def test_a_job_keeps_the_image_that_it_was_submitted_with(herd, root):
     herd.call("release", job)
     herd.wait(job)
     assert herd.jobs("show", job)[0]["image_digest"] == f"sha256:{digest}"
+    again = [
+        "submit",
+        "--resume",
+        "--held",
+        "--container",
+        image,
+        "--",
+        "sh",
+        "-c",
+        "cat /only-inside",
+    ]
+    assert "1 changed since" in herd.call(*again).stderr
+
+
+def test_a_write_that_would_be_lost_with_the_container_fails(herd, root):
+    image = set_up(herd, root, "podman")
+    herd.call("run", "--container", image, "--", "touch", "/etc/out", code=1)
 
 
 def test_an_image_that_cannot_be_had_is_refused_before_anything_runs(herd, root):
@@ -225,6 +244,9 @@ def test_the_engine_is_asked_for_exactly_the_jobs_cards_whose_memory_is_the_jobs
     "command",
     [
         "docker run --gpus all image",
+        "docker run --gpus all -e CUDA_VISIBLE_DEVICES=0 image",
+        "echo $CUDA_VISIBLE_DEVICES; bash -c 'docker run --gpus all image'",
+        "apptainer run --nv -B /data -ec image.sif",
         "sudo podman run --device nvidia.com/gpu=0 image",
         "cd x && apptainer exec --nv --cleanenv image.sif train",
         ["/usr/bin/docker", "run", "--runtime=nvidia", "image"],
@@ -238,6 +260,8 @@ def test_a_typed_container_that_would_escape_its_cards_is_refused(herd, command)
     "command",
     [
         "docker build .",
+        "echo docker run --gpus all image",
+        "apptainer exec --nv image.sif python train.py -e 10",
         "apptainer exec --nv image.sif train",
         'docker run --gpus "device=$CUDA_VISIBLE_DEVICES" x',
     ],

@@ -105,7 +105,7 @@ def test_a_failed_sweep_prints_a_repeated_error_once(herd):
     script = "echo at {i}; [ {i} = 7 ] && echo Rare$((1))Error || echo Usual$((1))Error; exit 1"
     text = herd.call("run", "--sweep", "i=1..40", "--", "sh", "-c", script, code=1).stdout
     assert (text.count("Usual1Error"), text.count("Rare1Error")) == (1, 1)
-    assert "and 38 more jobs the same way: 2-6, 8-40" in text
+    assert "and 38 more jobs like it: 2-6, 8-40" in text
 
 
 def test_a_pools_jobs_show_their_script(herd, check):

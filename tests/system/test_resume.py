@@ -1,5 +1,8 @@
 """`--resume` does only what is missing, failed or out of date."""
 
+import os
+import signal
+
 import numpy as np
 import pytest
 
@@ -108,3 +111,55 @@ def test_python_resumes_and_takes_failures_as_values(herd):
         assert queue.submit(sweep, resume=True) == [3]
     """
     herd.run_script(script)
+
+
+@pytest.mark.parametrize(
+    "command, change",
+    [
+        ("cat in > out", "rm out"),
+        ("cp in out", "rm out"),
+        ("cp in out", "echo other > out"),
+        ("cat *.txt > out", "touch c.txt"),
+        ("ls set > out", "touch set/new"),
+        ("cp in set/ && ls set", "rm set/*"),
+    ],
+)
+def test_an_output_or_a_set_of_inputs_that_has_changed_is_seen(herd, command, change):
+    herd.call("-c", "echo 1 > in; cp in out; touch a.txt; mkdir set; touch set/a", program="sh")
+    words = ["run", "--resume", "--lines", herd.write("lines", command)]
+    counts = [len(herd.jobs(*words)) for _ in range(2)]
+    herd.call("-c", change, program="sh")
+    assert [*counts, len(herd.jobs(*words))] == [1, 0, 1]
+
+
+def test_a_table_that_all_jobs_add_to_and_a_new_line_run_nothing_again(herd):
+    lines = "echo 1 >> table\necho 2 >> table\n"
+    herd.call("run", "--lines", herd.write("lines", lines))
+    herd.call("run", "--resume", "--lines", herd.write("lines", "echo 0 >> table\n" + lines))
+    assert sorted((herd / "table").read_text().split()) == ["0", "1", "2"]
+
+
+def test_a_job_that_waits_for_one_of_another_submission_follows_it(herd):
+    for text in "ab":
+        herd.write("in", text)
+        herd.call("submit", "--resume", "--name", "s", "--", "sh", "-c", "sleep 0.2; cp in mid")
+        herd.call("run", "--resume", "--after", "s", "--", "cp", "mid", "all")
+    assert (herd / "all").read_text() == "b"
+
+
+def test_a_job_that_still_runs_an_older_script_is_not_taken_for_the_new_one(herd):
+    words = ["submit", "--resume", "--", "sh", herd.write("work.sh", gate("a"))]
+    herd.call(*words)
+    herd.await_start("a")
+    herd.write("work.sh", "true")
+    assert "older work.sh" in herd.call(*words, code=2).stderr
+
+
+def test_a_job_that_was_lost_in_a_crash_runs_again(herd):
+    words = ["--resume", "--lines", herd.write("lines", f"echo $PPID > keeper; {gate('a')}")]
+    herd.call("submit", *words)
+    herd.await_start("a")
+    herd.kill_dispatcher()
+    os.kill(int((herd / "keeper").read_text()), signal.SIGKILL)
+    herd.open_gate("a")
+    assert [job["id"] for job in herd.jobs("run", *words)] == [2]

@@ -1,5 +1,6 @@
 """A snapshot runs the code as it was submitted, and all else is live."""
 
+import json
 import os
 import signal
 import subprocess
@@ -7,7 +8,7 @@ import sys
 
 import pytest
 
-from herd import gate, until
+from herd import gate, sqrt_job, until
 from project import Project
 
 FROZEN = ("--snapshot", "--held")
@@ -78,14 +79,15 @@ def test_it_never_overwrites_a_newer_edit(anywhere, herd):
     script = f"{writes}; echo row >> table.csv; rm kept.txt; {outside_gate(herd)}"
     job = anywhere.submit(script, "--snapshot")
     herd.await_start("a")
-    for name in ["config.yaml", "new.txt", "table.csv"]:
+    for name in ["config.yaml", "new.txt"]:
         anywhere.write(name, "user\n")
+    anywhere.write("table.csv", "head\nuser\n")
     herd.open_gate("a")
     assert len(herd.wait(job)[0]["warnings"]) == 2
     expected = {
         **dict.fromkeys(["notes.txt", "config.job1.yaml", "new.job1.txt"], "job\n"),
         **dict.fromkeys(["config.yaml", "new.txt"], "user\n"),
-        **{"table.csv": "user\nrow\n", "kept.txt": "old\n"},
+        **{"table.csv": "head\nuser\nrow\n", "kept.txt": "old\n"},
     }
     assert {name: anywhere.read(name) for name in expected} == expected
 
@@ -151,7 +153,8 @@ def test_an_editable_install_imports_the_frozen_code(project, herd, how):
         class Finder:
             def find_spec(self, name, path=None, target=None):
                 if name == "pkg":
-                    return importlib.util.spec_from_file_location(name, "{project / "src/pkg/__init__.py"}")
+                    path = "{project / "src/pkg/__init__.py"}"
+                    return importlib.util.spec_from_file_location(name, path)
         sys.meta_path.append(Finder())
     """
     project.write(packages / "pkg_finder.py", finder)
@@ -206,3 +209,102 @@ def test_too_much_code_is_refused_before_anything_runs(project):
         with open(project / f"{number}.py", "wb") as file:
             file.truncate(16 << 20)
     assert "over the limit" in project.call("run", "--snapshot", "--", "true", code=2).stderr
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        "mv last.pt old/first.pt; echo new > last.pt",
+        "mv last.pt old/deep/first.pt; echo new > last.pt",
+        "mv out old/run; mkdir out; echo new > out/m.pt",
+        "cp -r out old/run",
+        "mkdir ../staged/x; cp -r out ../staged/x; rm -f ../staged/x/out/*; rm -r ../staged/x",
+        "mkfifo pipe; echo new > model.pt",
+        "rm -rf out; mkdir out; echo new > out/other.pt",
+    ],
+)
+def test_it_leaves_the_files_that_a_plain_run_leaves(anywhere, herd, script):
+    found = []
+    for option in ["--no-snapshot", "--snapshot"]:
+        anywhere.git("clean", "-dfx")
+        (anywhere / "../staged").mkdir(exist_ok=True)
+        for name in ["last.pt", "out/m.pt", "old/deep/x"]:
+            anywhere.write(name, name)
+        anywhere.run(script, option)
+        files = [path for path in anywhere.root.rglob("*") if path.is_file()]
+        names = {str(path.relative_to(anywhere.root)): path for path in files}
+        kept = [name for name in names if not name.startswith((".git/", "out.before"))]
+        found.append({name: names[name].read_text() for name in kept})
+    assert found[0] == found[1]
+
+
+def test_a_file_of_data_is_a_file(project):
+    project.write("w.pt", "old")
+    project.run(
+        "cp -a w.pt init.pt; echo new > w.pt; find . -name w.pt -type f > found", "--snapshot"
+    )
+    assert [project.read(name) for name in ("init.pt", "w.pt", "found")] == [
+        "old",
+        "new\n",
+        "./w.pt\n",
+    ]
+
+
+def test_a_job_finds_what_those_before_it_have_written_although_it_looks_like_code(project):
+    project.write("stats.json", "old")
+    jobs = [
+        {"name": "prepare", "command": "echo new > stats.json; echo made > made.py"},
+        {"command": "cat stats.json made.py > seen", "after": "prepare"},
+    ]
+    project.call("run", "--snapshot", "-", input=json.dumps(jobs))
+    assert project.read("seen") == "new\nmade\n"
+
+
+def test_runs_that_took_the_same_new_folder_are_kept_apart(project, herd):
+    script = "mkdir -p logs/v0/ckpt; echo $0 > logs/v0/params; touch logs/v0/ckpt/$0; "
+    script += outside_gate(herd)
+    for name in "ab":
+        project.call("submit", "--snapshot", "--", "sh", "-c", script, name)
+        herd.await_start("a")
+        (herd / "a.started").unlink()
+    herd.open_gate("a")
+    herd.wait("1-2")
+    runs = [
+        ((run / "params").read_text(), os.listdir(run / "ckpt"))
+        for run in (project / "logs").iterdir()
+    ]
+    assert sorted(runs) == [("a\n", ["a"]), ("b\n", ["b"])]
+
+
+def test_inner_clones_and_scripts_are_frozen_and_a_newer_package_is_not_found(project, herd):
+    inner = Project(herd, project / "vendor")
+    inner.commit(tracked_txt="1")
+    project.write("vendor/new.py", "1")
+    project.write("train", "#!/bin/sh\necho 1")
+    (project / "train").chmod(0o755)
+    job = project.submit("cat vendor/tracked.txt vendor/new.py; ./train; test ! -e utils", *FROZEN)
+    for name in ["vendor/tracked.txt", "vendor/new.py", "train", "utils/__init__.py"]:
+        project.write(name, "2")
+    assert project.release(job) == "111\n"
+
+
+def test_a_tracked_folder_that_has_become_a_link_is_data(project):
+    project.write("sets/README.md", "")
+    project.commit()
+    (project / "sets").rename(project / "../scratch")
+    (project / "sets").symlink_to("../scratch")
+    project.run("test -e sets/README.md", "--snapshot")
+
+
+def test_first_snapshots_may_be_taken_at_the_same_time(project, herd):
+    herd.pid()
+    clients = [herd.start("submit", "--snapshot", "--", "true", cwd=project.root) for _ in range(4)]
+    assert [client.wait() for client in clients] == [0] * 4
+
+
+@pytest.mark.runs_kernels
+def test_a_kernel_job_that_it_submits_writes_into_the_project(project, herd):
+    project.write("jobs.json", json.dumps([sqrt_job(count=4)]))
+    project.run("gpuherd submit --after $GPUHERD_JOB_ID jobs.json", "--snapshot")
+    herd.wait(2)
+    assert (project / "y.npy").exists()

@@ -31,6 +31,13 @@ bool is_of_the_host(std::string_view name) {
                          "BASH_ENV", "ENV", "SSL_CERT_FILE", "SSL_CERT_DIR", "_"});
 }
 
+// With the job's value, one of these would mislead the engine's own program.
+bool steers_engine(std::string_view name) {
+  return name.starts_with("LD_") || name.starts_with("XDG_") || name.starts_with("CONTAINERS_") ||
+         is_among(name, {"PATH", "HOME", "TMPDIR", "CONTAINER_HOST", "DOCKER_HOST",
+                         "DOCKER_CONTEXT", "DOCKER_CONFIG"});
+}
+
 Environment variables_inside(const RunCommand& command) {
   Environment inside = command.environment;
   std::erase_if(inside.entries, [](const std::string& entry) {
@@ -98,6 +105,9 @@ Words for_podman_or_docker(RunCommand& command, const std::set<std::string>& pat
               "--workdir",
               command.folder,
               "--entrypoint="};
+  // What it wrote outside its mounts would be lost with the container.
+  words.insert(words.end(), {"--read-only", "--tmpfs=/tmp:exec,mode=1777"});
+  if (!inside.get("HOME")) inside.set("HOME", "/tmp");
   if (command.call || command.has_input) words.emplace_back("--interactive");
   if (command.has_terminal) words.emplace_back("--tty");
   if (engine == "docker") {
@@ -105,7 +115,7 @@ Words for_podman_or_docker(RunCommand& command, const std::set<std::string>& pat
     words.push_back(fmt::format("--user={}:{}", geteuid(), getegid()));
     if (container.has_own_cpus)
       words.push_back(fmt::format("--cpuset-cpus={}", fmt::join(command.limits.cpus, ",")));
-    if (!inside.get("HOME")) inside.set("HOME", "/tmp");
+
     inside.set(kKeeperVariable, std::to_string(getpid()));
   }
   add_cards(container, words, inside);
@@ -118,8 +128,8 @@ Words for_podman_or_docker(RunCommand& command, const std::set<std::string>& pat
   // Other users can read a command line, so values go through the engine's own environment.
   for (const std::string& entry : inside.entries) {
     const std::string name = entry.substr(0, entry.find('='));
-    if (!is_of_the_host(name)) command.environment.set(name, entry.substr(name.size() + 1));
-    words.insert(words.end(), {"--env", is_of_the_host(name) ? entry : name});
+    if (!steers_engine(name)) command.environment.set(name, entry.substr(name.size() + 1));
+    words.insert(words.end(), {"--env", steers_engine(name) ? entry : name});
   }
   words.push_back(container.image.reference);
   std::ranges::move(command.arguments, std::back_inserter(words));

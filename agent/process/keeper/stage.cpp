@@ -4,7 +4,6 @@
 
 #include "gpuherd/agent/process/keeper/command.hpp"
 #include "gpuherd/agent/process/keeper/container.hpp"
-#include "gpuherd/code/outputs.hpp"
 #include "gpuherd/common/fail.hpp"
 #include "gpuherd/common/posix/file.hpp"
 #include "gpuherd/common/posix/helper_programs.hpp"
@@ -34,11 +33,13 @@ void Stage::set_up(RunCommand& command) try {
   if (is_new) give_ports(command);
   if (is_new && command.snapshot) enter_copy(command);
   if (copy_) {
-    copy_->begin(command.shown_id.value);
+    copy_->begin(command.shown_id.value, command.snapshot->follows_others);
     if (command.call) command.call->kwargs = copy_->with_own_paths(command.call->kwargs);
-    for (std::string& path : command.named.paths) path = copy_->path_for(path);
+    for (std::string& path : command.named.paths) {
+      if (std::string own = copy_->path_for(path); !file_exists(own + "/.")) path = std::move(own);
+    }
     command.named.folder = copy_->path_for(command.named.folder);
-    folders = {copy_->manifest().prefix(), copy_->manifest().code.root};
+    folders = {copy_->manifest().slot, copy_->manifest().code.root};
   }
   if (is_new && command.container) {
     if (command.call || copy_)
@@ -91,7 +92,7 @@ void Stage::enter_copy(RunCommand& command) {
 
 bool Stage::needs_process_to_end() const try {
   if (!copy_) return false;
-  const Outputs outputs(copy_->manifest());
+  const Outputs outputs = copy_->outputs();
   return outputs.has_touched_code() || !outputs.can_be_renamed();
 } catch (const std::exception&) {
   return true;
@@ -114,7 +115,7 @@ void Stage::hand_back_outputs(CommandEnded& outcome) {
   outcome.result = without_prefix(std::move(outcome.result), prefix);
   outcome.output_tail = without_prefix(std::move(outcome.output_tail), prefix);
   try {
-    Outputs outputs(copy_->manifest());
+    Outputs outputs = copy_->outputs();
     std::ranges::move(outputs.hand_back(), std::back_inserter(outcome.warnings));
     stamp(outcome);
     if (outcome.stays_warm) return;

@@ -1,4 +1,4 @@
-#include "gpuherd/agent/process/images.hpp"
+#include "gpuherd/model/jobs/images.hpp"
 
 #include <filesystem>
 

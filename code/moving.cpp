@@ -1,0 +1,81 @@
+#include "gpuherd/code/moving.hpp"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <filesystem>
+#include <fstream>
+
+#include "gpuherd/common/fail.hpp"
+#include "gpuherd/common/posix/file.hpp"
+#include "gpuherd/common/text/strings.hpp"
+
+namespace gpuherd {
+
+namespace fs = std::filesystem;
+
+namespace {
+
+// A socket or a named pipe has nothing in it to keep.
+void copy_tree(const std::string& from, const std::string& to) {
+  const fs::file_status status = fs::symlink_status(from);
+  if (fs::is_directory(status)) {
+    fs::create_directory(to, from);
+    for (const std::string& name : list_folder(from))
+      copy_tree(path_under(from, name), path_under(to, name));
+  } else if (fs::is_symlink(status)) {
+    fs::copy_symlink(from, to);
+  } else if (fs::is_regular_file(status)) {
+    fs::copy_file(from, to);
+    fs::last_write_time(to, fs::last_write_time(from));
+  }
+}
+
+}  // namespace
+
+bool is_there(const std::string& path) {
+  return fs::exists(fs::symlink_status(path));
+}
+
+bool is_real_folder(const std::string& path) {
+  return fs::is_directory(fs::symlink_status(path));
+}
+
+bool have_same_bytes(const std::string& one, const std::string& other) {
+  if (!fs::is_regular_file(one) || !fs::is_regular_file(other) ||
+      fs::file_size(one) != fs::file_size(other))
+    return false;
+  std::ifstream ones(one, std::ios::binary);
+  std::ifstream others(other, std::ios::binary);
+  using Bytes = std::istreambuf_iterator<char>;
+  return ones && others && std::equal(Bytes(ones), Bytes(), Bytes(others), Bytes());
+}
+
+void move_whole(const std::string& from, const std::string& to) {
+  if (rename(from.c_str(), to.c_str()) == 0) return;
+  if (errno != EXDEV) fail_errno("cannot write {}", to);
+  const std::string part = path_under(parent_of(to), ".gpuherd-part-" + digest(from));
+  fs::remove_all(part);
+  try {
+    copy_tree(from, part);
+    if (syncfs(open_file(parent_of(to), O_RDONLY).get()) != 0) fail_errno("cannot write {}", to);
+    if (is_there(part)) fs::rename(part, to);
+  } catch (const fs::filesystem_error& error) {
+    // The library calls a full disk an I/O error.
+    const bool is_full = fs::space(parent_of(to)).available < (1U << 20);
+    fs::remove_all(part);
+    fail("cannot write {}: {}", to, is_full ? errno_text(ENOSPC) : error.code().message());
+  }
+  fs::remove_all(from);
+}
+
+std::string free_name_beside(const std::string& path, const std::string& mark) {
+  fs::path beside = path;
+  do {
+    beside.replace_extension(mark + beside.extension().string());
+  } while (is_there(beside));
+  return beside;
+}
+
+}  // namespace gpuherd

@@ -1,0 +1,33 @@
+#include "gpuherd/code/written_code.hpp"
+
+#include <unistd.h>
+
+#include "gpuherd/code/copy_manifest.hpp"
+#include "gpuherd/common/posix/file.hpp"
+#include "gpuherd/common/text/strings.hpp"
+
+namespace gpuherd {
+
+// Each is a link, whose target is the file's version and then its path.
+void WrittenCode::note(const std::string& path) const {
+  make_folder(folder_, 0700);
+  const std::string entry = path_under(folder_, digest(path));
+  unlink(entry.c_str());
+  std::ignore = symlink((version_of(path) + path).c_str(), entry.c_str());
+}
+
+bool WrittenCode::has(const std::string& path) const {
+  return read_link(path_under(folder_, digest(path))) == version_of(path) + path;
+}
+
+std::vector<std::string> WrittenCode::within(const std::string& root) const {
+  std::vector<std::string> paths;
+  for (const std::string& name : list_folder(folder_)) {
+    const std::string entry = read_link(path_under(folder_, name));
+    std::string path = entry.substr(std::min(entry.find('/'), entry.size()));
+    if (path.starts_with(root + "/") && has(path)) paths.push_back(std::move(path));
+  }
+  return paths;
+}
+
+}  // namespace gpuherd

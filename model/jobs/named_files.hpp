@@ -1,0 +1,24 @@
+#pragma once
+
+#include <set>
+#include <string>
+
+#include "gpuherd/model/jobs/job.hpp"
+
+namespace gpuherd {
+
+// What a job may read or write, as far as its words tell. Stored stamps go by a path's position.
+struct NamedFiles {
+  std::string shell;  // a stamp of it; empty if nothing is to be stamped
+  std::vector<std::string> paths;
+  std::string folder;
+
+  static auto fields(auto& self) { return std::tie(self.shell, self.paths, self.folder); }
+};
+
+NamedFiles files_named_by(const JobSpec& job);
+std::set<std::string> named_by_several(const std::vector<JobSpec>& jobs);
+// Any other file that changes while its job runs is taken for an output.
+bool is_surely_input(const std::string& path);
+
+}  // namespace gpuherd
