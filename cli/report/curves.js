@@ -44,7 +44,7 @@ class Curves {
       .filter((line) => line.length > 0);
     const canvas = byId("curves");
     const context = prepareCanvas(canvas, PLOT.height);
-    canvas.setAttribute("aria-label", `${y} against ${x}, ${lines.length} jobs`);
+    canvas.setAttribute("aria-label", `${y} against ${x}, ${lines.length} ${lines.length === 1 ? "job" : "jobs"}`);
     byId("curves-legend").textContent = "";
     this.points = lines.flat();
     if (lines.length === 0) return;

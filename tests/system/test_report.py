@@ -119,3 +119,14 @@ def test_a_report_of_jobs_that_have_not_run(herd, browser):
     herd.submit("true", "--held")
     page = Page(browser, herd)
     assert page.column("state") == ["queued"] and not page.one("#plot").is_displayed()
+
+
+def test_the_lines_of_a_result_file_are_drawn_as_curves(herd, browser):
+    lines = """for i in 1 2 4; do echo "{\\"step\\": $i, \\"loss\\": $(({lr} * 8 / i))}"; done"""
+    herd.run({"name": "t", "command": lines + " >> $GPUHERD_RESULT", "sweep": {"lr": [1, 2]}})
+    page = Page(browser, herd)
+    assert page.one("#curves").get_attribute("aria-label") == "loss against step, 2 jobs"
+    assert page.texts("#curves-legend .key") == ["t[lr=1]", "t[lr=2]"]
+    assert page.has_colour("#curves", [0xE0, 0x81, 0x2B])
+    page.one("#filter").send_keys("lr=1")
+    assert page.one("#curves").get_attribute("aria-label") == "loss against step, 1 job"
