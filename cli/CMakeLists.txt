@@ -19,13 +19,16 @@ configure_file(report/report_page.hpp.in report_page.hpp @ONLY)
 gpuherd_program(gpuherd
   foreground.cpp main.cpp shell_clock.cpp submission.cpp sweep_option.cpp term_options.cpp
   terminal_relay.cpp
-  cancel.cpp check.cpp clean.cpp devices.cpp diff.cpp finish.cpp hold.cpp logs.cpp metrics.cpp pause.cpp
+  cancel.cpp check.cpp clean.cpp devices.cpp diff.cpp finish.cpp hold.cpp hosts.cpp logs.cpp metrics.cpp pause.cpp
   report.cpp report_curves.cpp rerun.cpp results.cpp retry.cpp run.cpp serve.cpp shell.cpp show.cpp status.cpp stop.cpp submit.cpp
   suspend.cpp trace.cpp update.cpp usage.cpp wait.cpp)
 target_include_directories(gpuherd PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
-target_link_libraries(gpuherd PRIVATE gpuherd_cli gpuherd_code)
-add_dependencies(gpuherd
+target_link_libraries(gpuherd PRIVATE gpuherd_cli gpuherd_host_links)
+add_dependencies(gpuherd gpuherd-agent gpuherd-meet
   gpuherd-arbiter gpuherd-bind gpuherd-checkpoint gpuherd-dispatcher gpuherd-keeper gpuherd-monitor gpuherd-worker)
+
+gpuherd_program(gpuherd-agent agent.cpp)
+target_link_libraries(gpuherd-agent PRIVATE gpuherd_cli gpuherd_host_agent)
 
 gpuherd_program(gpuherd-arbiter arbiter.cpp)
 target_link_libraries(gpuherd-arbiter PRIVATE gpuherd_arbiter gpuherd_cli)

@@ -1,6 +1,7 @@
 #include "gpuherd/cli/commands.hpp"
 #include "gpuherd/cli/outcome.hpp"
 #include "gpuherd/cli/queue_choice.hpp"
+#include "gpuherd/client/output/terminal.hpp"
 #include "gpuherd/common/fail.hpp"
 
 namespace gpuherd {
@@ -22,7 +23,12 @@ int cancel_command(CommandLine& line) {
   const JobRanges chosen = queue.select(names, Select::Scope::unfinished);
   const JobRanges cancelled = queue.cancel(chosen);
   // So that their devices are free when this returns.
-  if (!no_wait) queue.wait(cancelled, {.only_cancelled = true});
+  if (!no_wait && !cancelled.empty()) {
+    queue.wait(cancelled, {.only_cancelled = true});
+    const Overview after = queue.overview(cancelled, 0);
+    if (after.tally[JobState::running] > 0 && !after.hosts.empty())
+      tell("a job on a host that is unreachable ends once that is back");
+  }
   report_change(queue, json ? chosen : cancelled, "cancelled", json);
   return 0;
 }

@@ -6,6 +6,7 @@
 namespace gpuherd {
 
 int devices_command(CommandLine& line);
+int hosts_command(CommandLine& line);
 int check_command(CommandLine& line);
 int run_command(CommandLine& line);
 int submit_command(CommandLine& line);

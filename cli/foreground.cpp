@@ -150,23 +150,27 @@ int run_in_terminal(Queue& queue, JobSpec command) {
   return ending.signal != 0 ? kExitForSignal + ending.signal : exit_status_of(ending.job);
 }
 
-int run_one_call(Queue& queue, Submission call, bool json) {
+int run_one_job(Queue& queue, Submission submission, bool json) {
   Interrupts interrupts;
-  const JobRanges jobs{queue.submit(std::move(call))};
+  const bool is_call = std::get<CommandWork>(submission.jobs[0].work).call.has_value();
+  std::FILE* const output = is_call || json ? stderr : stdout;
+  const JobRanges jobs{queue.submit(std::move(submission))};
   LogReader log(queue.reports(jobs).at(0).log);
   const auto show_news = [&](const Progress& /*progress*/) {
     for (std::string text = log.read_more(); !text.empty(); text = log.read_more())
-      std::fwrite(text.data(), 1, text.size(), stderr);
+      std::fwrite(text.data(), 1, text.size(), output);
+    std::fflush(output);
   };
   const int signal = wait_or_cancel(queue, jobs, interrupts, {show_news}).signal;
   show_news({});
   const JobReport job = queue.reports(jobs).at(0);
   if (json) {
     print_job_json(job);
-  } else if (!job.result.empty()) {
+  } else if (is_call && !job.result.empty()) {
     print(printable(job.result) + '\n');
   }
-  return signal != 0 ? kExitForSignal + signal : exit_status_of(job, "the call ");
+  return signal != 0 ? kExitForSignal + signal
+                     : exit_status_of(job, is_call ? "the call " : "the command ");
 }
 
 }  // namespace gpuherd

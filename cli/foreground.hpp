@@ -10,7 +10,7 @@ int run_in_foreground(Queue& queue, JobSpec command, bool json);
 // The same with a terminal of its own, for which this process must have the user's.
 int run_in_terminal(Queue& queue, JobSpec command);
 
-// Shows a call's log on standard error while it runs, and then prints its result.
-int run_one_call(Queue& queue, Submission call, bool json);
+// Shows a queued job's log while it runs. A call's goes to standard error, and its result follows.
+int run_one_job(Queue& queue, Submission submission, bool json);
 
 }  // namespace gpuherd

@@ -6,6 +6,7 @@ int main(int argc, char** argv) {
       argc, argv,
       {
           {"devices", "List the devices in PCI order", devices_command},
+          {"hosts", "List, add or remove other machines and Slurm partitions", hosts_command},
           {"run", "Run a job file or a command, and wait for it", run_command},
           {"submit", "Queue a job file or a command, and print the ids", submit_command},
           {"shell", "Open a shell that has a GPU", shell_command},
@@ -35,6 +36,7 @@ int main(int argc, char** argv) {
           {"bind", "Under an MPI launcher: give this rank its GPUs and cores"},
           {"cluster", "Under an MPI launcher: work through a job file on all nodes"},
           {"serve", "Run the dispatcher in the foreground", serve_command},
+          {"agent", "Run another host's jobs here; `hosts add` starts it"},
           {"arbiter", "Share this machine's GPUs between its users"},
           {"stop", "End the dispatcher; its jobs are kept", stop_command},
       });

@@ -24,6 +24,11 @@ bool opens_a_prompt(const JobSpec& job) {
                      [](const std::string& word) { return word.starts_with('-'); });
 }
 
+bool may_leave_this_host(const JobSpec& job) {
+  return std::get<CommandWork>(job.work).nodes > 1 ||
+         std::ranges::any_of(job.hosts, [](const std::string& host) { return host != kLocalHost; });
+}
+
 }  // namespace
 
 int run_command(CommandLine& line) {
@@ -38,12 +43,14 @@ int run_command(CommandLine& line) {
   if (submission.jobs.empty() && jobs.empty()) return report_outcome(queue, {}, {}, options.json);
   if (!is_single || queue.started_dispatcher()) tell_notices(queue);
   tell_if_paused(queue);
+  if (is_single && options.command && may_leave_this_host(submission.jobs[0]))
+    return run_one_job(queue, std::move(submission), options.json);
   if (is_single && options.command && !options.json && opens_a_prompt(submission.jobs[0]) &&
       TerminalRelay::is_possible())
     return run_in_terminal(queue, std::move(submission.jobs[0]));
   if (is_single && options.command)
     return run_in_foreground(queue, std::move(submission.jobs[0]), options.json);
-  if (is_single) return run_one_call(queue, std::move(submission), options.json);
+  if (is_single) return run_one_job(queue, std::move(submission), options.json);
 
   Interrupts interrupts;
   if (!submission.jobs.empty()) jobs.push_back(queue.submit(std::move(submission)));

@@ -118,7 +118,9 @@ std::optional<Connection> Connection::open_to_end_commands(const StateFolder& fo
         Fd(::open(path_under(folder.keepers(), name).c_str(), O_RDWR | O_CLOEXEC)));
     return record.fd() >= 0 && record.keeper_lives();
   };
-  if (std::ranges::none_of(list_folder(folder.keepers()), has_keeper)) return std::nullopt;
+  if (std::ranges::none_of(list_folder(folder.keepers()), has_keeper) &&
+      !file_exists(folder.hosts()))
+    return std::nullopt;
   return open(folder, Environment::current(), {"--to-stop"});
 }
 

@@ -22,6 +22,7 @@ bool is_large(const Request& request) {
   return std::visit(
       [](const auto& held) {
         if constexpr (requires { held.submission; }) return held.submission.jobs.size() > kManyJobs;
+        if constexpr (requires { held.host; }) return true;
         if constexpr (requires { held.jobs; }) return count_jobs(held.jobs) > kManyJobs;
         return false;
       },
@@ -285,6 +286,14 @@ JobRanges Queue::clean(const JobRanges& jobs) {
 
 void Queue::set_paused(bool paused, const std::vector<std::string>& devices) {
   call<Affected>(SetPaused{paused, devices});
+}
+
+HostStatus Queue::add_host(HostEntry host) {
+  return call<HostStatus>(AddHost{std::move(host)});
+}
+
+void Queue::remove_host(const std::string& name, bool now) {
+  call<Affected>(RemoveHost{name, now});
 }
 
 std::optional<Tally> Queue::stop(Stop::Mode mode) {

@@ -121,6 +121,10 @@ class Queue {
   void blame_devices(JobId job, const std::string& reason);
   void set_paused(bool paused, const std::vector<std::string>& devices = {});
 
+  // Returns once it is up. One that cannot be reached is not added, and its status says why.
+  HostStatus add_host(HostEntry host);
+  void remove_host(const std::string& name, bool now);
+
   // Returns once the dispatcher has gone, with the jobs that it left; nothing if none was running.
   std::optional<Tally> stop(Stop::Mode mode = Stop::Mode::leave_running);
 

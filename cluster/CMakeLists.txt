@@ -8,6 +8,6 @@ add_library(gpuherd::binding ALIAS gpuherd_binding)
 
 # world.cpp is added by each program that links an MPI.
 gpuherd_library(gpuherd_cluster
-  batch.cpp batch_admission.cpp batch_recorder.cpp batch_server.cpp head.cpp
-  journal.cpp record_desk.cpp slurm.cpp temporary_queue.cpp)
-target_link_libraries(gpuherd_cluster PUBLIC gpuherd_binding gpuherd_dispatcher gpuherd_hosts)
+  agent_protocol.cpp batch.cpp batch_admission.cpp batch_recorder.cpp batch_server.cpp head.cpp
+  journal.cpp offspring.cpp record_desk.cpp remote_agent.cpp remote_runner.cpp temporary_queue.cpp)
+target_link_libraries(gpuherd_cluster PUBLIC gpuherd_binding gpuherd_client gpuherd_dispatcher)

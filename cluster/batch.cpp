@@ -6,7 +6,7 @@
 
 #include "gpuherd/cluster/head.hpp"
 #include "gpuherd/cluster/launcher.hpp"
-#include "gpuherd/cluster/slurm.hpp"
+#include "gpuherd/cluster/remote_agent.hpp"
 #include "gpuherd/cluster/temporary_queue.hpp"
 #include "gpuherd/common/devices/discovery.hpp"
 #include "gpuherd/common/fail.hpp"
@@ -14,7 +14,7 @@
 #include "gpuherd/common/posix/poll.hpp"
 #include "gpuherd/common/posix/process_limits.hpp"
 #include "gpuherd/common/text/units.hpp"
-#include "gpuherd/hosts/remote_agent.hpp"
+#include "gpuherd/hosts/slurm_allocation.hpp"
 
 namespace gpuherd {
 namespace {

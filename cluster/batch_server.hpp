@@ -1,7 +1,7 @@
 #pragma once
 
 #include "gpuherd/cluster/batch_admission.hpp"
-#include "gpuherd/hosts/remote_runner.hpp"
+#include "gpuherd/cluster/remote_runner.hpp"
 
 namespace gpuherd {
 

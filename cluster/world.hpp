@@ -5,7 +5,7 @@
 #include <optional>
 #include <set>
 
-#include "gpuherd/hosts/agent_protocol.hpp"
+#include "gpuherd/cluster/agent_protocol.hpp"
 
 namespace gpuherd {
 

@@ -105,6 +105,26 @@ std::string CodeStore::patch(const std::string& from, const std::string& to) con
       git_in_store(path_, {"-c", "core.quotePath=false", "diff-tree", "-r", "--patch", from, to}));
 }
 
+std::set<std::string> CodeStore::files_of(const std::string& id) const {
+  const std::vector<std::string> paths =
+      split_at_zeros(run_tool(git_in_store(path_, {"ls-tree", "-r", "-z", "--name-only", id})));
+  return {paths.begin(), paths.end()};
+}
+
+std::string CodeStore::pack(const std::string& id) const {
+  ToolCall call =
+      git_in_store(path_, {"pack-objects", "--quiet", "--revs", "--window=0", "--stdout"});
+  call.input = id + '\n';
+  return run_tool(call);
+}
+
+void CodeStore::unpack(std::string packed) const {
+  create();
+  ToolCall call = git_in_store(path_, {"-c", "core.fsync=loose-object", "unpack-objects", "-q"});
+  call.input = std::move(packed);
+  run_tool(call);
+}
+
 Fd CodeStore::try_to_lock() const {
   Fd lock = open_file(path_ + ".lock", O_RDWR | O_CREAT);
   if (flock(lock.get(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) lock.reset();

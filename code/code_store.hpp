@@ -26,6 +26,12 @@ class CodeStore {
   [[nodiscard]] std::vector<Change> changes(const std::string& from, const std::string& to) const;
   [[nodiscard]] std::string patch(const std::string& from, const std::string& to) const;
 
+  [[nodiscard]] std::set<std::string> files_of(const std::string& id) const;
+
+  // A tree with all its files, for another store.
+  [[nodiscard]] std::string pack(const std::string& id) const;
+  void unpack(std::string packed) const;
+
   // This alone does not block. It is empty while the store is in use.
   [[nodiscard]] Fd try_to_lock() const;
   // With that lock. Removes all but these.

@@ -94,12 +94,18 @@ void FrozenCopy::begin(std::uint64_t job, bool follows_others) {
   clock_gettime(CLOCK_REALTIME, &now);
   replace_file(manifest_.in_use_mark(), fmt::format("{} {} {}", job, now.tv_sec, now.tv_nsec));
   std::set<std::string> written;
-  for (std::string& path : follows_others ? WrittenCode(manifest_.store).within(manifest_.code.root)
-                                          : std::vector<std::string>()) {
-    if (manifest_.frozen.erase(path) > 0) unlink((manifest_.prefix() + path).c_str());
+  bool has_thawed = false;
+  for (std::string& path : WrittenCode(manifest_.store).within(manifest_.code.root)) {
+    // Jobs keep their results and their state in files that look like configs.
+    if (!follows_others && !is_config(path)) continue;
+    if (manifest_.frozen.erase(path) > 0) {
+      unlink((manifest_.prefix() + path).c_str());
+      has_thawed = true;
+    }
+    has_thawed |= !is_config(path);
     written.insert(std::move(path));
   }
-  if (!written.empty()) {
+  if (has_thawed) {
     manifest_.is_reusable = false;
     manifest_.save();
   }

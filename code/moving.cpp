@@ -7,6 +7,7 @@
 #include <filesystem>
 #include <fstream>
 
+#include "gpuherd/code/source_files.hpp"
 #include "gpuherd/common/fail.hpp"
 #include "gpuherd/common/posix/file.hpp"
 #include "gpuherd/common/text/strings.hpp"
@@ -50,6 +51,43 @@ bool have_same_bytes(const std::string& one, const std::string& other) {
   std::ifstream others(other, std::ios::binary);
   using Bytes = std::istreambuf_iterator<char>;
   return ones && others && std::equal(Bytes(ones), Bytes(), Bytes(others), Bytes());
+}
+
+bool is_small_file(const std::string& path) {
+  return fs::is_regular_file(fs::symlink_status(path)) &&
+         fs::file_size(path) <= 4 * kMaxSourceBytes;
+}
+
+bool is_numbered(const std::string& folder) {
+  const std::size_t before = folder.find_last_not_of("0123456789");
+  return before + 1 < folder.size() &&
+         std::string_view("/_-.:").find(folder[before]) != std::string::npos;
+}
+
+bool append_if_both_added(const std::string& before, const std::string& own,
+                          const std::string& theirs) {
+  const std::string written = read_file(own, kGiB);
+  const std::string there = read_file(theirs, kGiB);
+  if (there == before || !before.ends_with('\n') || !written.starts_with(before) ||
+      !there.starts_with(before))
+    return false;
+  write_at(open_file(theirs, O_WRONLY | O_APPEND).get(),
+           std::as_bytes(std::span(written)).subspan(before.size()), 0, theirs);
+  fs::remove(own);
+  return true;
+}
+
+std::string free_name(const std::string& path) {
+  return is_there(path) ? free_name_beside(path, "again") : path;
+}
+
+std::vector<std::string> at_most_a_few(std::vector<std::string> warnings) {
+  constexpr std::size_t kMost = 3;
+  if (const std::size_t all = warnings.size(); all > kMost) {
+    warnings.resize(kMost);
+    warnings.back() += fmt::format(" (and {} like it)", counted(all - kMost, "more file"));
+  }
+  return warnings;
 }
 
 void move_whole(const std::string& from, const std::string& to) {

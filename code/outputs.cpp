@@ -11,6 +11,7 @@
 #include "gpuherd/common/fail.hpp"
 #include "gpuherd/common/posix/file.hpp"
 #include "gpuherd/common/text/strings.hpp"
+#include "gpuherd/model/places.hpp"
 
 namespace gpuherd {
 
@@ -108,31 +109,22 @@ void Outputs::resolve_links_in_data(const std::string& folder, bool looks_everyw
 
 void Outputs::move_in(const std::string& path) const {
   move_whole(copy_.prefix() + path, path);
-  if (copy_.frozen.contains(path) || is_source(path) || file_exists(path + "/__init__.py"))
+  if (copy_.frozen.contains(path) || is_source(path) || written_.was_noted(path) ||
+      file_exists(path + "/__init__.py"))
     written_.note(path);
 }
 
 bool Outputs::place_code(const std::string& path) const {
   const std::string own = copy_.prefix() + path;
-  const auto is_small_file = [](const std::string& file) {
-    return fs::is_regular_file(fs::symlink_status(file)) &&
-           fs::file_size(file) <= 4 * kMaxSourceBytes;
-  };
   if (!is_small_file(own) || !is_small_file(path)) return false;
   const std::string frozen =
       CodeStore(copy_.store).read(copy_.code.id, path.substr(copy_.code.root.size() + 1));
-  const std::string written = read_file(own, kGiB);
-  const std::string theirs = read_file(path, kGiB);
-  // Both have only added lines, as the jobs of a sweep do to one table.
-  if (theirs != frozen && frozen.ends_with('\n') && written.starts_with(frozen) &&
-      theirs.starts_with(frozen)) {
-    write_at(open_file(path, O_WRONLY | O_APPEND).get(),
-             std::as_bytes(std::span(written)).subspan(frozen.size()), 0, path);
-    fs::remove(own);
+  if (append_if_both_added(frozen, own, path)) {
     written_.note(path);
     return true;
   }
-  if (theirs != frozen && (!written_.has(path) || has_changed_since_start(path))) return false;
+  if (read_file(path, kGiB) != frozen && (!written_.has(path) || has_changed_since_start(path)))
+    return false;
   fs::permissions(own, fs::status(path).permissions());
   move_in(path);
   return true;
@@ -159,7 +151,8 @@ void Outputs::place(const std::string& path, bool is_top) {
     return move_in(path);
   }
   // Two jobs may both have taken logs/version_0 for their own.
-  if (is_real_folder(own) && fs::is_directory(path) && (is_top || !has_clash(path))) {
+  if (is_real_folder(own) && fs::is_directory(path) &&
+      (is_top || !is_numbered(path) || !has_clash(path))) {
     for (const std::string& name : list_folder(own)) place(path_under(path, name), false);
     fs::remove(own);
     return;
@@ -180,15 +173,12 @@ void Outputs::place(const std::string& path, bool is_top) {
   }
   const std::string beside = free_name_beside(path, "job" + job_);
   move_whole(own, beside);
+  has_conflict_ = true;
   warnings_.push_back(fmt::format("{} was changed meanwhile, so what the job wrote there is in {}",
                                   path, file_name_of(beside)));
 }
 
-std::vector<std::string> Outputs::hand_back() try {
-  constexpr std::size_t kMostWarnings = 3;
-  // Two jobs that end together may have made the same file.
-  const Fd turn = open_file(parent_of(copy_.slot), O_RDONLY);
-  if (!paths_.empty()) flock(turn.get(), LOCK_EX);
+void Outputs::resolve_links() {
   for (const std::string& path : paths_) resolve_links_in_copy(copy_.prefix() + path);
   for (const auto& [path, inode] : links_.all()) {
     if (inode != 0 || unlinked_.contains(path) || path.ends_with("/.git")) continue;
@@ -196,12 +186,44 @@ std::vector<std::string> Outputs::hand_back() try {
                             return links_.all().at(gone) == 0;
                           }));
   }
-  for (const std::string& path : paths_) place(path, true);
-  if (const std::size_t all = warnings_.size(); all > kMostWarnings) {
-    warnings_.resize(kMostWarnings);
-    warnings_.back() += fmt::format(" (and {} like it)", counted(all - kMostWarnings, "more file"));
+}
+
+void Outputs::set_removed_aside() {
+  for (const std::string& path : unlinked_) {
+    if (is_there(copy_.prefix() + path) || !is_there(path) || has_changed_since_start(path) ||
+        path.ends_with("/.git"))
+      continue;
+    const std::string bin = path_under(parent_of(path), ".removed-by-job" + job_);
+    make_folder(bin, 0777);
+    move_whole(path, free_name(path_under(bin, file_name_of(path))));
+    warnings_.push_back(fmt::format("has removed {}, which is kept in {}", path, bin));
   }
-  return std::move(warnings_);
+}
+
+std::vector<std::string> Outputs::hand_to(const Outbox& outbox) try {
+  for (const auto& [path, inode] : links_.all()) {
+    if (links_.is_intact(path)) outbox.add_changed_data(path, started_at_);
+  }
+  resolve_links();
+  for (const std::string& path : paths_) {
+    if (outbox.take(copy_.prefix() + path, path)) continue;
+    place(path, true);
+    warnings_.push_back(
+        fmt::format("wrote {}, which is outside its project and stays on {}", path, host_name()));
+  }
+  return at_most_a_few(std::move(warnings_));
+} catch (const fs::filesystem_error& error) {
+  fail("its files cannot be sent back: {}: {}", error.path1().string(), error.code().message());
+}
+
+std::vector<std::string> Outputs::hand_back() try {
+  // Two jobs that end together may have made the same file.
+  const Fd turn = open_file(parent_of(copy_.slot), O_RDONLY);
+  if (!paths_.empty()) flock(turn.get(), LOCK_EX);
+  resolve_links();
+  set_removed_aside();
+  for (const std::string& path : paths_) place(path, true);
+  return at_most_a_few(std::move(warnings_));
 } catch (const fs::filesystem_error& error) {
   fail("its files cannot be moved into the project: {}: {}", file_name_of(error.path1().string()),
        error.code().message());

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "gpuherd/code/data_links.hpp"
+#include "gpuherd/code/outbox.hpp"
 #include "gpuherd/code/written_code.hpp"
 
 namespace gpuherd {
@@ -17,6 +18,10 @@ class Outputs {
   // Nothing is deleted, and a file that somebody else has changed meanwhile stays. Returns warnings
   // for what has had to go beside such a file. If it throws, the rest is still in the copy.
   std::vector<std::string> hand_back();
+  // The same into an outbox, for a project that is on another host.
+  std::vector<std::string> hand_to(const Outbox& outbox);
+  // True if something has had to go beside the name that the job gave it.
+  [[nodiscard]] bool has_conflict() const { return has_conflict_; }
 
  private:
   [[nodiscard]] bool has_changed_since_start(const std::string& path) const;
@@ -24,6 +29,9 @@ class Outputs {
   void resolve_link(const std::string& link);
   void resolve_links_in_copy(const std::string& own);
   void resolve_links_in_data(const std::string& folder, bool looks_everywhere);
+  void resolve_links();
+  // What the job has removed must not pass for a part of its output.
+  void set_removed_aside();
   void place(const std::string& path, bool is_top);
   // True if it has dealt with that changed source.
   [[nodiscard]] bool place_code(const std::string& path) const;
@@ -36,6 +44,7 @@ class Outputs {
   std::vector<std::string> paths_;
   std::set<std::string> unlinked_;  // the data whose links the job has moved or removed
   bool has_touched_code_ = false;
+  bool has_conflict_ = false;
   std::string job_;
   std::pair<time_t, long> started_at_;
   std::size_t entries_walked_ = 0;

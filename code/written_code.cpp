@@ -20,6 +20,10 @@ bool WrittenCode::has(const std::string& path) const {
   return read_link(path_under(folder_, digest(path))) == version_of(path) + path;
 }
 
+bool WrittenCode::was_noted(const std::string& path) const {
+  return !read_link(path_under(folder_, digest(path))).empty();
+}
+
 std::vector<std::string> WrittenCode::within(const std::string& root) const {
   std::vector<std::string> paths;
   for (const std::string& name : list_folder(folder_)) {

@@ -13,6 +13,8 @@ class WrittenCode {
 
   void note(const std::string& path) const;
   [[nodiscard]] bool has(const std::string& path) const;
+  // Also true if it has changed since.
+  [[nodiscard]] bool was_noted(const std::string& path) const;
   [[nodiscard]] std::vector<std::string> within(const std::string& root) const;
 
  private:

@@ -1,2 +1,7 @@
-gpuherd_library(gpuherd_hosts agent_protocol.cpp offspring.cpp remote_agent.cpp remote_runner.cpp)
-target_link_libraries(gpuherd_hosts PUBLIC gpuherd_client gpuherd_scheduler)
+# What both ends of a link need.
+gpuherd_library(gpuherd_host_links
+  allocation_folder.cpp file_pieces.cpp guest_job.cpp host_protocol.cpp remote_program.cpp slurm_allocation.cpp)
+target_link_libraries(gpuherd_host_links PUBLIC gpuherd_code)
+
+add_subdirectory(agent)
+add_subdirectory(head)

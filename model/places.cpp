@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "gpuherd/common/fail.hpp"
+#include "gpuherd/common/posix/environment.hpp"
 #include "gpuherd/common/posix/file.hpp"
 
 namespace gpuherd {

@@ -32,6 +32,12 @@ class StateFolder {
   [[nodiscard]] std::string log_of(JobId job) const { return file_of(job, "log"); }
   [[nodiscard]] std::string end_hook_log_of(JobId job) const { return file_of(job, "on_end.log"); }
   [[nodiscard]] std::string copies() const { return path_ + "/copies"; }
+  [[nodiscard]] std::string hosts() const { return path_ + "/hosts"; }
+  // What is on its way from other hosts, and the jobs that their queues run here.
+  [[nodiscard]] std::string incoming() const { return path_ + "/incoming"; }
+  [[nodiscard]] std::string guests() const { return path_ + "/guests"; }
+  // Each Slurm allocation has a state folder in it.
+  [[nodiscard]] std::string allocations() const { return path_ + "/allocations"; }
   // It stays after the job only if it has several lines.
   [[nodiscard]] std::string result_file_of(JobId job) const { return file_of(job, "result.json"); }
   // The folder's own settings.json if it has one, else the user's; it need not exist.

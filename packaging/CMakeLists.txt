@@ -18,7 +18,7 @@ foreach(header
     model/jobs/pins model/jobs/steps common/limits common/id common/devices/device_index
     cluster/binding cluster/rank_plan jobfile/job_file
     common/arrays/dtype common/arrays/layout common/devices/api common/devices/device
-    common/devices/pci_address common/error model/ids model/jobs/argument model/jobs/built_in
+    common/devices/pci_address common/error model/hosts model/ids model/jobs/argument model/jobs/built_in
     model/jobs/job model/jobs/job_details model/jobs/job_edit model/jobs/parameter
     model/jobs/kernel_source model/jobs/launch model/jobs/overview
     model/jobs/ranges model/jobs/report model/places common/posix/environment

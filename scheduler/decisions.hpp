@@ -12,8 +12,9 @@ namespace gpuherd {
 struct Allocate {
   AllocationId id;
   Slot slot;
-  AllocationId reused;  // the warm allocation whose place it takes, or 0
-  GrantId grant;        // 0 without an arbiter
+  AllocationId reused;       // the warm allocation whose place it takes, or 0
+  GrantId grant;             // 0 without an arbiter
+  std::vector<Slot> others;  // of a request for several nodes
 };
 
 // The allocation is needed by another. It stays booked until its owner releases it.

@@ -3,6 +3,7 @@
 #include "gpuherd/common/fail.hpp"
 #include "gpuherd/common/text/strings.hpp"
 #include "gpuherd/common/text/units.hpp"
+#include "gpuherd/model/hosts.hpp"
 #include "gpuherd/scheduler/room.hpp"
 
 namespace gpuherd {
@@ -28,6 +29,7 @@ std::optional<Obstacle> obstacle_on(const Node& node, DeviceIndex device,
 
 std::string explain_on(const Node& node, const ResourceRequest& request, const Match& match,
                        Claim claim, Time now) {
+  if (const std::string& closed = node.why_closed_to(request); !closed.empty()) return closed;
   if (const std::string& shortage = node.hold(Node::Hold::shortage); !shortage.empty())
     return "commands are on hold: " + shortage;
   if (const Seconds left = node.spec().ends_at - now;
@@ -44,21 +46,73 @@ std::string explain_on(const Node& node, const ResourceRequest& request, const M
   return stale.empty() ? "waits for its turn" : stale;
 }
 
+// For each reason, the nodes that have it.
+class ReasonsByNode {
+ public:
+  void add(const Node& node, std::string reason) {
+    names_[std::move(reason)].push_back(node.id() == kLocalNode ? std::string(kLocalHost)
+                                                                : node.spec().name);
+    is_only_local_ = node.id() == kLocalNode;
+  }
+
+  [[nodiscard]] std::string text(bool may_leave_out_names) const {
+    constexpr std::size_t kMost = 4;
+    if (names_.size() == 1 && (may_leave_out_names || is_only_local_)) return names_.begin()->first;
+    std::vector<std::string> parts;
+    for (const auto& [reason, names] : names_) {
+      if (parts.size() == kMost) break;
+      parts.push_back(fmt::format(
+          "on {}, {}", names.size() > kMost ? counted(names.size(), "node") : join(names, " and "),
+          reason));
+    }
+    return join(parts, "; ");
+  }
+  [[nodiscard]] bool is_only_local() const { return is_only_local_; }
+  [[nodiscard]] bool empty() const { return names_.empty(); }
+
+ private:
+  std::map<std::string, std::vector<std::string>> names_;
+  bool is_only_local_ = false;
+};
+
 }  // namespace
 
 std::map<NodeId, Match> matching_nodes(const Scheduler& scheduler, const ResourceRequest& request) {
   std::map<NodeId, Match> matches;
-  std::string why_not = "none is left";
+  ReasonsByNode why_not;
+  bool may_grow = false;
   for (const auto& [id, node] : scheduler.nodes()) {
+    if (!is_for_host(request, id, node.spec()) || node.spec().jobs_without_device == 0) continue;
     try {
       matches.emplace(id, match_request(request, id, node.spec()));
+      may_grow |= node.spec().is_pattern;
     } catch (const Error& error) {
-      if (id == kLocalNode && scheduler.nodes().size() == 1) throw;
-      why_not = fmt::format("on {}, {}", node.spec().name, error.what());
+      why_not.add(node, error.what());
     }
   }
-  if (matches.empty()) fail("no node has what it needs: {}", why_not);
+  if (matches.empty() && why_not.is_only_local()) throw Error(why_not.text(true));
+  if (matches.empty())
+    fail("no node has what it needs: {}", why_not.empty() ? "none is left" : why_not.text(false));
+  if (matches.size() < request.nodes && !may_grow)
+    fail("it needs {}, and only {} can run it{}", counted(request.nodes, "host"), matches.size(),
+         why_not.empty() ? "; `gpuherd hosts add` gives more" : "; " + why_not.text(false));
   return matches;
+}
+
+bool has_uncontested_room(const Scheduler& scheduler, const ResourceRequest& request) try {
+  return std::ranges::any_of(matching_nodes(scheduler, request), [&](const auto& entry) {
+    const Node& node = scheduler.node(entry.first);
+    const auto is_free = [&](DeviceIndex device) {
+      const DeviceState& state = node.device(device);
+      return !state.is_contested && state.why_set_aside().empty() && !node.paused()[device] &&
+             state.booking.fits_now(request.memory);
+    };
+    return node.why_closed_to(request).empty() &&
+           std::cmp_greater_equal(std::ranges::count_if(entry.second.devices, is_free),
+                                  std::max(request.devices, 1U));
+  });
+} catch (const Error&) {
+  return false;
 }
 
 std::string explain_devices(const Node& node, const ResourceRequest& request,
@@ -100,14 +154,19 @@ std::string explain(const Scheduler& scheduler, AllocationId id, const ResourceR
                        error.what());
   }
   if (scheduler.is_paused()) return "the queue is paused";
-  std::set<std::string> reasons;
+  ReasonsByNode reasons;
+  bool is_closed = false;
   for (const auto& [node_id, match] : matches) {
     const Node& node = scheduler.node(node_id);
-    reasons.insert(explain_on(node, request, match,
-                              scheduler.claims().claim_of(request, node.spec(), match),
-                              scheduler.now()));
+    is_closed |= !node.why_closed_to(request).empty();
+    reasons.add(node, explain_on(node, request, match,
+                                 scheduler.claims().claim_of(request, node.spec(), match),
+                                 scheduler.now()));
   }
-  return reasons.size() == 1 ? *reasons.begin() : "waits for a node";
+  const std::string text = reasons.text(!is_closed);
+  return request.nodes > 1
+             ? fmt::format("needs {} at once; {}", counted(request.nodes, "host"), text)
+             : text;
 }
 
 bool fits_beside(const Scheduler& scheduler, const ResourceRequest& request,

@@ -9,6 +9,9 @@ namespace gpuherd {
 // and says why.
 std::map<NodeId, Match> matching_nodes(const Scheduler& scheduler, const ResourceRequest& request);
 
+// True if some node has free devices for it, and no other work for those.
+bool has_uncontested_room(const Scheduler& scheduler, const ResourceRequest& request);
+
 // Why the request has no allocation. For a nested task that is under way, it is empty.
 std::string explain(const Scheduler& scheduler, AllocationId id, const ResourceRequest& request);
 // Why too few of those devices can be had. Empty if enough can.

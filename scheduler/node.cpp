@@ -26,6 +26,13 @@ void Node::hear_arbiter(const Arbitration& arbitration) {
     devices_[device].booking.set_arbitrated(grants_.shared()[device]);
 }
 
+const std::string& Node::why_closed_to(const ResourceRequest& request) const {
+  if (!access_.closed.empty() || !request.where || request.where->needs == 0) return access_.closed;
+  if (const auto lack = access_.lacks.find(request.where->needs); lack != access_.lacks.end())
+    return lack->second;
+  return request.devices > 0 && request.where->hosts.empty() ? access_.last_resort : access_.closed;
+}
+
 Allocation& Node::add(Allocation allocation) {
   const AllocationId id = allocation.id;
   Allocation& added = allocations_.emplace(id, std::move(allocation)).first->second;

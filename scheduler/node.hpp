@@ -18,6 +18,7 @@ struct DeviceState {
   Allocation* guest = nullptr;
   std::string out_of_service;  // the reason, if its agent cannot use it
   DeviceHealth health;
+  bool is_contested = false;  // its node has other work for it, behind which a job would wait
 
   // Empty unless it takes no work.
   [[nodiscard]] const std::string& why_set_aside() const {
@@ -34,6 +35,14 @@ class Node {
     shortage,     // holds all
   };
 
+  // What keeps requests away although they match. They then reserve nothing here.
+  struct Access {
+    std::string closed;  // to all, for this reason
+    bool is_unreachable = false;
+    std::map<std::uint64_t, std::string> lacks;  // by Constraints::needs
+    std::string last_resort;                     // why only requests that name it get its devices
+  };
+
   Node(NodeId id, std::shared_ptr<const NodeSpec> spec);
   Node(const Node&) = delete;
   Node& operator=(const Node&) = delete;
@@ -47,6 +56,10 @@ class Node {
     holds_.at(static_cast<std::size_t>(cause)) = std::move(reason);
   }
   void hear_arbiter(const Arbitration& arbitration);
+  Access& access() { return access_; }
+  [[nodiscard]] const Access& access() const { return access_; }
+  // Empty if a request that matches it may be placed here.
+  [[nodiscard]] const std::string& why_closed_to(const ResourceRequest& request) const;
 
   Allocation& add(Allocation allocation);
   // This leaves the allocation's grant alone.
@@ -96,6 +109,7 @@ class Node {
   GrantBook grants_;
   Distances distances_;
   DeviceSet paused_;
+  Access access_;
   std::array<std::string, 2> holds_;
   std::unordered_map<AllocationId, Allocation> allocations_;
   std::set<AllocationId> preemptible_;

@@ -22,20 +22,22 @@ Allocation allocation_for(AllocationId id, Rank rank, const ResourceRequest& req
 }
 
 bool NodeRound::is_worth_it(const Node& node, const WaitingRequests& waiting) {
+  if (!node.access().closed.empty()) return false;
   if (node.grants().shared().any() || !node.preemptible().empty()) return true;
   for (DeviceIndex device = 0; device < node.device_count(); ++device) {
     if (node.booking(device).fits_now(0) || node.booking(device).fits_guest(kGuestBytes))
       return true;
   }
   return std::ranges::any_of(waiting.lines(), [&](const auto& line) {
-    return line.first.devices == 0 && node.has_place_without_device(line.first.depth);
+    return line.first.nodes > 1 ||
+           (line.first.devices == 0 && node.has_place_without_device(line.first.depth));
   });
 }
 
 bool NodeRound::offers_enough(const ResourceRequest& key, const WaitingRequests::Line& line,
                               const WaitingLine::Size& size) const {
   const auto match = line.matches.find(node_.id());
-  if (match == line.matches.end()) return false;
+  if (match == line.matches.end() || !node_.why_closed_to(key).empty()) return false;
   // A grant would lie idle while nothing can start.
   if (node_.grants().shared().any() && !key.is_elastic &&
       (!context_.may_start || !node_.hold(Node::Hold::shortage).empty()))
@@ -175,22 +177,33 @@ bool NodeRound::may_start(const ResourceRequest& request) const {
 }
 
 bool NodeRound::place(Candidate candidate) {
-  std::vector<DeviceIndex> offered = filter(candidate);
-  const ResourceRequest& request = candidate.request;
-  if (request.is_elastic) {
+  if (candidate.request.is_elastic) {
+    std::vector<DeviceIndex> offered = filter(candidate);
     place_elastic(candidate, std::move(offered));
     return false;
   }
-  std::optional<Choice> choice = choose(candidate, std::move(offered));
-  if (!choice) return false;
-  if (choice->is_ready && may_start(request)) {
-    allocate(candidate, std::move(*choice));
-    return true;
+  Plan planned = plan(std::move(candidate));
+  if (!planned.is_ready) {
+    reserve(planned);
+    return false;
   }
+  allocate(std::move(planned));
+  return true;
+}
+
+NodeRound::Plan NodeRound::plan(Candidate candidate) {
+  std::vector<DeviceIndex> offered = filter(candidate);
+  std::optional<Choice> choice = choose(candidate, std::move(offered));
+  const bool is_ready = choice && choice->is_ready && may_start(candidate.request);
+  return {std::move(candidate), std::move(choice), is_ready};
+}
+
+void NodeRound::reserve(const Plan& plan) {
+  if (!plan.choice) return;
+  const ResourceRequest& request = plan.candidate.request;
   reservations_.reserve_host(request.host);
-  reservations_.reserve_devices(request, choice->devices);
+  reservations_.reserve_devices(request, plan.choice->devices);
   if (request.devices == 0) reservations_.reserve_place_without_device(request.depth);
-  return false;
 }
 
 void NodeRound::place_elastic(const Candidate& candidate, std::vector<DeviceIndex> offered) {
@@ -220,7 +233,9 @@ void NodeRound::place_elastic(const Candidate& candidate, std::vector<DeviceInde
   }
 }
 
-void NodeRound::allocate(const Candidate& candidate, Choice choice) {
+void NodeRound::allocate(Plan plan) {
+  const Candidate& candidate = plan.candidate;
+  Choice& choice = *plan.choice;
   const ResourceRequest& request = candidate.request;
   Slot slot{.node = node_.id(),
             .devices = std::move(choice.devices),

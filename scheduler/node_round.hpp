@@ -30,14 +30,25 @@ class NodeRound {
   // True if it has been allocated.
   bool place(Candidate candidate);
 
- private:
   struct Choice {
     std::vector<DeviceIndex> devices;
     bool is_ready = false;
     AllocationId reused;
     GrantBook::Grant* grant = nullptr;
   };
+  // `place` in two steps, for a request that needs several nodes at once.
+  struct Plan {
+    Candidate candidate;
+    std::optional<Choice> choice;
+    bool is_ready = false;
+  };
+  Plan plan(Candidate candidate);
+  void allocate(Plan plan);
+  void reserve(const Plan& plan);
 
+  [[nodiscard]] NodeId node() const { return node_.id(); }
+
+ private:
   // Fills in the claim that it has learned for this node, and returns the devices that it is
   // offered.
   std::vector<DeviceIndex> filter(Candidate& candidate) const;
@@ -52,7 +63,6 @@ class NodeRound {
   std::optional<Choice> choose_without_device(const Candidate& candidate);
   void place_elastic(const Candidate& candidate, std::vector<DeviceIndex> offered);
   [[nodiscard]] bool may_start(const ResourceRequest& request) const;
-  void allocate(const Candidate& candidate, Choice choice);
 
   Node& node_;
   const WaitingRequests& waiting_;

@@ -50,6 +50,36 @@ NodeRound& best_node(Rounds& rounds, const Candidate& candidate) {
   return *best.value().second;
 }
 
+// It gets all of its nodes or none, and meanwhile reserves on those that are nearest to being free.
+bool place_on_several(Rounds& rounds, const Candidate& candidate,
+                      std::vector<Decision>& decisions) {
+  const ResourceRequest& request = candidate.request;
+  std::multimap<NodeRound::Cost, NodeRound*> offers;
+  for (NodeRound& round : rounds) {
+    if (round.offers_enough(request, *candidate.line,
+                            {candidate.asked_claim, request.limit, request.host}))
+      offers.emplace(round.cost_of(candidate), &round);
+  }
+  if (offers.size() < request.nodes) return false;
+  std::map<NodeId, std::pair<NodeRound*, NodeRound::Plan>> plans;
+  for (auto offer = offers.begin(); plans.size() < request.nodes; ++offer)
+    plans[offer->second->node()] = {offer->second, offer->second->plan(candidate)};
+  const bool is_ready =
+      std::ranges::all_of(plans, [](const auto& entry) { return entry.second.second.is_ready; });
+  for (auto& [node, part] : plans) {
+    if (!is_ready) {
+      part.first->reserve(part.second);
+      continue;
+    }
+    part.first->allocate(std::move(part.second));
+    if (node == plans.begin()->first) continue;
+    Slot slot = std::move(std::get<Allocate>(decisions.back()).slot);
+    decisions.pop_back();
+    std::get<Allocate>(decisions.back()).others.push_back(std::move(slot));
+  }
+  return is_ready;
+}
+
 Time next_deadline_of(const Allocation& allocation, Time now) {
   Time next = Time::max();
   if (allocation.protected_until > now) next = allocation.protected_until;
@@ -72,6 +102,7 @@ Node& Scheduler::set_node(NodeId id, std::shared_ptr<const NodeSpec> spec) {
 void Scheduler::remove_node(NodeId id) {
   health_.on_node_removed(id);
   std::erase_if(node_of_, [&](const auto& entry) { return entry.second == id; });
+  std::erase_if(other_nodes_, [&](const auto& entry) { return entry.second == id; });
   nodes_.erase(id);
   waiting_.match_again();
 }
@@ -94,6 +125,21 @@ void Scheduler::adopt(AllocationId id, Rank rank, const ResourceRequest& request
   host.add(allocation_for(id, rank, request, std::move(slot), since));
 }
 
+void Scheduler::adopt_other(AllocationId id, const ResourceRequest& request, Slot slot) {
+  const Allocation& first = *find(id);
+  other_nodes_.emplace(id, slot.node);
+  Node& host = node(slot.node);
+  host.add(allocation_for(id, first.rank, request, std::move(slot), first.since));
+}
+
+std::vector<NodeId> Scheduler::nodes_of(AllocationId id) const {
+  std::vector<NodeId> nodes;
+  if (const auto first = node_of_.find(id); first != node_of_.end()) nodes.push_back(first->second);
+  for (auto [other, end] = other_nodes_.equal_range(id); other != end; ++other)
+    nodes.push_back(other->second);
+  return nodes;
+}
+
 void Scheduler::rebook(AllocationId id, std::vector<DeviceIndex> devices) {
   Node& host = node(node_of_.at(id));
   Allocation allocation = host.remove(id);
@@ -102,6 +148,7 @@ void Scheduler::rebook(AllocationId id, std::vector<DeviceIndex> devices) {
 }
 
 void Scheduler::release(AllocationId id) {
+  while (const auto other = other_nodes_.extract(id)) node(other.mapped()).remove(id);
   const auto entry = node_of_.extract(id);
   if (!entry) {
     for (NestedScheduler* nested : nested_) nested->forget(id, now_);
@@ -210,11 +257,14 @@ void Scheduler::place_waiting(const DecisionContext& context) {
             rounds, [&](NodeRound& round) { return round.yield_to_guests(next->rank); }) > 0)
       continue;
     passed = next->rank;
-    if (!best_node(rounds, *next).place(*next)) continue;
+    if (next->request.nodes > 1 ? !place_on_several(rounds, *next, decisions_)
+                                : !best_node(rounds, *next).place(*next))
+      continue;
     const auto& made = std::get<Allocate>(decisions_.back());
     node_of_.erase(made.reused);
     node_of_[made.id] = made.slot.node;
-    health_.on_started(*find(made.id));
+    for (const Slot& slot : made.others) other_nodes_.emplace(made.id, slot.node);
+    if (made.others.empty()) health_.on_started(*find(made.id));
     waiting_.remove(next->rank, next->request);
   }
 }

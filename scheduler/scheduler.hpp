@@ -28,6 +28,8 @@ class Scheduler {
   // For what runs already, as after a restart.
   void adopt(AllocationId id, Rank rank, const ResourceRequest& request, Slot slot,
              Time since = {});
+  // Its slot on one more node.
+  void adopt_other(AllocationId id, const ResourceRequest& request, Slot slot);
   // For one that was adopted while its node lacked some of its devices.
   void rebook(AllocationId id, std::vector<DeviceIndex> devices);
   // It does nothing for an id that has no allocation.
@@ -56,6 +58,9 @@ class Scheduler {
   Allocation* find(AllocationId id);
   [[nodiscard]] const Allocation* find(AllocationId id) const;
 
+  // Those of an allocation, the first of which `find` goes by.
+  [[nodiscard]] std::vector<NodeId> nodes_of(AllocationId id) const;
+
   Node& node(NodeId id) { return nodes_.at(id); }
   [[nodiscard]] const Node& node(NodeId id) const { return nodes_.at(id); }
   [[nodiscard]] const Nodes& nodes() const { return nodes_; }
@@ -79,6 +84,7 @@ class Scheduler {
   HealthTracker health_{nodes_};
   std::vector<NestedScheduler*> nested_;
   std::unordered_map<AllocationId, NodeId> node_of_;  // without guests
+  std::multimap<AllocationId, NodeId> other_nodes_;
   std::set<AllocationId> waiters_;
   std::vector<Decision> decisions_;
   bool is_paused_ = false;

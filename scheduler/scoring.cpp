@@ -85,7 +85,7 @@ void sort_best_first(const Node& node, const Candidate& candidate,
 bool has_bad_record(const DeviceState& device, const Candidate& candidate, Time now) {
   constexpr std::chrono::minutes kLately{5};
   const DeviceHealth& health = device.health;
-  return health.latest_failure == candidate.owner ||
+  return device.is_contested || health.latest_failure == candidate.owner ||
          (health.failed_attempts >= 2 && now - kLately < health.failed_at) ||
          health.verdict != DeviceHealth::Verdict::healthy;
 }

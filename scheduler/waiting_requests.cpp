@@ -10,7 +10,7 @@ namespace {
 auto line_of(const ResourceRequest& request) {
   return std::tuple(request.devices, request.memory.has_value() || request.learns_memory,
                     request.learns_memory ? request.family : 0, least_of(request.host, {{1, 1}}),
-                    request.depth, request.is_elastic,
+                    request.depth, request.is_elastic, request.nodes,
                     // Near a node's end no limit fits where a long one does not, and a line's
                     // search relies on smaller sizes fitting better.
                     request.limit == Seconds::max());
@@ -45,6 +45,7 @@ void WaitingRequests::remove(Rank rank, const ResourceRequest& request) {
 void WaitingRequests::match(const ResourceRequest& request, Line& line) const {
   line.matches.clear();
   for (const auto& [id, node] : nodes_) {
+    if (!is_for_host(request, id, node.spec())) continue;
     try {
       line.matches.emplace(id, match_constraints(request, id, node.spec()));
     } catch (const Error&) {

@@ -10,6 +10,7 @@ BUILD_PACKAGES=(
 TEST_PACKAGES=(
   libgtest-dev libgmock-dev librapidcheck-dev python3-dev python3-venv
   libopenmpi-dev openmpi-bin mpich libmpich-dev iproute2 tmux zsh chromium chromium-driver git podman runc
+  openssh-client openssh-server slurmd slurmctld slurm-client munge
 )
 
 # Makes the virtual environment $1 from the requirements file $2, unless it has been made from that.

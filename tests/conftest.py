@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from batch import Batch
+from campus import Campus, why_impossible
 from fake_machine import FakeMachine, card
 from herd import GPUHERD, HAS_GPU, PACKAGE, SOURCE, Herd, until
 from lab import Lab
@@ -143,6 +144,16 @@ def lab(herd):
     fake_machine_for(herd)
     with tempfile.TemporaryDirectory() as folder:
         own = Lab(Path(folder))
+        yield own
+        own.close()
+
+
+@pytest.fixture
+def campus(request):
+    if why := why_impossible() or ("" if is_built_with_cuda() else "needs a build with CUDA"):
+        pytest.skip(why)
+    with tempfile.TemporaryDirectory() as folder:
+        own = Campus(Path(folder), slurm=request.node.get_closest_marker("slurm") is not None)
         yield own
         own.close()
 

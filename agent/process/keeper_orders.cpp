@@ -88,12 +88,14 @@ RunCommand keeper_order_for(const Setup& setup, Attempt attempt, const Start& or
                      .shown_id = identity.job,
                      .needs_master_port = work.gpus > 1 && !work.variables.get("MASTER_PORT")};
   // A batch stamps its jobs' files on rank 0.
-  if (!work.on_behalf_of && !work.gives_way) command.named = files_named_by(job.spec);
+  if (work.on_behalf_of ? identity.stamps_files : !work.gives_way)
+    command.named = files_named_by(job.spec);
   if (work.runs_snapshot()) {
     if (!work.code) fail("it has no snapshot; `gpuherd retry --snapshot` takes one");
     command.snapshot = {*work.code, identity.code_store, setup.folder.copies(),
-                        identity.follows_others};
+                        identity.follows_others, identity.way_back};
   }
+  command.meeting = identity.meeting;
   if (!work.container.empty()) command.container = container_for(setup, order, job);
   const bool is_warm = order.reused != AllocationId{};
   if (work.call)

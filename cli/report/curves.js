@@ -1,6 +1,6 @@
 // Each job's results over its run, as a line.
 /* global ID, NAME, PLOT, SERIES_COLOURS, byId, element, legendKey, prepareCanvas, showTooltip, numberScale, drawAcross, drawUp */
-/* exported Curves */
+/* exported COUNTERS, Curves */
 
 const LINE_NUMBER = "line";
 const COUNTERS = ["step", "global_step", "iteration", "iter", "epoch"];

@@ -1,5 +1,5 @@
 // Any column of numbers against any other column.
-/* global ID, NAME, byId, element, legendKey, formatCell, prepareCanvas, showTooltip, roundTicks, compareText */
+/* global COUNTERS, ID, NAME, byId, element, legendKey, formatCell, prepareCanvas, showTooltip, roundTicks, compareText */
 /* exported Plot, PLOT, SERIES_COLOURS, numberScale, drawAcross, drawUp */
 
 const SERIES_COLOURS = ["#3b78c4", "#e0812b", "#3f8f6b", "#d1453b", "#8a63b8", "#8c6146", "#d46fb0", "#2aa5b5"];
@@ -85,7 +85,7 @@ class Plot {
       .filter((position) => new Set(this.texts(position)).size <= SERIES_COLOURS.length && position > NAME);
     const across = varying.length > 0 ? varying[0] : ID;
     element(byId("plot-colour"), "option", "nothing").value = "";
-    this.offer("y", heights, heights[0]);
+    this.offer("y", heights, heights.find((position) => !COUNTERS.includes(data.columns[position].name)) ?? heights[0]);
     this.offer("x", [...having("parameter"), ID, ...having("result", "cost")], across);
     this.offer("colour", few, varying.find((position) => position !== across && few.includes(position)));
     byId("plot").onpointermove = (event) => showTooltip(event, this.describe(event));

@@ -3,7 +3,9 @@
 #include <fmt/core.h>
 
 #include "gpuherd/common/error.hpp"
+#include "gpuherd/common/text/strings.hpp"
 #include "gpuherd/common/text/units.hpp"
+#include "gpuherd/model/hosts.hpp"
 #include "gpuherd/model/scheduling/matching.hpp"
 #include "gpuherd/scheduler/explain.hpp"
 
@@ -42,6 +44,7 @@ Alternatives alternatives_for(const Scheduler& scheduler, const JobTable& jobs,
   const ResourceRequest request = avoiding(job.terms.request, failed);
   Alternatives found;
   for (const auto& [id, match] : matching_nodes(scheduler, request)) {
+    if (!scheduler.node(id).why_closed_to(request).empty()) continue;
     std::uint32_t sound = 0;
     std::uint32_t free = 0;
     for (const DeviceIndex device : match.devices) {
@@ -58,6 +61,29 @@ Alternatives alternatives_for(const Scheduler& scheduler, const JobTable& jobs,
   return found;
 } catch (const Error&) {
   return {};
+}
+
+// One for each of its hosts, which have equally many of its devices.
+std::vector<Slot> slots_of(const AttemptRecord& attempt, const ResourceRequest& request,
+                           const Scheduler& scheduler) {
+  const std::vector<std::string> hosts = split(attempt.host, ',');
+  const std::size_t each = attempt.devices.size() / hosts.size();
+  std::vector<Slot> slots;
+  for (auto first = attempt.devices.begin(); const std::string& host : hosts) {
+    const auto node = std::ranges::find_if(scheduler.nodes(), [&](const auto& entry) {
+      return entry.first == kLocalNode ? host.empty() || host == kLocalHost
+                                       : host == entry.second.spec().name;
+    });
+    const std::vector<std::string> ids(first, first + static_cast<std::ptrdiff_t>(each));
+    first += static_cast<std::ptrdiff_t>(each);
+    if (node == scheduler.nodes().end()) return {};
+    slots.push_back({.node = node->first,
+                     .devices = devices_with_ids(node->second.spec().devices, ids),
+                     .memory = request.learns_memory ? attempt.learned_claim : request.memory,
+                     .cpus = slots.empty() ? attempt.cpus : std::vector<std::uint32_t>(),
+                     .host = request.host});
+  }
+  return slots;
 }
 
 }  // namespace
@@ -82,14 +108,20 @@ void Attempts::follow(Allocate& decision) {
                                                     .started_at = jobs_.now().microseconds,
                                                     .boot = policy_.boot,
                                                     .cpus = slot.cpus});
-  const NodeSpec& node = scheduler_.node(slot.node).spec();
-  if (slot.node != kLocalNode) job.attempt->host = node.name;
-  for (const DeviceIndex device : slot.devices)
-    job.attempt->devices.push_back(node.devices[device].id);
+  const auto note_place = [&](const Slot& part) {
+    const NodeSpec& node = scheduler_.node(part.node).spec();
+    for (const DeviceIndex device : part.devices)
+      job.attempt->devices.push_back(node.devices[device].id);
+    return part.node != kLocalNode ? node.name
+                                   : std::string(decision.others.empty() ? "" : kLocalHost);
+  };
+  job.attempt->host = note_place(slot);
+  for (const Slot& other : decision.others) job.attempt->host += "," + note_place(other);
   if (job.terms.request.learns_memory) job.attempt->learned_claim = slot.memory;
   jobs_.move_to(job, JobState::running);
   jobs_.order_once_stored(job, Start{std::move(decision.slot), decision.reused,
-                                     job.terms.request.reuse_key, decision.grant, job.fresh_since});
+                                     job.terms.request.reuse_key, decision.grant, job.fresh_since,
+                                     std::move(decision.others), job.attempt->started_at});
 }
 
 void Attempts::follow(const Revoke& decision) {
@@ -110,16 +142,18 @@ void Attempts::follow(const Revoke& decision) {
 void Attempts::recover(QueuedJob& job) {
   const AttemptRecord& attempt = *job.attempt;
   const ResourceRequest& request = job.terms.request;
-  Slot slot{
-      .devices = devices_with_ids(scheduler_.node(kLocalNode).spec().devices, attempt.devices),
-      .memory = request.learns_memory ? attempt.learned_claim : request.memory,
-      .cpus = attempt.cpus,
-      .host = request.host};
+  std::vector<Slot> others = slots_of(attempt, request, scheduler_);
+  // If its host is no longer known, this one finds no record of it.
+  Slot slot = others.empty() ? Slot{} : std::move(others.front());
+  if (!others.empty()) others.erase(others.begin());
   const std::chrono::microseconds so_far(jobs_.now().microseconds - attempt.started_at);
+  job.node = slot.node;
   scheduler_.adopt(job.work, job.rank(), request, slot, jobs_.now().steady - so_far);
+  for (const Slot& other : others) scheduler_.adopt_other(job.work, request, other);
 
   job.phase = phase::Running{};
-  jobs_.order_at_once(job, Recover{std::move(slot), attempt.sealed, attempt.boot != policy_.boot});
+  jobs_.order_at_once(job, Recover{std::move(slot), attempt.sealed, attempt.boot != policy_.boot,
+                                   std::move(others), attempt.started_at});
   if (!job.status.cancelled && attempt.eviction == Eviction::none)
     return suspensions_.repeat_latest_move(job);
   job.phase = phase::Ending{};
@@ -130,7 +164,8 @@ void Attempts::handle(const DevicesAdded& /*event*/) {
   for (const JobId id : jobs_.running()) {
     const QueuedJob& job = *jobs_.find(id);
     const Allocation* allocation = scheduler_.find(job.work);
-    if (allocation != nullptr && allocation->slot.devices.size() < job.attempt->devices.size())
+    if (allocation != nullptr && job.attempt->host.empty() &&
+        allocation->slot.devices.size() < job.attempt->devices.size())
       scheduler_.rebook(job.work, devices_with_ids(scheduler_.node(job.node).spec().devices,
                                                    job.attempt->devices));
   }

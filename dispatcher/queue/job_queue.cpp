@@ -110,7 +110,7 @@ JobRanges JobQueue::cancelled_within(const JobRanges& jobs) const {
   std::ranges::copy_if(jobs_.running(), std::back_inserter(cancelled), [&](JobId job) {
     const QueuedJob& found = *jobs_.find(job);
     return (found.status.cancelled || found.attempt->eviction == Eviction::finished) &&
-           any_contains(jobs, job);
+           any_contains(jobs, job) && !is_out_of_reach(found);
   });
   return to_ranges(cancelled);
 }
@@ -121,8 +121,15 @@ bool JobQueue::can_be_suspended(JobId job) const {
 }
 
 bool JobQueue::is_drained() const {
-  return std::ranges::all_of(jobs_.running(),
-                             [&](JobId job) { return jobs_.find(job)->is<phase::Suspended>(); });
+  return std::ranges::all_of(jobs_.running(), [&](JobId job) {
+    return jobs_.find(job)->is<phase::Suspended>() || is_out_of_reach(*jobs_.find(job));
+  });
+}
+
+bool JobQueue::is_out_of_reach(const QueuedJob& job) const {
+  return std::ranges::any_of(scheduler_.nodes_of(job.work), [&](NodeId node) {
+    return scheduler_.node(node).access().is_unreachable;
+  });
 }
 
 }  // namespace gpuherd

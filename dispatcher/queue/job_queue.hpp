@@ -49,6 +49,8 @@ class JobQueue {
   [[nodiscard]] bool can_be_suspended(JobId job) const;
   // True if nothing runs but suspended jobs, which would not end by themselves.
   [[nodiscard]] bool is_drained() const;
+  // True for a running job whose end cannot be heard of just now.
+  [[nodiscard]] bool is_out_of_reach(const QueuedJob& job) const;
   // A priority that puts a job ahead of all others.
   [[nodiscard]] std::int32_t front_priority() const {
     return std::min(highest_priority_, INT32_MAX - 1) + 1;

@@ -4,7 +4,7 @@ target_link_libraries(gpuherd_job_loop PUBLIC gpuherd_devices gpuherd_queue gpuh
 
 gpuherd_library(gpuherd_dispatcher
   code_recorder.cpp dispatcher.cpp end_hooks.cpp pauses.cpp pinner.cpp projects.cpp reports.cpp)
-target_link_libraries(gpuherd_dispatcher PUBLIC gpuherd_agent gpuherd_job_loop)
+target_link_libraries(gpuherd_dispatcher PUBLIC gpuherd_agent gpuherd_hosts gpuherd_job_loop)
 
 gpuherd_program(gpuherd-dispatcher folder_lock.cpp main.cpp server.cpp session.cpp)
 target_link_libraries(gpuherd-dispatcher PRIVATE gpuherd_dispatcher)

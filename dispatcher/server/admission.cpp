@@ -132,7 +132,7 @@ Sliced<> Admission::resolve_names(Batch& batch, const SubmissionRecord& origin,
       for (const std::string& id : work != nullptr ? work->kernels() : std::vector<std::string>()) {
         if (!batch.cache.kernels.contains(id)) fail("its kernel is not part of the submission");
       }
-      job.devices = terms_.stable_names(job.devices);
+      job.devices = terms_.stable_names(job.devices, job.hosts);
       co_await look_up(job.after, batch);
       co_await look_up(job.after_any, batch);
       terms_.check(job, origin, batch.cache);

@@ -40,22 +40,36 @@ Dispatcher::Dispatcher(Setup& setup, EventLoop& loop, Surroundings surroundings)
                                      queue().unfinished_jobs() - running);
                   },
               .on_new_devices =
-                  [this, tell = std::move(surroundings.on_new_devices)] {
+                  [this, tell = surroundings.on_new_devices] {
                     on_new_devices();
+                    tell();
+                  }}),
+      hosts_(setup.folder, setup.settings, loop, jobs_, scheduler_,
+             {.local_runner = [this]() -> Runner& { return agent_.runner(kProcessRunner); },
+              .request_of = [this](JobId job) -> const ResourceRequest& {
+                return queue().jobs().find(job)->terms.request;
+              },
+              .usual_time = [this](JobId job) { return reports_.usual_time(job); },
+              .on_change =
+                  [this, tell = surroundings.on_new_devices] {
+                    if (!queue().waiting().unplaceable().empty()) on_new_devices();
                     tell();
                   }}),
       local_recorder_(setup, loop, projects_, jobs_,
                       [this]() -> Runner& { return agent_.runner(kProcessRunner); }),
-      remote_recorder_(setup, loop, projects_, jobs_, std::move(surroundings.remote_runner)),
+      remote_recorder_(
+          setup, loop, projects_, jobs_,
+          surroundings.remote_runner ? surroundings.remote_runner
+                                     : [this]() -> Runner& { return hosts_.runner(); }),
       reports_(
-          store_, jobs_, agent_, pauses_,
+          store_, jobs_, agent_, hosts_, pauses_,
           surroundings.log_of ? surroundings.log_of
                               : [&setup](JobId job) { return setup.folder.log_of(job); }),
       end_hooks_(setup, loop, store_, reports_, std::move(surroundings.end_hooks)) {
   jobs_.connect({
       .now = [] { return Moment{EventLoop::now(), microseconds_now()}; },
       .runner = [this](NodeId node, RunnerId id) -> Runner& {
-        if (node != kLocalNode) return remote_recorder_;
+        if (node != kLocalNode || id == kGangRunner) return remote_recorder_;
         return id == kProcessRunner ? local_recorder_ : agent_.runner(id);
       },
       .on_change =
@@ -73,6 +87,7 @@ Dispatcher::Dispatcher(Setup& setup, EventLoop& loop, Surroundings surroundings)
           [this](AttemptId attempt, JobDescription& job) {
             (setup_.is_head ? remote_recorder_ : local_recorder_).foresee(attempt, job);
           },
+      .takes_part = [this](AttemptEnded& ended) { return hosts_.runner().takes_part(ended); },
   });
   if (setup.started_to_stop) pauses_.drain();
   pauses_.tell_scheduler();
@@ -80,6 +95,7 @@ Dispatcher::Dispatcher(Setup& setup, EventLoop& loop, Surroundings surroundings)
   admission_.recover();
   jobs_.settle();
   agent_.processes().keepers().finish_takeover();
+  hosts_.connect();
   sweep_copies();
 }
 
@@ -207,8 +223,9 @@ Sliced<JobRanges> Dispatcher::submit(std::shared_ptr<Submit> request, VisibleDev
                                      Pins pins, Admission::BeforeRelease before_release) {
   refuse_if_store_is_full();
   const std::uint32_t depth = nesting_depth(request->submitter.environment, setup_.folder);
-  const SubmissionRecord origin{request->token, std::move(request->submitter), std::move(visible),
-                                depth, std::move(pins)};
+  const SubmissionRecord origin{request->token,     std::move(request->submitter),
+                                std::move(visible), depth,
+                                std::move(pins),    request->foreground};
   try {
     const JobRange jobs = co_await admission_.submit(origin, request, before_release);
     co_return JobRanges(1, jobs);

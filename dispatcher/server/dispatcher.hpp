@@ -19,7 +19,7 @@ class Dispatcher {
   struct Surroundings {
     std::function<void(const JobChange&)> on_change;
     Callback on_new_devices;
-    std::function<Runner&()> remote_runner;  // for all nodes but the dispatcher's own
+    std::function<Runner&()> remote_runner;  // in place of that for hosts
     Reports::LogOf log_of;
     EndHooks::Places end_hooks;
   };
@@ -83,7 +83,7 @@ class Dispatcher {
   [[nodiscard]] bool has_requests_under_way() { return !jobs_.slices().is_idle(); }
   [[nodiscard]] bool is_idle() {
     return queue().unfinished_jobs() == 0 && jobs_.ledger().is_clean() &&
-           !has_requests_under_way() && end_hooks_.is_idle();
+           !has_requests_under_way() && end_hooks_.is_idle() && hosts_.is_idle();
   }
   [[nodiscard]] bool has_end_hooks() const { return !end_hooks_.is_idle(); }
   // True if nothing runs that would end by itself.
@@ -92,6 +92,7 @@ class Dispatcher {
   }
 
   Pinner& pinner() { return pinner_; }
+  Hosts& hosts() { return hosts_; }
   JobLoop& jobs() { return jobs_; }
   Store& store() { return store_; }
   [[nodiscard]] const JobQueue& queue() const { return jobs_.queue(); }
@@ -118,6 +119,7 @@ class Dispatcher {
   Scheduler scheduler_;
   JobLoop jobs_;
   Agent agent_;
+  Hosts hosts_;
   Projects projects_{setup_, loop_};
   Pinner pinner_{setup_, loop_, store_, projects_};
   CodeRecorder local_recorder_;

@@ -135,7 +135,10 @@ Sliced<> JobEdits::prepare(Editing& editing, bool to_front) {
         const JobSpec job = edited(store_.spec(id), edit);
         (std::holds_alternative<CommandWork>(job.work) ? has_process : has_kernel_job) = true;
         refuse_placeholders(placeholders, job);
-        check_job(job, true);
+        const auto* command = std::get_if<CommandWork>(&job.work);
+        const QueuedJob* queued = jobs_.queue().jobs().find(id);
+        check_job(job, (queued != nullptr && queued->status.foreground) ||
+                           (command != nullptr && command->gives_way));
         refuse_what_would_break_a_pool(job, edit);
         terms_.check(job, *store_.submission_of(id), editing.batch.cache);
       } catch (const Error& error) {

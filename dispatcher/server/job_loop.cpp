@@ -16,6 +16,8 @@ JobLoop::JobLoop(Store& store, Scheduler& scheduler, const QueuePolicy& policy)
       slices_(policy.slice) {}
 
 void JobLoop::report(RunnerEvent event) {
+  auto* ended = std::get_if<AttemptEnded>(&event);
+  if (ended != nullptr && around_.takes_part && around_.takes_part(*ended)) return;
   std::visit([this](auto& held) { this->apply(std::move(held)); }, event);
 }
 

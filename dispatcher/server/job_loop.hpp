@@ -22,8 +22,10 @@ class JobLoop final : public EventSink {
 
     std::function<void()> before_deciding;
     std::function<bool()> after_deciding;  // true if there may be more to decide
-    // Before an attempt's start is stored.
+                                           // Before an attempt's start is stored.
     std::function<void(AttemptId, JobDescription&)> on_placed;
+    // True if that was only a part of its attempt, and another runner has taken note.
+    std::function<bool(AttemptEnded&)> takes_part;
   };
 
   JobLoop(Store& store, Scheduler& scheduler, const QueuePolicy& policy);

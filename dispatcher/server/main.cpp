@@ -64,6 +64,8 @@ namespace {
 
 int main(int argc, char** argv) {
   std::vector<std::string> arguments(argv + 1, argv + argc);
+  // To show that a machine has the libraries that it needs.
+  if (std::erase(arguments, "--runs") > 0) return 0;
   const bool detached = std::erase(arguments, "--detach") > 0;
   const bool replaces = std::erase(arguments, "--replace") > 0;
   const bool to_stop = std::erase(arguments, "--to-stop") > 0;

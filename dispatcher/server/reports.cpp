@@ -85,6 +85,7 @@ JobReport Reports::complete(JobReport report) const {
       report.log = log_of_(report.id);
       report.result_file = result_file_beside(report.log);
     }
+    if (command == nullptr || !command->on_behalf_of) report.inputs.clear();
     describe_in(report, spec);
   } catch (const Error&) {
     report.description.clear();  // A queued job gives the damage as its reason.
@@ -104,6 +105,7 @@ JobReport Reports::complete(JobReport report) const {
   if (!report.reason.empty() && report.state == JobState::queued)
     why += fmt::format(" (attempt {}: {})", report.attempts, report.reason);
   report.reason = std::move(why);
+  hosts_.runner().describe(job->work, report);
   return report;
 }
 
@@ -148,6 +150,7 @@ DeviceStatus Reports::device_status(const Node& node, DeviceIndex device) const 
     if (node.at(holder).warm_until) ++status.warm_processes;
   }
   std::ranges::sort(status.jobs);
+  hosts_.describe(node.id(), status);
   return status;
 }
 
@@ -210,8 +213,18 @@ std::vector<GroupStatus> Reports::current_groups(std::uint64_t most, const Turns
 
 Overview Reports::overview(const GetOverview& request) const {
   const std::uint64_t most = std::min<std::uint64_t>(request.most_groups, kMostGroups);
-  Overview overview{.paused = pauses_.is_queue_paused()};
+  const NodeSpec& own = queue_.scheduler().node(kLocalNode).spec();
+  Overview overview{.paused = pauses_.is_queue_paused(),
+                    .hosts = hosts_.statuses(),
+                    .cpus = static_cast<std::uint32_t>(own.cpus.size()),
+                    .ram = own.ram,
+                    .jobs_per_device = own.jobs_per_device};
+  for (const HostStatus& host : overview.hosts) {
+    if (host.state == HostStatus::State::unreachable)
+      overview.problems.push_back(fmt::format("{} is unreachable: {}", host.name, host.reason));
+  }
   for (const auto& [id, node] : queue_.scheduler().nodes()) {
+    if (node.spec().is_pattern) continue;
     for (DeviceIndex device = 0; device < node.device_count(); ++device)
       overview.devices.push_back(device_status(node, device));
   }

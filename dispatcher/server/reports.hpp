@@ -3,6 +3,7 @@
 #include "gpuherd/agent/node/agent.hpp"
 #include "gpuherd/dispatcher/queue/outlook.hpp"
 #include "gpuherd/dispatcher/server/pauses.hpp"
+#include "gpuherd/hosts/head/hosts.hpp"
 #include "gpuherd/model/protocols/client_protocol.hpp"
 
 namespace gpuherd {
@@ -12,11 +13,13 @@ class Reports {
  public:
   using LogOf = std::function<std::string(JobId)>;
 
-  Reports(Store& store, const JobLoop& jobs, const Agent& agent, const Pauses& pauses, LogOf log_of)
+  Reports(Store& store, const JobLoop& jobs, const Agent& agent, const Hosts& hosts,
+          const Pauses& pauses, LogOf log_of)
       : store_(store),
         ledger_(jobs.ledger()),
         queue_(jobs.queue()),
         agent_(agent),
+        hosts_(hosts),
         pauses_(pauses),
         log_of_(std::move(log_of)) {}
 
@@ -26,6 +29,9 @@ class Reports {
   [[nodiscard]] Progress progress(const JobRanges& jobs, const Tally& tally) const;
 
   [[nodiscard]] Turns forecast() const;
+  [[nodiscard]] std::optional<Seconds> usual_time(JobId job) const {
+    return usual_time(store_.groups().of(job), job);
+  }
   [[nodiscard]] DeviceStatus device_status(const Node& node, DeviceIndex device) const;
 
  private:
@@ -43,6 +49,7 @@ class Reports {
   const Ledger& ledger_;
   const JobQueue& queue_;
   const Agent& agent_;
+  const Hosts& hosts_;
   const Pauses& pauses_;
   LogOf log_of_;
 };

@@ -30,7 +30,10 @@ Server::Server(Setup& setup, Fd listener)
                        },
                    .on_new_devices =
                        [this] {
-                         for (const auto& [key, session] : sessions_) session->resolve_mask();
+                         for (const auto& [key, session] : sessions_) {
+                           session->resolve_mask();
+                           session->watch_again();
+                         }
                        }}),
       listener_(std::move(listener)),
       listener_watch_(loop_, listener_.get()),

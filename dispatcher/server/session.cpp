@@ -137,7 +137,7 @@ void Session::on_closed(const std::string& fault) {
   dispatcher_.buffers().disconnect(buffers_);
   dispatcher_.on_client_left();
   if (attached_) dispatcher_.cancel_if_attached(*attached_);
-  if (!followed_.empty())
+  if (!followed_.empty() && cancels_at_close_)
     dispatcher_.run(dispatcher_.cancel(followed_.within({kAllJobs}), false),
                     [](Sliced<JobRanges>& /*work*/) {});
   const auto closed = hooks_.closed;
@@ -353,7 +353,31 @@ void Session::on_submitted(const SubmittedByJob& notice) {
   if (follows_) reply(notice);
 }
 
-void Session::handle(const Follow& /*request*/) {
+void Session::watch_again() {
+  if (!watches_cancels_ || watched_.empty()) return;
+  WatchJobs request{needed_, progress_timer_.is_set(), true};
+  stop_watching();
+  handle(request);
+}
+
+void Session::handle(AddHost& request) try {
+  dispatcher_.hosts().add(std::move(request.host),
+                          [this, alive = std::weak_ptr(alive_)](const HostStatus& status) {
+                            if (!alive.expired()) reply(status);
+                          });
+} catch (const Error& error) {
+  reply(Refused{error.what()});
+}
+
+void Session::handle(const RemoveHost& request) {
+  answer_with([&] {
+    dispatcher_.hosts().remove(request.name, request.now);
+    return Affected{};
+  });
+}
+
+void Session::handle(const Follow& request) {
+  cancels_at_close_ = request.cancels_at_close;
   follows_ = true;
   hooks_.watches(*this);
 }

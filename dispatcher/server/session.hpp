@@ -38,6 +38,8 @@ class Session {
   void end_turn();
   // Finds out which devices the client's mask leaves.
   void resolve_mask(Callback then = [] {});
+  // A wait for cancelled jobs lets go of those whose hosts have become unreachable.
+  void watch_again();
 
  private:
   struct Decoded {
@@ -93,6 +95,8 @@ class Session {
   void handle(const Stop& request) const { hooks_.stop(request.mode); }
   void handle(const GetTiles& /*request*/) { reply(dispatcher_.recent_tiles()); }
   void handle(const Follow& request);
+  void handle(AddHost& request);
+  void handle(const RemoveHost& request);
   void handle(const CountDevices& request) {
     answer_with([&] { return dispatcher_.count_devices(request.command, buffers_.visible); });
   }
@@ -124,6 +128,7 @@ class Session {
   Environment mask_;
 
   bool follows_ = false;
+  bool cancels_at_close_ = true;
   JobSet followed_;
   std::vector<JobId> ended_;
 

@@ -1,12 +1,58 @@
 #include "gpuherd/dispatcher/server/terms_builder.hpp"
 
 #include "gpuherd/agent/kernel/tiles/kernel_requests.hpp"
+#include "gpuherd/common/fail.hpp"
+#include "gpuherd/common/posix/file.hpp"
+#include "gpuherd/model/hosts.hpp"
 #include "gpuherd/model/jobs/job_environment.hpp"
+#include "gpuherd/model/jobs/path_uses.hpp"
 #include "gpuherd/model/scheduling/job_requests.hpp"
 #include "gpuherd/model/scheduling/matching.hpp"
 #include "gpuherd/scheduler/explain.hpp"
 
 namespace gpuherd {
+
+namespace {
+
+// A host that lacks this for one job is spared the others.
+std::uint64_t needs_of(const JobSpec& job, TermsBuilder::Cache& cache) {
+  // Each makes a line in the scheduler.
+  constexpr std::size_t kMostKinds = 64;
+  std::string text = job.has_dependencies() && job.hosts.empty() ? "after " : "";
+  if (const auto* command = std::get_if<CommandWork>(&job.work))
+    text += fmt::format("{} {} {} {}", command->folder,
+                        command->shell.value_or(command->arguments.at(0)), command->runs_snapshot(),
+                        command->container);
+  for (const PathUse& use : path_uses_of(job)) text += parent_of(use.path);
+  const std::uint64_t needs = std::hash<std::string>()(text) | 1U;
+  if (cache.needs.size() < kMostKinds) cache.needs.insert(needs);
+  return cache.needs.contains(needs) ? needs : 1;
+}
+
+std::vector<std::string> hosts_named_by(const JobSpec& job) {
+  return std::ranges::count(job.hosts, kAllHosts) > 0 ? std::vector<std::string>() : job.hosts;
+}
+
+// Its streams, its cards by name or its small work would gain nothing from another host.
+bool stays_here(const JobSpec& job, const SubmissionRecord& origin) {
+  const auto& work = std::get<CommandWork>(job.work);
+  return work.on_behalf_of || (job.hosts.empty() && work.nodes == 1 &&
+                               (origin.is_foreground || work.gpus == 0 || !job.devices.empty()));
+}
+
+void add_hosts(ResourceRequest& request, const JobSpec& job, const SubmissionRecord& origin,
+               TermsBuilder::Cache& cache) {
+  Constraints where = request.where ? *request.where : Constraints{};
+  if (stays_here(job, origin)) {
+    where.hosts = {std::string(kLocalHost)};
+  } else {
+    where.hosts = hosts_named_by(job);
+    where.needs = needs_of(job, cache);
+  }
+  request.where = std::make_shared<Constraints>(std::move(where));
+}
+
+}  // namespace
 
 JobTerms TermsBuilder::terms_of(const JobSpec& job, const SubmissionRecord& origin, Cache& cache) {
   JobTerms terms{.runner = kKernelRunner,
@@ -22,8 +68,9 @@ JobTerms TermsBuilder::terms_of(const JobSpec& job, const SubmissionRecord& orig
     return terms;
   }
   terms.request = request_of_command(job, origin, setup_.settings.kill_grace);
-  terms.runner = kProcessRunner;
-  terms.judges_devices = !command->on_behalf_of;
+  terms.runner = command->nodes > 1 ? kGangRunner : kProcessRunner;
+  terms.judges_devices = !command->on_behalf_of && command->nodes == 1;
+  if (!setup_.is_head) add_hosts(terms.request, job, origin, cache);
   if (setup_.is_head) {
     // Only the job's own node sees what it takes, and can move it.
     terms.request.learns_memory = false;
@@ -35,19 +82,41 @@ JobTerms TermsBuilder::terms_of(const JobSpec& job, const SubmissionRecord& orig
 }
 
 void TermsBuilder::check(const JobSpec& job, const SubmissionRecord& origin, Cache& cache) {
+  check_hosts(job);
   const ResourceRequest request = terms_of(job, origin, cache).request;
   if (!request.task) matching_nodes(jobs_.scheduler(), request);
 }
 
-std::vector<std::string> TermsBuilder::stable_names(const std::vector<std::string>& devices) const {
+void TermsBuilder::check_hosts(const JobSpec& job) const {
+  const auto* command = std::get_if<CommandWork>(&job.work);
+  if (setup_.is_head && (!job.hosts.empty() || (command != nullptr && command->nodes > 1)))
+    fail(R"(a job of `gpuherd cluster` has no "hosts" or "nodes")");
+  if (job.hosts.empty()) return;
+  std::vector<std::string> known{std::string(kLocalHost), std::string(kAllHosts)};
+  for (const auto& [id, node] : jobs_.scheduler().nodes()) {
+    if (id != kLocalNode) known.push_back(node.spec().name);
+  }
+  for (const std::string& host : job.hosts) {
+    if (std::ranges::count(known, host) == 0)
+      fail("there is no host \"{}\", unless `gpuherd hosts add` adds it{}", host,
+           suggest(host, known));
+  }
+}
+
+std::vector<std::string> TermsBuilder::stable_names(const std::vector<std::string>& devices,
+                                                    const std::vector<std::string>& hosts) const {
   // Each node has its own device of such a name.
-  return setup_.is_head ? devices : identities_of(setup_.devices, devices);
+  const bool is_for_others =
+      std::ranges::any_of(hosts, [](const std::string& host) { return host != kLocalHost; });
+  return setup_.is_head || is_for_others ? devices : identities_of(setup_.devices, devices);
 }
 
 std::size_t TermsBuilder::count_devices(const JobSpec& command,
                                         const VisibleDevices& visible) const {
-  const ResourceRequest request =
-      request_of_command(command, {.visible_devices = visible}, setup_.settings.kill_grace);
+  const SubmissionRecord origin{.visible_devices = visible, .is_foreground = true};
+  ResourceRequest request = request_of_command(command, origin, setup_.settings.kill_grace);
+  Cache cache;
+  add_hosts(request, command, origin, cache);
   return matching_nodes(jobs_.scheduler(), request).begin()->second.devices.size();
 }
 
@@ -73,11 +142,26 @@ ResourceRequest TermsBuilder::request_of_kernel(const JobSpec& job, const Submis
   Constraints where = constraints_of(job, origin.visible_devices);
   where.able_to_run = KernelNeeds::of(sources, work.api);
 
+  if (!setup_.is_head && !job.shuns_local_host()) {
+    try {
+      return request_for_tiles(job, origin, where);
+    } catch (const Error&) {
+      if (jobs_.scheduler().nodes().size() == 1 ||
+          job.hosts == std::vector{std::string(kLocalHost)})
+        throw;
+    }
+  }
+  where.shuns_local = true;
+  where.hosts = hosts_named_by(job);
+  where.needs = needs_of(job, cache);
   // It is sure of one device, and its node's agent spreads it over all that are free.
-  if (setup_.is_head)
-    return {.where = std::make_shared<Constraints>(std::move(where)),
-            .limit = job.timeout ? Seconds(*job.timeout) : Seconds::max()};
+  return {.where = std::make_shared<Constraints>(std::move(where)),
+          .limit = job.timeout ? Seconds(*job.timeout) : Seconds::max()};
+}
 
+ResourceRequest TermsBuilder::request_for_tiles(const JobSpec& job, const SubmissionRecord& origin,
+                                                const Constraints& where) {
+  const auto& work = std::get<KernelWork>(job.work);
   const std::vector<Device>& devices = setup_.devices;
   DeviceSet able = kernel_devices(devices, where);
   if (work.steps) check_team_fits(devices, able, {work.size_hint, 0, work.size_hint});

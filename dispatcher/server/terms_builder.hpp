@@ -13,6 +13,7 @@ class TermsBuilder {
   struct Cache {
     KernelSources kernels;
     std::set<std::uint64_t> families_with_peaks;
+    std::set<std::uint64_t> needs;
   };
 
   TermsBuilder(const Setup& setup, Store& store, JobLoop& jobs, TileScheduler& tiles)
@@ -24,7 +25,7 @@ class TermsBuilder {
   void check(const JobSpec& job, const SubmissionRecord& origin, Cache& cache);
   // Turns the names of devices into what stays valid after a restart.
   [[nodiscard]] std::vector<std::string> stable_names(
-      const std::vector<std::string>& devices) const;
+      const std::vector<std::string>& devices, const std::vector<std::string>& hosts = {}) const;
   // How many devices a command could be given. Throws if they are too few.
   [[nodiscard]] std::size_t count_devices(const JobSpec& command,
                                           const VisibleDevices& visible) const;
@@ -32,7 +33,10 @@ class TermsBuilder {
  private:
   ResourceRequest request_of_kernel(const JobSpec& job, const SubmissionRecord& origin,
                                     Cache& cache);
+  ResourceRequest request_for_tiles(const JobSpec& job, const SubmissionRecord& origin,
+                                    const Constraints& where);
   void look_up_peak(const JobSpec& job);
+  void check_hosts(const JobSpec& job) const;
 
   const Setup& setup_;
   Store& store_;

@@ -101,6 +101,7 @@ JobReport StoredJob::report() const {
   if (status.state != JobState::queued) report.result = latest.result;
   report.held = status.held;
   report.host = latest.host;
+  report.inputs = latest.inputs;
   if (latest.code) report.code = *latest.code;
   report.finished_early =
       status.state == JobState::succeeded && latest.eviction == Eviction::finished;

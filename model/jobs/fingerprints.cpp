@@ -89,6 +89,7 @@ std::string what_it_does(const JobSpec& job) {
     if (const std::optional<PythonCall>& call = command->call)
       words.insert(words.end(), {"--call", call->function, call->init, call->kwargs});
     if (!command->container.empty()) words.insert(words.end(), {"--container", command->container});
+    if (command->nodes > 1) words.insert(words.end(), {"--nodes", std::to_string(command->nodes)});
     return fmt::format("{}\n{}\n{}\n{}", shell_line(words), shell_line(command->variables.entries),
                        shell_word(command->folder), command->gpus);
   }
@@ -142,6 +143,7 @@ bool does_the_same(JobSpec one, const JobSpec& other) {
   if (command == nullptr) return what_it_does(one) == what_it_does(other);
   const auto& others = std::get<CommandWork>(other.work);
   command->gpus = others.gpus;
+  command->nodes = others.nodes;
   return command->shell == others.shell && what_it_does(one) == what_it_does(other);
 }
 

@@ -3,6 +3,7 @@
 #include <glob.h>
 #include <sys/stat.h>
 
+#include <deque>
 #include <filesystem>
 
 #include "gpuherd/common/error.hpp"
@@ -42,6 +43,32 @@ std::string stamp_of_matches(const std::string& pattern) {
   return count > 0 ? digest(listing) : "";
 }
 
+// Level by level, so that a large data set still goes by the times of its folders.
+std::string stamp_of_folder(const std::string& top) {
+  constexpr off_t kLargestListed = 64 * kKiB;
+  constexpr std::size_t kMostLookedAt = 2048;
+  std::string listing;
+  std::size_t looked_at = 0;
+  for (std::deque<std::string> open{top}; !open.empty() && looked_at < kMostLookedAt;
+       open.pop_front()) {
+    for (const std::string& name : list_folder(open.front())) {
+      if (name.starts_with('.') || name == "__pycache__") continue;
+      const std::string path = path_under(open.front(), name);
+      struct stat status{};
+      if (++looked_at <= kMostLookedAt) stat(path.c_str(), &status);
+      listing += name + "/" + time_and_size(status) + "/";
+      if (S_ISDIR(status.st_mode) && status.st_size <= kLargestListed) open.push_back(path);
+    }
+  }
+  return listing.empty() ? "" : digest(listing);
+}
+
+// As "best.pt" is, and unlike most words of a command.
+bool has_ending(const std::string& path) {
+  const std::string ending = std::filesystem::path(path).extension();
+  return ending.size() > 1 && std::isalpha(static_cast<unsigned char>(ending[1])) != 0;
+}
+
 }  // namespace
 
 const InputStamps::Contents* InputStamps::contents_of(const std::string& path) {
@@ -71,8 +98,7 @@ InputStamps::Stamp InputStamps::stamp_of(const std::string& path, const std::str
     if (path.find('*') != std::string::npos) listing = stamp_of_matches(path);
   } else if (S_ISDIR(status.st_mode) &&
              !(real_path(own_folder) + "/").starts_with(path_under(real_path(path), ""))) {
-    listing =
-        status.st_size > kLargestListed ? time_and_size(status) : stamp_of_matches(path + "/*");
+    listing = status.st_size > kLargestListed ? time_and_size(status) : stamp_of_folder(path);
   }
   return {listing, listing};
 }
@@ -137,6 +163,8 @@ std::string InputStamps::at_end(const NamedFiles& files, const Stamps& at_start)
       entries.push_back(fmt::format("{}:{}", position, before->second.digest));
     } else if (!now.digest.empty()) {
       entries.push_back(fmt::format("{}:{}{}", position, kMade, now.digest));
+    } else if (before == at_start.end() && has_ending(path)) {
+      entries.push_back(fmt::format("{}:absent", position));
     }
   }
   return join(entries, ",");

@@ -20,6 +20,9 @@ class InputStamps {
   // By the position of the file among those that the job names.
   using Stamps = std::map<std::size_t, Stamp>;
 
+  // Stored in place of them, it has a job count as changed.
+  static constexpr const char* kUnsettled = "0:unsettled";
+
   Stamps at_start(const NamedFiles& files);
   // As they are stored.
   std::string at_end(const NamedFiles& files, const Stamps& at_start);

@@ -13,6 +13,7 @@
 #include "gpuherd/common/shell/shell_text.hpp"
 #include "gpuherd/common/text/escape.hpp"
 #include "gpuherd/common/text/strings.hpp"
+#include "gpuherd/model/hosts.hpp"
 #include "gpuherd/model/jobs/built_in.hpp"
 #include "gpuherd/model/jobs/ranges.hpp"
 
@@ -85,6 +86,11 @@ void fill_in_job_id(CommandWork& work, JobId job) {
     for (std::string& text : *texts) text = with_job_id(std::move(text), job);
   }
   if (work.call) work.call->kwargs = with_job_id(std::move(work.call->kwargs), job);
+}
+
+bool JobSpec::shuns_local_host() const {
+  return !hosts.empty() && std::ranges::count(hosts, kLocalHost) == 0 &&
+         std::ranges::count(hosts, kAllHosts) == 0;
 }
 
 JobSpec with_pins(JobSpec job, const Pins& pins) {

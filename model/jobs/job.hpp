@@ -49,7 +49,7 @@ struct KernelWork {
   }
 };
 
-// A command that is run for a batch over several nodes goes by that batch's id, attempt and log.
+// A command that is run for another queue goes by that queue's id, attempt and log.
 struct BatchIdentity {
   JobId job;
   std::uint32_t attempt = 0;
@@ -57,11 +57,15 @@ struct BatchIdentity {
   std::string code_store;
   std::string result_file;
   bool follows_others = false;
+  bool stamps_files = false;  // see InputStamps
+  std::optional<WayBack> way_back;
+  std::vector<std::string>
+      meeting;  // the arguments of gpuherd-meet, if it has parts on other hosts
 
   bool operator==(const BatchIdentity&) const = default;
   static auto fields(auto& self) {
     return std::tie(self.job, self.attempt, self.log, self.code_store, self.result_file,
-                    self.follows_others);
+                    self.follows_others, self.stamps_files, self.way_back, self.meeting);
   }
 };
 
@@ -118,6 +122,7 @@ struct CommandWork {
   // Most stored jobs leave these two to their submission; see `with_pins`.
   std::optional<Code> code;  // as it was submitted
   std::optional<Image> image;
+  std::uint32_t nodes = 1;
 
   [[nodiscard]] bool runs_snapshot() const { return snapshot.value_or(false); }
 
@@ -133,7 +138,7 @@ struct CommandWork {
     return std::tie(self.arguments, self.variables, self.folder, self.gpus, self.memory,
                     self.on_behalf_of, self.shell, self.call, self.gives_way, self.host, self.grace,
                     self.log, self.learns_memory, self.preemptible, self.fills_id, self.snapshot,
-                    self.container, self.mounts, self.code, self.image);
+                    self.container, self.mounts, self.code, self.image, self.nodes);
   }
 };
 
@@ -177,6 +182,11 @@ struct JobSpec {
   std::string model;  // a part of the name of the devices that it may use
   EndHook on_end;
   bool held = false;  // at first
+  std::vector<std::string> hosts;
+  std::optional<std::chrono::milliseconds> give_up_after;
+
+  // True if it names hosts, and this one is not among them.
+  [[nodiscard]] bool shuns_local_host() const;
 
   // Both lists.
   auto dependencies() { return std::array{&after, &after_any}; }
@@ -186,7 +196,7 @@ struct JobSpec {
   static auto fields(auto& self) {
     return std::tie(self.name, self.work, self.devices, self.after, self.priority, self.retries,
                     self.timeout, self.after_any, self.parameters, self.group, self.model,
-                    self.on_end, self.held);
+                    self.on_end, self.held, self.hosts, self.give_up_after);
   }
 };
 

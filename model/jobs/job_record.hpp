@@ -34,9 +34,11 @@ struct SubmissionRecord {
   std::optional<std::vector<std::string>> visible_devices;
   std::uint32_t depth = 0;  // of the submitter, in jobs of this queue
   Pins pins;
+  bool is_foreground = false;
 
   static auto fields(auto& self) {
-    return std::tie(self.token, self.submitter, self.visible_devices, self.depth, self.pins);
+    return std::tie(self.token, self.submitter, self.visible_devices, self.depth, self.pins,
+                    self.is_foreground);
   }
 };
 

@@ -60,11 +60,11 @@ KeyValue read_variables(const GivenValue& given) {
   return entries;
 }
 
-KeyValue read_devices(const GivenValue& given) {
+KeyValue read_names(const GivenValue& given) {
   std::vector<std::string> names;
   for (const std::string& list : read_words(given.value))
     std::ranges::move(split(list, ','), std::back_inserter(names));
-  if (names.empty()) fail_at(given.value, "\"devices\" is empty; leave it out for any device");
+  if (names.empty()) fail_at(given.value, "\"{}\" is empty; leave it out for any", given.value.key);
   return names;
 }
 
@@ -185,7 +185,11 @@ KeyType gpu_memory() {
 }
 
 KeyType devices() {
-  return {Form::list, read_devices};
+  return {Form::list, read_names};
+}
+
+KeyType hosts() {
+  return {Form::list, read_names};
 }
 
 KeyType group() {

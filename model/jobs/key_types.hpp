@@ -60,6 +60,7 @@ KeyType variables();
 KeyType ram();
 KeyType gpu_memory();  // a size, or the text "auto"
 KeyType devices();
+KeyType hosts();
 KeyType group();
 KeyType log_file();
 KeyType program();  // a path, or a name that is looked for in PATH

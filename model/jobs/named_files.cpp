@@ -8,6 +8,7 @@
 #include "gpuherd/common/json/document.hpp"
 #include "gpuherd/common/limits.hpp"
 #include "gpuherd/common/posix/file.hpp"
+#include "gpuherd/common/text/strings.hpp"
 
 namespace gpuherd {
 namespace {
@@ -84,14 +85,36 @@ std::vector<std::string> words_of(const CommandWork& command) {
   return words;
 }
 
+std::vector<std::string> with_lists_and_variables(std::vector<std::string> words,
+                                                  const CommandWork& command) {
+  for (const std::string& entry : command.variables.entries)
+    words.push_back(entry.substr(entry.find('=') + 1));
+  for (std::size_t at = 0, count = std::min(words.size(), kMostFiles); at < count; ++at) {
+    if (words[at].find(',') != std::string::npos)
+      std::ranges::move(split(words[at], ','), std::back_inserter(words));
+  }
+  return words;
+}
+
 }  // namespace
+
+std::set<std::string> files_overwritten_by(const CommandWork& command) {
+  std::set<std::string> paths;
+  for (const std::string& argument : command.arguments) {
+    std::vector<std::string> words;
+    std::vector<std::string> targets;
+    if (argument.find(">>") == std::string::npos) add_parts_of(argument, words, targets);
+    for (const std::string& target : targets) paths.insert(path_under(command.folder, target));
+  }
+  return paths;
+}
 
 NamedFiles files_named_by(const JobSpec& job) {
   NamedFiles files{.shell = "usual"};
   if (const auto* command = std::get_if<CommandWork>(&job.work)) {
     if (command->shell && !command->shell->empty()) files.shell = digest(*command->shell);
     files.folder = command->folder;
-    for (const std::string& word : words_of(*command)) {
+    for (const std::string& word : with_lists_and_variables(words_of(*command), *command)) {
       if (!word.empty() && !word.starts_with('-') && word.size() < PATH_MAX &&
           files.paths.size() < kMostFiles)
         files.paths.push_back(path_under(command->folder, word));

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "gpuherd/common/devices/device.hpp"
+#include "gpuherd/model/hosts.hpp"
 #include "gpuherd/model/jobs/ranges.hpp"
 #include "gpuherd/model/jobs/report.hpp"
 
@@ -55,7 +56,7 @@ struct DeviceStatus {
   std::optional<std::uint32_t> load_percent;
   std::optional<std::uint32_t> celsius;
   std::uint32_t warm_processes = 0;  // that wait for another call
-  std::string host;                  // in a cluster's batch
+  std::string host;                  // empty for the dispatcher's own
   bool has_other_queues = false;     // on a shared machine
   bool has_library_jobs = false;     // which have no ids
 
@@ -95,9 +96,15 @@ struct Overview {
   std::vector<GroupStatus> groups;
   Tally tally;
   std::vector<std::string> problems;
+  std::vector<HostStatus> hosts;
+  // Of the dispatcher's own host.
+  std::uint32_t cpus = 0;
+  std::uint64_t ram = 0;
+  std::uint32_t jobs_per_device = 0;
 
   static auto fields(auto& self) {
-    return std::tie(self.paused, self.devices, self.groups, self.tally, self.problems);
+    return std::tie(self.paused, self.devices, self.groups, self.tally, self.problems, self.hosts,
+                    self.cpus, self.ram, self.jobs_per_device);
   }
 };
 

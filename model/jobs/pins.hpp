@@ -24,6 +24,24 @@ struct Code {
   }
 };
 
+// For a snapshot that runs on a host which does not have its project.
+struct WayBack {
+  // A folder of the project, which the job gets empty unless that host has one like it.
+  struct StandIn {
+    std::string path;  // within the project
+    bool has_files = false;
+
+    bool operator==(const StandIn&) const = default;
+    static auto fields(auto& self) { return std::tie(self.path, self.has_files); }
+  };
+
+  std::string outbox;
+  std::vector<StandIn> stand_ins;  // a folder comes before those in it
+
+  bool operator==(const WayBack&) const = default;
+  static auto fields(auto& self) { return std::tie(self.outbox, self.stand_ins); }
+};
+
 struct Image {
   std::string name;       // as it was given
   std::string engine;     // "apptainer", "podman" or "docker"

@@ -64,27 +64,27 @@ struct JobReport {
   bool held = false;
   std::uint32_t place = 0;          // 1 if it is the next to start; 0 if that is not known
   std::int64_t expected_start = 0;  // going by like jobs; 0 if there are none
-  // In a cluster's batch.
-  std::string host;
+  std::string host;  // empty for the dispatcher's own; several have commas between them
   bool from_earlier_run = false;
   bool suspended = false;         // it is running, but has left its GPU
   std::string why_not_suspended;  // if the latest order to suspend this attempt has failed
   std::optional<Code> code;       // that its latest attempt ran
   bool finished_early = false;
   std::string result_file;
+  std::string inputs;  // of a job that is run for another queue; see InputStamps
 
   [[nodiscard]] std::uint64_t rows_done() const;
   // Of a kernel job's rows, from 0 to 1.
   [[nodiscard]] double part_done() const;
 
   static auto fields(auto& self) {
-    return std::tie(self.id, self.name, self.state, self.attempts, self.exit_code, self.signal,
-                    self.reason, self.output_tail, self.devices, self.shares, self.rows,
-                    self.peak_memory, self.warnings, self.submitted_at, self.started_at,
-                    self.finished_at, self.command_timed_out, self.description, self.result,
-                    self.parameters, self.group, self.log, self.held, self.place,
-                    self.expected_start, self.host, self.from_earlier_run, self.suspended,
-                    self.why_not_suspended, self.code, self.finished_early, self.result_file);
+    return std::tie(
+        self.id, self.name, self.state, self.attempts, self.exit_code, self.signal, self.reason,
+        self.output_tail, self.devices, self.shares, self.rows, self.peak_memory, self.warnings,
+        self.submitted_at, self.started_at, self.finished_at, self.command_timed_out,
+        self.description, self.result, self.parameters, self.group, self.log, self.held, self.place,
+        self.expected_start, self.host, self.from_earlier_run, self.suspended,
+        self.why_not_suspended, self.code, self.finished_early, self.result_file, self.inputs);
   }
 };
 
@@ -97,7 +97,7 @@ struct AttemptReport {
   std::vector<std::string> devices;
   std::vector<std::uint32_t> cpus;  // those that it had booked
   std::optional<std::uint64_t> peak_memory;
-  std::string host;    // in a cluster's batch
+  std::string host;
   std::string code;    // its id
   std::string inputs;  // see InputStamps
 

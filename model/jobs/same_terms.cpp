@@ -43,10 +43,11 @@ bool start_alike(const CommandWork& one, const CommandWork& other) {
     return false;
   if (work->call && (one.group != other.group || !start_alike(*work, *others))) return false;
   if (work->learns_memory && base_name(one.name) != base_name(other.name)) return false;
+  if (!work->shell && work->arguments.at(0) != others->arguments.at(0)) return false;
   return one.on_end.command.empty() == other.on_end.command.empty() &&
          are_equal_except(one, other, one.name, one.parameters, one.group, one.on_end) &&
-         are_equal_except(*work, *others, work->arguments, work->variables, work->folder,
-                          work->on_behalf_of, work->shell, work->call, work->log, work->fills_id);
+         are_equal_except(*work, *others, work->arguments, work->variables, work->on_behalf_of,
+                          work->shell, work->call, work->log, work->fills_id);
 }
 
 }  // namespace gpuherd

@@ -5,6 +5,7 @@
 #include "gpuherd/common/shell/shell_text.hpp"
 #include "gpuherd/common/text/escape.hpp"
 #include "gpuherd/common/text/strings.hpp"
+#include "gpuherd/model/hosts.hpp"
 #include "gpuherd/model/jobs/ordering.hpp"
 
 namespace gpuherd {
@@ -15,6 +16,11 @@ void check_command(const CommandWork& command, bool foreground) {
   if (command.gives_way && !foreground) fail("only a command in the foreground can give way");
   if (command.grace && (command.grace->count() < 0 || *command.grace > kMaxDuration))
     fail("a grace lasts from zero to ten years");
+  if (command.nodes < 1 || command.nodes > (foreground || command.call ? 1 : kMaxNodesOfJob))
+    fail("only a command that is queued can run on several hosts, and on at most {}",
+         kMaxNodesOfJob);
+  if (command.nodes > 1 && (command.preemptible || command.learns_memory))
+    fail(R"(a job on several hosts cannot be "preemptible", or have "memory": "auto")");
   if (!command.call) return;
   const PythonCall& call = *command.call;
   checked_function_name(call.function);
@@ -45,6 +51,9 @@ void check_job(const JobSpec& job, bool foreground) {
   if (std::max(job.name.size(), job.group.size()) > kMaxNameBytes)
     fail("a name has at most {} bytes", kMaxNameBytes);
   check_timeout(job.timeout);
+  check_timeout(job.give_up_after);
+  if (foreground && std::ranges::count(job.hosts, kLocalHost) < std::ssize(job.hosts))
+    fail("a job in the foreground runs on this host");
   if (job.retries > kMaxRetries) fail("a job has at most {} retries", kMaxRetries);
 }
 

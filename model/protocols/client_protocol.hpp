@@ -106,7 +106,7 @@ struct SubmittedByJob {
 // Welcome, Refused and Stopped keep their positions, so that `stop` works across versions.
 using Reply = std::variant<Welcome, Refused, Affected, Progress, JobPage, Overview, BufferJobEnded,
                            Stopped, TileHistory, DeviceCount, LeaseBegan, FormLeased, LeaseEnded,
-                           SubmittedByJob, Submitter>;
+                           SubmittedByJob, Submitter, HostStatus>;
 
 // Requests
 
@@ -246,9 +246,26 @@ struct CancelTicket {
 
 struct GetTiles {};
 
-// The jobs that this client submits from now on are tied to it: it gets a JobPage whenever some of
-// them end, and they are cancelled if the connection closes.
-struct Follow {};
+// The client gets a JobPage whenever some of the jobs end that it submits from now on.
+struct Follow {
+  bool cancels_at_close = true;
+
+  static auto fields(auto& self) { return std::tie(self.cancels_at_close); }
+};
+
+// Answered by HostStatus once the host is up, or has failed and been dropped again.
+struct AddHost {
+  HostEntry host;
+
+  static auto fields(auto& self) { return std::tie(self.host); }
+};
+
+struct RemoveHost {
+  std::string name;
+  bool now = false;
+
+  static auto fields(auto& self) { return std::tie(self.name, self.now); }
+};
 
 // Work has failed on the devices of this running job, and has then succeeded on others.
 struct BlameDevices {
@@ -292,6 +309,6 @@ using Request =
     std::variant<Hello, Submit, Attach, Select, WatchJobs, GetJobs, GetOverview, Cancel, Retry,
                  Clean, SetPaused, Stop, ShareBuffer, ReleaseBuffer, DefineKernel, RunOnBuffers,
                  CancelTicket, GetTiles, Follow, BlameDevices, CountDevices, Update, SetHeld,
-                 SuspendJobs, NoteReported, FinishJobs, GetSubmitter>;
+                 SuspendJobs, NoteReported, FinishJobs, GetSubmitter, AddHost, RemoveHost>;
 
 }  // namespace gpuherd

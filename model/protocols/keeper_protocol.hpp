@@ -52,9 +52,10 @@ struct SnapshotOrder {
   std::string store;
   std::string copies;  // the folder for them
   bool follows_others = false;
+  std::optional<WayBack> way_back;
 
   static auto fields(auto& self) {
-    return std::tie(self.code, self.store, self.copies, self.follows_others);
+    return std::tie(self.code, self.store, self.copies, self.follows_others, self.way_back);
   }
 };
 
@@ -121,6 +122,7 @@ struct RunCommand {
   bool needs_master_port = false;
   std::optional<SnapshotOrder> snapshot;
   std::optional<ContainerOrder> container;
+  std::vector<std::string> meeting;  // see BatchIdentity
 
   [[nodiscard]] std::optional<ContainerHandle> handle_for(std::int32_t keeper) const {
     if (!container || !container->image.needs_removal()) return std::nullopt;
@@ -136,7 +138,8 @@ struct RunCommand {
                     self.awaits_leftovers, self.caller_pid, self.job_key, self.devices, self.call,
                     self.log_is_users, self.result_file, self.has_terminal, self.grant,
                     self.checkpoint_timeout, self.has_input, self.flushes_log, self.shown_id,
-                    self.named, self.needs_master_port, self.snapshot, self.container);
+                    self.named, self.needs_master_port, self.snapshot, self.container,
+                    self.meeting);
   }
 };
 

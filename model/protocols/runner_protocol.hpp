@@ -36,7 +36,9 @@ struct Start {
   AllocationId reused;  // the warm allocation whose process is to take the job, or 0
   std::uint64_t reuse_key = 0;
   GrantId grant;
-  Time fresh_since;  // a process from before then may have read what has changed since
+  Time fresh_since;            // a process from before then may have read what has changed since
+  std::vector<Slot> others;    // of a job on several nodes
+  std::int64_t placed_at = 0;  // as it is stored, so it tells this start from any other
 };
 
 // Go on from what is stored: after a restart, or once a seal is.
@@ -44,6 +46,8 @@ struct Recover {
   Slot slot;
   bool sealed = false;
   bool rebooted = false;
+  std::vector<Slot> others;
+  std::int64_t placed_at = 0;
 };
 
 // To leave the GPU, which is answered with `Moved`, or to come back onto these cores.
@@ -122,6 +126,8 @@ using RunnerEvent =
 // The runners that every node has.
 inline constexpr RunnerId kKernelRunner = 0;
 inline constexpr RunnerId kProcessRunner = 1;
+// The dispatcher's own, for jobs on several nodes.
+inline constexpr RunnerId kGangRunner = 2;
 
 class Runner {
  public:

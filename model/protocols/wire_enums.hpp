@@ -3,6 +3,7 @@
 #pragma once
 
 #include "gpuherd/common/wire/codec_rules.hpp"
+#include "gpuherd/model/hosts.hpp"
 #include "gpuherd/model/protocols/arbiter_protocol.hpp"
 #include "gpuherd/model/protocols/keeper_protocol.hpp"
 #include "gpuherd/model/protocols/worker_protocol.hpp"
@@ -13,6 +14,8 @@ namespace gpuherd {
 template <> inline constexpr auto kLastValue<BoundArray::Storage> = BoundArray::Storage::named;
 template <> inline constexpr auto kLastValue<CommandEnded::Cause> = CommandEnded::Cause::init_failed;
 template <> inline constexpr auto kLastValue<GrantNews::Demand> = GrantNews::Demand::unknown;
+template <> inline constexpr auto kLastValue<HostEntry::Kind> = HostEntry::Kind::allocation;
+template <> inline constexpr auto kLastValue<HostStatus::State> = HostStatus::State::unreachable;
 template <> inline constexpr auto kLastValue<JobState> = JobState::lost;
 template <> inline constexpr auto kLastValue<Reduction> = Reduction::max;
 template <> inline constexpr auto kLastValue<Role> = Role::reduce;

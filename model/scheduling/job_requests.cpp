@@ -47,6 +47,7 @@ ResourceRequest request_of_command(const JobSpec& job, const SubmissionRecord& o
   const auto& work = std::get<CommandWork>(job.work);
   ResourceRequest request{
       .devices = work.gpus, .reuse_key = reuse_key_of(job, origin), .family = family_of(job)};
+  request.nodes = work.nodes;
   request.host[Resource::cores] = work.host.cpus;
   request.host[Resource::ram] = work.host.ram;
   if (work.preemptible) request.preemption = Preemption::by_priority;

@@ -6,6 +6,7 @@
 #include "gpuherd/common/fail.hpp"
 #include "gpuherd/common/text/strings.hpp"
 #include "gpuherd/common/text/units.hpp"
+#include "gpuherd/model/hosts.hpp"
 
 namespace gpuherd {
 namespace {
@@ -112,15 +113,37 @@ std::vector<DeviceIndex> allowed_devices(const std::vector<Device>& devices,
   return allowed;
 }
 
+bool is_for_host(const ResourceRequest& request, NodeId node, const NodeSpec& spec) {
+  if (!request.where) return true;
+  const Constraints& where = *request.where;
+  if (where.pin) return where.pin->node == node;
+  const auto names = [&](std::string_view name) {
+    return std::ranges::count(where.hosts, name) > 0;
+  };
+  if (node == kLocalNode) return !where.shuns_local && (where.hosts.empty() || names(kLocalHost));
+  return where.hosts.empty() || names(spec.name) || names(spec.pool);
+}
+
 Match match_constraints(const ResourceRequest& request, NodeId node, const NodeSpec& spec) {
   static const Constraints kAnywhere;
   const Constraints& where = request.where ? *request.where : kAnywhere;
-  if (where.pin && where.pin->node != node) fail("it is tied to another node");
+  if (!is_for_host(request, node, spec)) fail("it is for other hosts");
   if (where.pin) return {where.pin->devices, where.pin->in_order_of_preference};
   if (spec.jobs_without_device == 0) fail("it runs no jobs");
-  if (request.devices == 0) return {};
+  if (request.devices > spec.unseen_devices.value_or(request.devices))
+    fail("it needs {}, and an allocation has {}", counted(request.devices, "device"),
+         *spec.unseen_devices);
+  if (request.devices == 0 || spec.unseen_devices) return {};
 
-  Match match{allowed_devices(spec.devices, where), !is_open_choice(where.devices)};
+  Match match{.in_order_of_preference = !is_open_choice(where.devices)};
+  if (node == kLocalNode || !where.visible) {
+    match.devices = allowed_devices(spec.devices, where);
+  } else {
+    // A submitter's mask tells of its own host.
+    Constraints unmasked = where;
+    unmasked.visible.reset();
+    match.devices = allowed_devices(spec.devices, unmasked);
+  }
   std::erase_if(match.devices,
                 [&](DeviceIndex device) { return where.avoid.contains({node, device}); });
   const std::string need = counted(request.devices, "device");
@@ -138,6 +161,7 @@ Match match_constraints(const ResourceRequest& request, NodeId node, const NodeS
 }
 
 Match match_request(const ResourceRequest& request, NodeId node, const NodeSpec& spec) {
+  if (spec.unseen_devices) return match_constraints(request, node, spec);
   for (const Resource resource : kResources) {
     if (request.host[resource] > spec.resources()[resource])
       fail("it needs {}, and this machine has {}", describe_need(resource, request.host[resource]),

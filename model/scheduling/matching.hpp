@@ -20,6 +20,7 @@ struct Match {
   bool in_order_of_preference = false;
 };
 
+bool is_for_host(const ResourceRequest& request, NodeId node, const NodeSpec& spec);
 // This leaves aside how much memory, and how much of the host, the request asks for.
 Match match_constraints(const ResourceRequest& request, NodeId node, const NodeSpec& spec);
 Match match_request(const ResourceRequest& request, NodeId node, const NodeSpec& spec);

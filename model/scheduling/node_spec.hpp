@@ -15,6 +15,12 @@ struct NodeSpec {
   std::uint32_t jobs_without_device = 1;
   Time ends_at = Time::max();  // a job with a time limit starts only if it will have ended by then
 
+  std::string pool;  // the name of the Slurm entry that it comes from, if any
+  // It only shows what a pool's next nodes will be like, and is never open.
+  bool is_pattern = false;
+  // For a pattern, until one of its nodes has been seen: how many devices they may have.
+  std::optional<std::uint32_t> unseen_devices;
+
   [[nodiscard]] Resources resources() const { return {{cpus.size(), ram}}; }
 };
 

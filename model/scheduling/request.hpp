@@ -57,7 +57,11 @@ struct Constraints {
   std::string model;
   std::optional<KernelNeeds> able_to_run;
   std::optional<Pin> pin;
-  std::set<Place> avoid;  // they have failed it
+  std::set<Place> avoid;           // they have failed it
+  std::vector<std::string> hosts;  // empty for any
+  bool shuns_local = false;
+  // The same for requests that need the same folders and programs of a host. 0 if they stay here.
+  std::uint64_t needs = 0;
 
   auto operator<=>(const Constraints&) const = default;
 };
@@ -95,6 +99,7 @@ struct ResourceRequest {
   std::uint32_t depth = 0;      // of a request without devices: how deep in jobs it was submitted
   // It also gets every further device that is free, and is a guest on each. See Allocation.
   bool is_elastic = false;
+  std::uint32_t nodes = 1;                 // it gets all the above on each, at once
   std::shared_ptr<const NestedTask> task;  // if given, the other members do not count
 };
 

@@ -20,6 +20,8 @@ class CallRunner {
   // When the process was started, counted from the machine's boot. Nothing if there is none.
   [[nodiscard]] std::optional<std::chrono::milliseconds> warm_since() const;
 
+  [[nodiscard]] pid_t pid() const { return process_ ? process_->child().pid : 0; }
+
   // Starts a process if there is none that may take the call. Throws StartFailure.
   void run(const RunCommand& command, CommandEnded& outcome);
   // Lets the process exit by itself, and ends it once its grace has passed.

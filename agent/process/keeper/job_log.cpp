@@ -13,6 +13,7 @@
 #include "gpuherd/common/text/redraws.hpp"
 #include "gpuherd/common/text/strings.hpp"
 #include "gpuherd/model/jobs/command_outcome.hpp"
+#include "gpuherd/model/jobs/log_file.hpp"
 
 namespace gpuherd {
 namespace {
@@ -109,18 +110,7 @@ void JobLog::append(std::string_view bytes) {
 
 std::uint64_t JobLog::keep_within_limit() {
   bytes_since_check_ = 0;
-  if (!file_ || users_umask_) return 0;
-  const struct stat status = inspect(file_.get());
-  const std::uint64_t size = status.st_size;
-  if (size <= most_bytes_) return size;
-  // The start stays, since that is where a program says what it is about to do. Whole blocks only:
-  // a part of one would be left as zeros.
-  const std::uint64_t block = status.st_blksize;
-  const std::uint64_t from = most_bytes_ / 4 / block * block;
-  const std::uint64_t length = (size - most_bytes_) / block * block;
-  const int punched = fallocate(file_.get(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
-                                static_cast<off_t>(from), static_cast<off_t>(length));
-  return punched == 0 ? size - length : size;
+  return !file_ || users_umask_ ? 0 : trim_log(file_.get(), most_bytes_);
 }
 
 void JobLog::finish(CommandEnded& outcome) {

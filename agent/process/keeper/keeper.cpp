@@ -74,7 +74,7 @@ CommandEnded Keeper::run(RunCommand& command, std::vector<Fd> attached) {
     outcome.wait_status = W_EXITCODE(failure.exit_code(), 0);
     outcome.problem = shortened(failure.what(), kLongestProblem);
   }
-  if (outcome.stays_warm && stage_.needs_process_to_end()) {
+  if (outcome.stays_warm && stage_.needs_process_to_end(calls_.pid())) {
     calls_.end_process();
     outcome.stays_warm = false;
   }

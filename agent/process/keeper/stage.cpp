@@ -9,6 +9,7 @@
 #include "gpuherd/common/posix/helper_programs.hpp"
 #include "gpuherd/common/text/escape.hpp"
 #include "gpuherd/common/text/strings.hpp"
+#include "gpuherd/model/places.hpp"
 
 namespace gpuherd {
 namespace {
@@ -22,6 +23,21 @@ std::vector<std::string> folders_of_python_helpers() {
   return {helper_folder(), parent_of(real_path(helper_program("gpuherd-call")))};
 }
 
+bool has_file_open(pid_t process, const std::string& under) {
+  const std::string descriptors = fmt::format("/proc/{}/fd", process);
+  return std::ranges::any_of(list_folder(descriptors), [&](const std::string& number) {
+    return read_link(path_under(descriptors, number)).starts_with(under);
+  });
+}
+
+// gpuherd-meet fills these in. A container passes on only the variables that exist by then.
+void prepare_meeting(Environment& variables) {
+  for (const char* name : {"MASTER_ADDR", "MASTER_PORT", "PET_MASTER_ADDR", "PET_MASTER_PORT"})
+    variables.set(name, "");
+  for (const char* name : {"GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"})
+    variables.set(name, variables.get(name).value_or(""));
+}
+
 }  // namespace
 
 void Stage::set_up(RunCommand& command) try {
@@ -33,18 +49,19 @@ void Stage::set_up(RunCommand& command) try {
   if (is_new) give_ports(command);
   if (is_new && command.snapshot) enter_copy(command);
   if (copy_) {
-    copy_->begin(command.shown_id.value, command.snapshot->follows_others);
-    if (command.call) command.call->kwargs = copy_->with_own_paths(command.call->kwargs);
-    for (std::string& path : command.named.paths) {
-      if (std::string own = copy_->path_for(path); !file_exists(own + "/.")) path = std::move(own);
-    }
-    command.named.folder = copy_->path_for(command.named.folder);
+    begin_in_copy(command);
     folders = {copy_->manifest().slot, copy_->manifest().code.root};
   }
+  if (!command.meeting.empty()) prepare_meeting(command.environment);
   if (is_new && command.container) {
     if (command.call || copy_)
       std::ranges::move(folders_of_python_helpers(), std::back_inserter(folders));
     wrap_in_container(command, std::move(folders));
+  }
+  if (!command.meeting.empty()) {
+    command.meeting.insert(command.meeting.begin(), helper_program("gpuherd-meet"));
+    command.arguments.insert(command.arguments.begin(), command.meeting.begin(),
+                             command.meeting.end());
   }
   named_ = std::move(command.named);
   at_start_ = stamps_.at_start(named_);
@@ -90,10 +107,26 @@ void Stage::enter_copy(RunCommand& command) {
   if (command.container) adapt(command.container->own_variables);
 }
 
-bool Stage::needs_process_to_end() const try {
+void Stage::begin_in_copy(RunCommand& command) {
+  const SnapshotOrder& order = *command.snapshot;
+  copy_->begin(command.shown_id.value, order.follows_others);
+  if (order.way_back) outbox_.emplace(copy_->manifest(), *order.way_back);
+  if (command.call) command.call->kwargs = copy_->with_own_paths(command.call->kwargs);
+  for (std::string& path : command.named.paths) {
+    if (outbox_ && path.starts_with(order.code.root + "/")) {
+      path.insert(0, copy_->manifest().prefix());
+    } else if (std::string own = copy_->path_for(path); !file_exists(own + "/.")) {
+      path = std::move(own);
+    }
+  }
+  command.named.folder = copy_->path_for(command.named.folder);
+}
+
+bool Stage::needs_process_to_end(pid_t process) const try {
   if (!copy_) return false;
   const Outputs outputs = copy_->outputs();
-  return outputs.has_touched_code() || !outputs.can_be_renamed();
+  return outputs.has_touched_code() ||
+         (outbox_ ? has_file_open(process, copy_->manifest().prefix()) : !outputs.can_be_renamed());
 } catch (const std::exception&) {
   return true;
 }
@@ -110,14 +143,32 @@ void Stage::stamp(CommandEnded& outcome) {
   if (!named_.shell.empty()) outcome.inputs = stamps_.at_end(std::exchange(named_, {}), at_start_);
 }
 
+void Stage::fill_outbox(CommandEnded& outcome) {
+  const Outbox outbox = *std::exchange(outbox_, {});
+  if (const std::string folder = outbox.find_missed_input(); !folder.empty()) {
+    outcome.fail_because(
+        fmt::format("looked into {}/, which {} does not have; data is not copied, so put it there "
+                    "or choose other hosts",
+                    folder, host_name()));
+  }
+  stamp(outcome);
+  outbox.remove_unused_stand_ins();
+  std::ranges::move(copy_->outputs().hand_to(outbox), std::back_inserter(outcome.warnings));
+}
+
 void Stage::hand_back_outputs(CommandEnded& outcome) {
   const std::string prefix = copy_->manifest().prefix();
   outcome.result = without_prefix(std::move(outcome.result), prefix);
   outcome.output_tail = without_prefix(std::move(outcome.output_tail), prefix);
   try {
     Outputs outputs = copy_->outputs();
-    std::ranges::move(outputs.hand_back(), std::back_inserter(outcome.warnings));
-    stamp(outcome);
+    if (outbox_) {
+      fill_outbox(outcome);
+    } else {
+      std::ranges::move(outputs.hand_back(), std::back_inserter(outcome.warnings));
+      stamp(outcome);
+      if (outputs.has_conflict()) outcome.inputs = InputStamps::kUnsettled;
+    }
     if (outcome.stays_warm) return;
     copy_->release(!outputs.has_touched_code());
   } catch (const std::exception& error) {

@@ -13,19 +13,22 @@ class Stage {
   // Changes the order into the one that is really run. Throws a StartFailure.
   void set_up(RunCommand& command);
   // True if a warm process has to end before what it has written can go into the project.
-  [[nodiscard]] bool needs_process_to_end() const;
+  [[nodiscard]] bool needs_process_to_end(pid_t process) const;
   // After each job, and once more when a warm process has gone.
   void take_down(CommandEnded& outcome);
 
  private:
   void give_ports(RunCommand& command);
   void enter_copy(RunCommand& command);
+  void begin_in_copy(RunCommand& command);
   void stamp(CommandEnded& outcome);
+  void fill_outbox(CommandEnded& outcome);
   void hand_back_outputs(CommandEnded& outcome);
 
   Port port_;
   Port master_port_;
   std::optional<FrozenCopy> copy_;
+  std::optional<Outbox> outbox_;
   InputStamps stamps_;
   NamedFiles named_;
   InputStamps::Stamps at_start_;

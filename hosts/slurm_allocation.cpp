@@ -1,4 +1,4 @@
-#include "gpuherd/cluster/slurm.hpp"
+#include "gpuherd/hosts/slurm_allocation.hpp"
 
 #include <array>
 #include <ctime>

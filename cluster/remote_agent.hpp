@@ -10,8 +10,8 @@
 
 #include "gpuherd/client/connection.hpp"
 #include "gpuherd/client/queue.hpp"
-#include "gpuherd/hosts/agent_protocol.hpp"
-#include "gpuherd/hosts/offspring.hpp"
+#include "gpuherd/cluster/agent_protocol.hpp"
+#include "gpuherd/cluster/offspring.hpp"
 
 namespace gpuherd {
 

@@ -1,4 +1,4 @@
-#include "gpuherd/hosts/offspring.hpp"
+#include "gpuherd/cluster/offspring.hpp"
 
 #include <algorithm>
 

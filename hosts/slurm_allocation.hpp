@@ -1,4 +1,4 @@
-// What a batch needs to know of the Slurm allocation that it may be in.
+// What a process needs to know of the Slurm allocation that it may be in.
 #pragma once
 
 #include <chrono>

@@ -1,4 +1,4 @@
-#include "gpuherd/hosts/agent_protocol.hpp"
+#include "gpuherd/cluster/agent_protocol.hpp"
 
 #include "gpuherd/model/protocols/wire_enums.hpp"
 

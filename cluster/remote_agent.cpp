@@ -1,14 +1,13 @@
-#include "gpuherd/hosts/remote_agent.hpp"
+#include "gpuherd/cluster/remote_agent.hpp"
 
 #include <algorithm>
-#include <array>
 
 #include "gpuherd/client/queue.hpp"
-#include "gpuherd/common/devices/visibility.hpp"
 #include "gpuherd/common/fail.hpp"
 #include "gpuherd/common/limits.hpp"
 #include "gpuherd/common/posix/file.hpp"
 #include "gpuherd/common/text/strings.hpp"
+#include "gpuherd/hosts/guest_job.hpp"
 
 namespace gpuherd {
 namespace {
@@ -28,21 +27,6 @@ Connection start_own_dispatcher(const StateFolder& folder, const Lead& lead,
   Connection connection = Connection::open(folder, environment, arguments);
   connection.channel.send(Request(Follow{}));
   return connection;
-}
-
-// What says where a process is comes from the node, and all else from the submitter.
-Environment as_on_node(Environment submitters, const Environment& nodes) {
-  static constexpr std::array kOfTheHost{"SLURM",    "PBS_",     "LSB_",
-                                         "LSF_",     "GPUHERD_", "HOSTNAME=",
-                                         "HOST=",    "TMPDIR=",  "XDG_RUNTIME_DIR=",
-                                         "DISPLAY=", "SSH_",     "DBUS_"};
-  const auto is_of_the_host = [](const std::string& entry) {
-    return std::ranges::any_of(kOfTheHost,
-                               [&](const char* prefix) { return entry.starts_with(prefix); });
-  };
-  std::erase_if(submitters.entries, is_of_the_host);
-  std::ranges::copy_if(nodes.entries, std::back_inserter(submitters.entries), is_of_the_host);
-  return with_mask(std::move(submitters), visibility_mask(nodes));
 }
 
 }  // namespace

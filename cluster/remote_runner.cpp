@@ -1,9 +1,9 @@
-#include "gpuherd/hosts/remote_runner.hpp"
+#include "gpuherd/cluster/remote_runner.hpp"
 
-#include <bit>
 #include <numeric>
 
 #include "gpuherd/common/fail.hpp"
+#include "gpuherd/hosts/guest_job.hpp"
 
 namespace gpuherd {
 namespace {
@@ -37,43 +37,16 @@ void RemoteRunner::remove_node(NodeId id, const std::string& why) {
   scheduler_.remove_node(id);
 }
 
-JobSpec RemoteRunner::as_for_node(const Start& order, std::uint32_t attempt,
-                                  JobDescription job) const {
-  BatchIdentity identity = around_.on_start(job);
-  identity.attempt = attempt;
-  identity.follows_others = job.spec.has_dependencies();
-  JobSpec spec{.name = job.spec.name,
-               .work = std::move(job.spec.work),
-               .priority = job.spec.priority,
-               .timeout = job.spec.timeout};
-  const NodeSpec& node = scheduler_.node(order.slot.node).spec();
-  auto* command = std::get_if<CommandWork>(&spec.work);
-  const std::vector<DeviceIndex> devices =
-      command != nullptr
-          ? order.slot.devices
-          : allowed_devices(node.devices, {.devices = job.spec.devices,
-                                           .model = job.spec.model,
-                                           .able_to_run = KernelNeeds::of(
-                                               job.kernels, std::get<KernelWork>(spec.work).api)});
-  for (const DeviceIndex device : devices) spec.devices.push_back(node.devices[device].identity());
-  if (command == nullptr) return spec;
-  command->log = with_job_id(command->log, job.id);
-  command->on_behalf_of = std::move(identity);
-  // To its node each job is a submission, so a group says which may share a warm process.
-  if (command->call)
-    spec.group = fmt::format("calls {:x} {:x}", order.reuse_key,
-                             std::bit_cast<std::uint64_t>(order.fresh_since));
-  return spec;
-}
-
 void RemoteRunner::start(AttemptId attempt, const Start& order, JobDescription job) {
   // Its node may have gone while its code was being stored.
   if (!statuses_.contains(order.slot.node))
     return events_.report(AttemptEnded{attempt, JobState::queued});
-  Assignment assignment{.job = job.id, .submission = {.groups = {{job.group_name, 1}}}};
+  Assignment assignment{.job = job.id};
   if (around_.has_own_submitter(job.id)) assignment.submitter = job.origin->submitter;
-  for (const auto& [id, source] : job.kernels) assignment.submission.kernels.push_back(*source);
-  assignment.submission.jobs.push_back(as_for_node(order, attempt.number, std::move(job)));
+  BatchIdentity identity = around_.on_start(job);
+  identity.attempt = attempt.number;
+  assignment.submission = as_guest(job, order, order.slot, scheduler_.node(order.slot.node).spec(),
+                                   std::move(identity));
   running_[assignment.job] = {attempt, order.slot};
   around_.send(order.slot.node, std::move(assignment));
 }

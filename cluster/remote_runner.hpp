@@ -1,6 +1,6 @@
 #pragma once
 
-#include "gpuherd/hosts/agent_protocol.hpp"
+#include "gpuherd/cluster/agent_protocol.hpp"
 #include "gpuherd/model/protocols/runner_protocol.hpp"
 #include "gpuherd/scheduler/scheduler.hpp"
 
@@ -41,10 +41,6 @@ class RemoteRunner final : public Runner {
     AttemptId attempt;
     Slot slot;
   };
-
-  // What the queue sees to is not for the node's own queue.
-  [[nodiscard]] JobSpec as_for_node(const Start& order, std::uint32_t attempt,
-                                    JobDescription job) const;
 
   Scheduler& scheduler_;
   EventSink& events_;

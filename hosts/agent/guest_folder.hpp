@@ -1,0 +1,42 @@
+#pragma once
+
+#include "gpuherd/code/code_store.hpp"
+#include "gpuherd/hosts/file_pieces.hpp"
+#include "gpuherd/model/places.hpp"
+
+namespace gpuherd {
+
+// What a host keeps for one other queue: its code, and the files of its guests.
+class GuestFolder {
+ public:
+  // Ends the agent that has it, since that one's link may be dead without its knowing.
+  GuestFolder(const StateFolder& state, const std::string& queue);
+
+  // Whether an agent has any of them.
+  static bool is_any_taken(const StateFolder& state);
+
+  [[nodiscard]] const std::string& instance() const { return instance_; }
+  [[nodiscard]] std::string code_store() const { return path_ + "/code"; }
+  // Stands for a project that this host has nothing of.
+  [[nodiscard]] std::string project_for(const std::string& root) const;
+  [[nodiscard]] FilePieces::Places files_of(const std::string& ticket) const;
+
+  [[nodiscard]] std::vector<std::string> tickets() const;
+  // Before it is submitted, and once more when it has been accepted.
+  void note(const std::string& ticket, bool is_accepted) const;
+  [[nodiscard]] bool was_accepted(const std::string& ticket) const;
+  void forget(const std::string& ticket) const;
+
+  // It also notes the use.
+  [[nodiscard]] bool has_code(const std::string& id) const;
+  void add_code(const std::string& id, std::string packed) const;
+  // Only while it has no guests.
+  void prune_code() const;
+
+ private:
+  std::string path_;
+  Fd lock_;
+  std::string instance_;
+};
+
+}  // namespace gpuherd

@@ -1,0 +1,116 @@
+#include "gpuherd/hosts/agent/preparation.hpp"
+
+#include "gpuherd/common/fail.hpp"
+#include "gpuherd/common/posix/file.hpp"
+#include "gpuherd/common/posix/process.hpp"
+#include "gpuherd/hosts/guest_job.hpp"
+#include "gpuherd/model/jobs/images.hpp"
+#include "gpuherd/model/settings.hpp"
+
+namespace gpuherd {
+namespace {
+
+// Only where it stands as a whole path, or as the start of one.
+void replace_path(std::string& text, const std::string& from, const std::string& to) {
+  constexpr std::string_view kAround = " \t\n:;,=|&<>()[]{}'\"";
+  for (std::size_t at = 0; (at = text.find(from, at)) != std::string::npos;) {
+    const std::size_t end = at + from.size();
+    const bool is_whole =
+        (at == 0 || kAround.find(text[at - 1]) != std::string::npos) &&
+        (end == text.size() || text[end] == '/' || kAround.find(text[end]) != std::string::npos);
+    if (is_whole) text.replace(at, from.size(), to);
+    at += is_whole ? to.size() : 1;
+  }
+}
+
+void replace_root(CommandWork& work, const std::string& from, const std::string& to) {
+  const auto replace = [&](std::string& text) { replace_path(text, from, to); };
+  replace(work.folder);
+  for (auto* texts : {&work.arguments, &work.variables.entries, &work.mounts})
+    std::ranges::for_each(*texts, replace);
+  if (!work.call) return;
+  for (std::string* text : {&work.call->function, &work.call->init, &work.call->kwargs})
+    replace(*text);
+}
+
+}  // namespace
+
+Preparation::Preparation(const StateFolder& state, const GuestFolder& folder,
+                         Environment environment)
+    : state_(state), folder_(folder), environment_(std::move(environment)) {
+  // What a job submits is to run on its host, beside it.
+  environment_.set("GPUHERD_HOME", state.path());
+}
+
+// The host's own folder of that name gives the job its data.
+std::string Preparation::root_for(const std::string& root, const std::string& home) const {
+  std::string at_home = root;
+  if (!home.empty()) replace_path(at_home, home, environment_.get("HOME").value_or(home));
+  for (const std::string& twin : {root, at_home}) {
+    if (file_exists(twin + "/.")) return real_path(twin);
+  }
+  return folder_.project_for(root);
+}
+
+bool Preparation::is_in_code(const std::string& id, const std::string& path) {
+  const std::scoped_lock turn(code_turn_);
+  if (latest_code_.first != id) latest_code_ = {id, CodeStore(folder_.code_store()).files_of(id)};
+  return latest_code_.second.contains(path);
+}
+
+void Preparation::arrive(CommandWork& work, const Journey& journey, const std::string& outbox) {
+  const std::string theirs = work.code->root;
+  const std::string root = work.code->root = root_for(theirs, journey.home);
+  for (std::string path : journey.named) {
+    if (path.starts_with(theirs + "/") && is_in_code(work.code->id, path.substr(theirs.size() + 1)))
+      continue;
+    const std::string named = path;
+    replace_path(path, theirs, root);
+    if (!file_exists(path)) fail("{} is not there, and data is not copied", named);
+  }
+  replace_root(work, theirs, root);
+  if (!(work.folder + "/").starts_with(root + "/"))
+    fail("its folder {} is reached through a link; submit it from {}", work.folder, theirs);
+  work.on_behalf_of->way_back = {outbox, journey.stand_ins};
+}
+
+void Preparation::find_image(CommandWork& work, const Environment& variables) {
+  const std::scoped_lock turn(image_turn_);
+  const std::string wanted = work.image ? work.image->digest : "";
+  const auto known = images_.find(work.container);
+  if (known == images_.end() || known->second.digest != wanted)
+    images_[work.container] =
+        pull_image(work.container, load_settings(state_.settings()).container_engine, variables,
+                   state_.path() + "/images");
+  if (images_[work.container].digest != wanted) fail("{} is another image there", work.container);
+  work.image = images_[work.container];
+}
+
+Submit Preparation::submission_for(GuestOrder order) {
+  const Environment variables =
+      order.journey ? environment_
+                    : as_on_node(std::move(order.submitter.environment), environment_);
+  Submit request{order.ticket, {variables, order.submitter.umask}, std::move(order.submission)};
+  auto* work = std::get_if<CommandWork>(&request.submission.jobs.at(0).work);
+  if (work == nullptr) return request;
+  const FilePieces::Places files = folder_.files_of(order.ticket);
+  BatchIdentity& identity = work->on_behalf_of.value();
+  identity.log = files.log;
+  identity.result_file = files.result_file;
+  identity.code_store = folder_.code_store();
+  // A log of the user's own has no limit.
+  if (!work->log.empty()) work->log = files.log;
+  if (order.journey) arrive(*work, *order.journey, files.outbox);
+  if (!work->container.empty()) {
+    find_image(*work, variables);
+  } else if (const std::string& program = work->arguments.at(0);
+             !work->shell && program.find('/') == std::string::npos) {
+    Environment all = variables;
+    all.set_all(work->variables);
+    if (!find_program(program, all, work->folder))
+      fail("{} is not in the PATH{}", program, order.journey ? " of a login" : "");
+  }
+  return request;
+}
+
+}  // namespace gpuherd

@@ -1,0 +1,69 @@
+#include "gpuherd/hosts/head/guest_attempt.hpp"
+
+#include <fmt/core.h>
+
+#include "gpuherd/common/error.hpp"
+#include "gpuherd/common/text/escape.hpp"
+#include "gpuherd/model/jobs/command_outcome.hpp"
+#include "gpuherd/model/jobs/result_lines.hpp"
+
+namespace gpuherd {
+
+bool GuestAttempt::has_ended() const {
+  return std::ranges::all_of(parts, [](const Part& part) { return part.outcome.has_value(); });
+}
+
+AttemptEnded GuestAttempt::outcome() const {
+  const Part& decisive = parts[first_failure.value_or(0)];
+  AttemptEnded whole = *decisive.outcome;
+  whole.attempt = id;
+  if (parts.size() == 1) return whole;
+  if (!whole.reason.empty()) whole.reason = fmt::format("on {}: {}", decisive.host, whole.reason);
+  whole.result.result = parts[0].outcome->result.result;
+  whole.result.warnings.clear();
+  whole.result.finished_at = 0;
+  for (const Part& part : parts) {
+    // The others have only waited for it.
+    if (part.outcome->outcome == JobState::queued) return {id, JobState::queued};
+    for (const std::string& warning : part.outcome->result.warnings)
+      whole.result.warnings.push_back(fmt::format("on {}: {}", part.host, warning));
+    whole.log_bytes = std::max(whole.log_bytes, part.outcome->log_bytes);
+  }
+  // A host that goes away makes the others fail, and they may be the first to tell.
+  const auto interrupted = std::ranges::find(
+      parts, JobState::running, [](const Part& part) { return part.outcome->outcome; });
+  if (interrupted != parts.end()) {
+    whole.outcome = JobState::running;
+    whole.reason = fmt::format("on {}: {}", interrupted->host, interrupted->outcome->reason);
+  }
+  return whole;
+}
+
+AttemptEnded outcome_from(const JobReport& report) {
+  constexpr std::size_t kMostWarnings = 20;
+  constexpr std::size_t kLongestStamps = 16 * kKiB;
+  AttemptEnded ended{.outcome = report.state == JobState::skipped ? JobState::failed : report.state,
+                     .reason = shortened(report.reason, kLongestDescription),
+                     .result = {.exit_code = report.exit_code,
+                                .signal = report.signal,
+                                .timed_out = report.command_timed_out,
+                                .output_tail = shortened(report.output_tail, kLongestDescription),
+                                .inputs = report.inputs.substr(0, kLongestStamps)}};
+  for (const std::string& warning : report.warnings) {
+    if (ended.result.warnings.size() < kMostWarnings)
+      ended.result.warnings.push_back(printable(shortened(warning, kLongestDescription)));
+  }
+  ended.ran_out_of_memory =
+      report.state == JobState::failed &&
+      (tells_of_full_gpu(report.output_tail) || tells_of_full_gpu(report.reason));
+  if (report.result.size() <= 2 * kMaxResultBytes &&
+      (report.result.empty() || is_result(report.result))) {
+    ended.result.result = report.result;
+  } else {
+    ended.outcome = JobState::failed;
+    ended.reason = "its host has sent a result that is no JSON";
+  }
+  return ended;
+}
+
+}  // namespace gpuherd
