@@ -8,7 +8,7 @@
 #include "gpuherd/common/posix/process.hpp"
 #include "gpuherd/hosts/agent/holder.hpp"
 #include "gpuherd/hosts/agent/host_agent.hpp"
-#include "gpuherd/hosts/agent/login.hpp"
+#include "gpuherd/hosts/login.hpp"
 
 namespace gpuherd {
 namespace {
@@ -31,12 +31,14 @@ int agent_command(CommandLine& line) {
   std::optional<std::string> held;
   std::optional<std::string> inside;
   std::optional<std::string> ended;
+  std::optional<std::vector<std::string>> command;
   bool is_logged_in = false;
   line.value("--is", "VERSION", version, "Only exit with 0 if it is of this version")
       .value("--hold", "FOLDER", held, "Keep a dispatcher for this Slurm allocation")
       .value("--in", "FOLDER", inside, "Serve that allocation's dispatcher")
       .value("--after", "FOLDER", ended, "Tell what an allocation has left there")
       .flag("--logged-in", is_logged_in, "Keep the variables as they are")
+      .command(command)
       .parse();
   if (version) return *version == exact_version() ? 0 : 1;
   if (held) {
@@ -45,8 +47,8 @@ int agent_command(CommandLine& line) {
   }
   if (inside || ended) serve(AllocationFolder(inside ? *inside : *ended), ended.has_value());
   if (is_logged_in) serve(std::nullopt, false);
-  const std::string program = real_path("/proc/self/exe");
-  replace_this_process(program, {program, "agent", "--logged-in"}, login_environment());
+  if (!command) command = {real_path("/proc/self/exe"), "agent", "--logged-in"};
+  replace_this_process(command->at(0), *command, login_environment());
 }
 
 }  // namespace

@@ -36,7 +36,8 @@ Words ssh_call(const HostEntry& host, const std::string& script, Words arguments
 
 }  // namespace
 
-std::vector<std::string> ssh_to_agent(const HostEntry& host) {
+std::vector<std::string> ssh_to_agent(const HostEntry& host,
+                                      const std::vector<std::string>& command) {
   Words programs{host.program.starts_with("~/") ? "." + host.program.substr(1) : host.program};
   std::string installed;
   if (host.program.empty()) {
@@ -46,8 +47,9 @@ std::vector<std::string> ssh_to_agent(const HostEntry& host) {
   return ssh_call(
       host,
       fmt::format(
-          R"(for p in {} "$@"; do "$p" agent --is {} </dev/null >/dev/null 2>&1 && exec "$p" agent; done; echo {})",
-          installed, shell_word(exact_version()), trim(kNoAgentLine)),
+          R"(for p in {} "$@"; do "$p" agent --is {} </dev/null >/dev/null 2>&1 && exec "$p" agent {}; done; echo {})",
+          installed, shell_word(exact_version()),
+          command.empty() ? "" : "-- " + shell_line(command), trim(kNoAgentLine)),
       std::move(programs));
 }
 

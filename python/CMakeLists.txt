@@ -27,8 +27,9 @@ find_package(nanobind CONFIG REQUIRED PATHS ${nanobind_folder} NO_DEFAULT_PATH)
 
 gpuherd_library(gpuherd_pool
   native/call_book.cpp native/call_source.cpp native/calls.cpp native/device_health.cpp native/peer.cpp
+  native/pool_hosts.cpp native/relay.cpp native/relay_protocol.cpp native/remote_job.cpp
   native/pool_job.cpp native/pool_process.cpp native/process_pool.cpp native/scaler.cpp native/shared_memory.cpp)
-target_link_libraries(gpuherd_pool PUBLIC gpuherd_client)
+target_link_libraries(gpuherd_pool PUBLIC gpuherd_client gpuherd_host_links)
 
 nanobind_add_module(_native STABLE_ABI NB_SUPPRESS_WARNINGS NOMINSIZE
   native/bind_kernels.cpp native/bind_memory.cpp native/bind_pool.cpp native/bind_queue.cpp

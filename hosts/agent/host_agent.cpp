@@ -12,7 +12,7 @@
 #include "gpuherd/common/overloaded.hpp"
 #include "gpuherd/common/posix/file.hpp"
 #include "gpuherd/common/posix/process.hpp"
-#include "gpuherd/hosts/agent/login.hpp"
+#include "gpuherd/hosts/login.hpp"
 #include "gpuherd/hosts/slurm_allocation.hpp"
 #include "gpuherd/model/scheduling/request.hpp"
 #include "gpuherd/model/settings.hpp"

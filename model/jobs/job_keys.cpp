@@ -233,6 +233,7 @@ const std::vector<JobKey>& job_keys() {
        .member = member<&JobSpec::hosts>(),
        .option = "NAME,...",
        .summary = "on {value}",
+       .is_for_pools = true,
        .help = "Hosts it may use; local is this one",
        .details = "See [more machines](hosts.md)"},
       {.name = "give_up_after",

@@ -75,7 +75,9 @@ def _start(
     path = os.pathsep.join(path for path in sys.path if isinstance(path, str))
     variables = {**variables, "GPUHERD_POOL_PATH": path}
     job = {"command": [sys.executable, *flags, "-P", script, _program()], **terms, "env": variables}
-    return _native.ProcessPool.start(job_file_text([job]), processes, calls_each)
+    relay = [sys.executable, "-P", os.path.join(os.path.dirname(__file__), "_start_relay.py")]
+    words = list(map(os.fsencode, relay))
+    return _native.ProcessPool.start(job_file_text([job]), processes, calls_each, words)
 
 
 class Executor(concurrent.futures.Executor):

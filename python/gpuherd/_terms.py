@@ -20,6 +20,7 @@ class PoolKeys(TypedDict, total=False):
     cpus: int | None
     ram: str | int | None
     grace: Duration | None
+    hosts: Devices | None
     devices: Devices | None
     model: str | None
     priority: int | None

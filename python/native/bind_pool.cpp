@@ -11,7 +11,9 @@
 #include "gpuherd/jobfile/job_file.hpp"
 #include "gpuherd/python/native/binding.hpp"
 #include "gpuherd/python/native/call_source.hpp"
+#include "gpuherd/python/native/pool_hosts.hpp"
 #include "gpuherd/python/native/process_pool.hpp"
+#include "gpuherd/python/native/relay.hpp"
 
 namespace gpuherd::python {
 namespace {
@@ -47,23 +49,19 @@ JobSpec read_pool_job(const nb::bytes& job) try {
   throw nb::value_error(printable_lines(error.reason()).c_str());
 }
 
-// As many processes as the devices have room for, or the cores if a process needs no device.
-std::size_t default_size(const CommandWork& work, std::uint32_t devices) {
-  if (work.gpus > 0) return devices / work.gpus;
-  return std::max<std::size_t>(1, allowed_cpu_count() / std::max(work.host.cpus, 1U));
-}
-
 // `job` is a job file of one command, whose timeout and retries are for each call instead.
 std::shared_ptr<ProcessPool> start_pool(const nb::bytes& job, std::optional<std::size_t> processes,
-                                        std::optional<std::size_t> calls_per_process) {
+                                        std::optional<std::size_t> calls_per_process,
+                                        const std::vector<nb::bytes>& relay) {
   JobOrder order{StateFolder::from_environment(), read_pool_job(job), Submitter::this_process()};
+  for (const nb::bytes& word : relay) order.relay.push_back(as_text(word));
   const Unlocked unlocked;
   auto& work = std::get<CommandWork>(order.command.work);
   work.gives_way = true;
-  const std::uint32_t devices = Queue(order.folder).count_devices(order.command);
+  const auto hosts = std::make_shared<PoolHosts>(order);
   const PoolOptions options{
-      processes.value_or(default_size(work, devices)), std::exchange(order.command.retries, 0),
-      std::exchange(order.command.timeout, {}), calls_per_process.value_or(SIZE_MAX)};
+      processes.value_or(hosts->size()), std::exchange(order.command.retries, 0),
+      std::exchange(order.command.timeout, {}), calls_per_process.value_or(SIZE_MAX), hosts};
   return ProcessPool::start(std::move(order), options);
 }
 
@@ -109,7 +107,7 @@ void bind_pool(nb::module_& module) {
 
   nb::class_<ProcessPool>(module, "ProcessPool")
       .def_static("start", start_pool, nb::arg("job"), nb::arg("processes").none(),
-                  nb::arg("calls_per_process").none())
+                  nb::arg("calls_per_process").none(), nb::arg("relay"))
       .def_prop_ro("most_processes", &ProcessPool::most_processes)
 
       .def("set_initializer",
@@ -125,6 +123,7 @@ void bind_pool(nb::module_& module) {
       .def("terminate", &ProcessPool::terminate)
       .def("take_news", take_news);
 
+  module.def("run_relay", run_relay, WithoutGil());
   nb::class_<CallSource>(module, "CallSource")
       .def("__init__", [](CallSource* source, int socket) { new (source) CallSource(Fd(socket)); })
       .def("await_batch", &CallSource::await_batch, WithoutGil())

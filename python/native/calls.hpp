@@ -19,11 +19,14 @@ using Clock = std::chrono::steady_clock;
 // that its own was at fault.
 inline constexpr std::chrono::seconds kTimeForAnotherDevice{10};
 
+class PoolHosts;
+
 struct PoolOptions {
   std::size_t most_processes = 1;
   std::uint32_t retries = 0;
   std::optional<std::chrono::milliseconds> timeout;
   std::size_t most_calls_per_process = SIZE_MAX;
+  std::shared_ptr<PoolHosts> hosts;
 };
 
 // An object that a process is sent once, and keeps for as long as this exists.

@@ -4,6 +4,7 @@
 #include "gpuherd/common/fail.hpp"
 #include "gpuherd/common/posix/poll.hpp"
 #include "gpuherd/common/text/strings.hpp"
+#include "gpuherd/python/native/remote_job.hpp"
 
 namespace gpuherd::python {
 
@@ -17,8 +18,9 @@ JobSpec command_for(const JobOrder& order, Queue& queue) {
     for (std::string& id : split(devices, ',')) avoided.insert(std::move(id));
   }
   std::vector<Device> devices;
-  for (DeviceStatus& status : queue.overview({}, 0).devices)
-    devices.push_back(std::move(status.device));
+  for (DeviceStatus& status : queue.overview({}, 0).devices) {
+    if (status.host.empty()) devices.push_back(std::move(status.device));
+  }
 
   JobSpec command = order.command;
   const std::vector<DeviceIndex> allowed =
@@ -36,6 +38,8 @@ JobSpec command_for(const JobOrder& order, Queue& queue) {
 }  // namespace
 
 void tell_dispatcher(Blame blame) {
+  // It has run on another host.
+  if (blame.job == JobId{}) return;
   start_thread([blame = std::move(blame)] {
     try {
       Queue queue(blame.folder);
@@ -47,40 +51,23 @@ void tell_dispatcher(Blame blame) {
   });
 }
 
-class PoolJob::Follower {
+namespace {
+
+using Wish = PoolJob::Wish;
+
+// Follows a job of this host's queue.
+class LocalJob {
  public:
-  Follower(std::shared_ptr<const JobOrder> order, std::array<Fd, 3> streams,
-           std::shared_ptr<const WakeUp> on_news)
-      : order_(std::move(order)), streams_(std::move(streams)), on_news_(std::move(on_news)) {}
+  LocalJob(const JobOrder& order, std::array<Fd, 3> streams, PoolJob::State& state)
+      : order_(&order), streams_(std::move(streams)), state_(state) {}
 
-  void run() {
-    JobReport end{.state = JobState::skipped};
-    try {
-      end = follow();
-    } catch (const std::exception& error) {
-      end.reason = error.what();
-    }
-    const std::scoped_lock lock(mutex);
-    news.end = std::move(end);
-    on_news_->ring();
-  }
-
-  [[nodiscard]] const StateFolder& folder() const { return order_->folder; }
-
-  std::mutex mutex;
-  News news;
-  Wish wish = Wish::run;
-  bool is_idle = false;
-  WakeUp changed;
-
- private:
-  JobReport follow() {
+  JobReport run() {
     constexpr std::chrono::milliseconds kTimeToLookAgain{200};
     Queue queue(order_->folder);
     std::optional<JobId> job;
     while (true) {
       try {
-        if (!job && is_unwanted()) return {.state = JobState::cancelled};
+        if (!job && state_.wished() != Wish::run) return {.state = JobState::cancelled};
         if (!job) job = submit(queue);
         if (std::optional<JobReport> end = wait_for_change(queue, *job)) return std::move(*end);
         continue;
@@ -95,28 +82,24 @@ class PoolJob::Follower {
         if (!job) throw;
         note({.obstacle = error.what()}, false);
       }
-      pollfd wake{changed.fd(), POLLIN, 0};
+      pollfd wake{state_.changed.fd(), POLLIN, 0};
       poll_until({&wake, 1}, std::chrono::steady_clock::now() + kTimeToLookAgain);
     }
   }
 
+ private:
   JobId submit(Queue& queue) {
     const JobId job = queue.submit_foreground(command_for(*order_, queue), order_->submitter);
-    const std::scoped_lock lock(mutex);
-    news.id = job;
+    const std::scoped_lock lock(state_.mutex);
+    state_.news.id = job;
     return job;
   }
 
-  bool is_unwanted() {
-    const std::scoped_lock lock(mutex);
-    return wish != Wish::run;
-  }
-
   std::optional<JobReport> wait_for_change(Queue& queue, JobId job) {
-    changed.clear();
-    std::unique_lock lock(mutex);
-    const Wish wished = wish;
-    const bool idle = is_idle;
+    state_.changed.clear();
+    std::unique_lock lock(state_.mutex);
+    const Wish wished = state_.wish;
+    const bool idle = state_.is_idle;
     lock.unlock();
     if (wished == Wish::abandon) return JobReport{};
 
@@ -126,7 +109,7 @@ class PoolJob::Follower {
     if (wished != Wish::run) queue.cancel(jobs, wished == Wish::withdraw_if_queued);
     const WaitOptions options{
         .on_progress = [&](const Progress& progress) { note(progress, idle); },
-        .interrupt = changed.fd(),
+        .interrupt = state_.changed.fd(),
         .attach = job,
         .streams = {streams_[0].get(), streams_[1].get(), streams_[2].get()},
         .is_idle = idle};
@@ -142,52 +125,71 @@ class PoolJob::Follower {
   }
 
   void note(const Progress& progress, bool told_idle) {
-    const std::scoped_lock lock(mutex);
-    const News before = news;
-    news.is_asked_to_leave = news.is_asked_to_leave || progress.asked_to_leave;
-    news.counts_as_idle = is_idle || told_idle;
-    news.obstacle = progress.obstacle;
-    if (before.is_asked_to_leave != news.is_asked_to_leave ||
-        before.counts_as_idle != news.counts_as_idle ||
-        before.obstacle.empty() != news.obstacle.empty())
-      on_news_->ring();
+    state_.note(progress.asked_to_leave, told_idle, progress.obstacle);
   }
 
-  std::shared_ptr<const JobOrder> order_;
+  const JobOrder* order_;
   std::array<Fd, 3> streams_;
-  std::shared_ptr<const WakeUp> on_news_;
+  PoolJob::State& state_;
   std::int64_t submitted_at_ = 0;
 };
 
-PoolJob::PoolJob(std::shared_ptr<const JobOrder> order, std::array<Fd, 3> streams,
-                 std::shared_ptr<const WakeUp> on_news)
-    : follower_(
-          std::make_shared<Follower>(std::move(order), std::move(streams), std::move(on_news))) {
-  start_thread([follower = follower_] { follower->run(); });
+}  // namespace
+
+PoolJob::Wish PoolJob::State::wished() {
+  const std::scoped_lock lock(mutex);
+  return wish;
 }
 
-const StateFolder& PoolJob::folder() const {
-  return follower_->folder();
+void PoolJob::State::note(bool is_asked_to_leave, bool counts_as_idle, std::string obstacle) {
+  const std::scoped_lock lock(mutex);
+  const News before = news;
+  news.is_asked_to_leave = news.is_asked_to_leave || is_asked_to_leave;
+  news.counts_as_idle = is_idle || counts_as_idle;
+  news.obstacle = std::move(obstacle);
+  if (before.is_asked_to_leave != news.is_asked_to_leave ||
+      before.counts_as_idle != news.counts_as_idle ||
+      before.obstacle.empty() != news.obstacle.empty())
+    on_news->ring();
+}
+
+PoolJob::PoolJob(std::shared_ptr<const JobOrder> order, std::array<Fd, 3> streams,
+                 std::shared_ptr<const WakeUp> on_news)
+    : order_(std::move(order)) {
+  state_->on_news = std::move(on_news);
+  start_thread([own = order_, state = state_,
+                ends = std::make_shared<std::array<Fd, 3>>(std::move(streams))] {
+    JobReport end{.state = JobState::skipped};
+    try {
+      end = own->host ? RemoteJob(*own, std::move(*ends), *state).run()
+                      : LocalJob(*own, std::move(*ends), *state).run();
+    } catch (const std::exception& error) {
+      end.reason = error.what();
+    }
+    const std::scoped_lock lock(state->mutex);
+    state->news.end = std::move(end);
+    state->on_news->ring();
+  });
 }
 
 PoolJob::News PoolJob::news() const {
-  const std::scoped_lock lock(follower_->mutex);
-  return follower_->news;
+  const std::scoped_lock lock(state_->mutex);
+  return state_->news;
 }
 
 void PoolJob::wish(Wish wish) {
-  const std::scoped_lock lock(follower_->mutex);
-  if (wish <= follower_->wish) return;
-  follower_->wish = wish;
-  follower_->changed.ring();
+  const std::scoped_lock lock(state_->mutex);
+  if (wish <= state_->wish) return;
+  state_->wish = wish;
+  state_->changed.ring();
 }
 
 void PoolJob::set_idle(bool is_idle) {
-  const std::scoped_lock lock(follower_->mutex);
-  if (follower_->is_idle == is_idle) return;
-  follower_->is_idle = is_idle;
-  follower_->news.counts_as_idle = true;
-  follower_->changed.ring();
+  const std::scoped_lock lock(state_->mutex);
+  if (state_->is_idle == is_idle) return;
+  state_->is_idle = is_idle;
+  state_->news.counts_as_idle = true;
+  state_->changed.ring();
 }
 
 }  // namespace gpuherd::python

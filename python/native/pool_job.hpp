@@ -16,7 +16,10 @@ struct JobOrder {
   StateFolder folder;
   JobSpec command;
   Submitter submitter;
-  std::set<std::string> avoided;  // devices, each entry as in GPUHERD_DEVICES
+  // Devices, each entry as in GPUHERD_DEVICES. Another host's have its name and a space in front.
+  std::set<std::string> avoided;
+  std::optional<HostEntry> host;   // unless it is for this one
+  std::vector<std::string> relay;  // the command that serves it there
 };
 
 // Says that the devices of a job are at fault.
@@ -45,6 +48,19 @@ class PoolJob {
     JobId id;                      // 0 until it is submitted
   };
 
+  // What its thread and the pool's share.
+  struct State {
+    std::mutex mutex;
+    News news;
+    Wish wish = Wish::run;
+    bool is_idle = false;
+    WakeUp changed;
+    std::shared_ptr<const WakeUp> on_news;
+
+    Wish wished();
+    void note(bool is_asked_to_leave, bool counts_as_idle, std::string obstacle);
+  };
+
   // `streams` become the process's 0, 1 and 2. `on_news` is rung whenever there is any.
   PoolJob(std::shared_ptr<const JobOrder> order, std::array<Fd, 3> streams,
           std::shared_ptr<const WakeUp> on_news);
@@ -52,15 +68,17 @@ class PoolJob {
   PoolJob& operator=(const PoolJob&) = delete;
   ~PoolJob() { wish(Wish::abandon); }
 
-  [[nodiscard]] const StateFolder& folder() const;
+  [[nodiscard]] const StateFolder& folder() const { return order_->folder; }
+  [[nodiscard]] std::string host() const {
+    return order_->host ? order_->host->name : std::string(kLocalHost);
+  }
   [[nodiscard]] News news() const;
   void wish(Wish wish);
   void set_idle(bool is_idle);
 
  private:
-  class Follower;
-
-  std::shared_ptr<Follower> follower_;
+  std::shared_ptr<const JobOrder> order_;
+  std::shared_ptr<State> state_ = std::make_shared<State>();
 };
 
 }  // namespace gpuherd::python

@@ -61,6 +61,7 @@ class PoolProcess {
   [[nodiscard]] Clock::time_point since() const { return since_; }
   [[nodiscard]] bool has_unsent_bytes() { return peer_.channel().unsent_bytes() > 0; }
   PoolJob& job() { return job_; }
+  [[nodiscard]] const PoolJob& job() const { return job_; }
 
   void give(std::vector<Call> batch);
   // Leaves it the call that it is running.

@@ -4,6 +4,8 @@
 
 #include <algorithm>
 
+#include "gpuherd/python/native/pool_hosts.hpp"
+
 namespace gpuherd::python {
 namespace {
 
@@ -24,6 +26,8 @@ std::string how_it_ended(const std::optional<JobReport>& end) {
   if (!end) return "has ended";
   if (end->state == JobState::cancelled)
     return fmt::format("was cancelled as job {}", end->id.value);
+  if (!end->host.empty())
+    return fmt::format("was lost with the link to {}: {}", end->host, end->reason);
   if (end->signal) return describe_exit(*end->signal);
   if (end->exit_code) return describe_exit(W_EXITCODE(*end->exit_code, 0));
   return "was lost with its keeper or its queue";
@@ -62,6 +66,7 @@ void Scaler::advance_stage(PoolProcess& process) {
     calls_.accept(process, std::move(returns));
   }
   note_end_of_initializer(process);
+  move_if_stuck(process, news);
   if (process.stage() == Stage::leaving && timer_.is_due(process.since() + kTimeToLeave))
     process.end_by(timer_.now());
   if (process.has_batch() ||
@@ -76,6 +81,17 @@ void Scaler::advance_stage(PoolProcess& process) {
     process.job().set_idle(calls_.waiting().empty() &&
                            timer_.is_due(process.since() + kTimeToIdle));
   }
+}
+
+void Scaler::move_if_stuck(PoolProcess& process, const PoolJob::News& news) {
+  PoolHosts& hosts = *options_.hosts;
+  if (!hosts.are_several() || process.stage() != Stage::queued || process.is_withdrawn ||
+      news.obstacle.empty() || !timer_.is_due(process.asked_at() + (2 * kTimeToGetDevice)))
+    return;
+  hosts.avoid(process.job().host(), 10s);
+  if (!hosts.has_room(processes_)) return;
+  process.is_withdrawn = true;
+  process.job().wish(PoolJob::Wish::withdraw_if_queued);
 }
 
 void Scaler::note_end_of_initializer(PoolProcess& process) {
@@ -102,7 +118,17 @@ bool Scaler::account_for_end(PoolProcess& process) {
 
   const JobState state = end ? end->state : JobState::lost;
   if (state == JobState::cancelled && process.is_withdrawn && !process.has_greeted()) return true;
-  if (state == JobState::skipped || state == JobState::cancelled) {
+  if (const std::string host = process.job().host();
+      state == JobState::skipped && (options_.hosts->are_several() || host != kLocalHost)) {
+    const std::string reason = fmt::format("cannot use {}: {}", host, end->reason);
+    if (!options_.hosts->avoid(host, 1min) &&
+        std::ranges::none_of(
+            processes_, [](const PoolProcess& other) { return other.stage() < Stage::leaving; })) {
+      break_down(Outcome::lost, {reason});
+    } else if (told_refusals_.insert(host).second) {
+      news_.notices.push_back(reason);
+    }
+  } else if (state == JobState::skipped || state == JobState::cancelled) {
     // A replacement would be refused too, or undo the user's cancel.
     if (--options_.most_processes == 0) {
       break_down(
@@ -192,6 +218,12 @@ void Scaler::resize(bool is_closed) {
     seems_idle = seems_idle || (has_demand && process.job().news().counts_as_idle);
   }
   for (; !seems_idle && present < std::min(wanted, most_processes()); ++present) {
+    // Only `max_workers` crowds a host, and not the lack of another.
+    if (present > 0 && options_.hosts->is_avoiding() && !options_.hosts->has_room(processes_)) {
+      timer_.turn_at(timer_.now() + 1s);
+      break;
+    }
+    order_.host = options_.hosts->choose(processes_);
     order_.avoided = health_.all_set_aside();
     processes_.emplace_back(++processes_started_, std::make_shared<JobOrder>(order_), wake_up_);
   }
@@ -226,7 +258,8 @@ bool Scaler::may_grow() const {
     if (process.stage() == Stage::queued) return false;
     if (!process.is_dismissed) ++present;
   }
-  return present < most_processes();
+  return present < most_processes() &&
+         (!options_.hosts->is_avoiding() || options_.hosts->has_room(processes_));
 }
 
 void Scaler::dismiss(PoolProcess& process) {

@@ -41,6 +41,8 @@ class Scaler {
   };
 
   void advance_stage(PoolProcess& process);
+  // For one that waits on its host while another has room.
+  void move_if_stuck(PoolProcess& process, const PoolJob::News& news);
   void note_end_of_initializer(PoolProcess& process);
   // Whether nothing more is to be learned of it.
   bool account_for_end(PoolProcess& process);
@@ -63,6 +65,7 @@ class Scaler {
   std::list<PoolProcess> processes_;
   std::uint64_t processes_started_ = 0;
   std::list<FailedStart> failed_starts_;
+  std::set<std::string> told_refusals_;
   std::size_t early_ends_ = 0;  // since a call was last answered
   std::uint64_t answers_at_early_end_ = 0;
   Clock::time_point last_ready_;   // when an initializer last returned

@@ -196,7 +196,17 @@ class Campus(Herd):
         folders = [self.user, self.private, *(self.top / name for name in NAMES)]
         # What the test has written since is the user's too.
         subprocess.run(["chown", "-hRf", "--from=0", f"{USER}:{USER}", *folders])
-        enter = ["-t", self.first_process(host), "-n", "-u", "-m", "-p", f"-S{USER}", f"-G{USER}", "env"]
+        enter = [
+            "-t",
+            self.first_process(host),
+            "-n",
+            "-u",
+            "-m",
+            "-p",
+            f"-S{USER}",
+            f"-G{USER}",
+            "env",
+        ]
         if host != "login":
             enter.append("--unset=GPUHERD_HOME")
         enter += [f"--chdir={cwd or self.folder}", program]

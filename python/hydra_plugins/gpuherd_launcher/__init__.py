@@ -24,6 +24,7 @@ class Options:
     cpus: Any = None
     ram: Any = None
     grace: Any = None
+    hosts: Any = None
     devices: Any = None
     model: Any = None
     priority: Any = None

@@ -1,4 +1,4 @@
-#include "gpuherd/hosts/agent/login.hpp"
+#include "gpuherd/hosts/login.hpp"
 
 #include <fcntl.h>
 #include <sys/socket.h>
