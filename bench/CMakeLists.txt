@@ -7,6 +7,9 @@ target_link_libraries(bench-opencl-by-hand PRIVATE OpenCL::OpenCL)
 gpuherd_program(bench-simulated simulated.cpp)
 target_link_libraries(bench-simulated PRIVATE gpuherd_simulator)
 
+gpuherd_program(bench-nodes nodes.cpp)
+target_link_libraries(bench-nodes PRIVATE gpuherd_simulator)
+
 gpuherd_program(bench-crashes crashes.cpp)
 target_link_libraries(bench-crashes PRIVATE gpuherd_simulator)
 

@@ -14,6 +14,7 @@ from suites import (
     code,
     commands,
     files,
+    hosts,
     large,
     memory,
     python,
@@ -45,6 +46,8 @@ SUITES: dict[str, Callable[[Bench], Figures]] = {
     "million": large.million,
     "crashes": large.crashes,
     "cluster": cluster.four_hosts,
+    "hosts": hosts.over_ssh,
+    "nodes": hosts.simulated,
     "soak": soak.mixed_load,
 }
 

@@ -1,6 +1,7 @@
 #include "gpuherd/cli/foreground.hpp"
 
 #include <fcntl.h>
+#include <sys/ioctl.h>
 #include <sys/wait.h>
 
 #include <csignal>
@@ -14,6 +15,7 @@
 #include "gpuherd/client/output/json_reports.hpp"
 #include "gpuherd/client/output/log_reader.hpp"
 #include "gpuherd/client/output/terminal.hpp"
+#include "gpuherd/common/fail.hpp"
 #include "gpuherd/common/posix/file.hpp"
 #include "gpuherd/common/posix/poll.hpp"
 #include "gpuherd/common/posix/process.hpp"
@@ -136,6 +138,11 @@ int exit_status_of(const JobReport& job, const char* subject = "the command ") {
   return std::max(job.exit_code.value_or(0), kExitJobFailed);
 }
 
+bool has_input() {
+  int bytes = 0;
+  return isatty(STDIN_FILENO) == 0 && ioctl(STDIN_FILENO, FIONREAD, &bytes) == 0 && bytes > 0;
+}
+
 }  // namespace
 
 int run_in_foreground(Queue& queue, JobSpec command, bool json) {
@@ -154,12 +161,19 @@ int run_one_job(Queue& queue, Submission submission, bool json) {
   Interrupts interrupts;
   const bool is_call = std::get<CommandWork>(submission.jobs[0].work).call.has_value();
   std::FILE* const output = is_call || json ? stderr : stdout;
+  const auto refuse_input = [&](const JobRanges& begun) {
+    if (is_call || !has_input()) return;
+    Queue(queue.folder()).cancel(begun);
+    fail("a command on another host gets no input; give it a file's name, or add </dev/null");
+  };
+  refuse_input({});
   const JobRanges jobs{queue.submit(std::move(submission))};
   LogReader log(queue.reports(jobs).at(0).log);
   const auto show_news = [&](const Progress& /*progress*/) {
     for (std::string text = log.read_more(); !text.empty(); text = log.read_more())
       std::fwrite(text.data(), 1, text.size(), output);
     std::fflush(output);
+    refuse_input(jobs);
   };
   const int signal = wait_or_cancel(queue, jobs, interrupts, {show_news}).signal;
   show_news({});

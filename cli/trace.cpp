@@ -27,7 +27,8 @@ using Tracks = std::map<std::string, std::vector<Span>>;
 
 Tracks collect(Queue& queue, const std::vector<std::string>& names) {
   Tracks tracks;
-  for (const DeviceStatus& status : queue.overview({}, 0).devices) tracks[status.device.id];
+  for (const DeviceStatus& status : queue.overview({}, 0).devices)
+    tracks[on_host(status.host, status.device.id)];
   std::map<JobId, std::string> kernel_jobs;
   queue.for_each_job(queue.select(names), [&](const JobReport& job) {
     const auto time = run_time(job);
@@ -35,11 +36,11 @@ Tracks collect(Queue& queue, const std::vector<std::string>& names) {
     if (job.rows > 0 || !time) return;
     for (const std::string& device :
          job.devices.empty() ? std::vector<std::string>{"no device"} : job.devices) {
-      tracks[device].push_back({job.started_at,
-                                job.started_at + time->count(),
-                                "command",
-                                job.name,
-                                {{"job", job.id.value}}});
+      tracks[on_host(job.host, device)].push_back({job.started_at,
+                                                   job.started_at + time->count(),
+                                                   "command",
+                                                   job.name,
+                                                   {{"job", job.id.value}}});
     }
   });
   for (const TileSpan& tile : queue.recent_tiles().tiles) {

@@ -5,10 +5,12 @@
 
 #include <algorithm>
 #include <filesystem>
+#include <fstream>
 
 #include "gpuherd/code/copy_manifest.hpp"
 #include "gpuherd/code/moving.hpp"
 #include "gpuherd/code/outbox.hpp"
+#include "gpuherd/code/stand_ins.hpp"
 #include "gpuherd/common/fail.hpp"
 #include "gpuherd/common/posix/file.hpp"
 
@@ -42,6 +44,8 @@ void Arrivals::move_in(const std::string& from, const std::string& path) const {
 bool Arrivals::replace(const std::string& from, const std::string& path) {
   if (have_same_bytes(from, path)) return fs::remove(from);
   if (is_kept_by_host_ && from_host_.has(path)) {
+    // Another job there may have sent a later state of it first.
+    if (fs::last_write_time(from) < fs::last_write_time(path)) return fs::remove(from);
     move_in(from, path);
     return true;
   }
@@ -58,7 +62,7 @@ bool Arrivals::replace(const std::string& from, const std::string& path) {
     return true;
   }
   if (has_changed_since_start(path)) return false;
-  // The job has not seen that file, and may have meant to add to it.
+  // The job could not read that file, and may have meant to keep some of it.
   const std::string older = free_name_beside(path, fmt::format("before{}", origin_.job));
   move_whole(path, older);
   move_in(from, path);
@@ -70,8 +74,9 @@ bool Arrivals::replace(const std::string& from, const std::string& path) {
 void Arrivals::place(const std::string& from, const std::string& path) {
   if (is_real_folder(from) && !is_there(path) && is_kept_by_host_) fs::create_directory(path);
   if (!is_there(path)) return move_in(from, path);
-  if (is_real_folder(from) && fs::is_directory(path) && !has_clash(from, path))
-    return place_all(from, path);
+  // A link to a folder of data is a part of the project, and one to an environment is not.
+  const bool is_folder = is_real_folder(path) || (fs::is_directory(path) && !is_software(path));
+  if (is_real_folder(from) && is_folder && !has_clash(from, path)) return place_all(from, path);
   if (fs::is_symlink(from) && read_link(from) == read_link(path)) return;
   if (!is_real_folder(from) && !is_real_folder(path) && replace(from, path)) return;
   const std::string beside = free_name_beside(path, fmt::format("job{}", origin_.job));
@@ -79,6 +84,22 @@ void Arrivals::place(const std::string& from, const std::string& path) {
   has_conflict_ = true;
   warnings_.push_back(fmt::format("{} was changed meanwhile, so what the job wrote there is in {}",
                                   path, file_name_of(beside)));
+}
+
+void Arrivals::add_all(const std::string& from, const std::string& path) {
+  for (const std::string& name : list_folder(from)) {
+    const std::string own = path_under(from, name);
+    const std::string there = path_under(path, name);
+    if (is_real_folder(own) && fs::is_directory(there) && !is_software(there)) {
+      add_all(own, there);
+    } else if (!fs::is_regular_file(fs::symlink_status(own)) || !fs::is_regular_file(there)) {
+      place(own, there);
+    } else if (fs::file_size(own) > 0 &&
+               !(std::ofstream(there, std::ios::binary | std::ios::app)
+                 << std::ifstream(own, std::ios::binary).rdbuf() << std::flush)) {
+      fail_errno("cannot write {}", there);
+    }
+  }
 }
 
 void Arrivals::place_all(const std::string& from, const std::string& path) {
@@ -91,6 +112,7 @@ std::vector<std::string> Arrivals::deliver(const std::string& folder) try {
   const Fd turn = open_file(parent_of(folder), O_RDONLY);
   flock(turn.get(), LOCK_EX);
   place_all(path_under(folder, Outbox::kOwn), origin_.code.root);
+  add_all(path_under(folder, Outbox::kAdded), origin_.code.root);
   is_kept_by_host_ = true;
   place_all(path_under(folder, Outbox::kKept), origin_.code.root);
   return at_most_a_few(std::move(warnings_));

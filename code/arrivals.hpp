@@ -31,6 +31,7 @@ class Arrivals {
  private:
   [[nodiscard]] bool has_changed_since_start(const std::string& path) const;
   [[nodiscard]] bool has_clash(const std::string& from, const std::string& path) const;
+  void add_all(const std::string& from, const std::string& path);
   void place_all(const std::string& from, const std::string& path);
   void place(const std::string& from, const std::string& path);
   // True if it has dealt with that file.

@@ -128,6 +128,7 @@ std::string FrozenCopy::path_for(const std::string& path) const {
   if (plain.size() > 1 && plain.ends_with('/')) plain.pop_back();
   if (plain != root && !plain.starts_with(root + "/")) plain = real_path(plain);
   const bool is_frozen = manifest_.frozen.contains(plain) ||
+                         (encloses_project_ && plain.starts_with(root + "/")) ||
                          (manifest_.folders.contains(plain) && plain.starts_with(root));
   return is_frozen ? manifest_.prefix() + plain + (path.ends_with('/') ? "/" : "") : path;
 }
@@ -148,7 +149,10 @@ std::string FrozenCopy::with_own_paths(std::string_view text) const {
   return result;
 }
 
-bool FrozenCopy::sweep(const std::string& copies, std::chrono::seconds idle) {
+bool FrozenCopy::sweep(const std::string& copies, std::chrono::seconds idle, bool awaits_others) {
+  if (!file_exists(copies)) return false;
+  const Fd turn = open_file(copies + ".lock", O_RDWR | O_CREAT);
+  flock(turn.get(), awaits_others ? LOCK_EX : LOCK_SH);
   for (const std::string& name : list_folder(copies)) {
     const std::string slot = path_under(copies, name);
     const Fd lock = try_to_lock(slot);
@@ -158,7 +162,13 @@ bool FrozenCopy::sweep(const std::string& copies, std::chrono::seconds idle) {
     try {
       if (was_left && file_exists(slot + "/manifest")) {
         const CopyManifest manifest = CopyManifest::load(slot);
-        Outputs(manifest, DataLinks(manifest)).hand_back();
+        if (const std::optional<StandIns> stand_ins = StandIns::left_in(manifest)) {
+          const Outbox outbox(stand_ins->outbox(), manifest.code.root);
+          settle_stand_ins(*stand_ins, outbox);
+          Outputs(manifest, DataLinks(manifest)).hand_to(outbox);
+        } else {
+          Outputs(manifest, DataLinks(manifest)).hand_back();
+        }
       }
       remove_slot(slot);
     } catch (const std::exception&) {
@@ -172,6 +182,12 @@ std::optional<CopyManifest> FrozenCopy::around(const std::string& copies, const 
   if (!path.starts_with(copies + "/")) return std::nullopt;
   const std::string slot = path.substr(0, path.find('/', copies.size() + 1));
   return file_exists(slot + "/manifest") ? CopyManifest::load(slot) : CopyManifest{slot};
+}
+
+std::string settle_stand_ins(const StandIns& stand_ins, const Outbox& outbox) {
+  return stand_ins.remove([&](const std::string& path, const std::string& added) {
+    outbox.take(Outbox::kAdded, added, path);
+  });
 }
 
 std::string without_prefix(std::string text, const std::string& prefix) {

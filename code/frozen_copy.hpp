@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "gpuherd/code/outputs.hpp"
+#include "gpuherd/code/stand_ins.hpp"
 #include "gpuherd/common/posix/fd.hpp"
 
 namespace gpuherd {
@@ -22,6 +23,8 @@ class FrozenCopy {
 
   // Before each job. One that `follows_others` finds what jobs have written in place of the code.
   void begin(std::uint64_t job, bool follows_others);
+  // From now on all of the project's paths lead into the copy, and not only those of its code.
+  void enclose_project() { encloses_project_ = true; }
   [[nodiscard]] Outputs outputs() const { return {manifest_, *links_}; }
   // Once its outputs have been handed back, and its processes have gone.
   void release(bool is_untouched);
@@ -34,7 +37,8 @@ class FrozenCopy {
 
   // Hands back what killed jobs have left, and removes the copies that have lain idle so long.
   // Returns whether any are left.
-  static bool sweep(const std::string& copies, std::chrono::seconds idle);
+  static bool sweep(const std::string& copies, std::chrono::seconds idle,
+                    bool awaits_others = false);
   // Of the copy that this path is in. It has only its slot if the copy has gone.
   static std::optional<CopyManifest> around(const std::string& copies, const std::string& path);
 
@@ -45,7 +49,12 @@ class FrozenCopy {
   Fd lock_;
   CopyManifest manifest_;
   std::optional<DataLinks> links_;
+  bool encloses_project_ = false;
 };
+
+// Removes a copy's stand-ins, with what was added to them going into their outbox. Returns one that
+// the job has tried to use as data, if any.
+std::string settle_stand_ins(const StandIns& stand_ins, const Outbox& outbox);
 
 // Turns the paths of a copy back into the real ones.
 std::string without_prefix(std::string text, const std::string& prefix);

@@ -59,9 +59,7 @@ bool is_small_file(const std::string& path) {
 }
 
 bool is_numbered(const std::string& folder) {
-  const std::size_t before = folder.find_last_not_of("0123456789");
-  return before + 1 < folder.size() &&
-         std::string_view("/_-.:").find(folder[before]) != std::string::npos;
+  return folder.find_last_not_of("0123456789") + 1 < folder.size();
 }
 
 bool append_if_both_added(const std::string& before, const std::string& own,
@@ -91,6 +89,9 @@ std::vector<std::string> at_most_a_few(std::vector<std::string> warnings) {
 }
 
 void move_whole(const std::string& from, const std::string& to) {
+  // A folder that cannot be written cannot get another parent either.
+  if (std::error_code foreign; is_real_folder(from))
+    fs::permissions(from, fs::perms::owner_all, fs::perm_options::add, foreign);
   if (rename(from.c_str(), to.c_str()) == 0) return;
   if (errno != EXDEV) fail_errno("cannot write {}", to);
   const std::string part = path_under(parent_of(to), ".gpuherd-part-" + digest(from));

@@ -123,7 +123,8 @@ bool Outputs::place_code(const std::string& path) const {
     written_.note(path);
     return true;
   }
-  if (read_file(path, kGiB) != frozen && (!written_.has(path) || has_changed_since_start(path)))
+  if (read_file(path, kGiB) != frozen &&
+      (is_config(path) || !written_.has(path) || has_changed_since_start(path)))
     return false;
   fs::permissions(own, fs::status(path).permissions());
   move_in(path);
@@ -206,7 +207,7 @@ std::vector<std::string> Outputs::hand_to(const Outbox& outbox) try {
   }
   resolve_links();
   for (const std::string& path : paths_) {
-    if (outbox.take(copy_.prefix() + path, path)) continue;
+    if (outbox.take(Outbox::kOwn, copy_.prefix() + path, path)) continue;
     place(path, true);
     warnings_.push_back(
         fmt::format("wrote {}, which is outside its project and stays on {}", path, host_name()));
@@ -222,6 +223,10 @@ std::vector<std::string> Outputs::hand_back() try {
   if (!paths_.empty()) flock(turn.get(), LOCK_EX);
   resolve_links();
   set_removed_aside();
+  for (const auto& [path, inode] : links_.all()) {
+    if (is_config(path) && has_changed_since_start(path) && written_.was_noted(path))
+      written_.note(path);
+  }
   for (const std::string& path : paths_) place(path, true);
   return at_most_a_few(std::move(warnings_));
 } catch (const fs::filesystem_error& error) {

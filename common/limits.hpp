@@ -22,6 +22,7 @@ inline constexpr std::chrono::milliseconds kMaxDuration = std::chrono::days(3650
 inline constexpr std::size_t kMaxDevices = 256;
 inline constexpr std::uint32_t kMaxNodesOfJob = 256;
 inline constexpr std::size_t kMaxHosts = 1000;
+inline constexpr std::uint64_t kMaxSentFileBytes = kMiB;
 inline constexpr std::size_t kMaxResultBytes = kMiB;
 inline constexpr std::size_t kMaxColumns = 1000;
 inline constexpr std::size_t kMaxReportedJobs = 200'000;

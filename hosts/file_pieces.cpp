@@ -4,7 +4,6 @@
 #include <unistd.h>
 
 #include <filesystem>
-#include <ranges>
 
 #include "gpuherd/code/copy_manifest.hpp"
 #include "gpuherd/common/fail.hpp"
@@ -40,7 +39,12 @@ std::optional<FilePiece> FilePieces::next(bool has_ended) {
     return piece;
   }
   if (std::optional<FilePiece> piece = next_of_result(has_ended)) return piece;
-  return has_ended ? next_of_outbox() : std::nullopt;
+  try {
+    if (has_ended && problem_.empty()) return next_of_outbox();
+  } catch (const std::runtime_error& error) {
+    problem_ = error.what();
+  }
+  return std::nullopt;
 }
 
 // A job may write the file anew. So a short one is always sent whole, and a long one at the end.
@@ -64,13 +68,15 @@ std::optional<FilePiece> FilePieces::next_of_result(bool has_ended) {
 
 std::optional<FilePiece> FilePieces::next_of_outbox() {
   const auto add_entries = [this](const std::string& folder) {
-    const std::vector<std::string> names = list_folder(path_under(places_.outbox, folder));
-    for (const std::string& name : std::views::reverse(names))
-      left_->push_back(folder.empty() ? name : path_under(folder, name));
+    const std::string path = path_under(places_.outbox, folder);
+    std::filesystem::permissions(path, std::filesystem::perms::owner_all,
+                                 std::filesystem::perm_options::add);
+    for (const auto& entry : std::filesystem::directory_iterator(path))
+      left_->push_back(std::filesystem::path(folder) / entry.path().filename());
   };
   if (!left_) {
     left_.emplace();
-    add_entries("");
+    if (file_exists(places_.outbox)) add_entries("");
   }
   while (!left_->empty()) {
     FilePiece piece{.kind = FilePiece::Kind::file, .path = left_->back(), .offset = file_from_};

@@ -24,7 +24,9 @@ class FilePieces {
 
   // Nothing if there is no more for now.
   std::optional<FilePiece> next(bool has_ended);
-  // For what could not be sent.
+  // Why its outbox could not be read to its end.
+  [[nodiscard]] const std::string& problem() const { return problem_; }
+  // For what cannot be sent.
   [[nodiscard]] const std::vector<std::string>& warnings() const { return warnings_; }
 
  private:
@@ -39,6 +41,7 @@ class FilePieces {
   std::optional<std::vector<std::string>> left_;  // of the outbox; the last is next
   std::uint64_t file_from_ = 0;
   std::vector<std::string> warnings_;
+  std::string problem_;
 };
 
 }  // namespace gpuherd

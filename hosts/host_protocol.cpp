@@ -1,5 +1,6 @@
 #include "gpuherd/hosts/host_protocol.hpp"
 
+#include <fcntl.h>
 #include <ifaddrs.h>
 #include <net/if.h>
 #include <netdb.h>
@@ -29,6 +30,28 @@ const std::string& checked_token(const std::string& token) {
       token.find_first_not_of("0123456789abcdef-") != std::string::npos)
     fail("a message has a malformed name in it");
   return token;
+}
+
+constexpr std::string_view kProofPrefix = ".gpuherd-proof-";
+
+std::string new_proof_in(const std::string& folder) {
+  return path_under(folder, std::string(kProofPrefix) + random_token());
+}
+
+std::string make_proof(const std::string& path) {
+  std::string secret = random_token();
+  write_at(open_file(path, O_WRONLY | O_CREAT | O_EXCL).get(), std::as_bytes(std::span(secret)), 0,
+           path);
+  return secret;
+}
+
+std::string read_proof(const std::string& path) try {
+  if (!file_name_of(path).starts_with(kProofPrefix)) return "";
+  // NFS hides a new file for a while, unless its folder is listed.
+  if (!file_exists(path)) std::ignore = list_folder(parent_of(path));
+  return read_file(path, kKiB);
+} catch (const Error&) {
+  return "";
 }
 
 std::string machine_name() {

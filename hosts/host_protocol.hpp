@@ -40,7 +40,7 @@ struct Greeting {
 struct Journey {
   std::string home;
   std::vector<WayBack::StandIn> stand_ins;
-  std::vector<std::string> named;  // the paths in its command that exist where it comes from
+  std::vector<WayBack::StandIn> named;  // the paths in its command that exist where it comes from
 
   static auto fields(auto& self) { return std::tie(self.home, self.stand_ins, self.named); }
 };
@@ -67,12 +67,12 @@ struct Wish {
   static auto fields(auto& self) { return std::tie(self.ticket, self.kind, self.number); }
 };
 
-// The dispatcher has just made this file. The answer is the same message.
+// The dispatcher has just made this file. The answer is the same message, with what is in it.
 struct Proof {
   std::string path;
-  bool is_seen = false;
+  std::string secret;
 
-  static auto fields(auto& self) { return std::tie(self.path, self.is_seen); }
+  static auto fields(auto& self) { return std::tie(self.path, self.secret); }
 };
 
 struct CodePiece {
@@ -88,13 +88,14 @@ struct CodePiece {
 
 struct Receipt {
   std::string ticket;
+  bool keeps_files = false;  // they could not be taken, and the outcome is not stored yet
 
-  static auto fields(auto& self) { return std::tie(self.ticket); }
+  static auto fields(auto& self) { return std::tie(self.ticket, self.keeps_files); }
 };
 
-struct Pulse {};
+struct KeepAlive {};
 
-using ToAgent = std::variant<Greeting, GuestOrder, Wish, Proof, CodePiece, Receipt, Pulse>;
+using ToAgent = std::variant<Greeting, GuestOrder, Wish, Proof, CodePiece, Receipt, KeepAlive>;
 
 // From the agent
 
@@ -160,9 +161,12 @@ struct FilePiece {
 struct GuestEnded {
   std::string ticket;
   JobReport report;
-  std::string lack;  // why the host cannot run such a job at all
+  std::string lack;     // why the host cannot run it
+  std::string kept_as;  // where its files stay if they cannot be taken
 
-  static auto fields(auto& self) { return std::tie(self.ticket, self.report, self.lack); }
+  static auto fields(auto& self) {
+    return std::tie(self.ticket, self.report, self.lack, self.kept_as);
+  }
 };
 
 using FromAgent =
@@ -189,6 +193,12 @@ struct HostRecords {
 
 // Tickets, queues and trees of code are names of files. Throws unless it is safe as that.
 const std::string& checked_token(const std::string& token);
+
+// Makes the file of a proof, and returns its secret.
+std::string make_proof(const std::string& path);
+// Empty if this host does not see it.
+std::string read_proof(const std::string& path);
+std::string new_proof_in(const std::string& folder);
 
 // This machine, as in a HostOffer.
 std::string machine_name();

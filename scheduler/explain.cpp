@@ -80,12 +80,12 @@ class ReasonsByNode {
 std::map<NodeId, Match> matching_nodes(const Scheduler& scheduler, const ResourceRequest& request) {
   std::map<NodeId, Match> matches;
   ReasonsByNode why_not;
-  bool may_grow = false;
+  std::size_t places = 0;
   for (const auto& [id, node] : scheduler.nodes()) {
     if (!is_for_host(request, id, node.spec()) || node.spec().jobs_without_device == 0) continue;
     try {
       matches.emplace(id, match_request(request, id, node.spec()));
-      may_grow |= node.spec().is_pattern;
+      if (node.spec().pool.empty()) places += std::max(node.spec().pattern_for, 1U);
     } catch (const Error& error) {
       why_not.add(node, error.what());
     }
@@ -93,14 +93,14 @@ std::map<NodeId, Match> matching_nodes(const Scheduler& scheduler, const Resourc
   if (matches.empty() && why_not.is_only_local()) throw Error(why_not.text(true));
   if (matches.empty())
     fail("no node has what it needs: {}", why_not.empty() ? "none is left" : why_not.text(false));
-  if (matches.size() < request.nodes && !may_grow)
-    fail("it needs {}, and only {} can run it{}", counted(request.nodes, "host"), matches.size(),
+  if (places = std::max(places, matches.size()); places < request.nodes)
+    fail("it needs {}, and only {} can run it{}", counted(request.nodes, "host"), places,
          why_not.empty() ? "; `gpuherd hosts add` gives more" : "; " + why_not.text(false));
   return matches;
 }
 
 bool has_uncontested_room(const Scheduler& scheduler, const ResourceRequest& request) try {
-  return std::ranges::any_of(matching_nodes(scheduler, request), [&](const auto& entry) {
+  const auto has_room = [&](const auto& entry) {
     const Node& node = scheduler.node(entry.first);
     const auto is_free = [&](DeviceIndex device) {
       const DeviceState& state = node.device(device);
@@ -110,7 +110,10 @@ bool has_uncontested_room(const Scheduler& scheduler, const ResourceRequest& req
     return node.why_closed_to(request).empty() &&
            std::cmp_greater_equal(std::ranges::count_if(entry.second.devices, is_free),
                                   std::max(request.devices, 1U));
-  });
+  };
+  // A request for several nodes can keep all but one.
+  return std::cmp_greater_equal(std::ranges::count_if(matching_nodes(scheduler, request), has_room),
+                                std::max(request.nodes - 1, 1U));
 } catch (const Error&) {
   return false;
 }

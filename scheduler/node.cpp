@@ -27,10 +27,15 @@ void Node::hear_arbiter(const Arbitration& arbitration) {
 }
 
 const std::string& Node::why_closed_to(const ResourceRequest& request) const {
-  if (!access_.closed.empty() || !request.where || request.where->needs == 0) return access_.closed;
+  static const std::string kOpen;
+  // A suspended job can go on nowhere else.
+  if (request.where && request.where->pin && !access_.is_unreachable) return kOpen;
+  if (!request.where || request.where->needs == 0) return access_.closed;
   if (const auto lack = access_.lacks.find(request.where->needs); lack != access_.lacks.end())
     return lack->second;
-  return request.devices > 0 && request.where->hosts.empty() ? access_.last_resort : access_.closed;
+  return access_.closed.empty() && request.devices > 0 && request.where->hosts.empty()
+             ? access_.last_resort
+             : access_.closed;
 }
 
 Allocation& Node::add(Allocation allocation) {

@@ -22,7 +22,7 @@ Allocation allocation_for(AllocationId id, Rank rank, const ResourceRequest& req
 }
 
 bool NodeRound::is_worth_it(const Node& node, const WaitingRequests& waiting) {
-  if (!node.access().closed.empty()) return false;
+  if (!node.access().closed.empty()) return !node.allocations().empty();
   if (node.grants().shared().any() || !node.preemptible().empty()) return true;
   for (DeviceIndex device = 0; device < node.device_count(); ++device) {
     if (node.booking(device).fits_now(0) || node.booking(device).fits_guest(kGuestBytes))

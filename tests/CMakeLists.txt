@@ -9,13 +9,15 @@ gpuherd_program(gpuherd-tests
   dispatcher/balance_test.cpp dispatcher/crash_test.cpp dispatcher/health_test.cpp dispatcher/interleaving_test.cpp
   dispatcher/leasing_test.cpp dispatcher/placement_test.cpp dispatcher/planning_test.cpp
   dispatcher/structures_test.cpp dispatcher/usage_test.cpp
-  fuzz/targets_test.cpp
+  fuzz/targets_test.cpp hosts/hosts_test.cpp
   kernels/grid_test.cpp worker/backend_test.cpp worker/courier_test.cpp worker/engine_test.cpp
   worker/route_trial_test.cpp
   worker/steps_test.cpp worker/streaming_copy_test.cpp)
 if(GPUHERD_HAS_CUDA)
   target_sources(gpuherd-tests PRIVATE worker/nvrtc_test.cpp)
 endif()
+# The scheduler and the worker each have a `Resource`.
+set_source_files_properties(hosts/hosts_test.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 target_compile_definitions(gpuherd-tests PRIVATE
   "GPUHERD_PROGRAMS=\"${PROJECT_BINARY_DIR}/bin\"" "GPUHERD_SOURCE=\"${PROJECT_SOURCE_DIR}\"")
 # Optimizing the tests' own code would take longer than running it.
@@ -35,10 +37,10 @@ add_library(gpuherd_fuzz_targets STATIC fuzz/main.cpp fuzz/targets.cpp)
 target_include_directories(gpuherd_fuzz_targets PUBLIC .)
 target_compile_definitions(gpuherd_fuzz_targets PRIVATE "GPUHERD_SOURCE=\"${PROJECT_SOURCE_DIR}\"")
 target_compile_options(gpuherd_fuzz_targets PRIVATE ${GPUHERD_WARNINGS} -O0)
-target_link_libraries(gpuherd_fuzz_targets PUBLIC gpuherd_jobfile gpuherd_sharing)
+target_link_libraries(gpuherd_fuzz_targets PUBLIC gpuherd_hosts gpuherd_jobfile gpuherd_sharing)
 if(CMAKE_CXX_FLAGS MATCHES fuzzer-no-link)
   gpuherd_program(gpuherd-fuzz $<TARGET_OBJECTS:gpuherd_fuzz_targets>)
-  target_link_libraries(gpuherd-fuzz PRIVATE gpuherd_jobfile gpuherd_sharing -fsanitize=fuzzer)
+  target_link_libraries(gpuherd-fuzz PRIVATE gpuherd_hosts gpuherd_jobfile gpuherd_sharing -fsanitize=fuzzer)
 endif()
 
 if(MPI_FOUND)

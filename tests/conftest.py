@@ -152,7 +152,7 @@ def lab(herd):
 def campus(request):
     if why := why_impossible() or ("" if is_built_with_cuda() else "needs a build with CUDA"):
         pytest.skip(why)
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory(dir="/tmp") as folder:
         own = Campus(Path(folder), slurm=request.node.get_closest_marker("slurm") is not None)
         yield own
         own.close()

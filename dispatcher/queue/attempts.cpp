@@ -148,7 +148,10 @@ void Attempts::recover(QueuedJob& job) {
   if (!others.empty()) others.erase(others.begin());
   const std::chrono::microseconds so_far(jobs_.now().microseconds - attempt.started_at);
   job.node = slot.node;
-  scheduler_.adopt(job.work, job.rank(), request, slot, jobs_.now().steady - so_far);
+  // Its work may by now be of a kind that this host would give to a nested scheduler.
+  scheduler_.adopt(job.work, job.rank(),
+                   slot.node != kLocalNode && request.task ? ResourceRequest{} : request, slot,
+                   jobs_.now().steady - so_far);
   for (const Slot& other : others) scheduler_.adopt_other(job.work, request, other);
 
   job.phase = phase::Running{};
@@ -364,6 +367,11 @@ void Attempts::handle(AttemptEnded& event) {
   suspensions_.forget(*job);
   release_allocation(*job, event);
   allow_for_eviction(*job, event);
+  if (ResourceRequest& request = job->terms.request; event.own_needs != 0 && request.where) {
+    auto where = std::make_shared<Constraints>(*request.where);
+    where->needs = event.own_needs;
+    request.where = std::move(where);
+  }
   const JobState outcome = event.outcome;
   if (status.cancelled && event.reason.empty() && outcome != JobState::succeeded)
     event.reason = status.reason;

@@ -211,8 +211,12 @@ void Dispatcher::shut_down() {
 }
 
 Welcome Dispatcher::welcome() const {
-  return {kProtocolVersion,        version(),          getpid(), setup_.notices,
-          pauses_.awaits_resume(), setup_.denied_nodes};
+  return {kProtocolVersion,
+          version(),
+          getpid(),
+          setup_.devices.empty() && has_hosts() ? std::vector<std::string>() : setup_.notices,
+          pauses_.awaits_resume(),
+          setup_.denied_nodes};
 }
 
 void Dispatcher::refuse_if_store_is_full() const {
@@ -232,7 +236,11 @@ Sliced<JobRanges> Dispatcher::submit(std::shared_ptr<Submit> request, VisibleDev
   } catch (const Shortage&) {
     throw;
   } catch (const Error& refusal) {
-    throw Error(setup_.explain(refusal));
+    if (!has_hosts()) throw Error(setup_.explain(refusal));
+    fail("{}{}", refusal.what(),
+         origin.is_foreground && setup_.devices.empty()
+             ? "; with `--hosts all` it runs on another host"
+             : "");
   }
 }
 
@@ -309,6 +317,14 @@ Sliced<JobRanges> Dispatcher::awaitable(std::uint64_t client, JobId caller) {
   for (const JobRanges* more : {&unstored, &failed})
     std::ranges::copy(*more, std::back_inserter(jobs));
   co_return merge_ranges(std::move(jobs));
+}
+
+Sliced<JobRanges> Dispatcher::offspring(JobId parent) {
+  std::vector<JobId> candidates = jobs_.ledger().unstored_failures();
+  for (const auto& [work, job] : queue().jobs().all()) {
+    if (job.terms.depth > 0) candidates.push_back(job.id);
+  }
+  co_return co_await lookup().offspring(parent, std::move(candidates), setup_.folder);
 }
 
 Sliced<JobRanges> Dispatcher::note_reported(JobRanges jobs, bool and_removed) {

@@ -67,6 +67,8 @@ class Dispatcher {
   Sliced<JobRanges> clean(JobRanges jobs, std::function<JobRanges()> awaited);
   // What a bare wait of that client is for. `caller` is the job that the client is a part of, or 0.
   Sliced<JobRanges> awaitable(std::uint64_t client, JobId caller);
+  // See GetOffspring.
+  Sliced<JobRanges> offspring(JobId parent);
   // See NoteReported.
   Sliced<JobRanges> note_reported(JobRanges jobs, bool and_removed);
   JobLookup& lookup() { return admission_.lookup(); }
@@ -107,6 +109,7 @@ class Dispatcher {
   // Adds the finished jobs that a sweep's terms or an `on_end` still go by.
   JobRanges with_needed(JobRanges jobs);
   void refuse_if_store_is_full() const;
+  [[nodiscard]] bool has_hosts() const { return scheduler_.nodes().size() > 1; }
 
   void on_new_devices();
   void set_alarm();

@@ -233,6 +233,29 @@ Sliced<JobRanges> JobLookup::unreported(JobId submitter, const StateFolder& fold
   co_return merge_ranges(std::move(own));
 }
 
+Sliced<JobRanges> JobLookup::offspring(JobId parent, std::vector<JobId> jobs,
+                                       const StateFolder& folder) {
+  const ReadIds read = [this](JobRange range, std::uint64_t most) {
+    return store_.failures().unreported(range, most);
+  };
+  const JobRanges later(1, {{parent.value + 1}, kAllJobs.last});
+  const JobRanges failed = co_await read_all(later, read);
+  for (const JobRange& range : failed) {
+    for (JobId job = range.first; job <= range.last; ++job) jobs.push_back(job);
+  }
+  JobRanges own;
+  for (const JobId job : jobs) {
+    co_await jobs_.slices().step();
+    JobId ancestor = job;
+    while (ancestor > parent && !store_.jobs().ids_within({ancestor, ancestor}, 1).empty())
+      ancestor =
+          std::min(enclosing_job(store_.submission_of(ancestor)->submitter.environment, folder),
+                   JobId{ancestor.value - 1});
+    if (ancestor == parent && job != parent) own.push_back({job, job});
+  }
+  co_return merge_ranges(std::move(own));
+}
+
 Sliced<JobRanges> JobLookup::needed_with(JobRanges unfinished) {
   const std::size_t most = jobs_.slices().size();
   JobRanges needed;

@@ -24,6 +24,8 @@ class JobLookup {
   // The failures that no wait has told of: all of them, or those of jobs that `submitter`
   // submitted.
   Sliced<JobRanges> unreported(JobId submitter, const StateFolder& folder);
+  // Of those jobs and the unreported failures, the ones that stem from `parent`.
+  Sliced<JobRanges> offspring(JobId parent, std::vector<JobId> jobs, const StateFolder& folder);
   // The finished jobs without which a later answer about `unfinished` would be wrong: the rest of
   // their sweeps, and the failures of their names and groups.
   Sliced<JobRanges> needed_with(JobRanges unfinished);

@@ -38,6 +38,13 @@ void Pinner::leave_copy(Submit& request) const {
       root && !request.foreground ? FrozenCopy::around(real_path(setup_.folder.copies()), *root)
                                   : std::nullopt;
   if (!copy) return;
+  if (StandIns::left_in(*copy))
+    fail(
+        "a job on a host that does not share its folder cannot queue others, whose files would not "
+        "come back; use `gpuherd run` for one command");
+  // The job has come from another queue.
+  if (!copy->code.id.empty() && copy->store != setup_.code_store())
+    CodeStore(setup_.code_store()).unpack(CodeStore(copy->store).pack(copy->code.id));
   const auto restore = [prefix = copy->prefix()](std::string& text) {
     text = without_prefix(std::move(text), prefix);
   };

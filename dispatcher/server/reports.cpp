@@ -224,7 +224,7 @@ Overview Reports::overview(const GetOverview& request) const {
       overview.problems.push_back(fmt::format("{} is unreachable: {}", host.name, host.reason));
   }
   for (const auto& [id, node] : queue_.scheduler().nodes()) {
-    if (node.spec().is_pattern) continue;
+    if (node.spec().pattern_for > 0) continue;
     for (DeviceIndex device = 0; device < node.device_count(); ++device)
       overview.devices.push_back(device_status(node, device));
   }

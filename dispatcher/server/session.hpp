@@ -95,6 +95,7 @@ class Session {
   void handle(const Stop& request) const { hooks_.stop(request.mode); }
   void handle(const GetTiles& /*request*/) { reply(dispatcher_.recent_tiles()); }
   void handle(const Follow& request);
+  void handle(const GetOffspring& request) { answer_when_done(dispatcher_.offspring(request.job)); }
   void handle(AddHost& request);
   void handle(const RemoveHost& request);
   void handle(const CountDevices& request) {

@@ -14,21 +14,6 @@ namespace gpuherd {
 
 namespace {
 
-// A host that lacks this for one job is spared the others.
-std::uint64_t needs_of(const JobSpec& job, TermsBuilder::Cache& cache) {
-  // Each makes a line in the scheduler.
-  constexpr std::size_t kMostKinds = 64;
-  std::string text = job.has_dependencies() && job.hosts.empty() ? "after " : "";
-  if (const auto* command = std::get_if<CommandWork>(&job.work))
-    text += fmt::format("{} {} {} {}", command->folder,
-                        command->shell.value_or(command->arguments.at(0)), command->runs_snapshot(),
-                        command->container);
-  for (const PathUse& use : path_uses_of(job)) text += parent_of(use.path);
-  const std::uint64_t needs = std::hash<std::string>()(text) | 1U;
-  if (cache.needs.size() < kMostKinds) cache.needs.insert(needs);
-  return cache.needs.contains(needs) ? needs : 1;
-}
-
 std::vector<std::string> hosts_named_by(const JobSpec& job) {
   return std::ranges::count(job.hosts, kAllHosts) > 0 ? std::vector<std::string>() : job.hosts;
 }
@@ -41,18 +26,35 @@ bool stays_here(const JobSpec& job, const SubmissionRecord& origin) {
 }
 
 void add_hosts(ResourceRequest& request, const JobSpec& job, const SubmissionRecord& origin,
-               TermsBuilder::Cache& cache) {
+               std::uint64_t needs) {
   Constraints where = request.where ? *request.where : Constraints{};
   if (stays_here(job, origin)) {
     where.hosts = {std::string(kLocalHost)};
   } else {
     where.hosts = hosts_named_by(job);
-    where.needs = needs_of(job, cache);
+    where.needs = needs;
   }
   request.where = std::make_shared<Constraints>(std::move(where));
 }
 
 }  // namespace
+
+// A host that lacks this for one job is spared the others.
+std::uint64_t TermsBuilder::needs_of(const JobSpec& job) {
+  constexpr std::size_t kMostKinds = 64;
+  std::string text = job.has_dependencies() && job.hosts.empty() ? "after " : "";
+  if (const auto* command = std::get_if<CommandWork>(&job.work))
+    text += fmt::format("{} {} {} {}", command->folder,
+                        command->shell.value_or(command->arguments.at(0)), command->runs_snapshot(),
+                        command->container);
+  for (const PathUse& use : path_uses_of(job)) text += parent_of(use.path);
+  const std::uint64_t needs = std::hash<std::string>()(text) | 1U;
+  if (needs_.size() == kMostKinds && jobs_.queue().unfinished_jobs() == 0 &&
+      jobs_.slices().is_idle())
+    needs_.clear();
+  if (needs_.size() < kMostKinds) needs_.insert(needs);
+  return needs_.contains(needs) ? needs : Constraints::kMixedNeeds;
+}
 
 JobTerms TermsBuilder::terms_of(const JobSpec& job, const SubmissionRecord& origin, Cache& cache) {
   JobTerms terms{.runner = kKernelRunner,
@@ -70,7 +72,7 @@ JobTerms TermsBuilder::terms_of(const JobSpec& job, const SubmissionRecord& orig
   terms.request = request_of_command(job, origin, setup_.settings.kill_grace);
   terms.runner = command->nodes > 1 ? kGangRunner : kProcessRunner;
   terms.judges_devices = !command->on_behalf_of && command->nodes == 1;
-  if (!setup_.is_head) add_hosts(terms.request, job, origin, cache);
+  if (!setup_.is_head) add_hosts(terms.request, job, origin, needs_of(job));
   if (setup_.is_head) {
     // Only the job's own node sees what it takes, and can move it.
     terms.request.learns_memory = false;
@@ -115,8 +117,7 @@ std::size_t TermsBuilder::count_devices(const JobSpec& command,
                                         const VisibleDevices& visible) const {
   const SubmissionRecord origin{.visible_devices = visible, .is_foreground = true};
   ResourceRequest request = request_of_command(command, origin, setup_.settings.kill_grace);
-  Cache cache;
-  add_hosts(request, command, origin, cache);
+  add_hosts(request, command, origin, 0);
   return matching_nodes(jobs_.scheduler(), request).begin()->second.devices.size();
 }
 
@@ -153,7 +154,7 @@ ResourceRequest TermsBuilder::request_of_kernel(const JobSpec& job, const Submis
   }
   where.shuns_local = true;
   where.hosts = hosts_named_by(job);
-  where.needs = needs_of(job, cache);
+  where.needs = needs_of(job);
   // It is sure of one device, and its node's agent spreads it over all that are free.
   return {.where = std::make_shared<Constraints>(std::move(where)),
           .limit = job.timeout ? Seconds(*job.timeout) : Seconds::max()};

@@ -13,7 +13,6 @@ class TermsBuilder {
   struct Cache {
     KernelSources kernels;
     std::set<std::uint64_t> families_with_peaks;
-    std::set<std::uint64_t> needs;
   };
 
   TermsBuilder(const Setup& setup, Store& store, JobLoop& jobs, TileScheduler& tiles)
@@ -37,11 +36,13 @@ class TermsBuilder {
                                     const Constraints& where);
   void look_up_peak(const JobSpec& job);
   void check_hosts(const JobSpec& job) const;
+  std::uint64_t needs_of(const JobSpec& job);
 
   const Setup& setup_;
   Store& store_;
   JobLoop& jobs_;
   TileScheduler& tiles_;
+  std::set<std::uint64_t> needs_;  // each makes a line in the scheduler
 };
 
 }  // namespace gpuherd

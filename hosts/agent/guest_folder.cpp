@@ -85,6 +85,10 @@ void GuestFolder::forget(const std::string& ticket) const {
     std::filesystem::remove_all(path, ignored);
 }
 
+void GuestFolder::keep_files(const std::string& ticket) const {
+  rename(files_of(ticket).outbox.c_str(), kept_files_of(ticket).c_str());
+}
+
 bool GuestFolder::has_code(const std::string& id) const {
   return utimensat(AT_FDCWD, (path_ + "/trees/" + checked_token(id)).c_str(), nullptr, 0) == 0;
 }

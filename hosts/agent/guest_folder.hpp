@@ -26,6 +26,11 @@ class GuestFolder {
   void note(const std::string& ticket, bool is_accepted) const;
   [[nodiscard]] bool was_accepted(const std::string& ticket) const;
   void forget(const std::string& ticket) const;
+  // For files that cannot be sent. They are then not forgotten.
+  void keep_files(const std::string& ticket) const;
+  [[nodiscard]] std::string kept_files_of(const std::string& ticket) const {
+    return path_ + "/kept-" + ticket;
+  }
 
   // It also notes the use.
   [[nodiscard]] bool has_code(const std::string& id) const;

@@ -2,8 +2,10 @@
 
 #include <ranges>
 
+#include "gpuherd/code/frozen_copy.hpp"
 #include "gpuherd/code/moving.hpp"
 #include "gpuherd/common/fail.hpp"
+#include "gpuherd/common/posix/file.hpp"
 
 namespace gpuherd {
 namespace {
@@ -14,13 +16,16 @@ constexpr const char* kPlaceholder = "\1never ordered";
 }  // namespace
 
 Guests::Guests(EventLoop& loop, const StateFolder& state, const Connection& connection,
-               const Greeting& greeting, Environment environment, Surroundings around)
+               QueueLink& questions, const Greeting& greeting, Environment environment,
+               Surroundings around)
     : loop_(loop),
       around_(std::move(around)),
+      copies_(state.copies()),
       folder_(state, greeting.queue),
       token_prefix_(greeting.queue + " "),
       preparation_(state, folder_, std::move(environment)),
-      queue_(loop, connection, [this](JobReport& report) { on_report(report, 0); }) {
+      queue_(loop, connection, [this](JobReport& report) { on_report(report, 0); }),
+      questions_(questions) {
   for (const Greeting::Guest& guest : greeting.guests) add(guest.ticket, guest.log_bytes);
   for (const std::string& ticket : folder_.tickets()) {
     if (guests_.contains(ticket)) continue;
@@ -153,23 +158,26 @@ void Guests::heed(const std::string& ticket, Guest& guest) {
 void Guests::take(const Receipt& receipt) {
   const auto found = guests_.find(receipt.ticket);
   if (found == guests_.end()) return;
+  if (receipt.keeps_files) return folder_.keep_files(receipt.ticket);
   found->second.is_unwanted = true;
   // It has been given up, just as the link came back.
   if (!found->second.outcome) take(Wish{receipt.ticket, Wish::Kind::end});
 }
 
-void Guests::poll(QueueLink& queue) {
+void Guests::poll() {
   remove_unwanted();
   std::vector<JobId> jobs;
   std::map<JobId, std::uint32_t> heeded;
   for (auto& [ticket, guest] : guests_) {
     guest.may_have_pieces = true;
+    if (guest.outcome && guest.offspring == Guest::Offspring::unknown)
+      look_at_offspring(ticket, guest);
     if (guest.job == JobId{} || guest.outcome) continue;
     heeded[guest.job] = guest.heeded;
   }
   std::ranges::copy(std::views::keys(heeded), std::back_inserter(jobs));
   if (jobs.empty()) return;
-  queue.ask(GetJobs{to_ranges(jobs)}, [this, heeded](Reply& reply) {
+  questions_.ask(GetJobs{to_ranges(jobs)}, [this, heeded](Reply& reply) {
     auto* page = std::get_if<JobPage>(&reply);
     if (page == nullptr) return;
     for (JobReport& report : page->jobs) on_report(report, heeded.at(report.id));
@@ -189,15 +197,64 @@ void Guests::on_report(JobReport& report, std::uint32_t heeded) {
 }
 
 void Guests::on_ended(const std::string& ticket, Guest& guest, JobReport& report) {
+  // Its keeper has not got as far as its outbox.
+  if (report.state == JobState::lost) FrozenCopy::sweep(copies_, std::chrono::minutes(1), true);
   if (report.name == kPlaceholder && folder_.was_accepted(ticket)) {
     report = {.state = JobState::lost,
               .reason = "it was removed from its host's queue before its outcome was read"};
-  } else if (report.state == JobState::cancelled && report.attempts == 0) {
-    report.state = JobState::queued;
+  } else if (report.name == kPlaceholder ||
+             (report.state == JobState::cancelled && report.attempts == 0)) {
+    report = {.state = JobState::queued};
+  } else if (report.state == JobState::cancelled && guest.wish.kind == Wish::Kind::give_back) {
+    report.state = JobState::running;
+    report.reason = "gave way to other work on its host";
   }
   report.description.clear();
   guest.outcome = std::move(report);
   guest.may_have_pieces = true;
+  guest.offspring = Guest::Offspring::done;
+  if (guest.outcome->state == JobState::succeeded) look_at_offspring(ticket, guest);
+}
+
+void Guests::look_at_offspring(const std::string& ticket, Guest& guest) {
+  guest.offspring = Guest::Offspring::asked_for;
+  questions_.ask(GetOffspring{guest.job}, [this, ticket](Reply& reply) {
+    const JobRanges& jobs = std::get<Affected>(reply).jobs;
+    if (jobs.empty()) return judge_by_offspring(ticket, {});
+    if (guests_.contains(ticket) && guests_.at(ticket).wish.kind == Wish::Kind::end)
+      queue_.ask(Cancel{jobs});
+    questions_.ask(GetJobs{jobs}, [this, ticket](Reply& page) {
+      judge_by_offspring(ticket, std::get<JobPage>(page).jobs);
+    });
+  });
+}
+
+void Guests::judge_by_offspring(const std::string& ticket,
+                                const std::vector<JobReport>& offspring) {
+  if (!guests_.contains(ticket)) return;
+  Guest& guest = guests_.at(ticket);
+  JobReport& outcome = *guest.outcome;
+  const bool is_waiting = !std::ranges::all_of(offspring, is_finished, &JobReport::state);
+  const auto failed = std::ranges::find_if(
+      offspring, [](const JobReport& job) { return job.state != JobState::succeeded; });
+  if (failed != offspring.end()) outcome.finished_at = microseconds_now();
+  if (is_waiting && !around_.starts_nothing) {
+    guest.offspring = Guest::Offspring::unknown;
+    guest.has_waited = true;
+    return around_.send(GuestNews{
+        ticket,
+        guest.heeded,
+        {.state = JobState::running, .reason = "waits for the jobs that it has submitted"}});
+  }
+  guest.offspring = Guest::Offspring::done;
+  guest.may_have_pieces = true;
+  if (guest.wish.kind == Wish::Kind::end && guest.has_waited) {
+    outcome.state = JobState::cancelled;
+  } else if (failed != offspring.end()) {
+    outcome.state = JobState::failed;
+    outcome.reason = fmt::format("has submitted {}, which {}: {}", failed->name,
+                                 name_of(failed->state), failed->reason);
+  }
 }
 
 bool Guests::send_files() {
@@ -212,14 +269,27 @@ bool Guests::send_files() {
         continue;
       }
       guest.may_have_pieces = false;
-      if (!guest.outcome || !around_.judge(*guest.outcome)) continue;
-      std::ranges::move(at_most_a_few(guest.files.warnings()),
-                        std::back_inserter(guest.outcome->warnings));
-      around_.send(GuestEnded{ticket, *guest.outcome});
-      guest.is_told = true;
+      if (guest.offspring == Guest::Offspring::done &&
+          around_.judge(*guest.outcome, guest.wish.kind == Wish::Kind::end))
+        tell_of_end(ticket, guest);
     }
   }
   return false;
+}
+
+void Guests::tell_of_end(const std::string& ticket, Guest& guest) {
+  GuestEnded ended{
+      .ticket = ticket, .report = *guest.outcome, .kept_as = folder_.kept_files_of(ticket)};
+  std::ranges::move(at_most_a_few(guest.files.warnings()),
+                    std::back_inserter(ended.report.warnings));
+  if (!guest.files.problem().empty()) folder_.keep_files(ticket);
+  if (file_exists(ended.kept_as)) {
+    ended.report.state = JobState::failed;
+    ended.report.reason =
+        fmt::format("its files stay in {} on its host: {}", ended.kept_as, guest.files.problem());
+  }
+  around_.send(std::move(ended));
+  guest.is_told = true;
 }
 
 void Guests::remove_unwanted() {

@@ -13,12 +13,13 @@ class Guests {
     std::function<void(const FromAgent&)> send;
     std::function<bool()> has_room;  // for more pieces of files
     // Changes the outcome of a job that its allocation has ended. False if that is not known yet.
-    std::function<bool(JobReport&)> judge;
+    std::function<bool(JobReport&, bool is_recalled)> judge;
     bool starts_nothing = false;
   };
 
   Guests(EventLoop& loop, const StateFolder& state, const Connection& connection,
-         const Greeting& greeting, Environment environment, Surroundings around);
+         QueueLink& questions, const Greeting& greeting, Environment environment,
+         Surroundings around);
 
   void take(GuestOrder& order);
   void take(const Wish& wish);
@@ -26,7 +27,7 @@ class Guests {
   void take(const Receipt& receipt);
 
   // Asks the queue how they are doing, and has their files looked at.
-  void poll(QueueLink& queue);
+  void poll();
   // Sends what is due, as far as there is room. True if more is left.
   bool send_files();
   [[nodiscard]] bool has(JobId job) const { return tickets_.contains(job); }
@@ -42,7 +43,10 @@ class Guests {
     Wish wish;
     std::uint32_t heeded = 0;
     std::optional<JobReport> outcome;
+    // A success is told only once the jobs that it has submitted are done.
+    enum class Offspring : std::uint8_t { unknown, asked_for, done } offspring = Offspring::unknown;
     bool may_have_pieces = true;
+    bool has_waited = false;  // for those
     bool is_told = false;
     bool is_unwanted = false;
   };
@@ -55,14 +59,19 @@ class Guests {
   void heed(const std::string& ticket, Guest& guest);
   void on_report(JobReport& report, std::uint32_t heeded);
   void on_ended(const std::string& ticket, Guest& guest, JobReport& report);
+  void look_at_offspring(const std::string& ticket, Guest& guest);
+  void judge_by_offspring(const std::string& ticket, const std::vector<JobReport>& offspring);
+  void tell_of_end(const std::string& ticket, Guest& guest);
   void remove_unwanted();
 
   EventLoop& loop_;
   Surroundings around_;
+  std::string copies_;
   GuestFolder folder_;
   std::string token_prefix_;
   Preparation preparation_;
   QueueLink queue_;
+  QueueLink& questions_;
   std::map<std::string, Guest> guests_;
   std::map<JobId, std::string> tickets_;
   std::map<std::string, std::string> arriving_code_;

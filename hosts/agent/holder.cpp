@@ -54,20 +54,21 @@ std::vector<std::string> own_devices(const Settings& settings) {
   return names;
 }
 
-// Nothing if it has no job.
-std::optional<std::chrono::milliseconds> longest_grace(const StateFolder& state,
-                                                       const Settings& settings) {
-  std::optional<std::chrono::milliseconds> longest;
+// Ends the jobs that need all of the time that is left for their grace. False if there are no jobs.
+bool end_jobs_in_time(const StateFolder& state, const Settings& settings,
+                      Clock::time_point closes_at) {
   Queue queue(state);
   queue.never_start_dispatcher();
-  queue.for_each_job_in_detail(
-      queue.select({}, Select::Scope::unfinished),
-      [&](const JobReport& /*job*/, const JobDetails& details) {
-        const auto* work = std::get_if<CommandWork>(&details.spec.work);
-        longest = std::max<std::optional<std::chrono::milliseconds>>(
-            longest, work != nullptr && work->grace ? *work->grace : settings.kill_grace);
-      });
-  return longest;
+  const JobRanges jobs = queue.select({}, Select::Scope::unfinished);
+  std::vector<JobId> due;
+  queue.for_each_job_in_detail(jobs, [&](const JobReport& job, const JobDetails& details) {
+    const auto* work = std::get_if<CommandWork>(&details.spec.work);
+    if (work != nullptr && work->on_behalf_of &&
+        Clock::now() + work->grace.value_or(settings.kill_grace) >= closes_at)
+      due.push_back(job.id);
+  });
+  if (!due.empty()) queue.cancel(to_ranges(due));
+  return !jobs.empty();
 }
 
 void hold(const AllocationFolder& folder, const Fd& signals) {
@@ -92,14 +93,13 @@ void hold(const AllocationFolder& folder, const Fd& signals) {
     if (poll_until({&signalled, 1}, std::chrono::steady_clock::now() + std::chrono::seconds(1)) ||
         folder.is_asked_to_leave())
       return;
-    std::optional<std::chrono::milliseconds> grace;
     try {
-      grace = longest_grace(state, settings);
+      if (end_jobs_in_time(state, settings, closes_at)) needed_at = Clock::now();
     } catch (const DispatcherStopped&) {
       Connection::open(state, Environment::current(), devices);
     }
-    if (grace || GuestFolder::is_any_taken(state)) needed_at = Clock::now();
-    if (Clock::now() + grace.value_or(std::chrono::seconds()) >= closes_at) return;
+    if (GuestFolder::is_any_taken(state)) needed_at = Clock::now();
+    if (Clock::now() + settings.kill_grace >= closes_at) return;
   }
 }
 

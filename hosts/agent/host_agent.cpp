@@ -45,7 +45,7 @@ HostAgent::HostAgent(std::optional<AllocationFolder> allocation, bool has_ended)
       state_(allocation_ ? allocation_->state() : StateFolder::from_environment()) {}
 
 Connection HostAgent::connect() const {
-  constexpr int kMostTries = 600;
+  constexpr int kMostTries = 200;
   if (has_ended_) return Connection::open(state_, Environment::current(), {"--to-stop"});
   if (!allocation_) return Connection::open(state_);
   // Only the holder starts it, since it would end with this step.
@@ -55,6 +55,9 @@ Connection HostAgent::connect() const {
       return std::move(*running);
     std::this_thread::sleep_for(std::chrono::milliseconds(100));
   }
+  // Its holder would have started another by now.
+  if (allocation_->is_ready() && allocation_->closing_since() == 0)
+    allocation_->mark_ended("its holder has gone");
   fail("its allocation has no dispatcher");
 }
 
@@ -83,17 +86,11 @@ void HostAgent::take(ToAgent& message) {
                  [&](Greeting& greeting) { greet(greeting); },
                  [&](Proof& proof) {
                    const auto answer = std::make_shared<Proof>(proof);
-                   // NFS hides a new file for a while from stat, but not from a listing.
                    loop_.in_background(
-                       [=] {
-                         answer->is_seen =
-                             file_exists(answer->path) ||
-                             std::ranges::binary_search(list_folder(parent_of(answer->path)),
-                                                        file_name_of(answer->path));
-                       },
+                       [=] { answer->secret = read_proof(answer->path); },
                        [=, this](const std::exception_ptr& /*error*/) { send(*answer); });
                  },
-                 [](Pulse& /*only_its_arrival_counts*/) {},
+                 [](KeepAlive& /*only_its_arrival_counts*/) {},
                  [&](auto& for_guests) { guests_->take(for_guests); },
              },
              message);
@@ -106,7 +103,7 @@ void HostAgent::greet(const Greeting& greeting) {
   queue_.emplace(loop_, connect());
   if (has_ended_) FrozenCopy::sweep(state_.copies(), {});
   guests_.emplace(
-      loop_, state_, connect(), greeting,
+      loop_, state_, connect(), *queue_, greeting,
       allocation_ ? without_step(Environment::current()) : Environment::current(),
       Guests::Surroundings{
           .send =
@@ -114,7 +111,8 @@ void HostAgent::greet(const Greeting& greeting) {
                 has_offered_ ? send(message) : held_back_.push_back(message);
               },
           .has_room = [this] { return link_->channel().unsent_bytes() < 4 * kPieceBytes; },
-          .judge = [this](JobReport& outcome) { return judge(outcome); },
+          .judge = [this](JobReport& outcome,
+                          bool is_recalled) { return judge(outcome, is_recalled); },
           .starts_nothing = has_ended_});
   queue_->ask(GetOverview{}, [this](Reply& reply) { offer(std::move(std::get<Overview>(reply))); });
 }
@@ -143,14 +141,14 @@ void HostAgent::offer(Overview overview) {
   has_offered_ = true;
   for (const FromAgent& message : std::exchange(held_back_, {})) send(message);
   tell_of_devices(std::move(overview));
-  guests_->poll(*queue_);
+  guests_->poll();
 }
 
 void HostAgent::tick() {
   tick_timer_.set(Seconds(kPulsePeriod) / kTicksPerPulse, [this] { tick(); });
   if (++ticks_ > heard_at_ + kMostSilentTicks) fail("the dispatcher has fallen silent");
   if (!has_offered_ || !queue_->is_idle()) return;
-  guests_->poll(*queue_);
+  guests_->poll();
   if (ticks_ % kTicksPerPulse == 0)
     queue_->ask(GetOverview{},
                 [this](Reply& reply) { tell_of_devices(std::move(std::get<Overview>(reply))); });
@@ -170,19 +168,21 @@ void HostAgent::tell_of_devices(Overview overview) {
   send(news);
 }
 
-bool HostAgent::judge(JobReport& outcome) const {
+bool HostAgent::judge(JobReport& outcome, bool is_recalled) const {
   // Slurm signals a job and its holder at about the same moment.
   constexpr std::int64_t kMoment = 200'000;
   constexpr std::int64_t kTimeToMark = 1'000'000;
   if (!allocation_ || outcome.state == JobState::queued) return true;
   const std::int64_t closing_since = allocation_->closing_since();
   const bool is_success = outcome.state == JobState::succeeded;
-  if (closing_since == 0 && !has_ended_)
+  // The holder ends each job in time for its grace.
+  const bool is_ended_early = outcome.state == JobState::cancelled && !is_recalled;
+  if (closing_since == 0 && !has_ended_ && !is_ended_early)
     return is_success || microseconds_now() > outcome.finished_at + kTimeToMark;
   const bool was_cut_short =
       closing_since != 0 &&
       outcome.finished_at >= closing_since - (is_success ? kMoment : kTimeToMark);
-  if (was_cut_short || outcome.state == JobState::lost) {
+  if (was_cut_short || is_ended_early || outcome.state == JobState::lost) {
     outcome.state = JobState::running;
     outcome.reason = "its allocation has ended";
   }

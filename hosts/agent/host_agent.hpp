@@ -22,7 +22,7 @@ class HostAgent {
   void offer(Overview overview);
   void tick();
   void tell_of_devices(Overview overview);
-  bool judge(JobReport& outcome) const;
+  bool judge(JobReport& outcome, bool is_recalled) const;
   void send(const FromAgent& message) { link_->send(message); }
 
   std::optional<AllocationFolder> allocation_;

@@ -3,6 +3,7 @@
 #include "gpuherd/common/fail.hpp"
 #include "gpuherd/common/posix/file.hpp"
 #include "gpuherd/common/posix/process.hpp"
+#include "gpuherd/common/text/strings.hpp"
 #include "gpuherd/hosts/guest_job.hpp"
 #include "gpuherd/model/jobs/images.hpp"
 #include "gpuherd/model/settings.hpp"
@@ -61,12 +62,27 @@ bool Preparation::is_in_code(const std::string& id, const std::string& path) {
 void Preparation::arrive(CommandWork& work, const Journey& journey, const std::string& outbox) {
   const std::string theirs = work.code->root;
   const std::string root = work.code->root = root_for(theirs, journey.home);
-  for (std::string path : journey.named) {
-    if (path.starts_with(theirs + "/") && is_in_code(work.code->id, path.substr(theirs.size() + 1)))
-      continue;
-    const std::string named = path;
-    replace_path(path, theirs, root);
-    if (!file_exists(path)) fail("{} is not there, and data is not copied", named);
+  for (const WayBack::StandIn& named : journey.named) {
+    const std::string name =
+        named.path.starts_with(theirs + "/") ? named.path.substr(theirs.size() + 1) : "";
+    if (!name.empty() && is_in_code(work.code->id, name)) continue;
+    const std::string path = name.empty() ? named.path : path_under(root, name);
+    const auto sent = std::ranges::find(journey.stand_ins, name, &WayBack::StandIn::path);
+    const std::optional<std::string> contents =
+        sent != journey.stand_ins.end() ? sent->contents : std::nullopt;
+    struct stat status{};
+    if (stat(path.c_str(), &status) != 0) {
+      // A stand-in cannot be put into a folder that the host has of its own.
+      if (contents &&
+          (parent_of(path) == root || !file_exists(path_under(root, split(name, '/').front()))))
+        continue;
+      fail("{} is not there, and data is not copied", named.path);
+    }
+    // A program is built for its host.
+    if (name.empty() || (status.st_mode & S_IXUSR) != 0) continue;
+    if (std::cmp_not_equal(status.st_size, named.size) ||
+        (contents && read_file(path, kMaxSentFileBytes) != *contents))
+      fail("{} is another file there, and data is not copied", named.path);
   }
   replace_root(work, theirs, root);
   if (!(work.folder + "/").starts_with(root + "/"))

@@ -1,11 +1,9 @@
 #include "gpuherd/hosts/head/folder_proofs.hpp"
 
-#include <fcntl.h>
 #include <unistd.h>
 
 #include "gpuherd/common/fail.hpp"
 #include "gpuherd/common/posix/file.hpp"
-#include "gpuherd/common/text/strings.hpp"
 
 namespace gpuherd {
 
@@ -26,14 +24,14 @@ void FolderProofs::prove(std::vector<std::string> folders, Done done) {
 
 void FolderProofs::ask(const std::string& folder) {
   const std::shared_ptr<const std::string> file(
-      new std::string(path_under(folder, ".gpuherd-proof-" + random_token())),
-      [&loop = loop_](const std::string* path) {
+      new std::string(new_proof_in(folder)), [&loop = loop_](const std::string* path) {
         loop.in_background(
             [path = std::shared_ptr<const std::string>(path)] { unlink(path->c_str()); },
             [](const std::exception_ptr& /*error*/) {});
       });
+  const auto secret = std::make_shared<std::string>();
   loop_.in_background(
-      [path = *file] { open_file(path, O_WRONLY | O_CREAT | O_EXCL); },
+      [secret, path = *file] { *secret = make_proof(path); },
       [=, this, alive = std::weak_ptr(alive_)](const std::exception_ptr& error) {
         if (alive.expired()) return;
         if (error)
@@ -41,6 +39,7 @@ void FolderProofs::ask(const std::string& folder) {
               folder,
               fmt::format("{} cannot be written, and so not be proved to be shared", folder));
         folders_[folder].file = file;
+        folders_[folder].secret = *secret;
         send_(Proof{*file});
       });
 }
@@ -51,7 +50,7 @@ void FolderProofs::on_answer(const Proof& answer) {
   });
   if (asked == folders_.end()) return;
   const std::string folder = asked->first;
-  settle(folder, answer.is_seen ? "" : folder + " is not shared");
+  settle(folder, answer.secret == asked->second.secret ? "" : folder + " is not shared");
 }
 
 void FolderProofs::settle(const std::string& folder, std::string why_not) {

@@ -26,6 +26,7 @@ class FolderProofs {
     std::string why_not;
     Time valid_until{};
     std::shared_ptr<const std::string> file;  // removed with its last owner
+    std::string secret;
     std::vector<Callback> waiting;
   };
 

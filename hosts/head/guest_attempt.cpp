@@ -23,12 +23,18 @@ AttemptEnded GuestAttempt::outcome() const {
   whole.result.warnings.clear();
   whole.result.finished_at = 0;
   for (const Part& part : parts) {
-    // The others have only waited for it.
-    if (part.outcome->outcome == JobState::queued) return {id, JobState::queued};
     for (const std::string& warning : part.outcome->result.warnings)
       whole.result.warnings.push_back(fmt::format("on {}: {}", part.host, warning));
     whole.log_bytes = std::max(whole.log_bytes, part.outcome->log_bytes);
   }
+  // The others have then only waited for it, unless its host has lost its record.
+  const auto has_succeeded = [](const Part& part) {
+    return part.outcome->outcome == JobState::succeeded;
+  };
+  if (whole.outcome == JobState::queued && std::ranges::any_of(parts, has_succeeded))
+    return {id, JobState::lost, decisive.host + " has no record of its part"};
+  if (whole.outcome == JobState::queued)
+    return {.attempt = id, .outcome = JobState::queued, .own_needs = whole.own_needs};
   // A host that goes away makes the others fail, and they may be the first to tell.
   const auto interrupted = std::ranges::find(
       parts, JobState::running, [](const Part& part) { return part.outcome->outcome; });

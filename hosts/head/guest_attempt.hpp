@@ -16,6 +16,7 @@ struct GuestAttempt {
     std::unique_ptr<LocalPart> local;
     bool is_ordered = false;  // its host may have it
     bool is_closing = false;  // it has ended, and its files may still be on their way
+    bool has_all_files = false;
     Wish wish;
     JobReport latest;
     std::optional<Time> waits_since;  // in its host's own queue
@@ -25,6 +26,7 @@ struct GuestAttempt {
   AttemptId id;
   JobId job;
   std::optional<std::chrono::milliseconds> give_up_after;
+  std::string code;  // the id of its snapshot
   std::vector<Part> parts;
   std::optional<std::size_t> first_failure;
   std::optional<Move> move;  // that is not answered yet

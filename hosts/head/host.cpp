@@ -53,11 +53,16 @@ void Host::make_node() {
       .jobs_per_device = offer.jobs_per_device,
       .jobs_without_device = record_.offer || entry.kind == HostEntry::Kind::slurm ? cpus : 0,
       .ends_at = ends_at_,
-      .pool = entry.pool,
-      .is_pattern = entry.kind == HostEntry::Kind::slurm};
+      .pool = entry.pool};
+  // An allocation takes some seconds to begin and to end.
+  constexpr std::chrono::seconds kOverhead{15};
+  if (entry.kind == HostEntry::Kind::slurm)
+    spec.pattern_for = entry.slurm_job.empty() ? entry.most : kMaxNodesOfJob;
+  if (entry.kind == HostEntry::Kind::slurm && entry.slurm_job.empty())
+    spec.longest_job = entry.time - kOverhead;
   // Only their number counts, since the host chooses the cores.
   std::iota(spec.cpus.begin(), spec.cpus.end(), 0);
-  if (spec.is_pattern && !record_.offer)
+  if (spec.pattern_for > 0 && !record_.offer)
     spec.unseen_devices = gpus_asked_by(entry.options).value_or(kMaxDevices);
   if (scheduler_.nodes().contains(id_) && is_idle()) {
     const Node::Access access = node().access();
@@ -80,7 +85,7 @@ void Host::reach_by(std::vector<std::string> words, std::string why_not) {
   failure_.reset();
   pause_ = {};
   retry_timer_.cancel();
-  if (is_up_) down_since_ = EventLoop::now();
+  if (is_up_) heard_at_ = down_since_ = EventLoop::now();
   is_up_ = false;
   proofs_.reset();
   link_.reset();
@@ -111,7 +116,7 @@ void Host::on_link_ended(HostLink::Failure failure) {
   constexpr Seconds kPauseForPerson{600};
   if (!failure_ || failure_->reason != failure.reason)
     log("{} is unreachable: {}", name(), failure.reason);
-  if (is_up_) down_since_ = EventLoop::now();
+  if (is_up_) heard_at_ = down_since_ = EventLoop::now();
   if (is_up_ && down_since_ > up_since_ + kLongestPause) pause_ = {};
   is_up_ = false;
   proofs_.reset();
@@ -133,8 +138,11 @@ void Host::take(FromAgent& message) {
     news_ = std::move(*news);
     return refresh_devices();
   }
-  if (const auto* ended = std::get_if<GuestEnded>(&message))
-    has_had_jobs_ |= ended->report.state != JobState::queued;
+  if (const auto* ended = std::get_if<GuestEnded>(&message);
+      ended != nullptr && ended->report.state != JobState::queued) {
+    has_had_jobs_ = true;
+    declines_.clear();
+  }
   hooks_.on_message(*this, message);
 }
 
@@ -162,6 +170,13 @@ void Host::take_offer(HostOffer& offer) {
 void Host::note_lack(std::uint64_t needs, std::string reason, Seconds lasts) {
   scheduler_.node(id_).access().lacks[needs] = std::move(reason);
   lacks_until_[needs] = EventLoop::now() + lasts;
+}
+
+bool Host::keeps_declining(std::uint64_t needs) {
+  constexpr std::uint32_t kMostInARow = 8;
+  std::uint32_t& count = declines_[needs];
+  count = (count + 1) % kMostInARow;
+  return count == 0;
 }
 
 void Host::note_contest(const std::vector<DeviceIndex>& devices) {

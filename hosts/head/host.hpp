@@ -31,6 +31,8 @@ class Host {
 
   // Keeps such requests away for a while.
   void note_lack(std::uint64_t needs, std::string reason, Seconds lasts);
+  // True once it has declined so many such jobs in a row that the cause is not theirs alone.
+  bool keeps_declining(std::uint64_t needs);
   void note_contest(const std::vector<DeviceIndex>& devices);
   // Once it is no longer open to new jobs, for this reason.
   void close(std::string reason);
@@ -51,6 +53,8 @@ class Host {
   [[nodiscard]] std::uint64_t connection() const { return connection_; }
   [[nodiscard]] const std::optional<HostLink::Failure>& failure() const { return failure_; }
   [[nodiscard]] Time down_since() const { return down_since_; }
+  // When this dispatcher last had a link to it, before the present one.
+  [[nodiscard]] std::optional<Time> heard_at() const { return heard_at_; }
   // From its clock to this machine's.
   [[nodiscard]] std::int64_t own_time(std::int64_t its_time) const;
   [[nodiscard]] HostStatus status() const;
@@ -80,6 +84,7 @@ class Host {
   bool has_had_jobs_ = false;
   std::uint64_t connection_ = 0;
   Time down_since_ = EventLoop::now();
+  std::optional<Time> heard_at_;
   Time ends_at_ = Time::max();
   Time up_since_{};
   Seconds pause_{};
@@ -87,6 +92,7 @@ class Host {
   std::int64_t clock_offset_ = 0;
   HostNews news_;
   std::map<std::uint64_t, Time> lacks_until_;
+  std::map<std::uint64_t, std::uint32_t> declines_;  // since it last ran a job
   std::map<DeviceIndex, Time> contested_until_;
 };
 

@@ -94,12 +94,23 @@ void HostLink::in_background(Callback work) {
                       });
 }
 
+void HostLink::send_bulk(CodePiece piece) {
+  bulk_.push_back(std::move(piece));
+  send_some_bulk();
+}
+
+void HostLink::send_some_bulk() {
+  for (; !bulk_.empty() && link_->channel().unsent_bytes() < 4 * kPieceBytes; bulk_.pop_front())
+    send(std::move(bulk_.front()));
+  if (!bulk_.empty()) bulk_timer_.set(std::chrono::milliseconds(2), [this] { send_some_bulk(); });
+}
+
 // Pulses are counted, and not seconds, since this machine may have slept.
 void HostLink::pulse() {
   const std::uint32_t most = has_heard_ ? kMostSilentPulses : kMostPulsesToStart;
   if (!is_working_ && ++silent_pulses_ > most)
     return end({fmt::format("it has been silent for {}", format_duration(most * kPulsePeriod))});
-  if (has_heard_) send(Pulse{});
+  if (has_heard_) send(KeepAlive{});
   pulse_timer_.set(kPulsePeriod, [this] { pulse(); });
 }
 

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <deque>
+
 #include "gpuherd/common/io/link.hpp"
 #include "gpuherd/common/posix/process.hpp"
 #include "gpuherd/hosts/host_protocol.hpp"
@@ -29,12 +31,15 @@ class HostLink {
   void send(const ToAgent& message) {
     if (link_) link_->send(message);
   }
+  // As there is room, so that other messages pass it.
+  void send_bulk(CodePiece piece);
   // No further message is taken until `work` is done, on another thread.
   void in_background(Callback work);
 
  private:
   void await_agent();
   bool receive(Channel& channel);
+  void send_some_bulk();
   void pulse();
   void end(Failure failure);
   [[nodiscard]] Failure account_of_program() const;
@@ -48,6 +53,8 @@ class HostLink {
   std::optional<Watch> login_watch_;
   std::string chatter_;
   std::optional<Link> link_;
+  std::deque<CodePiece> bulk_;
+  Timer bulk_timer_{loop_};
   Timer pulse_timer_{loop_};
   Timer end_timer_{loop_};
   std::uint32_t silent_pulses_ = 0;

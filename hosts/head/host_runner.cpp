@@ -47,6 +47,9 @@ Inbox::Places places_for(const StateFolder& folder, const Settings& settings,
 GuestAttempt& HostRunner::add(AttemptId id, const JobDescription& job, const Slot& first,
                               const std::vector<Slot>& others, std::int64_t placed_at) {
   GuestAttempt attempt{.id = id, .job = job.id, .give_up_after = job.spec.give_up_after};
+  if (const auto* work = std::get_if<CommandWork>(&job.spec.work);
+      work != nullptr && work->runs_snapshot() && work->code)
+    attempt.code = work->code->id;
   for (std::size_t rank = 0; rank <= others.size(); ++rank) {
     Part part{.ticket = fmt::format("{}-{}-{:x}", job.id.value, rank, placed_at),
               .slot = rank == 0 ? first : others[rank - 1]};
@@ -55,9 +58,9 @@ GuestAttempt& HostRunner::add(AttemptId id, const JobDescription& job, const Slo
     part.wish.ticket = part.ticket;
     Inbox::Places places = places_for(folder_, settings_, job, id.number, part, placed_at);
     if (rank == 0) places.result_file = folder_.result_file_of(job.id);
-    const std::string own_log = places.staging + ".log";
+    const std::string staging = places.staging;
     part.inbox = std::make_shared<Inbox>(std::move(places));
-    if (is_local) part.local = std::make_unique<LocalPart>(loop_, own_log, part.inbox);
+    if (is_local) part.local = std::make_unique<LocalPart>(loop_, staging, part.inbox);
     work_of_ticket_[part.ticket] = id.work;
     attempt.parts.push_back(std::move(part));
   }
@@ -144,19 +147,18 @@ void HostRunner::start(AttemptId attempt, const Start& order, JobDescription job
 
 void HostRunner::order_on_host(const std::shared_ptr<GuestOrder>& order,
                                const std::shared_ptr<JobDescription>& job, Host& host) {
-  host.proofs().prove(folders_of(job->spec),
-                      [=, this, connection = host.connection()](const std::string& why_not) {
-                        if (why_not.empty()) return send_order(*order, connection);
-                        if (const std::string why = why_no_journey(job->spec); !why.empty())
-                          return decline(order->ticket, why_not + "; " + why);
-                        order->submitter.environment = {};
-                        loop_.in_background([=] { order->journey = journey_of(*job); },
-                                            [=, this](const std::exception_ptr& error) {
-                                              if (error)
-                                                return decline(order->ticket, what_of(error));
-                                              send_order(*order, connection);
-                                            });
-                      });
+  host.proofs().prove(
+      folders_of(job->spec), [=, this, connection = host.connection()](const std::string& why_not) {
+        if (why_not.empty()) return send_order(*order, connection);
+        if (const std::string why = why_no_journey(job->spec); !why.empty())
+          return decline(order->ticket, why_not + "; " + why, true);
+        order->submitter.environment = {};
+        loop_.in_background([=] { order->journey = journey_of(*job); },
+                            [=, this](const std::exception_ptr& error) {
+                              if (error) return decline(order->ticket, what_of(error), false);
+                              send_order(*order, connection);
+                            });
+      });
 }
 
 void HostRunner::send_order(const GuestOrder& order, std::uint64_t connection) {
@@ -170,18 +172,33 @@ void HostRunner::send_order(const GuestOrder& order, std::uint64_t connection) {
   if (part->wish.kind != Wish::Kind::go_on) host.send(part->wish);
 }
 
-void HostRunner::decline(const std::string& ticket, const std::string& lack) {
+void HostRunner::decline(const std::string& ticket, const std::string& lack,
+                         bool holds_for_its_like) {
   const auto [attempt, part] = find(ticket);
   if (part == nullptr || part->is_closing) return;
-  around_.on_lack(around_.host(part->slot.node), around_.request_of(attempt->job).where->needs,
-                  printable(shortened(lack, kLongestDescription)));
-  close(*part, {.outcome = JobState::queued});
+  Host& host = around_.host(part->slot.node);
+  const auto& where = around_.request_of(attempt->job).where;
+  std::uint64_t needs = where ? where->needs : 0;
+  // Those that jobs share are odd.
+  if (needs == Constraints::kMixedNeeds ||
+      (needs % 2 == 1 && !holds_for_its_like && !host.keeps_declining(needs)))
+    needs = 2 * attempt->job.value;
+  around_.on_lack(host, needs, printable(shortened(lack, kLongestDescription)));
+  close(*part, {.outcome = JobState::queued, .own_needs = needs});
 }
 
 void HostRunner::recover(AttemptId attempt, const Recover& order, JobDescription job) {
   GuestAttempt& added = add(attempt, job, order.slot, order.others, order.placed_at);
   for (Part& part : added.parts) part.is_ordered = true;
-  if (added.parts[0].local) around_.local_runner().recover(attempt, order, std::move(job));
+  Part& first = added.parts[0];
+  if (!first.local) return;
+  try {
+    if (const std::optional<JobReport> report = first.local->kept_outcome())
+      return close(first, outcome_from(*report));
+    around_.local_runner().recover(attempt, order, std::move(job));
+  } catch (const Error& error) {
+    close(first, {attempt, JobState::lost, error.what()});
+  }
 }
 
 void HostRunner::wish(GuestAttempt& attempt, Part& part, Wish::Kind kind, std::uint32_t number) {
@@ -222,6 +239,7 @@ bool HostRunner::takes_part(AttemptEnded& ended) {
   if (found == attempts_.end() || found->second.id != ended.attempt ||
       !found->second.parts[0].local)
     return false;
+  found->second.parts[0].local->keep_outcome(ended);
   close(found->second.parts[0], std::move(ended));
   return true;
 }
@@ -247,6 +265,11 @@ void HostRunner::on_up(Host& host, bool has_forgotten) {
       if (part.slot.node != host.id() || part.is_closing) continue;
       if (!part.is_ordered) {
         close(part, {.outcome = JobState::queued});
+      } else if (has_forgotten && !host.record().entry.pool.empty() &&
+                 host.heard_at() > EventLoop::now() - std::chrono::minutes(2)) {
+        // Its folder was the node's own, and it still ran when the allocation took the link with
+        // it.
+        close(part, {attempt.id, JobState::running, "its allocation has ended"});
       } else if (has_forgotten) {
         close(part, {attempt.id, JobState::lost,
                      host.name() + " has lost its record of it; `gpuherd retry` runs it again"});
@@ -264,7 +287,8 @@ void HostRunner::on_message(Host& host, FromAgent& message) {
           this->send_code(host, checked_token(held.id));
         } else if constexpr (requires { held.ticket; }) {
           const auto [attempt, part] = this->find(held.ticket);
-          if (part == nullptr || part->slot.node != host.id() || part->is_closing) return;
+          if (part == nullptr) return this->dismiss_stranger(host, held.ticket);
+          if (part->slot.node != host.id() || part->is_closing) return;
           if constexpr (std::is_same_v<Held, GuestNews>) this->on_news(*attempt, *part, held);
           if constexpr (std::is_same_v<Held, GuestEnded>)
             this->on_ended(*attempt, *part, held, host);
@@ -276,17 +300,30 @@ void HostRunner::on_message(Host& host, FromAgent& message) {
       message);
 }
 
+void HostRunner::dismiss_stranger(Host& host, const std::string& ticket) const {
+  if (std::ranges::none_of(unstored_, [&](const auto& entry) { return entry.second == ticket; }))
+    host.send(Receipt{ticket});
+}
+
 void HostRunner::send_code(Host& host, const std::string& id) {
+  const bool is_its_own = std::ranges::any_of(attempts_, [&](const auto& entry) {
+    return entry.second.code == id &&
+           std::ranges::any_of(entry.second.parts,
+                               [&](const Part& part) { return part.slot.node == host.id(); });
+  });
+  if (!is_its_own) return host.send(CodePiece{id, "", true, "no job there has that code"});
+  if (!packing_.emplace(host.id(), host.connection(), id).second) return;
   const auto packed = std::make_shared<std::string>();
   loop_.in_background(
       [=, store = CodeStore(folder_.path() + "/code")] { *packed = store.pack(id); },
       [=, this, node = host.id(), connection = host.connection()](const std::exception_ptr& error) {
+        packing_.erase({node, connection, id});
         if (!scheduler_.nodes().contains(node)) return;
         Host& asker = around_.host(node);
         if (!asker.is_up() || asker.connection() != connection) return;
         for (std::size_t at = 0; at < packed->size(); at += kPieceBytes)
-          asker.send(CodePiece{id, packed->substr(at, kPieceBytes)});
-        asker.send(CodePiece{id, "", true, what_of(error)});
+          asker.link().send_bulk(CodePiece{id, packed->substr(at, kPieceBytes)});
+        asker.link().send_bulk(CodePiece{id, "", true, what_of(error)});
       });
 }
 
@@ -306,7 +343,7 @@ void HostRunner::on_news(GuestAttempt& attempt, Part& part, GuestNews& news) {
 }
 
 void HostRunner::on_ended(GuestAttempt& attempt, Part& part, const GuestEnded& ended, Host& host) {
-  if (!ended.lack.empty()) return decline(part.ticket, ended.lack);
+  if (!ended.lack.empty()) return decline(part.ticket, ended.lack, false);
   AttemptEnded outcome = outcome_from(ended.report);
   outcome.result.finished_at = host.own_time(ended.report.finished_at);
   if (outcome.outcome == JobState::queued) host.note_contest(part.slot.devices);
@@ -315,6 +352,9 @@ void HostRunner::on_ended(GuestAttempt& attempt, Part& part, const GuestEnded& e
     if (host.record().is_leaving_now)
       outcome = {attempt.id, JobState::running, "its host was removed"};
   }
+  if (outcome.outcome == JobState::running && !host.record().entry.pool.empty() &&
+      part.wish.kind == Wish::Kind::go_on)
+    host.close("its allocation is ending");
   // Without checkpoints, a job that outlasts every allocation would have them asked for for ever.
   constexpr std::uint32_t kMostAttempts = 20;
   if (outcome.outcome == JobState::running && attempt.id.number >= kMostAttempts &&
@@ -322,6 +362,14 @@ void HostRunner::on_ended(GuestAttempt& attempt, Part& part, const GuestEnded& e
     outcome.outcome = JobState::failed;
     outcome.reason += fmt::format(", in its attempt {}", attempt.id.number);
   }
+  if (const std::string& problem = part.inbox->problem(); !problem.empty()) {
+    host.send(Receipt{part.ticket, true});
+    outcome.outcome = JobState::failed;
+    outcome.reason =
+        fmt::format("its files stay in {} on {}: {}",
+                    printable(shortened(ended.kept_as, kLongestDescription)), host.name(), problem);
+  }
+  part.has_all_files = true;
   part.latest = ended.report;
   part.latest.started_at = host.own_time(ended.report.started_at);
   close(part, std::move(outcome));
@@ -334,7 +382,7 @@ void HostRunner::close(Part& part, AttemptEnded outcome) {
   const std::string own_log = part.local ? part.local->log() : "";
   const auto delivery = std::make_shared<Inbox::Delivery>();
   loop_.in_background(
-      [=, inbox = part.inbox, has_files = part.latest.finished_at != 0] {
+      [=, inbox = part.inbox, has_files = part.has_all_files] {
         if (!own_log.empty()) LocalPart::copy_rest(own_log, *inbox);
         if (began) *delivery = inbox->deliver(has_files);
       },
@@ -385,7 +433,7 @@ void HostRunner::finish(GuestAttempt& attempt) {
   events_.when_stored([this, ended] {
     for (const Part& part : ended->parts) {
       std::erase_if(unstored_, [&](const auto& entry) { return entry.second == part.ticket; });
-      if (part.local) unlink(part.local->log().c_str());
+
       if (!part.local && scheduler_.nodes().contains(part.slot.node) &&
           around_.host(part.slot.node).is_up())
         around_.host(part.slot.node).send(Receipt{part.ticket});
@@ -409,10 +457,10 @@ void HostRunner::watch(GuestAttempt& attempt, Part& part) {
       now < *part.waits_since + kPatience)
     return;
   // It keeps its place in its host's line for as long as it could start nowhere else.
-  if (attempt.parts.size() > 1
-          ? now > *part.waits_since + kPatienceOfGang
-          : host.record().is_draining ||
-                has_uncontested_room(scheduler_, around_.request_of(attempt.job)))
+  // The other parts of a job hold their cards meanwhile.
+  if ((attempt.parts.size() > 1 && now > *part.waits_since + kPatienceOfGang) ||
+      host.record().is_draining ||
+      has_uncontested_room(scheduler_, around_.request_of(attempt.job)))
     wish(attempt, part, Wish::Kind::give_back);
 }
 
@@ -438,7 +486,8 @@ void HostRunner::describe(WorkId work, JobReport& report) const {
       report.reason = fmt::format(
           "{} is unreachable{}: {}", part.host,
           found->second.is_stopped ? ", and the job ends once it is back" : "", failure->reason);
-    } else if (report.reason.empty() && !told.reason.empty()) {
+    } else if (report.reason.empty() && !told.reason.empty() &&
+               part.wish.kind != Wish::Kind::suspend) {
       report.reason =
           fmt::format("on {}: {}", part.host, shortened(told.reason, kLongestDescription));
     }

@@ -53,7 +53,7 @@ class HostRunner final : public Runner {
   void order_on_host(const std::shared_ptr<GuestOrder>& order,
                      const std::shared_ptr<JobDescription>& job, Host& host);
   void send_order(const GuestOrder& order, std::uint64_t connection);
-  void decline(const std::string& ticket, const std::string& lack);
+  void decline(const std::string& ticket, const std::string& lack, bool holds_for_its_like);
   void wish(GuestAttempt& attempt, Part& part, Wish::Kind kind, std::uint32_t number = 0);
   void on_news(GuestAttempt& attempt, Part& part, GuestNews& news);
   void on_ended(GuestAttempt& attempt, Part& part, const GuestEnded& ended, Host& host);
@@ -63,6 +63,8 @@ class HostRunner final : public Runner {
   void finish(GuestAttempt& attempt);
   void watch(GuestAttempt& attempt, Part& part);
   void send_code(Host& host, const std::string& id);
+  // For a guest that was given up while its link was coming back.
+  void dismiss_stranger(Host& host, const std::string& ticket) const;
 
   const StateFolder& folder_;
   const Settings& settings_;
@@ -72,6 +74,7 @@ class HostRunner final : public Runner {
   Surroundings around_;
   std::map<WorkId, GuestAttempt> attempts_;
   std::map<std::string, WorkId> work_of_ticket_;
+  std::set<std::tuple<NodeId, std::uint64_t, std::string>> packing_;  // by connection and code
   std::multimap<NodeId, std::string>
       unstored_;  // tickets that have ended, and await their receipts
 };

@@ -30,14 +30,21 @@ Inbox::Inbox(Places places) : places_(std::move(places)) {
     taken_ = parse_digits(read_file(mark, kKiB)).value_or(0);
 }
 
-void Inbox::take(const FilePiece& piece) try {
+void Inbox::take(const FilePiece& piece) {
   const std::scoped_lock turn(turn_);
   if (piece.offset > INT64_MAX / 2) fail("its agent has sent a piece of no file");
-  if (piece.kind == FilePiece::Kind::log) return add_to_log(piece);
-  if (piece.kind == FilePiece::Kind::result) return replace_result(piece);
-  stage(piece);
-} catch (const fs::filesystem_error& error) {
-  fail("cannot write {}: {}", error.path1().string(), error.code().message());
+  const bool is_output = piece.kind >= FilePiece::Kind::file;
+  if (is_output) check_path(piece);
+  try {
+    if (piece.kind == FilePiece::Kind::log) add_to_log(piece);
+    if (piece.kind == FilePiece::Kind::result) replace_result(piece);
+    // An earlier dispatcher may have delivered them.
+    if (is_output && problem_.empty() && !file_exists(places_.staging + ".delivered")) stage(piece);
+  } catch (const std::runtime_error& error) {
+    (is_output ? problem_ : log_problem_) = error.what();
+    // The queue needs the room.
+    if (std::error_code ignored; is_output) fs::remove_all(places_.staging, ignored);
+  }
 }
 
 void Inbox::add_to_log(const FilePiece& piece) {
@@ -86,12 +93,15 @@ void Inbox::replace_result(const FilePiece& piece) const {
   }
 }
 
-void Inbox::stage(const FilePiece& piece) {
+void Inbox::check_path(const FilePiece& piece) const {
   const std::string part = split(piece.path, '/').front();
   if (!places_.origin || !stays_within(piece.path) ||
-      !is_among(part, {Outbox::kOwn, Outbox::kKept}) ||
+      !is_among(part, {Outbox::kOwn, Outbox::kAdded, Outbox::kKept}) ||
       (piece.kind == FilePiece::Kind::link && (part == piece.path || !stays_within(piece.bytes))))
     fail("its agent has sent a file that is not its job's");
+}
+
+void Inbox::stage(const FilePiece& piece) {
   make_folder(places_.staging, 0700);
   has_staged_ = true;
   const std::string path = path_under(places_.staging, piece.path);
@@ -124,7 +134,7 @@ Inbox::Delivery Inbox::deliver(bool has_all_files) {
     delivery.problem = "cannot write its log: " + log_problem_;
   if (!log_problem_.empty() && !places_.is_users_log)
     delivery.warnings.push_back("lost some of its output: " + log_problem_);
-  if (!has_staged_ || !has_all_files) return delivery;
+  if (!has_staged_ || !has_all_files || !problem_.empty()) return delivery;
   try {
     // The host removes its own once the outcome is stored.
     if (syncfs(open_file(places_.staging, O_RDONLY).get()) != 0)
@@ -132,6 +142,7 @@ Inbox::Delivery Inbox::deliver(bool has_all_files) {
     Arrivals arrivals(*places_.origin);
     std::ranges::move(arrivals.deliver(places_.staging), std::back_inserter(delivery.warnings));
     delivery.has_conflict = arrivals.has_conflict();
+    std::ignore = symlink(".", (places_.staging + ".delivered").c_str());
   } catch (const Error& error) {
     const std::string kept = places_.staging + ".kept";
     rename(places_.staging.c_str(), kept.c_str());
@@ -145,7 +156,8 @@ void Inbox::remove() {
   const std::scoped_lock turn(turn_);
   std::error_code ignored;
   fs::remove_all(places_.staging, ignored);
-  unlink((places_.staging + ".log-bytes").c_str());
+  for (const char* ending : {".log-bytes", ".delivered", ".log", ".ended"})
+    unlink((places_.staging + ending).c_str());
 }
 
 }  // namespace gpuherd

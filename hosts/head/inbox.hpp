@@ -34,8 +34,10 @@ class Inbox {
 
   // Also what an earlier dispatcher has taken.
   [[nodiscard]] std::uint64_t log_bytes_taken() const { return taken_; }
-  // Throws if it makes no sense, or a file cannot be kept.
+  // Throws if it makes no sense.
   void take(const FilePiece& piece);
+  // Why its files could not be taken. Not while a piece is being taken.
+  [[nodiscard]] const std::string& problem() const { return problem_; }
   // After the last piece. Moves the files into the project, unless the link broke on their way.
   Delivery deliver(bool has_all_files);
   void remove();
@@ -44,6 +46,7 @@ class Inbox {
   void add_to_log(const FilePiece& piece);
   void write_log(std::string_view text);
   void replace_result(const FilePiece& piece) const;
+  void check_path(const FilePiece& piece) const;
   void stage(const FilePiece& piece);
 
   Places places_;
@@ -51,6 +54,7 @@ class Inbox {
   std::atomic<std::uint64_t> taken_ = 0;
   std::string open_line_;
   std::string log_problem_;
+  std::string problem_;
   bool has_staged_ = false;
 };
 

@@ -2,7 +2,7 @@
 
 #include <filesystem>
 
-#include "gpuherd/code/outbox.hpp"
+#include "gpuherd/code/stand_ins.hpp"
 #include "gpuherd/common/fail.hpp"
 #include "gpuherd/common/posix/file.hpp"
 #include "gpuherd/common/text/strings.hpp"
@@ -30,19 +30,21 @@ std::string why_no_journey(const JobSpec& job) {
 Journey journey_of(const JobDescription& job) {
   const auto& work = std::get<CommandWork>(job.spec.work);
   const std::string& root = work.code->root;
-  Journey journey{.home = job.origin->submitter.environment.get("HOME").value_or(""),
-                  .stand_ins = list_stand_ins(root)};
+  Journey journey{.home = job.origin->submitter.environment.get("HOME").value_or("")};
   const std::set<std::string> overwritten = files_overwritten_by(work);
+  std::set<std::string> named;
   for (const std::string& typed : files_named_by(job.spec).paths) {
-    std::error_code absent;
     const std::string path = std::filesystem::path(typed).lexically_normal();
-    const std::filesystem::file_status status = std::filesystem::status(path, absent);
+    struct stat status{};
+    if (stat(path.c_str(), &status) != 0 || overwritten.contains(typed)) continue;
+    named.insert(path);
     // A folder of the project gets a stand-in.
-    if (!overwritten.contains(typed) &&
-        (is_regular_file(status) ||
-         (is_directory(status) && !(path + "/").starts_with(root + "/"))))
-      journey.named.push_back(path);
+    if (S_ISREG(status.st_mode) ||
+        (S_ISDIR(status.st_mode) && !(path + "/").starts_with(root + "/")))
+      journey.named.push_back(
+          {path, S_ISDIR(status.st_mode), static_cast<std::uint64_t>(status.st_size)});
   }
+  journey.stand_ins = list_stand_ins(root, named);
   return journey;
 }
 

@@ -17,7 +17,7 @@ namespace {
 
 using Words = std::vector<std::string>;
 
-constexpr std::chrono::minutes kLongestCall{2};
+constexpr std::chrono::minutes kLongestCall{1};
 
 // From "4" or "a100:4".
 std::optional<std::uint32_t> count_in(std::string_view text) {
@@ -53,12 +53,17 @@ Environment outside_allocation(Environment environment) {
   return with_mask(std::move(environment), {});
 }
 
-std::string job_id_in(std::string_view answer) {
-  const Words lines = split(answer, '\n');
-  for (auto line = lines.rbegin(); line != lines.rend(); ++line) {
-    if (std::string id = split(trim(*line), ';').front(); parse_digits(id)) return id;
+void check_options(const std::vector<std::string>& options) {
+  for (const std::string& option : options) {
+    const std::string name =
+        option.starts_with("--") ? split(option, '=').front() : option.substr(0, 2);
+    if (is_among(name, {"-t", "--time", "-N", "--nodes", "-J", "--job-name", "-a", "--array", "-W",
+                        "--wait", "--wrap", "-M", "--clusters", "--test-only"}))
+      fail(
+          "sbatch cannot be given {}: gpuherd asks this cluster for single nodes, by its own "
+          "--time and --max",
+          name);
   }
-  fail("sbatch has given no id: {}", shortened(trim(answer), 200));
 }
 
 std::map<std::string, SlurmJob> parse_jobs(std::string_view answer) {
@@ -80,7 +85,7 @@ SlurmCalls::SlurmCalls(HostEntry pool, const std::string& queue, std::string fol
   if (pool_.program.empty()) pool_.program = helper_program("gpuherd-agent");
 }
 
-std::string SlurmCalls::sbatch(const char* option) const {
+ToolCall SlurmCalls::sbatch(const char* option) const {
   ToolCall call{.words = {"sbatch", "--output=/dev/null", "--chdir=/"},
                 .environment = pool_.environment,
                 .limit = kLongestCall};
@@ -91,15 +96,19 @@ std::string SlurmCalls::sbatch(const char* option) const {
        fmt::format("--time={}", std::chrono::ceil<std::chrono::minutes>(pool_.time).count())});
   call.input = fmt::format("#!/bin/sh\nexec {} agent --hold {}/\"$SLURM_JOB_ID\"\n",
                            shell_word(pool_.program), shell_word(folder_));
-  return run_tool(call);
+  return call;
 }
 
 void SlurmCalls::check() const {
-  std::ignore = sbatch("--test-only");
+  check_options(pool_.options);
+  const ToolOutput output = try_tool(sbatch("--test-only"));
+  // A limit on the number of jobs is a reason to wait.
+  if (output.wait_status != 0 && output.complaint.find("MaxSubmit") == std::string::npos)
+    throw Error(output.complaint);
 }
 
-std::string SlurmCalls::submit() const {
-  return job_id_in(sbatch("--parsable"));
+void SlurmCalls::submit() const {
+  run_tool(sbatch("--quiet"));
 }
 
 std::map<std::string, SlurmJob> SlurmCalls::list() const {

@@ -4,6 +4,7 @@
 #include <map>
 #include <optional>
 
+#include "gpuherd/common/posix/tool.hpp"
 #include "gpuherd/model/hosts.hpp"
 
 namespace gpuherd {
@@ -13,8 +14,8 @@ std::optional<std::uint32_t> gpus_asked_by(const std::vector<std::string>& optio
 // Without what would make a new allocation inherit from the one that the user is in.
 Environment outside_allocation(Environment environment);
 
-// What sbatch prints may have a banner in it. Throws if it has no id.
-std::string job_id_in(std::string_view answer);
+// Throws for one that gpuherd has to set itself.
+void check_options(const std::vector<std::string>& options);
 
 struct SlurmJob {
   bool has_started = false;
@@ -31,7 +32,8 @@ class SlurmCalls {
 
   // Throws if Slurm would refuse its allocations.
   void check() const;
-  [[nodiscard]] std::string submit() const;
+  // What sbatch prints may have banners in it, so only `list` tells the id.
+  void submit() const;
   // Those that have not ended.
   [[nodiscard]] std::map<std::string, SlurmJob> list() const;
   void cancel(const std::string& job) const;
@@ -46,7 +48,7 @@ class SlurmCalls {
   [[nodiscard]] std::vector<std::string> to_remains(const HostEntry& allocation) const;
 
  private:
-  [[nodiscard]] std::string sbatch(const char* option) const;
+  [[nodiscard]] ToolCall sbatch(const char* option) const;
   [[nodiscard]] std::vector<std::string> step_in(const HostEntry& allocation,
                                                  const char* mode) const;
 

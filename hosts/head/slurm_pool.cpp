@@ -16,8 +16,6 @@ namespace {
 constexpr Seconds kLongestLookPeriod{60};
 constexpr Seconds kShortestLookPeriod{2};
 constexpr Seconds kMostIdle{30};
-// An allocation's start and end.
-constexpr Seconds kOverhead{15};
 
 }  // namespace
 
@@ -56,12 +54,13 @@ std::uint32_t SlurmPool::demand() const {
       ResourceRequest sized = request;
       sized.host = size.host;
       if (sized.memory) sized.memory = size.claim;
+      sized.limit = size.limit;
       try {
         match_request(sized, node.id(), node.spec());
+        return true;
       } catch (const Error&) {
         return false;
       }
-      return size.limit == Seconds::max() || size.limit + kOverhead <= entry.time;
     };
     for (auto job = line.entries.first({}, fits); job && wanted < entry.most;
          job = line.entries.first(job->rank, fits))
@@ -131,7 +130,8 @@ void SlurmPool::take_listing(const std::map<std::string, SlurmJob>& jobs, Time a
     Allocation& allocation = allocations_[host->id()];
     const auto job = jobs.find(host->record().entry.slurm_job);
     known.insert(host->record().entry.slurm_job);
-    if (job == jobs.end() && allocation.seen_at <= asked_at) end(*host);
+    allocation.is_listed = job != jobs.end() || allocation.seen_at > asked_at;
+    if (!allocation.is_listed) end(*host);
     if (job == jobs.end() || allocation.stage != Allocation::Stage::pending) continue;
     if (job->second.has_started) {
       allocation.stage = Allocation::Stage::started;
@@ -140,11 +140,16 @@ void SlurmPool::take_listing(const std::map<std::string, SlurmJob>& jobs, Time a
       host->reach_by({}, "it waits in Slurm's queue: " + job->second.reason);
     }
   }
-  // An earlier dispatcher may have ended before it could note what it had submitted.
   for (const auto& [id, job] : jobs) {
-    if (!known.contains(id) && pattern_.record().entry.slurm_job.empty())
-      hooks_.add(entry_for(id, ""));
+    if (known.contains(id) || given_back_.contains(id) ||
+        !pattern_.record().entry.slurm_job.empty())
+      continue;
+    hooks_.add(entry_for(id, ""));
+    awaits_new_one_ = false;
   }
+  std::erase_if(given_back_, [&](const std::string& id) { return !jobs.contains(id); });
+  if (std::exchange(awaits_new_one_, false))
+    back_off("squeue does not list the allocation that sbatch has taken");
 }
 
 void SlurmPool::back_off(std::string reason) {
@@ -155,16 +160,15 @@ void SlurmPool::back_off(std::string reason) {
 }
 
 void SlurmPool::submit() {
-  const auto job = std::make_shared<std::string>();
-  call([=, calls = calls_] { *job = calls.submit(); },
-       [=, this](const std::string& problem) {
+  call([calls = calls_] { calls.submit(); },
+       [this](const std::string& problem) {
          // A call that has failed may have been taken all the same.
-         has_looked_ = problem.empty();
+         has_looked_ = false;
+         look_period_ = {};
+         awaits_new_one_ = problem.empty();
          if (!problem.empty()) return back_off(problem);
          refusal_.clear();
-         hooks_.add(entry_for(*job, ""));
-         looked_at_ = EventLoop::now();
-         look_period_ = kShortestLookPeriod;
+         look();
        });
 }
 
@@ -202,7 +206,14 @@ void SlurmPool::follow(Host& host, bool is_wanted) {
   if (!host.is_idle()) pause_ = {};
   allocation.has_worked |= !host.is_idle() || host.has_had_jobs();
   if (allocation.stage != Stage::ended && !host.is_up() && folder.has_ended()) end(host);
-  if (allocation.stage == Stage::ended && host.is_idle()) {
+  if (allocation.stage == Stage::ended && host.is_idle() && !is_calling_) {
+    // Slurm may still list it, as when only its holder has gone.
+    if (const HostEntry& entry = host.record().entry;
+        entry.slurm_node.empty() && allocation.is_listed) {
+      given_back_.insert(entry.slurm_job);
+      call([calls = calls_, job = entry.slurm_job] { calls.cancel(job); },
+           [](const std::string& /*problem*/) {});
+    }
     allocations_.erase(host.id());
     hooks_.drop(host);
     loop_.in_background([folder] { folder.remove(); }, [](const std::exception_ptr& /*error*/) {});
@@ -247,7 +258,7 @@ void SlurmPool::tick() {
   }
   const std::size_t count = hooks_.allocations().size();
   pattern_.close(describe(count));
-  if (is_calling_ || (count == 0 && wanted == 0)) return;
+  if (is_calling_ || (count == 0 && wanted == 0 && has_looked_)) return;
   const Time now = EventLoop::now();
   if (now >= looked_at_ + look_period_ && (count > 0 || !has_looked_)) return look();
   if (has_looked_ && coming < wanted && count < pattern_.record().entry.most &&

@@ -35,6 +35,7 @@ class SlurmPool {
     Time needed_at = EventLoop::now();
     Time seen_at = EventLoop::now();
     bool has_worked = false;
+    bool is_listed = true;
   };
 
   // How many more allocations the waiting jobs could use.
@@ -59,8 +60,10 @@ class SlurmPool {
   SlurmCalls calls_;
   Hooks hooks_;
   std::map<NodeId, Allocation> allocations_;
+  std::set<std::string> given_back_;  // the ids of those that are ending
   bool is_calling_ = false;
-  bool has_looked_ = false;
+  bool has_looked_ = false;  // since its latest submission
+  bool awaits_new_one_ = false;
   Time looked_at_{};
   Seconds look_period_{};
   Time submit_after_{};

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <cstdint>
 #include <optional>
 #include <string>
 #include <tuple>
@@ -26,13 +27,18 @@ struct Code {
 
 // For a snapshot that runs on a host which does not have its project.
 struct WayBack {
-  // A folder of the project, which the job gets empty unless that host has one like it.
+  // See StandIns.
   struct StandIn {
     std::string path;  // within the project
-    bool has_files = false;
+    bool is_folder = false;
+    std::uint64_t size = 0;
+    std::int64_t written_at = 0;  // in nanoseconds since 1970
+    std::optional<std::string> contents;
 
     bool operator==(const StandIn&) const = default;
-    static auto fields(auto& self) { return std::tie(self.path, self.has_files); }
+    static auto fields(auto& self) {
+      return std::tie(self.path, self.is_folder, self.size, self.written_at, self.contents);
+    }
   };
 
   std::string outbox;

@@ -260,6 +260,14 @@ struct AddHost {
   static auto fields(auto& self) { return std::tie(self.host); }
 };
 
+// The jobs that this one has submitted, also by way of others, and that are unfinished or have
+// failed without anybody being told.
+struct GetOffspring {
+  JobId job;
+
+  static auto fields(auto& self) { return std::tie(self.job); }
+};
+
 struct RemoveHost {
   std::string name;
   bool now = false;
@@ -305,10 +313,10 @@ struct GetSubmitter {
 };
 
 // Hello and Stop keep their positions, so that `stop` works across versions.
-using Request =
-    std::variant<Hello, Submit, Attach, Select, WatchJobs, GetJobs, GetOverview, Cancel, Retry,
-                 Clean, SetPaused, Stop, ShareBuffer, ReleaseBuffer, DefineKernel, RunOnBuffers,
-                 CancelTicket, GetTiles, Follow, BlameDevices, CountDevices, Update, SetHeld,
-                 SuspendJobs, NoteReported, FinishJobs, GetSubmitter, AddHost, RemoveHost>;
+using Request = std::variant<Hello, Submit, Attach, Select, WatchJobs, GetJobs, GetOverview, Cancel,
+                             Retry, Clean, SetPaused, Stop, ShareBuffer, ReleaseBuffer,
+                             DefineKernel, RunOnBuffers, CancelTicket, GetTiles, Follow,
+                             BlameDevices, CountDevices, Update, SetHeld, SuspendJobs, NoteReported,
+                             FinishJobs, GetSubmitter, AddHost, RemoveHost, GetOffspring>;
 
 }  // namespace gpuherd

@@ -83,6 +83,8 @@ struct AttemptEnded {
   AllocationId warm;  // a new id if its process lives on, and still holds its devices
   bool ran_out_of_memory = false;
   bool was_broken_by_move = false;
+  std::uint64_t own_needs =
+      0;  // if its host lacks what only this job needs: its new Constraints::needs
 };
 
 // What a runner has found out about an attempt that still runs. What is left out stays as it is.

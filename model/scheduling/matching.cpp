@@ -161,6 +161,9 @@ Match match_constraints(const ResourceRequest& request, NodeId node, const NodeS
 }
 
 Match match_request(const ResourceRequest& request, NodeId node, const NodeSpec& spec) {
+  if (request.limit != Seconds::max() && request.limit > spec.longest_job)
+    fail("it needs {} with its grace, and an allocation has {} for a job",
+         format_duration(request.limit), format_duration(spec.longest_job));
   if (spec.unseen_devices) return match_constraints(request, node, spec);
   for (const Resource resource : kResources) {
     if (request.host[resource] > spec.resources()[resource])

@@ -16,8 +16,10 @@ struct NodeSpec {
   Time ends_at = Time::max();  // a job with a time limit starts only if it will have ended by then
 
   std::string pool;  // the name of the Slurm entry that it comes from, if any
-  // It only shows what a pool's next nodes will be like, and is never open.
-  bool is_pattern = false;
+                     // Unless 0, it only shows what up to so many nodes of a pool will be like, and
+                     // is never open.
+  std::uint32_t pattern_for = 0;
+  Seconds longest_job = Seconds::max();
   // For a pattern, until one of its nodes has been seen: how many devices they may have.
   std::optional<std::uint32_t> unseen_devices;
 

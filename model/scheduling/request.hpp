@@ -62,6 +62,8 @@ struct Constraints {
   bool shuns_local = false;
   // The same for requests that need the same folders and programs of a host. 0 if they stay here.
   std::uint64_t needs = 0;
+  static constexpr std::uint64_t kMixedNeeds =
+      1;  // those of all kinds that are too many to tell apart
 
   auto operator<=>(const Constraints&) const = default;
 };

@@ -10,7 +10,7 @@ from typing import Any, ParamSpec, TypeVar, Unpack
 from gpuherd import _native
 from gpuherd._map import Mapping
 from gpuherd._pool import FAILED_HERE, Answer, PoolClient, value_of
-from gpuherd._terms import PoolKeys, job_file_text
+from gpuherd._terms import PoolKeys, device_names, job_file_text
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -119,7 +119,8 @@ class Executor(concurrent.futures.Executor):
         )
         # Dask and others read it under this name.
         self._max_workers = native.most_processes
-        self._pool = PoolClient(native, initializer, arguments)
+        is_local = device_names(keys.get("hosts") or "local") == ["local"]
+        self._pool = PoolClient(native, initializer, arguments, None if is_local else os.getcwd())
         weakref.finalize(self, self._pool.close).atexit = False  # type: ignore[misc]
 
     def _variables(self) -> dict[str, str]:

@@ -45,7 +45,10 @@ class PoolClient:
         native: _native.ProcessPool,
         initializer: Callable[..., object] | None,
         initargs: tuple[Any, ...],
+        shared_folder: str | None,
     ) -> None:
+        """A pool on other hosts has a `shared_folder`, which each of them has to prove."""
+        self._shared_folder = shared_folder
         self._native = native
         self._pid = os.getpid()
         self._lock = threading.RLock()
@@ -97,6 +100,8 @@ class PoolClient:
     def add(self, shipment: Shipment, arguments: list[Packed], recipient: Recipient) -> range:
         """Returns the ids of the calls."""
         routine = shipment.routine()
+        if self._shared_folder:
+            self._check_for_other_hosts(routine, arguments)
         with self._lock:
             self.check_open()
             if shipment.start is not self._start and shipment.start:
@@ -107,6 +112,13 @@ class PoolClient:
             self._recipients.update(dict.fromkeys(ids, recipient))
             self._native.submit(routine, dict(zip(ids, arguments, strict=True)))
         return ids
+
+    def _check_for_other_hosts(self, routine: _native.Constant, arguments: list[Packed]) -> None:
+        if os.getcwd() != self._shared_folder:
+            raise Error(f"a pool on other hosts stays in {self._shared_folder}; make a new one")
+        pieces = (piece for packed in arguments if type(packed) is tuple for piece in packed[1])
+        if routine.has_shared_array or any(piece.is_shared for piece in pieces):
+            raise Error("other hosts cannot share an array from gpuherd.empty; pass a copy")
 
     def cancel(self, call: int) -> bool:
         """Whether it had not begun. Its recipient then hears nothing."""

@@ -21,6 +21,7 @@ namespace {
 // Python holds these, so that no thread of the pool ever needs the GIL to drop a reference.
 struct ConstantHandle {
   std::shared_ptr<Constant> constant;
+  bool has_shared_array = false;  // itself, or in what it needs
 };
 
 // In Python a payload is its pickle, or a tuple of that and its pieces.
@@ -39,7 +40,9 @@ void make_constant(ConstantHandle* handle, nb::handle packed,
   static std::atomic<ConstantId> last{0};
   const auto constant = std::make_shared<Constant>(Constant{++last, as_payload(packed)});
   for (const ConstantHandle& needed : needs) constant->needs.push_back(needed.constant);
-  new (handle) ConstantHandle{constant};
+  new (handle)
+      ConstantHandle{constant, std::ranges::any_of(constant->payload.pieces, &Piece::is_shared) ||
+                                   std::ranges::any_of(needs, &ConstantHandle::has_shared_array)};
 }
 
 // The user has never seen this job file, so an error does not name a place in it.
@@ -103,6 +106,7 @@ void bind_pool(nb::module_& module) {
 
   nb::class_<ConstantHandle>(module, "Constant")
       .def("__init__", make_constant)
+      .def_ro("has_shared_array", &ConstantHandle::has_shared_array)
       .def_prop_ro("id", [](const ConstantHandle& handle) { return handle.constant->id; });
 
   nb::class_<ProcessPool>(module, "ProcessPool")

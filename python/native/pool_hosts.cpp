@@ -45,6 +45,7 @@ PoolHosts::PoolHosts(JobOrder& order) {
       hosts_.push_back({host.entry.name, host.entry, size});
     has_gpus |= !std::ranges::all_of(host.offer->devices, &Device::is_cpu);
   }
+  std::ranges::sort(hosts_, {}, &Host::name);
   if (!names.empty())
     fail("a pool can use only hosts that `gpuherd hosts add` has reached by ssh, and {} is none",
          names[0]);
@@ -63,7 +64,7 @@ PoolHosts::PoolHosts(JobOrder& order) {
         std::ranges::any_of(queue.overview({}, 0).devices, is_own_gpu))
       hosts_.insert(hosts_.begin(), {std::string(kLocalHost), std::nullopt, size});
   } catch (const Refusal&) {
-    if (hosts_.empty()) throw;
+    if (hosts_.empty() && !reads_hosts) throw;
   }
   if (hosts_.empty()) fail("no host has devices for this pool");
 }

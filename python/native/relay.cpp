@@ -41,6 +41,8 @@ class Relay {
   }
 
   void take(RelayMessage& message, std::vector<Payload>& payloads) {
+    if (const auto* proof = std::get_if<RelayProof>(&message))
+      pool_.send(RelayProof{exact_version(), "", read_proof(proof->path)});
     if (auto* order = std::get_if<RelayOrder>(&message)) start(std::move(*order));
     if (!process_) return;
     if (const auto* call = std::get_if<RelayedCall>(&message)) give(*call, payloads);
@@ -48,16 +50,6 @@ class Relay {
   }
 
   void start(RelayOrder order) {
-    const auto refuse = [this](std::string reason) {
-      pool_.send(
-          RelayNews{.end = JobReport{.state = JobState::skipped, .reason = std::move(reason)}});
-      has_told_end_ = true;
-    };
-    if (order.version != exact_version())
-      return refuse("its Python has gpuherd " + exact_version());
-    // A function's modules are imported by their names, and must be the caller's.
-    if (!std::ranges::binary_search(list_folder(parent_of(order.proof)), file_name_of(order.proof)))
-      return refuse(parent_of(order.proof) + " is not shared");
     const Submitter submitter{
         as_on_node(std::move(order.submitter.environment), Environment::current()),
         order.submitter.umask};

@@ -27,16 +27,22 @@ struct PieceBytes {
 
 // From the pool
 
-struct RelayOrder {
+// A function's modules are imported by their names, and must be the caller's. So this comes first,
+// and the relay answers with the same message.
+struct RelayProof {
   std::string version;
-  std::string proof;  // a file in the program's folder
+  std::string path;  // in the program's folder
+  std::string secret;
+
+  static auto fields(auto& self) { return std::tie(self.version, self.path, self.secret); }
+};
+
+struct RelayOrder {
   JobSpec command;
   Submitter submitter;
   std::vector<std::string> avoided;
 
-  static auto fields(auto& self) {
-    return std::tie(self.version, self.proof, self.command, self.submitter, self.avoided);
-  }
+  static auto fields(auto& self) { return std::tie(self.command, self.submitter, self.avoided); }
 };
 
 // It also comes every second.
@@ -84,8 +90,8 @@ struct RelayedAnswer {
   static auto fields(auto& self) { return std::tie(self.payloads); }
 };
 
-using RelayMessage = std::variant<PieceBytes, RelayOrder, RelayWish, RelayedCall, RelayNews,
-                                  RelayedOutput, RelayedAnswer>;
+using RelayMessage = std::variant<PieceBytes, RelayProof, RelayOrder, RelayWish, RelayedCall,
+                                  RelayNews, RelayedOutput, RelayedAnswer>;
 
 // One end of such a link. It never blocks.
 class RelayStream {

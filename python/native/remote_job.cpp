@@ -1,6 +1,5 @@
 #include "gpuherd/python/native/remote_job.hpp"
 
-#include <fcntl.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
 
@@ -14,15 +13,8 @@
 #include "gpuherd/model/protocols/version_check.hpp"
 
 namespace gpuherd::python {
-namespace {
 
 using namespace std::chrono_literals;
-
-bool has_shared_array(const Payload& payload) {
-  return std::ranges::any_of(payload.pieces, &Piece::is_shared);
-}
-
-}  // namespace
 
 RemoteJob::RemoteJob(const JobOrder& order, std::array<Fd, 3> streams, PoolJob::State& state)
     : order_(order),
@@ -32,8 +24,7 @@ RemoteJob::RemoteJob(const JobOrder& order, std::array<Fd, 3> streams, PoolJob::
 
 JobReport RemoteJob::run() {
   const HostEntry& host = *order_.host;
-  const auto& work = std::get<CommandWork>(order_.command.work);
-  const std::string proof = path_under(work.folder, ".gpuherd-proof-" + random_token());
+  proof_ = new_proof_in(std::get<CommandWork>(order_.command.work).folder);
   const std::vector<std::string> words = ssh_to_agent(host, order_.relay);
   const Fd complaints(memfd_create("gpuherd-link", MFD_CLOEXEC));
   auto [ours, theirs] = socket_pair();
@@ -47,19 +38,11 @@ JobReport RemoteJob::run() {
   theirs.reset();
   try {
     await_relay(ours);
-    open_file(proof, O_WRONLY | O_CREAT);
-    RelayOrder order{exact_version(), proof, order_.command, order_.submitter};
-    for (const std::string& devices : order_.avoided) {
-      if (devices.starts_with(host.name + " "))
-        order.avoided.push_back(devices.substr(host.name.size() + 1));
-    }
-    relay_.emplace(std::move(ours)).send(std::move(order));
-    for (bool has_proof = true; !end_;) {
-      turn();
-      if ((has_greeted_ || end_) && std::exchange(has_proof, false)) unlink(proof.c_str());
-    }
+    secret_ = make_proof(proof_);
+    relay_.emplace(std::move(ours)).send(RelayProof{.path = proof_});
+    while (!end_) turn();
   } catch (const std::exception& error) {
-    unlink(proof.c_str());
+    unlink(proof_.c_str());
     const std::string said(trim(read_text_at(complaints.get(), 400, 0, "ssh")));
     end_ = {.state = has_greeted_ ? JobState::lost : JobState::skipped,
             .reason = printable(said.empty() ? error.what() : said)};
@@ -89,6 +72,20 @@ void RemoteJob::await_relay(const Fd& socket) {
       fail("it has no gpuherd of this version; `gpuherd hosts add` puts one there");
     chatter.append(block.data(), std::max<ssize_t>(got, 0));
   }
+}
+
+void RemoteJob::send_order(const RelayProof& answer) {
+  unlink(proof_.c_str());
+  if (answer.version != exact_version())
+    fail("its Python has gpuherd {}", shortened(answer.version, 40));
+  if (answer.secret != secret_) fail("{} is not shared", parent_of(proof_));
+  const std::string own = order_.host->name + " ";
+  RelayOrder order{order_.command, order_.submitter};
+  for (const std::string& devices : order_.avoided) {
+    if (devices.starts_with(own)) order.avoided.push_back(devices.substr(own.size()));
+  }
+  relay_->send(std::move(order));
+  told_at_ = {};
 }
 
 void RemoteJob::turn() {
@@ -128,15 +125,11 @@ void RemoteJob::take_from_pool() {
     is_to_leave_ |= std::holds_alternative<Leave>(*message);
     auto* batch = std::get_if<Batch>(&*message);
     if (batch == nullptr) continue;
-    for (const ConstantId id : batch->forgotten) {
-      in_shared_memory_.erase(id);
-      unsent_.forgotten.push_back(id);
-    }
+    std::ranges::copy(batch->forgotten, std::back_inserter(unsent_.forgotten));
     for (SentPayload& sent : batch->constants) {
       const ConstantId id = sent.subject;
       const Payload& constant = unsent_payloads_.emplace_back(pool_.borrow(std::move(sent)));
       unsent_.payloads.push_back(RelayStream::outline_of(id, constant));
-      if (has_shared_array(constant)) in_shared_memory_.insert(id);
     }
     for (SentPayload& sent : batch->calls) {
       const ConstantId routine = sent.subject;
@@ -153,12 +146,6 @@ void RemoteJob::begin_call() {
   }
   auto [routine, arguments] = std::move(calls_.front());
   calls_.pop_front();
-  // What the call wrote into a copy would be lost.
-  if (has_shared_array(arguments) || !in_shared_memory_.empty())
-    return end_call(Outcome::lost,
-                    {fmt::format("an array from gpuherd.empty cannot be shared with {}; pass a "
-                                 "copy, or use a pool without other hosts",
-                                 order_.host->name)});
   unsent_.payloads.push_back(RelayStream::outline_of(routine, arguments));
   unsent_payloads_.push_back(std::move(arguments));
   relay_->send(std::exchange(unsent_, {}), std::exchange(unsent_payloads_, {}));
@@ -166,7 +153,7 @@ void RemoteJob::begin_call() {
 
 void RemoteJob::end_call(Outcome outcome, const Payload& value) {
   Board& board = *reinterpret_cast<Board*>(board_memory_->bytes().data());
-  if (outcome <= Outcome::raised && value.pieces.empty() && board.has_more_calls() &&
+  if (outcome != Outcome::broken && value.pieces.empty() && board.has_more_calls() &&
       board.write(outcome, value.pickle))
     return begin_call();
   calls_.clear();
@@ -176,6 +163,7 @@ void RemoteJob::end_call(Outcome outcome, const Payload& value) {
 }
 
 void RemoteJob::take(RelayMessage& message, std::vector<Payload>& payloads) {
+  if (const auto* answer = std::get_if<RelayProof>(&message)) send_order(*answer);
   if (auto* news = std::get_if<RelayNews>(&message)) take_news(std::move(*news));
   if (const auto* answer = std::get_if<RelayedAnswer>(&message))
     end_call(static_cast<Outcome>(std::min<std::uint64_t>(

@@ -16,6 +16,7 @@ class RemoteJob {
 
  private:
   void await_relay(const Fd& socket);
+  void send_order(const RelayProof& answer);
   void turn();
   void take_from_pool();
   void take(RelayMessage& message, std::vector<Payload>& payloads);
@@ -33,6 +34,8 @@ class RemoteJob {
   std::optional<RelayStream> relay_;
   EagerPoll poll_;
   std::optional<JobReport> end_;
+  std::string proof_;
+  std::string secret_;
   bool has_greeted_ = false;
   bool is_to_leave_ = false;
   std::tuple<PoolJob::Wish, bool, bool> told_;
@@ -40,7 +43,7 @@ class RemoteJob {
 
   RelayedCall unsent_;  // what has come for the next call
   std::vector<Payload> unsent_payloads_;
-  std::set<ConstantId> in_shared_memory_;
+
   std::deque<std::pair<ConstantId, Payload>> calls_;
 };
 

@@ -14,7 +14,10 @@
 #include "gpuherd/common/shell/shell_text.hpp"
 #include "gpuherd/common/text/encoding.hpp"
 #include "gpuherd/common/text/escape.hpp"
+#include "gpuherd/common/text/strings.hpp"
 #include "gpuherd/common/wire/channel.hpp"
+#include "gpuherd/hosts/head/guest_attempt.hpp"
+#include "gpuherd/hosts/head/slurm_calls.hpp"
 #include "gpuherd/jobfile/delimited_table.hpp"
 #include "gpuherd/jobfile/job_file.hpp"
 #include "gpuherd/jobfile/sweep.hpp"
@@ -101,6 +104,19 @@ void tell_arbiter(std::string_view bytes) {
   std::ignore = std::pair(arbiter.news_for({1}), arbiter.status());
 }
 
+void hear_agent(std::string_view bytes) {
+  const auto message = decode_stably<FromAgent>(bytes);
+  if (const auto* ended = std::get_if<GuestEnded>(&message))
+    require(outcome_from(ended->report).outcome != JobState::skipped, "a host skips a job");
+}
+
+void hear_slurm(std::string_view text) {
+  for (const auto& [id, job] : parse_jobs(text))
+    require(parse_digits(id) && printable(job.reason) == job.reason, "squeue's text gets through");
+  std::ignore = gpus_asked_by(split(text, ' '));
+  check_options(split(text, ' '));
+}
+
 // The first byte says what the rest is.
 void parse_message(std::string_view input) {
   const std::string_view rest = input.substr(input.empty() ? 0 : 1);
@@ -111,6 +127,12 @@ void parse_message(std::string_view input) {
       return void(decode_stably<ArbiterReply>(rest));
     case 'f':
       return read_frames(rest);
+    case 'h':
+      return hear_agent(rest);
+    case 'H':
+      return void(decode_stably<ToAgent>(rest));
+    case 'S':
+      return hear_slurm(rest);
     case 'r':
       return void(decode_stably<Reply>(rest));
     case 'w':
@@ -226,6 +248,10 @@ std::vector<std::string> messages() {
               {{{1}, "name"}}})),
       'A' + encode(ArbiterReply(ArbiterNews{{{{1}, GrantNews::Demand::leave}}, {0}, "why"})),
       'f' + frame + frame + frame,
+      'h' + encode(FromAgent(GuestEnded{"1-0-a", report})),
+      'h' + encode(FromAgent(HostOffer{"a", "b", {device}})),
+      'H' + encode(ToAgent(GuestOrder{"1-0-a", submit.submission, {}, Journey{"/", {{"a"}}}})),
+      "S--gres=gpu:a:4 -G 2\n1|PENDING|Priority\n7;big\n",
       'q' + encode(Request(submit)),
       'q' + encode(Request(RunOnBuffers{{1}, launch, {"0"}, Api::cuda})),
       'q' + encode(Request(GetOverview{{{{1}, {9}}}, 5})),

@@ -51,11 +51,14 @@ def test_it_has_a_process_on_each_card_and_keeps_the_rule(hosts):
             pool.submit(print, "far").result()
             with pytest.raises(ZeroDivisionError):
                 pool.submit(lambda: 1 / 0).result()
-            with pytest.raises(gpuherd.WorkerLost, match="cannot be shared with n2"):
+            with pytest.raises(gpuherd.Error, match="cannot share an array"):
                 pool.submit(np.sum, gpuherd.empty(9, "f4")).result()
             with pytest.raises(gpuherd.WorkerLost, match="code 3"):
                 pool.submit(os._exit, 3).result()
             assert pool.submit(where).result().startswith("n2")
+            os.chdir("/")
+            with pytest.raises(gpuherd.Error, match="stays in"):
+                pool.submit(where)
     """,
     )
     assert ran.stdout == "far\n" and list(hosts.folder.glob(".gpuherd-proof*")) == []

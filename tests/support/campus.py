@@ -13,10 +13,11 @@ import uuid
 from pathlib import Path
 
 from fake_machine import card
-from herd import BUILD, GPUHERD, Herd, until
+from herd import BUILD, GPUHERD, SOURCE, Herd, until
 from hosts import ip
 
-USER = 4242
+# Nobody else could run a build that lies in root's own folder.
+USER = 4242 if all(path.stat().st_mode & 1 for path in Path(GPUHERD).parents) else 0
 NAMES = ["n1", "n2", "n3"]
 TOOLS = "/usr/sbin:/usr/bin:/bin"
 NUMBERS = itertools.count()
@@ -102,8 +103,8 @@ class Campus(Herd):
     def write_system_files(self):
         lines = [f"10.77.0.{i + 1} {name}\n" for i, name in enumerate(["login", *NAMES])]
         (self.etc / "hosts").write_text("127.0.0.1 localhost\n" + "".join(lines))
-        entry = f"ada:*:{USER}:{USER}::{self.user}:/bin/bash\n"
-        (self.etc / "passwd").write_text(Path("/etc/passwd").read_text() + entry)
+        entry = f"{'ada' if USER else 'root'}:*:{USER}:{USER}::{self.user}:/bin/bash\n"
+        (self.etc / "passwd").write_text(entry + Path("/etc/passwd").read_text())
         (self.etc / "group").write_text(Path("/etc/group").read_text() + f"ada:x:{USER}:\n")
         for name in ("host", "id"):
             words = ["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", self.etc / name]
@@ -245,3 +246,15 @@ class Campus(Herd):
             self.cut_power(name)
         for name in ["login", *NAMES]:
             subprocess.run(["ip", "netns", "delete", self.prefix + name], capture_output=True)
+
+
+def add_piped_host(herd, name, **variables):
+    """A host on this very machine, with a queue of its own. Needs no root."""
+    folder = herd / "piped"
+    folder.mkdir(exist_ok=True)
+    shutil.copy(SOURCE / "tests/fakes/piped_ssh.py", folder / "ssh")
+    own = {"GPUHERD_HOME": str(folder / name), "HOME": str(folder), "SHELL": "sh", **variables}
+    (folder / f"{name}.json").write_text(json.dumps(own))
+    herd.env["PATH"] = f"{folder}:{herd.env['PATH']}"
+    until(lambda: herd.call("hosts", "add", name, code=None).returncode == 0)
+    return own

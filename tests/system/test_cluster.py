@@ -115,7 +115,7 @@ def test_after_a_killed_rank_resume_runs_only_the_rest_and_what_changed(cluster,
     assert not is_alive(slow)
 
     herd.open_gate("a")
-    (herd / "runs").unlink()
+    (herd / "runs").write_text("")
     with open(herd / "jobs.json.run/outcomes.tsv", "a") as record:
         record.write("a line that was cut o")
     jobs[1]["command"] += " # changed"

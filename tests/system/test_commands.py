@@ -207,6 +207,7 @@ def test_a_trace_has_a_track_per_device_with_commands_tiles_and_gaps(herd):
 def test_status_says_what_a_job_does_and_keeps_a_failure_in_view(herd):
     herd.submit("exit 3 # the one")
     herd.run(*[{"command": "true"}] * 40)
+    until(lambda: herd.job(1)["state"] == "failed")
     assert "exit 3 # the one" in herd.call("status").stdout
     assert [job["description"] for job in herd.json("status", "--failed")["jobs"]] == [
         "sh -c 'exit 3 # the one'"

@@ -65,7 +65,7 @@ def test_the_readmes_commands_run(herd):
     for command in commands:
         # Not every machine has that much.
         herd.call("-c", "PATH=.:$PATH; " + command.replace("20GiB", "1GiB"), program="sh")
-    assert len(herd.wait("1-3")) == len(commands)
+    assert len(commands) == 4 and len(herd.wait("1-103")) == 103
 
 
 @pytest.mark.runs_kernels

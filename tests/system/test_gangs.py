@@ -18,7 +18,8 @@ MEET = """
 
 def test_its_parts_reach_each_other_and_its_log_says_who_spoke(campus):
     campus.give_cards("login", 2)
-    campus.call("hosts", "add", "n1", "n2")
+    for name in ("n1", "n2"):
+        campus.call("hosts", "add", name)
     words = ["--nodes", 2, "--gpus", 2, "--", "python3", campus.write("meet.py", MEET)]
     for first, second in (("local", "n2"), ("n1", "n2")):
         ran = campus.call("run", "--hosts", f"{first},{second}", *words)
@@ -28,9 +29,9 @@ def test_its_parts_reach_each_other_and_its_log_says_who_spoke(campus):
 
 def test_one_part_that_fails_ends_all(campus):
     campus.call("hosts", "add", "n1", "n2")
-    script = "if [ $NODE_RANK = 1 ]; then echo oh; exit 3; fi; sleep 999"
+    script = "if [ $(hostname) = n2 ]; then echo oh; exit 3; fi; sleep 999"
     job = campus.jobs("run", "--nodes", 2, "--", "sh", "-c", script, code=3)[0]
-    assert (job["host"], job["reason"]) == ("n1,n2", "on n2: exited with code 3")
+    assert job["host"] in ("n1,n2", "n2,n1") and job["reason"] == "on n2: exited with code 3"
 
 
 def test_no_part_starts_while_another_waits(campus):
@@ -63,3 +64,16 @@ def test_it_is_not_starved_and_outlasts_the_dispatcher(campus):
     campus.wait()
     lines = sorted(campus.call("logs", job).stdout.splitlines())
     assert lines == ["[local] a", "[local] b", "[n1] a", "[n1] b"]
+
+
+def test_a_part_that_has_ended_here_is_not_run_again_after_a_restart(campus):
+    campus.give_cards("login", 1)
+    campus.call("hosts", "add", "n1")
+    script = f"echo $NODE_RANK >> runs; if [ $NODE_RANK = 1 ]; then {gate('go')}; fi"
+    job = campus.submit(script, "--nodes", 2)
+    until(lambda: list((campus.home / "incoming").glob("*.ended")))
+    campus.call("run", "--gpus", 0, "--", "true")
+    campus.kill_dispatcher()
+    campus.open_gate("go")
+    assert campus.wait(job)[0]["attempts"] == 1
+    assert sorted((campus / "runs").read_text().split()) == ["0", "1"]

@@ -1,9 +1,12 @@
 """A lost link is not a lost job."""
 
+import json
 import random
 import time
 from collections import Counter
 
+from campus import add_piped_host
+from fake_machine import card
 from herd import KILLS, gate, until
 
 
@@ -88,8 +91,8 @@ def test_no_job_is_repeated_or_lost_in_silence_while_hosts_are_cut_off_and_kille
     chance = random.Random(30)
     names = ["n1", "n2", "n3"]
     campus.call("hosts", "add", *names)
-    card = "/dev/shm/card$CUDA_VISIBLE_DEVICES"
-    script = f"echo {{i}} >> runs; mkdir {card} || exit; echo {{i}}; sleep 0.1; rmdir {card}"
+    mark = "/dev/shm/card$CUDA_VISIBLE_DEVICES"
+    script = f"echo {{i}} >> runs; mkdir {mark} || exit; echo {{i}}; sleep 0.1; rmdir {mark}"
     campus.submit_sweep(script, count := KILLS * 6)
     reboots = 0
     for _ in range(KILLS):
@@ -117,3 +120,24 @@ def test_no_job_is_repeated_or_lost_in_silence_while_hosts_are_cut_off_and_kille
     assert all(runs[job] == 1 for job in done)
     logs = [(campus.home / f"logs/{job}.log").read_text() for job in done]
     assert sum(log != f"{job}\n" for job, log in zip(done, logs, strict=True)) == 0
+
+
+def test_each_job_runs_once_over_links_that_delay_and_break_anywhere(herd, machine):
+    herd.env["FLAKY_SSH"] = "30"
+    hosts = []
+    for number, name in enumerate(["a", "b"], 1):
+        cards = [card(bus, uuid=0x20 * number + bus) for bus in (1, 2)]
+        herd.write(f"{name}.json", json.dumps({"cuda": {"cards": cards}, "nvml": {}}))
+        hosts.append(add_piped_host(herd, name, FAKE_MACHINE=str(herd / f"{name}.json")))
+    herd.submit_sweep("echo {i} >> runs; seq 300; echo {i} > $GPUHERD_RESULT", count := KILLS * 4)
+    jobs = herd.wait(f"1-{count}")
+    assert [job["result"] for job in jobs] == list(range(1, count + 1))
+    assert sorted(map(int, (herd / "runs").read_text().split())) == list(range(1, count + 1))
+    logs = {(herd.home / f"logs/{job['id']}.log").read_text() for job in jobs}
+    assert logs == {"".join(f"{line}\n" for line in range(1, 301))}
+    links = len((herd / "piped/links").read_text())
+    print(f"{links} links, {count} jobs")
+    assert links > 4
+    herd.call("stop")
+    for variables in hosts:
+        herd.call("stop", env=variables)

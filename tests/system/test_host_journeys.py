@@ -23,7 +23,7 @@ def run(campus, script, *options, code=0):
 def test_a_folder_with_the_same_path_is_not_taken_for_the_same(away):
     (away.own("n1") / "project").mkdir()
     job = away.submit("touch made")
-    until(lambda: "is not shared; --snapshot" in away.job(job)["reason"])
+    until(lambda: "is not shared; --snapshot" in (away.job(job)["reason"] or ""))
     assert away.job(job)["attempts"] == 0 and os.listdir(away.own("n1") / "project") == []
     away.call("update", job, "--snapshot")
     assert away.wait(job)[0]["host"] == "n1"
@@ -73,22 +73,57 @@ def test_the_hosts_own_folder_gives_the_data(away):
         (away.own(host) / "project/data").mkdir(parents=True)
         (away.own(host) / "project/data/x").write_text(host)
     (away.own("n1") / "project/out").mkdir()
-    run(away, "cat data/x > out/seen")
+    run(away, "cp -p data/* out/seen")
     assert (away / "out/seen").read_text() == "n1"
-
-
-def test_a_job_does_not_succeed_without_its_data(away):
-    (away / "data").mkdir()
-    away.write("data/x", "1")
-    assert "looked into data/" in run(away, "ls data | wc -l", code=1)["reason"]
     job = away.submit("cat data/x", "--snapshot")
-    until(lambda: "data/x is not there" in away.job(job)["reason"])
+    until(lambda: "data/x is another file there" in (away.job(job)["reason"] or ""))
+
+
+def test_missing_data_is_never_taken_for_absent_data(away):
+    (away / "data").mkdir()
+    for name in ("data/x", "last.pt"):
+        away.write(name, "1" * 2_000_000)
+    away.write("look.sh", "ls data; stat -c %s last.pt")
+    assert away.call("logs", run(away, "sh look.sh")["id"]).stdout == "x\n2000000\n"
+    run(away, "cat data/*", code=1)
+    assert "only a stand-in" in run(away, "mv l*.pt old.pt", code=1)["reason"]
+    assert (away / "last.pt").stat().st_size == 2_000_000 and not (away / "old.pt").exists()
+    waiting = away.submit("cat data/x", "--snapshot")
+    until(lambda: "data/x is not there" in (away.job(waiting)["reason"] or ""))
+    run(away, "true")
+
+
+def test_small_named_files_go_along_and_additions_are_added(away):
+    away.write("in.dat", "input\n")
+    away.write("table.csv", "head\n")
+    away.write("out/large.log", "x" * 2_000_000)
+    away.write("add.sh", "echo $1 >> out/large.log")
+    script = "cat in.dat > $0/out/{i}; echo {i} >> table.csv; sh add.sh {i}"
+    away.call("run", "--snapshot", "--sweep", "i=1..4", "--", "sh", "-c", script, away.folder)
+    assert sorted((away / "table.csv").read_text().split()) == [*"1234", "head"]
+    assert sorted((away / "out/large.log").read_text()[2_000_000:].split()) == [*"1234"]
+    assert sorted(os.listdir(away / "out")) == [*"1234", "large.log"]
+    assert (away / "out/4").read_text() == "input\n"
+
+
+def test_what_a_job_had_written_before_a_reboot_comes_back(away):
+    away.write("data.bin", "data")
+    job = away.submit("echo 1 > out/last; echo saved; sleep 999", "--snapshot")
+    until(lambda: away.call("logs", job).stdout == "saved\n")
+    away.cut_power("n1")
+    away.boot("n1")
+    assert away.wait(job, code=1)[0]["state"] == "lost"
+    assert [(away / name).read_text() for name in ("out/last", "data.bin")] == ["1\n", "data"]
+
+
+def test_it_cannot_leave_jobs_behind(away):
+    assert "cannot queue others" in run(away, "gpuherd submit -- true", code=2)["output_tail"]
 
 
 def test_a_job_that_follows_others_stays_with_their_files(away):
     first = away.submit("true", "--snapshot")
     job = away.submit("true", "--snapshot", "--after", first)
-    until(lambda: "the jobs before it" in away.job(job)["reason"])
+    until(lambda: "the jobs before it" in (away.job(job)["reason"] or ""))
 
 
 def test_warm_calls_send_their_files(away):

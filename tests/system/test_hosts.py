@@ -166,3 +166,17 @@ def test_gpuherd_is_put_on_a_host_that_has_none(campus):
     assert "putting gpuherd on n1" in added.stderr
     campus.write("work.py", "def f():\n    return 7")
     assert campus.call("run", "--call", "work.py:f", program=program).stdout == "7\n"
+
+
+def test_a_job_answers_for_the_jobs_that_it_leaves_behind(campus):
+    campus.call("hosts", "add", "n1")
+    job = campus.submit(f"gpuherd submit --name child -- sh -c '{gate('go')}; exit 3'")
+    until(lambda: "that it has submitted" in (campus.job(job)["reason"] or ""))
+    campus.open_gate("go")
+    assert "has submitted child, which failed" in campus.wait(job, code=1)[0]["reason"]
+
+
+def test_run_refuses_input_that_would_not_arrive(campus):
+    campus.call("hosts", "add", "n1")
+    ran = campus.call("run", "--hosts", "n1", "--", "sort", input="b\na\n", code=2)
+    assert "gets no input" in ran.stderr

@@ -66,7 +66,7 @@ def test_bash_completes_and_the_man_page_has_every_command_and_option(herd, pref
     assert complete("bind", "--po") == ["--policy"]
     assert complete("submit", "--l") == ["--lines", "--log"]
     assert complete("logs", "--f") + complete("--v") == ["--follow", "--version"]
-    assert complete("shell", "--m") == ["--memory", "--model"]
+    assert complete("shell", "--m") == ["--memory", "--mounts", "--model"]
     commands = complete("")
     options = {option for command in commands for option in complete(command, "--")}
     manual = re.sub(r"\\(f.)?", "", (prefix / "share/man/man1/gpuherd.1").read_text())

@@ -163,3 +163,15 @@ def test_a_job_that_was_lost_in_a_crash_runs_again(herd):
     os.kill(int((herd / "keeper").read_text()), signal.SIGKILL)
     herd.open_gate("a")
     assert [job["id"] for job in herd.jobs("run", *words)] == [2]
+
+
+def test_it_sees_deep_files_lists_variables_and_a_file_that_appears(herd):
+    (herd / "data/train/cat").mkdir(parents=True)
+    for name in ("data/train/cat/1", "a", "b", "c"):
+        herd.write(name, "1")
+    words = ["--resume", "--env", "IN=c", "--", "sh", "-c", "echo >> $(echo runs)", "data", "a,b"]
+    for count, name in enumerate(["a", "data/train/cat/1", "b", "c", "init.pt"], 1):
+        herd.write(name, "22")
+        for _ in range(2):
+            herd.call("run", *words, "init.pt")
+        assert len(herd.jobs("status")) == count

@@ -20,12 +20,13 @@ def allocations(campus):
 def test_allocations_come_by_demand_and_go_with_their_entry(campus):
     add(campus, "--gres=gpu:1", most=3)
     assert "an allocation has 1" in campus.call("submit", "--gpus=2", "--", "true", code=2).stderr
-    campus.submit("true", "--timeout", "1h")
+    assert "9m 45s for a job" in campus.call("submit", "--timeout=1h", "--", "true", code=2).stderr
+    assert "only 3 can" in campus.call("submit", "--nodes=4", "--", "true", code=2).stderr
     campus.submit_sweep(f"mkdir $(hostname).$CUDA_VISIBLE_DEVICES; {gate('go')}", 2)
     until(lambda: len(list(campus.folder.glob("n?.?"))) == 2)
     names = {f"big/{number}" for number in allocations(campus)}
     campus.open_gate("go")
-    assert {job["host"] for job in campus.wait("2-3")} == names and len(names) == 2
+    assert {job["host"] for job in campus.wait()} == names and len(names) == 2
     campus.call("hosts", "remove", "big")
     until(lambda: campus.hosts() == {} and allocations(campus) == [])
     until(lambda: os.listdir(campus.home / "allocations") == [])

@@ -308,3 +308,18 @@ def test_a_kernel_job_that_it_submits_writes_into_the_project(project, herd):
     project.run("gpuherd submit --after $GPUHERD_JOB_ID jobs.json", "--snapshot")
     herd.wait(2)
     assert (project / "y.npy").exists()
+
+
+def test_a_sweep_adds_to_one_json_file(project):
+    project.write("results.json", "[]")
+    add = "import json; r = json.load(open('results.json')); json.dump([*r, {i}], open('results.json', 'w'))"
+    words = ["--snapshot", "--max-running", 1, "--sweep", "i=1..3", "--", "python3", "-c", add]
+    project.call("run", *words)
+    assert project.read("results.json") == "[1, 2, 3]"
+
+
+def test_what_a_job_has_removed_does_not_stay_among_its_outputs(project):
+    project.run("mkdir out; touch out/.gitkeep; git add out; touch out/old")
+    project.run("rm out/*; touch out/new", "--snapshot")
+    assert [path.name for path in (project / "out").glob("[a-z]*")] == ["new"]
+    assert (project / "out/.removed-by-job2/old").exists()

@@ -84,8 +84,9 @@ void Stage::give_ports(RunCommand& command) {
 void Stage::enter_copy(RunCommand& command) {
   const SnapshotOrder& order = *command.snapshot;
   umask(command.umask);
-  const FrozenCopy& copy =
+  FrozenCopy& copy =
       copy_.emplace(real_path(order.copies), order.store, order.code, command.folder);
+  if (order.way_back) copy.enclose_project();
   const std::string prefix = copy.manifest().prefix();
   for (std::string& word : command.arguments) word = copy.with_own_paths(word);
   command.folder = prefix + real_path(command.folder);
@@ -110,14 +111,11 @@ void Stage::enter_copy(RunCommand& command) {
 void Stage::begin_in_copy(RunCommand& command) {
   const SnapshotOrder& order = *command.snapshot;
   copy_->begin(command.shown_id.value, order.follows_others);
-  if (order.way_back) outbox_.emplace(copy_->manifest(), *order.way_back);
+  if (order.way_back) stand_ins_.emplace(copy_->manifest(), *order.way_back);
   if (command.call) command.call->kwargs = copy_->with_own_paths(command.call->kwargs);
   for (std::string& path : command.named.paths) {
-    if (outbox_ && path.starts_with(order.code.root + "/")) {
-      path.insert(0, copy_->manifest().prefix());
-    } else if (std::string own = copy_->path_for(path); !file_exists(own + "/.")) {
+    if (std::string own = copy_->path_for(path); stand_ins_ || !file_exists(own + "/."))
       path = std::move(own);
-    }
   }
   command.named.folder = copy_->path_for(command.named.folder);
 }
@@ -126,7 +124,8 @@ bool Stage::needs_process_to_end(pid_t process) const try {
   if (!copy_) return false;
   const Outputs outputs = copy_->outputs();
   return outputs.has_touched_code() ||
-         (outbox_ ? has_file_open(process, copy_->manifest().prefix()) : !outputs.can_be_renamed());
+         (stand_ins_ ? has_file_open(process, copy_->manifest().prefix())
+                     : !outputs.can_be_renamed());
 } catch (const std::exception&) {
   return true;
 }
@@ -144,15 +143,18 @@ void Stage::stamp(CommandEnded& outcome) {
 }
 
 void Stage::fill_outbox(CommandEnded& outcome) {
-  const Outbox outbox = *std::exchange(outbox_, {});
-  if (const std::string folder = outbox.find_missed_input(); !folder.empty()) {
-    outcome.fail_because(
-        fmt::format("looked into {}/, which {} does not have; data is not copied, so put it there "
-                    "or choose other hosts",
-                    folder, host_name()));
-  }
+  const StandIns stand_ins = *std::exchange(stand_ins_, {});
+  const Outbox outbox(stand_ins.outbox(), copy_->manifest().code.root);
   stamp(outcome);
-  outbox.remove_unused_stand_ins();
+  const std::string missed = settle_stand_ins(stand_ins, outbox);
+  if (!missed.empty())
+    outcome.fail_because(
+        fmt::format("has read or moved {}, which is only a stand-in for data that {} does not have",
+                    missed, host_name()));
+  if (missed.empty() && outcome.wait_status != 0 && !stand_ins.example().empty())
+    outcome.warnings.push_back(
+        fmt::format("could not read data such as {}, which is not copied to {}",
+                    stand_ins.example(), host_name()));
   std::ranges::move(copy_->outputs().hand_to(outbox), std::back_inserter(outcome.warnings));
 }
 
@@ -162,7 +164,7 @@ void Stage::hand_back_outputs(CommandEnded& outcome) {
   outcome.output_tail = without_prefix(std::move(outcome.output_tail), prefix);
   try {
     Outputs outputs = copy_->outputs();
-    if (outbox_) {
+    if (stand_ins_) {
       fill_outbox(outcome);
     } else {
       std::ranges::move(outputs.hand_back(), std::back_inserter(outcome.warnings));

@@ -28,7 +28,7 @@ class Stage {
   Port port_;
   Port master_port_;
   std::optional<FrozenCopy> copy_;
-  std::optional<Outbox> outbox_;
+  std::optional<StandIns> stand_ins_;
   InputStamps stamps_;
   NamedFiles named_;
   InputStamps::Stamps at_start_;

@@ -1,0 +1,67 @@
+"""A real card behind an agent."""
+
+import pytest
+
+from campus import add_piped_host
+
+TRAIN = """
+    import json, os, sys, torch
+    torch.manual_seed(0)
+    x = torch.randn(256, 8, device="cuda")
+    model = torch.nn.Linear(8, 1).cuda()
+    optimizer = torch.optim.SGD(model.parameters(), float(sys.argv[1]))
+    for _ in range(50):
+        optimizer.zero_grad()
+        (loss := (model(x)[:, 0] - x.sum(1)).square().mean()).backward()
+        optimizer.step()
+    open(os.environ["GPUHERD_RESULT"], "w").write(json.dumps(loss.item()))
+"""
+ON_TWO = """
+    import torch, torch.distributed as dist
+    dist.init_process_group("gloo")
+    torch.manual_seed(0)
+    model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(1, 1, bias=False))
+    optimizer = torch.optim.SGD(model.parameters(), 0.2)
+    for _ in range(60):
+        optimizer.zero_grad()
+        (model(torch.ones(1)) - 2 * dist.get_rank()).square().sum().backward()
+        optimizer.step()
+    print(f"weight {model.module.weight.item():.3f}")
+"""
+
+
+@pytest.fixture
+def far(gpu):
+    """The queue's own dispatcher sees no device."""
+    pytest.importorskip("torch")
+    blind = {"LD_LIBRARY_PATH": f"{gpu / 'lib'}:{gpu.env['LD_LIBRARY_PATH']}"}
+    gpu.call("status", env={**blind, "OCL_ICD_VENDORS": "/nonexistent"})
+    variables = add_piped_host(gpu, "far")
+    yield gpu
+    gpu.call("stop", "--cancel")
+    gpu.call("stop", "--cancel", env=variables)
+
+
+def test_a_sweep_of_pytorch_outlasts_its_dispatcher(far):
+    words = ["--memory", "4GiB", "--sweep", "lr=0.001,0.01,0.1", "--snapshot", "--", "python3"]
+    far.call("submit", *words, far.write("train.py", TRAIN), "{lr}")
+    far.kill_dispatcher()
+    far.call("status", env={"LD_LIBRARY_PATH": f"{far / 'lib'}:{far.env['LD_LIBRARY_PATH']}"})
+    jobs = far.wait("1-3")
+    assert [(job["host"], job["attempts"]) for job in jobs] == [("far", 1)] * 3
+    assert jobs[0]["result"] > jobs[1]["result"] > jobs[2]["result"]
+
+
+def test_a_pool_computes_there(far):
+    far.run_script("""
+        import gpuherd, torch
+        with gpuherd.Executor(hosts="far") as pool:
+            x = torch.arange(1e6, dtype=torch.float64)
+            assert pool.submit(lambda x: x.cuda().sum().item(), x).result() == x.sum().item()
+    """)
+
+
+def test_plain_torchrun_trains_on_two_nodes(far):
+    words = ["--nodes", 2, "--gpus", 0, "--", "python3", "-m", "torch.distributed.run"]
+    ran = far.call("run", *words, far.write("two.py", ON_TWO))
+    assert "[local] weight 1.000" in ran.stdout and "[far] weight 1.000" in ran.stdout
