@@ -134,8 +134,7 @@ bool Outputs::place_code(const std::string& path) const {
 bool Outputs::has_clash(const std::string& folder) const {
   return std::ranges::any_of(list_folder(copy_.prefix() + folder), [&](const std::string& name) {
     const std::string path = path_under(folder, name);
-    return fs::is_regular_file(path) && has_changed_since_start(path) &&
-           !have_same_bytes(copy_.prefix() + path, path);
+    return fs::is_regular_file(path) && !have_same_bytes(copy_.prefix() + path, path);
   });
 }
 
@@ -165,7 +164,7 @@ void Outputs::place(const std::string& path, bool is_top) {
   }
   if (copy_.frozen.contains(path) && place_code(path)) return;
   // The job has seen that file, and has put its own in its place.
-  const bool was_seen = !is_top || unlinked_.contains(path) || written_.has(path);
+  const bool was_seen = is_top && (unlinked_.contains(path) || written_.has(path));
   if (was_seen && !is_real_folder(own) && !is_real_folder(path) && !has_changed_since_start(path))
     return move_in(path);
   if (have_same_bytes(own, path)) {

@@ -1,6 +1,6 @@
 #include "gpuherd/scheduler/scheduler.hpp"
 
-#include <deque>
+#include <list>
 #include <utility>
 
 #include "gpuherd/scheduler/arbitration.hpp"
@@ -10,7 +10,7 @@
 namespace gpuherd {
 namespace {
 
-using Rounds = std::deque<NodeRound>;
+using Rounds = std::list<NodeRound>;
 
 // The order stage: the first request behind `after` to which some node offers enough. Requests that
 // could neither start nor reserve anything are never looked at.
@@ -80,6 +80,16 @@ bool place_on_several(Rounds& rounds, const Candidate& candidate,
   return is_ready;
 }
 
+// Nothing can happen there until an allocation is released. The dispatcher's own agent changes its
+// node directly.
+bool may_sleep(const Node& node) {
+  for (DeviceIndex device = 0; device < node.device_count(); ++device) {
+    if (!node.booking(device).is_held_alone()) return false;
+  }
+  return node.id() != kLocalNode && node.preemptible().empty() && node.grants().shared().none() &&
+         node.grants().all().empty();
+}
+
 Time next_deadline_of(const Allocation& allocation, Time now) {
   Time next = Time::max();
   if (allocation.protected_until > now) next = allocation.protected_until;
@@ -94,6 +104,7 @@ Time next_deadline_of(const Allocation& allocation, Time now) {
 
 Node& Scheduler::set_node(NodeId id, std::shared_ptr<const NodeSpec> spec) {
   Node& node = nodes_.try_emplace(id, id, spec).first->second;
+  awake_[id] = &node;
   node.grow(std::move(spec));
   waiting_.match_again();
   return node;
@@ -103,6 +114,7 @@ void Scheduler::remove_node(NodeId id) {
   health_.on_node_removed(id);
   std::erase_if(node_of_, [&](const auto& entry) { return entry.second == id; });
   std::erase_if(other_nodes_, [&](const auto& entry) { return entry.second == id; });
+  awake_.erase(id);
   nodes_.erase(id);
   waiting_.match_again();
 }
@@ -227,10 +239,16 @@ void Scheduler::decide(Time now, std::vector<Decision>& decisions) {
   std::vector<NestedScheduler::RankedRequest> elastic;
   for (NestedScheduler* nested : nested_)
     std::ranges::move(nested->update_allocations(context), std::back_inserter(elastic));
-  for (auto& [id, node] : nodes_) {
-    node.grants().begin_decision();
-    revoke_expired(node, context);
-    heed_arbiter(node, context);
+  const auto uses_full_nodes = [](const auto& line) {
+    return line.first.devices == 0 || line.first.nodes > 1;
+  };
+  if (awake_.size() < nodes_.size() && std::ranges::any_of(waiting_.lines(), uses_full_nodes)) {
+    for (auto& [id, node] : nodes_) awake_[id] = &node;
+  }
+  for (const auto& [id, node] : awake_) {
+    node->grants().begin_decision();
+    revoke_expired(*node, context);
+    heed_arbiter(*node, context);
   }
 
   for (const auto& [rank, request] : elastic) waiting_.add({}, rank, request);
@@ -238,16 +256,17 @@ void Scheduler::decide(Time now, std::vector<Decision>& decisions) {
   for (const auto& [rank, request] : elastic) waiting_.remove(rank, request);
 
   for (NestedScheduler* nested : nested_) nested->decide(context);
-  for (auto& [id, node] : nodes_) node.grants().end_decision();
+  for (const auto& [id, node] : awake_) node->grants().end_decision();
+  std::erase_if(awake_, [](const auto& entry) { return may_sleep(*entry.second); });
   decisions.clear();
   decisions.swap(decisions_);
 }
 
 void Scheduler::place_waiting(const DecisionContext& context) {
   Rounds rounds;
-  for (auto& [id, node] : nodes_) {
-    if (NodeRound::is_worth_it(node, waiting_))
-      rounds.emplace_back(node, waiting_, claims_, context);
+  for (const auto& [id, node] : awake_) {
+    if (NodeRound::is_worth_it(*node, waiting_))
+      rounds.emplace_back(*node, waiting_, claims_, context);
   }
   for (std::optional<Rank> passed; !rounds.empty();) {
     const std::optional<Candidate> next = next_in_order(waiting_, rounds, passed);
@@ -266,6 +285,9 @@ void Scheduler::place_waiting(const DecisionContext& context) {
     for (const Slot& slot : made.others) other_nodes_.emplace(made.id, slot.node);
     if (made.others.empty()) health_.on_started(*find(made.id));
     waiting_.remove(next->rank, next->request);
+    if (const Node& used = nodes_.at(made.slot.node);
+        may_sleep(used) && !NodeRound::is_worth_it(used, waiting_))
+      rounds.remove_if([&](const NodeRound& round) { return round.node() == used.id(); });
   }
 }
 
@@ -273,7 +295,8 @@ std::optional<Time> Scheduler::next_deadline() const {
   Time next = decisions_.empty() ? health_.next_deadline() : now_;
   for (const NestedScheduler* nested : nested_)
     next = std::min(next, nested->next_deadline().value_or(Time::max()));
-  for (const auto& [id, node] : nodes_) {
+  for (const auto& entry : awake_) {
+    const Node& node = *entry.second;
     for (const AllocationId holder : node.preemptible())
       next = std::min(next, next_deadline_of(node.at(holder), now_));
     for (const auto& [grant_id, grant] : node.grants().all()) {

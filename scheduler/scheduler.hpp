@@ -61,7 +61,7 @@ class Scheduler {
   // Those of an allocation, the first of which `find` goes by.
   [[nodiscard]] std::vector<NodeId> nodes_of(AllocationId id) const;
 
-  Node& node(NodeId id) { return nodes_.at(id); }
+  Node& node(NodeId id) { return *(awake_[id] = &nodes_.at(id)); }
   [[nodiscard]] const Node& node(NodeId id) const { return nodes_.at(id); }
   [[nodiscard]] const Nodes& nodes() const { return nodes_; }
   [[nodiscard]] const WaitingRequests& waiting() const { return waiting_; }
@@ -79,6 +79,8 @@ class Scheduler {
 
   SchedulerPolicy policy_;
   Nodes nodes_;
+  // A decision passes over the others, which are full and have not been touched since.
+  std::map<NodeId, Node*> awake_;
   WaitingRequests waiting_{nodes_};
   LearnedClaims claims_;
   HealthTracker health_{nodes_};

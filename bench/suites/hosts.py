@@ -20,6 +20,8 @@ def calls(campus: Any, peer: str) -> Figures:
 
 def start_ray(campus: Any) -> None:
     ray = Path(sys.executable).with_name("ray")
+    campus.env["RAY_TMPDIR"] = "/var/tmp"
+    campus.tool(ray, "get-auth-token", "--generate")
     usual = ["start", "--num-cpus=1", "--object-store-memory=1500000000", "--disable-usage-stats"]
     campus.tool(ray, *usual, "--head", "--node-ip-address=10.77.0.1", "--include-dashboard=false")
     campus.tool(ray, *usual, "--address=10.77.0.1:6379", '--resources={"n1":1}', host="n1")
