@@ -48,7 +48,10 @@ def through_ray() -> None:
 
 def through_ssh() -> None:
     """The other end has all of it before it answers, as a call must."""
-    echo = f"import sys\nwhile True: sys.stdout.buffer.write(sys.stdin.buffer.read({LARGE.size}) or exit()); sys.stdout.flush()"
+    echo = (
+        f"import sys\nwhile data := sys.stdin.buffer.read({LARGE.size}):\n"
+        "    sys.stdout.buffer.write(data); sys.stdout.flush()"
+    )
     words = ["ssh", "n1", f"exec python3 -c 'print(flush=True)\n{echo}'"]
     with subprocess.Popen(words, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as ssh:
         to, back = ssh.stdin, ssh.stdout

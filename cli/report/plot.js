@@ -85,7 +85,8 @@ class Plot {
       .filter((position) => new Set(this.texts(position)).size <= SERIES_COLOURS.length && position > NAME);
     const across = varying.length > 0 ? varying[0] : ID;
     element(byId("plot-colour"), "option", "nothing").value = "";
-    this.offer("y", heights, heights.find((position) => !COUNTERS.includes(data.columns[position].name)) ?? heights[0]);
+    const measured = heights.filter((position) => !COUNTERS.includes(data.columns[position].name));
+    this.offer("y", heights, [...measured, ...heights][0]);
     this.offer("x", [...having("parameter"), ID, ...having("result", "cost")], across);
     this.offer("colour", few, varying.find((position) => position !== across && few.includes(position)));
     byId("plot").onpointermove = (event) => showTooltip(event, this.describe(event));

@@ -228,6 +228,8 @@ Overview Reports::overview(const GetOverview& request) const {
     for (DeviceIndex device = 0; device < node.device_count(); ++device)
       overview.devices.push_back(device_status(node, device));
   }
+  // Hosts that are added together get their nodes in any order.
+  std::ranges::stable_sort(overview.devices, {}, &DeviceStatus::host);
   if (!ledger_.problem().empty())
     overview.problems.push_back("nothing starts for now: " + ledger_.problem());
   std::ranges::move(agent_.problems(), std::back_inserter(overview.problems));

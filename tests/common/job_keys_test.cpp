@@ -93,7 +93,7 @@ TEST(SameTerms, EveryKeyThatSchedulingGoesByCounts) {
     for_each_term(sort, [&](const JobKey& key, const Submission& plain, const Submission& given) {
       const bool is_ignored =
           is_among(key.name, {"log", "max_running", "max_failures"}) ||
-          (sort == JobSort::command && is_among(key.name, {"shell", "env", "cwd", "group"}));
+          (sort == JobSort::command && is_among(key.name, {"shell", "env", "group"}));
       EXPECT_EQ(have_same_terms(plain.jobs.at(0), given.jobs.at(0)), is_ignored);
     });
   }

@@ -3,6 +3,7 @@
 import shutil
 
 import numpy as np
+
 from herd import BUILD, assert_same_bits, gate, random_bits, sqrt_job, until
 
 RESULT = 'echo "\\"$(hostname) $CUDA_VISIBLE_DEVICES\\"" > $GPUHERD_RESULT'

@@ -68,7 +68,9 @@ def test_bash_completes_and_the_man_page_has_every_command_and_option(herd, pref
     assert complete("logs", "--f") + complete("--v") == ["--follow", "--version"]
     assert complete("shell", "--m") == ["--memory", "--mounts", "--model"]
     commands = complete("")
-    options = {option for command in commands for option in complete(command, "--")}
+    # The agent's options are for dispatchers alone.
+    typed = set(commands) - {"agent"}
+    options = {option for command in typed for option in complete(command, "--")}
     manual = re.sub(r"\\(f.)?", "", (prefix / "share/man/man1/gpuherd.1").read_text())
     assert {"run", "top", "--drain"} < {*commands, *options} <= set(re.findall(r"[\w-]+", manual))
 

@@ -3,6 +3,7 @@
 import os
 
 import pytest
+
 from herd import gate, until
 
 pytestmark = pytest.mark.slurm

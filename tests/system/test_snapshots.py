@@ -312,7 +312,8 @@ def test_a_kernel_job_that_it_submits_writes_into_the_project(project, herd):
 
 def test_a_sweep_adds_to_one_json_file(project):
     project.write("results.json", "[]")
-    add = "import json; r = json.load(open('results.json')); json.dump([*r, {i}], open('results.json', 'w'))"
+    add = "import json; r = json.load(open('results.json'))\n"
+    add += "json.dump([*r, {i}], open('results.json', 'w'))"
     words = ["--snapshot", "--max-running", 1, "--sweep", "i=1..3", "--", "python3", "-c", add]
     project.call("run", *words)
     assert project.read("results.json") == "[1, 2, 3]"
