@@ -19,7 +19,7 @@ double decisions_a_second(std::uint64_t nodes, std::size_t ends_at_once) {
     scheduler.set_node({node}, simulation::node_with(simulation::like_cards(8, 80)));
   for (std::uint64_t job = 1; job <= kJobs; ++job) scheduler.submit({job}, {0, job}, {});
 
-  std::mt19937 chance(1);
+  std::mt19937 chance(nodes);
   std::vector<AllocationId> running;
   std::vector<Decision> decisions;
   std::uint64_t placed = 0;
@@ -41,11 +41,14 @@ double decisions_a_second(std::uint64_t nodes, std::size_t ends_at_once) {
 }  // namespace
 }  // namespace gpuherd
 
-int main() {
+int main() try {
   using namespace gpuherd;
   for (const std::uint64_t nodes : {10, 100, 1000})
     bench::report(with_commas(nodes) + " nodes of 8 cards, one end a turn: decisions a second",
                   decisions_a_second(nodes, 1));
   bench::report("1,000 nodes of 8 cards, 16 ends a turn: decisions a second",
                 decisions_a_second(1000, 16));
+} catch (const std::exception& error) {
+  std::fprintf(stderr, "%s\n", error.what());
+  return 1;
 }

@@ -20,7 +20,7 @@ void ProjectWatch::watch(const std::string& root, const SourceFiles& sources) {
   code_folders_ = sources.folders;
   is_blind_ = false;
   for (const std::string& folder : sources.folders) {
-    const int watch = inotify_add_watch(events_.get(), (root + "/" + folder).c_str(), kChanges);
+    const int watch = inotify_add_watch(events_.get(), path_under(root, folder).c_str(), kChanges);
     is_blind_ |= watch < 0;
     folders_[watch] = folder.empty() ? "" : folder + "/";
   }

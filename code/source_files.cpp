@@ -206,7 +206,8 @@ SourceFiles list_sources(const std::string& root, const std::string& own) {
         real_path(path_under(root, folder)) != path_under(root, folder))
       return false;
     sources.files.insert(path);
-    if ((bytes += *size) > kMaxCodeBytes || sources.files.size() > kMaxCodeFiles)
+    bytes += *size;
+    if (bytes > kMaxCodeBytes || sources.files.size() > kMaxCodeFiles)
       fail("the code in {} is over the limit of {} files and {}", root, with_commas(kMaxCodeFiles),
            format_size(kMaxCodeBytes));
     for (std::string folder = folder_of(path); sources.folders.insert(folder).second;)

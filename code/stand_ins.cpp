@@ -7,6 +7,7 @@
 #include <deque>
 #include <filesystem>
 #include <fstream>
+#include <ranges>
 
 #include "gpuherd/code/moving.hpp"
 #include "gpuherd/code/source_files.hpp"
@@ -165,31 +166,31 @@ std::string StandIns::remove(
     const std::function<void(const std::string&, const std::string&)>& on_added) const {
   std::string used;
   bool has_lost_one = false;
-  for (auto one = made_.stand_ins.rbegin(); one != made_.stand_ins.rend(); ++one) {
-    const std::string path = path_under(in_copy_, one->path);
+  for (const auto& one : std::views::reverse(made_.stand_ins)) {
+    const std::string path = path_under(in_copy_, one.path);
     struct stat status{};
-    if (one->is_folder) rmdir(path.c_str());
-    if (one->is_folder) continue;
+    if (one.is_folder) rmdir(path.c_str());
+    if (one.is_folder) continue;
     const bool is_file = lstat(path.c_str(), &status) == 0 && S_ISREG(status.st_mode);
     const bool is_unreadable = is_file && (status.st_mode & 0777) == 0200;
-    has_lost_one |= !one->contents && !is_unreadable;
+    has_lost_one |= !one.contents && !is_unreadable;
     if (!is_file) continue;
-    if (is_unreadable && status.st_atime != 0 && written_at(status) == one->written_at)
-      used = one->path;
-    if (written_at(status) == one->written_at && std::cmp_equal(status.st_size, one->size)) {
+    if (is_unreadable && status.st_atime != 0 && written_at(status) == one.written_at)
+      used = one.path;
+    if (written_at(status) == one.written_at && std::cmp_equal(status.st_size, one.size)) {
       fs::remove(path);
       continue;
     }
     if (is_unreadable)
       fs::permissions(path,
                       fs::status(parent_of(path)).permissions() & static_cast<fs::perms>(0666));
-    if (!has_grown(*one)) continue;
+    if (!has_grown(one)) continue;
     std::ifstream whole(path, std::ios::binary);
     std::ofstream added(slot_ + "/added", std::ios::binary);
-    if (std::cmp_greater(status.st_size, one->size) &&
-        !(added << whole.seekg(static_cast<std::streamoff>(one->size)).rdbuf() << std::flush))
+    if (std::cmp_greater(status.st_size, one.size) &&
+        !(added << whole.seekg(static_cast<std::streamoff>(one.size)).rdbuf() << std::flush))
       fail("cannot write {}/added", slot_);
-    on_added(path_under(root_, one->path), slot_ + "/added");
+    on_added(path_under(root_, one.path), slot_ + "/added");
     fs::remove(path);
   }
   const std::string moved = has_lost_one ? remove_strays() : "";

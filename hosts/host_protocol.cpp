@@ -24,7 +24,7 @@ GPUHERD_ON_THE_WIRE(ToAgent);
 GPUHERD_ON_THE_WIRE(FromAgent);
 GPUHERD_ON_THE_WIRE(HostRecords);
 
-const std::string& checked_token(const std::string& token) {
+std::string checked_token(std::string token) {
   constexpr std::size_t kLongest = 100;
   if (token.empty() || token.size() > kLongest ||
       token.find_first_not_of("0123456789abcdef-") != std::string::npos)

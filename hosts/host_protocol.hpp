@@ -192,7 +192,7 @@ struct HostRecords {
 };
 
 // Tickets, queues and trees of code are names of files. Throws unless it is safe as that.
-const std::string& checked_token(const std::string& token);
+std::string checked_token(std::string token);
 
 // Makes the file of a proof, and returns its secret.
 std::string make_proof(const std::string& path);

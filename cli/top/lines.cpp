@@ -86,8 +86,9 @@ Line QueueLines::job_line(const JobReport& job) const {
     detail = progress(done, *time * (1 - done) / done);
   } else if (job.state == JobState::running) {
     // What it says is more telling than its command, which comes last.
-    if (JobReport saying = job; !(saying.description = last_line_of_log(job)).empty())
-      detail = job_detail(saying);
+    JobReport saying = job;
+    saying.description = last_line_of_log(job);
+    if (!saying.description.empty()) detail = job_detail(saying);
     detail = on_host(job.host, join(job.devices, ",")) + "  " + detail;
   }
   return {columns(std::to_string(job.id.value), job.name, name_of(job.state),

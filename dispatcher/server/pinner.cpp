@@ -31,6 +31,20 @@ std::string Pinner::Wanted::describe() const {
                         : "pulling " + join({images.begin(), images.end()}, ", ");
 }
 
+namespace {
+
+void for_each_path(KernelWork& kernel, const auto& change) {
+  for (PathUse& use : kernel.real_paths) change(use.path);
+  for (Argument& argument : kernel.arguments) {
+    auto* file = std::get_if<FileArray>(&argument);
+    if (file == nullptr) continue;
+    change(file->path);
+    change(file->to);
+  }
+}
+
+}  // namespace
+
 // A copy is gone when its job has ended, so what that job submits gets a copy of its own.
 void Pinner::leave_copy(Submit& request) const {
   const std::optional<std::string> root = request.submitter.environment.get("GPUHERD_SNAPSHOT");
@@ -54,17 +68,11 @@ void Pinner::leave_copy(Submit& request) const {
   for (JobGroup& group : request.submission.groups) restore(group.terms.on_end.folder);
   for (JobSpec& job : request.submission.jobs) {
     restore(job.on_end.folder);
-    if (auto* kernel = std::get_if<KernelWork>(&job.work)) {
-      for (PathUse& use : kernel->real_paths) restore(use.path);
-      for (Argument& argument : kernel->arguments) {
-        auto* file = std::get_if<FileArray>(&argument);
-        if (file == nullptr) continue;
-        restore(file->path);
-        restore(file->to);
-      }
+    auto* work = std::get_if<CommandWork>(&job.work);
+    if (work == nullptr) {
+      for_each_path(std::get<KernelWork>(job.work), restore);
       continue;
     }
-    auto* work = &std::get<CommandWork>(job.work);
     if (!copy->code.id.empty() && work->folder.starts_with(*root) &&
         work->snapshot.value_or(true) && !work->code) {
       work->snapshot = true;

@@ -22,13 +22,13 @@ constexpr std::chrono::seconds kWaitWorthTelling{5};
 }  // namespace
 
 std::shared_ptr<ProcessPool> ProcessPool::start(JobOrder order, PoolOptions options) {
-  auto pool = std::make_shared<ProcessPool>(std::move(order), options);
+  auto pool = std::make_shared<ProcessPool>(std::move(order), std::move(options));
   start_thread([pool] { pool->run(); });
   return pool;
 }
 
 ProcessPool::ProcessPool(JobOrder order, PoolOptions options)
-    : options_(options),
+    : options_(std::move(options)),
       scaler_(std::move(order), options_, calls_, health_, timer_, news_, wake_up_) {}
 
 void ProcessPool::set_initializer(std::shared_ptr<Constant> routine, Payload arguments) {

@@ -39,7 +39,7 @@ JobReport RemoteJob::run() {
   try {
     await_relay(ours);
     secret_ = make_proof(proof_);
-    relay_.emplace(std::move(ours)).send(RelayProof{.path = proof_});
+    relay_.emplace(std::exchange(ours, {})).send(RelayProof{.path = proof_});
     while (!end_) turn();
   } catch (const std::exception& error) {
     unlink(proof_.c_str());
