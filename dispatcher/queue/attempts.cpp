@@ -32,7 +32,7 @@ ResourceRequest avoiding(ResourceRequest request, std::set<Place> devices) {
 // The devices that a job could have, without the unhealthy and the paused ones.
 struct Alternatives {
   bool are_enough = false;
-  bool are_enough_free = false;
+  std::size_t free_places = 0;
 };
 
 Alternatives alternatives_for(const Scheduler& scheduler, const JobTable& jobs,
@@ -56,7 +56,7 @@ Alternatives alternatives_for(const Scheduler& scheduler, const JobTable& jobs,
       free += state.booking.fits_now(request.memory) && state.health.failed_attempts < 2 ? 1 : 0;
     }
     found.are_enough |= sound >= request.devices;
-    found.are_enough_free |= free >= request.devices;
+    found.free_places += free / std::max(request.devices, 1U);
   }
   return found;
 } catch (const Error&) {
@@ -294,8 +294,9 @@ void Attempts::judge_devices(QueuedJob& job, AttemptEnded& event) {
       .reason = event.reason,
       .submitted_at = job.admitted_at,
       .could_run_elsewhere = others.are_enough,
-      .is_followed =
-          !others.are_enough_free && (has_throttled || !scheduler_.waiting().lines().empty()),
+      // Jobs that have ended in the same turn leave places that are about to be taken.
+      .is_followed = (has_throttled && others.free_places == 0) ||
+                     scheduler_.first_in_line(others.free_places + 1).size() > others.free_places,
       .holds_up_sweep = has_throttled};
   if (health.on_failure(failure, jobs_.now().steady)) {
     event.outcome = outcome_to_start_over(job);
