@@ -1,5 +1,6 @@
 add_subdirectory(devices)
 add_subdirectory(kernel)
+add_subdirectory(mps)
 add_subdirectory(node)
 add_subdirectory(process)
 add_subdirectory(python)

@@ -100,6 +100,10 @@ void Arbiter::update(ClientId id, QueueState state) {
     // Only a decision brings it back.
     grant.use.is_suspended = use.is_suspended || before.is_suspended;
     if (grant.use.is_suspended || !use.gives_way) grant.is_asked_to_leave = false;
+    if (use.memory && *use.memory < grant.memory.value_or(UINT64_MAX)) {
+      grant.memory = use.memory;
+      state_.changed.insert(use.grant);
+    }
     if (use.name != before.name || grant.use.is_suspended != before.is_suspended) {
       grant.since = state_.now;
       state_.changed.insert(use.grant);

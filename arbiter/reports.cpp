@@ -81,7 +81,15 @@ ArbiterNews news_for(ArbiterState& state, const Scheduler& scheduler, ClientId i
       news.waiting.push_back({request, why_waiting(state, scheduler, client.uid, request)});
   }
   for (const auto& [device, reason] : state.pauses) news.paused.push_back(device);
+  news.claimed_by_others.resize(state.node->devices.size());
   for (const auto& [grant_id, grant] : state.grants) {
+    // A grant of its user without a dispatcher may be its own, from before a restart.
+    const bool may_be_own =
+        grant.client == id || (grant.client == ClientId{} && grant.uid == client.uid);
+    for (const DeviceIndex device : grant.devices) {
+      if (!may_be_own && !grant.use.is_suspended)
+        news.claimed_by_others[device] += grant.memory.value_or(0);
+    }
     if (grant.client == id) news.grants.push_back({grant_id, demand_for(state, grant)});
     news.is_alone = news.is_alone && grant.client == id;
   }
@@ -111,7 +119,8 @@ MachineStatus machine_status(ArbiterState& state, const Scheduler& scheduler) {
     if (state.pauses.contains(device)) shown.pause_reason = state.pauses.at(device);
     for (const auto& [process, since] : state.outsiders[device])
       shown.holders.push_back({process.uid, state.shares.user(process.uid).name, process.program,
-                               in_microseconds(since), process.bytes, process.pid});
+                               in_microseconds(since), process.bytes, process.pid, false,
+                               process.load_percent});
   }
   for (const auto& [id, grant] : state.grants) {
     if (grant.client == ClientId{}) {
@@ -125,7 +134,8 @@ MachineStatus machine_status(ArbiterState& state, const Scheduler& scheduler) {
                                                 in_microseconds(grant.since),
                                                 grant.memory,
                                                 {},
-                                                grant.use.is_suspended});
+                                                grant.use.is_suspended,
+                                                grant.use.load_percent});
   }
   for (const auto& [id, client] : state.clients) {
     UserStatus& user = users[client.uid];

@@ -24,7 +24,7 @@ gpuherd_program(gpuherd
   suspend.cpp trace.cpp update.cpp usage.cpp wait.cpp)
 target_include_directories(gpuherd PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 target_link_libraries(gpuherd PRIVATE gpuherd_cli gpuherd_host_links)
-add_dependencies(gpuherd gpuherd-agent gpuherd-meet
+add_dependencies(gpuherd gpuherd-agent gpuherd-meet gpuherd-warden
   gpuherd-arbiter gpuherd-bind gpuherd-checkpoint gpuherd-dispatcher gpuherd-keeper gpuherd-monitor gpuherd-worker)
 
 gpuherd_program(gpuherd-agent agent.cpp)

@@ -52,6 +52,10 @@ std::string detail_of(const Holder& holder) {
   return holder.is_suspended ? "suspended" : "";
 }
 
+std::string load_of(const Holder& holder) {
+  return holder.load_percent ? fmt::format("{}%", *holder.load_percent) : "";
+}
+
 }  // namespace
 
 MachineStatus ask_arbiter(const GetMachine& request) {
@@ -67,7 +71,7 @@ UsageReport ask_arbiter(const GetUsage& request) {
 }
 
 std::string machine_tables(const MachineStatus& machine, std::size_t columns) {
-  Table holders({"DEVICE", "JOB", "USER", ">SINCE", ">MEMORY", "DETAIL"});
+  Table holders({"DEVICE", "JOB", "USER", ">SINCE", ">MEMORY", ">LOAD", "DETAIL"});
   for (const SharedDevice& device : machine.devices) {
     if (const std::optional<std::string>& reason = device.pause_reason)
       holders.add({device.id,
@@ -75,14 +79,16 @@ std::string machine_tables(const MachineStatus& machine, std::size_t columns) {
                    "",
                    "",
                    "",
+                   "",
                    {"paused" + (reason->empty() ? "" : ": " + *reason), Style::yellow}});
     if (!device.pause_reason && device.holders.empty())
-      holders.add({device.id, "", "", "", "", "free"});
+      holders.add({device.id, "", "", "", "", "", "free"});
     for (const Holder& holder : device.holders) {
       const std::chrono::microseconds held(
           std::max<std::int64_t>(microseconds_now() - holder.since, 0));
       holders.add({device.id, holder.name, holder.user, format_duration(held),
-                   holder.memory ? format_size(*holder.memory) : "all", detail_of(holder)});
+                   holder.memory ? format_size(*holder.memory) : "all", load_of(holder),
+                   detail_of(holder)});
     }
   }
   Table users({">UID", "USER", ">RUNNING", ">QUEUED", ">RECENT USE", "WHY THEY WAIT"});
@@ -107,6 +113,7 @@ void write_holders(JsonWriter& json, const MachineStatus& machine, const Device&
         json.member("name", holder.name);
         json.member("since", static_cast<double>(holder.since) / 1e6);
         json.member("memory_bytes", holder.memory);
+        json.member("load_percent", holder.load_percent);
         json.member("suspended", holder.is_suspended);
         json.member("outside_pid", holder.outside_pid);
       });

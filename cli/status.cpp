@@ -137,8 +137,9 @@ int status_command(CommandLine& line) {
   Table jobs = job_table();
   std::uint64_t shown = 0;
   for (const GroupStatus& group : overview.groups) shown += group.tally.total();
+  const std::string advice = advice_on_packing(overview.groups);
   add_groups(jobs, std::move(overview.groups));
-  if (!jobs.empty()) print(jobs.text_within(terminal_width(stdout)) + '\n');
+  if (!jobs.empty()) print(jobs.text_within(terminal_width(stdout)) + '\n' + advice);
   std::string total = (machine ? "yours: " : "") + overview.tally.text();
   if (shown < overview.tally.total())
     total += fmt::format(" ({} not shown)", with_commas(overview.tally.total() - shown));

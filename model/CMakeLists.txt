@@ -7,7 +7,7 @@ gpuherd_library(gpuherd_model
   jobs/ranges.cpp jobs/record_file.cpp jobs/report.cpp jobs/same_terms.cpp jobs/shell_call.cpp jobs/sibling_index.cpp
   jobs/small_job.cpp jobs/source_tokens.cpp jobs/steps.cpp jobs/submission_checks.cpp jobs/typed_variables.cpp
   jobs/value_filter.cpp places.cpp protocols/codec.cpp protocols/keeper_protocol.cpp
-  protocols/ring.cpp protocols/version_check.cpp
+  protocols/mps_protocol.cpp protocols/ring.cpp protocols/version_check.cpp
   scheduling/job_requests.cpp scheduling/matching.cpp settings.cpp)
 target_link_libraries(gpuherd_model PUBLIC gpuherd_common)
 target_include_directories(gpuherd_model SYSTEM PRIVATE ${BOOST_HEADERS})

@@ -57,7 +57,7 @@ void StateFolder::remove() const {
   for (const std::string& part :
        {keepers(), keeper_count(), socket(), kernel_cache(), logs(), lock(), database(),
         database() + "-wal", database() + "-reserve", dispatcher_log(), dispatcher_log() + ".old",
-        path_ + "/settings.json", copies() + ".lock"}) {
+        path_ + "/settings.json", copies() + ".lock", mps()}) {
     std::filesystem::remove_all(part, ignored);
   }
   rmdir(copies().c_str());

@@ -32,6 +32,8 @@ class StateFolder {
   [[nodiscard]] std::string log_of(JobId job) const { return file_of(job, "log"); }
   [[nodiscard]] std::string end_hook_log_of(JobId job) const { return file_of(job, "on_end.log"); }
   [[nodiscard]] std::string copies() const { return path_ + "/copies"; }
+  // The wardens' sockets, and a record of each MPS server.
+  [[nodiscard]] std::string mps() const { return path_ + "/mps"; }
   [[nodiscard]] std::string hosts() const { return path_ + "/hosts"; }
   // What is on its way from other hosts, and the jobs that their queues run here.
   [[nodiscard]] std::string incoming() const { return path_ + "/incoming"; }

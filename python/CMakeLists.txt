@@ -27,7 +27,7 @@ find_package(nanobind CONFIG REQUIRED PATHS ${nanobind_folder} NO_DEFAULT_PATH)
 
 gpuherd_library(gpuherd_pool
   native/call_book.cpp native/call_source.cpp native/calls.cpp native/device_health.cpp native/peer.cpp
-  native/pool_hosts.cpp native/relay.cpp native/relay_protocol.cpp native/remote_job.cpp
+  native/pinned_copies.cpp native/pool_hosts.cpp native/relay.cpp native/relay_protocol.cpp native/remote_job.cpp
   native/pool_job.cpp native/pool_process.cpp native/process_pool.cpp native/scaler.cpp native/shared_memory.cpp)
 target_link_libraries(gpuherd_pool PUBLIC gpuherd_client gpuherd_host_links)
 

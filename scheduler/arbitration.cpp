@@ -143,7 +143,7 @@ void heed_arbiter(Node& node, const DecisionContext& context) {
 namespace {
 
 GrantUse use_of(const Node& node, const GrantBook::Grant& grant, Time now) {
-  GrantUse use{.grant = grant.grant, .is_suspended = grant.is_suspended};
+  GrantUse use{.grant = grant.grant, .is_suspended = grant.is_suspended, .memory = grant.memory};
   const Allocation* holder = node.find(grant.holder);
   if (holder == nullptr || holder->is_suspended) return use;
   use.priority = holder->rank.priority;
@@ -154,6 +154,7 @@ GrantUse use_of(const Node& node, const GrantBook::Grant& grant, Time now) {
       holder->reuse_key != 0 && holder->preemption == Preemption::never;
   use.gives_way = !is_slow_to_leave && (holder->gives_way_at(now) || leaves_after_its_call);
   use.is_idle = holder->is_idle;
+  use.load_percent = holder->load_percent;
   use.has_started_over = holder->has_started_over;
   return use;
 }

@@ -24,6 +24,13 @@ DeviceBooking DeviceBooking::vacated() const {
   return {{.memory_bytes = memory_bytes_, .exclusive = is_exclusive()}, most_jobs_};
 }
 
+std::uint64_t DeviceBooking::overdraft() const {
+  if (is_held_alone()) return usage_.excess_bytes;
+  const std::uint64_t wanted =
+      claimed_ + usage_.excess_bytes + std::max(usage_.foreign_bytes, claimed_by_others_);
+  return wanted - std::min(wanted, memory_bytes_);
+}
+
 bool DeviceBooking::fits_now(Claim claim) const {
   if (needs_it_alone(claim) && (jobs_ > 0 || is_in_use())) return false;
   return !is_held_alone() && jobs_ < most_jobs_ && claim.value_or(0) <= free_bytes();

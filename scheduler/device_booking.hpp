@@ -32,6 +32,7 @@ class DeviceBooking {
   void set_usage(const DeviceUsage& usage) { usage_ = usage; }
   // An arbiter sees to other people's programs, so they no longer count here.
   void set_arbitrated(bool is_arbitrated) { is_arbitrated_ = is_arbitrated; }
+  void set_claimed_by_others(std::uint64_t bytes) { claimed_by_others_ = bytes; }
   // The same device with nobody on it.
   [[nodiscard]] DeviceBooking vacated() const;
 
@@ -45,6 +46,11 @@ class DeviceBooking {
   [[nodiscard]] std::uint64_t claimed_bytes() const {
     return is_held_alone() ? memory_bytes_ : claimed_;
   }
+
+  // By the arbiter's other queues.
+  [[nodiscard]] std::uint64_t claimed_by_others() const { return claimed_by_others_; }
+  // What would be missing if everybody took what they have claimed.
+  [[nodiscard]] std::uint64_t overdraft() const;
 
   [[nodiscard]] bool fits_now(Claim claim) const;
   // True if it fits once our own jobs have ended.
@@ -79,6 +85,7 @@ class DeviceBooking {
   std::uint32_t jobs_ = 0;
   std::uint32_t held_alone_ = 0;  // two, while a job's devices pass to its orphans
   std::uint64_t claimed_ = 0;
+  std::uint64_t claimed_by_others_ = 0;
   DeviceUsage usage_;
   bool is_arbitrated_ = false;
 };

@@ -4,6 +4,7 @@
 #include "gpuherd/common/text/strings.hpp"
 #include "gpuherd/common/text/units.hpp"
 #include "gpuherd/model/hosts.hpp"
+#include "gpuherd/scheduler/packing.hpp"
 #include "gpuherd/scheduler/room.hpp"
 
 namespace gpuherd {
@@ -28,7 +29,7 @@ std::optional<Obstacle> obstacle_on(const Node& node, DeviceIndex device,
 }
 
 std::string explain_on(const Node& node, const ResourceRequest& request, const Match& match,
-                       Claim claim, Time now) {
+                       Claim claim, const Packing& packing, Time now) {
   if (const std::string& closed = node.why_closed_to(request); !closed.empty()) return closed;
   if (const std::string& shortage = node.hold(Node::Hold::shortage); !shortage.empty())
     return "commands are on hold: " + shortage;
@@ -42,6 +43,9 @@ std::string explain_on(const Node& node, const ResourceRequest& request, const M
                                                         : "waits for a free core";
   if (std::string why = explain_devices(node, request, match.devices, claim); !why.empty())
     return why;
+  for (const DeviceIndex device : match.devices) {
+    if (std::string why = packing.explain(device); !why.empty()) return why;
+  }
   const std::string& stale = node.hold(Node::Hold::stale_usage);
   return stale.empty() ? "waits for its turn" : stale;
 }
@@ -147,7 +151,8 @@ std::string explain_devices(const Node& node, const ResourceRequest& request,
   return fmt::format("needs {}; {} of {} are taken", need, obstacles.size(), devices.size());
 }
 
-std::string explain(const Scheduler& scheduler, AllocationId id, const ResourceRequest& request) {
+std::string explain(const Scheduler& scheduler, AllocationId id, Rank rank,
+                    const ResourceRequest& request) {
   if (request.task) return request.task->scheduler->explain(id);
   std::map<NodeId, Match> matches;
   try {
@@ -162,9 +167,11 @@ std::string explain(const Scheduler& scheduler, AllocationId id, const ResourceR
   for (const auto& [node_id, match] : matches) {
     const Node& node = scheduler.node(node_id);
     is_closed |= !node.why_closed_to(request).empty();
-    reasons.add(node, explain_on(node, request, match,
-                                 scheduler.claims().claim_of(request, node.spec(), match),
-                                 scheduler.now()));
+    reasons.add(
+        node,
+        explain_on(node, request, match, scheduler.claims().claim_of(request, node.spec(), match),
+                   {node, scheduler.claims(), scheduler.waiters(), request, rank.priority},
+                   scheduler.now()));
   }
   const std::string text = reasons.text(!is_closed);
   return request.nodes > 1

@@ -13,7 +13,8 @@ std::map<NodeId, Match> matching_nodes(const Scheduler& scheduler, const Resourc
 bool has_uncontested_room(const Scheduler& scheduler, const ResourceRequest& request);
 
 // Why the request has no allocation. For a nested task that is under way, it is empty.
-std::string explain(const Scheduler& scheduler, AllocationId id, const ResourceRequest& request);
+std::string explain(const Scheduler& scheduler, AllocationId id, Rank rank,
+                    const ResourceRequest& request);
 // Why too few of those devices can be had. Empty if enough can.
 std::string explain_devices(const Node& node, const ResourceRequest& request,
                             const std::vector<DeviceIndex>& devices, Claim claim);

@@ -2,6 +2,7 @@
 
 #include "gpuherd/common/error.hpp"
 #include "gpuherd/scheduler/explain.hpp"
+#include "gpuherd/scheduler/packing.hpp"
 
 namespace gpuherd {
 namespace {
@@ -38,12 +39,19 @@ void Forecast::Timeline::take(double part, Seconds from, Seconds duration) {
   ends_.emplace(from + duration, part);
 }
 
-Forecast::Parts Forecast::parts_of(const Slot& slot, Limit limit) {
+Forecast::Parts Forecast::parts_of(const Slot& slot, Limit limit, std::uint64_t packed_family,
+                                   bool uses_mps) {
   const Node& node = scheduler_.node(slot.node);
   NodeTimelines& timelines = nodes_[slot.node];
   Parts parts;
-  for (const DeviceIndex device : slot.devices)
-    parts.emplace_back(&timelines.devices[device], part_of(node, device, slot.memory));
+  const std::uint32_t load =
+      scheduler_.claims().footprint_of(packed_family).value_or(Footprint{}).load_percent;
+  for (const DeviceIndex device : slot.devices) {
+    const bool takes_turns = load > 0 && !(uses_mps && node.device(device).has_mps);
+    const double of_time = takes_turns ? ratio(1, (kFullLoad + load - 1) / load) : 0;
+    parts.emplace_back(&timelines.devices[device],
+                       std::max(part_of(node, device, slot.memory), of_time));
+  }
   if (slot.devices.empty())
     parts.emplace_back(&timelines.without_device, ratio(1, node.spec().jobs_without_device));
   for (const Resource resource : kResources) {
@@ -58,7 +66,8 @@ Forecast::Parts Forecast::parts_of(const Slot& slot, Limit limit) {
 void Forecast::add_running(AllocationId id, Limit limit, Seconds left) {
   const Allocation* allocation = scheduler_.find(id);
   if (allocation == nullptr || allocation->is_suspended) return;
-  for (const auto& [timeline, part] : parts_of(allocation->slot, limit))
+  for (const auto& [timeline, part] :
+       parts_of(allocation->slot, limit, allocation->packed_family, allocation->uses_mps))
     timeline->take(part, {}, left);
 }
 
@@ -94,7 +103,8 @@ std::optional<Seconds> Forecast::add_waiting(const ResourceRequest& request, Lim
   for (const auto& [node, match] : matching_nodes(scheduler_, request)) {
     const std::optional<Slot> slot = soonest_slot(scheduler_.node(node), request, match, earliest);
     if (!slot) continue;
-    Parts parts = parts_of(*slot, limit);
+    Parts parts =
+        parts_of(*slot, limit, request.learns_memory ? request.family : 0, request.uses_mps);
     Seconds start{};
     for (const auto& [timeline, part] : parts) start = std::max(start, timeline->free_at(part));
     if (!best || start < best->first) best = {start, std::move(parts)};

@@ -43,7 +43,7 @@ class Forecast {
   };
   using Parts = std::vector<std::pair<Timeline*, double>>;
 
-  Parts parts_of(const Slot& slot, Limit limit);
+  Parts parts_of(const Slot& slot, Limit limit, std::uint64_t packed_family, bool uses_mps);
   std::optional<Slot> soonest_slot(const Node& node, const ResourceRequest& request,
                                    const Match& match, Seconds earliest);
 

@@ -15,6 +15,13 @@ class LearnedClaims {
     peaks_[family] = std::max(peaks_[family], peak);
   }
 
+  void learn(std::uint64_t family, Footprint footprint) { footprints_[family] = footprint; }
+
+  [[nodiscard]] std::optional<Footprint> footprint_of(std::uint64_t family) const {
+    const auto found = footprints_.find(family);
+    return found != footprints_.end() ? std::optional(found->second) : std::nullopt;
+  }
+
   // `asked` stands for the request's own `memory`.
   [[nodiscard]] Claim claim_of(const ResourceRequest& request, std::uint64_t asked,
                                const NodeSpec& node, const Match& match) const {
@@ -37,6 +44,7 @@ class LearnedClaims {
 
  private:
   std::unordered_map<std::uint64_t, std::uint64_t> peaks_;
+  std::unordered_map<std::uint64_t, Footprint> footprints_;
 };
 
 }  // namespace gpuherd

@@ -22,8 +22,11 @@ void Node::set_distances(Distances distances, NearCpus near_cpus) {
 
 void Node::hear_arbiter(const Arbitration& arbitration) {
   grants_.update(arbitration);
-  for (DeviceIndex device = 0; device < devices_.size(); ++device)
+  const std::vector<std::uint64_t>& claimed = arbitration.news.claimed_by_others;
+  for (DeviceIndex device = 0; device < devices_.size(); ++device) {
     devices_[device].booking.set_arbitrated(grants_.shared()[device]);
+    devices_[device].booking.set_claimed_by_others(device < claimed.size() ? claimed[device] : 0);
+  }
 }
 
 const std::string& Node::why_closed_to(const ResourceRequest& request) const {
@@ -50,7 +53,10 @@ Allocation& Node::add(Allocation allocation) {
   } else {
     for (const DeviceIndex device : slot.devices) {
       devices_[device].booking.book(slot.memory);
-      devices_[device].holders.push_back(id);
+      std::vector<AllocationId>& holders = devices_[device].holders;
+      // Any others were marked when they joined.
+      if (!holders.empty()) at(holders.front()).has_shared = added.has_shared = true;
+      holders.push_back(id);
     }
     if (slot.devices.empty()) ++jobs_without_device_[added.depth];
     if (added.preemption != Preemption::never) preemptible_.insert(id);

@@ -19,6 +19,7 @@ struct DeviceState {
   std::string out_of_service;  // the reason, if its agent cannot use it
   DeviceHealth health;
   bool is_contested = false;  // its node has other work for it, behind which a job would wait
+  bool has_mps = false;
 
   // Empty unless it takes no work.
   [[nodiscard]] const std::string& why_set_aside() const {

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "gpuherd/scheduler/arbitration.hpp"
+#include "gpuherd/scheduler/packing.hpp"
 #include "gpuherd/scheduler/preemption.hpp"
 #include "gpuherd/scheduler/scoring.hpp"
 
@@ -18,7 +19,9 @@ Allocation allocation_for(AllocationId id, Rank rank, const ResourceRequest& req
           .depth = request.depth,
           .since = since,
           .ends_by = request.limit == Seconds::max() ? Time::max() : since + request.limit,
-          .is_guest = request.is_elastic};
+          .is_guest = request.is_elastic,
+          .packed_family = request.learns_memory ? request.family : 0,
+          .uses_mps = request.uses_mps};
 }
 
 bool NodeRound::is_worth_it(const Node& node, const WaitingRequests& waiting) {
@@ -55,13 +58,24 @@ std::vector<DeviceIndex> NodeRound::filter(Candidate& candidate) const {
   return reservations_.offered(candidate.request, match);
 }
 
+std::vector<DeviceIndex> NodeRound::open_among(std::vector<DeviceIndex> devices,
+                                               const Candidate& candidate) const {
+  if (!candidate.request.memory) return devices;
+  const Packing packing(node_, claims_, context_.waiters, candidate.request,
+                        candidate.rank.priority);
+  std::erase_if(devices,
+                [&](DeviceIndex device) { return packing.bound_on(device) != PackingBound::none; });
+  return devices;
+}
+
 NodeRound::Cost NodeRound::cost_of(Candidate candidate) const {
   std::vector<DeviceIndex> offered = filter(candidate);
   const ResourceRequest& request = candidate.request;
   const auto is_free = [&](DeviceIndex device) {
     return node_.booking(device).fits_now(request.memory);
   };
-  const auto free = static_cast<std::uint32_t>(std::ranges::count_if(offered, is_free));
+  const auto free =
+      static_cast<std::uint32_t>(std::ranges::count_if(open_among(offered, candidate), is_free));
   const bool fits = free >= request.devices &&
                     request.host.fits_within(reservations_.host_room()) && may_start(request) &&
                     (request.devices > 0 || node_.has_place_without_device(request.depth));
@@ -143,6 +157,12 @@ std::optional<NodeRound::Choice> NodeRound::choose(const Candidate& candidate,
     return Choice{.devices = node_.at(warm).slot.devices, .is_ready = true, .reused = warm};
   if (request.devices == 0) return choose_without_device(candidate);
   if (!secure_host(candidate)) return std::nullopt;
+  if (request.learns_memory) {
+    std::vector<DeviceIndex> open = open_among(offered, candidate);
+    if (open.size() < request.devices)
+      return Choice{.devices = soonest_free(node_, request, std::move(offered), context_.policy)};
+    offered = std::move(open);
+  }
 
   Choice choice;
   if (needs_grant(node_, request, offered)) {
@@ -249,12 +269,16 @@ void NodeRound::allocate(Plan plan) {
     slot.cpus = node_.host().choose_cpus(request.host[Resource::cores], slot.devices);
   }
   // A job that comes back from suspension adds what it has kept.
-  if (node_.find(candidate.owner) != nullptr) slot.host += node_.remove(candidate.owner).slot.host;
+  std::optional<Allocation> kept;
+  if (node_.find(candidate.owner) != nullptr) kept = node_.remove(candidate.owner);
+  if (kept) slot.host += kept->slot.host;
   if (grant != nullptr) {
     grant->holder = candidate.owner;
     grant->is_fresh = false;
   }
-  node_.add(allocation_for(candidate.owner, candidate.rank, request, slot, context_.now));
+  Allocation& added =
+      node_.add(allocation_for(candidate.owner, candidate.rank, request, slot, context_.now));
+  if (kept) added.packed_family = kept->packed_family;
   context_.decisions.emplace_back(Allocate{candidate.owner, std::move(slot), choice.reused,
                                            grant != nullptr ? grant->grant : GrantId{}});
 }

@@ -56,6 +56,9 @@ class NodeRound {
                                        const std::vector<DeviceIndex>& offered) const;
   // Takes out the devices that have just failed it, if others are free for it.
   void avoid_bad_records(const Candidate& candidate, std::vector<DeviceIndex>& offered) const;
+  // Those that jobs with "memory": "auto" have not filled in time or in cores.
+  [[nodiscard]] std::vector<DeviceIndex> open_among(std::vector<DeviceIndex> devices,
+                                                    const Candidate& candidate) const;
   // True if it can have its part of the host now. If not, it reserves that.
   bool secure_host(const Candidate& candidate);
   // Nothing if it has to wait without reserving devices.

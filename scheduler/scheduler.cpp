@@ -159,6 +159,14 @@ void Scheduler::rebook(AllocationId id, std::vector<DeviceIndex> devices) {
   host.add(std::move(allocation));
 }
 
+void Scheduler::shrink(AllocationId id, std::uint64_t claim) {
+  Node& host = node(node_of_.at(id));
+  Allocation allocation = host.remove(id);
+  allocation.slot.memory = claim;
+  host.add(std::move(allocation));
+  if (GrantBook::Grant* grant = host.grants().held_by(id)) grant->memory = claim;
+}
+
 void Scheduler::release(AllocationId id) {
   while (const auto other = other_nodes_.extract(id)) node(other.mapped()).remove(id);
   const auto entry = node_of_.extract(id);
@@ -208,6 +216,7 @@ ResourceRequest Scheduler::suspend(AllocationId id) {
   slot.cpus.clear();
   allocation.is_suspended = true;
   allocation.is_revoked = false;
+  allocation.load_percent.reset();
   host.add(std::move(allocation));
   if (GrantBook::Grant* grant = host.grants().held_by(id)) grant->is_suspended = true;
   return way_back;

@@ -32,6 +32,8 @@ class Scheduler {
   void adopt_other(AllocationId id, const ResourceRequest& request, Slot slot);
   // For one that was adopted while its node lacked some of its devices.
   void rebook(AllocationId id, std::vector<DeviceIndex> devices);
+  // One that has had its devices alone keeps only that claim, also of its grant.
+  void shrink(AllocationId id, std::uint64_t claim);
   // It does nothing for an id that has no allocation.
   void release(AllocationId id);
   // The allocation outlives its job under the new id, for the next request with its reuse key.

@@ -10,7 +10,7 @@ namespace {
 auto line_of(const ResourceRequest& request) {
   return std::tuple(request.devices, request.memory.has_value() || request.learns_memory,
                     request.learns_memory ? request.family : 0, least_of(request.host, {{1, 1}}),
-                    request.depth, request.is_elastic, request.nodes,
+                    request.depth, request.is_elastic, request.nodes, request.uses_mps,
                     // Near a node's end no limit fits where a long one does not, and a line's
                     // search relies on smaller sizes fitting better.
                     request.limit == Seconds::max());

@@ -20,7 +20,7 @@ Sampler::Sampler(EventLoop& loop, const std::vector<Device>& devices,
   for (const Device& device : devices) request_.devices.push_back({device.pci, device.uuid});
 }
 
-void Sampler::ask() try {
+void Sampler::ask(std::vector<std::int32_t> timed) try {
   constexpr std::chrono::seconds kPatience{10};
   if (!helper_) {
     helper_.emplace(loop_,
@@ -31,6 +31,7 @@ void Sampler::ask() try {
                       helper_.reset();
                     });
   }
+  request_.timed = std::move(timed);
   helper_->link().send(request_);
   // A long turn of our own, such as a huge submission, must not pass for NVML's silence.
   helper_->link().flush();
@@ -58,7 +59,9 @@ void Sampler::on_failure(const std::string& what) {
 }
 
 void Sampler::on_answer(const Sample& sample) {
-  if (!is_asking_ || sample.devices.size() != request_.devices.size()) return;
+  if (!is_asking_ || sample.devices.size() != request_.devices.size() ||
+      sample.cpu_times.size() != request_.timed.size())
+    return;
   request_.with_distances = false;
   failures_in_a_row_ = 0;
   has_known_a_device_ =

@@ -22,7 +22,7 @@ class Sampler {
           OnSample on_sample);
 
   // The first sample has the distances.
-  void ask();
+  void ask(std::vector<std::int32_t> timed = {});
   [[nodiscard]] bool is_asking() const { return is_asking_; }
   // False once NVML is known to know none of the devices.
   [[nodiscard]] bool is_useful() const { return is_useful_; }

@@ -50,6 +50,10 @@ class Accountant {
       });
       if (owner != commands.end()) {
         account_.bytes_by_keeper[owner->keeper_pid] += process.bytes;
+        if (process.load_percent)
+          account_.load_by_keeper[owner->keeper_pid] += *process.load_percent;
+        if (process.computes && !process.is_mps_client)
+          account_.keepers_outside_mps.insert(owner->keeper_pid);
       } else if (process.pid == worker_pid) {
         usage().guest_bytes += process.bytes;
       } else if (process.lineage.empty() && does_work(process)) {

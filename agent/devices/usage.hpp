@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <map>
 #include <optional>
+#include <set>
 #include <span>
 #include <vector>
 
@@ -25,6 +26,7 @@ struct RunningCommand {
   WorkId work;
   std::string name;
   Time process_since;
+  bool is_for_mps = false;
 };
 
 struct Account {
@@ -32,6 +34,8 @@ struct Account {
   std::uint64_t our_bytes = 0;
   std::map<std::int32_t, std::uint64_t> bytes_by_keeper;
   std::vector<GpuProcess> strangers;  // those that can be seen, and seem to do work
+  std::map<std::int32_t, std::uint32_t> load_by_keeper;
+  std::set<std::int32_t> keepers_outside_mps;  // with a process that is no client
 };
 
 // A program's own context is not to keep its pool off the card. Its memory still counts.

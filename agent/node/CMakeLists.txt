@@ -1,2 +1,2 @@
-gpuherd_library(gpuherd_agent agent.cpp arbiter_link.cpp gpu_monitor.cpp)
+gpuherd_library(gpuherd_agent agent.cpp arbiter_link.cpp gpu_monitor.cpp usage_reports.cpp)
 target_link_libraries(gpuherd_agent PUBLIC gpuherd_kernel_runner gpuherd_process_runner)

@@ -123,6 +123,9 @@ void ArbiterLink::handle(ArbiterNews& news, Channel& /*channel*/) {
   news.paused = as_ours(news.paused);
   for (WaitReason& reason : news.waiting) reason.request.devices = as_ours(reason.request.devices);
   news.held_by_others = as_ours(news.held_by_others);
+  const std::vector<std::uint64_t> claimed = std::exchange(news.claimed_by_others, {});
+  for (const DeviceIndex theirs : their_index_)
+    news.claimed_by_others.push_back(theirs < claimed.size() ? claimed[theirs] : 0);
   Arbitration arbitration{shared_, std::move(news)};
   if (!take_arriving_grants()) return arriving_.clear();
   for (auto& [granted, pipe] : std::exchange(arriving_, {})) {

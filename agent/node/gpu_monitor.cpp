@@ -81,10 +81,17 @@ void GpuMonitor::ask() {
   sampled_commands_.clear();
   for (const auto& [job, command] : commands_.running()) {
     const Allocation* allocation = node_.find(command.work);
-    if (allocation == nullptr || !allocation->is_suspended) sampled_commands_.push_back(command);
+    if (allocation != nullptr && allocation->is_suspended) continue;
+    sampled_commands_.push_back(command);
+    // It may have changed since the start.
+    if (allocation != nullptr) sampled_commands_.back().memory = allocation->slot.memory;
   }
-  for (const auto& [id, process] : commands_.warm_processes()) sampled_commands_.push_back(process);
-  sampler_->ask();
+  for (const auto& [id, process] : commands_.warm_processes()) {
+    sampled_commands_.push_back(process);
+    if (const Allocation* allocation = node_.find(id))
+      sampled_commands_.back().memory = allocation->slot.memory;
+  }
+  sampler_->ask(reports_.begin_sample(sampled_commands_));
 }
 
 void GpuMonitor::on_sample(const Sample* sample) {
@@ -103,11 +110,7 @@ void GpuMonitor::on_sample(const Sample* sample) {
     if (seen && !seen->fault.empty())
       events_.report(DeviceFaulted{node_.id(), device, seen->fault});
     if (seen) readings_[device] = {*seen, account};
-    for (const RunningCommand& command : sampled_commands_) {
-      const auto used = account.bytes_by_keeper.find(command.keeper_pid);
-      if (used != account.bytes_by_keeper.end())
-        events_.report(MemorySeen{{command.work, command.attempt.number}, device, used->second});
-    }
+    if (seen) reports_.report(device, *sample, account, sampled_commands_, EventLoop::now());
   }
   has_failed_ = sample == nullptr;
   fresh_until_ = has_failed_ ? Time() : EventLoop::now() + (2 * kPeriod);

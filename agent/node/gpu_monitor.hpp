@@ -5,6 +5,7 @@
 
 #include "gpuherd/agent/devices/sampler.hpp"
 #include "gpuherd/agent/kernel/kernel_runner.hpp"
+#include "gpuherd/agent/node/usage_reports.hpp"
 #include "gpuherd/agent/process/process_runner.hpp"
 
 namespace gpuherd {
@@ -45,6 +46,7 @@ class GpuMonitor {
   Node& node_;
   const KernelRunner& kernels_;
   const ProcessRunner& commands_;
+  UsageReports reports_{events_, node_};
   std::optional<Sampler> sampler_;
   bool has_distances_ = false;
   Time fresh_until_{};

@@ -4,6 +4,7 @@
 
 #include <fmt/core.h>
 
+#include "gpuherd/agent/mps/control.hpp"
 #include "gpuherd/common/devices/visibility.hpp"
 #include "gpuherd/common/fail.hpp"
 #include "gpuherd/common/posix/helper_programs.hpp"
@@ -12,6 +13,7 @@
 #include "gpuherd/model/jobs/job_environment.hpp"
 #include "gpuherd/model/jobs/result_lines.hpp"
 #include "gpuherd/model/jobs/shell_call.hpp"
+#include "gpuherd/model/protocols/mps_protocol.hpp"
 
 namespace gpuherd {
 
@@ -24,10 +26,35 @@ std::vector<std::string> ids_of(const Setup& setup, const std::vector<DeviceInde
 
 namespace {
 
+// By themselves, JAX and TensorFlow take most of a card at once.
+Environment variables_for_sharing(const CommandWork& work, const Environment& present) {
+  Environment variables;
+  if (work.gpus == 0 || (!work.memory && !work.has_auto_memory())) return variables;
+  const auto is_set = [&](const char* name) {
+    return present.get(name) || work.variables.get(name);
+  };
+  if (!is_set("XLA_PYTHON_CLIENT_PREALLOCATE") && !is_set("XLA_PYTHON_CLIENT_MEM_FRACTION") &&
+      !is_set("XLA_CLIENT_MEM_FRACTION"))
+    variables.set("XLA_PYTHON_CLIENT_PREALLOCATE", "false");
+  if (!is_set("TF_FORCE_GPU_ALLOW_GROWTH")) variables.set("TF_FORCE_GPU_ALLOW_GROWTH", "true");
+  return variables;
+}
+
+// A job that a client of MPS has submitted has a card and a claim of its own.
+void drop_submitters_mps(Environment& environment) {
+  const bool is_own_server =
+      environment.get(kMpsPipeVariable).value_or("").starts_with(kOwnPipeFolders);
+  if (is_own_server || environment.get(kWardenVariable)) environment.unset(kMpsLimitVariable);
+  if (is_own_server) environment.unset(kMpsPipeVariable);
+  environment.unset(kWardenVariable);
+}
+
 Environment environment_for(const Setup& setup, const Start& order, const JobDescription& job) {
   const auto& work = std::get<CommandWork>(job.spec.work);
   Environment environment = job.origin->submitter.environment;
   environment.set("PWD", work.folder);
+  drop_submitters_mps(environment);
+  environment.set_all(variables_for_sharing(work, environment));
 
   // Many libraries count the machine's cores, and not those that they may use.
   if (work.host.cpus > 0) environment.set("OMP_NUM_THREADS", std::to_string(work.host.cpus));
@@ -35,7 +62,8 @@ Environment environment_for(const Setup& setup, const Start& order, const JobDes
   std::vector<const Device*> devices(order.slot.devices.size());
   std::ranges::transform(order.slot.devices, devices.begin(),
                          [&](DeviceIndex device) { return &setup.devices[device]; });
-  show_only(environment, devices, setup.settings.device_uuids);
+  // An MPS server numbers the cards that it sees anew.
+  show_only(environment, devices, setup.settings.device_uuids || order.uses_mps);
   environment.set("GPUHERD_DEVICES", join(ids_of(setup, order.slot.devices), ","));
   mark_as_job(environment, job.origin->submitter.environment, setup.folder);
   return environment;
@@ -49,6 +77,7 @@ ContainerOrder container_for(const Setup& setup, const Start& order, const JobDe
                            .own_variables = work.variables,
                            .mounts = work.mounts,
                            .has_own_cpus = !order.slot.cpus.empty()};
+  container.own_variables.set_all(variables_for_sharing(work, {}));
   if (work.code) container.mounts.push_back(work.code->root);
   for (const std::string& entry : job.origin->submitter.environment.entries) {
     for (const char* start : {"PATH=", "HOME=", "XDG_", "DOCKER_", "CONTAINER"}) {
@@ -96,6 +125,9 @@ RunCommand keeper_order_for(const Setup& setup, Attempt attempt, const Start& or
                         identity.follows_others, identity.way_back};
   }
   command.meeting = identity.meeting;
+  command.shares_watched_card =
+      order.slot.memory && !work.gives_way && !order.slot.devices.empty() &&
+      setup.devices[order.slot.devices[0]].view().vendor == Vendor::nvidia;
   if (!work.container.empty()) command.container = container_for(setup, order, job);
   const bool is_warm = order.reused != AllocationId{};
   if (work.call)

@@ -8,6 +8,7 @@
 #include "gpuherd/common/text/strings.hpp"
 #include "gpuherd/model/jobs/command_outcome.hpp"
 #include "gpuherd/model/jobs/job_environment.hpp"
+#include "gpuherd/model/protocols/mps_protocol.hpp"
 
 namespace gpuherd {
 namespace {
@@ -34,8 +35,17 @@ ProcessRunner::ProcessRunner(const Setup& setup, EventLoop& loop, EventSink& eve
           setup, loop, events, scheduler,
           [this](Attempt attempt, const auto& outcome) { on_ended(attempt, outcome); },
           [this](AllocationId holder) { on_vacated(holder); }),
+      wardens_(setup, loop),
       suspender_(setup, events, keepers_, std::move(bytes_on_gpu)),
-      hold_timer_(loop) {}
+      hold_timer_(loop) {
+  offer_mps();
+}
+
+void ProcessRunner::offer_mps() {
+  Node& node = scheduler_.node(kLocalNode);
+  for (DeviceIndex device = 0; device < node.device_count(); ++device)
+    node.device(device).has_mps = wardens_.why_no_server(setup_.devices[device]).empty();
+}
 
 void ProcessRunner::start(AttemptId attempt, const Start& order, JobDescription job) {
   auto& work = std::get<CommandWork>(job.spec.work);
@@ -50,13 +60,17 @@ void ProcessRunner::start(AttemptId attempt, const Start& order, JobDescription 
   if (command.call) command.call->needs_new_process = beginning.needs_new_process;
   const std::vector<int> descriptors = connect_streams(command, order);
   try {
+    if (const std::string why = wardens_.prepare(command, order); !why.empty())
+      events_.report(AttemptProgressed{.attempt = attempt, .warnings = {without_mps(why)}});
+    const bool is_for_mps = order.uses_mps && command.mps;
     running_[job.id] = {.attempt = {job.id, attempt.number},
                         .keeper_pid = keepers_.run(std::move(command), descriptors, order.reused),
                         .devices = order.slot.devices,
                         .memory = order.slot.memory,
                         .work = attempt.work,
                         .name = public_name(job),
-                        .process_since = beginning.process_since};
+                        .process_since = beginning.process_since,
+                        .is_for_mps = is_for_mps};
   } catch (const Error& error) {
     warm_.end_call(job.id, nullptr, EventLoop::now());
     events_.report(AttemptEnded{attempt, JobState::queued});
@@ -127,6 +141,7 @@ void ProcessRunner::add_new_devices() {
       command.devices = allocation->slot.devices;
   }
   keepers_.book_orphans_again();
+  offer_mps();
 }
 
 void ProcessRunner::stop(AttemptId attempt) {
@@ -183,6 +198,10 @@ void ProcessRunner::on_ended(Attempt attempt, const std::optional<CommandEnded>&
       outcome && outcome->stays_warm ? keepers_.warm_process_of(command.keeper_pid) : WorkId{};
   if (warm != WorkId{}) warm_.keep(warm, std::move(command));
 
+  const Isolation isolation = outcome ? outcome->isolation : Isolation::none;
+  // Its warden may have died, and need not have been this dispatcher's child.
+  if (isolation == Isolation::own_context) wardens_.sweep();
+
   JobReport found;
   Verdict verdict = judge_attempt(outcome, found);
   events_.report(
@@ -195,7 +214,9 @@ void ProcessRunner::on_ended(Attempt attempt, const std::optional<CommandEnded>&
                    outcome ? std::optional(outcome->log_bytes) : std::nullopt,
                    warm,
                    verdict.ran_out_of_memory,
-                   outcome && outcome->cause == Cause::broken});
+                   outcome && outcome->cause == Cause::broken,
+                   0,
+                   isolation});
 }
 
 }  // namespace gpuherd

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "gpuherd/agent/process/suspender.hpp"
+#include "gpuherd/agent/process/wardens.hpp"
 #include "gpuherd/agent/python/warm_processes.hpp"
 
 namespace gpuherd {
@@ -55,6 +56,7 @@ class ProcessRunner final : public Runner {
   [[nodiscard]] const RunningCommand* find(WorkId work) const;
   void on_ended(Attempt attempt, const std::optional<CommandEnded>& outcome);
   void on_vacated(AllocationId holder);
+  void offer_mps();
   void hold_commands(const std::string& problem);
 
   const Setup& setup_;
@@ -62,6 +64,7 @@ class ProcessRunner final : public Runner {
   Scheduler& scheduler_;
   const GrantHandles& grants_;
   Keepers keepers_;
+  Wardens wardens_;
   Suspender suspender_;
   WarmProcesses warm_;
   std::map<JobId, RunningCommand> running_;

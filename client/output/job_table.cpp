@@ -74,11 +74,24 @@ std::string job_detail(const JobReport& job) {
   if (job.attempts > 1 && job.state != JobState::queued)
     parts.push_back(fmt::format("attempt {}", job.attempts));
   if (job.peak_memory) parts.push_back("peak " + format_size(*job.peak_memory));
+  if (job.load_percent) parts.push_back(fmt::format("load {}%", *job.load_percent));
   parts.insert(parts.end(), job.warnings.begin(), job.warnings.end());
   if (job.description != job.name)
     parts.push_back(shortened(job.description, kLongestShownDescription));
   std::erase(parts, "");
   return join(parts, "; ");
+}
+
+constexpr const char* kHowToPack =
+    "--memory auto runs several on each, and --mps is faster still\n";
+
+std::string advice_on_packing(const std::vector<GroupStatus>& groups) {
+  for (const GroupStatus& group : groups) {
+    if (group.tally[JobState::queued] > 0 &&
+        std::ranges::any_of(group.examples, &JobReport::leaves_card_idle))
+      return fmt::format("{} leaves its cards mostly idle; {}", printable(group.name), kHowToPack);
+  }
+  return "";
 }
 
 bool is_folded(const GroupStatus& group) {
@@ -177,6 +190,10 @@ void Summary::add(const JobReport& job) {
   if (job.from_earlier_run) return;
   if (job.started_at != 0) first_start_ = std::min(first_start_, job.started_at);
   last_finish_ = std::max(last_finish_, job.finished_at);
+  if (!job.leaves_card_idle || job.state != JobState::succeeded) return;
+  ++idle_jobs_;
+  last_start_ = std::max(last_start_, job.started_at);
+  first_finish_ = std::min(first_finish_, job.finished_at);
 }
 
 std::string Summary::text() const {
@@ -201,6 +218,9 @@ std::string Summary::text() const {
     devices.add({id, with_commas(load.jobs), any_rows ? with_commas(load.rows) : ""});
   if (!devices.empty()) text += devices.text() + '\n';
 
+  // Jobs that have all run at once had no need to share.
+  if (2 * idle_jobs_ > tally_.total() && last_start_ >= first_finish_)
+    text += fmt::format("these jobs left their cards mostly idle; {}", kHowToPack);
   text += tally_.text();
   if (first_start_ <= last_finish_)
     text += " in " + format_duration(std::chrono::microseconds(last_finish_ - first_start_));

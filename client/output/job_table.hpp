@@ -31,6 +31,9 @@ std::string on_host(const std::string& host, const std::string& device);
 std::string job_detail(const JobReport& job);
 
 // Whether only some of its jobs are listed, under a line for them all.
+// A line for the sweeps that wait while their jobs leave their cards mostly idle, or nothing.
+std::string advice_on_packing(const std::vector<GroupStatus>& groups);
+
 bool is_folded(const GroupStatus& group);
 // The state that stands for a whole group.
 JobState leading_state(const Tally& tally);
@@ -77,6 +80,9 @@ class Summary {
   Tally tally_;
   std::int64_t first_start_ = INT64_MAX;
   std::int64_t last_finish_ = 0;
+  std::int64_t last_start_ = 0;
+  std::int64_t first_finish_ = INT64_MAX;
+  std::uint64_t idle_jobs_ = 0;
 };
 
 }  // namespace gpuherd

@@ -40,6 +40,7 @@ void write_job_members(JsonWriter& json, const JobReport& job) {
     for (const Share& share : job.shares) json.member(share.device, share.rows);
   });
   json.member("peak_memory_bytes", job.peak_memory);
+  json.member("load_percent", job.load_percent);
   json.member("warnings", job.warnings);
   json.member("output_tail", unless_empty(job.output_tail));
   json.member("submitted_at", seconds_since_1970(job.submitted_at));

@@ -17,6 +17,7 @@
 #include "gpuherd/common/fail.hpp"
 #include "gpuherd/common/posix/file.hpp"
 #include "gpuherd/common/posix/poll.hpp"
+#include "gpuherd/common/posix/process_tree.hpp"
 #include "gpuherd/common/text/escape.hpp"
 #include "gpuherd/common/text/strings.hpp"
 
@@ -264,6 +265,23 @@ Process::Process(pid_t pid) : pid_(pid), handle_(open_pidfd(pid)) {
 
 void Process::signal(int number) const {
   syscall(kPidfdSendSignal, handle_.get(), number, nullptr, 0);
+}
+
+Process::Fate Process::fate() const {
+  // PIDFD_GET_INFO, which older headers lack.
+  struct Info {
+    std::uint64_t mask = 0;
+    std::array<std::uint32_t, 13> ids{};
+    std::int32_t wait_status = 0;
+  };
+  constexpr std::uint64_t kHasExited = 8;
+  pollfd ended{fd(), POLLIN, 0};
+  const bool has_ended = poll(&ended, 1, 0) > 0;
+  const std::optional<ProcessEntry> entry = look_up_process(pid_);
+  if (Info info{kHasExited};
+      ioctl(fd(), _IOWR(0xFF, 11, Info), &info) == 0 && (info.mask & kHasExited) != 0)
+    return {true, info.wait_status};
+  return {has_ended, entry && entry->is_exiting ? std::optional(entry->wait_status) : std::nullopt};
 }
 
 int Process::reap() const {

@@ -96,6 +96,12 @@ class Process {
   [[nodiscard]] pid_t pid() const { return pid_; }
   [[nodiscard]] int fd() const { return handle_.get(); }
   void signal(int number) const;
+  struct Fate {
+    bool has_ended = false;
+    std::optional<int> wait_status;
+  };
+  // For one that is not a child. Before Linux 6.15 its status is gone once it has been reaped.
+  [[nodiscard]] Fate fate() const;
   // For a child only. Blocks until it has ended.
   int reap() const;  // NOLINT(modernize-use-nodiscard): not everyone cares how it ended
 

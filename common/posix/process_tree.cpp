@@ -25,6 +25,8 @@ std::optional<ProcessEntry> look_up_process(pid_t pid) {
   }
   // The name before these fields may itself hold spaces and brackets.
   const std::vector<std::string> fields = split(trim(line.substr(line.rfind(')') + 1)), ' ');
+  constexpr int kFlagsField = 6;
+  constexpr std::uint64_t kExitingFlag = 4;
   constexpr int kThreadsField = 17;
   constexpr std::size_t kStartField = 19;
   constexpr std::size_t kExitField = 49;
@@ -47,7 +49,8 @@ std::optional<ProcessEntry> look_up_process(pid_t pid) {
                       time_in(11) + time_in(12) + time_in(13) + time_in(14),
                       fields[0] == "D",
                       fields.size() > kExitField ? pid_in(kExitField) : 0,
-                      fields[0] == "T"};
+                      fields[0] == "T",
+                      (parse_digits(fields[kFlagsField]).value_or(0) & kExitingFlag) != 0};
 }
 
 std::chrono::milliseconds time_since_boot() {

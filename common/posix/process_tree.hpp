@@ -25,6 +25,8 @@ struct ProcessEntry {
   int wait_status = 0;      // of a zombie
   bool is_stopped = false;  // as by Ctrl-Z, and not by a debugger
 
+  bool is_exiting = false;  // it may already have its `wait_status`
+
   [[nodiscard]] bool has_ended() const { return zombie && threads <= 1; }
 };
 

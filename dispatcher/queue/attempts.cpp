@@ -4,22 +4,12 @@
 
 #include "gpuherd/common/error.hpp"
 #include "gpuherd/common/text/strings.hpp"
-#include "gpuherd/common/text/units.hpp"
 #include "gpuherd/model/hosts.hpp"
 #include "gpuherd/model/scheduling/matching.hpp"
 #include "gpuherd/scheduler/explain.hpp"
 
 namespace gpuherd {
 namespace {
-
-std::string warning_of_excess(std::uint64_t claim, std::uint64_t used) {
-  return fmt::format("exceeded its claim of {}: it used {}", format_size(claim), format_size(used));
-}
-
-// A foreground job's input may be used up, and its output has been passed on.
-JobState outcome_to_start_over(const QueuedJob& job) {
-  return job.status.foreground ? JobState::failed : JobState::running;
-}
 
 ResourceRequest avoiding(ResourceRequest request, std::set<Place> devices) {
   if (devices.empty() && (!request.where || request.where->avoid.empty())) return request;
@@ -79,7 +69,7 @@ std::vector<Slot> slots_of(const AttemptRecord& attempt, const ResourceRequest& 
     if (node == scheduler.nodes().end()) return {};
     slots.push_back({.node = node->first,
                      .devices = devices_with_ids(node->second.spec().devices, ids),
-                     .memory = request.learns_memory ? attempt.learned_claim : request.memory,
+                     .memory = request.memory,
                      .cpus = slots.empty() ? attempt.cpus : std::vector<std::uint32_t>(),
                      .host = request.host});
   }
@@ -117,11 +107,13 @@ void Attempts::follow(Allocate& decision) {
   };
   job.attempt->host = note_place(slot);
   for (const Slot& other : decision.others) job.attempt->host += "," + note_place(other);
-  if (job.terms.request.learns_memory) job.attempt->learned_claim = slot.memory;
+  job.attempt->claim = slot.memory;
+  job.attempt->isolation = job.isolation;
   jobs_.move_to(job, JobState::running);
-  jobs_.order_once_stored(job, Start{std::move(decision.slot), decision.reused,
-                                     job.terms.request.reuse_key, decision.grant, job.fresh_since,
-                                     std::move(decision.others), job.attempt->started_at});
+  jobs_.order_once_stored(
+      job, Start{std::move(decision.slot), decision.reused, job.terms.request.reuse_key,
+                 decision.grant, job.fresh_since, std::move(decision.others),
+                 job.attempt->started_at, job.terms.request.uses_mps});
 }
 
 void Attempts::follow(const Revoke& decision) {
@@ -191,6 +183,7 @@ void Attempts::handle(AttemptProgressed& event) {
   if (event.peak_memory) attempt.peak_memory = event.peak_memory;
   if (event.code) attempt.code = std::move(event.code);
   std::ranges::move(event.warnings, std::back_inserter(attempt.warnings));
+  if (event.footprint) claims_.on_settled(*job, *event.footprint);
   if (!event.shares.empty()) {
     attempt.shares = std::move(event.shares);
     attempt.devices.clear();
@@ -205,35 +198,6 @@ void Attempts::handle(const SealChanged& event) {
   job->attempt->sealed = event.sealed;
   jobs_.note(*job);
   jobs_.order_once_stored(*job, Recover{.sealed = event.sealed});
-}
-
-void Attempts::handle(const MemorySeen& event) {
-  QueuedJob* job = jobs_.find_running(event.attempt);
-  const Allocation* allocation = scheduler_.find(event.attempt.work);
-  if (job == nullptr || allocation == nullptr) return;
-  AttemptRecord& attempt = *job->attempt;
-  const Node& node = scheduler_.node(job->node);
-  const Claim claim =
-      job->terms.request.learns_memory ? attempt.learned_claim : job->terms.request.memory;
-  const bool is_its_own = allocation->has_device(event.device);
-  const bool is_excess = is_its_own && claim && event.bytes > *claim;
-  const std::vector<std::string> before = attempt.warnings;
-  const bool is_new_peak = event.bytes > attempt.peak_memory;
-  if (!is_its_own) {
-    const std::string warning =
-        fmt::format("used {}, which it was not given", node.spec().devices[event.device].id);
-    if (std::ranges::count(before, warning) == 0) attempt.warnings.push_back(warning);
-  } else if (is_new_peak && is_excess) {
-    std::erase(attempt.warnings, warning_of_excess(*claim, attempt.peak_memory.value_or(0)));
-    attempt.warnings.push_back(warning_of_excess(*claim, event.bytes));
-  }
-  if (is_new_peak) attempt.peak_memory = event.bytes;
-  if (is_new_peak || attempt.warnings != before) jobs_.note(*job);
-
-  const bool is_shared =
-      node.booking(event.device).jobs() > 1 || node.grants().shared()[event.device];
-  if (is_excess && is_shared && (policy_.enforces_memory || node.grants().news().enforces_memory))
-    suspensions_.evict(*job, Eviction::outgrown);
 }
 
 void Attempts::handle(DeviceFaulted& event) {
@@ -278,8 +242,7 @@ void Attempts::judge_devices(QueuedJob& job, AttemptEnded& event) {
     return health.on_success(*allocation, jobs_.now().steady);
   job.terms.request = avoiding(job.terms.request, {});
   // A card that is too small for a job is not broken.
-  if (job.attempt->eviction == Eviction::outgrown ||
-      (event.outcome == JobState::failed && (event.ran_out_of_memory || !job.is<phase::Running>())))
+  if (event.outcome == JobState::failed && (event.ran_out_of_memory || !job.is<phase::Running>()))
     return health.on_own_fault(job.work);
   if (event.outcome != JobState::failed) return;
 
@@ -299,7 +262,7 @@ void Attempts::judge_devices(QueuedJob& job, AttemptEnded& event) {
                      scheduler_.first_in_line(others.free_places + 1).size() > others.free_places,
       .holds_up_sweep = has_throttled};
   if (health.on_failure(failure, jobs_.now().steady)) {
-    event.outcome = outcome_to_start_over(job);
+    event.outcome = job.outcome_to_start_over();
     event.reason += ", on an unhealthy device";
   }
   if (others.are_enough && health.keeps_failing(allocation->slot))
@@ -308,9 +271,7 @@ void Attempts::judge_devices(QueuedJob& job, AttemptEnded& event) {
 
 void Attempts::allow_for_eviction(QueuedJob& job, AttemptEnded& event) {
   if (job.status.cancelled) return;
-  ResourceRequest& request = job.terms.request;
   AttemptRecord& attempt = *job.attempt;
-  const std::uint64_t peak = attempt.peak_memory.value_or(0);
   if (attempt.eviction == Eviction::finished) {
     // It has ended by itself first, or has never begun.
     if (event.outcome != JobState::cancelled) attempt.eviction = Eviction::none;
@@ -319,28 +280,13 @@ void Attempts::allow_for_eviction(QueuedJob& job, AttemptEnded& event) {
     job.status.last_attempt = job.status.attempts;
     return;
   }
-  const bool was_evicted =
-      event.outcome == JobState::cancelled && attempt.eviction != Eviction::none;
-  if ((was_evicted && attempt.eviction == Eviction::preempted) ||
-      (event.was_broken_by_move && request.preemption == Preemption::by_priority)) {
-    event.outcome = outcome_to_start_over(job);
-    if (was_evicted) event.reason = "gave way to other work";
+  const bool was_preempted =
+      event.outcome == JobState::cancelled && attempt.eviction == Eviction::preempted;
+  if (was_preempted ||
+      (event.was_broken_by_move && job.terms.request.preemption == Preemption::by_priority)) {
+    event.outcome = job.outcome_to_start_over();
+    if (was_preempted) event.reason = "gave way to other work";
     job.has_started_over = true;
-    return;
-  }
-  if (was_evicted) {
-    event.outcome = JobState::failed;
-    event.reason = fmt::format(
-        "was stopped for using {} of a shared GPU, with a claim of {}", format_size(peak),
-        format_size((request.learns_memory ? attempt.learned_claim : request.memory).value_or(0)));
-  }
-  if (!request.learns_memory) return;
-  if (event.outcome == JobState::succeeded && peak > 0)
-    scheduler_.claims().learn(request.family, peak);
-  if ((was_evicted || event.ran_out_of_memory) && attempt.learned_claim) {
-    // The record keeps it for the next dispatcher.
-    request.memory = attempt.learned_claim = 2 * std::max(*attempt.learned_claim, peak);
-    event.outcome = outcome_to_start_over(job);
   }
 }
 
@@ -363,7 +309,11 @@ void Attempts::handle(AttemptEnded& event) {
   AttemptRecord& attempt = *job->attempt;
   const JobState as_it_ended =
       attempt.eviction == Eviction::outgrown ? JobState::failed : event.outcome;
-  judge_devices(*job, event);
+  if (claims_.judge(*job, event)) {
+    scheduler_.health().on_own_fault(job->work);
+  } else {
+    judge_devices(*job, event);
+  }
   suspensions_.begin_to_end(*job);
   suspensions_.forget(*job);
   release_allocation(*job, event);

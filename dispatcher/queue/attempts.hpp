@@ -1,6 +1,6 @@
 #pragma once
 
-#include "gpuherd/dispatcher/queue/suspensions.hpp"
+#include "gpuherd/dispatcher/queue/claims.hpp"
 #include "gpuherd/dispatcher/queue/waiting_jobs.hpp"
 
 namespace gpuherd {
@@ -16,11 +16,12 @@ struct QueuePolicy {
 class Attempts {
  public:
   Attempts(JobTable& jobs, Scheduler& scheduler, WaitingJobs& waiting, Suspensions& suspensions,
-           QueuePolicy policy)
+           Claims& claims, QueuePolicy policy)
       : jobs_(jobs),
         scheduler_(scheduler),
         waiting_(waiting),
         suspensions_(suspensions),
+        claims_(claims),
         policy_(std::move(policy)) {}
 
   void follow(Allocate& decision);
@@ -33,7 +34,7 @@ class Attempts {
 
   void handle(AttemptProgressed& event);
   void handle(const SealChanged& event);
-  void handle(const MemorySeen& event);
+
   void handle(AttemptEnded& event);
   void handle(DeviceFaulted& event);
   void handle(const DevicesAdded& event);
@@ -50,6 +51,7 @@ class Attempts {
   Scheduler& scheduler_;
   WaitingJobs& waiting_;
   Suspensions& suspensions_;
+  Claims& claims_;
   QueuePolicy policy_;
 };
 

@@ -98,9 +98,9 @@ struct WaitChanged {
 // The dispatcher's own node has gained devices, on which adopted jobs may be running.
 struct DevicesAdded {};
 
-using Event =
-    std::variant<Admitted, Released, OutcomeInherited, Updated, HeldByUser, SuspendedByUser,
-                 FinishedByUser, Cancelled, SweepChanged, NameResolved, WaitChanged, AttemptEnded,
-                 AttemptProgressed, SealChanged, MemorySeen, Moved, DeviceFaulted, DevicesAdded>;
+using Event = std::variant<Admitted, Released, OutcomeInherited, Updated, HeldByUser,
+                           SuspendedByUser, FinishedByUser, Cancelled, SweepChanged, NameResolved,
+                           WaitChanged, AttemptEnded, AttemptProgressed, SealChanged, UsageSeen,
+                           CardOverdrawn, Moved, DeviceFaulted, DevicesAdded>;
 
 }  // namespace gpuherd

@@ -50,12 +50,17 @@ struct QueuedJob {
   bool awaits_client = false;     // it runs in the foreground, and its client has not come yet
   bool is_witness = false;        // its next attempt is an extra one, to judge a device by
   bool has_started_over = false;  // because it gave way
+  Isolation isolation = Isolation::none;
 
   template <class... Phases>
   [[nodiscard]] bool is() const {
     return (std::holds_alternative<Phases>(phase) || ...);
   }
   [[nodiscard]] bool has_started() const { return status.state == JobState::running; }
+  // A foreground job's input may be used up, and its output has been passed on.
+  [[nodiscard]] JobState outcome_to_start_over() const {
+    return status.foreground ? JobState::failed : JobState::running;
+  }
   [[nodiscard]] Rank rank() const { return {terms.priority, work.value}; }
   // A job from inside another goes first, since that may hold the device that an earlier one needs.
   [[nodiscard]] Rank rank_for_paths() const {

@@ -12,6 +12,8 @@ void JobQueue::apply(Event event, Moment now) {
           waiting_.handle(held);
         } else if constexpr (requires { attempts_.handle(held); }) {
           attempts_.handle(held);
+        } else if constexpr (requires { claims_.handle(held); }) {
+          claims_.handle(held);
         } else if constexpr (requires { suspensions_.handle(held); }) {
           suspensions_.handle(held);
         } else {
@@ -54,7 +56,7 @@ void JobQueue::handle(Admitted& event) {
                               .status = std::move(event.status),
                               .admitted_at = jobs_.now().steady});
   if (event.attempt) {
-    if (job.terms.request.learns_memory) job.terms.request.memory = event.attempt->learned_claim;
+    Claims::restore(job, *event.attempt);
     job.has_started_over = event.attempt->eviction == Eviction::preempted;
   }
   waiting_.admit(job, std::move(event.unplaceable));

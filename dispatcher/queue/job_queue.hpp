@@ -12,7 +12,8 @@ class JobQueue {
   JobQueue(Scheduler& scheduler, const QueuePolicy& policy)
       : scheduler_(scheduler),
         waiting_(jobs_, scheduler, policy.slice),
-        attempts_(jobs_, scheduler, waiting_, suspensions_, policy) {}
+        claims_(jobs_, scheduler, suspensions_, policy.enforces_memory),
+        attempts_(jobs_, scheduler, waiting_, suspensions_, claims_, policy) {}
 
   void apply(Event event, Moment now);
   // Starts what can be started. Replaces `effects` with all that is to be done since the last call.
@@ -68,6 +69,7 @@ class JobQueue {
   JobTable jobs_;
   WaitingJobs waiting_;
   Suspensions suspensions_{jobs_, scheduler_};
+  Claims claims_;
   Attempts attempts_;
   NestedWaits nested_waits_{jobs_, waiting_, scheduler_};
   std::int32_t highest_priority_ = 0;  // since the queue was last empty

@@ -23,12 +23,12 @@ std::string why_waiting(const JobQueue& queue, JobId id) {
   if (!scheduler.hold().empty()) return scheduler.hold();
   if (job->is<phase::Suspending>()) return "is being suspended";
   if (const auto* suspended = std::get_if<phase::Suspended>(&job->phase))
-    return job->status.held
-               ? "suspended until `gpuherd release`"
-               : "suspended, and " + explain(scheduler, job->work, *suspended->way_back);
+    return job->status.held ? "suspended until `gpuherd release`"
+                            : "suspended, and " +
+                                  explain(scheduler, job->work, job->rank(), *suspended->way_back);
   if (scheduler.find(job->work) != nullptr) return "";
   if (!job->has_started() && !job->is<phase::Pending>()) return queue.waiting().explain(*job);
-  return explain(scheduler, job->work, job->terms.request);
+  return explain(scheduler, job->work, job->rank(), job->terms.request);
 }
 
 std::vector<JobId> next_in_line(const JobQueue& queue) {

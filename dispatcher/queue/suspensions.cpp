@@ -52,6 +52,7 @@ void Suspensions::handle(Moved& event) {
   }
   attempt.warnings.push_back(warning_of(refusal));
   job->status.held = false;
+  job->status.reason.clear();
   order_move(*job, false);
   const Allocation& allocation = *scheduler_.find(job->work);
   if (allocation.preemption == Preemption::by_priority && allocation.is_revoked)
@@ -75,6 +76,8 @@ void Suspensions::set_pending(QueuedJob& job, bool is_pending) {
 
 void Suspensions::come_back(QueuedJob& job, const Slot& slot) {
   job.attempt->cpus = slot.cpus;
+  job.attempt->claim = slot.memory;
+  job.status.reason.clear();
   order_move(job, false);
 }
 

@@ -7,6 +7,7 @@
 
 #include "gpuherd/common/text/strings.hpp"
 #include "gpuherd/model/jobs/result_lines.hpp"
+#include "gpuherd/model/scheduling/matching.hpp"
 
 namespace gpuherd {
 namespace {
@@ -27,6 +28,20 @@ void add_turns(std::vector<JobReport>& jobs, const Turns& turns) {
     job.place = turn->second.place;
     job.expected_start = turn->second.expected_start;
   }
+}
+
+// Two of its like would fit in time and in memory.
+bool leaves_card_idle(const JobReport& job, const CommandWork& work, const Scheduler& scheduler) {
+  if (work.memory || work.has_auto_memory() || work.gives_way || job.devices.size() != 1 ||
+      !job.peak_memory || !job.footprint || job.footprint->load_percent >= 50)
+    return false;
+  for (const auto& [id, node] : scheduler.nodes()) {
+    if (id == kLocalNode ? !job.host.empty() : job.host != node.spec().name) continue;
+    for (const DeviceIndex device : devices_with_ids(node.spec().devices, job.devices))
+      return !node.booking(device).is_exclusive() &&
+             *job.peak_memory < node.booking(device).memory_bytes() / 3;
+  }
+  return false;
 }
 
 }  // namespace
@@ -86,6 +101,8 @@ JobReport Reports::complete(JobReport report) const {
       report.result_file = result_file_beside(report.log);
     }
     if (command == nullptr || !command->on_behalf_of) report.inputs.clear();
+    report.leaves_card_idle =
+        command != nullptr && leaves_card_idle(report, *command, queue_.scheduler());
     describe_in(report, spec);
   } catch (const Error&) {
     report.description.clear();  // A queued job gives the damage as its reason.
@@ -99,9 +116,13 @@ JobReport Reports::complete(JobReport report) const {
   }
   const Allocation* allocation = queue_.scheduler().find(job->work);
   report.suspended = allocation != nullptr && allocation->is_suspended;
+  if (allocation != nullptr) report.load_percent = allocation->load_percent;
   report.why_not_suspended = queue_.suspensions().why_not_suspended(*job);
   std::string why = why_waiting(queue_, report.id);
-  if (!report.reason.empty() && report.state == JobState::running) why = report.reason;
+  if (!report.reason.empty() && report.state == JobState::running)
+    why = report.suspended && !job->is<phase::Ending>()
+              ? fmt::format("{} (it {})", why, report.reason)
+              : report.reason;
   if (!report.reason.empty() && report.state == JobState::queued)
     why += fmt::format(" (attempt {}: {})", report.attempts, report.reason);
   report.reason = std::move(why);
@@ -144,6 +165,7 @@ DeviceStatus Reports::device_status(const Node& node, DeviceIndex device) const 
   status.device = node.spec().devices[device];
   status.paused = status.paused || node.paused()[device];
   status.set_aside = state.why_set_aside();
+  status.has_mps = state.has_mps;
   status.reserved_bytes = state.booking.claimed_bytes();
   for (const AllocationId holder : state.holders) {
     if (job_of(holder) != JobId{}) status.jobs.push_back(job_of(holder));

@@ -72,8 +72,12 @@ AttemptRecord read_attempt(Cells& cells) {
   attempt.warnings = items_of(cells.text(), '\0');
   attempt.result = cells.text();
   attempt.cpus = cpus_in(cells.text());
-  cells.take(attempt.learned_claim, attempt.moves, attempt.eviction, attempt.host, attempt.inputs);
+  cells.take(attempt.claim, attempt.moves, attempt.eviction, attempt.host, attempt.inputs);
   attempt.code = code_in(cells.text());
+  std::optional<std::uint32_t> load;
+  std::uint32_t cores = 0;
+  cells.take(load, cores, attempt.isolation);
+  if (load) attempt.footprint = {*load, cores};
   return attempt;
 }
 
@@ -102,6 +106,8 @@ JobReport StoredJob::report() const {
   report.held = status.held;
   report.host = latest.host;
   report.inputs = latest.inputs;
+  report.footprint = latest.footprint;
+  report.isolation = latest.isolation;
   if (latest.code) report.code = *latest.code;
   report.finished_early =
       status.state == JobState::succeeded && latest.eviction == Eviction::finished;
@@ -129,13 +135,15 @@ void write_attempt(Database& database, JobId job, const AttemptRecord& attempt) 
   if (attempt.code) code = Codes(database).note_use(*attempt.code, {job, job});
   database.run(
       "REPLACE INTO attempts VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, "
-      "?, ?, ?, ?)",
+      "?, ?, ?, ?, ?, ?, ?)",
       job, attempt.number, attempt.state, attempt.reason, attempt.started_at, attempt.finished_at,
       attempt.boot, attempt.sealed, attempt.rows, attempt.exit_code, attempt.signal,
       attempt.timed_out, attempt.peak_memory, attempt.output_tail, join(attempt.devices, ","),
       join(rows, ","), join(attempt.warnings, std::string(1, '\0')),
-      fmt::format("{}", fmt::join(attempt.cpus, ",")), attempt.learned_claim, attempt.moves,
-      attempt.eviction, attempt.host, code, attempt.inputs);
+      fmt::format("{}", fmt::join(attempt.cpus, ",")), attempt.claim, attempt.moves,
+      attempt.eviction, attempt.host, code, attempt.inputs,
+      attempt.footprint ? std::optional(attempt.footprint->load_percent) : std::nullopt,
+      attempt.footprint.value_or(Footprint{}).core_percent, attempt.isolation);
   if (!attempt.result.empty()) {
     database.run("REPLACE INTO results VALUES (?, ?)", job, attempt.result);
   } else if (attempt.number > 1) {
@@ -151,7 +159,7 @@ std::vector<StoredJob> read_jobs(Database& database, JobRange range, std::uint64
       "number, latest.state, latest.reason, started_at, latest.finished_at, boot, sealed, "
       "row_count, exit_code, signal, timed_out, peak_memory, output_tail, "
       "devices, rows_by_device, warnings, json, cpus, learned_claim, moves, eviction, host, "
-      "inputs, codes.record FROM jobs "
+      "inputs, codes.record, load_percent, core_percent, isolation FROM jobs "
       "LEFT JOIN attempts AS latest ON latest.job = jobs.id AND number = attempts "
       "LEFT JOIN codes ON codes.id = code "
       "LEFT JOIN results ON results.job = jobs.id WHERE jobs.id BETWEEN ? AND ? ORDER BY jobs.id",

@@ -190,6 +190,13 @@ constexpr const char* kFormat8 = R"sql(
   PRAGMA user_version = 8;
 )sql";
 
+constexpr const char* kFormat9 = R"sql(
+  ALTER TABLE attempts ADD load_percent INTEGER;
+  ALTER TABLE attempts ADD core_percent INTEGER NOT NULL DEFAULT 0;
+  ALTER TABLE attempts ADD isolation INTEGER NOT NULL DEFAULT 0;
+  PRAGMA user_version = 9;
+)sql";
+
 // Format 1 has only the latest attempt of each job.
 void spread_into_columns(Database& database, JobId job, JobState state, std::string_view bytes) {
   JobRecord record;
@@ -258,8 +265,8 @@ void convert_records_of_format_1(Database& database) {
 }
 
 // Entry n leads from format n to format n + 1. Entries are only ever added.
-constexpr std::array kMigrations{kFormat1, kFormat2, kFormat3, kFormat4,
-                                 kFormat5, kFormat6, kFormat7, kFormat8};
+constexpr std::array kMigrations{kFormat1, kFormat2, kFormat3, kFormat4, kFormat5,
+                                 kFormat6, kFormat7, kFormat8, kFormat9};
 
 }  // namespace
 

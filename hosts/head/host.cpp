@@ -212,6 +212,7 @@ void Host::refresh_devices() {
     DeviceStatus status{.device = own.spec().devices[device]};
     describe(status);
     own.device(device).out_of_service = is_up_ ? status.set_aside : "";
+    own.device(device).has_mps = status.has_mps;
     own.device(device).is_contested =
         status.has_other_queues || contested_until_[device] > EventLoop::now();
   }
@@ -227,6 +228,7 @@ void Host::describe(DeviceStatus& status) const {
   status.foreign_bytes = told->foreign_bytes;
   status.load_percent = told->load_percent;
   status.celsius = told->celsius;
+  status.has_mps = told->has_mps;
   status.warm_processes = told->warm_processes;
   status.has_other_queues = told->has_other_queues;
 }

@@ -115,8 +115,10 @@ void HostRunner::start(AttemptId attempt, const Start& order, JobDescription job
         .submitter = described->origin->submitter}));
     auto* work = std::get_if<CommandWork>(&orders.back()->submission.jobs[0].work);
     if (work == nullptr) continue;
-    work->learns_memory = false;
+    // A job that has its card alone gives up what it does not need on both ends.
+    work->learns_memory = work->has_auto_memory() && !slot.memory;
     work->memory = slot.memory;
+    work->mps = order.uses_mps;
     if (place.size > 1) join_gang(*work, place);
   }
   if (attempt.number > 1) unlink(folder_.result_file_of(described->id).c_str());
@@ -328,8 +330,12 @@ void HostRunner::send_code(Host& host, const std::string& id) {
 }
 
 void HostRunner::on_news(GuestAttempt& attempt, Part& part, GuestNews& news) {
-  part.latest = std::move(news.report);
+  const JobReport before = std::exchange(part.latest, std::move(news.report));
   const JobReport& report = part.latest;
+  if (report.state == JobState::running && report.footprint &&
+      (!before.footprint || before.peak_memory != report.peak_memory))
+    events_.report(AttemptProgressed{
+        .attempt = attempt.id, .peak_memory = report.peak_memory, .footprint = report.footprint});
   if (report.state != JobState::queued) part.waits_since.reset();
   if (report.state == JobState::queued && !part.waits_since) part.waits_since = EventLoop::now();
   if (!attempt.move || news.heeded != attempt.move->number || (report.held && !report.suspended))
@@ -419,6 +425,7 @@ void HostRunner::finish(GuestAttempt& attempt) {
                              .rows = report.rows,
                              .started_at = report.finished_at != 0 ? report.started_at : 0,
                              .peak_memory = report.peak_memory};
+  if (report.state == JobState::succeeded) progress.footprint = report.footprint;
   for (const Share& share : report.shares) {
     if (!devices_with_ids(scheduler_.node(ended->parts[0].slot.node).spec().devices, {share.device})
              .empty())
@@ -482,6 +489,7 @@ void HostRunner::describe(WorkId work, JobReport& report) const {
     report.shares = told.shares;
     report.peak_memory = std::max(report.peak_memory, told.peak_memory);
     report.suspended |= told.suspended;
+    report.load_percent = std::max(report.load_percent, told.load_percent);
     if (const auto& failure = around_.host(part.slot.node).failure()) {
       report.reason = fmt::format(
           "{} is unreachable{}: {}", part.host,

@@ -123,7 +123,9 @@ struct CommandWork {
   std::optional<Code> code;  // as it was submitted
   std::optional<Image> image;
   std::uint32_t nodes = 1;
+  bool mps = false;
 
+  [[nodiscard]] bool has_auto_memory() const { return learns_memory || (mps && !memory); }
   [[nodiscard]] bool runs_snapshot() const { return snapshot.value_or(false); }
 
   void set_text(std::string command, const std::string& shell_to_use);
@@ -138,7 +140,7 @@ struct CommandWork {
     return std::tie(self.arguments, self.variables, self.folder, self.gpus, self.memory,
                     self.on_behalf_of, self.shell, self.call, self.gives_way, self.host, self.grace,
                     self.log, self.learns_memory, self.preemptible, self.fills_id, self.snapshot,
-                    self.container, self.mounts, self.code, self.image, self.nodes);
+                    self.container, self.mounts, self.code, self.image, self.nodes, self.mps);
   }
 };
 

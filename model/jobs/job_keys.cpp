@@ -148,8 +148,18 @@ const std::vector<JobKey>& job_keys() {
        .help = "GPU memory per device, or auto; with it, jobs share a card",
        .details = "Without it, the job has its cards alone. `20GiB` and `20G` are binary, and "
                   "`20GB` is decimal. "
-                  "[`auto`](suspending.md#memory-without-guessing) learns it from the jobs of the "
+                  "[`auto`](packing.md#memory-without-guessing) learns it from the jobs of the "
                   "same name"},
+      {.name = "mps",
+       .type = types::flag(),
+       .applies_to = kProcesses,
+       .member = member<&CommandWork::mps>(),
+       .unset_by = UnsetBy::null,
+       .option = "",
+       .summary = "{key}",
+       .is_for_pools = true,
+       .help = "Share its card through NVIDIA's MPS, and not in turns",
+       .details = "Without `memory`, that is `auto`. See [MPS](packing.md#mps)"},
       {.name = "preemptible",
        .type = types::flag(),
        .applies_to = kProcesses,

@@ -49,11 +49,13 @@ struct AttemptRecord : AttemptResult {
   std::uint64_t rows = 0;
   std::optional<std::uint64_t> peak_memory;
   std::vector<std::uint32_t> cpus;
-  std::optional<std::uint64_t> learned_claim;
+  std::optional<std::uint64_t> claim;  // that it has booked, or that the next attempt is to have
   std::uint32_t moves = 0;  // the orders to leave its GPU and to come back, which take turns
   Eviction eviction = Eviction::none;
   std::string host;  // empty for the dispatcher's own
   std::shared_ptr<const Code> code;
+  std::optional<Footprint> footprint;
+  Isolation isolation = Isolation::none;  // for the attempts to come
 
   [[nodiscard]] bool is_to_be_away() const { return moves % 2 == 1; }
 };

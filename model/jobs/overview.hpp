@@ -59,6 +59,7 @@ struct DeviceStatus {
   std::string host;                  // empty for the dispatcher's own
   bool has_other_queues = false;     // on a shared machine
   bool has_library_jobs = false;     // which have no ids
+  bool has_mps = false;
 
   [[nodiscard]] std::string state() const {
     if (!set_aside.empty()) return "set aside";
@@ -70,7 +71,7 @@ struct DeviceStatus {
     return std::tie(self.device, self.worker_pid, self.paused, self.set_aside, self.jobs,
                     self.reserved_bytes, self.our_bytes, self.foreign_bytes, self.load_percent,
                     self.celsius, self.warm_processes, self.host, self.has_other_queues,
-                    self.has_library_jobs);
+                    self.has_library_jobs, self.has_mps);
   }
 };
 

@@ -11,6 +11,7 @@
 #include "gpuherd/model/jobs/parameter.hpp"
 #include "gpuherd/model/jobs/pins.hpp"
 #include "gpuherd/model/jobs/ranges.hpp"
+#include "gpuherd/model/scheduling/sharing.hpp"
 
 namespace gpuherd {
 
@@ -71,7 +72,11 @@ struct JobReport {
   std::optional<Code> code;       // that its latest attempt ran
   bool finished_early = false;
   std::string result_file;
-  std::string inputs;  // of a job that is run for another queue; see InputStamps
+  std::string inputs;                  // of a job that is run for another queue; see InputStamps
+  std::optional<Footprint> footprint;  // once it has settled, or has ended
+  std::optional<std::uint32_t> load_percent;  // now
+  bool leaves_card_idle = false;              // it has one alone, and could share it
+  Isolation isolation = Isolation::none;
 
   [[nodiscard]] std::uint64_t rows_done() const;
   // Of a kernel job's rows, from 0 to 1.
@@ -84,7 +89,8 @@ struct JobReport {
         self.submitted_at, self.started_at, self.finished_at, self.command_timed_out,
         self.description, self.result, self.parameters, self.group, self.log, self.held, self.place,
         self.expected_start, self.host, self.from_earlier_run, self.suspended,
-        self.why_not_suspended, self.code, self.finished_early, self.result_file, self.inputs);
+        self.why_not_suspended, self.code, self.finished_early, self.result_file, self.inputs,
+        self.footprint, self.load_percent, self.leaves_card_idle, self.isolation);
   }
 };
 

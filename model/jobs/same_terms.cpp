@@ -42,7 +42,7 @@ bool start_alike(const CommandWork& one, const CommandWork& other) {
   if (work == nullptr || others == nullptr || work->call.has_value() != others->call.has_value())
     return false;
   if (work->call && (one.group != other.group || !start_alike(*work, *others))) return false;
-  if (work->learns_memory && base_name(one.name) != base_name(other.name)) return false;
+  if (work->has_auto_memory() && base_name(one.name) != base_name(other.name)) return false;
   if (!work->shell && work->arguments.at(0) != others->arguments.at(0)) return false;
   return one.on_end.command.empty() == other.on_end.command.empty() &&
          are_equal_except(one, other, one.name, one.parameters, one.group, one.on_end) &&

@@ -21,6 +21,8 @@ void check_command(const CommandWork& command, bool foreground) {
          kMaxNodesOfJob);
   if (command.nodes > 1 && (command.preemptible || command.learns_memory))
     fail(R"(a job on several hosts cannot be "preemptible", or have "memory": "auto")");
+  if (command.mps && (command.nodes > 1 || command.gpus > 1))
+    fail(R"(a job with "mps" has one GPU)");
   if (!command.call) return;
   const PythonCall& call = *command.call;
   checked_function_name(call.function);

@@ -67,11 +67,14 @@ struct GrantUse {
   bool is_suspended = false;
   bool awaits_jobs = false;
   bool has_started_over = false;  // it then no longer gives way to other users' jobs that would
+  std::optional<std::uint64_t> memory;  // if it is less than was granted, the rest is given back
+  std::optional<std::uint32_t> load_percent;
 
   bool operator==(const GrantUse&) const = default;
   static auto fields(auto& self) {
     return std::tie(self.grant, self.name, self.priority, self.gives_way, self.is_idle,
-                    self.is_suspended, self.awaits_jobs, self.has_started_over);
+                    self.is_suspended, self.awaits_jobs, self.has_started_over, self.memory,
+                    self.load_percent);
   }
 };
 
@@ -171,11 +174,12 @@ struct ArbiterNews {
   std::vector<DeviceIndex> held_by_others;
   std::vector<WaitReason> waiting;
   bool enforces_memory = false;
+  std::vector<std::uint64_t> claimed_by_others;  // on each device
 
   bool operator==(const ArbiterNews&) const = default;
   static auto fields(auto& self) {
     return std::tie(self.grants, self.paused, self.reason, self.is_alone, self.held_by_others,
-                    self.waiting, self.enforces_memory);
+                    self.waiting, self.enforces_memory, self.claimed_by_others);
   }
 };
 
@@ -187,10 +191,11 @@ struct Holder {
   std::optional<std::uint64_t> memory;
   std::optional<std::int32_t> outside_pid;  // of a program that was started without gpuherd
   bool is_suspended = false;
+  std::optional<std::uint32_t> load_percent;
 
   static auto fields(auto& self) {
     return std::tie(self.uid, self.user, self.name, self.since, self.memory, self.outside_pid,
-                    self.is_suspended);
+                    self.is_suspended, self.load_percent);
   }
 };
 

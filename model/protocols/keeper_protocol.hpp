@@ -18,6 +18,7 @@
 #include "gpuherd/common/wire/helper_descriptors.hpp"
 #include "gpuherd/model/ids.hpp"
 #include "gpuherd/model/jobs/input_stamps.hpp"
+#include "gpuherd/model/scheduling/sharing.hpp"
 
 namespace gpuherd {
 
@@ -94,6 +95,18 @@ struct ContainerOrder {
   }
 };
 
+// The MPS server that the command's processes are clients of.
+struct MpsOrder {
+  std::string warden;  // its socket
+  bool is_own_server = false;
+  std::string card;
+  std::optional<std::uint64_t> limit;  // on each process's memory
+
+  static auto fields(auto& self) {
+    return std::tie(self.warden, self.is_own_server, self.card, self.limit);
+  }
+};
+
 struct RunCommand {
   Attempt attempt;
   std::vector<std::string> arguments;
@@ -123,6 +136,8 @@ struct RunCommand {
   std::optional<SnapshotOrder> snapshot;
   std::optional<ContainerOrder> container;
   std::vector<std::string> meeting;  // see BatchIdentity
+  std::optional<MpsOrder> mps;
+  bool shares_watched_card = false;  // so its failure may be the fault of a neighbour
 
   [[nodiscard]] std::optional<ContainerHandle> handle_for(std::int32_t keeper) const {
     if (!container || !container->image.needs_removal()) return std::nullopt;
@@ -138,8 +153,8 @@ struct RunCommand {
                     self.awaits_leftovers, self.caller_pid, self.job_key, self.devices, self.call,
                     self.log_is_users, self.result_file, self.has_terminal, self.grant,
                     self.checkpoint_timeout, self.has_input, self.flushes_log, self.shown_id,
-                    self.named, self.needs_master_port, self.snapshot, self.container,
-                    self.meeting);
+                    self.named, self.needs_master_port, self.snapshot, self.container, self.meeting,
+                    self.mps, self.shares_watched_card);
   }
 };
 
@@ -200,7 +215,8 @@ struct CommandEnded {
   bool stays_warm = false;  // the call's process lives on, until the keeper is told to leave
   std::string result;
   bool log_tells_of_full_gpu = false;
-  std::string inputs;  // see InputStamps
+  std::string inputs;                     // see InputStamps
+  Isolation isolation = Isolation::none;  // that it needs, since its MPS server was damaged
 
   // For what went wrong around the command. One that has failed already keeps its own reason.
   void fail_because(std::string why) {
@@ -212,7 +228,7 @@ struct CommandEnded {
   static auto fields(auto& self) {
     return std::tie(self.attempt, self.cause, self.wait_status, self.problem, self.finished_at,
                     self.log_bytes, self.output_tail, self.warnings, self.stays_warm, self.result,
-                    self.log_tells_of_full_gpu, self.inputs);
+                    self.log_tells_of_full_gpu, self.inputs, self.isolation);
   }
 };
 

@@ -1,6 +1,7 @@
 // What the dispatcher asks the monitor, the process that holds NVML and hwloc for it.
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -22,8 +23,9 @@ struct MonitoredDevice {
 struct SampleRequest {
   std::vector<MonitoredDevice> devices;
   bool with_distances = false;
+  std::vector<std::int32_t> timed;  // the processes whose descendants' processor time is wanted
 
-  static auto fields(auto& self) { return std::tie(self.devices, self.with_distances); }
+  static auto fields(auto& self) { return std::tie(self.devices, self.with_distances, self.timed); }
 };
 
 struct GpuProcess {
@@ -36,10 +38,12 @@ struct GpuProcess {
   std::string program;  // these two are empty where `lineage` is
   std::string user;
   std::uint32_t uid = 0;
+  bool is_mps_client = false;
+  std::optional<std::uint32_t> load_percent;  // that of MPS clients counts as their server's
 
   static auto fields(auto& self) {
     return std::tie(self.pid, self.lineage, self.bytes, self.computes, self.draws, self.program,
-                    self.user, self.uid);
+                    self.user, self.uid, self.is_mps_client, self.load_percent);
   }
 };
 
@@ -69,9 +73,11 @@ struct Sample {
   Distances distances;
   NearCpus near_cpus;                // comes with the distances
   bool may_know_more_later = false;  // NVML has failed to start, and is tried again each time
+  std::vector<std::chrono::milliseconds> cpu_times;
 
   static auto fields(auto& self) {
-    return std::tie(self.devices, self.distances, self.near_cpus, self.may_know_more_later);
+    return std::tie(self.devices, self.distances, self.near_cpus, self.may_know_more_later,
+                    self.cpu_times);
   }
 };
 

@@ -39,6 +39,7 @@ struct Start {
   Time fresh_since;            // a process from before then may have read what has changed since
   std::vector<Slot> others;    // of a job on several nodes
   std::int64_t placed_at = 0;  // as it is stored, so it tells this start from any other
+  bool uses_mps = false;
 };
 
 // Go on from what is stored: after a restart, or once a seal is.
@@ -85,6 +86,7 @@ struct AttemptEnded {
   bool was_broken_by_move = false;
   std::uint64_t own_needs =
       0;  // if its host lacks what only this job needs: its new Constraints::needs
+  Isolation isolation = Isolation::none;  // that it needs, since its MPS server was damaged
 };
 
 // What a runner has found out about an attempt that still runs. What is left out stays as it is.
@@ -96,6 +98,7 @@ struct AttemptProgressed {
   std::int64_t started_at = 0;  // by its node's clock
   std::optional<std::uint64_t> peak_memory;
   std::shared_ptr<const Code> code;
+  std::optional<Footprint> footprint;  // once its peak has settled
 };
 
 // It is answered with `Recover` once it is stored.
@@ -104,10 +107,20 @@ struct SealChanged {
   bool sealed = true;
 };
 
-struct MemorySeen {
+struct UsageSeen {
   AttemptId attempt;
   DeviceIndex device = 0;
   std::uint64_t bytes = 0;
+  std::optional<std::uint32_t> load_percent;
+  std::optional<Footprint> footprint;  // so far
+};
+
+// What is claimed of a card, and what is used beyond the claims, is more than it has.
+struct CardOverdrawn {
+  NodeId node;
+  DeviceIndex device = 0;
+  std::uint64_t bytes = 0;
+  std::vector<std::pair<AttemptId, std::uint64_t>> excesses;
 };
 
 struct Moved {
@@ -122,8 +135,8 @@ struct DeviceFaulted {
   std::string reason;
 };
 
-using RunnerEvent =
-    std::variant<AttemptEnded, AttemptProgressed, SealChanged, MemorySeen, Moved, DeviceFaulted>;
+using RunnerEvent = std::variant<AttemptEnded, AttemptProgressed, SealChanged, UsageSeen,
+                                 CardOverdrawn, Moved, DeviceFaulted>;
 
 // The runners that every node has.
 inline constexpr RunnerId kKernelRunner = 0;

@@ -40,6 +40,11 @@ struct Allocation {
   std::optional<Time> warm_until;
   RunnerId runner = 0;  // of a warm one
 
+  std::uint64_t packed_family = 0;  // its request's family, if that learns its memory
+  bool uses_mps = false;
+  bool has_shared = false;                    // another has had one of its devices at the same time
+  std::optional<std::uint32_t> load_percent;  // as last seen
+
   bool is_idle = false;
   bool is_revoked = false;
   bool is_suspended = false;                 // it then holds only its RAM and its grant

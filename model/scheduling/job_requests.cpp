@@ -18,7 +18,8 @@ std::string process_terms(const CommandWork& work) {
                                   .snapshot = work.snapshot,
                                   .mounts = work.mounts,
                                   .code = work.runs_snapshot() ? work.code : std::nullopt,
-                                  .image = work.image}});
+                                  .image = work.image,
+                                  .mps = work.mps}});
 }
 
 std::uint64_t reuse_key_of(const JobSpec& job, const SubmissionRecord& origin) {
@@ -56,7 +57,8 @@ ResourceRequest request_of_command(const JobSpec& job, const SubmissionRecord& o
     request.depth = origin.depth;
   } else {
     request.where = std::make_shared<Constraints>(constraints_of(job, origin.visible_devices));
-    request.learns_memory = work.learns_memory;
+    request.learns_memory = work.has_auto_memory();
+    request.uses_mps = work.mps;
     if (!work.learns_memory) request.memory = work.memory;
   }
   if (job.timeout) {

@@ -13,6 +13,7 @@
 #include "gpuherd/model/ids.hpp"
 #include "gpuherd/model/jobs/kernel_needs.hpp"
 #include "gpuherd/model/scheduling/resources.hpp"
+#include "gpuherd/model/scheduling/sharing.hpp"
 
 namespace gpuherd {
 
@@ -98,6 +99,7 @@ struct ResourceRequest {
   std::uint64_t reuse_key = 0;  // unless 0, it may take over a warm allocation with the same key
   std::uint64_t family = 0;     // the same for jobs of one name
   bool learns_memory = false;   // from its family's peaks; `memory` is then the least claim
+  bool uses_mps = false;        // so it runs at once with its like, and not in turns
   std::uint32_t depth = 0;      // of a request without devices: how deep in jobs it was submitted
   // It also gets every further device that is free, and is a guest on each. See Allocation.
   bool is_elastic = false;

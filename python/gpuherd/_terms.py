@@ -17,6 +17,7 @@ class PoolKeys(TypedDict, total=False):
     env: Mapping[str, object] | None
     gpus: int | None
     memory: str | int | None
+    mps: bool | None
     cpus: int | None
     ram: str | int | None
     grace: Duration | None

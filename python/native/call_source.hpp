@@ -6,8 +6,10 @@
 
 #include "gpuherd/common/posix/poll.hpp"
 #include "gpuherd/common/posix/process.hpp"
+#include "gpuherd/model/protocols/mps_protocol.hpp"
 #include "gpuherd/python/native/board.hpp"
 #include "gpuherd/python/native/peer.hpp"
+#include "gpuherd/python/native/pinned_copies.hpp"
 
 namespace gpuherd::python {
 
@@ -46,6 +48,9 @@ class CallSource {
   std::unordered_map<ConstantId, Payload> constants_;
   std::vector<ConstantId> forgotten_;
   std::deque<Call> calls_;
+  std::vector<Piece> upcoming_;
+  PinnedCopies pinned_;
+  std::optional<WardenLink> warden_;
 };
 
 }  // namespace gpuherd::python

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "gpuherd/common/limits.hpp"
+#include "gpuherd/python/native/pinned_copies.hpp"
 
 namespace gpuherd::python {
 
@@ -14,6 +15,19 @@ void WaitingCalls::add(Call call) {
   bytes_ += call.arguments.bytes();
   const CallId id = call.id;
   calls_.emplace_hint(calls_.end(), id, std::move(call));
+}
+
+Payload WaitingCalls::large_arrays_after(std::size_t calls) const {
+  if (bytes_ < PinnedCopies::kLeastBytes || calls >= calls_.size()) return {};
+  const Payload& arguments =
+      std::next(calls_.begin(), static_cast<std::ptrdiff_t>(calls))->second.arguments;
+  Payload large;
+  // Without a pickle, the first piece is that.
+  std::copy_if(arguments.pieces.begin() + (arguments.pickle.empty() ? 1 : 0),
+               arguments.pieces.end(), std::back_inserter(large.pieces), [](const Piece& piece) {
+                 return !piece.is_shared && piece.bytes.size() >= PinnedCopies::kLeastBytes;
+               });
+  return large;
 }
 
 std::size_t WaitingCalls::remove(CallId first, CallId last) {

@@ -90,6 +90,8 @@ class WaitingCalls {
 
   [[nodiscard]] const Call& front() const { return calls_.begin()->second; }
 
+  // The arrays worth pinning of the call that comes after so many others.
+  [[nodiscard]] Payload large_arrays_after(std::size_t calls) const;
   [[nodiscard]] bool empty() const { return calls_.empty(); }
   [[nodiscard]] std::size_t size() const { return calls_.size(); }
   [[nodiscard]] std::size_t bytes() const { return bytes_; }

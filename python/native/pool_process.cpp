@@ -82,8 +82,8 @@ void PoolProcess::list_forgotten(Batch& message) {
   for (const ConstantId id : message.forgotten) constants_.erase(id);
 }
 
-void PoolProcess::give(std::vector<Call> batch) {
-  Batch message;
+void PoolProcess::give(std::vector<Call> batch, const Payload& upcoming) {
+  Batch message{.upcoming = peer_.lend(0, upcoming)};
   routine_ = batch.front().routine;
   add_constant(routine_, message);
   if (!message.constants.empty()) list_forgotten(message);
@@ -133,7 +133,8 @@ void PoolProcess::ask_to_leave() {
 void PoolProcess::end_by(Clock::time_point deadline) {
   enter(Stage::leaving);
   job_.wish(PoolJob::Wish::cancel);
-  kill_at_ = std::min(kill_at_, deadline);
+  // A client of MPS that is killed before its keeper has terminated it would damage the server.
+  kill_at_ = std::min(kill_at_, deadline + std::chrono::seconds(is_mps_client_ ? 60 : 0));
 }
 
 void PoolProcess::kill() {
@@ -180,6 +181,7 @@ bool PoolProcess::receive(Returns& returns) try {
       on_batch_ended(std::move(*ended), returns);
     } else {
       devices_ = std::get<Greeting>(*message).devices;
+      is_mps_client_ = std::get<Greeting>(*message).is_mps_client;
       handle_.emplace(peer_.channel().take_descriptor());
       enter(Stage::starting);
     }

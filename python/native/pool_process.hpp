@@ -63,7 +63,7 @@ class PoolProcess {
   PoolJob& job() { return job_; }
   [[nodiscard]] const PoolJob& job() const { return job_; }
 
-  void give(std::vector<Call> batch);
+  void give(std::vector<Call> batch, const Payload& upcoming = {});
   // Leaves it the call that it is running.
   void cut_batch_short(Returns& returns);
   // Has it free what is no longer needed.
@@ -112,6 +112,7 @@ class PoolProcess {
   Clock::time_point kill_at_ = Clock::time_point::max();
   Peer peer_;
   bool is_connected_ = true;
+  bool is_mps_client_ = false;
   bool has_been_ready_ = false;
   bool has_returned_ = false;
   std::string devices_;

@@ -56,8 +56,9 @@ struct Released {
 struct Greeting {
   std::int32_t pid = 0;  // from the pool
   std::string devices;   // from the process: its GPUHERD_DEVICES
+  bool is_mps_client = false;
 
-  static auto fields(auto& self) { return std::tie(self.pid, self.devices); }
+  static auto fields(auto& self) { return std::tie(self.pid, self.devices, self.is_mps_client); }
 };
 
 // From the pool
@@ -67,7 +68,11 @@ struct Batch {
   std::vector<SentPayload> constants;
   std::vector<SentPayload> calls;
 
-  static auto fields(auto& self) { return std::tie(self.forgotten, self.constants, self.calls); }
+  SentPayload upcoming;  // the large arrays of the call that it is likely to get next
+
+  static auto fields(auto& self) {
+    return std::tie(self.forgotten, self.constants, self.calls, self.upcoming);
+  }
 };
 
 struct Leave {};

@@ -4,6 +4,7 @@
 
 #include "gpuherd/common/posix/poll.hpp"
 #include "gpuherd/common/text/units.hpp"
+#include "gpuherd/model/hosts.hpp"
 
 namespace gpuherd::python {
 namespace {
@@ -183,7 +184,8 @@ void ProcessPool::hand_out() {
       if (batch.empty() && !timer_.is_due(first.failed_at + kTimeForAnotherDevice)) continue;
     }
     if (batch.empty()) batch = waiting.take_batch(ready, most_calls);
-    process.give(std::move(batch));
+    const bool is_here = process.job().host() == kLocalHost;
+    process.give(std::move(batch), is_here ? waiting.large_arrays_after(ready - 1) : Payload{});
   }
 }
 

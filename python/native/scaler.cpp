@@ -111,6 +111,11 @@ bool Scaler::account_for_end(PoolProcess& process) {
 
   std::optional<Call> call = process.take_running_call();
   const bool was_in_call = call && call->id != kInitializer;
+  if (end && end->isolation != Isolation::none) {
+    if (was_in_call) calls_.accept(process, {.not_begun = {std::move(*call)}});
+    leave_mps(*end);
+    return true;
+  }
   if (was_in_call) {
     calls_.spend_attempt(process, std::move(*call), Outcome::lost,
                          {"the call's process " + how_it_ended(end)});
@@ -139,6 +144,19 @@ bool Scaler::account_for_end(PoolProcess& process) {
     account_for_early_end(process, end);
   }
   return true;
+}
+
+// A call that is at fault then fails in a context of its own.
+void Scaler::leave_mps(const JobReport& spoiled) {
+  auto& work = std::get<CommandWork>(order_.command.work);
+  const bool needs_cards = spoiled.isolation == Isolation::own_card;
+  if (work.mps || (needs_cards && (work.memory || work.learns_memory)))
+    news_.notices.push_back(
+        fmt::format("going on {}, as a process {}",
+                    needs_cards ? "with a card for each process" : "without MPS", spoiled.reason));
+  work.learns_memory = work.has_auto_memory() && !needs_cards;
+  work.mps = false;
+  if (needs_cards) work.memory.reset();
 }
 
 // For a process that has ended before its first call.

@@ -181,6 +181,7 @@ std::uint64_t Region::count_of_gone() {
 }
 
 Piece Piece::copy_on_write() const {
+  if (is_private) return *this;
   const auto copy =
       std::make_shared<Mapping>(Mapping::copy_on_write(region->fd(), bytes.size(), offset()));
   // One call costs less than a fault for every few pages. Older kernels refuse it, and take those.

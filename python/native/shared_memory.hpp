@@ -51,7 +51,8 @@ class Region : public std::enable_shared_from_this<Region> {
 struct Piece {
   std::shared_ptr<Region> region;
   std::span<std::byte> bytes;
-  bool is_shared = false;  // part of an array from `gpuherd.empty`, and not a copy of something
+  bool is_shared = false;   // part of an array from `gpuherd.empty`, and not a copy of something
+  bool is_private = false;  // it is already this process's own copy
 
   [[nodiscard]] std::uint64_t offset() const { return bytes.data() - region->bytes().data(); }
   // A copy of it, made page by page as it is written to.

@@ -20,6 +20,8 @@ constexpr std::uint64_t kXidEvent = 8;
 // For each card that is registered for events, how many of its Xids are past.
 std::map<std::size_t, std::size_t> xids_past;
 
+std::map<const std::byte*, std::size_t> pinned;
+
 bool is_instance(const json& device) {
   return device.contains("of_card");
 }
@@ -78,11 +80,17 @@ json device_at(std::size_t handle) {
     const std::string pid = file.path().filename();
     int bus = 0;
     std::uint64_t bytes = 0;
+    int load = 0;
+    std::ifstream context(file.path());
     // A process that has ended has no command line, even before it is reaped.
-    if (std::ifstream("/proc/" + pid + "/cmdline").get() != EOF &&
-        std::ifstream(file.path()) >> bus >> bytes && bus == device["bus"] &&
-        checkpoint_state(std::stoi(pid)) != 2)
-      device["compute"].push_back({std::stoi(pid), bytes});
+    if (std::ifstream("/proc/" + pid + "/cmdline").get() == EOF || !(context >> bus >> bytes) ||
+        bus != device["bus"] || checkpoint_state(std::stoi(pid)) == 2)
+      continue;
+    context >> load;
+    device["compute"].push_back({std::stoi(pid), bytes, load});
+    device["load"] = std::min(100, device.value("load", 0) + load);
+    if (std::filesystem::exists(fake_contexts() / (pid + ".client")))
+      device["mps"].push_back({std::stoi(pid), bytes});
   }
   return device;
 }
@@ -123,6 +131,28 @@ int cuInit(unsigned /*flags*/) {
 int cuCtxSynchronize() {
   constexpr int kIllegalAddress = 700;
   return std::getenv("FAKE_ILLEGAL_ADDRESS") != nullptr ? kIllegalAddress : 0;
+}
+
+// A process has a context by setting this variable.
+int cuCtxGetCurrent(void** context) {
+  *context = std::getenv("FAKE_CONTEXT");
+  return 0;
+}
+
+int cuMemHostRegister_v2(const std::byte* start, std::size_t bytes, unsigned /*flags*/) {
+  pinned[start] = bytes;
+  return 0;
+}
+
+int cuMemHostUnregister(const std::byte* start) {
+  return pinned.erase(start) == 1 ? 0 : 1;
+}
+
+int cuMemHostGetFlags(unsigned* /*flags*/, const std::byte* address) {
+  const auto holds_it = [&](const auto& range) {
+    return address >= range.first && address < range.first + range.second;
+  };
+  return std::ranges::any_of(pinned, holds_it) ? 0 : 1;
 }
 
 int cuGetErrorString(int /*error*/, const char** text) {
@@ -265,6 +295,17 @@ int nvmlDeviceGetMPSComputeRunningProcesses_v3(std::size_t device, unsigned* cou
 int nvmlDeviceGetGraphicsRunningProcesses_v3(std::size_t device, unsigned* count,
                                              std::uint64_t* found) {
   return list_processes(device, "graphics", count, found);
+}
+
+// A record is a pid, a time, and four loads.
+int nvmlDeviceGetProcessUtilization(std::size_t device, std::array<unsigned, 8>* records,
+                                    unsigned* count, std::uint64_t /*since*/) {
+  *count = 0;
+  for (const json& process : device_at(device).value("compute", json::array())) {
+    if (process.size() > 2 && process[2] > 0)
+      records[(*count)++] = {process[0], 0, 0, 0, process[2]};
+  }
+  return *count > 0 ? 0 : kNotFound;
 }
 
 int nvmlDeviceGetTotalEccErrors(std::size_t device, int type, int /*counter*/,

@@ -17,8 +17,8 @@ inline nlohmann::json fake_machine(const char* driver) {
       .value(driver, nlohmann::json::object());
 }
 
-// A process takes memory on a card by leaving a file here, named by its pid, with the card's bus
-// and the bytes. The driver keeps its checkpoint state in a file beside that.
+// A process takes memory on a card by leaving a file here, named by its pid, with the card's bus,
+// the bytes and perhaps its load. The driver keeps its checkpoint state in a file beside that.
 inline std::filesystem::path fake_contexts() {
   return std::filesystem::path(std::getenv("FAKE_MACHINE")).replace_filename("contexts");
 }

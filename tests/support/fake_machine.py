@@ -49,10 +49,13 @@ def mig_instance(bus, number):
     return card(bus, "Card MIG 1g.10gb", uuid=0xA0 + number, memory=10 * GIB)
 
 
-def take_memory(gib):
+OUT_OF_MEMORY = "echo 'torch.OutOfMemoryError: CUDA out of memory. Tried to allocate'; exit 1"
+
+
+def take_memory(gib, load=0):
     """A shell command by which that shell has this much on the job's first card."""
     bus = "$((0x$(echo $GPUHERD_DEVICES | cut -d: -f2)))"
-    return f"echo {bus} {int(gib * GIB)} > $(dirname $FAKE_MACHINE)/contexts/$$"
+    return f"echo {bus} {int(gib * GIB)} {load} > $(dirname $FAKE_MACHINE)/contexts/$$"
 
 
 class FakeMachine:

@@ -200,6 +200,9 @@ class Herd:
     def wait(self, *jobs, code=0):
         return self.json("wait", *jobs, code=code)["jobs"]
 
+    def await_reason(self, job, text):
+        until(lambda: text in (self.job(job)["reason"] or ""))
+
     def job(self, job):
         return self.json("status", job)["jobs"][0]
 

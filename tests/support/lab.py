@@ -43,9 +43,6 @@ class Member(Herd):
             for device in self.machine()["devices"]
         ]
 
-    def await_reason(self, job, text):
-        until(lambda: text in (self.job(job)["reason"] or ""))
-
 
 class Lab:
     def __init__(self, folder):

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from fake_machine import take_memory
-from herd import GIB, SOURCE, gate, is_alive, sqrt_job, until
+from herd import GIB, GIB, SOURCE, gate, is_alive, sqrt_job, until
 
 
 def test_three_users_get_three_cards_and_see_names_but_no_commands(lab):
@@ -156,8 +156,32 @@ def test_workers_need_grants_and_give_them_up(lab):
 
 def test_an_administrator_can_have_every_claim_enforced(lab):
     user, *_ = lab.open(1, enforce_memory=True)
-    greedy = user.submit(f"{take_memory(30)}; {gate('a')}", "--memory", "10GiB")
-    assert user.wait(greedy, code=1)[0]["reason"].startswith("was stopped for using 30 GiB")
+    user.submit(f"{take_memory(1)}; {gate('a')}", "--memory", "512MiB")
+    until(lambda: [holder["memory_bytes"] for holder in shown_holders(user)] == [GIB])
+
+
+def shown_holders(user):
+    return user.json("status", "--all-users")["devices"][0]["holders"]
+
+
+def test_a_job_that_eats_into_another_users_claim_gives_way(lab):
+    first, second, _ = lab.open(1)
+    first.submit(gate("a"), "--memory", "95.5GiB")
+    first.await_start("a")
+    greedy = second.submit(f"{take_memory(1)}; {gate('b')}", "--memory", "100MiB")
+    until(lambda: second.job(greedy)["suspended"])
+    first.open_gate("a")
+    second.open_gate("b")
+    assert second.wait(greedy)[0]["attempts"] == 1
+
+
+def test_a_job_that_has_settled_leaves_the_rest_of_its_card_to_others(lab):
+    first, second, _ = lab.open(1)
+    first.submit(f"{take_memory(10, load=30)}; {gate('a')}", "--memory", "auto")
+    first.await_start("a")
+    second.submit(f"{take_memory(1, load=20)}; {gate('b')}", "--memory", "60GiB")
+    second.await_start("b")
+    until(lambda: [holder["load_percent"] for holder in shown_holders(second)] == [30, 20])
 
 
 def test_a_capped_users_jobs_that_cannot_start_hold_back_no_others(lab):

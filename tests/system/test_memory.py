@@ -1,11 +1,12 @@
 """Memory that is learned, that runs out, and that is outgrown, on a fake card of 96 GiB."""
 
+import os
+
 import pytest
 
-from fake_machine import card, take_memory
+from fake_machine import OUT_OF_MEMORY, card, take_memory
 from herd import GIB, gate, until
 
-OUT_OF_MEMORY = "echo 'torch.OutOfMemoryError: CUDA out of memory. Tried to allocate'; exit 1"
 
 
 @pytest.fixture(autouse=True)
@@ -69,21 +70,104 @@ def test_other_names_and_other_failures_are_left_alone(herd):
     assert herd.devices()[0]["reserved_bytes"] == 96 * GIB
 
 
-def test_under_the_setting_a_job_that_outgrows_a_shared_card_is_stopped(herd):
-    herd.configure(enforce_memory=True)
-    teach(herd, 1)
-    greedy = herd.submit(f"{take_memory(30)}; {gate('a')}", "--memory", "10GiB")
-    until(lambda: herd.job(greedy)["peak_memory_bytes"])
-    assert herd.job(greedy)["state"] == "running"
-    neighbour = herd.submit(gate("b"), "--memory", "10GiB")
-    (stopped,) = herd.wait(greedy, code=1)
-    assert (
-        stopped["reason"] == "was stopped for using 30 GiB of a shared GPU, with a claim of 10 GiB"
-    )
-    learner = herd.submit(f"{take_memory(8)}; {gate('c')}", "--name", "sweep", "--memory", "auto")
-    until(lambda: herd.devices()[0]["reserved_bytes"] == 26 * GIB)
+def test_jax_and_tensorflow_are_told_to_share_unless_their_user_has_spoken(herd):
+    def told(*options, **variables):
+        show = "echo ${XLA_PYTHON_CLIENT_PREALLOCATE:--} ${TF_FORCE_GPU_ALLOW_GROWTH:--}"
+        return herd.call("run", *options, "--", "sh", "-c", show, env=variables).stdout.split()
+
+    assert told() == ["-", "-"]
+    assert told("--memory", "4GiB") == told("--memory", "auto") == ["false", "true"]
+    own = {"XLA_PYTHON_CLIENT_MEM_FRACTION": ".1", "TF_FORCE_GPU_ALLOW_GROWTH": "false"}
+    assert told("--memory", "4GiB", **own) == ["-", "false"]
+
+
+def test_a_job_may_grow_into_free_room_and_is_suspended_beyond_that(herd):
+    herd.submit(f"{take_memory(10)}; {gate('a')}", "--memory", "95GiB")
+    herd.submit(f"{take_memory(1 / 8)}; {gate('a')}", "--memory", "100MiB")
+    grows = f"{take_memory(3 / 4)}; {gate('b')}; {take_memory(1)}; {gate('c')}"
+    herd.submit(grows, "--memory", "100MiB")
+    until(lambda: herd.job(3)["peak_memory_bytes"])
+    assert not herd.job(3)["suspended"]
+    herd.open_gate("b")
+    herd.await_reason(3, "suspended, and needs 1 GiB")
+    assert "for using 1 GiB of a shared GPU, with a claim of 100 MiB" in herd.job(3)["reason"]
+    assert not herd.job(2)["suspended"]
+    herd.open_gate("a")
+    until(lambda: herd.devices()[0]["reserved_bytes"] == GIB)
+    herd.kill_dispatcher()
+    assert herd.devices()[0]["reserved_bytes"] == GIB
     herd.open_gate("c")
-    assert herd.wait(learner)[0]["attempts"] == 2 and herd.job(neighbour)["state"] == "running"
+    assert [(job["attempts"], job["reason"]) for job in herd.wait("1-3")] == [(1, None)] * 3
+
+
+def test_one_that_cannot_be_suspended_starts_over_with_a_larger_claim(herd, machine):
+    machine.update(cuda={"version": 12_040}, nvml={"version": "550.54.14"})
+    herd.submit(gate("a"), "--memory", "70GiB")
+    greedy = herd.submit(f"{take_memory(30)}; {gate('b')}", "--memory", "10GiB")
+    herd.await_reason(greedy, "needs 60 GiB")
+    assert "stopped for using 30 GiB of a shared GPU, with a claim of 10 GiB" in herd.job(2)["reason"]
+    herd.open_gate("a")
+    herd.open_gate("b")
+    assert [job["attempts"] for job in herd.wait("1-2")] == [1, 2]
+
+
+def test_a_failure_beside_a_neighbours_excess_uses_no_retry(herd):
+    crowded = "until [ -e taken ]; do sleep 0.01; done; exit 7"
+    victim = herd.submit(f"[ $GPUHERD_ATTEMPT = 2 ] || {{ {gate('a')}; {crowded}; }}", "--memory", "50GiB")
+    herd.await_start("a")
+    herd.open_gate("a")
+    herd.submit(f"sleep 0.6; {take_memory(60)}; touch taken; {gate('b')}", "--memory", "4GiB")
+    assert herd.wait(victim)[0]["attempts"] == 2
+    assert "others had taken memory that was booked for it" in herd.call("show", victim).stdout
+
+
+def test_one_that_runs_out_beside_others_is_tried_with_more_for_as_long_as_it_has_company(herd):
+    herd.submit(gate("a"), "--memory", "60GiB")
+    job = herd.submit(OUT_OF_MEMORY, "--memory", "10GiB")
+    herd.await_reason(job, "needs 40 GiB")
+    herd.open_gate("a")
+    assert herd.wait(job, code=1)[0]["attempts"] == 3
+
+
+def test_under_the_setting_any_excess_on_a_shared_card_gives_way(herd):
+    herd.configure(enforce_memory=True)
+    greedy = herd.submit(f"{take_memory(1)}; {gate('a')}", "--memory", "512MiB")
+    until(lambda: herd.job(greedy)["peak_memory_bytes"])
+    assert herd.devices()[0]["reserved_bytes"] == GIB // 2
+    herd.submit(gate("b"), "--memory", "10GiB")
+    until(lambda: herd.devices()[0]["reserved_bytes"] == 11 * GIB)
+
+
+@pytest.mark.parametrize(("load", "depth"), [(24, 5), (70, 2), (100, 1)])
+def test_long_jobs_are_packed_by_the_load_of_the_first_while_it_runs(herd, load, depth):
+    herd.submit_sweep(f"{take_memory(1, load)}; {gate('g{i}')}", 7, "--memory", "auto")
+    herd.await_reason(depth + 1, "waits for idle time on 0000:01:00.0")
+    assert states(herd) == ["running"] * depth + ["queued"] * (7 - depth)
+    until(lambda: f"load {load}%" in herd.call("status", depth).stdout)
+    herd.call("run", "--priority", 1, "--memory", "auto", "--name", "sweep", "--", "true")
+    herd.open_gate("g1")
+    herd.await_start(f"g{depth + 1}")
+    assert states(herd).count("running") == depth
+
+
+def test_busy_cores_bound_the_packing(herd):
+    if len(os.sched_getaffinity(0)) > 4:
+        pytest.skip("needs a machine of at most four cores")
+    spin = "while [ ! -e go ]; do :; done"
+    herd.submit_sweep(f"{take_memory(1, 1)}; {spin}", 16, "--memory", "auto")
+    until(lambda: "waits for a free core" in (herd.job(16)["reason"] or ""))
+    assert states(herd).count("running") < 16
+
+
+def test_a_sweep_that_leaves_its_card_idle_is_told_what_would_help(herd):
+    herd.submit_sweep(f"{take_memory(1, 10)}; {gate('g{i}')}", 2)
+    until(lambda: "sweep leaves its cards mostly idle; --memory auto" in herd.call("status").stdout)
+    herd.open_gate("g1")
+    until(lambda: herd.job(2)["peak_memory_bytes"])
+    herd.open_gate("g2")
+    assert "left their cards mostly idle; --memory auto" in herd.call("wait", "1-2").stdout
+    busy = ["--sweep", "i=1..2", "--", "sh", "-c", f"{take_memory(1, 90)}; sleep 0.7 # {{i}}"]
+    assert "idle" not in herd.call("run", *busy).stdout
 
 
 def test_a_doubled_claim_survives_a_restart(herd):

@@ -81,6 +81,13 @@ bool has_work_on_gpu() {
   return false;
 }
 
+std::chrono::milliseconds cpu_time_below(pid_t ancestor) {
+  std::chrono::milliseconds time{};
+  for (const pid_t pid : descendants_of(ancestor))
+    time += look_up_process(pid).value_or(ProcessEntry{}).cpu_time;
+  return time;
+}
+
 [[noreturn]] void serve(Channel channel) {
   std::optional<Nvml> nvml;
   while (true) {
@@ -94,6 +101,7 @@ bool has_work_on_gpu() {
     }
     for (const MonitoredDevice& device : request.devices)
       sample.devices.push_back(nvml->sample(device));
+    for (const pid_t pid : request.timed) sample.cpu_times.push_back(cpu_time_below(pid));
     channel.send(sample);
   }
 }

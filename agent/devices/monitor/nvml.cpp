@@ -30,6 +30,14 @@ struct Utilization {
   unsigned memory;
 };
 
+struct ProcessLoad {
+  unsigned pid;
+  unsigned long long microseconds;
+  unsigned gpu;
+  std::array<unsigned, 3> memory_and_codecs;
+};
+
+constexpr unsigned kMostProcesses = 1024;
 constexpr unsigned long long kNotAvailable = ~0ULL;
 constexpr int kNvLinkCapability = 2;
 constexpr int kDieSensor = 0;
@@ -85,7 +93,6 @@ Nvml::Handle Nvml::find(const MonitoredDevice& device) const {
 }
 
 bool Nvml::add_processes(Handle device, const std::string& kind, DeviceSample& sample) const {
-  constexpr unsigned kMostProcesses = 1024;
   std::vector<std::byte> records(kMostProcesses * process_record_bytes_);
   unsigned count = kMostProcesses;
   const std::string function = "nvmlDeviceGet" + kind + "RunningProcesses";
@@ -112,8 +119,26 @@ bool Nvml::add_processes(Handle device, const std::string& kind, DeviceSample& s
                                               .user = owner ? name_of_user(*owner) : "",
                                               .uid = owner.value_or(0)});
     (kind == "Graphics" ? process.draws : process.computes) = true;
+    process.is_mps_client |= kind == "MPSCompute";
   }
   return true;
+}
+
+// NVML leaves out the processes that have done nothing since that time.
+void Nvml::add_loads(Handle device, DeviceSample& sample) const {
+  const auto since = std::chrono::duration_cast<std::chrono::microseconds>(
+      (std::chrono::system_clock::now() - std::chrono::seconds(1)).time_since_epoch());
+  std::vector<ProcessLoad> loads(kMostProcesses);
+  unsigned count = kMostProcesses;
+  const int status = status_of("nvmlDeviceGetProcessUtilization", device, loads.data(), &count,
+                               static_cast<unsigned long long>(since.count()));
+  if (status != 0 && status != kNotFound) return;
+  loads.resize(status == 0 ? std::min(count, kMostProcesses) : 0);
+  for (GpuProcess& process : sample.processes) {
+    const auto own =
+        std::ranges::find(loads, static_cast<unsigned>(process.pid), &ProcessLoad::pid);
+    if (!process.is_mps_client) process.load_percent = own != loads.end() ? own->gpu : 0;
+  }
 }
 
 std::optional<DeviceSample> Nvml::sample(const MonitoredDevice& device) {
@@ -149,6 +174,7 @@ std::optional<DeviceSample> Nvml::sample_of(Handle handle) const {
   call("nvmlDeviceGetMemoryInfo", handle, &after);
   sample.free_bytes = std::max(before.free, after.free);
 
+  if (!sample.processes.empty()) add_loads(handle, sample);
   Utilization utilization{};
   if (call("nvmlDeviceGetUtilizationRates", handle, &utilization))
     sample.load_percent = utilization.gpu;

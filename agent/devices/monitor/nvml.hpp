@@ -31,6 +31,8 @@ class Nvml : NvmlLibrary {
   // Whether that list could be had.
   bool add_processes(Handle device, const std::string& kind, DeviceSample& sample) const;
 
+  void add_loads(Handle device, DeviceSample& sample) const;
+
   std::size_t process_record_bytes_;
   std::map<std::string, Handle> handles_;  // by UUID, or else by address
   FaultWatch faults_{*this};

@@ -43,6 +43,8 @@ Checkpointer::Clock::time_point Checkpointer::follow_order(const RunCommand& com
   record_.move_problem.clear();
   if (is_to_suspend && command.container && command.container->image.engine == "docker") {
     record_.move_problem = "its processes belong to Docker's daemon";
+  } else if (is_to_suspend && supervisor_.mps().is_member()) {
+    record_.move_problem = "it is a client of MPS";
   } else if (is_to_suspend && !is_suspended()) {
     record_.suspended_since = time_since_boot();
     const CheckpointResult result =

@@ -37,6 +37,7 @@ void Keeper::serve() {
   }
   if (!calls_.warm_since()) return;
   calls_.end_process();
+  supervisor_.mps().leave();
   record_.outcome->stays_warm = false;
   // The last call has its outcome, and this is for what its process wrote as it left.
   CommandEnded late;
@@ -62,6 +63,7 @@ CommandEnded Keeper::run(RunCommand& command, std::vector<Fd> attached) {
   CommandEnded outcome{command.attempt};
   supervisor_.begin_attempt(command);
   try {
+    if (command.mps) supervisor_.mps().join(command, outcome);
     stage_.set_up(command);
     if (command.call) {
       calls_.run(command, outcome);
@@ -74,11 +76,14 @@ CommandEnded Keeper::run(RunCommand& command, std::vector<Fd> attached) {
     outcome.wait_status = W_EXITCODE(failure.exit_code(), 0);
     outcome.problem = shortened(failure.what(), kLongestProblem);
   }
-  if (outcome.stays_warm && stage_.needs_process_to_end(calls_.pid())) {
+  supervisor_.mps().judge(outcome);
+  const bool is_spoiled = outcome.isolation != Isolation::none;
+  if (outcome.stays_warm && (is_spoiled || stage_.needs_process_to_end(calls_.pid()))) {
     calls_.end_process();
     outcome.stays_warm = false;
   }
-  if (outcome.cause != Cause::postponed) take_result(command, outcome);
+  if (!outcome.stays_warm) supervisor_.mps().leave();
+  if (outcome.cause != Cause::postponed && !is_spoiled) take_result(command, outcome);
   supervisor_.end_attempt(outcome);
 
   stage_.take_down(outcome);

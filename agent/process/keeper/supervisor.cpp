@@ -88,10 +88,13 @@ void Supervisor::wait_eagerly(Clock::time_point deadline, pollfd also) {
 void Supervisor::wait(Clock::time_point deadline, pollfd also, bool is_eager) {
   if (take_orders_to_end()) return;
 
-  std::array<pollfd, 5> events{{{signals_.get(), POLLIN, 0},
+  const bool is_idle = attempt_.number == 0;
+  const bool is_ending = is_idle ? is_terminated_ : is_cancelled_;
+  std::array<pollfd, 6> events{{{signals_.get(), POLLIN, 0},
                                 {channel_ ? channel_->fd() : -1, POLLIN, 0},
                                 {log_ ? log_->fd() : -1, POLLIN, 0},
                                 {caller_ ? caller_->fd() : -1, POLLIN, 0},
+                                {is_ending ? -1 : mps_.fd(), POLLIN, 0},
                                 also}};
   if (is_eager) {
     eager_poll_.until(events, deadline);
@@ -103,6 +106,7 @@ void Supervisor::wait(Clock::time_point deadline, pollfd also, bool is_eager) {
     caller_.reset();
     is_cancelled_ = true;
   }
+  if (events[4].revents != 0) (is_idle ? is_terminated_ : is_cancelled_) = true;
   if (events[0].revents != 0) read_signals();
   try {
     if (channel_ && events[1].revents != 0) channel_->fill(Channel::Wait::no);
@@ -168,6 +172,7 @@ bool Supervisor::end_container(const ContainerHandle& container, std::chrono::mi
 void Supervisor::end_tree(const RunCommand& command) {
   const std::optional<ContainerHandle> container = command.handle_for(getpid());
   if (container && !children_.command_status()) end_container(*container, command.kill_grace);
+  mps_.terminate_clients();
   signal_tree(SIGTERM);
   // An interactive shell ignores SIGTERM, but leaves on SIGHUP.
   if (command.has_terminal && !children_.command_status() &&
@@ -177,6 +182,7 @@ void Supervisor::end_tree(const RunCommand& command) {
   Clock::time_point kill_at = Clock::now() + command.kill_grace;
   while (children_.reap()) {
     if (Clock::now() >= kill_at) {
+      mps_.terminate_clients();
       signal_tree(SIGKILL);
       kill_at = Clock::now() + kKillAgainAfter;
     }

@@ -5,6 +5,7 @@
 
 #include "gpuherd/agent/process/keeper/children.hpp"
 #include "gpuherd/agent/process/keeper/job_log.hpp"
+#include "gpuherd/agent/process/keeper/mps_membership.hpp"
 #include "gpuherd/common/posix/poll.hpp"
 #include "gpuherd/common/posix/process.hpp"
 #include "gpuherd/common/wire/channel.hpp"
@@ -25,6 +26,8 @@ class Supervisor {
   // The dispatcher's end. It exists while `is_serving`.
   Channel& channel() { return *channel_; }
   Children& children() { return children_; }
+  // Damage to the server counts as an order to end.
+  MpsMembership& mps() { return mps_; }
 
   void begin_attempt(const RunCommand& command);
   // Completes the log.
@@ -61,6 +64,7 @@ class Supervisor {
   std::optional<Channel> channel_;  // none once the dispatcher has gone
   Fd signals_;
   Children children_;
+  MpsMembership mps_;
   EagerPoll eager_poll_;
   Fd output_;
   std::optional<JobLog> log_;

@@ -21,6 +21,7 @@ class Options:
     env: Any = None
     gpus: Any = None
     memory: Any = None
+    mps: Any = None
     cpus: Any = None
     ram: Any = None
     grace: Any = None

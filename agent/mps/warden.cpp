@@ -1,0 +1,107 @@
+#include "gpuherd/agent/mps/warden.hpp"
+
+#include <sys/socket.h>
+
+#include <algorithm>
+
+#include "gpuherd/common/posix/poll.hpp"
+#include "gpuherd/common/posix/socket.hpp"
+
+namespace gpuherd {
+namespace {
+
+using namespace std::chrono_literals;
+using Kind = WardenRequest::Kind;
+
+// A process on a card takes longer than this to go, so its status can be read meanwhile.
+constexpr auto kPeriod = 50ms;
+// A server takes about as long to start, so it waits for the next job of a sweep.
+constexpr auto kTimeToLinger = 2s;
+
+void send_if_there(Channel& channel, const WardenNews& news) try {
+  channel.queue(news);
+  channel.flush(Channel::Wait::no);
+} catch (const Error&) {
+  return;  // The next read finds that it has gone.
+}
+
+}  // namespace
+
+Warden::Warden(Fd listener, const Server& server)
+    : listener_(std::move(listener)),
+      is_own_(server.is_own),
+      news_{server.pipe_folder, server.problem},
+      watch_(server.pipe_folder, server.log) {}
+
+void Warden::serve() {
+  using Clock = std::chrono::steady_clock;
+  for (auto wanted_at = Clock::now();
+       !members_.empty() || (listener_ && Clock::now() < wanted_at + kTimeToLinger);) {
+    const bool is_watching = listener_ && news_.problem.empty();
+    std::vector<pollfd> events = is_watching ? watch_.events() : std::vector<pollfd>();
+    for (const Member& member : members_) events.push_back({member.channel.fd(), POLLIN, 0});
+    events.push_back({listener_.get(), POLLIN, 0});
+    poll_until(events, Clock::now() + kPeriod);
+    if (events.back().revents != 0) {
+      Fd socket(accept4(listener_.get(), nullptr, nullptr, SOCK_CLOEXEC));
+      if (socket) members_.push_back({Channel(std::move(socket))});
+    }
+    if (!members_.empty()) wanted_at = Clock::now();
+    if (is_watching) note_damage(watch_.look());
+    members_.remove_if([this](Member& member) { return !hear(member); });
+  }
+  listener_.reset();
+}
+
+bool Warden::hear(Member& member) try {
+  member.channel.fill(Channel::Wait::no);
+  while (const std::optional<WardenRequest> request = member.channel.next<WardenRequest>())
+    answer(member, *request);
+  return true;
+} catch (const Error&) {
+  // Its processes are about to be killed.
+  if (watch_.has_client_below(member.keeper)) note_damage("the keeper of a client has died");
+  watch_.remove_keeper(member.keeper);
+  return false;
+}
+
+void Warden::answer(Member& member, const WardenRequest& request) {
+  const bool is_watching = listener_ && news_.problem.empty();
+  switch (request.kind) {
+    case Kind::join:
+      member.keeper = own_peer(member.channel.fd()).value_or(0);
+      watch_.add_keeper(member.keeper);
+      // A keeper that was too late for this server must try the next.
+      if (!listener_ && news_.damage.empty()) news_.damage = "the server is no longer watched";
+      break;
+    case Kind::check_success:
+      break;
+    case Kind::check_failure:
+    case Kind::check_kill:
+      if (is_watching) note_damage(watch_.look_closely());
+      // Before Linux 6.15, only a parent is sure to learn how a process has ended.
+      if (request.kind == Kind::check_kill && watch_.has_had_client_below(member.keeper))
+        note_damage("a client has died of a signal");
+      break;
+    case Kind::terminating:
+      return watch_.excuse(request.client);
+    case Kind::not_terminated:
+      return note_damage("a client could not be terminated, and had to be killed");
+    case Kind::leave:
+      return watch_.remove_keeper(std::exchange(member.keeper, 0));
+  }
+  send_if_there(member.channel, news_);
+}
+
+void Warden::note_damage(std::string damage) {
+  if (damage.empty() || !listener_) return;
+  listener_.reset();
+  // A job that is alone under an administrator's server could not be kept further apart.
+  if (!is_own_ &&
+      std::ranges::count_if(members_, [](const Member& member) { return member.keeper != 0; }) < 2)
+    return;
+  news_.damage = std::move(damage);
+  for (Member& member : members_) send_if_there(member.channel, news_);
+}
+
+}  // namespace gpuherd

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <list>
+
+#include "gpuherd/agent/mps/server_watch.hpp"
+#include "gpuherd/model/protocols/mps_protocol.hpp"
+
+namespace gpuherd {
+
+// Vouches for one MPS server to the jobs that share it. At the first damage it tells them all, and
+// takes no more. Like them, it outlives the dispatcher.
+class Warden {
+ public:
+  struct Server {
+    std::string pipe_folder;
+    std::string log;
+    std::string problem;  // if there is none
+    bool is_own = false;
+  };
+
+  Warden(Fd listener, const Server& server);
+
+  // Returns once it has had no job for a moment.
+  void serve();
+
+ private:
+  struct Member {
+    Channel channel;
+    pid_t keeper = 0;  // 0 for a pool's process, which only asks
+  };
+
+  // False once it has gone.
+  bool hear(Member& member);
+  void answer(Member& member, const WardenRequest& request);
+  void note_damage(std::string damage);
+
+  Fd listener_;
+  bool is_own_;
+  WardenNews news_;
+  ServerWatch watch_;
+  std::list<Member> members_;
+};
+
+}  // namespace gpuherd

@@ -1,0 +1,88 @@
+#include "gpuherd/agent/process/keeper/mps_membership.hpp"
+
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <algorithm>
+
+#include <fmt/core.h>
+
+#include "gpuherd/agent/mps/control.hpp"
+#include "gpuherd/agent/process/keeper/command.hpp"
+#include "gpuherd/common/limits.hpp"
+#include "gpuherd/common/posix/process_tree.hpp"
+#include "gpuherd/common/text/escape.hpp"
+
+namespace gpuherd {
+
+void MpsMembership::join(RunCommand& command, CommandEnded& outcome) {
+  const MpsOrder& order = *command.mps;
+  const WardenNews news = warden_.emplace(order.warden).ask(WardenRequest::Kind::join);
+  if (!news.damage.empty() || !news.problem.empty()) leave();
+  if (!news.damage.empty()) throw StartFailure("an MPS server is being replaced", EAGAIN);
+  if (!news.problem.empty()) {
+    if (order.is_own_server)
+      outcome.warnings.push_back(without_mps(shortened(news.problem, kLongestProblem / 2)));
+    return;
+  }
+  pipe_folder_ = news.pipe_folder;
+  is_own_server_ = order.is_own_server;
+  Environment& variables = command.environment;
+  variables.set(kWardenVariable, order.warden);
+  variables.set(kMpsPipeVariable, pipe_folder_);
+
+  if (order.limit)
+    variables.set(kMpsLimitVariable,
+                  fmt::format("{}={}M", order.card, (*order.limit + kMiB - 1) / kMiB));
+}
+
+void MpsMembership::leave() {
+  if (warden_) warden_->tell({WardenRequest::Kind::leave});
+  warden_.reset();
+  terminated_.clear();
+}
+
+void MpsMembership::terminate_clients() {
+  if (!warden_) return;
+  const MpsControl control(pipe_folder_);
+  // Another process may have become a client meanwhile.
+  for (std::size_t before = SIZE_MAX;
+       std::exchange(before, terminated_.size()) != terminated_.size();) {
+    const std::optional<std::vector<MpsControl::Client>> clients = control.clients();
+    if (!clients) return warden_->tell({WardenRequest::Kind::not_terminated});
+    const std::vector<pid_t> own = descendants_of(getpid());
+    for (const MpsControl::Client client : *clients) {
+      if (std::ranges::count(own, client.pid) == 0 || !terminated_.insert(client.pid).second)
+        continue;
+      warden_->tell({WardenRequest::Kind::terminating, client.pid});
+      // A stopped client could not answer the server.
+      kill(client.pid, SIGCONT);
+      if (!control.terminate(client) && !wait_for_exit(client.pid, std::chrono::seconds(1)))
+        warden_->tell({WardenRequest::Kind::not_terminated});
+    }
+  }
+}
+
+void MpsMembership::judge(CommandEnded& outcome) {
+  using Kind = WardenRequest::Kind;
+  using Cause = CommandEnded::Cause;
+  constexpr int kShellsOffset = 128;
+  const bool is_own_end = outcome.cause == Cause::own_accord || outcome.cause == Cause::init_failed;
+  if (!warden_ ||
+      (!is_own_end && outcome.cause != Cause::cancelled && outcome.cause != Cause::timed_out))
+    return;
+  const int status = outcome.wait_status;
+  const int code = WEXITSTATUS(status) - kShellsOffset;
+  Kind question = status == 0 ? Kind::check_success : Kind::check_failure;
+  if (is_own_end && (WIFSIGNALED(status) || (code > 0 && code < SIGSYS)))
+    question = Kind::check_kill;
+  const std::string& damage = warden_->ask(question).damage;
+  if (damage.empty()) return;
+  outcome.cause = Cause::own_accord;
+  outcome.wait_status = status != 0 ? status : W_EXITCODE(1, 0);
+  outcome.problem = shortened("shared an MPS server that was damaged: " + damage, kLongestProblem);
+  outcome.result.clear();
+  outcome.isolation = is_own_server_ ? Isolation::own_context : Isolation::own_card;
+}
+
+}  // namespace gpuherd
