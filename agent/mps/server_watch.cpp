@@ -29,6 +29,12 @@ bool ServerWatch::has_client_below(pid_t keeper) const {
                              [&](const auto& entry) { return entry.second.keeper == keeper; });
 }
 
+// A client can come and go between two lists.
+bool ServerWatch::may_have_had_client_below(pid_t keeper) const {
+  return (keepers_.contains(keeper) && keepers_.at(keeper)) ||
+         Clock::now() < logged_at_ + std::chrono::seconds(2);
+}
+
 std::vector<pollfd> ServerWatch::events() const {
   std::vector<pollfd> events;
   events.reserve(clients_.size());
@@ -43,6 +49,7 @@ std::string ServerWatch::read_log() {
   if (size == log_read_) return "";
   // The daemon may hear of a client after the log has.
   lists_due_ = 2;
+  logged_at_ = Clock::now();
   const std::uint64_t from = std::min(std::exchange(log_read_, size), size);
   const std::string text = read_text_at(log.get(), std::min(size - from, kMiB), from, log_);
   return to_lower(text).find("fatal") != std::string::npos ? "there was a fatal error on the card"

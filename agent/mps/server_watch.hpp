@@ -20,9 +20,7 @@ class ServerWatch {
   void add_keeper(pid_t keeper) { keepers_[keeper] = false; }
   void remove_keeper(pid_t keeper);
   [[nodiscard]] bool has_client_below(pid_t keeper) const;
-  [[nodiscard]] bool has_had_client_below(pid_t keeper) const {
-    return keepers_.contains(keeper) && keepers_.at(keeper);
-  }
+  [[nodiscard]] bool may_have_had_client_below(pid_t keeper) const;
   void excuse(pid_t client) { excused_.insert(client); }
 
   // These two describe the damage, or are empty. The second also asks the daemon, which is slow.
@@ -51,6 +49,7 @@ class ServerWatch {
   std::uint64_t log_read_ = 0;
   std::uint32_t lists_due_ = 0;
   Clock::time_point listed_at_;
+  Clock::time_point logged_at_;
   std::map<pid_t, bool> keepers_;  // whether it has had a client
   std::map<pid_t, Client> clients_;
   std::set<pid_t> excused_;

@@ -80,7 +80,7 @@ void Warden::answer(Member& member, const WardenRequest& request) {
     case Kind::check_kill:
       if (is_watching) note_damage(watch_.look_closely());
       // Before Linux 6.15, only a parent is sure to learn how a process has ended.
-      if (request.kind == Kind::check_kill && watch_.has_had_client_below(member.keeper))
+      if (request.kind == Kind::check_kill && watch_.may_have_had_client_below(member.keeper))
         note_damage("a client has died of a signal");
       break;
     case Kind::terminating:

@@ -22,7 +22,9 @@ def one_card(machine):
 
 
 def test_they_are_pinned_only_beside_a_context_and_stay_whole_when_kept(herd):
-    herd.run_script(HEAD + """
+    herd.run_script(
+        HEAD
+        + """
     kept = []
     def look(batch):
         kept.append(batch)
@@ -32,11 +34,14 @@ def test_they_are_pinned_only_beside_a_context_and_stay_whole_when_kept(herd):
             pinned, seen = zip(*pool.map(look, batches))
         assert seen[-1] == [(number, number) for number in range(12)]
         assert sum(pinned) >= 6 if initializer else not any(pinned), pinned
-    """)
+    """
+    )
 
 
 def test_a_retry_gets_its_arguments_as_they_were(herd):
-    herd.run_script(HEAD + """
+    herd.run_script(
+        HEAD
+        + """
     def spoil(batch):
         number = int(batch[0])
         batch += 100
@@ -48,4 +53,5 @@ def test_a_retry_gets_its_arguments_as_they_were(herd):
         for batch, result in zip(batches, pool.map(spoil, batches)):
             assert np.array_equal(result, batch + 100)
     assert open("died").read() == "True"
-    """)
+    """
+    )

@@ -11,7 +11,17 @@ from herd import BUILD, Herd, until
 
 ARBITER_UID, *USER_UIDS = range(61000, 61004)
 # The build folder may lie where only its owner can go.
-PROGRAMS = ["", "-arbiter", "-checkpoint", "-dispatcher", "-keeper", "-monitor", "-top", "-worker"]
+PROGRAMS = [
+    "",
+    "-arbiter",
+    "-checkpoint",
+    "-dispatcher",
+    "-keeper",
+    "-monitor",
+    "-top",
+    "-warden",
+    "-worker",
+]
 
 
 class Member(Herd):

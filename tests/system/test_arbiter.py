@@ -1,5 +1,6 @@
 """Several users on one machine. test_arbiter_faults.py has crashes and bad clients."""
 
+import os
 import shutil
 import signal
 
@@ -7,7 +8,8 @@ import numpy as np
 import pytest
 
 from fake_machine import take_memory
-from herd import GIB, GIB, SOURCE, gate, is_alive, sqrt_job, until
+from herd import GIB, SOURCE, gate, is_alive, sqrt_job, until
+from mps import CONTROL, client
 
 
 def test_three_users_get_three_cards_and_see_names_but_no_commands(lab):
@@ -300,3 +302,19 @@ def test_jobs_that_must_start_over_do_not_undo_each_other_for_ever(lab):
         user.configure(least_run="200ms")
         user.submit("sleep 2", "--preemptible")
     assert all(user.wait(1)[0]["attempts"] <= 3 for user in users)
+
+
+def test_each_user_has_an_mps_server_of_their_own(lab):
+    users = lab.open(1)[:2]
+    shutil.copy(SOURCE / "tests/fakes/mps_control.py", lab.folder / "bin" / CONTROL)
+    (journal := lab.folder / "bin/journal").touch()
+    journal.chmod(0o666)
+    for user in users:
+        user.submit(f"{client()}; {gate('a')}", "--mps", "--memory", "40GiB")
+        user.await_start("a")
+    folders = [(user / "seen.1").read_text().split()[1] for user in users]
+    assert [os.stat(folder).st_uid for folder in folders] == [user.uid for user in users]
+    for user in users:
+        user.open_gate("a")
+        assert user.wait(1)[0]["warnings"] == []
+    until(lambda: not any(map(os.path.exists, folders)))

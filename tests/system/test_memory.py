@@ -8,7 +8,6 @@ from fake_machine import OUT_OF_MEMORY, card, take_memory
 from herd import GIB, gate, until
 
 
-
 @pytest.fixture(autouse=True)
 def one_card(machine):
     machine.update(card(1))
@@ -105,7 +104,9 @@ def test_one_that_cannot_be_suspended_starts_over_with_a_larger_claim(herd, mach
     herd.submit(gate("a"), "--memory", "70GiB")
     greedy = herd.submit(f"{take_memory(30)}; {gate('b')}", "--memory", "10GiB")
     herd.await_reason(greedy, "needs 60 GiB")
-    assert "stopped for using 30 GiB of a shared GPU, with a claim of 10 GiB" in herd.job(2)["reason"]
+    assert (
+        "stopped for using 30 GiB of a shared GPU, with a claim of 10 GiB" in herd.job(2)["reason"]
+    )
     herd.open_gate("a")
     herd.open_gate("b")
     assert [job["attempts"] for job in herd.wait("1-2")] == [1, 2]
@@ -113,7 +114,9 @@ def test_one_that_cannot_be_suspended_starts_over_with_a_larger_claim(herd, mach
 
 def test_a_failure_beside_a_neighbours_excess_uses_no_retry(herd):
     crowded = "until [ -e taken ]; do sleep 0.01; done; exit 7"
-    victim = herd.submit(f"[ $GPUHERD_ATTEMPT = 2 ] || {{ {gate('a')}; {crowded}; }}", "--memory", "50GiB")
+    victim = herd.submit(
+        f"[ $GPUHERD_ATTEMPT = 2 ] || {{ {gate('a')}; {crowded}; }}", "--memory", "50GiB"
+    )
     herd.await_start("a")
     herd.open_gate("a")
     herd.submit(f"sleep 0.6; {take_memory(60)}; touch taken; {gate('b')}", "--memory", "4GiB")

@@ -28,7 +28,9 @@ def mps(machine, herd):
 
 def start_two(herd, mps, *options):
     """Returns their pids, once the warden must have listed them."""
-    herd.submit_sweep(f"{client()}; {gate('go')}; echo $GPUHERD_ATTEMPT > $GPUHERD_RESULT", 2, *options)
+    herd.submit_sweep(
+        f"{client()}; {gate('go')}; echo $GPUHERD_ATTEMPT > $GPUHERD_RESULT", 2, *options
+    )
     pids = [mps.await_attempt(job)[0] for job in (1, 2)]
     (warden,) = wardens_of(herd)
     until(lambda: sum("pidfd" in link for link in links_of(warden)) >= 2)
@@ -36,7 +38,9 @@ def start_two(herd, mps, *options):
 
 
 def links_of(pid):
-    return subprocess.run(["ls", "-l", f"/proc/{pid}/fd"], capture_output=True, text=True).stdout.splitlines()
+    return subprocess.run(
+        ["ls", "-l", f"/proc/{pid}/fd"], capture_output=True, text=True
+    ).stdout.splitlines()
 
 
 def wardens_of(herd):
@@ -131,14 +135,19 @@ def test_an_ordinary_failure_spoils_nothing(herd, mps):
 
 def test_a_success_just_after_a_fault_is_not_kept(herd, mps):
     fault = "echo Server is handling a fatal GPU error. >> $CUDA_MPS_PIPE_DIRECTORY/server.log"
-    script = f"{client()}; echo $GPUHERD_ATTEMPT > $GPUHERD_RESULT; [ $GPUHERD_ATTEMPT = 2 ] || {fault}"
+    script = (
+        f"{client()}; echo $GPUHERD_ATTEMPT > $GPUHERD_RESULT; [ $GPUHERD_ATTEMPT = 2 ] || {fault}"
+    )
     assert herd.wait(herd.submit(script, *SHARED))[0]["result"] == 2
 
 
 def test_a_fault_that_only_the_servers_status_shows_is_seen(herd, mps):
     herd.submit(f"{client()}; {gate('go')}", *SHARED)
     _, folder = mps.await_attempt(1)
-    herd.wait(herd.submit(f"{client()}; sleep 0.3; touch {folder}/fault && exit 1 || true", *SHARED), code=None)
+    herd.wait(
+        herd.submit(f"{client()}; sleep 0.3; touch {folder}/fault && exit 1 || true", *SHARED),
+        code=None,
+    )
     assert mps.await_attempt(1, 2)[1] is None
 
 
@@ -207,7 +216,9 @@ def test_under_an_administrators_server_spoiled_jobs_get_the_card_alone(herd, mp
 
 
 def test_calls_share_a_server_and_a_warm_process_leaves_a_damaged_one(herd, mps):
-    herd.write("work.py", JOIN_IN_PYTHON + "    def where():\n        return [join(), os.getpid()]\n")
+    herd.write(
+        "work.py", JOIN_IN_PYTHON + "    def where():\n        return [join(), os.getpid()]\n"
+    )
     words = [*SHARED, "--group", "g", "--call", "work.py:where"]
     first, second = (herd.wait(int(herd.call("submit", *words).stdout))[0]["result"] for _ in "ab")
     assert first == second and first[0]
@@ -219,7 +230,9 @@ def test_calls_share_a_server_and_a_warm_process_leaves_a_damaged_one(herd, mps)
 
 
 def test_a_pool_keeps_no_answer_from_a_damaged_server(herd, mps):
-    ran = herd.run_script(JOIN_IN_PYTHON + """
+    ran = herd.run_script(
+        JOIN_IN_PYTHON
+        + """
     import gpuherd, signal
     def work(number):
         is_client = join()
@@ -238,18 +251,22 @@ def test_a_pool_keeps_no_answer_from_a_damaged_server(herd, mps):
         crasher, bystander = pool.submit(work, 0), pool.submit(work, 1)
         assert bystander.result() is False
         assert isinstance(crasher.exception(), gpuherd.WorkerLost)
-    """)
+    """
+    )
     assert "going on without MPS" in ran.stderr
 
 
 def test_a_pools_timeout_goes_through_the_server(herd, mps):
-    herd.run_script(JOIN_IN_PYTHON + """
+    herd.run_script(
+        JOIN_IN_PYTHON
+        + """
     import gpuherd
     with gpuherd.Executor(1, mps=True, timeout=1, retries=0) as pool:
         late = pool.submit(lambda: (join(), time.sleep(60)))
         assert isinstance(late.exception(), gpuherd.CallTimeout)
         assert pool.submit(join).result()
-    """)
+    """
+    )
     assert [state for _, state in mps.journal("terminate")] == ["alive"]
 
 
