@@ -17,6 +17,7 @@ from suites import (
     hosts,
     large,
     memory,
+    packing,
     python,
     sharing,
     soak,
@@ -33,7 +34,9 @@ SUITES: dict[str, Callable[[Bench], Figures]] = {
     "bind": cluster.bind,
     "resnet": python.resnet,
     "preemption": sharing.preemption,
-    "auto": sharing.learned_memory,
+    "auto": packing.in_turns,
+    "mps": packing.under_mps,
+    "feeding": packing.feeding,
     "python": python.beside_peers,
     "simulated": balance.simulated,
     "balance": balance.on_pocl,
@@ -55,7 +58,7 @@ SUITES: dict[str, Callable[[Bench], Figures]] = {
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
-        "suites", nargs="+", choices=SUITES, help="the first nine need an NVIDIA GPU"
+        "suites", nargs="+", choices=SUITES, help="the first eleven need an NVIDIA GPU"
     )
     parser.add_argument("--json", type=Path, help="add the figures to this file")
     parser.add_argument("--scratch", type=Path, help="a folder with 25 GiB free, for `files`")

@@ -82,25 +82,3 @@ def preemption(bench: Bench) -> Figures:
         "the urgent job's start, s": wait,
         "the difference, s (target 1)": wait - bare["seconds"],
     }
-
-
-def learned_memory(bench: Bench) -> Figures:
-    def seconds(memory: str, runs: int = 16) -> float:
-        job: dict[str, object] = {
-            "name": f"{memory}-{runs}",
-            "command": [*TRAIN, "--gib=3", "--steps=500", "--seed={i}"],
-            "memory": memory,
-            "devices": "0",
-            "sweep": {"i": {"from": 1, "to": runs}},
-        }
-        return time_ms(lambda: bench.call("gpuherd", "run", bench.job_file(job))) / 1e3
-
-    one = seconds("4GiB", 1)
-    best = min(seconds(memory) for memory in ("4GiB", "9GiB"))
-    auto = seconds("auto")
-    return {
-        "one run, s": one,
-        "16 runs with the best hand-set memory, s": best,
-        "16 runs with auto, s": auto,
-        "auto / (1.15 x the best + one run) (target 1)": auto / (1.15 * best + one),
-    }

@@ -30,12 +30,16 @@ ON_TWO = """
 """
 
 
+def start_blind(gpu):
+    libraries = f"{gpu / 'lib'}:{gpu.env['LD_LIBRARY_PATH']}"
+    gpu.call("status", env={"LD_LIBRARY_PATH": libraries, "OCL_ICD_VENDORS": "/nonexistent"})
+
+
 @pytest.fixture
 def far(gpu):
     """The queue's own dispatcher sees no device."""
     pytest.importorskip("torch")
-    blind = {"LD_LIBRARY_PATH": f"{gpu / 'lib'}:{gpu.env['LD_LIBRARY_PATH']}"}
-    gpu.call("status", env={**blind, "OCL_ICD_VENDORS": "/nonexistent"})
+    start_blind(gpu)
     variables = add_piped_host(gpu, "far")
     yield gpu
     gpu.call("stop", "--cancel")
@@ -46,7 +50,7 @@ def test_a_sweep_of_pytorch_outlasts_its_dispatcher(far):
     words = ["--memory", "4GiB", "--sweep", "lr=0.001,0.01,0.1", "--snapshot", "--", "python3"]
     far.call("submit", *words, far.write("train.py", TRAIN), "{lr}")
     far.kill_dispatcher()
-    far.call("status", env={"LD_LIBRARY_PATH": f"{far / 'lib'}:{far.env['LD_LIBRARY_PATH']}"})
+    start_blind(far)
     jobs = far.wait("1-3")
     assert [(job["host"], job["attempts"]) for job in jobs] == [("far", 1)] * 3
     assert jobs[0]["result"] > jobs[1]["result"] > jobs[2]["result"]
@@ -55,7 +59,7 @@ def test_a_sweep_of_pytorch_outlasts_its_dispatcher(far):
 def test_a_pool_computes_there(far):
     far.run_script("""
         import gpuherd, torch
-        with gpuherd.Executor(hosts="far") as pool:
+        with gpuherd.Executor(hosts="far", memory="4GiB") as pool:
             x = torch.arange(1e6, dtype=torch.float64)
             assert pool.submit(lambda x: x.cuda().sum().item(), x).result() == x.sum().item()
     """)
