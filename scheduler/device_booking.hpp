@@ -49,6 +49,11 @@ class DeviceBooking {
 
   // By the arbiter's other queues.
   [[nodiscard]] std::uint64_t claimed_by_others() const { return claimed_by_others_; }
+  [[nodiscard]] std::uint64_t excess_of_others() const {
+    return claimed_by_others_ > 0
+               ? usage_.foreign_bytes - std::min(usage_.foreign_bytes, claimed_by_others_)
+               : 0;
+  }
   // What would be missing if everybody took what they have claimed.
   [[nodiscard]] std::uint64_t overdraft() const;
 

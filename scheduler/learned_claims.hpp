@@ -27,8 +27,9 @@ class LearnedClaims {
                                const NodeSpec& node, const Match& match) const {
     if (!request.learns_memory) return request.memory ? Claim(asked) : std::nullopt;
     const auto peak = peaks_.find(request.family);
-    if (peak == peaks_.end()) return std::nullopt;
-    const std::uint64_t claim = std::max(asked, peak->second + (peak->second / 5) + (256 * kMiB));
+    const std::uint64_t claim = std::max(
+        asked, peak != peaks_.end() ? peak->second + (peak->second / 5) + (256 * kMiB) : 0);
+    if (claim == 0) return std::nullopt;
     const auto leaves_room = [&](DeviceIndex device) {
       return claim <= node.devices[device].view().memory_bytes / 10 * 9;
     };

@@ -55,7 +55,10 @@ Allocation& Node::add(Allocation allocation) {
       devices_[device].booking.book(slot.memory);
       std::vector<AllocationId>& holders = devices_[device].holders;
       // Any others were marked when they joined.
-      if (!holders.empty()) at(holders.front()).has_shared = added.has_shared = true;
+      if (!holders.empty()) {
+        at(holders.front()).has_shared = true;
+        added.has_shared = true;
+      }
       holders.push_back(id);
     }
     if (slot.devices.empty()) ++jobs_without_device_[added.depth];

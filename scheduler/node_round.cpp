@@ -102,7 +102,7 @@ AllocationId NodeRound::find_warm(const ResourceRequest& request,
   for (const AllocationId id : node_.preemptible()) {
     const Allocation& holder = node_.at(id);
     if (holder.warm_until && !holder.is_revoked && holder.reuse_key == request.reuse_key &&
-        holder.slot.memory == request.memory &&
+        holder.slot.memory == request.memory && holder.uses_mps == request.uses_mps &&
         std::ranges::all_of(holder.slot.devices, is_offered) &&
         !node_.grants().are_asked_for(holder.slot.devices))
       return id;

@@ -32,7 +32,8 @@ PackingBound Packing::bound_on(DeviceIndex device) const {
     const Allocation& holder = node_.at(id);
     if (holder.packed_family == 0 || !counts(holder)) continue;
     const std::optional<Footprint> measured = claims_.footprint_of(holder.packed_family);
-    if (!measured) return PackingBound::unmeasured;
+    if (!measured && holder.packed_family == request_.family) return PackingBound::unmeasured;
+    if (!measured) continue;
     const bool run_at_once = state.has_mps && holder.uses_mps && request_.uses_mps;
     load = load.value_or(0) + (run_at_once ? 0 : measured->load_percent);
   }

@@ -192,6 +192,7 @@ void Scheduler::keep_warm(AllocationId id, AllocationId warm, RunnerId runner, T
             .since = now,
             .warm_until = now + policy_.keep_warm,
             .runner = runner,
+            .uses_mps = used.uses_mps,
             .is_idle = true,
             .expected_to_leave_by = used.expected_to_leave_by});
   node_of_[warm] = host.id();

@@ -8,7 +8,7 @@ gpuherd_program(gpuherd-tests
   common/shell_text_test.cpp common/text_test.cpp common/values_test.cpp
   dispatcher/balance_test.cpp dispatcher/crash_test.cpp dispatcher/health_test.cpp dispatcher/interleaving_test.cpp
   dispatcher/leasing_test.cpp dispatcher/placement_test.cpp dispatcher/planning_test.cpp
-  dispatcher/structures_test.cpp dispatcher/usage_test.cpp
+  dispatcher/footprint_test.cpp dispatcher/structures_test.cpp dispatcher/usage_test.cpp
   fuzz/targets_test.cpp hosts/hosts_test.cpp
   kernels/grid_test.cpp worker/backend_test.cpp worker/courier_test.cpp worker/engine_test.cpp
   worker/route_trial_test.cpp

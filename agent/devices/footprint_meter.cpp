@@ -1,16 +1,10 @@
 #include "gpuherd/agent/devices/footprint_meter.hpp"
 
 #include <algorithm>
+#include <span>
 #include <utility>
 
 namespace gpuherd {
-namespace {
-
-constexpr Seconds kTimeToSettle{3};
-// A MIG instance tells no load, so work cannot be told from waiting.
-constexpr Seconds kTimeToSettleBlindly{30};
-
-}  // namespace
 
 void FootprintMeter::Span::add(const Reading& reading) {
   if (readings++ == 0) first = last = reading;
@@ -34,17 +28,22 @@ std::optional<Footprint> FootprintMeter::add(const Reading& reading) {
   if (reading.bytes > level_ + (level_ / 20)) {
     level_ = reading.bytes;
     has_grown_ = true;
-    steady_ = {};
+    for (Window& window : windows_) window.span = {};
   }
-  if (!has_grown_ || (steady_.readings == 0 && reading.load_percent == 0U)) return std::nullopt;
-  steady_.add(reading);
-  if (reading.at - steady_.first.at < (reading.load_percent ? kTimeToSettle : kTimeToSettleBlindly))
-    return std::nullopt;
-  const Span steady = std::exchange(steady_, {});
-  if (2 * steady.busy_readings < steady.readings) return std::nullopt;
-  has_grown_ = false;
-  if (!settled_) settled_ = steady.footprint();
-  return settled_;
+  if (!has_grown_) return std::nullopt;
+  for (Window& window : std::span(windows_).subspan(reading.load_percent ? 0 : 1)) {
+    if (window.span.readings == 0 && reading.load_percent == 0U) continue;
+    window.span.add(reading);
+    if (reading.at - window.span.first.at < window.length) continue;
+    const Span span = std::exchange(window.span, {});
+    if (static_cast<double>(span.busy_readings) <
+        window.least_busy * static_cast<double>(span.readings))
+      continue;
+    has_grown_ = false;
+    if (!settled_) settled_ = span.footprint();
+    return settled_;
+  }
+  return std::nullopt;
 }
 
 }  // namespace gpuherd

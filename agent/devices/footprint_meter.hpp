@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <optional>
 
 #include "gpuherd/model/scheduling/request.hpp"
@@ -35,9 +36,17 @@ class FootprintMeter {
     [[nodiscard]] Footprint footprint() const;
   };
 
+  // It has lasted that long, and was busy in at least that part of its readings.
+  struct Window {
+    Seconds length;
+    double least_busy;
+    Span span;
+  };
+
   Span whole_;
-  Span steady_;
-  std::uint64_t level_ = 0;  // the memory at which `steady_` began
+  // The second is for jobs that work in bursts. A MIG instance tells no load, and has only that.
+  std::array<Window, 2> windows_{{{Seconds(3), 0.5}, {Seconds(30), 0.1}}};
+  std::uint64_t level_ = 0;  // the memory at which they began
   bool has_grown_ = false;
   std::optional<Footprint> settled_;
 };

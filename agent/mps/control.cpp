@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <csignal>
 #include <sstream>
+#include <thread>
 
 #include <fmt/core.h>
 
@@ -18,11 +19,18 @@ MpsControl::MpsControl(const std::string& pipe_folder) : variables_(Environment:
   variables_.set(kMpsPipeVariable, pipe_folder);
 }
 
+// The daemon takes one connection at a time, and turns away the others before it reads them.
 std::optional<std::string> MpsControl::ask(const std::string& command) const try {
-  return run_tool({.words = {kMpsControl},
-                   .environment = variables_,
-                   .input = command + "\n",
-                   .limit = std::chrono::seconds(10)});
+  using namespace std::chrono_literals;
+  const ToolCall call{
+      .words = {kMpsControl}, .environment = variables_, .input = command + "\n", .limit = 10s};
+  for (const auto deadline = std::chrono::steady_clock::now() + call.limit;
+       std::chrono::steady_clock::now() < deadline; std::this_thread::sleep_for(10ms)) {
+    ToolOutput output = try_tool(call);
+    if (output.wait_status == 0) return std::move(output.text);
+    if ((output.text + output.complaint).find("Cannot send command") == std::string::npos) break;
+  }
+  return std::nullopt;
 } catch (const Error&) {
   return std::nullopt;
 }

@@ -23,7 +23,7 @@ void run_own_server(const std::string& records, const std::string& card) {
   } catch (const Error& error) {
     return watch({.problem = error.what()});
   }
-  watch({.pipe_folder = own->folder(), .log = own->folder() + "/server.log", .is_own = true});
+  watch({.pipe_folder = own->folder(), .log = own->folder() + "/server.log"});
 }
 
 void run(const std::vector<std::string>& words) {

@@ -23,7 +23,9 @@ class ServerWatch {
   [[nodiscard]] bool may_have_had_client_below(pid_t keeper) const;
   void excuse(pid_t client) { excused_.insert(client); }
 
-  // These two describe the damage, or are empty. The second also asks the daemon, which is slow.
+  // These four describe the damage, or are empty. The last two may ask the daemon, which is slow.
+  std::string read_log();
+  std::string look_at_clients();
   std::string look();
   std::string look_closely();
   // The ends of the clients, whose exit status may be there only for a moment.
@@ -39,9 +41,7 @@ class ServerWatch {
     std::string program;
   };
 
-  std::string read_log();
   void list_clients();
-  std::string look_at_clients();
 
   MpsControl control_;
   std::string pipe_folder_;

@@ -29,16 +29,15 @@ void send_if_there(Channel& channel, const WardenNews& news) try {
 
 Warden::Warden(Fd listener, const Server& server)
     : listener_(std::move(listener)),
-      is_own_(server.is_own),
-      news_{server.pipe_folder, server.problem},
+
+      news_{.pipe_folder = server.pipe_folder, .problem = server.problem, .warden = getpid()},
       watch_(server.pipe_folder, server.log) {}
 
 void Warden::serve() {
   using Clock = std::chrono::steady_clock;
   for (auto wanted_at = Clock::now();
        !members_.empty() || (listener_ && Clock::now() < wanted_at + kTimeToLinger);) {
-    const bool is_watching = listener_ && news_.problem.empty();
-    std::vector<pollfd> events = is_watching ? watch_.events() : std::vector<pollfd>();
+    std::vector<pollfd> events = is_watching() ? watch_.events() : std::vector<pollfd>();
     for (const Member& member : members_) events.push_back({member.channel.fd(), POLLIN, 0});
     events.push_back({listener_.get(), POLLIN, 0});
     poll_until(events, Clock::now() + kPeriod);
@@ -47,7 +46,7 @@ void Warden::serve() {
       if (socket) members_.push_back({Channel(std::move(socket))});
     }
     if (!members_.empty()) wanted_at = Clock::now();
-    if (is_watching) note_damage(watch_.look());
+    if (is_watching()) note_damage(watch_.look());
     members_.remove_if([this](Member& member) { return !hear(member); });
   }
   listener_.reset();
@@ -66,19 +65,19 @@ bool Warden::hear(Member& member) try {
 }
 
 void Warden::answer(Member& member, const WardenRequest& request) {
-  const bool is_watching = listener_ && news_.problem.empty();
   switch (request.kind) {
     case Kind::join:
       member.keeper = own_peer(member.channel.fd()).value_or(0);
       watch_.add_keeper(member.keeper);
-      // A keeper that was too late for this server must try the next.
-      if (!listener_ && news_.damage.empty()) news_.damage = "the server is no longer watched";
       break;
     case Kind::check_success:
+      // The question may have come while the clients were being listed.
+      if (is_watching()) note_damage(watch_.read_log());
+      if (is_watching()) note_damage(watch_.look_at_clients());
       break;
     case Kind::check_failure:
     case Kind::check_kill:
-      if (is_watching) note_damage(watch_.look_closely());
+      if (is_watching()) note_damage(watch_.look_closely());
       // Before Linux 6.15, only a parent is sure to learn how a process has ended.
       if (request.kind == Kind::check_kill && watch_.may_have_had_client_below(member.keeper))
         note_damage("a client has died of a signal");
@@ -94,12 +93,8 @@ void Warden::answer(Member& member, const WardenRequest& request) {
 }
 
 void Warden::note_damage(std::string damage) {
-  if (damage.empty() || !listener_) return;
+  if (damage.empty() || !is_watching()) return;
   listener_.reset();
-  // A job that is alone under an administrator's server could not be kept further apart.
-  if (!is_own_ &&
-      std::ranges::count_if(members_, [](const Member& member) { return member.keeper != 0; }) < 2)
-    return;
   news_.damage = std::move(damage);
   for (Member& member : members_) send_if_there(member.channel, news_);
 }

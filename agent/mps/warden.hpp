@@ -15,7 +15,6 @@ class Warden {
     std::string pipe_folder;
     std::string log;
     std::string problem;  // if there is none
-    bool is_own = false;
   };
 
   Warden(Fd listener, const Server& server);
@@ -34,8 +33,9 @@ class Warden {
   void answer(Member& member, const WardenRequest& request);
   void note_damage(std::string damage);
 
+  [[nodiscard]] bool is_watching() const { return news_.damage.empty() && news_.problem.empty(); }
+
   Fd listener_;
-  bool is_own_;
   WardenNews news_;
   ServerWatch watch_;
   std::list<Member> members_;

@@ -88,6 +88,7 @@ void GpuMonitor::ask() {
   }
   for (const auto& [id, process] : commands_.warm_processes()) {
     sampled_commands_.push_back(process);
+    sampled_commands_.back().work = id;
     if (const Allocation* allocation = node_.find(id))
       sampled_commands_.back().memory = allocation->slot.memory;
   }

@@ -9,7 +9,7 @@ namespace gpuherd {
 // That of a job which has its card alone shows whether it could share it.
 bool UsageReports::needs_footprint(const RunningCommand& command) const {
   const Allocation* allocation = node_.find(command.work);
-  return allocation != nullptr && !command.devices.empty() &&
+  return allocation != nullptr && !allocation->warm_until && !command.devices.empty() &&
          (allocation->packed_family != 0 || !allocation->slot.memory);
 }
 

@@ -147,7 +147,10 @@ RunCommand keeper_order_for(const Setup& setup, Attempt attempt, const Start& or
     if (!order.slot.cpus.empty()) command.limits.cpus = order.slot.cpus;
   }
   command.environment.set("GPUHERD_RESULT", command.result_file);
-  name_attempt(command.environment, command.job_key, identity.job, identity.attempt);
+  // This queue may run another's job again by itself, as after a neighbour's fault.
+  const bool is_guest = work.on_behalf_of && identity.meeting.empty();
+  name_attempt(command.environment, command.job_key, identity.job,
+               identity.attempt + (is_guest ? attempt.number - 1 : 0));
   return command;
 }
 

@@ -60,7 +60,9 @@ void ProcessRunner::start(AttemptId attempt, const Start& order, JobDescription 
   if (command.call) command.call->needs_new_process = beginning.needs_new_process;
   const std::vector<int> descriptors = connect_streams(command, order);
   try {
-    if (const std::string why = wardens_.prepare(command, order); !why.empty())
+    if (const std::string why =
+            wardens_.prepare(command, order, scheduler_.node(kLocalNode).at(attempt.work));
+        !why.empty())
       events_.report(AttemptProgressed{.attempt = attempt, .warnings = {without_mps(why)}});
     const bool is_for_mps = order.uses_mps && command.mps;
     running_[job.id] = {.attempt = {job.id, attempt.number},
@@ -204,19 +206,18 @@ void ProcessRunner::on_ended(Attempt attempt, const std::optional<CommandEnded>&
 
   JobReport found;
   Verdict verdict = judge_attempt(outcome, found);
-  events_.report(
-      AttemptEnded{id,
-                   verdict.state,
-                   std::move(verdict.reason),
-                   {found.finished_at, found.exit_code, found.signal, found.command_timed_out,
-                    std::move(found.output_tail), std::move(found.warnings),
-                    std::move(found.result), outcome ? outcome->inputs : ""},
-                   outcome ? std::optional(outcome->log_bytes) : std::nullopt,
-                   warm,
-                   verdict.ran_out_of_memory,
-                   outcome && outcome->cause == Cause::broken,
-                   0,
-                   isolation});
+  events_.report(AttemptEnded{
+      .attempt = id,
+      .outcome = verdict.state,
+      .reason = std::move(verdict.reason),
+      .result = {found.finished_at, found.exit_code, found.signal, found.command_timed_out,
+                 std::move(found.output_tail), std::move(found.warnings), std::move(found.result),
+                 outcome ? outcome->inputs : ""},
+      .log_bytes = outcome ? std::optional(outcome->log_bytes) : std::nullopt,
+      .warm = warm,
+      .ran_out_of_memory = verdict.ran_out_of_memory,
+      .was_broken_by_move = outcome && outcome->cause == Cause::broken,
+      .isolation = isolation});
 }
 
 }  // namespace gpuherd

@@ -25,7 +25,8 @@ std::string Wardens::why_no_server(const Device& device) const {
   return has_program_ ? "" : std::string(kMpsControl) + " is not in the dispatcher's PATH";
 }
 
-std::string Wardens::prepare(RunCommand& command, const Start& order) {
+std::string Wardens::prepare(RunCommand& command, const Start& order,
+                             const Allocation& allocation) {
   if (order.slot.devices.empty() || order.reused != AllocationId{}) return "";
   const Device& device = setup_.devices[order.slot.devices[0]];
   const Environment& variables = command.environment;
@@ -35,7 +36,10 @@ std::string Wardens::prepare(RunCommand& command, const Start& order) {
   if (device.view().vendor == Vendor::nvidia && !is_in_engine && mps_daemon_in(theirs)) {
     const std::string logs =
         variables.get("CUDA_MPS_LOG_DIRECTORY").value_or("/var/log/nvidia-mps");
-    command.mps = {.warden = warden_for({"watch", theirs, logs + "/server.log"}, device)};
+    const bool may_share = order.slot.memory || allocation.packed_family != 0;
+    command.mps = {
+        .warden = may_share ? warden_for({"watch", theirs, logs + "/server.log"}, device) : "",
+        .pipe_folder = theirs};
   } else if (!order.uses_mps) {
     return "";
   } else if (command.container) {
@@ -47,7 +51,10 @@ std::string Wardens::prepare(RunCommand& command, const Start& order) {
                    .is_own_server = true};
   }
   command.mps->card = device.identity();
-  if (order.uses_mps) command.mps->limit = order.slot.memory;
+  // A foreground command could not start over if a guess were too small.
+  const bool is_guess_final = allocation.packed_family != 0 && command.caller_pid != 0 &&
+                              allocation.preemption != Preemption::by_rank;
+  if (order.uses_mps && !is_guess_final) command.mps->limit = order.slot.memory;
   return "";
 }
 

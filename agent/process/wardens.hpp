@@ -17,7 +17,7 @@ class Wardens {
   // Empty if gpuherd can run a server for that device.
   [[nodiscard]] std::string why_no_server(const Device& device) const;
   // Fills in `command.mps`. Returns why a job that has asked for MPS goes without, or nothing.
-  std::string prepare(RunCommand& command, const Start& order);
+  std::string prepare(RunCommand& command, const Start& order, const Allocation& allocation);
   // Ends the servers that dead wardens have left.
   void sweep();
 

@@ -5,6 +5,7 @@
 #include "gpuherd/common/error.hpp"
 #include "gpuherd/common/text/strings.hpp"
 #include "gpuherd/model/hosts.hpp"
+#include "gpuherd/model/protocols/mps_protocol.hpp"
 #include "gpuherd/model/scheduling/matching.hpp"
 #include "gpuherd/scheduler/explain.hpp"
 
@@ -109,11 +110,17 @@ void Attempts::follow(Allocate& decision) {
   for (const Slot& other : decision.others) job.attempt->host += "," + note_place(other);
   job.attempt->claim = slot.memory;
   job.attempt->isolation = job.isolation;
+  if (job.isolation == Isolation::own_context)
+    job.attempt->warnings.push_back(without_mps("an earlier attempt has failed under it"));
   jobs_.move_to(job, JobState::running);
-  jobs_.order_once_stored(
-      job, Start{std::move(decision.slot), decision.reused, job.terms.request.reuse_key,
-                 decision.grant, job.fresh_since, std::move(decision.others),
-                 job.attempt->started_at, job.terms.request.uses_mps});
+  jobs_.order_once_stored(job, Start{.slot = std::move(decision.slot),
+                                     .reused = decision.reused,
+                                     .reuse_key = job.terms.request.reuse_key,
+                                     .grant = decision.grant,
+                                     .fresh_since = job.fresh_since,
+                                     .others = std::move(decision.others),
+                                     .placed_at = job.attempt->started_at,
+                                     .uses_mps = job.terms.request.uses_mps});
 }
 
 void Attempts::follow(const Revoke& decision) {
@@ -145,6 +152,7 @@ void Attempts::recover(QueuedJob& job) {
                    slot.node != kLocalNode && request.task ? ResourceRequest{} : request, slot,
                    jobs_.now().steady - so_far);
   for (const Slot& other : others) scheduler_.adopt_other(job.work, request, other);
+  claims_.on_recovered(job);
 
   job.phase = phase::Running{};
   jobs_.order_at_once(job, Recover{std::move(slot), attempt.sealed, attempt.boot != policy_.boot,

@@ -20,16 +20,11 @@ std::string use_of(std::uint64_t bytes, const Allocation& allocation) {
                      format_size(allocation.slot.memory.value_or(0)));
 }
 
-void isolate(QueuedJob& job, Isolation isolation) {
-  ResourceRequest& request = job.terms.request;
-  job.isolation = isolation;
-  if (isolation == Isolation::none) return;
-  request.uses_mps = false;
-  // It must not take over a warm process that is a client.
-  request.reuse_key *= 3;
-  if (isolation == Isolation::own_context) return;
-  request.learns_memory = false;
-  request.memory.reset();
+// The count is bounded, since the failure may be the job's own after all.
+bool excuse(QueuedJob& job, std::uint8_t most) {
+  if (job.excused_failures >= most) return false;
+  ++job.excused_failures;
+  return true;
 }
 
 }  // namespace
@@ -38,7 +33,12 @@ void Claims::restore(QueuedJob& job, const AttemptRecord& attempt) {
   ResourceRequest& request = job.terms.request;
   // The claim of a job that waits may since have been changed by its user.
   if (request.learns_memory || (job.has_started() && attempt.claim)) request.memory = attempt.claim;
-  isolate(job, attempt.isolation);
+  job.isolate(attempt.isolation);
+}
+
+void Claims::on_recovered(const QueuedJob& job) {
+  const Allocation* allocation = scheduler_.find(job.work);
+  if (allocation != nullptr && job.attempt->footprint) learn_from(job, *allocation);
 }
 
 bool Claims::is_shared(const Allocation& allocation) const {
@@ -86,6 +86,10 @@ void Claims::handle(const CardOverdrawn& event) {
   for (const auto& [attempt, excess] : event.excesses) {
     QueuedJob* job = jobs_.find_running(attempt);
     const Allocation* allocation = scheduler_.find(attempt.work);
+    if (allocation != nullptr && allocation->warm_until) {
+      scheduler_.revoke(allocation->id);
+      leaving += excess;
+    }
     if (job == nullptr || allocation == nullptr) continue;
     above_claims.insert(job->work);
     // A preemptible job that the scheduler has revoked is no longer in this phase.
@@ -102,7 +106,9 @@ void Claims::handle(const CardOverdrawn& event) {
   }
   if (state.booking.jobs() == 1 && state.booking.claimed_by_others() == 0) return;
   for (const auto& [excess, job] : by_excess) {
-    if (leaving >= event.bytes) return;
+    // Another queue sees the same, and has its own job give way first if that is further over.
+    const std::uint64_t others = state.booking.excess_of_others();
+    if (leaving + (others > excess ? others : 0) >= event.bytes) return;
     leaving += excess;
     give_way(*job, excess + scheduler_.find(job->work)->slot.memory.value_or(0));
   }
@@ -135,10 +141,24 @@ void Claims::on_settled(QueuedJob& job, Footprint footprint) {
   if (allocation == nullptr) return;
   job.attempt->footprint = footprint;
   learn_from(job, *allocation);
+  // The record keeps the better figure for the next dispatcher.
+  job.attempt->footprint =
+      scheduler_.claims().footprint_of(allocation->packed_family).value_or(footprint);
   if (allocation->packed_family == 0 || allocation->slot.memory || allocation->is_suspended) return;
   job.attempt->claim = scheduler_.claims().claim_of(
       job.terms.request, scheduler_.node(job.node).spec(), {allocation->slot.devices});
   if (job.attempt->claim) scheduler_.shrink(job.work, *job.attempt->claim);
+}
+
+std::uint64_t Claims::room_for(const QueuedJob& job, DeviceIndex device) const {
+  const Node& node = scheduler_.node(job.node);
+  std::uint64_t room = node.booking(device).room_in_time();
+  for (const AllocationId id : node.device(device).holders) {
+    const QueuedJob* holder = jobs_.find(id);
+    if (holder != nullptr && holder->terms.depth < job.terms.depth)
+      room -= std::min(room, node.at(id).slot.memory.value_or(0));
+  }
+  return room;
 }
 
 bool Claims::raise_claim(QueuedJob& job, const Allocation& allocation) const {
@@ -146,14 +166,33 @@ bool Claims::raise_claim(QueuedJob& job, const Allocation& allocation) const {
   const std::uint64_t claim = *allocation.slot.memory;
   const std::uint64_t peak = job.attempt->peak_memory.value_or(0);
   std::uint64_t raised = 2 * std::max(claim, peak);
-  // A learned claim that is too large stands for the card alone. Any other has to fit.
   for (const DeviceIndex device : allocation.slot.devices) {
-    const std::uint64_t room = scheduler_.node(job.node).booking(device).room_in_time();
-    if (!request.learns_memory) raised = std::min({raised, std::max(room / 10 * 9, peak), room});
+    const std::uint64_t room = room_for(job, device);
+    // A learned claim that is too large stands for the card alone.
+    const bool may_be_alone =
+        request.learns_memory && room == scheduler_.node(job.node).booking(device).room_in_time();
+    if (!may_be_alone) raised = std::min({raised, std::max(room / 10 * 9, peak), room});
   }
   if (raised <= claim) return false;
+  request.memory = raised;
   // The record keeps it for the next dispatcher.
-  request.memory = job.attempt->claim = raised;
+  job.attempt->claim = raised;
+  return true;
+}
+
+bool Claims::excuse_lack_of_memory(QueuedJob& job, const Allocation& allocation) const {
+  if (!allocation.slot.memory) return false;
+  // Another host has tried larger claims by itself.
+  if (job.node != kLocalNode)
+    return job.terms.request.learns_memory && raise_claim(job, allocation);
+  // A neighbour may have come and gone unseen.
+  const bool has_shared = is_shared(allocation);
+  if ((has_shared || allocation.uses_mps || job.terms.request.learns_memory) &&
+      raise_claim(job, allocation))
+    return true;
+  if (!allocation.uses_mps) return has_shared && excuse(job, 1);
+  // Outside the server it has no cap.
+  job.isolate(Isolation::own_context);
   return true;
 }
 
@@ -167,23 +206,20 @@ bool Claims::judge(QueuedJob& job, AttemptEnded& event) {
   if (event.outcome == JobState::succeeded) learn_from(job, *allocation);
 
   if (event.isolation != Isolation::none) {
-    isolate(job, attempt.isolation = event.isolation);
+    job.isolate(event.isolation);
   } else if (event.outcome == JobState::cancelled && attempt.eviction == Eviction::outgrown) {
     event.reason = "was stopped for " + use_of(attempt.peak_memory.value_or(0), *allocation);
-    raise_claim(job, *allocation);
+    event.outcome = raise_claim(job, *allocation) ? job.outcome_to_start_over() : JobState::failed;
+    return true;
   } else if (event.outcome != JobState::failed) {
     return false;
-  } else if (seen.overdrawn_at > jobs_.now().steady - kTimeToFail && !event.result.timed_out) {
+  } else if (seen.overdrawn_at > jobs_.now().steady - kTimeToFail && !event.result.timed_out &&
+             excuse(job, 3)) {
     event.reason += ", while others had taken memory that was booked for it";
-  } else {
-    // A neighbour may have come and gone unseen. Another host has tried larger claims by itself.
-    const bool could_have_more =
-        job.terms.request.learns_memory ||
-        (job.node == kLocalNode && (allocation->uses_mps || is_shared(*allocation)));
-    if (!event.ran_out_of_memory || !allocation->slot.memory || !could_have_more ||
-        !raise_claim(job, *allocation))
-      return false;
+  } else if (!event.ran_out_of_memory || !excuse_lack_of_memory(job, *allocation)) {
+    return false;
   }
+  attempt.isolation = job.isolation;
   event.outcome = job.outcome_to_start_over();
   return true;
 }

@@ -19,6 +19,7 @@ class Claims {
   // Gives a job's request what its latest attempt has found out.
   static void restore(QueuedJob& job, const AttemptRecord& attempt);
 
+  void on_recovered(const QueuedJob& job);
   void handle(const UsageSeen& event);
   void handle(const CardOverdrawn& event);
   void on_settled(QueuedJob& job, Footprint footprint);
@@ -36,6 +37,9 @@ class Claims {
   void learn_from(const QueuedJob& job, const Allocation& allocation);
   // False if there is no more to be had.
   bool raise_claim(QueuedJob& job, const Allocation& allocation) const;
+  // What it could ever get there, while the jobs last that may be waiting for it.
+  [[nodiscard]] std::uint64_t room_for(const QueuedJob& job, DeviceIndex device) const;
+  bool excuse_lack_of_memory(QueuedJob& job, const Allocation& allocation) const;
   [[nodiscard]] bool is_shared(const Allocation& allocation) const;
 
   JobTable& jobs_;

@@ -51,12 +51,20 @@ struct QueuedJob {
   bool is_witness = false;        // its next attempt is an extra one, to judge a device by
   bool has_started_over = false;  // because it gave way
   Isolation isolation = Isolation::none;
+  std::uint8_t excused_failures = 0;  // that a neighbour may have caused
 
   template <class... Phases>
   [[nodiscard]] bool is() const {
     return (std::holds_alternative<Phases>(phase) || ...);
   }
   [[nodiscard]] bool has_started() const { return status.state == JobState::running; }
+  void isolate(Isolation how) {
+    isolation = how;
+    if (how != Isolation::none) terms.request.uses_mps = false;
+    if (how != Isolation::own_card) return;
+    terms.request.learns_memory = false;
+    terms.request.memory.reset();
+  }
   // A foreground job's input may be used up, and its output has been passed on.
   [[nodiscard]] JobState outcome_to_start_over() const {
     return status.foreground ? JobState::failed : JobState::running;

@@ -75,7 +75,7 @@ void WaitingJobs::update(QueuedJob& job, Updated& event) {
   if (job.terms.request.learns_memory && event.terms.request.learns_memory)
     event.terms.request.memory = job.terms.request.memory;
   job.terms = std::move(event.terms);
-  job.isolation = Isolation::none;
+  job.isolate(job.isolation);
   if (!event.renews_retries) return;
   job.is_witness = false;
   job.status.last_attempt = job.status.attempts + job.terms.retries + 1;

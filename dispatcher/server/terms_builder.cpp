@@ -75,7 +75,7 @@ JobTerms TermsBuilder::terms_of(const JobSpec& job, const SubmissionRecord& orig
   if (!setup_.is_head) add_hosts(terms.request, job, origin, needs_of(job));
   if (setup_.is_head) {
     // Only the job's own node sees what it takes, and can move it.
-    terms.request.learns_memory = terms.request.uses_mps = false;
+    terms.request.learns_memory = false;
     terms.request.preemption = Preemption::never;
   }
   if (terms.request.learns_memory && cache.families_with_peaks.insert(terms.request.family).second)

@@ -59,6 +59,9 @@ AttemptEnded outcome_from(const JobReport& report) {
     if (ended.result.warnings.size() < kMostWarnings)
       ended.result.warnings.push_back(printable(shortened(warning, kLongestDescription)));
   }
+  if (report.attempts > 1)
+    ended.result.warnings.push_back(
+        fmt::format("was run {} times by its host, as it shared a card", report.attempts));
   ended.ran_out_of_memory =
       report.state == JobState::failed &&
       (tells_of_full_gpu(report.output_tail) || tells_of_full_gpu(report.reason));

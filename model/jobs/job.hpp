@@ -113,7 +113,7 @@ struct CommandWork {
   HostNeeds host;
   std::optional<std::chrono::milliseconds> grace;  // from SIGTERM to SIGKILL
   std::string log;                                 // the user's own; see `with_job_id`
-  bool learns_memory = false;  // from the jobs of its name, in place of `memory`
+  bool learns_memory = false;  // from the jobs of its name; `memory` is then the least claim
   bool preemptible = false;
   bool fills_id = false;  // its words, variables or keyword arguments have the placeholder {id}
   std::optional<bool> snapshot;  // without it, as the setting says

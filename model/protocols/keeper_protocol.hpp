@@ -97,13 +97,14 @@ struct ContainerOrder {
 
 // The MPS server that the command's processes are clients of.
 struct MpsOrder {
-  std::string warden;  // its socket
+  std::string warden;       // its socket; empty for a job that shares its card with nobody
+  std::string pipe_folder;  // without a warden
   bool is_own_server = false;
   std::string card;
   std::optional<std::uint64_t> limit;  // on each process's memory
 
   static auto fields(auto& self) {
-    return std::tie(self.warden, self.is_own_server, self.card, self.limit);
+    return std::tie(self.warden, self.pipe_folder, self.is_own_server, self.card, self.limit);
   }
 };
 

@@ -1,5 +1,7 @@
 #include "gpuherd/model/protocols/mps_protocol.hpp"
 
+#include <csignal>
+
 #include "gpuherd/common/posix/poll.hpp"
 #include "gpuherd/common/posix/socket.hpp"
 
@@ -21,7 +23,11 @@ const WardenNews& WardenLink::ask(WardenRequest::Kind kind) {
     for (pollfd readable{fd(), POLLIN, 0}; fd() >= 0; channel_.fill(Channel::Wait::no)) {
       if (std::optional<WardenNews> news = channel_.next<WardenNews>())
         return news_ = std::move(*news);
-      if (!poll_until({&readable, 1}, deadline)) break;
+      if (poll_until({&readable, 1}, std::chrono::steady_clock::now() + std::chrono::seconds(2)))
+        continue;
+      if (std::chrono::steady_clock::now() > deadline) break;
+      // It may have been stopped, like any of its user's processes.
+      if (news_.warden > 0) kill(news_.warden, SIGCONT);
     }
   } catch (const Error&) {
     news_.problem.clear();

@@ -41,10 +41,13 @@ struct WardenRequest {
 // It also comes unasked, once there is damage.
 struct WardenNews {
   std::string pipe_folder;
-  std::string problem;  // why there is no server
-  std::string damage;   // why no result from the server can be trusted
+  std::string problem;      // why there is no server
+  std::string damage;       // why no result from the server can be trusted
+  std::int32_t warden = 0;  // its pid
 
-  static auto fields(auto& self) { return std::tie(self.pipe_folder, self.problem, self.damage); }
+  static auto fields(auto& self) {
+    return std::tie(self.pipe_folder, self.problem, self.damage, self.warden);
+  }
 };
 
 // A connection to a warden. Once that is lost, nobody vouches for the server, which counts as

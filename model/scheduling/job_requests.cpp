@@ -59,7 +59,7 @@ ResourceRequest request_of_command(const JobSpec& job, const SubmissionRecord& o
     request.where = std::make_shared<Constraints>(constraints_of(job, origin.visible_devices));
     request.learns_memory = work.has_auto_memory();
     request.uses_mps = work.mps;
-    if (!work.learns_memory) request.memory = work.memory;
+    request.memory = work.memory;
   }
   if (job.timeout) {
     request.limit = *job.timeout + work.grace.value_or(usual_grace);

@@ -62,9 +62,12 @@ std::shared_ptr<ProcessPool> start_pool(const nb::bytes& job, std::optional<std:
   auto& work = std::get<CommandWork>(order.command.work);
   work.gives_way = true;
   const auto hosts = std::make_shared<PoolHosts>(order);
-  const PoolOptions options{
-      processes.value_or(hosts->size()), std::exchange(order.command.retries, 0),
-      std::exchange(order.command.timeout, {}), calls_per_process.value_or(SIZE_MAX), hosts};
+  const PoolOptions options{processes.value_or(hosts->size()),
+                            std::exchange(order.command.retries, 0),
+                            std::exchange(order.command.timeout, {}),
+                            calls_per_process.value_or(SIZE_MAX),
+                            hosts,
+                            work.memory || work.has_auto_memory()};
   return ProcessPool::start(std::move(order), options);
 }
 

@@ -5,12 +5,17 @@
 
 #include <fmt/core.h>
 
+#include "gpuherd/model/jobs/command_outcome.hpp"
+
 namespace gpuherd::python {
 
 void CallBook::accept(const PoolProcess& process, PoolProcess::Returns returns) {
   if (is_terminated_) return;
   for (Call& call : returns.not_begun) waiting_.add(std::move(call));
   for (auto& [call, outcome, value] : returns.finished) {
+    if (outcome == Outcome::raised && tells_of_full_gpu(value.pickle) &&
+        try_again_for_memory(process, call))
+      continue;
     if (outcome == Outcome::broken) {
       spend_attempt(process, std::move(call), Outcome::raised, std::move(value));
       continue;
@@ -27,6 +32,18 @@ void CallBook::accept(const PoolProcess& process, PoolProcess::Returns returns) 
       news_.answers.push_back({call.id, outcome, std::move(value)});
     }
   }
+}
+
+bool CallBook::try_again_for_memory(const PoolProcess& process, Call& call) {
+  if (process.cap() > 0) {
+    waiting_.add(std::move(call));
+    return true;
+  }
+  if (!options_.shares_cards || call.has_lacked_memory) return false;
+  call.has_lacked_memory = true;
+  call.failed_at = timer_.now();
+  resting_.push_back(std::move(call));
+  return true;
 }
 
 void CallBook::note_failure(const PoolProcess& process, const Call& call) {
@@ -55,6 +72,12 @@ bool CallBook::has_attempts_left(const Call& call) const {
 }
 
 void CallBook::review_withheld() {
+  constexpr std::chrono::seconds kTimeToGiveWay{5};
+  while (!resting_.empty() && timer_.is_due(resting_.front().failed_at + kTimeToGiveWay)) {
+    waiting_.add(std::move(resting_.front()));
+    resting_.pop_front();
+    timer_.turn_again();
+  }
   withheld_.remove_if([this](Withheld& withheld) {
     if (has_attempts_left(withheld.call)) {
       waiting_.add(std::move(withheld.call));
@@ -85,6 +108,7 @@ void CallBook::terminate() {
   is_terminated_ = true;
   waiting_ = {};
   withheld_.clear();
+  resting_.clear();
   timer_.turn_again();
 }
 

@@ -17,7 +17,9 @@ class CallBook {
       : options_(options), health_(health), timer_(timer), news_(news) {}
 
   WaitingCalls& waiting() { return waiting_; }
-  [[nodiscard]] bool has_unanswered() const { return !waiting_.empty() || !withheld_.empty(); }
+  [[nodiscard]] bool has_unanswered() const {
+    return !waiting_.empty() || !withheld_.empty() || !resting_.empty();
+  }
   [[nodiscard]] std::uint64_t answers_given() const { return answers_given_; }
 
   void accept(const PoolProcess& process, PoolProcess::Returns returns);
@@ -44,6 +46,8 @@ class CallBook {
     Answer answer;
   };
 
+  // False if its lack of memory has to be its own.
+  bool try_again_for_memory(const PoolProcess& process, Call& call);
   void note_failure(const PoolProcess& process, const Call& call);
   [[nodiscard]] bool has_attempts_left(const Call& call) const;
 
@@ -53,6 +57,7 @@ class CallBook {
   PoolNews& news_;
   WaitingCalls waiting_;
   std::list<Withheld> withheld_;
+  std::list<Call> resting_;  // until a neighbour that may have taken their memory has given way
   std::uint64_t answers_given_ = 0;
   bool is_terminated_ = false;
 };

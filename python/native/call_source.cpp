@@ -3,10 +3,29 @@
 #include <thread>
 
 #include "gpuherd/common/fail.hpp"
+#include "gpuherd/common/limits.hpp"
 #include "gpuherd/common/posix/environment.hpp"
 #include "gpuherd/common/posix/process_tree.hpp"
+#include "gpuherd/common/text/strings.hpp"
 
 namespace gpuherd::python {
+
+namespace {
+
+// A keeper writes it as CARD=4096M.
+std::uint64_t cap_of_mps() {
+  const std::string limit = environment_variable(kMpsLimitVariable).value_or("");
+  if (!environment_variable(kWardenVariable) || !limit.ends_with('M')) return 0;
+  return parse_digits(split(limit.substr(0, limit.size() - 1), '=').back()).value_or(0) * kMiB;
+}
+
+// Its keeper has heard of it too, and is about to end it in the proper way.
+[[noreturn]] void leave_damaged_server() {
+  std::this_thread::sleep_for(std::chrono::seconds(30));
+  _exit(1);
+}
+
+}  // namespace
 
 CallSource::CallSource(Fd socket) : pool_(std::move(socket)) {
   Channel& channel = pool_.channel();
@@ -19,7 +38,10 @@ CallSource::CallSource(Fd socket) : pool_(std::move(socket)) {
   if (const auto socket_of_warden = environment_variable(kWardenVariable))
     warden_.emplace(*socket_of_warden);
   const Greeting own{.devices = environment_variable("GPUHERD_DEVICES").value_or(""),
-                     .is_mps_client = warden_.has_value()};
+                     .is_mps_client = environment_variable(kMpsPipeVariable).has_value(),
+                     .cap = cap_of_mps()};
+  // A call's end waits only for the copies of the current card.
+  may_pin_ = own.devices.find(',') == std::string::npos;
   channel.send(PoolMessage(own), std::array{Process(getpid()).fd()});
 }
 
@@ -76,18 +98,14 @@ std::optional<CallSource::Call> CallSource::begin_call() {
   Call call = std::move(calls_.front());
   calls_.pop_front();
   pinned_.take(call.arguments.pieces);
-  if (calls_.empty()) pinned_.prepare(std::exchange(upcoming_, {}));
+  if (calls_.empty() && may_pin_) pinned_.prepare(std::exchange(upcoming_, {}));
   return call;
 }
 
 void CallSource::end_call(Outcome outcome, const Payload& value) {
   using Kind = WardenRequest::Kind;
-  // Nothing from a damaged server is an answer. The keeper has heard of it too, and ends this
-  // process.
-  while (warden_ &&
-         !warden_->ask(outcome == Outcome::returned ? Kind::check_success : Kind::check_failure)
-              .damage.empty())
-    std::this_thread::sleep_for(std::chrono::seconds(1));
+  const Kind question = outcome == Outcome::returned ? Kind::check_success : Kind::check_failure;
+  if (warden_ && !warden_->ask(question).damage.empty()) leave_damaged_server();
   const bool goes_on = outcome != Outcome::broken && value.pieces.empty() &&
                        board_->has_more_calls() && board_->write(outcome, value.pickle);
   if (!goes_on) end_batch(pool_.lend(static_cast<std::uint64_t>(outcome), value));

@@ -49,6 +49,7 @@ class CallSource {
   std::vector<ConstantId> forgotten_;
   std::deque<Call> calls_;
   std::vector<Piece> upcoming_;
+  bool may_pin_ = false;
   PinnedCopies pinned_;
   std::optional<WardenLink> warden_;
 };

@@ -27,6 +27,7 @@ struct PoolOptions {
   std::optional<std::chrono::milliseconds> timeout;
   std::size_t most_calls_per_process = SIZE_MAX;
   std::shared_ptr<PoolHosts> hosts;
+  bool shares_cards = false;
 };
 
 // An object that a process is sent once, and keeps for as long as this exists.
@@ -47,6 +48,7 @@ struct Call {
   Payload arguments;
   std::vector<std::string> failed_on;  // the devices of each attempt that has ended its process
   Clock::time_point failed_at;         // of the latest
+  bool has_lacked_memory = false;
 
   // Always false for a process without devices.
   [[nodiscard]] bool has_failed_on(std::string_view devices) const;

@@ -6,6 +6,7 @@
 
 #include "gpuherd/common/posix/socket.hpp"
 #include "gpuherd/common/text/strings.hpp"
+#include "gpuherd/model/jobs/command_outcome.hpp"
 
 namespace gpuherd::python {
 namespace {
@@ -182,6 +183,7 @@ bool PoolProcess::receive(Returns& returns) try {
     } else {
       devices_ = std::get<Greeting>(*message).devices;
       is_mps_client_ = std::get<Greeting>(*message).is_mps_client;
+      cap_ = std::get<Greeting>(*message).cap;
       handle_.emplace(peer_.channel().take_descriptor());
       enter(Stage::starting);
     }
@@ -214,6 +216,8 @@ void PoolProcess::finish_call(Outcome outcome, Payload value, Returns& returns) 
   if (batch_.empty()) return;
   ++answered_;
   if (outcome == Outcome::broken) enter(Stage::leaving);
+  if (cap_ > 0 && outcome != Outcome::returned && tells_of_full_gpu(value.pickle))
+    has_hit_cap_ = true;
   if (batch_.front().id == kInitializer) {
     has_been_ready_ = outcome == Outcome::returned;
     if (has_been_ready_) enter(Stage::ready);

@@ -42,6 +42,9 @@ class PoolProcess {
   [[nodiscard]] bool has_returned() const { return has_returned_; }
   // As in GPUHERD_DEVICES. Empty before its greeting.
   [[nodiscard]] const std::string& devices() const { return devices_; }
+  // That MPS puts on its memory, or 0.
+  [[nodiscard]] std::uint64_t cap() const { return cap_; }
+  [[nodiscard]] bool has_hit_cap() const { return has_hit_cap_; }
   [[nodiscard]] Blame blame_for(std::string reason) const;
   [[nodiscard]] Clock::time_point asked_at() const { return asked_at_; }
   [[nodiscard]] bool has_batch() const { return has_batch_; }
@@ -113,6 +116,8 @@ class PoolProcess {
   Peer peer_;
   bool is_connected_ = true;
   bool is_mps_client_ = false;
+  std::uint64_t cap_ = 0;
+  bool has_hit_cap_ = false;
   bool has_been_ready_ = false;
   bool has_returned_ = false;
   std::string devices_;

@@ -57,8 +57,11 @@ struct Greeting {
   std::int32_t pid = 0;  // from the pool
   std::string devices;   // from the process: its GPUHERD_DEVICES
   bool is_mps_client = false;
+  std::uint64_t cap = 0;  // that MPS puts on its memory
 
-  static auto fields(auto& self) { return std::tie(self.pid, self.devices, self.is_mps_client); }
+  static auto fields(auto& self) {
+    return std::tie(self.pid, self.devices, self.is_mps_client, self.cap);
+  }
 };
 
 // From the pool

@@ -109,7 +109,8 @@ class Relay {
     RelayNews news{.is_asked_to_leave = job.is_asked_to_leave,
                    .counts_as_idle = job.counts_as_idle,
                    .obstacle = job.obstacle,
-                   .end = job.end};
+                   .end = job.end,
+                   .cap = process_->cap()};
     if (process_->has_greeted()) news.devices = process_->devices();
     const auto gist = std::tuple(news.devices.has_value(), news.is_asked_to_leave,
                                  news.counts_as_idle, news.end.has_value());

@@ -70,10 +70,11 @@ struct RelayNews {
   bool counts_as_idle = false;
   std::string obstacle;
   std::optional<JobReport> end;
+  std::uint64_t cap = 0;
 
   static auto fields(auto& self) {
     return std::tie(self.devices, self.is_asked_to_leave, self.counts_as_idle, self.obstacle,
-                    self.end);
+                    self.end, self.cap);
   }
 };
 

@@ -177,7 +177,8 @@ void RemoteJob::take(RelayMessage& message, std::vector<Payload>& payloads) {
 void RemoteJob::take_news(RelayNews news) {
   if (news.devices && !std::exchange(has_greeted_, true))
     pool_.channel().queue(
-        PoolMessage(Greeting{.devices = order_.host->name + " " + printable(*news.devices)}),
+        PoolMessage(Greeting{.devices = order_.host->name + " " + printable(*news.devices),
+                             .cap = news.cap}),
         std::array{ended_.fd()});
   end_ = std::move(news.end);
   if (end_ && !end_->devices.empty()) end_->devices[0].insert(0, order_.host->name + " ");

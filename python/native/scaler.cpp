@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "gpuherd/common/limits.hpp"
 #include "gpuherd/python/native/pool_hosts.hpp"
 
 namespace gpuherd::python {
@@ -65,6 +66,7 @@ void Scaler::advance_stage(PoolProcess& process) {
     process.on_gone(returns, news_.output);
     calls_.accept(process, std::move(returns));
   }
+  if (process.has_hit_cap() && !process.is_dismissed) replace_with_larger(process);
   note_end_of_initializer(process);
   move_if_stuck(process, news);
   if (process.stage() == Stage::leaving && timer_.is_due(process.since() + kTimeToLeave))
@@ -96,7 +98,7 @@ void Scaler::move_if_stuck(PoolProcess& process, const PoolJob::News& news) {
 
 void Scaler::note_end_of_initializer(PoolProcess& process) {
   std::optional<Answer> answer = process.take_initializers_answer();
-  if (!answer) return;
+  if (!answer || process.has_hit_cap()) return;
   if (answer->outcome != Outcome::returned)
     return note_failed_start(process, Outcome::raised, std::move(answer->value));
   last_ready_ = timer_.now();
@@ -107,10 +109,14 @@ bool Scaler::account_for_end(PoolProcess& process) {
   const std::optional<JobReport> end = process.job().news().end;
   if (!end && !timer_.is_due(process.since() + kTimeToReport)) return false;
   process.read_output(news_.output);
-  if (process.is_dismissed) return true;
-
   std::optional<Call> call = process.take_running_call();
   const bool was_in_call = call && call->id != kInitializer;
+  if (process.is_dismissed) {
+    if (was_in_call && process.has_hit_cap())
+      calls_.accept(process, {.not_begun = {std::move(*call)}});
+    return true;
+  }
+
   if (end && end->isolation != Isolation::none) {
     if (was_in_call) calls_.accept(process, {.not_begun = {std::move(*call)}});
     leave_mps(*end);
@@ -144,6 +150,14 @@ bool Scaler::account_for_end(PoolProcess& process) {
     account_for_early_end(process, end);
   }
   return true;
+}
+
+// Where that is too much for a card, the next process gets one alone, and has no cap.
+void Scaler::replace_with_larger(PoolProcess& process) {
+  auto& work = std::get<CommandWork>(order_.command.work);
+  work.learns_memory = true;
+  work.memory = std::max(work.memory.value_or(0), 2 * std::min(process.cap(), kMaxArrayBytes));
+  dismiss(process);
 }
 
 // A call that is at fault then fails in a context of its own.

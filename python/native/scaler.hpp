@@ -46,6 +46,7 @@ class Scaler {
   void note_end_of_initializer(PoolProcess& process);
   // Whether nothing more is to be learned of it.
   bool account_for_end(PoolProcess& process);
+  void replace_with_larger(PoolProcess& process);
   void leave_mps(const JobReport& spoiled);
   void account_for_early_end(PoolProcess& process, const std::optional<JobReport>& end);
   void note_failed_start(PoolProcess& process, Outcome outcome, Payload cause);

@@ -6,9 +6,11 @@ folder `clients`, and a line in the server's log. Beside this script, `journal` 
 that change something, and a file `refuse` names a command that is to fail.
 """
 
+import fcntl
 import os
 import signal
 import sys
+import time
 from pathlib import Path
 
 here = Path(sys.argv[0]).parent
@@ -43,6 +45,12 @@ if words == ["-d"]:
     sys.exit()
 if not pid_file.exists() or not lives(server := int(pid_file.read_text())):
     sys.exit("Cannot find MPS control daemon process")
+
+try:
+    fcntl.flock(os.open(pid_file, os.O_RDONLY), fcntl.LOCK_EX | fcntl.LOCK_NB)
+except BlockingIOError:
+    sys.exit("Cannot send command to MPS control daemon process")
+time.sleep(0.01)
 
 if words == ["ps"]:
     print("PID       ID        SERVER         DEVICE                    NAMESPACE      COMMAND")

@@ -187,3 +187,36 @@ def test_a_doubled_claim_survives_a_restart(herd):
     herd.wait(job)
     first, second = map(int, (herd / "claims").read_text().split())
     assert second == 2 * first
+
+
+def test_a_job_is_not_excused_for_ever_for_what_its_own_child_takes(herd):
+    child = f"gpuherd run --memory 10GiB -- sh -c '{take_memory(70)}; sleep 9'"
+    assert herd.wait(herd.submit(child, "--memory", "40GiB"), code=1)[0]["attempts"] == 4
+
+
+def test_a_raised_claim_still_fits_beside_the_job_that_waits_for_it(herd):
+    inner = f"{take_memory(30)}; [ $GPUHERD_ATTEMPT = 2 ] || {{ sleep 0.6; {OUT_OF_MEMORY}; }}"
+    child = f"gpuherd submit --memory 10GiB -- bash {herd.write('inner.sh', inner)}"
+    herd.wait(herd.submit(f"gpuherd wait $({child})", "--memory", "40GiB"))
+
+
+def test_an_idle_warm_process_above_its_claim_is_ended(herd):
+    take = f"open('contexts/%d' % os.getpid(), 'w').write('1 {60 * GIB}')"
+    herd.write("work.py", f"import os\ndef grow():\n    {take}\n")
+    herd.submit(gate("a"), "--memory", "50GiB")
+    herd.call("run", "--memory", "4GiB", "--call", "work.py:grow")
+    until(lambda: herd.devices()[0]["warm_processes"] == 0, seconds=20)
+
+
+def test_a_pools_call_that_lacks_memory_on_a_shared_card_is_run_once_more(herd):
+    herd.run_script("""
+    import os, gpuherd
+    def fail(times):
+        with open(f"runs.{times}", "a") as runs:
+            runs.write(".")
+        if os.path.getsize(f"runs.{times}") <= times:
+            raise RuntimeError("CUDA out of memory")
+    with gpuherd.Executor(1, memory="4GiB") as pool:
+        once, twice = pool.submit(fail, 1), pool.submit(fail, 2)
+        assert once.exception() is None and twice.exception()
+    """)

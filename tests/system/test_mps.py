@@ -288,3 +288,39 @@ def test_another_host_packs_under_a_server_of_its_own(herd, mps):
     finally:
         herd.call("stop", "--cancel")
         herd.call("stop", "--cancel", env=far)
+
+
+def test_many_clients_are_cancelled_at_once_although_the_daemon_takes_one_at_a_time(herd, mps):
+    herd.submit_sweep(f"{client()}; {gate('go')}", 7, *SHARED)
+    pids = [mps.await_attempt(job)[0] for job in range(1, 8)]
+    herd.call("cancel", "1-6")
+    herd.open_gate("go")
+    assert herd.wait(7)[0]["attempts"] == 1
+    assert sorted(mps.journal("terminate")) == sorted([str(pid), "alive"] for pid in pids[:6])
+
+
+def test_a_pools_call_that_hits_its_cap_gets_a_larger_one(herd, mps):
+    herd.run_script("""
+    import os, gpuherd
+    def take(gib):
+        cap = os.environ.get("CUDA_MPS_PINNED_DEVICE_MEM_LIMIT", "=98304M").split("=")[1]
+        if int(cap[:-1]) < gib * 1024:
+            raise RuntimeError("CUDA out of memory")
+        return cap
+    with gpuherd.Executor(1, mps=True, memory="4GiB", initializer=take, initargs=[5]) as pool:
+        assert list(pool.map(take, [1, 10, 1, 95])) == ["8192M", "16384M", "16384M", "98304M"]
+        assert "out of memory" in str(pool.submit(take, 200).exception())
+    """)
+
+
+def test_a_job_that_needs_nearly_the_whole_card_goes_without_a_cap_at_last(herd, mps):
+    script = f'[ -z "${{CUDA_MPS_PINNED_DEVICE_MEM_LIMIT:-}}" ] || {{ {OUT_OF_MEMORY}; }}'
+    (job,) = herd.wait(herd.submit(script, "--mps", "--memory", "50GiB"))
+    assert job["attempts"] == 3 and "without MPS" in job["warnings"][0]
+
+
+def test_a_stopped_warden_holds_up_no_job(herd, mps):
+    start_two(herd, mps, *SHARED)
+    os.kill(wardens_of(herd)[0], signal.SIGSTOP)
+    herd.open_gate("go")
+    assert [job["attempts"] for job in herd.wait("1-2")] == [1, 1]

@@ -17,7 +17,9 @@ namespace gpuherd {
 
 void MpsMembership::join(RunCommand& command, CommandEnded& outcome) {
   const MpsOrder& order = *command.mps;
-  const WardenNews news = warden_.emplace(order.warden).ask(WardenRequest::Kind::join);
+  const WardenNews news = order.warden.empty()
+                              ? WardenNews{order.pipe_folder}
+                              : warden_.emplace(order.warden).ask(WardenRequest::Kind::join);
   if (!news.damage.empty() || !news.problem.empty()) leave();
   if (!news.damage.empty()) throw StartFailure("an MPS server is being replaced", EAGAIN);
   if (!news.problem.empty()) {
@@ -28,7 +30,7 @@ void MpsMembership::join(RunCommand& command, CommandEnded& outcome) {
   pipe_folder_ = news.pipe_folder;
   is_own_server_ = order.is_own_server;
   Environment& variables = command.environment;
-  variables.set(kWardenVariable, order.warden);
+  if (warden_) variables.set(kWardenVariable, order.warden);
   variables.set(kMpsPipeVariable, pipe_folder_);
 
   if (order.limit)
@@ -39,26 +41,32 @@ void MpsMembership::join(RunCommand& command, CommandEnded& outcome) {
 void MpsMembership::leave() {
   if (warden_) warden_->tell({WardenRequest::Kind::leave});
   warden_.reset();
+  pipe_folder_.clear();
   terminated_.clear();
 }
 
 void MpsMembership::terminate_clients() {
-  if (!warden_) return;
+  using Kind = WardenRequest::Kind;
+  if (!is_member()) return;
   const MpsControl control(pipe_folder_);
+  const auto tell = [this](WardenRequest request) {
+    if (warden_) warden_->tell(request);
+  };
   // Another process may have become a client meanwhile.
-  for (std::size_t before = SIZE_MAX;
-       std::exchange(before, terminated_.size()) != terminated_.size();) {
+  for (bool has_found_one = true; has_found_one;) {
+    has_found_one = false;
     const std::optional<std::vector<MpsControl::Client>> clients = control.clients();
-    if (!clients) return warden_->tell({WardenRequest::Kind::not_terminated});
+    if (!clients) return tell({Kind::not_terminated});
     const std::vector<pid_t> own = descendants_of(getpid());
     for (const MpsControl::Client client : *clients) {
       if (std::ranges::count(own, client.pid) == 0 || !terminated_.insert(client.pid).second)
         continue;
-      warden_->tell({WardenRequest::Kind::terminating, client.pid});
+      has_found_one = true;
+      tell({Kind::terminating, client.pid});
       // A stopped client could not answer the server.
       kill(client.pid, SIGCONT);
       if (!control.terminate(client) && !wait_for_exit(client.pid, std::chrono::seconds(1)))
-        warden_->tell({WardenRequest::Kind::not_terminated});
+        tell({Kind::not_terminated});
     }
   }
 }

@@ -14,7 +14,7 @@ class MpsMembership {
   // Points the command's variables at the server. Throws a StartFailure if it has to wait.
   void join(RunCommand& command, CommandEnded& outcome);
   void leave();
-  [[nodiscard]] bool is_member() const { return warden_.has_value(); }
+  [[nodiscard]] bool is_member() const { return !pipe_folder_.empty(); }
   // Readable once the server is damaged; -1 without one.
   [[nodiscard]] int fd() const { return warden_ ? warden_->fd() : -1; }
 
