@@ -24,7 +24,7 @@ gpuherd_program(gpuherd
   suspend.cpp trace.cpp update.cpp usage.cpp wait.cpp)
 target_include_directories(gpuherd PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 target_link_libraries(gpuherd PRIVATE gpuherd_cli gpuherd_host_links)
-add_dependencies(gpuherd gpuherd-agent gpuherd-meet gpuherd-warden
+add_dependencies(gpuherd gpuherd-agent gpuherd-doctor gpuherd-meet gpuherd-warden
   gpuherd-arbiter gpuherd-bind gpuherd-checkpoint gpuherd-dispatcher gpuherd-keeper gpuherd-monitor gpuherd-worker)
 
 gpuherd_program(gpuherd-agent agent.cpp)
@@ -35,6 +35,10 @@ target_link_libraries(gpuherd-arbiter PRIVATE gpuherd_arbiter gpuherd_cli)
 
 gpuherd_program(gpuherd-bind bind.cpp)
 target_link_libraries(gpuherd-bind PRIVATE gpuherd_cli gpuherd_binding)
+
+gpuherd_program(gpuherd-doctor
+  doctor/drivers.cpp doctor/findings.cpp doctor/kernel_checks.cpp doctor/main.cpp doctor/process_checks.cpp doctor/system.cpp)
+target_link_libraries(gpuherd-doctor PRIVATE gpuherd_cli gpuherd_host_links)
 
 gpuherd_program(gpuherd-top top/lines.cpp top/main.cpp top/screen.cpp)
 target_link_libraries(gpuherd-top PRIVATE gpuherd_cli PkgConfig::NCURSES)

@@ -5,6 +5,7 @@
 #include "gpuherd/cli/program.hpp"
 #include "gpuherd/client/output/terminal.hpp"
 #include "gpuherd/common/posix/file.hpp"
+#include "gpuherd/common/posix/helper_programs.hpp"
 #include "gpuherd/common/posix/process.hpp"
 #include "gpuherd/hosts/agent/holder.hpp"
 #include "gpuherd/hosts/agent/host_agent.hpp"
@@ -48,6 +49,7 @@ int agent_command(CommandLine& line) {
   if (inside || ended) serve(AllocationFolder(inside ? *inside : *ended), ended.has_value());
   if (is_logged_in) serve(std::nullopt, false);
   if (!command) command = {real_path("/proc/self/exe"), "agent", "--logged-in"};
+  if (command->at(0) == "gpuherd-doctor") command->at(0) = helper_program(command->at(0));
   replace_this_process(command->at(0), *command, login_environment());
 }
 

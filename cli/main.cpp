@@ -6,6 +6,7 @@ int main(int argc, char** argv) {
       argc, argv,
       {
           {"devices", "List the devices in PCI order", devices_command},
+          {"doctor", "Check this machine and the hosts, and say what to mend"},
           {"hosts", "List, add or remove other machines and Slurm partitions", hosts_command},
           {"run", "Run a job file or a command, and wait for it", run_command},
           {"submit", "Queue a job file or a command, and print the ids", submit_command},

@@ -69,6 +69,7 @@ int run_subcommand(std::vector<std::string> arguments, const std::vector<Command
   }
   const std::string word = arguments[0];
   const Command* chosen = find_command(word, commands);
+  if (chosen != nullptr && word != "doctor") require_recent_kernel();
   if (chosen != nullptr && chosen->run == nullptr) hand_to_helper(word, std::move(arguments));
 
   CLI::App app("gpuherd runs kernels and commands on all the GPUs of a machine.", "gpuherd");

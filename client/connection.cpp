@@ -27,6 +27,7 @@ namespace {
 // Returns once a dispatcher is ready, or another one is found to hold the folder.
 void start_dispatcher(const StateFolder& folder, Environment environment,
                       std::vector<std::string> arguments) {
+  require_recent_kernel();
   auto [complaints, dispatchers_end] = socket_pair();
   const std::string program = helper_program("gpuherd-dispatcher");
   arguments.insert(arguments.begin(), {program, "--detach"});

@@ -34,7 +34,7 @@ endfunction()
 
 # The helpers that are built, and beside them what a call's process runs.
 function(gpuherd_install_helpers folder)
-  foreach(helper agent arbiter bind checkpoint cluster cluster-mpich dispatcher keeper meet monitor top warden worker)
+  foreach(helper agent arbiter bind checkpoint cluster cluster-mpich dispatcher doctor keeper meet monitor top warden worker)
     if(TARGET gpuherd-${helper})
       install(TARGETS gpuherd-${helper} ${ARGN} DESTINATION ${folder})
     endif()

@@ -57,8 +57,8 @@ void install_on(const HostEntry& host) {
   ToolCall pack{{"tar", "-czhf-", "--exclude=__pycache__", "--exclude=_native.*"},
                 Environment::current(),
                 parent_of(helper_program("gpuherd-agent"))};
-  for (const char* name : {"agent", "call", "checkpoint", "dispatcher", "keeper", "meet", "monitor",
-                           "warden", "worker"})
+  for (const char* name : {"agent", "bind", "call", "checkpoint", "dispatcher", "doctor", "keeper",
+                           "meet", "monitor", "warden", "worker"})
     pack.words.push_back(fmt::format("gpuherd-{}", name));
   pack.words.emplace_back("python");
   if (file_exists(pack.folder + "/lib")) pack.words.emplace_back("lib");

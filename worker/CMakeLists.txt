@@ -21,5 +21,5 @@ if(GPUHERD_HAS_CUDA)
   target_include_directories(gpuherd_worker SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
 endif()
 
-gpuherd_program(gpuherd-worker main.cpp)
+gpuherd_program(gpuherd-worker main.cpp self_check.cpp)
 target_link_libraries(gpuherd-worker PRIVATE gpuherd_worker)

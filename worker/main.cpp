@@ -11,11 +11,13 @@
 #include "gpuherd/common/devices/probes.hpp"
 #include "gpuherd/common/fail.hpp"
 #include "gpuherd/common/posix/file.hpp"
+#include "gpuherd/common/text/strings.hpp"
 #include "gpuherd/common/wire/codec.hpp"
 #include "gpuherd/common/wire/helper_descriptors.hpp"
 #include "gpuherd/model/protocols/version_check.hpp"
 #include "gpuherd/worker/backend.hpp"
 #include "gpuherd/worker/nvml_probe.hpp"
+#include "gpuherd/worker/self_check.hpp"
 #include "gpuherd/worker/worker.hpp"
 
 int main(int argc, char** argv) try {
@@ -34,6 +36,14 @@ int main(int argc, char** argv) try {
                    : probe(arguments[1] == "cuda" ? Api::cuda : Api::opencl, arguments[2]));
     write_at(kChannelDescriptor, std::as_bytes(std::span(answer)), 0, "the answer");
     _exit(0);
+  }
+  if (arguments == std::vector<std::string>{"facts"}) {
+    print_driver_facts();
+    return 0;
+  }
+  if (arguments.size() == 2 && arguments[0] == "work") {
+    work_lightly(std::chrono::seconds(parse_digits(arguments[1]).value_or(0)));
+    return 0;
   }
   if (arguments.size() != 3 || arguments[0] != "serve")
     fail("this is a helper; run `gpuherd` instead");

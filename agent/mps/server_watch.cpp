@@ -14,8 +14,12 @@
 
 namespace gpuherd {
 
-ServerWatch::ServerWatch(const std::string& pipe_folder, std::string log)
-    : control_(pipe_folder), pipe_folder_(pipe_folder), log_(std::move(log)) {
+ServerWatch::ServerWatch(const std::string& pipe_folder, std::string log,
+                         WasTerminated was_terminated)
+    : control_(pipe_folder),
+      pipe_folder_(pipe_folder),
+      log_(std::move(log)),
+      was_terminated_(std::move(was_terminated)) {
   if (struct stat status{}; stat(log_.c_str(), &status) == 0) log_read_ = status.st_size;
 }
 
@@ -80,13 +84,11 @@ std::string ServerWatch::look_at_clients() {
   for (auto next = clients_.begin(); next != clients_.end();) {
     const auto& [pid, client] = *next;
     const Process::Fate fate = client.process.fate();
-    if (!excused_.contains(pid)) {
-      if (fate.wait_status && WIFSIGNALED(*fate.wait_status))
-        return fmt::format("its client {} (pid {}) {}", client.program, pid,
-                           describe_exit(*fate.wait_status));
-      if (!fate.has_ended && kill(client.server, 0) != 0 && errno == ESRCH)
-        return "the server has ended";
-    }
+    if (fate.wait_status && WIFSIGNALED(*fate.wait_status) && !was_terminated_(pid))
+      return fmt::format("its client {} (pid {}) {}", client.program, pid,
+                         describe_exit(*fate.wait_status));
+    if (!fate.has_ended && kill(client.server, 0) != 0 && errno == ESRCH)
+      return "the server has ended";
     next = fate.has_ended ? clients_.erase(next) : std::next(next);
   }
   return "";

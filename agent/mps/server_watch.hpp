@@ -2,6 +2,7 @@
 
 #include <poll.h>
 
+#include <functional>
 #include <map>
 #include <set>
 
@@ -14,14 +15,15 @@ namespace gpuherd {
 // of a signal without having been terminated first.
 class ServerWatch {
  public:
-  ServerWatch(const std::string& pipe_folder, std::string log);
+  using WasTerminated = std::function<bool(pid_t)>;
+
+  ServerWatch(const std::string& pipe_folder, std::string log, WasTerminated was_terminated);
 
   // Only the clients below these keepers are watched.
   void add_keeper(pid_t keeper) { keepers_[keeper] = false; }
   void remove_keeper(pid_t keeper);
   [[nodiscard]] bool has_client_below(pid_t keeper) const;
   [[nodiscard]] bool may_have_had_client_below(pid_t keeper) const;
-  void excuse(pid_t client) { excused_.insert(client); }
 
   // These four describe the damage, or are empty. The last two may ask the daemon, which is slow.
   std::string read_log();
@@ -46,13 +48,14 @@ class ServerWatch {
   MpsControl control_;
   std::string pipe_folder_;
   std::string log_;
+  WasTerminated was_terminated_;
   std::uint64_t log_read_ = 0;
   std::uint32_t lists_due_ = 0;
   Clock::time_point listed_at_;
   Clock::time_point logged_at_;
   std::map<pid_t, bool> keepers_;  // whether it has had a client
   std::map<pid_t, Client> clients_;
-  std::set<pid_t> excused_;
+
   std::set<pid_t> servers_;
 };
 

@@ -31,7 +31,8 @@ Warden::Warden(Fd listener, const Server& server)
     : listener_(std::move(listener)),
 
       news_{.pipe_folder = server.pipe_folder, .problem = server.problem, .warden = getpid()},
-      watch_(server.pipe_folder, server.log) {}
+      watch_(server.pipe_folder, server.log,
+             [this](pid_t client) { return was_terminated(client); }) {}
 
 void Warden::serve() {
   using Clock = std::chrono::steady_clock;
@@ -47,17 +48,33 @@ void Warden::serve() {
     }
     if (!members_.empty()) wanted_at = Clock::now();
     if (is_watching()) note_damage(watch_.look());
-    members_.remove_if([this](Member& member) { return !hear(member); });
+    members_.remove_if([this](Member& member) { return !serve(member); });
   }
   listener_.reset();
 }
 
-bool Warden::hear(Member& member) try {
-  member.channel.fill(Channel::Wait::no);
-  while (const std::optional<WardenRequest> request = member.channel.next<WardenRequest>())
-    answer(member, *request);
-  return true;
+void Warden::read_requests(Member& member) try {
+  while (!member.has_gone && member.channel.fill(Channel::Wait::no)) {
+    while (const std::optional<WardenRequest> request = member.channel.next<WardenRequest>()) {
+      if (request->kind == Kind::terminating) member.terminated.insert(request->client);
+      member.requests.push_back(*request);
+    }
+  }
 } catch (const Error&) {
+  member.has_gone = true;
+}
+
+bool Warden::was_terminated(pid_t client) {
+  std::ranges::for_each(members_, read_requests);
+  return std::ranges::any_of(
+      members_, [&](const Member& member) { return member.terminated.contains(client); });
+}
+
+bool Warden::serve(Member& member) {
+  read_requests(member);
+  for (; !member.requests.empty(); member.requests.pop_front())
+    answer(member, member.requests.front());
+  if (!member.has_gone) return true;
   // Its processes are about to be killed.
   if (watch_.has_client_below(member.keeper)) note_damage("the keeper of a client has died");
   watch_.remove_keeper(member.keeper);
@@ -83,7 +100,7 @@ void Warden::answer(Member& member, const WardenRequest& request) {
         note_damage("a client has died of a signal");
       break;
     case Kind::terminating:
-      return watch_.excuse(request.client);
+      return;
     case Kind::not_terminated:
       return note_damage("a client could not be terminated, and had to be killed");
     case Kind::leave:

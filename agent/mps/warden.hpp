@@ -1,6 +1,8 @@
 #pragma once
 
+#include <deque>
 #include <list>
+#include <set>
 
 #include "gpuherd/agent/mps/server_watch.hpp"
 #include "gpuherd/model/protocols/mps_protocol.hpp"
@@ -26,10 +28,16 @@ class Warden {
   struct Member {
     Channel channel;
     pid_t keeper = 0;  // 0 for a pool's process, which only asks
+    std::deque<WardenRequest> requests;
+    std::set<pid_t> terminated;
+    bool has_gone = false;
   };
 
+  static void read_requests(Member& member);
+  // Its keeper has said so before its end, but that may still be unread.
+  bool was_terminated(pid_t client);
   // False once it has gone.
-  bool hear(Member& member);
+  bool serve(Member& member);
   void answer(Member& member, const WardenRequest& request);
   void note_damage(std::string damage);
 

@@ -6,6 +6,7 @@
 #include <sched.h>
 #include <sys/ioctl.h>
 #include <sys/syscall.h>
+#include <sys/utsname.h>
 #include <sys/wait.h>
 
 #include <array>
@@ -261,6 +262,14 @@ std::string describe_exit(int wait_status) {
 
 Process::Process(pid_t pid) : pid_(pid), handle_(open_pidfd(pid)) {
   if (!handle_) fail_errno("cannot watch process {}", pid);
+}
+
+void require_recent_kernel() {
+  if (open_pidfd(getpid()) || (errno != ENOSYS && errno != EPERM)) return;
+  utsname system{};
+  uname(&system);
+  fail("this needs Linux 5.3 or later, for pidfd_open, which this system (Linux {}) does not allow",
+       system.release);
 }
 
 void Process::signal(int number) const {

@@ -86,6 +86,9 @@ std::uint32_t allowed_cpu_count();
 // "exited with code 3" or "was killed by SIGSEGV", from a status of waitpid.
 std::string describe_exit(int wait_status);
 
+// Throws unless the kernel has pidfds.
+void require_recent_kernel();
+
 // A process by its pidfd: readable once it has ended, and safe from the reuse of pids.
 class Process {
  public:

@@ -257,6 +257,11 @@ int nvmlDeviceGetMigDeviceHandleByIndex(std::size_t card, unsigned index, std::s
   return kNotFound;
 }
 
+int nvmlDeviceGetPersistenceMode(std::size_t device, int* mode) {
+  *mode = device_at(device).value("persistence", 1);
+  return 0;
+}
+
 int nvmlDeviceGetComputeMode(std::size_t device, int* mode) {
   *mode = device_at(device).value("mode", 0);
   return 0;

@@ -1,0 +1,12 @@
+// The checks of `--long` that start programs on the devices.
+#pragma once
+
+#include "gpuherd/cli/doctor/findings.hpp"
+#include "gpuherd/client/queue.hpp"
+
+namespace gpuherd {
+
+void check_packing(Queue& queue, const std::vector<Device>& devices, Findings& findings);
+void check_ranks(const std::vector<Device>& devices, Findings& findings);
+
+}  // namespace gpuherd
