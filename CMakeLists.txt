@@ -24,7 +24,7 @@ if(PROJECT_IS_TOP_LEVEL)
   endif()
 endif()
 
-# docs/installing.md gives the reason for each minimum.
+# docs/reference/installing.md gives the reason for each minimum.
 if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 11)
   message(FATAL_ERROR "gpuherd needs GCC 11 or later")
 endif()

@@ -1,4 +1,5 @@
-// The whole library; docs/library.md shows it in use. Include it as <gpuherd/gpuherd.hpp>.
+// The whole library; docs/reference/library.md shows it in use. Include it as
+// <gpuherd/gpuherd.hpp>.
 #pragma once
 
 #include "gpuherd/client/client.hpp"

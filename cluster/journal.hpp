@@ -12,7 +12,7 @@
 namespace gpuherd {
 
 // What `--resume` goes by: a batch's outcomes, one line each as they arrive, and the jobs that were
-// added to it. docs/clusters.md has the format.
+// added to it. docs/reference/clusters.md has the format.
 class Journal {
  public:
   // What a user has done to a job.

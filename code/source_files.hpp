@@ -1,4 +1,4 @@
-// Which of a project's files are its code. docs/repeating.md has the rules.
+// Which of a project's files are its code. docs/reference/repeating.md has the rules.
 #pragma once
 
 #include <optional>

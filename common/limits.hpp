@@ -1,4 +1,5 @@
-// Every limit that a user can reach. docs/settings.md states them; past one comes a refusal.
+// Every limit that a user can reach. docs/reference/settings.md states them; past one comes a
+// refusal.
 #pragma once
 
 #include <chrono>

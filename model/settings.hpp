@@ -11,7 +11,7 @@
 
 namespace gpuherd {
 
-// The settings file; docs/settings.md says what each does.
+// The settings file; docs/reference/settings.md says what each does.
 struct Settings {
   std::vector<std::string> devices;
   std::uint32_t jobs_per_device = 16;

@@ -9,7 +9,7 @@
 namespace gpuherd {
 
 // Gives allocations on nodes to requests, in order of rank. It is pure: it has no I/O and no clock,
-// and knows nothing of what runs in an allocation. docs/architecture.md describes its stages.
+// and knows nothing of what runs in an allocation. docs/dev/architecture.md describes its stages.
 class Scheduler {
  public:
   explicit Scheduler(SchedulerPolicy policy = {}) : policy_(std::move(policy)) {}

@@ -63,6 +63,11 @@ class Key:
     details: str
 
     @property
+    def json_member(self) -> str | None:
+        unit = {"size": "_bytes", "duration": "_seconds"}.get(self.form, "")
+        return self.name + unit if self.is_term else None
+
+    @property
     def meaning(self) -> str:
         return f"{self.help}. {self.details}" if self.details else self.help
 
@@ -100,14 +105,17 @@ def with_keys_in_schema(text: str, keys: list[Key]) -> str:
 
 
 def manual_rows(keys: list[Key]) -> Iterator[str]:
-    yield from ("", "| Key | For | Meaning |", "|---|---|---|")
+    yield from ("", "| Key | Option | In `--json` | For | Meaning |", "|---|---|---|---|---|")
     for key in keys:
         sorts = (
             "all"
             if len(key.sorts) == len(PLURALS)
             else ", ".join(map(PLURALS.__getitem__, key.sorts))
         )
-        yield f"| `{key.name}` | {sorts} | {key.meaning} |"
+        option = f"--{key.name.replace('_', '-')} {key.option}".strip()
+        cells = [key.name, None if key.option is None else option, key.json_member]
+        names = " | ".join(f"`{cell}`" if cell else "" for cell in cells)
+        yield f"| {names} | {sorts} | {key.meaning} |"
     yield ""
 
 
@@ -152,8 +160,8 @@ def generated_files() -> Iterator[tuple[Path, str]]:
     schema = SOURCE / "configs/job-file.schema.json"
     yield schema, with_keys_in_schema(schema.read_text(), keys)
     blocks = {
-        "docs/job-files.md": manual_rows(keys),
-        "docs/python.md": pool_rows(of_pools),
+        "docs/reference/job-files.md": manual_rows(keys),
+        "docs/reference/python.md": pool_rows(of_pools),
         "packaging/gpuherd.1": man_options(keys),
         "python/gpuherd/_terms.py": (
             f"    {key.name}: {PYTHON_TYPES[key.form]} | None" for key in of_pools

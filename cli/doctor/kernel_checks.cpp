@@ -52,10 +52,22 @@ std::string first_line(const std::string& text) {
 Result KernelChecks::run(Task task, const std::vector<Device>& devices) try {
   std::vector<std::string> ids(devices.size());
   std::ranges::transform(devices, ids.begin(), &Device::id);
-  const Future future = client_.submit(task.devices(std::move(ids)));
-  if (future.wait_for(std::chrono::minutes(1))) return future.wait();
-  future.cancel();
-  return {JobState::failed, "it has not ended within a minute"};
+  const Future future = client_.submit(task.devices(ids));
+  const auto deadline = std::chrono::steady_clock::now() + std::chrono::minutes(1);
+  while (!future.wait_for(std::chrono::seconds(1))) {
+    std::string problem =
+        std::chrono::steady_clock::now() > deadline ? "it has not ended within a minute" : "";
+    // A job would wait for such a device to come back.
+    for (const DeviceStatus& status : queue_.overview({}, 0).devices) {
+      if (status.host.empty() && !status.set_aside.empty() &&
+          std::ranges::count(ids, status.device.id) > 0)
+        problem = status.set_aside;
+    }
+    if (problem.empty()) continue;
+    future.cancel();
+    return {JobState::failed, problem};
+  }
+  return future.wait();
 } catch (const Error& error) {
   return {JobState::failed, error.what()};
 }

@@ -2,14 +2,15 @@
 
 #include "gpuherd/cli/doctor/findings.hpp"
 #include "gpuherd/client/client.hpp"
+#include "gpuherd/client/queue.hpp"
 
 namespace gpuherd {
 
 // Jobs whose every bit is known, run through the user's queue.
 class KernelChecks {
  public:
-  KernelChecks(const StateFolder& folder, Findings& findings)
-      : client_(folder), findings_(findings) {}
+  KernelChecks(Queue& queue, Findings& findings)
+      : queue_(queue), client_(queue.folder()), findings_(findings) {}
 
   // False unless it can run kernels of a user's own.
   bool check_device(const Device& device);
@@ -21,6 +22,7 @@ class KernelChecks {
   // The result has failed if a value is wrong.
   Result run_stencil(const std::vector<Device>& devices, std::uint32_t repeats);
 
+  Queue& queue_;
   Client client_;
   Findings& findings_;
 };

@@ -44,7 +44,7 @@ std::vector<Device> idle_devices(const Overview& overview, const Inventory& visi
 void check_devices(Queue& queue, const std::vector<Device>& idle, bool is_long,
                    Findings& findings) {
   if (idle.empty()) return;
-  KernelChecks kernels(queue.folder(), findings);
+  KernelChecks kernels(queue, findings);
   std::vector<Device> able;
   std::ranges::copy_if(idle, std::back_inserter(able),
                        [&](const Device& device) { return kernels.check_device(device); });

@@ -1,4 +1,5 @@
-// The members of `--json` output. Released names never go away; docs/commands.md lists them.
+// The members of `--json` output. Released names never go away; docs/reference/commands.md lists
+// them.
 #pragma once
 
 #include "gpuherd/client/output/json_writer.hpp"

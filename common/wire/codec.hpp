@@ -1,4 +1,4 @@
-// The binary form of every message and stored record; docs/protocol.md describes it.
+// The binary form of every message and stored record; docs/dev/protocol.md describes it.
 //
 // A struct takes part by listing its members in `fields`. That list may only grow at its end, and
 // so may every variant and enum: a reader skips fields that it does not know, and leaves missing

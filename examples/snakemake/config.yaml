@@ -1,4 +1,4 @@
-# A Snakemake profile. This folder must be on the PATH, as in docs/python-tools.md.
+# A Snakemake profile. This folder must be on the PATH, as in docs/reference/python-tools.md.
 executor: cluster-generic
 cluster-generic-submit-cmd: gpuherd submit --name {rule} --gpus {resources.gpu} --
 cluster-generic-status-cmd: snakemake-status

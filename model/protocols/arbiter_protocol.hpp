@@ -1,5 +1,6 @@
-// What dispatchers and commands say to the arbiter; docs/protocol.md gives the rules. No message
-// names its sender, who is known from the kernel. A device goes by its place in ArbiterWelcome.
+// What dispatchers and commands say to the arbiter; docs/dev/protocol.md gives the rules. No
+// message names its sender, who is known from the kernel. A device goes by its place in
+// ArbiterWelcome.
 
 #pragma once
 

@@ -1,4 +1,4 @@
-// What clients and the dispatcher say to each other; docs/protocol.md gives the rules.
+// What clients and the dispatcher say to each other; docs/dev/protocol.md gives the rules.
 #pragma once
 
 #include <chrono>

@@ -16,7 +16,7 @@ constexpr std::size_t kApart = 128;
 
 }  // namespace
 
-// docs/protocol.md has the offsets.
+// docs/dev/protocol.md has the offsets.
 struct Ring::Layout {
   struct alignas(kApart) Sleeper {
     std::atomic<std::uint64_t> sleeps;

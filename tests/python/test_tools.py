@@ -17,7 +17,7 @@ from herd import HAS_GPU, LONG_GRACE, PACKAGE, SOURCE, gate, is_alive, until
 from manual import blocks
 from work import device, die
 
-PAGE = SOURCE / "docs/python-tools.md"
+PAGE = SOURCE / "docs/reference/python-tools.md"
 HYDRA_APP = """
     import logging, os, pathlib, hydra
     from hydra.core.hydra_config import HydraConfig

@@ -4,7 +4,7 @@ import re
 
 
 def pages(folder):
-    return [folder / "README.md", folder / "CHANGELOG.md", *sorted((folder / "docs").glob("*.md"))]
+    return [folder / "README.md", folder / "CHANGELOG.md", *sorted((folder / "docs").rglob("*.md"))]
 
 
 def blocks(page, language):

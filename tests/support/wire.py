@@ -1,4 +1,4 @@
-"""The protocol as docs/protocol.md gives it, written apart from the product's own codec."""
+"""The protocol as docs/dev/protocol.md gives it, written apart from the product's own codec."""
 
 import os
 import socket

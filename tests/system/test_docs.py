@@ -1,3 +1,4 @@
+import re
 import shutil
 
 import pytest
@@ -30,7 +31,7 @@ def test_the_examples_run(herd, language, text):
     "text, printed",
     list(
         zip(
-            blocks(SOURCE / "docs/python.md", "python"),
+            blocks(SOURCE / "docs/reference/python.md", "python"),
             ["[3, 7]\n", "2.0 0.0\n", "6000.0\n", "greet[who=a] succeeded hello a\n", "7.0 100\n"],
             strict=True,
         )
@@ -65,12 +66,12 @@ def test_the_readmes_commands_run(herd):
     for command in commands:
         # Not every machine has that much.
         herd.call("-c", "PATH=.:$PATH; " + command.replace("20GiB", "1GiB"), program="sh")
-    assert len(commands) == 4 and len(herd.wait("1-103")) == 103
+    assert len(commands) == 5 and len(herd.wait("1-105")) == 105
 
 
 @pytest.mark.runs_kernels
 def test_the_kernel_that_is_shown_is_the_one_that_is_tested():
-    (shown,) = blocks(SOURCE / "docs/kernels.md", "cpp")
+    (shown,) = blocks(SOURCE / "docs/reference/kernels.md", "cpp")
     assert "".join(shown.split()) in "".join(
         (SOURCE / "configs/kernels/axpy.cu").read_text().split()
     )
@@ -83,13 +84,13 @@ def test_links_lead_somewhere():
 @pytest.mark.runs_kernels
 def test_the_whole_programs_that_are_shown_are_the_examples():
     examples = [(SOURCE / f"examples/{name}.cpp").read_text() for name in ("square_roots", "queue")]
-    assert blocks(SOURCE / "docs/library.md", r"c\+\+") == examples
+    assert blocks(SOURCE / "docs/reference/library.md", r"c\+\+") == examples
 
 
 @pytest.mark.on_every_machine
 @pytest.mark.runs_kernels
 def test_the_walkthroughs_commands_end_as_it_shows(herd):
-    page = SOURCE / "docs/walkthrough.md"
+    page = SOURCE / "docs/guide/walkthrough.md"
     shutil.copytree(SOURCE / "configs", herd / "configs")
     (herd / "train.py").write_text(blocks(page, "python")[0].replace("sleep(2)", "sleep(0)"))
     (herd / "sweep.json").write_text(blocks(page, "jsonc")[0])
@@ -98,3 +99,24 @@ def test_the_walkthroughs_commands_end_as_it_shows(herd):
         printed = herd.call("-c", command, program="sh", code=int("1 failed" in step)).stdout
         if shown and command.split()[1] not in ("devices", "status", "stop"):
             assert printed.splitlines()[-1].split(" in ")[0] == shown[-1].split(" in ")[0]
+
+
+def test_the_guide_is_read_at_one_sitting():
+    assert sum(len(page.read_text().split()) for page in SOURCE.glob("docs/guide/*.md")) < 7000
+
+
+def test_the_guides_pool_runs(herd):
+    (text,) = blocks(SOURCE / "docs/guide/pools.md", "python")
+    assert herd.run_script(text).stdout == "[10, 20, 30]\n"
+
+
+def test_the_table_of_keys_names_the_members_that_check_prints(herd):
+    rows = [line.split("|") for line in (SOURCE / "docs/reference/job-files.md").open()]
+    named = {
+        row[3].strip(" `")
+        for row in rows
+        if len(row) == 7 and row[3].startswith(" `") and re.search(r"\b(commands|all)\b", row[4])
+    }
+    (job,) = herd.jobs("check", "--", "true")
+    others = {"name", "parameters", "held", "on_sweep_end", "command", "shell", "memory_auto"}
+    assert named | others == set(job)

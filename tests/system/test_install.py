@@ -42,7 +42,7 @@ def test_the_command_and_the_librarys_example_work(herd, prefix):
     herd.call("run", prefix / "share/gpuherd/configs/sweep.json", program="gpuherd")
     herd.call("run", "--call", "os:getcwd", program="gpuherd")
     herd.call("stop")
-    page = prefix / "share/doc/gpuherd/docs/library.md"
+    page = prefix / "share/doc/gpuherd/docs/reference/library.md"
     (herd / "CMakeLists.txt").write_text(
         PROJECT.format(linking=blocks(page, "cmake")[0], prefix=prefix)
     )
