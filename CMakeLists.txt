@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.22)
-project(gpuherd VERSION 0.2.0 LANGUAGES C CXX
+project(gpuherd VERSION 0.3.0 LANGUAGES C CXX
         DESCRIPTION "Multi-GPU task dispatcher and load balancer")
 
 option(GPUHERD_BUILD_TESTS "Build the tests and benchmarks" ${PROJECT_IS_TOP_LEVEL})

@@ -21,7 +21,7 @@ foreach(header
     common/devices/pci_address common/error model/hosts model/ids model/jobs/argument model/jobs/built_in
     model/jobs/job model/jobs/job_details model/jobs/job_edit model/jobs/parameter
     model/jobs/kernel_source model/jobs/launch model/jobs/overview
-    model/jobs/ranges model/jobs/report model/places common/posix/environment
+    model/jobs/ranges model/jobs/report model/scheduling/sharing model/places common/posix/environment
     common/posix/process_limits common/topology/topology)
   get_filename_component(folder ${header} DIRECTORY)
   install(FILES ../${header}.hpp DESTINATION ${headers}/${folder})

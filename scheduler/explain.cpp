@@ -1,5 +1,7 @@
 #include "gpuherd/scheduler/explain.hpp"
 
+#include <algorithm>
+
 #include "gpuherd/common/fail.hpp"
 #include "gpuherd/common/text/strings.hpp"
 #include "gpuherd/common/text/units.hpp"
@@ -63,8 +65,10 @@ class ReasonsByNode {
     constexpr std::size_t kMost = 4;
     if (names_.size() == 1 && (may_leave_out_names || is_only_local_)) return names_.begin()->first;
     std::vector<std::string> parts;
-    for (const auto& [reason, names] : names_) {
+    for (auto [reason, names] : names_) {
       if (parts.size() == kMost) break;
+      // Nodes are numbered in the order in which they have answered.
+      std::ranges::sort(names);
       parts.push_back(fmt::format(
           "on {}, {}", names.size() > kMost ? counted(names.size(), "node") : join(names, " and "),
           reason));

@@ -1,6 +1,7 @@
 #include "gpuherd/worker/self_check.hpp"
 
 #include <array>
+#include <cmath>
 #include <thread>
 
 #include <fmt/core.h>
@@ -75,6 +76,9 @@ void work_lightly(std::chrono::seconds time) {
   }
   stream->download(bytes, *output, 0);
   stream->wait();
+  if (!views[0].rounds_float32_correctly) {
+    for (float& value : values) value = std::round(value);
+  }
   if (values != roots) fail("its square roots are wrong");
 }
 

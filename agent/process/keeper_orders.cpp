@@ -42,10 +42,10 @@ Environment variables_for_sharing(const CommandWork& work, const Environment& pr
 
 // A job that a client of MPS has submitted has a card and a claim of its own.
 void drop_submitters_mps(Environment& environment) {
-  const bool is_own_server =
-      environment.get(kMpsPipeVariable).value_or("").starts_with(kOwnPipeFolders);
-  if (is_own_server || environment.get(kWardenVariable)) environment.unset(kMpsLimitVariable);
-  if (is_own_server) environment.unset(kMpsPipeVariable);
+  if (environment.get(kMpsPipeVariable).value_or("").starts_with(kOwnPipeFolders))
+    environment.unset(kMpsPipeVariable);
+  if (environment.get(kMpsCapVariable)) environment.unset(kMpsLimitVariable);
+  environment.unset(kMpsCapVariable);
   environment.unset(kWardenVariable);
 }
 

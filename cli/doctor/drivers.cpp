@@ -24,7 +24,7 @@ class NvidiaChecks {
 
   void check_driver(const DeviceView& view) {
     const auto cuda = std::ranges::find(view.properties, "driver_version", &Property::key);
-    if (fact("driver").empty())
+    if (!has_nvml())
       return findings_.note(
           "driver",
           "NVML does not answer, so memory and other programs cannot be seen; try nvidia-smi");
@@ -40,6 +40,8 @@ class NvidiaChecks {
                             "your own CUDA kernels cannot run: " + fact("nvrtc_problem"));
     findings_.ok("compiler", fact("nvrtc"));
   }
+
+  [[nodiscard]] bool has_nvml() const { return !fact("driver").empty(); }
 
   void check_persistence() {
     const std::uint64_t cards = number("not_persistent");
@@ -95,8 +97,9 @@ void check_drivers(const Inventory& inventory, Findings& findings) try {
   NvidiaChecks checks(findings);
   checks.check_driver(card->view());
   checks.check_compiler();
-  checks.check_persistence();
   checks.check_mps();
+  if (!checks.has_nvml()) return;
+  checks.check_persistence();
   checks.check_suspension();
 } catch (const Error& error) {
   findings.fault("driver", fmt::format("it does not answer: {}", error.what()));

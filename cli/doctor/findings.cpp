@@ -11,6 +11,8 @@
 #include "gpuherd/client/output/json_writer.hpp"
 #include "gpuherd/client/output/table.hpp"
 #include "gpuherd/client/output/terminal.hpp"
+#include "gpuherd/common/posix/environment.hpp"
+#include "gpuherd/common/posix/file.hpp"
 #include "gpuherd/common/posix/process_tree.hpp"
 #include "gpuherd/common/text/escape.hpp"
 #include "gpuherd/common/text/strings.hpp"
@@ -28,13 +30,19 @@ const char* name_of(Finding::Level level) {
 
 std::string without_word(const std::string& text, const std::string& word,
                          const char* replacement) {
+  if (word.empty() || word == "/") return text;
   const std::string literal = std::regex_replace(word, std::regex(R"(\W)"), R"(\$&)");
-  return word.empty()
-             ? text
-             : std::regex_replace(text, std::regex(R"(\b)" + literal + R"(\b)"), replacement);
+  return std::regex_replace(text, std::regex(R"((^|\W))" + literal + R"((?!\w))"),
+                            std::string("$1") + replacement);
 }
 
 }  // namespace
+
+// A row has one line.
+void Findings::add(Finding finding) {
+  finding.text = trim(finding.text.substr(0, finding.text.find('\n')));
+  all_.push_back(std::move(finding));
+}
 
 bool Findings::has_fault() const {
   return std::ranges::count(all_, Finding::Level::fault, &Finding::level) > 0;
@@ -47,11 +55,18 @@ bool Findings::has_fault_of(const std::string& subject) const {
 }
 
 void Findings::anonymize() {
-  const std::regex path(R"-((^|[\s("'=])/(?!(usr|etc|dev|run/gpuherd)/)[^\s,;"')]+)-");
+  const std::regex path(
+      R"-((^|[\s("'=])/(?!(usr/lib|etc/|dev/(?!shm)|run/gpuherd/))[^\s,;"')]*[^\s,;:"')])-");
   const std::regex uuid("(GPU|MIG)-[0-9a-f-]{8,}");
+  const std::array<std::pair<std::string, const char*>, 3> folders{
+      {{StateFolder::from_environment().path(), "STATE"},
+       {parent_of(real_path("/proc/self/exe")), "/programs"},
+       {environment_variable("HOME").value_or(""), "/home"}}};
   std::map<std::string, std::string> hosts;
   for (Finding& finding : all_) {
     for (std::string* text : {&finding.subject, &finding.text}) {
+      // These may have spaces, where no pattern could find their end.
+      for (const auto& [folder, word] : folders) *text = without_word(*text, folder, word);
       *text = std::regex_replace(std::regex_replace(*text, path, "$1PATH"), uuid, "$1-…");
       *text = without_word(without_word(*text, host_name(), "HOST"), finding.host, "HOST");
       if (geteuid() != 0) *text = without_word(*text, name_of_user(geteuid()), "USER");

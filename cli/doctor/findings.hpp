@@ -27,7 +27,10 @@ class Findings {
   void fault(std::string subject, std::string text) {
     add({Finding::Level::fault, std::move(subject), std::move(text)});
   }
-  void add(Finding finding) { all_.push_back(std::move(finding)); }
+  void add(Finding finding);
+  void add_all(const Findings& others) {
+    all_.insert(all_.end(), others.all_.begin(), others.all_.end());
+  }
   [[nodiscard]] bool has_fault() const;
   [[nodiscard]] bool has_fault_of(const std::string& subject) const;
 

@@ -8,6 +8,7 @@
 #include "gpuherd/cli/doctor/system.hpp"
 #include "gpuherd/cli/program.hpp"
 #include "gpuherd/client/output/terminal.hpp"
+#include "gpuherd/common/devices/visibility.hpp"
 #include "gpuherd/common/limits.hpp"
 #include "gpuherd/common/posix/file.hpp"
 #include "gpuherd/common/posix/tool.hpp"
@@ -20,20 +21,38 @@
 namespace gpuherd {
 namespace {
 
+constexpr const char* kAskWithoutLong = "`gpuherd doctor` without --long says why";
+
+void check_mask(const Discovery& devices, Findings& findings) {
+  const auto is_gpu = [](const Device& device) { return !device.is_cpu(); };
+  const auto all = std::ranges::count_if(devices.machine.devices, is_gpu);
+  const auto seen = std::ranges::count_if(devices.visible.devices, is_gpu);
+  if (seen >= all) return;
+  findings.add({seen == 0 ? Finding::Level::fault : Finding::Level::note, "mask",
+                fmt::format("{} hides {} of {}, which jobs from this shell do not get",
+                            join(visibility_mask(Environment::current()).entries, " "), all - seen,
+                            counted(static_cast<std::uint64_t>(all), "GPU"))});
+}
+
 // The others are left alone, since a check would have to wait for them.
-std::vector<Device> idle_devices(const Overview& overview, const Inventory& visible,
+std::vector<Device> idle_devices(const Overview& overview, const Inventory& visible, bool is_long,
                                  Findings& findings) {
+  if (overview.paused) {
+    findings.note("queue", "it is paused, so no device is tried; `gpuherd resume` lets it go on");
+    return {};
+  }
   std::vector<Device> idle;
   for (const DeviceStatus& status : overview.devices) {
     if (!status.host.empty() ||
         std::ranges::count(visible.devices, status.device.id, &Device::id) == 0)
       continue;
     if (!status.set_aside.empty()) {
-      findings.fault(status.device.id, "it is set aside: " + status.set_aside);
-    } else if (overview.paused || status.state() != "idle" || status.foreign_bytes > kGiB) {
+      // The reason may quote a job.
+      findings.fault(status.device.id,
+                     "it is set aside: " + (is_long ? kAskWithoutLong : status.set_aside));
+    } else if (status.state() != "idle" || status.foreign_bytes > kGiB) {
       findings.note(status.device.id,
-                    fmt::format("not tried, as it is {}",
-                                overview.paused || status.paused ? "paused" : "busy"));
+                    fmt::format("not tried, as it is {}", status.paused ? "paused" : "busy"));
     } else {
       idle.push_back(status.device);
     }
@@ -55,12 +74,15 @@ void check_devices(Queue& queue, const std::vector<Device>& idle, bool is_long,
   if (!is_long) return;
   if (able.size() > 1) kernels.check_split(able);
   if (able.size() > 2) kernels.check_halos("all devices", able);
-  std::vector<Device> sound = idle;
+  // An integrated GPU beside NVIDIA's cards could run neither under MPS nor as a rank.
+  std::vector<Device> cards = idle;
+  std::erase_if(cards, [](const Device& device) { return device.view().api != Api::cuda; });
+  std::vector<Device> sound = cards.empty() ? idle : cards;
   std::erase_if(sound, [&](const Device& device) {
     return findings.has_fault_of(device.id) || !device.view().runs_kernels();
   });
   if (!sound.empty()) check_packing(queue, sound, findings);
-  check_ranks(idle, findings);
+  if (!cards.empty()) check_ranks(cards, findings);
 }
 
 // Returns the queue's hosts.
@@ -70,8 +92,10 @@ std::vector<HostStatus> check_this_host(bool is_long, Findings& findings) try {
   check_lingering(findings);
   check_arbiter(findings);
   check_other_versions(findings);
-  const Inventory inventory =
-      discover_devices(Environment::current(), load_settings(folder.settings()).probe_timeout);
+  const Discovery discovery =
+      discover_machine(Environment::current(), load_settings(folder.settings()).probe_timeout);
+  const Inventory& inventory = discovery.visible;
+  check_mask(discovery, findings);
   check_drivers(inventory, findings);
 
   Queue queue(folder);
@@ -82,10 +106,10 @@ std::vector<HostStatus> check_this_host(bool is_long, Findings& findings) try {
     };
     if (std::ranges::none_of(overview.hosts, is_of_host)) findings.note("queue", problem);
   }
-  if (inventory.devices.empty())
+  if (discovery.machine.devices.empty())
     findings.add({overview.hosts.empty() ? Finding::Level::fault : Finding::Level::note, "devices",
                   kNoDeviceFound});
-  const std::vector<Device> idle = idle_devices(overview, inventory, findings);
+  const std::vector<Device> idle = idle_devices(overview, inventory, is_long, findings);
   // Without the arbiter's grants, no job would start.
   if (!findings.has_fault_of("arbiter")) check_devices(queue, idle, is_long, findings);
   return overview.hosts;
@@ -94,39 +118,45 @@ std::vector<HostStatus> check_this_host(bool is_long, Findings& findings) try {
   return {};
 }
 
-// A reason may name addresses and users, so a report for others goes without.
+// Returns why the host could not be checked, if so.
+std::string check_host(const HostEntry& host, bool is_long, Findings& findings) try {
+  // The checks may take minutes, so a silent host is found by a short question.
+  const std::string answer = run_tool({.words = ssh_to_agent(host, {"true"}),
+                                       .environment = host.environment,
+                                       .limit = std::chrono::seconds(30)});
+  if (answer.find(trim(kNoAgentLine)) != std::string::npos)
+    return "it has another version of gpuherd; `gpuherd hosts add` it again";
+  const std::string text =
+      run_tool({ssh_to_agent(host, {"gpuherd-doctor", is_long ? "long-findings" : "findings"}),
+                host.environment});
+  return findings.add_lines(text, host.name) ? "" : "its login runs no command";
+} catch (const Error& error) {
+  return error.what();
+}
+
 void check_hosts(const std::vector<HostStatus>& hosts, bool is_long, Findings& findings) {
   if (hosts.empty()) return;
-  std::map<std::string, std::future<ToolOutput>> visits;
+  std::map<std::string, Findings> found;
+  std::map<std::string, std::future<std::string>> visits;
   for (const HostRecord& record :
        decode<HostRecords>(read_file(StateFolder::from_environment().hosts(), kMaxMessageBytes))
            .hosts) {
-    if (record.entry.kind != HostEntry::Kind::ssh) continue;
-    const ToolCall call{
-        ssh_to_agent(record.entry, {"gpuherd-doctor", is_long ? "long-findings" : "findings"}),
-        record.entry.environment};
-    visits[record.entry.name] = std::async(std::launch::async, try_tool, call);
+    if (record.entry.kind == HostEntry::Kind::ssh)
+      visits[record.entry.name] = std::async(std::launch::async, check_host, record.entry, is_long,
+                                             std::ref(found[record.entry.name]));
   }
   for (const HostStatus& host : hosts) {
-    std::string problem = host.state == HostStatus::State::unreachable ? host.reason : "";
-    if (const auto visit = visits.find(host.name); visit != visits.end()) {
-      try {
-        const ToolOutput output = visit->second.get();
-        if (findings.add_lines(output.text, host.name)) continue;
-        if (problem.empty())
-          problem = output.complaint.empty()
-                        ? "it has another version of gpuherd; `gpuherd hosts add` it again"
-                        : output.complaint;
-      } catch (const Error& error) {
-        problem = error.what();
-      }
+    const auto visit = visits.find(host.name);
+    std::string problem = visit != visits.end() ? visit->second.get() : "";
+    if (host.state == HostStatus::State::unreachable) problem = host.reason;
+    if (visit != visits.end()) findings.add_all(found.at(host.name));
+    if (!problem.empty()) {
+      // A reason may name addresses and users.
+      findings.add({Finding::Level::note, "link",
+                    "it cannot be used: " + (is_long ? kAskWithoutLong : problem), host.name});
+    } else if (visit == visits.end()) {
+      findings.add({Finding::Level::ok, "Slurm", "it takes requests", host.name});
     }
-    findings.add(
-        problem.empty()
-            ? Finding{Finding::Level::ok, "Slurm", "it takes requests", host.name}
-            : Finding{Finding::Level::note, "link",
-                      "it cannot be used: " + (is_long ? "`gpuherd hosts` says why" : problem),
-                      host.name});
   }
 }
 

@@ -45,7 +45,7 @@ std::size_t most_on_a_device(const std::vector<JobReport>& jobs) {
 // Empty if it has succeeded on the very card that it was given.
 std::string problem_of(const JobReport& job, const std::vector<Device>& devices) {
   if (job.state != JobState::succeeded)
-    return fmt::format("a job {}: {}", job.reason, job.output_tail);
+    return fmt::format("a job {}: {}", job.reason, split(trim(job.output_tail), '\n').back());
   const Device& given = *std::ranges::find(devices, job.devices.at(0), &Device::id);
   if (given.view().api != Api::cuda ||
       seen_in(read_file(job.log, kMiB)) == std::vector{given.identity()})
@@ -57,8 +57,7 @@ std::string problem_of(const JobReport& job, const std::vector<Device>& devices)
 
 void check_packing(Queue& queue, const std::vector<Device>& devices, Findings& findings) {
   constexpr const char* kSubject = "packed sweep";
-  const bool is_nvidia = std::ranges::all_of(
-      devices, [](const Device& device) { return device.view().api == Api::cuda; });
+  const bool is_nvidia = devices.front().view().api == Api::cuda;
   // With MPS a job has to last until its peak has settled.
   CommandWork work{.arguments = {helper_program("gpuherd-worker"), "work", is_nvidia ? "7" : "1"},
                    .folder = "/",
@@ -104,9 +103,6 @@ void check_packing(Queue& queue, const std::vector<Device>& devices, Findings& f
 }
 
 void check_ranks(const std::vector<Device>& devices, Findings& findings) try {
-  if (!std::ranges::all_of(devices,
-                           [](const Device& device) { return device.view().api == Api::cuda; }))
-    return;
   std::set<std::string> seen;
   for (std::size_t rank = 0; rank < devices.size(); ++rank) {
     ToolCall call{{helper_program("gpuherd-bind"), "bind", "--devices", ids_of(devices), "--",

@@ -6,7 +6,9 @@
 
 namespace gpuherd {
 
+// Either all of the devices are CUDA's, or none is.
 void check_packing(Queue& queue, const std::vector<Device>& devices, Findings& findings);
+// For CUDA's devices.
 void check_ranks(const std::vector<Device>& devices, Findings& findings);
 
 }  // namespace gpuherd

@@ -11,6 +11,9 @@ namespace {
 // A program may take this long to end after an allocation has failed.
 constexpr Seconds kTimeToFail{30};
 
+// For another queue's job to give way. That queue may be waiting for this one, too.
+constexpr Seconds kTimeForOthers{3};
+
 std::string warning_of_excess(std::uint64_t claim, std::uint64_t used) {
   return fmt::format("exceeded its claim of {}: it used {}", format_size(claim), format_size(used));
 }
@@ -107,7 +110,10 @@ void Claims::handle(const CardOverdrawn& event) {
   if (state.booking.jobs() == 1 && state.booking.claimed_by_others() == 0) return;
   for (const auto& [excess, job] : by_excess) {
     // Another queue sees the same, and has its own job give way first if that is further over.
-    const std::uint64_t others = state.booking.excess_of_others();
+    std::optional<Time>& since = seen_[job->work].first_overdrew_at;
+    since = since.value_or(jobs_.now().steady);
+    const std::uint64_t others =
+        jobs_.now().steady < *since + kTimeForOthers ? state.booking.excess_of_others() : 0;
     if (leaving + (others > excess ? others : 0) >= event.bytes) return;
     leaving += excess;
     give_way(*job, excess + scheduler_.find(job->work)->slot.memory.value_or(0));
@@ -209,7 +215,9 @@ bool Claims::judge(QueuedJob& job, AttemptEnded& event) {
     job.isolate(event.isolation);
   } else if (event.outcome == JobState::cancelled && attempt.eviction == Eviction::outgrown) {
     event.reason = "was stopped for " + use_of(attempt.peak_memory.value_or(0), *allocation);
-    event.outcome = raise_claim(job, *allocation) ? job.outcome_to_start_over() : JobState::failed;
+    // Other programs may have left no room for a larger claim just now.
+    const bool may_fit = raise_claim(job, *allocation) || excuse(job, 3);
+    event.outcome = may_fit ? job.outcome_to_start_over() : JobState::failed;
     return true;
   } else if (event.outcome != JobState::failed) {
     return false;

@@ -31,6 +31,7 @@ class Claims {
   struct Seen {
     std::optional<Footprint> so_far;
     Time overdrawn_at = Time::min();  // by others
+    std::optional<Time> first_overdrew_at;
   };
 
   void give_way(QueuedJob& job, std::uint64_t bytes);

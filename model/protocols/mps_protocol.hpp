@@ -11,6 +11,8 @@ namespace gpuherd {
 
 // A client has the path of its warden's socket in this.
 inline constexpr const char* kWardenVariable = "GPUHERD_MPS";
+// The bytes that a keeper has capped a client at. CUDA's own variable may also be its user's.
+inline constexpr const char* kMpsCapVariable = "GPUHERD_MPS_CAP";
 inline constexpr const char* kMpsControl = "nvidia-cuda-mps-control";
 inline constexpr const char* kMpsPipeVariable = "CUDA_MPS_PIPE_DIRECTORY";
 inline constexpr const char* kMpsLimitVariable = "CUDA_MPS_PINNED_DEVICE_MEM_LIMIT";

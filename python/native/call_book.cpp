@@ -9,6 +9,11 @@
 
 namespace gpuherd::python {
 
+std::size_t CallBook::remove(CallId first, CallId last) {
+  return waiting_.remove(first, last) +
+         resting_.remove_if([&](const Call& call) { return first <= call.id && call.id <= last; });
+}
+
 void CallBook::accept(const PoolProcess& process, PoolProcess::Returns returns) {
   if (is_terminated_) return;
   for (Call& call : returns.not_begun) waiting_.add(std::move(call));

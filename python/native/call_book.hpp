@@ -22,6 +22,8 @@ class CallBook {
   }
   [[nodiscard]] std::uint64_t answers_given() const { return answers_given_; }
 
+  // Forgets those among them that no process has, and says how many there were.
+  std::size_t remove(CallId first, CallId last);
   void accept(const PoolProcess& process, PoolProcess::Returns returns);
   // For an attempt that has ended its process.
   void spend_attempt(const PoolProcess& process, Call call, Outcome outcome, Payload value);

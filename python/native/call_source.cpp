@@ -3,7 +3,6 @@
 #include <thread>
 
 #include "gpuherd/common/fail.hpp"
-#include "gpuherd/common/limits.hpp"
 #include "gpuherd/common/posix/environment.hpp"
 #include "gpuherd/common/posix/process_tree.hpp"
 #include "gpuherd/common/text/strings.hpp"
@@ -11,13 +10,6 @@
 namespace gpuherd::python {
 
 namespace {
-
-// A keeper writes it as CARD=4096M.
-std::uint64_t cap_of_mps() {
-  const std::string limit = environment_variable(kMpsLimitVariable).value_or("");
-  if (!environment_variable(kWardenVariable) || !limit.ends_with('M')) return 0;
-  return parse_digits(split(limit.substr(0, limit.size() - 1), '=').back()).value_or(0) * kMiB;
-}
 
 // Its keeper has heard of it too, and is about to end it in the proper way.
 [[noreturn]] void leave_damaged_server() {
@@ -37,9 +29,10 @@ CallSource::CallSource(Fd socket) : pool_(std::move(socket)) {
   board_ = reinterpret_cast<Board*>(board_memory_->bytes().data());
   if (const auto socket_of_warden = environment_variable(kWardenVariable))
     warden_.emplace(*socket_of_warden);
-  const Greeting own{.devices = environment_variable("GPUHERD_DEVICES").value_or(""),
-                     .is_mps_client = environment_variable(kMpsPipeVariable).has_value(),
-                     .cap = cap_of_mps()};
+  const Greeting own{
+      .devices = environment_variable("GPUHERD_DEVICES").value_or(""),
+      .is_mps_client = environment_variable(kMpsPipeVariable).has_value(),
+      .cap = parse_digits(environment_variable(kMpsCapVariable).value_or("")).value_or(0)};
   // A call's end waits only for the copies of the current card.
   may_pin_ = own.devices.find(',') == std::string::npos;
   channel.send(PoolMessage(own), std::array{Process(getpid()).fd()});

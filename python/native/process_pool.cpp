@@ -70,7 +70,7 @@ std::size_t ProcessPool::cancel(CallId first, CallId last) {
     calls_.accept(process, std::move(returns));
   }
   wake_up_->ring();
-  return calls_.waiting().remove(first, last);
+  return calls_.remove(first, last);
 }
 
 void ProcessPool::interrupt(CallId first, CallId last) {

@@ -177,6 +177,18 @@ def test_a_job_that_eats_into_another_users_claim_gives_way(lab):
     assert second.wait(greedy)[0]["attempts"] == 1
 
 
+def test_queues_that_are_all_over_their_claims_do_not_wait_for_each_other(lab):
+    first, second, _ = lab.open(1)
+    for user, claim, gib in ((first, 75, 75), (first, 1, 11), (second, 1, 7), (second, 1, 7)):
+        script = f"{gate('grow')}; {take_memory(gib)}; {gate('end')}"
+        user.submit(script, "--memory", f"{claim}GiB")
+    for user in (first, second):
+        until(lambda user=user: all(job["state"] == "running" for job in user.jobs("status")))
+    for user in (first, second):
+        user.open_gate("grow")
+    until(lambda: any(job["suspended"] for user in (first, second) for job in user.jobs("status")))
+
+
 def test_a_job_that_has_settled_leaves_the_rest_of_its_card_to_others(lab):
     first, second, _ = lab.open(1)
     first.submit(f"{take_memory(10, load=30)}; {gate('a')}", "--memory", "auto")

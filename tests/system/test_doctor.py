@@ -46,6 +46,15 @@ def test_a_busy_device_is_left_alone_and_a_host_is_visited(herd):
         herd.call("stop", "--cancel", env=far)
 
 
+def test_the_long_report_has_no_part_of_a_folder_with_spaces(herd):
+    home = {"GPUHERD_HOME": str(herd / "my secret project")}
+    try:
+        assert "secret" in herd.call("doctor", env=home, code=None).stdout
+        assert "secret" not in herd.call("doctor", "--long", env=home, code=None).stdout
+    finally:
+        herd.call("stop", env=home)
+
+
 def test_it_says_what_an_nvidia_machine_lacks(herd, machine):
     machine.update(card(1), card(2, persistence=0), nvml={"version": "550.54.14"})
     found = findings(herd, "--long", code=1)
@@ -56,6 +65,15 @@ def test_it_says_what_an_nvidia_machine_lacks(herd, machine):
     # The fake driver makes no contexts.
     assert found["0000:01:00.0"]["state"] == "fault" and "packed sweep" not in found
     assert found["ranks"]["text"] == "each of 2 sees just a card of its own"
+
+
+def test_a_mask_and_a_paused_queue_are_named(herd, machine):
+    machine.update(card(1), card(2))
+    herd.call("pause")
+    found = findings(herd, env={"CUDA_VISIBLE_DEVICES": "1"})
+    assert found["mask"]["text"].startswith("CUDA_VISIBLE_DEVICES=1 hides 1 of 2 GPUs")
+    assert "gpuherd resume" in found["queue"]["text"]
+    assert findings(herd, env={"CUDA_VISIBLE_DEVICES": ""}, code=1)["mask"]["state"] == "fault"
 
 
 def test_a_broken_driver_and_a_dead_arbiter_are_faults(herd, machine):

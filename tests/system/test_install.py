@@ -66,7 +66,7 @@ def test_bash_completes_and_the_man_page_has_every_command_and_option(herd, pref
     assert complete("bind", "--po") == ["--policy"]
     assert complete("submit", "--l") == ["--lines", "--log"]
     assert complete("logs", "--f") + complete("--v") == ["--follow", "--version"]
-    assert complete("shell", "--m") == ["--memory", "--mounts", "--model"]
+    assert complete("shell", "--m") == ["--memory", "--mps", "--mounts", "--model"]
     commands = complete("")
     # The agent's options are for dispatchers alone.
     typed = set(commands) - {"agent"}

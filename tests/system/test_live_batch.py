@@ -186,6 +186,8 @@ def test_the_terms_of_a_job_hold_in_a_batch_and_no_on_end_runs_twice(batch, herd
         {"command": "nproc", "cpus": 1, "ram": "2MiB", "log": "logs/{id}.txt", "group": "g"},
         {"command": "true {i}", "sweep": {"i": [1, 2]}, "after": "g"},
     ]
+    # On a device, the next job might run to show whether that is broken.
+    jobs[0]["gpus"] = 0
     jobs[1]["on_end"] = "echo {id} $GPUHERD_STATE >> hooks; false"
     jobs[2]["on_end"] = "echo $GPUHERD_JOB_ID $GPUHERD_SUMMARY >> hooks"
     reports = batch.run(*jobs, code=1)

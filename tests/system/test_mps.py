@@ -4,13 +4,14 @@ import json
 import os
 import signal
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
 from campus import add_piped_host
 from fake_machine import OUT_OF_MEMORY, card, take_memory
-from herd import GIB, gate, until
+from herd import GIB, PACKAGE, gate, until
 from mps import CONTROL, JOIN_IN_PYTHON, FakeMps, client
 
 UUID = "GPU-11111111-1111-1111-1111-111111111111"
@@ -311,6 +312,31 @@ def test_a_pools_call_that_hits_its_cap_gets_a_larger_one(herd, mps):
         assert list(pool.map(take, [1, 10, 1, 95])) == ["8192M", "16384M", "16384M", "98304M"]
         assert "out of memory" in str(pool.submit(take, 200).exception())
     """)
+
+
+def test_a_cap_of_the_users_own_is_not_raised_for_ever(herd, mps):
+    herd.run_script("""
+    import os, gpuherd
+    def take():
+        raise RuntimeError("CUDA out of memory")
+    os.environ["CUDA_MPS_PINNED_DEVICE_MEM_LIMIT"] = "0=4096M"
+    with gpuherd.Executor(1, mps=True, memory="40GiB") as pool:
+        assert "out of memory" in str(pool.submit(take).exception())
+    """)
+
+
+def test_a_pool_whose_cap_cannot_grow_beside_its_own_job_ends(herd, mps):
+    script = herd.write(
+        "pool.py",
+        """
+    import gpuherd
+    def take():
+        raise RuntimeError("CUDA out of memory")
+    with gpuherd.Executor(1, mps=True, memory="40GiB") as pool:
+        assert pool.submit(take).exception()
+    """,
+    )
+    herd.wait(herd.submit(f"PYTHONPATH={PACKAGE} {sys.executable} {script}", "--memory", "30GiB"))
 
 
 def test_a_job_that_needs_nearly_the_whole_card_goes_without_a_cap_at_last(herd, mps):

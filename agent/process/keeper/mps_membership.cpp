@@ -33,9 +33,10 @@ void MpsMembership::join(RunCommand& command, CommandEnded& outcome) {
   if (warden_) variables.set(kWardenVariable, order.warden);
   variables.set(kMpsPipeVariable, pipe_folder_);
 
-  if (order.limit)
-    variables.set(kMpsLimitVariable,
-                  fmt::format("{}={}M", order.card, (*order.limit + kMiB - 1) / kMiB));
+  if (!order.limit) return;
+  variables.set(kMpsCapVariable, std::to_string(*order.limit));
+  variables.set(kMpsLimitVariable,
+                fmt::format("{}={}M", order.card, (*order.limit + kMiB - 1) / kMiB));
 }
 
 void MpsMembership::leave() {
