@@ -41,7 +41,7 @@ class Attempts {
 
  private:
   // These two turn the outcome of an attempt that is not to count into `running`.
-  void allow_for_eviction(QueuedJob& job, AttemptEnded& event);
+  static void allow_for_eviction(QueuedJob& job, AttemptEnded& event);
   void judge_devices(QueuedJob& job, AttemptEnded& event);
 
   void follow(QueuedJob& job, const HealthTracker::Ruling& ruling);

@@ -211,6 +211,7 @@ bool Claims::judge(QueuedJob& job, AttemptEnded& event) {
   if (!attempt.footprint) attempt.footprint = seen.so_far;
   if (event.outcome == JobState::succeeded) learn_from(job, *allocation);
 
+  const bool has_failed = event.outcome == JobState::failed;
   if (event.isolation != Isolation::none) {
     job.isolate(event.isolation);
   } else if (event.outcome == JobState::cancelled && attempt.eviction == Eviction::outgrown) {
@@ -219,12 +220,10 @@ bool Claims::judge(QueuedJob& job, AttemptEnded& event) {
     const bool may_fit = raise_claim(job, *allocation) || excuse(job, 3);
     event.outcome = may_fit ? job.outcome_to_start_over() : JobState::failed;
     return true;
-  } else if (event.outcome != JobState::failed) {
-    return false;
-  } else if (seen.overdrawn_at > jobs_.now().steady - kTimeToFail && !event.result.timed_out &&
-             excuse(job, 3)) {
+  } else if (has_failed && seen.overdrawn_at > jobs_.now().steady - kTimeToFail &&
+             !event.result.timed_out && excuse(job, 3)) {
     event.reason += ", while others had taken memory that was booked for it";
-  } else if (!event.ran_out_of_memory || !excuse_lack_of_memory(job, *allocation)) {
+  } else if (!has_failed || !event.ran_out_of_memory || !excuse_lack_of_memory(job, *allocation)) {
     return false;
   }
   attempt.isolation = job.isolation;

@@ -131,14 +131,7 @@ bool Scaler::account_for_end(PoolProcess& process) {
   if (state == JobState::cancelled && process.is_withdrawn && !process.has_greeted()) return true;
   if (const std::string host = process.job().host();
       state == JobState::skipped && (options_.hosts->are_several() || host != kLocalHost)) {
-    const std::string reason = fmt::format("cannot use {}: {}", host, end->reason);
-    if (!options_.hosts->avoid(host, 1min) &&
-        std::ranges::none_of(
-            processes_, [](const PoolProcess& other) { return other.stage() < Stage::leaving; })) {
-      break_down(Outcome::lost, {reason});
-    } else if (told_refusals_.insert(host).second) {
-      news_.notices.push_back(reason);
-    }
+    account_for_refusal(host, *end);
   } else if (state == JobState::skipped || state == JobState::cancelled) {
     // A replacement would be refused too, or undo the user's cancel.
     if (--options_.most_processes == 0) {
@@ -150,6 +143,17 @@ bool Scaler::account_for_end(PoolProcess& process) {
     account_for_early_end(process, end);
   }
   return true;
+}
+
+void Scaler::account_for_refusal(const std::string& host, const JobReport& end) {
+  const std::string reason = fmt::format("cannot use {}: {}", host, end.reason);
+  if (!options_.hosts->avoid(host, 1min) &&
+      std::ranges::none_of(
+          processes_, [](const PoolProcess& other) { return other.stage() < Stage::leaving; })) {
+    break_down(Outcome::lost, {reason});
+  } else if (told_refusals_.insert(host).second) {
+    news_.notices.push_back(reason);
+  }
 }
 
 // Where that is too much for a card, the next process gets one alone, and has no cap.

@@ -48,6 +48,7 @@ class Scaler {
   bool account_for_end(PoolProcess& process);
   void replace_with_larger(PoolProcess& process);
   void leave_mps(const JobReport& spoiled);
+  void account_for_refusal(const std::string& host, const JobReport& end);
   void account_for_early_end(PoolProcess& process, const std::optional<JobReport>& end);
   void note_failed_start(PoolProcess& process, Outcome outcome, Payload cause);
   void judge_failed_starts();
