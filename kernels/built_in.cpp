@@ -2,11 +2,12 @@
 
 #include <map>
 
-// The assembler includes a file between two symbols.
+// The assembler includes a file between two symbols. Unless they are hidden, Arm's linker gives
+// both the same address.
 #define GPUHERD_EMBED(name, path)                                                        \
   asm(".pushsection .rodata\n.balign 16\n" #name "_begin:\n.incbin \"" path "\"\n" #name \
       "_end:\n.popsection");                                                             \
-  extern "C" const char name##_begin[], name##_end[]
+  extern "C" [[gnu::visibility("hidden")]] const char name##_begin[], name##_end[]
 
 GPUHERD_EMBED(gpuherd_opencl, GPUHERD_OPENCL_SOURCE);
 GPUHERD_EMBED(gpuherd_fatbin, GPUHERD_FATBIN);
