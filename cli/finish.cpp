@@ -17,6 +17,11 @@ int finish_command(CommandLine& line) {
   if (finished.empty())
     fail("none of those is a running command or call; `gpuherd cancel` ends any job");
   queue.wait(finished, {.only_cancelled = true});
+  queue.for_each_job(finished, [](const JobReport& job) {
+    if (is_finished(job.state) && job.state != JobState::succeeded)
+      fail("job {} is {} all the same: {}", job.id.value, name_of(job.state),
+           job.reason.empty() ? "it had not begun" : job.reason);
+  });
   report_change(queue, finished, "finished", json);
   return 0;
 }

@@ -27,7 +27,7 @@ class PageData {
       track(on_host(status.host, status.device.id)).model = status.device.view().name;
   }
 
-  void add(const JobReport& job, const JobDetails& details) {
+  void add(const JobReport& job, const JobDetails& details, Queue& queue) {
     for (const AttemptReport& attempt : details.attempts) {
       const auto time = run_time(attempt);
       if (!time) continue;
@@ -39,7 +39,7 @@ class PageData {
     }
     const bool has_failed = job.state == JobState::failed || job.state == JobState::lost;
     if (has_failed || !job.warnings.empty())
-      (has_failed ? failures_ : warned_).add(job, details.spec);
+      (has_failed ? failures_ : warned_).add(job, details.spec, queue);
     curves_.add(results_.size(), job);
     results_.add(job);
   }
@@ -79,8 +79,12 @@ class PageData {
     std::vector<JobReport> first;
     std::size_t count = 0;
 
-    void add(const JobReport& job, const JobSpec& spec) {
-      if (++count <= kMostFailures) first.push_back(without_variables(job, spec));
+    void add(const JobReport& job, const JobSpec& spec, Queue& queue) {
+      if (++count > kMostFailures) return;
+      // A batch's record has no variables.
+      const Environment inherited =
+          queue.record().empty() ? queue.submitter_of(job.id).environment : Environment::current();
+      first.push_back(without_variables(job, spec, inherited));
     }
   };
 
@@ -181,8 +185,9 @@ int report_command(CommandLine& line) {
     fail("a report has at most {} jobs, and those are {}; name fewer",
          with_commas(kMaxReportedJobs), with_commas(overview.tally.total()));
   PageData data(overview.devices);
-  queue.for_each_job_in_detail(
-      jobs, [&](const JobReport& job, const JobDetails& details) { data.add(job, details); });
+  queue.for_each_job_in_detail(jobs, [&](const JobReport& job, const JobDetails& details) {
+    data.add(job, details, queue);
+  });
 
   constexpr std::string_view kMark = "GPUHERD_DATA";
   std::string page(kReportPage.substr(0, kReportPage.find(kMark)));

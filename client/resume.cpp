@@ -10,7 +10,9 @@
 #include "gpuherd/model/jobs/fingerprints.hpp"
 #include "gpuherd/model/jobs/images.hpp"
 #include "gpuherd/model/jobs/input_stamps.hpp"
+#include "gpuherd/model/jobs/job_environment.hpp"
 #include "gpuherd/model/jobs/ordering.hpp"
+#include "gpuherd/model/jobs/script_words.hpp"
 
 namespace gpuherd {
 namespace {
@@ -20,6 +22,7 @@ struct Earlier {
   JobState state = JobState::queued;
   std::int64_t started_at = 0;
   std::int64_t finished_at = 0;
+  std::int64_t submitted_at = 0;
   std::string inputs;
   std::optional<Image> image;
   std::int64_t code_from = 0;  // when it got its code; 0 if it has yet to
@@ -68,7 +71,7 @@ std::map<std::string, std::vector<Earlier>> earlier_jobs(Queue& queue,
   std::map<std::string, std::vector<Earlier>> earlier;
   queue.for_each_job_in_detail(jobs, [&](const JobReport& job, const JobDetails& details) {
     Earlier& one = earlier[key_of(details.spec)].emplace_back(
-        Earlier{job.id, job.state, job.started_at, job.finished_at});
+        Earlier{job.id, job.state, job.started_at, job.finished_at, job.submitted_at});
     if (!details.attempts.empty()) one.inputs = details.attempts.back().inputs;
     if (job.state == JobState::running) one.code_from = job.started_at;
     const auto* work = std::get_if<CommandWork>(&details.spec.work);
@@ -172,6 +175,32 @@ class Resumer {
     return known->second != earlier.image->digest;
   }
 
+  const std::set<std::string>& variables_changed_since(const Earlier& earlier) {
+    const auto [known, is_new] = changed_variables_.try_emplace(earlier.submitted_at);
+    if (!is_new) return known->second;
+    const Environment then = queue_.submitter_of(earlier.id).environment;
+    const Environment now = Environment::current();
+    for (const Environment* one : {&then, &now}) {
+      for (const std::string& entry : one->entries) {
+        const std::string name = entry.substr(0, entry.find('='));
+        if (then.get(name) != now.get(name) && !describes_session(name) &&
+            !is_among(name, {"PATH", "PWD", "_", "TERM", "CUDA_VISIBLE_DEVICES"}))
+          known->second.insert(name);
+      }
+    }
+    return known->second;
+  }
+
+  // Only one that it names counts, since any login brings some of its own.
+  bool has_other_variable(const JobSpec& job, const Earlier& earlier) {
+    const auto& work = std::get<CommandWork>(job.work);
+    return std::ranges::any_of(variables_changed_since(earlier), [&](const std::string& name) {
+      return !work.variables.get(name) &&
+             (words_in_shell(join(work.arguments, " ")).words.contains(name) ||
+              stamps_.have_word(files_named_by(job), name));
+    });
+  }
+
   bool stands_in(const Earlier& earlier, std::size_t position) {
     if (earlier.state > JobState::succeeded) return false;
     JobSpec job = submission_.jobs[position];
@@ -194,7 +223,7 @@ class Resumer {
         awaited_end > earlier.started_at ||
         (command != nullptr
              ? stamps_.have_changed(files_named_by(job), earlier.inputs, shared_files_) ||
-                   has_other_image(*command, earlier)
+                   has_other_image(*command, earlier) || has_other_variable(job, earlier)
              : lacks_an_output(job) || has_newer_input(job, earlier.started_at));
     outdated_ += is_outdated ? 1 : 0;
     return !is_outdated;
@@ -242,7 +271,8 @@ class Resumer {
   std::vector<std::size_t> new_positions_;
   std::map<Siblings, std::int64_t> ends_;
   std::map<std::string, std::int64_t> ends_by_name_;
-  std::map<std::string, std::string> digests_;  // by the image's name
+  std::map<std::string, std::string> digests_;                       // by the image's name
+  std::map<std::int64_t, std::set<std::string>> changed_variables_;  // by the time of submission
   std::map<Siblings, std::vector<Dependency>> renumbered_;
   std::uint64_t outdated_ = 0;
 };

@@ -79,11 +79,7 @@ void Arrivals::place(const std::string& from, const std::string& path) {
   if (is_real_folder(from) && is_folder && !has_clash(from, path)) return place_all(from, path);
   if (fs::is_symlink(from) && read_link(from) == read_link(path)) return;
   if (!is_real_folder(from) && !is_real_folder(path) && replace(from, path)) return;
-  const std::string beside = free_name_beside(path, fmt::format("job{}", origin_.job));
-  move_whole(from, beside);
-  has_conflict_ = true;
-  warnings_.push_back(fmt::format("{} was changed meanwhile, so what the job wrote there is in {}",
-                                  path, file_name_of(beside)));
+  warnings_.push_back(renames_.move_beside(from, path, std::to_string(origin_.job)));
 }
 
 void Arrivals::add_all(const std::string& from, const std::string& path) {

@@ -4,6 +4,7 @@
 #include <set>
 
 #include "gpuherd/code/code_store.hpp"
+#include "gpuherd/code/moving.hpp"
 #include "gpuherd/code/written_code.hpp"
 
 namespace gpuherd {
@@ -25,8 +26,7 @@ class Arrivals {
   // From a folder that is laid out as an Outbox. Returns warnings. If it throws, the rest is still
   // in that folder.
   std::vector<std::string> deliver(const std::string& folder);
-  // True if something has had to go beside the name that the job gave it.
-  [[nodiscard]] bool has_conflict() const { return has_conflict_; }
+  [[nodiscard]] const Renames& renames() const { return renames_; }
 
  private:
   [[nodiscard]] bool has_changed_since_start(const std::string& path) const;
@@ -43,7 +43,7 @@ class Arrivals {
   WrittenCode from_host_;
   std::optional<std::set<std::string>> frozen_;
   bool is_kept_by_host_ = false;
-  bool has_conflict_ = false;
+  Renames renames_;
   std::vector<std::string> warnings_;
 };
 

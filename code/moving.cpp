@@ -109,6 +109,29 @@ void move_whole(const std::string& from, const std::string& to) {
   fs::remove_all(from);
 }
 
+std::string Renames::move_beside(const std::string& from, const std::string& path,
+                                 const std::string& job) {
+  const std::string beside = free_name_beside(path, "job" + job);
+  move_whole(from, beside);
+  names_[path] = file_name_of(beside);
+  return fmt::format("{} was changed meanwhile, so what the job wrote there is in {}", path,
+                     file_name_of(beside));
+}
+
+void Renames::apply_to(std::string& result) const {
+  for (const auto& [path, new_name] : names_) {
+    const std::string name = file_name_of(path);
+    for (std::size_t at = 0; (at = result.find(name, at)) != std::string::npos; ++at) {
+      const std::size_t start = result.rfind('"', at) + 1;
+      const std::size_t end = at + name.size();
+      const std::string written = fs::path(result.substr(start, end - start)).lexically_normal();
+      if (start > 0 && (result[end] == '"' || result[end] == '/') &&
+          (path == written || path.ends_with("/" + written)))
+        result.replace(at, name.size(), new_name);
+    }
+  }
+}
+
 std::string free_name_beside(const std::string& path, const std::string& mark) {
   fs::path beside = path;
   do {

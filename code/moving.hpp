@@ -1,6 +1,7 @@
 // Files on their way from a frozen copy into the project. These throw filesystem errors too.
 #pragma once
 
+#include <map>
 #include <string>
 #include <vector>
 
@@ -27,5 +28,18 @@ std::string free_name_beside(const std::string& path, const std::string& mark);
 std::string free_name(const std::string& path);
 
 std::vector<std::string> at_most_a_few(std::vector<std::string> warnings);
+
+// What has had to go beside the name that its job gave it.
+class Renames {
+ public:
+  // Moves `from` beside `path`, and returns a warning.
+  std::string move_beside(const std::string& from, const std::string& path, const std::string& job);
+  [[nodiscard]] bool empty() const { return names_.empty(); }
+  // A path in the job's result would else lead to somebody else's file.
+  void apply_to(std::string& result) const;
+
+ private:
+  std::map<std::string, std::string> names_;  // the new ones, by the old paths
+};
 
 }  // namespace gpuherd

@@ -75,6 +75,13 @@ void Outputs::resolve_link(const std::string& link) {
     if (unlinked_.erase(*source) > 0) return move_whole(*source, link);
     fs::copy(real_path(*source), link,
              fs::copy_options::recursive | fs::copy_options::copy_symlinks);
+    for (const fs::directory_entry& entry : fs::is_directory(*source)
+                                                ? fs::recursive_directory_iterator(*source)
+                                                : fs::recursive_directory_iterator()) {
+      if (has_changed_since_start(entry.path()))
+        problem_ = fmt::format("copied only the link to {}, and {} has changed since; use `cp -L`",
+                               *source, entry.path().string());
+    }
     warnings_.push_back(fmt::format(
         "copied only the link to {}, and the data was copied at its end; use `cp -L`", *source));
   } else if (const std::string target = read_link(link); target.starts_with(prefix + "/")) {
@@ -171,11 +178,7 @@ void Outputs::place(const std::string& path, bool is_top) {
     fs::remove(own);
     return;
   }
-  const std::string beside = free_name_beside(path, "job" + job_);
-  move_whole(own, beside);
-  has_conflict_ = true;
-  warnings_.push_back(fmt::format("{} was changed meanwhile, so what the job wrote there is in {}",
-                                  path, file_name_of(beside)));
+  warnings_.push_back(renames_.move_beside(own, path, job_));
 }
 
 void Outputs::resolve_links() {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "gpuherd/code/data_links.hpp"
+#include "gpuherd/code/moving.hpp"
 #include "gpuherd/code/outbox.hpp"
 #include "gpuherd/code/written_code.hpp"
 
@@ -20,8 +21,9 @@ class Outputs {
   std::vector<std::string> hand_back();
   // The same into an outbox, for a project that is on another host.
   std::vector<std::string> hand_to(const Outbox& outbox);
-  // True if something has had to go beside the name that the job gave it.
-  [[nodiscard]] bool has_conflict() const { return has_conflict_; }
+  [[nodiscard]] const Renames& renames() const { return renames_; }
+  // Why the job cannot have done what it meant to, once its files have been handed back.
+  [[nodiscard]] const std::string& problem() const { return problem_; }
 
  private:
   [[nodiscard]] bool has_changed_since_start(const std::string& path) const;
@@ -44,7 +46,8 @@ class Outputs {
   std::vector<std::string> paths_;
   std::set<std::string> unlinked_;  // the data whose links the job has moved or removed
   bool has_touched_code_ = false;
-  bool has_conflict_ = false;
+  Renames renames_;
+  std::string problem_;
   std::string job_;
   std::pair<time_t, long> started_at_;
   std::size_t entries_walked_ = 0;

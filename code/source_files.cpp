@@ -33,6 +33,12 @@ std::string folder_of(const std::string& path) {
   return path.substr(0, std::max<std::size_t>(path.rfind('/') + 1, 1) - 1);
 }
 
+// Such a file does not make a folder of data one of code.
+bool only_marks_its_folder(std::string_view path) {
+  return is_among(name_in(path), {".gitkeep", ".keep", ".gitignore", ".gitattributes", "README",
+                                  "README.md", "README.txt", "README.rst"});
+}
+
 struct Listing {
   std::vector<std::string> tracked;
   std::vector<std::string> untracked;
@@ -120,12 +126,15 @@ Listing walk(const std::string& root, ForeignFolders& foreign) try {
 class ConfigFolders {
  public:
   explicit ConfigFolders(const Listing& listing) {
-    for (const std::string& path : listing.tracked) with_code_.insert(folder_of(path));
+    for (const std::string& path : listing.tracked) {
+      if (!only_marks_its_folder(path)) with_code_.insert(folder_of(path));
+    }
     for (const std::string& path : listing.untracked) {
       if (is_source(path)) {
         with_code_.insert(folder_of(path));
       } else if (!is_config(path) && ending_of(path) != ".md" && !name_in(path).starts_with('.')) {
-        with_others_.insert(folder_of(path));
+        for (std::string folder = folder_of(path); with_others_.insert(folder).second;)
+          folder = folder_of(folder);
       }
     }
   }
@@ -214,12 +223,22 @@ SourceFiles list_sources(const std::string& root, const std::string& own) {
       folder = folder_of(folder);
     return true;
   };
-  std::ranges::for_each(listing.tracked, add);
+  std::vector<std::string> signs;
+  for (const std::string& path : listing.tracked) {
+    if (only_marks_its_folder(path)) {
+      signs.push_back(path);
+    } else {
+      add(path);
+    }
+  }
   const ConfigFolders configs(listing);
   for (const std::string& path : listing.untracked) {
     if ((is_source(path) || is_script(path_under(root, path))) && add(path))
       sources.has_changes = true;
     if (is_config(path) && configs.counts(path) && add(path)) sources.new_configs.insert(path);
+  }
+  for (const std::string& path : signs) {
+    if (sources.folders.contains(folder_of(path))) add(path);
   }
   return sources;
 }

@@ -4,7 +4,6 @@
 #include <unistd.h>
 
 #include <array>
-#include <deque>
 #include <filesystem>
 #include <fstream>
 #include <ranges>
@@ -56,17 +55,13 @@ std::optional<StandIn> stand_in_for(const std::string& root, const std::string& 
 
 bool is_software(const std::string& folder) {
   const std::string name = file_name_of(folder);
-  return name.starts_with('.') || name == "__pycache__" || file_exists(folder + "/pyvenv.cfg") ||
-         file_exists(folder + "/conda-meta");
+  return name.starts_with('.') || name == "__pycache__" || name.ends_with(".egg-info") ||
+         file_exists(folder + "/pyvenv.cfg") || file_exists(folder + "/conda-meta");
 }
 
-std::vector<StandIn> list_stand_ins(const std::string& root, const std::set<std::string>& named) {
-  // Of a large data set, a few files are enough for a job to fail on.
-  constexpr std::size_t kMostOfTop = 1000;
-  constexpr std::size_t kMostOfFolder = 200;
-  constexpr std::size_t kMostOfLateFolder = 4;
-  constexpr std::size_t kLate = 1000;
-  constexpr std::size_t kMost = 3000;
+ProjectData list_project_data(const std::string& root, const std::set<std::string>& named) {
+  constexpr std::size_t kMostOfFolder = 10'000;
+  constexpr std::size_t kMost = 30'000;
   std::map<std::string, StandIn> all;
   const auto add = [&](const std::string& name, bool has_contents) {
     std::optional<StandIn> found =
@@ -79,26 +74,35 @@ std::vector<StandIn> list_stand_ins(const std::string& root, const std::set<std:
     for (fs::path name = path.substr(root.size() + 1); !name.empty(); name = name.parent_path())
       add(name, !is_source(path));
   }
-  // Depth first once it is late, so that each data set gets as far as some files.
-  for (std::deque<std::string> open{""}; !open.empty() && all.size() < kMost;) {
-    const bool is_late = all.size() > kLate;
-    const std::string folder = open.front();
-    open.pop_front();
-    std::size_t left = is_late ? kMostOfLateFolder : kMostOfFolder;
-    if (folder.empty()) left = kMostOfTop;
+  const auto entries_of = [&](const std::string& folder, std::size_t most) {
+    std::vector<std::string> names;
     std::error_code unreadable;
     for (fs::directory_iterator entry(path_under(root, folder), unreadable);
-         !unreadable && entry != fs::directory_iterator() && left-- > 0;
+         !unreadable && entry != fs::directory_iterator() && names.size() <= most;
          entry.increment(unreadable)) {
-      const std::string name = fs::path(folder) / entry->path().filename();
-      if (!is_source(name) && file_name_of(name) != ".git" && add(name, false))
-        open.insert(is_late ? open.begin() : open.end(), name);
+      const std::string name = entry->path().filename();
+      if (!is_source(name) && name != ".git" && !name.starts_with(".gpuherd-"))
+        names.push_back(fs::path(folder) / name);
+    }
+    return names;
+  };
+  ProjectData data;
+  const std::vector<std::string> tops = entries_of("", kMost);
+  if (tops.size() > kMost) fail("{} has too many files to show them to another host", root);
+  for (const std::string& top : tops) {
+    // A part of a data set would be taken for the whole.
+    const std::size_t most = std::min(kMostOfFolder, kMost - std::min(all.size(), kMost));
+    std::vector<std::string> names{top};
+    for (std::size_t at = 0; at < names.size() && names.size() <= most + 1; ++at) {
+      if (!add(names[at], false)) continue;
+      const std::string folder = names[at];
+      std::ranges::move(entries_of(folder, most), std::back_inserter(names));
+      if (names.size() > most + 1) data.unlisted.push_back(folder);
     }
   }
-  std::vector<StandIn> listed;
-  listed.reserve(all.size());
-  for (auto& [name, one] : all) listed.push_back(std::move(one));
-  return listed;
+  data.stand_ins.reserve(all.size());
+  for (auto& [name, one] : all) data.stand_ins.push_back(std::move(one));
+  return data;
 }
 
 StandIns::StandIns(const CopyManifest& copy, const WayBack& way_back) : StandIns(copy) {

@@ -10,9 +10,13 @@
 
 namespace gpuherd {
 
-// Of the project, as it is now. The small files among `named` come with their contents.
-std::vector<WayBack::StandIn> list_stand_ins(const std::string& root,
-                                             const std::set<std::string>& named);
+struct ProjectData {
+  std::vector<WayBack::StandIn> stand_ins;
+  std::vector<std::string> unlisted;  // folders that have too many files for that
+};
+
+// As it is now. The small files among `named` come with their contents.
+ProjectData list_project_data(const std::string& root, const std::set<std::string>& named);
 
 // A virtual environment, a cache or a hidden folder, which holds no job's data.
 bool is_software(const std::string& folder);

@@ -1,13 +1,14 @@
 #include "gpuherd/hosts/guest_job.hpp"
 
 #include <algorithm>
-#include <array>
 #include <bit>
 
 #include <fmt/core.h>
 
 #include "gpuherd/common/devices/visibility.hpp"
+#include "gpuherd/common/text/strings.hpp"
 #include "gpuherd/model/hosts.hpp"
+#include "gpuherd/model/jobs/job_environment.hpp"
 #include "gpuherd/model/scheduling/matching.hpp"
 
 namespace gpuherd {
@@ -43,17 +44,23 @@ Submission as_guest(const JobDescription& job, const Start& order, const Slot& s
 }
 
 Environment as_on_node(Environment submitters, const Environment& nodes) {
-  static constexpr std::array kOfTheHost{"SLURM",    "PBS_",     "LSB_",
-                                         "LSF_",     "GPUHERD_", "HOSTNAME=",
-                                         "HOST=",    "TMPDIR=",  "XDG_RUNTIME_DIR=",
-                                         "DISPLAY=", "SSH_",     "DBUS_"};
   const auto is_of_the_host = [](const std::string& entry) {
-    return std::ranges::any_of(kOfTheHost,
-                               [&](const char* prefix) { return entry.starts_with(prefix); });
+    return describes_session(entry.substr(0, entry.find('=')));
   };
   std::erase_if(submitters.entries, is_of_the_host);
   std::ranges::copy_if(nodes.entries, std::back_inserter(submitters.entries), is_of_the_host);
   return with_mask(std::move(submitters), visibility_mask(nodes));
+}
+
+Environment as_in_login(const Environment& submitters, Environment login) {
+  for (const std::string& entry : with_mask(submitters, {}).entries) {
+    const std::string name = entry.substr(0, entry.find('='));
+    const bool is_of_login = describes_session(name) || describes_software(name) ||
+                             is_among(name, {"USER", "LOGNAME"}) ||
+                             login.get(name).value_or("").find('/') != std::string::npos;
+    if (!is_of_login && name != entry) login.set(name, entry.substr(name.size() + 1));
+  }
+  return login;
 }
 
 }  // namespace gpuherd

@@ -13,4 +13,8 @@ Submission as_guest(const JobDescription& job, const Start& order, const Slot& s
 // What says where a process is comes from the node, and all else from the submitter.
 Environment as_on_node(Environment submitters, const Environment& nodes);
 
+// For a host that has software and paths of its own: its login's variables, with the submitter's
+// settings.
+Environment as_in_login(const Environment& submitters, Environment login);
+
 }  // namespace gpuherd

@@ -42,13 +42,19 @@ struct Journey {
   std::vector<WayBack::StandIn> stand_ins;
   std::vector<WayBack::StandIn> named;  // the paths in its command that exist where it comes from
 
-  static auto fields(auto& self) { return std::tie(self.home, self.stand_ins, self.named); }
+  std::vector<std::string> unlisted;  // folders of the project that have too many files
+  // The host's own folders of data must have the files that were written before this time.
+  std::int64_t has_data_until = 0;  // in nanoseconds since 1970
+
+  static auto fields(auto& self) {
+    return std::tie(self.home, self.stand_ins, self.named, self.unlisted, self.has_data_until);
+  }
 };
 
 struct GuestOrder {
   std::string ticket;
   Submission submission;  // of one job
-  Submitter submitter;    // without variables, for a journey
+  Submitter submitter;
   std::optional<Journey> journey;
 
   static auto fields(auto& self) {

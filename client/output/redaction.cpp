@@ -1,6 +1,7 @@
 #include "gpuherd/client/output/redaction.hpp"
 
 #include <algorithm>
+#include <regex>
 
 #include "gpuherd/model/jobs/job_details.hpp"
 #include "gpuherd/model/jobs/typed_variables.hpp"
@@ -10,7 +11,13 @@ namespace {
 
 class Redaction {
  public:
-  explicit Redaction(const CommandWork& work) {
+  Redaction(const CommandWork& work, const Environment& inherited) {
+    static const std::regex secret("TOKEN|KEY|SECRET|PASS|CREDENTIAL|AUTH|DSN|_UR[LI]$|PROXY",
+                                   std::regex::icase);
+    for (const std::string& entry : inherited.entries) {
+      const std::string name = entry.substr(0, entry.find('='));
+      if (std::regex_search(name, secret)) add(name, entry.substr(entry.find('=') + 1));
+    }
     for (const TypedVariable& variable : variables_typed_in(work)) {
       add(variable.name, variable.as_typed);
       add(variable.name, variable.value);
@@ -58,11 +65,11 @@ class Redaction {
 
 }  // namespace
 
-JobReport without_variables(JobReport job, const JobSpec& spec) {
+JobReport without_variables(JobReport job, const JobSpec& spec, const Environment& inherited) {
   JobSpec shown = spec;
   auto* work = std::get_if<CommandWork>(&shown.work);
   if (work == nullptr) return job;
-  const Redaction redaction(*work);
+  const Redaction redaction(*work, inherited);
   for (std::string& word : work->arguments) redaction.apply_to(word);
   describe_in(job, shown);
   for (std::string& warning : job.warnings) redaction.apply_to(warning);

@@ -326,6 +326,11 @@ void Attempts::handle(AttemptEnded& event) {
   suspensions_.forget(*job);
   release_allocation(*job, event);
   allow_for_eviction(*job, event);
+  // The cancel may have been confirmed long before it could reach that host.
+  if (status.cancelled && event.outcome == JobState::succeeded && !attempt.host.empty()) {
+    event.outcome = JobState::cancelled;
+    event.reason = "had succeeded before the cancel reached its host";
+  }
   if (ResourceRequest& request = job->terms.request; event.own_needs != 0 && request.where) {
     auto where = std::make_shared<Constraints>(*request.where);
     where->needs = event.own_needs;

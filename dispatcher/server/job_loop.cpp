@@ -161,11 +161,18 @@ Sliced<JobRanges> JobLoop::suspend(JobRanges jobs) {
 Sliced<JobRanges> JobLoop::finish(JobRanges jobs) {
   const auto turn = co_await take_turn(jobs);
   JobSet changed;
+  std::vector<JobId> finishing;
   for (const JobId job : queue_.jobs().running()) {
     if (!any_contains(jobs, job) || !queue_.can_be_suspended(job)) continue;
     const JobSpec spec = store_.spec(job);
     const auto* work = std::get_if<CommandWork>(&spec.work);
     if (work == nullptr || work->gives_way) continue;
+    // It might be given up first, and its files with it.
+    if (queue_.is_out_of_reach(*queue_.jobs().find(job)))
+      fail("the host of job {} cannot be reached; try again when it is back", job.value);
+    finishing.push_back(job);
+  }
+  for (const JobId job : finishing) {
     apply(FinishedByUser{job});
     changed.insert(job);
   }
@@ -177,6 +184,13 @@ JobDescription JobLoop::describe(JobId job) const {
   const std::shared_ptr<const SubmissionRecord> origin = store_.submission_of(job);
   JobDescription description{job, with_pins(store_.spec(job), origin->pins), origin,
                              store_.groups().of(job).name};
+  if (const QueuedJob* queued = queue_.jobs().find(job)) {
+    const Moment& now = queue_.jobs().now();
+    description.submitted_at =
+        now.microseconds -
+        std::chrono::duration_cast<std::chrono::microseconds>(now.steady - queued->admitted_at)
+            .count();
+  }
   if (const auto* work = std::get_if<KernelWork>(&description.spec.work)) {
     for (const std::string& id : work->kernels())
       description.kernels[id] = std::make_shared<KernelSource>(store_.kernel(id));

@@ -1,5 +1,9 @@
 #include "gpuherd/hosts/agent/preparation.hpp"
 
+#include <sys/statvfs.h>
+#include <unistd.h>
+
+#include "gpuherd/code/stand_ins.hpp"
 #include "gpuherd/common/fail.hpp"
 #include "gpuherd/common/posix/file.hpp"
 #include "gpuherd/common/posix/process.hpp"
@@ -34,6 +38,48 @@ void replace_root(CommandWork& work, const std::string& from, const std::string&
     replace(*text);
 }
 
+// The outermost folder of that path that has no code, or nothing.
+std::string data_folder_of(const std::string& path, const std::set<std::string>& code) {
+  for (std::size_t slash = 0; (slash = path.find('/', slash + 1)) != std::string::npos;) {
+    const auto next = code.lower_bound(path.substr(0, slash + 1));
+    if (next == code.end() || !next->starts_with(path.substr(0, slash + 1)))
+      return path.substr(0, slash);
+  }
+  return "";
+}
+
+void check_own_data(const Journey& journey, const std::string& root,
+                    const std::set<std::string>& code) {
+  for (const std::string& folder : journey.unlisted) {
+    if (!file_exists(path_under(root, folder)))
+      fail(
+          "it lacks {}, which has too many files to be shown by name; copy that there, or move "
+          "it out of the project",
+          folder);
+  }
+  for (const WayBack::StandIn& file : journey.stand_ins) {
+    if (file.is_folder || file.written_at >= journey.has_data_until) continue;
+    const std::string folder = data_folder_of(file.path, code);
+    if (folder.empty() || !file_exists(path_under(root, folder))) continue;
+    if (struct stat status{}; stat(path_under(root, file.path).c_str(), &status) != 0 ||
+                              std::cmp_not_equal(status.st_size, file.size))
+      fail("its own {} has no {} like this machine's; --hosts says that this does not matter",
+           folder, file.path.substr(folder.size() + 1));
+  }
+}
+
+// Root can read a stand-in, which then shows only in its time of access.
+void check_stand_ins_can_tell(const Journey& journey, const std::string& state) {
+  const auto is_unreadable = [](const WayBack::StandIn& one) {
+    return !one.is_folder && !one.contents;
+  };
+  if (struct statvfs disk{}; geteuid() == 0 && statvfs(state.c_str(), &disk) == 0 &&
+                             (disk.f_flag & ST_NOATIME) != 0 &&
+                             std::ranges::any_of(journey.stand_ins, is_unreadable))
+    fail("{} is mounted with noatime, so root could read missing data unseen; log in as a user",
+         state);
+}
+
 }  // namespace
 
 Preparation::Preparation(const StateFolder& state, const GuestFolder& folder,
@@ -53,19 +99,22 @@ std::string Preparation::root_for(const std::string& root, const std::string& ho
   return folder_.project_for(root);
 }
 
-bool Preparation::is_in_code(const std::string& id, const std::string& path) {
+std::shared_ptr<const std::set<std::string>> Preparation::files_of(const std::string& id) {
   const std::scoped_lock turn(code_turn_);
-  if (latest_code_.first != id) latest_code_ = {id, CodeStore(folder_.code_store()).files_of(id)};
-  return latest_code_.second.contains(path);
+  if (latest_code_.first != id)
+    latest_code_ = {
+        id, std::make_shared<std::set<std::string>>(CodeStore(folder_.code_store()).files_of(id))};
+  return latest_code_.second;
 }
 
 void Preparation::arrive(CommandWork& work, const Journey& journey, const std::string& outbox) {
   const std::string theirs = work.code->root;
   const std::string root = work.code->root = root_for(theirs, journey.home);
+  const auto code = files_of(work.code->id);
   for (const WayBack::StandIn& named : journey.named) {
     const std::string name =
         named.path.starts_with(theirs + "/") ? named.path.substr(theirs.size() + 1) : "";
-    if (!name.empty() && is_in_code(work.code->id, name)) continue;
+    if (!name.empty() && code->contains(name)) continue;
     const std::string path = name.empty() ? named.path : path_under(root, name);
     const auto sent = std::ranges::find(journey.stand_ins, name, &WayBack::StandIn::path);
     const std::optional<std::string> contents =
@@ -84,6 +133,8 @@ void Preparation::arrive(CommandWork& work, const Journey& journey, const std::s
         (contents && read_file(path, kMaxSentFileBytes) != *contents))
       fail("{} is another file there, and data is not copied", named.path);
   }
+  check_own_data(journey, root, *code);
+  check_stand_ins_can_tell(journey, state_.path());
   replace_root(work, theirs, root);
   if (!(work.folder + "/").starts_with(root + "/"))
     fail("its folder {} is reached through a link; submit it from {}", work.folder, theirs);
@@ -104,7 +155,7 @@ void Preparation::find_image(CommandWork& work, const Environment& variables) {
 
 Submit Preparation::submission_for(GuestOrder order) {
   const Environment variables =
-      order.journey ? environment_
+      order.journey ? as_in_login(order.submitter.environment, environment_)
                     : as_on_node(std::move(order.submitter.environment), environment_);
   Submit request{order.ticket, {variables, order.submitter.umask}, std::move(order.submission)};
   auto* work = std::get_if<CommandWork>(&request.submission.jobs.at(0).work);
@@ -116,7 +167,12 @@ Submit Preparation::submission_for(GuestOrder order) {
   identity.code_store = folder_.code_store();
   // A log of the user's own has no limit.
   if (!work->log.empty()) work->log = files.log;
-  if (order.journey) arrive(*work, *order.journey, files.outbox);
+  if (order.journey) {
+    const std::string theirs = work->code->root;
+    arrive(*work, *order.journey, files.outbox);
+    for (std::string& entry : request.submitter.environment.entries)
+      replace_path(entry, theirs, work->code->root);
+  }
   if (!work->container.empty()) {
     find_image(*work, variables);
   } else if (const std::string& program = work->arguments.at(0);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <memory>
 #include <mutex>
 
 #include "gpuherd/hosts/agent/guest_folder.hpp"
@@ -19,14 +20,14 @@ class Preparation {
  private:
   void arrive(CommandWork& work, const Journey& journey, const std::string& outbox);
   [[nodiscard]] std::string root_for(const std::string& root, const std::string& home) const;
-  bool is_in_code(const std::string& id, const std::string& path);
+  std::shared_ptr<const std::set<std::string>> files_of(const std::string& id);
   void find_image(CommandWork& work, const Environment& variables);
 
   const StateFolder& state_;
   const GuestFolder& folder_;
   Environment environment_;
   std::mutex code_turn_;
-  std::pair<std::string, std::set<std::string>> latest_code_;
+  std::pair<std::string, std::shared_ptr<const std::set<std::string>>> latest_code_;
   std::mutex image_turn_;
   std::map<std::string, Image> images_;
 };

@@ -48,7 +48,10 @@ AttemptEnded GuestAttempt::outcome() const {
 AttemptEnded outcome_from(const JobReport& report) {
   constexpr std::size_t kMostWarnings = 20;
   constexpr std::size_t kLongestStamps = 16 * kKiB;
-  AttemptEnded ended{.outcome = report.state == JobState::skipped ? JobState::failed : report.state,
+  // A job that its host has cancelled has a reason only if it has failed besides.
+  const bool has_failed = report.state == JobState::skipped ||
+                          (report.state == JobState::cancelled && !report.reason.empty());
+  AttemptEnded ended{.outcome = has_failed ? JobState::failed : report.state,
                      .reason = shortened(report.reason, kLongestDescription),
                      .result = {.exit_code = report.exit_code,
                                 .signal = report.signal,

@@ -154,7 +154,7 @@ void HostRunner::order_on_host(const std::shared_ptr<GuestOrder>& order,
         if (why_not.empty()) return send_order(*order, connection);
         if (const std::string why = why_no_journey(job->spec); !why.empty())
           return decline(order->ticket, why_not + "; " + why, true);
-        order->submitter.environment = {};
+
         loop_.in_background([=] { order->journey = journey_of(*job); },
                             [=, this](const std::exception_ptr& error) {
                               if (error) return decline(order->ticket, what_of(error), false);
@@ -396,10 +396,13 @@ void HostRunner::close(Part& part, AttemptEnded outcome) {
        ended = std::move(outcome)](const std::exception_ptr& error) mutable {
         std::ranges::move(delivery->warnings, std::back_inserter(ended.result.warnings));
         if (began) ended.log_bytes = delivery->log_bytes;
-        if (delivery->has_conflict) ended.result.inputs = InputStamps::kUnsettled;
+        if (!delivery->renames.empty()) ended.result.inputs = InputStamps::kUnsettled;
+        delivery->renames.apply_to(ended.result.result);
         if (const std::string problem = error ? what_of(error) : delivery->problem;
             !problem.empty()) {
-          if (ended.outcome == JobState::succeeded) ended.outcome = JobState::failed;
+          // `finish` would turn a cancel into a success.
+          if (ended.outcome == JobState::succeeded || ended.outcome == JobState::cancelled)
+            ended.outcome = JobState::failed;
           ended.reason += (ended.reason.empty() ? "" : "; ") + problem;
         }
         settle(ticket, std::move(ended));

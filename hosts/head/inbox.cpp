@@ -141,7 +141,7 @@ Inbox::Delivery Inbox::deliver(bool has_all_files) {
       fail_errno("cannot write {}", places_.staging);
     Arrivals arrivals(*places_.origin);
     std::ranges::move(arrivals.deliver(places_.staging), std::back_inserter(delivery.warnings));
-    delivery.has_conflict = arrivals.has_conflict();
+    delivery.renames = arrivals.renames();
     std::ignore = symlink(".", (places_.staging + ".delivered").c_str());
   } catch (const Error& error) {
     const std::string kept = places_.staging + ".kept";

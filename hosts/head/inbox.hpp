@@ -26,7 +26,7 @@ class Inbox {
   struct Delivery {
     std::vector<std::string> warnings;
     std::string problem;
-    bool has_conflict = false;
+    Renames renames;
     std::uint64_t log_bytes = 0;
   };
 

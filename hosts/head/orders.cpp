@@ -44,7 +44,10 @@ Journey journey_of(const JobDescription& job) {
       journey.named.push_back(
           {path, S_ISDIR(status.st_mode), static_cast<std::uint64_t>(status.st_size)});
   }
-  journey.stand_ins = list_stand_ins(root, named);
+  ProjectData data = list_project_data(root, named);
+  journey.stand_ins = std::move(data.stand_ins);
+  journey.unlisted = std::move(data.unlisted);
+  if (job.spec.hosts.empty()) journey.has_data_until = job.submitted_at * 1000;
   return journey;
 }
 

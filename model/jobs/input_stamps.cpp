@@ -11,6 +11,7 @@
 #include "gpuherd/common/posix/file.hpp"
 #include "gpuherd/common/text/strings.hpp"
 #include "gpuherd/model/jobs/python_imports.hpp"
+#include "gpuherd/model/jobs/script_words.hpp"
 
 namespace gpuherd {
 namespace {
@@ -23,7 +24,13 @@ constexpr std::size_t kMostModulePaths = 20'000;
 // Stamps go by these numbers. A file has its position, counted from 1.
 constexpr std::size_t kShell = 0;
 constexpr std::size_t kImportsOfFile = 1000;
+constexpr std::size_t kNamedByScript = 1'000'000;  // plus a hash of the name
+constexpr std::size_t kMostNamedByScript = 200;
 constexpr std::string_view kMade = "made=";
+
+bool has_words(const std::string& path) {
+  return path.ends_with(".py") || is_shell_script(path);
+}
 
 std::string time_and_size(const struct stat& status) {
   return fmt::format("{}.{}.{}", status.st_size, status.st_mtim.tv_sec, status.st_mtim.tv_nsec);
@@ -69,11 +76,29 @@ bool has_ending(const std::string& path) {
   return ending.size() > 1 && std::isalpha(static_cast<unsigned char>(ending[1])) != 0;
 }
 
+// A script's own folder counts as well as the job's.
+void add_files_named(const std::set<std::string>& words, const std::string& script,
+                     const std::string& folder, std::map<std::size_t, std::string>& files) {
+  for (const std::string& word : words) {
+    if (files.size() >= kMostNamedByScript) return;
+    if (!has_ending(word) && !is_among(file_name_of(word), {"conf", "config", "configs", "cfg"}))
+      continue;
+    std::string name = word;
+    for (const std::string& base : {folder, parent_of(script)}) {
+      const std::size_t hash = std::stoul(digest(name).substr(0, 8), nullptr, 16);
+      files.try_emplace(kNamedByScript + hash, path_under(base, word));
+      name = file_name_of(script) + " " + word;
+    }
+  }
+}
+
 }  // namespace
 
 const InputStamps::Contents* InputStamps::contents_of(const std::string& path) {
   struct stat status{};
-  if (stat(path.c_str(), &status) != 0 || !S_ISREG(status.st_mode)) return nullptr;
+  // A stand-in for another host's data can only be written.
+  if (stat(path.c_str(), &status) != 0 || !S_ISREG(status.st_mode) || (status.st_mode & 0444) == 0)
+    return nullptr;
   const std::string time = time_and_size(status);
   if (contents_.size() == kMostDigests) contents_.clear();
   Contents& contents = contents_[path];
@@ -83,7 +108,14 @@ const InputStamps::Contents* InputStamps::contents_of(const std::string& path) {
   try {
     const std::string text = read_file(path, kMostBytesRead);
     contents.digest = digest(text);
-    if (path.ends_with(".py")) contents.imports = imports_in(text);
+    if (path.ends_with(".py")) {
+      contents.imports = imports_in(text);
+      contents.words = words_in_python(text).words;
+    } else if (is_shell_script(path)) {
+      ScriptWords found = words_in_shell(text);
+      contents.imports.assign(found.modules.begin(), found.modules.end());
+      contents.words = std::move(found.words);
+    }
   } catch (const Error&) {
     return &contents;
   }
@@ -103,15 +135,23 @@ InputStamps::Stamp InputStamps::stamp_of(const std::string& path, const std::str
   return {listing, listing};
 }
 
-std::string InputStamps::stamp_of_imports(const std::string& script, const std::string& folder) {
+const InputStamps::Imported& InputStamps::imported_by(const std::string& script,
+                                                      const std::string& folder) {
   const auto began = std::chrono::steady_clock::now();
   if (imported_.size() == kMostDigests) imported_.clear();
   Imported& known = imported_[{script, folder}];
-  if (began < known.valid_until) return known.stamp;
+  if (began < known.valid_until) return known;
 
+  known = {};
   std::set<std::string> seen{script};
+  std::vector open{script};
+  const auto follow = [&](const std::string& path) {
+    if (const auto [entry, is_new] = seen.insert(std::filesystem::path(path).lexically_normal());
+        is_new)
+      open.push_back(*entry);
+  };
   std::string digests;
-  for (std::vector open{script}; !open.empty() && seen.size() < kMostModulePaths;) {
+  while (!open.empty() && seen.size() < kMostModulePaths) {
     const std::string path = std::move(open.back());
     open.pop_back();
     const Contents* contents = contents_of(path);
@@ -119,20 +159,32 @@ std::string InputStamps::stamp_of_imports(const std::string& script, const std::
     if (path != script) digests += contents->digest;
     for (const std::string& module : contents->imports) {
       for (const std::string& base :
-           module.starts_with('.') ? std::vector{parent_of(path)}
-                                   : std::vector{parent_of(script), folder, folder + "/src"}) {
-        for (const char* ending : {".py", "/__init__.py"}) {
-          std::string candidate =
-              std::filesystem::path(path_under(base, module + ending)).lexically_normal();
-          if (seen.insert(candidate).second) open.push_back(std::move(candidate));
-        }
+           module.starts_with('.')
+               ? std::vector{parent_of(path)}
+               : std::vector{parent_of(script), parent_of(path), folder, folder + "/src"}) {
+        follow(path_under(base, module + ".py"));
+        follow(path_under(base, module + "/__init__.py"));
       }
     }
+    for (const std::string& word : contents->words) {
+      if (!has_words(word)) continue;
+      follow(path_under(folder, word));
+      follow(path_under(parent_of(path), word));
+    }
+    known.words.insert(contents->words.begin(), contents->words.end());
+    add_files_named(contents->words, path, folder, known.files);
   }
   // Calls may come every few microseconds. A stamp that is too old can only have a job run again.
   const auto now = std::chrono::steady_clock::now();
-  known = {now + (20 * (now - began)), digest(digests).substr(0, 16)};
-  return known.stamp;
+  known.valid_until = now + (20 * (now - began));
+  known.stamp = digest(digests).substr(0, 16);
+  return known;
+}
+
+bool InputStamps::have_word(const NamedFiles& files, const std::string& word) {
+  return std::ranges::any_of(files.paths, [&](const std::string& path) {
+    return has_words(path) && imported_by(path, files.folder).words.contains(word);
+  });
 }
 
 InputStamps::Stamps InputStamps::at_start(const NamedFiles& files) {
@@ -142,8 +194,11 @@ InputStamps::Stamps InputStamps::at_start(const NamedFiles& files) {
     Stamp stamp = stamp_of(path, files.folder);
     if (stamp.digest.empty()) continue;
     stamps[position] = std::move(stamp);
-    if (path.ends_with(".py"))
-      stamps[kImportsOfFile + position] = {stamp_of_imports(path, files.folder)};
+    if (!has_words(path)) continue;
+    const Imported& imported = imported_by(path, files.folder);
+    stamps[kImportsOfFile + position] = {imported.stamp};
+    for (const auto& [number, file] : imported.files)
+      (stamps[number] = stamp_of(file, files.folder)).path = file;
   }
   return stamps;
 }
@@ -151,8 +206,13 @@ InputStamps::Stamps InputStamps::at_start(const NamedFiles& files) {
 std::string InputStamps::at_end(const NamedFiles& files, const Stamps& at_start) {
   std::vector<std::string> entries;
   for (const auto& [number, stamp] : at_start) {
-    if (number == kShell || number > kImportsOfFile)
+    if (number != kShell && number <= kImportsOfFile) continue;
+    const Stamp now = stamp.path.empty() ? stamp : stamp_of(stamp.path, files.folder);
+    if (!stamp.digest.empty() && (now.version == stamp.version || is_surely_input(stamp.path))) {
       entries.push_back(fmt::format("{}:{}", number, stamp.digest));
+    } else if (!now.digest.empty()) {
+      entries.push_back(fmt::format("{}:{}", number, kMade));
+    }
   }
   for (std::size_t position = 1; position <= files.paths.size(); ++position) {
     const std::string& path = files.paths[position - 1];
@@ -179,10 +239,13 @@ bool InputStamps::have_changed(const NamedFiles& files, const std::string& store
     const std::size_t number = parse_digits(entry.substr(0, colon)).value_or(SIZE_MAX);
     const std::string before = entry.substr(colon + 1);
     const auto stamp = now.find(number);
+    const bool is_there = stamp != now.end() && !stamp->second.digest.empty();
     // An input that has been cleared away does not make the output wrong.
-    if (!before.starts_with(kMade)) return stamp != now.end() && stamp->second.digest != before;
-    return stamp == now.end() || (stamp->second.digest != before.substr(kMade.size()) &&
-                                  !shared.contains(files.paths.at(number - 1)));
+    if (!before.starts_with(kMade)) return is_there && stamp->second.digest != before;
+    // All jobs of a script write the files that it names.
+    return !is_there ||
+           (number < kNamedByScript && stamp->second.digest != before.substr(kMade.size()) &&
+            !shared.contains(files.paths.at(number - 1)));
   });
 }
 

@@ -9,13 +9,14 @@
 
 namespace gpuherd {
 
-// Tells whether a job's work still stands: its shell, the files that it names, and the project's
-// modules that those import are as the job found them, or as it left them.
+// Tells whether a job's work still stands: its shell, the files that it names, and the modules and
+// files that its scripts name are as the job found them, or as it left them.
 class InputStamps {
  public:
   struct Stamp {
     std::string digest;
     std::string version;  // changes with every write
+    std::string path;     // of a file that a script names
   };
   // By the position of the file among those that the job names.
   using Stamps = std::map<std::size_t, Stamp>;
@@ -30,22 +31,28 @@ class InputStamps {
   [[nodiscard]] bool have_changed(const NamedFiles& files, const std::string& stored,
                                   const std::set<std::string>& shared);
 
+  // True if one of the job's scripts or their modules has that word.
+  [[nodiscard]] bool have_word(const NamedFiles& files, const std::string& word);
+
  private:
   struct Contents {
     std::string version;
     std::string digest;
     std::vector<std::string> imports;
+    std::set<std::string> words;
   };
   struct Imported {
     std::chrono::steady_clock::time_point valid_until;
     std::string stamp;
+    std::set<std::string> words;
+    std::map<std::size_t, std::string> files;  // by the numbers of their stamps
   };
 
   // Null unless that is a file.
   const Contents* contents_of(const std::string& path);
   // Empty if there is nothing. A folder or a pattern goes by the files that it has.
   Stamp stamp_of(const std::string& path, const std::string& own_folder);
-  std::string stamp_of_imports(const std::string& script, const std::string& folder);
+  const Imported& imported_by(const std::string& script, const std::string& folder);
 
   std::map<std::string, Contents> contents_;
   std::map<std::pair<std::string, std::string>, Imported> imported_;

@@ -1,5 +1,8 @@
 #include "gpuherd/model/jobs/job_environment.hpp"
 
+#include <algorithm>
+#include <array>
+
 #include "gpuherd/common/devices/visibility.hpp"
 #include "gpuherd/common/text/strings.hpp"
 
@@ -43,6 +46,23 @@ void mark_as_job(Environment& job, const Environment& submitter, const StateFold
   job.set(kDepth, std::to_string(nesting_depth(submitter, queue) + 1));
   job.set(kOwnMask, digest(mask_as_text(job)));
   job.set(kSubmittersMask, mask_as_text(submitter));
+}
+
+bool describes_session(std::string_view name) {
+  return std::ranges::any_of(
+             std::array{"SLURM", "PBS_", "LSB_", "LSF_", "GPUHERD_", "SSH_", "DBUS_"},
+             [&](const char* start) { return name.starts_with(start); }) ||
+         is_among(name, {"HOSTNAME", "HOST", "TMPDIR", "XDG_RUNTIME_DIR", "DISPLAY"});
+}
+
+bool describes_software(std::string_view name) {
+  return std::ranges::any_of(
+             std::array{"LD_", "CONDA", "_CONDA", "MAMBA", "XDG_", "NVIDIA_", "APPTAINER",
+                        "SINGULARITY", "CONTAINER", "DOCKER_", "LMOD", "MODULE", "PYENV", "LC_"},
+             [&](const char* start) { return name.starts_with(start); }) ||
+         is_among(name, {"PATH", "HOME", "SHELL", "TMPDIR", "LANG", "PYTHONPATH", "PYTHONHOME",
+                         "VIRTUAL_ENV", "CUDA_HOME", "CUDA_PATH", "LIBRARY_PATH", "CPATH",
+                         "BASH_ENV", "ENV", "SSL_CERT_FILE", "SSL_CERT_DIR", "_"});
 }
 
 JobId enclosing_job(const Environment& environment, const StateFolder& queue) {

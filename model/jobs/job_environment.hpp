@@ -16,6 +16,11 @@ void mark_as_job(Environment& job, const Environment& submitter, const StateFold
 // `id` and `attempt` are what the job is told, which in a cluster's batch are not the queue's own.
 void name_attempt(Environment& job, const std::string& key, JobId id, std::uint32_t attempt);
 
+// True for a variable that is of one login or one allocation, such as DISPLAY.
+bool describes_session(std::string_view name);
+// True for one that says where a machine has its software, such as PATH.
+bool describes_software(std::string_view name);
+
 // The job of this queue that a process with these variables is a part of, or 0.
 JobId enclosing_job(const Environment& environment, const StateFolder& queue);
 

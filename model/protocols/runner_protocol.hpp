@@ -27,6 +27,7 @@ struct JobDescription {
   std::string group_name;  // as it was typed, before a sweep's values went into it
   KernelSources kernels;   // the user's own
   bool has_code_recorded = false;
+  std::int64_t submitted_at = 0;  // or when the dispatcher started, in microseconds since 1970
 };
 
 // Orders

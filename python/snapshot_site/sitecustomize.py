@@ -69,5 +69,8 @@ def _run_the_usual_one() -> None:
 
 
 if _PROJECT and _COPY:
+    import _gpuherd_data_links
+
+    _gpuherd_data_links.install()
     _redirect_imports()
 _run_the_usual_one()

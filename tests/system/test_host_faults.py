@@ -63,6 +63,16 @@ def test_a_cancel_waits_for_its_host(campus):
     until(lambda: campus.jobs("status", host="n1") == [])
 
 
+def test_a_cancel_stands_if_the_job_succeeds_before_it_arrives(campus):
+    job = start_on(campus, "n1")
+    campus.set_cable("n1", False)
+    campus.call("cancel", job)
+    campus.open_gate("go")
+    until(lambda: campus.jobs("status", host="n1")[0]["state"] == "succeeded")
+    campus.set_cable("n1", True)
+    assert campus.wait(job, code=1)[0]["state"] == "cancelled"
+
+
 def test_a_job_that_is_given_up_runs_elsewhere_and_its_late_attempt_is_ended(campus):
     campus.call("hosts", "add", "n1")
     script = f"if [ $(hostname) = n1 ]; then {gate('go')}; fi; echo 7 > $GPUHERD_RESULT"

@@ -42,14 +42,15 @@ def test_a_sweep_takes_its_code_along_and_its_files_come_back(away):
         f"{i}\n" for i in range(1, 9)
     ]
     assert away.call("logs", 8).stdout == "0.1\n"
+    away.write("rate.cfg", "0.1\n")
     assert "8 jobs done already" in away.call("run", *words).stderr
     until(lambda: os.listdir(away.home / "incoming") == [])
 
 
-def test_it_has_the_variables_of_a_login_and_its_own(away):
+def test_it_has_the_software_of_a_login_and_its_submitters_settings(away):
     words = ["run", "--snapshot", "--hosts", "n1", "--env", "OWN=b", "--", "sh", "-c"]
-    ran = away.call(*words, "echo $FROM_LOGIN $OWN $SECRET", env={"SECRET": "c"})
-    assert ran.stdout == "yes b\n"
+    ran = away.call(*words, "echo $FROM_LOGIN $OWN $LR $CONDA_X", env={"LR": "c", "CONDA_X": "d"})
+    assert ran.stdout == "yes b c\n"
 
 
 def test_large_files_folders_and_links_come_back(away):
@@ -133,3 +134,25 @@ def test_warm_calls_send_their_files(away):
     )
     jobs = away.jobs("run", "--snapshot", "--call", "work.py:f", "--sweep", "n=1..6")
     assert len({job["result"] for job in jobs}) <= 2 and len(os.listdir(away / "out")) == 6
+
+
+def test_a_folder_of_data_is_listed_whole_or_the_host_is_passed_over(away):
+    (away / "data").mkdir()
+    for number in range(900):
+        away.write(f"data/{number}", "x")
+    away.write("look.sh", "ls data | wc -l")
+    assert away.call("logs", run(away, "sh look.sh")["id"]).stdout == "900\n"
+    for number in range(900, 10_100):
+        (away / f"data/{number}").touch()
+    job = away.submit("sh look.sh", "--snapshot")
+    until(lambda: "it lacks data, which has too many files" in (away.job(job)["reason"] or ""))
+
+
+def test_a_host_with_only_a_part_of_the_data_is_passed_over_unless_it_is_named(away):
+    for host, names in (("login", "ab"), ("n1", "a")):
+        (away.own(host) / "project/data").mkdir(parents=True)
+        for name in names:
+            (away.own(host) / "project/data" / name).write_text("x")
+    job = away.submit("true", "--snapshot")
+    until(lambda: "its own data has no b" in (away.job(job)["reason"] or ""))
+    run(away, "true")

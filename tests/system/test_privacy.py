@@ -43,6 +43,12 @@ def test_a_typed_variable_is_not_among_the_arguments_that_ps_shows(herd):
     assert "bash" in arguments and SECRET not in arguments
 
 
+def test_the_report_has_no_inherited_secret(herd):
+    herd.wait(herd.submit("echo $((6 * 7007)) $HF_TOKEN; false", env={"HF_TOKEN": SECRET}), code=1)
+    page = herd.call("report", "-o", "-").stdout
+    assert "42042" in page and SECRET not in page
+
+
 def test_the_report_and_the_metrics_have_no_typed_variable(herd):
     herd.write("work", gate("a"))
     herd.call("submit", herd.job_file([{"command": f"TOKEN={SECRET} sh work"}]))

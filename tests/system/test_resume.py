@@ -175,3 +175,30 @@ def test_it_sees_deep_files_lists_variables_and_a_file_that_appears(herd):
         for _ in range(2):
             herd.call("run", *words, "init.pt")
         assert len(herd.jobs("status")) == count
+
+
+@pytest.mark.parametrize("options", [[], ["--snapshot"]])
+def test_it_sees_what_its_scripts_name(herd, options):
+    herd.write("go.sh", "python3 -B train.py")
+    herd.write("model.py", "")
+    herd.write("settings.json", "1")
+    herd.write(
+        "train.py",
+        """
+        import os, model
+        open("log.txt", "a").write(open("settings.json").read() + os.environ["RATE"])
+        """,
+    )
+
+    def runs(**variables):
+        words = ["run", "--resume", *options, "--", "sh", "go.sh"]
+        return "0 jobs done" in herd.call(*words, env={"RATE": "a", **variables}).stderr
+
+    runs()
+    assert not runs(UNRELATED="b")
+    for name in ("settings.json", "model.py"):
+        herd.write(name, "2")
+        assert runs() and not runs()
+    assert runs(RATE="b") and not runs(RATE="b")
+    (herd / "log.txt").unlink()
+    assert runs(RATE="b")

@@ -320,7 +320,75 @@ def test_a_sweep_adds_to_one_json_file(project):
 
 
 def test_what_a_job_has_removed_does_not_stay_among_its_outputs(project):
-    project.run("mkdir out; touch out/.gitkeep; git add out; touch out/old")
+    project.run("mkdir out; touch out/.make.sh; git add out; touch out/old")
     project.run("rm out/*; touch out/new", "--snapshot")
     assert [path.name for path in (project / "out").glob("[a-z]*")] == ["new"]
     assert (project / "out/.removed-by-job2/old").exists()
+
+
+@pytest.mark.parametrize("mark", ["data/.gitkeep", "data/download.sh", "other.sh"])
+def test_python_walks_into_folders_of_data(project, mark):
+    project.write(mark, "")
+    project.commit(_gitignore="*.jpg\n")
+    for name in ("data/cats/1.jpg", "data/dogs/2.jpg", "out/old.pt"):
+        project.write(name, "")
+    (project / "own").symlink_to("data")
+    project.write(
+        "look.py",
+        """
+        import os, pathlib, shutil
+        for top in (".", "data"):
+            assert len(list(pathlib.Path(top).rglob("*.jpg"))) == 2
+            assert sum(name.endswith(".jpg") for *_, names in os.walk(top) for name in names) == 2
+        shutil.rmtree("out", ignore_errors=True)
+        os.makedirs("out")
+        open("out/new.pt", "w")
+        """,
+    )
+    project.run(f"{sys.executable} look.py", "--snapshot")
+    assert os.listdir(project / "out") == ["new.pt"]
+
+
+def test_a_folder_that_git_only_keeps_is_live(project):
+    project.write("ckpt/.gitkeep", "")
+    project.commit(_gitignore="*.pt\n")
+    project.write("look.py", f"import os; os.stat({str(project / 'ckpt/a.pt')!r})")
+    project.run(f"touch ckpt/a.pt; {sys.executable} look.py", "--snapshot")
+
+
+def test_a_shell_script_does_not_leave_the_copy_by_its_own_paths(project):
+    project.write("src/model.py", "print('first')")
+    find = f"import sys; sys.path.insert(0, {str(project / 'src')!r}); import model"
+    project.write("main.py", find)
+    project.write("go.sh", f"cd {project.root}\nexport PYTHONPATH=.\n{sys.executable} main.py")
+    job = project.submit("sh go.sh", *FROZEN)
+    project.write("main.py", "print('second')")
+    project.write("src/model.py", "print('second')")
+    assert project.release(job) == "first\n"
+    assert "export PYTHONPATH=.\n" in project.read("go.sh")
+
+
+def test_a_result_names_the_folder_that_its_run_has_got(project, herd):
+    script = "mkdir -p logs/v0; echo $0 > logs/v0/best; echo '[\"logs/v0/best\"]' > $GPUHERD_RESULT"
+    for name in "ab":
+        project.call(
+            "submit", "--snapshot", "--", "sh", "-c", f"{script}; {outside_gate(herd)}", name
+        )
+        herd.await_start("a")
+        (herd / "a.started").unlink()
+    herd.open_gate("a")
+    assert [project.read(job["result"][0]) for job in herd.wait("1-2")] == ["a\n", "b\n"]
+
+
+def test_a_job_that_has_written_through_a_copied_link_fails(project):
+    project.write("data/a.bin", "old")
+    job = project.submit("cp -r data work; echo new > work/a.bin", "--snapshot")
+    assert "copied only the link" in project.herd.wait(job, code=1)[0]["reason"]
+
+
+def test_finish_does_not_hide_that_its_files_do_not_fit(herd, small_disk):
+    project = Project(herd, small_disk / "project")
+    project.commit(train_sh="")
+    job = project.submit(f"head -c 100M /dev/zero > model.pt; {outside_gate(herd)}", "--snapshot")
+    herd.await_start("a")
+    assert "is failed all the same" in herd.call("finish", job, code=2).stderr

@@ -13,23 +13,12 @@
 #include "gpuherd/common/posix/file.hpp"
 #include "gpuherd/common/shell/shell_text.hpp"
 #include "gpuherd/common/text/strings.hpp"
+#include "gpuherd/model/jobs/job_environment.hpp"
 
 namespace gpuherd {
 namespace {
 
 using Words = std::vector<std::string>;
-
-// These describe the host's software, and the image has its own.
-bool is_of_the_host(std::string_view name) {
-  const auto starts = [&](std::string_view prefix) { return name.starts_with(prefix); };
-  return std::ranges::any_of(
-             std::array{"LD_", "CONDA", "_CONDA", "MAMBA", "XDG_", "NVIDIA_", "APPTAINER",
-                        "SINGULARITY", "CONTAINER", "DOCKER_", "LMOD", "MODULE", "PYENV", "LC_"},
-             starts) ||
-         is_among(name, {"PATH", "HOME", "SHELL", "TMPDIR", "LANG", "PYTHONPATH", "PYTHONHOME",
-                         "VIRTUAL_ENV", "CUDA_HOME", "CUDA_PATH", "LIBRARY_PATH", "CPATH",
-                         "BASH_ENV", "ENV", "SSL_CERT_FILE", "SSL_CERT_DIR", "_"});
-}
 
 // With the job's value, one of these would mislead the engine's own program.
 bool steers_engine(std::string_view name) {
@@ -42,7 +31,7 @@ Environment variables_inside(const RunCommand& command) {
   Environment inside = command.environment;
   std::erase_if(inside.entries, [](const std::string& entry) {
     const std::string name = entry.substr(0, entry.find('='));
-    return is_of_the_host(name) || !is_assignment(name + "=");
+    return describes_software(name) || !is_assignment(name + "=");
   });
   inside.set_all(command.container->own_variables);
   if (command.call) inside.set("GPUHERD_CALLS_ON_STDIO", "1");

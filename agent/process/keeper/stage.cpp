@@ -30,6 +30,15 @@ bool has_file_open(pid_t process, const std::string& under) {
   });
 }
 
+// Also if it was ended from outside, since `finish` would make that a success.
+void fail_for_its_files(CommandEnded& outcome, std::string why) {
+  if (outcome.cause == CommandEnded::Cause::cancelled) {
+    outcome.cause = CommandEnded::Cause::own_accord;
+    outcome.wait_status = 0;
+  }
+  outcome.fail_because(std::move(why));
+}
+
 // gpuherd-meet fills these in. A container passes on only the variables that exist by then.
 void prepare_meeting(Environment& variables) {
   for (const char* name : {"MASTER_ADDR", "MASTER_PORT", "PET_MASTER_ADDR", "PET_MASTER_PORT"})
@@ -88,18 +97,25 @@ void Stage::enter_copy(RunCommand& command) {
       copy_.emplace(real_path(order.copies), order.store, order.code, command.folder);
   if (order.way_back) copy.enclose_project();
   const std::string prefix = copy.manifest().prefix();
-  for (std::string& word : command.arguments) word = copy.with_own_paths(word);
+  const bool is_shell = is_among(file_name_of(command.arguments.at(0)), {"sh", "bash", "zsh"});
+  for (std::string before; std::string & word : command.arguments) {
+    word = is_shell && before == "-c" ? copy.adapted_shell_text(word) : copy.with_own_paths(word);
+    before = word;
+  }
   command.folder = prefix + real_path(command.folder);
 
   const std::string site = helper_folder() + "/python/snapshot_site";
   const auto adapt = [&](Environment& variables) {
     for (std::string& entry : variables.entries) {
-      if (entry.starts_with("GPUHERD_SCRIPT=") ||
-          (!entry.starts_with("GPUHERD_") && !entry.starts_with("HOME=")))
+      if (constexpr std::string_view kScript = "GPUHERD_SCRIPT="; entry.starts_with(kScript)) {
+        entry = std::string(kScript) + copy.adapted_shell_text(entry.substr(kScript.size()));
+      } else if (!entry.starts_with("GPUHERD_") && !entry.starts_with("HOME=")) {
         entry = copy.with_own_paths(entry);
+      }
     }
     const std::string path = variables.get("PYTHONPATH").value_or("");
     variables.set("PYTHONPATH", path.empty() ? site : fmt::format("{}:{}", site, path));
+    variables.set("GPUHERD_SITE", site);
     variables.set("GPUHERD_PROJECT", order.code.root);
     variables.set("GPUHERD_SNAPSHOT", prefix + order.code.root);
     variables.set("PWD", command.folder);
@@ -148,10 +164,12 @@ void Stage::fill_outbox(CommandEnded& outcome) {
   stamp(outcome);
   const std::string missed = settle_stand_ins(stand_ins, outbox);
   if (!missed.empty())
-    outcome.fail_because(
+    fail_for_its_files(
+        outcome,
         fmt::format("has read or moved {}, which is only a stand-in for data that {} does not have",
                     missed, host_name()));
-  if (missed.empty() && outcome.wait_status != 0 && !stand_ins.example().empty())
+  if (missed.empty() && outcome.output_tail.find("Permission denied") != std::string::npos &&
+      !stand_ins.example().empty())
     outcome.warnings.push_back(
         fmt::format("could not read data such as {}, which is not copied to {}",
                     stand_ins.example(), host_name()));
@@ -169,14 +187,16 @@ void Stage::hand_back_outputs(CommandEnded& outcome) {
     } else {
       std::ranges::move(outputs.hand_back(), std::back_inserter(outcome.warnings));
       stamp(outcome);
-      if (outputs.has_conflict()) outcome.inputs = InputStamps::kUnsettled;
+      if (!outputs.renames().empty()) outcome.inputs = InputStamps::kUnsettled;
+      outputs.renames().apply_to(outcome.result);
+      if (!outputs.problem().empty()) fail_for_its_files(outcome, outputs.problem());
     }
     if (outcome.stays_warm) return;
     copy_->release(!outputs.has_touched_code());
   } catch (const std::exception& error) {
-    outcome.fail_because(fmt::format("{}; what it has written is still in {}",
-                                     shortened(error.what(), 300),
-                                     prefix + copy_->manifest().code.root));
+    fail_for_its_files(
+        outcome, fmt::format("{}; what it has written is still in {}", shortened(error.what(), 300),
+                             prefix + copy_->manifest().code.root));
     if (outcome.stays_warm) return;
   }
   copy_.reset();
