@@ -43,8 +43,7 @@ function(gpuherd_install_helpers folder)
   foreach(module __init__ _calls _keeper _on_import _results _sources _threads _warm)
     install(FILES ${PROJECT_SOURCE_DIR}/python/gpuherd/${module}.py DESTINATION ${folder}/python/gpuherd)
   endforeach()
-  install(FILES ${PROJECT_SOURCE_DIR}/python/snapshot_site/sitecustomize.py
-          DESTINATION ${folder}/python/snapshot_site)
+  install(DIRECTORY ${PROJECT_SOURCE_DIR}/python/snapshot_site DESTINATION ${folder}/python PATTERN __pycache__ EXCLUDE)
   install(FILES ${PROJECT_BINARY_DIR}/bin/python/gpuherd/_version.py DESTINATION ${folder}/python/gpuherd)
 endfunction()
 

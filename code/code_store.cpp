@@ -42,8 +42,8 @@ void CodeStore::create() const {
   replace_file(path_ + "/HEAD", "ref: refs/heads/none\n", Flush::yes);
 }
 
-SourceFiles CodeStore::list(const std::string& root) const {
-  return list_sources(root, parent_of(path_));
+SourceFiles CodeStore::list(const std::string& root, const std::set<std::string>& named) const {
+  return list_sources(root, parent_of(path_), named);
 }
 
 Code CodeStore::store(const std::string& root, const SourceFiles& sources, bool fsync) const {

@@ -19,7 +19,8 @@ class CodeStore {
   // Only the files that have changed since the last time are read.
   [[nodiscard]] Code store(const std::string& root, const SourceFiles& sources, bool fsync) const;
 
-  [[nodiscard]] SourceFiles list(const std::string& root) const;
+  [[nodiscard]] SourceFiles list(const std::string& root,
+                                 const std::set<std::string>& named = {}) const;
 
   void check_out(const std::string& id, const std::string& folder) const;
   [[nodiscard]] std::string read(const std::string& id, const std::string& path) const;

@@ -139,13 +139,13 @@ class ConfigFolders {
     }
   }
 
-  [[nodiscard]] bool counts(const std::string& config) const {
+  [[nodiscard]] bool counts(const std::string& config, bool is_named) const {
     const std::string folder = folder_of(config);
     const auto is_for_configs = [](const std::string& name) {
       return name.starts_with("conf") || name.starts_with("cfg");
     };
     return with_code_.contains(folder) || std::ranges::any_of(split(folder, '/'), is_for_configs) ||
-           (!with_others_.contains(folder) && ending_of(config) != ".json");
+           (!with_others_.contains(folder) && (is_named || ending_of(config) != ".json"));
   }
 
  private:
@@ -193,7 +193,8 @@ std::optional<std::string> find_work_tree(const std::string& folder) {
   return std::nullopt;
 }
 
-SourceFiles list_sources(const std::string& root, const std::string& own) {
+SourceFiles list_sources(const std::string& root, const std::string& own,
+                         const std::set<std::string>& named) {
   SourceFiles sources{.folders = {""}};
   ForeignFolders foreign(root, real_path(own));
   Listing listing;
@@ -235,7 +236,9 @@ SourceFiles list_sources(const std::string& root, const std::string& own) {
   for (const std::string& path : listing.untracked) {
     if ((is_source(path) || is_script(path_under(root, path))) && add(path))
       sources.has_changes = true;
-    if (is_config(path) && configs.counts(path) && add(path)) sources.new_configs.insert(path);
+    if (is_config(path) && configs.counts(path, named.contains(path_under(root, path))) &&
+        add(path))
+      sources.new_configs.insert(path);
   }
   for (const std::string& path : signs) {
     if (sources.folders.contains(folder_of(path))) add(path);

@@ -28,7 +28,9 @@ struct SourceFiles {
   bool has_changes = false;  // of tracked files, or untracked sources
 };
 
-// `own` is gpuherd's own folder, which is never code. Throws past the limits.
-SourceFiles list_sources(const std::string& root, const std::string& own);
+// `own` is gpuherd's own folder, which is never code. `named` are the real paths of config files
+// that jobs name. Throws past the limits.
+SourceFiles list_sources(const std::string& root, const std::string& own,
+                         const std::set<std::string>& named = {});
 
 }  // namespace gpuherd

@@ -5,6 +5,7 @@
 #include "gpuherd/common/posix/file.hpp"
 #include "gpuherd/common/text/strings.hpp"
 #include "gpuherd/model/jobs/images.hpp"
+#include "gpuherd/model/jobs/named_files.hpp"
 
 namespace gpuherd {
 
@@ -32,6 +33,22 @@ std::string Pinner::Wanted::describe() const {
 }
 
 namespace {
+
+// Any more of them are a data set, and no configs.
+constexpr std::size_t kMostNamedConfigs = 1000;
+
+void add_named_json(const JobSpec& job, std::set<std::string>& named) {
+  const auto& work = std::get<CommandWork>(job.work);
+  const auto has_json = [](const std::string& text) {
+    return text.find(".json") != std::string::npos;
+  };
+  if (named.size() > kMostNamedConfigs || (std::ranges::none_of(work.arguments, has_json) &&
+                                           !(work.call && has_json(work.call->kwargs))))
+    return;
+  for (std::string& path : files_named_by(job).paths) {
+    if (path.ends_with(".json")) named.insert(std::move(path));
+  }
+}
 
 void for_each_path(KernelWork& kernel, const auto& change) {
   for (PathUse& use : kernel.real_paths) change(use.path);
@@ -100,6 +117,7 @@ Pinner::Wanted Pinner::wanted_by(Submit& request) const {
     if (setup_.settings.snapshot && !work->snapshot && !work->gives_way && !is_in_copy)
       work->snapshot = true;
     if (!work->container.empty() && !work->image) wanted.images.insert(work->container);
+    if (work->runs_snapshot() && !work->code) add_named_json(job, wanted.named);
     const bool is_as_before =
         before != nullptr && before->folder == work->folder && before->snapshot == work->snapshot;
     if (work->code || is_as_before) continue;
@@ -120,7 +138,10 @@ Pinner::Wanted Pinner::wanted_by(const JobEdit& edit, const JobRanges& jobs) con
       edit.apply_to(job);
       const auto* work = std::get_if<CommandWork>(&job.work);
       if (work == nullptr) continue;
-      if (edit.renews_code() && work->runs_snapshot()) wanted.frozen.insert(work->folder);
+      if (edit.renews_code() && work->runs_snapshot()) {
+        wanted.frozen.insert(work->folder);
+        add_named_json(job, wanted.named);
+      }
       if (edit.has_term("container") && !work->container.empty() &&
           wanted.images.insert(work->container).second)
         wanted.submitter = store_.submission_of(id)->submitter.environment;
@@ -133,6 +154,9 @@ Pins Pinner::take(const Setup& setup, const Wanted& wanted) {
   const CodeStore store(setup.code_store());
   Pins pins;
   std::map<std::string, Code> by_root;
+  std::set<std::string> named;
+  if (wanted.named.size() <= kMostNamedConfigs)
+    std::ranges::transform(wanted.named, std::inserter(named, named.end()), real_path);
   std::set<std::string> folders = wanted.frozen;
   folders.insert(wanted.recorded.begin(), wanted.recorded.end());
   for (const std::string& folder : folders) {
@@ -143,7 +167,7 @@ Pins Pinner::take(const Setup& setup, const Wanted& wanted) {
       const std::string root = work_tree.value_or(real_path(folder));
       if (root == "/") fail("that is the whole machine");
       if (!by_root.contains(root))
-        by_root[root] = store.store(root, store.list(root), setup.settings.fsync);
+        by_root[root] = store.store(root, store.list(root, named), setup.settings.fsync);
       pins.codes.push_back({folder, by_root[root]});
     } catch (const Error& error) {
       if (is_frozen) fail("cannot take a snapshot of {}: {}", folder, error.what());

@@ -12,6 +12,7 @@ class Pinner {
   struct Wanted {
     std::set<std::string> recorded;  // folders, for which a slow work tree is passed over
     std::set<std::string> frozen;
+    std::set<std::string> named;  // the JSON files that the frozen jobs name
     std::set<std::string> images;
     Environment submitter;
 

@@ -392,3 +392,10 @@ def test_finish_does_not_hide_that_its_files_do_not_fit(herd, small_disk):
     job = project.submit(f"head -c 100M /dev/zero > model.pt; {outside_gate(herd)}", "--snapshot")
     herd.await_start("a")
     assert "is failed all the same" in herd.call("finish", job, code=2).stderr
+
+
+def test_a_json_file_that_it_names_is_frozen_in_any_folder(project):
+    project.write("exp/a.json", "1")
+    job = project.submit("cat exp/a.json", *FROZEN)
+    project.write("exp/a.json", "2")
+    assert project.release(job) == "1"
