@@ -102,6 +102,7 @@ class Resumer {
         siblings_(submission),
         stand_ins_(submission.jobs.size()) {
     auto earlier = earlier_jobs(queue, submission);
+    for (const auto& [key, runs] : earlier) stamps_.note_outputs(runs.back().inputs);
     std::map<std::string, std::size_t> twins;
     for (const JobSpec& job : submission.jobs) ++twins[key_of(job)];
     for (const std::size_t position : in_order(submission)) {

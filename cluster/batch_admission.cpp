@@ -137,6 +137,11 @@ JobRange BatchAdmission::admit(Submission submission, Submitter submitter, bool 
     const std::vector<std::size_t> order = in_order(submission);
     recorder_.add(ids.first, submission, order);
     Arrival arrival{submission, ids.first};
+    for (JobId id = ids.first; id <= ids.last; ++id) {
+      if (const auto* earlier =
+              recorder_.journal().earlier_outcome(recorder_.fingerprints().of(id)))
+        recorder_.stamps().note_outputs(earlier->inputs);
+    }
     for (const std::size_t position : may_inherit ? order : std::vector<std::size_t>())
       take_up_earlier_run(arrival, position);
     recorder_.forget_hooks_of_unfinished(ids.first, submission);

@@ -6,15 +6,12 @@
 
 #include <algorithm>
 #include <filesystem>
-#include <fstream>
-#include <regex>
 
 #include "gpuherd/code/code_store.hpp"
 #include "gpuherd/code/outputs.hpp"
 #include "gpuherd/common/fail.hpp"
 #include "gpuherd/common/posix/file.hpp"
 #include "gpuherd/common/text/strings.hpp"
-#include "gpuherd/model/jobs/script_words.hpp"
 
 namespace gpuherd {
 namespace {
@@ -82,31 +79,7 @@ void FrozenCopy::check_out(const std::string& slot, const std::string& store, co
       manifest_.folders.insert(std::move(path));
     }
   }
-  for (const auto& [path, version] : manifest_.frozen) {
-    if (is_shell_script(path)) adapt_script(path);
-  }
   manifest_.save();
-}
-
-void FrozenCopy::adapt_script(const std::string& path) {
-  const std::string own = manifest_.prefix() + path;
-  if (std::filesystem::is_symlink(own)) return;
-  const std::string text = read_file(own, kGiB);
-  if (text.find(manifest_.code.root) == std::string::npos &&
-      text.find("PYTHONPATH=") == std::string::npos)
-    return;
-  if (!(std::ofstream(own, std::ios::binary) << adapted_shell_text(text) << std::flush))
-    fail_errno("cannot write {}", own);
-  manifest_.frozen.at(path) = version_of(own);
-}
-
-std::string FrozenCopy::adapted_shell_text(std::string_view text) const {
-  static const std::regex assignment(
-      R"(((^|[\n;&|(]|\bexport|\benv)[ \t]*(\w+=\S*[ \t]+)*PYTHONPATH=))");
-  std::string adapted = with_own_paths(text);
-  return adapted.find("PYTHONPATH=") == std::string::npos
-             ? adapted
-             : std::regex_replace(adapted, assignment, "$1$${GPUHERD_SITE}:");
 }
 
 void FrozenCopy::add_folder(const std::string& folder) {

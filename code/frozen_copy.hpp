@@ -35,9 +35,6 @@ class FrozenCopy {
   // The same for each absolute path in a text.
   [[nodiscard]] std::string with_own_paths(std::string_view text) const;
 
-  // A shell script's own PYTHONPATH would else drop the entry by which imports are frozen.
-  [[nodiscard]] std::string adapted_shell_text(std::string_view text) const;
-
   // Hands back what killed jobs have left, and removes the copies that have lain idle so long.
   // Returns whether any are left.
   static bool sweep(const std::string& copies, std::chrono::seconds idle,
@@ -48,7 +45,6 @@ class FrozenCopy {
  private:
   void check_out(const std::string& slot, const std::string& store, const Code& code);
   void add_folder(const std::string& folder);
-  void adapt_script(const std::string& path);
 
   Fd lock_;
   CopyManifest manifest_;

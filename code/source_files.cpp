@@ -2,11 +2,13 @@
 
 #include <unistd.h>
 
+#include <algorithm>
 #include <filesystem>
 #include <fstream>
 #include <map>
 
 #include "gpuherd/code/git.hpp"
+#include "gpuherd/code/moving.hpp"
 #include "gpuherd/common/fail.hpp"
 #include "gpuherd/common/posix/file.hpp"
 #include "gpuherd/common/text/strings.hpp"
@@ -133,8 +135,10 @@ class ConfigFolders {
       if (is_source(path)) {
         with_code_.insert(folder_of(path));
       } else if (!is_config(path) && ending_of(path) != ".md" && !name_in(path).starts_with('.')) {
-        for (std::string folder = folder_of(path); with_others_.insert(folder).second;)
-          folder = folder_of(folder);
+        with_others_.insert(folder_of(path));
+        // As in version_0/checkpoints, which leaves a run's settings alone in its folder.
+        if (const std::string run = folder_of(folder_of(path)); is_numbered(run))
+          with_others_.insert(run);
       }
     }
   }
@@ -145,7 +149,8 @@ class ConfigFolders {
       return name.starts_with("conf") || name.starts_with("cfg");
     };
     return with_code_.contains(folder) || std::ranges::any_of(split(folder, '/'), is_for_configs) ||
-           (!with_others_.contains(folder) && (is_named || ending_of(config) != ".json"));
+           (ending_of(config) == ".json" ? is_named && !with_others_.contains(folder)
+                                         : is_named || !with_others_.contains(folder));
   }
 
  private:

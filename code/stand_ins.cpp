@@ -12,6 +12,7 @@
 #include "gpuherd/code/source_files.hpp"
 #include "gpuherd/common/fail.hpp"
 #include "gpuherd/common/posix/file.hpp"
+#include "gpuherd/common/text/strings.hpp"
 #include "gpuherd/common/wire/codec.hpp"
 
 namespace gpuherd {
@@ -59,6 +60,12 @@ bool is_software(const std::string& folder) {
          file_exists(folder + "/pyvenv.cfg") || file_exists(folder + "/conda-meta");
 }
 
+bool is_among_outputs(const std::string& path) {
+  return is_among(path.substr(0, path.find('/')),
+                  {"build", "checkpoints", "ckpt", "lightning_logs", "log", "logs", "mlruns",
+                   "multirun", "out", "output", "outputs", "results", "runs", "tb_logs", "wandb"});
+}
+
 ProjectData list_project_data(const std::string& root, const std::set<std::string>& named) {
   constexpr std::size_t kMostOfFolder = 10'000;
   constexpr std::size_t kMost = 30'000;
@@ -87,7 +94,8 @@ ProjectData list_project_data(const std::string& root, const std::set<std::strin
     return names;
   };
   ProjectData data;
-  const std::vector<std::string> tops = entries_of("", kMost);
+  std::vector<std::string> tops = entries_of("", kMost);
+  std::ranges::stable_sort(tops, {}, is_among_outputs);
   if (tops.size() > kMost) fail("{} has too many files to show them to another host", root);
   for (const std::string& top : tops) {
     // A part of a data set would be taken for the whole.
@@ -97,7 +105,7 @@ ProjectData list_project_data(const std::string& root, const std::set<std::strin
       if (!add(names[at], false)) continue;
       const std::string folder = names[at];
       std::ranges::move(entries_of(folder, most), std::back_inserter(names));
-      if (names.size() > most + 1) data.unlisted.push_back(folder);
+      if (names.size() > most + 1 && !is_among_outputs(top)) data.unlisted.push_back(folder);
     }
   }
   data.stand_ins.reserve(all.size());

@@ -12,11 +12,14 @@ namespace gpuherd {
 
 struct ProjectData {
   std::vector<WayBack::StandIn> stand_ins;
-  std::vector<std::string> unlisted;  // folders that have too many files for that
+  std::vector<std::string> unlisted;  // folders of inputs that have too many files for that
 };
 
 // As it is now. The small files among `named` come with their contents.
 ProjectData list_project_data(const std::string& root, const std::set<std::string>& named);
+
+// True for a path under a folder that has one of the usual names for what runs write.
+bool is_among_outputs(const std::string& path);
 
 // A virtual environment, a cache or a hidden folder, which holds no job's data.
 bool is_software(const std::string& folder);

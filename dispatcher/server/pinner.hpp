@@ -12,7 +12,8 @@ class Pinner {
   struct Wanted {
     std::set<std::string> recorded;  // folders, for which a slow work tree is passed over
     std::set<std::string> frozen;
-    std::set<std::string> named;  // the JSON files that the frozen jobs name
+    std::set<std::string> named;   // the configs and shell scripts that the frozen jobs name
+    std::string python_path_word;  // of one of their commands, which sets that variable
     std::set<std::string> images;
     Environment submitter;
 

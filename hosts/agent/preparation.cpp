@@ -55,10 +55,11 @@ void check_own_data(const Journey& journey, const std::string& root,
       fail(
           "it lacks {}, which has too many files to be shown by name; copy that there, or move "
           "it out of the project",
-          folder);
+          split(folder, '/').front());
   }
   for (const WayBack::StandIn& file : journey.stand_ins) {
-    if (file.is_folder || file.written_at >= journey.has_data_until) continue;
+    if (file.is_folder || file.written_at >= journey.has_data_until || is_among_outputs(file.path))
+      continue;
     const std::string folder = data_folder_of(file.path, code);
     if (folder.empty() || !file_exists(path_under(root, folder))) continue;
     if (struct stat status{}; stat(path_under(root, file.path).c_str(), &status) != 0 ||

@@ -81,8 +81,7 @@ void add_files_named(const std::set<std::string>& words, const std::string& scri
                      const std::string& folder, std::map<std::size_t, std::string>& files) {
   for (const std::string& word : words) {
     if (files.size() >= kMostNamedByScript) return;
-    if (!has_ending(word) && !is_among(file_name_of(word), {"conf", "config", "configs", "cfg"}))
-      continue;
+    if (!has_ending(word)) continue;
     std::string name = word;
     for (const std::string& base : {folder, parent_of(script)}) {
       const std::size_t hash = std::stoul(digest(name).substr(0, 8), nullptr, 16);
@@ -135,6 +134,24 @@ InputStamps::Stamp InputStamps::stamp_of(const std::string& path, const std::str
   return {listing, listing};
 }
 
+// By their contents, since a frozen copy has times of its own.
+std::string InputStamps::digest_of_configs(const std::string& folder) {
+  constexpr std::size_t kMostLookedAt = 2048;
+  std::string digests;
+  std::vector paths{folder};
+  for (std::size_t at = 0; at < std::min(paths.size(), kMostLookedAt); ++at) {
+    const std::string path = paths[at];
+    if (const Contents* contents = contents_of(path)) {
+      digests += contents->digest;
+      continue;
+    }
+    for (const std::string& name : list_folder(path)) {
+      if (!name.starts_with('.') && name != "__pycache__") paths.push_back(path_under(path, name));
+    }
+  }
+  return digests;
+}
+
 const InputStamps::Imported& InputStamps::imported_by(const std::string& script,
                                                       const std::string& folder) {
   const auto began = std::chrono::steady_clock::now();
@@ -151,6 +168,7 @@ const InputStamps::Imported& InputStamps::imported_by(const std::string& script,
       open.push_back(*entry);
   };
   std::string digests;
+  std::vector<std::string> of_configs;
   while (!open.empty() && seen.size() < kMostModulePaths) {
     const std::string path = std::move(open.back());
     open.pop_back();
@@ -167,13 +185,16 @@ const InputStamps::Imported& InputStamps::imported_by(const std::string& script,
       }
     }
     for (const std::string& word : contents->words) {
-      if (!has_words(word)) continue;
-      follow(path_under(folder, word));
-      follow(path_under(parent_of(path), word));
+      for (const std::string& base : {folder, parent_of(path)}) {
+        if (has_words(word)) follow(path_under(base, word));
+        if (is_among(file_name_of(word), {"conf", "config", "configs", "cfg"}))
+          of_configs.push_back(path_under(base, word));
+      }
     }
     known.words.insert(contents->words.begin(), contents->words.end());
     add_files_named(contents->words, path, folder, known.files);
   }
+  for (const std::string& path : of_configs) digests += digest_of_configs(path);
   // Calls may come every few microseconds. A stamp that is too old can only have a job run again.
   const auto now = std::chrono::steady_clock::now();
   known.valid_until = now + (20 * (now - began));
@@ -210,7 +231,7 @@ std::string InputStamps::at_end(const NamedFiles& files, const Stamps& at_start)
     const Stamp now = stamp.path.empty() ? stamp : stamp_of(stamp.path, files.folder);
     if (!stamp.digest.empty() && (now.version == stamp.version || is_surely_input(stamp.path))) {
       entries.push_back(fmt::format("{}:{}", number, stamp.digest));
-    } else if (!now.digest.empty()) {
+    } else if (now.version != stamp.version) {
       entries.push_back(fmt::format("{}:{}", number, kMade));
     }
   }
@@ -230,6 +251,13 @@ std::string InputStamps::at_end(const NamedFiles& files, const Stamps& at_start)
   return join(entries, ",");
 }
 
+void InputStamps::note_outputs(const std::string& stored) {
+  for (const std::string& entry : split(stored, ',')) {
+    const std::size_t number = parse_digits(entry.substr(0, entry.find(':'))).value_or(0);
+    if (number >= kNamedByScript && entry.ends_with(kMade)) outputs_.insert(number);
+  }
+}
+
 bool InputStamps::have_changed(const NamedFiles& files, const std::string& stored,
                                const std::set<std::string>& shared) {
   if (stored.empty()) return false;
@@ -241,7 +269,8 @@ bool InputStamps::have_changed(const NamedFiles& files, const std::string& store
     const auto stamp = now.find(number);
     const bool is_there = stamp != now.end() && !stamp->second.digest.empty();
     // An input that has been cleared away does not make the output wrong.
-    if (!before.starts_with(kMade)) return is_there && stamp->second.digest != before;
+    if (!before.starts_with(kMade))
+      return is_there && !outputs_.contains(number) && stamp->second.digest != before;
     // All jobs of a script write the files that it names.
     return !is_there ||
            (number < kNamedByScript && stamp->second.digest != before.substr(kMade.size()) &&

@@ -31,6 +31,8 @@ class InputStamps {
   [[nodiscard]] bool have_changed(const NamedFiles& files, const std::string& stored,
                                   const std::set<std::string>& shared);
 
+  // Jobs of one script may take its files in turns. So what one has made is no input of another.
+  void note_outputs(const std::string& stored);
   // True if one of the job's scripts or their modules has that word.
   [[nodiscard]] bool have_word(const NamedFiles& files, const std::string& word);
 
@@ -52,8 +54,10 @@ class InputStamps {
   const Contents* contents_of(const std::string& path);
   // Empty if there is nothing. A folder or a pattern goes by the files that it has.
   Stamp stamp_of(const std::string& path, const std::string& own_folder);
+  std::string digest_of_configs(const std::string& folder);
   const Imported& imported_by(const std::string& script, const std::string& folder);
 
+  std::set<std::size_t> outputs_;
   std::map<std::string, Contents> contents_;
   std::map<std::pair<std::string, std::string>, Imported> imported_;
 };

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from collections.abc import Iterator
     from typing import Any
 
+_PATHS = (str, bytes, os.PathLike)
 _scandir, _islink, _rmtree = os.scandir, os.path.islink, shutil.rmtree
 
 
@@ -68,12 +69,14 @@ class _Listing:
         return _Folder(entry) if entry.is_symlink() and _is_data_link(entry.path) else entry
 
 
-def scandir(path: Any = None) -> Any:
-    entries = _scandir(path)
-    is_in_copy = not isinstance(path, int) and (
-        os.fsdecode(os.path.realpath(path or ".")) + "/"
-    ).startswith(os.environ.get("GPUHERD_SNAPSHOT", "\0") + "/")
-    return _Listing(entries) if is_in_copy else entries
+class _Scan:
+    """No function, since pathlib before 3.11 would make a method of that."""
+
+    def __call__(self, path: Any = None) -> Any:
+        entries = _scandir(path)
+        folder = "" if isinstance(path, int) else os.fsdecode(os.path.realpath(path or "."))
+        is_in_copy = (folder + "/").startswith(os.environ.get("GPUHERD_SNAPSHOT", "\0") + "/")
+        return _Listing(entries) if is_in_copy else entries
 
 
 def islink(path: Any) -> bool:
@@ -82,8 +85,8 @@ def islink(path: Any) -> bool:
 
 def rmtree(path: Any, *arguments: Any, **options: Any) -> None:
     """Only the link goes, and gpuherd puts the old folder aside when the job has ended."""
-    link = os.fsdecode(path).rstrip("/")
-    if options.get("dir_fd") is None and _is_data_link(link):
+    link = os.fsdecode(path).rstrip("/") if isinstance(path, _PATHS) else ""
+    if link and options.get("dir_fd") is None and _is_data_link(link):
         os.unlink(link)
     else:
         _rmtree(path, *arguments, **options)
@@ -91,5 +94,6 @@ def rmtree(path: Any, *arguments: Any, **options: Any) -> None:
 
 def install() -> None:
     rmtree.__dict__.update(_rmtree.__dict__)
+    scandir = _Scan()
     os.supports_fd.add(scandir)
     os.scandir, os.path.islink, shutil.rmtree = scandir, islink, rmtree  # type: ignore[assignment]

@@ -156,3 +156,6 @@ def test_a_host_with_only_a_part_of_the_data_is_passed_over_unless_it_is_named(a
     job = away.submit("true", "--snapshot")
     until(lambda: "its own data has no b" in (away.job(job)["reason"] or ""))
     run(away, "true")
+    for host in ("login", "n1"):
+        (away.own(host) / "project/data").rename(away.own(host) / "project/logs")
+    away.wait(away.submit("true", "--snapshot"))

@@ -180,12 +180,14 @@ def test_it_sees_deep_files_lists_variables_and_a_file_that_appears(herd):
 @pytest.mark.parametrize("options", [[], ["--snapshot"]])
 def test_it_sees_what_its_scripts_name(herd, options):
     herd.write("go.sh", "python3 -B train.py")
-    herd.write("model.py", "")
-    herd.write("settings.json", "1")
+    (herd / "conf").mkdir()
+    for name in ("model.py", "settings.json", "conf/a.yaml"):
+        herd.write(name, "1")
     herd.write(
         "train.py",
         """
         import os, model
+        os.listdir("conf")
         open("log.txt", "a").write(open("settings.json").read() + os.environ["RATE"])
         """,
     )
@@ -196,9 +198,20 @@ def test_it_sees_what_its_scripts_name(herd, options):
 
     runs()
     assert not runs(UNRELATED="b")
-    for name in ("settings.json", "model.py"):
+    for name in ("settings.json", "model.py", "conf/a.yaml"):
         herd.write(name, "2")
         assert runs() and not runs()
     assert runs(RATE="b") and not runs(RATE="b")
     (herd / "log.txt").unlink()
     assert runs(RATE="b")
+
+
+@pytest.mark.parametrize("options", [[], ["--snapshot"]])
+def test_stages_of_one_script_do_not_outdate_each_other(herd, options):
+    herd.write("model.pt", "")
+    herd.write("go.sh", "[ $1 = prepare ] || { date +%N > new; mv new model.pt; }")
+    jobs = herd.job_file(
+        [{"name": "a", "command": "sh go.sh prepare"}, {"command": "sh go.sh train", "after": "a"}]
+    )
+    herd.call("run", *options, jobs)
+    assert "2 jobs done already" in herd.call("run", "--resume", *options, jobs).stderr

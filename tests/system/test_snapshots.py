@@ -356,16 +356,21 @@ def test_a_folder_that_git_only_keeps_is_live(project):
     project.run(f"touch ckpt/a.pt; {sys.executable} look.py", "--snapshot")
 
 
-def test_a_shell_script_does_not_leave_the_copy_by_its_own_paths(project):
-    project.write("src/model.py", "print('first')")
-    find = f"import sys; sys.path.insert(0, {str(project / 'src')!r}); import model"
-    project.write("main.py", find)
-    project.write("go.sh", f"cd {project.root}\nexport PYTHONPATH=.\n{sys.executable} main.py")
-    job = project.submit("sh go.sh", *FROZEN)
-    project.write("main.py", "print('second')")
-    project.write("src/model.py", "print('second')")
-    assert project.release(job) == "first\n"
-    assert "export PYTHONPATH=.\n" in project.read("go.sh")
+@pytest.mark.parametrize(
+    ("line", "mended"),
+    [
+        ("cd ROOT", "cd ${GPUHERD_SNAPSHOT:-ROOT}"),
+        ("cat ROOT/setup.py", "ls ROOT/data"),
+        ("export PYTHONPATH=.", "export PYTHONPATH=.:$PYTHONPATH"),
+    ],
+)
+def test_a_shell_script_that_would_leave_the_copy_is_refused(project, line, mended):
+    project.write("setup.py", "")
+    project.write("data/a.bin", "")
+    project.write("go.sh", line.replace("ROOT", str(project.root)))
+    assert "go.sh " in project.call("submit", "--snapshot", "--", "sh", "go.sh", code=2).stderr
+    project.write("go.sh", mended.replace("ROOT", str(project.root)))
+    project.run("sh go.sh", "--snapshot")
 
 
 def test_a_result_names_the_folder_that_its_run_has_got(project, herd):
@@ -394,8 +399,10 @@ def test_finish_does_not_hide_that_its_files_do_not_fit(herd, small_disk):
     assert "is failed all the same" in herd.call("finish", job, code=2).stderr
 
 
-def test_a_json_file_that_it_names_is_frozen_in_any_folder(project):
-    project.write("exp/a.json", "1")
-    job = project.submit("cat exp/a.json", *FROZEN)
-    project.write("exp/a.json", "2")
+@pytest.mark.parametrize(("name", "other"), [("a.json", "b.json"), ("a.yaml", "log.txt")])
+def test_a_config_that_it_names_is_frozen_in_any_folder(project, name, other):
+    project.write(f"exp/{name}", "1")
+    project.write(f"exp/{other}", "")
+    job = project.submit(f"cat exp/{name}", *FROZEN)
+    project.write(f"exp/{name}", "2")
     assert project.release(job) == "1"

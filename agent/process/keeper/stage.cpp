@@ -97,25 +97,19 @@ void Stage::enter_copy(RunCommand& command) {
       copy_.emplace(real_path(order.copies), order.store, order.code, command.folder);
   if (order.way_back) copy.enclose_project();
   const std::string prefix = copy.manifest().prefix();
-  const bool is_shell = is_among(file_name_of(command.arguments.at(0)), {"sh", "bash", "zsh"});
-  for (std::string before; std::string & word : command.arguments) {
-    word = is_shell && before == "-c" ? copy.adapted_shell_text(word) : copy.with_own_paths(word);
-    before = word;
-  }
+  for (std::string& word : command.arguments) word = copy.with_own_paths(word);
   command.folder = prefix + real_path(command.folder);
 
   const std::string site = helper_folder() + "/python/snapshot_site";
   const auto adapt = [&](Environment& variables) {
     for (std::string& entry : variables.entries) {
-      if (constexpr std::string_view kScript = "GPUHERD_SCRIPT="; entry.starts_with(kScript)) {
-        entry = std::string(kScript) + copy.adapted_shell_text(entry.substr(kScript.size()));
-      } else if (!entry.starts_with("GPUHERD_") && !entry.starts_with("HOME=")) {
+      if (entry.starts_with("GPUHERD_SCRIPT=") ||
+          (!entry.starts_with("GPUHERD_") && !entry.starts_with("HOME=")))
         entry = copy.with_own_paths(entry);
-      }
     }
     const std::string path = variables.get("PYTHONPATH").value_or("");
     variables.set("PYTHONPATH", path.empty() ? site : fmt::format("{}:{}", site, path));
-    variables.set("GPUHERD_SITE", site);
+
     variables.set("GPUHERD_PROJECT", order.code.root);
     variables.set("GPUHERD_SNAPSHOT", prefix + order.code.root);
     variables.set("PWD", command.folder);
