@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from herd import BUILD, GPUHERD, gate, is_alive, sqrt_job, until
+from herd import BUILD, GPUHERD, gate, is_alive, running, signal_all, sqrt_job, until
 from hosts import Hosts
 
 
@@ -33,11 +33,7 @@ class Cluster:
         return json.JSONDecoder().raw_decode(out)[0]["jobs"] if code < 2 else err
 
     def ranks(self):
-        return [
-            pid
-            for pid in self.hosts.pids()
-            if is_alive(pid) and "gpuherd-cluster" in Path(f"/proc/{pid}/comm").read_text()
-        ]
+        return running("gpuherd-cluster", self.hosts.pids())
 
     def expect_nothing_left(self):
         until(lambda: not any(map(is_alive, self.hosts.pids())))
@@ -61,8 +57,7 @@ def cluster(request, herd):
         hosts.remove()
         pytest.skip("needs the right to make network namespaces")
     yield Cluster(herd, hosts, request.param)
-    for pid in filter(is_alive, hosts.pids()):
-        os.kill(pid, signal.SIGKILL)
+    signal_all(hosts.pids(), signal.SIGKILL)
     hosts.remove()
 
 
@@ -187,8 +182,7 @@ def test_a_login_node_cancels_and_adds_and_a_time_limit_leaves_a_plain_summary(c
     herd.call("wait", *record, 3)
     assert herd.call("logs", *record, 3).stdout == cluster.hosts.names[2] + "\n"
 
-    for rank in cluster.ranks():
-        os.kill(rank, signal.SIGTERM)
+    signal_all(cluster.ranks(), signal.SIGTERM)
     out = launcher.communicate()[0]
     assert "1 succeeded, 1 cancelled, 1 lost" in out and "\x1b" not in out
     cluster.expect_nothing_left()

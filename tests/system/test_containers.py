@@ -14,7 +14,7 @@ from pathlib import Path
 import pytest
 
 from fake_machine import card
-from herd import BUILD, gate, is_alive, until
+from herd import BUILD, children_of, gate, is_alive, running, until
 
 pytestmark = pytest.mark.on_cpu_devices
 
@@ -144,9 +144,8 @@ def test_no_container_outlives_its_job(herd, image, end):
     if end == "cancel":
         herd.call("cancel", job)
     elif end == "killed keeper":
-        children = Path(f"/proc/{herd.pid()}/task/{herd.pid()}/children").read_text().split()
-        (keeper,) = [pid for pid in children if "keeper" in Path(f"/proc/{pid}/comm").read_text()]
-        os.kill(int(keeper), signal.SIGKILL)
+        (keeper,) = running("keeper", children_of(herd.pid()))
+        os.kill(keeper, signal.SIGKILL)
     herd.wait(job, code=1)
     assert not is_alive(pid) and (herd / "terms").exists() == (end != "killed keeper")
 

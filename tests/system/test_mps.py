@@ -11,7 +11,7 @@ import pytest
 
 from campus import add_piped_host
 from fake_machine import OUT_OF_MEMORY, card, take_memory
-from herd import GIB, PACKAGE, gate, until
+from herd import GIB, PACKAGE, children_of, gate, running, until
 from mps import CONTROL, JOIN_IN_PYTHON, FakeMps, client
 
 UUID = "GPU-11111111-1111-1111-1111-111111111111"
@@ -46,8 +46,7 @@ def links_of(pid):
 
 def wardens_of(herd):
     dispatcher = herd.json("status")["dispatcher"]["pid"]
-    children = Path(f"/proc/{dispatcher}/task/{dispatcher}/children").read_text().split()
-    return [int(pid) for pid in children if "warden" in Path(f"/proc/{pid}/comm").read_text()]
+    return running("warden", children_of(dispatcher))
 
 
 def assert_both_run_again_outside(herd, mps, cause):
