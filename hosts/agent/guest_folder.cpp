@@ -20,12 +20,22 @@ pid_t owner_of(const Fd& file) {
   return fcntl(file.get(), F_GETLK, &lock) == 0 && lock.l_type != F_UNLCK ? lock.l_pid : 0;
 }
 
-Fd take_lock(const std::string& path) {
+// The start of the latest agent is kept as the time of a file, which takes no room on a full disk.
+void give_way_to_later(const std::string& latest, GuestFolder::StartTime started_at) {
+  if (!file_exists(latest)) return;
+  // A time in the future is from before the clock was set back.
+  const auto its_start = std::filesystem::last_write_time(latest);
+  if (started_at < its_start && its_start <= GuestFolder::StartTime::clock::now())
+    fail("a later link has taken over");
+}
+
+Fd take_lock(const std::string& path, const std::function<void()>& before_killing) {
   constexpr int kMostTries = 500;
   Fd file = open_file(path, O_RDWR | O_CREAT);
   for (int tries = 0; tries < kMostTries; ++tries) {
     if (flock lock{.l_type = F_WRLCK}; fcntl(file.get(), F_SETLK, &lock) == 0) return file;
     if (errno != EAGAIN && errno != EACCES) fail_errno("cannot lock {}", path);
+    before_killing();
     if (const pid_t owner = owner_of(file); owner > 0) kill(owner, SIGKILL);
     std::this_thread::sleep_for(std::chrono::milliseconds(10));
   }
@@ -34,10 +44,16 @@ Fd take_lock(const std::string& path) {
 
 }  // namespace
 
-GuestFolder::GuestFolder(const StateFolder& state, const std::string& queue)
+GuestFolder::GuestFolder(const StateFolder& state, const std::string& queue,
+                         StartTime agent_started_at)
     : path_(path_under(state.guests(), checked_token(queue))) {
   for (const char* part : {"/tickets", "/files", "/trees"}) make_folder(path_ + part, 0700);
-  lock_ = take_lock(path_ + "/lock");
+  const std::string latest = path_ + "/latest";
+  const auto give_way = [&] { give_way_to_later(latest, agent_started_at); };
+  lock_ = take_lock(path_ + "/lock", give_way);
+  give_way();
+  open_file(latest, O_WRONLY | O_CREAT);
+  std::filesystem::last_write_time(latest, agent_started_at);
   if (!file_exists(path_ + "/instance"))
     replace_file(path_ + "/instance", random_token(), Flush::yes);
   instance_ = read_file(path_ + "/instance", kKiB);

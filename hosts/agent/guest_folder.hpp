@@ -1,5 +1,7 @@
 #pragma once
 
+#include <filesystem>
+
 #include "gpuherd/code/code_store.hpp"
 #include "gpuherd/hosts/file_pieces.hpp"
 #include "gpuherd/model/places.hpp"
@@ -9,8 +11,11 @@ namespace gpuherd {
 // What a host keeps for one other queue: its code, and the files of its guests.
 class GuestFolder {
  public:
-  // Ends the agent that has it, since that one's link may be dead without its knowing.
-  GuestFolder(const StateFolder& state, const std::string& queue);
+  using StartTime = std::filesystem::file_time_type;
+
+  // It belongs to the agent that was started last, since the link of an earlier one may be dead
+  // without its knowing. So this ends the agent that has it, or throws if a later one has had it.
+  GuestFolder(const StateFolder& state, const std::string& queue, StartTime agent_started_at);
 
   // Whether an agent has any of them.
   static bool is_any_taken(const StateFolder& state);

@@ -21,7 +21,7 @@ Guests::Guests(EventLoop& loop, const StateFolder& state, const Connection& conn
     : loop_(loop),
       around_(std::move(around)),
       copies_(state.copies()),
-      folder_(state, greeting.queue),
+      folder_(state, greeting.queue, around_.agent_started_at),
       token_prefix_(greeting.queue + " "),
       preparation_(state, folder_, std::move(environment)),
       queue_(loop, connection, [this](JobReport& report) { on_report(report, 0); }),

@@ -15,6 +15,7 @@ class Guests {
     // Changes the outcome of a job that its allocation has ended. False if that is not known yet.
     std::function<bool(JobReport&, bool is_recalled)> judge;
     bool starts_nothing = false;
+    GuestFolder::StartTime agent_started_at;
   };
 
   Guests(EventLoop& loop, const StateFolder& state, const Connection& connection,

@@ -113,7 +113,8 @@ void HostAgent::greet(const Greeting& greeting) {
           .has_room = [this] { return link_->channel().unsent_bytes() < 4 * kPieceBytes; },
           .judge = [this](JobReport& outcome,
                           bool is_recalled) { return judge(outcome, is_recalled); },
-          .starts_nothing = has_ended_});
+          .starts_nothing = has_ended_,
+          .agent_started_at = started_at_});
   queue_->ask(GetOverview{}, [this](Reply& reply) { offer(std::move(std::get<Overview>(reply))); });
 }
 

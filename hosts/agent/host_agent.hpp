@@ -28,6 +28,7 @@ class HostAgent {
   std::optional<AllocationFolder> allocation_;
   bool has_ended_;
   StateFolder state_;
+  GuestFolder::StartTime started_at_ = GuestFolder::StartTime::clock::now();
   EventLoop loop_;
   std::optional<Link> link_;
   std::optional<QueueLink> queue_;

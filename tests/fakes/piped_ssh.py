@@ -3,6 +3,9 @@
 
 With FLAKY_SSH, a seed, the link delays its bytes and breaks anywhere. What was on its way to the
 host at the break still arrives, after the next link may have begun.
+
+If the file `hold` is there, one link breaks with its first message on the way. That arrives once
+there is a file `deliver`, and the file `answer` then has what the agent began to say.
 """
 
 import contextlib
@@ -19,6 +22,20 @@ from pathlib import Path
 *_, host, command = sys.argv
 folder = Path(sys.argv[0]).parent
 env = {**os.environ, **json.loads((folder / f"{host}.json").read_text())}
+if (folder / "hold").exists():
+    (folder / "hold").unlink()
+    if os.fork() == 0:
+        os.setsid()
+        agent = subprocess.Popen(["sh", "-c", command], env=env, stdin=-1, stdout=-1, bufsize=0)
+        os.write(1, agent.stdout.readline())
+        message = os.read(0, 4096)
+        socket.socket(fileno=0).shutdown(socket.SHUT_RDWR)
+        while folder.exists() and not (folder / "deliver").exists():
+            time.sleep(0.02)
+        agent.stdin.write(message)
+        (folder / "heard").write_bytes(agent.stdout.read(1))
+        (folder / "heard").rename(folder / "answer")
+    sys.exit()
 if "FLAKY_SSH" not in os.environ:
     os.execvpe("sh", ["sh", "-c", command], env)
 

@@ -151,3 +151,19 @@ def test_each_job_runs_once_over_links_that_delay_and_break_anywhere(herd, machi
     herd.call("stop")
     for variables in hosts:
         herd.call("stop", env=variables)
+
+
+def test_a_greeting_that_a_dead_link_delivers_late_ends_no_job(herd, machine):
+    herd.write("a.json", json.dumps({"cuda": {"cards": [card(1, uuid=0x21)]}, "nvml": {}}))
+    variables = add_piped_host(herd, "a", FAKE_MACHINE=str(herd / "a.json"))
+    herd.call("stop")
+    (herd / "piped/hold").touch()
+    job = herd.submit(f"echo ran >> runs; {gate('go')}", "--hosts", "a")
+    herd.await_start("go")
+    (herd / "piped/deliver").touch()
+    until((herd / "piped/answer").exists)
+    herd.open_gate("go")
+    assert [job["attempts"] for job in herd.wait(job)] == [1]
+    assert (herd / "runs").read_text() == "ran\n" and not (herd / "piped/answer").read_bytes()
+    herd.call("stop")
+    herd.call("stop", env=variables)
