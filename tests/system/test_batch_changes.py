@@ -105,7 +105,7 @@ def test_a_job_starts_only_if_its_timeout_fits_the_time_left(batch, herd):
         {"command": "true"},
     )
     batch.await_states("queued", "running", "succeeded")
-    until(lambda: "left" in batch.jobs("status", 1)[0]["reason"])
+    until(lambda: "left" in (batch.jobs("status", 1)[0]["reason"] or ""))
     herd.open_gate("a")
     _, err = batch.rank.communicate()
     assert batch.rank.returncode == 1 and "--resume" in err and not (herd / "long").exists()

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from fake_machine import card
-from herd import gate, sqrt_job, until
+from herd import gate, sqrt_job
 from kernels import grid_kernel, noise
 
 pytestmark = pytest.mark.runs_kernels
@@ -251,7 +251,7 @@ def test_jobs_that_write_what_another_uses_take_turns_across_submissions(herd):
         ]:
             job = {"kernel": source, "grid": 1 << 18, "args": args, "priority": k}
             herd.call("submit", herd.job_file([job]))
-    until(lambda: "waits for job 1, which also uses" in herd.job(12)["reason"])
+    herd.await_reason(12, "waits for job 1, which also uses")
     herd.kill_dispatcher()
     herd.call("resume")
     herd.wait("1-12")

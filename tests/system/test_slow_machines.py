@@ -152,6 +152,6 @@ def test_a_card_that_answers_late_is_still_its_adopted_jobs(herd, machine):
     assert herd.devices() == []
     machine.update(cuda={"error": 0})
     until(lambda: [device["jobs"] for device in herd.devices()] == [[1]])
-    until(lambda: "needs a device" in herd.job(2)["reason"])
+    herd.await_reason(2, "needs a device")
     herd.open_gate("a")
     herd.wait("1-2")

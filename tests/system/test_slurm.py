@@ -37,7 +37,7 @@ def test_refusals_have_their_reasons(campus):
     assert "partition" in add(campus, "-p", "none").stderr and campus.hosts() == {}
     add(campus, "--comment=$(touch made)")
     job = campus.submit("true")
-    until(lambda: "Slurm has given it no GPU" in campus.job(job)["reason"])
+    campus.await_reason(job, "Slurm has given it no GPU")
     assert not (campus / "made").exists()
 
 

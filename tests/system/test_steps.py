@@ -268,7 +268,7 @@ def test_it_books_its_memory_shows_progress_and_can_be_cancelled(any_backend):
     device = herd.devices()[0]
     assert 0 < device["reserved_bytes"] - 2 * 512 * 512 * 4 <= 1 << 30, "and its worker"
     alone = herd.submit("true", "--devices", "0")
-    until(lambda: "needs a device" in herd.job(alone)["reason"])
+    herd.await_reason(alone, "needs a device")
     herd.call("cancel", alone, 1)
     assert herd.wait(1, code=1)[0]["state"] == "cancelled"
     after = herd.devices()[0]
@@ -305,7 +305,7 @@ def test_arrays_beyond_one_device_wait_for_memory_and_hold_up_no_small_job(
     herd.submit(gate("go"), "--gpus", "2")
     herd.await_start("go")
     herd.call("submit", herd.job_file([large_job(herd, 1 << 18)]))
-    until(lambda: reason in herd.job(2)["reason"])
+    herd.await_reason(2, reason)
     herd.run(sqrt_job(count=10))
     herd.open_gate("go")
     assert len(herd.wait(2)[0]["shares"]) > 1
