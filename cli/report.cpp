@@ -95,7 +95,7 @@ class PageData {
 
   // Numbers go as text too, since a script would round long ones.
   void write_results(JsonWriter& json) const {
-    constexpr std::array kRoles{"identity", "parameter", "result", "code", "cost"};
+    constexpr std::array kRoles{"identity", "parameter", "result", "circumstance", "cost"};
     const std::vector<ResultTable::Column> columns = results_.columns();
     json.key("columns").list([&] {
       for (const ResultTable::Column& column : columns) {

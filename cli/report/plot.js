@@ -81,7 +81,7 @@ class Plot {
     byId("plot-section").hidden = this.isEmpty;
     if (this.isEmpty) return;
 
-    const few = having("parameter", "result", "code", "identity")
+    const few = having("parameter", "result", "circumstance", "identity")
       .filter((position) => new Set(this.texts(position)).size <= SERIES_COLOURS.length && position > NAME);
     const across = varying.length > 0 ? varying[0] : ID;
     element(byId("plot-colour"), "option", "nothing").value = "";

@@ -5,13 +5,13 @@
 #include <cstring>
 #include <numeric>
 #include <ranges>
-#include <set>
 
 #include "gpuherd/client/output/job_table.hpp"
 #include "gpuherd/common/fail.hpp"
 #include "gpuherd/common/limits.hpp"
 #include "gpuherd/common/text/strings.hpp"
 #include "gpuherd/common/text/units.hpp"
+#include "gpuherd/model/hosts.hpp"
 
 namespace gpuherd {
 namespace {
@@ -70,6 +70,11 @@ void ResultTable::put(Role role, const std::string& name, std::string text, bool
   rows_.back().emplace_back(slot->second, Cell{std::move(text), is_json, number});
 }
 
+void ResultTable::put_circumstance(const std::string& name, const std::string& text, bool is_json) {
+  circumstances_[name].insert(text);
+  put(Role::circumstance, name, text, is_json);
+}
+
 void ResultTable::put_members(const std::string& prefix, const JsonValue& value) {
   if (value.kind == Kind::object) {
     for (const JsonValue& member : value.items)
@@ -89,11 +94,11 @@ void ResultTable::add(const JobReport& job) {
   if (const std::optional<double> seconds = run_seconds(job))
     put(Role::cost, "seconds", fmt::format("{:.3f}", *seconds), true);
   if (job.peak_memory) put(Role::cost, "peak_memory_bytes", std::to_string(*job.peak_memory), true);
-  if (job.code && !job.code->id.empty()) {
-    put(Role::code, "code", job.code->short_id(), false);
-    if (!first_code_) first_code_ = job.code->id;
-    has_several_codes_ |= first_code_ != job.code->id;
-  }
+  if (job.code && !job.code->id.empty()) put_circumstance("code", job.code->short_id(), false);
+  if (job.attempts > 0)
+    put_circumstance("host", job.host.empty() ? std::string(kLocalHost) : job.host, false);
+  if (job.state == JobState::succeeded)
+    put_circumstance("finished_early", job.finished_early ? "true" : "false", true);
   for (const Parameter& parameter : job.parameters)
     put(Role::parameter, parameter.name, parameter.value, parameter.is_json);
   try {
@@ -111,7 +116,7 @@ void ResultTable::add(const JobReport& job) {
 std::vector<ResultTable::Column> ResultTable::columns() const {
   std::vector<Column> columns = columns_;
   std::erase_if(columns, [&](const Column& column) {
-    return column.role == Role::code && !has_several_codes_;
+    return column.role == Role::circumstance && circumstances_.at(column.name).size() == 1;
   });
   std::set<std::string> taken;
   std::ranges::stable_sort(columns, {}, [](const Column& column) {

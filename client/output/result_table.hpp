@@ -3,6 +3,7 @@
 #include <array>
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -12,12 +13,12 @@
 
 namespace gpuherd {
 
-// A row for each job: its id, name and state, its sweep's values, its result's members, and what it
-// has cost.
+// A row for each job: its id, name and state, its sweep's values, its result's members, the
+// circumstances in which the jobs differ, and what it has cost.
 class ResultTable {
  public:
   // In the order of the columns.
-  enum class Role : std::uint8_t { identity, parameter, result, code, cost };
+  enum class Role : std::uint8_t { identity, parameter, result, circumstance, cost };
 
   struct Column {
     std::string name;
@@ -54,12 +55,12 @@ class ResultTable {
 
  private:
   void put(Role role, const std::string& name, std::string text, bool is_json);
+  void put_circumstance(const std::string& name, const std::string& text, bool is_json);
   void put_members(const std::string& prefix, const JsonValue& value);
 
   std::vector<Column> columns_;  // as they were met
   std::array<std::map<std::string, std::size_t>, 5> slots_;
-  std::optional<std::string> first_code_;
-  bool has_several_codes_ = false;
+  std::map<std::string, std::set<std::string>> circumstances_;  // the values of each
   // Only the cells that a row has, by their slots, since jobs of many sweeps share few columns.
   std::vector<std::vector<std::pair<std::size_t, Cell>>> rows_;
   bool has_left_out_columns_ = false;

@@ -1,5 +1,6 @@
 """Hosts that ssh reaches, and that share the job's folder."""
 
+import csv
 import shutil
 
 import numpy as np
@@ -36,6 +37,8 @@ def test_a_job_has_its_submitters_variables_and_its_log_and_result_are_live(camp
     campus.open_gate("go")
     assert follower.communicate()[0] == "end\n"
     assert [(job["host"], job["result"]) for job in campus.wait("1-2")] == [(None, None), ("n1", 2)]
+    rows = csv.DictReader(campus.call("results", "--csv", "1-2").stdout.splitlines())
+    assert [row["host"] for row in rows] == ["local", "n1"]
 
 
 def test_run_on_a_host_is_like_a_command(campus):

@@ -48,6 +48,8 @@ def test_finish_ends_a_job_as_a_success_with_its_latest_result(herd, sort):
         not herd.wait(follower)[0]["finished_early"] and herd.jobs("show", 1)[0]["curve"] == CURVE
     )
     assert "running" in herd.call("finish", 1, code=2).stderr
+    assert "finished_early" in herd.call("results", "--csv", "1-2").stdout
+    assert "finished_early" not in herd.call("results", 2).stdout
 
 
 def test_a_call_has_a_curve_of_its_own_and_its_value_is_the_result(herd):
