@@ -80,7 +80,8 @@ def why_impossible():
 class Campus(Herd):
     """Its commands run on the login node, which has no device unless `give_cards` gives some."""
 
-    def __init__(self, folder, slurm=False):
+    def __init__(self, folder, slurm=False, programs=BUILD / "bin"):
+        self.programs = programs
         folder.chmod(0o755)
         self.top = folder
         self.etc, self.private = folder / "etc", folder / "private"
@@ -119,7 +120,7 @@ class Campus(Herd):
             "FAKE_MACHINE": str(self.private / "machine.json"),
             **{name: self.env[name] for name in ("LD_LIBRARY_PATH", "OCL_ICD_VENDORS")},
             "GPUHERD_ARBITER": str(self.private / "arbiter"),
-            "PATH": f"{BUILD / 'bin'}:{TOOLS}",
+            "PATH": f"{self.programs}:{TOOLS}",
         }
         self.env = {**self.login, "HOME": str(self.user), "GPUHERD_HOME": str(self.home)}
         self.env["SLURM_CONF"] = str(self.etc / "slurm.conf")
@@ -193,7 +194,7 @@ class Campus(Herd):
     def set_cable(self, name, is_in):
         ip(f"-n {self.prefix}login link set {name} {'up' if is_in else 'down'}")
 
-    def start(self, *words, program=GPUHERD, host="login", cwd=None, **options):
+    def start(self, *words, program=None, host="login", cwd=None, **options):
         folders = [self.user, self.private, *(self.top / name for name in NAMES)]
         # What the test has written since is the user's too.
         subprocess.run(["chown", "-hRf", "--from=0", f"{USER}:{USER}", *folders])
@@ -210,7 +211,7 @@ class Campus(Herd):
         ]
         if host != "login":
             enter.append("--unset=GPUHERD_HOME")
-        enter += [f"--chdir={cwd or self.folder}", program]
+        enter += [f"--chdir={cwd or self.folder}", program or self.programs / "gpuherd"]
         return super().start(*enter, *words, program="/usr/bin/nsenter", **options)
 
     def tool(self, program, *words, **options):
