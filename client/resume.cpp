@@ -102,9 +102,13 @@ class Resumer {
         siblings_(submission),
         stand_ins_(submission.jobs.size()) {
     auto earlier = earlier_jobs(queue, submission);
-    for (const auto& [key, runs] : earlier) stamps_.note_outputs(runs.back().inputs);
+
     std::map<std::string, std::size_t> twins;
-    for (const JobSpec& job : submission.jobs) ++twins[key_of(job)];
+    for (const JobSpec& job : submission.jobs) {
+      const std::string key = key_of(job);
+      ++twins[key];
+      if (earlier.contains(key)) stamps_.note_run(job, earlier[key].back().inputs);
+    }
     for (const std::size_t position : in_order(submission)) {
       const std::string key = key_of(submission.jobs[position]);
       std::vector<Earlier>& candidates = earlier[key];
@@ -216,6 +220,11 @@ class Resumer {
     }
     if (!is_finished(earlier.state)) {
       refuse_if_stale(job, earlier);
+      if (std::holds_alternative<CommandWork>(job.work) && has_other_variable(job, earlier))
+        fail(
+            "job {0} is still at work with another value of a variable that it names; `gpuherd "
+            "cancel {0}` first",
+            earlier.id.value);
       return awaited_end != kToRun;
     }
     auto* command = std::get_if<CommandWork>(&job.work);
@@ -223,7 +232,7 @@ class Resumer {
     const bool is_outdated =
         awaited_end > earlier.started_at ||
         (command != nullptr
-             ? stamps_.have_changed(files_named_by(job), earlier.inputs, shared_files_) ||
+             ? stamps_.have_changed(job, earlier.inputs, shared_files_) ||
                    has_other_image(*command, earlier) || has_other_variable(job, earlier)
              : lacks_an_output(job) || has_newer_input(job, earlier.started_at));
     outdated_ += is_outdated ? 1 : 0;

@@ -140,7 +140,7 @@ JobRange BatchAdmission::admit(Submission submission, Submitter submitter, bool 
     for (JobId id = ids.first; id <= ids.last; ++id) {
       if (const auto* earlier =
               recorder_.journal().earlier_outcome(recorder_.fingerprints().of(id)))
-        recorder_.stamps().note_outputs(earlier->inputs);
+        recorder_.stamps().note_run(submission.jobs[id.value - ids.first.value], earlier->inputs);
     }
     for (const std::size_t position : may_inherit ? order : std::vector<std::size_t>())
       take_up_earlier_run(arrival, position);
@@ -182,8 +182,7 @@ bool BatchAdmission::is_outdated(Arrival& arrival, std::size_t position,
   };
   return std::ranges::any_of(job.after, runs_again) ||
          std::ranges::any_of(job.after_any, runs_again) || lacks_an_output(job) ||
-         recorder_.stamps().have_changed(files_named_by(job), earlier.inputs,
-                                         *arrival.shared_files);
+         recorder_.stamps().have_changed(job, earlier.inputs, *arrival.shared_files);
 }
 
 }  // namespace gpuherd

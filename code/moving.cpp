@@ -125,7 +125,9 @@ void Renames::apply_to(std::string& result) const {
       const std::size_t start = result.rfind('"', at) + 1;
       const std::size_t end = at + name.size();
       const std::string written = fs::path(result.substr(start, end - start)).lexically_normal();
-      if (start > 0 && (result[end] == '"' || result[end] == '/') &&
+      const std::size_t next = result.find_first_not_of(" \t", result.find('"', end) + 1);
+      const bool is_key = next != std::string::npos && result[next] == ':';
+      if (start > 0 && !is_key && (result[end] == '"' || result[end] == '/') &&
           (path == written || path.ends_with("/" + written)))
         result.replace(at, name.size(), new_name);
     }

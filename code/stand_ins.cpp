@@ -52,6 +52,23 @@ std::optional<StandIn> stand_in_for(const std::string& root, const std::string& 
   return file;
 }
 
+// A file from each of some of those names, evenly spread.
+void add_samples(const std::string& root, const std::vector<std::string>& names,
+                 std::vector<StandIn>& samples) {
+  constexpr std::size_t kMost = 500;
+  constexpr int kDeepest = 8;
+  for (std::size_t at = 0; at < names.size(); at += 1 + (names.size() / kMost)) {
+    std::optional<StandIn> found = stand_in_for(root, names[at], false);
+    for (int depth = 0; found && found->is_folder && depth < kDeepest; ++depth) {
+      std::error_code unreadable;
+      const fs::directory_iterator first(path_under(root, found->path), unreadable);
+      if (first == fs::directory_iterator()) break;
+      found = stand_in_for(root, found->path / first->path().filename(), false);
+    }
+    if (found) samples.push_back(std::move(*found));
+  }
+}
+
 }  // namespace
 
 bool is_software(const std::string& folder) {
@@ -107,6 +124,7 @@ ProjectData list_project_data(const std::string& root, const std::set<std::strin
       std::ranges::move(entries_of(folder, most), std::back_inserter(names));
       if (names.size() > most + 1 && !is_among_outputs(top)) data.unlisted.push_back(folder);
     }
+    if (names.size() > most + 1 && !is_among_outputs(top)) add_samples(root, names, data.samples);
   }
   data.stand_ins.reserve(all.size());
   for (auto& [name, one] : all) data.stand_ins.push_back(std::move(one));

@@ -12,7 +12,8 @@ namespace gpuherd {
 
 struct ProjectData {
   std::vector<WayBack::StandIn> stand_ins;
-  std::vector<std::string> unlisted;  // folders of inputs that have too many files for that
+  std::vector<std::string> unlisted;      // folders of inputs that have too many files for that
+  std::vector<WayBack::StandIn> samples;  // some of the files that were left out
 };
 
 // As it is now. The small files among `named` come with their contents.

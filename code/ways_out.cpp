@@ -1,5 +1,7 @@
 #include "gpuherd/code/ways_out.hpp"
 
+#include <cctype>
+
 #include "gpuherd/common/fail.hpp"
 #include "gpuherd/common/limits.hpp"
 #include "gpuherd/common/posix/file.hpp"
@@ -14,8 +16,8 @@ constexpr std::string_view kEndsOfWord = " \t\n\r;:|&<>()'\"";
 template <class Take>
 void for_each_use(std::string_view script, std::string_view text, const Take& take) {
   for (const std::string& line : split(script, '\n')) {
-    const std::size_t at = line.find(text);
-    if (at != std::string::npos && !trim(line).starts_with('#'))
+    if (trim(line).starts_with('#')) continue;
+    for (std::size_t at = 0; (at = line.find(text, at)) != std::string::npos; at += text.size())
       take(std::string_view(line).substr(0, at), std::string_view(line).substr(at + text.size()));
   }
 }
@@ -32,7 +34,10 @@ bool can_be_installed(const std::string& root) {
 void refuse_own_path(const std::string& name, std::string_view text, const std::string& root,
                      const SourceFiles& sources) {
   for_each_use(text, root, [&](std::string_view before, std::string_view after) {
-    if (before.ends_with("GPUHERD_SNAPSHOT:-")) return;
+    const bool is_in_other_path =
+        !before.empty() &&
+        (std::isalnum(static_cast<unsigned char>(before.back())) != 0 || before.back() == '}');
+    if (is_in_other_path || before.ends_with("GPUHERD_SNAPSHOT:-")) return;
     std::string path(after.substr(0, after.find_first_of(kEndsOfWord)));
     if (!path.empty() && !path.starts_with('/')) return;
     path.erase(0, 1);

@@ -42,12 +42,14 @@ struct Journey {
   std::vector<WayBack::StandIn> stand_ins;
   std::vector<WayBack::StandIn> named;  // the paths in its command that exist where it comes from
 
-  std::vector<std::string> unlisted;  // folders of the project that have too many files
+  std::vector<std::string> unlisted;      // folders of the project that have too many files
+  std::vector<WayBack::StandIn> samples;  // of their files
   // The host's own folders of data must have the files that were written before this time.
   std::int64_t has_data_until = 0;  // in nanoseconds since 1970
 
   static auto fields(auto& self) {
-    return std::tie(self.home, self.stand_ins, self.named, self.unlisted, self.has_data_until);
+    return std::tie(self.home, self.stand_ins, self.named, self.unlisted, self.samples,
+                    self.has_data_until);
   }
 };
 

@@ -14,6 +14,7 @@ class Pinner {
     std::set<std::string> frozen;
     std::set<std::string> named;   // the configs and shell scripts that the frozen jobs name
     std::string python_path_word;  // of one of their commands, which sets that variable
+    std::set<std::pair<std::string, std::string>> walks;  // folders and their `find` or `tar`
     std::set<std::string> images;
     Environment submitter;
 

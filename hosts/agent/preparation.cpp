@@ -57,16 +57,18 @@ void check_own_data(const Journey& journey, const std::string& root,
           "it out of the project",
           split(folder, '/').front());
   }
-  for (const WayBack::StandIn& file : journey.stand_ins) {
+  const auto compare = [&](const WayBack::StandIn& file) {
     if (file.is_folder || file.written_at >= journey.has_data_until || is_among_outputs(file.path))
-      continue;
+      return;
     const std::string folder = data_folder_of(file.path, code);
-    if (folder.empty() || !file_exists(path_under(root, folder))) continue;
+    if (folder.empty() || !file_exists(path_under(root, folder))) return;
     if (struct stat status{}; stat(path_under(root, file.path).c_str(), &status) != 0 ||
                               std::cmp_not_equal(status.st_size, file.size))
       fail("its own {} has no {} like this machine's; --hosts says that this does not matter",
            folder, file.path.substr(folder.size() + 1));
-  }
+  };
+  std::ranges::for_each(journey.stand_ins, compare);
+  std::ranges::for_each(journey.samples, compare);
 }
 
 // Root can read a stand-in, which then shows only in its time of access.

@@ -47,6 +47,7 @@ Journey journey_of(const JobDescription& job) {
   ProjectData data = list_project_data(root, named);
   journey.stand_ins = std::move(data.stand_ins);
   journey.unlisted = std::move(data.unlisted);
+  journey.samples = std::move(data.samples);
   if (job.spec.hosts.empty()) journey.has_data_until = job.submitted_at * 1000;
   return journey;
 }

@@ -27,6 +27,8 @@ constexpr std::size_t kImportsOfFile = 1000;
 constexpr std::size_t kNamedByScript = 1'000'000;  // plus a hash of the name
 constexpr std::size_t kMostNamedByScript = 200;
 constexpr std::string_view kMade = "made=";
+// It was there before, so the job may have read it, and somebody else may have written it.
+constexpr std::string_view kMadeAgain = "made=again=";
 
 bool has_words(const std::string& path) {
   return path.ends_with(".py") || is_shell_script(path);
@@ -232,7 +234,8 @@ std::string InputStamps::at_end(const NamedFiles& files, const Stamps& at_start)
     if (!stamp.digest.empty() && (now.version == stamp.version || is_surely_input(stamp.path))) {
       entries.push_back(fmt::format("{}:{}", number, stamp.digest));
     } else if (now.version != stamp.version) {
-      entries.push_back(fmt::format("{}:{}", number, kMade));
+      entries.push_back(
+          fmt::format("{}:{}{}", number, stamp.digest.empty() ? kMade : kMadeAgain, now.digest));
     }
   }
   for (std::size_t position = 1; position <= files.paths.size(); ++position) {
@@ -251,16 +254,37 @@ std::string InputStamps::at_end(const NamedFiles& files, const Stamps& at_start)
   return join(entries, ",");
 }
 
-void InputStamps::note_outputs(const std::string& stored) {
+void InputStamps::note_run(const JobSpec& job, const std::string& stored) {
   for (const std::string& entry : split(stored, ',')) {
     const std::size_t number = parse_digits(entry.substr(0, entry.find(':'))).value_or(0);
-    if (number >= kNamedByScript && entry.ends_with(kMade)) outputs_.insert(number);
+    if (number < kNamedByScript) continue;
+    Uses& uses = uses_[number];
+    if (entry.find(kMade) == std::string::npos) {
+      uses.readers.emplace(base_name(job.name));
+    } else if (job.has_dependencies()) {
+      uses.later_stages.emplace(base_name(job.name));
+      uses.left_by_them.insert(entry.substr(entry.rfind('=') + 1));
+    }
   }
 }
 
-bool InputStamps::have_changed(const NamedFiles& files, const std::string& stored,
+bool InputStamps::has_named_file_changed(std::string_view sweep, std::size_t number,
+                                         const Stamp& now, const std::string& before) {
+  const Uses& uses = uses_[number];
+  // Settings that its like have only read were edited while it ran.
+  if (before.starts_with(kMadeAgain) && now.path.ends_with(".json") && uses.readers.contains(sweep))
+    return true;
+  // All jobs of a script write the files that it names.
+  if (before.starts_with(kMade)) return false;
+  // Or else two stages would outdate each other for ever.
+  if (uses.left_by_them.contains(now.digest) && !uses.later_stages.contains(sweep)) return false;
+  return now.digest != before;
+}
+
+bool InputStamps::have_changed(const JobSpec& job, const std::string& stored,
                                const std::set<std::string>& shared) {
   if (stored.empty()) return false;
+  const NamedFiles files = files_named_by(job);
   const Stamps now = at_start(files);
   return std::ranges::any_of(split(stored, ','), [&](const std::string& entry) {
     const std::size_t colon = entry.find(':');
@@ -269,12 +293,12 @@ bool InputStamps::have_changed(const NamedFiles& files, const std::string& store
     const auto stamp = now.find(number);
     const bool is_there = stamp != now.end() && !stamp->second.digest.empty();
     // An input that has been cleared away does not make the output wrong.
-    if (!before.starts_with(kMade))
-      return is_there && !outputs_.contains(number) && stamp->second.digest != before;
-    // All jobs of a script write the files that it names.
-    return !is_there ||
-           (number < kNamedByScript && stamp->second.digest != before.substr(kMade.size()) &&
-            !shared.contains(files.paths.at(number - 1)));
+    if (!is_there) return before.starts_with(kMade);
+    if (number >= kNamedByScript)
+      return has_named_file_changed(base_name(job.name), number, stamp->second, before);
+    if (!before.starts_with(kMade)) return stamp->second.digest != before;
+    return stamp->second.digest != before.substr(kMade.size()) &&
+           !shared.contains(files.paths.at(number - 1));
   });
 }
 

@@ -28,11 +28,11 @@ class InputStamps {
   // As they are stored.
   std::string at_end(const NamedFiles& files, const Stamps& at_start);
   // An output that is `shared` with other jobs only has to be there.
-  [[nodiscard]] bool have_changed(const NamedFiles& files, const std::string& stored,
+  [[nodiscard]] bool have_changed(const JobSpec& job, const std::string& stored,
                                   const std::set<std::string>& shared);
 
-  // Jobs of one script may take its files in turns. So what one has made is no input of another.
-  void note_outputs(const std::string& stored);
+  // First for all jobs that are resumed together, since they may take a script's files in turns.
+  void note_run(const JobSpec& job, const std::string& stored);
   // True if one of the job's scripts or their modules has that word.
   [[nodiscard]] bool have_word(const NamedFiles& files, const std::string& word);
 
@@ -50,6 +50,15 @@ class InputStamps {
     std::map<std::size_t, std::string> files;  // by the numbers of their stamps
   };
 
+  // Of a file that scripts name. Jobs go by the names of their sweeps.
+  struct Uses {
+    std::set<std::string, std::less<>> readers;       // that have left it as it was
+    std::set<std::string, std::less<>> later_stages;  // that have written it, after other jobs
+    std::set<std::string> left_by_them;               // digests
+  };
+
+  bool has_named_file_changed(std::string_view sweep, std::size_t number, const Stamp& now,
+                              const std::string& before);
   // Null unless that is a file.
   const Contents* contents_of(const std::string& path);
   // Empty if there is nothing. A folder or a pattern goes by the files that it has.
@@ -57,7 +66,7 @@ class InputStamps {
   std::string digest_of_configs(const std::string& folder);
   const Imported& imported_by(const std::string& script, const std::string& folder);
 
-  std::set<std::size_t> outputs_;
+  std::map<std::size_t, Uses> uses_;
   std::map<std::string, Contents> contents_;
   std::map<std::pair<std::string, std::string>, Imported> imported_;
 };

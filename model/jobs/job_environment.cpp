@@ -56,13 +56,31 @@ bool describes_session(std::string_view name) {
 }
 
 bool describes_software(std::string_view name) {
-  return std::ranges::any_of(
-             std::array{"LD_", "CONDA", "_CONDA", "MAMBA", "XDG_", "NVIDIA_", "APPTAINER",
-                        "SINGULARITY", "CONTAINER", "DOCKER_", "LMOD", "MODULE", "PYENV", "LC_"},
-             [&](const char* start) { return name.starts_with(start); }) ||
+  return std::ranges::any_of(std::array{"LD_",
+                                        "CONDA_",
+                                        "_CONDA_",
+                                        "MAMBA_EXE",
+                                        "MAMBA_ROOT_PREFIX",
+                                        "XDG_",
+                                        "NVIDIA_VISIBLE_DEVICES",
+                                        "NVIDIA_DRIVER_CAPABILITIES",
+                                        "NVIDIA_REQUIRE_",
+                                        "APPTAINER",
+                                        "SINGULARITY",
+                                        "CONTAINERS_",
+                                        "CONTAINER_HOST",
+                                        "CONTAINER_CONNECTION",
+                                        "DOCKER_",
+                                        "LMOD_",
+                                        "MODULEPATH",
+                                        "MODULESHOME",
+                                        "MODULES_",
+                                        "PYENV_",
+                                        "LC_"},
+                             [&](const char* start) { return name.starts_with(start); }) ||
          is_among(name, {"PATH", "HOME", "SHELL", "TMPDIR", "LANG", "PYTHONPATH", "PYTHONHOME",
                          "VIRTUAL_ENV", "CUDA_HOME", "CUDA_PATH", "LIBRARY_PATH", "CPATH",
-                         "BASH_ENV", "ENV", "SSL_CERT_FILE", "SSL_CERT_DIR", "_"});
+                         "BASH_ENV", "SSL_CERT_FILE", "SSL_CERT_DIR", "_"});
 }
 
 JobId enclosing_job(const Environment& environment, const StateFolder& queue) {

@@ -1,6 +1,7 @@
 """Jobs on hosts that do not have their folder."""
 
 import os
+import shutil
 
 import pytest
 
@@ -51,6 +52,8 @@ def test_it_has_the_software_of_a_login_and_its_submitters_settings(away):
     words = ["run", "--snapshot", "--hosts", "n1", "--env", "OWN=b", "--", "sh", "-c"]
     ran = away.call(*words, "echo $FROM_LOGIN $OWN $LR $CONDA_X", env={"LR": "c", "CONDA_X": "d"})
     assert ran.stdout == "yes b c\n"
+    own = {name: name for name in ("ENV", "MODULE", "MAMBA_D_STATE", "NVIDIA_TF32_OVERRIDE")}
+    assert away.call(*words, "echo $" + " $".join(own), env=own).stdout.split() == list(own)
 
 
 def test_large_files_folders_and_links_come_back(away):
@@ -146,6 +149,14 @@ def test_a_folder_of_data_is_listed_whole_or_the_host_is_passed_over(away):
         (away / f"data/{number}").touch()
     job = away.submit("sh look.sh", "--snapshot")
     until(lambda: "it lacks data, which has too many files" in (away.job(job)["reason"] or ""))
+    away.call("cancel", job)
+    own = away.own("n1") / "project/data"
+    shutil.copytree(away / "data", own)
+    assert away.call("logs", run(away, "sh look.sh")["id"]).stdout == "10100\n"
+    away.wait(away.submit("sh look.sh", "--snapshot"))
+    for number in range(5000, 10_100):
+        (own / str(number)).unlink()
+    away.await_reason(away.submit("sh look.sh", "--snapshot"), "its own data has no")
 
 
 def test_a_host_with_only_a_part_of_the_data_is_passed_over_unless_it_is_named(away):

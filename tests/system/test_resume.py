@@ -215,3 +215,29 @@ def test_stages_of_one_script_do_not_outdate_each_other(herd, options):
     )
     herd.call("run", *options, jobs)
     assert "2 jobs done already" in herd.call("run", "--resume", *options, jobs).stderr
+
+
+def test_settings_that_were_edited_during_a_sweep_outdate_all_that_read_the_old_ones(herd):
+    herd.write("params.json", "1")
+    herd.write("go.sh", "cat params.json; [ $1 != 2 ] || [ -e a ] || { " + gate("a") + "; }")
+    words = ["--resume", "--max-running", 1, "--sweep", "i=1..3", "--", "sh", "go.sh", "{i}"]
+    herd.call("submit", *words)
+    herd.await_start("a")
+    herd.write("params.json", "2")
+    herd.open_gate("a")
+    herd.wait("1-3")
+    assert [job["name"] for job in herd.jobs("run", *words)] == ["sh[i=1]", "sh[i=2]"]
+
+
+def test_a_file_that_another_use_of_its_script_has_made_is_still_an_input(herd):
+    herd.write("go.sh", "if [ $1 = train ]; then cat vocab.txt; else echo $1 > vocab.txt; fi")
+    for word in "ab":
+        herd.call("run", "--", "sh", "go.sh", word)
+        assert herd.call("run", "--resume", "--", "sh", "go.sh", "train").stdout == f"{word}\n"
+
+
+def test_a_queued_job_is_not_taken_for_one_with_another_variable(herd):
+    words = ["submit", "--resume", "--held", "--", "sh", herd.write("go.sh", "echo $LR")]
+    for _ in range(2):
+        herd.call(*words, env={"LR": "1"})
+    assert "another value" in herd.call(*words, env={"LR": "2"}, code=2).stderr

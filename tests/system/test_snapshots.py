@@ -361,6 +361,7 @@ def test_a_folder_that_git_only_keeps_is_live(project):
     [
         ("cd ROOT", "cd ${GPUHERD_SNAPSHOT:-ROOT}"),
         ("cat ROOT/setup.py", "ls ROOT/data"),
+        ("ls ROOT/data ROOT/setup.py", "ls ROOT/data; test ! -e /elsewhereROOT"),
         ("export PYTHONPATH=.", "export PYTHONPATH=.:$PYTHONPATH"),
     ],
 )
@@ -373,8 +374,31 @@ def test_a_shell_script_that_would_leave_the_copy_is_refused(project, line, mend
     project.run("sh go.sh", "--snapshot")
 
 
+@pytest.mark.parametrize(
+    ("line", "mended"),
+    [
+        ("find data -type f", "find data/ -type f"),
+        ("find -name '*.bin'", "find -L -name '*.bin'"),
+        ("for f in $(find ./data -type f); do echo $f; done", "cd data && find . -type f"),
+        ('echo "$(find data -type f)"', "find data/deep -type f"),
+        ("find -H . -name '*.bin'", "find -H data -type f"),
+        ("find .", "find . -maxdepth 1; cd $(echo data) && tar cf - . | tar tf -"),
+        ("find ../beside -type f", "find -L ../beside -type f"),
+        ("tar cf - data/ | tar tf -", "tar --dereference -cf - data | tar tf -"),
+        ("tar -c -f - . | tar tf -", "tar chf - . | tar tf -"),
+    ],
+)
+def test_a_walk_that_would_pass_over_the_data_is_refused(project, line, mended):
+    for folder in ("data", "../beside"):
+        project.write(f"{folder}/deep/a.bin", "")
+    project.write("go.sh", line)
+    for words in (["sh", "go.sh"], ["sh", "-c", line]):
+        assert "pass over" in project.call("submit", "--snapshot", "--", *words, code=2).stderr
+    assert "deep/a.bin" in project.call("run", "--snapshot", "--", "sh", "-c", mended).stdout
+
+
 def test_a_result_names_the_folder_that_its_run_has_got(project, herd):
-    script = "mkdir -p logs/v0; echo $0 > logs/v0/best; echo '[\"logs/v0/best\"]' > $GPUHERD_RESULT"
+    script = 'mkdir -p logs/v0; echo $0 > logs/v0/best; echo \'{"logs": "logs/v0/best"}\' > $GPUHERD_RESULT'
     for name in "ab":
         project.call(
             "submit", "--snapshot", "--", "sh", "-c", f"{script}; {outside_gate(herd)}", name
@@ -382,7 +406,7 @@ def test_a_result_names_the_folder_that_its_run_has_got(project, herd):
         herd.await_start("a")
         (herd / "a.started").unlink()
     herd.open_gate("a")
-    assert [project.read(job["result"][0]) for job in herd.wait("1-2")] == ["a\n", "b\n"]
+    assert [project.read(job["result"]["logs"]) for job in herd.wait("1-2")] == ["a\n", "b\n"]
 
 
 def test_a_job_that_has_written_through_a_copied_link_fails(project):

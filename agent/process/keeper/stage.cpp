@@ -180,6 +180,10 @@ void Stage::hand_back_outputs(CommandEnded& outcome) {
       fill_outbox(outcome);
     } else {
       std::ranges::move(outputs.hand_back(), std::back_inserter(outcome.warnings));
+      // What the job has written is in the project now.
+      for (auto& [number, file] : at_start_) {
+        if (!file_exists(file.path)) file.path = without_prefix(std::move(file.path), prefix);
+      }
       stamp(outcome);
       if (!outputs.renames().empty()) outcome.inputs = InputStamps::kUnsettled;
       outputs.renames().apply_to(outcome.result);
