@@ -52,6 +52,21 @@ std::optional<StandIn> stand_in_for(const std::string& root, const std::string& 
   return file;
 }
 
+// It stops once it has more than `most`.
+std::vector<std::string> entries_of(const std::string& root, const std::string& folder,
+                                    std::size_t most) {
+  std::vector<std::string> names;
+  std::error_code unreadable;
+  for (fs::directory_iterator entry(path_under(root, folder), unreadable);
+       !unreadable && entry != fs::directory_iterator() && names.size() <= most;
+       entry.increment(unreadable)) {
+    const std::string name = entry->path().filename();
+    if (!is_source(name) && name != ".git" && !name.starts_with(".gpuherd-"))
+      names.push_back(fs::path(folder) / name);
+  }
+  return names;
+}
+
 // A file from each of some of those names, evenly spread.
 void add_samples(const std::string& root, const std::vector<std::string>& names,
                  std::vector<StandIn>& samples) {
@@ -98,20 +113,9 @@ ProjectData list_project_data(const std::string& root, const std::set<std::strin
     for (fs::path name = path.substr(root.size() + 1); !name.empty(); name = name.parent_path())
       add(name, !is_source(path));
   }
-  const auto entries_of = [&](const std::string& folder, std::size_t most) {
-    std::vector<std::string> names;
-    std::error_code unreadable;
-    for (fs::directory_iterator entry(path_under(root, folder), unreadable);
-         !unreadable && entry != fs::directory_iterator() && names.size() <= most;
-         entry.increment(unreadable)) {
-      const std::string name = entry->path().filename();
-      if (!is_source(name) && name != ".git" && !name.starts_with(".gpuherd-"))
-        names.push_back(fs::path(folder) / name);
-    }
-    return names;
-  };
+
   ProjectData data;
-  std::vector<std::string> tops = entries_of("", kMost);
+  std::vector<std::string> tops = entries_of(root, "", kMost);
   std::ranges::stable_sort(tops, {}, is_among_outputs);
   if (tops.size() > kMost) fail("{} has too many files to show them to another host", root);
   for (const std::string& top : tops) {
@@ -121,7 +125,7 @@ ProjectData list_project_data(const std::string& root, const std::set<std::strin
     for (std::size_t at = 0; at < names.size() && names.size() <= most + 1; ++at) {
       if (!add(names[at], false)) continue;
       const std::string folder = names[at];
-      std::ranges::move(entries_of(folder, most), std::back_inserter(names));
+      std::ranges::move(entries_of(root, folder, most), std::back_inserter(names));
       if (names.size() > most + 1 && !is_among_outputs(top)) data.unlisted.push_back(folder);
     }
     if (names.size() > most + 1 && !is_among_outputs(top)) add_samples(root, names, data.samples);

@@ -43,6 +43,18 @@ def throughput(bench: Bench) -> Figures:
     )
 
 
+def without_fsync(bench: Bench) -> Figures:
+    bench.restart("pthread pthread", fsync=False)
+    jobs = sweep(bench, RUNS)
+
+    def ratio() -> Figures:
+        xargs = time_ms(lambda: bench.call("xargs", "-a", "numbers", "-P2", "-n1", "/bin/true"))
+        own = time_ms(lambda: bench.call("gpuherd", "run", jobs))
+        return {"2,000 runs without fsync: gpuherd / xargs (target 1.25)": own / xargs}
+
+    return in_turns(9, ratio)
+
+
 def scale(bench: Bench, size: int) -> Figures:
     bench.call("gpuherd", "stop")
     shutil.rmtree(bench.folder / "home")
@@ -74,6 +86,7 @@ def beside_peers(bench: Bench) -> Figures:
         figures = throughput(bench)
     finally:
         bench.call("tsp", "-K")
+    figures |= without_fsync(bench)
     figures |= in_turns(7, *(partial(scale, bench, size) for size in (100, 10_000, 100_000)))
     return figures | {
         "2,000 runs: gpuherd / xargs (target 2)": figures["2,000 runs: gpuherd, ms"]

@@ -93,6 +93,21 @@ void add_files_named(const std::set<std::string>& words, const std::string& scri
   }
 }
 
+// Where Python may find a module that `importer` names, in a job of that script and folder.
+std::vector<std::string> places_of_module(const std::string& module, const std::string& importer,
+                                          const std::string& script, const std::string& folder) {
+  const std::vector bases =
+      module.starts_with('.')
+          ? std::vector{parent_of(importer)}
+          : std::vector{parent_of(script), parent_of(importer), folder, folder + "/src"};
+  std::vector<std::string> paths;
+  for (const std::string& base : bases) {
+    for (const char* ending : {".py", "/__init__.py"})
+      paths.push_back(path_under(base, module + ending));
+  }
+  return paths;
+}
+
 }  // namespace
 
 const InputStamps::Contents* InputStamps::contents_of(const std::string& path) {
@@ -177,15 +192,8 @@ const InputStamps::Imported& InputStamps::imported_by(const std::string& script,
     const Contents* contents = contents_of(path);
     if (contents == nullptr) continue;
     if (path != script) digests += contents->digest;
-    for (const std::string& module : contents->imports) {
-      for (const std::string& base :
-           module.starts_with('.')
-               ? std::vector{parent_of(path)}
-               : std::vector{parent_of(script), parent_of(path), folder, folder + "/src"}) {
-        follow(path_under(base, module + ".py"));
-        follow(path_under(base, module + "/__init__.py"));
-      }
-    }
+    for (const std::string& module : contents->imports)
+      std::ranges::for_each(places_of_module(module, path, script, folder), follow);
     for (const std::string& word : contents->words) {
       for (const std::string& base : {folder, parent_of(path)}) {
         if (has_words(word)) follow(path_under(base, word));

@@ -398,7 +398,8 @@ def test_a_walk_that_would_pass_over_the_data_is_refused(project, line, mended):
 
 
 def test_a_result_names_the_folder_that_its_run_has_got(project, herd):
-    script = 'mkdir -p logs/v0; echo $0 > logs/v0/best; echo \'{"logs": "logs/v0/best"}\' > $GPUHERD_RESULT'
+    result = '{"logs": "logs/v0/best"}'
+    script = f"mkdir -p logs/v0; echo $0 > logs/v0/best; echo '{result}' > $GPUHERD_RESULT"
     for name in "ab":
         project.call(
             "submit", "--snapshot", "--", "sh", "-c", f"{script}; {outside_gate(herd)}", name
