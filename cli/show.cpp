@@ -67,7 +67,7 @@ void print_code(const JobReport& job, const JobSpec& spec) {
   if (work == nullptr) return;
   if (work->image) print_fact("image", work->image->digest);
   const std::optional<Code>& code =
-      job.attempts > 0 || !work->runs_snapshot() ? job.code : work->code;
+      job.attempts > 0 || !work->runs_snapshot() ? job.code : std::optional<Code>(work->code);
   if (!code) return;
   if (code->id.empty()) return print_fact("code", "not recorded: " + code->problem);
   std::string text = code->short_id();

@@ -16,7 +16,7 @@ bool prepare(JobSpec& job, const JobReport& earlier, const std::optional<JobEdit
   job.held = false;
   if (earlier.attempts > 0) work->code = earlier.code;
   if (work->code && work->code->id.empty()) work->code.reset();
-  work->snapshot = work->code.has_value();
+  work->snapshot = static_cast<bool>(work->code);
   if (edit) edit->apply_to(job);
   if (!work->runs_snapshot()) work->code.reset();
   return work->code || (edit && edit->renews_code());

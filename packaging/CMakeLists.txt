@@ -15,7 +15,7 @@ install(FILES ../client/gpuherd.hpp DESTINATION ${headers})
 foreach(header
     client/buffer client/client client/queue client/steps client/task
     common/arrays/intervals common/arrays/values model/jobs/kernel_call model/jobs/parameter_reads
-    model/jobs/pins model/jobs/steps common/limits common/id common/devices/device_index
+    model/jobs/pins model/jobs/steps common/boxed common/limits common/id common/devices/device_index
     cluster/binding cluster/rank_plan jobfile/job_file
     common/arrays/dtype common/arrays/layout common/devices/api common/devices/device
     common/devices/pci_address common/error model/hosts model/ids model/jobs/argument model/jobs/built_in

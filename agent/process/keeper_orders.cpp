@@ -100,9 +100,11 @@ RunCommand keeper_order_for(const Setup& setup, Attempt attempt, const Start& or
                             const JobDescription& job) {
   const auto& work = std::get<CommandWork>(job.spec.work);
   const Submitter& submitter = job.origin->submitter;
-  const BatchIdentity identity = work.on_behalf_of.value_or(
-      BatchIdentity{job.id, attempt.number, setup.folder.log_of(job.id), setup.code_store(),
-                    setup.folder.result_file_of(job.id), job.spec.has_dependencies()});
+  const BatchIdentity identity =
+      std::optional<BatchIdentity>(work.on_behalf_of)
+          .value_or(BatchIdentity{job.id, attempt.number, setup.folder.log_of(job.id),
+                                  setup.code_store(), setup.folder.result_file_of(job.id),
+                                  job.spec.has_dependencies()});
   RunCommand command{.attempt = attempt,
                      .log = work.log.empty() ? identity.log : with_job_id(work.log, identity.job),
                      .most_log_bytes = setup.settings.log_size,

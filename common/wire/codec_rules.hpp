@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "gpuherd/common/arrays/dtype.hpp"
+#include "gpuherd/common/boxed.hpp"
 #include "gpuherd/common/devices/device.hpp"
 #include "gpuherd/common/id.hpp"
 #include "gpuherd/common/wire/codec.hpp"
@@ -70,6 +71,11 @@ class WireWriter {
   template <class T>
   void put(const std::optional<T>& value) {
     put(value.has_value());
+    if (value) put(*value);
+  }
+  template <class T>
+  void put(const Boxed<T>& value) {
+    put(static_cast<bool>(value));
     if (value) put(*value);
   }
   template <class... Ts>
@@ -147,6 +153,13 @@ class WireReader {
   }
   template <class T>
   void get(std::optional<T>& value) {
+    bool present = false;
+    get(present);
+    value.reset();
+    if (present) get(value.emplace());
+  }
+  template <class T>
+  void get(Boxed<T>& value) {
     bool present = false;
     get(present);
     value.reset();

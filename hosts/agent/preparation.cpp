@@ -164,7 +164,8 @@ Submit Preparation::submission_for(GuestOrder order) {
   auto* work = std::get_if<CommandWork>(&request.submission.jobs.at(0).work);
   if (work == nullptr) return request;
   const FilePieces::Places files = folder_.files_of(order.ticket);
-  BatchIdentity& identity = work->on_behalf_of.value();
+  if (!work->on_behalf_of) fail("an order does not say whose job it is");
+  BatchIdentity& identity = *work->on_behalf_of;
   identity.log = files.log;
   identity.result_file = files.result_file;
   identity.code_store = folder_.code_store();

@@ -10,6 +10,7 @@
 #include <variant>
 #include <vector>
 
+#include "gpuherd/common/boxed.hpp"
 #include "gpuherd/common/devices/api.hpp"
 #include "gpuherd/common/posix/environment.hpp"
 #include "gpuherd/common/posix/process_limits.hpp"
@@ -104,7 +105,7 @@ struct CommandWork {
   std::string folder;
   std::uint32_t gpus = 1;
   std::optional<std::uint64_t> memory;  // per device; without it the job has its cards alone
-  std::optional<BatchIdentity> on_behalf_of;
+  Boxed<BatchIdentity> on_behalf_of;
   // Given if the one argument is a command string: what runs it, or empty for the default.
   std::optional<std::string> shell;
   std::optional<PythonCall> call;  // then the one argument is the interpreter
@@ -120,8 +121,8 @@ struct CommandWork {
   std::string container;
   std::vector<std::string> mounts;
   // Most stored jobs leave these two to their submission; see `with_pins`.
-  std::optional<Code> code;  // as it was submitted
-  std::optional<Image> image;
+  Boxed<Code> code;  // as it was submitted
+  Boxed<Image> image;
   std::uint32_t nodes = 1;
   bool mps = false;
 

@@ -17,7 +17,7 @@ std::string process_terms(const CommandWork& work) {
                                   .host = work.host,
                                   .snapshot = work.snapshot,
                                   .mounts = work.mounts,
-                                  .code = work.runs_snapshot() ? work.code : std::nullopt,
+                                  .code = work.runs_snapshot() ? work.code : Boxed<Code>(),
                                   .image = work.image,
                                   .mps = work.mps}});
 }
