@@ -204,7 +204,10 @@ Sliced<> Admission::release(Batch& batch) {
         if (unknown == after.end()) break;
         co_await lookup_.find_bearers(unknown->name, unknown->jobs.last);
       }
+      const std::size_t unfinished = jobs_.queue().unfinished_jobs();
       jobs_.apply(judge(std::move(line.front()), verdicts));
+      // It was skipped, or its failure was in doubt and now stands. Others may wait for it.
+      if (jobs_.queue().unfinished_jobs() != unfinished) verdicts.unharmed.clear();
     }
   }
 }
@@ -228,8 +231,7 @@ Released Admission::judge(Unreleased job, Verdicts& verdicts) {
       }
       verdicts.doomed[awaited] = {.failed = failed.empty() ? JobId{} : failed[0], .doom = doom};
     }
-    // This job may be among them.
-    verdicts.unharmed.clear();
+
     Released doomed = verdicts.doomed[awaited];
     doomed.job = job.job;
     return doomed;

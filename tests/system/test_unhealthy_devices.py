@@ -159,3 +159,18 @@ def test_calls_that_run_one_at_a_time_leave_a_card_that_keeps_failing_them(herd)
     words = ["--max-running", 1, "--sweep", "i=1..8", "--call", "work.py:work"]
     jobs = herd.jobs("run", *words, code=None)
     assert [job["state"] for job in jobs[2:]] == ["succeeded"] * 6
+
+
+def test_no_follower_runs_when_a_restart_lets_a_doubtful_failure_stand(herd):
+    herd.call("pause")
+    two_cards = ["--name", "step", "--devices", "0,1"]
+    herd.submit(gate("other"), "--devices", 1)
+    herd.submit("false", *two_cards)
+    herd.submit(gate("next"), *two_cards)
+    for priority in (-1, 1):
+        herd.submit("touch ran", "--after", 2, "--gpus", 0, f"--priority={priority}")
+    herd.call("resume")
+    herd.await_start("next")
+    herd.kill_dispatcher()
+    assert [job["state"] for job in herd.wait("4-5", code=1)] == ["skipped", "skipped"]
+    assert not (herd / "ran").exists()
