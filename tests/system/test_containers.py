@@ -33,7 +33,7 @@ DOCKER = """#!/bin/sh
 echo "$@" >> {folder}/docker.calls
 for word; do
   shift
-  case $skip$word in --gpus) skip=1;; 1*) skip=;; *) set -- "$@" "$word";; esac
+  case $skip:$word in :--gpus) skip=1;; 1:*) skip=;; *) set -- "$@" "$word";; esac
 done
 exec podman "$@"
 """
