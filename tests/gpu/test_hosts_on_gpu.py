@@ -2,7 +2,7 @@
 
 import pytest
 
-from campus import add_piped_host
+from campus import TRAIN_ON_TWO, add_piped_host
 
 TRAIN = """
     import json, os, sys, torch
@@ -15,18 +15,6 @@ TRAIN = """
         (loss := (model(x)[:, 0] - x.sum(1)).square().mean()).backward()
         optimizer.step()
     open(os.environ["GPUHERD_RESULT"], "w").write(json.dumps(loss.item()))
-"""
-ON_TWO = """
-    import torch, torch.distributed as dist
-    dist.init_process_group("gloo")
-    torch.manual_seed(0)
-    model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(1, 1, bias=False))
-    optimizer = torch.optim.SGD(model.parameters(), 0.2)
-    for _ in range(60):
-        optimizer.zero_grad()
-        (model(torch.ones(1)) - 2 * dist.get_rank()).square().sum().backward()
-        optimizer.step()
-    print(f"weight {model.module.weight.item():.3f}")
 """
 
 
@@ -67,5 +55,5 @@ def test_a_pool_computes_there(far):
 
 def test_plain_torchrun_trains_on_two_nodes(far):
     words = ["--nodes", 2, "--gpus", 0, "--", "python3", "-m", "torch.distributed.run"]
-    ran = far.call("run", *words, far.write("two.py", ON_TWO))
+    ran = far.call("run", *words, far.write("two.py", TRAIN_ON_TWO))
     assert "[local] weight 1.000" in ran.stdout and "[far] weight 1.000" in ran.stdout

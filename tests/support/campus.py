@@ -67,6 +67,19 @@ NodeName=n[1-3] CPUs=4 Gres=gpu:2
 PartitionName=p Nodes=ALL Default=YES
 PartitionName=last Nodes=n3
 """
+# The weight ends at 1 only if both ranks take part.
+TRAIN_ON_TWO = """
+    import torch, torch.distributed as dist
+    dist.init_process_group("gloo")
+    torch.manual_seed(0)
+    model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(1, 1, bias=False))
+    optimizer = torch.optim.SGD(model.parameters(), 0.2)
+    for _ in range(60):
+        optimizer.zero_grad()
+        (model(torch.ones(1)) - 2 * dist.get_rank()).square().sum().backward()
+        optimizer.step()
+    print(f"weight {model.module.weight.item():.3f}")
+"""
 
 
 def why_impossible():

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from campus import Campus, why_impossible
+from campus import TRAIN_ON_TWO, Campus, why_impossible
 from herd import until
 
 TRAIN = """
@@ -29,18 +29,6 @@ TRAIN = """
         time.sleep(0.1)
     torch.save(model.state_dict(), f"model{seed}.pt")
     open(os.environ["GPUHERD_RESULT"], "w").write(json.dumps({"loss": loss.item()}))
-"""
-ON_TWO = """
-    import torch, torch.distributed as dist
-    dist.init_process_group("gloo")
-    torch.manual_seed(0)
-    model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(1, 1, bias=False))
-    optimizer = torch.optim.SGD(model.parameters(), 0.2)
-    for _ in range(60):
-        optimizer.zero_grad()
-        (model(torch.ones(1)) - 2 * dist.get_rank()).square().sum().backward()
-        optimizer.step()
-    print(f"weight {model.module.weight.item():.3f}")
 """
 
 
@@ -83,5 +71,13 @@ def test_a_sweep_gives_one_whole_table_through_a_cut_cable_and_a_killed_dispatch
 
 
 def test_torchrun_trains_on_an_ssh_host_and_an_allocation(campus):
-    words = ["--nodes", 2, "--hosts", "n1,big", "--", "torchrun", campus.write("two.py", ON_TWO)]
+    words = [
+        "--nodes",
+        2,
+        "--hosts",
+        "n1,big",
+        "--",
+        "torchrun",
+        campus.write("two.py", TRAIN_ON_TWO),
+    ]
     assert campus.call("run", *words).stdout.count("] weight 1.000") == 2
