@@ -38,7 +38,7 @@ target_link_libraries(gpuherd-bind PRIVATE gpuherd_cli gpuherd_binding)
 
 gpuherd_program(gpuherd-doctor
   doctor/drivers.cpp doctor/findings.cpp doctor/kernel_checks.cpp doctor/main.cpp doctor/process_checks.cpp doctor/system.cpp)
-target_link_libraries(gpuherd-doctor PRIVATE gpuherd_cli gpuherd_host_links)
+target_link_libraries(gpuherd-doctor PRIVATE gpuherd_cli gpuherd_hosts)
 
 gpuherd_program(gpuherd-top top/lines.cpp top/main.cpp top/screen.cpp)
 target_link_libraries(gpuherd-top PRIVATE gpuherd_cli PkgConfig::NCURSES)

@@ -38,7 +38,7 @@ struct Setup {
 
   std::string lasting_folder;  // a batch's record, which outlasts its queue and is on all nodes
 
-  [[nodiscard]] std::string code_store() const { return lasting() + "/code"; }
+  [[nodiscard]] std::string code_store() const { return code_store_in(lasting()); }
   [[nodiscard]] std::string image_folder() const { return lasting() + "/images"; }
   [[nodiscard]] const std::string& lasting() const {
     return lasting_folder.empty() ? folder.path() : lasting_folder;

@@ -53,8 +53,8 @@ class NvidiaChecks {
   }
 
   void check_mps() {
-    if (find_program(kMpsControl, Environment::current(), "/"))
-      return findings_.ok("MPS", "it is installed");
+    // A job shows whether it works.
+    if (find_program(kMpsControl, Environment::current(), "/")) return;
     findings_.note("MPS", fmt::format("{} is not in your PATH, so jobs with --mps take turns; it "
                                       "comes with the driver's tools",
                                       kMpsControl));

@@ -48,9 +48,9 @@ bool Findings::has_fault() const {
   return std::ranges::count(all_, Finding::Level::fault, &Finding::level) > 0;
 }
 
-bool Findings::has_fault_of(const std::string& subject) const {
+bool Findings::has(Finding::Level level, const std::string& subject) const {
   return std::ranges::any_of(all_, [&](const Finding& finding) {
-    return finding.level == Finding::Level::fault && finding.subject == subject;
+    return finding.level == level && finding.subject == subject;
   });
 }
 

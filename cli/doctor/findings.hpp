@@ -33,7 +33,10 @@ class Findings {
     all_.insert(all_.end(), others.all_.begin(), others.all_.end());
   }
   [[nodiscard]] bool has_fault() const;
-  [[nodiscard]] bool has_fault_of(const std::string& subject) const;
+  [[nodiscard]] bool has(Finding::Level level, const std::string& subject) const;
+  [[nodiscard]] bool has_fault_of(const std::string& subject) const {
+    return has(Finding::Level::fault, subject);
+  }
 
   // Takes out paths, UUIDs, and the names of this user and of all hosts.
   void anonymize();

@@ -121,7 +121,9 @@ bool KernelChecks::check_device(const Device& device) {
   if (own.state == JobState::succeeded) {
     findings_.ok(device.id, device.view().name + " gives exact results");
   } else {
-    findings_.add({own.reason == kWrong ? Finding::Level::fault : Finding::Level::note, device.id,
+    const bool lacks_compiler =
+        own.reason != kWrong && findings_.has(Finding::Level::note, "compiler");
+    findings_.add({lacks_compiler ? Finding::Level::note : Finding::Level::fault, device.id,
                    fmt::format("{} takes square roots, but fails a kernel of a user's own: {}",
                                device.view().name, own.reason)});
   }

@@ -1,4 +1,5 @@
 #include <future>
+#include <thread>
 
 #include <fmt/core.h>
 
@@ -9,11 +10,14 @@
 #include "gpuherd/cli/program.hpp"
 #include "gpuherd/client/output/terminal.hpp"
 #include "gpuherd/common/devices/visibility.hpp"
+#include "gpuherd/common/fail.hpp"
 #include "gpuherd/common/limits.hpp"
 #include "gpuherd/common/posix/file.hpp"
 #include "gpuherd/common/posix/tool.hpp"
 #include "gpuherd/common/text/strings.hpp"
+#include "gpuherd/common/text/units.hpp"
 #include "gpuherd/common/wire/codec.hpp"
+#include "gpuherd/hosts/head/slurm_calls.hpp"
 #include "gpuherd/hosts/host_protocol.hpp"
 #include "gpuherd/hosts/remote_program.hpp"
 #include "gpuherd/model/settings.hpp"
@@ -32,6 +36,37 @@ void check_mask(const Discovery& devices, Findings& findings) {
                 fmt::format("{} hides {} of {}, which jobs from this shell do not get",
                             join(visibility_mask(Environment::current()).entries, " "), all - seen,
                             counted(static_cast<std::uint64_t>(all), "GPU"))});
+}
+
+void check_queues_devices(const Overview& overview, const Discovery& discovery,
+                          Findings& findings) {
+  bool has_one = false;
+  for (const Device& device : discovery.visible.devices) {
+    if (!device.is_usable()) continue;
+    const bool is_known = std::ranges::any_of(overview.devices, [&](const DeviceStatus& status) {
+      return status.host.empty() && status.device.id == device.id;
+    });
+    if (!is_known && !device.is_cpu())
+      findings.note(device.id,
+                    "the dispatcher does not use it; see the setting `devices`, or have it look "
+                    "again with `gpuherd stop`");
+    has_one |= is_known;
+  }
+  if (!has_one)
+    findings.add({overview.hosts.empty() ? Finding::Level::fault : Finding::Level::note, "devices",
+                  discovery.machine.devices.empty() ? kNoDeviceFound
+                                                    : "none can take a job from this shell"});
+}
+
+// A request to a dispatcher that is stopped would wait for ever.
+Overview overview_within(const StateFolder& folder, std::chrono::milliseconds limit) {
+  std::packaged_task<Overview()> request([folder] { return Queue(folder).overview({}, 0); });
+  std::future<Overview> answer = request.get_future();
+  std::thread(std::move(request)).detach();
+  if (answer.wait_for(limit) != std::future_status::ready)
+    fail("the dispatcher does not answer within {}; it may be stopped, or its disk may hang",
+         format_duration(limit));
+  return answer.get();
 }
 
 // The others are left alone, since a check would have to wait for them.
@@ -71,6 +106,13 @@ void check_devices(Queue& queue, const std::vector<Device>& idle, bool is_long,
     for (auto other = std::next(one); other != able.end(); ++other)
       kernels.check_halos(one->id + " and " + other->id, {*one, *other});
   }
+  const auto first = std::ranges::find_if(
+      idle, [&](const Device& device) { return !findings.has_fault_of(device.id); });
+  if (first != idle.end()) {
+    check_command(queue, *first, findings);
+    if (first->view().api == Api::cuda && !findings.has(Finding::Level::note, "MPS"))
+      check_mps(queue, *first, findings);
+  }
   if (!is_long) return;
   if (able.size() > 1) kernels.check_split(able);
   if (able.size() > 2) kernels.check_halos("all devices", able);
@@ -81,7 +123,7 @@ void check_devices(Queue& queue, const std::vector<Device>& idle, bool is_long,
   std::erase_if(sound, [&](const Device& device) {
     return findings.has_fault_of(device.id) || !device.view().runs_kernels();
   });
-  if (!sound.empty()) check_packing(queue, sound, findings);
+  check_packing(queue, sound, findings);
   if (!cards.empty()) check_ranks(cards, findings);
 }
 
@@ -92,23 +134,21 @@ std::vector<HostStatus> check_this_host(bool is_long, Findings& findings) try {
   check_lingering(findings);
   check_arbiter(findings);
   check_other_versions(findings);
-  const Discovery discovery =
-      discover_machine(Environment::current(), load_settings(folder.settings()).probe_timeout);
+  const auto probe_timeout = load_settings(folder.settings()).probe_timeout;
+  const Discovery discovery = discover_machine(Environment::current(), probe_timeout);
   const Inventory& inventory = discovery.visible;
   check_mask(discovery, findings);
   check_drivers(inventory, findings);
 
+  const Overview overview = overview_within(folder, probe_timeout + std::chrono::seconds(10));
   Queue queue(folder);
-  const Overview overview = queue.overview({}, 0);
   for (const std::string& problem : overview.problems) {
     const auto is_of_host = [&](const HostStatus& host) {
       return problem.starts_with(host.name + " ");
     };
     if (std::ranges::none_of(overview.hosts, is_of_host)) findings.note("queue", problem);
   }
-  if (discovery.machine.devices.empty())
-    findings.add({overview.hosts.empty() ? Finding::Level::fault : Finding::Level::note, "devices",
-                  kNoDeviceFound});
+  check_queues_devices(overview, discovery, findings);
   const std::vector<Device> idle = idle_devices(overview, inventory, is_long, findings);
   // Without the arbiter's grants, no job would start.
   if (!findings.has_fault_of("arbiter")) check_devices(queue, idle, is_long, findings);
@@ -134,6 +174,14 @@ std::string check_host(const HostEntry& host, bool is_long, Findings& findings) 
   return error.what();
 }
 
+std::string check_slurm(const HostEntry& pool, Findings& findings) try {
+  SlurmCalls(pool, "doctor", StateFolder::from_environment().allocations()).check();
+  findings.add({Finding::Level::ok, "Slurm", "it takes requests", pool.name});
+  return "";
+} catch (const Error& error) {
+  return error.what();
+}
+
 void check_hosts(const std::vector<HostStatus>& hosts, bool is_long, Findings& findings) {
   if (hosts.empty()) return;
   std::map<std::string, Findings> found;
@@ -144,7 +192,11 @@ void check_hosts(const std::vector<HostStatus>& hosts, bool is_long, Findings& f
     if (record.entry.kind == HostEntry::Kind::ssh)
       visits[record.entry.name] = std::async(std::launch::async, check_host, record.entry, is_long,
                                              std::ref(found[record.entry.name]));
+    if (record.entry.kind == HostEntry::Kind::slurm)
+      visits[record.entry.name] = std::async(std::launch::async, check_slurm, record.entry,
+                                             std::ref(found[record.entry.name]));
   }
+  bool has_usable_host = false;
   for (const HostStatus& host : hosts) {
     const auto visit = visits.find(host.name);
     std::string problem = visit != visits.end() ? visit->second.get() : "";
@@ -154,10 +206,11 @@ void check_hosts(const std::vector<HostStatus>& hosts, bool is_long, Findings& f
       // A reason may name addresses and users.
       findings.add({Finding::Level::note, "link",
                     "it cannot be used: " + (is_long ? kAskWithoutLong : problem), host.name});
-    } else if (visit == visits.end()) {
-      findings.add({Finding::Level::ok, "Slurm", "it takes requests", host.name});
     }
+    has_usable_host |= problem.empty();
   }
+  if (!has_usable_host && findings.has(Finding::Level::note, "devices"))
+    findings.fault("hosts", "none can be used, so no job can run");
 }
 
 int doctor_command(CommandLine& line) {

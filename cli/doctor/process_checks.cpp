@@ -53,19 +53,18 @@ std::string problem_of(const JobReport& job, const std::vector<Device>& devices)
   return "a job that was given " + given.id + " saw other cards";
 }
 
-}  // namespace
+CommandWork light_work(int seconds) {
+  return {.arguments = {helper_program("gpuherd-worker"), "work", std::to_string(seconds)},
+          .folder = "/",
+          .snapshot = false};
+}
 
-void check_packing(Queue& queue, const std::vector<Device>& devices, Findings& findings) {
-  constexpr const char* kSubject = "packed sweep";
-  const bool is_nvidia = devices.front().view().api == Api::cuda;
-  // With MPS a job has to last until its peak has settled.
-  CommandWork work{.arguments = {helper_program("gpuherd-worker"), "work", is_nvidia ? "7" : "1"},
-                   .folder = "/",
-                   .snapshot = false,
-                   .mps = is_nvidia};
-  if (!is_nvidia) work.memory = 256 * kMiB;
+// Returns the jobs if all went well, and else has added a finding.
+std::vector<JobReport> run_sweep(Queue& queue, const std::string& subject, const CommandWork& work,
+                                 const std::vector<Device>& devices, std::uint32_t on_each,
+                                 Findings& findings) {
   const std::string name = "doctor-" + random_token().substr(0, 6);
-  const auto count = static_cast<std::uint32_t>(3 * devices.size());
+  const auto count = static_cast<std::uint32_t>(on_each * devices.size());
   Submission sweep{.groups = {{name, count}}};
   for (std::size_t job = 0; job < count; ++job)
     sweep.jobs.push_back({.name = name,
@@ -80,26 +79,58 @@ void check_packing(Queue& queue, const std::vector<Device>& devices, Findings& f
     std::this_thread::sleep_for(std::chrono::milliseconds(100));
   const bool is_late = !queue.cancel(ids).empty();
   queue.wait(ids);
-  const std::vector<JobReport> jobs = queue.reports(ids);
-  std::vector<std::string> problems(jobs.size());
-  std::ranges::transform(jobs, problems.begin(),
-                         [&](const JobReport& one) { return problem_of(one, devices); });
-  std::erase(problems, "");
+  std::vector<JobReport> jobs = queue.reports(ids);
+  std::string problem;
+  for (const JobReport& job : jobs) {
+    if (problem.empty() && job.state != JobState::cancelled) problem = problem_of(job, devices);
+  }
   queue.clean(ids);
 
-  if (is_late)
-    return findings.note(kSubject,
-                         "it has not ended within a minute, as when other work comes first");
-  if (!problems.empty()) return findings.fault(kSubject, problems[0]);
   const auto warned =
       std::ranges::find_if(jobs, [](const JobReport& one) { return !one.warnings.empty(); });
-  if (warned != jobs.end()) return findings.note(kSubject, "a job " + warned->warnings[0]);
+  if (!problem.empty()) {
+    findings.fault(subject, problem);
+  } else if (is_late) {
+    findings.note(subject, "it has not ended within a minute, as when other work comes first");
+  } else if (warned != jobs.end()) {
+    findings.note(subject, "a job " + warned->warnings[0]);
+  } else {
+    return jobs;
+  }
+  return {};
+}
+
+}  // namespace
+
+void check_command(Queue& queue, const Device& device, Findings& findings) {
+  if (!run_sweep(queue, "commands", light_work(0), {device}, 1, findings).empty())
+    findings.ok("commands", "one has run on " + device.id);
+}
+
+void check_mps(Queue& queue, const Device& device, Findings& findings) {
+  CommandWork work = light_work(device.view().runs_kernels() ? 2 : 0);
+  work.mps = true;
+  if (!run_sweep(queue, "MPS", work, {device}, 1, findings).empty())
+    findings.ok("MPS", "a job has run under it");
+}
+
+void check_packing(Queue& queue, const std::vector<Device>& devices, Findings& findings) {
+  constexpr const char* kSubject = "packed sweep";
+  if (devices.empty()) return findings.note(kSubject, "not tried, as no idle device runs kernels");
+  const bool is_nvidia = devices.front().view().api == Api::cuda;
+  // With MPS a job has to last until its peak has settled.
+  CommandWork work = light_work(is_nvidia ? 7 : 1);
+  work.mps = is_nvidia;
+  if (!is_nvidia) work.memory = 256 * kMiB;
+  const std::vector<JobReport> jobs = run_sweep(queue, kSubject, work, devices, 3, findings);
+  if (jobs.empty()) return;
   const std::size_t most = most_on_a_device(jobs);
   if (most == 1)
     return findings.note(kSubject,
                          "its jobs have run one at a time; NVML may not show their memory here");
-  findings.ok(kSubject, fmt::format("{} have run, up to {} on a device{}", counted(count, "job"),
-                                    most, is_nvidia ? ", under MPS" : ""));
+  findings.ok(kSubject,
+              fmt::format("{} have run, up to {} on a device{}", counted(jobs.size(), "job"), most,
+                          is_nvidia ? ", under MPS" : ""));
 }
 
 void check_ranks(const std::vector<Device>& devices, Findings& findings) try {

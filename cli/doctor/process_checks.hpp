@@ -1,4 +1,4 @@
-// The checks of `--long` that start programs on the devices.
+// The checks that start programs on the devices.
 #pragma once
 
 #include "gpuherd/cli/doctor/findings.hpp"
@@ -6,6 +6,9 @@
 
 namespace gpuherd {
 
+void check_command(Queue& queue, const Device& device, Findings& findings);
+// For a device of CUDA's.
+void check_mps(Queue& queue, const Device& device, Findings& findings);
 // Either all of the devices are CUDA's, or none is.
 void check_packing(Queue& queue, const std::vector<Device>& devices, Findings& findings);
 // For CUDA's devices.

@@ -1,5 +1,7 @@
 import ctypes
 import json
+import os
+import signal
 import socket
 import struct
 
@@ -25,7 +27,7 @@ def test_a_machine_that_works_passes_and_keeps_no_job(herd):
     if len(devices) > 1:
         assert "halos arrive intact among 2 devices" in found[" and ".join(devices[:2])]["text"]
         assert "it is exact" in found["split kernel"]["text"]
-    assert found["packed sweep"]["state"] == "ok"
+    assert found["packed sweep"]["state"] == found["commands"]["state"] == "ok"
     assert herd.jobs("status") == []
     text = json.dumps(list(found.values()))
     assert str(herd.folder) not in text and socket.gethostname() not in text.split()
@@ -63,7 +65,8 @@ def test_it_says_what_an_nvidia_machine_lacks(herd, machine):
     assert "it needs driver 570" in found["suspension"]["text"]
     assert found["MPS"]["state"] == "note"
     # The fake driver makes no contexts.
-    assert found["0000:01:00.0"]["state"] == "fault" and "packed sweep" not in found
+    assert found["0000:01:00.0"]["state"] == "fault"
+    assert found["packed sweep"]["text"].startswith("not tried")
     assert found["ranks"]["text"] == "each of 2 sees just a card of its own"
 
 
@@ -100,3 +103,23 @@ def test_a_kernel_that_is_too_old_is_named_in_one_line(herd):
         (line,) = herd.call(*command, code=2, preexec_fn=forbid_pidfds).stderr.splitlines()
         assert "needs Linux 5.3 or later" in line
     assert findings(herd, code=1, preexec_fn=forbid_pidfds)["system"]["state"] == "fault"
+
+
+def test_a_machine_without_a_device_to_use_fails(herd, machine):
+    machine.update(card(1))
+    herd.call("status")
+    machine.cards[0] = card(2)
+    machine.update()
+    found = findings(herd, code=1, env={"POCL_DEVICES": "none"})
+    assert "the dispatcher does not use it" in found["0000:02:00.0"]["text"]
+    assert found["devices"]["state"] == "fault"
+
+
+def test_a_dispatcher_that_is_stopped_is_a_fault(herd):
+    herd.configure(probe_timeout="5s")
+    dispatcher = herd.pid()
+    os.kill(dispatcher, signal.SIGSTOP)
+    try:
+        assert "does not answer" in findings(herd, code=1)["queue"]["text"]
+    finally:
+        os.kill(dispatcher, signal.SIGCONT)
