@@ -211,6 +211,16 @@ void Attempts::handle(const SealChanged& event) {
 void Attempts::handle(DeviceFaulted& event) {
   scheduler_.health().on_fault(event.node, event.device, std::move(event.reason),
                                jobs_.now().steady);
+  // A suspended job can come back on its own card only.
+  for (const JobId id : jobs_.running()) {
+    QueuedJob& job = *jobs_.find(id);
+    const auto* suspended = std::get_if<phase::Suspended>(&job.phase);
+    if (suspended != nullptr && suspended->is_pending && job.node == event.node &&
+        job.attempt->devices ==
+            std::vector{scheduler_.node(job.node).spec().devices[event.device].id} &&
+        alternatives_for(scheduler_, jobs_, job, {}).are_enough)
+      suspensions_.evict(job, Eviction::preempted);
+  }
 }
 
 bool Attempts::follow_rulings() {

@@ -23,12 +23,8 @@ std::string use_of(std::uint64_t bytes, const Allocation& allocation) {
                      format_size(allocation.slot.memory.value_or(0)));
 }
 
-// The count is bounded, since the failure may be the job's own after all.
-bool excuse(QueuedJob& job, std::uint8_t most) {
-  if (job.excused_failures >= most) return false;
-  ++job.excused_failures;
-  return true;
-}
+// So often may a job fail among others before it gets its card alone.
+constexpr std::uint8_t kMostExcuses = 3;
 
 }  // namespace
 
@@ -75,6 +71,8 @@ void Claims::handle(const UsageSeen& event) {
   if (is_new_peak || attempt.warnings != before) jobs_.note(*job);
 
   if (is_its_own) allocation->load_percent = event.load_percent;
+  // Another queue's job may have left by the time that this one fails.
+  allocation->has_shared = is_shared(*allocation);
   if (event.footprint) seen_[job->work].so_far = event.footprint;
   const bool has_company =
       node.booking(event.device).jobs() > 1 || node.grants().shared()[event.device];
@@ -128,6 +126,7 @@ void Claims::give_way(QueuedJob& job, std::uint64_t bytes) {
   if (!suspensions_.why_not_suspended(job).empty())
     return suspensions_.evict(job, Eviction::outgrown);
   job.status.reason = "was suspended for " + use_of(bytes, allocation);
+  seen_[job.work].was_suspended = true;
   suspensions_.suspend(job);
 }
 
@@ -186,6 +185,18 @@ bool Claims::raise_claim(QueuedJob& job, const Allocation& allocation) const {
   return true;
 }
 
+// The failure may be the job's own after all, which shows once it has its card alone.
+bool Claims::excuse(QueuedJob& job, const Allocation& allocation, std::uint8_t most) const {
+  if (job.excused_failures >= kMostExcuses || job.isolation == Isolation::own_card) return false;
+  const auto could_be_alone = [&](DeviceIndex device) {
+    return room_for(job, device) == scheduler_.node(job.node).booking(device).room_in_time();
+  };
+  if (++job.excused_failures >= most &&
+      std::ranges::all_of(allocation.slot.devices, could_be_alone))
+    job.isolate(Isolation::own_card);
+  return true;
+}
+
 bool Claims::excuse_lack_of_memory(QueuedJob& job, const Allocation& allocation) const {
   if (!allocation.slot.memory) return false;
   // Another host has tried larger claims by itself.
@@ -196,7 +207,7 @@ bool Claims::excuse_lack_of_memory(QueuedJob& job, const Allocation& allocation)
   if ((has_shared || allocation.uses_mps || job.terms.request.learns_memory) &&
       raise_claim(job, allocation))
     return true;
-  if (!allocation.uses_mps) return has_shared && excuse(job, 1);
+  if (!allocation.uses_mps) return has_shared && excuse(job, allocation, 1);
   // Outside the server it has no cap.
   job.isolate(Isolation::own_context);
   return true;
@@ -217,11 +228,13 @@ bool Claims::judge(QueuedJob& job, AttemptEnded& event) {
   } else if (event.outcome == JobState::cancelled && attempt.eviction == Eviction::outgrown) {
     event.reason = "was stopped for " + use_of(attempt.peak_memory.value_or(0), *allocation);
     // Other programs may have left no room for a larger claim just now.
-    const bool may_fit = raise_claim(job, *allocation) || excuse(job, 3);
-    event.outcome = may_fit ? job.outcome_to_start_over() : JobState::failed;
-    return true;
+    const bool may_fit = raise_claim(job, *allocation) || excuse(job, *allocation, kMostExcuses);
+    event.outcome = JobState::failed;
+    if (!may_fit) return true;
+  } else if (event.was_broken_by_move && seen.was_suspended) {
+    raise_claim(job, *allocation);
   } else if (has_failed && seen.overdrawn_at > jobs_.now().steady - kTimeToFail &&
-             !event.result.timed_out && excuse(job, 3)) {
+             !event.result.timed_out && excuse(job, *allocation, kMostExcuses)) {
     event.reason += ", while others had taken memory that was booked for it";
   } else if (!has_failed || !event.ran_out_of_memory || !excuse_lack_of_memory(job, *allocation)) {
     return false;

@@ -32,6 +32,7 @@ class Claims {
     std::optional<Footprint> so_far;
     Time overdrawn_at = Time::min();  // by others
     std::optional<Time> first_overdrew_at;
+    bool was_suspended = false;  // for its excess
   };
 
   void give_way(QueuedJob& job, std::uint64_t bytes);
@@ -40,6 +41,8 @@ class Claims {
   bool raise_claim(QueuedJob& job, const Allocation& allocation) const;
   // What it could ever get there, while the jobs last that may be waiting for it.
   [[nodiscard]] std::uint64_t room_for(const QueuedJob& job, DeviceIndex device) const;
+  // False if it has had its chances. After `most` failures it starts over on a card of its own.
+  bool excuse(QueuedJob& job, const Allocation& allocation, std::uint8_t most) const;
   bool excuse_lack_of_memory(QueuedJob& job, const Allocation& allocation) const;
   [[nodiscard]] bool is_shared(const Allocation& allocation) const;
 

@@ -75,7 +75,9 @@ std::set<JobId> NestedWaits::kept_out_by(const std::set<JobId>& holders) const {
     return answer->second;
   };
   for (const auto& [work, job] : jobs_.all()) {
-    if (scheduler_.find(work) == nullptr && !job.status.cancelled && !fits(job.terms.request))
+    const auto* suspended = std::get_if<phase::Suspended>(&job.phase);
+    if ((suspended != nullptr || scheduler_.find(work) == nullptr) && !job.status.cancelled &&
+        !fits(suspended != nullptr ? *suspended->way_back : job.terms.request))
       stuck.insert(job.id);
   }
   const auto job_of = [this](WorkId work) {

@@ -43,7 +43,7 @@ Verdict judge_attempt(const std::optional<CommandEnded>& outcome, JobReport& rep
   if ((outcome->cause != Cause::own_accord && outcome->cause != Cause::init_failed) ||
       (!outcome->log_tells_of_full_gpu && !tells_of_full_gpu(outcome->problem)))
     return {JobState::failed, std::move(reason)};
-  return {JobState::failed, "ran out of GPU memory: " + reason, true};
+  return {JobState::failed, kRanOutOfMemory + reason, true};
 }
 
 }  // namespace gpuherd

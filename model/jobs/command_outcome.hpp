@@ -9,6 +9,9 @@
 
 namespace gpuherd {
 
+// How the reason of such a failure begins.
+inline constexpr const char* kRanOutOfMemory = "ran out of GPU memory: ";
+
 struct Verdict {
   JobState state = JobState::lost;
   std::string reason;

@@ -19,8 +19,9 @@ void check_command(const CommandWork& command, bool foreground) {
   if (command.nodes < 1 || command.nodes > (foreground || command.call ? 1 : kMaxNodesOfJob))
     fail("only a command that is queued can run on several hosts, and on at most {}",
          kMaxNodesOfJob);
-  if (command.nodes > 1 && (command.preemptible || command.learns_memory))
-    fail(R"(a job on several hosts cannot be "preemptible", or have "memory": "auto")");
+  if (command.nodes > 1 && (command.preemptible || command.learns_memory || command.memory))
+    fail(
+        R"(a job on several hosts has its cards alone: it cannot be "preemptible", or have "memory")");
   if (command.mps && (command.nodes > 1 || command.gpus > 1))
     fail(R"(a job with "mps" has one GPU)");
   if (!command.call) return;

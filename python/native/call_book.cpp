@@ -1,6 +1,7 @@
 #include "gpuherd/python/native/call_book.hpp"
 
 #include <algorithm>
+#include <array>
 #include <utility>
 
 #include <fmt/core.h>
@@ -44,8 +45,8 @@ bool CallBook::try_again_for_memory(const PoolProcess& process, Call& call) {
     waiting_.add(std::move(call));
     return true;
   }
-  if (!options_.shares_cards || call.has_lacked_memory) return false;
-  call.has_lacked_memory = true;
+  if (!options_.shares_cards || call.lacks_of_memory == kMostLacksOfMemory) return false;
+  ++call.lacks_of_memory;
   call.failed_at = timer_.now();
   resting_.push_back(std::move(call));
   return true;
@@ -77,12 +78,16 @@ bool CallBook::has_attempts_left(const Call& call) const {
 }
 
 void CallBook::review_withheld() {
-  constexpr std::chrono::seconds kTimeToGiveWay{5};
-  while (!resting_.empty() && timer_.is_due(resting_.front().failed_at + kTimeToGiveWay)) {
-    waiting_.add(std::move(resting_.front()));
-    resting_.pop_front();
+  resting_.remove_if([this](Call& call) {
+    // To suspend a neighbour that has taken most of a card can take half a minute.
+    constexpr std::array<int, kMostLacksOfMemory> kSecondsOfRest{2, 8, 24};
+    if (!timer_.is_due(call.failed_at +
+                       std::chrono::seconds(kSecondsOfRest.at(call.lacks_of_memory - 1))))
+      return false;
+    waiting_.add(std::move(call));
     timer_.turn_again();
-  }
+    return true;
+  });
   withheld_.remove_if([this](Withheld& withheld) {
     if (has_attempts_left(withheld.call)) {
       waiting_.add(std::move(withheld.call));

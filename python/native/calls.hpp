@@ -39,6 +39,9 @@ struct Constant {
   Clock::duration call_time = Clock::duration::max();
 };
 
+// So often is a call or an initializer run again that has lacked memory on a shared card.
+inline constexpr std::uint8_t kMostLacksOfMemory = 3;
+
 // A process's first call, which runs the initializer.
 inline constexpr CallId kInitializer = 0;
 
@@ -48,7 +51,7 @@ struct Call {
   Payload arguments;
   std::vector<std::string> failed_on;  // the devices of each attempt that has ended its process
   Clock::time_point failed_at;         // of the latest
-  bool has_lacked_memory = false;
+  std::uint8_t lacks_of_memory = 0;
 
   // Always false for a process without devices.
   [[nodiscard]] bool has_failed_on(std::string_view devices) const;

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "gpuherd/common/limits.hpp"
+#include "gpuherd/model/jobs/command_outcome.hpp"
 #include "gpuherd/python/native/pool_hosts.hpp"
 
 namespace gpuherd::python {
@@ -99,9 +100,16 @@ void Scaler::move_if_stuck(PoolProcess& process, const PoolJob::News& news) {
 void Scaler::note_end_of_initializer(PoolProcess& process) {
   std::optional<Answer> answer = process.take_initializers_answer();
   if (!answer || process.has_hit_cap()) return;
-  if (answer->outcome != Outcome::returned)
-    return note_failed_start(process, Outcome::raised, std::move(answer->value));
-  last_ready_ = timer_.now();
+  if (answer->outcome == Outcome::returned) {
+    last_ready_ = timer_.now();
+    lacks_of_memory_ = 0;
+  } else if (options_.shares_cards && tells_of_full_gpu(answer->value.pickle) &&
+             ++lacks_of_memory_ <= kMostLacksOfMemory * options_.most_processes) {
+    // The queue starts the next process only once a greedy neighbour has left room for it.
+    dismiss(process);
+  } else {
+    note_failed_start(process, Outcome::raised, std::move(answer->value));
+  }
 }
 
 bool Scaler::account_for_end(PoolProcess& process) {

@@ -69,7 +69,8 @@ class Scaler {
   std::uint64_t processes_started_ = 0;
   std::list<FailedStart> failed_starts_;
   std::set<std::string> told_refusals_;
-  std::size_t early_ends_ = 0;  // since a call was last answered
+  std::size_t early_ends_ = 0;       // since a call was last answered
+  std::size_t lacks_of_memory_ = 0;  // of initializers, since one last returned
   std::uint64_t answers_at_early_end_ = 0;
   Clock::time_point last_ready_;   // when an initializer last returned
   Clock::time_point last_demand_;  // when a call last waited

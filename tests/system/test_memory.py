@@ -208,7 +208,7 @@ def test_an_idle_warm_process_above_its_claim_is_ended(herd):
     until(lambda: herd.devices()[0]["warm_processes"] == 0, seconds=20)
 
 
-def test_a_pools_call_that_lacks_memory_on_a_shared_card_is_run_once_more(herd):
+def test_a_pools_call_or_initializer_that_lacks_memory_on_a_shared_card_is_run_again(herd):
     herd.run_script("""
     import os, gpuherd
     def fail(times):
@@ -216,7 +216,56 @@ def test_a_pools_call_that_lacks_memory_on_a_shared_card_is_run_once_more(herd):
             runs.write(".")
         if os.path.getsize(f"runs.{times}") <= times:
             raise RuntimeError("CUDA out of memory")
-    with gpuherd.Executor(1, memory="4GiB") as pool:
-        once, twice = pool.submit(fail, 1), pool.submit(fail, 2)
-        assert once.exception() is None and twice.exception()
+    with gpuherd.Executor(1, memory="4GiB", initializer=fail, initargs=[2]) as pool:
+        thrice, always = pool.submit(fail, 3), pool.submit(fail, 4)
+        assert thrice.exception() is None and always.exception()
     """)
+
+
+def test_a_job_that_is_crowded_out_again_and_again_gets_its_card_alone(herd):
+    attempt = f"{take_memory(1)}; {gate('try$GPUHERD_ATTEMPT')}; [ $GPUHERD_ATTEMPT = 4 ]"
+    victim = herd.submit(attempt, "--memory", "50GiB")
+    for number in (1, 2, 3):
+        herd.await_start(f"try{number}")
+        greedy = herd.submit(f"{take_memory(60)}; {gate('never')}", "--memory", "4GiB")
+        herd.await_reason(greedy, "suspended")
+        herd.call("cancel", greedy)
+        herd.open_gate(f"try{number}")
+    herd.await_start("try4")
+    assert herd.devices()[0]["reserved_bytes"] == 96 * GIB
+    herd.open_gate("try4")
+    herd.wait(victim)
+
+
+def suspend_for_excess(herd):
+    """Job 2 is, until the gate `a` is opened. Its second attempt succeeds at once."""
+    herd.submit(gate("a"), "--memory", "50GiB", "--devices", "0000:01:00.0")
+    herd.await_start("a")
+    herd.submit(
+        f"[ $GPUHERD_ATTEMPT = 2 ] || {{ {take_memory(60)}; {gate('b')}; }}", "--memory", "4GiB"
+    )
+    herd.await_reason(2, "suspended, and needs")
+
+
+def test_one_that_gave_way_and_cannot_be_restored_starts_over(herd):
+    (herd / "contexts/fail-Restore").touch()
+    suspend_for_excess(herd)
+    herd.open_gate("a")
+    assert herd.wait(2)[0]["attempts"] == 2
+
+
+def test_one_that_is_suspended_starts_over_elsewhere_if_its_card_breaks(herd, machine):
+    machine.update(card(2))
+    herd.call("pause", "--devices", "0000:02:00.0")
+    suspend_for_excess(herd)
+    herd.call("resume", "--devices", "0000:02:00.0")
+    machine.raise_xid(0, 79)
+    assert herd.wait(2)[0]["devices"] == ["0000:02:00.0"]
+
+
+def test_a_job_does_not_wait_for_ever_for_one_that_is_suspended_for_its_sake(herd):
+    inner = herd.write("inner.sh", f"{take_memory(70)}; {gate('b')}")
+    outer = herd.submit(
+        f"gpuherd wait $(gpuherd submit --memory 10GiB -- bash {inner})", "--memory", "40GiB"
+    )
+    until(lambda: "would wait for ever" in herd.call("logs", outer).stdout)

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <thread>
 
 #include <fmt/core.h>
 
@@ -29,7 +28,6 @@ void CommandRunner::run(const RunCommand& command, std::vector<Fd> attached,
   Children& children = supervisor_.children();
   children.expect_command(child.pid);
 
-  const Clock::time_point start = Clock::now();
   await_end(command, outcome);
   // This comes first, because the leftovers that gpuherd ends have not failed.
   if (children.command_status() == 0 && !command.has_terminal)
@@ -43,11 +41,6 @@ void CommandRunner::run(const RunCommand& command, std::vector<Fd> attached,
   if (supervisor_.is_terminated() &&
       (outcome.wait_status != 0 || outcome.cause == Cause::cancelled))
     outcome.cause = Cause::interrupted;
-  // The monitor has to see a neighbour's excess while this job still holds its claim.
-  constexpr std::chrono::milliseconds kTwoSamples{500};
-  if (command.shares_watched_card && outcome.cause == Cause::own_accord &&
-      outcome.wait_status != 0 && !supervisor_.mps().is_member())
-    std::this_thread::sleep_for(std::min<Clock::duration>(kTwoSamples, Clock::now() - start));
 }
 
 void CommandRunner::await_end(const RunCommand& command, CommandEnded& outcome) {

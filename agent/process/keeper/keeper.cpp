@@ -2,6 +2,8 @@
 
 #include <sys/wait.h>
 
+#include <thread>
+
 #include <fmt/core.h>
 
 #include "gpuherd/agent/process/keeper/command.hpp"
@@ -61,6 +63,7 @@ std::optional<RunCommand> Keeper::await_command() {
 
 CommandEnded Keeper::run(RunCommand& command, std::vector<Fd> attached) {
   CommandEnded outcome{command.attempt};
+  const auto start = Supervisor::Clock::now();
   supervisor_.begin_attempt(command);
   try {
     if (command.mps) supervisor_.mps().join(command, outcome);
@@ -76,6 +79,11 @@ CommandEnded Keeper::run(RunCommand& command, std::vector<Fd> attached) {
     outcome.wait_status = W_EXITCODE(failure.exit_code(), 0);
     outcome.problem = shortened(failure.what(), kLongestProblem);
   }
+  // The monitor has to see a neighbour's excess while this job still holds its claim.
+  constexpr Supervisor::Clock::duration kTwoSamples = std::chrono::milliseconds(500);
+  if (command.shares_watched_card && outcome.wait_status != 0 && !supervisor_.mps().is_member() &&
+      (outcome.cause == Cause::own_accord || outcome.cause == Cause::init_failed))
+    std::this_thread::sleep_for(std::min(kTwoSamples, Supervisor::Clock::now() - start));
   supervisor_.mps().judge(outcome);
   const bool is_spoiled = outcome.isolation != Isolation::none;
   if (outcome.stays_warm && (is_spoiled || stage_.needs_process_to_end(calls_.pid()))) {

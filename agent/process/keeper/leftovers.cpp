@@ -11,6 +11,7 @@
 
 #include "gpuherd/common/limits.hpp"
 #include "gpuherd/common/posix/helper_programs.hpp"
+#include "gpuherd/common/text/strings.hpp"
 
 namespace gpuherd {
 namespace {
@@ -23,6 +24,19 @@ std::uint64_t bytes_moved_by(pid_t pid) {
     if (name == "rchar:" || name == "wchar:") sum += count;
   }
   return sum;
+}
+
+// Nothing unless that process is `sleep`, for at most ten minutes.
+std::optional<std::chrono::seconds> short_sleep_of(pid_t pid) {
+  constexpr std::uint64_t kLongest = 600;
+  std::ifstream words(fmt::format("/proc/{}/cmdline", pid));
+  std::string time;
+  words.ignore(kKiB, '\0');
+  if (program_of(pid) != "sleep" || !std::getline(words, time, '\0')) return std::nullopt;
+  const std::uint64_t unit = time.ends_with('m') ? 60 : 1;
+  const auto count = parse_digits(time.substr(0, time.find_first_of(".sm")));
+  if (!count || *count > kLongest / unit) return std::nullopt;
+  return std::chrono::seconds(*count * unit);
 }
 
 bool is_below_this_process(pid_t pid) {
@@ -107,6 +121,15 @@ void Leftovers::start_watching() {
   next_look_ = Clock::now() + kMaxLeftoverIdle;
 }
 
+void Leftovers::note_delays() {
+  delayed_until_ = {};
+  for (const ProcessEntry& process : list()) {
+    const bool is_awaited = process.parent != getpid() && process.parent != warm_process_;
+    if (const auto time = is_awaited ? short_sleep_of(process.pid) : std::nullopt)
+      delayed_until_ = std::max(delayed_until_, Clock::now() + *time);
+  }
+}
+
 bool Leftovers::are_awaited(const RunCommand& command, const Environment& environment) {
   if (command.awaits_leftovers) return true;
   const Children& children = supervisor_.children();
@@ -116,13 +139,17 @@ bool Leftovers::are_awaited(const RunCommand& command, const Environment& enviro
     return is_following && !supervisor_.is_cancelled();
   if (is_following) return true;
 
-  if (!is_watching())
+  if (!is_watching()) {
     supervisor_.note_in_log(fmt::format("the {}; waiting for {}",
                                         command.call ? "call has returned" : "command has exited",
                                         describe()));
+    note_delays();
+  }
   if (!is_watching() || checkpointer_.is_suspended()) start_watching();
   if (Clock::now() < next_look_) return true;
-  if (!measure().shows_work_since(last_look_) && !have_work_on_gpu(environment)) return false;
+  if (Clock::now() >= delayed_until_ && !measure().shows_work_since(last_look_) &&
+      !have_work_on_gpu(environment))
+    return false;
   start_watching();
   return true;
 }

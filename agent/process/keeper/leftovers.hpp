@@ -52,6 +52,8 @@ class Leftovers {
   [[nodiscard]] Activity measure() const;
   // Their idle time counts from now.
   void start_watching();
+  // As in `(sleep 30; python train.py) &`. Later ones do not count, since a loop never ends.
+  void note_delays();
   bool have_work_on_gpu(const Environment& environment);
 
   Supervisor& supervisor_;
@@ -61,6 +63,7 @@ class Leftovers {
   pid_t warm_process_ = 0;
   pid_t latest_pid_ = 0;
   Activity last_look_;
+  Clock::time_point delayed_until_;
   Clock::time_point next_look_ = Clock::time_point::max();
 };
 

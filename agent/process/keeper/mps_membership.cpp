@@ -23,8 +23,11 @@ void MpsMembership::join(RunCommand& command, CommandEnded& outcome) {
   if (!news.damage.empty() || !news.problem.empty()) leave();
   if (!news.damage.empty()) throw StartFailure("an MPS server is being replaced", EAGAIN);
   if (!news.problem.empty()) {
-    if (order.is_own_server)
-      outcome.warnings.push_back(without_mps(shortened(news.problem, kLongestProblem / 2)));
+    const std::string problem = shortened(news.problem, kLongestProblem / 2);
+    outcome.warnings.push_back(order.is_own_server
+                                   ? without_mps(problem)
+                                   : "may have shared an MPS server that could not be watched: " +
+                                         problem);
     return;
   }
   pipe_folder_ = news.pipe_folder;

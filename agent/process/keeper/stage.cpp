@@ -109,7 +109,6 @@ void Stage::enter_copy(RunCommand& command) {
     }
     const std::string path = variables.get("PYTHONPATH").value_or("");
     variables.set("PYTHONPATH", path.empty() ? site : fmt::format("{}:{}", site, path));
-
     variables.set("GPUHERD_PROJECT", order.code.root);
     variables.set("GPUHERD_SNAPSHOT", prefix + order.code.root);
     variables.set("PWD", command.folder);
