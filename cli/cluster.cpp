@@ -53,10 +53,13 @@ int cluster_command(CommandLine& command_line) {
   std::optional<std::string> file;
   std::optional<std::string> record;
   std::vector<std::string> devices;
+  std::vector<std::string> assumed_old;
   bool resume = false;
   bool json = false;
   command_line.file(file, "A job file")
       .flag("--resume", resume, "Run only what has not succeeded, or has changed since")
+      .values("--assume-old", "PATTERN", assumed_old,
+              "Files whose changes are not to stop --resume")
       .value("--record", "FOLDER", record, "Where outcomes and logs go; FILE.run by default")
       .values("--devices", "all|DEVICE,...", devices, "The devices to use on each node")
       .json(json)
@@ -72,14 +75,15 @@ int cluster_command(CommandLine& command_line) {
   Interrupts interrupts({SIGUSR1, SIGUSR2});
   std::optional<ProgressLine> line(true);
   bool has_succeeded = true;
-  take_part_in_batch({*file, folder, resume, tell, progress_reporter(*line), interrupts.fd()},
-                     split_commas(devices), [&](std::uint64_t other_failures) {
-                       line.reset();
-                       has_succeeded = print_outcome(folder, json) && other_failures == 0;
-                       if (other_failures > 0)
-                         tell(fmt::format("{} that its jobs had submitted did not succeed",
-                                          counted(other_failures, "job")));
-                     });
+  take_part_in_batch(
+      {*file, folder, resume, assumed_old, tell, progress_reporter(*line), interrupts.fd()},
+      split_commas(devices), [&](std::uint64_t other_failures) {
+        line.reset();
+        has_succeeded = print_outcome(folder, json) && other_failures == 0;
+        if (other_failures > 0)
+          tell(fmt::format("{} that its jobs had submitted did not succeed",
+                           counted(other_failures, "job")));
+      });
   if (const int signal = interrupts.take(); signal != 0) return kExitForSignal + signal;
   return has_succeeded ? 0 : kExitJobFailed;
 }

@@ -105,8 +105,8 @@ int diff_command(CommandLine& line) {
     fail("name two jobs, or one to compare with its folder as it is now");
 
   Queue queue = choice.open();
-  const CodeStore store((queue.record().empty() ? queue.folder().path() : queue.record()) +
-                        "/code");
+  const CodeStore store(
+      code_store_in(queue.record().empty() ? queue.folder().path() : queue.record()));
   const Side one = side_of(queue, names[0]);
   Side other = names.size() == 2 ? side_of(queue, names[1]) : one;
   if (names.size() == 1) {

@@ -37,7 +37,7 @@ int run_command(CommandLine& line) {
   line.parse();
   Queue queue;
   Submission submission = read_submission(options, queue);
-  JobRanges jobs = resume.apply(queue, submission);
+  JobRanges jobs = resume.apply(queue, submission, options);
   const bool is_single =
       (options.command || options.call) && !options.makes_sweep() && jobs.empty();
   if (submission.jobs.empty() && jobs.empty()) return report_outcome(queue, {}, {}, options.json);

@@ -132,12 +132,20 @@ SubmitOptions::SubmitOptions(CommandLine& line, Form form) {
 }
 
 ResumeOption::ResumeOption(CommandLine& line) {
-  line.flag("--resume", is_given_, "Leave out the jobs whose work is done and still valid");
+  line.flag("--resume", is_given_, "Leave out the jobs whose work is done and still valid")
+      .values("--assume-old", "PATTERN", assumed_old_,
+              "Files whose changes are not to stop --resume");
 }
 
-JobRanges ResumeOption::apply(Queue& queue, Submission& submission) const {
+JobRanges ResumeOption::apply(Queue& queue, Submission& submission,
+                              const SubmitOptions& options) const {
+  if (!is_given_ && !assumed_old_.empty()) fail("--assume-old goes with --resume");
   if (!is_given_) return {};
-  const Resumption resumption = leave_out_done(queue, submission);
+  std::vector<std::string> assumed_old = assumed_old_;
+  for (const auto& source : {options.file, options.lines, options.each}) {
+    if (source) assumed_old.push_back(*source);
+  }
+  const Resumption resumption = leave_out_done(queue, submission, assumed_old);
   tell(resumption.text());
   return resumption.unfinished;
 }

@@ -39,10 +39,11 @@ class ResumeOption {
   explicit ResumeOption(CommandLine& line);
 
   // Returns the jobs in the queue that are still at work on what it has left out.
-  JobRanges apply(Queue& queue, Submission& submission) const;
+  JobRanges apply(Queue& queue, Submission& submission, const SubmitOptions& options) const;
 
  private:
   bool is_given_ = false;
+  std::vector<std::string> assumed_old_;
 };
 
 }  // namespace gpuherd

@@ -14,7 +14,7 @@ int submit_command(CommandLine& line) {
   line.parse();
   Queue queue = choice.open();
   Submission submission = read_submission(options, queue);
-  JobRanges jobs = resume.apply(queue, submission);
+  JobRanges jobs = resume.apply(queue, submission, options);
   if (!submission.jobs.empty()) {
     if (queue.started_dispatcher()) tell_notices(queue);
     tell_if_paused(queue);

@@ -12,6 +12,7 @@
 #include "gpuherd/model/jobs/input_stamps.hpp"
 #include "gpuherd/model/jobs/job_environment.hpp"
 #include "gpuherd/model/jobs/ordering.hpp"
+#include "gpuherd/model/jobs/possible_inputs.hpp"
 #include "gpuherd/model/jobs/script_words.hpp"
 
 namespace gpuherd {
@@ -41,10 +42,6 @@ void await_takeover(Queue& queue, const JobRanges& jobs) {
     std::this_thread::sleep_for(std::chrono::milliseconds(50));
 }
 
-std::int64_t microseconds_of(const timespec& time) {
-  return (time.tv_sec * 1'000'000) + (time.tv_nsec / 1000);
-}
-
 // Its result would be out of date, and a second job beside it would write the same files.
 void refuse_if_stale(const JobSpec& job, const Earlier& unfinished) {
   for (const std::string& path : files_named_by(job).paths) {
@@ -57,8 +54,8 @@ void refuse_if_stale(const JobSpec& job, const Earlier& unfinished) {
 }
 
 // By what they do, from the first to the latest.
-std::map<std::string, std::vector<Earlier>> earlier_jobs(Queue& queue,
-                                                         const Submission& submission) {
+std::map<std::string, std::vector<Earlier>> earlier_jobs(Queue& queue, const Submission& submission,
+                                                         PossibleInputs& possible_inputs) {
   std::set<std::string> names;
   for (const JobGroup& group : submission.groups) names.insert(group.name);
   JobRanges jobs;
@@ -72,6 +69,9 @@ std::map<std::string, std::vector<Earlier>> earlier_jobs(Queue& queue,
   queue.for_each_job_in_detail(jobs, [&](const JobReport& job, const JobDetails& details) {
     Earlier& one = earlier[key_of(details.spec)].emplace_back(
         Earlier{job.id, job.state, job.started_at, job.finished_at, job.submitted_at});
+    for (const AttemptReport& attempt : details.attempts)
+      possible_inputs.note_run(attempt.started_at,
+                               attempt.finished_at != 0 ? attempt.finished_at : INT64_MAX);
     if (!details.attempts.empty()) one.inputs = details.attempts.back().inputs;
     if (job.state == JobState::running) one.code_from = job.started_at;
     const auto* work = std::get_if<CommandWork>(&details.spec.work);
@@ -95,14 +95,14 @@ bool has_newer_input(const JobSpec& job, std::int64_t started_at) {
 
 class Resumer {
  public:
-  Resumer(Queue& queue, Submission& submission)
+  Resumer(Queue& queue, Submission& submission, const std::vector<std::string>& assumed_old)
       : queue_(queue),
         submission_(submission),
         shared_files_(named_by_several(submission.jobs)),
         siblings_(submission),
+        possible_inputs_(submission.jobs, assumed_old),
         stand_ins_(submission.jobs.size()) {
-    auto earlier = earlier_jobs(queue, submission);
-
+    auto earlier = earlier_jobs(queue, submission, possible_inputs_);
     std::map<std::string, std::size_t> twins;
     for (const JobSpec& job : submission.jobs) {
       const std::string key = key_of(job);
@@ -199,10 +199,13 @@ class Resumer {
   // Only one that it names counts, since any login brings some of its own.
   bool has_other_variable(const JobSpec& job, const Earlier& earlier) {
     const auto& work = std::get<CommandWork>(job.work);
-    return std::ranges::any_of(variables_changed_since(earlier), [&](const std::string& name) {
+    const std::set<std::string>& changed = variables_changed_since(earlier);
+    if (changed.empty()) return false;
+    const ScriptWords own = words_in_shell(join(work.arguments, " "));
+    const NamedFiles files = files_named_by(job);
+    return std::ranges::any_of(changed, [&](const std::string& name) {
       return !work.variables.get(name) &&
-             (words_in_shell(join(work.arguments, " ")).words.contains(name) ||
-              stamps_.have_word(files_named_by(job), name));
+             (own.words.contains(name) || stamps_.have_word(files, name));
     });
   }
 
@@ -236,6 +239,7 @@ class Resumer {
                    has_other_image(*command, earlier) || has_other_variable(job, earlier)
              : lacks_an_output(job) || has_newer_input(job, earlier.started_at));
     outdated_ += is_outdated ? 1 : 0;
+    if (!is_outdated) possible_inputs_.refuse_if_changed(job, earlier.started_at);
     return !is_outdated;
   }
 
@@ -277,6 +281,7 @@ class Resumer {
   std::set<std::string> shared_files_;
   SiblingIndex siblings_;
   InputStamps stamps_;
+  PossibleInputs possible_inputs_;
   std::vector<std::optional<Earlier>> stand_ins_;  // by position
   std::vector<std::size_t> new_positions_;
   std::map<Siblings, std::int64_t> ends_;
@@ -297,9 +302,10 @@ std::string Resumption::text() const {
           : fmt::format("; {} still in the queue", with_commas(count_jobs(unfinished))));
 }
 
-Resumption leave_out_done(Queue& queue, Submission& submission) {
+Resumption leave_out_done(Queue& queue, Submission& submission,
+                          const std::vector<std::string>& assumed_old) {
   if (!queue.record().empty()) fail("a batch is resumed with `gpuherd cluster --resume`");
-  return Resumer(queue, submission).apply();
+  return Resumer(queue, submission, assumed_old).apply();
 }
 
 }  // namespace gpuherd

@@ -14,6 +14,8 @@ struct Resumption {
 
 // Takes those jobs out of the submission that the queue has done, and whose work still stands, and
 // those that it has yet to finish. The others then wait for the queue's jobs in their place.
-Resumption leave_out_done(Queue& queue, Submission& submission);
+// See PossibleInputs for `assumed_old`.
+Resumption leave_out_done(Queue& queue, Submission& submission,
+                          const std::vector<std::string>& assumed_old);
 
 }  // namespace gpuherd

@@ -6,6 +6,7 @@
 #include "gpuherd/common/text/escape.hpp"
 #include "gpuherd/common/text/strings.hpp"
 #include "gpuherd/model/jobs/ordering.hpp"
+#include "gpuherd/model/jobs/possible_inputs.hpp"
 
 namespace gpuherd {
 
@@ -39,7 +40,36 @@ JobRanges run_to_end(Dispatcher& dispatcher, Sliced<JobRanges> request) {
   return ended->take();
 }
 
+namespace {
+
+// Its jobs may have gone on writing for a while, unless it ended with none of them running.
+std::int64_t end_of_last_run(const RecordFolder& record) {
+  constexpr std::int64_t kMinute = 60'000'000;
+  struct stat pulse{};
+  if (stat(record.pulse().c_str(), &pulse) != 0) return INT64_MAX;
+  try {
+    const auto last = decode<BatchPulse>(read_file(record.pulse(), kMaxMessageBytes));
+    if (last.has_ended && last.unfinished.empty()) return microseconds_of(pulse.st_mtim);
+  } catch (const Error&) {
+    // Another version has written it.
+  }
+  return microseconds_of(pulse.st_mtim) + kMinute;
+}
+
+// The changes before the last run were looked at when that began.
+void refuse_if_possible_input_changed(const Submission& job_file, const BatchOptions& options) {
+  std::vector<std::string> assumed_old = options.assumed_old;
+  assumed_old.insert(assumed_old.end(), {options.job_file, options.record_folder});
+  PossibleInputs possible_inputs(job_file.jobs, assumed_old);
+  const std::int64_t end = end_of_last_run({options.record_folder});
+  if (end == INT64_MAX) return;
+  for (const JobSpec& job : job_file.jobs) possible_inputs.refuse_if_changed(job, end);
+}
+
+}  // namespace
+
 void BatchAdmission::begin(Submission job_file, const BatchOptions& options) {
+  if (options.resume) refuse_if_possible_input_changed(job_file, options);
   admit(std::move(job_file), rank_0_, true, [&] { recorder_.open(options.resume); });
   for (AddedJobs& added : recorder_.journal().added_earlier()) {
     const std::string what =

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <filesystem>
+#include <fstream>
 
 #include "gpuherd/code/git.hpp"
 #include "gpuherd/code/source_files.hpp"
@@ -24,6 +25,17 @@ bool looks_like_code(const std::string& path) {
   std::error_code no_file;
   return is_source(path) ? std::filesystem::file_size(path, no_file) <= kMaxSourceBytes
                          : file_exists(path + "/__init__.py");
+}
+
+// SQLite keeps its journal beside the name that it was given, unless that is a symbolic link.
+bool is_of_database(const std::string& path) {
+  for (const char* ending : {".db", ".sqlite", ".sqlite3", "-journal", "-wal", "-shm"}) {
+    if (path.ends_with(ending)) return true;
+  }
+  constexpr std::string_view kHeader = "SQLite format 3";
+  std::string start(kHeader.size(), '\0');
+  std::ifstream(path).read(start.data(), kHeader.size());
+  return start == kHeader;
 }
 
 }  // namespace
@@ -66,7 +78,8 @@ bool DataLinks::is_stale(const std::string& path) const {
 void DataLinks::link(const std::string& path) {
   const std::string own = copy_.prefix() + path;
   const bool is_in_project = path.starts_with(copy_.code.root + "/");
-  if (is_in_project && inode_of(path) != 0 && ::link(path.c_str(), own.c_str()) == 0) {
+  if (is_in_project && inode_of(path) != 0 && !is_of_database(path) &&
+      ::link(path.c_str(), own.c_str()) == 0) {
     made_[path] = inode_of(own);
     return;
   }

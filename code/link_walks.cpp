@@ -1,11 +1,15 @@
 #include "gpuherd/code/link_walks.hpp"
 
 #include <algorithm>
+#include <array>
 #include <filesystem>
+#include <regex>
+#include <span>
 
 #include "gpuherd/common/fail.hpp"
 #include "gpuherd/common/posix/file.hpp"
 #include "gpuherd/common/shell/shell_text.hpp"
+#include "gpuherd/common/text/strings.hpp"
 
 namespace gpuherd {
 namespace {
@@ -18,13 +22,17 @@ bool has_any(const Words& call, std::initializer_list<std::string_view> options)
                              [&](const std::string& word) { return is_among(word, options); });
 }
 
+bool is_literal(const std::string& word) {
+  return word.find_first_of("$`") == std::string::npos;
+}
+
 // The paths below which it follows no link.
 Words walked_by_find(const Words& call) {
   if (has_any(call, {"-L", "-follow"})) return {};
   const bool follows_starts = has_any(call, {"-H"});
   Words paths;
-  for (std::size_t at = follows_starts ? 2 : 1; at < call.size() && !call[at].starts_with('-');
-       ++at)
+  for (std::size_t at = follows_starts || has_any(call, {"-P"}) ? 2 : 1;
+       at < call.size() && !call[at].starts_with('-'); ++at)
     paths.push_back(follows_starts || call[at].ends_with('/') ? call[at] + "/." : call[at]);
   return paths.empty() ? Words{"."} : paths;
 }
@@ -45,6 +53,28 @@ Words walked_by_tar(const Words& call) {
   const bool creates = has('c') || has_any(call, {"--create"});
   return creates && !has('h') && !has('C') ? paths : Words();
 }
+
+Words walked_by_grep(const Words& call) {
+  bool recurses = has_any(call, {"--recursive"});
+  Words paths;
+  for (const std::string& word : std::span(call).subspan(1)) {
+    if (!word.starts_with('-')) paths.push_back(word + "/.");
+    recurses |=
+        word.starts_with('-') && !word.starts_with("--") && word.find('r') != std::string::npos;
+  }
+  if (!recurses) return {};
+  // The first is the pattern.
+  return paths.size() > 1 ? Words(paths.begin() + 1, paths.end()) : Words{"."};
+}
+
+struct Walker {
+  std::string_view program;
+  Words (*starts_of)(const Words&);
+  std::string_view remedy;
+};
+constexpr std::array kWalkers{Walker{"find", walked_by_find, "find -L"},
+                              Walker{"tar", walked_by_tar, "tar --dereference"},
+                              Walker{"grep", walked_by_grep, "grep -R"}};
 
 bool is_linked(const fs::path& path, const std::string& root, const SourceFiles& sources) {
   std::error_code no_file;
@@ -75,12 +105,14 @@ std::string data_missed_from(const std::string& start, bool descends, const std:
 }
 
 struct Walk {
+  const Walker& walker;
   std::string folder;
   Words call;
 };
 
 // Also those in substitutions and subshells.
-void add_walks(std::string_view text, std::string folder, int depth, std::vector<Walk>& walks) {
+void add_walks(std::string_view text, std::string folder, const std::string& root, int depth,
+               std::vector<Walk>& walks) {
   constexpr int kDeepest = 4;
   const ShellText script(text);
   for (const ShellText::Command& command : script.commands()) {
@@ -88,37 +120,76 @@ void add_walks(std::string_view text, std::string folder, int depth, std::vector
       const std::size_t open = word.find_first_of("(`");
       const std::size_t close = word.find_last_of(")`");
       if (open < close && close != std::string_view::npos && depth < kDeepest)
-        add_walks(word.substr(open + 1, close - open - 1), folder, depth + 1, walks);
+        add_walks(word.substr(open + 1, close - open - 1), folder, root, depth + 1, walks);
     }
     Words call = command.call();
     std::ranges::transform(call, call.begin(), unquoted);
-    if (!call.empty() && is_among(call[0], {"cd", "pushd", "popd"})) {
-      const bool is_known = call.size() == 2 && !call[1].starts_with('/') &&
-                            call[1].find_first_of("$`~") == std::string::npos;
-      if (!is_known) return;
-      folder = path_under(folder, call[1]);
+    if (call.empty()) continue;
+    if (is_among(call[0], {"cd", "pushd", "popd"})) {
+      if (call.size() == 2 && (call[1].starts_with('/') || call[1].starts_with('~'))) return;
+      // A script that works out where to go mostly goes to the top of its project.
+      folder = call.size() == 2 && is_literal(call[1]) ? path_under(folder, call[1]) : root;
     }
-    if (!call.empty() && is_among(call[0], {"find", "tar"})) walks.push_back({folder, call});
+    // A line of a Makefile may begin with a mark.
+    const std::string program = call[0].substr(call[0].starts_with('@') ? 1 : 0);
+    const auto* walker = std::ranges::find(kWalkers, program, &Walker::program);
+    if (walker != kWalkers.end()) walks.push_back({*walker, folder, call});
   }
+}
+
+// A path that begins with a variable may be any of the values, or lie under the project's top.
+Words places_of(const std::string& start, const std::string& folder, const WalkingText& script) {
+  if (start.starts_with('/')) return {};
+  if (is_literal(start)) return {fmt::format("{}/{}", folder, start)};
+  if (!start.starts_with('$')) return {};
+  const std::size_t slash = std::min(start.find('/', start.find_last_of(")}") + 1), start.size());
+  const std::string rest = start.substr(slash);
+  Words places;
+  if (rest.size() > 2 || start.find("PWD") != std::string::npos ||
+      start.find("pwd") != std::string::npos)
+    places.push_back(folder + rest);
+  for (const std::string& value : script.values) {
+    if (value.find_first_not_of("./") != std::string::npos && !value.starts_with('/'))
+      places.push_back(fmt::format("{}/{}{}", folder, value, rest));
+  }
+  return places;
 }
 
 }  // namespace
 
-void refuse_walk_past_data(const std::string& name, std::string_view text,
-                           const std::string& folder, const std::string& root,
+bool may_walk(std::string_view text) {
+  return std::ranges::any_of(kWalkers, [&](const Walker& walker) {
+    return text == walker.program ||
+           text.find(fmt::format("{} ", walker.program)) != std::string_view::npos;
+  });
+}
+
+std::string walks_in_python(std::string_view source) {
+  static const std::regex kCall(
+      R"((system|popen|Popen|run|call|output)\(\s{0,80}\[?\s{0,80}f?["']((find|tar|grep)["' ][^\])\n]{0,500}))");
+  std::string text;
+  for (std::cregex_iterator call(source.begin(), source.end(), kCall), end; call != end; ++call) {
+    const std::string words = std::regex_replace(call->str(2), std::regex(R"(["',])"), " ");
+    text += std::regex_replace(words, std::regex(R"(\{)"), "$${") + "\n";
+  }
+  return text;
+}
+
+void refuse_walk_past_data(const WalkingText& script, const std::string& root,
                            const SourceFiles& sources) {
+  if (!may_walk(script.text)) return;
   std::vector<Walk> walks;
-  add_walks(text, folder, 0, walks);
-  for (const auto& [where, call] : walks) {
-    const bool is_find = call[0] == "find";
+  add_walks(script.text, script.folder, root, 0, walks);
+  for (const auto& [walker, folder, call] : walks) {
     const bool descends = std::ranges::search(call, Words{"-maxdepth", "1"}).empty();
-    for (const std::string& start : is_find ? walked_by_find(call) : walked_by_tar(call)) {
-      if (start.starts_with('/')) continue;
-      const std::string data =
-          data_missed_from(fmt::format("{}/{}", where, start), descends, root, sources);
-      if (!data.empty())
-        fail("{} would have {} pass over {}, which is a link in a snapshot; write `{}`", name,
-             call[0], data, is_find ? "find -L" : "tar --dereference");
+    for (const std::string& start : walker.starts_of(call)) {
+      for (const std::string& place : places_of(start, folder, script)) {
+        const std::string data = data_missed_from(
+            place, descends && (is_literal(start) || place == folder), root, sources);
+        if (!data.empty())
+          fail("{} would have {} pass over {}, which is a link in a snapshot; write `{}`",
+               script.name, walker.program, data, walker.remedy);
+      }
     }
   }
 }

@@ -126,9 +126,10 @@ ProjectData list_project_data(const std::string& root, const std::set<std::strin
       if (!add(names[at], false)) continue;
       const std::string folder = names[at];
       std::ranges::move(entries_of(root, folder, most), std::back_inserter(names));
-      if (names.size() > most + 1 && !is_among_outputs(top)) data.unlisted.push_back(folder);
+      if (names.size() <= most + 1 || is_among_outputs(top)) continue;
+      data.unlisted.push_back(folder);
+      add_samples(root, names, data.samples);
     }
-    if (names.size() > most + 1 && !is_among_outputs(top)) add_samples(root, names, data.samples);
   }
   data.stand_ins.reserve(all.size());
   for (auto& [name, one] : all) data.stand_ins.push_back(std::move(one));
@@ -137,6 +138,11 @@ ProjectData list_project_data(const std::string& root, const std::set<std::strin
 
 StandIns::StandIns(const CopyManifest& copy, const WayBack& way_back) : StandIns(copy) {
   made_.outbox = way_back.outbox;
+  // These are only links.
+  for (const std::string& name : way_back.hidden) {
+    if (copy.folders.contains(parent_of(path_under(root_, name))))
+      unlink(path_under(in_copy_, name).c_str());
+  }
   std::set<std::string> own;
   for (const StandIn& one : way_back.stand_ins) {
     const std::string parent = parent_of(path_under(root_, one.path));

@@ -65,4 +65,9 @@ std::string batch_allocation();
 
 std::string host_name();
 
+// Of a state folder, a batch's record, or what a host keeps for another's queue.
+inline std::string code_store_in(const std::string& folder) {
+  return folder + "/code";
+}
+
 }  // namespace gpuherd

@@ -32,6 +32,10 @@ struct stat inspect(int fd) {
   return status;
 }
 
+std::int64_t microseconds_of(const timespec& time) {
+  return (time.tv_sec * 1'000'000) + (time.tv_nsec / 1000);
+}
+
 bool file_exists(const std::string& path) {
   return access(path.c_str(), F_OK) == 0;
 }

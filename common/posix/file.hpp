@@ -18,6 +18,7 @@ Fd open_file(const std::string& path, int flags, mode_t mode = 0600);
 Fd duplicate(int fd);
 struct stat inspect(int fd);
 bool file_exists(const std::string& path);
+std::int64_t microseconds_of(const timespec& time);
 
 // Returns how many bytes were read: fewer than asked for only at the end of the file.
 std::size_t read_at(int fd, std::span<std::byte> into, std::uint64_t offset, std::string_view name);

@@ -1,16 +1,10 @@
 #include "gpuherd/dispatcher/server/pinner.hpp"
 
 #include "gpuherd/code/frozen_copy.hpp"
-#include "gpuherd/code/link_walks.hpp"
-#include "gpuherd/code/ways_out.hpp"
 #include "gpuherd/common/fail.hpp"
-#include "gpuherd/common/limits.hpp"
 #include "gpuherd/common/posix/file.hpp"
-#include "gpuherd/common/text/escape.hpp"
 #include "gpuherd/common/text/strings.hpp"
 #include "gpuherd/model/jobs/images.hpp"
-#include "gpuherd/model/jobs/named_files.hpp"
-#include "gpuherd/model/jobs/script_words.hpp"
 
 namespace gpuherd {
 
@@ -38,48 +32,6 @@ std::string Pinner::Wanted::describe() const {
 }
 
 namespace {
-
-// Any more of them are a data set, and no configs.
-constexpr std::size_t kMostNamedConfigs = 1000;
-
-void add_named(const JobSpec& job, Pinner::Wanted& wanted) {
-  constexpr std::size_t kMostWalks = 100;
-  const auto& work = std::get<CommandWork>(job.work);
-  bool is_script = work.shell.has_value();
-  for (const std::string& word : work.arguments) {
-    if (word.find("PYTHONPATH=") != std::string::npos) wanted.python_path_word = word;
-    if (wanted.walks.size() >= kMostWalks) continue;
-    if (is_among(word, {"find", "tar"}))
-      wanted.walks.emplace(work.folder, shell_line(work.arguments));
-    if (is_script &&
-        (word.find("find ") != std::string::npos || word.find("tar ") != std::string::npos))
-      wanted.walks.emplace(work.folder, word);
-    is_script |= is_among(word, {"-c", "-ec", "-lc"});
-  }
-  if (wanted.named.size() > kMostNamedConfigs) return;
-  for (std::string& path : files_named_by(job).paths) {
-    if (is_config(path) || is_shell_script(path)) wanted.named.insert(std::move(path));
-  }
-}
-
-SourceFiles sources_to_freeze(const CodeStore& store, const std::string& root,
-                              const std::string& folder, const Pinner::Wanted& wanted) {
-  std::set<std::string> named;
-  std::ranges::transform(wanted.named, std::inserter(named, named.end()), real_path);
-  SourceFiles sources =
-      store.list(root, named.size() <= kMostNamedConfigs ? named : std::set<std::string>());
-  refuse_new_python_path("the command", wanted.python_path_word, root);
-  for (const auto& [start, text] : wanted.walks)
-    refuse_walk_past_data("the command", text, real_path(start), root, sources);
-  for (const std::string& path : named) {
-    if (!is_shell_script(path) || !path.starts_with(root + "/") || !file_exists(path)) continue;
-    const std::string text = read_file(path, kGiB);
-    refuse_own_path(file_name_of(path), text, root, sources);
-    refuse_new_python_path(file_name_of(path), text, root);
-    refuse_walk_past_data(file_name_of(path), text, real_path(folder), root, sources);
-  }
-  return sources;
-}
 
 void for_each_path(KernelWork& kernel, const auto& change) {
   for (PathUse& use : kernel.real_paths) change(use.path);
@@ -148,7 +100,7 @@ Pinner::Wanted Pinner::wanted_by(Submit& request) const {
     if (setup_.settings.snapshot && !work->snapshot && !work->gives_way && !is_in_copy)
       work->snapshot = true;
     if (!work->container.empty() && !work->image) wanted.images.insert(work->container);
-    if (work->runs_snapshot() && !work->code) add_named(job, wanted);
+    if (work->runs_snapshot() && !work->code) wanted.plan.add(job);
     const bool is_as_before =
         before != nullptr && before->folder == work->folder && before->snapshot == work->snapshot;
     if (work->code || is_as_before) continue;
@@ -171,7 +123,7 @@ Pinner::Wanted Pinner::wanted_by(const JobEdit& edit, const JobRanges& jobs) con
       if (work == nullptr) continue;
       if (edit.renews_code() && work->runs_snapshot()) {
         wanted.frozen.insert(work->folder);
-        add_named(job, wanted);
+        wanted.plan.add(job);
       }
       if (edit.has_term("container") && !work->container.empty() &&
           wanted.images.insert(work->container).second)
@@ -185,7 +137,6 @@ Pins Pinner::take(const Setup& setup, const Wanted& wanted) {
   const CodeStore store(setup.code_store());
   Pins pins;
   std::map<std::string, Code> by_root;
-
   std::set<std::string> folders = wanted.frozen;
   folders.insert(wanted.recorded.begin(), wanted.recorded.end());
   for (const std::string& folder : folders) {
@@ -196,9 +147,9 @@ Pins Pinner::take(const Setup& setup, const Wanted& wanted) {
       const std::string root = work_tree.value_or(real_path(folder));
       if (root == "/") fail("that is the whole machine");
       if (!by_root.contains(root))
-        by_root[root] = store.store(
-            root, is_frozen ? sources_to_freeze(store, root, folder, wanted) : store.list(root),
-            setup.settings.fsync);
+        by_root[root] =
+            store.store(root, is_frozen ? wanted.plan.sources_of(store, root) : store.list(root),
+                        setup.settings.fsync);
       pins.codes.push_back({folder, by_root[root]});
     } catch (const Error& error) {
       if (is_frozen) fail("cannot take a snapshot of {}: {}", folder, error.what());

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "gpuherd/code/snapshot_plan.hpp"
 #include "gpuherd/dispatcher/server/projects.hpp"
 #include "gpuherd/dispatcher/store/store.hpp"
 #include "gpuherd/model/protocols/client_protocol.hpp"
@@ -12,9 +13,7 @@ class Pinner {
   struct Wanted {
     std::set<std::string> recorded;  // folders, for which a slow work tree is passed over
     std::set<std::string> frozen;
-    std::set<std::string> named;   // the configs and shell scripts that the frozen jobs name
-    std::string python_path_word;  // of one of their commands, which sets that variable
-    std::set<std::pair<std::string, std::string>> walks;  // folders and their `find` or `tar`
+    SnapshotPlan plan;
     std::set<std::string> images;
     Environment submitter;
 

@@ -21,7 +21,7 @@ class GuestFolder {
   static bool is_any_taken(const StateFolder& state);
 
   [[nodiscard]] const std::string& instance() const { return instance_; }
-  [[nodiscard]] std::string code_store() const { return path_ + "/code"; }
+  [[nodiscard]] std::string code_store() const { return code_store_in(path_); }
   // Stands for a project that this host has nothing of.
   [[nodiscard]] std::string project_for(const std::string& root) const;
   [[nodiscard]] FilePieces::Places files_of(const std::string& ticket) const;

@@ -9,6 +9,7 @@
 #include "gpuherd/common/posix/process.hpp"
 #include "gpuherd/common/text/strings.hpp"
 #include "gpuherd/hosts/guest_job.hpp"
+#include "gpuherd/hosts/own_data.hpp"
 #include "gpuherd/model/jobs/images.hpp"
 #include "gpuherd/model/settings.hpp"
 
@@ -36,39 +37,6 @@ void replace_root(CommandWork& work, const std::string& from, const std::string&
   if (!work.call) return;
   for (std::string* text : {&work.call->function, &work.call->init, &work.call->kwargs})
     replace(*text);
-}
-
-// The outermost folder of that path that has no code, or nothing.
-std::string data_folder_of(const std::string& path, const std::set<std::string>& code) {
-  for (std::size_t slash = 0; (slash = path.find('/', slash + 1)) != std::string::npos;) {
-    const auto next = code.lower_bound(path.substr(0, slash + 1));
-    if (next == code.end() || !next->starts_with(path.substr(0, slash + 1)))
-      return path.substr(0, slash);
-  }
-  return "";
-}
-
-void check_own_data(const Journey& journey, const std::string& root,
-                    const std::set<std::string>& code) {
-  for (const std::string& folder : journey.unlisted) {
-    if (!file_exists(path_under(root, folder)))
-      fail(
-          "it lacks {}, which has too many files to be shown by name; copy that there, or move "
-          "it out of the project",
-          split(folder, '/').front());
-  }
-  const auto compare = [&](const WayBack::StandIn& file) {
-    if (file.is_folder || file.written_at >= journey.has_data_until || is_among_outputs(file.path))
-      return;
-    const std::string folder = data_folder_of(file.path, code);
-    if (folder.empty() || !file_exists(path_under(root, folder))) return;
-    if (struct stat status{}; stat(path_under(root, file.path).c_str(), &status) != 0 ||
-                              std::cmp_not_equal(status.st_size, file.size))
-      fail("its own {} has no {} like this machine's; --hosts says that this does not matter",
-           folder, file.path.substr(folder.size() + 1));
-  };
-  std::ranges::for_each(journey.stand_ins, compare);
-  std::ranges::for_each(journey.samples, compare);
 }
 
 // Root can read a stand-in, which then shows only in its time of access.
@@ -136,12 +104,12 @@ void Preparation::arrive(CommandWork& work, const Journey& journey, const std::s
         (contents && read_file(path, kMaxSentFileBytes) != *contents))
       fail("{} is another file there, and data is not copied", named.path);
   }
-  check_own_data(journey, root, *code);
+  std::vector<std::string> hidden = compare_own_data(journey, root, *code);
   check_stand_ins_can_tell(journey, state_.path());
   replace_root(work, theirs, root);
   if (!(work.folder + "/").starts_with(root + "/"))
     fail("its folder {} is reached through a link; submit it from {}", work.folder, theirs);
-  work.on_behalf_of->way_back = {outbox, journey.stand_ins};
+  work.on_behalf_of->way_back = {outbox, journey.stand_ins, std::move(hidden)};
 }
 
 void Preparation::find_image(CommandWork& work, const Environment& variables) {

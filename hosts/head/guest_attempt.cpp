@@ -66,8 +66,7 @@ AttemptEnded outcome_from(const JobReport& report) {
     ended.result.warnings.push_back(
         fmt::format("was run {} times by its host, as it shared a card", report.attempts));
   ended.ran_out_of_memory =
-      report.state == JobState::failed &&
-      (tells_of_full_gpu(report.output_tail) || tells_of_full_gpu(report.reason));
+      report.state == JobState::failed && report.reason.starts_with(kRanOutOfMemory);
   if (report.result.size() <= 2 * kMaxResultBytes &&
       (report.result.empty() || is_result(report.result))) {
     ended.result.result = report.result;

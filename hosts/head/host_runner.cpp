@@ -36,7 +36,7 @@ Inbox::Places places_for(const StateFolder& folder, const Settings& settings,
   }
   if (work->nodes > 1) places.label = fmt::format("[{}] ", part.host);
   if (work->runs_snapshot() && work->code)
-    places.origin = {*work->code, folder.path() + "/code",
+    places.origin = {*work->code, code_store_in(folder.path()),
                      path_under(folder.incoming(), "from-" + digest(part.host)), job.id.value,
                      placed_at};
   return places;
@@ -136,7 +136,7 @@ void HostRunner::start(AttemptId attempt, const Start& order, JobDescription job
     auto& work = std::get<CommandWork>(here.spec.work = own->submission.jobs[0].work);
     work.log.clear();
     work.on_behalf_of->log = part->local->log();
-    work.on_behalf_of->code_store = folder_.path() + "/code";
+    work.on_behalf_of->code_store = code_store_in(folder_.path());
     work.on_behalf_of->result_file = folder_.result_file_of(here.id);
     part->is_ordered = true;
     try {
@@ -317,7 +317,7 @@ void HostRunner::send_code(Host& host, const std::string& id) {
   if (!packing_.emplace(host.id(), host.connection(), id).second) return;
   const auto packed = std::make_shared<std::string>();
   loop_.in_background(
-      [=, store = CodeStore(folder_.path() + "/code")] { *packed = store.pack(id); },
+      [=, store = CodeStore(code_store_in(folder_.path()))] { *packed = store.pack(id); },
       [=, this, node = host.id(), connection = host.connection()](const std::exception_ptr& error) {
         packing_.erase({node, connection, id});
         if (!scheduler_.nodes().contains(node)) return;
@@ -443,7 +443,6 @@ void HostRunner::finish(GuestAttempt& attempt) {
   events_.when_stored([this, ended] {
     for (const Part& part : ended->parts) {
       std::erase_if(unstored_, [&](const auto& entry) { return entry.second == part.ticket; });
-
       if (!part.local && scheduler_.nodes().contains(part.slot.node) &&
           around_.host(part.slot.node).is_up())
         around_.host(part.slot.node).send(Receipt{part.ticket});

@@ -6,6 +6,7 @@
 #include "gpuherd/common/fail.hpp"
 #include "gpuherd/common/posix/file.hpp"
 #include "gpuherd/common/text/strings.hpp"
+#include "gpuherd/hosts/own_data.hpp"
 #include "gpuherd/model/jobs/named_files.hpp"
 #include "gpuherd/model/jobs/path_uses.hpp"
 
@@ -49,6 +50,7 @@ Journey journey_of(const JobDescription& job) {
   journey.unlisted = std::move(data.unlisted);
   journey.samples = std::move(data.samples);
   if (job.spec.hosts.empty()) journey.has_data_until = job.submitted_at * 1000;
+  add_digests(journey, root);
   return journey;
 }
 

@@ -1,11 +1,11 @@
 #pragma once
 
-#include <chrono>
 #include <map>
 #include <set>
 #include <string>
 
 #include "gpuherd/model/jobs/named_files.hpp"
+#include "gpuherd/model/jobs/scripts.hpp"
 
 namespace gpuherd {
 
@@ -37,19 +37,6 @@ class InputStamps {
   [[nodiscard]] bool have_word(const NamedFiles& files, const std::string& word);
 
  private:
-  struct Contents {
-    std::string version;
-    std::string digest;
-    std::vector<std::string> imports;
-    std::set<std::string> words;
-  };
-  struct Imported {
-    std::chrono::steady_clock::time_point valid_until;
-    std::string stamp;
-    std::set<std::string> words;
-    std::map<std::size_t, std::string> files;  // by the numbers of their stamps
-  };
-
   // Of a file that scripts name. Jobs go by the names of their sweeps.
   struct Uses {
     std::set<std::string, std::less<>> readers;       // that have left it as it was
@@ -59,16 +46,12 @@ class InputStamps {
 
   bool has_named_file_changed(std::string_view sweep, std::size_t number, const Stamp& now,
                               const std::string& before);
-  // Null unless that is a file.
-  const Contents* contents_of(const std::string& path);
   // Empty if there is nothing. A folder or a pattern goes by the files that it has.
   Stamp stamp_of(const std::string& path, const std::string& own_folder);
-  std::string digest_of_configs(const std::string& folder);
-  const Imported& imported_by(const std::string& script, const std::string& folder);
+  Stamp stamp_of_spelled_out(const std::string& path, const std::string& own_folder);
 
   std::map<std::size_t, Uses> uses_;
-  std::map<std::string, Contents> contents_;
-  std::map<std::pair<std::string, std::string>, Imported> imported_;
+  Scripts scripts_;
 };
 
 }  // namespace gpuherd

@@ -9,6 +9,7 @@
 #include "gpuherd/common/limits.hpp"
 #include "gpuherd/common/posix/file.hpp"
 #include "gpuherd/common/text/strings.hpp"
+#include "gpuherd/model/jobs/script_words.hpp"
 
 namespace gpuherd {
 namespace {
@@ -87,6 +88,7 @@ std::vector<std::string> words_of(const CommandWork& command) {
 
 std::vector<std::string> with_lists_and_variables(std::vector<std::string> words,
                                                   const CommandWork& command) {
+  if (std::ranges::count(words, "./make") > 0) words.emplace_back("Makefile");
   for (const std::string& entry : command.variables.entries)
     words.push_back(entry.substr(entry.find('=') + 1));
   for (std::size_t at = 0, count = std::min(words.size(), kMostFiles); at < count; ++at) {
@@ -129,9 +131,9 @@ NamedFiles files_named_by(const JobSpec& job) {
 }
 
 bool is_surely_input(const std::string& path) {
-  constexpr std::array kEndings{".py",  ".sh",   ".bash", ".R",   ".jl",   ".pl", ".yaml",
-                                ".yml", ".toml", ".ini",  ".cfg", ".conf", ".gin"};
-  return (access(path.c_str(), X_OK) == 0 && !file_exists(path + "/.")) ||
+  constexpr std::array kEndings{".py", ".R", ".jl", ".pl"};
+  return (access(path.c_str(), X_OK) == 0 && !file_exists(path + "/.")) || is_shell_script(path) ||
+         is_settings_file(path) ||
          std::ranges::any_of(kEndings, [&](const char* ending) { return path.ends_with(ending); });
 }
 

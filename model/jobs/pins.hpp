@@ -34,18 +34,21 @@ struct WayBack {
     std::uint64_t size = 0;
     std::int64_t written_at = 0;  // in nanoseconds since 1970
     std::optional<std::string> contents;
+    std::string digest;  // of the contents, or empty
 
     bool operator==(const StandIn&) const = default;
     static auto fields(auto& self) {
-      return std::tie(self.path, self.is_folder, self.size, self.written_at, self.contents);
+      return std::tie(self.path, self.is_folder, self.size, self.written_at, self.contents,
+                      self.digest);
     }
   };
 
   std::string outbox;
-  std::vector<StandIn> stand_ins;  // a folder comes before those in it
+  std::vector<StandIn> stand_ins;   // a folder comes before those in it
+  std::vector<std::string> hidden;  // the host's own files and folders that stand-ins replace
 
   bool operator==(const WayBack&) const = default;
-  static auto fields(auto& self) { return std::tie(self.outbox, self.stand_ins); }
+  static auto fields(auto& self) { return std::tie(self.outbox, self.stand_ins, self.hidden); }
 };
 
 struct Image {

@@ -3,51 +3,148 @@
 #include <algorithm>
 #include <array>
 #include <cctype>
-#include <utility>
+#include <filesystem>
+
+#include "gpuherd/common/text/strings.hpp"
 
 namespace gpuherd {
 namespace {
 
-// `take` gets each run of the letters that paths and names have, and what stands around it.
-template <class Take>
-void for_each_word(std::string_view source, const Take& take) {
-  const auto is_of_word = [](unsigned char letter) {
-    return letter > 127 || std::isalnum(letter) != 0 || letter == '_' || letter == '.' ||
-           letter == '/' || letter == '-';
-  };
-  for (std::size_t start = 0, end = 0; start < source.size(); start = ++end) {
-    while (end < source.size() && is_of_word(source[end])) ++end;
-    if (end > start)
-      take(start > 0 ? source[start - 1] : ' ', std::string(source.substr(start, end - start)),
-           end < source.size() ? source[end] : ' ');
+bool is_of_name(unsigned char letter) {
+  return letter > 127 || std::isalnum(letter) != 0 || letter == '_';
+}
+
+bool is_of_word(char letter) {
+  return is_of_name(letter) || letter == '.' || letter == '/' || letter == '-';
+}
+
+bool ends_with_any(std::string_view text, std::initializer_list<std::string_view> ends) {
+  return std::ranges::any_of(ends, [&](std::string_view end) { return text.ends_with(end); });
+}
+
+// The length of the `{name}`, `%03d`, `$name` or `*` that the text begins with, or 0.
+std::size_t length_of_gap(std::string_view text) {
+  constexpr std::size_t kLongest = 80;
+  text = text.substr(0, kLongest);
+  if (text.starts_with('{') || text.starts_with("${")) {
+    const std::size_t end = text.find_first_of("}\n");
+    return end != std::string_view::npos && text[end] == '}' ? end + 1 : 0;
   }
+  if (text.starts_with('%')) {
+    const std::size_t end = text.find_first_not_of("0123456789.", 1);
+    return end != std::string_view::npos && is_among(text.substr(end, 1), {"s", "d", "i", "f", "g"})
+               ? end + 1
+               : 0;
+  }
+  if (text.starts_with('$'))
+    return std::find_if_not(text.begin() + 1, text.end(), is_of_name) - text.begin();
+  return text.starts_with('*') ? 1 : 0;
+}
+
+enum class Gaps : bool { end_words, become_stars };
+
+// `take` gets each run of the letters that paths and names have, and the text on both its sides.
+template <class Take>
+void for_each_word(std::string_view source, Gaps gaps, const Take& take) {
+  for (std::size_t start = 0, end = 0; start < source.size(); start = ++end) {
+    std::string word;
+    while (end < source.size()) {
+      const std::size_t gap = gaps == Gaps::become_stars ? length_of_gap(source.substr(end)) : 0;
+      if (gap == 0 && !is_of_word(source[end])) break;
+      word += gap > 0 ? '*' : source[end];
+      end += std::max<std::size_t>(gap, 1);
+    }
+    if (!word.empty()) take(source.substr(0, start), std::move(word), source.substr(end));
+  }
+}
+
+void add_module(std::string name, ScriptWords& found) {
+  std::ranges::replace(name, '.', '/');
+  found.modules.insert(std::move(name));
+}
+
+// As in Hydra's `_target_: models.net.Net`, where any start of it may be a module.
+void add_dotted_name(const std::string& word, ScriptWords& found) {
+  if (!has_ending(word) || word.find_first_of("/-") != std::string::npos) return;
+  for (std::size_t dot = 0; (dot = word.find('.', dot + 1)) != std::string::npos;)
+    add_module(word.substr(0, dot), found);
+  add_module(word, found);
+}
+
+void add_pattern(const std::string& word, ScriptWords& found) {
+  const std::size_t star = word.find('*');
+  if (star == std::string::npos || std::ranges::none_of(word, is_of_name)) return;
+  found.patterns.insert(word);
+  if (const std::size_t slash = word.rfind('/', star); slash != std::string::npos && slash > 1)
+    found.folders.insert(word.substr(0, slash));
 }
 
 }  // namespace
 
 bool is_shell_script(std::string_view path) {
-  return std::ranges::any_of(std::array{".sh", ".bash", ".zsh", ".sbatch", ".slurm"},
-                             [&](const char* ending) { return path.ends_with(ending); });
+  return ends_with_any(path, {".sh", ".bash", ".zsh", ".sbatch", ".slurm", "Makefile", ".mk"});
+}
+
+bool is_settings_file(std::string_view path) {
+  return ends_with_any(path, {".yaml", ".yml", ".toml", ".ini", ".cfg", ".conf", ".gin"});
+}
+
+bool has_ending(std::string_view path) {
+  const std::string ending = std::filesystem::path(path).extension();
+  return ending.size() > 1 && std::isalpha(static_cast<unsigned char>(ending[1])) != 0;
 }
 
 ScriptWords words_in_shell(std::string_view source) {
   ScriptWords found;
-  bool is_module = false;
-  for_each_word(source, [&](char before, std::string word, char /*after*/) {
-    if (before == '$') found.words.insert(word.substr(0, word.find_first_of("./-")));
-    found.words.insert(word);
-    if (!std::exchange(is_module, word == "-m")) return;
-    std::ranges::replace(word, '.', '/');
-    found.modules.insert(std::move(word));
-  });
+  for_each_word(source, Gaps::end_words,
+                [&](std::string_view before, std::string word, auto after) {
+                  const bool is_whole =
+                      !before.ends_with('$') && !before.ends_with('}') && length_of_gap(after) == 0;
+                  if (before.ends_with('$'))
+                    found.words.insert(word.substr(0, word.find_first_of("./-")));
+                  if (word == "make") found.words.insert("Makefile");
+                  if (before.ends_with('"') || before.ends_with('\'')) before.remove_suffix(1);
+                  if (before.ends_with(" -m ")) add_module(word, found);
+                  if (is_whole && ends_with_any(before, {"mkdir ", "mkdir -p "}))
+                    found.folders.insert(word);
+                  if (is_whole && ends_with_any(before, {">>", ">> ", "tee -a "}))
+                    found.added_to.insert(word);
+                  if (is_whole && before.ends_with("sqlite:") && word.starts_with("///"))
+                    found.added_to.insert(word.substr(3));
+                  add_dotted_name(word, found);
+                  found.words.insert(std::move(word));
+                });
+  for_each_word(
+      source, Gaps::become_stars,
+      [&](auto /*before*/, const std::string& word, auto /*after*/) { add_pattern(word, found); });
   return found;
 }
 
 ScriptWords words_in_python(std::string_view source) {
   ScriptWords found;
-  for_each_word(source, [&](char before, std::string word, char after) {
-    if (before == after && (before == '"' || before == '\'')) found.words.insert(std::move(word));
-  });
+  const auto take = [&](std::string_view before, std::string word, std::string_view after) {
+    const bool is_url = before.ends_with("sqlite:") && word.starts_with("///");
+    if (is_url && word.find('*') == std::string::npos) found.added_to.insert(word.substr(3));
+    if (!ends_with_any(before, {"\"", "'"}) || !after.starts_with(before.back())) return;
+    before.remove_suffix(1);
+    if (word.find('*') != std::string::npos) return add_pattern(word, found);
+    // As in `name + ".csv"`.
+    if (before.ends_with("+ ") || before.ends_with('+')) add_pattern("*" + word, found);
+    if (ends_with_any(before, {"makedirs(", "mkdir(", "Path(", "join("}) && !has_ending(word))
+      found.folders.insert(word);
+    const std::string_view rest = after.substr(1, after.find_first_of(")\n"));
+    const auto has_mode = [&](const char* mode) { return rest.find(mode) != std::string::npos; };
+    if (before.ends_with("sqlite3.connect(") ||
+        (ends_with_any(before, {"open(", "to_csv("}) &&
+         std::ranges::any_of(std::array{"\"a\"", "'a'", "\"a+\"", "'a+'"}, has_mode)))
+      found.added_to.insert(word);
+    if (before.ends_with("import_module(")) add_module(word, found);
+    add_dotted_name(word, found);
+    found.words.insert(std::move(word));
+  };
+  // Twice, since a dictionary with literals in it looks like a gap.
+  for_each_word(source, Gaps::end_words, take);
+  for_each_word(source, Gaps::become_stars, take);
   return found;
 }
 

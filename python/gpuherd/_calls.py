@@ -107,7 +107,7 @@ class _StoredCalls:
 
     def run(self, call: list[bytes]) -> str:
         if not call:
-            self._start()
+            self._sources.watch_reads_of(self._start)
             return ""
         *job, name, keywords = call
         self._surroundings.restore(dict(zip(_JOB_VARIABLES, job)))  # noqa: B905

@@ -88,17 +88,21 @@ class Queue:
         jobs: str | os.PathLike[str] | Mapping[str, Any] | Iterable[Mapping[str, Any]],
         *,
         resume: bool = False,
+        assume_old: Iterable[str | os.PathLike[str]] = (),
     ) -> list[int]:
         """Takes what a job file holds, or one job, or a job file's path. Returns the ids.
 
-        With `resume`, it leaves out the jobs whose work is done and still valid.
+        With `resume`, it leaves out the jobs whose work is done and still valid. `assume_old` has
+        patterns of files whose changes are not to stop that.
         """
+        is_one = isinstance(assume_old, str | os.PathLike)
+        old = [str(pattern) for pattern in ([assume_old] if is_one else assume_old)]
         if isinstance(jobs, str | os.PathLike):
-            ranges, doubts = self._queue.submit(os.fsencode(jobs), True, resume)
+            ranges, doubts = self._queue.submit(os.fsencode(jobs), True, resume, old)
         else:
             is_one_job = isinstance(jobs, Mapping) and "jobs" not in jobs
             ranges, doubts = self._queue.submit(
-                job_file_text([jobs] if is_one_job else jobs), False, resume
+                job_file_text([jobs] if is_one_job else jobs), False, resume, old
             )
         for doubt in doubts:
             warnings.warn(os.fsdecode(doubt), stacklevel=2)

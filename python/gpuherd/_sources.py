@@ -13,9 +13,12 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
     from types import ModuleType
+    from typing import Any
 
 # File times come from a clock that lags by up to this.
 _CLOCK_TICK_NS = 10_000_000
+# Each is looked at before every call.
+_MOST_READS = 1000
 
 
 def _version_of(path: str) -> tuple[int, int, int] | None:
@@ -24,6 +27,11 @@ def _version_of(path: str) -> tuple[int, int, int] | None:
     except OSError:
         return None
     return status.st_ctime_ns, status.st_ino, status.st_size
+
+
+def _is_own(path: str) -> bool:
+    others = os.path.dirname(os.__file__) + "/", "/proc/", "/sys/"
+    return "-packages/" not in path and not path.startswith(others)
 
 
 def _file_of(module: object) -> str:
@@ -82,15 +90,36 @@ class Sources:
         is_doubtful = version and self._looked_at - _CLOCK_TICK_NS <= version[0] <= time.time_ns()
         self._versions[path] = (0, 0, 0) if is_doubtful else version
 
+    def watch_reads_of(self, start: Callable[[], None]) -> None:
+        """What the imports and `init` read stays in the process, as weights and configs do."""
+        read: dict[str, tuple[int, int, int] | None] = {}
+        is_over = False
+
+        def hear(event: str, details: tuple[Any, ...]) -> None:
+            if is_over or event != "open" or len(read) >= _MOST_READS:
+                return
+            name, _, flags = details
+            if not isinstance(name, int) and flags & os.O_ACCMODE == os.O_RDONLY:
+                path = os.path.abspath(os.fsdecode(name))
+                if _is_own(path) and not path.endswith((".py", ".pyc")) and os.path.isfile(path):
+                    read.setdefault(path, _version_of(path))
+
+        sys.addaudithook(hear)
+        try:
+            start()
+        finally:
+            is_over = True
+        # The others were its own scratch files.
+        self._versions.update({path: then for path, then in read.items() if os.path.exists(path)})
+
     def note_imports(self) -> None:
         """Watches the user's own modules. Installed packages have too many files for that."""
         if len(sys.modules) == self._modules_seen:
             return
         self._modules_seen = len(sys.modules)
-        library = os.path.dirname(os.__file__) + "/"
         for path in {_file_of(module) for module in _modules()} - self._known:
             self._known.add(path)
-            if "-packages/" not in path and not path.startswith(library):
+            if _is_own(path):
                 self._watch(path)
 
     def have_changed(self) -> bool:

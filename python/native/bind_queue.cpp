@@ -36,7 +36,8 @@ JobRanges as_jobs(const Ranges& pairs) {
 }
 
 // Returns the jobs, and the warnings that they deserve.
-nb::tuple submit(Queue& queue, const nb::bytes& given, bool is_path, bool resume) {
+nb::tuple submit(Queue& queue, const nb::bytes& given, bool is_path, bool resume,
+                 std::vector<std::string> assumed_old) {
   const std::string source = as_text(given);
   Submitter submitter = Submitter::this_process();
   JobRanges jobs;
@@ -49,7 +50,8 @@ nb::tuple submit(Queue& queue, const nb::bytes& given, bool is_path, bool resume
     warnings = std::move(submission.warnings);
     std::ranges::move(check_commands(submission.jobs, submitter.environment),
                       std::back_inserter(warnings));
-    if (resume) jobs = leave_out_done(queue, submission).unfinished;
+    if (is_path) assumed_old.push_back(source);
+    if (resume) jobs = leave_out_done(queue, submission, assumed_old).unfinished;
     if (!submission.jobs.empty())
       jobs.push_back(queue.submit(std::move(submission), std::move(submitter)));
   }

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import os
 import shutil
+import tarfile
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
 
 _PATHS = (str, bytes, os.PathLike)
 _scandir, _islink, _rmtree = os.scandir, os.path.islink, shutil.rmtree
+_gettarinfo = tarfile.TarFile.gettarinfo
 
 
 def _is_data_link(path: Any) -> bool:
@@ -92,7 +94,18 @@ def rmtree(path: Any, *arguments: Any, **options: Any) -> None:
         _rmtree(path, *arguments, **options)
 
 
+def gettarinfo(
+    self: tarfile.TarFile, name: Any = None, arcname: Any = None, fileobj: Any = None
+) -> Any:
+    if fileobj is None and _is_data_link(name):
+        return _gettarinfo(
+            self, os.path.realpath(name), os.fspath(name) if arcname is None else arcname
+        )
+    return _gettarinfo(self, name, arcname, fileobj)
+
+
 def install() -> None:
+    tarfile.TarFile.gettarinfo = gettarinfo  # type: ignore[method-assign]
     rmtree.__dict__.update(_rmtree.__dict__)
     scandir = _Scan()
     os.supports_fd.add(scandir)

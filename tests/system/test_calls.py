@@ -348,3 +348,19 @@ def test_calls_without_devices_make_way_for_commands_too(herd):
     assert len({job["result"] for job in jobs}) <= len(os.sched_getaffinity(0))
     herd.submit(gate("a"), "--gpus", 0)
     herd.await_start("a")
+
+
+def test_a_process_is_not_reused_after_a_file_has_changed_that_it_read_at_its_start(herd):
+    herd.write(
+        "main.py",
+        "import os\nRATE = open('rate').read()\ndef rate():\n    return RATE, os.getpid()",
+    )
+    herd.write("rate", "1")
+
+    def call():
+        return herd.jobs("run", "--group", "rates", "--call", "main.py:rate")[0]["result"]
+
+    call()
+    assert call() == call()
+    herd.write("rate", "2")
+    assert call()[0] == "2"

@@ -3,6 +3,7 @@ import os
 import shutil
 import signal
 import subprocess
+import time
 from collections import Counter
 from pathlib import Path
 
@@ -220,3 +221,16 @@ def test_no_rank_leaves_before_the_jobs_of_all_have_had_their_grace(cluster, her
     launcher.communicate()
     assert (herd / "saved").exists()
     cluster.expect_nothing_left()
+
+
+def test_resume_is_refused_once_a_file_has_changed_that_a_script_may_have_read(cluster, herd):
+    (herd / "data").mkdir()
+    herd.write("data/1.txt", "old")
+    jobs = [{"command": ["sh", herd.write("work.sh", "cat data/$1.txt"), "1"]}]
+    cluster.run(jobs)
+    assert cluster.run(jobs, "--resume")[0]["resumed"]
+    time.sleep(0.05)
+    herd.write("data/1.txt", "new")
+    launcher = cluster.start(jobs, "--resume")
+    assert "data/1.txt has changed since" in launcher.communicate()[1]
+    assert cluster.run(jobs, "--resume", "--assume-old", "data")[0]["resumed"]

@@ -170,3 +170,37 @@ def test_a_host_with_only_a_part_of_the_data_is_passed_over_unless_it_is_named(a
     for host in ("login", "n1"):
         (away.own(host) / "project/data").rename(away.own(host) / "project/logs")
     away.wait(away.submit("true", "--snapshot"))
+
+
+def on_both(campus, name, here, there):
+    for host, text in (("n1", there), ("login", here)):
+        (campus.own(host) / "project" / name).parent.mkdir(parents=True, exist_ok=True)
+        (campus.own(host) / "project" / name).write_text(text)
+
+
+def test_a_host_with_other_data_of_the_same_size_or_with_more_is_passed_over(away):
+    def expect_refusal(reason):
+        job = away.submit("true", "--snapshot")
+        away.await_reason(job, reason)
+        away.call("cancel", job)
+
+    on_both(away, "data/a", "new", "old")
+    expect_refusal("its own data has no a like")
+    on_both(away, "data/a", "new", "new")
+    on_both(away, "data/large", "x" * 2**21, "x" * 2**21)
+    away.wait(away.submit("true", "--snapshot"))
+    os.utime(away.own("n1") / "project/data/large", (1, 1))
+    expect_refusal("its own data has no large like")
+    (away / "data/large").unlink()
+    expect_refusal("its own data has a large that")
+
+
+@pytest.mark.parametrize("name", ["checkpoints/best.pt", "best.pt"])
+def test_a_hosts_own_older_output_is_not_read_in_place_of_yours(away, name):
+    on_both(away, name, "new", "old")
+    away.write("look.sh", f"cat {name} > seen")
+    away.wait(away.submit("sh look.sh", "--snapshot"), code=1)
+    away.write("look.sh", f"echo newest > {name}")
+    away.wait(away.submit("sh look.sh", "--snapshot"))
+    assert (away / name).read_text() == "newest\n"
+    assert (away.own("n1") / "project" / name).read_text() == "old"

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import time
 
 import numpy as np
 import pytest
@@ -241,3 +242,55 @@ def test_a_queued_job_is_not_taken_for_one_with_another_variable(herd):
     for _ in range(2):
         herd.call(*words, env={"LR": "1"})
     assert "another value" in herd.call(*words, env={"LR": "2"}, code=2).stderr
+
+
+@pytest.mark.parametrize(
+    "read",
+    [
+        'open(f"data/{sys.argv[1]}.csv").read()',
+        'open("data/%s.csv" % sys.argv[1]).read()',
+        'open(os.path.join("data", sys.argv[1] + ".csv")).read()',
+        '[open(name).read() for name in glob.glob("data/*.csv")]',
+    ],
+)
+@pytest.mark.parametrize("options", [[], ["--snapshot"]])
+def test_it_is_refused_once_a_file_has_changed_whose_name_a_script_puts_together(
+    herd, read, options
+):
+    for folder in ("data", "out"):
+        (herd / folder).mkdir()
+    herd.write("data/a.csv", "1")
+    herd.write("data/b.csv", "1")
+    herd.write(
+        "work.py",
+        f'import glob, os, sys\nprint({read}, file=open(f"out/{{sys.argv[1]}}.txt", "w"))',
+    )
+    words = ["--resume", *options, "--sweep", "n=a,b", "--", "python3", "work.py", "{n}"]
+    time.sleep(0.05)
+    herd.call("run", *words)
+    assert "2 jobs done already" in herd.call("run", *words).stderr
+    herd.write("data/b.csv", "2")
+    assert "data/b.csv has changed since" in herd.call("run", *words, code=2).stderr
+    assert "2 jobs done already" in herd.call("run", "--assume-old", "data/*", *words).stderr
+    herd.call("run", *words[1:])
+    assert "2" in (herd / "out/b.txt").read_text()
+    assert "2 jobs done already" in herd.call("run", *words).stderr
+
+
+@pytest.mark.parametrize(
+    ("files", "words"),
+    [
+        ({"run.yaml": "_target_: net.Net"}, ["cat", "run.yaml"]),
+        ({"run.py": 'import importlib; importlib.import_module("net")'}, ["python3", "run.py"]),
+        ({"run.sh": "python3 -m net"}, ["sh", "run.sh"]),
+    ],
+)
+def test_it_sees_a_module_that_is_loaded_by_name(herd, files, words):
+    for name, text in {**files, "net.py": "depth = 1"}.items():
+        herd.write(name, text)
+    herd.call("run", "--resume", "--", *words)
+    herd.call("run", "--resume", "--", *words)
+    assert len(herd.jobs("status")) == 1
+    herd.write("net.py", "depth = 22")
+    herd.call("run", "--resume", "--", *words)
+    assert herd.job(2)["state"] == "succeeded"

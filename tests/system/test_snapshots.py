@@ -3,8 +3,10 @@
 import json
 import os
 import signal
+import sqlite3
 import subprocess
 import sys
+from contextlib import closing
 
 import pytest
 
@@ -431,3 +433,63 @@ def test_a_config_that_it_names_is_frozen_in_any_folder(project, name, other):
     job = project.submit(f"cat exp/{name}", *FROZEN)
     project.write(f"exp/{name}", "2")
     assert project.release(job) == "1"
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"go.sh": 'find "$1" -type f'},
+        {"go.sh": 'DATA=data\nfind "$DATA/" -type f; find ${DATA} -type f'},
+        {"go.sh": 'cd "$(dirname "$0")"\nfind . -name "*.bin"'},
+        {"go.sh": "grep -rl word ."},
+        {"go.sh": "sh inner.sh", "inner.sh": "find -P data -type f"},
+        {"go.sh": "make", "Makefile": "all:\n\t@tar cf all.tar data"},
+        {"go.sh": "python3 a.py", "a.py": 'subprocess.run(["find", "data", "-type", "f"])'},
+        {"go.sh": "python3 a.py", "a.py": 'os.system(f"tar cf all.tar {sys.argv[1]}")'},
+    ],
+)
+def test_a_walk_is_also_found_behind_variables_and_in_other_scripts(project, files):
+    for name, text in {**files, "data/deep/a.bin": ""}.items():
+        project.write(name, text)
+    words = ["submit", "--snapshot", "--", "sh", "go.sh", "data"]
+    assert "pass over" in project.call(*words, code=2).stderr
+
+
+def test_an_archive_made_by_python_has_the_data(project):
+    project.write("data/deep/a.bin", "")
+    project.write(
+        "pack.py", "import tarfile\nwith tarfile.open('all.tar', 'w') as t: t.add('data')"
+    )
+    project.run("python3 pack.py; tar tf all.tar | grep -x data/deep/a.bin", "--snapshot")
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "open('all.csv', 'a').write('row')",
+        "sqlite3.connect('all.csv', isolation_level=None).execute('vacuum')",
+    ],
+)
+def test_a_file_that_several_jobs_add_to_must_be_there(project, line):
+    project.write("add.py", f"import sqlite3\n{line}")
+    words = ["run", "--snapshot", "--sweep", "i=1,2", "--", "python3", "add.py", "{i}"]
+    assert "several jobs add to all.csv" in project.call(*words, code=2).stderr
+    project.write("all.csv", "")
+    project.call(*words)
+    assert [path.name for path in project.root.glob("all*")] == ["all.csv"]
+
+
+def test_jobs_that_share_a_database_share_its_journal(project):
+    project.write(
+        "add.py",
+        """
+        import sqlite3
+        db = sqlite3.connect("runs.db", timeout=60, isolation_level=None)
+        for _ in range(100):
+            db.execute("insert into runs values (1)")
+        """,
+    )
+    with closing(sqlite3.connect(project / "runs.db")) as db:
+        db.executescript("pragma journal_mode = wal; create table runs (n)")
+        project.call("run", "--snapshot", "--sweep", "i=1..3", "--", "python3", "add.py", "{i}")
+        assert db.execute("select count(*) from runs").fetchone() == (300,)

@@ -23,7 +23,7 @@ def launch(work):
 
 def test_a_job_lasts_while_what_it_has_started_works_and_ends_what_only_idles(herd, machine):
     """All at once, since each takes over ten seconds."""
-    machine.update(card(1, load=90), *(card(bus) for bus in (2, 3, 4, 5)))
+    machine.update(card(1, load=90), *(card(bus) for bus in (2, 3, 4, 5, 6)))
     on_gpu = f"{take_memory(1)}; exec sleep {{}}"
     burn = (
         "import time\nend = time.time() + 13\nwhile time.time() < end: time.sleep(0.01); 3**99999"
@@ -35,12 +35,13 @@ def test_a_job_lasts_while_what_it_has_started_works_and_ends_what_only_idles(he
         launch("python3 burn.py; touch computed"),
         launch("for i in $(seq 13); do sleep 1; done; touch stepped"),
         {"command": "(sleep 13; touch waited) &"},
+        launch("sleep 13; touch delayed"),
     ]
     ended = herd.run(*jobs)
     idled = ["left sleep running, which gpuherd ended after it had idled for 10.0 s"]
-    assert [job["warnings"] for job in ended] == [[], idled, [], [], []]
+    assert [job["warnings"] for job in ended] == [[], idled, [], [], [], []]
     assert ended[0]["seconds"] > 14
-    assert all((herd / name).exists() for name in ("computed", "stepped", "waited"))
+    assert all((herd / name).exists() for name in ("computed", "stepped", "waited", "delayed"))
     assert "the command has exited; waiting for sh" in herd.call("logs", 3).stdout
 
 

@@ -1,0 +1,171 @@
+#include "gpuherd/model/jobs/scripts.hpp"
+
+#include <filesystem>
+
+#include <fmt/core.h>
+
+#include "gpuherd/common/error.hpp"
+#include "gpuherd/common/limits.hpp"
+#include "gpuherd/common/posix/file.hpp"
+#include "gpuherd/common/text/strings.hpp"
+#include "gpuherd/model/jobs/python_imports.hpp"
+
+namespace gpuherd {
+namespace {
+
+// A smaller file goes by its contents, so that a checkout or a copy does not count as a change.
+constexpr std::uint64_t kMostBytesRead = kMiB;
+constexpr std::size_t kMostRemembered = 4096;
+constexpr std::size_t kMostPathsTried = 20'000;
+
+// A script's own folder counts as well as the job's.
+void add_files_named(const ScriptWords& words, const std::string& script, const std::string& folder,
+                     std::map<std::size_t, std::string>& files) {
+  constexpr std::size_t kMost = 200;
+  const auto add = [&](const std::string& word) {
+    for (const auto& [base, name] :
+         {std::pair(folder, word),
+          std::pair(parent_of(script), file_name_of(script) + " " + word)}) {
+      // Settings are full of dotted names, and seldom name an output.
+      if (files.size() < kMost &&
+          (!is_settings_file(script) || file_exists(path_under(base, word))))
+        files.try_emplace(std::stoul(digest(name).substr(0, 8), nullptr, 16),
+                          path_under(base, word));
+    }
+  };
+  for (const std::string& word : words.words) {
+    if (has_ending(word)) add(word);
+  }
+  for (const std::string& word : words.folders) {
+    if (!word.starts_with('-')) add(word + "/");
+  }
+}
+
+// Where Python may find a module that `importer` names, in a job of that script and folder.
+std::vector<std::string> places_of_module(const std::string& module, const std::string& importer,
+                                          const std::string& script, const std::string& folder) {
+  const std::vector bases =
+      module.starts_with('.')
+          ? std::vector{parent_of(importer)}
+          : std::vector{parent_of(script), parent_of(importer), folder, folder + "/src"};
+  std::vector<std::string> paths;
+  for (const std::string& base : bases) {
+    for (const char* ending : {".py", "/__init__.py"})
+      paths.push_back(path_under(base, module + ending));
+  }
+  return paths;
+}
+
+void add_configs_under(const std::string& folder, std::set<std::string>& configs) {
+  constexpr std::size_t kMostLookedAt = 2048;
+  std::vector paths{folder};
+  for (std::size_t at = 0; at < std::min(paths.size(), kMostLookedAt); ++at) {
+    const std::string path = paths[at];
+    configs.insert(std::filesystem::path(path).lexically_normal());
+    for (const std::string& name : list_folder(path)) {
+      if (!name.starts_with('.') && name != "__pycache__") paths.push_back(path_under(path, name));
+    }
+  }
+}
+
+// The files in folders of configs are added to `configs` too.
+std::vector<std::string> paths_after(const std::string& path, const ScriptWords& words,
+                                     const std::string& script, const std::string& folder,
+                                     std::set<std::string>& configs) {
+  std::vector<std::string> paths;
+  for (const std::string& module : words.modules)
+    std::ranges::move(places_of_module(module, path, script, folder), std::back_inserter(paths));
+  std::set<std::string> found;
+  for (const std::string& word : words.words) {
+    for (const std::string& base : {folder, parent_of(path)}) {
+      if (Scripts::is_followed(word)) paths.push_back(path_under(base, word));
+      if (!is_settings_file(path) &&
+          is_among(file_name_of(word), {"conf", "config", "configs", "cfg"}))
+        add_configs_under(path_under(base, word), found);
+    }
+  }
+  paths.insert(paths.end(), found.begin(), found.end());
+  configs.merge(found);
+  return paths;
+}
+
+}  // namespace
+
+std::string time_and_size(const struct stat& status) {
+  return fmt::format("{}.{}.{}", status.st_size, status.st_mtim.tv_sec, status.st_mtim.tv_nsec);
+}
+
+bool Scripts::is_followed(std::string_view path) {
+  return path.ends_with(".py") || is_shell_script(path) || is_settings_file(path);
+}
+
+const Scripts::Contents* Scripts::contents_of(const std::string& path) {
+  struct stat status{};
+  // A stand-in for another host's data can only be written.
+  if (stat(path.c_str(), &status) != 0 || !S_ISREG(status.st_mode) || (status.st_mode & 0444) == 0)
+    return nullptr;
+  const std::string time = time_and_size(status);
+  if (contents_.size() == kMostRemembered) contents_.clear();
+  Contents& contents = contents_[path];
+  if (contents.version == time) return &contents;
+  contents = {.version = time, .digest = time};
+  if (std::cmp_greater(status.st_size, kMostBytesRead)) return &contents;
+  try {
+    const std::string text = read_file(path, kMostBytesRead);
+    contents.digest = digest(text);
+    if (path.ends_with(".py")) {
+      contents.words = words_in_python(text);
+      for (std::string& module : imports_in(text)) contents.words.modules.insert(std::move(module));
+    } else if (is_followed(path)) {
+      contents.words = words_in_shell(text);
+    }
+  } catch (const Error&) {
+    return &contents;
+  }
+  return &contents;
+}
+
+Scripts::Reach Scripts::follow(const std::string& script, const std::string& folder) {
+  Reach reach;
+  std::set<std::string> tried{script};
+  std::set<std::string> configs;
+  std::map<std::string, std::string> digests;
+  for (std::vector open{script}; !open.empty() && tried.size() < kMostPathsTried;) {
+    const std::string path = std::move(open.back());
+    open.pop_back();
+    const Contents* contents = contents_of(path);
+    if (contents == nullptr) continue;
+    digests[path] = contents->digest;
+    for (const std::string& next : paths_after(path, contents->words, script, folder, configs)) {
+      const auto [entry, is_new] = tried.insert(std::filesystem::path(next).lexically_normal());
+      if (is_new) open.push_back(*entry);
+    }
+    for (const auto kind : {&ScriptWords::words, &ScriptWords::patterns, &ScriptWords::added_to})
+      (reach.words.*kind).insert((contents->words.*kind).begin(), (contents->words.*kind).end());
+    add_files_named(contents->words, path, folder, reach.files);
+  }
+  // In an order that is the same in a frozen copy, which has other paths.
+  std::set<std::string> code;
+  for (const auto& [path, own] : digests) {
+    reach.paths.insert(path);
+    // Elsewhere a job may have written it, which the stamp of that file tells.
+    if (path != script && (!is_settings_file(path) || configs.contains(path)))
+      code.insert(file_name_of(path) + own);
+  }
+  reach.digest = digest(join({code.begin(), code.end()}, "")).substr(0, 16);
+  return reach;
+}
+
+const Scripts::Reach& Scripts::reach_of(const std::string& script, const std::string& folder) {
+  const auto began = std::chrono::steady_clock::now();
+  if (known_.size() == kMostRemembered) known_.clear();
+  Known& known = known_[{script, folder}];
+  if (began < known.valid_until) return known.reach;
+  known.reach = follow(script, folder);
+  // Calls may come every few microseconds. A stamp that is too old can only have a job run again.
+  const auto now = std::chrono::steady_clock::now();
+  known.valid_until = now + (20 * (now - began));
+  return known.reach;
+}
+
+}  // namespace gpuherd
