@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <filesystem>
+#include <thread>
 
 #include "gpuherd/code/code_store.hpp"
 #include "gpuherd/code/outputs.hpp"
@@ -15,6 +16,17 @@
 
 namespace gpuherd {
 namespace {
+
+// Files get their times from a clock that lags by a tick, so a write could seem older than `time`.
+void await_file_clock(const timespec& time) {
+  constexpr int kLongestLagMs = 20;
+  timespec coarse{};
+  for (int waited = 0; waited < kLongestLagMs; ++waited) {
+    clock_gettime(CLOCK_REALTIME_COARSE, &coarse);
+    if (std::pair(coarse.tv_sec, coarse.tv_nsec) >= std::pair(time.tv_sec, time.tv_nsec)) return;
+    std::this_thread::sleep_for(std::chrono::milliseconds(1));
+  }
+}
 
 // Empty if somebody else has it, or it has gone.
 Fd try_to_lock(const std::string& slot) {
@@ -110,6 +122,7 @@ void FrozenCopy::begin(std::uint64_t job, bool follows_others) {
     manifest_.save();
   }
   links_->refresh(written);
+  await_file_clock(now);
 }
 
 void FrozenCopy::release(bool is_untouched) {

@@ -384,7 +384,7 @@ def test_a_shell_script_that_would_leave_the_copy_is_refused(project, line, mend
         ("for f in $(find ./data -type f); do echo $f; done", "cd data && find . -type f"),
         ('echo "$(find data -type f)"', "find data/deep -type f"),
         ("find -H . -name '*.bin'", "find -H data -type f"),
-        ("find .", "find . -maxdepth 1; cd $(echo data) && tar cf - . | tar tf -"),
+        ("find .", "find . -maxdepth 1; cd data && tar cf - . | tar tf -"),
         ("find ../beside -type f", "find -L ../beside -type f"),
         ("tar cf - data/ | tar tf -", "tar --dereference -cf - data | tar tf -"),
         ("tar -c -f - . | tar tf -", "tar chf - . | tar tf -"),
