@@ -80,6 +80,26 @@ bool check_background(const ShellText& text, bool waits, Insertions& insertions)
          has([](const Command& command) { return closes_compound(command.program()); });
 }
 
+// The exit code of a <(…) means nothing, but one that outlives its shell looks like any orphan.
+void excuse_process_substitutions(const ShellText& text, Insertions& insertions) {
+  for (const Command& command : text.commands()) {
+    // Then the text may ask for that code.
+    if (command.program() == "wait" && command.call().size() > 1) return;
+  }
+  for (const Command& command : text.commands()) {
+    std::size_t at = command.start;
+    for (const std::string& word : command.words) {
+      at = text.text().find(word, at);
+      if (at == std::string_view::npos) break;
+      if (const std::size_t open = word.find('('); open != std::string::npos && open > 0 &&
+                                                   word[open - 1] == '<' &&
+                                                   word.find_first_of("'\"\\`") > open)
+        insertions[at + open + 1] += "trap 'exit 0' EXIT; ";
+      at += word.size();
+    }
+  }
+}
+
 }  // namespace
 
 void ShellCall::hide_script() {
@@ -102,10 +122,7 @@ ShellCall call_for(const CommandWork& work) {
   Insertions insertions;
   if (!text.has_here_document())
     call.awaits_leftovers = check_background(text, ends_in_background(text.commands()), insertions);
-  // The shell must stay to reap a <(…), whose exit code means nothing.
-  if (insertions.empty() && !text.has_here_document() &&
-      text.text().find("<(") != std::string_view::npos)
-    insertions[text.text().size()] = "\nexit";
+  if (!text.has_here_document()) excuse_process_substitutions(text, insertions);
   if (work.uses_default_shell()) call.arguments = {bash(), "--norc", "-o", "pipefail", "-c", ""};
   std::string& script = call.arguments.back() = "";
   std::size_t copied = 0;

@@ -72,8 +72,16 @@ def test_a_helper_that_the_command_itself_ends_is_no_failure(herd, kill):
     assert job["warnings"] == []
 
 
-def test_the_exit_code_of_a_process_substitution_means_nothing(herd):
-    assert herd.run({"command": "diff <(grep absent /dev/null) /dev/null"})[0]["exit_code"] == 0
+@pytest.mark.parametrize(
+    "command",
+    [
+        "diff <(grep absent /dev/null) /dev/null",
+        "cat < <(exec >&-; sleep 0.2; exit 1)",
+        "test \"$(echo '<(a)')\" = '<'\\(a')'",
+    ],
+)
+def test_the_exit_code_of_a_process_substitution_means_nothing(herd, command):
+    assert herd.run({"command": command})[0]["exit_code"] == 0
 
 
 def test_what_an_on_end_has_left_may_still_print(herd):
