@@ -123,7 +123,12 @@ void Claims::give_way(QueuedJob& job, std::uint64_t bytes) {
   const Allocation& allocation = *scheduler_.find(job.work);
   if (!job.is<phase::Running>()) return;
   if (allocation.preemption == Preemption::by_rank) return scheduler_.revoke(job.work);
-  if (!suspensions_.why_not_suspended(job).empty())
+  // It could never come back beside a job that waits for it.
+  const bool would_be_stuck = job.terms.depth > 0 && !scheduler_.waiters().empty() &&
+                              std::ranges::any_of(allocation.slot.devices, [&](DeviceIndex device) {
+                                return bytes > room_for(job, device);
+                              });
+  if (would_be_stuck || !suspensions_.why_not_suspended(job).empty())
     return suspensions_.evict(job, Eviction::outgrown);
   job.status.reason = "was suspended for " + use_of(bytes, allocation);
   seen_[job.work].was_suspended = true;

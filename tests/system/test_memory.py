@@ -224,10 +224,10 @@ def test_a_pools_call_or_initializer_that_lacks_memory_on_a_shared_card_is_run_a
 
 def test_a_job_that_is_crowded_out_again_and_again_gets_its_card_alone(herd):
     attempt = f"{take_memory(1)}; {gate('try$GPUHERD_ATTEMPT')}; [ $GPUHERD_ATTEMPT = 4 ]"
-    victim = herd.submit(attempt, "--memory", "50GiB")
+    victim = herd.submit(attempt, "--memory", "95GiB")
     for number in (1, 2, 3):
         herd.await_start(f"try{number}")
-        greedy = herd.submit(f"{take_memory(60)}; {gate('never')}", "--memory", "4GiB")
+        greedy = herd.submit(f"{take_memory(2)}; {gate('never')}", "--memory", "100MiB")
         herd.await_reason(greedy, "suspended")
         herd.call("cancel", greedy)
         herd.open_gate(f"try{number}")
@@ -239,10 +239,10 @@ def test_a_job_that_is_crowded_out_again_and_again_gets_its_card_alone(herd):
 
 def suspend_for_excess(herd):
     """Job 2 is, until the gate `a` is opened. Its second attempt succeeds at once."""
-    herd.submit(gate("a"), "--memory", "50GiB", "--devices", "0000:01:00.0")
+    herd.submit(gate("a"), "--memory", "95GiB", "--devices", "0000:01:00.0")
     herd.await_start("a")
     herd.submit(
-        f"[ $GPUHERD_ATTEMPT = 2 ] || {{ {take_memory(60)}; {gate('b')}; }}", "--memory", "4GiB"
+        f"[ $GPUHERD_ATTEMPT = 2 ] || {{ {take_memory(2)}; {gate('b')}; }}", "--memory", "100MiB"
     )
     herd.await_reason(2, "suspended, and needs")
 
@@ -256,16 +256,24 @@ def test_one_that_gave_way_and_cannot_be_restored_starts_over(herd):
 
 def test_one_that_is_suspended_starts_over_elsewhere_if_its_card_breaks(herd, machine):
     machine.update(card(2))
-    herd.call("pause", "--devices", "0000:02:00.0")
+    herd.call("pause", "0000:02:00.0")
     suspend_for_excess(herd)
-    herd.call("resume", "--devices", "0000:02:00.0")
+    herd.call("resume", "0000:02:00.0")
     machine.raise_xid(0, 79)
     assert herd.wait(2)[0]["devices"] == ["0000:02:00.0"]
 
 
-def test_a_job_does_not_wait_for_ever_for_one_that_is_suspended_for_its_sake(herd):
-    inner = herd.write("inner.sh", f"{take_memory(70)}; {gate('b')}")
-    outer = herd.submit(
-        f"gpuherd wait $(gpuherd submit --memory 10GiB -- bash {inner})", "--memory", "40GiB"
-    )
-    until(lambda: "would wait for ever" in herd.call("logs", outer).stdout)
+@pytest.mark.parametrize(
+    ("before", "message"),
+    [("true", "was stopped for using"), (gate("a"), "would wait for ever")],
+    ids=["waits-first", "waits-later"],
+)
+def test_a_job_does_not_wait_for_ever_for_one_that_gives_way_to_it(herd, before, message):
+    inner = herd.write("inner.sh", f"sleep 0.5; {take_memory(2)}; {gate('b')}")
+    submit = f"gpuherd submit --memory 100MiB -- bash {inner}"
+    outer = herd.submit(f"{submit}; {before}; gpuherd wait 2", "--memory", "95GiB")
+    if before != "true":
+        herd.await_start("b")
+        herd.await_reason(2, "suspended, and needs")
+        herd.open_gate("a")
+    until(lambda: message in herd.call("logs", outer).stdout, seconds=60)

@@ -24,11 +24,13 @@ def resume(herd):
     for name in "abc":
         herd.write(name, "1")
 
+    herd.write("runs", "")
+
     def again(*options, code=0):
-        herd.write("runs", "")
+        before = len((herd / "runs").read_text())
         words = ["--sweep", "f=a,b,c", "--", "python3", "-B", "shard.py", "{f}", "{f}.out"]
         herd.call("run", *options, *words, code=code)
-        return sorted((herd / "runs").read_text().split())
+        return sorted((herd / "runs").read_text()[before:].split())
 
     return again
 
