@@ -8,6 +8,7 @@
 
 #include "gpuherd/common/posix/file.hpp"
 #include "gpuherd/common/posix/process.hpp"
+#include "gpuherd/common/shell/shell_context.hpp"
 #include "gpuherd/common/shell/shell_text.hpp"
 #include "gpuherd/common/text/strings.hpp"
 #include "gpuherd/model/jobs/typed_variables.hpp"
@@ -86,17 +87,20 @@ void excuse_process_substitutions(const ShellText& text, Insertions& insertions)
     // Then the text may ask for that code.
     if (command.program() == "wait" && command.call().size() > 1) return;
   }
-  for (const Command& command : text.commands()) {
-    std::size_t at = command.start;
-    for (const std::string& word : command.words) {
-      at = text.text().find(word, at);
-      if (at == std::string_view::npos) break;
-      if (const std::size_t open = word.find('('); open != std::string::npos && open > 0 &&
-                                                   word[open - 1] == '<' &&
-                                                   word.find_first_of("'\"\\`") > open)
-        insertions[at + open + 1] += "trap 'exit 0' EXIT; ";
-      at += word.size();
-    }
+  const std::string_view all = text.text();
+  ShellContext context;
+  bool compares = false;  // within [[ ]] or (( ))
+  for (std::size_t at = 0; at < all.size(); context.pass(all[at++])) {
+    if (!context.is_unquoted()) continue;
+    const std::string_view pair = all.substr(at, 2);
+    if (is_among(pair, {"[[", "(("})) compares = true;
+    if (is_among(pair, {"]]", "))"})) compares = false;
+    if (pair != "<(" || compares || at == 0 ||
+        std::string_view(" \t=\"'").find(all[at - 1]) == std::string_view::npos)
+      continue;
+    insertions[at + 2] += "trap 'exit 0' EXIT; ";
+    // Or else the shell would become its last program, which reaps none of them.
+    insertions.try_emplace(all.size(), "\nexit");
   }
 }
 

@@ -36,10 +36,12 @@ def test_a_job_lasts_while_what_it_has_started_works_and_ends_what_only_idles(he
         launch("for i in $(seq 13); do sleep 1; done; touch stepped"),
         {"command": "(sleep 13; touch waited) &"},
         launch("sleep 13; touch delayed"),
+        {"command": ["sh", herd.write("guarded.sh", "(sleep 40; kill $$) &")], "gpus": 0},
     ]
     ended = herd.run(*jobs)
     idled = ["left sleep running, which gpuherd ended after it had idled for 10.0 s"]
-    assert [job["warnings"] for job in ended] == [[], idled, [], [], [], []]
+    assert [job["warnings"] for job in ended[:-1]] == [[], idled, [], [], [], []]
+    assert ended[-1]["seconds"] < 40
     assert ended[0]["seconds"] > 14
     assert all((herd / name).exists() for name in ("computed", "stepped", "waited", "delayed"))
     assert "the command has exited; waiting for sh" in herd.call("logs", 3).stdout
@@ -77,6 +79,10 @@ def test_a_helper_that_the_command_itself_ends_is_no_failure(herd, kill):
     [
         "diff <(grep absent /dev/null) /dev/null",
         "cat < <(exec >&-; sleep 0.2; exit 1)",
+        'echo "$(diff <(grep absent /dev/null) /dev/null)" "--x="<(false)',
+        "A=(x y) && test ${A[1<(2)]} = y",
+        "echo Warning 2> >(grep -v Warning >&2) >&2",
+        "echo line | tee >(grep absent > found)",
         "test \"$(echo '<(a)')\" = '<'\\(a')'",
     ],
 )

@@ -28,7 +28,8 @@ std::chrono::steady_clock::time_point Children::time_to_follow() const {
 }
 
 void Children::note_zombie(const ProcessEntry& process) {
-  if (!failure_ && is_failure(process.wait_status)) failure_ = {process.wait_status, process.name};
+  if (!failure_ && is_failure(process.wait_status, process.name))
+    failure_ = {process.wait_status, process.name};
 }
 
 void Children::note_orphans_failure(CommandEnded& outcome) const {
@@ -44,7 +45,9 @@ void Children::expect_helper(pid_t pid) {
 }
 
 // Until just after the command's end, these signals are how it gets rid of its own helpers.
-bool Children::is_failure(int status) const {
+bool Children::is_failure(int status, std::string_view program) const {
+  // That only says that no line has matched, as in `2> >(grep -v Warning)`.
+  if (program == "grep" && status == W_EXITCODE(1, 0)) return false;
   constexpr int kShellsOffset = 128;
   const int signal = WIFSIGNALED(status) ? WTERMSIG(status) : WEXITSTATUS(status) - kShellsOffset;
   const bool is_dismissal = signal == SIGTERM || signal == SIGKILL || signal == SIGINT ||
@@ -72,7 +75,7 @@ bool Children::reap() {
       if (!failure_ && *ended_at_ > killed_at_ + std::chrono::seconds(1)) failure_ = killed_;
     } else if (is_helper) {
       helper_status_ = status;
-    } else if (!failure_ && is_failure(status)) {
+    } else if (!failure_ && is_failure(status, orphan ? orphan->name : "")) {
       failure_ = {status, orphan ? orphan->name : "a process"};
     } else if (!killed_ && orphan && WIFSIGNALED(status) && WTERMSIG(status) == SIGKILL) {
       killed_ = {status, orphan->name};

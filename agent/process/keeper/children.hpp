@@ -39,7 +39,7 @@ class Children {
     std::string program;
   };
 
-  [[nodiscard]] bool is_failure(int status) const;
+  [[nodiscard]] bool is_failure(int status, std::string_view program) const;
 
   pid_t command_ = 0;
   pid_t helper_ = 0;

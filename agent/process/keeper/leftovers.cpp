@@ -10,8 +10,10 @@
 #include <fmt/core.h>
 
 #include "gpuherd/common/limits.hpp"
+#include "gpuherd/common/posix/file.hpp"
 #include "gpuherd/common/posix/helper_programs.hpp"
 #include "gpuherd/common/text/strings.hpp"
+#include "gpuherd/model/jobs/script_words.hpp"
 
 namespace gpuherd {
 namespace {
@@ -37,6 +39,21 @@ std::optional<std::chrono::seconds> short_sleep_of(pid_t pid) {
   const auto count = parse_digits(time.substr(0, time.find_first_of(".sm")));
   if (!count || *count > kLongest / unit) return std::nullopt;
   return std::chrono::seconds(*count * unit);
+}
+
+// As in `(sleep 600; kill $$) &`, which has nothing left to do once the command has exited.
+bool is_watchdog(pid_t shell) {
+  std::ifstream words(fmt::format("/proc/{}/cmdline", shell));
+  std::string text;
+  for (std::string word; std::getline(words, word, '\0');) {
+    text += word + '\n';
+    if (!is_shell_script(word)) continue;
+    std::getline(std::ifstream(path_under(fmt::format("/proc/{}/cwd", shell), word)), word, '\0');
+    text += word;
+  }
+  return std::ranges::any_of(split(text, '('), [](const std::string& subshell) {
+    return subshell.find("kill", subshell.find("sleep")) < subshell.find(')');
+  });
 }
 
 bool is_below_this_process(pid_t pid) {
@@ -125,7 +142,8 @@ void Leftovers::note_delays() {
   delayed_until_ = {};
   for (const ProcessEntry& process : list()) {
     const bool is_awaited = process.parent != getpid() && process.parent != warm_process_;
-    if (const auto time = is_awaited ? short_sleep_of(process.pid) : std::nullopt)
+    const auto time = is_awaited ? short_sleep_of(process.pid) : std::nullopt;
+    if (time && !is_watchdog(process.parent))
       delayed_until_ = std::max(delayed_until_, Clock::now() + *time);
   }
 }
@@ -140,9 +158,10 @@ bool Leftovers::are_awaited(const RunCommand& command, const Environment& enviro
   if (is_following) return true;
 
   if (!is_watching()) {
-    supervisor_.note_in_log(fmt::format("the {}; waiting for {}",
-                                        command.call ? "call has returned" : "command has exited",
-                                        describe()));
+    if (const std::string left = describe(); !left.empty())
+      supervisor_.note_in_log(fmt::format("the {}; waiting for {}",
+                                          command.call ? "call has returned" : "command has exited",
+                                          left));
     note_delays();
   }
   if (!is_watching() || checkpointer_.is_suspended()) start_watching();
