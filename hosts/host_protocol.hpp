@@ -46,10 +46,11 @@ struct Journey {
   std::vector<WayBack::StandIn> samples;  // of their files
   // The host's own folders of data must have the files that were written before this time.
   std::int64_t has_data_until = 0;  // in nanoseconds since 1970
+  bool takes_any_data = false;      // since the job has named its hosts
 
   static auto fields(auto& self) {
     return std::tie(self.home, self.stand_ins, self.named, self.unlisted, self.samples,
-                    self.has_data_until);
+                    self.has_data_until, self.takes_any_data);
   }
 };
 

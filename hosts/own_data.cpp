@@ -105,15 +105,22 @@ std::vector<std::string> compare_own_data(const Journey& journey, const std::str
         !file_exists(path_under(root, name)))
       return;
     const std::string path = path_under(root, file.path);
-    if (struct stat own{}; stat(path.c_str(), &own) == 0 && !is_other_file(file, path, own)) return;
-    if (!folder.empty() && !is_among_outputs(folder))
+    struct stat own{};
+    const bool has_it = stat(path.c_str(), &own) == 0;
+    if (has_it && !is_other_file(file, path, own)) return;
+    const bool is_data = !folder.empty() && !is_among_outputs(folder);
+    // Even then an older checkpoint must not be read in place of the newer one.
+    const bool is_outdated = has_it && !is_data && !name.starts_with('.') &&
+                             microseconds_of(own.st_mtim) < file.written_at / 1000;
+    if (journey.takes_any_data && !is_outdated) return;
+    if (is_data)
       fail("its own {} has no {} like this machine's; --hosts says that this does not matter",
            folder, file.path.substr(folder.size() + 1));
     other_outputs.insert(name);
   };
   std::ranges::for_each(journey.stand_ins, compare);
   std::ranges::for_each(journey.samples, compare);
-  refuse_further_files(journey, root, code);
+  if (!journey.takes_any_data) refuse_further_files(journey, root, code);
   return {other_outputs.begin(), other_outputs.end()};
 }
 

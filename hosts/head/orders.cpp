@@ -49,7 +49,8 @@ Journey journey_of(const JobDescription& job) {
   journey.stand_ins = std::move(data.stand_ins);
   journey.unlisted = std::move(data.unlisted);
   journey.samples = std::move(data.samples);
-  if (job.spec.hosts.empty()) journey.has_data_until = job.submitted_at * 1000;
+  journey.has_data_until = job.submitted_at * 1000;
+  journey.takes_any_data = !job.spec.hosts.empty();
   add_digests(journey, root);
   return journey;
 }

@@ -8,7 +8,7 @@
 namespace gpuherd {
 
 // Raise it whenever a message changes, so that two builds between releases differ too.
-inline constexpr std::uint32_t kProtocolVersion = 16;
+inline constexpr std::uint32_t kProtocolVersion = 17;
 
 // Such as "0.2.0+8".
 std::string exact_version();

@@ -196,10 +196,12 @@ def test_a_host_with_other_data_of_the_same_size_or_with_more_is_passed_over(awa
 
 
 @pytest.mark.parametrize("name", ["checkpoints/best.pt", "best.pt"])
-def test_a_hosts_own_older_output_is_not_read_in_place_of_yours(away, name):
+@pytest.mark.parametrize("options", [[], ["--hosts", "n1"]])
+def test_a_hosts_own_older_output_is_not_read_in_place_of_yours(away, name, options):
     on_both(away, name, "new", "old")
     away.write("look.sh", f"cat {name} > seen")
-    away.wait(away.submit("sh look.sh", "--snapshot"), code=1)
+    os.utime(away.own("n1") / "project" / name, (1, 1))
+    away.wait(away.submit("sh look.sh", "--snapshot", *options), code=1)
     away.write("look.sh", f"echo newest > {name}")
     away.wait(away.submit("sh look.sh", "--snapshot"))
     assert (away / name).read_text() == "newest\n"
