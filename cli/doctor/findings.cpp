@@ -40,6 +40,9 @@ std::string without_word(const std::string& text, const std::string& word,
 
 // A row has one line.
 void Findings::add(Finding finding) {
+  // A list that follows a colon belongs to the sentence.
+  if (finding.text.find(":\n") + 1 == finding.text.find('\n'))
+    finding.text = std::regex_replace(finding.text, std::regex(R"(\s+)"), " ");
   finding.text = trim(finding.text.substr(0, finding.text.find('\n')));
   all_.push_back(std::move(finding));
 }
