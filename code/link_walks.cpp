@@ -10,6 +10,7 @@
 #include "gpuherd/common/posix/file.hpp"
 #include "gpuherd/common/shell/shell_text.hpp"
 #include "gpuherd/common/text/strings.hpp"
+#include "gpuherd/model/jobs/script_words.hpp"
 
 namespace gpuherd {
 namespace {
@@ -28,7 +29,9 @@ bool is_literal(const std::string& word) {
 
 // The paths below which it follows no link.
 Words walked_by_find(const Words& call) {
-  if (has_any(call, {"-L", "-follow"})) return {};
+  // What it looks for is not among the data.
+  if (has_any(call, {"-L", "-follow", "*.py", "*.pyc", "*.py[co]", "__pycache__", "*.o", "*~"}))
+    return {};
   const bool follows_starts = has_any(call, {"-H"});
   Words paths;
   for (std::size_t at = follows_starts || has_any(call, {"-P"}) ? 2 : 1;
@@ -67,14 +70,72 @@ Words walked_by_grep(const Words& call) {
   return paths.size() > 1 ? Words(paths.begin() + 1, paths.end()) : Words{"."};
 }
 
+// Within the project, a copied link is mended when the job ends. Elsewhere it leads nowhere.
+Words walked_by_copy(const Words& call) {
+  std::string letters;
+  Words paths;
+  for (std::size_t at = 1; at < call.size() && call[at].find('>') == std::string::npos; ++at) {
+    if (call[at].starts_with("--") || call[at - 1] == "--exclude") continue;
+    if (call[at].starts_with('-')) {
+      letters += call[at];
+    } else {
+      paths.push_back(call[at].ends_with('/') ? call[at] + "." : call[at]);
+    }
+  }
+  const bool recurses = letters.find_first_of("rRa") != std::string::npos ||
+                        has_any(call, {"--recursive", "--archive"});
+  const bool follows = letters.find_first_of("LHk") != std::string::npos ||
+                       has_any(call, {"--dereference", "--copy-links"});
+  if (!recurses || follows || paths.size() < 2 || paths.back().find_first_of("/$~`") != 0)
+    return {};
+  paths.pop_back();
+  return paths;
+}
+
+// The names that `--exclude` leaves out.
+std::set<std::string> excluded_by(const Words& call) {
+  std::set<std::string> names;
+  for (std::size_t at = 1; at < call.size(); ++at) {
+    if (!call[at].starts_with("--exclude") &&
+        !is_among(call[at - 1], {"--exclude", "--exclude-dir"}))
+      continue;
+    for (const std::string& name : split(call[at].substr(call[at].find('=') + 1), '/'))
+      names.insert(name);
+  }
+  return names;
+}
+
+// What the text assigns to the variable that the word begins with. Empty if there is no such thing.
+std::string_view assigned_to(std::string_view word, std::string_view text) {
+  if (!word.starts_with('$')) return "";
+  word.remove_prefix(word.starts_with("${") ? 2 : 1);
+  const std::string start = std::string(word.substr(0, word.find_first_of("/}"))) + "=";
+  for (std::size_t at = 0; (at = text.find(start, at)) != std::string_view::npos; ++at) {
+    if (at == 0 || std::isspace(static_cast<unsigned char>(text[at - 1])) != 0)
+      return text.substr(at + start.size(), text.find_first_of(";\n", at) - at - start.size());
+  }
+  return "";
+}
+
+// A script that works out where to go from where it is mostly goes to the top of its project.
+bool leads_to_top(std::string_view word, std::string_view text) {
+  return std::ranges::any_of(
+      std::array{"dirname", "pwd", "PWD", "%/", "toplevel", "SUBMIT_DIR", "SNAPSHOT"},
+      [&](const char* sign) {
+        return word.find(sign) != std::string_view::npos ||
+               assigned_to(word, text).find(sign) != std::string_view::npos;
+      });
+}
+
 struct Walker {
   std::string_view program;
   Words (*starts_of)(const Words&);
   std::string_view remedy;
 };
-constexpr std::array kWalkers{Walker{"find", walked_by_find, "find -L"},
-                              Walker{"tar", walked_by_tar, "tar --dereference"},
-                              Walker{"grep", walked_by_grep, "grep -R"}};
+constexpr std::array kWalkers{
+    Walker{"find", walked_by_find, "find -L"}, Walker{"tar", walked_by_tar, "tar --dereference"},
+    Walker{"grep", walked_by_grep, "grep -R"}, Walker{"cp", walked_by_copy, "cp -L"},
+    Walker{"rsync", walked_by_copy, "rsync -L"}};
 
 bool is_linked(const fs::path& path, const std::string& root, const SourceFiles& sources) {
   std::error_code no_file;
@@ -88,7 +149,8 @@ bool is_linked(const fs::path& path, const std::string& root, const SourceFiles&
 }
 
 // The folder of data that a walk from there would pass over. Empty if there is none.
-std::string data_missed_from(const std::string& start, bool descends, const std::string& root,
+std::string data_missed_from(const std::string& start, bool descends,
+                             const std::set<std::string>& excluded, const std::string& root,
                              const SourceFiles& sources) {
   std::string path = fs::path(start).lexically_normal();
   if (path.ends_with('/')) path.pop_back();
@@ -98,7 +160,8 @@ std::string data_missed_from(const std::string& start, bool descends, const std:
     const std::string folder = own.empty() ? root : path_under(root, own);
     if (!(folder + "/").starts_with(path + "/")) continue;
     for (const std::string& name : list_folder(folder)) {
-      if (is_linked(path_under(folder, name), root, sources)) return path_under(folder, name);
+      if (!excluded.contains(name) && is_linked(path_under(folder, name), root, sources))
+        return path_under(folder, name);
     }
   }
   return "";
@@ -127,9 +190,10 @@ void add_walks(std::string_view text, std::string folder, const std::string& roo
     if (call.empty()) continue;
     if (is_among(call[0], {"cd", "pushd", "popd"})) {
       if (call.size() == 2 && (call[1].starts_with('/') || call[1].starts_with('~'))) return;
-      // A script that works out where to go mostly goes to the top of its project.
+      if (call.size() == 2 && !is_literal(call[1]) && !leads_to_top(call[1], text)) return;
       folder = call.size() == 2 && is_literal(call[1]) ? path_under(folder, call[1]) : root;
     }
+    if (call[0] == "function" && call.size() > 3) call.erase(call.begin(), call.begin() + 3);
     // A line of a Makefile may begin with a mark.
     const std::string program = call[0].substr(call[0].starts_with('@') ? 1 : 0);
     const auto* walker = std::ranges::find(kWalkers, program, &Walker::program);
@@ -141,16 +205,20 @@ void add_walks(std::string_view text, std::string folder, const std::string& roo
 Words places_of(const std::string& start, const std::string& folder, const WalkingText& script) {
   if (start.starts_with('/')) return {};
   if (is_literal(start)) return {fmt::format("{}/{}", folder, start)};
-  if (!start.starts_with('$')) return {};
+  const std::string value = unquoted(assigned_to(start, script.text));
+  const bool is_elsewhere =
+      value.starts_with('/') || value.starts_with("$(") || value.starts_with('`');
+  if (!start.starts_with('$') || (is_elsewhere && !leads_to_top(start, script.text))) return {};
   const std::size_t slash = std::min(start.find('/', start.find_last_of(")}") + 1), start.size());
   const std::string rest = start.substr(slash);
   Words places;
   if (rest.size() > 2 || start.find("PWD") != std::string::npos ||
       start.find("pwd") != std::string::npos)
     places.push_back(folder + rest);
-  for (const std::string& value : script.values) {
-    if (value.find_first_not_of("./") != std::string::npos && !value.starts_with('/'))
-      places.push_back(fmt::format("{}/{}{}", folder, value, rest));
+  for (const std::string& word :
+       value.empty() || !is_literal(value) ? script.values : words_in_shell(value).words) {
+    if (word.find_first_not_of("./") != std::string::npos && !word.starts_with('/'))
+      places.push_back(fmt::format("{}/{}{}", folder, word, rest));
   }
   return places;
 }
@@ -166,7 +234,11 @@ bool may_walk(std::string_view text) {
 
 std::string walks_in_python(std::string_view source) {
   static const std::regex kCall(
-      R"((system|popen|Popen|run|call|output)\(\s{0,80}\[?\s{0,80}f?["']((find|tar|grep)["' ][^\])\n]{0,500}))");
+      R"((system|popen|Popen|run|call|output)\(\s{0,80}\[?\s{0,80}f?["']((find|tar|grep|cp|rsync)["' ][^\])\n]{0,500}))");
+  if (source.find("subprocess") == std::string_view::npos &&
+      source.find("system(") == std::string_view::npos &&
+      source.find("popen(") == std::string_view::npos)
+    return "";
   std::string text;
   for (std::cregex_iterator call(source.begin(), source.end(), kCall), end; call != end; ++call) {
     const std::string words = std::regex_replace(call->str(2), std::regex(R"(["',])"), " ");
@@ -184,8 +256,9 @@ void refuse_walk_past_data(const WalkingText& script, const std::string& root,
     const bool descends = std::ranges::search(call, Words{"-maxdepth", "1"}).empty();
     for (const std::string& start : walker.starts_of(call)) {
       for (const std::string& place : places_of(start, folder, script)) {
-        const std::string data = data_missed_from(
-            place, descends && (is_literal(start) || place == folder), root, sources);
+        const std::string data =
+            data_missed_from(place, descends && (is_literal(start) || place == folder),
+                             excluded_by(call), root, sources);
         if (!data.empty())
           fail("{} would have {} pass over {}, which is a link in a snapshot; write `{}`",
                script.name, walker.program, data, walker.remedy);

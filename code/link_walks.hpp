@@ -1,5 +1,5 @@
-// In a frozen copy a folder of data is a link, which `find`, `tar` and `grep -r` pass over in
-// silence.
+// In a frozen copy a folder of data is a link, which `find`, `tar`, `grep -r`, `cp` and `rsync`
+// pass over in silence.
 #pragma once
 
 #include <string>

@@ -36,6 +36,20 @@ void refuse_new_shared_file(const std::string& folder, const std::string& name,
          name, there == path.parent_path() ? "that file" : "its folder");
 }
 
+// `words` are the values that its variables may have.
+void check_script(const std::string& path, const std::string& folder,
+                  const std::set<std::string>& words, const std::string& root,
+                  const SourceFiles& sources) {
+  const std::string name = file_name_of(path);
+  const std::string text = read_file(path, kGiB);
+  if (is_shell_script(path)) {
+    refuse_own_path(name, text, root, sources);
+    refuse_new_python_path(name, text, root);
+  }
+  refuse_walk_past_data({name, is_shell_script(path) ? text : walks_in_python(text), folder, words},
+                        root, sources);
+}
+
 }  // namespace
 
 void SnapshotPlan::add(const JobSpec& job) {
@@ -60,27 +74,24 @@ void SnapshotPlan::add(const JobSpec& job) {
   }
 }
 
-void SnapshotPlan::check_script(const InFolder& script, std::uint32_t jobs, const std::string& root,
-                                const SourceFiles& sources) const {
+void SnapshotPlan::check_scripts(const std::string& root, const SourceFiles& sources) const {
   Scripts scripts;
-  const std::string folder = real_path(script.first);
-  const Scripts::Reach& reach = scripts.reach_of(real_path(script.second), folder);
-  std::set<std::string> words = reach.words.words;
-  words.insert(words_.begin(), words_.end());
-  for (const std::string& path : reach.paths) {
-    if (!path.starts_with(root + "/") || is_settings_file(path)) continue;
-    const std::string name = file_name_of(path);
-    const std::string text = read_file(path, kGiB);
-    if (is_shell_script(path)) {
-      refuse_own_path(name, text, root, sources);
-      refuse_new_python_path(name, text, root);
+  std::set<InFolder> checked;
+  for (const auto& [script, jobs] : jobs_by_script_) {
+    if (!is_in_project(script.first, root)) continue;
+    const std::string folder = real_path(script.first);
+    const Scripts::Reach& reach = scripts.reach_of(real_path(script.second), folder);
+    std::set<std::string> words = reach.words.words;
+    words.insert(words_.begin(), words_.end());
+    for (const std::string& path : reach.paths) {
+      if (path.starts_with(root + "/") && !is_settings_file(path) &&
+          checked.emplace(folder, path).second)
+        check_script(path, folder, words, root, sources);
     }
-    refuse_walk_past_data(
-        {name, is_shell_script(path) ? text : walks_in_python(text), folder, words}, root, sources);
+    if (jobs == 1) continue;
+    for (const std::string& name : reach.words.added_to)
+      refuse_new_shared_file(folder, name, root, sources);
   }
-  if (jobs == 1) return;
-  for (const std::string& name : reach.words.added_to)
-    refuse_new_shared_file(folder, name, root, sources);
 }
 
 SourceFiles SnapshotPlan::sources_of(const CodeStore& store, const std::string& root) const {
@@ -96,9 +107,7 @@ SourceFiles SnapshotPlan::sources_of(const CodeStore& store, const std::string& 
   for (const auto& [file, jobs] : jobs_by_file_added_to_) {
     if (jobs > 1) refuse_new_shared_file(file.first, file.second, root, sources);
   }
-  for (const auto& [script, jobs] : jobs_by_script_) {
-    if (is_in_project(script.first, root)) check_script(script, jobs, root, sources);
-  }
+  check_scripts(root, sources);
   return sources;
 }
 

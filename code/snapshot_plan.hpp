@@ -2,6 +2,7 @@
 
 #include "gpuherd/code/code_store.hpp"
 #include "gpuherd/model/jobs/job.hpp"
+#include "gpuherd/model/jobs/scripts.hpp"
 
 namespace gpuherd {
 
@@ -16,8 +17,7 @@ class SnapshotPlan {
   // A folder, and a text or a path.
   using InFolder = std::pair<std::string, std::string>;
 
-  void check_script(const InFolder& script, std::uint32_t jobs, const std::string& root,
-                    const SourceFiles& sources) const;
+  void check_scripts(const std::string& root, const SourceFiles& sources) const;
 
   std::set<std::string> named_;   // configs and shell scripts
   std::string python_path_word_;  // of a command that sets that variable

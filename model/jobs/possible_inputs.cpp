@@ -50,6 +50,16 @@ bool is_no_data(const std::string& path, const std::string& own_folder) {
                       path == "/tmp"));
 }
 
+// A pattern or a folder takes these in by chance.
+bool is_bystander(const std::string& path) {
+  const std::string name = file_name_of(path);
+  const bool is_log =
+      is_among(std::filesystem::path(name).extension().string(), {".log", ".out", ".err"});
+  return name.starts_with("requirements") || name.starts_with("README") ||
+         (is_log &&
+          (name.starts_with("slurm") || file_name_of(parent_of(path)).starts_with("log")));
+}
+
 }  // namespace
 
 PossibleInputs::PossibleInputs(const std::vector<JobSpec>& jobs,
@@ -82,9 +92,14 @@ void PossibleInputs::look_at(const std::string& path, Search& search) {
       std::ranges::any_of(assumed_old_, is_assumed))
     return;
   if (S_ISDIR(status.st_mode)) return look_into(path, status, search);
+  // What a snapshot has written on another host comes back after its end.
+  if (search.is_linked_by_snapshots && is_during_run(microseconds_of(status.st_mtim))) return;
   // A file that was moved or copied there may keep its time of writing.
-  const std::int64_t arrived_at =
-      search.is_linked_by_snapshots ? made_at(path) : microseconds_of(status.st_ctim);
+  // But a snapshot's hard link, which a file beside the code gets, also counts as a change of
+  // status.
+  const bool may_be_linked =
+      search.is_linked_by_snapshots || search.bases.contains(parent_of(path));
+  const std::int64_t arrived_at = may_be_linked ? made_at(path) : microseconds_of(status.st_ctim);
   for (const std::int64_t time : {microseconds_of(status.st_mtim), arrived_at}) {
     if (S_ISREG(status.st_mode) && time <= microseconds_of(status.st_ctim) && !is_during_run(time))
       search.latest = std::max(search.latest, Change{time, path});
@@ -108,7 +123,7 @@ void PossibleInputs::look_into(const std::string& folder, const struct stat& sta
     const bool is_code = name.ends_with(".py") || is_shell_script(name);
     if (is_code || search.stamped.contains(path) || microseconds_of(entry.st_ctim) >= changed_at)
       has_lost_one = false;
-    if (!is_code && !name.starts_with('.') && name != "__pycache__" &&
+    if (!is_code && !name.starts_with('.') && name != "__pycache__" && !is_bystander(path) &&
         (!is_output || S_ISDIR(entry.st_mode)))
       look_at(path, search);
   }
@@ -129,18 +144,23 @@ PossibleInputs::Change PossibleInputs::latest_change(const std::string& script,
     if (!path.ends_with('/')) stamped.insert(plain_path(path));
   }
   std::set<std::string> paths;
-  for (const std::string& base : std::set{work.folder, parent_of(script)}) {
+  const std::set bases{plain_path(work.folder), plain_path(parent_of(script))};
+  for (const std::string& base : bases) {
     for (const std::string& word : reach.words.words)
       paths.insert(plain_path(path_under(base, word)));
     for (const std::string& pattern : reach.words.patterns) {
       for (const std::string& path : matches_of(base, pattern)) {
-        paths.insert(plain_path(path));
+        if (!is_bystander(path) || pattern.ends_with(".log") || pattern.ends_with(".out"))
+          paths.insert(plain_path(path));
         // Its folder shows whether another match has gone.
-        if (pattern.find('/') < pattern.find('*')) paths.insert(plain_path(parent_of(path)));
+        if (pattern.find('/') < pattern.find('*') &&
+            std::ranges::count(pattern, '/') > (pattern.starts_with('/') ? 2 : 0))
+          paths.insert(plain_path(parent_of(path)));
       }
     }
   }
-  Search search{.stamped = stamped, .is_linked_by_snapshots = work.snapshot.value_or(false)};
+  Search search{
+      .stamped = stamped, .bases = bases, .is_linked_by_snapshots = work.snapshot.value_or(false)};
   for (const std::string& path : paths) {
     if (!is_no_data(path, work.folder) && !file_name_of(path).starts_with('.'))
       look_at(path, search);

@@ -5,6 +5,8 @@
 #include <cctype>
 #include <filesystem>
 
+#include "gpuherd/common/posix/environment.hpp"
+#include "gpuherd/common/shell/shell_text.hpp"
 #include "gpuherd/common/text/strings.hpp"
 
 namespace gpuherd {
@@ -51,6 +53,8 @@ void for_each_word(std::string_view source, Gaps gaps, const Take& take) {
     while (end < source.size()) {
       const std::size_t gap = gaps == Gaps::become_stars ? length_of_gap(source.substr(end)) : 0;
       if (gap == 0 && !is_of_word(source[end])) break;
+      if (is_among(source.substr(end, gap), {"$USER", "${USER}"}))
+        word += environment_variable("USER").value_or("");
       word += gap > 0 ? '*' : source[end];
       end += std::max<std::size_t>(gap, 1);
     }
@@ -73,10 +77,60 @@ void add_dotted_name(const std::string& word, ScriptWords& found) {
 
 void add_pattern(const std::string& word, ScriptWords& found) {
   const std::size_t star = word.find('*');
-  if (star == std::string::npos || std::ranges::none_of(word, is_of_name)) return;
+  if (star == std::string::npos || std::ranges::none_of(word, is_of_name) || word == "/tmp/*")
+    return;
+  // Most are messages, such as "{seconds}s".
+  if (star < 3 && word.find('/') == std::string::npos && !has_ending(word)) return;
   found.patterns.insert(word);
   if (const std::size_t slash = word.rfind('/', star); slash != std::string::npos && slash > 1)
     found.folders.insert(word.substr(0, slash));
+}
+
+// The name may be put together, as in "models.{name}", or come from anywhere. Then it may be any
+// module of that package, or any beside the script.
+void add_modules_loaded_by_name(std::string_view source, ScriptWords& found) {
+  constexpr std::string_view kCall = "import_module(";
+  for (std::size_t at = 0; (at = source.find(kCall, at)) != std::string_view::npos;) {
+    std::string_view rest = trim(source.substr(at += kCall.size()));
+    if (rest.starts_with("f\"") || rest.starts_with("f'")) rest.remove_prefix(1);
+    std::string name;
+    if (rest.starts_with('"') || rest.starts_with('\''))
+      name.assign(rest.begin() + 1, std::find_if_not(rest.begin() + 1, rest.end(), is_of_word));
+    const std::string_view end = rest.substr(std::min(name.size() + 1, rest.size()), 2);
+    if (name.empty() || name.starts_with('.')) {
+      found.modules.insert("./*");
+    } else {
+      add_module(is_among(end, {"\")", "')"}) ? name : name.substr(0, name.rfind('.') + 1) + "*",
+                 found);
+    }
+  }
+}
+
+// After a `cd` it is not known where they are.
+void add_files_appended_to(std::string_view source, ScriptWords& found) {
+  if (source.find(">>") == std::string_view::npos && source.find("tee") == std::string_view::npos)
+    return;
+  const ShellText script(source);
+  for (const ShellText::Command& command : script.commands()) {
+    if (is_among(command.program(), {"cd", "pushd"})) return;
+    bool is_target = false;
+    for (std::string word : command.words) {
+      const std::size_t arrows = word.find(">>");
+      const bool has_arrows = arrows < word.find_first_of("'\"(");
+      if (has_arrows) word.erase(0, arrows + 2);
+      word = unquoted(word);
+      if ((is_target || has_arrows) && !word.empty() && std::ranges::all_of(word, is_of_word))
+        found.added_to.insert(word);
+      is_target = (has_arrows && word.empty()) || (word == "-a" && command.program() == "tee");
+    }
+  }
+}
+
+bool begins_command(std::string_view before) {
+  const std::size_t last = before.find_last_not_of(" \t");
+  return last == std::string_view::npos ||
+         ends_with_any(before.substr(0, last + 1),
+                       {"\n", ";", "&", "|", "(", "then", "do", "srun", "time"});
 }
 
 }  // namespace
@@ -102,18 +156,21 @@ ScriptWords words_in_shell(std::string_view source) {
                       !before.ends_with('$') && !before.ends_with('}') && length_of_gap(after) == 0;
                   if (before.ends_with('$'))
                     found.words.insert(word.substr(0, word.find_first_of("./-")));
-                  if (word == "make") found.words.insert("Makefile");
+                  if (word == "make" && begins_command(before)) found.words.insert("Makefile");
                   if (before.ends_with('"') || before.ends_with('\'')) before.remove_suffix(1);
                   if (before.ends_with(" -m ")) add_module(word, found);
                   if (is_whole && ends_with_any(before, {"mkdir ", "mkdir -p "}))
                     found.folders.insert(word);
-                  if (is_whole && ends_with_any(before, {">>", ">> ", "tee -a "}))
-                    found.added_to.insert(word);
+                  // As in ${1:-data}.
+                  if (before.ends_with(':') && word.starts_with('-')) word.erase(0, 1);
                   if (is_whole && before.ends_with("sqlite:") && word.starts_with("///"))
                     found.added_to.insert(word.substr(3));
                   add_dotted_name(word, found);
-                  found.words.insert(std::move(word));
+                  // A pattern says better what is meant of /scratch/$USER.
+                  if (!word.starts_with('/') || length_of_gap(after) == 0)
+                    found.words.insert(std::move(word));
                 });
+  add_files_appended_to(source, found);
   for_each_word(
       source, Gaps::become_stars,
       [&](auto /*before*/, const std::string& word, auto /*after*/) { add_pattern(word, found); });
@@ -138,13 +195,16 @@ ScriptWords words_in_python(std::string_view source) {
         (ends_with_any(before, {"open(", "to_csv("}) &&
          std::ranges::any_of(std::array{"\"a\"", "'a'", "\"a+\"", "'a+'"}, has_mode)))
       found.added_to.insert(word);
-    if (before.ends_with("import_module(")) add_module(word, found);
+
     add_dotted_name(word, found);
     found.words.insert(std::move(word));
   };
   // Twice, since a dictionary with literals in it looks like a gap.
   for_each_word(source, Gaps::end_words, take);
   for_each_word(source, Gaps::become_stars, take);
+  add_modules_loaded_by_name(source, found);
+  if (source.find("load_dotenv") != std::string_view::npos) found.words.insert(".env");
+  if (source.find("chdir") != std::string_view::npos) found.added_to.clear();
   return found;
 }
 

@@ -12,7 +12,8 @@ struct ScriptWords {
   std::set<std::string> patterns;  // names that it puts together, with `*` for what it fills in
   std::set<std::string> folders;   // words that it makes, or builds paths on
   std::set<std::string> added_to;  // files that it appends to, and SQLite databases
-  std::set<std::string> modules;   // that it may run or load by name, as paths without an ending
+  // Those that it may run or load by name, as paths without an ending. `*` is all of a package.
+  std::set<std::string> modules;
 };
 
 // A Makefile counts as one.

@@ -34,11 +34,27 @@ void add_files_named(const ScriptWords& words, const std::string& script, const 
     }
   };
   for (const std::string& word : words.words) {
-    if (has_ending(word)) add(word);
+    if (has_ending(word) || file_name_of(word) == ".env") add(word);
   }
   for (const std::string& word : words.folders) {
     if (!word.starts_with('-')) add(word + "/");
   }
+}
+
+std::set<std::string> paths_under(const std::string& folder) {
+  constexpr std::size_t kMostLookedAt = 2048;
+  std::set<std::string> found;
+  std::vector paths{folder};
+  for (std::size_t at = 0; at < std::min(paths.size(), kMostLookedAt); ++at) {
+    const std::string path = paths[at];
+    found.insert(std::filesystem::path(path).lexically_normal());
+    const std::vector<std::string> names = list_folder(path);
+    if (std::ranges::binary_search(names, "pyvenv.cfg")) continue;
+    for (const std::string& name : names) {
+      if (!name.starts_with('.') && name != "__pycache__") paths.push_back(path_under(path, name));
+    }
+  }
+  return found;
 }
 
 // Where Python may find a module that `importer` names, in a job of that script and folder.
@@ -50,22 +66,16 @@ std::vector<std::string> places_of_module(const std::string& module, const std::
           : std::vector{parent_of(script), parent_of(importer), folder, folder + "/src"};
   std::vector<std::string> paths;
   for (const std::string& base : bases) {
+    if (module.ends_with('*')) {
+      std::ranges::copy_if(paths_under(path_under(base, module.substr(0, module.size() - 1))),
+                           std::back_inserter(paths),
+                           [](const std::string& path) { return path.ends_with(".py"); });
+      continue;
+    }
     for (const char* ending : {".py", "/__init__.py"})
       paths.push_back(path_under(base, module + ending));
   }
   return paths;
-}
-
-void add_configs_under(const std::string& folder, std::set<std::string>& configs) {
-  constexpr std::size_t kMostLookedAt = 2048;
-  std::vector paths{folder};
-  for (std::size_t at = 0; at < std::min(paths.size(), kMostLookedAt); ++at) {
-    const std::string path = paths[at];
-    configs.insert(std::filesystem::path(path).lexically_normal());
-    for (const std::string& name : list_folder(path)) {
-      if (!name.starts_with('.') && name != "__pycache__") paths.push_back(path_under(path, name));
-    }
-  }
 }
 
 // The files in folders of configs are added to `configs` too.
@@ -81,7 +91,7 @@ std::vector<std::string> paths_after(const std::string& path, const ScriptWords&
       if (Scripts::is_followed(word)) paths.push_back(path_under(base, word));
       if (!is_settings_file(path) &&
           is_among(file_name_of(word), {"conf", "config", "configs", "cfg"}))
-        add_configs_under(path_under(base, word), found);
+        found.merge(paths_under(path_under(base, word)));
     }
   }
   paths.insert(paths.end(), found.begin(), found.end());

@@ -285,6 +285,10 @@ def test_it_is_refused_once_a_file_has_changed_whose_name_a_script_puts_together
         ({"run.yaml": "_target_: net.Net"}, ["cat", "run.yaml"]),
         ({"run.py": 'import importlib; importlib.import_module("net")'}, ["python3", "run.py"]),
         ({"run.sh": "python3 -m net"}, ["sh", "run.sh"]),
+        (
+            {"run.py": "import importlib, sys; importlib.import_module(sys.argv[1])"},
+            ["python3", "run.py", "net"],
+        ),
     ],
 )
 def test_it_sees_a_module_that_is_loaded_by_name(herd, files, words):
@@ -296,3 +300,32 @@ def test_it_sees_a_module_that_is_loaded_by_name(herd, files, words):
     herd.write("net.py", "depth = 22")
     herd.call("run", "--resume", "--", *words)
     assert herd.job(2)["state"] == "succeeded"
+
+
+@pytest.mark.parametrize("name", ['f"models.{sys.argv[1]}"', '"models." + sys.argv[1]'])
+def test_it_sees_the_package_from_which_a_script_picks_a_module(herd, name):
+    (herd / "models").mkdir()
+    herd.write("run.py", f"import importlib, sys; importlib.import_module({name})")
+    counts = []
+    for changed in ("models/net.py", "plot.py", "models/net.py"):
+        herd.write(changed, f"depth = {len(counts)}")
+        herd.call("run", "--resume", "--", "python3", "-B", "run.py", "net")
+        counts.append(len(herd.jobs("status")))
+    assert counts == [1, 1, 2]
+
+
+def test_it_sees_the_variables_that_a_script_reads_from_a_file(herd):
+    words = ["run", "--resume", "--", "sh", herd.write("go.sh", ". ./.env; echo $RATE")]
+    for rate in "12":
+        herd.write(".env", f"RATE={rate}")
+        assert herd.call(*words).stdout == f"{rate}\n"
+
+
+def test_logs_and_what_only_looks_like_the_name_of_a_file_refuse_nothing(herd):
+    (herd / "logs").mkdir()
+    script = 'import os; print(f"{1:.1f}s", f"{1}_{2}", f"{1}.txt", os.path.join("logs", "a"))'
+    words = ["run", "--resume", "--", "python3", herd.write("work.py", script)]
+    herd.call(*words)
+    for name in ("notes", "a_b", "requirements.txt", "logs/slurm-2.out", "logs/sweep.log"):
+        herd.write(name, "")
+    assert "1 job done already" in herd.call(*words).stderr

@@ -442,6 +442,11 @@ def test_a_config_that_it_names_is_frozen_in_any_folder(project, name, other):
         {"go.sh": 'DATA=data\nfind "$DATA/" -type f; find ${DATA} -type f'},
         {"go.sh": 'cd "$(dirname "$0")"\nfind . -name "*.bin"'},
         {"go.sh": "grep -rl word ."},
+        {"go.sh": 'DATA=${2:-sets}\nfind "$DATA" -type f', "sets/a.bin": ""},
+        {"go.sh": 'function look { find "$1" -type f; }\nlook sets', "sets/a.bin": ""},
+        {"go.sh": 'look() {\n  local d=$1\n  find "$d"\n}\nlook sets', "sets/a.bin": ""},
+        {"go.sh": 'T=$(mktemp -d)\ncp -r data "$T/"'},
+        {"go.sh": "rsync -a data $TMPDIR"},
         {"go.sh": "sh inner.sh", "inner.sh": "find -P data -type f"},
         {"go.sh": "make", "Makefile": "all:\n\t@tar cf all.tar data"},
         {"go.sh": "python3 a.py", "a.py": 'subprocess.run(["find", "data", "-type", "f"])'},
@@ -453,6 +458,32 @@ def test_a_walk_is_also_found_behind_variables_and_in_other_scripts(project, fil
         project.write(name, text)
     words = ["submit", "--snapshot", "--", "sh", "go.sh", "data"]
     assert "pass over" in project.call(*words, code=2).stderr
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        'T=$(mktemp -d -p ..); find "$T" -type f; ls data',
+        'T=$(mktemp -d -p ..); cd "$T" && tar cf - . | wc -c',
+        'T=$(mktemp -d -p ..); cp -rL data "$T"; cp -r data/. "$T"; cat "$T"/data/a.bin "$T"/a.bin',
+        "tar --exclude=data -cf - . | wc -c",
+        'find . -name "*.pyc" -delete',
+        '# make sure\necho ">>> Training" # >> note',
+        "mkdir -p data/$1; cd data/$1; echo 1 >> rows.csv",
+    ],
+)
+def test_a_script_that_only_looks_as_if_it_would_go_wrong_is_run(project, script):
+    project.write("data/a.bin", "")
+    project.write("Makefile", "clean:\n\tfind . -delete")
+    project.write("go.sh", script)
+    project.call("run", "--snapshot", "--sweep", "i=1,2", "--", "sh", "go.sh", "{i}")
+
+
+@pytest.mark.parametrize("line", ["echo 1 >> all.csv", "echo 1>>'all.csv'", "ls | tee -a all.csv"])
+def test_a_shell_script_may_add_to_a_shared_file_too(project, line):
+    project.write("go.sh", line)
+    words = ["run", "--snapshot", "--sweep", "i=1,2", "--", "sh", "go.sh", "{i}"]
+    assert "several jobs add to all.csv" in project.call(*words, code=2).stderr
 
 
 def test_an_archive_made_by_python_has_the_data(project):
