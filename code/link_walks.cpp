@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <filesystem>
+#include <map>
 #include <regex>
 #include <span>
 
@@ -10,7 +11,6 @@
 #include "gpuherd/common/posix/file.hpp"
 #include "gpuherd/common/shell/shell_text.hpp"
 #include "gpuherd/common/text/strings.hpp"
-#include "gpuherd/model/jobs/script_words.hpp"
 
 namespace gpuherd {
 namespace {
@@ -29,9 +29,10 @@ bool is_literal(const std::string& word) {
 
 // The paths below which it follows no link.
 Words walked_by_find(const Words& call) {
-  // What it looks for is not among the data.
-  if (has_any(call, {"-L", "-follow", "*.py", "*.pyc", "*.py[co]", "__pycache__", "*.o", "*~"}))
-    return {};
+  const bool seeks_no_data =
+      has_any(call, {"*.py", "*.pyc", "*.py[co]", "__pycache__", "*.o", "*~"}) &&
+      !has_any(call, {"!", "-not", "-o", "-or"});
+  if (seeks_no_data || has_any(call, {"-L", "-follow"})) return {};
   const bool follows_starts = has_any(call, {"-H"});
   Words paths;
   for (std::size_t at = follows_starts || has_any(call, {"-P"}) ? 2 : 1;
@@ -86,6 +87,11 @@ Words walked_by_copy(const Words& call) {
                         has_any(call, {"--recursive", "--archive"});
   const bool follows = letters.find_first_of("LHk") != std::string::npos ||
                        has_any(call, {"--dereference", "--copy-links"});
+  // Such a list is there to leave the data out.
+  if (std::ranges::any_of(call, [](const std::string& word) {
+        return word.starts_with("--exclude-from") || word.starts_with("--filter");
+      }))
+    return {};
   if (!recurses || follows || paths.size() < 2 || paths.back().find_first_of("/$~`") != 0)
     return {};
   paths.pop_back();
@@ -99,33 +105,51 @@ std::set<std::string> excluded_by(const Words& call) {
     if (!call[at].starts_with("--exclude") &&
         !is_among(call[at - 1], {"--exclude", "--exclude-dir"}))
       continue;
-    for (const std::string& name : split(call[at].substr(call[at].find('=') + 1), '/'))
-      names.insert(name);
+    static const std::regex kFrame(R"(^\{?\.?/?(?=\w)|/?\*?\}?$)");
+    for (const std::string& name : split(call[at].substr(call[at].find('=') + 1), ','))
+      names.insert(std::regex_replace(name, kFrame, ""));
   }
   return names;
 }
 
-// What the text assigns to the variable that the word begins with. Empty if there is no such thing.
-std::string_view assigned_to(std::string_view word, std::string_view text) {
-  if (!word.starts_with('$')) return "";
-  word.remove_prefix(word.starts_with("${") ? 2 : 1);
-  const std::string start = std::string(word.substr(0, word.find_first_of("/}"))) + "=";
-  for (std::size_t at = 0; (at = text.find(start, at)) != std::string_view::npos; ++at) {
-    if (at == 0 || std::isspace(static_cast<unsigned char>(text[at - 1])) != 0)
-      return text.substr(at + start.size(), text.find_first_of(";\n", at) - at - start.size());
+// What a script gives each of its variables. Nothing for one that gets several values.
+class Assignments {
+ public:
+  explicit Assignments(std::string_view text) {
+    const ShellText script(text);
+    for (const ShellText::Command& command : script.commands()) {
+      for (const std::string& word : command.words) {
+        if (!is_assignment(word)) continue;
+        const std::size_t sign = word.find('=');
+        const auto [entry, is_new] =
+            values_.try_emplace(word.substr(0, sign), unquoted(word.substr(sign + 1)));
+        if (!is_new) entry->second.clear();
+      }
+    }
   }
-  return "";
-}
 
-// A script that works out where to go from where it is mostly goes to the top of its project.
-bool leads_to_top(std::string_view word, std::string_view text) {
-  return std::ranges::any_of(
-      std::array{"dirname", "pwd", "PWD", "%/", "toplevel", "SUBMIT_DIR", "SNAPSHOT"},
-      [&](const char* sign) {
-        return word.find(sign) != std::string_view::npos ||
-               assigned_to(word, text).find(sign) != std::string_view::npos;
-      });
-}
+  // Of the variable that the word begins with.
+  [[nodiscard]] std::string value_of(std::string_view word) const {
+    const auto entry = values_.find(name_in(word));
+    return entry == values_.end() ? "" : entry->second;
+  }
+
+  [[nodiscard]] bool leaves_project(std::string_view word) const {
+    const std::string value = value_of(word);
+    const std::string text = value.empty() ? std::string(word) : value;
+    return text.starts_with('/') || text.find("mktemp") != std::string::npos ||
+           is_among(name_in(text), {"SCRATCH", "TMPDIR", "SLURM_TMPDIR"});
+  }
+
+ private:
+  static std::string name_in(std::string_view word) {
+    if (!word.starts_with('$')) return "";
+    word.remove_prefix(word.starts_with("${") ? 2 : 1);
+    return std::string(word.substr(0, word.find_first_of("/}")));
+  }
+
+  std::map<std::string, std::string> values_;
+};
 
 struct Walker {
   std::string_view program;
@@ -175,7 +199,7 @@ struct Walk {
 
 // Also those in substitutions and subshells.
 void add_walks(std::string_view text, std::string folder, const std::string& root, int depth,
-               std::vector<Walk>& walks) {
+               const Assignments& assignments, std::vector<Walk>& walks) {
   constexpr int kDeepest = 4;
   const ShellText script(text);
   for (const ShellText::Command& command : script.commands()) {
@@ -183,14 +207,16 @@ void add_walks(std::string_view text, std::string folder, const std::string& roo
       const std::size_t open = word.find_first_of("(`");
       const std::size_t close = word.find_last_of(")`");
       if (open < close && close != std::string_view::npos && depth < kDeepest)
-        add_walks(word.substr(open + 1, close - open - 1), folder, root, depth + 1, walks);
+        add_walks(word.substr(open + 1, close - open - 1), folder, root, depth + 1, assignments,
+                  walks);
     }
     Words call = command.call();
     std::ranges::transform(call, call.begin(), unquoted);
     if (call.empty()) continue;
     if (is_among(call[0], {"cd", "pushd", "popd"})) {
-      if (call.size() == 2 && (call[1].starts_with('/') || call[1].starts_with('~'))) return;
-      if (call.size() == 2 && !is_literal(call[1]) && !leads_to_top(call[1], text)) return;
+      if (call.size() == 2 && (call[1].starts_with('~') || assignments.leaves_project(call[1])))
+        return;
+      // A script that works out where to go mostly goes to the top of its project.
       folder = call.size() == 2 && is_literal(call[1]) ? path_under(folder, call[1]) : root;
     }
     if (call[0] == "function" && call.size() > 3) call.erase(call.begin(), call.begin() + 3);
@@ -202,25 +228,31 @@ void add_walks(std::string_view text, std::string folder, const std::string& roo
 }
 
 // A path that begins with a variable may be any of the values, or lie under the project's top.
-Words places_of(const std::string& start, const std::string& folder, const WalkingText& script) {
+Words places_of(const std::string& start, const std::string& folder, const Assignments& assignments,
+                const Words& values) {
   if (start.starts_with('/')) return {};
   if (is_literal(start)) return {fmt::format("{}/{}", folder, start)};
-  const std::string value = unquoted(assigned_to(start, script.text));
-  const bool is_elsewhere =
-      value.starts_with('/') || value.starts_with("$(") || value.starts_with('`');
-  if (!start.starts_with('$') || (is_elsewhere && !leads_to_top(start, script.text))) return {};
+  if (!start.starts_with('$') || assignments.leaves_project(start)) return {};
   const std::size_t slash = std::min(start.find('/', start.find_last_of(")}") + 1), start.size());
   const std::string rest = start.substr(slash);
   Words places;
   if (rest.size() > 2 || start.find("PWD") != std::string::npos ||
       start.find("pwd") != std::string::npos)
     places.push_back(folder + rest);
-  for (const std::string& word :
-       value.empty() || !is_literal(value) ? script.values : words_in_shell(value).words) {
-    if (word.find_first_not_of("./") != std::string::npos && !word.starts_with('/'))
-      places.push_back(fmt::format("{}/{}{}", folder, word, rest));
+  const std::string own = assignments.value_of(start);
+  for (const std::string& value : own.empty() || !is_literal(own) ? values : split(own, ' ')) {
+    if (value.find_first_not_of("./") != std::string::npos && !value.starts_with('/'))
+      places.push_back(fmt::format("{}/{}{}", folder, value, rest));
   }
   return places;
+}
+
+Words those_in(const std::string& folder, const std::set<std::string>& names) {
+  Words found;
+  std::ranges::copy_if(names, std::back_inserter(found), [&](const std::string& name) {
+    return file_exists(path_under(folder, name) + "/.");
+  });
+  return found;
 }
 
 }  // namespace
@@ -251,11 +283,15 @@ void refuse_walk_past_data(const WalkingText& script, const std::string& root,
                            const SourceFiles& sources) {
   if (!may_walk(script.text)) return;
   std::vector<Walk> walks;
-  add_walks(script.text, script.folder, root, 0, walks);
+  const Assignments assignments(script.text);
+  add_walks(script.text, script.folder, root, 0, assignments, walks);
+  std::map<std::string, Words> values;  // that name something, by the folder
   for (const auto& [walker, folder, call] : walks) {
+    if (const auto [known, is_new] = values.try_emplace(folder); is_new)
+      known->second = those_in(folder, script.values);
     const bool descends = std::ranges::search(call, Words{"-maxdepth", "1"}).empty();
     for (const std::string& start : walker.starts_of(call)) {
-      for (const std::string& place : places_of(start, folder, script)) {
+      for (const std::string& place : places_of(start, folder, assignments, values[folder])) {
         const std::string data =
             data_missed_from(place, descends && (is_literal(start) || place == folder),
                              excluded_by(call), root, sources);

@@ -85,7 +85,7 @@ void SnapshotPlan::check_scripts(const std::string& root, const SourceFiles& sou
     words.insert(words_.begin(), words_.end());
     for (const std::string& path : reach.paths) {
       if (path.starts_with(root + "/") && !is_settings_file(path) &&
-          checked.emplace(folder, path).second)
+          !reach.guessed.contains(path) && checked.emplace(folder, path).second)
         check_script(path, folder, words, root, sources);
     }
     if (jobs == 1) continue;

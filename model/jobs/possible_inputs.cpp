@@ -53,11 +53,8 @@ bool is_no_data(const std::string& path, const std::string& own_folder) {
 // A pattern or a folder takes these in by chance.
 bool is_bystander(const std::string& path) {
   const std::string name = file_name_of(path);
-  const bool is_log =
-      is_among(std::filesystem::path(name).extension().string(), {".log", ".out", ".err"});
   return name.starts_with("requirements") || name.starts_with("README") ||
-         (is_log &&
-          (name.starts_with("slurm") || file_name_of(parent_of(path)).starts_with("log")));
+         name.starts_with("slurm-");
 }
 
 }  // namespace
@@ -95,11 +92,8 @@ void PossibleInputs::look_at(const std::string& path, Search& search) {
   // What a snapshot has written on another host comes back after its end.
   if (search.is_linked_by_snapshots && is_during_run(microseconds_of(status.st_mtim))) return;
   // A file that was moved or copied there may keep its time of writing.
-  // But a snapshot's hard link, which a file beside the code gets, also counts as a change of
-  // status.
-  const bool may_be_linked =
-      search.is_linked_by_snapshots || search.bases.contains(parent_of(path));
-  const std::int64_t arrived_at = may_be_linked ? made_at(path) : microseconds_of(status.st_ctim);
+  const std::int64_t arrived_at =
+      search.is_linked_by_snapshots ? made_at(path) : microseconds_of(status.st_ctim);
   for (const std::int64_t time : {microseconds_of(status.st_mtim), arrived_at}) {
     if (S_ISREG(status.st_mode) && time <= microseconds_of(status.st_ctim) && !is_during_run(time))
       search.latest = std::max(search.latest, Change{time, path});
@@ -144,14 +138,12 @@ PossibleInputs::Change PossibleInputs::latest_change(const std::string& script,
     if (!path.ends_with('/')) stamped.insert(plain_path(path));
   }
   std::set<std::string> paths;
-  const std::set bases{plain_path(work.folder), plain_path(parent_of(script))};
-  for (const std::string& base : bases) {
+  for (const std::string& base : std::set{work.folder, parent_of(script)}) {
     for (const std::string& word : reach.words.words)
       paths.insert(plain_path(path_under(base, word)));
     for (const std::string& pattern : reach.words.patterns) {
       for (const std::string& path : matches_of(base, pattern)) {
-        if (!is_bystander(path) || pattern.ends_with(".log") || pattern.ends_with(".out"))
-          paths.insert(plain_path(path));
+        if (!is_bystander(path) || pattern.ends_with(".out")) paths.insert(plain_path(path));
         // Its folder shows whether another match has gone.
         if (pattern.find('/') < pattern.find('*') &&
             std::ranges::count(pattern, '/') > (pattern.starts_with('/') ? 2 : 0))
@@ -159,8 +151,7 @@ PossibleInputs::Change PossibleInputs::latest_change(const std::string& script,
       }
     }
   }
-  Search search{
-      .stamped = stamped, .bases = bases, .is_linked_by_snapshots = work.snapshot.value_or(false)};
+  Search search{.stamped = stamped, .is_linked_by_snapshots = work.snapshot.value_or(false)};
   for (const std::string& path : paths) {
     if (!is_no_data(path, work.folder) && !file_name_of(path).starts_with('.'))
       look_at(path, search);

@@ -27,7 +27,7 @@ class PossibleInputs {
   };
   struct Search {
     const std::set<std::string>& stamped;
-    const std::set<std::string>& bases;  // the folders of the job and of its script
+
     bool is_linked_by_snapshots;
     std::set<std::pair<dev_t, ino_t>> folders_seen;
     Change latest;

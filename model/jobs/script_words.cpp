@@ -80,7 +80,9 @@ void add_pattern(const std::string& word, ScriptWords& found) {
   if (star == std::string::npos || std::ranges::none_of(word, is_of_name) || word == "/tmp/*")
     return;
   // Most are messages, such as "{seconds}s".
-  if (star < 3 && word.find('/') == std::string::npos && !has_ending(word)) return;
+  if (std::ranges::count_if(word, is_of_name) < 3 && word.find('/') == std::string::npos &&
+      !has_ending(word))
+    return;
   found.patterns.insert(word);
   if (const std::size_t slash = word.rfind('/', star); slash != std::string::npos && slash > 1)
     found.folders.insert(word.substr(0, slash));

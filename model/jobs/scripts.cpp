@@ -1,6 +1,8 @@
 #include "gpuherd/model/jobs/scripts.hpp"
 
+#include <ctime>
 #include <filesystem>
+#include <utility>
 
 #include <fmt/core.h>
 
@@ -48,13 +50,24 @@ std::set<std::string> paths_under(const std::string& folder) {
   for (std::size_t at = 0; at < std::min(paths.size(), kMostLookedAt); ++at) {
     const std::string path = paths[at];
     found.insert(std::filesystem::path(path).lexically_normal());
-    const std::vector<std::string> names = list_folder(path);
-    if (std::ranges::binary_search(names, "pyvenv.cfg")) continue;
-    for (const std::string& name : names) {
+    for (const std::string& name : list_folder(path)) {
       if (!name.starts_with('.') && name != "__pycache__") paths.push_back(path_under(path, name));
     }
   }
   return found;
+}
+
+// A folder without modules holds data, or outputs.
+void add_modules_under(const std::string& folder, int depth, std::vector<std::string>& paths) {
+  constexpr int kDeepest = 4;
+  const std::vector<std::string> names = list_folder(folder);
+  const auto is_module = [](const std::string& name) { return name.ends_with(".py"); };
+  if (depth > kDeepest || std::ranges::none_of(names, is_module)) return;
+  for (const std::string& name : names) {
+    if (is_module(name)) paths.push_back(path_under(folder, name));
+    if (name.find('.') == std::string::npos)
+      add_modules_under(path_under(folder, name), depth + 1, paths);
+  }
 }
 
 // Where Python may find a module that `importer` names, in a job of that script and folder.
@@ -67,9 +80,7 @@ std::vector<std::string> places_of_module(const std::string& module, const std::
   std::vector<std::string> paths;
   for (const std::string& base : bases) {
     if (module.ends_with('*')) {
-      std::ranges::copy_if(paths_under(path_under(base, module.substr(0, module.size() - 1))),
-                           std::back_inserter(paths),
-                           [](const std::string& path) { return path.ends_with(".py"); });
+      add_modules_under(path_under(base, module.substr(0, module.size() - 1)), 0, paths);
       continue;
     }
     for (const char* ending : {".py", "/__init__.py"})
@@ -81,10 +92,13 @@ std::vector<std::string> places_of_module(const std::string& module, const std::
 // The files in folders of configs are added to `configs` too.
 std::vector<std::string> paths_after(const std::string& path, const ScriptWords& words,
                                      const std::string& script, const std::string& folder,
-                                     std::set<std::string>& configs) {
+                                     std::set<std::string>& configs,
+                                     std::vector<std::string>& guesses) {
   std::vector<std::string> paths;
-  for (const std::string& module : words.modules)
-    std::ranges::move(places_of_module(module, path, script, folder), std::back_inserter(paths));
+  for (const std::string& module : words.modules) {
+    std::ranges::move(places_of_module(module, path, script, folder),
+                      std::back_inserter(module.ends_with('*') ? guesses : paths));
+  }
   std::set<std::string> found;
   for (const std::string& word : words.words) {
     for (const std::string& base : {folder, parent_of(path)}) {
@@ -140,19 +154,35 @@ Scripts::Reach Scripts::follow(const std::string& script, const std::string& fol
   std::set<std::string> tried{script};
   std::set<std::string> configs;
   std::map<std::string, std::string> digests;
-  for (std::vector open{script}; !open.empty() && tried.size() < kMostPathsTried;) {
+  std::vector open{script};
+  std::vector<std::string> guesses;
+  const auto try_all = [&](const std::vector<std::string>& paths) {
+    for (const std::string& path : paths) {
+      const auto [entry, is_new] = tried.insert(std::filesystem::path(path).lexically_normal());
+      if (is_new) open.push_back(*entry);
+    }
+  };
+  for (bool is_guessing = false; tried.size() < kMostPathsTried;) {
+    if (open.empty()) {
+      is_guessing = true;
+      try_all(std::exchange(guesses, {}));
+    }
+    if (open.empty()) break;
     const std::string path = std::move(open.back());
     open.pop_back();
     const Contents* contents = contents_of(path);
     if (contents == nullptr) continue;
     digests[path] = contents->digest;
-    for (const std::string& next : paths_after(path, contents->words, script, folder, configs)) {
-      const auto [entry, is_new] = tried.insert(std::filesystem::path(next).lexically_normal());
-      if (is_new) open.push_back(*entry);
+    const ScriptWords& words = contents->words;
+    try_all(paths_after(path, words, script, folder, configs, guesses));
+    reach.words.words.insert(words.words.begin(), words.words.end());
+    reach.words.patterns.insert(words.patterns.begin(), words.patterns.end());
+    add_files_named(words, path, folder, reach.files);
+    if (is_guessing) {
+      reach.guessed.insert(path);
+    } else {
+      reach.words.added_to.insert(words.added_to.begin(), words.added_to.end());
     }
-    for (const auto kind : {&ScriptWords::words, &ScriptWords::patterns, &ScriptWords::added_to})
-      (reach.words.*kind).insert((contents->words.*kind).begin(), (contents->words.*kind).end());
-    add_files_named(contents->words, path, folder, reach.files);
   }
   // In an order that is the same in a frozen copy, which has other paths.
   std::set<std::string> code;
@@ -167,14 +197,15 @@ Scripts::Reach Scripts::follow(const std::string& script, const std::string& fol
 }
 
 const Scripts::Reach& Scripts::reach_of(const std::string& script, const std::string& folder) {
-  const auto began = std::chrono::steady_clock::now();
   if (known_.size() == kMostRemembered) known_.clear();
   Known& known = known_[{script, folder}];
-  if (began < known.valid_until) return known.reach;
+  if (std::chrono::steady_clock::now() < known.valid_until) return known.reach;
+  const std::clock_t began = std::clock();
   known.reach = follow(script, folder);
   // Calls may come every few microseconds. A stamp that is too old can only have a job run again.
-  const auto now = std::chrono::steady_clock::now();
-  known.valid_until = now + (20 * (now - began));
+  const std::chrono::duration<std::clock_t, std::ratio<1, CLOCKS_PER_SEC>> cost(std::clock() -
+                                                                                began);
+  known.valid_until = std::chrono::steady_clock::now() + (20 * cost);
   return known.reach;
 }
 

@@ -20,9 +20,10 @@ class Scripts {
     ScriptWords words;
   };
   struct Reach {
-    std::string digest;           // of the code, but for the script itself
-    std::set<std::string> paths;  // of the files that were followed
-    ScriptWords words;            // of all of them
+    std::string digest;             // of the code, but for the script itself
+    std::set<std::string> paths;    // of the files that were followed
+    std::set<std::string> guessed;  // those of them that only a worked-out import may lead to
+    ScriptWords words;              // of all of them
     // The other files that they spell out, by a hash of the name. A folder ends in a slash.
     std::map<std::size_t, std::string> files;
   };

@@ -89,13 +89,15 @@ void excuse_process_substitutions(const ShellText& text, Insertions& insertions)
   }
   const std::string_view all = text.text();
   ShellContext context;
-  bool compares = false;  // within [[ ]] or (( ))
+  bool compares = false;  // within [[ ]]
+  int open_brackets = 0;  // of (( ))
   for (std::size_t at = 0; at < all.size(); context.pass(all[at++])) {
     if (!context.is_unquoted()) continue;
     const std::string_view pair = all.substr(at, 2);
-    if (is_among(pair, {"[[", "(("})) compares = true;
-    if (is_among(pair, {"]]", "))"})) compares = false;
-    if (pair != "<(" || compares || at == 0 ||
+    if (is_among(pair, {"[[", "]]"})) compares = pair == "[[";
+    if (pair == "((" || (open_brackets > 0 && pair[0] == '(')) ++open_brackets;
+    if (open_brackets > 0 && pair[0] == ')') --open_brackets;
+    if (pair != "<(" || compares || open_brackets > 0 || at == 0 ||
         std::string_view(" \t=\"'").find(all[at - 1]) == std::string_view::npos)
       continue;
     insertions[at + 2] += "trap 'exit 0' EXIT; ";

@@ -326,6 +326,20 @@ def test_logs_and_what_only_looks_like_the_name_of_a_file_refuse_nothing(herd):
     script = 'import os; print(f"{1:.1f}s", f"{1}_{2}", f"{1}.txt", os.path.join("logs", "a"))'
     words = ["run", "--resume", "--", "python3", herd.write("work.py", script)]
     herd.call(*words)
-    for name in ("notes", "a_b", "requirements.txt", "logs/slurm-2.out", "logs/sweep.log"):
+    for name in ("notes", "a_b", "requirements.txt", "logs/slurm-2.out"):
         herd.write(name, "")
     assert "1 job done already" in herd.call(*words).stderr
+
+
+@pytest.mark.parametrize(
+    ("pattern", "name"), [("part{1}.csv", "part1.csv"), ("{1}_data", "1_data")]
+)
+def test_it_is_refused_once_an_older_file_has_been_moved_over_an_input(herd, pattern, name):
+    herd.write(name, "1")
+    herd.write("mended", "2")
+    time.sleep(0.05)
+    words = ["run", "--resume", "--", "python3", herd.write("work.py", f'open(f"{pattern}")')]
+    herd.call(*words)
+    time.sleep(0.05)
+    (herd / "mended").rename(herd / name)
+    assert f"{name} has changed" in herd.call(*words, code=2).stderr

@@ -447,6 +447,10 @@ def test_a_config_that_it_names_is_frozen_in_any_folder(project, name, other):
         {"go.sh": 'look() {\n  local d=$1\n  find "$d"\n}\nlook sets', "sets/a.bin": ""},
         {"go.sh": 'T=$(mktemp -d)\ncp -r data "$T/"'},
         {"go.sh": "rsync -a data $TMPDIR"},
+        {"go.sh": 'find data -type f ! -name "*.pyc"'},
+        {"go.sh": 'cd "${PROJECT:-.}"; find data -type f'},
+        {"go.sh": 'DATA=/absent\n[ -d $DATA ] || DATA=data\nfind "$DATA" -type f'},
+        {"go.sh": "tar --exclude=data/tmp -cf all.tar ."},
         {"go.sh": "sh inner.sh", "inner.sh": "find -P data -type f"},
         {"go.sh": "make", "Makefile": "all:\n\t@tar cf all.tar data"},
         {"go.sh": "python3 a.py", "a.py": 'subprocess.run(["find", "data", "-type", "f"])'},
@@ -468,6 +472,8 @@ def test_a_walk_is_also_found_behind_variables_and_in_other_scripts(project, fil
         'T=$(mktemp -d -p ..); cp -rL data "$T"; cp -r data/. "$T"; cat "$T"/data/a.bin "$T"/a.bin',
         "tar --exclude=data -cf - . | wc -c",
         'find . -name "*.pyc" -delete',
+        "true || rsync -a --exclude={data,.git} ./ /absent",
+        "true || python3 load.py",
         '# make sure\necho ">>> Training" # >> note',
         "mkdir -p data/$1; cd data/$1; echo 1 >> rows.csv",
     ],
@@ -475,6 +481,8 @@ def test_a_walk_is_also_found_behind_variables_and_in_other_scripts(project, fil
 def test_a_script_that_only_looks_as_if_it_would_go_wrong_is_run(project, script):
     project.write("data/a.bin", "")
     project.write("Makefile", "clean:\n\tfind . -delete")
+    project.write("load.py", "import_module(name)")
+    project.write("unused.py", "os.system('tar cf all.tar .'); open('scores.csv', 'a')")
     project.write("go.sh", script)
     project.call("run", "--snapshot", "--sweep", "i=1,2", "--", "sh", "go.sh", "{i}")
 

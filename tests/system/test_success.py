@@ -35,7 +35,7 @@ def test_a_job_lasts_while_what_it_has_started_works_and_ends_what_only_idles(he
         launch("python3 burn.py; touch computed"),
         launch("for i in $(seq 13); do sleep 1; done; touch stepped"),
         {"command": "(sleep 13; touch waited) &"},
-        launch("sleep 13; touch delayed"),
+        launch("sleep 13; touch delayed skills; kill -0 $$"),
         {"command": ["sh", herd.write("guarded.sh", "(sleep 40; kill $$) &")], "gpus": 0},
     ]
     ended = herd.run(*jobs)
@@ -83,6 +83,7 @@ def test_a_helper_that_the_command_itself_ends_is_no_failure(herd, kill):
         "A=(x y) && test ${A[1<(2)]} = y",
         "echo Warning 2> >(grep -v Warning >&2) >&2",
         "echo line | tee >(grep absent > found)",
+        "echo $(( ((1+2)*(3)) <(40) ))",
         "test \"$(echo '<(a)')\" = '<'\\(a')'",
     ],
 )

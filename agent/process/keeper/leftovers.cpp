@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <fstream>
+#include <regex>
 #include <set>
 #include <utility>
 
@@ -42,7 +43,7 @@ std::optional<std::chrono::seconds> short_sleep_of(pid_t pid) {
 }
 
 // As in `(sleep 600; kill $$) &`, which has nothing left to do once the command has exited.
-bool is_watchdog(pid_t shell) {
+bool is_watchdog(pid_t shell, std::chrono::seconds time) {
   std::ifstream words(fmt::format("/proc/{}/cmdline", shell));
   std::string text;
   for (std::string word; std::getline(words, word, '\0');) {
@@ -51,9 +52,15 @@ bool is_watchdog(pid_t shell) {
     std::getline(std::ifstream(path_under(fmt::format("/proc/{}/cwd", shell), word)), word, '\0');
     text += word;
   }
-  return std::ranges::any_of(split(text, '('), [](const std::string& subshell) {
-    return subshell.find("kill", subshell.find("sleep")) < subshell.find(')');
-  });
+  static const std::regex kSleep(R"(\bsleep +([^\s;&]{1,80})[\s;&]{0,80}(p?kill\b)?)");
+  bool kills = false;
+  for (std::sregex_iterator call(text.begin(), text.end(), kSleep), end; call != end; ++call) {
+    const auto seconds = parse_digits(call->str(1));
+    if (seconds && std::cmp_not_equal(*seconds, time.count())) continue;
+    if (!(*call)[2].matched) return false;
+    kills = true;
+  }
+  return kills;
 }
 
 bool is_below_this_process(pid_t pid) {
@@ -143,7 +150,7 @@ void Leftovers::note_delays() {
   for (const ProcessEntry& process : list()) {
     const bool is_awaited = process.parent != getpid() && process.parent != warm_process_;
     const auto time = is_awaited ? short_sleep_of(process.pid) : std::nullopt;
-    if (time && !is_watchdog(process.parent))
+    if (time && !is_watchdog(process.parent, *time))
       delayed_until_ = std::max(delayed_until_, Clock::now() + *time);
   }
 }
