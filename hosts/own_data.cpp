@@ -77,7 +77,8 @@ void add_digests(Journey& journey, const std::string& root) {
   }
   std::uint64_t spent = 0;
   for (const auto& [time, file] : newest_first) {
-    if ((spent += file->size + kCostOfOpening) > 4 * kMiB) return;
+    spent += file->size + kCostOfOpening;
+    if (spent > 4 * kMiB) return;
     try {
       file->digest = digest(read_file(path_under(root, file->path), kLargestRead));
     } catch (const Error&) {

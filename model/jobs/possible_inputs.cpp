@@ -57,6 +57,18 @@ bool is_bystander(const std::string& path) {
          name.starts_with("slurm-");
 }
 
+void add_matches(const std::string& base, const std::string& pattern,
+                 std::set<std::string>& paths) {
+  // Its folder shows whether another match has gone, unless that is everybody's, as /scratch is.
+  const bool is_near_root =
+      pattern.starts_with('/') && std::ranges::count(pattern, '/') <= 2 && !has_ending(pattern);
+  const bool has_folder = pattern.find('/') < pattern.find('*') && !is_near_root;
+  for (const std::string& path : matches_of(base, pattern)) {
+    if (!is_bystander(path) || pattern.ends_with(".out")) paths.insert(plain_path(path));
+    if (has_folder) paths.insert(plain_path(parent_of(path)));
+  }
+}
+
 }  // namespace
 
 PossibleInputs::PossibleInputs(const std::vector<JobSpec>& jobs,
@@ -141,15 +153,7 @@ PossibleInputs::Change PossibleInputs::latest_change(const std::string& script,
   for (const std::string& base : std::set{work.folder, parent_of(script)}) {
     for (const std::string& word : reach.words.words)
       paths.insert(plain_path(path_under(base, word)));
-    for (const std::string& pattern : reach.words.patterns) {
-      for (const std::string& path : matches_of(base, pattern)) {
-        if (!is_bystander(path) || pattern.ends_with(".out")) paths.insert(plain_path(path));
-        // Its folder shows whether another match has gone.
-        if (pattern.find('/') < pattern.find('*') &&
-            std::ranges::count(pattern, '/') > (pattern.starts_with('/') ? 2 : 0))
-          paths.insert(plain_path(parent_of(path)));
-      }
-    }
+    for (const std::string& pattern : reach.words.patterns) add_matches(base, pattern, paths);
   }
   Search search{.stamped = stamped, .is_linked_by_snapshots = work.snapshot.value_or(false)};
   for (const std::string& path : paths) {
