@@ -47,13 +47,13 @@ std::int64_t end_of_last_run(const RecordFolder& record) {
   constexpr std::int64_t kMinute = 60'000'000;
   struct stat pulse{};
   if (stat(record.pulse().c_str(), &pulse) != 0) return INT64_MAX;
+  const std::int64_t last_beat = microseconds_of(pulse.st_mtim);
   try {
     const auto last = decode<BatchPulse>(read_file(record.pulse(), kMaxMessageBytes));
-    if (last.has_ended && last.unfinished.empty()) return microseconds_of(pulse.st_mtim);
+    return last.has_ended && last.unfinished.empty() ? last_beat : last_beat + kMinute;
   } catch (const Error&) {
-    // Another version has written it.
+    return last_beat + kMinute;  // Another version has written it.
   }
-  return microseconds_of(pulse.st_mtim) + kMinute;
 }
 
 // The changes before the last run were looked at when that began.
