@@ -20,6 +20,9 @@ foreach(program python python3)
   file(WRITE "${per_program}/${program}" "detect_leaks=0 handle_abort=0 handle_segv=0 die_after_fork=0")
 endforeach()
 
+# PoCL keeps its compiler once it has built a kernel, and has no symbols to say so more narrowly.
+file(WRITE "${per_program}/known-leaks" "leak:libpocl.so\nleak:libLLVM\n")
+
 set(options "allocator_may_return_null=1:log_path=${reports}/report:log_exe_name=1")
 string(APPEND options ":include_if_exists=${per_program}/%b")
 set_property(TEST units system APPEND PROPERTY ENVIRONMENT
@@ -27,6 +30,7 @@ set_property(TEST units system APPEND PROPERTY ENVIRONMENT
   "UBSAN_OPTIONS=abort_on_error=1:print_stacktrace=1"
   # CUDA maps memory where ASan's gap would be.
   "ASAN_OPTIONS=handle_abort=1:protect_shadow_gap=0:${options}"
+  "LSAN_OPTIONS=suppressions=${per_program}/known-leaks:print_suppressions=0"
   "TSAN_OPTIONS=${options}"
   # TSan does not see how the threads of NumPy's BLAS wait for each other.
   "OPENBLAS_NUM_THREADS=1"
