@@ -132,6 +132,7 @@ class Campus(Herd):
         self.login = {
             "FAKE_MACHINE": str(self.private / "machine.json"),
             **{name: self.env[name] for name in ("LD_LIBRARY_PATH", "OCL_ICD_VENDORS")},
+            **{name: value for name, value in os.environ.items() if name.endswith("SAN_OPTIONS")},
             "GPUHERD_ARBITER": str(self.private / "arbiter"),
             "PATH": f"{self.programs}:{TOOLS}",
         }
