@@ -60,7 +60,7 @@ def test_a_jupyter_kernel_has_a_card_and_outlives_an_interrupt(herd):
         client.execute_interactive("print(kept, os.environ['GPUHERD_DEVICES'])", timeout=30)
         manager.shutdown_kernel()
     """
-    assert herd.run_script(script).stdout.endswith(f"7 {herd.ids[0]}\n")
+    assert herd.run_script(script).stdout.endswith(tuple(f"7 {card}\n" for card in herd.ids))
     herd.wait("notebook", code=None)
 
 
