@@ -251,12 +251,14 @@ class Herd:
         (self / name).touch()
 
     def await_rows(self):
-        """Until some rows of a kernel job are done."""
-        until(
-            lambda: any(
-                job["shares"] for job in self.json("status")["jobs"] if job["state"] == "running"
-            )
-        )
+        """Until some rows of a kernel job are done. Returns the status that shows it."""
+
+        def status_with_rows():
+            status = self.json("status")
+            running = [job for job in status["jobs"] if job["state"] == "running"]
+            return any(job["shares"] for job in running) and status
+
+        return until(status_with_rows)
 
     def close(self):
         for child in self.children:

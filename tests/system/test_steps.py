@@ -251,8 +251,7 @@ def test_it_starts_again_when_a_worker_dies(any_backend):
     job = {"arrays": arrays, "steps": [step, {"swap": ["a", "b"]}], "repeat": repeat}
     herd.run({**job, "save": {"a": "calm.npy"}})
     herd.call("submit", herd.job_file([{**job, "save": {"a": "killed.npy"}}]))
-    herd.await_rows()
-    busy = [device for device in herd.devices() if device["reserved_bytes"]]
+    busy = [device for device in herd.await_rows()["devices"] if device["reserved_bytes"]]
     os.kill(busy[-1]["worker_pid"], signal.SIGKILL)
     assert herd.wait(2)[0]["attempts"] == 1
     assert np.load(herd / "calm.npy").any()
