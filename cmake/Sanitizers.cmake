@@ -18,12 +18,16 @@ foreach(program gpuherd-cluster test-late-report)
 endforeach()
 
 # CPython frees little at its exit. The tests' functions crash on purpose too, and fork beside threads.
+# A warm process leaves by `os._exit`, and so joins no thread.
 foreach(program python python3)
-  file(WRITE "${per_program}/${program}" "detect_leaks=0 handle_abort=0 handle_segv=0 die_after_fork=0")
+  file(WRITE "${per_program}/${program}"
+    "detect_leaks=0 handle_abort=0 handle_segv=0 die_after_fork=0 report_thread_leaks=0")
 endforeach()
 
 # PoCL keeps its compiler once it has built a kernel, and has no symbols to say so more narrowly.
 file(WRITE "${per_program}/known-leaks" "leak:libpocl.so\nleak:libLLVM\n")
+# TSan does not see the atomics of libraries that were built without it.
+file(WRITE "${per_program}/known-races" "race:libzmq\nrace:onnxruntime\n")
 
 set(options "allocator_may_return_null=1:log_path=${reports}/report:log_exe_name=1")
 string(APPEND options ":include_if_exists=${per_program}/%b")
@@ -33,7 +37,7 @@ set_property(TEST units system APPEND PROPERTY ENVIRONMENT
   # CUDA maps memory where ASan's gap would be.
   "ASAN_OPTIONS=handle_abort=1:protect_shadow_gap=0:${options}"
   "LSAN_OPTIONS=suppressions=${per_program}/known-leaks:print_suppressions=0"
-  "TSAN_OPTIONS=${options}"
+  "TSAN_OPTIONS=suppressions=${per_program}/known-races:${options}"
   # TSan does not see how the threads of NumPy's BLAS wait for each other.
   "OPENBLAS_NUM_THREADS=1"
   # MPICH's transport would hook the calls that TSan hooks, and crash.
