@@ -6,5 +6,5 @@ gpuherd_library(gpuherd_dispatcher
   code_recorder.cpp dispatcher.cpp end_hooks.cpp pauses.cpp pinner.cpp projects.cpp reports.cpp)
 target_link_libraries(gpuherd_dispatcher PUBLIC gpuherd_agent gpuherd_hosts gpuherd_job_loop)
 
-gpuherd_program(gpuherd-dispatcher folder_lock.cpp main.cpp server.cpp session.cpp)
+gpuherd_program(gpuherd-dispatcher folder_lock.cpp main.cpp request_reader.cpp server.cpp session.cpp)
 target_link_libraries(gpuherd-dispatcher PRIVATE gpuherd_dispatcher)

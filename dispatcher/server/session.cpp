@@ -1,41 +1,28 @@
 #include "gpuherd/dispatcher/server/session.hpp"
 
-#include <malloc.h>
-
 #include <algorithm>
 
 #include "gpuherd/common/fail.hpp"
 #include "gpuherd/common/io/log.hpp"
 #include "gpuherd/common/posix/socket.hpp"
-#include "gpuherd/model/jobs/submission_checks.hpp"
 
 namespace gpuherd {
 namespace {
 
 constexpr Seconds kProgressPeriod{0.1};
 
-// Empty if there is none.
-std::string flaw_of(const Request& request) {
-  try {
-    if (const auto* submit = std::get_if<Submit>(&request)) check_shape(*submit);
-    return "";
-  } catch (const Error& error) {
-    return error.what();
-  }
-}
-
 }  // namespace
 
 Session::Session(Dispatcher& dispatcher, EventLoop& loop, Fd socket, std::uint64_t number,
                  Hooks hooks)
     : dispatcher_(dispatcher),
-      loop_(loop),
       number_(number),
       peer_(own_peer(socket.get()).value_or(0)),
       hooks_(std::move(hooks)),
       link_(
-          loop, std::move(socket), [this](Channel& channel) { return receive(channel); },
+          loop, std::move(socket), [this](Channel& channel) { return reader_.receive(channel); },
           [this](const std::string& fault) { on_closed(fault); }),
+      reader_(loop, link_, std::bind_front(&Session::on_request, this)),
       buffers_{
           .number = number,
           .reply = [this](const Reply& message,
@@ -49,50 +36,7 @@ Session::Session(Dispatcher& dispatcher, EventLoop& loop, Fd socket, std::uint64
   dispatcher_.on_client_heard();
 }
 
-bool Session::receive(Channel& channel) {
-  if (decoded_) {
-    const std::shared_ptr<Decoded> decoded = std::move(decoded_);
-    if (!decoded->fault.empty()) throw Error(decoded->fault);
-    on_request(decoded, channel);
-    return true;
-  }
-  if (std::optional<std::vector<char>> frame = channel.take_large_frame()) {
-    decode_in_background(std::move(*frame));
-    return true;
-  }
-  std::optional<Request> request = channel.next<Request>();
-  if (!request) return false;
-  Decoded decoded{.flaw = flaw_of(*request)};
-  decoded.request = std::move(*request);
-  on_request(std::make_shared<Decoded>(std::move(decoded)), channel);
-  return true;
-}
-
-// A million jobs take a second to decode, and a good part of one to free.
-void Session::decode_in_background(std::vector<char> frame) {
-  const std::shared_ptr<Decoded> decoded(new Decoded, [&loop = loop_](const Decoded* garbage) {
-    loop.in_background(
-        [garbage] {
-          delete garbage;
-          malloc_trim(0);
-        },
-        [](const std::exception_ptr& /*error*/) {});
-  });
-  link_.hold();
-  loop_.in_background(
-      [decoded, frame = std::make_shared<std::vector<char>>(std::move(frame))] {
-        decoded->request = Channel::decode_frame<Request>(std::exchange(*frame, {}));
-        decoded->flaw = flaw_of(decoded->request);
-      },
-      [this, decoded, alive = std::weak_ptr(alive_)](const std::exception_ptr& error) {
-        if (alive.expired()) return;
-        decoded->fault = what_of(error);
-        decoded_ = decoded;
-        link_.resume();
-      });
-}
-
-void Session::on_request(const std::shared_ptr<Decoded>& decoded, Channel& channel) {
+void Session::on_request(const std::shared_ptr<DecodedRequest>& decoded, Channel& channel) {
   if (!greeted_ && !std::holds_alternative<Hello>(decoded->request))
     fail("the first message must be Hello");
   if (greeted_ && !std::holds_alternative<Stop>(decoded->request))

@@ -7,6 +7,7 @@
 
 #include "gpuherd/common/io/link.hpp"
 #include "gpuherd/dispatcher/server/dispatcher.hpp"
+#include "gpuherd/dispatcher/server/request_reader.hpp"
 
 namespace gpuherd {
 
@@ -42,14 +43,6 @@ class Session {
   void watch_again();
 
  private:
-  struct Decoded {
-    Request request;
-    std::string flaw;   // why it must be refused
-    std::string fault;  // why it could not be decoded
-  };
-
-  bool receive(Channel& channel);
-  void decode_in_background(std::vector<char> frame);
   void follow(JobRange jobs);
   // Refuses the request if that fails.
   void with_pins(const std::function<Pinner::Wanted()>& find_wanted,
@@ -58,7 +51,7 @@ class Session {
   void tell_while_pinning(const std::string& what);
   void handle(const FinishJobs& request);
   void handle(const GetSubmitter& request);
-  void on_request(const std::shared_ptr<Decoded>& decoded, Channel& channel);
+  void on_request(const std::shared_ptr<DecodedRequest>& decoded, Channel& channel);
   // Reads no further request until `work` has ended. `note` sees the jobs before they are sent.
   void answer_when_done(Sliced<JobRanges> work,
                         const std::function<void(const JobRanges&)>& note = {});
@@ -114,14 +107,13 @@ class Session {
   }
 
   Dispatcher& dispatcher_;
-  EventLoop& loop_;
   std::uint64_t number_;
   pid_t peer_;  // 0 from another pid namespace
   Hooks hooks_;
   Link link_;
+  RequestReader reader_;
   BufferClient buffers_;
   std::shared_ptr<bool> alive_ = std::make_shared<bool>();
-  std::shared_ptr<Decoded> decoded_;
   bool greeted_ = false;
   std::string version_;  // the client's, as `exact_version` gives it
   JobId first_caller_;   // the job that the client was a part of when it connected, or 0
