@@ -314,19 +314,7 @@ void HostRunner::send_code(Host& host, const std::string& id) {
                                [&](const Part& part) { return part.slot.node == host.id(); });
   });
   if (!is_its_own) return host.send(CodePiece{id, "", true, "no job there has that code"});
-  if (!packing_.emplace(host.id(), host.connection(), id).second) return;
-  const auto packed = std::make_shared<std::string>();
-  loop_.in_background(
-      [=, store = CodeStore(code_store_in(folder_.path()))] { *packed = store.pack(id); },
-      [=, this, node = host.id(), connection = host.connection()](const std::exception_ptr& error) {
-        packing_.erase({node, connection, id});
-        if (!scheduler_.nodes().contains(node)) return;
-        Host& asker = around_.host(node);
-        if (!asker.is_up() || asker.connection() != connection) return;
-        for (std::size_t at = 0; at < packed->size(); at += kPieceBytes)
-          asker.link().send_bulk(CodePiece{id, packed->substr(at, kPieceBytes)});
-        asker.link().send_bulk(CodePiece{id, "", true, what_of(error)});
-      });
+  code_sender_.send(host, id);
 }
 
 void HostRunner::on_news(GuestAttempt& attempt, Part& part, GuestNews& news) {

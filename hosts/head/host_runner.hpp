@@ -1,5 +1,6 @@
 #pragma once
 
+#include "gpuherd/hosts/head/code_sender.hpp"
 #include "gpuherd/hosts/head/guest_attempt.hpp"
 #include "gpuherd/hosts/head/host.hpp"
 #include "gpuherd/model/places.hpp"
@@ -72,9 +73,9 @@ class HostRunner final : public Runner {
   EventSink& events_;
   const Scheduler& scheduler_;
   Surroundings around_;
+  CodeSender code_sender_{folder_, loop_, scheduler_, around_.host};
   std::map<WorkId, GuestAttempt> attempts_;
   std::map<std::string, WorkId> work_of_ticket_;
-  std::set<std::tuple<NodeId, std::uint64_t, std::string>> packing_;  // by connection and code
   std::multimap<NodeId, std::string>
       unstored_;  // tickets that have ended, and await their receipts
 };
