@@ -87,7 +87,8 @@ def test_a_call_runs_the_code_that_the_caller_has_loaded(herd, check):
     import importlib, model, pathlib, sys
     sys.dont_write_bytecode = True
     edit = pathlib.Path("model.py").write_text
-    edit("def other(): return 1\\ndef score(): return 2")
+    # The edits differ in size, or Python's own cache would miss the second.
+    edit("def other(): return 100\\ndef score(): return 2")
     assert call(model.score) == 1
     old = model.score
     edit("def new(): return 30\\ndef score(): return new()")
