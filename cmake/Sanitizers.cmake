@@ -5,7 +5,7 @@ set(per_program "${PROJECT_BINARY_DIR}/sanitizer-options")
 
 # The tests run kernels that crash on purpose. GCC 12 misreads the thread-local storage of drivers.
 file(WRITE "${per_program}/gpuherd-worker" "handle_segv=0 intercept_tls_get_addr=0")
-# So does the fake NVML.
+# The fake NVML crashes on purpose too.
 file(WRITE "${per_program}/gpuherd-monitor" "handle_segv=0")
 # Plug-ins of hwloc and MPI leak, and are unloaded before a suppression could name them.
 foreach(program gpuherd-bind gpuherd-cluster-mpich example-mpi-ranks)

@@ -290,11 +290,11 @@ void refuse_walk_past_data(const WalkingText& script, const std::string& root,
     if (const auto [known, is_new] = values.try_emplace(folder); is_new)
       known->second = those_in(folder, script.values);
     const bool descends = std::ranges::search(call, Words{"-maxdepth", "1"}).empty();
+    const std::set<std::string> excluded = excluded_by(call);
     for (const std::string& start : walker.starts_of(call)) {
       for (const std::string& place : places_of(start, folder, assignments, values[folder])) {
-        const std::string data =
-            data_missed_from(place, descends && (is_literal(start) || place == folder),
-                             excluded_by(call), root, sources);
+        const std::string data = data_missed_from(
+            place, descends && (is_literal(start) || place == folder), excluded, root, sources);
         if (!data.empty())
           fail("{} would have {} pass over {}, which is a link in a snapshot; write `{}`",
                script.name, walker.program, data, walker.remedy);

@@ -27,7 +27,6 @@ class PossibleInputs {
   };
   struct Search {
     const std::set<std::string>& stamped;
-
     bool is_linked_by_snapshots;
     std::set<std::pair<dev_t, ino_t>> folders_seen;
     Change latest;
