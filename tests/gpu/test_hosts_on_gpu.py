@@ -1,5 +1,7 @@
 """A real card behind an agent."""
 
+import shutil
+
 import pytest
 
 from campus import TRAIN_ON_TWO, add_piped_host
@@ -42,6 +44,16 @@ def test_a_sweep_of_pytorch_outlasts_its_dispatcher(far):
     jobs = far.wait("1-3")
     assert [(job["host"], job["attempts"]) for job in jobs] == [("far", 1)] * 3
     assert jobs[0]["result"] > jobs[1]["result"] > jobs[2]["result"]
+
+
+def test_jobs_there_are_capped_clients_of_mps(far):
+    if not shutil.which("nvidia-cuda-mps-control"):
+        pytest.skip("needs MPS")
+    free = "import time, torch; print(torch.cuda.mem_get_info()[0] >> 30); time.sleep(2)"
+    for _ in (1, 2):
+        far.call("submit", "--mps", "--memory", "4GiB", "--", "python3", "-c", free)
+    assert [(job["host"], job["warnings"]) for job in far.wait(1, 2)] == [("far", [])] * 2
+    assert far.call("logs", 2).stdout == "3\n"
 
 
 def test_a_pool_computes_there(far):

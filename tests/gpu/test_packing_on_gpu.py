@@ -55,6 +55,31 @@ def test_a_pool_runs_under_mps_and_an_idle_client_times_out(mps):
     assert "without MPS" not in ran.stderr
 
 
+def test_stored_calls_run_under_mps_and_an_arbiter(mps, arbiter):
+    mps.write(
+        "work.py", "import cupy\ndef free():\n    return cupy.cuda.Device().mem_info[0] >> 30"
+    )
+    for _ in (1, 2):
+        mps.call("submit", "--name", "asks", "--mps", "--memory", "4GiB", "--call", "work.py:free")
+    assert [(job["result"], job["warnings"]) for job in mps.wait(1, 2)] == [(3, [])] * 2
+    assert "asks" in mps.call("usage").stdout
+
+
+def test_the_arbiter_tells_a_busy_holder_from_an_idle_one(gpu, arbiter):
+    pytest.importorskip("cupy")
+    busy = "import cupy\nvalues = cupy.zeros(1 << 27)\nwhile True: values.sum().item()"
+    idle = "import cupy, time\ncupy.zeros(1)\ntime.sleep(200)"
+    for script in (busy, idle):
+        gpu.call("submit", "--devices", 0, "--memory", "4GiB", "--", sys.executable, "-c", script)
+
+    def are_told_apart():
+        holders = gpu.json("status", "--all-users")["devices"][0]["holders"]
+        loads = sorted(holder["load_percent"] or 0 for holder in holders)
+        return len(loads) == 2 and loads[0] < 10 and loads[1] > 50
+
+    until(are_told_apart)
+
+
 def test_jax_keeps_to_a_small_claim(gpu):
     pytest.importorskip("jax")
     script = "import time, jax; jax.numpy.ones(9).sum().item(); time.sleep(1)"
