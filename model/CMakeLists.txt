@@ -1,5 +1,6 @@
 gpuherd_library(gpuherd_model
-  hosts.cpp jobs/log_file.cpp jobs/call_checks.cpp jobs/command_outcome.cpp jobs/end_hook.cpp jobs/file_plan.cpp jobs/job.cpp
+  hosts.cpp jobs/log_file.cpp jobs/call_checks.cpp jobs/command_outcome.cpp jobs/end_hook.cpp jobs/file_lists.cpp
+  jobs/file_plan.cpp jobs/job.cpp
   jobs/job_details.cpp jobs/job_edit.cpp jobs/job_environment.cpp jobs/job_keys.cpp jobs/kernel_call.cpp
   jobs/kernel_needs.cpp jobs/kernel_source.cpp jobs/key_types.cpp jobs/launch.cpp jobs/ordering.cpp
   jobs/fingerprints.cpp jobs/images.cpp jobs/input_stamps.cpp jobs/parameter_reads.cpp jobs/path_uses.cpp

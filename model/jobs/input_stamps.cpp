@@ -5,6 +5,8 @@
 
 #include <deque>
 
+#include <fmt/core.h>
+
 #include "gpuherd/common/limits.hpp"
 #include "gpuherd/common/posix/file.hpp"
 #include "gpuherd/common/text/strings.hpp"

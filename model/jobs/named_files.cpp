@@ -98,6 +98,16 @@ std::vector<std::string> with_lists_and_variables(std::vector<std::string> words
   return words;
 }
 
+// Programs write JSON too, so only its name or its folder's can tell.
+bool is_json_of_settings(const std::string& path) {
+  constexpr std::array kEndings{"cfg.json",        "conf.json",   "config.json",
+                                "parameters.json", "params.json", "settings.json"};
+  return std::ranges::any_of(kEndings,
+                             [&](const char* ending) { return path.ends_with(ending); }) ||
+         (path.ends_with(".json") &&
+          (file_name_of(path).starts_with("config") || is_folder_of_settings(parent_of(path))));
+}
+
 }  // namespace
 
 std::set<std::string> files_overwritten_by(const CommandWork& command) {
@@ -133,7 +143,7 @@ NamedFiles files_named_by(const JobSpec& job) {
 bool is_surely_input(const std::string& path) {
   constexpr std::array kEndings{".py", ".R", ".jl", ".pl"};
   return (access(path.c_str(), X_OK) == 0 && !file_exists(path + "/.")) || is_shell_script(path) ||
-         is_settings_file(path) ||
+         is_settings_file(path) || is_json_of_settings(path) ||
          std::ranges::any_of(kEndings, [&](const char* ending) { return path.ends_with(ending); });
 }
 

@@ -9,6 +9,8 @@
 #include "gpuherd/common/fail.hpp"
 #include "gpuherd/common/posix/file.hpp"
 #include "gpuherd/common/text/escape.hpp"
+#include "gpuherd/common/text/strings.hpp"
+#include "gpuherd/model/jobs/file_lists.hpp"
 #include "gpuherd/model/jobs/named_files.hpp"
 
 namespace gpuherd {
@@ -136,7 +138,13 @@ void PossibleInputs::look_into(const std::string& folder, const struct stat& sta
   if (has_lost_one) search.latest = std::max(search.latest, Change{changed_at, folder, true});
 }
 
-PossibleInputs::Change PossibleInputs::latest_change(const std::string& script,
+void PossibleInputs::look_at_listed(const std::string& manifest, const CommandWork& work,
+                                    Search& search) {
+  for (const std::string& path : files_listed_in(manifest, work.folder))
+    look_at(plain_path(path), search);
+}
+
+PossibleInputs::Change PossibleInputs::latest_change(const std::string& named,
                                                      const CommandWork& work) {
   if (!named_) {
     named_.emplace();
@@ -144,41 +152,52 @@ PossibleInputs::Change PossibleInputs::latest_change(const std::string& script,
       for (const std::string& path : files_named_by(job).paths) named_->insert(plain_path(path));
     }
   }
-  const Scripts::Reach& reach = scripts_.reach_of(script, work.folder);
-  std::set<std::string> stamped = reach.paths;
-  for (const auto& [hash, path] : reach.files) {
-    if (!path.ends_with('/')) stamped.insert(plain_path(path));
+  Search search{.is_linked_by_snapshots = work.snapshot.value_or(false)};
+  if (Scripts::is_followed(named)) {
+    look_at_spelled_out(named, work, search);
+  } else {
+    look_at_listed(named, work, search);
   }
+  return search.latest;
+}
+
+void PossibleInputs::look_at_spelled_out(const std::string& script, const CommandWork& work,
+                                         Search& search) {
+  const Scripts::Reach& reach = scripts_.reach_of(script, work.folder);
+  search.stamped = reach.paths;
+  for (const auto& [hash, path] : reach.files) {
+    if (!path.ends_with('/')) search.stamped.insert(plain_path(path));
+  }
+  for (const auto& [hash, path] : reach.files) look_at_listed(path, work, search);
   std::set<std::string> paths;
   for (const std::string& base : std::set{work.folder, parent_of(script)}) {
     for (const std::string& word : reach.words.words)
       paths.insert(plain_path(path_under(base, word)));
     for (const std::string& pattern : reach.words.patterns) add_matches(base, pattern, paths);
   }
-  Search search{.stamped = stamped, .is_linked_by_snapshots = work.snapshot.value_or(false)};
   for (const std::string& path : paths) {
     if (!is_no_data(path, work.folder) && !file_name_of(path).starts_with('.'))
       look_at(path, search);
   }
-  return search.latest;
 }
 
 void PossibleInputs::refuse_if_changed(const JobSpec& job, std::int64_t started_at) {
   const auto* work = std::get_if<CommandWork>(&job.work);
   if (work == nullptr) return;
-  for (const std::string& script : files_named_by(job).paths) {
-    if (!Scripts::is_followed(script)) continue;
-    const auto [known, is_new] = latest_.try_emplace({script, work->folder});
-    if (is_new) known->second = latest_change(script, *work);
+  for (const std::string& named : files_named_by(job).paths) {
+    const auto [known, is_new] = latest_.try_emplace({named, work->folder});
+    if (is_new) known->second = latest_change(named, *work);
     const Change& change = known->second;
     if (change.at <= started_at) continue;
     const std::string path =
         std::filesystem::path(change.path).lexically_proximate(current_folder());
     fail(
-        "{} since {} ran, and {} may have used that. Run all jobs again without --resume, or keep "
+        "{} since {} ran, which may have used that through {}. Run all jobs again without "
+        "--resume, or "
+        "keep "
         "those that are done with --assume-old {}",
         change.is_removal ? "something was removed from " + path : path + " has changed", job.name,
-        file_name_of(script), shell_line({path}));
+        file_name_of(named), shell_line({path}));
   }
 }
 

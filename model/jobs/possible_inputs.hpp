@@ -5,8 +5,9 @@
 
 namespace gpuherd {
 
-// A script may put the name of a file together, as "data/{n}.csv", or list a folder. No stamp shows
-// which of those files a job has read, so a resume is refused if one was changed while no job ran.
+// A script may put the name of a file together, as "data/{n}.csv", list a folder, or take names
+// from a manifest. No stamp shows which of those files a job has read, so a resume is refused if
+// one was changed while no job ran.
 class PossibleInputs {
  public:
   // The files that match a pattern of `assumed_old`, or lie under a match, never count.
@@ -26,13 +27,16 @@ class PossibleInputs {
     auto operator<=>(const Change&) const = default;
   };
   struct Search {
-    const std::set<std::string>& stamped;
     bool is_linked_by_snapshots;
+    std::set<std::string> stamped;
     std::set<std::pair<dev_t, ino_t>> folders_seen;
     Change latest;
   };
 
-  Change latest_change(const std::string& script, const CommandWork& work);
+  // Of the files that a script or a manifest leads to.
+  Change latest_change(const std::string& named, const CommandWork& work);
+  void look_at_spelled_out(const std::string& script, const CommandWork& work, Search& search);
+  void look_at_listed(const std::string& manifest, const CommandWork& work, Search& search);
   void look_at(const std::string& path, Search& search);
   void look_into(const std::string& folder, const struct stat& status, Search& search);
   [[nodiscard]] bool is_during_run(std::int64_t time) const;
@@ -42,7 +46,7 @@ class PossibleInputs {
   std::optional<std::set<std::string>> named_;  // by one of the jobs, whose stamps have it
   std::map<std::int64_t, std::int64_t> runs_;   // ends by starts, without overlaps
   Scripts scripts_;
-  std::map<std::pair<std::string, std::string>, Change> latest_;  // by script and folder
+  std::map<std::pair<std::string, std::string>, Change> latest_;  // by named file and folder
 };
 
 }  // namespace gpuherd

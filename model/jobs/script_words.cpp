@@ -6,6 +6,7 @@
 #include <filesystem>
 
 #include "gpuherd/common/posix/environment.hpp"
+#include "gpuherd/common/posix/file.hpp"
 #include "gpuherd/common/shell/shell_text.hpp"
 #include "gpuherd/common/text/strings.hpp"
 
@@ -143,6 +144,10 @@ bool is_shell_script(std::string_view path) {
 
 bool is_settings_file(std::string_view path) {
   return ends_with_any(path, {".yaml", ".yml", ".toml", ".ini", ".cfg", ".conf", ".gin"});
+}
+
+bool is_folder_of_settings(std::string_view path) {
+  return is_among(file_name_of(path), {"conf", "config", "configs", "cfg"});
 }
 
 bool has_ending(std::string_view path) {

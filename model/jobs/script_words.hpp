@@ -20,6 +20,7 @@ struct ScriptWords {
 bool is_shell_script(std::string_view path);
 // Of a kind that people write, and programs rarely do.
 bool is_settings_file(std::string_view path);
+bool is_folder_of_settings(std::string_view path);
 // As "best.pt" has, and unlike most words of a command.
 bool has_ending(std::string_view path);
 

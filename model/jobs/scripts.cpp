@@ -103,8 +103,7 @@ std::vector<std::string> paths_after(const std::string& path, const ScriptWords&
   for (const std::string& word : words.words) {
     for (const std::string& base : {folder, parent_of(path)}) {
       if (Scripts::is_followed(word)) paths.push_back(path_under(base, word));
-      if (!is_settings_file(path) &&
-          is_among(file_name_of(word), {"conf", "config", "configs", "cfg"}))
+      if (!is_settings_file(path) && is_folder_of_settings(word))
         found.merge(paths_under(path_under(base, word)));
     }
   }

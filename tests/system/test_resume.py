@@ -221,12 +221,12 @@ def test_stages_of_one_script_do_not_outdate_each_other(herd, options):
 
 
 def test_settings_that_were_edited_during_a_sweep_outdate_all_that_read_the_old_ones(herd):
-    herd.write("params.json", "1")
-    herd.write("go.sh", "cat params.json; [ $1 != 2 ] || [ -e a ] || { " + gate("a") + "; }")
+    herd.write("rates.json", "1")
+    herd.write("go.sh", "cat rates.json; [ $1 != 2 ] || [ -e a ] || { " + gate("a") + "; }")
     words = ["--resume", "--max-running", 1, "--sweep", "i=1..3", "--", "sh", "go.sh", "{i}"]
     herd.call("submit", *words)
     herd.await_start("a")
-    herd.write("params.json", "2")
+    herd.write("rates.json", "2")
     herd.open_gate("a")
     herd.wait("1-3")
     assert [job["name"] for job in herd.jobs("run", *words)] == ["sh[i=1]", "sh[i=2]"]
@@ -343,3 +343,44 @@ def test_it_is_refused_once_an_older_file_has_been_moved_over_an_input(herd, pat
     time.sleep(0.05)
     (herd / "mended").rename(herd / name)
     assert f"{name} has changed" in herd.call(*words, code=2).stderr
+
+
+@pytest.mark.parametrize("name", ["params.json", "ds_config.json", "configs/a.json"])
+@pytest.mark.parametrize("is_argument", [False, True])
+def test_settings_that_were_edited_during_a_lone_job_outdate_it(herd, name, is_argument):
+    (herd / "configs").mkdir()
+    herd.write(name, "1")
+    herd.write("go.sh", f"cat {'$1' if is_argument else name}; {gate('a')}")
+    words = ["--resume", "--", "sh", "go.sh", name if is_argument else "x"]
+    herd.call("submit", *words)
+    herd.await_start("a")
+    herd.write(name, "2")
+    herd.open_gate("a")
+    herd.wait(1)
+    assert [herd.call("run", *words).stdout for _ in range(2)] == ["2", "no jobs\n"]
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("a.txt", "pictures/1.png 0\n" * 999 + "pictures/2.png 1"),
+        ("a.csv", "\ufeffpictures/2.png;cat\r\n"),
+        ("a.jsonl", '{"label": 0, "path": "pictures/my 2.png"}\n'),
+        ("pictures/a.lst", "2.png\n"),
+    ],
+    ids=["lines", "table", "json", "beside"],
+)
+@pytest.mark.parametrize("is_argument", [False, True])
+def test_it_is_refused_once_a_file_has_changed_that_a_manifest_lists(herd, name, text, is_argument):
+    (herd / "pictures").mkdir()
+    for picture in ("1", "2", "my 2", "unlisted"):
+        herd.write(f"pictures/{picture}.png", "old")
+    (herd / name).write_text(text)
+    words = ["cat", name] if is_argument else ["sh", herd.write("go.sh", f"cat {name}")]
+    herd.call("run", "--", *words)
+    time.sleep(0.05)
+    herd.write("pictures/unlisted.png", "new")
+    assert "1 job done already" in herd.call("run", "--resume", "--", *words).stderr
+    for picture in ("2", "my 2"):
+        herd.write(f"pictures/{picture}.png", "new")
+    assert "2.png has changed since" in herd.call("run", "--resume", "--", *words, code=2).stderr
