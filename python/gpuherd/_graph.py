@@ -9,6 +9,7 @@ import enum
 import functools
 import itertools
 import math
+import os
 import pickle
 import types
 import weakref
@@ -18,7 +19,7 @@ from typing import Any, NamedTuple
 from gpuherd import _definitions, _native, _receiving
 from gpuherd._code import is_found_by_name
 from gpuherd._definitions import CachedFunction, Reference
-from gpuherd._packing import ATOMS, Address, Packed, Packer, is_same, size_of
+from gpuherd._packing import ATOMS, Address, Packed, Packer, is_same, object_at, size_of
 from gpuherd._views import Views
 
 _MOST_RECENT = 4096
@@ -352,6 +353,8 @@ class GraphPacker(Packer):
             return _definitions.reduce_cached_property(value)
         elif kind.__name__ in ("Tensor", "Parameter") and kind.__module__.startswith("torch"):
             self.writes += 0 if value.is_inference() else value._version
+        elif value is os.environ:
+            return object_at, ("os", "environ")
         elif kind is object:
             _receiving.sentinels[id(value)] = value
             return _receiving.sentinel, (id(value),)

@@ -6,7 +6,9 @@ import importlib
 import io
 import marshal
 import mmap
+import operator
 import pickle
+import sys
 import types
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -33,6 +35,13 @@ _HAS_ADDRESSES = ord("@")
 ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes})
 PROTOCOL = 5
 _OF_TORCH = frozenset({"Tensor", "Parameter", "UntypedStorage"})
+# Each process has its own, which `seed` sets. By the names of their types.
+_GLOBAL_GENERATORS = {
+    "Random": ("random", "_inst"),
+    "RandomState": ("numpy.random.mtrand", "_rand"),
+    "MT19937": ("numpy.random.mtrand", "_rand._bit_generator"),
+    "Generator": ("torch", "default_generator"),
+}
 
 
 def size_of(packed: Packed) -> int:
@@ -149,7 +158,14 @@ class Packer(cloudpickle.Pickler):  # type: ignore[misc]
             return marshal.loads, (_marshalled(value, value.co_filename),)
         if kind.__name__ in _OF_TORCH and kind.__module__.partition(".")[0] == "torch":
             return _module("_tensors").reduce_torch(value, self._views)
+        place = _GLOBAL_GENERATORS.get(kind.__name__)
+        if place and place[0] in sys.modules and object_at(*place) is value:
+            return object_at, place
         return super().reducer_override(value)
+
+
+def object_at(module: str, path: str) -> object:
+    return operator.attrgetter(path)(importlib.import_module(module))
 
 
 @functools.cache

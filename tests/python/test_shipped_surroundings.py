@@ -60,3 +60,36 @@ def test_a_call_follows_the_callers_folder_and_environment(check):
     del os.environ["RATE"]
     assert call(look)[1] is None
     """)
+
+
+def test_the_global_generators_are_each_processes_own_by_any_name(herd, check):
+    herd.write("helper.py", "from random import random\ndef draw(): return random()")
+    check("""
+    import helper, random
+    from random import uniform
+    from numpy.random import rand
+    from scipy.stats import norm
+    frozen, wrapped = norm(1, 2), np.random.Generator(np.random.get_bit_generator())
+    def draw():
+        return uniform(0, 1), rand(), norm.rvs(), frozen.rvs(), wrapped.random(), helper.draw()
+    def seeded(seed):
+        random.seed(seed), np.random.seed(seed)
+        return draw()
+    assert list(pool.map(seeded, range(3))) == list(map(seeded, range(3)))
+    with gpuherd.Executor(1, max_tasks_per_child=1) as fresh:
+        one, other = (fresh.submit(draw).result() for _ in range(2))
+    assert not set(one) & set(other)
+    assert call(lambda: norm(1, 2)).random_state is frozen.random_state
+    own = random.Random(1), np.random.RandomState(1)
+    assert call(lambda: [each.random() for each in own]) == [each.random() for each in own]
+    """)
+
+
+def test_the_environment_is_each_processes_own_by_any_name(check):
+    check("""
+    from os import environ
+    def look():
+        environ["RATE"] = "3"
+        return os.getenv("RATE"), environ.get("GPUHERD_JOB_ID") == os.environ["GPUHERD_JOB_ID"]
+    assert call(look) == ("3", True)
+    """)
