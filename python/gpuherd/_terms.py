@@ -6,6 +6,8 @@ import os
 from collections.abc import Iterable, Mapping
 from typing import Any, TypedDict
 
+from gpuherd._results import as_list, check_unique
+
 Duration = float | str | datetime.timedelta
 Devices = str | int | Iterable[str | int]
 
@@ -51,9 +53,10 @@ def _plain(value: Any) -> object:
         return dict(value)
     if hasattr(value, "columns") and hasattr(value, "to_dict"):
         # A pandas DataFrame, for "each".
+        check_unique(value.columns, "the DataFrame", "rename its columns")
         return value.astype(object).where(value.notna(), None).to_dict("records")
     if hasattr(value, "tolist"):
-        return value.tolist()
+        return as_list(value)
     if isinstance(value, Iterable) and not isinstance(value, bytes):
         return list(value)
     advice = '; name a function as "file.py:function"' if callable(value) else ""
