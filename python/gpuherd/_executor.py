@@ -73,7 +73,10 @@ def _start(
     flags = subprocess._args_from_interpreter_flags()  # type: ignore[attr-defined]
     script = os.path.join(os.path.dirname(__file__), "_start_pool_process.py")
     path = os.pathsep.join(path for path in sys.path if isinstance(path, str))
-    variables = {**variables, "GPUHERD_POOL_PATH": path}
+    # With a seed of its own, each process would go through a set of strings in another order.
+    seed = os.environ.get("PYTHONHASHSEED", "")
+    seed = seed if seed.isdigit() else "0"
+    variables = {"PYTHONHASHSEED": seed, **variables, "GPUHERD_POOL_PATH": path}
     job = {"command": [sys.executable, *flags, "-P", script, _program()], **terms, "env": variables}
     relay = [sys.executable, "-P", os.path.join(os.path.dirname(__file__), "_start_relay.py")]
     words = list(map(os.fsencode, relay))

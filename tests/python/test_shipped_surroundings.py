@@ -93,3 +93,19 @@ def test_the_environment_is_each_processes_own_by_any_name(check):
         return os.getenv("RATE"), environ.get("GPUHERD_JOB_ID") == os.environ["GPUHERD_JOB_ID"]
     assert call(look) == ("3", True)
     """)
+
+
+def test_all_processes_go_through_a_set_in_one_order(herd, check):
+    herd.env["PYTHONHASHSEED"] = "random"
+    check("""
+    labels = set(map(str, range(50)))
+    def order(_): return tuple(labels), tuple(labels - {"7"}), hash("dog")
+    with gpuherd.Executor(2, max_tasks_per_child=1) as fresh:
+        assert set(fresh.map(order, range(4))) == {call(order, 0)}
+    """)
+    herd.env["PYTHONHASHSEED"] = "7"
+    check("""
+    assert call(hash, "dog") == hash("dog")
+    other = gpuherd.Executor(1, env={"PYTHONHASHSEED": 8})
+    assert other.submit(hash, "dog").result() != hash("dog")
+    """)
