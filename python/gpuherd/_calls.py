@@ -9,6 +9,7 @@ import sys
 
 from gpuherd import _warm
 from gpuherd._keeper import Keeper
+from gpuherd._on_import import after_import_of
 from gpuherd._results import as_json
 from gpuherd._sources import Sources, function_in
 from gpuherd._threads import Threads
@@ -64,6 +65,38 @@ def _flush_files(values: Iterable[object]) -> None:
             file.flush()  # type: ignore[attr-defined]
 
 
+def _is_importing() -> bool:
+    import traceback
+
+    return any("<frozen importlib" in at.f_code.co_filename for at, _ in traceback.walk_stack(None))
+
+
+class _CallsHandlers:
+    """Those that a call gives the root logger. The next call's basicConfig would do nothing."""
+
+    def __init__(self) -> None:
+        self._added: list[tuple[Any, int]] = []
+        after_import_of("logging", self._watch)
+
+    def _watch(self, logging: Any) -> None:
+        self._root = root = logging.root
+
+        def add(hdlr: object) -> None:
+            # An import does not run again for the next call.
+            if hdlr not in root.handlers and not _is_importing():
+                self._added.append((hdlr, root.level))
+            type(root).addHandler(root, hdlr)
+
+        root.addHandler = add
+
+    def remove(self) -> None:
+        while self._added:
+            handler, level = self._added.pop()
+            # It is not closed, since a later call may add the same one.
+            self._root.removeHandler(handler)
+            self._root.setLevel(level)
+
+
 class _Surroundings:
     """What `init` has left, and each call finds again."""
 
@@ -71,11 +104,13 @@ class _Surroundings:
         self._folder = os.getcwd()
         self._streams = sys.stdout, sys.stderr
         self._variables = dict(os.environb)
+        self._handlers = _CallsHandlers()
 
     def restore(self, job: dict[bytes, bytes]) -> None:
         # The folder is entered by name, because another may have replaced it.
         os.chdir(self._folder)
         sys.stdout, sys.stderr = self._streams
+        self._handlers.remove()
         # To compare the variables one by one would take longer than the rest of a short call.
         if os.environb._data != self._variables:  # type: ignore[attr-defined]
             os.environb.clear()

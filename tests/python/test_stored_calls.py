@@ -48,3 +48,28 @@ def test_a_job_is_refused_that_would_lose_a_column_or_a_dates_unit(inside):
         gpuherd.Queue().submit({"call": "a:b", "each": pd.DataFrame([[1, 2]], columns=["a", "a"])})
     with pytest.raises(TypeError, match="datetime64"):
         gpuherd.Queue().submit({"call": "a:b", "kwargs": {"at": np.datetime64(1, "ns")}})
+
+
+def test_each_call_sets_up_its_own_logging(herd):
+    herd.write("late.py", "import logging\nlogging.basicConfig(filename='all', level='INFO')")
+    herd.write(
+        "work.py",
+        """
+        import os
+        def own(i):
+            import logging
+            level = None if i == 1 else "INFO"
+            logging.basicConfig(filename=f"run{i}", level=level, format="%(msg)s")
+            logging.info("said"), logging.error(i)
+            return os.getpid()
+        def shared(i):
+            import late, logging
+            logging.info(i)
+    """,
+    )
+    three = {"devices": "0", "sweep": {"i": [0, 1, 2]}}
+    assert len({job["result"] for job in herd.run({"call": "work.py:own", **three})}) == 1
+    logs = [(herd / f"run{i}").read_text().split() for i in range(3)]
+    assert logs == [["said", "0"], ["1"], ["said", "2"]]
+    herd.run({"call": "work.py:shared", **three})
+    assert (herd / "all").read_text().split() == [f"INFO:root:{i}" for i in range(3)]
