@@ -1,6 +1,7 @@
 #include "gpuherd/worker/reduction_probe.hpp"
 
 #include "gpuherd/common/fail.hpp"
+#include "gpuherd/model/jobs/launch.hpp"
 #include "gpuherd/worker/verification.hpp"
 
 namespace gpuherd {

@@ -1,6 +1,9 @@
 #include "gpuherd/agent/devices/second_look.hpp"
 
+#include <algorithm>
 #include <utility>
+
+#include "gpuherd/common/devices/identity.hpp"
 
 namespace gpuherd {
 

@@ -10,6 +10,7 @@
 #include "gpuherd/common/devices/discovery.hpp"
 #include "gpuherd/common/devices/identity.hpp"
 #include "gpuherd/common/devices/visibility.hpp"
+#include "gpuherd/common/fail.hpp"
 #include "gpuherd/common/posix/file.hpp"
 
 namespace gpuherd {

@@ -2,6 +2,7 @@
 
 #include "gpuherd/agent/node/agent.hpp"
 #include "gpuherd/dispatcher/queue/outlook.hpp"
+#include "gpuherd/dispatcher/server/job_loop.hpp"
 #include "gpuherd/dispatcher/server/pauses.hpp"
 #include "gpuherd/hosts/head/hosts.hpp"
 #include "gpuherd/model/protocols/client_protocol.hpp"

@@ -4,6 +4,7 @@
 
 #include "gpuherd/common/devices/visibility.hpp"
 #include "gpuherd/common/fail.hpp"
+#include "gpuherd/common/limits.hpp"
 #include "gpuherd/common/posix/file.hpp"
 #include "gpuherd/common/posix/helper_programs.hpp"
 #include "gpuherd/common/posix/process.hpp"

@@ -1,5 +1,6 @@
 #include "gpuherd/model/jobs/scripts.hpp"
 
+#include <algorithm>
 #include <ctime>
 #include <filesystem>
 #include <utility>

@@ -1,6 +1,7 @@
 #include "gpuherd/agent/kernel/tiles/worker_allocations.hpp"
 
 #include <ranges>
+#include <utility>
 
 namespace gpuherd {
 namespace {

@@ -6,6 +6,7 @@
 
 #include <fmt/core.h>
 
+#include "gpuherd/common/posix/process.hpp"
 #include "gpuherd/common/posix/process_tree.hpp"
 
 namespace gpuherd {
