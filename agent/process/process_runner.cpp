@@ -65,6 +65,8 @@ void ProcessRunner::start(AttemptId attempt, const Start& order, JobDescription 
         !why.empty())
       events_.report(AttemptProgressed{.attempt = attempt, .warnings = {without_mps(why)}});
     const bool is_for_mps = order.uses_mps && command.mps;
+    // A program may make do with less at a cap, so a guessed one could change its result.
+    if (is_for_mps && work.has_given_claim()) command.mps->limit = order.slot.memory;
     running_[job.id] = {.attempt = {job.id, attempt.number},
                         .keeper_pid = keepers_.run(std::move(command), descriptors, order.reused),
                         .devices = order.slot.devices,

@@ -51,10 +51,6 @@ std::string Wardens::prepare(RunCommand& command, const Start& order,
                    .is_own_server = true};
   }
   command.mps->card = device.identity();
-  // A foreground command could not start over if a guess were too small.
-  const bool is_guess_final = allocation.packed_family != 0 && command.caller_pid != 0 &&
-                              allocation.preemption != Preemption::by_rank;
-  if (order.uses_mps && !is_guess_final) command.mps->limit = order.slot.memory;
   return "";
 }
 

@@ -115,6 +115,7 @@ void HostRunner::start(AttemptId attempt, const Start& order, JobDescription job
         .submitter = described->origin->submitter}));
     auto* work = std::get_if<CommandWork>(&orders.back()->submission.jobs[0].work);
     if (work == nullptr) continue;
+    work->on_behalf_of->has_learned_claim = !std::get<CommandWork>(described->spec.work).memory;
     // A job that has its card alone gives up what it does not need on both ends.
     work->learns_memory = work->has_auto_memory() && !slot.memory;
     work->memory = slot.memory;

@@ -61,12 +61,14 @@ struct BatchIdentity {
   bool stamps_files = false;  // see InputStamps
   std::optional<WayBack> way_back;
   std::vector<std::string>
-      meeting;  // the arguments of gpuherd-meet, if it has parts on other hosts
+      meeting;                     // the arguments of gpuherd-meet, if it has parts on other hosts
+  bool has_learned_claim = false;  // its `memory` is not its user's
 
   bool operator==(const BatchIdentity&) const = default;
   static auto fields(auto& self) {
     return std::tie(self.job, self.attempt, self.log, self.code_store, self.result_file,
-                    self.follows_others, self.stamps_files, self.way_back, self.meeting);
+                    self.follows_others, self.stamps_files, self.way_back, self.meeting,
+                    self.has_learned_claim);
   }
 };
 
@@ -126,6 +128,9 @@ struct CommandWork {
   std::uint32_t nodes = 1;
   bool mps = false;
 
+  [[nodiscard]] bool has_given_claim() const {
+    return memory && !(on_behalf_of && on_behalf_of->has_learned_claim);
+  }
   [[nodiscard]] bool has_auto_memory() const { return learns_memory || (mps && !memory); }
   [[nodiscard]] bool runs_snapshot() const { return snapshot.value_or(false); }
 

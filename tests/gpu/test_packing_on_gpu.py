@@ -55,6 +55,14 @@ def test_a_pool_runs_under_mps_and_an_idle_client_times_out(mps):
     assert "without MPS" not in ran.stderr
 
 
+def test_a_client_grows_past_its_learned_claim(mps):
+    grow = "import sys, time, cupy; kept = cupy.ones(int(sys.argv[1]) << 30, 'u1'); time.sleep(1)"
+    for gib in (1, 8):
+        words = ["--mps", "--name", "grow", "--", sys.executable, "-c", grow, gib]
+        (job,) = mps.wait(mps.call("submit", *words).stdout.strip())
+    assert job["attempts"] == 1 and job["warnings"][0].startswith("exceeded its claim")
+
+
 def test_stored_calls_run_under_mps_and_an_arbiter(mps, arbiter):
     mps.write(
         "work.py", "import cupy\ndef free():\n    return cupy.cuda.Device().mem_info[0] >> 30"

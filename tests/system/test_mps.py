@@ -71,6 +71,18 @@ def test_jobs_share_one_server_are_capped_and_outlive_their_dispatcher(herd, mps
     mps.await_end_of_servers()
 
 
+def test_a_learned_claim_is_no_cap_and_a_job_that_outgrows_it_gives_way(herd, mps):
+    show = "echo ${CUDA_MPS_PINNED_DEVICE_MEM_LIMIT:-none}"
+    herd.submit(f"{client(20, load=100)}; {gate('a')}", "--mps", "--name", "sweep")
+    grows = f"{show}; [ $GPUHERD_ATTEMPT = 2 ] || {{ {client(80)}; {gate('b')}; }}"
+    herd.submit(grows, "--mps", "--name", "sweep")
+    herd.await_reason(2, "was stopped for using 80 GiB")
+    herd.open_gate("a")
+    assert [job["attempts"] for job in herd.wait("1-2")] == [1, 2]
+    assert herd.call("logs", 2).stdout.count("none\n") == 2
+    assert [state for _, state in mps.journal("terminate")] == ["alive"]
+
+
 def test_load_is_no_bound_under_mps(herd, mps):
     herd.submit_sweep(f"{client(20, load=100)}; {gate('g{i}')}", 4, "--mps")
     herd.await_start("g3")
@@ -278,7 +290,9 @@ def test_another_host_packs_under_a_server_of_its_own(herd, mps):
     far = add_piped_host(herd, "far", FAKE_MACHINE=str(herd / "far/machine.json"))
     herd.env["FAKE_MACHINE"] = far["FAKE_MACHINE"]
     try:
-        herd.submit_sweep(f"{client(20, load=100)}; {gate('go')}", 4, "--mps", "--hosts", "far")
+        uncapped = '[ -z "$CUDA_MPS_PINNED_DEVICE_MEM_LIMIT" ] || exit'
+        script = f"{uncapped}; {client(20, load=100)}; {gate('go')}"
+        herd.submit_sweep(script, 4, "--mps", "--hosts", "far")
         pid, folder = mps.await_attempt(3)
         assert folder and herd.job(4)["state"] == "queued"
         os.kill(pid, signal.SIGKILL)
