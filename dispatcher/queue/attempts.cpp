@@ -54,6 +54,22 @@ Alternatives alternatives_for(const Scheduler& scheduler, const JobTable& jobs,
   return {};
 }
 
+std::set<Place> cards_no_larger_than(const Slot& slot, const Scheduler& scheduler) {
+  const auto memory_of = [&](NodeId node, DeviceIndex device) {
+    return scheduler.node(node).spec().devices[device].view().memory_bytes;
+  };
+  std::uint64_t smallest = UINT64_MAX;
+  for (const DeviceIndex device : slot.devices)
+    smallest = std::min(smallest, memory_of(slot.node, device));
+  std::set<Place> cards;
+  for (const auto& [id, node] : scheduler.nodes()) {
+    for (DeviceIndex device = 0; device < node.device_count(); ++device) {
+      if (memory_of(id, device) <= smallest) cards.emplace(id, device);
+    }
+  }
+  return cards;
+}
+
 // One for each of its hosts, which have equally many of its devices.
 std::vector<Slot> slots_of(const AttemptRecord& attempt, const ResourceRequest& request,
                            const Scheduler& scheduler) {
@@ -252,6 +268,15 @@ void Attempts::follow(QueuedJob& job, const HealthTracker::Ruling& ruling) {
       job, keeps_request ? job.terms.request : avoiding(job.terms.request, std::move(avoided)));
 }
 
+// With "memory": "auto", its user has left it to gpuherd to find a card that is large enough.
+void Attempts::try_larger_card(QueuedJob& job, const Slot& slot, AttemptEnded& event) {
+  if (!job.terms.request.learns_memory || slot.devices.empty()) return;
+  std::set<Place> too_small = cards_no_larger_than(slot, scheduler_);
+  if (!alternatives_for(scheduler_, jobs_, job, too_small).are_enough) return;
+  job.terms.request = avoiding(job.terms.request, std::move(too_small));
+  event.outcome = job.outcome_to_start_over();
+}
+
 void Attempts::judge_devices(QueuedJob& job, AttemptEnded& event) {
   const Allocation* allocation = scheduler_.find(job.work);
   if (allocation == nullptr || !job.terms.judges_devices) return;
@@ -259,8 +284,10 @@ void Attempts::judge_devices(QueuedJob& job, AttemptEnded& event) {
   if (event.outcome == JobState::succeeded)
     return health.on_success(*allocation, jobs_.now().steady);
   job.terms.request = avoiding(job.terms.request, {});
+  if (event.outcome == JobState::failed && event.ran_out_of_memory)
+    try_larger_card(job, allocation->slot, event);
   // A card that is too small for a job is not broken.
-  if (event.outcome == JobState::failed && (event.ran_out_of_memory || !job.is<phase::Running>()))
+  if (event.ran_out_of_memory || (event.outcome == JobState::failed && !job.is<phase::Running>()))
     return health.on_own_fault(job.work);
   if (event.outcome != JobState::failed) return;
 

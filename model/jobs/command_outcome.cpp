@@ -9,13 +9,14 @@
 
 namespace gpuherd {
 
-// As PyTorch, CUDA and its libraries, CuPy, JAX and TensorFlow put it.
+// As PyTorch, CUDA and its libraries, CuPy, JAX, TensorFlow, Triton, CTranslate2 and ggml put it.
 bool tells_of_full_gpu(std::string_view text) {
   constexpr auto kPhrases = std::to_array<std::string_view>(
       {"CUDA out of memory", "torch.OutOfMemoryError", "CUDA error: out of memory",
-       "CUDA_ERROR_OUT_OF_MEMORY", "cudaErrorMemoryAllocation", "_STATUS_ALLOC_FAILED",
+       "CUDA_ERROR_OUT_OF_MEMORY", "cudaErrorMemoryAllocation", "_ALLOC_FAILED",
        "Out of memory allocating", "RESOURCE_EXHAUSTED: Out of memory", "OOM when allocating",
-       "HIP out of memory"});
+       "HIP out of memory", "[CUDA]: out of memory", "CUDA failed with error out of memory",
+       "cudaMalloc failed: out of memory"});
   return std::ranges::any_of(
       kPhrases, [&](std::string_view phrase) { return text.find(phrase) != std::string::npos; });
 }

@@ -277,3 +277,28 @@ def test_a_job_does_not_wait_for_ever_for_one_that_gives_way_to_it(herd, before,
         herd.await_reason(2, "suspended, and needs")
         herd.open_gate("a")
     until(lambda: message in herd.call("logs", outer).stdout, seconds=60)
+
+
+@pytest.mark.parametrize(("needed", "state"), [(3, "succeeded"), (4, "failed")])
+def test_one_that_runs_out_alone_goes_on_to_larger_cards(herd, machine, needed, state):
+    machine.update(*(card(bus, memory=bus * 96 * GIB) for bus in (2, 3)))
+    script = (
+        f"case $GPUHERD_DEVICES in *:0{needed}:*) sleep 0.2;; *) {OUT_OF_MEMORY};; esac # {{i}}"
+    )
+    herd.submit_sweep(script, 4, "--memory", "auto")
+    jobs = herd.wait("1-4", code=None)
+    assert {(job["state"], *job["devices"]) for job in jobs} == {(state, "0000:03:00.0")}
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "Triton Error [CUDA]: out of memory",
+        "CUDA failed with error out of memory",
+        "cudaMalloc failed: out of memory",
+        "cuFFT error: CUFFT_ALLOC_FAILED",
+    ],
+)
+def test_other_libraries_words_for_a_full_card_are_known(herd, words):
+    (job,) = herd.wait(herd.submit(f"echo '{words}'; exit 1"), code=1)
+    assert job["reason"].startswith("ran out of GPU memory")
