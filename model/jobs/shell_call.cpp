@@ -100,7 +100,10 @@ void excuse_process_substitutions(const ShellText& text, Insertions& insertions)
     if (pair != "<(" || compares || open_brackets > 0 || at == 0 ||
         std::string_view(" \t=\"'").find(all[at - 1]) == std::string_view::npos)
       continue;
-    insertions[at + 2] += "trap 'exit 0' EXIT; ";
+    // A command before these would change their meaning.
+    const std::string_view body = trim(all.substr(at + 2, all.find(')', at) - at - 2));
+    if (!body.starts_with('<') && body.find("$?") == std::string_view::npos)
+      insertions[at + 2] += "trap 'exit 0' EXIT; ";
     // Or else the shell would become its last program, which reaps none of them.
     insertions.try_emplace(all.size(), "\nexit");
   }

@@ -15,6 +15,8 @@ import pytest
 from fake_machine import card, take_memory
 from herd import gate, is_alive, until
 
+GUARDED = "(sleep 40; echo too late >&2; kill $$) &\nN=0; sleep 0.1; sleep $N"
+
 
 def launch(work):
     """As a launch script does. Only a command string's own `&` is waited for by its shell."""
@@ -36,7 +38,7 @@ def test_a_job_lasts_while_what_it_has_started_works_and_ends_what_only_idles(he
         launch("for i in $(seq 13); do sleep 1; done; touch stepped"),
         {"command": "(sleep 13; touch waited) &"},
         launch("sleep 13; touch delayed skills; kill -0 $$"),
-        {"command": ["sh", herd.write("guarded.sh", "(sleep 40; kill $$) &")], "gpus": 0},
+        {"command": ["sh", herd.write("guarded.sh", GUARDED)], "gpus": 0},
     ]
     ended = herd.run(*jobs)
     idled = ["left sleep running, which gpuherd ended after it had idled for 10.0 s"]
@@ -80,6 +82,8 @@ def test_a_helper_that_the_command_itself_ends_is_no_failure(herd, kill):
         "diff <(grep absent /dev/null) /dev/null",
         "cat < <(exec >&-; sleep 0.2; exit 1)",
         'echo "$(diff <(grep absent /dev/null) /dev/null)" "--x="<(false)',
+        'echo a > f; test "$(cat <(<f))" = a',
+        "false; cat <(echo $?) | grep 1",
         "A=(x y) && test ${A[1<(2)]} = y",
         "echo Warning 2> >(grep -v Warning >&2) >&2",
         "echo line | tee >(grep absent > found)",

@@ -29,17 +29,21 @@ std::uint64_t bytes_moved_by(pid_t pid) {
   return sum;
 }
 
-// Nothing unless that process is `sleep`, for at most ten minutes.
-std::optional<std::chrono::seconds> short_sleep_of(pid_t pid) {
+// Nothing unless that argument of `sleep` is a time of at most ten minutes.
+std::optional<std::chrono::seconds> short_time_in(const std::string& time) {
   constexpr std::uint64_t kLongest = 600;
-  std::ifstream words(fmt::format("/proc/{}/cmdline", pid));
-  std::string time;
-  words.ignore(kKiB, '\0');
-  if (program_of(pid) != "sleep" || !std::getline(words, time, '\0')) return std::nullopt;
   const std::uint64_t unit = time.ends_with('m') ? 60 : 1;
   const auto count = parse_digits(time.substr(0, time.find_first_of(".sm")));
   if (!count || *count > kLongest / unit) return std::nullopt;
   return std::chrono::seconds(*count * unit);
+}
+
+std::optional<std::chrono::seconds> short_sleep_of(pid_t pid) {
+  std::ifstream words(fmt::format("/proc/{}/cmdline", pid));
+  std::string time;
+  words.ignore(kKiB, '\0');
+  if (program_of(pid) != "sleep" || !std::getline(words, time, '\0')) return std::nullopt;
+  return short_time_in(time);
 }
 
 // As in `(sleep 600; kill $$) &`, which has nothing left to do once the command has exited.
@@ -52,15 +56,17 @@ bool is_watchdog(pid_t shell, std::chrono::seconds time) {
     std::getline(std::ifstream(path_under(fmt::format("/proc/{}/cwd", shell), word)), word, '\0');
     text += word;
   }
-  static const std::regex kSleep(R"(\bsleep +([^\s;&]{1,80})[\s;&]{0,80}(p?kill\b)?)");
-  bool kills = false;
+  static const std::regex kSleep(
+      R"(\bsleep +([^\s;&)]{1,80})[\s;&]{0,80}(?:echo (?:>&2|[^;&\n]){0,200}[\s;&]{1,80})?(p?kill\b)?)");
+  // A time in a variable counts only if no `sleep` spells this one out.
+  std::vector<bool> spelled_out;
+  std::vector<bool> in_variables;
   for (std::sregex_iterator call(text.begin(), text.end(), kSleep), end; call != end; ++call) {
-    const auto seconds = parse_digits(call->str(1));
-    if (seconds && std::cmp_not_equal(*seconds, time.count())) continue;
-    if (!(*call)[2].matched) return false;
-    kills = true;
+    if (short_time_in(call->str(1)) == time) spelled_out.push_back((*call)[2].matched);
+    if (call->str(1).find('$') != std::string::npos) in_variables.push_back((*call)[2].matched);
   }
-  return kills;
+  const std::vector<bool>& kills = spelled_out.empty() ? in_variables : spelled_out;
+  return !kills.empty() && std::ranges::count(kills, false) == 0;
 }
 
 bool is_below_this_process(pid_t pid) {
