@@ -83,6 +83,20 @@ void refuse_work_in_sourced(const Command& command) {
   }
 }
 
+// As in `test -f model.pt && exit 0`, where the first job may make that file.
+void refuse_successful_exit(const ShellText& line) {
+  std::size_t start = 0;
+  for (const Command& command : line.commands()) {
+    const std::vector<std::string> words = command.call();
+    const bool follows_failure = trim(line.text().substr(0, start)).ends_with("||");
+    if (command.program() == "exit" && (words.size() > 1 ? words[1] == "0" : !follows_failure))
+      fail(
+          "each later job would make this test anew, and might succeed without running; end with "
+          "`exit 1`, or leave out what is done with --resume");
+    start = command.end;
+  }
+}
+
 }  // namespace
 
 bool reads_a_script(const Command& command) {
@@ -153,6 +167,7 @@ bool is_guard(const ShellText& text) {
 void SettingLines::add(const ShellText& line) {
   const std::vector<Command>& commands = line.commands();
   const bool is_function = defines_a_function(line);
+  if (is_guard(line)) refuse_successful_exit(line);
   for (const Command& command : is_function ? std::vector<Command>() : commands) {
     const auto word = std::ranges::find_if(command.words, gives_a_new_value_each_time);
     if (reads_a_script(command)) {

@@ -146,3 +146,20 @@ def test_options_meet_the_size_limit(herd):
     (herd / "list").write_text("true\n" * 100_000)
     said = herd.call("submit", "--env", "A=" + "x" * 100_000, "--lines", "list", code=2).stderr
     assert "limit of 256 MiB" in said
+
+
+@pytest.mark.parametrize(
+    ("guard", "code"),
+    [
+        ("test -f model && exit 0", 2),
+        ("[ -f model ] && exit", 2),
+        ("[ ! -f model ] || { echo done; exit; }", 2),
+        ("if [ -f model ]; then exit 0; fi", 2),
+        ("[ ! -f other ] || exit", 0),
+        ("[ -f other ] && exit 1", 0),
+    ],
+)
+def test_a_guard_may_not_let_later_lines_succeed_without_running(herd, guard, code):
+    lines = herd.write("lines", f"{guard}\ntouch model\nwait\ntouch score\n")
+    ran = herd.call("run", "--lines", lines, code=code)
+    assert "lines:1: each later job" in ran.stderr if code else (herd / "score").exists()
