@@ -10,6 +10,7 @@
 
 #include "gpuherd/code/code_store.hpp"
 #include "gpuherd/code/outputs.hpp"
+#include "gpuherd/code/source_files.hpp"
 #include "gpuherd/common/fail.hpp"
 #include "gpuherd/common/posix/file.hpp"
 #include "gpuherd/common/text/strings.hpp"
@@ -35,6 +36,13 @@ Fd try_to_lock(const std::string& slot) {
                inspect(lock.get()).st_nlink == 0))
     lock.reset();
   return lock;
+}
+
+// `make` must not take a tracked output for new. Sources stay new, since what was built beside
+// them may come from another snapshot's.
+void keep_time_of_data(const std::string& path, const std::string& copy) {
+  if (!is_source(path) && !is_config(path) && is_small_file(copy) && have_same_bytes(copy, path))
+    std::filesystem::last_write_time(copy, std::filesystem::last_write_time(path));
 }
 
 // Without its manifest, what is left of it is never taken for a job's output.
@@ -86,6 +94,7 @@ void FrozenCopy::check_out(const std::string& slot, const std::string& store, co
   for (const auto& entry : std::filesystem::recursive_directory_iterator(prefix + code.root)) {
     std::string path = entry.path().string().substr(prefix.size());
     if (entry.is_symlink() || !entry.is_directory()) {
+      keep_time_of_data(path, entry.path());
       manifest_.frozen[std::move(path)] = version_of(entry.path());
     } else {
       manifest_.folders.insert(std::move(path));

@@ -121,11 +121,14 @@ void Outputs::move_in(const std::string& path) const {
     written_.note(path);
 }
 
+std::string Outputs::frozen_text_of(const std::string& path) const {
+  return CodeStore(copy_.store).read(copy_.code.id, path.substr(copy_.code.root.size() + 1));
+}
+
 bool Outputs::place_code(const std::string& path) const {
   const std::string own = copy_.prefix() + path;
   if (!is_small_file(own) || !is_small_file(path)) return false;
-  const std::string frozen =
-      CodeStore(copy_.store).read(copy_.code.id, path.substr(copy_.code.root.size() + 1));
+  const std::string frozen = frozen_text_of(path);
   if (append_if_both_added(frozen, own, path)) {
     written_.note(path);
     return true;
@@ -191,8 +194,21 @@ void Outputs::resolve_links() {
   }
 }
 
+std::set<std::string> Outputs::removed_tracked_data() const {
+  std::set<std::string> removed;
+  if (!has_touched_code_) return removed;
+  for (const auto& [path, version] : copy_.frozen) {
+    if (!is_source(path) && !is_there(copy_.prefix() + path) && is_small_file(path) &&
+        read_file(path, kGiB) == frozen_text_of(path))
+      removed.insert(path);
+  }
+  return removed;
+}
+
 void Outputs::set_removed_aside() {
-  for (const std::string& path : unlinked_) {
+  std::set<std::string> removed = removed_tracked_data();
+  removed.insert(unlinked_.begin(), unlinked_.end());
+  for (const std::string& path : removed) {
     if (is_there(copy_.prefix() + path) || !is_there(path) || has_changed_since_start(path) ||
         path.ends_with("/.git"))
       continue;

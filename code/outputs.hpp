@@ -32,6 +32,9 @@ class Outputs {
   void resolve_links_in_copy(const std::string& own);
   void resolve_links_in_data(const std::string& folder, bool looks_everywhere);
   void resolve_links();
+  [[nodiscard]] std::string frozen_text_of(const std::string& path) const;
+  // Only those files that the project still has as they were frozen.
+  [[nodiscard]] std::set<std::string> removed_tracked_data() const;
   // What the job has removed must not pass for a part of its output.
   void set_removed_aside();
   void place(const std::string& path, bool is_top);

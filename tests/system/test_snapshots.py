@@ -76,9 +76,9 @@ def test_what_it_writes_is_in_the_project_when_it_has_ended(anywhere, herd):
 
 
 def test_it_never_overwrites_a_newer_edit(anywhere, herd):
-    anywhere.commit(notes_txt="old\n", table_csv="head\n", kept_txt="old\n")
+    anywhere.commit(notes_txt="old\n", table_csv="head\n", kept_py="old\n")
     writes = "for f in notes.txt config.yaml new.txt; do echo job > $f; done"
-    script = f"{writes}; echo row >> table.csv; rm kept.txt; {outside_gate(herd)}"
+    script = f"{writes}; echo row >> table.csv; rm kept.py; {outside_gate(herd)}"
     job = anywhere.submit(script, "--snapshot")
     herd.await_start("a")
     for name in ["config.yaml", "new.txt"]:
@@ -89,7 +89,7 @@ def test_it_never_overwrites_a_newer_edit(anywhere, herd):
     expected = {
         **dict.fromkeys(["notes.txt", "config.job1.yaml", "new.job1.txt"], "job\n"),
         **dict.fromkeys(["config.yaml", "new.txt"], "user\n"),
-        **{"table.csv": "head\nuser\nrow\n", "kept.txt": "old\n"},
+        **{"table.csv": "head\nuser\nrow\n", "kept.py": "old\n"},
     }
     assert {name: anywhere.read(name) for name in expected} == expected
 
@@ -326,6 +326,23 @@ def test_what_a_job_has_removed_does_not_stay_among_its_outputs(project):
     project.run("rm out/*; touch out/new", "--snapshot")
     assert [path.name for path in (project / "out").glob("[a-z]*")] == ["new"]
     assert (project / "out/.removed-by-job2/old").exists()
+
+
+def test_tracked_results_that_a_job_has_removed_are_set_aside_unless_you_have_edited_them(project):
+    project.commit(**{f"res/{name}_csv": "old" for name in "abc"})
+    job = project.submit("rm -r res; mkdir res; echo new > res/a.csv", "--snapshot", "--held")
+    project.write("res/c.csv", "mine")
+    project.release(job)
+    left = {path.name: path.read_text() for path in (project / "res").glob("*.csv")}
+    assert left == {"a.csv": "new\n", "c.csv": "mine"}
+    assert project.read("res/.removed-by-job1/b.csv") == "old"
+
+
+def test_a_tracked_output_is_as_old_as_it_is_in_the_project(project):
+    project.commit(table_csv="old")
+    project.write("data/raw", "new")
+    os.utime(project / "table.csv", (1, 1))
+    project.run("test data/raw -nt table.csv && test train.sh -nt table.csv", "--snapshot")
 
 
 @pytest.mark.parametrize("mark", ["data/.gitkeep", "data/download.sh", "other.sh"])
