@@ -98,7 +98,7 @@ std::vector<std::string> compare_own_data(const Journey& journey, const std::str
   }
   std::set<std::string> other_outputs;
   const auto compare = [&](const StandIn& file) {
-    if (file.is_folder || file.written_at >= journey.has_data_until) return;
+    if (file.is_folder) return;
     const std::string folder = data_folder_of(file.path, code);
     const std::string name = folder.empty() ? file.path : folder;
     // Each host builds for itself.
@@ -114,6 +114,10 @@ std::vector<std::string> compare_own_data(const Journey& journey, const std::str
     const bool is_outdated = has_it && !is_data && !name.starts_with('.') &&
                              microseconds_of(own.st_mtim) < file.written_at / 1000;
     if (journey.takes_any_data && !is_outdated) return;
+    // Of what was written since the submission, only a copy from before that is in the way.
+    if (file.written_at >= journey.has_data_until &&
+        !(is_outdated && microseconds_of(own.st_mtim) < journey.has_data_until / 1000))
+      return;
     if (is_data)
       fail("its own {} has no {} like this machine's; --hosts says that this does not matter",
            folder, file.path.substr(folder.size() + 1));

@@ -206,3 +206,14 @@ def test_a_hosts_own_older_output_is_not_read_in_place_of_yours(away, name, opti
     away.wait(away.submit("sh look.sh", "--snapshot"))
     assert (away / name).read_text() == "newest\n"
     assert (away.own("n1") / "project" / name).read_text() == "old"
+
+
+def test_a_hosts_copy_is_not_read_in_place_of_an_output_written_while_the_job_waited(away):
+    on_both(away, "checkpoints/best.pt", "old", "old")
+    look = away.write("look.sh", "cat checkpoints/best.pt")
+    job = away.submit(f"sh {look}", "--snapshot", "--hosts", "n1", "--held")
+    away.wait(
+        away.submit("sleep 0.05; echo new > checkpoints/best.pt", "--gpus", 0, "--hosts", "local")
+    )
+    away.call("release", job)
+    away.wait(job, code=1)
