@@ -77,7 +77,7 @@ std::vector<JobReport> run_sweep(Queue& queue, const std::string& subject, const
        queue.overview(ids, 0).tally.unfinished() > 0 &&
        std::chrono::steady_clock::now() < deadline;)
     std::this_thread::sleep_for(std::chrono::milliseconds(100));
-  const bool is_late = !queue.cancel(ids).empty();
+  queue.cancel(ids);
   queue.wait(ids);
   std::vector<JobReport> jobs = queue.reports(ids);
   std::string problem;
@@ -90,7 +90,7 @@ std::vector<JobReport> run_sweep(Queue& queue, const std::string& subject, const
       std::ranges::find_if(jobs, [](const JobReport& one) { return !one.warnings.empty(); });
   if (!problem.empty()) {
     findings.fault(subject, problem);
-  } else if (is_late) {
+  } else if (std::ranges::count(jobs, JobState::cancelled, &JobReport::state) > 0) {
     findings.note(subject, "it has not ended within a minute, as when other work comes first");
   } else if (warned != jobs.end()) {
     findings.note(subject, "a job " + warned->warnings[0]);

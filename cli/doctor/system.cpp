@@ -103,15 +103,17 @@ void check_lingering(Findings& findings) {
                 "enable --now gpuherd`");
 }
 
-void check_arbiter(Findings& findings) try {
+void check_arbiter(Findings& findings) {
   if (!file_exists(ArbiterPlaces::from_environment().socket))
     return findings.ok("arbiter", "there is none");
-  findings.ok("arbiter",
-              "it shares " + counted(ask_arbiter(GetMachine{}).devices.size(), "device"));
-} catch (const Error& error) {
-  findings.fault(
-      "arbiter",
-      fmt::format("{}; an administrator has to upgrade or restart gpuherd-arbiter", error.what()));
+  try {
+    findings.ok("arbiter",
+                "it shares " + counted(ask_arbiter(GetMachine{}).devices.size(), "device"));
+  } catch (const Error& error) {
+    findings.fault("arbiter",
+                   fmt::format("{}; an administrator has to upgrade or restart gpuherd-arbiter",
+                               error.what()));
+  }
 }
 
 void check_other_versions(Findings& findings) {
