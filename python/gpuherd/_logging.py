@@ -1,7 +1,12 @@
-"""The caller's logging, which a forked process would have too."""
+"""The caller's logging and warnings filters, which a forked process would have too."""
 
+import contextlib
+import functools
 import logging
+import pickle
 import sys
+import warnings
+from collections.abc import Iterator
 from typing import Any
 
 # Its stream or file, its level and its formatter.
@@ -44,3 +49,56 @@ def set_up_logging(setup: LoggingSetup) -> None:
             handler.setLevel(own_level)
             handler.setFormatter(formatter)
             logger.addHandler(handler)
+
+
+def _name_of(kind: type) -> tuple[str, str]:
+    return kind.__module__, kind.__qualname__
+
+
+def pack_filters(filters: list[Any]) -> bytes:
+    """With the names of their categories, whose libraries a process may never need."""
+    named = [
+        (action, text, _name_of(kind), module, line)
+        for action, text, kinds, module, line in filters
+        for kind in (kinds if isinstance(kinds, tuple) else [kinds])
+        if isinstance(kind, type)
+    ]
+    return pickle.dumps((sys.warnoptions, named))
+
+
+class _ByName(type):
+    def __subclasscheck__(cls, other: type) -> bool:
+        return _name_of(cls) in map(_name_of, other.__mro__)
+
+
+@functools.cache
+def _category(module: str, name: str) -> type:
+    return _ByName(name, (Warning,), {"__module__": module})
+
+
+class ProcessFilters:
+    def __init__(self) -> None:
+        self._callers: list[Any] = list(warnings.filters)
+
+    def set(self, packed: bytes) -> None:
+        """Those that this process has added stay in front, as do those of its `env`."""
+        options, named = pickle.loads(packed)
+        filters = [(*sent[:2], _category(*sent[2]), *sent[3:]) for sent in named]
+        own = [own for own in warnings.filters if own not in self._callers]
+        self._callers = filters
+        # This also forgets which warnings have been shown.
+        warnings.resetwarnings()
+        warnings.filters[:] = own + filters  # type: ignore[index]
+        if added := [option for option in sys.warnoptions if option not in options]:
+            warnings._processoptions(added)  # type: ignore[attr-defined]
+
+
+@contextlib.contextmanager
+def repeating_imports() -> Iterator[None]:
+    """The caller has had their warnings, and has their filters in the right order."""
+    filters: Any = warnings.filters
+    before, filters[:] = filters[:], [("ignore", None, Warning, None, 0)]
+    try:
+        yield
+    finally:
+        filters[:] = before

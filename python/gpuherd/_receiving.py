@@ -12,6 +12,7 @@ from typing import Any, NamedTuple, cast
 from gpuherd import _native
 from gpuherd._code import is_found_by_name, is_own
 from gpuherd._definitions import cannot_be_sent, variables_of
+from gpuherd._logging import repeating_imports
 from gpuherd._packing import Address, Packed, Packer, pack_alone, unpack
 from gpuherd._settings import ProcessSettings, Settings
 from gpuherd._views import Views
@@ -28,6 +29,7 @@ class _Routine(NamedTuple):
     start: int  # the initializer's routine; 0 if this is it
     function: Address | int  # a constant alone is unpickled for each call
     settings: Settings
+    held_settings: Settings  # their addresses
     reloads: list[tuple[int, str]]
     restored: list[tuple[int, str]]
     holders: list[int]
@@ -40,6 +42,7 @@ class _Routine(NamedTuple):
 Routine = tuple[
     int,
     Address | int,
+    Settings,
     Settings,
     list[tuple[int, str]],
     list[tuple[int, str]],
@@ -120,8 +123,6 @@ class Receiver:
             if routine.start != self._start:
                 self._renew_start(routine.start)
             self._prepare(routine)
-            is_kept = not isinstance(self._function, int)
-            self._kept_function = self._load_function() if is_kept else None
             self._current = constant
         return self._kept_function or self._load_function()
 
@@ -135,6 +136,15 @@ class Receiver:
 
     def _prepare(self, routine: _Routine) -> None:
         self._settings.apply(routine.settings)
+        with repeating_imports():
+            self._bind_all(routine)
+            held = {key: self.find(address) for key, address in routine.held_settings.items()}
+            self._function = routine.function
+            is_kept = not isinstance(self._function, int)
+            self._kept_function = self._load_function() if is_kept else None
+        self._settings.apply(held)
+
+    def _bind_all(self, routine: _Routine) -> None:
         for number, name in routine.reloads:
             if number > self._reloads.get(name, 0):
                 self._reload(name)
@@ -148,7 +158,6 @@ class Receiver:
             if self._bound[constant].get(name, _ABSENT) != sent:
                 self._bind(self.find((constant, 0)), name, sent)
                 self._bound[constant][name] = sent
-        self._function = routine.function
 
     def _load_holders(self, constants: list[int]) -> None:
         with self._variables_shielded():

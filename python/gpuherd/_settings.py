@@ -6,13 +6,22 @@ import multiprocessing
 import operator
 import os
 import sys
-from typing import Any
+import warnings
+from typing import Any, NamedTuple
 
-from gpuherd._logging import logging_setup, set_up_logging
+from gpuherd._logging import ProcessFilters, logging_setup, pack_filters, set_up_logging
 from gpuherd._on_import import after_import_of
+from gpuherd._packing import ATOMS
 
 # By their kind and their name.
 Settings = dict[tuple[str, Any], Any]
+
+
+class Held(NamedTuple):
+    """A setting that may be code, such as a formatter. It travels as a variable's value does."""
+
+    value: object
+
 
 _OF_JAX = (
     "jax_enable_x64",
@@ -82,6 +91,26 @@ def _set_in_torch(name: str, value: Any, torch: Any) -> None:
         setattr(functools.reduce(getattr, path, torch.backends), last, value)
 
 
+def _decimal_state(context: Any) -> tuple[Any, ...]:
+    limits = context.Emin, context.Emax, context.capitals, context.clamp
+    return context.prec, context.rounding, *limits, context.traps
+
+
+def _set_in_decimal(value: tuple[Any, ...], decimal: Any) -> None:
+    traps = [getattr(decimal, name) for name in value[-1]]
+    decimal.setcontext(decimal.Context(*value[:-1], traps=traps))
+
+
+def _copy_of(options: dict[str, Any]) -> dict[str, Any]:
+    return {name: _copy_of(own) if type(own) is dict else own for name, own in options.items()}
+
+
+def _set_in_pandas(name: str, value: object, pandas: Any) -> None:
+    # The caller has had the warning, if the option is deprecated.
+    with warnings.catch_warnings(action="ignore"):
+        pandas.set_option(name, value)
+
+
 def _has_loaded(name: str) -> bool:
     spec = getattr(sys.modules.get(name), "__spec__", None)
     return spec is not None and not getattr(spec, "_initializing", False)
@@ -92,6 +121,39 @@ class CallersSettings:
         # The processes start with these.
         self._variables = dict(os.environb)
         self._changes: Settings = {}
+        # To compare these is much quicker than to describe them again.
+        self._filters: list[Any] | None = None
+        self._printing: dict[str, Any] = {}
+        self._of_pandas: dict[str, Any] = {}
+        self._context: Any = None
+        self._of_decimal: tuple[Any, ...] = ()
+
+    def _note_filters(self) -> None:
+        if warnings.filters != self._filters:
+            self._filters = list(warnings.filters)
+            self._changes["warnings", ""] = pack_filters(self._filters)
+
+    def _note_printing(self, options: dict[str, Any]) -> None:
+        if options != self._printing:
+            self._printing = options
+            is_plain = ATOMS.issuperset(map(type, options.values()))
+            self._changes["printing", ""] = options if is_plain else Held(options)
+
+    def _note_decimal(self, context: Any) -> None:
+        if _decimal_state(context) != self._of_decimal:
+            # The traps are a view of their context, which must live as long.
+            self._context = context.copy()
+            *basics, traps = self._of_decimal = _decimal_state(self._context)
+            names = [signal.__name__ for signal in traps if traps[signal]]
+            self._changes["decimal", ""] = *basics, names
+
+    def _note_pandas(self, config: Any) -> None:
+        if config._global_config != self._of_pandas:
+            self._of_pandas = _copy_of(config._global_config)
+            for name, option in config._registered_options.items():
+                value: Any = functools.reduce(operator.getitem, name.split("."), self._of_pandas)
+                if value != option.defval or ("pandas", name) in self._changes:
+                    self._changes["pandas", name] = value if type(value) in ATOMS else Held(value)
 
     def now(self, *, with_logging: bool) -> Settings:
         # Through its interface, this would take longer than all the rest of a short call.
@@ -100,6 +162,14 @@ class CallersSettings:
             for name, _ in before.items() ^ self._variables.items():
                 if not _is_the_processes_own(name):
                     self._changes["variable", name] = self._variables.get(name)
+        self._note_filters()
+        if "decimal" in sys.modules and _has_loaded("decimal"):
+            self._note_decimal(sys.modules["decimal"].getcontext())
+        if "pandas" in sys.modules and _has_loaded("pandas"):
+            self._note_pandas(sys.modules["pandas._config.config"])
+        if "numpy" in sys.modules and _has_loaded("numpy"):
+            self._changes["numpy", ""] = sys.modules["numpy"].geterr()
+            self._note_printing(sys.modules["numpy"].get_printoptions())
         found = {**self._changes, ("sys", "path"): sys.path[:], ("sys", "argv"): sys.argv[:]}
         found["recursion", ""] = sys.getrecursionlimit()
         with contextlib.suppress(FileNotFoundError):
@@ -113,8 +183,6 @@ class CallersSettings:
             found.update(
                 (("torch", name), value) for name, value in _of_torch(sys.modules["torch"]).items()
             )
-        if "numpy" in sys.modules and _has_loaded("numpy"):
-            found["numpy", ""] = sys.modules["numpy"].geterr()
         if "sklearn" in sys.modules and _has_loaded("sklearn"):
             found["sklearn", ""] = sys.modules["sklearn"].get_config()
         if "jax" in sys.modules and _has_loaded("jax"):
@@ -135,6 +203,7 @@ class ProcessSettings:
 
     def __init__(self) -> None:
         self._applied: Settings = {}
+        self._filters = ProcessFilters()
 
     def apply(self, settings: Settings) -> None:
         for key, value in settings.items():
@@ -142,8 +211,7 @@ class ProcessSettings:
                 self._set(*key, value)
                 self._applied[key] = value
 
-    @staticmethod
-    def _set(kind: str, name: Any, value: Any) -> None:
+    def _set(self, kind: str, name: Any, value: Any) -> None:
         if kind == "variable":
             os.environb.pop(name, None)
             os.environb.update({} if value is None else {name: value})
@@ -161,6 +229,14 @@ class ProcessSettings:
             sys.setrecursionlimit(value)
         elif kind == "numpy":
             after_import_of(kind, lambda numpy: numpy.seterr(**value))
+        elif kind == "printing":
+            after_import_of("numpy", lambda numpy: numpy.set_printoptions(**value))
+        elif kind == "warnings":
+            self._filters.set(value)
+        elif kind == "decimal":
+            after_import_of(kind, functools.partial(_set_in_decimal, value))
+        elif kind == "pandas":
+            after_import_of(kind, functools.partial(_set_in_pandas, name, value))
         elif kind == "sklearn":
             after_import_of(kind, lambda sklearn: sklearn.set_config(**value))
         elif kind == "torch":

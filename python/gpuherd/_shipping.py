@@ -13,7 +13,7 @@ from gpuherd._definitions import CachedFunction, is_dispatcher
 from gpuherd._graph import Graph, GraphPacker, Snapshot
 from gpuherd._packing import ATOMS, Packed, is_same, pack_atoms
 from gpuherd._receiving import Routine, nothing
-from gpuherd._settings import CallersSettings
+from gpuherd._settings import CallersSettings, Held
 from gpuherd._variables import Variables
 from gpuherd._views import MOST_ATTEMPTS, Views
 
@@ -118,6 +118,11 @@ class Shipment:
                 snapshot.keep_for_a_while(cell)
             if type(value) not in ATOMS:
                 self._address = snapshot.keep_for_a_while(value)[1]
+        self._held = {
+            key: snapshot.keep_for_a_while(setting.value)[1]
+            for key, setting in self._settings.items()
+            if type(setting) is Held
+        }
         snapshot.code += self._code_of_arguments.values()
         self._settle(attempt)
 
@@ -189,10 +194,14 @@ class Shipment:
         versions, variables = self._snapshot.versions.values(), self._variables
         needs = [version.constant for version in versions]
         needs += filter(None, (self._copied, self.start))
+        plain = self._settings
+        if self._held:
+            plain = {key: value for key, value in plain.items() if key not in self._held}
         routine: Routine = (
             self.start.id if self.start else 0,
             self._copied.id if self._copied else self._address,
-            self._settings,
+            plain,
+            self._held,
             sorted(variables.reloads),
             variables.restored,
             list(variables.holders),

@@ -109,3 +109,62 @@ def test_all_processes_go_through_a_set_in_one_order(herd, check):
     other = gpuherd.Executor(1, env={"PYTHONHASHSEED": 8})
     assert other.submit(hash, "dog").result() != hash("dog")
     """)
+
+
+def test_options_of_printing_and_of_decimals_travel(check):
+    check("""
+    import decimal, sys, pandas as pd
+    def look():
+        try: rounded = str(decimal.Decimal(2) / 3)
+        except decimal.Inexact: rounded = "trapped"
+        return str(np.arange(2000.)), str(pd.Series(["x" * 80])), str(pd.Series([0.5])), rounded
+    seen = []
+    def compare():
+        assert call(look) == look() not in seen
+        seen.append(look())
+    compare()
+    with np.printoptions(threshold=sys.maxsize): compare()
+    with pd.option_context("display.max_colwidth", None): compare()
+    with decimal.localcontext(prec=50, rounding=decimal.ROUND_DOWN) as context:
+        compare()
+        context.traps[decimal.Inexact] = True
+        compare()
+    show = lambda number: f"{number} {unit}"
+    for unit in "ab":
+        with np.printoptions(formatter={"float": show}): compare()
+        with pd.option_context("display.float_format", show): compare()
+    assert call(look) == seen[0]
+    assert not gpuherd.Executor(1).submit(lambda: "pandas" in sys.modules).result()
+    """)
+
+
+def test_warnings_filters_travel(herd, check):
+    herd.write(
+        "old.py",
+        """
+        import warnings
+        class Loud(UserWarning): pass
+        warnings.warn("imported", DeprecationWarning)
+        warnings.simplefilter("always", Loud)
+    """,
+    )
+    check("""
+    import warnings, old
+    class Own(UserWarning): pass
+    def raises(kind):
+        try: warnings.warn("hello", kind)
+        except kind: return True
+        return False
+    def look():
+        return [raises(kind) for kind in (Own, old.Loud, RuntimeWarning, DeprecationWarning)]
+    with warnings.catch_warnings(action="error"):
+        assert call(look) == [True] * 4
+    warnings.simplefilter("error", Own)
+    warnings.filterwarnings("error", "hel", RuntimeWarning)
+    assert call(look) == [True, False, True, False]
+    strict = gpuherd.Executor(1, initializer=warnings.simplefilter, initargs=["error"])
+    by_env = gpuherd.Executor(1, env={"PYTHONWARNINGS": "error"})
+    for _ in range(2):
+        assert strict.submit(look).result() == by_env.submit(look).result() == [True] * 4
+        warnings.resetwarnings()
+    """)
