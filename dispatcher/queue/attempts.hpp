@@ -40,7 +40,7 @@ class Attempts {
   void handle(const DevicesAdded& event);
 
  private:
-  // These two turn the outcome of an attempt that is not to count into `running`.
+  // These turn the outcome of an attempt that is not to count into `running`.
   static void allow_for_eviction(QueuedJob& job, AttemptEnded& event);
   void try_larger_card(QueuedJob& job, const Slot& slot, AttemptEnded& event);
   void judge_devices(QueuedJob& job, AttemptEnded& event);
