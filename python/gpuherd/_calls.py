@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import io
 import json
 import os
@@ -94,6 +95,8 @@ class _CallsHandlers:
             handler, level = self._added.pop()
             # It is not closed, since a later call may add the same one.
             self._root.removeHandler(handler)
+            with contextlib.suppress(OSError, ValueError):
+                handler.flush()
             self._root.setLevel(level)
 
 
