@@ -1,11 +1,15 @@
 """What code names, and where it comes from."""
 
+import ast
+import contextlib
 import dis
 import functools
 import os
 import re
 import sys
 import types
+import warnings
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import cloudpickle
@@ -15,8 +19,12 @@ Namespace = dict[str, Any]
 _ON_GLOBALS = frozenset(
     {"LOAD_GLOBAL", "STORE_GLOBAL", "DELETE_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS"}
 )
+_HOLDERS = types.ModuleType, type
 _FIND_MODULES = frozenset({"import_module", "__import__", "modules"})
 _NOT_OWN = os.path.dirname(os.__file__) + "/", os.path.dirname(__file__) + "/"
+
+# The attributes of modules and classes that the script assigns, by module and qualified name.
+assigned_places: set[tuple[str, str]] = set()
 
 
 class Names(NamedTuple):
@@ -75,7 +83,19 @@ def is_found_by_name(definition: Any) -> bool:
     found: object = module and importable_module(vars(module))
     for name in definition.__qualname__.split(".") if found else ():
         found = getattr(found, name, None)
-    return found is definition
+    return found is definition and not may_be_patch(definition)
+
+
+def is_at_assigned_place(definition: Any) -> bool:
+    if not assigned_places:
+        return False
+    place = getattr(definition, "__module__", None), getattr(definition, "__qualname__", None)
+    return type(place[0]) is type(place[1]) is str and place in assigned_places
+
+
+def may_be_patch(definition: Any) -> bool:
+    """With functools.wraps, a patch has the name of what it replaces."""
+    return is_at_assigned_place(definition) and hasattr(definition, "__wrapped__")
 
 
 def imported_by(names: Names, namespace: Namespace) -> list[types.ModuleType]:
@@ -86,3 +106,66 @@ def imported_by(names: Names, namespace: Namespace) -> list[types.ModuleType]:
         ".".join(filter(None, [*start, name])) for name in names.imports for start in starts
     )
     return [sys.modules[name] for name in candidates if is_own(sys.modules.get(name))]
+
+
+def _assigned_in(code: types.CodeType) -> Iterator[tuple[str, ...]]:
+    """Each `a.b.c` that it assigns, where `a` is a global."""
+    for constant in code.co_consts:
+        if isinstance(constant, types.CodeType):
+            yield from _assigned_in(constant)
+    path: tuple[str, ...] = ()
+    is_copied = False  # as for `+=`
+    # To disassemble is slow.
+    for step in dis.get_instructions(code) if dis.opmap["STORE_ATTR"] in code.co_code[::2] else ():
+        if step.opname in ("LOAD_NAME", "LOAD_GLOBAL"):
+            path, is_copied = (step.argval,), False
+        elif path and step.opname == "LOAD_ATTR" and not is_copied:
+            path += (step.argval,)
+        elif path and step.opname in ("LOAD_ATTR", "STORE_ATTR"):
+            yield *path, step.argval
+            path = ()
+        elif step.opname == "COPY":
+            is_copied = True
+        elif step.opname != "EXTENDED_ARG":
+            path = ()
+
+
+class Assignments:
+    """Where the script's code may have patched a module or a class."""
+
+    def __init__(self) -> None:
+        self._script = vars(sys.modules["__main__"])
+        self._paths: dict[str, dict[tuple[str, ...], None]] = {}
+        self._cells = 0
+        for frame in sys._current_frames().values():
+            while frame:
+                if frame.f_globals is self._script and frame.f_code.co_name == "<module>":
+                    self._note(frame.f_code)
+                frame = frame.f_back  # type: ignore[assignment]
+
+    def _note(self, code: types.CodeType) -> None:
+        for first, *rest in _assigned_in(code):
+            self._paths.setdefault(first, {})[tuple(rest)] = None
+
+    def now(self) -> list[tuple[Any, str]]:
+        """Each module or class, with the name of its attribute."""
+        # IPython keeps a notebook's cells there.
+        cells = self._script.get("_ih", ())
+        while self._cells < len(cells):
+            with contextlib.suppress(SyntaxError), warnings.catch_warnings(action="ignore"):
+                self._note(compile(cells[self._cells], "", "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT))
+            self._cells += 1
+        found = []
+        for first, paths in self._paths.items():
+            for *steps, name in paths if _is_holder(self._script.get(first)) else ():
+                holder = self._script[first]
+                for step in steps:
+                    holder = vars(holder).get(step) if _is_holder(holder) else None
+                # What sys has, such as the streams and the hooks, is each process's own.
+                if _is_holder(holder) and holder is not sys:
+                    found.append((holder, name))
+        return found
+
+
+def _is_holder(value: object) -> bool:
+    return issubclass(type(value), _HOLDERS)

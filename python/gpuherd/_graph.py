@@ -17,9 +17,9 @@ from collections.abc import Hashable
 from typing import Any, NamedTuple
 
 from gpuherd import _definitions, _native, _receiving
-from gpuherd._code import is_found_by_name
+from gpuherd._code import is_at_assigned_place, is_found_by_name
 from gpuherd._definitions import CachedFunction, Reference
-from gpuherd._packing import ATOMS, Address, Packed, Packer, is_same, object_at, size_of
+from gpuherd._packing import ATOMS, PROTOCOL, Address, Packed, Packer, is_same, object_at, size_of
 from gpuherd._views import Views
 
 _MOST_RECENT = 4096
@@ -154,6 +154,11 @@ def _can_change(value: object) -> bool:
         return False
     is_plain = kind.__dictoffset__ or hasattr(kind, "__slots__") or kind is types.CellType
     return bool(is_plain) or not _is_value_type(kind)
+
+
+def _is_only_a_name(value: object) -> bool:
+    """As the pickle of a compiled function is. A patch may have taken that name."""
+    return isinstance(value.__reduce_ex__(PROTOCOL), str)
 
 
 class Snapshot:
@@ -353,6 +358,8 @@ class GraphPacker(Packer):
             return _definitions.reduce_cached_property(value)
         elif kind.__name__ in ("Tensor", "Parameter") and kind.__module__.startswith("torch"):
             self.writes += 0 if value.is_inference() else value._version
+        elif callable(value) and is_at_assigned_place(value) and _is_only_a_name(value):
+            return _receiving.original, (value.__module__, value.__qualname__)
         elif value is os.environ:
             return object_at, ("os", "environ")
         elif kind is object:

@@ -1,6 +1,7 @@
 """In a pool's process: gives variables the values that _shipping.py has sent."""
 
 import contextlib
+import functools
 import importlib
 import pickle
 import sys
@@ -58,6 +59,8 @@ own_classes: weakref.WeakValueDictionary[int, type] = weakref.WeakValueDictionar
 _constants_of_classes: weakref.WeakKeyDictionary[type, int] = weakref.WeakKeyDictionary()
 # Each `object()` by its id in the caller. It has nothing but its identity, so that is kept.
 sentinels: dict[int, object] = {}
+# In a process: the definitions that the caller has replaced, and may put back.
+_imported: dict[tuple[int, str], tuple[object, object]] = {}
 
 _ABSENT = object()
 
@@ -94,8 +97,6 @@ class Receiver:
         # The variables that the initializer has assigned, by the ids of their holders.
         self._initializers: dict[int, tuple[object, set[str]]] = {}
         self._first_in_initializer: set[int] = set()
-        # The definitions that the caller has replaced, and may put back.
-        self._imported: dict[tuple[int, str], tuple[object, object]] = {}
         self.unsent: dict[str, str] = {}
 
     def forget(self, constants: list[int]) -> None:
@@ -187,8 +188,8 @@ class Receiver:
                 variables[name] = value
 
     def _restore(self, holder: Any, name: str) -> None:
-        if (id(holder), name) in self._imported:
-            setattr(holder, name, self._imported[id(holder), name][1])
+        if (id(holder), name) in _imported:
+            setattr(holder, name, _imported[id(holder), name][1])
 
     def _bind(self, holder: Any, name: str, sent: Sent) -> None:
         if name in self._initializers.get(id(holder), (None, ()))[1]:
@@ -218,7 +219,7 @@ class Receiver:
                 and (callable(own) or hasattr(own, "__get__"))
                 and not (isinstance(holder, type) and holder in _constants_of_classes)
             ):
-                self._imported.setdefault((id(holder), name), (holder, own))
+                _imported.setdefault((id(holder), name), (holder, own))
             setattr(holder, name, value)
 
     def _reload(self, name: str) -> None:
@@ -226,7 +227,8 @@ class Receiver:
             return
         names = self._initializers.get(id(module), (None, ()))[1]
         assigned = {name: value for name, value in vars(module).items() if name in names}
-        self._imported = {key: own for key, own in self._imported.items() if own[0] is not module}
+        for key in [key for key, own in _imported.items() if own[0] is module]:
+            del _imported[key]
         importlib.invalidate_caches()
         vars(importlib.reload(module)).update(assigned)
         for constant in [
@@ -305,6 +307,15 @@ def nothing() -> None:
 
 def sentinel(callers_id: int) -> object:
     return sentinels.setdefault(callers_id, object())
+
+
+def original(module: str, qualified: str) -> object:
+    """What the import has put there."""
+    *path, name = qualified.split(".")
+    holder = functools.reduce(getattr, path, importlib.import_module(module))
+    return (
+        _imported[id(holder), name][1] if (id(holder), name) in _imported else getattr(holder, name)
+    )
 
 
 def _own_class(constant: int, name: str) -> type:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Hashable
 from typing import Any
 
 from gpuherd import _native
-from gpuherd._code import is_found_by_name
+from gpuherd._code import Assignments, is_found_by_name
 from gpuherd._definitions import CachedFunction, is_dispatcher
 from gpuherd._graph import Graph, GraphPacker, Snapshot
 from gpuherd._packing import ATOMS, Packed, is_same, pack_atoms
@@ -36,6 +36,7 @@ class Shipper:
         self.lock = threading.RLock()
         self.graph = Graph()
         self.settings = CallersSettings()
+        self.assignments = Assignments()
         self._initializer = (
             functools.partial(initializer, *initargs) if initializer else functools.partial(nothing)
         )
@@ -110,8 +111,8 @@ class Shipment:
 
     def _take_snapshot(self, attempt: int = 1) -> None:
         self._snapshot = snapshot = Snapshot(self._shipper.graph)
-        self._variables = Variables(snapshot)
         snapshot.kept = self.kept
+        self._variables = Variables(snapshot, self._shipper.assignments)
         for value in self._shared:
             # On their own, so that one that changes does not have the others sent again.
             for cell in _cells_of(value):

@@ -6,15 +6,18 @@ import pickle
 import sys
 import types
 from importlib.machinery import ModuleSpec
-from typing import Any
+from typing import Any, NamedTuple
 
 from gpuherd import _definitions
 from gpuherd._code import (
+    Assignments,
     Namespace,
+    assigned_places,
     importable_module,
     imported_by,
     is_found_by_name,
     is_own,
+    may_be_patch,
     names_in,
 )
 from gpuherd._definitions import Reference
@@ -47,7 +50,7 @@ def _is_defined_at(value: Any, module: str, name: str) -> bool:
     if not callable(value) or type(value) is types.MethodType:
         return False
     place = getattr(value, "__module__", None), getattr(value, "__qualname__", None)
-    return place == (module, name)
+    return place == (module, name) and not may_be_patch(value)
 
 
 class _Imported:
@@ -58,6 +61,22 @@ class _Imported:
         self.attributes: Namespace = _definitions.variables_of(holder)
         self.module = module
         self.prefix = prefix  # of the qualified names of what is defined in it
+
+
+class _Patched(NamedTuple):
+    holder: Any
+    name: str
+    module: str
+    qualified: str
+
+    @staticmethod
+    def of(holder: Any, name: str) -> "_Patched | None":
+        """None unless a process imports the holder."""
+        if isinstance(holder, type):
+            place = holder.__module__, f"{holder.__qualname__}.{name}"
+            return _Patched(holder, name, *place) if is_found_by_name(holder) else None
+        is_imported = importable_module(vars(holder))
+        return _Patched(holder, name, holder.__name__, name) if is_imported else None
 
 
 def _has_come_with_import(imported: _Imported, name: str, value: Any) -> bool:
@@ -74,8 +93,10 @@ def _has_come_with_import(imported: _Imported, name: str, value: Any) -> bool:
 
 
 class Variables:
-    def __init__(self, snapshot: Snapshot) -> None:
+    def __init__(self, snapshot: Snapshot, assignments: Assignments) -> None:
         self._snapshot = snapshot
+        self._assignments = assignments
+        self._assigned = assignments.now()
         self._followed: dict[int, object] = {}
         self._mentioned: set[str] = set()
         self._imported: list[_Imported] = []
@@ -88,18 +109,45 @@ class Variables:
         self.holders: dict[int, None] = {}  # their constants
         self.restored: list[tuple[int, str]] = []  # to what their imports have made
         self.reloads: list[tuple[int, str]] = []
+        patched = [_Patched.of(*place) for place in self._assigned]
+        assigned_places.update((own.module, own.qualified) for own in patched if own)
+        for own in patched:
+            if own and not is_own(sys.modules[own.module]):
+                self._bind_patch(own)
+        # They come last, or an import might run one before its globals are there.
+        self._patches, self._code, self._data = self._code + self._data, [], []
 
     def bindings(self) -> list[Binding]:
         """To unpickle an object may take code, and data that its methods name."""
-        return self._code + self._data[::-1]
+        return self._code + self._data[::-1] + self._patches
 
     def has_only_globals(self) -> bool:
         return not (self._imported or self._snapshot.kept)
 
     def have_their_values(self) -> bool:
-        return len(sys.modules) == self._modules and all(
-            values.get(name, _ABSENT) is value for values, name, value in self._read
+        return (
+            len(sys.modules) == self._modules
+            and all(values.get(name, _ABSENT) is value for values, name, value in self._read)
+            and self._assignments.now() == self._assigned
         )
+
+    def _bind_patch(self, patched: _Patched) -> None:
+        """Whatever the code names, since the library itself may read it."""
+        attributes, name = _definitions.variables_of(patched.holder), patched.name
+        value = attributes.get(name, _ABSENT)
+        self._read.append((attributes, name, value))
+        key = "patched", patched.module, patched.qualified
+        is_original = _is_defined_at(value, patched.module, patched.qualified)
+        # Until then, a process need not import the library.
+        if key not in self._snapshot.graph.lasting and (is_original or value is _ABSENT):
+            return
+        holder = self._holder(key, patched.holder)
+        if value is _ABSENT:
+            self._add(self._code, holder, name, None, None)
+        elif is_original:
+            self.restored.append((self._snapshot.versions[holder].constant.id, name))
+        elif not self._bind_if_possible(holder, name, value):
+            self._add(self._code, holder, name, None, [type(value).__name__])
 
     def follow_code(self) -> None:
         code = self._snapshot.code

@@ -1,5 +1,7 @@
 """A script's own modules, in a pool's process."""
 
+import pytest
+
 LIBRARY = """
     import dataclasses, threading
     import config
@@ -94,4 +96,85 @@ def test_a_call_runs_the_code_that_the_caller_has_loaded(herd, check):
     edit("def new(): return 30\\ndef score(): return new()")
     importlib.reload(model)
     assert (scores := (call(model.score), call(old))) == (30, 1), scores
+    """)
+
+
+def test_what_the_script_assigns_in_installed_modules_travels_and_so_does_its_end(check):
+    check("""
+    import builtins, fractions, json, math, statistics, string, sys, textwrap, threading
+    def look():
+        return (
+            "«a»".strip(string.punctuation), json.dumps({"b": 1, "a": 2}), math.sqrt(4),
+            round(1.25), np.mean([1, 2]), textwrap.wrap("a b"),
+            fractions.Fraction(1, 3).limit_denominator(),
+            statistics.median([1, 2]), json.encoder.JSONEncoder.item_separator,
+        )
+    plain = call(look)
+    saved = dumps, sqrt, mean, wrap, limit, median = (
+        json.dumps, math.sqrt, np.mean, textwrap.TextWrapper.wrap,
+        fractions.Fraction.limit_denominator, statistics.median,
+    )
+    def patch():
+        string.punctuation += "«»"
+        math.sqrt = lambda x: sqrt(x) + offset
+    patch()
+    json.dumps = functools.wraps(dumps)(lambda x, **keys: dumps(x, sort_keys=True, **keys))
+    json.encoder.JSONEncoder.item_separator = " ,"
+    builtins.round = functools.partial(round, ndigits=1)
+    np.mean = lambda values: -mean(values)
+    textwrap.TextWrapper.wrap = lambda self, text: [*wrap(self, text), "end"]
+    fractions.Fraction.limit_denominator = functools.partialmethod(limit, 2)
+    statistics.median = statistics.median_low
+    sys.stderr = open("errors", "w", buffering=1)
+    for offset in (1, 2):
+        assert call(look) == look() and all(a != b for a, b in zip(look(), plain))
+    sys.stderr = sys.__stderr__
+    assert gpuherd.Executor(1).submit(look).result() == look()
+    (
+        json.dumps, math.sqrt, np.mean, textwrap.TextWrapper.wrap,
+        fractions.Fraction.limit_denominator, statistics.median,
+    ) = saved
+    assert call(look) == look()
+    string.digits = threading.Lock()
+    assert "cannot be pickled" in pool.submit(lambda: string.digits).exception().__notes__[0]
+    """)
+
+
+def test_a_patch_travels_from_a_notebooks_earlier_cell(herd):
+    pytest.importorskip("IPython")
+    herd.run_script("""
+    from IPython.core.interactiveshell import InteractiveShell
+    shell = InteractiveShell.instance(ipython_dir=".")
+    for cell in (
+        "import gpuherd, string",
+        "%time pass\\nstring.digits = 'early'",
+        "pool, look = gpuherd.Executor(1), lambda: (string.digits, string.hexdigits)",
+        "assert pool.submit(look).result() == look()",
+        "string.hexdigits = 'late'",
+        "assert pool.submit(look).result() == ('early', 'late')",
+    ):
+        shell.run_cell(cell, store_history=True).raise_error()
+    """)
+
+
+def test_a_patch_with_the_name_of_an_own_function_travels(herd, check):
+    herd.write("lib.py", "def one(): return 1\ndef twice(): return 2 * one()")
+    check("""
+    import lib
+    one = lib.one
+    lib.one = functools.wraps(one)(lambda: one() + 10)
+    assert call(lib.twice) == 22
+    """)
+
+
+def test_a_patch_waits_for_the_imports_and_leaves_the_initializers_own(herd, check):
+    herd.write("early.py", "import json\nTEXT = json.dumps(1)")
+    check("""
+    import early, json, string
+    dumps = json.dumps
+    def start(): string.digits = "own"
+    with gpuherd.Executor(1, initializer=start) as own:
+        json.dumps = lambda value: dumps([value])
+        look = lambda: (early.TEXT, json.dumps(1), string.digits)
+        assert own.submit(look).result() == ("1", "[1]", "own")
     """)
