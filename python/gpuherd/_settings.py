@@ -5,6 +5,7 @@ import functools
 import multiprocessing
 import operator
 import os
+import pickle
 import sys
 import warnings
 from typing import Any, NamedTuple
@@ -96,9 +97,9 @@ def _decimal_state(context: Any) -> tuple[Any, ...]:
     return context.prec, context.rounding, *limits, context.traps
 
 
-def _set_in_decimal(value: tuple[Any, ...], decimal: Any) -> None:
-    traps = [getattr(decimal, name) for name in value[-1]]
-    decimal.setcontext(decimal.Context(*value[:-1], traps=traps))
+def _set_in_decimal(packed: bytes, decimal: Any) -> None:
+    basics, names = pickle.loads(packed)
+    decimal.setcontext(decimal.Context(*basics, traps=[getattr(decimal, name) for name in names]))
 
 
 def _copy_of(options: dict[str, Any]) -> dict[str, Any]:
@@ -121,7 +122,7 @@ class CallersSettings:
         # The processes start with these.
         self._variables = dict(os.environb)
         self._changes: Settings = {}
-        # To compare these is much quicker than to describe them again.
+        # To compare these is much quicker than to pickle them for each call.
         self._filters: list[Any] | None = None
         self._printing: dict[str, Any] = {}
         self._of_pandas: dict[str, Any] = {}
@@ -137,7 +138,7 @@ class CallersSettings:
         if options != self._printing:
             self._printing = options
             is_plain = ATOMS.issuperset(map(type, options.values()))
-            self._changes["printing", ""] = options if is_plain else Held(options)
+            self._changes["printing", ""] = pickle.dumps(options) if is_plain else Held(options)
 
     def _note_decimal(self, context: Any) -> None:
         if _decimal_state(context) != self._of_decimal:
@@ -145,7 +146,7 @@ class CallersSettings:
             self._context = context.copy()
             *basics, traps = self._of_decimal = _decimal_state(self._context)
             names = [signal.__name__ for signal in traps if traps[signal]]
-            self._changes["decimal", ""] = *basics, names
+            self._changes["decimal", ""] = pickle.dumps((basics, names))
 
     def _note_pandas(self, config: Any) -> None:
         if config._global_config != self._of_pandas:
@@ -230,7 +231,8 @@ class ProcessSettings:
         elif kind == "numpy":
             after_import_of(kind, lambda numpy: numpy.seterr(**value))
         elif kind == "printing":
-            after_import_of("numpy", lambda numpy: numpy.set_printoptions(**value))
+            options = pickle.loads(value) if type(value) is bytes else value
+            after_import_of("numpy", lambda numpy: numpy.set_printoptions(**options))
         elif kind == "warnings":
             self._filters.set(value)
         elif kind == "decimal":
