@@ -236,9 +236,9 @@ std::vector<std::string> Outputs::hand_to(const Outbox& outbox) try {
 }
 
 std::vector<std::string> Outputs::hand_back() try {
-  // Two jobs that end together may have made the same file.
+  // Two jobs that end together may have made or removed the same file.
   const Fd turn = open_file(parent_of(copy_.slot), O_RDONLY);
-  if (!paths_.empty()) flock(turn.get(), LOCK_EX);
+  if (!paths_.empty() || has_touched_code_ || !unlinked_.empty()) flock(turn.get(), LOCK_EX);
   resolve_links();
   set_removed_aside();
   for (const auto& [path, inode] : links_.all()) {

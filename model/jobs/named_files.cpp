@@ -98,14 +98,11 @@ std::vector<std::string> with_lists_and_variables(std::vector<std::string> words
   return words;
 }
 
-// Programs write JSON too, so only its name or its folder's can tell.
+// Programs write JSON too, also as best_params.json, so only its whole name or its folder's can
+// tell.
 bool is_json_of_settings(const std::string& path) {
-  constexpr std::array kEndings{"cfg.json",        "conf.json",   "config.json",
-                                "parameters.json", "params.json", "settings.json"};
-  return std::ranges::any_of(kEndings,
-                             [&](const char* ending) { return path.ends_with(ending); }) ||
-         (path.ends_with(".json") &&
-          (file_name_of(path).starts_with("config") || is_folder_of_settings(parent_of(path))));
+  return is_among(file_name_of(path), {"config.json", "params.json", "settings.json"}) ||
+         (path.ends_with(".json") && is_folder_of_settings(parent_of(path)));
 }
 
 }  // namespace

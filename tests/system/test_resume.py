@@ -345,7 +345,7 @@ def test_it_is_refused_once_an_older_file_has_been_moved_over_an_input(herd, pat
     assert f"{name} has changed" in herd.call(*words, code=2).stderr
 
 
-@pytest.mark.parametrize("name", ["params.json", "ds_config.json", "configs/a.json"])
+@pytest.mark.parametrize("name", ["params.json", "config.json", "configs/a.json"])
 @pytest.mark.parametrize("is_argument", [False, True])
 def test_settings_that_were_edited_during_a_lone_job_outdate_it(herd, name, is_argument):
     (herd / "configs").mkdir()
@@ -384,3 +384,10 @@ def test_it_is_refused_once_a_file_has_changed_that_a_manifest_lists(herd, name,
     for picture in ("2", "my 2"):
         herd.write(f"pictures/{picture}.png", "new")
     assert "2.png has changed since" in herd.call("run", "--resume", "--", *words, code=2).stderr
+
+
+@pytest.mark.parametrize("name", ["best_params.json", "run_config.json"])
+def test_an_output_that_is_named_like_settings_outdates_nothing(herd, name):
+    herd.write(name, "old")
+    words = ["run", "--resume", "--", "sh", herd.write("tune.sh", "date +%N > $1"), name]
+    assert [len(herd.jobs(*words)) for _ in range(2)] == [1, 0]

@@ -338,6 +338,16 @@ def test_tracked_results_that_a_job_has_removed_are_set_aside_unless_you_have_ed
     assert project.read("res/.removed-by-job1/b.csv") == "old"
 
 
+def test_jobs_that_end_together_may_remove_the_same_files(project, herd):
+    project.commit(**{f"res/{number}_csv": "old" for number in range(200)})
+    script = f"rm res/*; until [ -e {herd / 'go'} ]; do sleep 0.01; done"
+    jobs = [project.submit(script, "--snapshot") for _ in range(3)]
+    until(lambda: all(job["state"] == "running" for job in herd.jobs("status")))
+    herd.open_gate("go")
+    herd.wait(*jobs)
+    assert not list((project / "res").glob("*.csv"))
+
+
 def test_a_tracked_output_is_as_old_as_it_is_in_the_project(project):
     project.commit(table_csv="old")
     project.write("data/raw", "new")
