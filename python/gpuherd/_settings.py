@@ -5,7 +5,6 @@ import functools
 import multiprocessing
 import operator
 import os
-import pickle
 import sys
 import warnings
 from typing import Any, NamedTuple
@@ -46,6 +45,29 @@ _OLD_PRECISIONS = "float32_matmul_precision", "cudnn.allow_tf32"
 _NEW_PRECISIONS = tuple(
     f"{part}fp32_precision" for part in ("", "cuda.matmul.", "cudnn.", "cudnn.conv.", "cudnn.rnn.")
 )
+# The libraries cannot be asked for their defaults.
+_OF_PRINTING = {
+    "edgeitems": 3,
+    "threshold": 1000,
+    "floatmode": "maxprec",
+    "precision": 8,
+    "suppress": False,
+    "linewidth": 75,
+    "nanstr": "nan",
+    "infstr": "inf",
+    "sign": "-",
+    "legacy": False,
+}
+_OF_DECIMAL = {
+    "prec": 28,
+    "rounding": "ROUND_HALF_EVEN",
+    "Emin": -999999,
+    "Emax": 999999,
+    "capitals": 1,
+    "clamp": 0,
+}
+_TRAPPED = "InvalidOperation", "DivisionByZero", "Overflow"
+_decimal_state = operator.attrgetter(*_OF_DECIMAL, "traps")
 
 
 def _is_the_processes_own(variable: bytes) -> bool:
@@ -92,14 +114,16 @@ def _set_in_torch(name: str, value: Any, torch: Any) -> None:
         setattr(functools.reduce(getattr, path, torch.backends), last, value)
 
 
-def _decimal_state(context: Any) -> tuple[Any, ...]:
-    limits = context.Emin, context.Emax, context.capitals, context.clamp
-    return context.prec, context.rounding, *limits, context.traps
+def _set_in_decimal(name: str, value: Any, decimal: Any) -> None:
+    if name in _OF_DECIMAL:
+        setattr(decimal.getcontext(), name, value)
+    else:
+        decimal.getcontext().traps[getattr(decimal, name)] = value
 
 
-def _set_in_decimal(packed: bytes, decimal: Any) -> None:
-    basics, names = pickle.loads(packed)
-    decimal.setcontext(decimal.Context(*basics, traps=[getattr(decimal, name) for name in names]))
+def _set_in_printing(name: str, value: object, numpy: Any) -> None:
+    # It resets a formatter that it is not given.
+    numpy.set_printoptions(**{**numpy.get_printoptions(), name: value})
 
 
 def _copy_of(options: dict[str, Any]) -> dict[str, Any]:
@@ -134,27 +158,33 @@ class CallersSettings:
             self._filters = list(warnings.filters)
             self._changes["warnings", ""] = pack_filters(self._filters)
 
+    def _note_option(self, kind: str, name: str, value: object, default: object) -> None:
+        """A default would overwrite what the initializer has set."""
+        if value != default or (kind, name) in self._changes:
+            self._changes[kind, name] = value if type(value) in ATOMS else Held(value)
+
     def _note_printing(self, options: dict[str, Any]) -> None:
         if options != self._printing:
             self._printing = options
-            is_plain = ATOMS.issuperset(map(type, options.values()))
-            self._changes["printing", ""] = pickle.dumps(options) if is_plain else Held(options)
+            for name, value in options.items():
+                self._note_option("printing", name, value, _OF_PRINTING.get(name))
 
     def _note_decimal(self, context: Any) -> None:
         if _decimal_state(context) != self._of_decimal:
             # The traps are a view of their context, which must live as long.
             self._context = context.copy()
-            *basics, traps = self._of_decimal = _decimal_state(self._context)
-            names = [signal.__name__ for signal in traps if traps[signal]]
-            self._changes["decimal", ""] = pickle.dumps((basics, names))
+            self._of_decimal = _decimal_state(self._context)
+            for name, default in _OF_DECIMAL.items():
+                self._note_option("decimal", name, getattr(context, name), default)
+            for signal, is_set in context.traps.items():
+                self._note_option("decimal", signal.__name__, is_set, signal.__name__ in _TRAPPED)
 
     def _note_pandas(self, config: Any) -> None:
         if config._global_config != self._of_pandas:
             self._of_pandas = _copy_of(config._global_config)
             for name, option in config._registered_options.items():
                 value: Any = functools.reduce(operator.getitem, name.split("."), self._of_pandas)
-                if value != option.defval or ("pandas", name) in self._changes:
-                    self._changes["pandas", name] = value if type(value) in ATOMS else Held(value)
+                self._note_option("pandas", name, value, option.defval)
 
     def now(self, *, with_logging: bool) -> Settings:
         # Through its interface, this would take longer than all the rest of a short call.
@@ -231,12 +261,11 @@ class ProcessSettings:
         elif kind == "numpy":
             after_import_of(kind, lambda numpy: numpy.seterr(**value))
         elif kind == "printing":
-            options = pickle.loads(value) if type(value) is bytes else value
-            after_import_of("numpy", lambda numpy: numpy.set_printoptions(**options))
+            after_import_of("numpy", functools.partial(_set_in_printing, name, value))
         elif kind == "warnings":
             self._filters.set(value)
         elif kind == "decimal":
-            after_import_of(kind, functools.partial(_set_in_decimal, value))
+            after_import_of(kind, functools.partial(_set_in_decimal, name, value))
         elif kind == "pandas":
             after_import_of(kind, functools.partial(_set_in_pandas, name, value))
         elif kind == "sklearn":

@@ -138,6 +138,29 @@ def test_options_of_printing_and_of_decimals_travel(check):
     """)
 
 
+def test_the_callers_defaults_leave_the_initializers_options(herd):
+    herd.run_script("""
+    import gpuherd
+    def start():
+        import decimal, numpy
+        decimal.getcontext().prec = 50
+        numpy.set_printoptions(threshold=5, formatter={"int": hex})
+    def look():
+        import decimal, numpy
+        context, options = decimal.getcontext(), numpy.get_printoptions()
+        own = context.prec, options["threshold"], options["formatter"]
+        assert own == (50, 5, {"int": hex})
+        return context.capitals, options["precision"]
+    with gpuherd.Executor(1, initializer=start) as pool:
+        assert pool.submit(look).result() == (1, 8)
+        import decimal, numpy
+        assert pool.submit(look).result() == (1, 8)
+        with decimal.localcontext(capitals=0), numpy.printoptions(precision=2):
+            assert pool.submit(look).result() == (0, 2)
+        assert pool.submit(look).result() == (1, 8)
+    """)
+
+
 def test_warnings_filters_travel(herd, check):
     herd.write(
         "old.py",
