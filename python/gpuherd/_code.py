@@ -83,7 +83,7 @@ def is_found_by_name(definition: Any) -> bool:
     found: object = module and importable_module(vars(module))
     for name in definition.__qualname__.split(".") if found else ():
         found = getattr(found, name, None)
-    return found is definition and not may_be_patch(definition)
+    return found is definition and not (may_be_patch(definition) and is_own(module))
 
 
 def is_at_assigned_place(definition: Any) -> bool:
@@ -106,6 +106,10 @@ def imported_by(names: Names, namespace: Namespace) -> list[types.ModuleType]:
         ".".join(filter(None, [*start, name])) for name in names.imports for start in starts
     )
     return [sys.modules[name] for name in candidates if is_own(sys.modules.get(name))]
+
+
+def attributes_stored_by(code: types.CodeType) -> set[str]:
+    return {step.argval for step in dis.get_instructions(code) if step.opname == "STORE_ATTR"}
 
 
 def _assigned_in(code: types.CodeType) -> Iterator[tuple[str, ...]]:

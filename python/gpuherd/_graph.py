@@ -359,7 +359,7 @@ class GraphPacker(Packer):
         elif kind.__name__ in ("Tensor", "Parameter") and kind.__module__.startswith("torch"):
             self.writes += 0 if value.is_inference() else value._version
         elif callable(value) and is_at_assigned_place(value) and _is_only_a_name(value):
-            return _receiving.original, (value.__module__, value.__qualname__)
+            return object_at, (value.__module__, value.__qualname__)
         elif value is os.environ:
             return object_at, ("os", "environ")
         elif kind is object:

@@ -1,7 +1,6 @@
 """In a pool's process: gives variables the values that _shipping.py has sent."""
 
 import contextlib
-import functools
 import importlib
 import pickle
 import sys
@@ -59,8 +58,6 @@ own_classes: weakref.WeakValueDictionary[int, type] = weakref.WeakValueDictionar
 _constants_of_classes: weakref.WeakKeyDictionary[type, int] = weakref.WeakKeyDictionary()
 # Each `object()` by its id in the caller. It has nothing but its identity, so that is kept.
 sentinels: dict[int, object] = {}
-# In a process: the definitions that the caller has replaced, and may put back.
-_imported: dict[tuple[int, str], tuple[object, object]] = {}
 
 _ABSENT = object()
 
@@ -97,6 +94,8 @@ class Receiver:
         # The variables that the initializer has assigned, by the ids of their holders.
         self._initializers: dict[int, tuple[object, set[str]]] = {}
         self._first_in_initializer: set[int] = set()
+        # What the caller has replaced, and may put back.
+        self._imported: dict[tuple[int, str], tuple[object, object]] = {}
         self.unsent: dict[str, str] = {}
 
     def forget(self, constants: list[int]) -> None:
@@ -187,12 +186,19 @@ class Receiver:
             for variables, name, value in before:
                 variables[name] = value
 
+    def _is_initializers(self, holder: object, name: str) -> bool:
+        return name in self._initializers.get(id(holder), (None, ()))[1]
+
     def _restore(self, holder: Any, name: str) -> None:
-        if (id(holder), name) in _imported:
-            setattr(holder, name, _imported[id(holder), name][1])
+        if (id(holder), name) not in self._imported or self._is_initializers(holder, name):
+            return
+        if (own := self._imported[id(holder), name][1]) is not _ABSENT:
+            setattr(holder, name, own)
+        elif name in vars(holder):
+            delattr(holder, name)
 
     def _bind(self, holder: Any, name: str, sent: Sent) -> None:
-        if name in self._initializers.get(id(holder), (None, ()))[1]:
+        if self._is_initializers(holder, name):
             return
         own = variables_of(holder).get(name, _ABSENT)
         if isinstance(sent, list):
@@ -214,12 +220,12 @@ class Receiver:
         if type(holder) is dict:
             holder[name] = value
         elif not _is_equal_atom(own, value):
-            if (
+            if _is_installed(holder) or (
                 own is not _ABSENT
                 and (callable(own) or hasattr(own, "__get__"))
                 and not (isinstance(holder, type) and holder in _constants_of_classes)
             ):
-                _imported.setdefault((id(holder), name), (holder, own))
+                self._imported.setdefault((id(holder), name), (holder, own))
             setattr(holder, name, value)
 
     def _reload(self, name: str) -> None:
@@ -227,8 +233,7 @@ class Receiver:
             return
         names = self._initializers.get(id(module), (None, ()))[1]
         assigned = {name: value for name, value in vars(module).items() if name in names}
-        for key in [key for key, own in _imported.items() if own[0] is module]:
-            del _imported[key]
+        self._imported = {key: own for key, own in self._imported.items() if own[0] is not module}
         importlib.invalidate_caches()
         vars(importlib.reload(module)).update(assigned)
         for constant in [
@@ -277,6 +282,12 @@ class Receiver:
             return True
 
 
+def _is_installed(holder: object) -> bool:
+    if isinstance(holder, type) and is_found_by_name(holder):
+        holder = sys.modules[holder.__module__]
+    return isinstance(holder, types.ModuleType) and not is_own(holder)
+
+
 def _is_equal_atom(one: object, other: object) -> bool:
     """A library may guard an attribute against being set, and it is then never changed either."""
     return type(one) is type(other) and type(one) in (str, int, bool, type(None)) and one == other
@@ -307,15 +318,6 @@ def nothing() -> None:
 
 def sentinel(callers_id: int) -> object:
     return sentinels.setdefault(callers_id, object())
-
-
-def original(module: str, qualified: str) -> object:
-    """What the import has put there."""
-    *path, name = qualified.split(".")
-    holder = functools.reduce(getattr, path, importlib.import_module(module))
-    return (
-        _imported[id(holder), name][1] if (id(holder), name) in _imported else getattr(holder, name)
-    )
 
 
 def _own_class(constant: int, name: str) -> type:

@@ -13,6 +13,7 @@ from gpuherd._code import (
     Assignments,
     Namespace,
     assigned_places,
+    attributes_stored_by,
     importable_module,
     imported_by,
     is_found_by_name,
@@ -51,6 +52,21 @@ def _is_defined_at(value: Any, module: str, name: str) -> bool:
         return False
     place = getattr(value, "__module__", None), getattr(value, "__qualname__", None)
     return place == (module, name) and not may_be_patch(value)
+
+
+def _is_plain_data(value: object) -> bool:
+    """Any process can load it, and it needs nothing else of the script."""
+    waiting: list[Any] = [value]
+    seen = set()
+    while waiting:
+        kind = type(item := waiting.pop())
+        if kind in ATOMS or id(item) in seen:
+            continue
+        if kind not in (tuple, list, set, frozenset, dict):
+            return False
+        seen.add(id(item))
+        waiting += [*item, *item.values()] if kind is dict else item
+    return True
 
 
 class _Imported:
@@ -109,17 +125,16 @@ class Variables:
         self.holders: dict[int, None] = {}  # their constants
         self.restored: list[tuple[int, str]] = []  # to what their imports have made
         self.reloads: list[tuple[int, str]] = []
+        self.unsent_patches: list[str] = []
         patched = [_Patched.of(*place) for place in self._assigned]
         assigned_places.update((own.module, own.qualified) for own in patched if own)
         for own in patched:
             if own and not is_own(sys.modules[own.module]):
                 self._bind_patch(own)
-        # They come last, or an import might run one before its globals are there.
-        self._patches, self._code, self._data = self._code + self._data, [], []
 
     def bindings(self) -> list[Binding]:
         """To unpickle an object may take code, and data that its methods name."""
-        return self._code + self._data[::-1] + self._patches
+        return self._code + self._data[::-1]
 
     def has_only_globals(self) -> bool:
         return not (self._imported or self._snapshot.kept)
@@ -131,23 +146,31 @@ class Variables:
             and self._assignments.now() == self._assigned
         )
 
+    def may_assign(self, attribute: str) -> bool:
+        """Whether a function of the script or of an own module assigns one of that name."""
+        return any(
+            attribute in attributes_stored_by(item.__code__)
+            for item in self._followed.values()
+            if type(item) is types.FunctionType
+            and (not (module := importable_module(item.__globals__)) or is_own(module))
+        )
+
     def _bind_patch(self, patched: _Patched) -> None:
         """Whatever the code names, since the library itself may read it."""
         attributes, name = _definitions.variables_of(patched.holder), patched.name
         value = attributes.get(name, _ABSENT)
         self._read.append((attributes, name, value))
         key = "patched", patched.module, patched.qualified
-        is_original = _is_defined_at(value, patched.module, patched.qualified)
-        # Until then, a process need not import the library.
-        if key not in self._snapshot.graph.lasting and (is_original or value is _ABSENT):
+        if _is_plain_data(value) and self._bind_if_possible(
+            self._holder(key, patched.holder), name, value
+        ):
             return
-        holder = self._holder(key, patched.holder)
-        if value is _ABSENT:
-            self._add(self._code, holder, name, None, None)
-        elif is_original:
+        if not (value is _ABSENT or _is_defined_at(value, patched.module, patched.qualified)):
+            self.unsent_patches.append(f"{patched.module}.{patched.qualified}")
+        # Unless a value has been sent, a process need not import the library.
+        if key in self._snapshot.graph.lasting:
+            holder = self._holder(key, patched.holder)
             self.restored.append((self._snapshot.versions[holder].constant.id, name))
-        elif not self._bind_if_possible(holder, name, value):
-            self._add(self._code, holder, name, None, [type(value).__name__])
 
     def follow_code(self) -> None:
         code = self._snapshot.code
