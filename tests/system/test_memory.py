@@ -113,13 +113,13 @@ def test_one_that_cannot_be_suspended_starts_over_with_a_larger_claim(herd, mach
 
 
 def test_a_failure_beside_a_neighbours_excess_uses_no_retry(herd):
-    crowded = "until [ -e taken ]; do sleep 0.01; done; exit 7"
+    crowded = f"until grep -qs {60 * GIB} contexts/*; do sleep 0.01; done; exit 7"
     victim = herd.submit(
         f"[ $GPUHERD_ATTEMPT = 2 ] || {{ {gate('a')}; {crowded}; }}", "--memory", "50GiB"
     )
     herd.await_start("a")
     herd.open_gate("a")
-    herd.submit(f"sleep 0.6; {take_memory(60)}; touch taken; {gate('b')}", "--memory", "4GiB")
+    herd.submit(f"sleep 0.6; {take_memory(60)}; {gate('b')}", "--memory", "4GiB")
     assert herd.wait(victim)[0]["attempts"] == 2
     assert "others had taken memory that was booked for it" in herd.call("show", victim).stdout
 

@@ -12,9 +12,14 @@ CALLS = """
         assert os.environ["CUDA_VISIBLE_DEVICES"] != "2"
         time.sleep(0.1)
     def load():
+        with open("loads." + os.environ["CUDA_VISIBLE_DEVICES"], "a") as loads:
+            loads.write(".")
         work(0)
     def rest(i):
         time.sleep(0.1)
+        # However slowly processes start, the sweep lasts until three have failed.
+        while i > 30 and not (os.path.exists("loads.2") and os.path.getsize("loads.2") >= 3):
+            time.sleep(0.01)
 """
 
 
