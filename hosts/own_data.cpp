@@ -115,9 +115,9 @@ std::vector<std::string> compare_own_data(const Journey& journey, const std::str
                              microseconds_of(own.st_mtim) < file.written_at / 1000;
     if (journey.takes_any_data && !is_outdated) return;
     // Of what was written since the submission, only a copy from before that is in the way.
-    if (file.written_at >= journey.has_data_until &&
-        !(is_outdated && microseconds_of(own.st_mtim) < journey.has_data_until / 1000))
-      return;
+    const bool is_in_the_way =
+        is_outdated && microseconds_of(own.st_mtim) < journey.has_data_until / 1000;
+    if (file.written_at >= journey.has_data_until && !is_in_the_way) return;
     if (is_data)
       fail("its own {} has no {} like this machine's; --hosts says that this does not matter",
            folder, file.path.substr(folder.size() + 1));
