@@ -227,12 +227,10 @@ void Attempts::judge_devices(QueuedJob& job, AttemptEnded& event) {
   if (event.outcome == JobState::succeeded)
     return health.on_success(*allocation, jobs_.now().steady);
   job.terms.request = avoiding(job.terms.request, {});
-  if (event.outcome == JobState::failed && event.ran_out_of_memory)
-    try_larger_card(job, allocation->slot, event);
-  // A card that is too small for a job is not broken.
-  if (event.ran_out_of_memory || (event.outcome == JobState::failed && !job.is<phase::Running>()))
-    return health.on_own_fault(job.work);
   if (event.outcome != JobState::failed) return;
+  if (event.ran_out_of_memory) try_larger_card(job, allocation->slot, event);
+  // A card that is too small for a job is not broken.
+  if (event.ran_out_of_memory || !job.is<phase::Running>()) return health.on_own_fault(job.work);
 
   std::set<Place> failed;
   for (const DeviceIndex device : allocation->slot.devices) failed.emplace(job.node, device);

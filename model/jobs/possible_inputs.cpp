@@ -193,9 +193,7 @@ void PossibleInputs::refuse_if_changed(const JobSpec& job, std::int64_t started_
         std::filesystem::path(change.path).lexically_proximate(current_folder());
     fail(
         "{} since {} ran, which may have used that through {}. Run all jobs again without "
-        "--resume, or "
-        "keep "
-        "those that are done with --assume-old {}",
+        "--resume, or keep those that are done with --assume-old {}",
         change.is_removal ? "something was removed from " + path : path + " has changed", job.name,
         file_name_of(named), shell_line({path}));
   }
