@@ -39,6 +39,14 @@ std::size_t staged_bytes(const Tile& tile, Interval rows, HostAccess access) {
   return total;
 }
 
+Stage::Guards guards_for(const Tile& tile) {
+  const Launch& launch = tile.order.launch;
+  if (tile.holds_all_inputs) return Stage::Guards::thorough;
+  // `verify` is there to show a wrong description.
+  return launch.geometry.is_cut() && !launch.verify ? Stage::Guards::narrow_with_margin
+                                                    : Stage::Guards::narrow;
+}
+
 }  // namespace
 
 Totals Lane::run(const Tile& tile, Interval rows) {
@@ -155,8 +163,7 @@ void Lane::run_in_place(const Tile& tile, Interval rows) {
 Totals Lane::run_on_copies(const Tile& tile, Interval rows) {
   const Launch& launch = tile.order.launch;
   std::vector<KernelArgument> arguments = tile.arguments();
-  stage_.set_up(launch, rows,
-                tile.holds_all_inputs ? Stage::Guards::thorough : Stage::Guards::narrow, arguments);
+  stage_.set_up(launch, rows, guards_for(tile), arguments);
   mover_.expect(staged_bytes(tile, rows, backend_.host_access()));
   Totals totals(launch.has(Role::reduce) && !tile.order.closing ? arguments.size() : 0);
   const auto launch_kernel = [&] {

@@ -8,11 +8,15 @@
 namespace gpuherd {
 namespace {
 
-// A poison, or else the array's own values.
-using Filling = std::optional<std::byte>;
+// Ones are what a kernel that counts or masks its neighbours looks for, where the data has none.
+enum class Neighbours : std::uint8_t { as_they_are, ones };
+// A poison, or values in the array's own type.
+using Filling = std::variant<std::byte, Neighbours>;
 
-constexpr std::array<Filling, 4> kFillings{kPoisons[0], kPoisons[1], kPoisons[2], std::nullopt};
-constexpr std::uint64_t kRunsOfAProbe = 3 * kFillings.size();
+constexpr std::array<Filling, 5> kFillings{kPoisons[0], kPoisons[1], kPoisons[2],
+                                           Neighbours::as_they_are, Neighbours::ones};
+// A probe takes about as long as so many rows of blocks.
+constexpr std::uint64_t kRunsOfAProbe = 12;
 constexpr std::uint64_t kMostHeldInputs = 256 * kMiB;
 
 class Probe {
@@ -36,9 +40,17 @@ class Probe {
   using Results = std::vector<std::string>;
 
   void surround(std::size_t i, const BoundArray& array, Filling filling) {
-    if (filling) return stage_[i].poison(mover_, *filling);
+    if (const auto* poison = std::get_if<std::byte>(&filling))
+      return stage_[i].poison(mover_, *poison);
+    if (!is_read(array.role)) return;
     for (const DeviceRange& range : stage_[i].neighbours()) {
-      if (is_read(array.role)) probed_.load(i, range);
+      if (filling == Filling(Neighbours::as_they_are)) {
+        probed_.load(i, range);
+      } else if (const auto one = TypedNumber(1).as(part_of(array.dtype))) {
+        mover_.send(range, [&](std::span<std::byte> piece, std::uint64_t /*at*/) {
+          fill_with(array.dtype, *one, piece);
+        });
+      }
     }
   }
 
@@ -55,7 +67,7 @@ class Probe {
     mover_.complete([&] {
       stage_.fill(mover_, call_, rows_, probed_.load);
       call_.for_each_array_at([&](std::size_t i, const BoundArray& array) {
-        if (is_split(array.role) && only.value_or(i) == i && filling != kPoisons[0])
+        if (is_split(array.role) && only.value_or(i) == i && filling != kFillings[0])
           surround(i, array, filling);
         if (is_watched(i, array)) mover_.fetch(read_only_part(i, array), before[i]);
       });

@@ -1,6 +1,6 @@
 // A read just outside a block's rows neither faults nor leaves a mark. So a few blocks are run by
-// themselves, with each poison and with the true neighbours around their rows: their results must
-// not change.
+// themselves, with each poison, with ones and with the true neighbours around their rows: their
+// results must not change.
 #pragma once
 
 #include "gpuherd/worker/stage.hpp"

@@ -12,6 +12,13 @@ constexpr std::size_t kThoroughGuard = 2 * kMiB;
 // Where there are no fences. Guards that are only read need not be fetched, and cost little.
 constexpr std::size_t kUnfencedReadGuard = 64 * kMiB;
 
+// The probe misses a read that depends on the data, and most such reads are of a neighbour.
+BoundArray with_margin(BoundArray array) {
+  const std::uint64_t row_bytes = std::max<std::uint64_t>(array.planes().row_bytes, 1);
+  if (array.role == Role::in) array.use.halo += divide_rounding_up(kGuardBytes, row_bytes);
+  return array;
+}
+
 }  // namespace
 
 void Stage::set_up(const KernelCall& call, Interval rows, Guards guards,
@@ -19,7 +26,8 @@ void Stage::set_up(const KernelCall& call, Interval rows, Guards guards,
   windows_.resize(call.arguments.size());
   call.for_each_array_at([&](std::size_t i, const BoundArray& array) {
     if (array.role == Role::whole) return;
-    const Intervals bytes = call.held_bytes(array, rows);
+    const Intervals bytes =
+        call.held_bytes(guards == Guards::narrow_with_margin ? with_margin(array) : array, rows);
     const bool is_guarded =
         !call.is_built_in() && (is_written(array.role) || call.geometry.has_grid());
     const bool is_thorough = guards == Guards::thorough;

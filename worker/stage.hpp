@@ -15,7 +15,8 @@ class Stage {
   explicit Stage(Backend& backend) : backend_(backend) {}
 
   // Thorough ones leave nothing unguarded up to the fences, and take longer to check.
-  enum class Guards : std::uint8_t { narrow, thorough };
+  // With a margin, the nearest rows of an input lie before its guards, so a read there is right.
+  enum class Guards : std::uint8_t { narrow, narrow_with_margin, thorough };
 
   // Puts the windows among `arguments`.
   void set_up(const KernelCall& call, Interval rows, Guards guards,

@@ -220,6 +220,24 @@ def test_a_write_to_other_rows_fails(any_backend, args, body, said):
     assert said in failure(any_backend, job)
 
 
+@pytest.mark.parametrize("distance", ["1", "w", "-w"])
+def test_a_near_read_that_the_probe_misses_finds_the_true_neighbour(any_backend, distance):
+    herd = any_backend
+    is_read = "y > 64 && y < n - 64 && (y < n / 2 - 64 || y > n / 2 + 64)"
+    job = on_rows(herd, f"b[i] = {is_read} ? a[i + {distance}] : 1;")
+    herd.run({**job, "split": False})
+    whole = np.load(herd / "b.npy")
+    herd.run(job)
+    np.testing.assert_array_equal(np.load(herd / "b.npy"), whole)
+
+
+def test_a_game_of_life_without_its_halo_fails_on_an_empty_board(any_backend):
+    herd = any_backend
+    job = on_rows(herd, "b[i] = y > 0 && x > 0 && a[i - w] + a[i - w - 1] + a[i - 1] == 2;")
+    np.save(herd / "a.npy", np.zeros((ROWS, WIDTH), "float32"))
+    assert '"halo"' in failure(herd, job)
+
+
 def test_verify_names_the_first_difference(any_backend):
     herd = any_backend
     # Far from the blocks that are probed, and too near to fault.
