@@ -132,6 +132,7 @@ class LineJobs {
     }
     if (!only_changes_its_shell(line) && !is_guard(line)) {
       refuse_what_only_later_lines_could_use(line);
+      lost_variables_.add_job(line, number);
       return false;
     }
     if (const std::vector<std::string> words = line.commands()[0].call();
@@ -141,6 +142,7 @@ class LineJobs {
     work.set_text(std::string(line.text()), shell_);
     refuse_typed_mask(work);
     settings_.add(line);
+    lost_variables_.add_setting(line);
     if (submission_.jobs.empty() || is_guard(line) ||
         std::ranges::any_of(line.commands(), reads_a_script))
       unused_source_ = number;
@@ -151,6 +153,7 @@ class LineJobs {
   std::string shell_;
   std::string folder_ = current_folder();
   SettingLines settings_;
+  LostVariables lost_variables_;
   std::size_t awaited_ = 0;  // the jobs before the latest `wait`
   std::size_t unused_source_ = 0;
   std::size_t exit_line_ = 0;

@@ -74,7 +74,7 @@ def test_a_line_ends_and_prints_as_in_bash_with_pipefail(herd):
         "set -e; x=$(false; echo a); echo b$x",
         r"echo '$\beta$ \times' -n; echo -n 'a\nb'",
         "A='x y' printenv A | cat; printenv GPUHERD_SCRIPT",
-        'echo "${x:-"a # b"}"',
+        'echo "${y:-"a # b"}"',
         "if true; then (echo a)fi",
         "echo a b | tr -d \\ ",
     ]
@@ -163,3 +163,20 @@ def test_a_guard_may_not_let_later_lines_succeed_without_running(herd, guard, co
     lines = herd.write("lines", f"{guard}\ntouch model\nwait\ntouch score\n")
     ran = herd.call("run", "--lines", lines, code=code)
     assert "lines:1: each later job" in ran.stderr if code else (herd / "score").exists()
+
+
+@pytest.mark.parametrize(
+    "text, code",
+    [
+        ("export SEED=1 && sleep 0\nprintenv", 2),
+        ("n=1; sleep 0\necho ${n}", 2),
+        ("export SEED=1 && sleep 0\nexport SEED=2; sleep 0\nSEED=3 printenv\necho done", 0),
+        ("export SEED=1 && sleep 0\nexport SEED=2\nprintenv", 0),
+        ("export SEED=1; sleep 0; unset SEED\nprintenv", 0),
+        ("(export SEED=1 && sleep 0)\nSEED=1 sleep 0\nprintenv $SEED", 0),
+        ("n=1; sleep 0\nprintenv $name", 0),
+    ],
+)
+def test_a_line_may_not_count_on_a_variable_that_another_job_sets(herd, text, code):
+    said = herd.call("run", "--lines", herd.write("lines", text), code=code).stderr
+    assert ("of line 1 here" in said) == bool(code)
