@@ -55,7 +55,8 @@ void refuse_if_stale(const JobSpec& job, const Earlier& unfinished) {
 
 // By what they do, from the first to the latest.
 std::map<std::string, std::vector<Earlier>> earlier_jobs(Queue& queue, const Submission& submission,
-                                                         PossibleInputs& possible_inputs) {
+                                                         PossibleInputs& possible_inputs,
+                                                         InputStamps& stamps) {
   std::set<std::string> names;
   for (const JobGroup& group : submission.groups) names.insert(group.name);
   JobRanges jobs;
@@ -69,9 +70,11 @@ std::map<std::string, std::vector<Earlier>> earlier_jobs(Queue& queue, const Sub
   queue.for_each_job_in_detail(jobs, [&](const JobReport& job, const JobDetails& details) {
     Earlier& one = earlier[key_of(details.spec)].emplace_back(
         Earlier{job.id, job.state, job.started_at, job.finished_at, job.submitted_at});
-    for (const AttemptReport& attempt : details.attempts)
+    for (const AttemptReport& attempt : details.attempts) {
+      stamps.note_attempt(details.spec, attempt.inputs);
       possible_inputs.note_run(attempt.started_at,
                                attempt.finished_at != 0 ? attempt.finished_at : INT64_MAX);
+    }
     if (!details.attempts.empty()) one.inputs = details.attempts.back().inputs;
     if (job.state == JobState::running) one.code_from = job.started_at;
     const auto* work = std::get_if<CommandWork>(&details.spec.work);
@@ -102,7 +105,7 @@ class Resumer {
         siblings_(submission),
         possible_inputs_(submission.jobs, assumed_old),
         stand_ins_(submission.jobs.size()) {
-    auto earlier = earlier_jobs(queue, submission, possible_inputs_);
+    auto earlier = earlier_jobs(queue, submission, possible_inputs_, stamps_);
     std::map<std::string, std::size_t> twins;
     for (const JobSpec& job : submission.jobs) {
       const std::string key = key_of(job);
@@ -239,8 +242,10 @@ class Resumer {
                    has_other_image(*command, earlier) || has_other_variable(job, earlier)
              : lacks_an_output(job) || has_newer_input(job, earlier.started_at));
     outdated_ += is_outdated ? 1 : 0;
-    if (!is_outdated) possible_inputs_.refuse_if_changed(job, earlier.started_at);
-    return !is_outdated;
+    if (is_outdated) return false;
+    possible_inputs_.refuse_if_changed(job, earlier.started_at);
+    possible_inputs_.refuse_if_edited(job, stamps_.possibly_edited(job, earlier.inputs));
+    return true;
   }
 
   const std::vector<Dependency>& renumbered(const Siblings& awaited) {

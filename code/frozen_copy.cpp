@@ -14,6 +14,7 @@
 #include "gpuherd/common/fail.hpp"
 #include "gpuherd/common/posix/file.hpp"
 #include "gpuherd/common/text/strings.hpp"
+#include "gpuherd/model/jobs/named_files.hpp"
 
 namespace gpuherd {
 namespace {
@@ -110,15 +111,30 @@ void FrozenCopy::add_folder(const std::string& folder) {
   make_folder(manifest_.prefix() + folder, 0700);
 }
 
-void FrozenCopy::begin(std::uint64_t job, bool follows_others) {
+// Nothing shows what a job without a snapshot has written, so all but sources and settings counts.
+std::vector<std::string> FrozenCopy::changed_data() const {
+  std::vector<std::string> paths;
+  for (const auto& [path, version] : manifest_.frozen) {
+    const std::string own = manifest_.prefix() + path;
+    if (!is_source(path) && !is_surely_input(own) && is_small_file(own) &&
+        !have_same_bytes(own, path))
+      paths.push_back(path);
+  }
+  return paths;
+}
+
+void FrozenCopy::begin(std::uint64_t job, Predecessors predecessors) {
   timespec now{};
   clock_gettime(CLOCK_REALTIME, &now);
   replace_file(manifest_.in_use_mark(), fmt::format("{} {} {}", job, now.tv_sec, now.tv_nsec));
   std::set<std::string> written;
   bool has_thawed = false;
-  for (std::string& path : WrittenCode(manifest_.store).within(manifest_.code.root)) {
+  std::vector<std::string> paths = WrittenCode(manifest_.store).within(manifest_.code.root);
+  if (predecessors == Predecessors::live)
+    std::ranges::move(changed_data(), std::back_inserter(paths));
+  for (std::string& path : paths) {
     // Jobs keep their results and their state in files that look like configs.
-    if (!follows_others && !is_config(path)) continue;
+    if (predecessors == Predecessors::none && !is_config(path)) continue;
     if (manifest_.frozen.erase(path) > 0) {
       unlink((manifest_.prefix() + path).c_str());
       has_thawed = true;

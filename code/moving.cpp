@@ -49,8 +49,8 @@ bool have_same_bytes(const std::string& one, const std::string& other) {
     return false;
   std::ifstream ones(one, std::ios::binary);
   std::ifstream others(other, std::ios::binary);
-  using Bytes = std::istreambuf_iterator<char>;
-  return ones && others && std::equal(Bytes(ones), Bytes(), Bytes(others), Bytes());
+  using Letters = std::istreambuf_iterator<char>;
+  return ones && others && std::equal(Letters(ones), Letters(), Letters(others), Letters());
 }
 
 bool is_small_file(const std::string& path) {

@@ -4,9 +4,11 @@
 #include <filesystem>
 #include <fstream>
 #include <set>
+#include <sstream>
 
 #include "gpuherd/common/limits.hpp"
 #include "gpuherd/common/posix/file.hpp"
+#include "gpuherd/common/text/encoding.hpp"
 #include "gpuherd/common/text/strings.hpp"
 #include "gpuherd/model/jobs/script_words.hpp"
 
@@ -32,19 +34,10 @@ void add_files_in(std::string_view field, const std::set<std::string>& bases,
   }
 }
 
-}  // namespace
-
-std::vector<std::string> files_listed_in(const std::string& manifest, const std::string& folder) {
+std::vector<std::string> files_in(std::istream& text, const std::set<std::string>& bases) {
   constexpr std::size_t kStart = 4 * kKiB;
   constexpr std::string_view kSeparators = "\r\n\t,;|\"";
-  constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
-  const std::string ending = std::filesystem::path(manifest).extension();
-  if (!is_among(ending, {"", ".csv", ".json", ".jsonl", ".list", ".lst", ".scp", ".tsv", ".txt"}) ||
-      !is_plain_file(manifest))
-    return {};
-  const std::set bases{folder, parent_of(manifest)};
   std::vector<std::string> files;
-  std::ifstream text(manifest);
   std::string field;
   char letter = 0;
   for (std::size_t at = 0; text.get(letter) && (at < kStart || !files.empty()); ++at) {
@@ -54,10 +47,28 @@ std::vector<std::string> files_listed_in(const std::string& manifest, const std:
     } else if (field.size() < PATH_MAX) {
       field += letter;
     }
-    if (field == kByteOrderMark) field.clear();
   }
   add_files_in(field, bases, files);
   return files;
+}
+
+}  // namespace
+
+std::vector<std::string> files_listed_in(const std::string& manifest, const std::string& folder) {
+  // Programs write the larger ones, and without a byte-order mark.
+  constexpr std::size_t kLargestEdited = 64 * kMiB;
+  const std::string ending = std::filesystem::path(manifest).extension();
+  if (!is_among(ending, {"", ".csv", ".json", ".jsonl", ".list", ".lst", ".scp", ".tsv", ".txt"}) ||
+      !is_plain_file(manifest))
+    return {};
+  const std::set bases{folder, parent_of(manifest)};
+  std::ifstream file(manifest);
+  const int first = file.peek();
+  const bool may_have_mark = first == 0xEF || first == 0xFE || first == 0xFF;
+  if (!may_have_mark || std::filesystem::file_size(manifest) > kLargestEdited)
+    return files_in(file, bases);
+  std::istringstream text(normalize_text(read_file(manifest, kLargestEdited)));
+  return files_in(text, bases);
 }
 
 }  // namespace gpuherd

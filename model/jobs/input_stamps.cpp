@@ -21,6 +21,32 @@ constexpr std::size_t kNamedByScript = 1'000'000;  // plus a hash of the name
 constexpr std::string_view kMade = "made=";
 // It was there before, so the job may have read it, and somebody else may have written it.
 constexpr std::string_view kMadeAgain = "made=again=";
+constexpr std::string_view kChangedAfterRead = "made=again=read=";
+
+struct Entry {
+  std::size_t number = 0;
+  std::string text;
+
+  [[nodiscard]] std::string digest() const { return text.substr(text.rfind('=') + 1); }
+};
+
+std::vector<Entry> entries_of(const std::string& stored) {
+  std::vector<Entry> entries;
+  if (stored.empty()) return entries;
+  for (const std::string& entry : split(stored, ',')) {
+    const std::size_t colon = entry.find(':');
+    entries.push_back(
+        {parse_digits(entry.substr(0, colon)).value_or(SIZE_MAX), entry.substr(colon + 1)});
+  }
+  return entries;
+}
+
+std::string entry_for_change(std::size_t number, const InputStamps::Stamp& before,
+                             const InputStamps::Stamp& now) {
+  std::string_view mark = before.digest.empty() ? kMade : kMadeAgain;
+  if (before.was_read && now.digest != before.digest) mark = kChangedAfterRead;
+  return fmt::format("{}:{}{}", number, mark, now.digest);
+}
 
 std::string stamp_of_matches(const std::string& pattern) {
   constexpr std::size_t kMostLookedAt = 256;
@@ -108,6 +134,17 @@ InputStamps::Stamps InputStamps::at_start(const NamedFiles& files) {
   return stamps;
 }
 
+std::map<std::size_t, std::string> InputStamps::files_in_doubt(const NamedFiles& files,
+                                                               const Stamps& at_start) {
+  std::map<std::size_t, std::string> paths;
+  for (const auto& [number, stamp] : at_start) {
+    const bool has_position = number != kShell && number <= files.paths.size();
+    const std::string& path = has_position ? files.paths[number - 1] : stamp.path;
+    if (!path.empty() && !stamp.digest.empty() && !is_surely_input(path)) paths[number] = path;
+  }
+  return paths;
+}
+
 std::string InputStamps::at_end(const NamedFiles& files, const Stamps& at_start) {
   std::vector<std::string> entries;
   for (const auto& [number, stamp] : at_start) {
@@ -116,8 +153,7 @@ std::string InputStamps::at_end(const NamedFiles& files, const Stamps& at_start)
     if (!stamp.digest.empty() && (now.version == stamp.version || is_surely_input(stamp.path))) {
       entries.push_back(fmt::format("{}:{}", number, stamp.digest));
     } else if (now.version != stamp.version) {
-      entries.push_back(
-          fmt::format("{}:{}{}", number, stamp.digest.empty() ? kMade : kMadeAgain, now.digest));
+      entries.push_back(entry_for_change(number, stamp, now));
     }
   }
   for (std::size_t position = 1; position <= files.paths.size(); ++position) {
@@ -128,7 +164,8 @@ std::string InputStamps::at_end(const NamedFiles& files, const Stamps& at_start)
         (now.version == before->second.version || is_surely_input(path))) {
       entries.push_back(fmt::format("{}:{}", position, before->second.digest));
     } else if (!now.digest.empty()) {
-      entries.push_back(fmt::format("{}:{}{}", position, kMade, now.digest));
+      entries.push_back(
+          entry_for_change(position, before != at_start.end() ? before->second : Stamp{}, now));
     } else if (before == at_start.end() && has_ending(path)) {
       entries.push_back(fmt::format("{}:absent", position));
     }
@@ -137,25 +174,54 @@ std::string InputStamps::at_end(const NamedFiles& files, const Stamps& at_start)
 }
 
 void InputStamps::note_run(const JobSpec& job, const std::string& stored) {
-  for (const std::string& entry : split(stored, ',')) {
-    const std::size_t number = parse_digits(entry.substr(0, entry.find(':'))).value_or(0);
-    if (number < kNamedByScript) continue;
-    Uses& uses = uses_[number];
-    if (entry.find(kMade) == std::string::npos) {
-      uses.readers.emplace(base_name(job.name));
-    } else if (job.has_dependencies()) {
-      uses.later_stages.emplace(base_name(job.name));
-      uses.left_by_them.insert(entry.substr(entry.rfind('=') + 1));
+  const std::string sweep(base_name(job.name));
+  for (const Entry& entry : entries_of(stored)) {
+    Uses& uses = uses_[entry.number];
+    if (!entry.text.starts_with(kMade)) {
+      uses.readers.insert(sweep);
+      continue;
     }
+    uses.changed_to[sweep].insert(entry.digest());
+    if (!job.has_dependencies()) continue;
+    uses.later_stages.insert(sweep);
+    uses.left_by_them.insert(entry.digest());
   }
+}
+
+void InputStamps::note_attempt(const JobSpec& job, const std::string& stored) {
+  for (const Entry& entry : entries_of(stored)) {
+    if (entry.text.starts_with(kMade) && !entry.text.starts_with(kMadeAgain))
+      uses_[entry.number].makers.emplace(base_name(job.name));
+  }
+}
+
+std::vector<std::string> InputStamps::possibly_edited(const JobSpec& job,
+                                                      const std::string& stored) {
+  const std::string sweep(base_name(job.name));
+  std::vector<std::string> paths;
+  for (const Entry& entry : entries_of(stored)) {
+    if (!entry.text.starts_with(kChangedAfterRead)) continue;
+    Uses& uses = uses_[entry.number];
+    const bool do_all_write = !uses.readers.contains(sweep) && uses.changed_to[sweep].size() > 1;
+    if (do_all_write || uses.makers.contains(sweep)) continue;
+    const NamedFiles files = files_named_by(job);
+    if (auto found = files_in_doubt(files, at_start(files)).extract(entry.number))
+      paths.push_back(std::move(found.mapped()));
+  }
+  return paths;
+}
+
+// Its like have only read them.
+bool InputStamps::were_settings_edited(std::string_view sweep, std::size_t number,
+                                       const std::string& path, const std::string& before) {
+  return before.starts_with(kMadeAgain) && path.ends_with(".json") &&
+         uses_[number].readers.contains(sweep);
 }
 
 bool InputStamps::has_named_file_changed(std::string_view sweep, std::size_t number,
                                          const Stamp& now, const std::string& before) {
+  if (were_settings_edited(sweep, number, now.path, before)) return true;
   const Uses& uses = uses_[number];
-  // Settings that its like have only read were edited while it ran.
-  if (before.starts_with(kMadeAgain) && now.path.ends_with(".json") && uses.readers.contains(sweep))
-    return true;
   // All jobs of a script write the files that it names.
   if (before.starts_with(kMade)) return false;
   // Or else two stages would outdate each other for ever.
@@ -168,10 +234,8 @@ bool InputStamps::have_changed(const JobSpec& job, const std::string& stored,
   if (stored.empty()) return false;
   const NamedFiles files = files_named_by(job);
   const Stamps now = at_start(files);
-  return std::ranges::any_of(split(stored, ','), [&](const std::string& entry) {
-    const std::size_t colon = entry.find(':');
-    const std::size_t number = parse_digits(entry.substr(0, colon)).value_or(SIZE_MAX);
-    const std::string before = entry.substr(colon + 1);
+  return std::ranges::any_of(entries_of(stored), [&](const Entry& entry) {
+    const auto& [number, before] = entry;
     const auto stamp = now.find(number);
     const bool is_there = stamp != now.end() && !stamp->second.digest.empty();
     // An input that has been cleared away does not make the output wrong.
@@ -179,8 +243,9 @@ bool InputStamps::have_changed(const JobSpec& job, const std::string& stored,
     if (number >= kNamedByScript)
       return has_named_file_changed(base_name(job.name), number, stamp->second, before);
     if (!before.starts_with(kMade)) return stamp->second.digest != before;
-    return stamp->second.digest != before.substr(kMade.size()) &&
-           !shared.contains(files.paths.at(number - 1));
+    const std::string& path = files.paths.at(number - 1);
+    return shared.contains(path) ? were_settings_edited(base_name(job.name), number, path, before)
+                                 : stamp->second.digest != entry.digest();
   });
 }
 

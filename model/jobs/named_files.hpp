@@ -20,7 +20,7 @@ NamedFiles files_named_by(const JobSpec& job);
 // Those of them that it begins anew with `>`.
 std::set<std::string> files_overwritten_by(const CommandWork& command);
 std::set<std::string> named_by_several(const std::vector<JobSpec>& jobs);
-// Any other file that changes while its job runs is taken for an output.
+// Any other file that changes while its job runs may be an output.
 bool is_surely_input(const std::string& path);
 
 }  // namespace gpuherd

@@ -94,13 +94,16 @@ bool PossibleInputs::is_during_run(std::int64_t time) const {
   return next != runs_.begin() && time <= std::prev(next)->second;
 }
 
-void PossibleInputs::look_at(const std::string& path, Search& search) {
-  const auto is_assumed = [&](const std::string& pattern) {
+bool PossibleInputs::is_assumed_old(const std::string& path) const {
+  return std::ranges::any_of(assumed_old_, [&](const std::string& pattern) {
     return pattern == path || fnmatch(pattern.c_str(), path.c_str(), FNM_LEADING_DIR) == 0;
-  };
+  });
+}
+
+void PossibleInputs::look_at(const std::string& path, Search& search) {
   struct stat status{};
   if (stat(path.c_str(), &status) != 0 || named_->contains(path) || search.stamped.contains(path) ||
-      std::ranges::any_of(assumed_old_, is_assumed))
+      is_assumed_old(path))
     return;
   if (S_ISDIR(status.st_mode)) return look_into(path, status, search);
   // What a snapshot has written on another host comes back after its end.
@@ -196,6 +199,18 @@ void PossibleInputs::refuse_if_changed(const JobSpec& job, std::int64_t started_
         "--resume, or keep those that are done with --assume-old {}",
         change.is_removal ? "something was removed from " + path : path + " has changed", job.name,
         file_name_of(named), shell_line({path}));
+  }
+}
+
+void PossibleInputs::refuse_if_edited(const JobSpec& job,
+                                      const std::vector<std::string>& paths) const {
+  for (const std::string& path : paths) {
+    if (is_assumed_old(plain_path(path))) continue;
+    const std::string shown = std::filesystem::path(path).lexically_proximate(current_folder());
+    fail(
+        "{} changed while {} ran, after it had been read. If you edited it, run all jobs again "
+        "without --resume; if the job wrote it, keep what is done with --assume-old {}",
+        shown, job.name, shell_line({shown}));
   }
 }
 

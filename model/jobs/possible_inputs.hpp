@@ -17,6 +17,8 @@ class PossibleInputs {
   void note_run(std::int64_t started_at, std::int64_t ended_at);
   // For a job whose earlier run is to stand.
   void refuse_if_changed(const JobSpec& job, std::int64_t started_at);
+  // For such a job too, and the files that changed after it had read them.
+  void refuse_if_edited(const JobSpec& job, const std::vector<std::string>& paths) const;
 
  private:
   struct Change {
@@ -39,6 +41,7 @@ class PossibleInputs {
   void look_at_listed(const std::string& manifest, const CommandWork& work, Search& search);
   void look_at(const std::string& path, Search& search);
   void look_into(const std::string& folder, const struct stat& status, Search& search);
+  [[nodiscard]] bool is_assumed_old(const std::string& path) const;
   [[nodiscard]] bool is_during_run(std::int64_t time) const;
 
   const std::vector<JobSpec>& jobs_;

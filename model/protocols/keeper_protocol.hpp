@@ -52,11 +52,11 @@ struct SnapshotOrder {
   Code code;
   std::string store;
   std::string copies;  // the folder for them
-  bool follows_others = false;
+  Predecessors predecessors = Predecessors::none;
   std::optional<WayBack> way_back;
 
   static auto fields(auto& self) {
-    return std::tie(self.code, self.store, self.copies, self.follows_others, self.way_back);
+    return std::tie(self.code, self.store, self.copies, self.predecessors, self.way_back);
   }
 };
 

@@ -360,23 +360,52 @@ def test_settings_that_were_edited_during_a_lone_job_outdate_it(herd, name, is_a
     assert [herd.call("run", *words).stdout for _ in range(2)] == ["2", "no jobs\n"]
 
 
+@pytest.mark.parametrize("name", ["hyper.json", "data.csv"])
+@pytest.mark.parametrize("is_argument", [False, True])
+@pytest.mark.parametrize("edit", ["in place", "by a new file"])
+def test_it_is_refused_if_a_file_changed_after_its_job_had_read_it(herd, name, is_argument, edit):
+    herd.write(name, "1")
+    herd.write("go.sh", f"cat {'$1' if is_argument else name}; {gate('a')}")
+    words = ["--", "sh", "go.sh", name if is_argument else "x"]
+    herd.call("submit", *words)
+    herd.await_start("a")
+    (herd / herd.write(name if edit == "in place" else "new", "2")).rename(herd / name)
+    herd.open_gate("a")
+    herd.wait(1)
+    assert f"{name} changed while" in herd.call("run", "--resume", *words, code=2).stderr
+    assert not herd.jobs("run", "--resume", "--assume-old", name, *words)
+    assert herd.call("run", *words).stdout == "2"
+    assert not herd.jobs("run", "--resume", *words)
+
+
+def test_a_checkpoint_and_what_all_jobs_rewrite_refuse_nothing(herd):
+    herd.write("go.sh", 'old=$(cat last.pt); echo "$old+" > last.pt; test -n "$old"')
+    words = ["run", "--resume", "--retries", 1, "--", "sh", "go.sh"]
+    assert [len(herd.jobs(*words)) for _ in range(2)] == [1, 0]
+    for name in "ab":
+        herd.write(name, f"x{name}")
+    words = ["run", "--resume", "--sweep", "f=a,b", "--", "sed", "-i", "s/x/y/", "{f}"]
+    assert [len(herd.jobs(*words)) for _ in range(2)] == [2, 0]
+
+
 @pytest.mark.parametrize(
     ("name", "text"),
     [
         ("a.txt", "pictures/1.png 0\n" * 999 + "pictures/2.png 1"),
         ("a.csv", "\ufeffpictures/2.png;cat\r\n"),
+        ("b.csv", "\ufeffpictures/2.png\tcat\r\n"),
         ("a.jsonl", '{"label": 0, "path": "pictures/my 2.png"}\n'),
         ("pictures/a.lst", "2.png\n"),
     ],
-    ids=["lines", "table", "json", "beside"],
+    ids=["lines", "table", "utf-16", "json", "beside"],
 )
 @pytest.mark.parametrize("is_argument", [False, True])
 def test_it_is_refused_once_a_file_has_changed_that_a_manifest_lists(herd, name, text, is_argument):
     (herd / "pictures").mkdir()
     for picture in ("1", "2", "my 2", "unlisted"):
         herd.write(f"pictures/{picture}.png", "old")
-    (herd / name).write_text(text)
-    words = ["cat", name] if is_argument else ["sh", herd.write("go.sh", f"cat {name}")]
+    (herd / name).write_text(text, "utf-16-le" if name == "b.csv" else "utf-8")
+    words = ["wc", name] if is_argument else ["sh", herd.write("go.sh", f"wc {name}")]
     herd.call("run", "--", *words)
     time.sleep(0.05)
     herd.write("pictures/unlisted.png", "new")

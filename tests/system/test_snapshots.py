@@ -262,6 +262,21 @@ def test_a_job_finds_what_those_before_it_have_written_although_it_looks_like_co
     assert project.read("seen") == "new\nmade\n"
 
 
+@pytest.mark.parametrize("is_frozen", [False, True])
+def test_after_a_job_without_a_snapshot_only_sources_and_settings_stay_frozen(project, is_frozen):
+    project.commit(splits_csv="old\n", go_sh="cat splits.csv config.yaml > seen")
+    jobs = [
+        {"name": "prepare", "command": "true", "snapshot": is_frozen},
+        {"command": "sh go.sh", "after": "prepare", "snapshot": True},
+    ]
+    project.call("submit", "--held", "-", input=json.dumps(jobs))
+    for name in ("splits.csv", "config.yaml", "go.sh"):
+        project.write(name, "new\n")
+    project.call("release", "1-2")
+    project.call("wait", "1-2")
+    assert project.read("seen") == f"{'old' if is_frozen else 'new'}\nlr: 1\n"
+
+
 def test_runs_that_took_the_same_new_folder_are_kept_apart(project, herd):
     script = "mkdir -p logs/v0/ckpt; echo $0 > logs/v0/params; touch logs/v0/ckpt/$0; "
     script += outside_gate(herd)

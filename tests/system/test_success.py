@@ -31,6 +31,7 @@ def test_a_job_lasts_while_what_it_has_started_works_and_ends_what_only_idles(he
         "import time\nend = time.time() + 13\nwhile time.time() < end: time.sleep(0.01); 3**99999"
     )
     herd.write("burn.py", burn)
+    herd.write("nap.py", "import sys, time\ntime.sleep(int(sys.argv[1]))")
     jobs = [
         {**launch(on_gpu.format(14)), "devices": "0"},
         {**launch(on_gpu.format(200)), "devices": "1"},
@@ -38,14 +39,19 @@ def test_a_job_lasts_while_what_it_has_started_works_and_ends_what_only_idles(he
         launch("for i in $(seq 13); do sleep 1; done; touch stepped"),
         {"command": "(sleep 13; touch waited) &"},
         launch("sleep 13; touch delayed skills; kill -0 $$"),
+        {**launch("python3 nap.py 24; touch napped"), "gpus": 0},
+        {**launch("python3 nap.py 900"), "gpus": 0},
         {"command": ["sh", herd.write("guarded.sh", GUARDED)], "gpus": 0},
     ]
     ended = herd.run(*jobs)
     idled = ["left sleep running, which gpuherd ended after it had idled for 10.0 s"]
-    assert [job["warnings"] for job in ended[:-1]] == [[], idled, [], [], [], []]
+    assert [job["warnings"] for job in ended[:-2]] == [[], idled, [], [], [], [], []]
+    assert "which gpuherd ended" in ended[-2]["warnings"][0]
     assert ended[-1]["seconds"] < 40
     assert ended[0]["seconds"] > 14
-    assert all((herd / name).exists() for name in ("computed", "stepped", "waited", "delayed"))
+    assert all(
+        (herd / name).exists() for name in ("computed", "stepped", "waited", "delayed", "napped")
+    )
     assert "the command has exited; waiting for sh" in herd.call("logs", 3).stdout
 
 

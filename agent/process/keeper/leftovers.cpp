@@ -4,17 +4,14 @@
 
 #include <algorithm>
 #include <fstream>
-#include <regex>
 #include <set>
 #include <utility>
 
 #include <fmt/core.h>
 
+#include "gpuherd/agent/process/keeper/delays.hpp"
 #include "gpuherd/common/limits.hpp"
-#include "gpuherd/common/posix/file.hpp"
 #include "gpuherd/common/posix/helper_programs.hpp"
-#include "gpuherd/common/text/strings.hpp"
-#include "gpuherd/model/jobs/script_words.hpp"
 
 namespace gpuherd {
 namespace {
@@ -27,46 +24,6 @@ std::uint64_t bytes_moved_by(pid_t pid) {
     if (name == "rchar:" || name == "wchar:") sum += count;
   }
   return sum;
-}
-
-// Nothing unless that argument of `sleep` is a time of at most ten minutes.
-std::optional<std::chrono::seconds> short_time_in(const std::string& time) {
-  constexpr std::uint64_t kLongest = 600;
-  const std::uint64_t unit = time.ends_with('m') ? 60 : 1;
-  const auto count = parse_digits(time.substr(0, time.find_first_of(".sm")));
-  if (!count || *count > kLongest / unit) return std::nullopt;
-  return std::chrono::seconds(*count * unit);
-}
-
-std::optional<std::chrono::seconds> short_sleep_of(pid_t pid) {
-  std::ifstream words(fmt::format("/proc/{}/cmdline", pid));
-  std::string time;
-  words.ignore(kKiB, '\0');
-  if (program_of(pid) != "sleep" || !std::getline(words, time, '\0')) return std::nullopt;
-  return short_time_in(time);
-}
-
-// As in `(sleep 600; kill $$) &`, which has nothing left to do once the command has exited.
-bool is_watchdog(pid_t shell, std::chrono::seconds time) {
-  std::ifstream words(fmt::format("/proc/{}/cmdline", shell));
-  std::string text;
-  for (std::string word; std::getline(words, word, '\0');) {
-    text += word + '\n';
-    if (!is_shell_script(word)) continue;
-    std::getline(std::ifstream(path_under(fmt::format("/proc/{}/cwd", shell), word)), word, '\0');
-    text += word;
-  }
-  static const std::regex kSleep(
-      R"(\bsleep +([^\s;&)]{1,80})[\s;&]{0,80}(?:echo (?:>&2|[^;&\n]){0,200}[\s;&]{1,80})?(p?kill\b)?)");
-  // A time in a variable counts only if no `sleep` spells this one out.
-  std::vector<bool> spelled_out;
-  std::vector<bool> in_variables;
-  for (std::sregex_iterator call(text.begin(), text.end(), kSleep), end; call != end; ++call) {
-    if (short_time_in(call->str(1)) == time) spelled_out.push_back((*call)[2].matched);
-    if (call->str(1).find('$') != std::string::npos) in_variables.push_back((*call)[2].matched);
-  }
-  const std::vector<bool>& kills = spelled_out.empty() ? in_variables : spelled_out;
-  return !kills.empty() && std::ranges::count(kills, false) == 0;
 }
 
 bool is_below_this_process(pid_t pid) {
@@ -153,12 +110,27 @@ void Leftovers::start_watching() {
 
 void Leftovers::note_delays() {
   delayed_until_ = {};
+  has_idled_before_ = false;
   for (const ProcessEntry& process : list()) {
     const bool is_awaited = process.parent != getpid() && process.parent != warm_process_;
-    const auto time = is_awaited ? short_sleep_of(process.pid) : std::nullopt;
-    if (time && !is_watchdog(process.parent, *time))
-      delayed_until_ = std::max(delayed_until_, Clock::now() + *time);
+    if (is_awaited) note_delay(delay_of_shell(process.pid, process.parent));
   }
+}
+
+void Leftovers::note_delay(std::optional<std::chrono::seconds> time) {
+  if (time) delayed_until_ = std::max(delayed_until_, Clock::now() + *time);
+}
+
+bool Leftovers::have_idled(const Environment& environment) {
+  if (Clock::now() < delayed_until_ || measure().shows_work_since(last_look_) ||
+      have_work_on_gpu(environment))
+    return false;
+  // A program was still starting when the command exited, so its own sleep shows only now.
+  if (!has_idled_before_) {
+    for (const ProcessEntry& process : list()) note_delay(delay_within(process.pid));
+  }
+  has_idled_before_ = true;
+  return Clock::now() >= delayed_until_;
 }
 
 bool Leftovers::are_awaited(const RunCommand& command, const Environment& environment) {
@@ -179,9 +151,7 @@ bool Leftovers::are_awaited(const RunCommand& command, const Environment& enviro
   }
   if (!is_watching() || checkpointer_.is_suspended()) start_watching();
   if (Clock::now() < next_look_) return true;
-  if (Clock::now() >= delayed_until_ && !measure().shows_work_since(last_look_) &&
-      !have_work_on_gpu(environment))
-    return false;
+  if (have_idled(environment)) return false;
   start_watching();
   return true;
 }

@@ -54,6 +54,8 @@ class Leftovers {
   void start_watching();
   // As in `(sleep 30; python train.py) &`. Later ones do not count, since a loop never ends.
   void note_delays();
+  void note_delay(std::optional<std::chrono::seconds> time);
+  bool have_idled(const Environment& environment);
   bool have_work_on_gpu(const Environment& environment);
 
   Supervisor& supervisor_;
@@ -64,6 +66,7 @@ class Leftovers {
   pid_t latest_pid_ = 0;
   Activity last_look_;
   Clock::time_point delayed_until_;
+  bool has_idled_before_ = false;
   Clock::time_point next_look_ = Clock::time_point::max();
 };
 

@@ -74,6 +74,8 @@ void Stage::set_up(RunCommand& command) try {
   }
   named_ = std::move(command.named);
   at_start_ = stamps_.at_start(named_);
+  for (const auto& [number, path] : InputStamps::files_in_doubt(named_, at_start_))
+    first_reads_.watch(number, path);
 } catch (const StartFailure&) {
   throw;
 } catch (const Error& error) {
@@ -119,7 +121,10 @@ void Stage::enter_copy(RunCommand& command) {
 
 void Stage::begin_in_copy(RunCommand& command) {
   const SnapshotOrder& order = *command.snapshot;
-  copy_->begin(command.shown_id.value, order.follows_others);
+  // A host with a way back does not see the project.
+  copy_->begin(command.shown_id.value, order.way_back
+                                           ? std::min(order.predecessors, Predecessors::frozen)
+                                           : order.predecessors);
   if (order.way_back) stand_ins_.emplace(copy_->manifest(), *order.way_back);
   if (command.call) command.call->kwargs = copy_->with_own_paths(command.call->kwargs);
   for (std::string& path : command.named.paths) {
@@ -140,6 +145,7 @@ bool Stage::needs_process_to_end(pid_t process) const try {
 }
 
 void Stage::take_down(CommandEnded& outcome) {
+  for (const std::size_t number : first_reads_.take()) at_start_[number].was_read = true;
   if (copy_) {
     hand_back_outputs(outcome);
   } else {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "gpuherd/agent/process/keeper/first_reads.hpp"
 #include "gpuherd/agent/process/keeper/port.hpp"
 #include "gpuherd/code/frozen_copy.hpp"
 #include "gpuherd/model/protocols/keeper_protocol.hpp"
@@ -32,6 +33,7 @@ class Stage {
   InputStamps stamps_;
   NamedFiles named_;
   InputStamps::Stamps at_start_;
+  FirstReads first_reads_;
 };
 
 }  // namespace gpuherd
