@@ -1,15 +1,12 @@
 """What code names, and where it comes from."""
 
-import ast
-import contextlib
 import dis
 import functools
+import itertools
 import os
 import re
 import sys
 import types
-import warnings
-from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import cloudpickle
@@ -19,11 +16,11 @@ Namespace = dict[str, Any]
 _ON_GLOBALS = frozenset(
     {"LOAD_GLOBAL", "STORE_GLOBAL", "DELETE_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS"}
 )
-_HOLDERS = types.ModuleType, type
+_SEEDING = frozenset({"seed", "manual_seed", "setstate", "set_state", "bit_generator"})
 _FIND_MODULES = frozenset({"import_module", "__import__", "modules"})
 _NOT_OWN = os.path.dirname(os.__file__) + "/", os.path.dirname(__file__) + "/"
 
-# The attributes of modules and classes that the script assigns, by module and qualified name.
+# The attributes of modules and classes that the program assigns, by module and qualified name.
 assigned_places: set[tuple[str, str]] = set()
 
 
@@ -31,6 +28,15 @@ class Names(NamedTuple):
     globals: tuple[str, ...]  # also those that do not exist yet, or no longer
     imports: tuple[str, ...]
     mentioned: frozenset[str]  # all that might be the names of attributes
+    seeds: bool  # whether it seeds a generator other than a global one
+
+
+def _seeds(before: dis.Instruction, step: dis.Instruction) -> bool:
+    if step.opname not in ("LOAD_ATTR", "LOAD_METHOD") or step.argval not in _SEEDING:
+        return False
+    # `args.seed` is no call.
+    is_called = step.opname == "LOAD_METHOD" or "NULL" in step.argrepr or step.argval != "seed"
+    return is_called and before.argval not in ("random", "torch", "cuda")
 
 
 @functools.lru_cache(maxsize=1 << 14)
@@ -41,18 +47,20 @@ def names_in(code: types.CodeType) -> Names:
     if not _FIND_MODULES.isdisjoint(code.co_names):
         imports += [text for text in code.co_consts if isinstance(text, str)]
     mentioned = {*code.co_names, *".".join(imports).split(".")}
+    seeds = any(itertools.starmap(_seeds, itertools.pairwise(steps)))
     for constant in code.co_consts:
         if isinstance(constant, types.CodeType):
             inner = names_in(constant)
             found += inner.globals
             imports += inner.imports
             mentioned |= inner.mentioned
+            seeds |= inner.seeds
         elif isinstance(constant, str) and constant.isidentifier():
             mentioned.add(constant)
         elif isinstance(constant, str) and "query" in code.co_names:
             # As pandas finds them.
             found += re.findall(r"@(\w+)", constant)
-    return Names(tuple(dict.fromkeys(found)), tuple(imports), frozenset(mentioned))
+    return Names(tuple(dict.fromkeys(found)), tuple(imports), frozenset(mentioned), seeds)
 
 
 def importable_module(namespace: Namespace) -> types.ModuleType | None:
@@ -83,7 +91,7 @@ def is_found_by_name(definition: Any) -> bool:
     found: object = module and importable_module(vars(module))
     for name in definition.__qualname__.split(".") if found else ():
         found = getattr(found, name, None)
-    return found is definition and not (may_be_patch(definition) and is_own(module))
+    return found is definition and not may_be_patch(definition)
 
 
 def is_at_assigned_place(definition: Any) -> bool:
@@ -98,6 +106,13 @@ def may_be_patch(definition: Any) -> bool:
     return is_at_assigned_place(definition) and hasattr(definition, "__wrapped__")
 
 
+def is_replaced(definition: Any) -> bool:
+    """Whether it is a library's, and a patch may have taken its name."""
+    if not is_at_assigned_place(definition) or may_be_patch(definition):
+        return False
+    return not (is_found_by_name(definition) or is_own(sys.modules.get(definition.__module__)))
+
+
 def imported_by(names: Names, namespace: Namespace) -> list[types.ModuleType]:
     """Of the modules that the code imports itself, the program's own that are loaded here."""
     package = (namespace.get("__package__") or "").split(".")
@@ -106,70 +121,3 @@ def imported_by(names: Names, namespace: Namespace) -> list[types.ModuleType]:
         ".".join(filter(None, [*start, name])) for name in names.imports for start in starts
     )
     return [sys.modules[name] for name in candidates if is_own(sys.modules.get(name))]
-
-
-def attributes_stored_by(code: types.CodeType) -> set[str]:
-    return {step.argval for step in dis.get_instructions(code) if step.opname == "STORE_ATTR"}
-
-
-def _assigned_in(code: types.CodeType) -> Iterator[tuple[str, ...]]:
-    """Each `a.b.c` that it assigns, where `a` is a global."""
-    for constant in code.co_consts:
-        if isinstance(constant, types.CodeType):
-            yield from _assigned_in(constant)
-    path: tuple[str, ...] = ()
-    is_copied = False  # as for `+=`
-    # To disassemble is slow.
-    for step in dis.get_instructions(code) if dis.opmap["STORE_ATTR"] in code.co_code[::2] else ():
-        if step.opname in ("LOAD_NAME", "LOAD_GLOBAL"):
-            path, is_copied = (step.argval,), False
-        elif path and step.opname == "LOAD_ATTR" and not is_copied:
-            path += (step.argval,)
-        elif path and step.opname in ("LOAD_ATTR", "STORE_ATTR"):
-            yield *path, step.argval
-            path = ()
-        elif step.opname == "COPY":
-            is_copied = True
-        elif step.opname != "EXTENDED_ARG":
-            path = ()
-
-
-class Assignments:
-    """Where the script's code may have patched a module or a class."""
-
-    def __init__(self) -> None:
-        self._script = vars(sys.modules["__main__"])
-        self._paths: dict[str, dict[tuple[str, ...], None]] = {}
-        self._cells = 0
-        for frame in sys._current_frames().values():
-            while frame:
-                if frame.f_globals is self._script and frame.f_code.co_name == "<module>":
-                    self._note(frame.f_code)
-                frame = frame.f_back  # type: ignore[assignment]
-
-    def _note(self, code: types.CodeType) -> None:
-        for first, *rest in _assigned_in(code):
-            self._paths.setdefault(first, {})[tuple(rest)] = None
-
-    def now(self) -> list[tuple[Any, str]]:
-        """Each module or class, with the name of its attribute."""
-        # IPython keeps a notebook's cells there.
-        cells = self._script.get("_ih", ())
-        while self._cells < len(cells):
-            with contextlib.suppress(SyntaxError), warnings.catch_warnings(action="ignore"):
-                self._note(compile(cells[self._cells], "", "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT))
-            self._cells += 1
-        found = []
-        for first, paths in self._paths.items():
-            for *steps, name in paths if _is_holder(self._script.get(first)) else ():
-                holder = self._script[first]
-                for step in steps:
-                    holder = vars(holder).get(step) if _is_holder(holder) else None
-                # What sys has, such as the streams and the hooks, is each process's own.
-                if _is_holder(holder) and holder is not sys:
-                    found.append((holder, name))
-        return found
-
-
-def _is_holder(value: object) -> bool:
-    return issubclass(type(value), _HOLDERS)

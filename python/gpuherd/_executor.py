@@ -8,8 +8,10 @@ from collections.abc import Callable, Iterable, Iterator, Sized
 from typing import Any, ParamSpec, TypeVar, Unpack
 
 from gpuherd import _native
+from gpuherd._graph import Graph
 from gpuherd._map import Mapping
 from gpuherd._pool import FAILED_HERE, Answer, PoolClient, value_of
+from gpuherd._shipping import Shipper
 from gpuherd._terms import PoolKeys, device_names, job_file_text
 
 P = ParamSpec("P")
@@ -94,6 +96,7 @@ class Executor(concurrent.futures.Executor):
     """
 
     __module__ = "gpuherd"
+    _watches_arguments = True
 
     def __init__(
         self,
@@ -123,7 +126,8 @@ class Executor(concurrent.futures.Executor):
         # Dask and others read it under this name.
         self._max_workers = native.most_processes
         is_local = device_names(keys.get("hosts") or "local") == ["local"]
-        self._pool = PoolClient(native, initializer, arguments, None if is_local else os.getcwd())
+        shipper = Shipper(initializer, arguments, Graph(watches_arguments=self._watches_arguments))
+        self._pool = PoolClient(native, shipper, None if is_local else os.getcwd())
         weakref.finalize(self, self._pool.close).atexit = False  # type: ignore[misc]
 
     def _variables(self) -> dict[str, str]:

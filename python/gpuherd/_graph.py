@@ -17,8 +17,9 @@ from collections.abc import Hashable
 from typing import Any, NamedTuple
 
 from gpuherd import _definitions, _native, _receiving
-from gpuherd._code import is_at_assigned_place, is_found_by_name
+from gpuherd._code import is_at_assigned_place, is_found_by_name, is_replaced
 from gpuherd._definitions import CachedFunction, Reference
+from gpuherd._generators import Originals, is_generator
 from gpuherd._packing import ATOMS, PROTOCOL, Address, Packed, Packer, is_same, object_at, size_of
 from gpuherd._views import Views
 
@@ -87,7 +88,9 @@ class _Recent:
 class Graph:
     """A pool's roots. One lives while a variable has it, or while it is among the recent ones."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, watches_arguments: bool) -> None:
+        self.generators = Originals()
+        self.watches_arguments = watches_arguments  # for generators
         self.places: dict[int, tuple[weakref.ref[Root], int]] = {}
         self._most_places = 1 << 12
         self._recent = _Recent(_MOST_RECENT)
@@ -298,7 +301,8 @@ class GraphPacker(Packer):
         return None
 
     def _address_of_class(self, kind: type) -> Address | None:
-        if kind.__module__ == "builtins" or is_found_by_name(kind) or not self._bare(kind):
+        is_named = kind.__module__ == "builtins" or is_found_by_name(kind) or is_replaced(kind)
+        if is_named or not self._bare(kind):
             self._seen.add(id(kind))
             return None
         self.code.append(kind)
@@ -332,6 +336,8 @@ class GraphPacker(Packer):
 
     def reducer_override(self, value: Any) -> Any:
         kind = type(value)
+        if (kind is types.FunctionType or isinstance(value, type)) and is_replaced(value):
+            return _receiving.original, (value.__module__, value.__qualname__)
         if _definitions.is_dispatcher(value) and not is_found_by_name(value):
             return _definitions.reduce_dispatcher(value)
         if kind is types.FunctionType:
@@ -359,10 +365,18 @@ class GraphPacker(Packer):
         elif kind.__name__ in ("Tensor", "Parameter") and kind.__module__.startswith("torch"):
             self.writes += 0 if value.is_inference() else value._version
         elif callable(value) and is_at_assigned_place(value) and _is_only_a_name(value):
-            return object_at, (value.__module__, value.__qualname__)
+            return _receiving.original, (value.__module__, value.__qualname__)
         elif value is os.environ:
             return object_at, ("os", "environ")
         elif kind is object:
             _receiving.sentinels[id(value)] = value
             return _receiving.sentinel, (id(value),)
+        elif is_generator(value):
+            return self._reduce_generator(value)
         return super().reducer_override(value)
+
+    def _reduce_generator(self, value: object) -> Any:
+        graph = self._snapshot.graph
+        as_global = super().reducer_override(value)
+        is_watched = as_global is NotImplemented and (self._root or graph.watches_arguments)
+        return graph.generators.reduce(value) if is_watched else as_global

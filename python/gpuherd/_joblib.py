@@ -33,6 +33,9 @@ def _run(tasks: Callable[[], object]) -> object:
 
 
 class _LimitedExecutor(Executor):
+    # scikit-learn passes one generator to several tasks on purpose.
+    _watches_arguments = False
+
     def __init__(self, limits: dict[str, str], **options: Any) -> None:
         self._limits = limits
         super().__init__(**options)

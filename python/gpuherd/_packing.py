@@ -158,6 +158,9 @@ class Packer(cloudpickle.Pickler):  # type: ignore[misc]
             return marshal.loads, (_marshalled(value, value.co_filename),)
         if kind.__name__ in _OF_TORCH and kind.__module__.partition(".")[0] == "torch":
             return _module("_tensors").reduce_torch(value, self._views)
+        # Each look at it makes more of it.
+        if kind.__module__ == "unittest.mock" and "Mock" in kind.__name__:
+            raise pickle.PicklingError(f"a {kind.__name__} cannot be pickled")
         place = _GLOBAL_GENERATORS.get(kind.__name__)
         if place and place[0] in sys.modules and object_at(*place) is value:
             return object_at, place

@@ -43,8 +43,7 @@ class PoolClient:
     def __init__(
         self,
         native: _native.ProcessPool,
-        initializer: Callable[..., object] | None,
-        initargs: tuple[Any, ...],
+        shipper: Shipper,
         shared_folder: str | None,
     ) -> None:
         """A pool on other hosts has a `shared_folder`, which each of them has to prove."""
@@ -54,7 +53,7 @@ class PoolClient:
         self._lock = threading.RLock()
         self._room = threading.Condition()
         self._awaiting_room = 0
-        self._shipper: Shipper | None = Shipper(initializer, initargs)
+        self._shipper: Shipper | None = shipper
         self._start: _native.Constant | None = None
         self._recipients: dict[int, Recipient] = {}
         self._last_id = _native.INITIALIZER

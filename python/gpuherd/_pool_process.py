@@ -7,7 +7,9 @@ import sys
 import types
 
 from gpuherd import _native, _warm
+from gpuherd._definitions import Reference
 from gpuherd._exceptions import pack_exception
+from gpuherd._generators import take_draws, unless_repeated
 from gpuherd._packing import ATOMS, Packed, pack_atoms, unpack
 from gpuherd._receiving import Receiver, pack_result
 
@@ -30,10 +32,15 @@ class _PoolCalls:
         routine, packed = call
         function = self._receiver.function_of(routine)
         arguments = unpack(packed, self._receiver.find)
-        if type(arguments) is tuple:
-            value = function(*arguments)
-        else:
-            value = function(*arguments[0], **arguments[1])
+        try:
+            if type(arguments) is tuple:
+                value = function(*arguments)
+            else:
+                value = function(*arguments[0], **arguments[1])
+        finally:
+            draws = take_draws(counts=self._receiver.only_draws)
+        if draws:
+            value = Reference(unless_repeated, draws, value)
         return pack_atoms(value) if type(value) in ATOMS else pack_result(value)
 
     def report(self, error: BaseException) -> Packed:

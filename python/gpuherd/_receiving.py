@@ -1,6 +1,7 @@
 """In a pool's process: gives variables the values that _shipping.py has sent."""
 
 import contextlib
+import functools
 import importlib
 import pickle
 import sys
@@ -12,6 +13,7 @@ from typing import Any, NamedTuple, cast
 from gpuherd import _native
 from gpuherd._code import is_found_by_name, is_own
 from gpuherd._definitions import cannot_be_sent, variables_of
+from gpuherd._generators import take_draws
 from gpuherd._logging import repeating_imports
 from gpuherd._packing import Address, Packed, Packer, pack_alone, unpack
 from gpuherd._settings import ProcessSettings, Settings
@@ -36,6 +38,7 @@ class _Routine(NamedTuple):
     bindings: list[Binding]
     changeable: list[int]
     constants: list[int]
+    seeds: bool  # whether its code seeds a generator
 
 
 # Which is quicker to pickle.
@@ -50,6 +53,7 @@ Routine = tuple[
     list[Binding],
     list[int],
     list[int],
+    bool,
 ]
 
 # In the caller: the classes that it has sent, by their constants.
@@ -58,6 +62,8 @@ own_classes: weakref.WeakValueDictionary[int, type] = weakref.WeakValueDictionar
 _constants_of_classes: weakref.WeakKeyDictionary[type, int] = weakref.WeakKeyDictionary()
 # Each `object()` by its id in the caller. It has nothing but its identity, so that is kept.
 sentinels: dict[int, object] = {}
+# In a process: the definitions that the caller has replaced, and may put back.
+_imported: dict[tuple[int, str], tuple[object, object]] = {}
 
 _ABSENT = object()
 
@@ -94,9 +100,8 @@ class Receiver:
         # The variables that the initializer has assigned, by the ids of their holders.
         self._initializers: dict[int, tuple[object, set[str]]] = {}
         self._first_in_initializer: set[int] = set()
-        # What the caller has replaced, and may put back.
-        self._imported: dict[tuple[int, str], tuple[object, object]] = {}
         self.unsent: dict[str, str] = {}
+        self.only_draws = False  # whether any change to a generator is a call's draw
 
     def forget(self, constants: list[int]) -> None:
         for forgotten in constants:
@@ -118,12 +123,14 @@ class Receiver:
         if constant != self._current:
             self._current = 0
             routine = self._routine(constant)
+            self.only_draws = False
             if routine.start == 0:
                 return lambda: self._initialize(constant, routine)
             if routine.start != self._start:
                 self._renew_start(routine.start)
             self._prepare(routine)
             self._current = constant
+            self.only_draws = not routine.seeds
         return self._kept_function or self._load_function()
 
     def _routine(self, constant: int) -> _Routine:
@@ -186,16 +193,16 @@ class Receiver:
             for variables, name, value in before:
                 variables[name] = value
 
-    def _is_initializers(self, holder: object, name: str) -> bool:
-        return name in self._initializers.get(id(holder), (None, ()))[1]
-
     def _restore(self, holder: Any, name: str) -> None:
-        if (id(holder), name) not in self._imported or self._is_initializers(holder, name):
+        if (id(holder), name) not in _imported or self._is_initializers(holder, name):
             return
-        if (own := self._imported[id(holder), name][1]) is not _ABSENT:
+        if (own := _imported[id(holder), name][1]) is not _ABSENT:
             setattr(holder, name, own)
         elif name in vars(holder):
             delattr(holder, name)
+
+    def _is_initializers(self, holder: object, name: str) -> bool:
+        return name in self._initializers.get(id(holder), (None, ()))[1]
 
     def _bind(self, holder: Any, name: str, sent: Sent) -> None:
         if self._is_initializers(holder, name):
@@ -220,12 +227,12 @@ class Receiver:
         if type(holder) is dict:
             holder[name] = value
         elif not _is_equal_atom(own, value):
-            if _is_installed(holder) or (
+            if (
                 own is not _ABSENT
                 and (callable(own) or hasattr(own, "__get__"))
                 and not (isinstance(holder, type) and holder in _constants_of_classes)
             ):
-                self._imported.setdefault((id(holder), name), (holder, own))
+                _imported.setdefault((id(holder), name), (holder, own))
             setattr(holder, name, value)
 
     def _reload(self, name: str) -> None:
@@ -233,7 +240,8 @@ class Receiver:
             return
         names = self._initializers.get(id(module), (None, ()))[1]
         assigned = {name: value for name, value in vars(module).items() if name in names}
-        self._imported = {key: own for key, own in self._imported.items() if own[0] is not module}
+        for key in [key for key, own in _imported.items() if own[0] is module]:
+            del _imported[key]
         importlib.invalidate_caches()
         vars(importlib.reload(module)).update(assigned)
         for constant in [
@@ -250,6 +258,7 @@ class Receiver:
         set_state(None)
         modules = set(sys.modules)
         set_state(initializer())
+        take_draws(counts=False)
         imported = (sys.modules.get(name) for name in sys.modules.keys() - modules)
         self._first_in_initializer.update(map(id, filter(is_own, imported)))
         for holder, found in zip(holders, before, strict=True):
@@ -282,12 +291,6 @@ class Receiver:
             return True
 
 
-def _is_installed(holder: object) -> bool:
-    if isinstance(holder, type) and is_found_by_name(holder):
-        holder = sys.modules[holder.__module__]
-    return isinstance(holder, types.ModuleType) and not is_own(holder)
-
-
 def _is_equal_atom(one: object, other: object) -> bool:
     """A library may guard an attribute against being set, and it is then never changed either."""
     return type(one) is type(other) and type(one) in (str, int, bool, type(None)) and one == other
@@ -318,6 +321,21 @@ def nothing() -> None:
 
 def sentinel(callers_id: int) -> object:
     return sentinels.setdefault(callers_id, object())
+
+
+def about_to_patch(holder: object, name: str) -> object:
+    """This comes before the imports of the program's modules, which may patch it themselves."""
+    _imported.setdefault((id(holder), name), (holder, variables_of(holder).get(name, _ABSENT)))
+    return holder
+
+
+def original(module: str, qualified: str) -> object:
+    """What the import has put there."""
+    *path, name = qualified.split(".")
+    holder = functools.reduce(getattr, path, importlib.import_module(module))
+    return (
+        _imported[id(holder), name][1] if (id(holder), name) in _imported else getattr(holder, name)
+    )
 
 
 def _own_class(constant: int, name: str) -> type:

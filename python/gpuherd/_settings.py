@@ -186,6 +186,20 @@ class CallersSettings:
                 value: Any = functools.reduce(operator.getitem, name.split("."), self._of_pandas)
                 self._note_option("pandas", name, value, option.defval)
 
+    def _note_libraries(self) -> None:
+        if "decimal" in sys.modules and _has_loaded("decimal"):
+            self._note_decimal(sys.modules["decimal"].getcontext())
+        if "pandas" in sys.modules and _has_loaded("pandas"):
+            self._note_pandas(sys.modules["pandas._config.config"])
+        if "numpy" in sys.modules and _has_loaded("numpy"):
+            for name, value in sys.modules["numpy"].geterr().items():
+                self._note_option("numpy", name, value, "ignore" if name == "under" else "warn")
+            self._note_printing(sys.modules["numpy"].get_printoptions())
+        if "sklearn" in sys.modules and _has_loaded("sklearn"):
+            defaults = sys.modules["sklearn._config"]._global_config
+            for name, value in sys.modules["sklearn"].get_config().items():
+                self._note_option("sklearn", name, value, defaults.get(name))
+
     def now(self, *, with_logging: bool) -> Settings:
         # Through its interface, this would take longer than all the rest of a short call.
         if os.environb._data != self._variables:  # type: ignore[attr-defined]
@@ -194,13 +208,7 @@ class CallersSettings:
                 if not _is_the_processes_own(name):
                     self._changes["variable", name] = self._variables.get(name)
         self._note_filters()
-        if "decimal" in sys.modules and _has_loaded("decimal"):
-            self._note_decimal(sys.modules["decimal"].getcontext())
-        if "pandas" in sys.modules and _has_loaded("pandas"):
-            self._note_pandas(sys.modules["pandas._config.config"])
-        if "numpy" in sys.modules and _has_loaded("numpy"):
-            self._changes["numpy", ""] = sys.modules["numpy"].geterr()
-            self._note_printing(sys.modules["numpy"].get_printoptions())
+        self._note_libraries()
         found = {**self._changes, ("sys", "path"): sys.path[:], ("sys", "argv"): sys.argv[:]}
         found["recursion", ""] = sys.getrecursionlimit()
         with contextlib.suppress(FileNotFoundError):
@@ -214,8 +222,6 @@ class CallersSettings:
             found.update(
                 (("torch", name), value) for name, value in _of_torch(sys.modules["torch"]).items()
             )
-        if "sklearn" in sys.modules and _has_loaded("sklearn"):
-            found["sklearn", ""] = sys.modules["sklearn"].get_config()
         if "jax" in sys.modules and _has_loaded("jax"):
             values = sys.modules["jax"].config.values
             found.update(
@@ -259,7 +265,7 @@ class ProcessSettings:
         elif kind == "recursion":
             sys.setrecursionlimit(value)
         elif kind == "numpy":
-            after_import_of(kind, lambda numpy: numpy.seterr(**value))
+            after_import_of(kind, lambda numpy: numpy.seterr(**{name: value}))
         elif kind == "printing":
             after_import_of("numpy", functools.partial(_set_in_printing, name, value))
         elif kind == "warnings":
@@ -269,7 +275,7 @@ class ProcessSettings:
         elif kind == "pandas":
             after_import_of(kind, functools.partial(_set_in_pandas, name, value))
         elif kind == "sklearn":
-            after_import_of(kind, lambda sklearn: sklearn.set_config(**value))
+            after_import_of(kind, lambda sklearn: sklearn.set_config(**{name: value}))
         elif kind == "torch":
             after_import_of(kind, functools.partial(_set_in_torch, name, value))
         else:

@@ -4,15 +4,15 @@ import functools
 import itertools
 import threading
 import types
-import warnings
 from collections.abc import Callable, Hashable
 from typing import Any
 
 from gpuherd import _native
-from gpuherd._code import Assignments, is_found_by_name
+from gpuherd._code import is_found_by_name
 from gpuherd._definitions import CachedFunction, is_dispatcher
 from gpuherd._graph import Graph, GraphPacker, Snapshot
 from gpuherd._packing import ATOMS, Packed, is_same, pack_atoms
+from gpuherd._patches import Assignments
 from gpuherd._receiving import Routine, nothing
 from gpuherd._settings import CallersSettings, Held
 from gpuherd._variables import Variables
@@ -28,27 +28,14 @@ def _cells_of(value: Any) -> tuple[types.CellType, ...]:
     return () if is_found_by_name(value) or is_dispatcher(value) else value.__closure__
 
 
-def _warn_of_patch(place: str) -> None:
-    try:
-        warnings.warn(
-            f"a pool's processes do not get what the script assigns to {place}, "
-            "since it is not plain data; if they need it, assign it in the initializer",
-            RuntimeWarning,
-            stacklevel=5,
-        )
-    except RuntimeWarning as warning:
-        # A filter has made it an error, but the call may not depend on the patch.
-        warnings.showwarning(warning, RuntimeWarning, __file__, 0)
-
-
 class Shipper:
     """What a pool's shipments have in common."""
 
     def __init__(
-        self, initializer: Callable[..., object] | None, initargs: tuple[Any, ...]
+        self, initializer: Callable[..., object] | None, initargs: tuple[Any, ...], graph: Graph
     ) -> None:
         self.lock = threading.RLock()
-        self.graph = Graph()
+        self.graph = graph
         self.settings = CallersSettings()
         self.assignments = Assignments()
         self._initializer = (
@@ -56,7 +43,6 @@ class Shipper:
         )
         self._start: Shipment | None = None
         self._last: Shipment | None = None
-        self._unsent_patches: set[str] = set()
         self._latest: dict[Hashable, tuple[Packed, _native.Constant]] = {}
 
     def ship(self, function: Callable[..., object]) -> "Shipment":
@@ -70,11 +56,6 @@ class Shipper:
                 start = self._ship_initializer()
             shipment.start = start.routine()
             self._last = shipment if shipment.is_fixed() else None
-            for place in shipment.variables.unsent_patches:
-                if place not in self._unsent_patches:
-                    self._unsent_patches.add(place)
-                    if not start.variables.may_assign(place.rpartition(".")[2]):
-                        _warn_of_patch(place)
             return shipment
 
     def _ship_initializer(self) -> "Shipment":
@@ -115,6 +96,7 @@ class Shipment:
         self._is_kept = type(function) is types.FunctionType or isinstance(
             function, type | CachedFunction
         )
+        self._is_initializer = bool(shared)
         self._shared = (function,) if self._is_kept else shared
         self._code_of_arguments: dict[int, object] = {}
         self._settings = shipper.settings.now(with_logging=bool(shared))
@@ -132,7 +114,7 @@ class Shipment:
     def _take_snapshot(self, attempt: int = 1) -> None:
         self._snapshot = snapshot = Snapshot(self._shipper.graph)
         snapshot.kept = self.kept
-        self.variables = Variables(snapshot, self._shipper.assignments)
+        self._variables = Variables(snapshot, self._shipper.assignments)
         for value in self._shared:
             # On their own, so that one that changes does not have the others sent again.
             for cell in _cells_of(value):
@@ -145,11 +127,15 @@ class Shipment:
             if type(setting) is Held
         }
         snapshot.code += self._code_of_arguments.values()
+        # An initializer that wraps a function must not find it wrapped already.
+        self._variables.bind_patches(
+            self._variables.places_assigned() if self._is_initializer else set()
+        )
         self._settle(attempt)
 
     def _settle(self, attempt: int = 1) -> None:
         snapshot = self._snapshot
-        self.variables.follow_code()
+        self._variables.follow_code()
         snapshot.graph.note_use(snapshot.recent)
         snapshot.recent = []
         if snapshot.is_torn or (snapshot.views.is_torn and attempt < MOST_ATTEMPTS):
@@ -157,7 +143,7 @@ class Shipment:
 
     def is_fixed(self) -> bool:
         """Whether it holds nothing that can change, other than by an assignment to a global."""
-        is_plain = self._is_kept and self.variables.has_only_globals()
+        is_plain = self._is_kept and self._variables.has_only_globals()
         return is_plain and all(version.stamp for version in self._snapshot.versions.values())
 
     def is_still_true_of(self, function: object) -> bool:
@@ -165,7 +151,7 @@ class Shipment:
         return (
             function is self._function
             and not (self._code_of_arguments or self.kept)
-            and self.variables.have_their_values()
+            and self._variables.have_their_values()
             and self._snapshot.has_its_stamps()
             and self._shipper.settings.now(with_logging=False) == self._settings
         )
@@ -212,7 +198,7 @@ class Shipment:
         return self._routine[1]
 
     def _make_routine(self) -> _native.Constant:
-        versions, variables = self._snapshot.versions.values(), self.variables
+        versions, variables = self._snapshot.versions.values(), self._variables
         needs = [version.constant for version in versions]
         needs += filter(None, (self._copied, self.start))
         plain = self._settings
@@ -229,5 +215,6 @@ class Shipment:
             variables.bindings(),
             [version.constant.id for version in versions if version.stamp is None],
             [need.id for need in needs],
+            variables.seeds,
         )
         return self._shipper.constant(("routine", self._label), pack_atoms(routine), needs)

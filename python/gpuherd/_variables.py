@@ -6,14 +6,12 @@ import pickle
 import sys
 import types
 from importlib.machinery import ModuleSpec
-from typing import Any, NamedTuple
+from typing import Any
 
 from gpuherd import _definitions
 from gpuherd._code import (
-    Assignments,
     Namespace,
     assigned_places,
-    attributes_stored_by,
     importable_module,
     imported_by,
     is_found_by_name,
@@ -24,7 +22,8 @@ from gpuherd._code import (
 from gpuherd._definitions import Reference
 from gpuherd._graph import Root, Snapshot
 from gpuherd._packing import ATOMS, PROTOCOL
-from gpuherd._receiving import Binding, Sent
+from gpuherd._patches import Assignments, Place, places_assigned_by
+from gpuherd._receiving import Binding, Sent, about_to_patch
 
 # With these, code reaches attributes that it does not name.
 _REFLECTION = frozenset({"getattr", "vars", "dir", "globals", "__dict__"})
@@ -54,19 +53,9 @@ def _is_defined_at(value: Any, module: str, name: str) -> bool:
     return place == (module, name) and not may_be_patch(value)
 
 
-def _is_plain_data(value: object) -> bool:
-    """Any process can load it, and it needs nothing else of the script."""
-    waiting: list[Any] = [value]
-    seen = set()
-    while waiting:
-        kind = type(item := waiting.pop())
-        if kind in ATOMS or id(item) in seen:
-            continue
-        if kind not in (tuple, list, set, frozenset, dict):
-            return False
-        seen.add(id(item))
-        waiting += [*item, *item.values()] if kind is dict else item
-    return True
+def _may_be_decorated_original(value: Any) -> bool:
+    module = importable_module(getattr(value, "__globals__", {}))
+    return may_be_patch(value) and module is not None and not is_own(module)
 
 
 class _Imported:
@@ -77,22 +66,6 @@ class _Imported:
         self.attributes: Namespace = _definitions.variables_of(holder)
         self.module = module
         self.prefix = prefix  # of the qualified names of what is defined in it
-
-
-class _Patched(NamedTuple):
-    holder: Any
-    name: str
-    module: str
-    qualified: str
-
-    @staticmethod
-    def of(holder: Any, name: str) -> "_Patched | None":
-        """None unless a process imports the holder."""
-        if isinstance(holder, type):
-            place = holder.__module__, f"{holder.__qualname__}.{name}"
-            return _Patched(holder, name, *place) if is_found_by_name(holder) else None
-        is_imported = importable_module(vars(holder))
-        return _Patched(holder, name, holder.__name__, name) if is_imported else None
 
 
 def _has_come_with_import(imported: _Imported, name: str, value: Any) -> bool:
@@ -125,16 +98,13 @@ class Variables:
         self.holders: dict[int, None] = {}  # their constants
         self.restored: list[tuple[int, str]] = []  # to what their imports have made
         self.reloads: list[tuple[int, str]] = []
-        self.unsent_patches: list[str] = []
-        patched = [_Patched.of(*place) for place in self._assigned]
-        assigned_places.update((own.module, own.qualified) for own in patched if own)
-        for own in patched:
-            if own and not is_own(sys.modules[own.module]):
-                self._bind_patch(own)
+        self.seeds = False
+        self._patches: list[Binding] = []
+        assigned_places.update((place.module, place.qualified) for place in self._assigned)
 
     def bindings(self) -> list[Binding]:
         """To unpickle an object may take code, and data that its methods name."""
-        return self._code + self._data[::-1]
+        return self._code + self._data[::-1] + self._patches
 
     def has_only_globals(self) -> bool:
         return not (self._imported or self._snapshot.kept)
@@ -146,31 +116,54 @@ class Variables:
             and self._assignments.now() == self._assigned
         )
 
-    def may_assign(self, attribute: str) -> bool:
-        """Whether a function of the script or of an own module assigns one of that name."""
-        return any(
-            attribute in attributes_stored_by(item.__code__)
+    def places_assigned(self) -> set[tuple[str, str]]:
+        """By the program's functions among the code that has been reached."""
+        self.follow_code()
+        return {
+            (place.module, place.qualified)
             for item in self._followed.values()
             if type(item) is types.FunctionType
             and (not (module := importable_module(item.__globals__)) or is_own(module))
-        )
+            for place in places_assigned_by(item)
+        }
 
-    def _bind_patch(self, patched: _Patched) -> None:
-        """Whatever the code names, since the library itself may read it."""
-        attributes, name = _definitions.variables_of(patched.holder), patched.name
+    def bind_patches(self, left_out: set[tuple[str, str]]) -> None:
+        """Whatever the code names, since a library itself may read them."""
+        others = self._code, self._data, self.holders
+        self._code, self._data, self.holders = [], [], {}
+        places = {(place.module, place.qualified): place for place in self._assigned}
+        for key, place in places.items():
+            if place.is_installed() and key in left_out:
+                self._holder_of(place)
+            elif place.is_installed():
+                self._bind_patch(place)
+        # They come last, or an import might run one before its globals are there.
+        self._patches = self._code + self._data
+        self._code, self._data, self.holders = others[0], others[1], self.holders | others[2]
+
+    def _holder_of(self, place: Place) -> Root:
+        holder = Reference(about_to_patch, place.holder, place.name)
+        return self._holder(("patched", place.module, place.qualified), holder)
+
+    def _bind_patch(self, place: Place) -> None:
+        attributes, name = _definitions.variables_of(place.holder), place.name
         value = attributes.get(name, _ABSENT)
         self._read.append((attributes, name, value))
-        key = "patched", patched.module, patched.qualified
-        if _is_plain_data(value) and self._bind_if_possible(
-            self._holder(key, patched.holder), name, value
-        ):
+        key = "patched", place.module, place.qualified
+        is_original = value is _ABSENT or _is_defined_at(value, place.module, place.qualified)
+        # Until then, a process need not import the library.
+        if is_original and key not in self._snapshot.graph.lasting:
             return
-        if not (value is _ABSENT or _is_defined_at(value, patched.module, patched.qualified)):
-            self.unsent_patches.append(f"{patched.module}.{patched.qualified}")
-        # Unless a value has been sent, a process need not import the library.
-        if key in self._snapshot.graph.lasting:
-            holder = self._holder(key, patched.holder)
+        holder = self._holder_of(place)
+        if not is_original and self._bind_if_possible(holder, name, value):
+            return
+        if is_original or _may_be_decorated_original(value):
             self.restored.append((self._snapshot.versions[holder].constant.id, name))
+        elif callable(value):
+            # A call that uses it fails, with the reason.
+            self._bind(holder, attributes, name)
+        else:
+            self._add(self._code, holder, name, None, [type(value).__name__])
 
     def follow_code(self) -> None:
         code = self._snapshot.code
@@ -206,6 +199,7 @@ class Variables:
             return
         names = names_in(function.__code__)
         self._mentioned |= names.mentioned
+        self.seeds |= names.seeds
         if names.imports:
             self._snapshot.code += imported_by(names, space)
         if module is None:

@@ -99,77 +99,44 @@ def test_a_call_runs_the_code_that_the_caller_has_loaded(herd, check):
     """)
 
 
-def test_plain_data_that_the_script_assigns_in_installed_modules_travels(check):
+def test_what_the_script_assigns_in_installed_modules_travels_and_so_does_its_end(check):
     check("""
-    import json, string, sys, threading, warnings
+    import builtins, fractions, json, math, statistics, string, sys, textwrap, threading
     def look():
-        return "«a»".strip(string.punctuation), json.dumps([1, 2]), getattr(string, "extra", 0)
+        return (
+            "«a»".strip(string.punctuation), json.dumps({"b": 1, "a": 2}), math.sqrt(4),
+            round(1.25), np.mean([1, 2]), textwrap.wrap("a b"),
+            fractions.Fraction(1, 3).limit_denominator(),
+            statistics.median([1, 2]), json.encoder.JSONEncoder.item_separator,
+        )
     plain = call(look)
-    def patch(): string.punctuation += "«»"
-    with warnings.catch_warnings(record=True, action="always") as seen:
-        patch()
-        json.encoder.JSONEncoder.item_separator = " ,"
-        string.extra = {"a": [1.5, None]}
-        sys.stderr = errors = open("errors", "w", buffering=1)
-        for number in (1, 2):
-            string.extra["a"].append(number)
-            assert call(look) == look() and all(a != b for a, b in zip(look(), plain))
-        sys.stderr = sys.__stderr__
-        assert gpuherd.Executor(1).submit(look).result() == look() and not seen
-        string.extra["a"].append(threading.Lock())
-        string.punctuation = json.encoder.JSONEncoder.item_separator = threading.Lock()
-        assert call(look) == plain and len(seen) == 3
-    """)
-
-
-PATCHES = {
-    "datetime.datetime": "type('Frozen', (datetime.datetime,), {})",
-    "textwrap.TextWrapper": "closing_over(Unloadable())",
-    "textwrap.TextWrapper.wrap": "lambda self, text: lock.locked()",
-    "builtins.print": "functools.partial(print, file=log)",
-    "textwrap.fill": "functools.wraps(textwrap.fill)(lambda text: lock.locked())",
-    "warnings.formatwarning": "lambda *parts: log.name",
-    "math.sqrt": "lambda x: -sqrt(x)",
-}
-
-
-@pytest.mark.parametrize("place", PATCHES)
-def test_any_other_patch_stays_behind_with_one_warning(check, place):
-    check(f"""
-    import builtins, datetime, math, textwrap, threading, warnings
-    from math import sqrt
-    log, lock = open("log", "w"), threading.Lock()
-    class Unloadable:
-        def __reduce__(self): return int, ("x",)
-    def closing_over(bar):
-        class Wrapper(textwrap.TextWrapper):
-            def wrap(self, text): return bar
-        return Wrapper
-    def look(fill):
-        print("x"), warnings.warn("x")
-        return datetime.datetime.__name__, fill("a"), math.sqrt(4), sqrt(4)
-    with warnings.catch_warnings(record=True, action="always") as seen:
-        {place} = {PATCHES[place]}
-        for _ in range(2):
-            assert call(look, textwrap.fill) == ("datetime", "a", 2, 2)
-    (warning,) = seen
-    assert warning.category is RuntimeWarning
-    assert "{place}," in str(warning.message) and "initializer" in str(warning.message)
-    with warnings.catch_warnings(action="error"):
-        assert gpuherd.Executor(1).submit(abs, -1).result() == 1
-    """)
-
-
-def test_a_patch_that_the_initializer_makes_gives_no_warning(check):
-    check("""
-    import textwrap, warnings
-    def patch(): textwrap.fill = lambda text: "patched"
-    with warnings.catch_warnings(record=True, action="always") as seen:
-        assert call(lambda: textwrap.fill("a")) == "a"
-        patch()
-        with gpuherd.Executor(1, initializer=lambda: patch()) as own:
-            assert own.submit(lambda: textwrap.fill("a")).result() == "patched"
-    assert not seen
+    saved = dumps, sqrt, mean, wrap, limit, median = (
+        json.dumps, math.sqrt, np.mean, textwrap.TextWrapper.wrap,
+        fractions.Fraction.limit_denominator, statistics.median,
+    )
+    def patch():
+        string.punctuation += "«»"
+        math.sqrt = lambda x: sqrt(x) + offset
+    patch()
+    json.dumps = functools.wraps(dumps)(lambda x, **keys: dumps(x, sort_keys=True, **keys))
+    json.encoder.JSONEncoder.item_separator = " ,"
+    builtins.round = functools.partial(round, ndigits=1)
+    np.mean = lambda values: -mean(values)
+    textwrap.TextWrapper.wrap = lambda self, text: [*wrap(self, text), "end"]
+    fractions.Fraction.limit_denominator = functools.partialmethod(limit, 2)
+    statistics.median = statistics.median_low
+    sys.stderr = open("errors", "w", buffering=1)
+    for offset in (1, 2):
+        assert call(look) == look() and all(a != b for a, b in zip(look(), plain))
+    sys.stderr = sys.__stderr__
+    assert gpuherd.Executor(1).submit(look).result() == look()
+    (
+        json.dumps, math.sqrt, np.mean, textwrap.TextWrapper.wrap,
+        fractions.Fraction.limit_denominator, statistics.median,
+    ) = saved
+    assert call(look) == look()
+    string.digits = threading.Lock()
+    assert "cannot be pickled" in pool.submit(lambda: string.digits).exception().__notes__[0]
     """)
 
 
@@ -200,12 +167,74 @@ def test_a_patch_with_the_name_of_an_own_function_travels(herd, check):
     """)
 
 
-def test_a_patch_leaves_the_initializers_own(check):
+def test_a_patch_waits_for_the_imports_and_leaves_the_initializers_own(herd, check):
+    herd.write("early.py", "import json\nTEXT = json.dumps(1)")
     check("""
-    import string
+    import early, json, string
+    dumps = json.dumps
     def start(): string.digits = "own"
     with gpuherd.Executor(1, initializer=start) as own:
-        for value in ("first", "second", len):
-            string.digits = value
-            assert own.submit(lambda: string.digits).result() == "own"
+        json.dumps = lambda value: dumps([value])
+        look = lambda: (early.TEXT, json.dumps(1), string.digits)
+        assert own.submit(look).result() == ("1", "[1]", "own")
+    """)
+
+
+@pytest.mark.parametrize(
+    "start",
+    [
+        "setattr(string, 'digits', 'x'); setattr(math, 'sqrt', lambda x: -sqrt(x))",
+        "for name, value in [('digits', 'x')]: setattr(string, name, value)\n"
+        "for name in ['sqrt']: setattr(math, name, lambda x: -sqrt(x))",
+        "mock.patch('string.digits', 'x').start()\n"
+        "mock.patch.object(math, 'sqrt', lambda x: -sqrt(x)).start()",
+        "def apply():\n import string as s, math; s.digits = 'x'; math.sqrt = lambda x: -sqrt(x)\n"
+        "apply()",
+    ],
+    ids=["setattr", "any-name", "mock", "local-import"],
+)
+@pytest.mark.parametrize("use", ["inline", "import helper", "import helper; look = helper.look"])
+def test_a_patch_travels_however_the_program_makes_it(herd, start, use):
+    head = "import math, string\nfrom math import sqrt\nfrom unittest import mock\n"
+    head += "def look(): return string.digits, math.sqrt(4)\n"
+    herd.write("helper.py", head + start)
+    herd.run_script(
+        f"import gpuherd\n{head}{start if use == 'inline' else use}\n"
+        "assert gpuherd.Executor(1).submit(look).result() == look() == ('x', -2)"
+    )
+
+
+def test_a_patch_ends_with_its_block_and_one_that_cannot_travel_fails_its_users(check):
+    check("""
+    import datetime, json, textwrap
+    from unittest import mock
+    real = datetime.datetime
+    class Frozen(real):
+        @classmethod
+        def now(cls): return real(2000, 1, 1)
+    year = lambda: datetime.datetime.now().year
+    with mock.patch("datetime.datetime", Frozen):
+        assert call(year) == 2000
+    assert call(year) == year() > 2000
+    with mock.patch("textwrap.fill", return_value="mocked"):
+        assert call(abs, -1) == 1
+        error = pool.submit(lambda: textwrap.fill("a")).exception()
+        assert "fill cannot be pickled" in error.__notes__[0]
+    assert call(lambda: textwrap.fill("a")) == "a"
+    """)
+
+
+def test_a_patch_is_made_once_and_the_initializer_finds_the_others(check):
+    check("""
+    import builtins, math, textwrap
+    builtins.print = functools.partial(print, file=open("log", "w"))
+    math.floor = lambda x: 7
+    def patch():
+        fill = textwrap.fill
+        textwrap.fill = lambda text: fill(text) + "!"
+        return math.floor(1)
+    patch()
+    with gpuherd.Executor(1, initializer=patch) as own:
+        look = lambda: (textwrap.fill("a"), gpuherd.state(), print())
+        assert own.submit(look).result() == ("a!", 7, None)
     """)

@@ -191,3 +191,19 @@ def test_warnings_filters_travel(herd, check):
         assert strict.submit(look).result() == by_env.submit(look).result() == [True] * 4
         warnings.resetwarnings()
     """)
+
+
+def test_a_library_that_the_caller_imports_later_keeps_the_initializers_settings(herd):
+    herd.run_script("""
+    import gpuherd
+    def start():
+        import numpy, sklearn
+        numpy.seterr(divide="raise"), sklearn.set_config(assume_finite=True)
+    def look():
+        import numpy, sklearn
+        return numpy.geterr()["divide"], sklearn.get_config()["assume_finite"]
+    with gpuherd.Executor(1, initializer=start) as pool:
+        assert pool.submit(look).result() == ("raise", True)
+        assert look() == ("warn", False)
+        assert pool.submit(look).result() == ("raise", True)
+    """)
