@@ -14,7 +14,6 @@
 #include "gpuherd/common/fail.hpp"
 #include "gpuherd/common/posix/file.hpp"
 #include "gpuherd/common/text/strings.hpp"
-#include "gpuherd/model/jobs/named_files.hpp"
 
 namespace gpuherd {
 namespace {
@@ -111,30 +110,27 @@ void FrozenCopy::add_folder(const std::string& folder) {
   make_folder(manifest_.prefix() + folder, 0700);
 }
 
-// Nothing shows what a job without a snapshot has written, so all but sources and settings counts.
-std::vector<std::string> FrozenCopy::changed_data() const {
+std::vector<std::string> FrozenCopy::overwritten_files() const {
   std::vector<std::string> paths;
   for (const auto& [path, version] : manifest_.frozen) {
-    const std::string own = manifest_.prefix() + path;
-    if (!is_source(path) && !is_surely_input(own) && is_small_file(own) &&
-        !have_same_bytes(own, path))
+    if (!is_source(path) && is_overwritten(manifest_.store, path) &&
+        !have_same_bytes(manifest_.prefix() + path, path))
       paths.push_back(path);
   }
   return paths;
 }
 
-void FrozenCopy::begin(std::uint64_t job, Predecessors predecessors) {
+void FrozenCopy::begin(std::uint64_t job, bool follows_others) {
   timespec now{};
   clock_gettime(CLOCK_REALTIME, &now);
   replace_file(manifest_.in_use_mark(), fmt::format("{} {} {}", job, now.tv_sec, now.tv_nsec));
   std::set<std::string> written;
   bool has_thawed = false;
   std::vector<std::string> paths = WrittenCode(manifest_.store).within(manifest_.code.root);
-  if (predecessors == Predecessors::live)
-    std::ranges::move(changed_data(), std::back_inserter(paths));
+  if (follows_others) std::ranges::move(overwritten_files(), std::back_inserter(paths));
   for (std::string& path : paths) {
     // Jobs keep their results and their state in files that look like configs.
-    if (predecessors == Predecessors::none && !is_config(path)) continue;
+    if (!follows_others && !is_config(path)) continue;
     if (manifest_.frozen.erase(path) > 0) {
       unlink((manifest_.prefix() + path).c_str());
       has_thawed = true;

@@ -6,7 +6,6 @@
 #include "gpuherd/code/outputs.hpp"
 #include "gpuherd/code/stand_ins.hpp"
 #include "gpuherd/common/posix/fd.hpp"
-#include "gpuherd/model/jobs/job.hpp"
 
 namespace gpuherd {
 
@@ -22,8 +21,8 @@ class FrozenCopy {
   FrozenCopy& operator=(const FrozenCopy&) = delete;
   ~FrozenCopy() = default;
 
-  // Before each job. One with predecessors finds what jobs have written in place of the code.
-  void begin(std::uint64_t job, Predecessors predecessors);
+  // Before each job. One that `follows_others` finds what jobs have written in place of the code.
+  void begin(std::uint64_t job, bool follows_others);
   // From now on all of the project's paths lead into the copy, and not only those of its code.
   void enclose_project() { encloses_project_ = true; }
   [[nodiscard]] Outputs outputs() const { return {manifest_, *links_}; }
@@ -46,7 +45,7 @@ class FrozenCopy {
  private:
   void check_out(const std::string& slot, const std::string& store, const Code& code);
   void add_folder(const std::string& folder);
-  [[nodiscard]] std::vector<std::string> changed_data() const;
+  [[nodiscard]] std::vector<std::string> overwritten_files() const;
 
   Fd lock_;
   CopyManifest manifest_;

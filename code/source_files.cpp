@@ -17,7 +17,6 @@
 namespace gpuherd {
 namespace {
 
-constexpr std::uint64_t kMaxOtherBytes = kMiB;
 constexpr std::uint64_t kMaxCodeBytes = 256 * kMiB;
 constexpr std::size_t kMaxCodeFiles = 50'000;
 constexpr std::size_t kMostWalked = 1'000'000;

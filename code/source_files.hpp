@@ -11,6 +11,7 @@
 namespace gpuherd {
 
 inline constexpr std::uint64_t kMaxSourceBytes = 16 * kMiB;
+inline constexpr std::uint64_t kMaxOtherBytes = kMiB;
 
 // By their names alone.
 bool is_source(std::string_view path);

@@ -2,11 +2,20 @@
 
 #include <unistd.h>
 
+#include <filesystem>
+
 #include "gpuherd/code/copy_manifest.hpp"
+#include "gpuherd/code/source_files.hpp"
+#include "gpuherd/common/error.hpp"
 #include "gpuherd/common/posix/file.hpp"
 #include "gpuherd/common/text/strings.hpp"
 
 namespace gpuherd {
+namespace {
+
+constexpr const char* kOverwritten = "overwritten";
+
+}  // namespace
 
 // Each is a link, whose target is the file's version and then its path.
 void WrittenCode::note(const std::string& path) const {
@@ -32,6 +41,22 @@ std::vector<std::string> WrittenCode::within(const std::string& root) const {
     if (path.starts_with(root + "/") && has(path)) paths.push_back(std::move(path));
   }
   return paths;
+}
+
+void note_overwritten(const std::string& store, const std::string& path) {
+  std::error_code absent;
+  // No snapshot has a larger file.
+  if (store.empty() || std::filesystem::file_size(path, absent) > kMaxOtherBytes) return;
+  try {
+    make_folder(store, 0700);
+    WrittenCode(store, kOverwritten).note(real_path(path));
+  } catch (const Error&) {
+    return;  // A full disk must not fail a job that has done its work.
+  }
+}
+
+bool is_overwritten(const std::string& store, const std::string& path) {
+  return WrittenCode(store, kOverwritten).has(path);
 }
 
 }  // namespace gpuherd

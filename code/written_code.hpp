@@ -9,7 +9,8 @@ namespace gpuherd {
 // changed since. They are a pipeline's data, although they look like code.
 class WrittenCode {
  public:
-  explicit WrittenCode(const std::string& store) : folder_(store + "/written") {}
+  explicit WrittenCode(const std::string& store, const char* name = "written")
+      : folder_(store + "/" + name) {}
 
   void note(const std::string& path) const;
   [[nodiscard]] bool has(const std::string& path) const;
@@ -20,5 +21,10 @@ class WrittenCode {
  private:
   std::string folder_;
 };
+
+// A job without a snapshot has written over that file without reading it, so it is an output.
+void note_overwritten(const std::string& store, const std::string& path);
+// False again once the file has changed.
+bool is_overwritten(const std::string& store, const std::string& path);
 
 }  // namespace gpuherd

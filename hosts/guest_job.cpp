@@ -34,7 +34,7 @@ Submission as_guest(const JobDescription& job, const Start& order, const Slot& s
   if (command == nullptr) return submission;
   command->log = with_job_id(command->log, job.id);
   command->nodes = 1;
-  identity.predecessors = job.predecessors;
+  identity.follows_others = job.spec.has_dependencies();
   command->on_behalf_of = std::move(identity);
   // To its node each job is a submission, so a group says which may share a warm process.
   if (command->call)

@@ -11,6 +11,7 @@
 #include "gpuherd/common/text/strings.hpp"
 #include "gpuherd/jobfile/command_mistakes.hpp"
 #include "gpuherd/jobfile/job_reader.hpp"
+#include "gpuherd/jobfile/lost_variables.hpp"
 #include "gpuherd/jobfile/setting_lines.hpp"
 #include "gpuherd/jobfile/size_budget.hpp"
 #include "gpuherd/model/jobs/shell_call.hpp"

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <ranges>
-#include <regex>
 
 #include "gpuherd/common/fail.hpp"
 #include "gpuherd/common/limits.hpp"
@@ -96,24 +95,6 @@ void refuse_successful_exit(const ShellText& line) {
           "`exit 1`, or leave out what is done with --resume");
     start = command.end;
   }
-}
-
-std::string name_assigned_by(const std::string& word) {
-  return is_assignment(word) ? word.substr(0, word.find_first_of("+=")) : "";
-}
-
-bool assigns(const ShellText& line, const std::string& name) {
-  return std::ranges::any_of(line.commands(), [&](const Command& command) {
-    return std::ranges::any_of(command.words, [&](const std::string& word) {
-      return name_assigned_by(word.substr(word.starts_with('(') ? 1 : 0)) == name ||
-             (word == name && is_among(command.words[0], {"unset", "for", "read"}));
-    });
-  });
-}
-
-bool expands(const ShellText& line, const std::string& name) {
-  return std::regex_search(std::string(line.without_comment()),
-                           std::regex(fmt::format(R"(\$\{{?{}\b)", name)));
 }
 
 }  // namespace
@@ -215,32 +196,6 @@ void SettingLines::add(const ShellText& line) {
         "the lines that only set something are longer than the limit of {} together; write "
         "`cd FOLDER && COMMAND` on one line",
         format_size(kMaxSettingLinesBytes));
-}
-
-void LostVariables::add_job(const ShellText& line, std::size_t number) {
-  const bool runs_program = !std::ranges::all_of(line.commands(), only_tests_or_tells);
-  for (const auto& [name, setter] : setters_) {
-    if (!assigns(line, name) && ((setter.is_exported && runs_program) || expands(line, name)))
-      fail(
-          "a script would still have the {0} of line {1} here, but each line is a job of its own. "
-          "Set it on a line of its own for all later ones, or write `{0}=VALUE COMMAND` for one",
-          name, setter.line);
-  }
-  for (const Command& command : line.commands()) {
-    const bool is_exported = command.program() == "export";
-    if (command.program() == "unset") {
-      for (const std::string& word : command.words) setters_.erase(word);
-    }
-    if (!is_exported && !command.call().empty()) continue;
-    for (const std::string& word : command.words) {
-      if (const std::string name = name_assigned_by(word); !name.empty())
-        setters_[name] = {number, is_exported};
-    }
-  }
-}
-
-void LostVariables::add_setting(const ShellText& line) {
-  std::erase_if(setters_, [&](const auto& entry) { return assigns(line, entry.first); });
 }
 
 void refuse_what_only_later_lines_could_use(const ShellText& line) {

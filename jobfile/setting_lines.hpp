@@ -1,7 +1,6 @@
 // Commands such as `cd` and `export`, which change only their own shell.
 #pragma once
 
-#include <map>
 #include <string>
 
 #include "gpuherd/common/shell/shell_text.hpp"
@@ -26,22 +25,6 @@ class SettingLines {
 
  private:
   std::string text_;
-};
-
-// The variables that lines have set beside their work. A script would keep those, and jobs do not.
-class LostVariables {
- public:
-  // Throws for a job's line that would have one of them in a script.
-  void add_job(const ShellText& line, std::size_t number);
-  void add_setting(const ShellText& line);
-
- private:
-  struct Setter {
-    std::size_t line = 0;
-    bool is_exported = false;
-  };
-
-  std::map<std::string, Setter> setters_;  // by the variables' names
 };
 
 // Throws for a line that does some work, and then sets something that only later lines could use.

@@ -104,7 +104,7 @@ RunCommand keeper_order_for(const Setup& setup, Attempt attempt, const Start& or
       std::optional<BatchIdentity>(work.on_behalf_of)
           .value_or(BatchIdentity{job.id, attempt.number, setup.folder.log_of(job.id),
                                   setup.code_store(), setup.folder.result_file_of(job.id),
-                                  job.predecessors});
+                                  job.spec.has_dependencies()});
   RunCommand command{.attempt = attempt,
                      .log = work.log.empty() ? identity.log : with_job_id(work.log, identity.job),
                      .most_log_bytes = setup.settings.log_size,
@@ -124,8 +124,9 @@ RunCommand keeper_order_for(const Setup& setup, Attempt attempt, const Start& or
   if (work.runs_snapshot()) {
     if (!work.code) fail("it has no snapshot; `gpuherd retry --snapshot` takes one");
     command.snapshot = {*work.code, identity.code_store, setup.folder.copies(),
-                        identity.predecessors, identity.way_back};
+                        identity.follows_others, identity.way_back};
   }
+  command.code_store = identity.code_store;
   command.meeting = identity.meeting;
   command.shares_watched_card =
       order.slot.memory && !work.gives_way && !order.slot.devices.empty() &&

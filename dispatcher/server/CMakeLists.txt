@@ -1,6 +1,5 @@
 # All that the simulation of crashes runs.
-gpuherd_library(gpuherd_job_loop
-  admission.cpp history.cpp job_edits.cpp job_lookup.cpp job_loop.cpp predecessors.cpp terms_builder.cpp)
+gpuherd_library(gpuherd_job_loop admission.cpp history.cpp job_edits.cpp job_lookup.cpp job_loop.cpp terms_builder.cpp)
 target_link_libraries(gpuherd_job_loop PUBLIC gpuherd_devices gpuherd_queue gpuherd_store gpuherd_tiles)
 
 gpuherd_library(gpuherd_dispatcher

@@ -5,7 +5,6 @@
 #include "gpuherd/common/fail.hpp"
 #include "gpuherd/common/overloaded.hpp"
 #include "gpuherd/dispatcher/queue/job_set.hpp"
-#include "gpuherd/dispatcher/server/predecessors.hpp"
 
 namespace gpuherd {
 
@@ -192,7 +191,6 @@ JobDescription JobLoop::describe(JobId job) const {
         std::chrono::duration_cast<std::chrono::microseconds>(now.steady - queued->admitted_at)
             .count();
   }
-  description.predecessors = predecessors_of(job, description.spec, store_);
   if (const auto* work = std::get_if<KernelWork>(&description.spec.work)) {
     for (const std::string& id : work->kernels())
       description.kernels[id] = std::make_shared<KernelSource>(store_.kernel(id));

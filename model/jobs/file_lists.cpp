@@ -6,6 +6,7 @@
 #include <set>
 #include <sstream>
 
+#include "gpuherd/common/error.hpp"
 #include "gpuherd/common/limits.hpp"
 #include "gpuherd/common/posix/file.hpp"
 #include "gpuherd/common/text/encoding.hpp"
@@ -54,7 +55,8 @@ std::vector<std::string> files_in(std::istream& text, const std::set<std::string
 
 }  // namespace
 
-std::vector<std::string> files_listed_in(const std::string& manifest, const std::string& folder) {
+std::vector<std::string> files_listed_in(const std::string& manifest,
+                                         const std::string& folder) try {
   // Programs write the larger ones, and without a byte-order mark.
   constexpr std::size_t kLargestEdited = 64 * kMiB;
   const std::string ending = std::filesystem::path(manifest).extension();
@@ -69,6 +71,8 @@ std::vector<std::string> files_listed_in(const std::string& manifest, const std:
     return files_in(file, bases);
   std::istringstream text(normalize_text(read_file(manifest, kLargestEdited)));
   return files_in(text, bases);
+} catch (const Error&) {
+  return {};  // It is no text.
 }
 
 }  // namespace gpuherd

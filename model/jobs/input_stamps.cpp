@@ -4,6 +4,7 @@
 #include <sys/stat.h>
 
 #include <deque>
+#include <filesystem>
 
 #include <fmt/core.h>
 
@@ -27,6 +28,9 @@ struct Entry {
   std::size_t number = 0;
   std::string text;
 
+  [[nodiscard]] bool is_made_from_nothing() const {
+    return text.starts_with(kMade) && !text.starts_with(kMadeAgain);
+  }
   [[nodiscard]] std::string digest() const { return text.substr(text.rfind('=') + 1); }
 };
 
@@ -44,8 +48,23 @@ std::vector<Entry> entries_of(const std::string& stored) {
 std::string entry_for_change(std::size_t number, const InputStamps::Stamp& before,
                              const InputStamps::Stamp& now) {
   std::string_view mark = before.digest.empty() ? kMade : kMadeAgain;
-  if (before.was_read && now.digest != before.digest) mark = kChangedAfterRead;
+  // A folder that a script names has no digest of its files.
+  if (before.may_be_edited && (now.digest != before.digest || before.path.ends_with('/')))
+    mark = kChangedAfterRead;
   return fmt::format("{}:{}{}", number, mark, now.digest);
+}
+
+// The job's own folder, and those above it, are full of other things.
+bool holds_folder(const std::string& path, const std::string& own_folder) {
+  std::error_code absent;
+  return std::filesystem::is_directory(path, absent) &&
+         (real_path(own_folder) + "/").starts_with(path_under(real_path(path), ""));
+}
+
+// For a pattern, that is the folder of its matches.
+std::string without_pattern(const std::string& path) {
+  const std::size_t star = path.find('*');
+  return star == std::string::npos ? path : path.substr(0, path.rfind('/', star) + 1);
 }
 
 std::string stamp_of_matches(const std::string& pattern) {
@@ -91,8 +110,7 @@ InputStamps::Stamp InputStamps::stamp_of(const std::string& path, const std::str
   std::string listing;
   if (struct stat status{}; stat(path.c_str(), &status) != 0) {
     if (path.find('*') != std::string::npos) listing = stamp_of_matches(path);
-  } else if (S_ISDIR(status.st_mode) &&
-             !(real_path(own_folder) + "/").starts_with(path_under(real_path(path), ""))) {
+  } else if (S_ISDIR(status.st_mode) && !holds_folder(path, own_folder)) {
     listing = status.st_size > kLargestListed ? time_and_size(status) : stamp_of_folder(path);
   }
   return {listing, listing};
@@ -134,13 +152,14 @@ InputStamps::Stamps InputStamps::at_start(const NamedFiles& files) {
   return stamps;
 }
 
-std::map<std::size_t, std::string> InputStamps::files_in_doubt(const NamedFiles& files,
-                                                               const Stamps& at_start) {
+std::map<std::size_t, std::string> InputStamps::paths_there(const NamedFiles& files,
+                                                            const Stamps& at_start) {
   std::map<std::size_t, std::string> paths;
   for (const auto& [number, stamp] : at_start) {
     const bool has_position = number != kShell && number <= files.paths.size();
-    const std::string& path = has_position ? files.paths[number - 1] : stamp.path;
-    if (!path.empty() && !stamp.digest.empty() && !is_surely_input(path)) paths[number] = path;
+    std::string path = without_pattern(has_position ? files.paths[number - 1] : stamp.path);
+    if (!path.empty() && !stamp.digest.empty() && !holds_folder(path, files.folder))
+      paths[number] = std::move(path);
   }
   return paths;
 }
@@ -150,9 +169,10 @@ std::string InputStamps::at_end(const NamedFiles& files, const Stamps& at_start)
   for (const auto& [number, stamp] : at_start) {
     if (number != kShell && number <= kImportsOfFile) continue;
     const Stamp now = stamp.path.empty() ? stamp : stamp_of_spelled_out(stamp.path, files.folder);
-    if (!stamp.digest.empty() && (now.version == stamp.version || is_surely_input(stamp.path))) {
+    const bool has_changed = now.version != stamp.version || stamp.may_be_edited;
+    if (!stamp.digest.empty() && (!has_changed || is_surely_input(stamp.path))) {
       entries.push_back(fmt::format("{}:{}", number, stamp.digest));
-    } else if (now.version != stamp.version) {
+    } else if (has_changed) {
       entries.push_back(entry_for_change(number, stamp, now));
     }
   }
@@ -190,8 +210,7 @@ void InputStamps::note_run(const JobSpec& job, const std::string& stored) {
 
 void InputStamps::note_attempt(const JobSpec& job, const std::string& stored) {
   for (const Entry& entry : entries_of(stored)) {
-    if (entry.text.starts_with(kMade) && !entry.text.starts_with(kMadeAgain))
-      uses_[entry.number].makers.emplace(base_name(job.name));
+    if (entry.is_made_from_nothing()) uses_[entry.number].makers.emplace(base_name(job.name));
   }
 }
 
@@ -205,7 +224,7 @@ std::vector<std::string> InputStamps::possibly_edited(const JobSpec& job,
     const bool do_all_write = !uses.readers.contains(sweep) && uses.changed_to[sweep].size() > 1;
     if (do_all_write || uses.makers.contains(sweep)) continue;
     const NamedFiles files = files_named_by(job);
-    if (auto found = files_in_doubt(files, at_start(files)).extract(entry.number))
+    if (auto found = paths_there(files, at_start(files)).extract(entry.number))
       paths.push_back(std::move(found.mapped()));
   }
   return paths;

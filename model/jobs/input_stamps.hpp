@@ -15,9 +15,9 @@ class InputStamps {
  public:
   struct Stamp {
     std::string digest;
-    std::string version;    // changes with every write
-    std::string path;       // of a file that a script names
-    bool was_read = false;  // while the job ran, and before anything wrote to it
+    std::string version;         // changes with every write
+    std::string path;            // of a file that a script names
+    bool may_be_edited = false;  // it, or a file in it, changed after the job had read it
   };
   // By the position of the file among those that the job names.
   using Stamps = std::map<std::size_t, Stamp>;
@@ -26,9 +26,9 @@ class InputStamps {
   static constexpr const char* kUnsettled = "0:unsettled";
 
   Stamps at_start(const NamedFiles& files);
-  // Those that were there at the start, and may be inputs as well as outputs.
-  static std::map<std::size_t, std::string> files_in_doubt(const NamedFiles& files,
-                                                           const Stamps& at_start);
+  // Of the files and folders that were there at the start, by the numbers of their stamps.
+  static std::map<std::size_t, std::string> paths_there(const NamedFiles& files,
+                                                        const Stamps& at_start);
   // As they are stored.
   std::string at_end(const NamedFiles& files, const Stamps& at_start);
   // An output that is `shared` with other jobs only has to be there.

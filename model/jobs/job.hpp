@@ -50,9 +50,6 @@ struct KernelWork {
   }
 };
 
-// The jobs that one has waited for, and whose files it must find in its snapshot.
-enum class Predecessors : std::uint8_t { none, frozen, live };
-
 // A command that is run for another queue goes by that queue's id, attempt and log.
 struct BatchIdentity {
   JobId job;
@@ -60,7 +57,7 @@ struct BatchIdentity {
   std::string log;
   std::string code_store;
   std::string result_file;
-  Predecessors predecessors = Predecessors::none;
+  bool follows_others = false;
   bool stamps_files = false;  // see InputStamps
   std::optional<WayBack> way_back;
   std::vector<std::string>
@@ -70,7 +67,7 @@ struct BatchIdentity {
   bool operator==(const BatchIdentity&) const = default;
   static auto fields(auto& self) {
     return std::tie(self.job, self.attempt, self.log, self.code_store, self.result_file,
-                    self.predecessors, self.stamps_files, self.way_back, self.meeting,
+                    self.follows_others, self.stamps_files, self.way_back, self.meeting,
                     self.has_learned_claim);
   }
 };

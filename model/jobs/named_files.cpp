@@ -4,6 +4,7 @@
 
 #include <array>
 #include <climits>
+#include <filesystem>
 
 #include "gpuherd/common/json/document.hpp"
 #include "gpuherd/common/limits.hpp"
@@ -142,6 +143,12 @@ bool is_surely_input(const std::string& path) {
   return (access(path.c_str(), X_OK) == 0 && !file_exists(path + "/.")) || is_shell_script(path) ||
          is_settings_file(path) || is_json_of_settings(path) ||
          std::ranges::any_of(kEndings, [&](const char* ending) { return path.ends_with(ending); });
+}
+
+bool may_be_edited(const std::string& path) {
+  return !is_among(std::filesystem::path(path).extension().string(),
+                   {".bin", ".ckpt", ".db", ".h5", ".joblib", ".log", ".npy", ".npz", ".pickle",
+                    ".pkl", ".pt", ".pth", ".safetensors", ".sqlite", ".sqlite3", ".tar"});
 }
 
 std::set<std::string> named_by_several(const std::vector<JobSpec>& jobs) {

@@ -22,5 +22,7 @@ std::set<std::string> files_overwritten_by(const CommandWork& command);
 std::set<std::string> named_by_several(const std::vector<JobSpec>& jobs);
 // Any other file that changes while its job runs may be an output.
 bool is_surely_input(const std::string& path);
+// False for a checkpoint, a cache or a database, which a job reads and then writes itself.
+bool may_be_edited(const std::string& path);
 
 }  // namespace gpuherd

@@ -52,11 +52,11 @@ struct SnapshotOrder {
   Code code;
   std::string store;
   std::string copies;  // the folder for them
-  Predecessors predecessors = Predecessors::none;
+  bool follows_others = false;
   std::optional<WayBack> way_back;
 
   static auto fields(auto& self) {
-    return std::tie(self.code, self.store, self.copies, self.predecessors, self.way_back);
+    return std::tie(self.code, self.store, self.copies, self.follows_others, self.way_back);
   }
 };
 
@@ -133,6 +133,7 @@ struct RunCommand {
   bool flushes_log = false;  // before the job counts as done
   JobId shown_id;            // in a batch, not that of the attempt
   NamedFiles named;
+  std::string code_store;
   bool needs_master_port = false;
   std::optional<SnapshotOrder> snapshot;
   std::optional<ContainerOrder> container;
@@ -154,8 +155,8 @@ struct RunCommand {
                     self.awaits_leftovers, self.caller_pid, self.job_key, self.devices, self.call,
                     self.log_is_users, self.result_file, self.has_terminal, self.grant,
                     self.checkpoint_timeout, self.has_input, self.flushes_log, self.shown_id,
-                    self.named, self.needs_master_port, self.snapshot, self.container, self.meeting,
-                    self.mps, self.shares_watched_card);
+                    self.code_store, self.named, self.needs_master_port, self.snapshot,
+                    self.container, self.meeting, self.mps, self.shares_watched_card);
   }
 };
 

@@ -28,7 +28,6 @@ struct JobDescription {
   KernelSources kernels;   // the user's own
   bool has_code_recorded = false;
   std::int64_t submitted_at = 0;  // or when the dispatcher started, in microseconds since 1970
-  Predecessors predecessors = Predecessors::none;
 };
 
 // Orders

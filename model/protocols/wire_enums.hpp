@@ -19,7 +19,6 @@ template <> inline constexpr auto kLastValue<HostEntry::Kind> = HostEntry::Kind:
 template <> inline constexpr auto kLastValue<HostStatus::State> = HostStatus::State::unreachable;
 template <> inline constexpr auto kLastValue<Isolation> = Isolation::own_card;
 template <> inline constexpr auto kLastValue<JobState> = JobState::lost;
-template <> inline constexpr auto kLastValue<Predecessors> = Predecessors::live;
 template <> inline constexpr auto kLastValue<Reduction> = Reduction::max;
 template <> inline constexpr auto kLastValue<Role> = Role::reduce;
 template <> inline constexpr auto kLastValue<Select::Scope> = Select::Scope::earlier_failures;

@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterable, Iterator, Sized
 from typing import Any, ParamSpec, TypeVar, Unpack
 
 from gpuherd import _native
-from gpuherd._graph import Graph
 from gpuherd._map import Mapping
 from gpuherd._pool import FAILED_HERE, Answer, PoolClient, value_of
 from gpuherd._shipping import Shipper
@@ -96,7 +95,7 @@ class Executor(concurrent.futures.Executor):
     """
 
     __module__ = "gpuherd"
-    _watches_arguments = True
+    _trusts_libraries = False
 
     def __init__(
         self,
@@ -126,7 +125,7 @@ class Executor(concurrent.futures.Executor):
         # Dask and others read it under this name.
         self._max_workers = native.most_processes
         is_local = device_names(keys.get("hosts") or "local") == ["local"]
-        shipper = Shipper(initializer, arguments, Graph(watches_arguments=self._watches_arguments))
+        shipper = Shipper(initializer, arguments, trusts_libraries=self._trusts_libraries)
         self._pool = PoolClient(native, shipper, None if is_local else os.getcwd())
         weakref.finalize(self, self._pool.close).atexit = False  # type: ignore[misc]
 

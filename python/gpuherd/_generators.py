@@ -5,78 +5,100 @@ import itertools
 import os
 import pickle
 import sys
+import types
 import weakref
 from typing import Any
 
+from gpuherd._code import is_the_programs, seeds_a_generator
 from gpuherd._errors import Error
+from gpuherd._packing import place_of_global_generator
 
-# A generator's number, the state from which a copy has begun to draw, and which copy that is.
+# A generator's number, what its process had made of it before the first draw, and which copy it is.
 Draw = tuple[int, bytes, bytes]
 
-_KINDS = frozenset(
-    {
-        ("random", "Random"),
-        ("numpy.random.mtrand", "RandomState"),
-        ("numpy.random._generator", "Generator"),
-        ("torch._C", "Generator"),
-    }
-)
-# Each is looked at after every call. A program that has more gives each call its own.
-_MOST_WATCHED = 64
-_MOST_STATES = 1024
+# Whether it has a method that seeds it anew.
+_CAN_BE_SEEDED = {
+    ("random", "Random"): True,
+    ("numpy.random.mtrand", "RandomState"): True,
+    ("numpy.random._generator", "Generator"): False,
+    ("torch._C", "Generator"): True,
+}
+_FEWEST_PRUNED = 1024
 
 _numbers = itertools.count()
-_originals: "weakref.WeakValueDictionary[int, _Original]" = weakref.WeakValueDictionary()
-_copies: list["_Copy"] = []
+_by_number: "weakref.WeakValueDictionary[int, _Original]" = weakref.WeakValueDictionary()
+# In a process: those that have been unpickled since this was last emptied.
+new_copies: list["Copy"] = []
+
+
+def _kind_of(value: object) -> tuple[str, str]:
+    return type(value).__module__, type(value).__name__
 
 
 def is_generator(value: object) -> bool:
-    return (type(value).__module__, type(value).__name__) in _KINDS
+    return _kind_of(value) in _CAN_BE_SEEDED
 
 
-class _Holder:
-    """NumPy's generators take no weak references."""
+def _does_caller_seed() -> bool:
+    frame: types.FrameType | None = sys._getframe()
+    while frame:
+        if is_the_programs(frame.f_globals) and seeds_a_generator(frame.f_code, frame.f_globals):
+            return True
+        frame = frame.f_back
+    return False
 
+
+class _Original:
     def __init__(self, generator: Any) -> None:
         self.generator = generator
+        self.number = next(_numbers)
+        # The same numbers may then be meant.
+        self.may_be_seeded = _CAN_BE_SEEDED[_kind_of(generator)] and _does_caller_seed()
+        self.copies: dict[bytes, bytes] = {}  # that have drawn
+        _by_number[self.number] = self
 
     def is_in_use(self) -> bool:
+        # NumPy's generators take no weak references.
         return sys.getrefcount(self.generator) > 2
 
 
-class _Original(_Holder):
-    def __init__(self, generator: Any) -> None:
-        super().__init__(generator)
-        self.number = next(_numbers)
-        self.copies: dict[bytes, bytes] = {}  # by the states from which they have drawn
-        _originals[self.number] = self
-
-
-class Originals:
-    """In the caller: the generators that a pool has sent."""
+class _Originals:
+    """In the caller: the generators that any of its pools has sent."""
 
     def __init__(self) -> None:
         self._known: dict[int, _Original] = {}
-        self._most = _MOST_STATES
+        self._most = _FEWEST_PRUNED
 
-    def reduce(self, generator: Any) -> Any:
+    def number_of(self, generator: object) -> int:
         if id(generator) not in self._known:
             if len(self._known) > self._most:
-                self._known = {key: own for key, own in self._known.items() if own.is_in_use()}
-                self._most = max(_MOST_STATES, 2 * len(self._known))
+                self._known = {
+                    key: own for key, own in self._known.copy().items() if own.is_in_use()
+                }
+                self._most = max(_FEWEST_PRUNED, 2 * len(self._known))
             self._known[id(generator)] = _Original(generator)
-        make, arguments, *state = generator.__reduce__()
-        return make, arguments, (self._known[id(generator)].number, *state), None, None, _watch
+        return self._known[id(generator)].number
+
+
+_originals = _Originals()
+
+
+def reduce_generator(generator: Any) -> Any:
+    make, arguments, *state = generator.__reduce__()
+    if any(map(place_of_global_generator, arguments)):
+        return NotImplemented
+    return make, arguments, (_originals.number_of(generator), *state), None, None, _watch
 
 
 def unless_repeated(draws: list[Draw], value: object) -> object:
     """In the caller, as a result is unpickled."""
-    for number, state, copy in draws:
-        if (original := _originals.get(number)) is None:
-            continue
-        if len(original.copies) > _MOST_STATES:
-            del original.copies[next(iter(original.copies))]
-        if original.copies.setdefault(state, copy) != copy:
+    for number, start, copy in draws:
+        original = _by_number.get(number)
+        if (
+            original
+            and not original.may_be_seeded
+            and original.copies.setdefault(start, copy) != copy
+        ):
             raise Error(
                 "this call has drawn the same random numbers as another, since each had a copy of "
                 f"one {type(original.generator).__name__}; pass each call a generator of its own, "
@@ -85,38 +107,34 @@ def unless_repeated(draws: list[Draw], value: object) -> object:
     return value
 
 
-class _Copy(_Holder):
+class Copy:
     def __init__(self, generator: Any, number: int) -> None:
-        super().__init__(generator)
-        self.number = number
-        self.state = self._state_now()
-        self.draw: Draw | None = None
+        self._generator = generator
+        self._number = number
+        self._state = self._as_sent = self._state_now()
+        self._draw: Draw | None = None
 
     def _state_now(self) -> bytes:
-        if type(self.generator).__module__ == "torch._C":
-            return bytes(self.generator.get_state().tolist())
-        return pickle.dumps(self.generator)
+        if type(self._generator).__module__ == "torch._C":
+            return bytes(self._generator.get_state().tolist())
+        return pickle.dumps(self._generator)
 
-    def has_drawn(self, *, counts: bool) -> bool:
-        before, self.state = self.state, self._state_now()
-        if before == self.state or not counts:
-            return False
-        self.draw = self.draw or (self.number, hashlib.sha256(before).digest(), os.urandom(16))
-        return True
+    def pass_over_change(self) -> None:
+        self._state = self._state_now()
+
+    def take_draw(self, *, may_be_seeded: bool) -> Draw | None:
+        """None unless it has drawn since it was last looked at."""
+        before, self._state = self._state, self._state_now()
+        if before == self._state or (may_be_seeded and _CAN_BE_SEEDED[_kind_of(self._generator)]):
+            return None
+        if self._draw is None:
+            start = b"" if before == self._as_sent else hashlib.sha256(before).digest()
+            self._draw = self._number, start, os.urandom(16)
+        return self._draw
 
 
 def _watch(generator: Any, sent: tuple[Any, ...]) -> None:
     number, *state = sent
     if state and state[0] is not None:
         generator.__setstate__(state[0])
-    if len(_copies) < _MOST_WATCHED:
-        _copies.append(_Copy(generator, number))
-
-
-def take_draws(*, counts: bool) -> list[Draw]:
-    """In a process: those since this was last asked. A change that is no draw does not count."""
-    if not _copies:
-        return []
-    draws = [copy.draw for copy in _copies if copy.has_drawn(counts=counts) and copy.draw]
-    _copies[:] = filter(_Copy.is_in_use, _copies)
-    return draws
+    new_copies.append(Copy(generator, number))

@@ -19,7 +19,7 @@ from typing import Any, NamedTuple
 from gpuherd import _definitions, _native, _receiving
 from gpuherd._code import is_at_assigned_place, is_found_by_name, is_replaced
 from gpuherd._definitions import CachedFunction, Reference
-from gpuherd._generators import Originals, is_generator
+from gpuherd._generators import is_generator, reduce_generator
 from gpuherd._packing import ATOMS, PROTOCOL, Address, Packed, Packer, is_same, object_at, size_of
 from gpuherd._views import Views
 
@@ -88,9 +88,7 @@ class _Recent:
 class Graph:
     """A pool's roots. One lives while a variable has it, or while it is among the recent ones."""
 
-    def __init__(self, *, watches_arguments: bool) -> None:
-        self.generators = Originals()
-        self.watches_arguments = watches_arguments  # for generators
+    def __init__(self) -> None:
         self.places: dict[int, tuple[weakref.ref[Root], int]] = {}
         self._most_places = 1 << 12
         self._recent = _Recent(_MOST_RECENT)
@@ -336,7 +334,7 @@ class GraphPacker(Packer):
 
     def reducer_override(self, value: Any) -> Any:
         kind = type(value)
-        if (kind is types.FunctionType or isinstance(value, type)) and is_replaced(value):
+        if isinstance(value, type) and is_replaced(value):
             return _receiving.original, (value.__module__, value.__qualname__)
         if _definitions.is_dispatcher(value) and not is_found_by_name(value):
             return _definitions.reduce_dispatcher(value)
@@ -371,12 +369,9 @@ class GraphPacker(Packer):
         elif kind is object:
             _receiving.sentinels[id(value)] = value
             return _receiving.sentinel, (id(value),)
-        elif is_generator(value):
-            return self._reduce_generator(value)
-        return super().reducer_override(value)
-
-    def _reduce_generator(self, value: object) -> Any:
-        graph = self._snapshot.graph
-        as_global = super().reducer_override(value)
-        is_watched = as_global is NotImplemented and (self._root or graph.watches_arguments)
-        return graph.generators.reduce(value) if is_watched else as_global
+        reduced = super().reducer_override(value)
+        return (
+            reduce_generator(value)
+            if reduced is NotImplemented and is_generator(value)
+            else reduced
+        )

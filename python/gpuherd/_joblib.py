@@ -34,7 +34,7 @@ def _run(tasks: Callable[[], object]) -> object:
 
 class _LimitedExecutor(Executor):
     # scikit-learn passes one generator to several tasks on purpose.
-    _watches_arguments = False
+    _trusts_libraries = True
 
     def __init__(self, limits: dict[str, str], **options: Any) -> None:
         self._limits = limits

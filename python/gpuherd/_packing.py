@@ -161,10 +161,14 @@ class Packer(cloudpickle.Pickler):  # type: ignore[misc]
         # Each look at it makes more of it.
         if kind.__module__ == "unittest.mock" and "Mock" in kind.__name__:
             raise pickle.PicklingError(f"a {kind.__name__} cannot be pickled")
-        place = _GLOBAL_GENERATORS.get(kind.__name__)
-        if place and place[0] in sys.modules and object_at(*place) is value:
+        if kind.__name__ in _GLOBAL_GENERATORS and (place := place_of_global_generator(value)):
             return object_at, place
         return super().reducer_override(value)
+
+
+def place_of_global_generator(value: object) -> tuple[str, str] | None:
+    place = _GLOBAL_GENERATORS.get(type(value).__name__)
+    return place if place and place[0] in sys.modules and object_at(*place) is value else None
 
 
 def object_at(module: str, path: str) -> object:

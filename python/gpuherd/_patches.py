@@ -5,6 +5,7 @@ import contextlib
 import dis
 import functools
 import itertools
+import pathlib
 import sys
 import types
 import warnings
@@ -12,7 +13,7 @@ from collections.abc import Iterable, Iterator
 from importlib.machinery import SourceFileLoader
 from typing import Any, NamedTuple
 
-from gpuherd._code import Namespace, importable_module, is_found_by_name, is_own
+from gpuherd._code import Namespace, importable_module, is_found_by_name, is_own, is_the_programs
 from gpuherd._packing import ATOMS
 
 # A global and its attributes, or a dot with the name of a module and its attributes.
@@ -47,7 +48,9 @@ def _local_imports(steps: list[dis.Instruction]) -> dict[str, _Path]:
     for before, step in itertools.pairwise(steps):
         if before.opname == "IMPORT_NAME":
             module = before.argval
-        if step.opname.startswith("STORE_FAST") and before.opname.startswith("IMPORT_"):
+        if step.opname.startswith(("STORE_FAST", "STORE_DEREF")) and before.opname.startswith(
+            "IMPORT_"
+        ):
             name = step.argval if isinstance(step.argval, str) else step.argval[0]
             first, *rest = module.split(".")
             is_aliased = rest[-1:] == [before.argval]
@@ -67,7 +70,7 @@ def _operands_of(code: types.CodeType) -> list[_Operand]:
         is_open = last.path and not last.is_assigned
         if step.opname in ("LOAD_NAME", "LOAD_GLOBAL"):
             found.append(_Operand((name,)))
-        elif "LOAD_FAST" in step.opname:
+        elif "LOAD_FAST" in step.opname or step.opname == "LOAD_DEREF":
             name = name if isinstance(name, str) else name[-1]
             found.append(_Operand(imported.get(name, (f"<{name}>",))))
         elif is_open and step.opname in ("LOAD_ATTR", "LOAD_METHOD", "STORE_ATTR"):
@@ -135,8 +138,7 @@ def _names_that_may_be_set(holder: object) -> list[str]:
     def may_be_set(value: Any) -> bool:
         if type(value) is not types.FunctionType:
             return type(value) in ATOMS or type(value) in (tuple, list)
-        module = importable_module(value.__globals__)
-        return module is None or is_own(module)
+        return is_the_programs(value.__globals__)
 
     return [name for name, value in vars(holder).items() if name[0] != "_" and may_be_set(value)]
 
@@ -173,18 +175,32 @@ class Assignments:
     def _note(self, code: types.CodeType) -> None:
         self._paths.update(dict.fromkeys(_paths_in(code)))
 
+    def _note_cell(self, text: str) -> None:
+        with (
+            contextlib.suppress(SyntaxError, ValueError, OSError),
+            warnings.catch_warnings(action="ignore"),
+        ):
+            code = compile(text, "", "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)
+            self._note(code)
+            # As for `%%time` and `%run`.
+            is_magic = not {"run_cell_magic", "run_line_magic"}.isdisjoint(code.co_names)
+            for own in code.co_consts if is_magic else ():
+                if isinstance(own, str):
+                    self._note_cell(pathlib.Path(own).read_text() if own.endswith(".py") else own)
+
     def _note_cells(self) -> None:
         # IPython keeps a notebook's cells there.
         cells = self._script.get("_ih", ())
         while self._cells < len(cells):
-            with contextlib.suppress(SyntaxError), warnings.catch_warnings(action="ignore"):
-                self._note(compile(cells[self._cells], "", "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT))
+            self._note_cell(cells[self._cells])
             self._cells += 1
 
     def _note_modules(self) -> None:
         self._modules = len(sys.modules)
         self._of_modules = []
         for module in filter(is_own, list(sys.modules.values())):
+            if type(module) is not types.ModuleType:
+                continue  # It is lazy, and has not run.
             paths = _paths_in_module(module.__name__, module.__file__, id(module.__spec__))
             self._of_modules += filter(Place.is_installed, _places_at(paths, vars(module)))
 

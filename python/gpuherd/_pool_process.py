@@ -9,7 +9,7 @@ import types
 from gpuherd import _native, _warm
 from gpuherd._definitions import Reference
 from gpuherd._exceptions import pack_exception
-from gpuherd._generators import take_draws, unless_repeated
+from gpuherd._generators import unless_repeated
 from gpuherd._packing import ATOMS, Packed, pack_atoms, unpack
 from gpuherd._receiving import Receiver, pack_result
 
@@ -38,7 +38,7 @@ class _PoolCalls:
             else:
                 value = function(*arguments[0], **arguments[1])
         finally:
-            draws = take_draws(counts=self._receiver.only_draws)
+            draws = self._receiver.take_draws()
         if draws:
             value = Reference(unless_repeated, draws, value)
         return pack_atoms(value) if type(value) in ATOMS else pack_result(value)

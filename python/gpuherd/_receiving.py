@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, cast
 from gpuherd import _native
 from gpuherd._code import is_found_by_name, is_own
 from gpuherd._definitions import cannot_be_sent, variables_of
-from gpuherd._generators import take_draws
+from gpuherd._generators import Copy, Draw, new_copies
 from gpuherd._logging import repeating_imports
 from gpuherd._packing import Address, Packed, Packer, pack_alone, unpack
 from gpuherd._settings import ProcessSettings, Settings
@@ -39,6 +39,7 @@ class _Routine(NamedTuple):
     changeable: list[int]
     constants: list[int]
     seeds: bool  # whether its code seeds a generator
+    watches_generators: bool
 
 
 # Which is quicker to pickle.
@@ -54,6 +55,7 @@ Routine = tuple[
     list[int],
     list[int],
     bool,
+    bool,
 ]
 
 # In the caller: the classes that it has sent, by their constants.
@@ -66,11 +68,14 @@ sentinels: dict[int, object] = {}
 _imported: dict[tuple[int, str], tuple[object, object]] = {}
 
 _ABSENT = object()
+# Each is looked at after every call. A program that has more gives each call its own.
+_MOST_WATCHED = 16
 
 
 class _Root(NamedTuple):
     packed: Packed
     parts: tuple[Any, ...]
+    generators: list[Copy]
 
 
 class _Unsent:
@@ -101,7 +106,8 @@ class Receiver:
         self._initializers: dict[int, tuple[object, set[str]]] = {}
         self._first_in_initializer: set[int] = set()
         self.unsent: dict[str, str] = {}
-        self.only_draws = False  # whether any change to a generator is a call's draw
+        self._watched: _Routine | None = None
+        self._generators: list[Copy] | None = None  # of its constants
 
     def forget(self, constants: list[int]) -> None:
         for forgotten in constants:
@@ -116,21 +122,40 @@ class Receiver:
         root = self._roots.get(constant) or self._start_roots.get(constant)
         if root is None:
             packed = self._source.constant(constant)
-            root = self._roots[constant] = _Root(packed, self._unpack(packed)[1])
+            others = len(new_copies)
+            parts = self._unpack(packed)[1]
+            root = self._roots[constant] = _Root(packed, parts, new_copies[others:])
+            del new_copies[others:]
+            self._generators = None
         return root.parts[at]
+
+    def take_draws(self) -> list[Draw]:
+        """Those of the call that has just run."""
+        if self._watched and self._generators is None:
+            roots = [*map(self._roots.get, self._watched.constants), *self._start_roots.values()]
+            found = (copy for root in roots if root for copy in root.generators)
+            self._generators = list(dict.fromkeys(found))[:_MOST_WATCHED]
+        if not (new_copies or self._generators):
+            return []
+        copies = [*new_copies, *(self._generators or ())]
+        new_copies.clear()
+        if not self._watched:
+            return []
+        seeds = self._watched.seeds
+        return [draw for copy in copies if (draw := copy.take_draw(may_be_seeded=seeds))]
 
     def function_of(self, constant: int) -> Callable[..., object]:
         if constant != self._current:
             self._current = 0
             routine = self._routine(constant)
-            self.only_draws = False
+            self._watched = self._generators = None
             if routine.start == 0:
                 return lambda: self._initialize(constant, routine)
             if routine.start != self._start:
                 self._renew_start(routine.start)
             self._prepare(routine)
             self._current = constant
-            self.only_draws = not routine.seeds
+            self._watched = routine if routine.watches_generators else None
         return self._kept_function or self._load_function()
 
     def _routine(self, constant: int) -> _Routine:
@@ -258,7 +283,9 @@ class Receiver:
         set_state(None)
         modules = set(sys.modules)
         set_state(initializer())
-        take_draws(counts=False)
+        for root in self._roots.values():
+            for copy in root.generators:
+                copy.pass_over_change()
         imported = (sys.modules.get(name) for name in sys.modules.keys() - modules)
         self._first_in_initializer.update(map(id, filter(is_own, imported)))
         for holder, found in zip(holders, before, strict=True):

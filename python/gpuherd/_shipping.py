@@ -32,10 +32,15 @@ class Shipper:
     """What a pool's shipments have in common."""
 
     def __init__(
-        self, initializer: Callable[..., object] | None, initargs: tuple[Any, ...], graph: Graph
+        self,
+        initializer: Callable[..., object] | None,
+        initargs: tuple[Any, ...],
+        *,
+        trusts_libraries: bool,
     ) -> None:
         self.lock = threading.RLock()
-        self.graph = graph
+        self.graph = Graph()
+        self.trusts_libraries = trusts_libraries  # to share a generator only where that is right
         self.settings = CallersSettings()
         self.assignments = Assignments()
         self._initializer = (
@@ -216,5 +221,6 @@ class Shipment:
             [version.constant.id for version in versions if version.stamp is None],
             [need.id for need in needs],
             variables.seeds,
+            variables.has_own_code or not self._shipper.trusts_libraries,
         )
         return self._shipper.constant(("routine", self._label), pack_atoms(routine), needs)

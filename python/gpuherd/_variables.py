@@ -16,8 +16,10 @@ from gpuherd._code import (
     imported_by,
     is_found_by_name,
     is_own,
+    is_the_programs,
     may_be_patch,
     names_in,
+    seeds_a_generator,
 )
 from gpuherd._definitions import Reference
 from gpuherd._graph import Root, Snapshot
@@ -54,8 +56,7 @@ def _is_defined_at(value: Any, module: str, name: str) -> bool:
 
 
 def _may_be_decorated_original(value: Any) -> bool:
-    module = importable_module(getattr(value, "__globals__", {}))
-    return may_be_patch(value) and module is not None and not is_own(module)
+    return may_be_patch(value) and not is_the_programs(getattr(value, "__globals__", {}))
 
 
 class _Imported:
@@ -99,6 +100,7 @@ class Variables:
         self.restored: list[tuple[int, str]] = []  # to what their imports have made
         self.reloads: list[tuple[int, str]] = []
         self.seeds = False
+        self.has_own_code = False
         self._patches: list[Binding] = []
         assigned_places.update((place.module, place.qualified) for place in self._assigned)
 
@@ -122,14 +124,13 @@ class Variables:
         return {
             (place.module, place.qualified)
             for item in self._followed.values()
-            if type(item) is types.FunctionType
-            and (not (module := importable_module(item.__globals__)) or is_own(module))
+            if type(item) is types.FunctionType and is_the_programs(item.__globals__)
             for place in places_assigned_by(item)
         }
 
     def bind_patches(self, left_out: set[tuple[str, str]]) -> None:
         """Whatever the code names, since a library itself may read them."""
-        others = self._code, self._data, self.holders
+        code, data, holders = self._code, self._data, self.holders
         self._code, self._data, self.holders = [], [], {}
         places = {(place.module, place.qualified): place for place in self._assigned}
         for key, place in places.items():
@@ -139,7 +140,7 @@ class Variables:
                 self._bind_patch(place)
         # They come last, or an import might run one before its globals are there.
         self._patches = self._code + self._data
-        self._code, self._data, self.holders = others[0], others[1], self.holders | others[2]
+        self._code, self._data, self.holders = code, data, self.holders | holders
 
     def _holder_of(self, place: Place) -> Root:
         holder = Reference(about_to_patch, place.holder, place.name)
@@ -155,6 +156,9 @@ class Variables:
         if is_original and key not in self._snapshot.graph.lasting:
             return
         holder = self._holder_of(place)
+        # It crashes if it is imported once the class is another.
+        if place.module == "datetime" and "pandas" in sys.modules:
+            self._holder("pandas", sys.modules["pandas"])
         if not is_original and self._bind_if_possible(holder, name, value):
             return
         if is_original or _may_be_decorated_original(value):
@@ -199,7 +203,8 @@ class Variables:
             return
         names = names_in(function.__code__)
         self._mentioned |= names.mentioned
-        self.seeds |= names.seeds
+        self.seeds |= seeds_a_generator(function.__code__, space)
+        self.has_own_code = True
         if names.imports:
             self._snapshot.code += imported_by(names, space)
         if module is None:

@@ -6,7 +6,9 @@ import atexit
 import os
 import sys
 import threading
-import time
+
+# A patch of the caller's may replace these in their module.
+from time import monotonic, process_time, sleep
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -66,7 +68,7 @@ def serve(calls: Calls[Call, Value]) -> None:
     cuda = _CudaWatch()
     is_ready = False
     while (call := calls.take()) is not None:
-        began = time.monotonic()
+        began = monotonic()
         try:
             outcome, value = RETURNED, calls.run(call)
         except BaseException as error:
@@ -75,7 +77,7 @@ def serve(calls: Calls[Call, Value]) -> None:
         if os.getpid() != pid:
             flush_streams()
             os._exit(0 if outcome == RETURNED else 1)
-        if fault := cuda.fault_after(time.monotonic() - began if is_ready else float("inf")):
+        if fault := cuda.fault_after(monotonic() - began if is_ready else float("inf")):
             if outcome == RETURNED:
                 value = calls.report(RuntimeError(fault))
             outcome = BROKEN
@@ -93,9 +95,9 @@ def serve(calls: Calls[Call, Value]) -> None:
 def _exit_once_idle() -> None:
     """Python would wait for ever for an idle thread that a call has left, and keep the card."""
     before = -1.0
-    while time.process_time() - before > _SECONDS_OF_IDLING * _LEAST_SHARE_OF_A_CORE:
-        before = time.process_time()
-        time.sleep(_SECONDS_OF_IDLING)
+    while process_time() - before > _SECONDS_OF_IDLING * _LEAST_SHARE_OF_A_CORE:
+        before = process_time()
+        sleep(_SECONDS_OF_IDLING)
     # Without such a thread, the exit handlers are running already.
     if any(
         not thread.daemon and thread is not threading.main_thread()

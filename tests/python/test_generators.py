@@ -56,3 +56,44 @@ def test_a_generator_may_be_seeded_by_each_call_or_process_and_drawn_from_by_ini
     with gpuherd.Executor(1, max_tasks_per_child=1, initializer=lambda: rng.random()) as fresh:
         assert len(set(fresh.map(lambda _: gpuherd.state(), range(2)))) == 1
     """)
+
+
+@pytest.mark.parametrize(
+    "again",
+    [
+        "gpuherd.Executor(1).submit(draw).result()",
+        "rng.random(), call(draw)",
+        "with joblib.parallel_config('gpuherd'): joblib.Parallel(1)([joblib.delayed(use)(rng)])",
+    ],
+    ids=["new-pool", "after-the-caller", "joblib"],
+)
+def test_it_raises_however_the_second_copy_comes_about(check, again):
+    check(f"""
+    import joblib
+    rng, draw, use = np.random.default_rng(1), lambda: rng.random(), lambda own: own.random()
+    call(draw)
+    try:
+        {again}
+        assert False
+    except gpuherd.Error as error:
+        assert "same random numbers" in str(error)
+    """)
+
+
+def test_the_caller_may_seed_one_anew_and_so_may_a_call_that_has_imported_it(herd, check):
+    herd.write("util.py", "import random\nrng = random.Random(1)")
+    check("""
+    from util import rng
+    def seeded(seed):
+        rng.seed(seed)
+        return rng.random()
+    with gpuherd.Executor(1, max_tasks_per_child=1) as fresh:
+        assert list(fresh.map(seeded, [1, 2])) == list(map(seeded, [1, 2]))
+    """)
+    check("""
+    state, found = np.random.RandomState(), set()
+    for _ in range(2):
+        state.seed(42)
+        found.add(call(lambda own: own.random(), state))
+    assert len(found) == 1
+    """)

@@ -150,7 +150,7 @@ def test_a_patch_travels_from_a_notebooks_earlier_cell(herd):
         "%time pass\\nstring.digits = 'early'",
         "pool, look = gpuherd.Executor(1), lambda: (string.digits, string.hexdigits)",
         "assert pool.submit(look).result() == look()",
-        "string.hexdigits = 'late'",
+        "%%time\\nstring.hexdigits = 'late'",
         "assert pool.submit(look).result() == ('early', 'late')",
     ):
         shell.run_cell(cell, store_history=True).raise_error()
@@ -188,7 +188,8 @@ def test_a_patch_waits_for_the_imports_and_leaves_the_initializers_own(herd, che
         "for name in ['sqrt']: setattr(math, name, lambda x: -sqrt(x))",
         "mock.patch('string.digits', 'x').start()\n"
         "mock.patch.object(math, 'sqrt', lambda x: -sqrt(x)).start()",
-        "def apply():\n import string as s, math; s.digits = 'x'; math.sqrt = lambda x: -sqrt(x)\n"
+        "def apply():\n import string as s, math; s.digits = 'x'\n"
+        " math.sqrt = lambda x: s and -sqrt(x)\n"
         "apply()",
     ],
     ids=["setattr", "any-name", "mock", "local-import"],
@@ -237,4 +238,22 @@ def test_a_patch_is_made_once_and_the_initializer_finds_the_others(check):
     with gpuherd.Executor(1, initializer=patch) as own:
         look = lambda: (textwrap.fill("a"), gpuherd.state(), print())
         assert own.submit(look).result() == ("a!", 7, None)
+    """)
+
+
+def test_patches_that_a_call_does_not_depend_on_leave_it_alone(herd, check):
+    herd.write("optional.py", "import not_installed")
+    check("""
+    import datetime, importlib.util, sys, pandas
+    from unittest import mock
+    from tqdm import tqdm
+    spec = importlib.util.find_spec("optional")
+    spec.loader = importlib.util.LazyLoader(spec.loader)
+    sys.modules["optional"] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(sys.modules["optional"])
+    tqdm.__init__ = functools.partialmethod(tqdm.__init__, disable=True)
+    class Frozen(datetime.datetime): ...
+    with mock.patch("time.process_time"), mock.patch("datetime.datetime", Frozen):
+        add = lambda own: (sum(tqdm(own)), tqdm().disable)
+        assert call(add, pandas.Series([1, 2])) == (3, True)
     """)

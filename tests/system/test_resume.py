@@ -378,9 +378,33 @@ def test_it_is_refused_if_a_file_changed_after_its_job_had_read_it(herd, name, i
     assert not herd.jobs("run", "--resume", *words)
 
 
+@pytest.mark.parametrize("command", ["cat $1/a.txt", "cat data/$2.txt", "cat $3"])
+def test_it_is_refused_if_a_file_of_a_folder_changed_after_its_job_had_read_it(herd, command):
+    (herd / "data").mkdir()
+    herd.write("data/a.txt", "1")
+    herd.write("go.sh", f"{command}; {gate('a')}")
+    given = ["data" if "$1" in command else "x", "a", "data/*.txt" if "$3" in command else "x"]
+    herd.call("submit", "--", "sh", "go.sh", *given)
+    herd.await_start("a")
+    herd.write("data/a.txt", "2")
+    herd.open_gate("a")
+    herd.wait(1)
+    words = ["run", "--resume", "--", "sh", "go.sh", *given]
+    assert "changed while" in herd.call(*words, code=2).stderr
+    assert not herd.jobs(*words[:2], "--assume-old", "data", *words[2:])
+
+
+def test_a_file_that_only_begins_like_utf_16_is_no_manifest(herd):
+    (herd / "blob").write_bytes(b"\xff\xfeabc")
+    assert [len(herd.jobs("run", "--resume", "--", "wc", "blob")) for _ in range(2)] == [1, 0]
+
+
 def test_a_checkpoint_and_what_all_jobs_rewrite_refuse_nothing(herd):
-    herd.write("go.sh", 'old=$(cat last.pt); echo "$old+" > last.pt; test -n "$old"')
+    herd.write("go.sh", 'old=$(cat last.txt); echo "$old+" > last.txt; test -n "$old"')
     words = ["run", "--resume", "--retries", 1, "--", "sh", "go.sh"]
+    assert [len(herd.jobs(*words)) for _ in range(2)] == [1, 0]
+    herd.write("last.pt", "tried by hand")
+    words = ["run", "--resume", "--", "sed", "-i", "s/hand/job/", "last.pt"]
     assert [len(herd.jobs(*words)) for _ in range(2)] == [1, 0]
     for name in "ab":
         herd.write(name, f"x{name}")

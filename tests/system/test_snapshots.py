@@ -262,19 +262,24 @@ def test_a_job_finds_what_those_before_it_have_written_although_it_looks_like_co
     assert project.read("seen") == "new\nmade\n"
 
 
-@pytest.mark.parametrize("is_frozen", [False, True])
-def test_after_a_job_without_a_snapshot_only_sources_and_settings_stay_frozen(project, is_frozen):
-    project.commit(splits_csv="old\n", go_sh="cat splits.csv config.yaml > seen")
+def test_it_finds_what_a_job_without_a_snapshot_has_overwritten_and_no_edit(project, herd):
+    files = "best.yaml", "out/splits.csv", "prompt.txt", "other.txt"
+    for name in files:
+        project.write(name, "old\n")
+    prepare = f"cat prompt.txt; echo new | tee best.yaml > $1/splits.csv; {outside_gate(herd)}"
+    project.commit(prepare_sh=prepare)
     jobs = [
-        {"name": "prepare", "command": "true", "snapshot": is_frozen},
-        {"command": "sh go.sh", "after": "prepare", "snapshot": True},
+        {"name": "prepare", "command": "sh prepare.sh out"},
+        {"name": "between", "command": "true", "after": "prepare", "snapshot": True},
+        {"command": f"cat {' '.join(files)} > seen", "after": "between", "snapshot": True},
     ]
-    project.call("submit", "--held", "-", input=json.dumps(jobs))
-    for name in ("splits.csv", "config.yaml", "go.sh"):
-        project.write(name, "new\n")
-    project.call("release", "1-2")
-    project.call("wait", "1-2")
-    assert project.read("seen") == f"{'old' if is_frozen else 'new'}\nlr: 1\n"
+    project.call("submit", "-", input=json.dumps(jobs))
+    herd.await_start("a")
+    for name in files[2:]:
+        project.write(name, "edited\n")
+    herd.open_gate("a")
+    project.call("wait", "1-3")
+    assert project.read("seen").split() == ["new", "new", "old", "old"]
 
 
 def test_runs_that_took_the_same_new_folder_are_kept_apart(project, herd):

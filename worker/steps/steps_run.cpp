@@ -117,7 +117,8 @@ void StepsRun::run_call(std::size_t step, const KernelCall& call, Times* times) 
   share_results(step, call);
 }
 
-// A kernel that knows the repeat may reach further each time, as a scan does.
+// A kernel that knows the repeat may reach further each time, as a scan does. Any other may begin
+// to read further once its data has spread to the cuts.
 bool StepsRun::is_due_for_probing(const KernelCall& call, Interval rows) const {
   const bool is_verified = job_.order.launch.verify && kernels_ == &StepsJob::Kernels::used;
   if (!call.geometry.is_split() || rows.empty() || (rows.size() == call.rows() && !is_verified))
@@ -125,8 +126,8 @@ bool StepsRun::is_due_for_probing(const KernelCall& call, Interval rows) const {
   constexpr std::uint64_t kFirstRepeats = 32;
   const std::uint64_t repeat = summary_.repeats;
   const bool may_change = is_verified || std::ranges::any_of(call.arguments, is_step_number);
-  return repeat == 0 || (may_change && (repeat < kFirstRepeats || std::has_single_bit(repeat) ||
-                                        repeat + 1 == job_.list().repeat));
+  if (repeat + 1 == job_.list().repeat) return may_change || repeat >= kFirstRepeats;
+  return repeat < kFirstRepeats ? repeat == 0 || may_change : std::has_single_bit(repeat);
 }
 
 void StepsRun::look_at_reductions(const KernelCall& call) {

@@ -4,6 +4,7 @@
 
 #include "gpuherd/agent/process/keeper/command.hpp"
 #include "gpuherd/agent/process/keeper/container.hpp"
+#include "gpuherd/code/written_code.hpp"
 #include "gpuherd/common/fail.hpp"
 #include "gpuherd/common/posix/file.hpp"
 #include "gpuherd/common/posix/helper_programs.hpp"
@@ -74,8 +75,9 @@ void Stage::set_up(RunCommand& command) try {
   }
   named_ = std::move(command.named);
   at_start_ = stamps_.at_start(named_);
-  for (const auto& [number, path] : InputStamps::files_in_doubt(named_, at_start_))
-    first_reads_.watch(number, path);
+  for (const auto& [number, path] : InputStamps::paths_there(named_, at_start_))
+    watch_.watch(number, path);
+  code_store_ = command.code_store;
 } catch (const StartFailure&) {
   throw;
 } catch (const Error& error) {
@@ -121,10 +123,7 @@ void Stage::enter_copy(RunCommand& command) {
 
 void Stage::begin_in_copy(RunCommand& command) {
   const SnapshotOrder& order = *command.snapshot;
-  // A host with a way back does not see the project.
-  copy_->begin(command.shown_id.value, order.way_back
-                                           ? std::min(order.predecessors, Predecessors::frozen)
-                                           : order.predecessors);
+  copy_->begin(command.shown_id.value, order.follows_others);
   if (order.way_back) stand_ins_.emplace(copy_->manifest(), *order.way_back);
   if (command.call) command.call->kwargs = copy_->with_own_paths(command.call->kwargs);
   for (std::string& path : command.named.paths) {
@@ -144,8 +143,16 @@ bool Stage::needs_process_to_end(pid_t process) const try {
   return true;
 }
 
+void Stage::note_changes() {
+  for (const FileWatch::Change& change : watch_.take_changes()) {
+    if (change.was_read && may_be_edited(change.path))
+      at_start_[change.number].may_be_edited = true;
+    if (!change.was_read && !copy_) note_overwritten(code_store_, change.path);
+  }
+}
+
 void Stage::take_down(CommandEnded& outcome) {
-  for (const std::size_t number : first_reads_.take()) at_start_[number].was_read = true;
+  note_changes();
   if (copy_) {
     hand_back_outputs(outcome);
   } else {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "gpuherd/agent/process/keeper/first_reads.hpp"
+#include "gpuherd/agent/process/keeper/file_watch.hpp"
 #include "gpuherd/agent/process/keeper/port.hpp"
 #include "gpuherd/code/frozen_copy.hpp"
 #include "gpuherd/model/protocols/keeper_protocol.hpp"
@@ -22,6 +22,7 @@ class Stage {
   void give_ports(RunCommand& command);
   void enter_copy(RunCommand& command);
   void begin_in_copy(RunCommand& command);
+  void note_changes();
   void stamp(CommandEnded& outcome);
   void fill_outbox(CommandEnded& outcome);
   void hand_back_outputs(CommandEnded& outcome);
@@ -33,7 +34,8 @@ class Stage {
   InputStamps stamps_;
   NamedFiles named_;
   InputStamps::Stamps at_start_;
-  FirstReads first_reads_;
+  FileWatch watch_;
+  std::string code_store_;
 };
 
 }  // namespace gpuherd

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <map>
+#include <set>
+#include <string>
+
+#include "gpuherd/common/shell/shell_text.hpp"
+
+namespace gpuherd {
+
+// The variables that the lines of jobs set beside their work. A script would keep them for its
+// later lines, and jobs do not.
+class LostVariables {
+ public:
+  // Both throw for a line that would use one of them in a script.
+  void add_job(const ShellText& line, std::size_t number);
+  void add_setting(const ShellText& line);
+
+ private:
+  // Returns the names that the line sets, and whether it exports them itself.
+  [[nodiscard]] std::map<std::string, bool> check(const ShellText& line) const;
+
+  std::map<std::string, std::size_t> lost_;  // with the lines that have set them
+  std::set<std::string> exported_;           // by any line
+  std::set<std::string> exported_for_all_;   // by a line that is no job
+};
+
+}  // namespace gpuherd
