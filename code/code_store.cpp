@@ -6,6 +6,7 @@
 #include <filesystem>
 
 #include "gpuherd/code/git.hpp"
+#include "gpuherd/code/written_code.hpp"
 #include "gpuherd/common/fail.hpp"
 #include "gpuherd/common/posix/file.hpp"
 #include "gpuherd/common/text/strings.hpp"
@@ -138,6 +139,7 @@ void CodeStore::prune(const std::vector<std::string>& ids) const {
     std::filesystem::remove_all(path_, absent);
     return;
   }
+  forget_removed_files(path_);
   // They name objects that are about to go.
   for (const std::string& index : list_folder(path_ + "/indexes"))
     unlink(path_under(path_ + "/indexes", index).c_str());

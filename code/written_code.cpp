@@ -15,6 +15,11 @@ namespace {
 
 constexpr const char* kOverwritten = "overwritten";
 
+std::string path_in(const std::string& link) {
+  const std::string entry = read_link(link);
+  return entry.substr(std::min(entry.find('/'), entry.size()));
+}
+
 }  // namespace
 
 // Each is a link, whose target is the file's version and then its path.
@@ -33,11 +38,17 @@ bool WrittenCode::was_noted(const std::string& path) const {
   return !read_link(path_under(folder_, digest(path))).empty();
 }
 
+void WrittenCode::prune() const {
+  for (const std::string& name : list_folder(folder_)) {
+    const std::string link = path_under(folder_, name);
+    if (!file_exists(path_in(link))) unlink(link.c_str());
+  }
+}
+
 std::vector<std::string> WrittenCode::within(const std::string& root) const {
   std::vector<std::string> paths;
   for (const std::string& name : list_folder(folder_)) {
-    const std::string entry = read_link(path_under(folder_, name));
-    std::string path = entry.substr(std::min(entry.find('/'), entry.size()));
+    std::string path = path_in(path_under(folder_, name));
     if (path.starts_with(root + "/") && has(path)) paths.push_back(std::move(path));
   }
   return paths;
@@ -53,6 +64,10 @@ void note_overwritten(const std::string& store, const std::string& path) {
   } catch (const Error&) {
     return;  // A full disk must not fail a job that has done its work.
   }
+}
+
+void forget_removed_files(const std::string& store) {
+  WrittenCode(store, kOverwritten).prune();
 }
 
 bool is_overwritten(const std::string& store, const std::string& path) {

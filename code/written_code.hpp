@@ -16,14 +16,17 @@ class WrittenCode {
   [[nodiscard]] bool has(const std::string& path) const;
   // Also true if it has changed since.
   [[nodiscard]] bool was_noted(const std::string& path) const;
+  // Forgets the files that have gone.
+  void prune() const;
   [[nodiscard]] std::vector<std::string> within(const std::string& root) const;
 
  private:
   std::string folder_;
 };
 
-// A job without a snapshot has written over that file without reading it, so it is an output.
+// A job without a snapshot has written over that file.
 void note_overwritten(const std::string& store, const std::string& path);
+void forget_removed_files(const std::string& store);
 // False again once the file has changed.
 bool is_overwritten(const std::string& store, const std::string& path);
 

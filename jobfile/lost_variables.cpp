@@ -15,9 +15,8 @@ using Command = ShellText::Command;
 // Stands for all that a sourced script or an activated environment exports.
 constexpr const char* kEnvironment = "environment";
 
-// Empty unless that word is `NAME=value`, also at the start of a subshell.
-std::string name_assigned_by(std::string word) {
-  if (word.starts_with('(')) word.erase(0, 1);
+// Empty unless that word is `NAME=value`.
+std::string name_assigned_by(const std::string& word) {
   return is_assignment(word) ? word.substr(0, word.find_first_of("+=")) : "";
 }
 
@@ -25,11 +24,16 @@ bool has_assignment(const Command& command, const std::string& name) {
   return std::ranges::count(command.words, name, name_assigned_by) > 0;
 }
 
+// In `PATH=$PATH:bin`, each line means the value that all have begun with. In `i=$((i+1))` none
+// does.
 bool expands(const Command& command, const std::string& name) {
-  const std::string text = join(command.words, " ");
-  return text.find(name) != std::string::npos && name != kEnvironment &&
-         std::regex_search(
-             text, std::regex(fmt::format(R"((\$\{{?|\(\([^)]{{0,80}}\b){0}\b|^{0}\+=)", name)));
+  std::string text;
+  for (const std::string& word : command.words) text += word.starts_with('\'') ? "" : word + " ";
+  if (name == kEnvironment || text.find(name) == std::string::npos) return false;
+  const std::string counts = fmt::format(R"(\(\([^)]{{0,80}}\b{0}\b|^{0}\+=)", name);
+  const std::string plainly =
+      has_assignment(command, name) ? "" : fmt::format(R"(|\$\{{?{}\b)", name);
+  return std::regex_search(text, std::regex(counts + plainly));
 }
 
 bool enters_environment(const Command& command) {
@@ -61,43 +65,63 @@ std::map<std::string, bool> names_set_by(const Command& command) {
   return names;
 }
 
+// As the variable of a loop, or in brackets.
+bool sets_for_itself(const ShellText& line, const std::string& name) {
+  const std::string text(line.without_comment());
+  if (name == kEnvironment)
+    return std::regex_search(text, std::regex(R"(\( *(source|\.|\w+ activate) )"));
+  return text.find(name) != std::string::npos &&
+         std::regex_search(text, std::regex(fmt::format(
+                                     R"(\b(for|read( -r)?) +{0}\b|\( *(export +)?{0}=)", name)));
+}
+
 // What is set in the background is set in a shell of its own.
 bool ends_in_background(const ShellText& line) {
   return !line.commands().empty() && line.commands().back().in_background &&
          line.without_comment().find(';') == std::string_view::npos;
 }
 
+// With whether it exports them.
+std::map<std::string, bool> names_set_by(const ShellText& line) {
+  std::map<std::string, bool> names;
+  for (const Command& command : line.commands()) {
+    for (const auto& [name, is_exported] : names_set_by(command)) names[name] |= is_exported;
+  }
+  return names;
+}
+
 }  // namespace
 
-std::map<std::string, bool> LostVariables::check(const ShellText& line) const {
-  std::map<std::string, bool> own;
+bool LostVariables::is_used_by(const ShellText& line, const std::string& name) const {
+  if (sets_for_itself(line, name)) return false;
+  const std::map<std::string, bool> own = names_set_by(line);
+  const bool is_passed_on =
+      own.contains(name) && (own.at(name) || exported_for_all_.contains(name));
+  bool is_set = false;
   for (const Command& command : line.commands()) {
-    const bool is_work = runs_program(command);
-    for (const auto& [name, number] : lost_) {
-      const auto set_here = own.find(name);
-      const bool is_passed =
-          set_here != own.end() && (set_here->second || exported_for_all_.contains(name));
-      const bool misses_export =
-          is_work && exported_.contains(name) && !is_passed && !has_assignment(command, name);
-      const bool is_bound =
-          set_here != own.end() || (name != kEnvironment && command.words[0].starts_with('(') &&
-                                    has_assignment(command, name));
-      if (misses_export || (!is_bound && expands(command, name)))
-        fail(
-            "a script would still have the {} of line {} here, but each line is a job of its own. "
-            "Set it on a line of its own for all later ones, or in (brackets) for one",
-            name, number);
-    }
-    for (const auto& [name, is_exported] : names_set_by(command)) own[name] |= is_exported;
-    if (command.words.size() > 1 && is_among(command.words[0], {"for", "read"}))
-      own.try_emplace(command.words[command.words[0] == "for" ? 1 : command.words.size() - 1]);
+    if (!is_set && expands(command, name)) return true;
+    if (exported_.contains(name) && !is_passed_on && runs_program(command) &&
+        !has_assignment(command, name))
+      return true;
+    is_set |= names_set_by(command).contains(name);
   }
-  return own;
+  return false;
+}
+
+void LostVariables::check(const ShellText& line) const {
+  for (const auto& [name, number] : lost_) {
+    if (is_used_by(line, name))
+      fail(
+          "a script would still have the {} of line {} here, but each line is a job of its own. "
+          "Set it on a line of its own for all later ones, or in (brackets) for one",
+          name, number);
+  }
 }
 
 void LostVariables::add_job(const ShellText& line, std::size_t number) {
-  std::map<std::string, bool> own = check(line);
+  check(line);
   if (ends_in_background(line)) return;
+  std::map<std::string, bool> own = names_set_by(line);
   for (const Command& command : line.commands()) {
     if (std::ranges::count(command.words, "deactivate") > 0) own.erase(kEnvironment);
     if (command.program() != "unset") continue;
@@ -113,7 +137,8 @@ void LostVariables::add_job(const ShellText& line, std::size_t number) {
 }
 
 void LostVariables::add_setting(const ShellText& line) {
-  for (const auto& [name, is_exported] : check(line)) {
+  check(line);
+  for (const auto& [name, is_exported] : names_set_by(line)) {
     lost_.erase(name);
     if (!is_exported) continue;
     exported_.insert(name);

@@ -17,8 +17,8 @@ class LostVariables {
   void add_setting(const ShellText& line);
 
  private:
-  // Returns the names that the line sets, and whether it exports them itself.
-  [[nodiscard]] std::map<std::string, bool> check(const ShellText& line) const;
+  void check(const ShellText& line) const;
+  [[nodiscard]] bool is_used_by(const ShellText& line, const std::string& name) const;
 
   std::map<std::string, std::size_t> lost_;  // with the lines that have set them
   std::set<std::string> exported_;           // by any line

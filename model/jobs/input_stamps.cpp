@@ -218,16 +218,33 @@ std::vector<std::string> InputStamps::possibly_edited(const JobSpec& job,
                                                       const std::string& stored) {
   const std::string sweep(base_name(job.name));
   std::vector<std::string> paths;
+  if (!std::holds_alternative<CommandWork>(job.work)) return paths;
   for (const Entry& entry : entries_of(stored)) {
     if (!entry.text.starts_with(kChangedAfterRead)) continue;
     Uses& uses = uses_[entry.number];
     const bool do_all_write = !uses.readers.contains(sweep) && uses.changed_to[sweep].size() > 1;
     if (do_all_write || uses.makers.contains(sweep)) continue;
     const NamedFiles files = files_named_by(job);
-    if (auto found = paths_there(files, at_start(files)).extract(entry.number))
-      paths.push_back(std::move(found.mapped()));
+    auto found = paths_there(files, at_start(files)).extract(entry.number);
+    if (found && !appends_to(job, found.mapped())) paths.push_back(std::move(found.mapped()));
   }
   return paths;
+}
+
+// Then it was somebody else who read it, as with `tail`.
+bool InputStamps::appends_to(const JobSpec& job, const std::string& path) {
+  const NamedFiles files = files_named_by(job);
+  std::set<std::string> names;
+  for (const std::string& word : std::get<CommandWork>(job.work).arguments)
+    names.merge(words_in_shell(word).added_to);
+  for (const std::string& script : files.paths) {
+    if (!Scripts::is_followed(script)) continue;
+    const std::set<std::string>& own = scripts_.reach_of(script, files.folder).words.added_to;
+    names.insert(own.begin(), own.end());
+  }
+  return std::ranges::any_of(names, [&](const std::string& name) {
+    return real_path(path_under(files.folder, name)) == real_path(path);
+  });
 }
 
 // Its like have only read them.

@@ -55,6 +55,7 @@ class InputStamps {
     std::map<std::string, std::set<std::string>, std::less<>> changed_to;  // digests
   };
 
+  bool appends_to(const JobSpec& job, const std::string& path);
   bool were_settings_edited(std::string_view sweep, std::size_t number, const std::string& path,
                             const std::string& before);
   bool has_named_file_changed(std::string_view sweep, std::size_t number, const Stamp& now,

@@ -101,7 +101,7 @@ def unless_repeated(draws: list[Draw], value: object) -> object:
         ):
             raise Error(
                 "this call has drawn the same random numbers as another, since each had a copy of "
-                f"one {type(original.generator).__name__}; pass each call a generator of its own, "
+                f"one {type(original.generator).__name__}; pass each call a new generator, "
                 "as from `rng.spawn(n)`, or make one from a seed in the call"
             )
     return value

@@ -137,7 +137,8 @@ def _names_that_may_be_set(holder: object) -> list[str]:
 
     def may_be_set(value: Any) -> bool:
         if type(value) is not types.FunctionType:
-            return type(value) in ATOMS or type(value) in (tuple, list)
+            is_built_in = type(value) is type and value.__module__ == "builtins"
+            return is_built_in or type(value) in ATOMS or type(value) in (tuple, list)
         return is_the_programs(value.__globals__)
 
     return [name for name, value in vars(holder).items() if name[0] != "_" and may_be_set(value)]

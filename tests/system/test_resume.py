@@ -394,6 +394,17 @@ def test_it_is_refused_if_a_file_of_a_folder_changed_after_its_job_had_read_it(h
     assert not herd.jobs(*words[:2], "--assume-old", "data", *words[2:])
 
 
+def test_a_table_that_is_looked_at_while_its_job_adds_to_it_refuses_nothing(herd):
+    herd.write("table.csv", "loss")
+    words = ["--", "sh", herd.write("go.sh", f"{gate('a')}; echo 1 >> table.csv")]
+    herd.call("submit", *words)
+    herd.await_start("a")
+    assert (herd / "table.csv").read_text() == "loss"
+    herd.open_gate("a")
+    herd.wait(1)
+    assert not herd.jobs("run", "--resume", *words)
+
+
 def test_a_file_that_only_begins_like_utf_16_is_no_manifest(herd):
     (herd / "blob").write_bytes(b"\xff\xfeabc")
     assert [len(herd.jobs("run", "--resume", "--", "wc", "blob")) for _ in range(2)] == [1, 0]

@@ -282,6 +282,21 @@ def test_it_finds_what_a_job_without_a_snapshot_has_overwritten_and_no_edit(proj
     assert project.read("seen").split() == ["new", "new", "old", "old"]
 
 
+@pytest.mark.parametrize("name", ["splits.csv", "params.json"])
+def test_it_finds_that_although_the_job_before_it_was_running_already(project, herd, name):
+    project.write(name, "old")
+    project.commit(prepare_sh=f"{outside_gate(herd)}; echo new > {name}")
+    # git reads a file again and again while it is as new as its index.
+    os.utime(project / name, (1e9, 1e9))
+    project.git("status")
+    first = project.submit("sh prepare.sh")
+    herd.await_start("a")
+    second = project.submit(f"cat {name} > seen", "--snapshot", "--after", first)
+    herd.open_gate("a")
+    herd.wait(second)
+    assert project.read("seen") == "new\n"
+
+
 def test_runs_that_took_the_same_new_folder_are_kept_apart(project, herd):
     script = "mkdir -p logs/v0/ckpt; echo $0 > logs/v0/params; touch logs/v0/ckpt/$0; "
     script += outside_gate(herd)

@@ -24,6 +24,10 @@ std::vector<std::string> folders_of_python_helpers() {
   return {helper_folder(), parent_of(real_path(helper_program("gpuherd-call")))};
 }
 
+bool is_table(const std::string& path) {
+  return path.ends_with(".csv") || path.ends_with(".tsv") || path.ends_with(".jsonl");
+}
+
 bool has_file_open(pid_t process, const std::string& under) {
   const std::string descriptors = fmt::format("/proc/{}/fd", process);
   return std::ranges::any_of(list_folder(descriptors), [&](const std::string& number) {
@@ -147,7 +151,9 @@ void Stage::note_changes() {
   for (const FileWatch::Change& change : watch_.take_changes()) {
     if (change.was_read && may_be_edited(change.path))
       at_start_[change.number].may_be_edited = true;
-    if (!change.was_read && !copy_) note_overwritten(code_store_, change.path);
+    // Whoever has changed a table or an array, it is data, which a snapshot has live.
+    const bool is_output = !change.was_read || is_table(change.path) || !may_be_edited(change.path);
+    if (is_output && !copy_) note_overwritten(code_store_, change.path);
   }
 }
 
