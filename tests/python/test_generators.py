@@ -97,3 +97,14 @@ def test_the_caller_may_seed_one_anew_and_so_may_a_call_that_has_imported_it(her
         found.add(call(lambda own: own.random(), state))
     assert len(found) == 1
     """)
+
+
+def test_a_generator_of_pytorchs_is_watched_too(check):
+    pytest.importorskip("torch")
+    check("""
+    import torch
+    own = torch.Generator().manual_seed(1)
+    draw = lambda generator: torch.rand(1, generator=generator).item()
+    assert call(draw, own) == draw(torch.Generator().manual_seed(1))
+    assert "same random numbers" in str(pool.submit(draw, own).exception())
+    """)
