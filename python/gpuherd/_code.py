@@ -46,6 +46,8 @@ def names_in(code: types.CodeType) -> Names:
         if step.opname in ("LOAD_ATTR", "LOAD_METHOD")
         and step.argval in _SEEDING
         and before.argval not in ("random", "torch", "cuda")
+        # `Generator().manual_seed(1)` makes one.
+        and not before.opname.startswith("CALL")
     ]
     seeded = {name for name, _ in uses}
     # `args.seed` is no call.

@@ -40,7 +40,7 @@ def test_a_job_lasts_while_what_it_has_started_works_and_ends_what_only_idles(he
         {"command": "(sleep 13; touch waited) &"},
         launch("sleep 13; touch delayed skills; kill -0 $$"),
         {**launch("python3 nap.py 24; touch napped"), "gpus": 0},
-        {**launch("python3 nap.py 900"), "gpus": 0},
+        {**launch("python3 nap.py 170"), "gpus": 0},
         {"command": ["sh", herd.write("guarded.sh", GUARDED)], "gpus": 0},
     ]
     ended = herd.run(*jobs)

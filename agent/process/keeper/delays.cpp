@@ -8,7 +8,6 @@
 #include <ctime>
 #include <fstream>
 #include <regex>
-#include <utility>
 
 #include <fmt/core.h>
 
@@ -23,6 +22,8 @@ namespace gpuherd {
 namespace {
 
 constexpr std::uint64_t kLongestDelay = 600;  // seconds
+// Nothing shows that work follows a program's own sleep, and a forgotten monitor holds a card.
+constexpr std::int64_t kLongestSleep = 60;
 
 // Nothing unless that argument of `sleep` is a time of at most ten minutes.
 std::optional<std::chrono::seconds> short_time_in(const std::string& time) {
@@ -95,7 +96,7 @@ std::optional<std::chrono::seconds> delay_within(pid_t process) {
     // Up to 3.10, Python sleeps by selecting nothing.
     end = time_in_memory_of(process, arguments[4]);
   }
-  if (!end || std::cmp_greater(end->tv_sec - now.tv_sec, kLongestDelay)) return std::nullopt;
+  if (!end || end->tv_sec - now.tv_sec > kLongestSleep) return std::nullopt;
   return std::chrono::seconds(end->tv_sec - now.tv_sec + 1);
 }
 
