@@ -148,6 +148,15 @@ def reduce_cached_property(cached: "functools.cached_property[Any]") -> Any:
     return type(cached), (cached.func,), state, None, None, _set_attributes
 
 
+def reduce_partial_method(method: "functools.partialmethod[Any]") -> Any:
+    """From Python 3.14 on, its own pickle cannot be loaded."""
+    return _partial_method, (method.func, method.args, method.keywords)
+
+
+def _partial_method(function: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> object:
+    return functools.partialmethod(function, *arguments, **keywords)
+
+
 def bare_class(kind: type, make: Callable[..., type], arguments: tuple[Any, ...]) -> Reference:
     """`make` and `arguments` are cloudpickle's."""
     given = list(arguments)

@@ -360,6 +360,8 @@ class GraphPacker(Packer):
             return _definitions.reduce_cached_function(value)
         elif kind is functools.cached_property:
             return _definitions.reduce_cached_property(value)
+        elif kind is functools.partialmethod:
+            return _definitions.reduce_partial_method(value)
         elif kind.__name__ in ("Tensor", "Parameter") and kind.__module__.startswith("torch"):
             self.writes += 0 if value.is_inference() else value._version
         elif callable(value) and is_at_assigned_place(value) and _is_only_a_name(value):
