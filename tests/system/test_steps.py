@@ -215,6 +215,17 @@ def test_a_reach_that_changes_with_the_step_fails(herd, reach, keys, said):
     assert said in herd.run({**job, **keys}, code=1)[0]["reason"]
 
 
+def test_a_read_that_begins_once_the_data_has_spread_fails(herd):
+    herd.env["POCL_DEVICES"] = "basic basic"
+    np.save(herd / "a.npy", np.zeros(1 << 16, "int32"))
+    body = "b[x] = a[x] + 1 + (a[x] > 10 && x >= 2 ? a[x - 2] > 0 : 0);"
+    source = grid_kernel(herd, "PTR const int* a, PTR int* b", body)
+    args = [{"in": "a", "halo": 1}, {"out": "b"}]
+    steps = [{"kernel": source, "grid": 1 << 16, "args": args}, {"swap": ["a", "b"]}]
+    job = {"arrays": {"a": "a.npy", "b": {"like": "a"}}, "steps": steps, "save": {"a": "end.npy"}}
+    assert "reads outside its rows" in herd.run({**job, "repeat": 40}, code=1)[0]["reason"]
+
+
 def test_an_until_that_is_never_reached_is_a_warning(any_backend):
     job = heat_job(any_backend, repeat=4, until={"array": "t", "below": 1})
     (report,) = any_backend.run(job)

@@ -124,10 +124,13 @@ bool StepsRun::is_due_for_probing(const KernelCall& call, Interval rows) const {
   if (!call.geometry.is_split() || rows.empty() || (rows.size() == call.rows() && !is_verified))
     return false;
   constexpr std::uint64_t kFirstRepeats = 32;
+  // A probe may take as long as a hundred repeats.
+  constexpr std::uint64_t kWorthAProbe = 4096;
   const std::uint64_t repeat = summary_.repeats;
   const bool may_change = is_verified || std::ranges::any_of(call.arguments, is_step_number);
-  if (repeat + 1 == job_.list().repeat) return may_change || repeat >= kFirstRepeats;
-  return repeat < kFirstRepeats ? repeat == 0 || may_change : std::has_single_bit(repeat);
+  const bool is_last = repeat + 1 == job_.list().repeat;
+  if (repeat < kFirstRepeats) return repeat == 0 || may_change;
+  return is_last || (std::has_single_bit(repeat) && (may_change || repeat >= kWorthAProbe));
 }
 
 void StepsRun::look_at_reductions(const KernelCall& call) {
