@@ -11,6 +11,7 @@ namespace gpuherd {
 namespace {
 
 using Command = ShellText::Command;
+using Names = LostVariables::Names;
 
 // Stands for all that a sourced script or an activated environment exports.
 constexpr const char* kEnvironment = "environment";
@@ -49,9 +50,8 @@ bool runs_program(const Command& command) {
          !closes_compound(command.program());
 }
 
-// With whether it exports them.
-std::map<std::string, bool> names_set_by(const Command& command) {
-  std::map<std::string, bool> names;
+Names names_set_by(const Command& command) {
+  Names names;
   if (enters_environment(command)) return {{kEnvironment, true}};
   const std::vector<std::string> call = command.call();
   const bool exports = command.program() == "export" || std::ranges::count(call, "-x") > 0;
@@ -68,8 +68,8 @@ std::map<std::string, bool> names_set_by(const Command& command) {
 // As the variable of a loop, or in brackets.
 bool sets_for_itself(const ShellText& line, const std::string& name) {
   const std::string text(line.without_comment());
-  if (name == kEnvironment)
-    return std::regex_search(text, std::regex(R"(\( *(source|\.|\w+ activate) )"));
+  static const std::regex kEntersOne(R"(\( *(source|\.|\w+ activate) )");
+  if (name == kEnvironment) return std::regex_search(text, kEntersOne);
   return text.find(name) != std::string::npos &&
          std::regex_search(text, std::regex(fmt::format(
                                      R"(\b(for|read( -r)?) +{0}\b|\( *(export +)?{0}=)", name)));
@@ -81,9 +81,8 @@ bool ends_in_background(const ShellText& line) {
          line.without_comment().find(';') == std::string_view::npos;
 }
 
-// With whether it exports them.
-std::map<std::string, bool> names_set_by(const ShellText& line) {
-  std::map<std::string, bool> names;
+Names names_set_by(const ShellText& line) {
+  Names names;
   for (const Command& command : line.commands()) {
     for (const auto& [name, is_exported] : names_set_by(command)) names[name] |= is_exported;
   }
@@ -92,9 +91,9 @@ std::map<std::string, bool> names_set_by(const ShellText& line) {
 
 }  // namespace
 
-bool LostVariables::is_used_by(const ShellText& line, const std::string& name) const {
+bool LostVariables::is_used_by(const ShellText& line, const Names& own,
+                               const std::string& name) const {
   if (sets_for_itself(line, name)) return false;
-  const std::map<std::string, bool> own = names_set_by(line);
   const bool is_passed_on =
       own.contains(name) && (own.at(name) || exported_for_all_.contains(name));
   bool is_set = false;
@@ -108,9 +107,9 @@ bool LostVariables::is_used_by(const ShellText& line, const std::string& name) c
   return false;
 }
 
-void LostVariables::check(const ShellText& line) const {
+void LostVariables::check(const ShellText& line, const Names& own) const {
   for (const auto& [name, number] : lost_) {
-    if (is_used_by(line, name))
+    if (is_used_by(line, own, name))
       fail(
           "a script would still have the {} of line {} here, but each line is a job of its own. "
           "Set it on a line of its own for all later ones, or in (brackets) for one",
@@ -119,9 +118,9 @@ void LostVariables::check(const ShellText& line) const {
 }
 
 void LostVariables::add_job(const ShellText& line, std::size_t number) {
-  check(line);
+  Names own = names_set_by(line);
+  check(line, own);
   if (ends_in_background(line)) return;
-  std::map<std::string, bool> own = names_set_by(line);
   for (const Command& command : line.commands()) {
     if (std::ranges::count(command.words, "deactivate") > 0) own.erase(kEnvironment);
     if (command.program() != "unset") continue;
@@ -137,8 +136,9 @@ void LostVariables::add_job(const ShellText& line, std::size_t number) {
 }
 
 void LostVariables::add_setting(const ShellText& line) {
-  check(line);
-  for (const auto& [name, is_exported] : names_set_by(line)) {
+  const Names own = names_set_by(line);
+  check(line, own);
+  for (const auto& [name, is_exported] : own) {
     lost_.erase(name);
     if (!is_exported) continue;
     exported_.insert(name);

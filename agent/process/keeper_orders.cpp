@@ -123,8 +123,8 @@ RunCommand keeper_order_for(const Setup& setup, Attempt attempt, const Start& or
     command.named = files_named_by(job.spec);
   if (work.runs_snapshot()) {
     if (!work.code) fail("it has no snapshot; `gpuherd retry --snapshot` takes one");
-    command.snapshot = {*work.code, identity.code_store, setup.folder.copies(),
-                        identity.follows_others, identity.way_back};
+    command.snapshot = {*work.code, setup.folder.copies(), identity.follows_others,
+                        identity.way_back};
   }
   command.code_store = identity.code_store;
   command.meeting = identity.meeting;

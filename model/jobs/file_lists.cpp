@@ -38,6 +38,7 @@ void add_files_in(std::string_view field, const std::set<std::string>& bases,
 std::vector<std::string> files_in(std::istream& text, const std::set<std::string>& bases) {
   constexpr std::size_t kStart = 4 * kKiB;
   constexpr std::string_view kSeparators = "\r\n\t,;|\"";
+  constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
   std::vector<std::string> files;
   std::string field;
   char letter = 0;
@@ -48,6 +49,7 @@ std::vector<std::string> files_in(std::istream& text, const std::set<std::string
     } else if (field.size() < PATH_MAX) {
       field += letter;
     }
+    if (field == kByteOrderMark) field.clear();
   }
   add_files_in(field, bases, files);
   return files;
@@ -57,7 +59,7 @@ std::vector<std::string> files_in(std::istream& text, const std::set<std::string
 
 std::vector<std::string> files_listed_in(const std::string& manifest,
                                          const std::string& folder) try {
-  // Programs write the larger ones, and without a byte-order mark.
+  // Programs write the larger ones, and in UTF-8.
   constexpr std::size_t kLargestEdited = 64 * kMiB;
   const std::string ending = std::filesystem::path(manifest).extension();
   if (!is_among(ending, {"", ".csv", ".json", ".jsonl", ".list", ".lst", ".scp", ".tsv", ".txt"}) ||
@@ -66,8 +68,8 @@ std::vector<std::string> files_listed_in(const std::string& manifest,
   const std::set bases{folder, parent_of(manifest)};
   std::ifstream file(manifest);
   const int first = file.peek();
-  const bool may_have_mark = first == 0xEF || first == 0xFE || first == 0xFF;
-  if (!may_have_mark || std::filesystem::file_size(manifest) > kLargestEdited)
+  const bool may_be_utf_16 = first == 0xFE || first == 0xFF;
+  if (!may_be_utf_16 || std::filesystem::file_size(manifest) > kLargestEdited)
     return files_in(file, bases);
   std::istringstream text(normalize_text(read_file(manifest, kLargestEdited)));
   return files_in(text, bases);

@@ -50,13 +50,12 @@ struct CallOrder {
 
 struct SnapshotOrder {
   Code code;
-  std::string store;
   std::string copies;  // the folder for them
   bool follows_others = false;
   std::optional<WayBack> way_back;
 
   static auto fields(auto& self) {
-    return std::tie(self.code, self.store, self.copies, self.follows_others, self.way_back);
+    return std::tie(self.code, self.copies, self.follows_others, self.way_back);
   }
 };
 

@@ -32,6 +32,10 @@ class Place(NamedTuple):
     module: str
     qualified: str
 
+    @property
+    def key(self) -> tuple[str, str]:
+        return self.module, self.qualified
+
     def is_installed(self) -> bool:
         return not is_own(sys.modules[self.module])
 
@@ -48,16 +52,15 @@ def _local_imports(steps: list[dis.Instruction]) -> dict[str, _Path]:
     for before, step in itertools.pairwise(steps):
         if before.opname == "IMPORT_NAME":
             module = before.argval
-        if step.opname.startswith(("STORE_FAST", "STORE_DEREF")) and before.opname.startswith(
-            "IMPORT_"
-        ):
-            name = step.argval if isinstance(step.argval, str) else step.argval[0]
-            first, *rest = module.split(".")
-            is_aliased = rest[-1:] == [before.argval]
-            rest = (
-                [] if before.opname == "IMPORT_NAME" else rest + [before.argval] * (not is_aliased)
-            )
-            found[name] = f".{first}", *rest
+        is_stored = step.opname.startswith(("STORE_FAST", "STORE_DEREF"))
+        if not (is_stored and before.opname.startswith("IMPORT_")):
+            continue
+        first, *rest = module.split(".")
+        if before.opname == "IMPORT_NAME":
+            rest = []
+        elif rest[-1:] != [before.argval]:  # else it is `import a.b as c`
+            rest.append(before.argval)
+        found[step.argval if isinstance(step.argval, str) else step.argval[0]] = f".{first}", *rest
     return found
 
 

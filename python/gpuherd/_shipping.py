@@ -96,15 +96,15 @@ class Shipment:
         """Later calls that name one of `shared` find the same object."""
         self._shipper = shipper
         self._function = function
-        self._label = getattr(function, "__code__", None) or type(function), bool(shared)
+        self._is_initializer = bool(shared)
+        self._label = getattr(function, "__code__", None) or type(function), self._is_initializer
         # What a partial or a method is bound to is an argument, and each call gets its own.
         self._is_kept = type(function) is types.FunctionType or isinstance(
             function, type | CachedFunction
         )
-        self._is_initializer = bool(shared)
         self._shared = (function,) if self._is_kept else shared
         self._code_of_arguments: dict[int, object] = {}
-        self._settings = shipper.settings.now(with_logging=bool(shared))
+        self._settings = shipper.settings.now(with_logging=self._is_initializer)
         self._routine: tuple[object, _native.Constant] | None = None
         self.kept: list[object] = []
         self.has_shared_argument = False

@@ -102,7 +102,7 @@ class Variables:
         self.seeds = False
         self.has_own_code = False
         self._patches: list[Binding] = []
-        assigned_places.update((place.module, place.qualified) for place in self._assigned)
+        assigned_places.update(place.key for place in self._assigned)
 
     def bindings(self) -> list[Binding]:
         """To unpickle an object may take code, and data that its methods name."""
@@ -122,7 +122,7 @@ class Variables:
         """By the program's functions among the code that has been reached."""
         self.follow_code()
         return {
-            (place.module, place.qualified)
+            place.key
             for item in self._followed.values()
             if type(item) is types.FunctionType and is_the_programs(item.__globals__)
             for place in places_assigned_by(item)
@@ -132,11 +132,11 @@ class Variables:
         """Whatever the code names, since a library itself may read them."""
         code, data, holders = self._code, self._data, self.holders
         self._code, self._data, self.holders = [], [], {}
-        places = {(place.module, place.qualified): place for place in self._assigned}
+        places = {place.key: place for place in self._assigned if place.is_installed()}
         for key, place in places.items():
-            if place.is_installed() and key in left_out:
+            if key in left_out:
                 self._holder_of(place)
-            elif place.is_installed():
+            else:
                 self._bind_patch(place)
         # They come last, or an import might run one before its globals are there.
         self._patches = self._code + self._data
@@ -144,16 +144,15 @@ class Variables:
 
     def _holder_of(self, place: Place) -> Root:
         holder = Reference(about_to_patch, place.holder, place.name)
-        return self._holder(("patched", place.module, place.qualified), holder)
+        return self._holder(("patched", *place.key), holder)
 
     def _bind_patch(self, place: Place) -> None:
         attributes, name = _definitions.variables_of(place.holder), place.name
         value = attributes.get(name, _ABSENT)
         self._read.append((attributes, name, value))
-        key = "patched", place.module, place.qualified
-        is_original = value is _ABSENT or _is_defined_at(value, place.module, place.qualified)
+        is_original = value is _ABSENT or _is_defined_at(value, *place.key)
         # Until then, a process need not import the library.
-        if is_original and key not in self._snapshot.graph.lasting:
+        if is_original and ("patched", *place.key) not in self._snapshot.graph.lasting:
             return
         holder = self._holder_of(place)
         # It crashes if it is imported once the class is another.

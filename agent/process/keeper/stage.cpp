@@ -102,7 +102,7 @@ void Stage::enter_copy(RunCommand& command) {
   const SnapshotOrder& order = *command.snapshot;
   umask(command.umask);
   FrozenCopy& copy =
-      copy_.emplace(real_path(order.copies), order.store, order.code, command.folder);
+      copy_.emplace(real_path(order.copies), command.code_store, order.code, command.folder);
   if (order.way_back) copy.enclose_project();
   const std::string prefix = copy.manifest().prefix();
   for (std::string& word : command.arguments) word = copy.with_own_paths(word);
