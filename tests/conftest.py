@@ -195,3 +195,11 @@ def terminal(herd):
     own = Terminal(herd)
     yield own
     own.close()
+
+
+@pytest.fixture(params=["same", "other"], ids=lambda name: f"on-the-{name}-file-system")
+def anywhere(request, herd):
+    root = request.getfixturevalue("small_disk") / "project" if request.param == "other" else None
+    own = Project(herd, root)
+    own.commit(train_sh="echo first", config_yaml="lr: 1\n", _gitignore="data/\n")
+    return own

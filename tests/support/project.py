@@ -3,6 +3,10 @@
 import subprocess
 import textwrap
 
+from herd import gate
+
+FROZEN = ("--snapshot", "--held")
+
 
 class Project:
     def __init__(self, herd, root=None):
@@ -54,3 +58,7 @@ class Project:
         self.call("release", job)
         self.herd.wait(job, code=code)
         return self.call("logs", job).stdout
+
+
+def outside_gate(herd):
+    return f"(cd {herd.folder}; {gate('a')})"
